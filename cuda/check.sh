@@ -72,10 +72,10 @@ conform)
 sanitize)
 	unpack tests
 	# Reef handles some API errors, such as a graph that cannot be patched, and Go has no C backtraces.
-	# Each sanitizer gets ports of its own, and runs one test at a time so that it can follow the launches.
+	# Each sanitizer gets ports of its own. It loses track of launches unless they come one at a time.
 	for ((i = 0; i < shards; i++)); do
 		start "${2:?name a tool}$i" env REEF_TEST_SHARD="$i/$shards" compute-sanitizer --tool "$2" --error-exitcode 1 \
-			--report-api-errors no --show-backtrace device --port $((49152 + 10 * i)) "${@:3}" \
+			--force-blocking-launches --report-api-errors no --show-backtrace device --port $((49152 + 10 * i)) "${@:3}" \
 			"${tests[@]}" -test.run '^TestConformance$' -test.short -test.parallel 1
 	done
 	report
