@@ -53,7 +53,7 @@ func TestMapsMatchTheCPU(t *testing.T) {
 	}
 }
 
-var roundedFns = []*ir.Fn{ir.Exp, ir.Expm1, ir.Log, ir.Log1p, ir.Tanh, ir.Sigmoid, ir.Sqrt, ir.GELUTanh, ir.Pow}
+var roundedFns = []*ir.Fn{ir.Exp, ir.Expm1, ir.Log, ir.Log1p, ir.Tanh, ir.Sigmoid, ir.Sqrt, ir.SiLU, ir.GELU, ir.GELUTanh, ir.Pow}
 
 func everyRoundedFn(in []*ir.Value) (out []*ir.Value) {
 	for _, fn := range roundedFns {

@@ -7,6 +7,7 @@
 // The two are apart so that a thread has all its loads in flight before it computes.
 #pragma once
 #include "access.cu"
+#include "activations.cu"
 #include "fault.cu"
 
 // An order deals out packs: place sets the one in a slot of a block, if there is one.

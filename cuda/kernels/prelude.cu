@@ -144,40 +144,6 @@ INLINE i64 power(i64 a, i64 b) {
   return result;
 }
 
-template <class T> INLINE T sigmoid(T a) {
-  const T e = exp(-fabs(a));
-  return (a >= 0 ? T(1) : e) / (1 + e);
-}
-
-template <class T> INLINE T gelu_tanh_slope(T a) {
-  const T linear = 1.5957691216057308, cubic = 0.07135481627260025;
-  const T x = a < -1000 ? T(-1000) : a > 1000 ? T(1000) : a;
-  const T e = exp(-fabs(x * fma(x * x, cubic, linear)));
-  const T large = 1 / (1 + e), small = e * large;
-  return fma(x * fma(x * x, 3 * cubic, linear), small * large, x < 0 ? small : large);
-}
-
-template <class T> INLINE T gelu_tanh(T a) {
-  return a < -1000 ? T(-0.0) : a / (1 + exp(-a * (1.5957691216057308 + 0.07135481627260025 * a * a)));
-}
-
-// a / (1 + 2^u) for u = -a·(linear + cubic·a²). The power magnifies the error of u, so u is
-// kept in two floats. The first part of `linear` is short enough for linear - p to be exact.
-INLINE float gelu_tanh(float a) {
-  constexpr double log2e = 1.4426950408889634, exact_linear = 1.5957691216057308 * log2e, exact_cubic = 0.07135481627260025 * log2e;
-  constexpr float linear = int(exact_linear * 0x1p18) * 0x1p-18f, linear_lo = exact_linear - linear;
-  constexpr float cubic = exact_cubic, cubic_lo = exact_cubic - cubic, shifter = 0x1.8p23f;
-  const float above = larger(a, -11.0f), x = fminf(above, 11);  // beyond, the gate rounds to 0 or to 1
-  const float square = x * x, p = fmaf(cubic, square, linear);
-  const float p_lo = fmaf(cubic, square, linear - p) + fmaf(cubic, fmaf(x, x, -square), fmaf(cubic_lo, square, linear_lo));
-  const float rounded = fmaf(-x, p, shifter), f = fmaf(-x, p_lo, fmaf(-x, p, shifter - rounded));
-  const float tail = fmaf(fmaf(fmaf(1.5252734e-5f, f, 1.5403530e-4f), f, 1.3333558e-3f), f, 9.6181291e-3f);
-  const float power = fmaf(fmaf(fmaf(fmaf(tail, f, 5.5504109e-2f), f, 2.4022651e-1f), f, 6.9314718e-1f), f, 1);  // 2^f by its series
-  // Part of a large exponent is applied last, so that the divisor stays finite.
-  const int n = max(__float_as_int(rounded) - 0x4b400000, -64), first = min(n, 64);
-  return above / fmaf(power, __int_as_float((127 + first) << 23), 1) * __int_as_float((127 + first - n) << 23);
-}
-
 // Word index % 4 of a block of Philox4x32-10, as kernel.RandomWord defines it.
 INLINE i64 random_word(u64 seed, u64 stream, u64 index) {
   u32 k0 = seed, k1 = seed >> 32;

@@ -12,6 +12,7 @@
 // Which thread folds which elements, and the order in which states are merged,
 // depend on these constants alone. So every run gives the same bits.
 #pragma once
+#include "activations.cu"
 #include "fault.cu"
 #include "reducers.cu"
 

@@ -14,7 +14,7 @@ type Fn struct {
 	// Kernels are the CPU's loops, keyed on the type of the last operand.
 	Kernels *kernel.Family
 	// CUDA is the expression for a GPU, over the operands a, b and c. Functions
-	// that CUDA lacks are in cuda/kernels/prelude.cu.
+	// that CUDA lacks are in prelude.cu and activations.cu of cuda/kernels.
 	CUDA string
 }
 
@@ -51,9 +51,9 @@ var (
 	Erf   = &Fn{"erf", 16, kernel.Erf, "erf(a)"}
 	Phi   = &Fn{"phi", 24, kernel.Phi, "normcdf(a)"}
 
-	// In the lower tail these gates turn subnormal, or magnify their argument's rounding, in Float32.
-	SiLU     = &Fn{"silu", 12, kernel.SiLU, "a < -1000 ? -0.0f : a < -80 ? a * exp((double)a) : a * sigmoid(a)"}
-	GELU     = &Fn{"gelu", 24, kernel.GELU, "a < -1000 ? -0.0f : a * normcdf((double)a)"}
+	// These are primitives because in the lower tail a Float32 gate turns subnormal, or magnifies its argument's rounding.
+	SiLU     = &Fn{"silu", 12, kernel.SiLU, "silu(a)"}
+	GELU     = &Fn{"gelu", 24, kernel.GELU, "gelu(a)"}
 	GELUTanh = &Fn{"gelu_tanh", 16, kernel.GELUTanh, "gelu_tanh(a)"}
 
 	GELUTanhSlope = &Fn{"gelu_tanh_slope", 14, kernel.GELUTanhSlope, "gelu_tanh_slope(a)"}
