@@ -26,6 +26,24 @@ template <class T, int N, class Term> INLINE auto total(const Pack<T, N>& x, Ter
   return tree<0, N>(x, term, [](auto a, auto b) { return a + b; });
 }
 
+// The number hi + lo. It has twice a float's precision, at the speed of floats: consumer cards are slow at float64.
+struct Twofold {
+  float hi, lo = -0.0f;  // which the compiler knows to add nothing
+
+  INLINE Twofold operator+(Twofold other) const {
+    const float sum = hi + other.hi, from_other = sum - hi;
+    return {sum, lo + other.lo + ((hi - (sum - from_other)) + (other.hi - from_other))};
+  }
+
+  INLINE Twofold operator*(Twofold other) const {
+    const float product = hi * other.hi;
+    return {product, fmaf(lo, other.hi, fmaf(hi, other.lo, fmaf(hi, other.hi, -product)))};
+  }
+
+  // A zero keeps its sign, and an infinity leaves out its lo, which is NaN.
+  INLINE explicit operator double() const { return fabsf(lo) > 0 ? double(hi) + lo : hi; }
+};
+
 // 2^n, for n within the range of normal doubles.
 INLINE double two_to(int n) { return __hiloint2double((n + 1023) << 20, 0); }
 
@@ -93,10 +111,13 @@ template <class T, class K, bool Abs> struct Total : Additive<T> {
 
   template <int N> static INLINE void add(State& state, const Pack<T, N>& x) {
     const auto term = [](T v) { return Abs ? fabs(v) : v; };
+    const T scale = two_to(-State::sum_down);
     if constexpr (sizeof(typename K::Out) > sizeof(T)) {
-      state = state + State::of(total(x, [&](T v) { return double(term(v)); }));
+      const Twofold sum = total(x, [&](T v) { return Twofold{term(v)}; });
+      if (fabsf(sum.hi + sum.lo) <= State::most) state = state + State::of(double(sum));
+      else state = state + State::of(double(total(x, [&](T v) { return Twofold{term(v) * scale}; })), State::sum_down);
     } else {
-      const T sum = total(x, term), scale = two_to(-State::sum_down);
+      const T sum = total(x, term);
       if (fabs(sum) <= State::most) state = state + State::of(sum);
       else state = state + State::of(total(x, [&](T v) { return term(v) * scale; }), State::sum_down);
     }
@@ -112,17 +133,13 @@ template <class T, class K> struct RootSquare : Additive<T> {
   using State = Accumulator<T>;
 
   template <int N> static INLINE void add(State& state, const Pack<T, N>& x) {
-    if constexpr (sizeof(typename K::Out) > sizeof(T)) {
-      state = state + State::of(total(x, [](T v) { return double(v) * v; }));
+    const T sum = total(x, [](T v) { return v * v; });
+    if (sum >= State::least && sum <= State::most) {
+      state = state + State::of(sum);
     } else {
-      const T sum = total(x, [](T v) { return v * v; });
-      if (sum >= State::least && sum <= State::most) {
-        state = state + State::of(sum);
-      } else {
-        const bool small = sum < State::least;
-        const T scale = small ? T(two_to(State::up)) : T(two_to(-State::down));
-        state = state + State::of(total(x, [&](T v) { return (v * scale) * (v * scale); }), small ? -2 * State::up : 2 * State::down);
-      }
+      const bool small = sum < State::least;
+      const T scale = small ? T(two_to(State::up)) : T(two_to(-State::down));
+      state = state + State::of(total(x, [&](T v) { return (v * scale) * (v * scale); }), small ? -2 * State::up : 2 * State::down);
     }
   }
 
@@ -157,7 +174,6 @@ template <class T, class K> struct RootPower : Additive<float> {
 
   static INLINE double finish(State state) {
     const double sum = state.sum;
-    if constexpr (sizeof(typename K::Out) == 8) return pow(sum, 1 / P);
     const int high = __double2hiint(sum), e = (high >> 20) - 1023;
     if (e == -1023 || e == 1024 || high < 0) return sum != sum ? sum : (sum == 0) == (P > 0) ? 0 : highest<double>();
     const float mantissa = __hiloint2double((high & 0xfffff) | 0x3ff00000, __double2loint(sum));
@@ -189,7 +205,7 @@ template <class T, class K> struct NonZeros {
 };
 
 // The exponent is kept apart, so that only the result can overflow. Every rounding
-// of a product reaches the result, so float32 elements too are multiplied in float64.
+// of a product reaches the result, so a batch of float32 is multiplied as Twofolds.
 template <class T, class K> struct Product {
   using Element = T;
   struct State { double mantissa; i64 exponent; };
@@ -197,22 +213,25 @@ template <class T, class K> struct Product {
   static INLINE T neutral() { return 1; }
 
   template <int N> static INLINE void add(State& state, const Pack<T, N>& x) {
-    state = merge(state, tree<0, N>(x, [](T v) { return split(v); }, [](State a, State b) { return State{a.mantissa * b.mantissa, a.exponent + b.exponent}; }));
+    int exponent = 0;
+    const auto mantissa = [&](T v) {
+      int e;
+      const T m = frexp(v, &e);
+      exponent += e;
+      if constexpr (is_same<T, float>) return Twofold{m};
+      else return m;
+    };
+    const double product = double(tree<0, N>(x, mantissa, [](auto a, auto b) { return a * b; }));
+    state = merge(state, {product, exponent});
   }
 
   static INLINE State merge(State a, State b) {
-    const State product = split(a.mantissa * b.mantissa);
-    return {product.mantissa, product.exponent + a.exponent + b.exponent};
+    int exponent;
+    const double mantissa = frexp(a.mantissa * b.mantissa, &exponent);
+    return {mantissa, exponent + a.exponent + b.exponent};
   }
 
   static INLINE double finish(State state) { return ldexp(state.mantissa, int(min(max(state.exponent, -4096ll), 4096ll))); }
-
- private:
-  template <class Real> static INLINE State split(Real x) {
-    int exponent;
-    const Real mantissa = frexp(x, &exponent);
-    return {mantissa, exponent};
-  }
 };
 
 // The reducers that make no rounding error, and so need no wider State.

@@ -56,7 +56,8 @@ func (r Reduction) ofNothing() float64 {
 	return 0
 }
 
-// Reduce folds the given axes away, and rounds once, to the result's type.
+// Reduce folds the given axes away, and rounds once, to the result's type. A result that is
+// wider than the elements has the range of its type, but only that of a Sum has more precision.
 func (v *Value) Reduce(r Reduction, axes []int, result kernel.Type) *Value {
 	shape := layout.Without(v.Shape, axes)
 	if r.Divisor == 0 {
