@@ -18,6 +18,24 @@ func TestGradientOfASplitWritesEachPartOnce(t *testing.T) {
 	}
 }
 
+// Mixed precision joins the results of products in BFloat16, which must not round a part that is not one.
+func TestMixedPrecisionJoinsPartsExactly(t *testing.T) {
+	const fine = 3 + 0x1p-10
+	x := must(storage.FromSlice([]float32{fine, 2, 5}, 1, 3))
+	f := graph.NewFunc(graph.CPU(), func(_ *graph.Graph, in []node) []node {
+		p := ops.Split(in[0], 1, 1, 1, 1)
+		a, b := ops.MatMul(p[0], p[1]), ops.MatMul(p[2], p[2])
+		return []node{
+			ops.Concat(1, a, b), ops.Concat(1, a, p[0]),
+			graph.Grad(ops.Sum(ops.Add(a, b)), in[0])[0], graph.Grad(ops.Sum(ops.Add(a, ops.Mul(p[2], fine))), in[0])[0],
+		}
+	}, graph.MixedPrecision())
+	out := must(f.Call(x))
+	for i, want := range [][]float32{{6, 25}, {6, fine}, {2, 3, 10}, {2, 3, fine}} {
+		wantElements(t, out[i], want...)
+	}
+}
+
 func TestGradientOfManySlices(t *testing.T) {
 	const n = 600
 	want := make([]float32, n)

@@ -38,7 +38,8 @@ func (v *Value) Accumulate(w *Value) *Value {
 const maxJoined = 256
 
 func joinEmbeds(v, w *Value) *Value {
-	if !v.isEmbed() || !w.isEmbed() || len(v.Args)+len(w.Args) > maxJoined {
+	t := v.Type
+	if v, w = v.unwidened(), w.unwidened(); !v.isEmbed() || !w.isEmbed() || len(v.Args)+len(w.Args) > maxJoined {
 		return nil
 	}
 	for _, a := range v.Pieces[1:] {
@@ -48,7 +49,11 @@ func joinEmbeds(v, w *Value) *Value {
 			}
 		}
 	}
-	return v.builder.Embed(v.Shape, slices.Concat(v.Args[1:], w.Args[1:]), slices.Concat(v.Pieces[1:], w.Pieces[1:]))
+	parts := slices.Concat(v.Args[1:], w.Args[1:])
+	for i, part := range parts {
+		parts[i] = part.Cast(t)
+	}
+	return v.builder.Embed(v.Shape, parts, slices.Concat(v.Pieces[1:], w.Pieces[1:]))
 }
 
 // isEmbed reports whether v is parts written over zeros. Only Embed writes more than one, so they do not overlap.

@@ -3,6 +3,7 @@ package ir
 import (
 	"slices"
 
+	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
@@ -57,6 +58,13 @@ func (v *Value) Gather(indices *Value) *Value {
 // Assemble writes each part in turn to its place in a new value. The places have
 // the shapes of the parts, and together they must cover the value.
 func (b *Builder) Assemble(shape []int, parts []*Value, places []layout.Layout) *Value {
+	if b.Mixed && !slices.ContainsFunc(parts, func(p *Value) bool { return !p.isRounded() }) {
+		narrow := make([]*Value, len(parts))
+		for i, part := range parts {
+			narrow[i] = part.Cast(kernel.BFloat16)
+		}
+		return b.Assemble(shape, narrow, places).Widen() // half the bytes, and a product takes it as it is
+	}
 	v := Value{Op: Assemble, Type: parts[0].Type, Shape: shape}
 	for i, part := range parts {
 		if places[i].Covers(v.Len()) && i == len(parts)-1 {
@@ -67,4 +75,20 @@ func (b *Builder) Assemble(shape []int, parts []*Value, places []layout.Layout) 
 		}
 	}
 	return b.add(v)
+}
+
+// isRounded reports whether v is a Float32 whose elements are known to fit BFloat16.
+func (v *Value) isRounded() bool {
+	for v.Op == View {
+		v = v.Args[0]
+	}
+	return v.Type == kernel.Float32 && (v.is(0) || v.unwidened() != v)
+}
+
+// unwidened returns the BFloat16 value that v is a cast of, or else v.
+func (v *Value) unwidened() *Value {
+	if v.Op == Cast && v.Type == kernel.Float32 && v.Args[0].Type == kernel.BFloat16 {
+		return v.Args[0]
+	}
+	return v
 }
