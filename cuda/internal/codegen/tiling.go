@@ -31,8 +31,9 @@ const (
 	blockThreads = 256
 	// Up to this many elements a kernel is bound by latency, so each thread takes as few as it can.
 	fewElements = 1 << 15
-	// A split reduction aims at this many blocks per multiprocessor: a few waves, to even out their ends.
-	splitBlocks = 16
+	// A split reduction aims at this many blocks per multiprocessor. Rows take a few waves, to even out
+	// their ends. Columns take one, since each of their blocks leaves many partial states.
+	rowBlocks, columnBlocks = 16, 4
 	// A split costs a round trip through memory, which about this many batches per thread repay.
 	minSplitBatches = 4
 )
@@ -165,7 +166,7 @@ func (g *Generator) tileRows(k *plan.Kernel) tiling {
 	t.threads = min(ceilDiv(k.Outer*t.lanes, warp)*warp, blockThreads)
 	t.tiles = ceilDiv(k.Outer, t.threads/t.lanes*t.rows)
 	if t.lanes == t.threads {
-		t.splits = g.splits(t, packs)
+		t.splits = g.splits(t, packs, rowBlocks)
 	}
 	return t
 }
@@ -200,9 +201,8 @@ func (g *Generator) tileHeldRows(r *schedule.Rows) tiling {
 }
 
 func (g *Generator) tileColumns(k *plan.Kernel) tiling {
-	// Each column of a strip has a state of its own, and those of 8-byte elements are large.
-	element := k.Code[len(k.Code)-1].Type.Size()
-	t := tiling{template: columns, vector: dividing(k.Inner, min(g.vector(k), 32/element)), rows: 1}
+	// Each column of a strip has a state of its own. The registers for more than four cost more than wider loads gain.
+	t := tiling{template: columns, vector: dividing(k.Inner, min(g.vector(k), 4)), rows: 1}
 	perRow := k.Inner / t.vector
 	strips, inFlight := k.Outer*perRow, unrolling(k, 8)
 	if t.vector == 1 && k.N > fewElements {
@@ -210,8 +210,8 @@ func (g *Generator) tileColumns(k *plan.Kernel) tiling {
 	}
 
 	width := min(perRow, warp)
-	if strips < g.Multiprocessors*warp && k.N <= 64*fewElements {
-		width = min(perRow, 8) // more blocks, each still reading whole sectors
+	if strips < 16*warp || strips < g.Multiprocessors*warp && k.N <= 64*fewElements {
+		width = min(perRow, 8) // more tiles, and so fewer splits, which still read whole sectors
 	}
 	t.lanes = min(blockThreads/width, ceilDiv(k.Len, inFlight))
 	if width == warp && strips >= 4*g.busyThreads() {
@@ -221,12 +221,12 @@ func (g *Generator) tileColumns(k *plan.Kernel) tiling {
 	t.unroll = min(inFlight, ceilDiv(k.Len, t.lanes))
 	t.threads, t.tiles = width*t.lanes, ceilDiv(strips, width)
 	// One block merges all of a tile's partial states, so each of its lanes should get few.
-	t.splits = min(g.splits(t, k.Len), 32*t.lanes)
+	t.splits = min(g.splits(t, k.Len, columnBlocks), 32*t.lanes)
 	return t
 }
 
 // splits returns over how many blocks to spread a line of packs.
-func (g *Generator) splits(t tiling, packs int) int {
+func (g *Generator) splits(t tiling, packs, perMultiprocessor int) int {
 	batches := ceilDiv(packs, t.lanes*t.unroll)
-	return max(min(g.Multiprocessors*splitBlocks/t.tiles, batches/minSplitBatches), 1)
+	return max(min(g.Multiprocessors*perMultiprocessor/t.tiles, batches/minSplitBatches), 1)
 }
