@@ -35,11 +35,12 @@ func (b *builder) attend(k *plan.Kernel) error {
 		call := codegen.Call(file, class+function, r.Batch*divideUp(rows, side), threads, params...)
 		call.Declarations = fmt.Sprintf(`struct G {
   using Element = %s;
-  static constexpr i64 Batch = %d, Queries = %d, Keys = %d, Width = %d, ValueWidth = %d, Masks = %d, MaskRepeat = %d, MaskRows = %d;
+  static constexpr i64 Batch = %d, Queries = %d, Keys = %d, Width = %d, ValueWidth = %d;
+  static constexpr i64 Heads = %d, Masks = %d, MaskRepeat = %d, MaskRows = %d;
   static constexpr bool Causal = %t;
   static constexpr double Scale = %x;
 };
-`, params[0].Type, r.Batch, r.Queries, r.Keys, r.Width, r.ValueWidth, r.Masks, r.MaskRepeat, r.MaskRows, r.Causal, r.Scale)
+`, params[0].Type, r.Batch, r.Queries, r.Keys, r.Width, r.ValueWidth, r.Heads, r.Masks, r.MaskRepeat, r.MaskRows, r.Causal, r.Scale)
 		b.launch(call)
 	}
 	if !r.Backward {

@@ -112,6 +112,21 @@ func TestFusedAttention(t *testing.T) {
 	})
 }
 
+// splitHeads is self-attention with its gradient, for rows that hold the queries, keys and values of three heads.
+func splitHeads(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+	x, swap := in[0], func(x *graph.Node) *graph.Node { return ops.SwapAxes(x, 1, 2) }
+	qkv := ops.Split(ops.Reshape(x, 2, x.Shape()[1], 9, -1), 2, 3, 3, 3)
+	y := ops.Attention(swap(qkv[0]), swap(ops.Slice(qkv[1], 1, 0, 67)), swap(ops.Slice(qkv[2], 1, 0, 67)), ops.Causal(), ops.Mask(ops.Less(in[2], 1)))
+	y = ops.Flatten(swap(y), 2)
+	return append(graph.VJP(y, in[1], x), y)
+}
+
+func TestFusedAttentionOfSplitHeads(t *testing.T) {
+	inEachPrecision(t, func(t *testing.T, dev *Device, p precision) {
+		p.expectFused(t, dev, splitHeads, p.rounded(1, 2, 131, 9*32), p.rounded(2, 2, 131, 3*32), p.rounded(3, 2, 3, 1, 67))
+	})
+}
+
 func TestFusedAttentionConforms(t *testing.T) {
 	conformance.RunSome(t, openForAttention(t), "attention")
 }

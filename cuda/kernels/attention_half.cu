@@ -7,7 +7,7 @@
 #include "tensor_cores.cu"
 
 template <class G> struct HalfAttention {
-  static constexpr i64 Queries = G::Queries, Keys = G::Keys;
+  static constexpr i64 Queries = G::Queries, Keys = G::Keys, Stride = G::Heads * G::Width;  // from row to row
   static constexpr int Width = G::Width, Threads = 128, Owned = 64, Step = Width <= 64 ? 64 : 32;
   static constexpr i64 query_elements = G::Batch * Queries * Width, key_elements = G::Batch * Keys * Width;
   static constexpr float scale = G::Scale, log_scale = G::Scale * 1.4426950408889634;
@@ -18,7 +18,8 @@ template <class G> struct HalfAttention {
   template <i64 Count> struct Place {
     static constexpr u32 blocks = (Count + Owned - 1) / Owned;
     const i64 batch = blockIdx.x / blocks, block_first = i64(blockIdx.x % blocks) * Owned, first = block_first + threadIdx.x / 32 * 16;
-    const i64 queries_at = batch * Queries * Width, keys_at = batch * Keys * Width;
+    const i64 queries_at = batch / G::Heads * Queries * Stride + batch % G::Heads * Width;
+    const i64 keys_at = batch / G::Heads * Keys * Stride + batch % G::Heads * Width;
 
     INLINE i64 row(int half) const { return first + lane_row(half); }
     INLINE bool allowed(const bool* mask, int half, i64 key) const { return allows<G>(mask, batch, min(row(half), i64(Queries - 1)), key); }
@@ -30,8 +31,8 @@ template <class G> struct HalfAttention {
     __shared__ Passing tiles[2][2];
     const auto request = [&](int turn, i64 first) {
       if (first >= end) return;
-      tiles[turn][0].template request<Threads>(a, first, rows);
-      tiles[turn][1].template request<Threads>(b, first, rows);
+      tiles[turn][0].template request<Threads>(a, first, rows, Stride);
+      tiles[turn][1].template request<Threads>(b, first, rows, Stride);
     };
     request(0, begin);
     int turn = 0;
@@ -52,7 +53,7 @@ template <class G> struct HalfAttention {
 
   static INLINE void forward(bf16* out, const bf16* q, const bf16* k, const bf16* v, const bool* mask = nullptr) {
     const Place<Queries> at;
-    const Rows queries = Rows::load(q + at.queries_at, at.first, Queries);
+    const Rows queries = Rows::load(q + at.queries_at, at.first, Queries, Stride);
     Sums<Width> mixed;
     float peak[2] = {-0x1.fffffep127f, -0x1.fffffep127f}, total[2] = {};  // finite, so that a tile of -Inf gives zeros
 
@@ -82,14 +83,14 @@ template <class G> struct HalfAttention {
       total[h] = reciprocal_of_weights<G>(sum);
     }
     mixed.each([&](float& x, int h, int) { x *= total[h]; });
-    mixed.rounded().store(out + at.queries_at, at.first, Queries);
+    mixed.rounded().store(out + at.queries_at, at.first, Queries, Stride);
   }
 
   // Also leaves in `alongs` the dot product of each query's output and that output's gradient.
   static INLINE void query_gradient(bf16* grads, float* alongs, const bf16* q, const bf16* k, const bf16* v, const bf16* out, const bf16* out_grad, const bool* mask = nullptr) {
     const Place<Queries> at;
-    const Rows queries = Rows::load(q + at.queries_at, at.first, Queries), grad = Rows::load(out_grad + at.queries_at, at.first, Queries);
-    const Rows outputs = Rows::load(out + at.queries_at, at.first, Queries);
+    const Rows queries = Rows::load(q + at.queries_at, at.first, Queries, Stride), grad = Rows::load(out_grad + at.queries_at, at.first, Queries, Stride);
+    const Rows outputs = Rows::load(out + at.queries_at, at.first, Queries, Stride);
     float log_sum[2], along[2];
     UNROLL for (int h = 0; h < 2; h++) {
       const i64 query = at.batch * Queries + min(at.row(h), i64(Queries - 1));
@@ -108,13 +109,13 @@ template <class G> struct HalfAttention {
       keys.mix(result, slopes.rounded());
     });
     result.each([](float& x, int, int) { x *= scale; });
-    result.rounded().store(grads + at.queries_at, at.first, Queries);
+    result.rounded().store(grads + at.queries_at, at.first, Queries, Stride);
   }
 
   // Works on the transposed weights: a row is a key, and a column a query.
   static INLINE void key_gradients(bf16* grads, const float* alongs, const bf16* q, const bf16* k, const bf16* v, const bf16* out, const bf16* out_grad, const bool* mask = nullptr) {
     const Place<Keys> at;
-    const Rows keys = Rows::load(k + at.keys_at, at.first, Keys), values = Rows::load(v + at.keys_at, at.first, Keys);
+    const Rows keys = Rows::load(k + at.keys_at, at.first, Keys, Stride), values = Rows::load(v + at.keys_at, at.first, Keys, Stride);
     const float* log_sums = reinterpret_cast<const float*>(out + query_elements);
     Sums<Width> of_keys, of_values;
     const i64 begin = G::Causal ? at.block_first : 0;
@@ -136,7 +137,7 @@ template <class G> struct HalfAttention {
       queries.mix(of_keys, slopes.rounded());
     });
     of_keys.each([](float& x, int, int) { x *= scale; });
-    of_keys.rounded().store(grads + query_elements + at.keys_at, at.first, Keys);
-    of_values.rounded().store(grads + query_elements + key_elements + at.keys_at, at.first, Keys);
+    of_keys.rounded().store(grads + query_elements + at.keys_at, at.first, Keys, Stride);
+    of_values.rounded().store(grads + query_elements + key_elements + at.keys_at, at.first, Keys, Stride);
   }
 };

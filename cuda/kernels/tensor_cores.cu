@@ -27,19 +27,19 @@ template <int Columns> struct Strip {
   u32 pairs[Columns / 8][2];
 
   // Loads the rows from `first` on of a matrix that has `rows`. Those past its end repeat the last.
-  static INLINE Strip load(const bf16* matrix, i64 first, i64 rows) {
+  static INLINE Strip load(const bf16* matrix, i64 first, i64 rows, i64 stride) {
     Strip s;
     UNROLL for (int h = 0; h < 2; h++) {
-      const bf16* row = matrix + min(first + lane_row(h), rows - 1) * Columns + lane_column();
+      const bf16* row = matrix + min(first + lane_row(h), rows - 1) * stride + lane_column();
       UNROLL for (int c = 0; c < Columns / 8; c++) s.pairs[c][h] = *reinterpret_cast<const u32*>(row + 8 * c);
     }
     return s;
   }
 
-  INLINE void store(bf16* matrix, i64 first, i64 rows) const {
+  INLINE void store(bf16* matrix, i64 first, i64 rows, i64 stride) const {
     UNROLL for (int h = 0; h < 2; h++) {
       if (first + lane_row(h) >= rows) continue;
-      bf16* row = matrix + (first + lane_row(h)) * Columns + lane_column();
+      bf16* row = matrix + (first + lane_row(h)) * stride + lane_column();
       UNROLL for (int c = 0; c < Columns / 8; c++) *reinterpret_cast<u32*>(row + 8 * c) = pairs[c][h];
     }
   }
@@ -82,12 +82,12 @@ template <int Rows, int Columns> struct alignas(16) Tile {
   bf16 at[Rows][Columns + 8];
 
   // Starts to copy the rows from `first` on of a matrix that has `rows`. Those past its end become zeros.
-  template <int Threads> INLINE void request(const bf16* matrix, i64 first, i64 rows) {
+  template <int Threads> INLINE void request(const bf16* matrix, i64 first, i64 rows, i64 stride) {
     constexpr int per_row = Columns / 8, pieces = Rows * per_row;
     UNROLL for (int round = 0; round < (pieces + Threads - 1) / Threads; round++) {
       const int piece = round * Threads + threadIdx.x, row = piece / per_row, column = piece % per_row * 8;
       if (pieces % Threads != 0 && piece >= pieces) break;
-      const bf16* from = matrix + min(first + row, rows - 1) * Columns + column;
+      const bf16* from = matrix + min(first + row, rows - 1) * stride + column;
       asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address(row, column)), "l"(from), "r"(first + row < rows ? 16 : 0) : "memory");
     }
   }

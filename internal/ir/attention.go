@@ -15,11 +15,14 @@ import (
 // With Backward it also takes that result and the output's gradient, and
 // returns the gradients of q, k and v, flat and one after another.
 //
+// Heads is 1 unless the type is BFloat16. So many neighbouring matrices of the batch have their
+// rows interleaved, as in [Batch/Heads, Queries, Heads, Width], in all arguments and results.
+//
 // Unless Masks is zero, a last argument of shape [Masks, MaskRows, Keys] is true where attention
 // is allowed. MaskRows is 1 or Queries, and matrix i of the batch has mask i / MaskRepeat % Masks.
 type Attention struct {
 	Batch, Queries, Keys, Width, ValueWidth int
-	Masks, MaskRepeat, MaskRows             int
+	Heads, Masks, MaskRepeat, MaskRows      int
 	Scale                                   float64
 	Causal, Backward                        bool
 }
@@ -57,8 +60,8 @@ func attentionType(q, v *Value) kernel.Type {
 // Output returns the attention of in, which is q, k and v with equal leading axes, and perhaps
 // a Bool mask that broadcasts to the weights. It needs only Scale and Causal to be set.
 func (r Attention) Output(in []*Value) *Value {
-	_, args := r.forward(in)
-	return args[3].part(0, append(slices.Clone(in[0].Shape[:len(in[0].Shape)-1]), width(in[2]))).Cast(in[0].Type)
+	r, args := r.forward(in)
+	return r.part(args[3], 0, append(slices.Clone(in[0].Shape[:len(in[0].Shape)-1]), width(in[2]))).Cast(in[0].Type)
 }
 
 // Gradient returns the gradient of in[i], given that of the Output.
@@ -66,8 +69,8 @@ func (r Attention) Gradient(in []*Value, grad *Value, i int) *Value {
 	r, args := r.forward(in)
 	r.Backward = true
 	t, starts := args[0].Type, []int{0, in[0].Len(), in[0].Len() + in[1].Len()}
-	all := grad.builder.Call(r, t, []int{starts[2] + in[2].Len()}, slices.Insert(args, 4, grad.Cast(t))...)
-	return all.part(starts[i], in[i].Shape).Cast(in[i].Type)
+	all := grad.builder.Call(r, t, []int{starts[2] + in[2].Len()}, slices.Insert(args, 4, r.interleave(grad.Cast(t)))...)
+	return r.part(all, starts[i], in[i].Shape).Cast(in[i].Type)
 }
 
 // forward returns the routine with its sizes, and its arguments with its result as the fourth.
@@ -75,11 +78,15 @@ func (r Attention) forward(in []*Value) (_ Attention, args []*Value) {
 	q, t := in[0], attentionType(in[0], in[2])
 	lead := q.Shape[:len(q.Shape)-2]
 	r.Batch, r.Queries, r.Keys, r.Width, r.ValueWidth = layout.Count(lead), q.Shape[len(lead)], in[1].Shape[len(lead)], width(q), width(in[2])
+	// Heads that were split off a wider row stay that way, so that joining them again moves nothing.
+	if r.Heads = 1; t == kernel.BFloat16 && len(lead) > 0 && q.Op == View && q.Layout.Strides[len(lead)-1] == r.Width {
+		r.Heads = lead[len(lead)-1]
+	}
 	for _, x := range in[:3] {
 		if x.builder.Mixed && t == kernel.Float32 {
 			x = x.Cast(kernel.BFloat16) // as the composed form's products do
 		}
-		args = append(args, x.Cast(t))
+		args = append(args, r.interleave(x.Cast(t)))
 	}
 	if len(in) > 3 {
 		args = append(args, r.setMask(in[3], lead))
@@ -104,9 +111,21 @@ func (r *Attention) setMask(mask *Value, lead []int) *Value {
 	return mask.Broadcast(shape)
 }
 
-// part returns the elements of v from start on.
-func (v *Value) part(start int, shape []int) *Value {
-	l := layout.Contiguous(shape)
+// order returns the axes of an operand as they lie in memory. It is its own inverse.
+func (r Attention) order(rank int) []int {
+	axes := layout.AllAxes(rank)
+	if r.Heads > 1 {
+		axes[rank-3], axes[rank-2] = rank-2, rank-3
+	}
+	return axes
+}
+
+func (r Attention) interleave(v *Value) *Value { return v.Permute(r.order(len(v.Shape))...) }
+
+// part returns the matrices of a flat result from start on.
+func (r Attention) part(result *Value, start int, shape []int) *Value {
+	order := r.order(len(shape))
+	l := layout.Contiguous(layout.Pick(shape, order)).Permute(order)
 	l.Offset = start
-	return v.View(l)
+	return result.View(l)
 }
