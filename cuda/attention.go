@@ -33,14 +33,7 @@ func (b *builder) attend(k *plan.Kernel) error {
 	}
 	launch := func(function string, rows int) {
 		call := codegen.Call(file, class+function, r.Batch*divideUp(rows, side), threads, params...)
-		call.Declarations = fmt.Sprintf(`struct G {
-  using Element = %s;
-  static constexpr i64 Batch = %d, Queries = %d, Keys = %d, Width = %d, ValueWidth = %d;
-  static constexpr i64 Heads = %d, Masks = %d, MaskRepeat = %d, MaskRows = %d;
-  static constexpr bool Causal = %t;
-  static constexpr double Scale = %x;
-};
-`, params[0].Type, r.Batch, r.Queries, r.Keys, r.Width, r.ValueWidth, r.Heads, r.Masks, r.MaskRepeat, r.MaskRows, r.Causal, r.Scale)
+		call.Declarations = attentionSettings(r, params[0].Type)
 		b.launch(call)
 	}
 	if !r.Backward {
@@ -51,4 +44,21 @@ func (b *builder) attend(k *plan.Kernel) error {
 	launch("query_gradient", r.Queries)
 	launch("key_gradients", r.Keys)
 	return nil
+}
+
+// attentionSettings returns the struct G of the kernels.
+func attentionSettings(r ir.Attention, element string) string {
+	repetition := func(m ir.Repetition) string {
+		return fmt.Sprintf("Repetition<%d, %d, %d, Keys>", m.Count, m.Each, m.Rows)
+	}
+	return fmt.Sprintf(`struct G {
+  using Element = %s;
+  static constexpr i64 Batch = %d, Heads = %d, Queries = %d, Keys = %d, Width = %d, ValueWidth = %d, Threshold = %d;
+  static constexpr bool Causal = %t;
+  static constexpr double Scale = %x, Rescale = %x;
+  using Mask = %s;
+  using Bias = %s;
+};
+`, element, r.Batch, r.Heads, r.Queries, r.Keys, r.Width, r.ValueWidth, r.Dropout.Threshold(), r.Causal, r.Scale, r.Dropout.Rescale(),
+		repetition(r.Mask), repetition(r.Bias))
 }

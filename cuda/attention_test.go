@@ -14,12 +14,12 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-// attentionSource reaches all three kernels, with a mask.
+// attentionSource reaches all three kernels, with all optional arguments.
 func attentionSource(dt storage.DataType) string {
 	return sourceOf(func(in []*ir.Value) []*ir.Value {
-		r, x := ir.Attention{Scale: 0.25, Causal: true}, in[0]
-		return []*ir.Value{r.Gradient([]*ir.Value{x, x, x, in[1]}, x, 1)}
-	}, like(dt, 2, 70, 16), like(storage.Bool, 2, 1, 70))
+		r, x := ir.Attention{Scale: 0.25, Causal: true, Dropout: 0.1}, in[0]
+		return []*ir.Value{r.Gradient(append([]*ir.Value{x, x}, in...), x, 1)}
+	}, like(dt, 2, 70, 16), like(storage.Bool, 2, 1, 70), like(storage.Int64, 2), like(dt, 70, 70))
 }
 
 // openForAttention returns a device that fuses attention of any size.
@@ -60,12 +60,12 @@ func (p precision) rounded(seed uint64, shape ...int) *storage.Tensor {
 
 // expectFused compares the GPU with the composed form on the CPU, which has no mixed precision.
 func (p precision) expectFused(t *testing.T, dev *Device, build func(*graph.Graph, []*graph.Node) []*graph.Node, in ...*storage.Tensor) {
-	f := graph.NewFunc(dev, build, p.opts...)
-	if listing := must(f.Plan(in...)); !strings.Contains(listing, "attention") {
+	newFunc := func() *graph.Func { return graph.NewFunc(dev, build, append(slices.Clip(p.opts), graph.Training())...) }
+	if listing := must(newFunc().Plan(in...)); !strings.Contains(listing, "attention") {
 		t.Fatalf("the plan has no fused attention:\n%s", listing)
 	}
-	got, again := must(f.Call(in...)), must(f.Call(in...))
-	for i, result := range must(graph.Eval(graph.CPU(), build, in...)) {
+	got, again := must(newFunc().Call(in...)), must(newFunc().Call(in...))
+	for i, result := range must(graph.NewFunc(graph.CPU(), build, graph.Training()).Call(in...)) {
 		want := values(result)
 		bound := p.tolerance * max(slices.Max(want), -slices.Min(want), 0.1)
 		expectNear(t, fmt.Sprint("result ", i), values(got[i]), want, func(int) float64 { return bound })
@@ -112,6 +112,34 @@ func TestFusedAttention(t *testing.T) {
 	})
 }
 
+func TestFusedAttentionDropsWhatTheCPUDoes(t *testing.T) {
+	inEachPrecision(t, func(t *testing.T, dev *Device, p precision) {
+		for _, c := range [][3]int{{128, 192, 64}, {131, 67, 32}, {70, 102, 128}} {
+			queries, keys, width := c[0], c[1], c[2]
+			p.expectFused(t, dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+				y := ops.Attention(in[0], in[1], in[2], ops.DropWeights(0.4, graph.NewRNG(1)))
+				causal := ops.Attention(in[0], in[1], in[2], ops.DropWeights(0.1, graph.NewRNG(2)), ops.Causal())
+				return slices.Concat(graph.VJP(y, in[3], in[:3]...), graph.VJP(causal, in[3], in[:3]...), []*graph.Node{y, causal})
+			}, p.rounded(1, 3, queries, width), p.rounded(2, 3, keys, width), p.rounded(3, 2, 3, keys, width), p.rounded(4, 2, 3, queries, width))
+		}
+	})
+}
+
+func TestFusedAttentionTakesAFloatMask(t *testing.T) {
+	inEachPrecision(t, func(t *testing.T, dev *Device, p precision) {
+		const queries, keys = 70, 131
+		noise := normal(5, 1)
+		// Queries that see nothing, and those that see everything through the lowest float.
+		bias := filled(p.dt, func(i int) float64 {
+			return []float64{noise(i), math.Inf(-1), -math.MaxFloat32, []float64{0, math.Inf(-1)}[i%2]}[i/keys%4]
+		}, 3, queries, keys)
+		p.expectFused(t, dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+			y := ops.Attention(in[0], in[1], in[2], ops.Mask(in[3]), ops.Mask(ops.Less(in[4], 1)))
+			return append(graph.VJP(y, in[0], in[:4]...), y)
+		}, p.rounded(1, 2, 3, queries, 32), p.rounded(2, 2, 3, keys, 32), p.rounded(3, 2, 3, keys, 32), bias, p.rounded(4, 2, 1, 1, keys))
+	})
+}
+
 // splitHeads is self-attention with its gradient, for rows that hold the queries, keys and values of three heads.
 func splitHeads(_ *graph.Graph, in []*graph.Node) []*graph.Node {
 	x, swap := in[0], func(x *graph.Node) *graph.Node { return ops.SwapAxes(x, 1, 2) }
@@ -152,16 +180,19 @@ func TestFusedAttentionPropagatesNaN(t *testing.T) {
 	})
 }
 
-func attentionGradients(dev *Device, p precision, opts ...ops.AttentionOption) *graph.Func {
+func attentionGradients(dev *Device, p precision, kind string) *graph.Func {
 	return graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
-		return graph.VJP(ops.Attention(in[0], in[1], in[2], opts...), in[0], in...)
-	}, p.opts...)
+		options := map[string]ops.AttentionOption{
+			"causal": ops.Causal(), "dropout": ops.DropWeights(0.1, graph.NewRNG(1)), "bias": ops.Mask(ops.Unsqueeze(ops.StopGradient(ops.Mean(in[1], -1)), -2)),
+		}
+		return graph.VJP(ops.Attention(in[0], in[1], in[2], options[kind]), in[0], in...)
+	}, append(slices.Clip(p.opts), graph.Training())...)
 }
 
 func TestLongAttentionStoresNoWeights(t *testing.T) {
 	const length = 1 << 14
 	dev, p := openOwn(t), precisions["float32"]
-	values(must(attentionGradients(dev, p).Call(p.rounded(1, length, 32), p.rounded(2, length, 32), p.rounded(3, length, 32)))[0])
+	values(must(attentionGradients(dev, p, "dropout").Call(p.rounded(1, length, 32), p.rounded(2, length, 32), p.rounded(3, length, 32)))[0])
 	if peak := dev.MemoryStats().Peak; peak > length*length/4 {
 		t.Errorf("it took %d bytes, where the weights have %d", peak, 4*length*length)
 	}
@@ -172,13 +203,15 @@ func BenchmarkAttention(b *testing.B) {
 	devices := map[string]*Device{"fused": openForAttention(b), "composed": openForAttention(b)}
 	devices["composed"].gpu.attention.MaxWidth = 0
 	for _, length := range []int{512, 4096} {
-		for _, causal := range [][]ops.AttentionOption{nil, {ops.Causal()}} {
-			for way, dev := range devices {
-				b.Run(fmt.Sprintf("length=%d/causal=%t/%s", length, causal != nil, way), func(b *testing.B) {
-					p := precisions["float32"]
-					x := must(p.rounded(1, 32, length, 64).To(dev))
-					timeCalls(b, dev, attentionGradients(dev, p, causal...), x, x, x)
-				})
+		for _, name := range []string{"float32", "mixed"} {
+			for _, kind := range []string{"plain", "causal", "dropout", "bias"} {
+				for way, dev := range devices {
+					b.Run(fmt.Sprintf("length=%d/%s/%s/%s", length, name, kind, way), func(b *testing.B) {
+						p := precisions[name]
+						x := must(p.rounded(1, 32, length, 64).To(dev))
+						timeCalls(b, dev, attentionGradients(dev, p, kind), x, x, x)
+					})
+				}
 			}
 		}
 	}

@@ -110,7 +110,7 @@ func (l *MultiheadAttention) ForwardWith(query, key, value *graph.Node, opts ...
 		settings = append(settings, forbid(u, mask))
 	}
 	if l.Dropout != nil && u.g.Training() {
-		settings = append(settings, ops.OnWeights(l.Dropout.Forward))
+		settings = append(settings, ops.DropWeights(l.Dropout.p, l.Dropout.source(u)))
 	}
 	y := ops.SwapAxes(ops.Attention(q, k, v, settings...), 1, 2)
 	return l.OutProj.Forward(ops.Reshape(y, query.Shape()...))

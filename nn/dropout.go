@@ -36,6 +36,10 @@ func (l *Dropout) Forward(x *graph.Node) *graph.Node {
 	if l == nil {
 		return x
 	}
-	begin("Dropout", x).require(l.RNG != nil, "the random source is nil; give nn.NewDropout one from rand.New")
-	return ops.Dropout(x, l.p, l.RNG)
+	return ops.Dropout(x, l.p, l.source(begin("Dropout", x)))
+}
+
+func (l *Dropout) source(u use) *graph.RNG {
+	u.require(l.RNG != nil, "the random source is nil; give nn.NewDropout one from rand.New")
+	return l.RNG
 }

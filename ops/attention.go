@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/ir"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/storage"
 )
@@ -18,6 +17,9 @@ type attention struct {
 	scale  float64
 	masks  []node
 	hooks  []func(node) node
+	rate   float64
+	rng    *graph.RNG
+	shape  []int // of the scores
 }
 
 // Causal lets query i attend only to the keys up to i. As in PyTorch, both count
@@ -37,9 +39,14 @@ func Scale(factor float64) AttentionOption {
 	return AttentionOption{func(a *attention) { a.scale = factor }}
 }
 
+// DropWeights applies [Dropout] to the attention weights, after any [OnWeights].
+func DropWeights(p float64, rng *graph.RNG) AttentionOption {
+	return AttentionOption{func(a *attention) { a.rate, a.rng = p, rng }}
+}
+
 // OnWeights replaces the attention weights, of shape [..., queries, keys], by what f
-// makes of them, which must have their shape and type. It is the place for dropout,
-// or to look at the weights. For inputs of a half type they are Float32.
+// makes of them, which must have their shape and type. It is also the place to look
+// at them. For inputs of a half type they are Float32.
 func OnWeights(f func(weights *graph.Node) *graph.Node) AttentionOption {
 	return AttentionOption{func(a *attention) { a.hooks = append(a.hooks, f) }}
 }
@@ -49,13 +56,13 @@ func OnWeights(f func(weights *graph.Node) *graph.Node) AttentionOption {
 // leading axes, such as batch and heads, broadcast. A query whose keys are all
 // masked gives zeros and passes no gradient. Halves are computed in Float32.
 //
-// A GPU does not store large weights, unless there is a float Mask or OnWeights, or D or E is above 128.
+// A GPU does not store large weights, unless D or E is above 128, or there is OnWeights,
+// more than one float Mask or a gradient of one.
 //
-// Its options are [Causal], [Mask], [Scale] and [OnWeights].
+// Its options are [Causal], [Mask], [Scale], [DropWeights] and [OnWeights].
 func Attention(q, k, v *graph.Node, opts ...AttentionOption) *graph.Node {
 	c := begin("Attention", q, k, v).floats()
-	shape := c.scoreShape()
-	a := attention{scale: 1 / math.Sqrt(float64(max(q.Shape()[rank(q)-1], 1)))}
+	a := attention{shape: c.scoreShape(), scale: 1 / math.Sqrt(float64(max(q.Shape()[rank(q)-1], 1)))}
 	for _, o := range opts {
 		if o.set != nil {
 			o.set(&a)
@@ -66,13 +73,13 @@ func Attention(q, k, v *graph.Node, opts ...AttentionOption) *graph.Node {
 		if dt := mask.DataType(); dt != storage.Bool && dt != storage.Uint8 && dt != q.DataType() {
 			c.fail("a mask must be bool, uint8 or %v, not %v; use Cast", q.DataType(), dt)
 		}
-		if _, ok := layout.Contiguous(mask.Shape()).Broadcast(shape); !ok {
-			c.fail("the mask does not broadcast to the shape of the scores, %v", shape)
+		if _, ok := layout.Contiguous(mask.Shape()).Broadcast(a.shape); !ok {
+			c.fail("the mask does not broadcast to the shape of the scores, %v", a.shape)
 		}
 	}
 	return c.widened(func(wide call) node {
-		if a.fuses(wide.in, shape) {
-			return a.fused(wide, shape[:len(shape)-2])
+		if a.fuses(wide.in) {
+			return a.fused(wide, c.dropout(a.rate, a.rng))
 		}
 		weights := a.weights(wide.in[0], wide.in[1])
 		for _, hook := range a.hooks {
@@ -85,46 +92,15 @@ func Attention(q, k, v *graph.Node, opts ...AttentionOption) *graph.Node {
 				c.fail("the function of OnWeights turned %v into %v", old, weights)
 			}
 		}
-		return MatMul(weights, wide.in[2])
+		return a.mix(weights, c.dropout(a.rate, a.rng), wide.in[2])
 	})
 }
 
-func (a *attention) fuses(in []node, scores []int) bool {
-	isFloat := func(mask node) bool { return mask.DataType().IsFloat() }
-	return len(a.hooks) == 0 && !slices.ContainsFunc(a.masks, isFloat) && math.Abs(a.scale) < 0x1p64 &&
-		ir.HasAttention(graphs.Value(in[0]), graphs.Value(in[1]), graphs.Value(in[2]), scores)
-}
-
-// fused has the device's routine for the result and its gradients. Theirs come from the composed form.
-func (a *attention) fused(c call, lead []int) node {
-	routine, name := ir.Attention{Scale: a.scale, Causal: a.causal}, c.name
-	var in []node
-	for _, n := range c.in {
-		in = append(in, Broadcast(n, slices.Concat(lead, n.Shape()[rank(n)-2:])...))
+func (a attention) mix(weights node, d dropout, v node) node {
+	if d.p > 0 {
+		weights = d.apply(Broadcast(weights, a.shape...))
 	}
-	if len(a.masks) > 0 {
-		allowed := Cast(a.masks[0], storage.Bool)
-		for _, mask := range a.masks[1:] {
-			allowed = And(allowed, mask)
-		}
-		in = append(in, allowed)
-	}
-	last := len(in) // where the output's gradient joins them
-	return begin(name, in...).apply(routine.Output, func(at backward, i int) node {
-		lower := func(in []*ir.Value) *ir.Value { return routine.Gradient(in[:last], in[last], i) }
-		return begin(name, append(slices.Clip(at.In), at.Grad)...).apply(lower, func(at backward, j int) node {
-			// Nodes of their own keep the derivatives partial where one input is made from another.
-			var own []node
-			for _, n := range at.In {
-				own = append(own, begin(name, n).apply(first, func(at backward, _ int) node { return at.Grad }))
-			}
-			grad := graph.VJP(MatMul(a.weights(own[0], own[1]), own[2]), own[last], own[i])[0]
-			if second := graph.VJP(grad, at.Grad, own[j])[0]; !graphs.IsUnused(second) {
-				return second
-			}
-			return nil
-		})
-	})
+	return MatMul(weights, v)
 }
 
 // scoreShape checks the shapes of the queries, keys and values, and returns [..., queries, keys].
@@ -151,7 +127,7 @@ func (c call) scoreShape() []int {
 }
 
 // weights applies the masks and the softmax to the scores.
-func (a *attention) weights(q, k node) node {
+func (a attention) weights(q, k node) node {
 	scores := Mul(MatMul(q, SwapAxes(k, -1, -2)), a.scale)
 	g, shape := scores.Graph(), scores.Shape()
 	queries, keys := shape[len(shape)-2], shape[len(shape)-1]

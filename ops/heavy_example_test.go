@@ -56,12 +56,11 @@ func ExampleAttention() {
 	// Output: [0 0.5 0.5 0.5] <nil>
 }
 
-func ExampleOnWeights() {
+func ExampleDropWeights() {
 	rng := graph.NewRNG(1)
-	dropout := ops.OnWeights(func(weights *graph.Node) *graph.Node { return ops.Dropout(weights, 0.1, rng) })
 	step := graph.NewFunc(graph.CPU(), func(g *graph.Graph, _ []*graph.Node) []*graph.Node {
 		x := ops.Normal(g, rng, storage.Float32, 2, 4, 16, 8) // batch, heads, time, features
-		return []*graph.Node{ops.Attention(x, x, x, ops.Causal(), dropout)}
+		return []*graph.Node{ops.Attention(x, x, x, ops.Causal(), ops.DropWeights(0.1, rng))}
 	}, graph.Training())
 	out, err := step.Call()
 	if err != nil {

@@ -54,6 +54,7 @@ func TestMisuseOfHeavyOps(t *testing.T) {
 		"a mask must be bool, uint8 or float32":          func() { attend(ops.Mask(as(storage.Int64, 5))) },
 		"broadcast to the shape of the scores, [2 3 5]":  func() { attend(ops.Mask(x(2, 5))) },
 		"a node is nil":                                  func() { attend(ops.Mask(nil)) },
+		"the probability 1.5 is not in [0, 1]":           func() { attend(ops.DropWeights(1.5, graph.NewRNG(1))) },
 		"the function of OnWeights is nil":               func() { attend(ops.OnWeights(nil)) },
 		"turned float32[2 3 5] into float32[5]":          func() { attend(ops.OnWeights(func(*graph.Node) *graph.Node { return x(5) })) },
 		"it needs at least one operand":                  func() { ops.Einsum("") },

@@ -43,7 +43,7 @@ func Categorical(logits *graph.Node, rng *graph.RNG) *graph.Node {
 		c.fail("the logits need at least one class on their last axis")
 	}
 	// The largest of the logits plus Gumbel noise has that distribution.
-	minusNoise := c.draw(logits.Graph(), rng, logits.Shape(), func(s stream) *ir.Value {
+	minusNoise := c.draw(logits.Graph(), rng).node(logits.Shape(), func(s stream) *ir.Value {
 		return s.open(32).Map(ir.Log).Map(ir.Neg).Map(ir.Log)
 	})
 	top := Cast(Max(logits, -1), storage.Float64)
@@ -54,41 +54,32 @@ func Categorical(logits *graph.Node, rng *graph.RNG) *graph.Node {
 	}, nil)
 }
 
-// Dropout sets each element to zero with probability p, and divides the others by
-// 1-p. Outside training (see graph.Training), or if p is 0, it is a Copy and does not use rng.
-func Dropout(x *graph.Node, p float64, rng *graph.RNG) *graph.Node {
-	c := begin("Dropout", x).floats()
-	if !(p >= 0 && p <= 1) {
-		c.fail("the probability %v is not in [0, 1]", p)
-	}
-	if !x.Graph().Training() || p == 0 {
-		return Copy(x)
-	}
-	keep := c.draw(x.Graph(), rng, x.Shape(), func(s stream) *ir.Value {
-		words := s.bits(32)
-		return words.Like(math.Round(p*0x1p32)).Map(ir.LessEqual, words)
-	})
-	if p < 1 {
-		x = Mul(x, 1/(1-p))
-	}
-	return Where(keep, x, 0)
-}
-
 func (c call) drawFloats(g *graph.Graph, rng *graph.RNG, dt storage.DataType, shape []int, lower func(s stream, t kernel.Type) *ir.Value) node {
 	if !dt.IsFloat() {
 		c.fail("it draws floats, not %v", dt)
 	}
 	c.check(layout.Check(shape, dt.Size()))
 	t := kernel.Type(dt)
-	return c.draw(g, rng, slices.Clone(shape), func(s stream) *ir.Value { return lower(s, t).Cast(t) })
+	return c.draw(g, rng).node(slices.Clone(shape), func(s stream) *ir.Value { return lower(s, t).Cast(t) })
 }
 
-// draw adds a node of the given shape, whose elements lower makes from a new stream.
-func (c call) draw(g *graph.Graph, rng *graph.RNG, shape []int, lower func(s stream) *ir.Value) node {
+// draw is one use of an RNG in a graph.
+type draw struct {
+	op     string
+	state  node
+	number int
+}
+
+func (c call) draw(g *graph.Graph, rng *graph.RNG) draw {
 	state, number := graphs.Draw(g, c.name, rng)
-	return call{c.name, []node{state}}.apply(func(in []*ir.Value) *ir.Value {
+	return draw{c.name, state, number}
+}
+
+// node adds a node whose elements lower makes from the draw's stream, which has words for the given shape.
+func (d draw) node(shape []int, lower func(s stream) *ir.Value) node {
+	return call{d.op, []node{d.state}}.apply(func(in []*ir.Value) *ir.Value {
 		seed, first := in[0].View(layout.Layout{}), in[0].View(layout.Layout{Offset: 1})
-		return lower(stream{seed, first.Map(ir.Add, first.Like(float64(number))), shape})
+		return lower(stream{seed, first.Map(ir.Add, first.Like(float64(d.number))), shape})
 	}, nil)
 }
 

@@ -5,7 +5,7 @@
 // result has one writer and one order of summation, at the price of two backward kernels.
 // G is generated, and has the fields of ir.Attention. attention_half.cu is for bfloat16.
 #pragma once
-#include "attention_mask.cu"
+#include "attention_extras.cu"
 #include "lanes.cu"
 
 template <class G, class T = typename G::Element> struct Attention {
@@ -102,13 +102,13 @@ template <class G, class T = typename G::Element> struct Attention {
     template <int Columns, class E> INLINE auto queries(E* all, i64 from) const { return Band<E, Queries, Columns>(all, batch, from); }
     template <int Columns, class E> INLINE auto keys(E* all, i64 from) const { return Band<E, Keys, Columns>(all, batch, from); }
 
-    INLINE bool sees(const bool* mask, i64 q, i64 key) const {
-      return q < Queries && key < Keys && (!G::Causal || key <= q) && allows<G>(mask, batch, q, key);
+    INLINE bool sees(const Extras<G>& extras, i64 q, i64 key) const {
+      return q < Queries && key < Keys && (!G::Causal || key <= q) && extras.allows(batch, q, key);
     }
   };
 
   static INLINE Normalizer* normalizers(const T* out) { return (Normalizer*)(out + G::Batch * Queries * Values); }
-  static INLINE T weight(T dot, Normalizer n) { return exp(dot * scale - n.peak) * n.factor; }
+  static INLINE T weight(T score, Normalizer n) { return exp(score - n.peak) * n.factor; }
 
   static INLINE Line all(T x) {
     Line line;
@@ -116,7 +116,9 @@ template <class G, class T = typename G::Element> struct Attention {
     return line;
   }
 
-  static INLINE void forward(T* out, const T* q, const T* k, const T* v, const bool* mask = nullptr) {
+  template <class... Given>
+  static INLINE void forward(T* out, const T* q, const T* k, const T* v, Given... given) {
+    const Extras<G> extras(given...);
     const Place<Queries> at;
     Strip<Values> mixed = {};
     Line peak = all(nextafter(lowest<T>(), T(0))), total = {};  // finite, so that a tile of -Inf gives zeros
@@ -124,27 +126,36 @@ template <class G, class T = typename G::Element> struct Attention {
     _Pragma("unroll 1") for (i64 first = 0; first < at.key_end(); first += Side) {
       Tile w = dots(at.template queries<Width>(q, at.first), at.template keys<Width>(k, first));
       UNROLL for (int i = 0; i < N; i++) {
+        const i64 query = at.first + row(i);
         T top = peak[i], sum = 0;
-        UNROLL for (int j = 0; j < N; j++) top = fmax(top, w[i][j] = at.sees(mask, at.first + row(i), first + column(j)) ? w[i][j] * scale : lowest<T>());
+        UNROLL for (int j = 0; j < N; j++) {
+          w[i][j] = at.sees(extras, query, first + column(j)) ? extras.biased(w[i][j] * scale, at.batch, query, first + column(j)) : lowest<T>();
+          top = fmax(top, w[i][j]);
+        }
         top = across_row(top, [](T a, T b) { return fmax(a, b); });
         const T fade = exp(peak[i] - top);
         UNROLL for (int j = 0; j < N; j++) sum += w[i][j] = exp(w[i][j] - top);
         UNROLL for (int c = 0; c < Values; c += Side) UNROLL for (int j = 0; j < N; j++) mixed[c / Side][i][j] *= fade;
         peak[i] = top;
         total[i] = fma(total[i], fade, sum);
+        const u32 kept = extras.template kept<N>(at.batch, query, first + column(0));
+        UNROLL for (int j = 0; j < N; j++) w[i][j] = kept >> j & 1 ? w[i][j] : 0;
       }
       mix(mixed, w, at.template keys<Values>(v, first));
     }
 
     UNROLL for (int i = 0; i < N; i++) {
-      total[i] = reciprocal_of_weights<G>(row_total(total[i]));
+      total[i] = extras.reciprocal_of_weights(row_total(total[i]));
       if (column(0) == 0 && at.first + row(i) < Queries) normalizers(out)[at.query(at.first + row(i))] = {peak[i], total[i]};
+      total[i] *= extras.rescale;
     }
     at.template queries<Values>(out, at.first).store(mixed, total);
   }
 
   // Also leaves in `alongs` the dot product of each query's output and that output's gradient.
-  static INLINE void query_gradient(T* grads, T* alongs, const T* q, const T* k, const T* v, const T* out, const T* out_grad, const bool* mask = nullptr) {
+  template <class... Given>
+  static INLINE void query_gradient(T* grads, T* alongs, const T* q, const T* k, const T* v, const T* out, const T* out_grad, Given... given) {
+    const Extras<G> extras(given...);
     const Place<Queries> at;
     const auto outputs = at.template queries<Values>(out, at.first), grad = at.template queries<Values>(out_grad, at.first);
     Line along = {};
@@ -160,8 +171,12 @@ template <class G, class T = typename G::Element> struct Attention {
       const auto keys = at.template keys<Width>(k, first);
       const Tile scores = dots(at.template queries<Width>(q, at.first), keys);
       Tile slopes = dots(grad, at.template keys<Values>(v, first));
+      u32 kept[N];
+      UNROLL for (int i = 0; i < N; i++) kept[i] = extras.template kept<N>(at.batch, at.first + row(i), first + column(0));
       each([&](int i, int j) {
-        slopes[i][j] = at.sees(mask, at.first + row(i), first + column(j)) ? weight(scores[i][j], normalizer[i]) * (slopes[i][j] - along[i]) : 0;
+        const i64 query = at.first + row(i), key = first + column(j);
+        const T slope = (kept[i] >> j & 1 ? slopes[i][j] * extras.rescale : 0) - along[i];
+        slopes[i][j] = at.sees(extras, query, key) ? weight(extras.biased(scores[i][j] * scale, at.batch, query, key), normalizer[i]) * slope : 0;
       });
       mix(result, slopes, keys);
     }
@@ -169,7 +184,9 @@ template <class G, class T = typename G::Element> struct Attention {
   }
 
   // Works on the transposed weights: a row is a key, and a column a query.
-  static INLINE void key_gradients(T* grads, const T* alongs, const T* q, const T* k, const T* v, const T* out, const T* out_grad, const bool* mask = nullptr) {
+  template <class... Given>
+  static INLINE void key_gradients(T* grads, const T* alongs, const T* q, const T* k, const T* v, const T* out, const T* out_grad, Given... given) {
+    const Extras<G> extras(given...);
     const Place<Keys> at;
     Strip<Width> of_keys = {};
     Strip<Values> of_values = {};
@@ -177,17 +194,20 @@ template <class G, class T = typename G::Element> struct Attention {
       const auto queries = at.template queries<Width>(q, first);
       const auto grad = at.template queries<Values>(out_grad, first);
       Tile w = dots(at.template keys<Width>(k, at.first), queries), slopes = dots(at.template keys<Values>(v, at.first), grad);
+      u32 kept[N];
+      UNROLL for (int j = 0; j < N; j++) kept[j] = extras.template kept<N>(at.batch, first + column(j), at.first + row(0));
       each([&](int i, int j) {
-        const i64 query = at.query(first + column(j));
-        const bool sees = at.sees(mask, first + column(j), at.first + row(i));
-        w[i][j] = sees ? weight(w[i][j], normalizers(out)[query]) : 0;
-        slopes[i][j] = sees ? w[i][j] * (slopes[i][j] - alongs[query]) : 0;
+        const i64 query = first + column(j), key = at.first + row(i);
+        const bool sees = at.sees(extras, query, key), keeps = kept[j] >> i & 1;
+        const T whole = sees ? weight(extras.biased(w[i][j] * scale, at.batch, query, key), normalizers(out)[at.query(query)]) : 0;
+        slopes[i][j] = sees ? whole * ((keeps ? slopes[i][j] * extras.rescale : 0) - alongs[at.query(query)]) : 0;
+        w[i][j] = keeps ? whole : 0;
       });
       mix(of_values, w, grad);
       mix(of_keys, slopes, queries);
     }
     grads += G::Batch * Queries * Width;
     at.template keys<Width>(grads, at.first).store(of_keys, all(scale));
-    at.template keys<Values>(grads + G::Batch * Keys * Width, at.first).store(of_values, all(1));
+    at.template keys<Values>(grads + G::Batch * Keys * Width, at.first).store(of_values, all(extras.rescale));
   }
 };

@@ -1,8 +1,10 @@
 // The method of attention.cu on bfloat16 tensor cores. A block owns 64 queries or keys, 16 to
-// a warp, and the weights stay in registers. The backward pass makes them again from one
-// float32 for each query, the logarithm of their sum. Logarithms are to the base 2.
+// a warp, and the weights stay in registers. The backward pass makes them again from each
+// query's Normalizer. Logarithms are to the base 2.
 #pragma once
-#include "attention_mask.cu"
+#include "activations.cu"
+#include "attention_extras.cu"
+#include "lanes.cu"
 #include "reducers.cu"
 #include "tensor_cores.cu"
 
@@ -10,9 +12,23 @@ template <class G> struct HalfAttention {
   static constexpr i64 Queries = G::Queries, Keys = G::Keys, Stride = G::Heads * G::Width;  // from row to row
   static constexpr int Width = G::Width, Threads = 128, Owned = 64, Step = Width <= 64 ? 64 : 32;
   static constexpr i64 query_elements = G::Batch * Queries * Width, key_elements = G::Batch * Keys * Width;
-  static constexpr float scale = G::Scale, log_scale = G::Scale * 1.4426950408889634;
+  static constexpr float scale = G::Scale;
+  // A difference of scores times `unit` is a logarithm. A bias might overflow if it were multiplied first.
+  static constexpr float unit = G::Bias::exists ? log2_of_e : 1, to_score = G::Scale * (G::Bias::exists ? 1 : log2_of_e);
   using Rows = Strip<Width>;
   using Passing = Tile<Step, Width>;
+
+  // The largest score, and the logarithm of the sum of the weights beside it. Unless a bias may dwarf that, it is added to the peak.
+  struct alignas(8) Normalizer {
+    float peak, log_sum;
+
+    static INLINE Normalizer of(float peak, float sum) { return {G::Bias::exists ? peak : peak + log2f(sum), log2f(sum)}; }
+    static INLINE Normalizer load(const bf16* out, i64 query) {
+      const float* pair = reinterpret_cast<const float*>(out + query_elements) + 2 * query;
+      return {__ldg(pair), G::Bias::exists ? __ldg(pair + 1) : 0};
+    }
+    INLINE float weight(float score) const { return rough_exp2((score - peak) * unit - log_sum); }
+  };
 
   // Where a warp works, among `Count` queries or keys.
   template <i64 Count> struct Place {
@@ -22,7 +38,6 @@ template <class G> struct HalfAttention {
     const i64 keys_at = batch / G::Heads * Keys * Stride + batch % G::Heads * Width;
 
     INLINE i64 row(int half) const { return first + lane_row(half); }
-    INLINE bool allowed(const bool* mask, int half, i64 key) const { return allows<G>(mask, batch, min(row(half), i64(Queries - 1)), key); }
     INLINE i64 key_end() const { return G::Causal && block_first + Owned < Keys ? block_first + Owned : Keys; }
   };
 
@@ -43,6 +58,24 @@ template <class G> struct HalfAttention {
     }
   }
 
+  // These return keeps(half, column), which tells whether dropout keeps an element of the warp's Sums<Step>.
+  // A lane draws for two queries and 16 keys, which wastes no random words, and gets its own bits from others.
+  static INLINE auto draw(const Extras<G>& extras, const Place<Queries>& at, i64 first_key) {
+    const auto kept = [&](int half) { return extras.template kept<16>(at.batch, at.row(half), first_key + threadIdx.x % 4 * 16); };
+    const u32 drawn = kept(0) | kept(1) << 16;
+    Pack<u32, Step / 16> bits = {};
+    UNROLL for (int i = 0; i < Step / 16 && G::Threshold > 0; i++) bits[i] = of_lane<4>(drawn, i) >> lane_column();
+    return [bits](int half, int column) { return G::Threshold == 0 || bits[column / 16] >> (16 * half + column % 16) & 1; };
+  }
+
+  static INLINE auto draw_transposed(const Extras<G>& extras, const Place<Keys>& at, i64 first_query) {
+    const auto kept = [&](int i) { return extras.template kept<16>(at.batch, first_query + threadIdx.x % 32 * 2 + i, at.first); };
+    const u32 drawn = kept(0) | kept(1) << 16;
+    Pack<u32, Step / 8> bits = {};
+    UNROLL for (int i = 0; i < Step / 8 && G::Threshold > 0; i++) bits[i] = of_lane<32>(drawn, 4 * i + threadIdx.x % 4) >> lane_row(0);
+    return [bits](int half, int column) { return G::Threshold == 0 || bits[column / 8] >> (column % 2 * 16 + 8 * half) & 1; };
+  }
+
   static INLINE int clamped(i64 column) { return int(min(max(column, -1ll), i64(Step))); }
 
   // A query sees the keys of a tile whose columns, as Sums::each counts them, are below this.
@@ -51,7 +84,9 @@ template <class G> struct HalfAttention {
     else return clamped((G::Causal && query < Keys ? query + 1 : Keys) - first_key - lane_column());
   }
 
-  static INLINE void forward(bf16* out, const bf16* q, const bf16* k, const bf16* v, const bool* mask = nullptr) {
+  template <class... Given>
+  static INLINE void forward(bf16* out, const bf16* q, const bf16* k, const bf16* v, Given... given) {
+    const Extras<G> extras(given...);
     const Place<Queries> at;
     const Rows queries = Rows::load(q + at.queries_at, at.first, Queries, Stride);
     Sums<Width> mixed;
@@ -62,49 +97,60 @@ template <class G> struct HalfAttention {
       const int limit[2] = {seen(at.row(0), first), seen(at.row(1), first)};
       float top[2] = {peak[0], peak[1]}, fade[2];
       weights.each([&](float& w, int h, int column) {
-        w = column < limit[h] && at.allowed(mask, h, first + lane_column() + column) ? w * log_scale : lowest<float>();
+        const i64 key = first + lane_column() + column;
+        w = column < limit[h] && extras.allows(at.batch, at.row(h), key) ? extras.biased(w * to_score, at.batch, at.row(h), key) : lowest<float>();
         top[h] = fmaxf(top[h], w);
       });
       UNROLL for (int h = 0; h < 2; h++) {
         top[h] = across_row(top[h], [](float a, float b) { return fmaxf(a, b); });
-        fade[h] = rough_exp2(peak[h] - top[h]);
+        fade[h] = rough_exp2((peak[h] - top[h]) * unit);
         peak[h] = top[h];
         total[h] *= fade[h];
       }
-      weights.each([&](float& w, int h, int) { total[h] += w = rough_exp2(w - peak[h]); });
+      const auto keeps = draw(extras, at, first);
+      weights.each([&](float& w, int h, int column) {
+        total[h] += w = rough_exp2((w - peak[h]) * unit);
+        if (!keeps(h, column)) w = 0;
+      });
       mixed.each([&](float& x, int h, int) { x *= fade[h]; });
       values.mix(mixed, weights.rounded());
     });
 
-    float* log_sums = reinterpret_cast<float*>(out + query_elements) + at.batch * Queries;
+    Normalizer* normalizers = reinterpret_cast<Normalizer*>(out + query_elements) + at.batch * Queries;
     UNROLL for (int h = 0; h < 2; h++) {
       const float sum = row_total(total[h]);
-      if (lane_column() == 0 && at.row(h) < Queries) log_sums[at.row(h)] = peak[h] + log2f(sum);
-      total[h] = reciprocal_of_weights<G>(sum);
+      if (lane_column() == 0 && at.row(h) < Queries) normalizers[at.row(h)] = Normalizer::of(peak[h], sum);
+      total[h] = extras.reciprocal_of_weights(sum) * extras.rescale;
     }
     mixed.each([&](float& x, int h, int) { x *= total[h]; });
     mixed.rounded().store(out + at.queries_at, at.first, Queries, Stride);
   }
 
   // Also leaves in `alongs` the dot product of each query's output and that output's gradient.
-  static INLINE void query_gradient(bf16* grads, float* alongs, const bf16* q, const bf16* k, const bf16* v, const bf16* out, const bf16* out_grad, const bool* mask = nullptr) {
+  template <class... Given>
+  static INLINE void query_gradient(bf16* grads, float* alongs, const bf16* q, const bf16* k, const bf16* v, const bf16* out, const bf16* out_grad, Given... given) {
+    const Extras<G> extras(given...);
     const Place<Queries> at;
     const Rows queries = Rows::load(q + at.queries_at, at.first, Queries, Stride), grad = Rows::load(out_grad + at.queries_at, at.first, Queries, Stride);
     const Rows outputs = Rows::load(out + at.queries_at, at.first, Queries, Stride);
-    float log_sum[2], along[2];
+    Normalizer normalizer[2];
+    float along[2];
     UNROLL for (int h = 0; h < 2; h++) {
       const i64 query = at.batch * Queries + min(at.row(h), i64(Queries - 1));
-      log_sum[h] = reinterpret_cast<const float*>(out + query_elements)[query];
+      normalizer[h] = Normalizer::load(out, query);
       along[h] = outputs.dot(grad, h);
       if (lane_column() == 0 && at.row(h) < Queries) alongs[query] = along[h];
     }
     Sums<Width> result;
     sweep(k + at.keys_at, v + at.keys_at, 0, at.key_end(), Keys, [&](i64 first, const Passing& keys, const Passing& values) {
+      const auto keeps = draw(extras, at, first);
       Sums<Step> scores = keys.dots(queries), slopes = values.dots(grad);
       const int limit[2] = {seen(at.row(0), first), seen(at.row(1), first)};
       slopes.each([&](float& slope, int h, int column) {
-        const float weight = rough_exp2(scores.element(h, column) * log_scale - log_sum[h]);
-        slope = column < limit[h] && at.allowed(mask, h, first + lane_column() + column) ? weight * (slope - along[h]) : 0;
+        const i64 key = first + lane_column() + column;
+        const float weight = normalizer[h].weight(extras.biased(scores.element(h, column) * to_score, at.batch, at.row(h), key));
+        slope = keeps(h, column) ? slope * extras.rescale : 0;
+        slope = column < limit[h] && extras.allows(at.batch, at.row(h), key) ? weight * (slope - along[h]) : 0;
       });
       keys.mix(result, slopes.rounded());
     });
@@ -113,30 +159,33 @@ template <class G> struct HalfAttention {
   }
 
   // Works on the transposed weights: a row is a key, and a column a query.
-  static INLINE void key_gradients(bf16* grads, const float* alongs, const bf16* q, const bf16* k, const bf16* v, const bf16* out, const bf16* out_grad, const bool* mask = nullptr) {
+  template <class... Given>
+  static INLINE void key_gradients(bf16* grads, const float* alongs, const bf16* q, const bf16* k, const bf16* v, const bf16* out, const bf16* out_grad, Given... given) {
+    const Extras<G> extras(given...);
     const Place<Keys> at;
     const Rows keys = Rows::load(k + at.keys_at, at.first, Keys, Stride), values = Rows::load(v + at.keys_at, at.first, Keys, Stride);
-    const float* log_sums = reinterpret_cast<const float*>(out + query_elements);
     Sums<Width> of_keys, of_values;
     const i64 begin = G::Causal ? at.block_first : 0;
     sweep(q + at.queries_at, out_grad + at.queries_at, begin, Queries, Queries, [&](i64 first, const Passing& queries, const Passing& grad) {
+      const auto keeps = draw_transposed(extras, at, first);
       Sums<Step> weights = queries.dots(keys), slopes = grad.dots(values);
       const i64 own = first + lane_column();
       const int end = Queries % Step == 0 ? Step : clamped(Queries - own);
       const int start[2] = {G::Causal ? clamped(at.row(0) - own) : 0, G::Causal ? clamped(at.row(1) - own) : 0};
       weights.each([&](float& w, int h, int column) {
         const i64 query = at.batch * Queries + (column < end ? own + column : 0);
-        const bool sees = column >= start[h] && column < end && allows<G>(mask, at.batch, own + column, min(at.row(h), i64(Keys - 1)));
-        const float weight = rough_exp2(w * log_scale - __ldg(log_sums + query));
+        const bool sees = column >= start[h] && column < end && extras.allows(at.batch, own + column, at.row(h));
+        const float weight = Normalizer::load(out, query).weight(extras.biased(w * to_score, at.batch, own + column, at.row(h)));
         float& slope = slopes.element(h, column);
-        const float product = weight * (slope - __ldg(alongs + query));
-        w = sees ? weight : 0;
+        const float product = weight * ((keeps(h, column) ? slope * extras.rescale : 0) - __ldg(alongs + query));
+        w = sees && keeps(h, column) ? weight : 0;
         slope = sees ? product : 0;
       });
       grad.mix(of_values, weights.rounded());
       queries.mix(of_keys, slopes.rounded());
     });
     of_keys.each([](float& x, int, int) { x *= scale; });
+    of_values.each([](float& x, int, int) { x *= Extras<G>::rescale; });
     of_keys.rounded().store(grads + query_elements + at.keys_at, at.first, Keys, Stride);
     of_values.rounded().store(grads + query_elements + key_elements + at.keys_at, at.first, Keys, Stride);
   }

@@ -144,13 +144,19 @@ INLINE i64 power(i64 a, i64 b) {
   return result;
 }
 
-// Word index % 4 of a block of Philox4x32-10, as kernel.RandomWord defines it.
-INLINE i64 random_word(u64 seed, u64 stream, u64 index) {
+// A block of Philox4x32-10.
+INLINE uint4 random_block(u64 seed, u64 stream, u64 block) {
   u32 k0 = seed, k1 = seed >> 32;
-  uint4 c = {u32(index >> 2), u32(index >> 34), u32(stream), u32(stream >> 32)};
+  uint4 c = {u32(block), u32(block >> 32), u32(stream), u32(stream >> 32)};
   UNROLL for (int round = 0; round < 10; round++, k0 += 0x9e3779b9, k1 += 0xbb67ae85) {
     const u64 p = 0xd2511f53ull * c.x, q = 0xcd9e8d57ull * c.z;
     c = {u32(q >> 32) ^ c.y ^ k0, u32(q), u32(p >> 32) ^ c.w ^ k1, u32(p)};
   }
+  return c;
+}
+
+// As kernel.RandomWord.
+INLINE i64 random_word(u64 seed, u64 stream, u64 index) {
+  const uint4 c = random_block(seed, stream, index / 4);
   return index & 2 ? (index & 1 ? c.w : c.z) : (index & 1 ? c.y : c.x);
 }

@@ -1,12 +1,51 @@
 package conformance
 
 import (
+	"fmt"
 	"math"
+	"slices"
 
+	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/ops"
+	"github.com/reef-ml/reef/storage"
 )
 
-func init() { table("attention", attentionCases) }
+func init() {
+	table("attention", attentionCases)
+	suites["attention dropout"] = attentionDropout
+}
+
+// attentionDropout requires DropWeights to drop what Dropout would, in the result and in two orders of gradients.
+func attentionDropout(d device) {
+	rng := seeded("attention dropout")
+	var in []*storage.Tensor
+	for _, shape := range [][]int{{2, 5, 4}, {2, 7, 4}, {2, 7, 3}, {5, 7}} {
+		a := zeroArray(shape...)
+		for i := range a.data {
+			a.data[i] = rng.NormFloat64()
+		}
+		in = append(in, d.tensor(storage.Float64, a))
+	}
+	run := func(drop func(rng *graph.RNG) ops.AttentionOption, opts ...graph.Option) []array {
+		return d.call(graph.NewFunc(d.dev, func(_ *graph.Graph, in []node) []node {
+			rng := graph.NewRNG(7)
+			y := ops.Attention(ops.Dropout(in[0], 0.2, rng), in[1], in[2], ops.Mask(in[3]), drop(rng))
+			grads := graph.Grad(ops.Sum(ops.Mul(y, y)), in...)
+			return slices.Concat([]node{y}, grads, graph.Grad(ops.Sum(ops.Mul(grads[1], grads[1])), in...))
+		}, opts...), in...)
+	}
+	for _, c := range []struct {
+		p    float64
+		mode graph.Option
+	}{{0.3, graph.Training()}, {1, graph.Training()}, {0.3, graph.EvalMode()}} {
+		got := run(func(rng *graph.RNG) ops.AttentionOption { return ops.DropWeights(c.p, rng) }, c.mode)
+		for i, want := range run(func(rng *graph.RNG) ops.AttentionOption {
+			return ops.OnWeights(func(w node) node { return ops.Dropout(w, c.p, rng) })
+		}, c.mode) {
+			d.near(fmt.Sprintf("result %d at p = %v", i, c.p), got[i], want, 1e-11, 1e-11)
+		}
+	}
+}
 
 func attentionCases() []opCase {
 	const sdpa = "F.scaled_dot_product_attention(a, b, c, "

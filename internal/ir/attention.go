@@ -10,7 +10,7 @@ import (
 // Attention is the routine for Softmax(q·kᵀ·Scale)·v that never stores the weights. Its
 // arguments are BFloat16, Float32 or Float64: q of shape [Batch, Queries, Width], k of shape
 // [Batch, Keys, Width] and v of shape [Batch, Keys, ValueWidth]. Its result is flat: the
-// output, followed by two elements for each query, from which the weights can be made again.
+// output, followed by two numbers of Float32 or wider for each query, from which the weights can be made again.
 //
 // With Backward it also takes that result and the output's gradient, and
 // returns the gradients of q, k and v, flat and one after another.
@@ -18,14 +18,21 @@ import (
 // Heads is 1 unless the type is BFloat16. So many neighbouring matrices of the batch have their
 // rows interleaved, as in [Batch/Heads, Queries, Heads, Width], in all arguments and results.
 //
-// Unless Masks is zero, a last argument of shape [Masks, MaskRows, Keys] is true where attention
-// is allowed. MaskRows is 1 or Queries, and matrix i of the batch has mask i / MaskRepeat % Masks.
+// Up to three more arguments come last, and their types tell them apart:
+//   - a Bool mask, which is true where attention is allowed;
+//   - a bias in the type that q is computed in. It is added to the scaled scores, and -Inf forbids;
+//   - the Int64 seed and stream for Dropout, which takes one random word for each weight, in row-major order.
 type Attention struct {
-	Batch, Queries, Keys, Width, ValueWidth int
-	Heads, Masks, MaskRepeat, MaskRows      int
-	Scale                                   float64
-	Causal, Backward                        bool
+	Batch, Heads, Queries, Keys, Width, ValueWidth int
+	Mask, Bias                                     Repetition
+	Dropout                                        Dropout
+	Scale                                          float64
+	Causal, Backward                               bool
 }
+
+// Repetition says that an argument has the shape [Count, Rows, Keys], where Rows is 1 or Queries, and that
+// matrix i of the batch goes with its matrix i / Each % Count. The zero value means that there is no such argument.
+type Repetition struct{ Count, Each, Rows int }
 
 // Name implements Routine.
 func (Attention) Name() string { return "attention" }
@@ -57,8 +64,8 @@ func attentionType(q, v *Value) kernel.Type {
 	return q.Type
 }
 
-// Output returns the attention of in, which is q, k and v with equal leading axes, and perhaps
-// a Bool mask that broadcasts to the weights. It needs only Scale and Causal to be set.
+// Output returns the attention of in, which is q, k and v with equal leading axes, and any optional arguments.
+// A mask or a bias need only broadcast to the weights. Of the settings it needs only Scale, Causal and Dropout.
 func (r Attention) Output(in []*Value) *Value {
 	r, args := r.forward(in)
 	return r.part(args[3], 0, append(slices.Clone(in[0].Shape[:len(in[0].Shape)-1]), width(in[2]))).Cast(in[0].Type)
@@ -79,7 +86,8 @@ func (r Attention) forward(in []*Value) (_ Attention, args []*Value) {
 	lead := q.Shape[:len(q.Shape)-2]
 	r.Batch, r.Queries, r.Keys, r.Width, r.ValueWidth = layout.Count(lead), q.Shape[len(lead)], in[1].Shape[len(lead)], width(q), width(in[2])
 	// Heads that were split off a wider row stay that way, so that joining them again moves nothing.
-	if r.Heads = 1; t == kernel.BFloat16 && len(lead) > 0 && q.Op == View && q.Layout.Strides[len(lead)-1] == r.Width {
+	apart := func(x *Value) bool { return x.Op != View || x.Layout.Strides[len(lead)-1] != r.Width }
+	if r.Heads = 1; t == kernel.BFloat16 && len(lead) > 0 && !slices.ContainsFunc(in[:3], apart) {
 		r.Heads = lead[len(lead)-1]
 	}
 	for _, x := range in[:3] {
@@ -88,15 +96,20 @@ func (r Attention) forward(in []*Value) (_ Attention, args []*Value) {
 		}
 		args = append(args, r.interleave(x.Cast(t)))
 	}
-	if len(in) > 3 {
-		args = append(args, r.setMask(in[3], lead))
+	for _, x := range in[3:] {
+		if x.Type == kernel.Bool {
+			x, r.Mask = r.repeat(x, lead)
+		} else if IsFloat(x.Type) {
+			x, r.Bias = r.repeat(x.Cast(Compute(t)), lead)
+		}
+		args = append(args, x)
 	}
-	result := q.builder.Call(r, t, []int{r.Batch * r.Queries * (r.ValueWidth + 2)}, slices.Clone(args)...)
+	result := q.builder.Call(r, t, []int{r.Batch * r.Queries * (r.ValueWidth + 2*Compute(t).Size()/t.Size())}, slices.Clone(args)...)
 	return r, slices.Insert(args, 3, result)
 }
 
-// setMask returns the mask, broadcast over the keys and between the leading axes along which it varies.
-func (r *Attention) setMask(mask *Value, lead []int) *Value {
+// repeat returns a mask or a bias, broadcast over the keys and between the leading axes along which it varies.
+func (r Attention) repeat(mask *Value, lead []int) (*Value, Repetition) {
 	shape := append(slices.Repeat([]int{1}, len(lead)+2-len(mask.Shape)), mask.Shape...)
 	first, end := 0, len(lead)
 	for end > 0 && shape[end-1] == 1 {
@@ -107,8 +120,7 @@ func (r *Attention) setMask(mask *Value, lead []int) *Value {
 	}
 	copy(shape[first:end], lead[first:end])
 	shape[len(lead)+1] = r.Keys
-	r.Masks, r.MaskRepeat, r.MaskRows = layout.Count(lead[first:end]), layout.Count(lead[end:]), shape[len(lead)]
-	return mask.Broadcast(shape)
+	return mask.Broadcast(shape), Repetition{layout.Count(lead[first:end]), layout.Count(lead[end:]), shape[len(lead)]}
 }
 
 // order returns the axes of an operand as they lie in memory. It is its own inverse.

@@ -1,6 +1,10 @@
 package ir
 
-import "github.com/reef-ml/reef/internal/kernel"
+import (
+	"math"
+
+	"github.com/reef-ml/reef/internal/kernel"
+)
 
 // The elementwise primitives that random numbers are made with.
 var (
@@ -10,3 +14,17 @@ var (
 	ShiftRight = &Fn{"shift_right", 1, kernel.ShiftRight, "a >> b"}
 	Erfinv     = &Fn{"erfinv", 60, kernel.Erfinv, "erfinv(a)"}
 )
+
+// Dropout is the probability with which an element is dropped.
+type Dropout float64
+
+// Threshold returns the least random word that keeps its element.
+func (p Dropout) Threshold() int64 { return int64(math.Round(float64(p) * 0x1p32)) }
+
+// Rescale returns the factor of the elements that are kept.
+func (p Dropout) Rescale() float64 {
+	if p == 1 {
+		return 1
+	}
+	return 1 / float64(1-p)
+}

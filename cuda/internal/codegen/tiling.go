@@ -210,8 +210,8 @@ func (g *Generator) tileColumns(k *plan.Kernel) tiling {
 	}
 
 	width := min(perRow, warp)
-	if strips < 16*warp || strips < g.Multiprocessors*warp && k.N <= 64*fewElements {
-		width = min(perRow, 8) // more tiles, and so fewer splits, which still read whole sectors
+	if strips < 16*warp && t.vector > 1 || strips < g.Multiprocessors*warp && k.N <= 64*fewElements {
+		width = min(perRow, 8) // more tiles, and so fewer splits to merge
 	}
 	t.lanes = min(blockThreads/width, ceilDiv(k.Len, inFlight))
 	if width == warp && strips >= 4*g.busyThreads() {
