@@ -23,8 +23,8 @@ type progress struct {
 	bar    *progressbar.ProgressBar // nil unless out is a terminal
 	epochs int
 
-	done, total  int64 // steps since start
-	start, shown time.Time
+	done, total         int64     // steps since start
+	start, first, shown time.Time // first is when the first step ended
 	// The sums of the epoch when it was last shown, so that the loss is that of the steps since.
 	loss, examples float64
 }
@@ -49,7 +49,9 @@ func newProgress(out io.Writer, epochs int, steps float64) *progress {
 
 // step counts a step, and now and then shows the loss.
 func (p *progress) step(epoch int, t *tally) error {
-	p.done++
+	if p.done++; p.done == 1 {
+		p.first = time.Now()
+	}
 	interval := lineInterval
 	if p.bar != nil {
 		interval = barInterval
@@ -73,8 +75,13 @@ func (p *progress) step(epoch int, t *tally) error {
 	return nil
 }
 
+// pace leaves out the first step once there are others, since compiling it may take seconds.
 func (p *progress) pace() string {
-	rate := float64(p.done) / max(time.Since(p.start).Seconds(), 1e-9)
+	steps, since := p.done, p.start
+	if p.done > 1 {
+		steps, since = p.done-1, p.first
+	}
+	rate := float64(steps) / max(time.Since(since).Seconds(), 1e-9)
 	text := fmt.Sprintf("%.3g steps/s", rate)
 	if rate >= 100 {
 		text = fmt.Sprintf("%.0f steps/s", rate)
