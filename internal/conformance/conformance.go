@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
@@ -52,6 +53,13 @@ func (d device) run(name string, test func(d device)) {
 		t.Parallel()
 		test(device{t, d.dev})
 	})
+}
+
+// spawn is wg.Go. With REEF_TEST_SERIAL=1 it also waits, for tools that cannot follow launches from several threads.
+func spawn(wg *sync.WaitGroup, f func()) {
+	if wg.Go(f); os.Getenv("REEF_TEST_SERIAL") == "1" {
+		wg.Wait()
+	}
 }
 
 func (d device) check(err error) {

@@ -159,7 +159,7 @@ func concurrentCalls(d device) {
 	})
 	var wg sync.WaitGroup
 	for worker := range 4 {
-		wg.Go(func() {
+		spawn(&wg, func() {
 			for range 50 {
 				_, stepErr := step.Call()
 				out, err := read.Call(storage.Scalar(float32(worker)))

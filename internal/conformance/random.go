@@ -101,7 +101,7 @@ func concurrentDraws(d device) {
 	got := make([]float64, 100)
 	var wg sync.WaitGroup
 	for share := range slices.Chunk(got, 25) {
-		wg.Go(func() {
+		spawn(&wg, func() {
 			for i := range share {
 				out, err := f.Call()
 				if err == nil {
