@@ -196,7 +196,7 @@ func (g *Generator) Map(k *plan.Kernel) Kernel {
 		guard = fmt.Sprintf("if (!%s->failed) ", f.pointer(Faults))
 	}
 	declaration, value := f.declaration(indexTypeOf(k))
-	return Kernel{"map.cu", declaration, fmt.Sprintf("%smap<%s>(%s, block);", guard, t.template, value), f.params, t.tiles, t.threads}
+	return Kernel{"map.cu", declaration, fmt.Sprintf("%smap<%s>(%s, block);", guard, t.template, value), f.params, t.tiles, t.threads, t.resident}
 }
 
 // reducers has the struct of reducers.cu for each ir.Reducer.
@@ -242,5 +242,5 @@ func (g *Generator) Reduce(k *plan.Kernel, alone bool) Kernel {
 		args += ", nullptr"
 	}
 	body := fmt.Sprintf("%s<%s<%s, K>>(%s);", t.template, reducers[r.Kind], element, args)
-	return Kernel{"reduce.cu", declaration, body, f.params, t.tiles * t.splits, t.threads}
+	return Kernel{"reduce.cu", declaration, body, f.params, t.tiles * t.splits, t.threads, t.resident}
 }

@@ -19,6 +19,8 @@ type Kernel struct {
 	Params       []Param
 
 	Blocks, Threads int
+	// Resident, unless zero, is the blocks per multiprocessor among which the compiler divides the registers.
+	Resident int
 }
 
 // Param is a pointer that a Kernel takes.
@@ -85,7 +87,11 @@ type Module struct {
 // Add returns the name of the kernel's entry point, which begins with label unless
 // the module has the same source already.
 func (m *Module) Add(label string, k Kernel) string {
-	before := fmt.Sprintf("%sextern \"C\" __global__ void __launch_bounds__(%d) ", k.Declarations, k.Threads)
+	bounds := fmt.Sprint(k.Threads)
+	if k.Resident > 0 {
+		bounds += fmt.Sprint(", ", k.Resident)
+	}
+	before := fmt.Sprintf("%sextern \"C\" __global__ void __launch_bounds__(%s) ", k.Declarations, bounds)
 	after := fmt.Sprintf("(%s) {\n  [[maybe_unused]] const u32 block = blockIdx.x;\n  %s\n}\n", k.signature(), k.Body)
 	if name, ok := m.names[before+after]; ok {
 		return name

@@ -47,7 +47,7 @@ func (g *Generator) Rows(r *schedule.Rows) Kernel {
 	w.endLoop()
 	w.printf("  }\n")
 	declaration, value := w.declaration(indexType(r.Count*r.Len, layouts))
-	return Kernel{"rows.cu", w.folds.String() + declaration, value + ".run(Row<K>(block));", w.params, t.tiles, t.threads}
+	return Kernel{"rows.cu", w.folds.String() + declaration, value + ".run(Row<K>(block));", w.params, t.tiles, t.threads, t.resident}
 }
 
 // value returns the expression for an instruction's result, at element j of pack u if it has many.

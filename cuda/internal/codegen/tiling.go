@@ -18,6 +18,7 @@ type tiling struct {
 	lanes, rows    int
 	threads        int // per block
 	tiles, splits  int
+	resident       int // as in Kernel
 }
 
 const (
@@ -222,6 +223,10 @@ func (g *Generator) tileColumns(k *plan.Kernel) tiling {
 	t.threads, t.tiles = width*t.lanes, ceilDiv(strips, width)
 	// One block merges all of a tile's partial states, so each of its lanes should get few.
 	t.splits = min(g.splits(t, k.Len, columnBlocks), 32*t.lanes)
+	// Light code would else save registers for blocks that never come, by keeping fewer loads in flight.
+	if t.splits > 1 && t.unroll >= 8 && k.Code[len(k.Code)-1].Type.Size() == 4 {
+		t.resident = columnBlocks
+	}
 	return t
 }
 
