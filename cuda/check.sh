@@ -4,7 +4,7 @@
 #   cuda/check.sh build [./package ...]     where Go is; writes .build/cuda/
 #   cuda/check.sh test [pattern ...]        where the GPU is; one process per pattern of tests
 #   cuda/check.sh conform                   the conformance suite, in $SHARDS processes (8)
-#   cuda/check.sh sanitize tool [flag ...]  the same, under compute-sanitizer's memcheck or racecheck
+#   cuda/check.sh sanitize tool [flag ...]  the same, under compute-sanitizer's memcheck or racecheck; SHORT=1 for its short form
 #   cuda/check.sh bench [pattern]
 #   cuda/check.sh run program [arg ...]     runs one of those packages
 set -euo pipefail
@@ -72,12 +72,13 @@ conform)
 sanitize)
 	unpack tests
 	# Reef handles some API errors, such as a graph that cannot be patched, and Go has no C backtraces.
-	# Each sanitizer gets ports of its own. It loses track of launches unless they come one at a time.
-	[ "${2:?name a tool}" != racecheck ] || export REEF_TEST_SERIAL=1
+	# Each sanitizer gets ports of its own. racecheck loses track of a launch if another is
+	# under way or another thread calls CUDA, as the garbage collector does to unload a program.
+	[ "${2:?name a tool}" != racecheck ] || export REEF_TEST_SERIAL=1 GOGC=off GOMEMLIMIT=4GiB
 	for ((i = 0; i < shards; i++)); do
 		start "$2$i" env REEF_TEST_SHARD="$i/$shards" compute-sanitizer --tool "$2" --error-exitcode 1 \
 			--force-blocking-launches --report-api-errors no --show-backtrace device --port $((49152 + 10 * i)) "${@:3}" \
-			"${tests[@]}" -test.run '^TestConformance$' -test.parallel 1
+			"${tests[@]}" -test.run '^TestConformance$' -test.parallel 1 -test.short="${SHORT:-0}"
 	done
 	report
 	;;
