@@ -57,7 +57,7 @@ func OnWeights(f func(weights *graph.Node) *graph.Node) AttentionOption {
 // masked gives zeros and passes no gradient. Halves are computed in Float32.
 //
 // A GPU does not store large weights, unless D or E is above 128, or there is OnWeights,
-// more than one float Mask or a gradient of one.
+// more than one float Mask, a gradient of one, or a second derivative.
 //
 // Its options are [Causal], [Mask], [Scale], [DropWeights] and [OnWeights].
 func Attention(q, k, v *graph.Node, opts ...AttentionOption) *graph.Node {

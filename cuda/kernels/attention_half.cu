@@ -59,7 +59,7 @@ template <class G> struct HalfAttention {
   }
 
   // These return keeps(half, column), which tells whether dropout keeps an element of the warp's Sums<Step>.
-  // A lane draws for two queries and 16 keys, which wastes no random words, and gets its own bits from others.
+  // A lane draws for two queries and 16 keys, since random words come four keys at a time, and gets its own bits from others.
   static INLINE auto draw(const Extras<G>& extras, const Place<Queries>& at, i64 first_key) {
     const auto kept = [&](int half) { return extras.template kept<16>(at.batch, at.row(half), first_key + threadIdx.x % 4 * 16); };
     const u32 drawn = kept(0) | kept(1) << 16;

@@ -1,4 +1,5 @@
-// Package released holds the exported API to api.txt, whose lines may change only in the names of parameters.
+// Package released holds the exported API to api.txt, whose lines may change only in ways that no
+// program can notice, such as the name of a parameter or an addition to an interface that users cannot implement.
 package released
 
 import (
