@@ -1,6 +1,8 @@
 package nn
 
 import (
+	"errors"
+
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
@@ -27,6 +29,9 @@ func (l *MultiheadAttention) NewCache(batch, capacity int) (cache *KVCache) {
 
 // Reset empties the cache for a new sequence.
 func (c *KVCache) Reset() error {
+	if c == nil {
+		return errors.New("nn: Reset: the cache is nil; make one with NewCache")
+	}
 	// The values are cleared too, since a hidden NaN would still spread through its weight of zero.
 	zeros, err := storage.New(c.Values.DataType(), c.Values.Shape()...)
 	if err == nil {

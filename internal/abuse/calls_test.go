@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"go/token"
 	"io"
 	"maps"
 	"math"
@@ -22,7 +23,6 @@ import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/tensortest"
-	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -67,15 +67,21 @@ func callEverything(t *testing.T) {
 	}
 }
 
-// nilable has the types whose methods take a nil receiver: those that a careless program passes on beside an error, or leaves unset.
-var nilable = []string{
-	"*storage.Tensor", "*storage.Storage", "*graph.Node", "*graph.Graph", "*graph.Variable", "*graph.Func", "*graph.RNG", "*graph.Machine",
-	"*nn.Linear", "*cuda.Device",
+// neverNil has the types whose methods are not tried on nil: errors, which are returned whole, and
+// those with value or promoted methods, where Go panics before the method runs.
+var neverNil = []string{
+	"*graph.Error", "*nn.MismatchError",
+	"*storage.BF16", "*storage.F16", "*train.Loop", "*optim.SGD", "*optim.Adam", "*optim.AdamW", "*optim.RMSProp",
+}
+
+// canBeUnset reports whether a careless program can hold a nil of the type: beside an error, or in a field that it never set.
+func canBeUnset(t reflect.Type) bool {
+	return t.Kind() == reflect.Pointer && token.IsExported(t.Elem().Name())
 }
 
 func (c *caller) receiver(t reflect.Type) reflect.Value {
 	v := c.results[t][c.IntN(len(c.results[t]))]
-	if slices.Contains(nilable, t.String()) && c.IntN(8) == 0 {
+	if canBeUnset(t) && !slices.Contains(neverNil, t.String()) && c.IntN(8) == 0 {
 		return reflect.Zero(t)
 	}
 	return v
@@ -167,6 +173,9 @@ func (c *caller) draw(t reflect.Type) reflect.Value {
 				choices = append(choices, kept[c.IntN(len(kept))])
 			}
 		}
+		if t.Kind() == reflect.Interface && canBeUnset(typ) && typ.Implements(t) {
+			choices = append(choices, reflect.Zero(typ))
+		}
 	}
 	if len(choices) > 1 && t.Kind() != reflect.Slice || c.IntN(4) == 0 {
 		return choices[c.IntN(len(choices))]
@@ -208,7 +217,7 @@ func oddValues() []any {
 		1, 1, 2, 2, 2, -1, math.MaxInt, math.MinInt, int64(-1), int64(9), uint64(1), ',', true,
 		0.5, 1.0, 2.0, -1.0, math.NaN(), math.Inf(1), "file", "file.svg", "no/such/folder", "ab,bc->ac",
 		storage.Float32, storage.Float32, storage.Int64, storage.BFloat16, storage.DataType(99), storage.State(99),
-		closed, closed.Storage(), shrunk, (*storage.Tensor)(nil), (*nn.Linear)(nil), unopenedGPU,
+		closed, closed.Storage(), shrunk, unopenedGPU,
 		graph.CPU(), graph.CPU(), rng, rng, rng,
 		context.Background(), io.Discard, bytes.NewReader(nil), strings.NewReader("a,b\n1,2\n"),
 		new(mat.Dense), mat.NewDense(1, 1, nil), new(tensor.Dense), tensor.New(tensor.Of(tensor.Complex64), tensor.WithShape(2)),

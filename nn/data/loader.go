@@ -1,6 +1,7 @@
 package data
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -70,13 +71,21 @@ func NewLoader(source Source, batchSize int, opts ...LoaderOption) (*Loader, err
 	return l, nil
 }
 
+// check refuses a nil or zero Loader.
+func (l *Loader) check() error {
+	if l == nil || l.source == nil {
+		return errors.New("data: a loader must come from NewLoader")
+	}
+	return nil
+}
+
 // BatchSize returns the number of examples in each batch but perhaps the last, before any Shard.
-func (l *Loader) BatchSize() int { return l.size }
+func (l *Loader) BatchSize() int { return cmp.Or(l, &Loader{}).size }
 
 // Len returns the number of batches in an epoch.
 func (l *Loader) Len() int {
 	switch {
-	case l.size == 0:
+	case l.check() != nil:
 		return 0
 	case l.dropLast:
 		return l.examples / l.size
@@ -86,7 +95,10 @@ func (l *Loader) Len() int {
 
 // Position returns the epoch and the index of the batch that comes next, both
 // counted from 0. Once an epoch's last batch is handed out, it is the start of the next.
-func (l *Loader) Position() (epoch, batch int) { return l.epoch, l.next }
+func (l *Loader) Position() (epoch, batch int) {
+	l = cmp.Or(l, &Loader{})
+	return l.epoch, l.next
+}
 
 // Batches returns an iterator over what is left of the current epoch. The batches
 // belong to the caller. The position moves past each before it is handed out, so a
@@ -96,6 +108,10 @@ func (l *Loader) Position() (epoch, batch int) { return l.epoch, l.next }
 // the loop ends, it first waits for any call of the Source in progress.
 func (l *Loader) Batches() iter.Seq2[[]*storage.Tensor, error] {
 	return func(yield func([]*storage.Tensor, error) bool) {
+		if err := l.check(); err != nil {
+			yield(nil, err)
+			return
+		}
 		if l.iterating {
 			yield(nil, errors.New("data: the loader is already in a loop; make another for the same source"))
 			return
@@ -217,6 +233,9 @@ func (l *Loader) saved() savedLoader {
 
 // MarshalBinary returns the position and the seed.
 func (l *Loader) MarshalBinary() ([]byte, error) {
+	if err := l.check(); err != nil {
+		return nil, err
+	}
 	return binary.Append(nil, binary.LittleEndian, l.saved())
 }
 
@@ -224,12 +243,13 @@ func (l *Loader) MarshalBinary() ([]byte, error) {
 // NewLoader, with the number of examples, the batch size and the use of Shuffle and
 // DropLast of the one that was saved, and must not be in a loop.
 func (l *Loader) UnmarshalBinary(data []byte) error {
+	if err := l.check(); err != nil {
+		return err
+	}
 	var s savedLoader
 	switch n, err := binary.Decode(data, binary.LittleEndian, &s); {
 	case err != nil || n != len(data) || s.Format != loaderFormat:
 		return errors.New("data: the bytes are not a loader's position")
-	case l.source == nil:
-		return errors.New("data: a position can be restored only to a loader from NewLoader")
 	case l.iterating:
 		return errors.New("data: cannot restore a loader's position during its loop")
 	case s.settings() != l.saved().settings():

@@ -189,3 +189,17 @@ func TestNewLoaderRefuses(t *testing.T) {
 	_, err = data.NewLoader(&counting{n: 5}, 1, data.Prefetch(-1))
 	wantError(t, err, "prefetch")
 }
+
+func TestUnmadeLoaderSaysSo(t *testing.T) {
+	position := must(must(data.NewLoader(&counting{n: 5}, 1)).MarshalBinary())
+	for _, l := range []*data.Loader{nil, {}} {
+		var ended error
+		for _, err := range l.Batches() {
+			ended = err
+		}
+		_, saving := l.MarshalBinary()
+		for _, err := range []error{ended, saving, l.UnmarshalBinary(position), l.Shard(0, 1)} {
+			wantError(t, err, "must come from NewLoader")
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package data
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 )
@@ -12,6 +13,9 @@ import (
 // The parts of a batch differ by at most one example. If the last batch has fewer
 // examples than there are ranks, those without one get a stand-in whose Share is 0.
 func (l *Loader) Shard(rank, ranks int) error {
+	if err := l.check(); err != nil {
+		return err
+	}
 	switch {
 	case rank < 0 || rank >= ranks:
 		return fmt.Errorf("data: Shard: there is no rank %d among %d", rank, ranks)
@@ -25,7 +29,7 @@ func (l *Loader) Shard(rank, ranks int) error {
 }
 
 // Share returns the fraction of the latest batch that this rank got, which is 1 without Shard.
-func (l *Loader) Share() float64 { return l.share }
+func (l *Loader) Share() float64 { return cmp.Or(l, &Loader{}).share }
 
 func (l *Loader) shareOf(batch int) float64 {
 	start, end := l.part(batch)

@@ -67,6 +67,8 @@ func TestWrapRefuses(t *testing.T) {
 	}
 	_, err := dist.Wrap(nil, model, good)
 	disttest.Refused(t, err, "the communicator is nil")
+	_, err = dist.Wrap(comm, model, (*optim.Adam)(nil))
+	disttest.Refused(t, err, "the optimizer is nil")
 	disttest.Refused(t, wrapped.SetShare(2), "from 0 to 1")
 
 	other := disttest.Must(dist.Wrap(connected(), model, good))

@@ -1,6 +1,7 @@
 package dist
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -70,10 +71,10 @@ func Wrap(comm Communicator, model any, opt optim.Optimizer) (*Optimizer, error)
 }
 
 func (o *Optimizer) findParams() error {
-	switch o.wrapped.(type) {
-	case nil:
+	if v := reflect.ValueOf(o.wrapped); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
 		return errors.New("the optimizer is nil")
-	case *Optimizer:
+	}
+	if _, ok := o.wrapped.(*Optimizer); ok {
 		return errors.New("the optimizer is wrapped already")
 	}
 	o.params = o.Params()
@@ -85,7 +86,7 @@ func (o *Optimizer) isAlone() bool { return o.Communicator().group().Engine == a
 
 // inner returns the wrapped optimizer or, if o is not from Wrap, one that reports so from each use.
 func (o *Optimizer) inner() optim.Optimizer {
-	if o.wrapped == nil {
+	if o == nil || o.wrapped == nil {
 		return new(optim.SGD)
 	}
 	return o.wrapped
@@ -108,7 +109,7 @@ func (o *Optimizer) State() nn.Parameters { return o.inner().State() }
 
 // Communicator returns the one that was given to Wrap.
 func (o *Optimizer) Communicator() Communicator {
-	if o.comm == nil {
+	if o == nil || o.comm == nil {
 		return Single()
 	}
 	return o.comm
@@ -118,6 +119,9 @@ func (o *Optimizer) Communicator() Communicator {
 // call on. It starts at 1/Size, and the shares of all ranks should add up to 1. Where
 // batches do not split evenly, pass data.Loader.Share for each, as train.Loop does.
 func (o *Optimizer) SetShare(share float64) error {
+	if o == nil {
+		return errors.New("dist: SetShare: the optimizer is nil")
+	}
 	if !(share >= 0 && share <= 1) {
 		return fmt.Errorf("dist: SetShare: the share must be from 0 to 1, but is %v", share)
 	}
@@ -127,7 +131,7 @@ func (o *Optimizer) SetShare(share float64) error {
 
 // Minimize is shorthand for graph.Grad and Apply.
 func (o *Optimizer) Minimize(loss *graph.Node) {
-	o.Apply(graph.Grad(loss, o.params.Read(graphs.Check("Minimize", loss))...))
+	o.Apply(graph.Grad(loss, cmp.Or(o, &Optimizer{}).params.Read(graphs.Check("Minimize", loss))...))
 }
 
 // Apply takes this rank's gradients, and gives their averages to the wrapped

@@ -114,14 +114,17 @@ func (r *Reader) checkOffsets() error {
 }
 
 // Names returns the names of the tensors, sorted.
-func (r *Reader) Names() []string { return slices.Sorted(maps.Keys(r.entries)) }
+func (r *Reader) Names() []string { return slices.Sorted(maps.Keys(cmp.Or(r, &Reader{}).entries)) }
 
 // Metadata returns a copy of the file's metadata, or nil if it has none.
-func (r *Reader) Metadata() map[string]string { return maps.Clone(r.metadata) }
+func (r *Reader) Metadata() map[string]string { return maps.Clone(cmp.Or(r, &Reader{}).metadata) }
 
 // Describe returns the type and the shape of a tensor without reading it. It is
 // an error if there is no such tensor, or Reef lacks its type.
 func (r *Reader) Describe(name string) (storage.DataType, []int, error) {
+	if r == nil {
+		return 0, nil, errors.New("safetensors: the Reader is nil")
+	}
 	e, ok := r.entries[name]
 	if !ok {
 		return 0, nil, fmt.Errorf("safetensors: there is no tensor %q", name)
