@@ -34,6 +34,12 @@ func (n Node) Variable() *graph.Variable {
 	return n.Value.Addr().Interface().(*graph.Variable)
 }
 
+// IsNil reports whether a part is nil, or a nil pointer inside its interface.
+func IsNil(part any) bool {
+	v := reflect.ValueOf(part)
+	return part == nil || v.Kind() == reflect.Pointer && v.IsNil()
+}
+
 // Join appends a name to a path. Either may be empty.
 func Join(path, name string) string {
 	if path == "" || name == "" {

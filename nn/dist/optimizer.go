@@ -71,7 +71,7 @@ func Wrap(comm Communicator, model any, opt optim.Optimizer) (*Optimizer, error)
 }
 
 func (o *Optimizer) findParams() error {
-	if v := reflect.ValueOf(o.wrapped); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
+	if walk.IsNil(o.wrapped) {
 		return errors.New("the optimizer is nil")
 	}
 	if _, ok := o.wrapped.(*Optimizer); ok {

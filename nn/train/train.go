@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"reflect"
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
@@ -90,7 +89,7 @@ const notFiniteAdvice = "check the data for NaN and for large values, lower the 
 // that are not finite never replace a checkpoint. Metrics are summed on the device,
 // and the loop waits for it only a few times a second, to show progress.
 func (l Loop) Run(ctx context.Context) (History, error) {
-	if v := reflect.ValueOf(l.Optimizer); v.Kind() == reflect.Pointer && v.IsNil() {
+	if walk.IsNil(l.Optimizer) {
 		l.Optimizer = nil
 	}
 	ranks := teamOf(l.Optimizer)
