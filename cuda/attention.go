@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/cuda/internal/codegen"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/kernel"
-	"github.com/reef-ml/reef/internal/plan"
 )
 
 func init() { routines[ir.Attention{}.Name()] = (*builder).attend }

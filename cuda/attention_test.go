@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/conformance"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/testing/conformance"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/kernel"
-	"github.com/reef-ml/reef/internal/plan"
 	"github.com/reef-ml/reef/storage"
 )
 

@@ -5,10 +5,10 @@ import (
 	"fmt"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/layout"
-	"github.com/reef-ml/reef/internal/plan"
 )
 
 func init() { routines[ir.Conv{}.Name()] = (*builder).convolve }

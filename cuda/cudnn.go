@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/kernel"
-	"github.com/reef-ml/reef/internal/plan"
 )
 
 // suitsDNN reports whether cuDNN can put a convolution on tensor cores. Without them, its

@@ -8,10 +8,10 @@ import (
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/conformance"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/internal/testing/conformance"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )

@@ -10,7 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/kernel"
 )
 

@@ -7,9 +7,9 @@ import (
 
 	"github.com/reef-ml/reef/cuda/internal/schedule"
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/backend"
-	"github.com/reef-ml/reef/internal/ir"
-	"github.com/reef-ml/reef/internal/plan"
+	"github.com/reef-ml/reef/internal/compile/backend"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"

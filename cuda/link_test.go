@@ -8,8 +8,8 @@ import (
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/cuda/internal/pool"
-	"github.com/reef-ml/reef/internal/backend"
-	"github.com/reef-ml/reef/internal/tensortest"
+	"github.com/reef-ml/reef/internal/compile/backend"
+	"github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/storage"
 )
 

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/disttest"
+	"github.com/reef-ml/reef/internal/testing/disttest"
 	"github.com/reef-ml/reef/nn/dist"
 	"github.com/reef-ml/reef/nn/dist/nccl"
 	"github.com/reef-ml/reef/storage"

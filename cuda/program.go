@@ -8,10 +8,10 @@ import (
 	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/cuda/internal/pool"
-	"github.com/reef-ml/reef/internal/backend"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/backend"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/mem"
-	"github.com/reef-ml/reef/internal/plan"
 )
 
 // executor runs the programs of one Func. They share one arena however many

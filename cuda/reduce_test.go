@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/storage"
 )

@@ -1,10 +1,10 @@
 package cuda
 
 import (
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/layout"
-	"github.com/reef-ml/reef/internal/plan"
 )
 
 // maxUnfoldedBytes bounds the scratch memory of a convolution, unfolded or in cuDNN.

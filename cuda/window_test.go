@@ -8,7 +8,7 @@ import (
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"

@@ -15,7 +15,7 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-// The list in internal/released lacks what needs a build tag, so this holds Wrap to its signature.
+// The list in internal/testing/released lacks what needs a build tag, so this holds Wrap to its signature.
 var _ func(*Device, cu.DevicePtr, storage.DataType, ...int) (*storage.Tensor, error) = (*Device).Wrap
 
 // allocate does as a program that uses cu would.

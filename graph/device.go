@@ -1,7 +1,7 @@
 package graph
 
 import (
-	"github.com/reef-ml/reef/internal/backend"
+	"github.com/reef-ml/reef/internal/compile/backend"
 	"github.com/reef-ml/reef/internal/cpu"
 	"github.com/reef-ml/reef/storage"
 )

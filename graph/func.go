@@ -9,9 +9,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/reef-ml/reef/internal/backend"
+	"github.com/reef-ml/reef/internal/compile/backend"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/mem"
-	"github.com/reef-ml/reef/internal/plan"
 	"github.com/reef-ml/reef/storage"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/internal/bridge"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
 )
 
 // Grad returns the gradient of y, which has one element, with respect to each

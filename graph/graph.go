@@ -14,7 +14,7 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/reef-ml/reef/internal/bridge"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/storage"

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/reef-ml/reef/internal/backend"
+	"github.com/reef-ml/reef/internal/compile/backend"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/storage"
 )

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/reef-ml/reef/internal/bridge"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/kernel"
 )
 

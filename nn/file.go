@@ -12,8 +12,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reef-ml/reef/internal/statefile"
-	"github.com/reef-ml/reef/internal/walk"
+	"github.com/reef-ml/reef/nn/internal/statefile"
+	"github.com/reef-ml/reef/nn/internal/walk"
 )
 
 // FileOption configures [Save] or [Load].

@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/reef-ml/reef/graph"
-	tt "github.com/reef-ml/reef/internal/tensortest"
+	tt "github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/storage"
 	"github.com/reef-ml/reef/storage/safetensors"

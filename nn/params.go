@@ -2,7 +2,7 @@ package nn
 
 import (
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/walk"
+	"github.com/reef-ml/reef/nn/internal/walk"
 )
 
 // Parameter is a variable of a model under its name, such as "blocks.0.qkv_proj.weight".

@@ -7,7 +7,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/layout"
-	"github.com/reef-ml/reef/internal/walk"
+	"github.com/reef-ml/reef/nn/internal/walk"
 )
 
 // SetFrozen freezes or thaws every parameter of a model, or of a part of one, from

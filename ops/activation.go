@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
 )
 
 // Sigmoid returns 1/(1+e^-x). Its gradient keeps its precision where the result rounds to 1.

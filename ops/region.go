@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/storage"
 )

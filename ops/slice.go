@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/layout"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/tensortest"
+	"github.com/reef-ml/reef/internal/testing/tensortest"
 )
 
 func readText(path string) string {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/reef-ml/reef/internal/disttest"
+	"github.com/reef-ml/reef/internal/testing/disttest"
 )
 
 const asProgram = "REEF_TEST_AS_PROGRAM"

@@ -15,7 +15,7 @@ import (
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/tensortest"
+	"github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/nn"
 )
 

@@ -5,9 +5,9 @@ package collective
 import (
 	"errors"
 
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/mem"
-	"github.com/reef-ml/reef/internal/plan"
 )
 
 // Kind is a pattern of communication.

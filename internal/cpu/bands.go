@@ -3,9 +3,9 @@ package cpu
 import (
 	"unsafe"
 
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/mem"
-	"github.com/reef-ml/reef/internal/plan"
 )
 
 // newBands runs each band as a small program, on a frame that its thread keeps for a run of them.

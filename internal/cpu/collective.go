@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reef-ml/reef/internal/backend"
 	"github.com/reef-ml/reef/internal/collective"
+	"github.com/reef-ml/reef/internal/compile/backend"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/mem"
-	"github.com/reef-ml/reef/internal/plan"
 )
 
 func init() {

@@ -7,11 +7,11 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/reef-ml/reef/internal/backend"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/backend"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/mem"
-	"github.com/reef-ml/reef/internal/plan"
 )
 
 // Backend is the CPU.

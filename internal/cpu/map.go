@@ -3,10 +3,10 @@ package cpu
 import (
 	"unsafe"
 
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/layout"
-	"github.com/reef-ml/reef/internal/plan"
 )
 
 type mapStep struct {

@@ -3,8 +3,8 @@ package cpu
 import (
 	"unsafe"
 
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/kernel"
-	"github.com/reef-ml/reef/internal/plan"
 )
 
 type matMulStep struct{ *plan.Kernel }

@@ -1,9 +1,9 @@
 package cpu
 
 import (
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/kernel"
-	"github.com/reef-ml/reef/internal/plan"
 )
 
 func init() { routines[ir.Pool{}.Name()] = byFloat(newPool[float32], newPool[float64]) }

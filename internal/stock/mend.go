@@ -6,7 +6,7 @@ import (
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
 )
 
 // Some of Gorgonia's mistakes lie in the nodes that it builds, and not in an op's Do.

@@ -3,7 +3,7 @@ package stock
 import (
 	"gorgonia.org/tensor"
 
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/layout"
 )
 

@@ -29,8 +29,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/reef-ml/reef/internal/statefile"
 	"github.com/reef-ml/reef/nn"
+	"github.com/reef-ml/reef/nn/internal/statefile"
 	"github.com/reef-ml/reef/storage"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
-	tt "github.com/reef-ml/reef/internal/tensortest"
+	tt "github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/nn/checkpoint"
 	"github.com/reef-ml/reef/storage"
 	"github.com/reef-ml/reef/storage/safetensors"

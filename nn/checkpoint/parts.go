@@ -7,9 +7,9 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/reef-ml/reef/internal/statefile"
-	"github.com/reef-ml/reef/internal/walk"
 	"github.com/reef-ml/reef/nn"
+	"github.com/reef-ml/reef/nn/internal/statefile"
+	"github.com/reef-ml/reef/nn/internal/walk"
 	"github.com/reef-ml/reef/storage"
 )
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"reflect"
 
-	"github.com/reef-ml/reef/internal/walk"
+	"github.com/reef-ml/reef/nn/internal/walk"
 	"github.com/reef-ml/reef/storage"
 )
 

@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
-	tt "github.com/reef-ml/reef/internal/tensortest"
+	tt "github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/checkpoint"
 	"github.com/reef-ml/reef/nn/data"

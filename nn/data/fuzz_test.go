@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/reef-ml/reef/internal/tensorio"
-	tt "github.com/reef-ml/reef/internal/tensortest"
+	tt "github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/nn/data"
 	"github.com/reef-ml/reef/storage"
 )

@@ -6,7 +6,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/collective"
-	"github.com/reef-ml/reef/internal/disttest"
+	"github.com/reef-ml/reef/internal/testing/disttest"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/dist"
 	"github.com/reef-ml/reef/nn/optim"

@@ -11,8 +11,8 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/bridge"
-	"github.com/reef-ml/reef/internal/walk"
 	"github.com/reef-ml/reef/nn"
+	"github.com/reef-ml/reef/nn/internal/walk"
 	"github.com/reef-ml/reef/nn/optim"
 )
 

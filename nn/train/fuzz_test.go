@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	tt "github.com/reef-ml/reef/internal/tensortest"
+	tt "github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/storage"
 	"github.com/reef-ml/reef/storage/safetensors"
 )

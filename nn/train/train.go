@@ -11,9 +11,9 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/walk"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/data"
+	"github.com/reef-ml/reef/nn/internal/walk"
 	"github.com/reef-ml/reef/nn/optim"
 )
 

@@ -15,7 +15,7 @@ import (
 	"testing/synctest"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/tensortest"
+	"github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/data"
 	"github.com/reef-ml/reef/nn/dist"

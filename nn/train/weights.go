@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/walk"
 	"github.com/reef-ml/reef/nn"
+	"github.com/reef-ml/reef/nn/internal/walk"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	tt "github.com/reef-ml/reef/internal/tensortest"
+	tt "github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/storage"
 	"github.com/reef-ml/reef/storage/npy"
 )

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	tt "github.com/reef-ml/reef/internal/tensortest"
+	tt "github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/storage/safetensors"
 )
 

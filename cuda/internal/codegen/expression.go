@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/layout"
-	"github.com/reef-ml/reef/internal/plan"
 )
 
 // Generator writes the kernels of one plan.

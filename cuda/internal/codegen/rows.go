@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/reef-ml/reef/cuda/internal/schedule"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/layout"
 )
 

@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/cuda/internal/schedule"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/layout"
-	"github.com/reef-ml/reef/internal/plan"
 )
 
 // tiling is how a kernel's work is dealt out to threads. reduce.cu explains the terms.

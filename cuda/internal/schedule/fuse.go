@@ -3,8 +3,8 @@ package schedule
 import (
 	"slices"
 
-	"github.com/reef-ml/reef/internal/ir"
-	"github.com/reef-ml/reef/internal/plan"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 )
 
 const (

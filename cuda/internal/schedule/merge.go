@@ -3,9 +3,9 @@ package schedule
 import (
 	"slices"
 
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/layout"
-	"github.com/reef-ml/reef/internal/plan"
 )
 
 // Rows is code that runs for each of Count rows of Len elements, and may fold a row any number of times.

@@ -9,8 +9,8 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/internal/collective"
-	"github.com/reef-ml/reef/internal/ir"
-	"github.com/reef-ml/reef/internal/plan"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 )
 
 // Schedule is a plan whose launches run in order. Its buffers have new places in the arena.

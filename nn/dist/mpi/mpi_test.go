@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/reef-ml/reef/internal/disttest"
+	"github.com/reef-ml/reef/internal/testing/disttest"
 	"github.com/reef-ml/reef/nn/dist"
 	"github.com/reef-ml/reef/nn/dist/mpi"
 )

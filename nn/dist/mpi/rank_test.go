@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/disttest"
+	"github.com/reef-ml/reef/internal/testing/disttest"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/data"
 	"github.com/reef-ml/reef/nn/dist"

@@ -8,8 +8,8 @@ import (
 	"fmt"
 
 	"github.com/reef-ml/reef/cuda"
-	"github.com/reef-ml/reef/internal/backend"
 	"github.com/reef-ml/reef/internal/collective"
+	"github.com/reef-ml/reef/internal/compile/backend"
 	"github.com/reef-ml/reef/nn/dist"
 	"github.com/reef-ml/reef/nn/dist/internal/launcher"
 	"github.com/reef-ml/reef/nn/dist/mpi"

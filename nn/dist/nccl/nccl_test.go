@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/reef-ml/reef/internal/collective"
-	"github.com/reef-ml/reef/internal/disttest"
+	"github.com/reef-ml/reef/internal/testing/disttest"
 	"github.com/reef-ml/reef/nn/dist"
 	"github.com/reef-ml/reef/nn/dist/internal/launcher"
 )

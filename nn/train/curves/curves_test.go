@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/reef-ml/reef/internal/tensortest"
+	"github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/nn/train"
 	"github.com/reef-ml/reef/nn/train/curves"
 )

@@ -4,9 +4,9 @@ package backend
 import (
 	"time"
 
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/mem"
-	"github.com/reef-ml/reef/internal/plan"
 )
 
 // Backend is a device that runs plans.

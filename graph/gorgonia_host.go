@@ -6,10 +6,10 @@ import (
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/reef-ml/reef/internal/backend"
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/backend"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/mem"
-	"github.com/reef-ml/reef/internal/plan"
 	"github.com/reef-ml/reef/internal/stock"
 	"github.com/reef-ml/reef/storage"
 )

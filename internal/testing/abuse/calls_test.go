@@ -22,7 +22,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/layout"
-	"github.com/reef-ml/reef/internal/tensortest"
+	"github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )

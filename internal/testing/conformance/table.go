@@ -114,7 +114,7 @@ func table(name string, cases func() []opCase) {
 			d.run(c.name(), func(d device) {
 				want := references[c.name()]
 				if want == nil {
-					d.Fatal("no reference; run go generate ./internal/conformance")
+					d.Fatal("no reference; run go generate ./internal/testing/conformance")
 				}
 				if testing.Short() {
 					c.compare(d, typeSets[1], want, false)

@@ -3,7 +3,7 @@ package plan
 import (
 	"slices"
 
-	"github.com/reef-ml/reef/internal/ir"
+	"github.com/reef-ml/reef/internal/compile/ir"
 )
 
 const maxAssignmentsPerKernel = 8

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/reef-ml/reef/internal/tensortest"
+	"github.com/reef-ml/reef/internal/testing/tensortest"
 )
 
 var packages = []string{
@@ -57,7 +57,7 @@ func listAPI() []byte {
 	var imports, entries strings.Builder
 	for _, dir := range packages {
 		fmt.Fprintf(&imports, "import %q\n", "github.com/reef-ml/reef/"+dir)
-		for _, path := range tensortest.Must(filepath.Glob(filepath.Join("../..", dir, "*.go"))) {
+		for _, path := range tensortest.Must(filepath.Glob(filepath.Join("../../..", dir, "*.go"))) {
 			if strings.HasSuffix(path, "_test.go") {
 				continue
 			}

@@ -1,5 +1,5 @@
 // Command regenerate rewrites the conformance suite's PyTorch references. Run it in
-// internal/conformance, with the names of tables or none for all. The environment
+// internal/testing/conformance, with the names of tables or none for all. The environment
 // variable PYTHON names an interpreter that has PyTorch.
 package main
 
@@ -8,7 +8,7 @@ import (
 	"log"
 	"os"
 
-	"github.com/reef-ml/reef/internal/conformance"
+	"github.com/reef-ml/reef/internal/testing/conformance"
 )
 
 func main() {

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
-	tt "github.com/reef-ml/reef/internal/tensortest"
+	tt "github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/optim"
 	"github.com/reef-ml/reef/ops"
