@@ -7,7 +7,7 @@ import (
 	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 func init() { routines[ir.Attention{}.Name()] = (*builder).attend }
@@ -28,7 +28,7 @@ func (b *builder) attend(k *plan.Kernel) error {
 	}
 	// A block owns `side` queries or keys.
 	file, class, threads, side := "attention.cu", "Attention<G>::", 256, 256/t.Size()
-	if t == kernel.BFloat16 {
+	if t == dtype.BFloat16 {
 		file, class, threads, side = "attention_half.cu", "HalfAttention<G>::", 128, 64
 	}
 	launch := func(function string, rows int) {
@@ -40,7 +40,7 @@ func (b *builder) attend(k *plan.Kernel) error {
 		launch("forward", r.Queries)
 		return nil
 	}
-	params = slices.Insert(params, 1, b.Pointer(b.scratch(ir.Compute(t), r.Batch*r.Queries)))
+	params = slices.Insert(params, 1, b.Pointer(b.scratch(dtype.Compute(t), r.Batch*r.Queries)))
 	launch("query_gradient", r.Queries)
 	launch("key_gradients", r.Keys)
 	return nil

@@ -9,7 +9,7 @@ import (
 	"github.com/reef-ml/reef/cuda/internal/schedule"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 // routines has the builder of each ir.Routine, by name. The file of each adds its
@@ -114,7 +114,7 @@ func (b *builder) addWhole(t *schedule.Task) error {
 }
 
 // scratch returns a new buffer with arbitrary contents, which lasts until the plan's next kernel.
-func (b *builder) scratch(t kernel.Type, n int) int {
+func (b *builder) scratch(t dtype.Type, n int) int {
 	buffer := plan.Buffer{Type: t, Len: n, Slot: plan.Arena, Offset: b.scratchEnd}
 	b.scratchEnd += (buffer.Bytes() + 255) &^ 255
 	b.arena = max(b.arena, b.scratchEnd)

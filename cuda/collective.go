@@ -8,7 +8,7 @@ import (
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/internal/collective"
 	"github.com/reef-ml/reef/internal/compile/plan"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/mem"
 )
 
@@ -104,7 +104,7 @@ func (b *builder) communicate(r collective.Request, dst, src int) {
 
 // shareFaults makes the verdict that comes next a fault on all ranks if it is one on any.
 func (b *builder) shareFaults() {
-	ballot := b.scratch(kernel.Int32, 1)
+	ballot := b.scratch(dtype.Int32, 1)
 	launch := func(label, function string) {
 		b.label = label
 		b.launch(codegen.Call("fault.cu", function, 1, 1, b.Pointer(codegen.Faults), b.Pointer(ballot)))
@@ -113,7 +113,7 @@ func (b *builder) shareFaults() {
 		return fmt.Errorf("rank %d failed: it met a fault in its data, and has the details", rank)
 	})
 	launch("vote", fmt.Sprintf("vote<%d>", b.joint.group.Rank))
-	b.communicate(collective.Request{Kind: collective.AllReduce, Op: collective.Max, Type: kernel.Int32, Count: 1}, ballot, ballot)
+	b.communicate(collective.Request{Kind: collective.AllReduce, Op: collective.Max, Type: dtype.Int32, Count: 1}, ballot, ballot)
 	launch("adopt", fmt.Sprintf("adopt<%d>", len(b.Faults)))
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/collective"
 	"github.com/reef-ml/reef/internal/compile/backend"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/internal/testing/disttest"
@@ -149,14 +150,14 @@ func TestCallsMatchTheNCCLHeader(t *testing.T) {
 		collective.Request
 		call string
 	}{
-		{collective.Request{Kind: collective.Broadcast, Type: kernel.Uint8, Root: 4}, "Broadcast # Uint8 op= root=4"},
-		{collective.Request{Kind: collective.AllGather, Type: kernel.Int8}, "AllGather # Int8 op= root=0"},
-		{collective.Request{Kind: collective.Reduce, Type: kernel.Int32, Op: collective.Min, Root: 2}, "Reduce # Int32 op=Min root=2"},
-		{collective.Request{Kind: collective.ReduceScatter, Type: kernel.Int64, Op: collective.Max}, "ReduceScatter # Int64 op=Max root=0"},
-		{collective.Request{Kind: collective.AllReduce, Type: kernel.Float16, Op: collective.Product}, "AllReduce # Float16 op=Prod root=0"},
-		{collective.Request{Kind: collective.AllReduce, Type: kernel.BFloat16}, "AllReduce # Bfloat16 op=Sum root=0"},
-		{collective.Request{Kind: collective.AllReduce, Type: kernel.Float32}, "AllReduce # Float32 op=Sum root=0"},
-		{collective.Request{Kind: collective.AllReduce, Type: kernel.Float64}, "AllReduce # Float64 op=Sum root=0"},
+		{collective.Request{Kind: collective.Broadcast, Type: dtype.Uint8, Root: 4}, "Broadcast # Uint8 op= root=4"},
+		{collective.Request{Kind: collective.AllGather, Type: dtype.Int8}, "AllGather # Int8 op= root=0"},
+		{collective.Request{Kind: collective.Reduce, Type: dtype.Int32, Op: collective.Min, Root: 2}, "Reduce # Int32 op=Min root=2"},
+		{collective.Request{Kind: collective.ReduceScatter, Type: dtype.Int64, Op: collective.Max}, "ReduceScatter # Int64 op=Max root=0"},
+		{collective.Request{Kind: collective.AllReduce, Type: dtype.Float16, Op: collective.Product}, "AllReduce # Float16 op=Prod root=0"},
+		{collective.Request{Kind: collective.AllReduce, Type: dtype.BFloat16}, "AllReduce # Bfloat16 op=Sum root=0"},
+		{collective.Request{Kind: collective.AllReduce, Type: dtype.Float32}, "AllReduce # Float32 op=Sum root=0"},
+		{collective.Request{Kind: collective.AllReduce, Type: dtype.Float64}, "AllReduce # Float64 op=Sum root=0"},
 	} {
 		c.Count = 5_000_000_000
 		check(engine.Run(c.Request, mem.Ref{Device: 200}, mem.Ref{Device: 100}))

@@ -13,7 +13,7 @@ import (
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/storage"
 )
 
@@ -31,7 +31,7 @@ func sourceOf(p primitives, in ...*ir.Value) string {
 
 // everyExactFn has the functions that everyRoundedFn lacks, for each type that they take.
 func everyExactFn(in []*ir.Value) (out []*ir.Value) {
-	for _, t := range []kernel.Type{kernel.Int64, kernel.Float32, kernel.Float64} {
+	for _, t := range []dtype.Type{dtype.Int64, dtype.Float32, dtype.Float64} {
 		x := in[0].Cast(t)
 		y := x
 		for _, fn := range []*ir.Fn{ir.Add, ir.Sub, ir.Mul, ir.Div, ir.Max, ir.Min, ir.Pow} {
@@ -42,7 +42,7 @@ func everyExactFn(in []*ir.Value) (out []*ir.Value) {
 				y = y.Map(fn)
 			}
 		}
-		if t == kernel.Int64 {
+		if t == dtype.Int64 {
 			y = y.Map(ir.RandomWord, x, x).Map(ir.ShiftRight, x)
 		}
 		less := x.Map(ir.Less, y)
@@ -54,7 +54,7 @@ func everyExactFn(in []*ir.Value) (out []*ir.Value) {
 // checkedAssignment is the plan of a variable that takes on checked values.
 func checkedAssignment() *plan.Plan {
 	b := ir.NewBuilder(target)
-	x := b.Param(0, kernel.Int64, []int{100})
+	x := b.Param(0, dtype.Int64, []int{100})
 	checked := x.Require(x.Map(ir.Less, x.Like(10)), func(int64) error { return errors.New("too large") })
 	return plan.Build(target, nil, []plan.Binding{{Slot: 0, Value: checked.Map(ir.Add, x)}})
 }

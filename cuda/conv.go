@@ -7,7 +7,7 @@ import (
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
@@ -53,7 +53,7 @@ const (
 )
 
 // schedule returns the kernel's call, the threads that it takes per slab, and its step along K.
-func (p implicitProduct) schedule(t kernel.Type, multiprocessors int) (function string, threads, step int) {
+func (p implicitProduct) schedule(t dtype.Type, multiprocessors int) (function string, threads, step int) {
 	if p.m < minTiledRows {
 		lanes := 1
 		if p.name == "WeightGrad" { // there K runs along memory
@@ -71,7 +71,7 @@ func (p implicitProduct) schedule(t kernel.Type, multiprocessors int) (function 
 	blocks := func(rows, cols int) int { return p.count * divideUp(p.m, rows) * divideUp(p.n, cols) }
 	// Large tiles gather each element less often, but take more registers and make fewer blocks.
 	rows, cols := fit(p.m, 128), fit(p.n, 128)
-	if t == kernel.Float64 || blocks(rows, cols) < multiprocessors {
+	if t == dtype.Float64 || blocks(rows, cols) < multiprocessors {
 		rows, cols = fit(p.m, 64), fit(p.n, 64)
 	}
 	return fmt.Sprintf("tiled<G, %s<G>, %d, %d>", p.name, rows, cols), blocks(rows, cols) * windowThreads, tileSide
@@ -99,7 +99,7 @@ func (b *builder) convolve(k *plan.Kernel) error {
 		b.slide(g, "conv.cu", function, threads, k.Out.Buffer, p.a, p.b)
 		return nil
 	}
-	sums, lanes := b.scratch(ir.Compute(k.Value.Type), slabs*results), 1
+	sums, lanes := b.scratch(dtype.Compute(k.Value.Type), slabs*results), 1
 	if slabs >= 2*warp {
 		lanes = warp
 	}

@@ -7,13 +7,13 @@ import (
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 // suitsDNN reports whether cuDNN can put a convolution on tensor cores. Without them, its
 // deterministic algorithms are no faster than Reef's own, and some are twenty times slower.
 func suitsDNN(c driver.Conv) bool {
-	tensorCores := c.Type != ir.Compute(c.Type) || c.Type == kernel.Float32 && c.TF32
+	tensorCores := c.Type != dtype.Compute(c.Type) || c.Type == dtype.Float32 && c.TF32
 	return tensorCores && min(c.In, c.Out) >= 8
 }
 
@@ -42,6 +42,6 @@ func (b *builder) convolveInDNN(r ir.Conv, k *plan.Kernel) error {
 		return err
 	}
 	tensors := slices.Insert([]operand{b.operand(k.In[0]), b.operand(k.In[1])}, int(r.Result), b.operand(k.Out))
-	b.call(op, append(tensors, operand{buffer: b.scratch(kernel.Uint8, max(op.WorkspaceBytes(), 1))})...)
+	b.call(op, append(tensors, operand{buffer: b.scratch(dtype.Uint8, max(op.WorkspaceBytes(), 1))})...)
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/testing/conformance"
 	"github.com/reef-ml/reef/ops"
@@ -40,7 +40,7 @@ func TestCuDNNTakesOrdinaryConvolutions(t *testing.T) {
 	o := operations{g, map[any]driver.Operation{}}
 	defer o.release()
 	axis := layout.Window{In: 14, Out: 14, Size: 3, Stride: 1, Padding: 1, Dilation: 1}
-	for _, dt := range []kernel.Type{kernel.Float32, kernel.Float16} {
+	for _, dt := range []dtype.Type{dtype.Float32, dtype.Float16} {
 		for _, result := range []ir.ConvPart{ir.ConvInput, ir.ConvWeight, ir.ConvOutput} {
 			c := ir.Conv{Conv: layout.Conv{Batch: 128, Groups: 1, In: 32, Out: 64, H: axis, W: axis}, Result: result}
 			if _, err := o.convolution(driver.Conv{Conv: c, Type: dt, TF32: true, MaxWorkspace: maxUnfoldedBytes}); err != nil {

@@ -7,7 +7,7 @@ import (
 	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 func init() {
@@ -25,7 +25,7 @@ const (
 	scanSteps     = 32 // of a thread along a segment
 )
 
-func (b *builder) cumSum(out, x int, t kernel.Type, element string, outer, n, inner int) {
+func (b *builder) cumSum(out, x int, t dtype.Type, element string, outer, n, inner int) {
 	lanes := 1 // with wide lines, neighbouring threads take neighbouring columns
 	if inner < 8 {
 		lanes = min(ceilPow2(n), 32)
@@ -51,11 +51,11 @@ func (b *builder) cumSum(out, x int, t kernel.Type, element string, outer, n, in
 }
 
 // runningSums returns scratch memory for n of running.cu's sums of the given type.
-func (b *builder) runningSums(t kernel.Type, n int) int {
-	if t == kernel.Float64 {
+func (b *builder) runningSums(t dtype.Type, n int) int {
+	if t == dtype.Float64 {
 		n *= 3
 	}
-	return b.scratch(kernel.Int64, n)
+	return b.scratch(dtype.Int64, n)
 }
 
 func ceilPow2(n int) int { return 1 << bits.Len(uint(n-1)) }

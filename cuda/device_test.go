@@ -11,7 +11,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/backend"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/internal/testing/conformance"
 	"github.com/reef-ml/reef/storage"
@@ -124,7 +124,7 @@ func (p primitives) plan(target ir.Target, in ...*ir.Value) (*plan.Plan, []*ir.V
 }
 
 func like(dt storage.DataType, shape ...int) *ir.Value {
-	return &ir.Value{Type: kernel.Type(dt), Shape: shape}
+	return &ir.Value{Type: dtype.Type(dt), Shape: shape}
 }
 
 // compile returns the function that runs p on dev.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -19,10 +19,10 @@ const indexTerms = 4 * 1201
 func everyIndexRoutine(in []*ir.Value) (out []*ir.Value) {
 	const n = indexTerms
 	b, keys := in[0].Builder(), in[0].Reshape(1, n)
-	for _, t := range []kernel.Type{kernel.Float32, kernel.Float64, kernel.Int64} {
+	for _, t := range []dtype.Type{dtype.Float32, dtype.Float64, dtype.Int64} {
 		x := in[1].Cast(t)
 		sort := func(descending bool, rows, k int) *ir.Value {
-			return b.Call(ir.ArgSort{Descending: descending}, kernel.Int64, []int{rows, k}, x.Reshape(rows, n/rows))
+			return b.Call(ir.ArgSort{Descending: descending}, dtype.Int64, []int{rows, k}, x.Reshape(rows, n/rows))
 		}
 		out = append(out,
 			b.Call(ir.CumSum{}, t, []int{1, n, 1}, x), b.Call(ir.CumSum{}, t, []int{1, n / 4, 4}, x),

@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 )
 
@@ -81,7 +82,7 @@ func (g *gpu) checkNaN(op driver.Operation, gemm driver.Gemm) error {
 		return err
 	}
 	result := float64(*(*float32)(kernel.Pointer(first)))
-	if gemm.Type == kernel.Float64 {
+	if gemm.Type == dtype.Float64 {
 		result = *(*float64)(kernel.Pointer(first))
 	}
 	if !math.IsNaN(result) {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/storage"
 )
@@ -30,8 +30,8 @@ func everyAccess(in []*ir.Value) []*ir.Value {
 		slice(x, 0, 0, rows/2*2, 1).Reshape(2, rows/2, cols).Permute(0, 2, 1).Map(ir.Neg),
 		slice(x, 1, 1, cols-4, 1).Map(ir.Sub, slice(x, 1, 4, cols-4, 1)),
 		slice(x, 1, cols-1, cols, -1).Map(ir.Less, x),
-		iota.Permute(1, 0).Cast(kernel.Int32),
-		x.Gather(iota.Map(ir.Div, b.Int(kernel.Int64, 3))),
+		iota.Permute(1, 0).Cast(dtype.Int32),
+		x.Gather(iota.Map(ir.Div, b.Int(dtype.Int64, 3))),
 		b.Assemble(x.Shape, []*ir.Value{slice(x, 1, 0, cols-4, 1), slice(x, 1, 0, 4, 1)},
 			[]layout.Layout{whole.Slice(1, 4, cols-4, 1), whole.Slice(1, 0, 4, 1)}),
 	}
@@ -88,7 +88,7 @@ func TestFunctionsAreWithinFourUlp(t *testing.T) {
 }
 
 func everyCast(in []*ir.Value) (out []*ir.Value) {
-	for to := kernel.Bool; to <= kernel.Float64; to++ {
+	for to := dtype.Bool; to <= dtype.Float64; to++ {
 		out = append(out, in[0].Cast(to))
 	}
 	return out

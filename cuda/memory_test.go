@@ -7,7 +7,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
@@ -109,8 +109,8 @@ func TestMoreThanFourBillionElements(t *testing.T) {
 	out := primitives(func(in []*ir.Value) []*ir.Value {
 		sum := ir.Reduction{Kind: ir.Sum}
 		return []*ir.Value{
-			in[0].Reduce(sum, []int{0, 1}, kernel.Int64), in[0].Reduce(sum, []int{0}, kernel.Int64),
-			in[0].Reduce(ir.Reduction{Kind: ir.Largest}, []int{1}, kernel.Uint8), slice(in[0], 0, rows-1, rows, -1),
+			in[0].Reduce(sum, []int{0, 1}, dtype.Int64), in[0].Reduce(sum, []int{0}, dtype.Int64),
+			in[0].Reduce(ir.Reduction{Kind: ir.Largest}, []int{1}, dtype.Uint8), slice(in[0], 0, rows-1, rows, -1),
 		}
 	}).compile(dev, like(storage.Uint8, rows, cols))(x)
 	defer out[3].Storage().Close()

@@ -3,7 +3,7 @@ package cuda
 import (
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 func init() { routines[ir.Pool{}.Name()] = (*builder).pool }
@@ -27,9 +27,9 @@ func (b *builder) pool(k *plan.Kernel) error {
 	case ir.PoolGather:
 		launch("gather", outputs*lanes, out, first, last)
 	case ir.PoolScatter:
-		index := kernel.Int32
+		index := dtype.Int32
 		if g.wide {
-			index = kernel.Int64
+			index = dtype.Int64
 		}
 		peaks := b.scratch(index, outputs)
 		launch("locate", outputs*lanes, peaks, first)

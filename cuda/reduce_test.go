@@ -8,7 +8,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/storage"
 )
 
@@ -21,9 +21,9 @@ var reduceShapes = [][3]int{
 	{30_000, 4, 3}, {2200, 3, 1024},
 }
 
-func reductionsOf(t kernel.Type) []ir.Reduction {
+func reductionsOf(t dtype.Type) []ir.Reduction {
 	all := []ir.Reduction{{Kind: ir.Sum}, {Kind: ir.Product}, {Kind: ir.Largest}, {Kind: ir.Smallest}}
-	if ir.IsFloat(t) {
+	if dtype.IsFloat(t) {
 		all[0].Divisor = 3
 		all = append(all, ir.Reduction{Kind: ir.SumAbs}, ir.Reduction{Kind: ir.RootSquare, Divisor: 3},
 			ir.Reduction{Kind: ir.NonZeros}, ir.Reduction{Kind: ir.MaxAbs}, ir.Reduction{Kind: ir.MinAbs})
@@ -40,10 +40,10 @@ func reductionsOf(t kernel.Type) []ir.Reduction {
 func everyReduction(in []*ir.Value) (out []*ir.Value) {
 	x := in[0]
 	for _, r := range reductionsOf(x.Type) {
-		out = append(out, x.Reduce(r, []int{1}, ir.Compute(x.Type)))
+		out = append(out, x.Reduce(r, []int{1}, dtype.Compute(x.Type)))
 	}
-	if mean := (ir.Reduction{Kind: ir.Sum, Divisor: float64(x.Shape[1])}); ir.IsFloat(x.Type) {
-		out = append(out, x.Reduce(mean, []int{1}, kernel.Float64), x.Map(ir.Abs).Reduce(mean, []int{1}, kernel.Float64))
+	if mean := (ir.Reduction{Kind: ir.Sum, Divisor: float64(x.Shape[1])}); dtype.IsFloat(x.Type) {
+		out = append(out, x.Reduce(mean, []int{1}, dtype.Float64), x.Map(ir.Abs).Reduce(mean, []int{1}, dtype.Float64))
 	}
 	return out
 }
@@ -104,7 +104,7 @@ func TestReductionsOfViews(t *testing.T) {
 
 func testReductions(t *testing.T, dev *Device, dt storage.DataType, shape []int, program primitives) {
 	onGPU, onCPU := program.compile(dev, like(dt, shape...)), program.compile(graph.CPU(), like(dt, shape...))
-	reductions := reductionsOf(kernel.Type(dt))
+	reductions := reductionsOf(dtype.Type(dt))
 	// Subnormal results are exempt from the relative bound.
 	relative, subnormal := 1e-6, 0x1p-148
 	if dt == storage.Float64 {

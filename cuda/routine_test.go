@@ -8,7 +8,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/storage"
 )
@@ -86,12 +86,12 @@ func TestScatterAddMatchesTheCPU(t *testing.T) {
 // cast the plan puts in the place of the reduction's input.
 func castMaxima(in []*ir.Value) []*ir.Value {
 	reduce := func(x *ir.Value, kind ir.Reducer) *ir.Value {
-		return x.Reduce(ir.Reduction{Kind: kind}, []int{1}, kernel.Float32)
+		return x.Reduce(ir.Reduction{Kind: kind}, []int{1}, dtype.Float32)
 	}
-	only := reduce(in[0], ir.Largest).Cast(kernel.BFloat16)
+	only := reduce(in[0], ir.Largest).Cast(dtype.BFloat16)
 	shared := reduce(in[0], ir.Smallest)
-	sharedCast := shared.Cast(kernel.Float16)
-	inner := reduce(reduce(in[0], ir.MaxAbs), ir.Largest).Cast(kernel.Float64)
+	sharedCast := shared.Cast(dtype.Float16)
+	inner := reduce(reduce(in[0], ir.MaxAbs), ir.Largest).Cast(dtype.Float64)
 	gathered := inner.Gather(in[0].Builder().Iota(inner.Len()))
 	return []*ir.Value{only, sharedCast, shared.Map(ir.Neg), gathered}
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 func init() { routines[ir.ScatterAdd{}.Name()] = buildScatterAdd }
@@ -29,7 +29,7 @@ func buildScatterAdd(b *builder, k *plan.Kernel) error {
 	}
 	bounds := sorted // not read for a width of 1
 	if width > 1 {
-		bounds = b.scratch(kernel.Int64, rows+1)
+		bounds = b.scratch(dtype.Int64, rows+1)
 		b.each("scatter.cu", template+"::bound", rows+1, bounds, sorted)
 	}
 	buffers := []int{k.Out.Buffer, levels, sorted, terms, bounds}

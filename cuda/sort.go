@@ -7,7 +7,7 @@ import (
 	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 func init() {
@@ -17,7 +17,7 @@ func init() {
 		if k.Value.Routine.(ir.ArgSort).Descending {
 			s.order = "Descending"
 		}
-		s.narrow = x.Type == kernel.Float32 && isNarrow(s.n)
+		s.narrow = x.Type == dtype.Float32 && isNarrow(s.n)
 		b.sort(s, k.In[0].Buffer)
 		return nil
 	}
@@ -55,7 +55,7 @@ func (b *builder) sort(s sorting, x int) int {
 		case final:
 			out = s.indices.Buffer
 		case len(spare) < 2:
-			out = b.scratch(kernel.Int64, words*s.items(span))
+			out = b.scratch(dtype.Int64, words*s.items(span))
 			spare = append(spare, out)
 		default:
 			out, spare[0], spare[1] = spare[0], spare[1], spare[0]

@@ -3,7 +3,7 @@ package cuda
 import (
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
@@ -11,18 +11,18 @@ import (
 const maxUnfoldedBytes = 512 << 20
 
 // patchType is wider for the input's gradient, whose patches are partial sums.
-func patchType(r ir.Conv, t kernel.Type) kernel.Type {
+func patchType(r ir.Conv, t dtype.Type) dtype.Type {
 	if r.Result == ir.ConvInput {
-		return ir.Compute(t)
+		return dtype.Compute(t)
 	}
 	return t
 }
 
 // shouldUnfold reports whether the patches of a convolution fit in scratch memory, and are
 // used often enough for cuBLAS to repay storing them. Tensor cores make that sooner for halves.
-func shouldUnfold(r ir.Conv, t kernel.Type) bool {
+func shouldUnfold(r ir.Conv, t dtype.Type) bool {
 	depth, minOut := r.In*r.Taps(), 128
-	if t != ir.Compute(t) {
+	if t != dtype.Compute(t) {
 		minOut = 16
 	}
 	columnBytes := r.Groups * (depth*patchType(r, t).Size() + r.Out*t.Size())

@@ -13,7 +13,7 @@ import (
 	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/internal/compile/backend"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/stock"
 	"github.com/reef-ml/reef/storage"
 )
@@ -48,7 +48,7 @@ func (g *Graph) anchor(first int) {
 			continue
 		}
 		if mayBeCost := added.IsScalar() && n.DataType().IsFloat(); len(n.in) == 0 || !mayBeCost && !n.exposed.Load() {
-			g.apply(bridge.Op[*Node]{Name: "Unused", Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Int(kernel.Int64, 0) }}, n)
+			g.apply(bridge.Op[*Node]{Name: "Unused", Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Int(dtype.Int64, 0) }}, n)
 		}
 	}
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/stock"
 	"github.com/reef-ml/reef/storage"
 )
@@ -45,9 +45,9 @@ func (g *Graph) Adopt(n *gorgonia.Node) *Node {
 			return g.stock.nodes[n]
 		}
 		adopted.link()
-		adopted.value = adopted.translate(kernel.Type(dt))
+		adopted.value = adopted.translate(dtype.Type(dt))
 	} else {
-		adopted.value = g.builder.Param(n, kernel.Type(dt), stock.Shape(n))
+		adopted.value = g.builder.Param(n, dtype.Type(dt), stock.Shape(n))
 	}
 	g.stock.register(adopted)
 	return adopted
@@ -91,7 +91,7 @@ func (n *Node) link() {
 }
 
 // translate returns the value of a stock node in a Func.
-func (n *Node) translate(t kernel.Type) *ir.Value {
+func (n *Node) translate(t dtype.Type) *ir.Value {
 	g, rules := n.graph, &n.graph.stock.rules
 	switch op := n.stock.Op().(type) {
 	case nil:
@@ -108,7 +108,7 @@ func (n *Node) translate(t kernel.Type) *ir.Value {
 		for i, operand := range rule.In {
 			if operand == rules.Seed && g.stock.nodes[operand] == nil {
 				seed := bridge.Feed(func(bytes []byte) { binary.LittleEndian.PutUint64(bytes, rand.Uint64()) })
-				g.stock.nodes[operand] = &Node{value: g.builder.Param(seed, kernel.Int64, nil)}
+				g.stock.nodes[operand] = &Node{value: g.builder.Param(seed, dtype.Int64, nil)}
 			}
 			in[i] = g.stock.nodes[operand].value
 		}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 // RNG is the state of the random ops: a seed, and a count of the draws so far.
@@ -92,7 +92,7 @@ func (internals) Draw(g *Graph, op string, rng any) (state *Node, draw int) {
 		feed := bridge.Feed(func(state []byte) { r.advance(state, r.branch.Load(), *draws) })
 		use = rngUse{draws: draws, state: g.apply(bridge.Op[*Node]{
 			Name:  "RNG",
-			Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Param(feed, kernel.Int64, []int{2}) },
+			Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Param(feed, dtype.Int64, []int{2}) },
 		})}
 		g.rngs[r] = use
 	}

@@ -6,7 +6,7 @@ import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
@@ -28,7 +28,7 @@ func meanSquare(x *graph.Node, n float64) *graph.Node {
 	return graphs.Apply(x.Graph(), bridge.Op[*graph.Node]{
 		Name: "MeanSquare",
 		Lower: func(_ *ir.Builder, in []*ir.Value) *ir.Value {
-			root := in[0].Reduce(ir.Reduction{Kind: ir.RootSquare, Divisor: n}, layout.AllAxes(len(in[0].Shape)), kernel.Float64)
+			root := in[0].Reduce(ir.Reduction{Kind: ir.RootSquare, Divisor: n}, layout.AllAxes(len(in[0].Shape)), dtype.Float64)
 			return root.Map(ir.Mul, root).Cast(in[0].Type)
 		},
 		Grad: func(at bridge.Backward[*graph.Node], _ int) *graph.Node {

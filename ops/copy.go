@@ -3,7 +3,7 @@ package ops
 import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/storage"
 )
 
@@ -23,7 +23,7 @@ func Cast(x *graph.Node, dt storage.DataType) *graph.Node {
 		return x
 	}
 	return c.apply(
-		func(in []*ir.Value) *ir.Value { return in[0].Cast(kernel.Type(dt)) },
+		func(in []*ir.Value) *ir.Value { return in[0].Cast(dtype.Type(dt)) },
 		func(at backward, _ int) node { return Cast(at.Grad, at.In[0].DataType()) })
 }
 

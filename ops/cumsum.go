@@ -3,6 +3,7 @@ package ops
 import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 // CumSum returns the running sums along an axis: element i is the sum of elements
@@ -15,7 +16,7 @@ func CumSum(x *graph.Node, axis int) *graph.Node {
 	return c.apply(func(in []*ir.Value) *ir.Value {
 		terms := computable(in[0]).Reshape(outer, size, inner)
 		sums := terms.Builder().Call(ir.CumSum{}, terms.Type, terms.Shape, terms).Reshape(in[0].Shape...)
-		if ir.IsFloat(in[0].Type) {
+		if dtype.IsFloat(in[0].Type) {
 			return sums.Cast(in[0].Type)
 		}
 		return sums

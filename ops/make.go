@@ -5,7 +5,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/storage"
@@ -45,7 +45,7 @@ func Arange(g *graph.Graph, dt storage.DataType, n int) *graph.Node {
 	c.dataType(dt)
 	c.check(layout.Check([]int{n}, dt.Size()))
 	c.fill(g, dt, max(n-1, 0), nil) // the type must hold the last one
-	return graphs.Apply(g, op{Name: c.name, Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Iota(n).Cast(kernel.Type(dt)) }})
+	return graphs.Apply(g, op{Name: c.name, Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Iota(n).Cast(dtype.Type(dt)) }})
 }
 
 // OneHot returns, for each of the Int32 or Int64 indices, a vector of the given

@@ -6,7 +6,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/storage"
 )
@@ -35,7 +35,7 @@ func Norm(x *graph.Node, p float64, axes ...int) *graph.Node {
 			return c.reduce(ir.Reduction{Kind: extremeAbs(p)}, axes, func(x, n, g node) node {
 				return Mul(shareAmong(attains(Abs(x), n), g, axes), Sign(x))
 			})
-		case ir.HasRootPower(kernel.Type(c.in[0].DataType()), p):
+		case ir.HasRootPower(dtype.Type(c.in[0].DataType()), p):
 			return c.reduce(ir.Reduction{Kind: ir.RootPower, P: p}, axes, func(x, n, g node) node { return Mul(g, normSlope(x, n, p)) })
 		case math.Abs(p) < 1:
 			return fractionalNorm(c.in[0], p, axes)

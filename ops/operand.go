@@ -6,7 +6,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/storage"
 )
 
@@ -46,7 +46,7 @@ func (c call) number(v any, like node) node { return c.fill(like.Graph(), like.D
 
 // fill returns a constant. It refuses a number that the type would change by more than rounding.
 func (c call) fill(g *graph.Graph, dt storage.DataType, number any, shape []int) node {
-	t, v := kernel.Type(dt), reflect.ValueOf(number)
+	t, v := dtype.Type(dt), reflect.ValueOf(number)
 	if dt.IsFloat() {
 		f := v.Convert(reflect.TypeFor[float64]()).Float()
 		return graphs.Apply(g, op{Name: "Full", Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Float(t, f).Broadcast(shape) }})

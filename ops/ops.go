@@ -18,7 +18,7 @@ import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/storage"
 )
@@ -30,10 +30,10 @@ type (
 )
 
 const (
-	boolType    = kernel.Bool
-	int64Type   = kernel.Int64
-	float32Type = kernel.Float32
-	float64Type = kernel.Float64
+	boolType    = dtype.Bool
+	int64Type   = dtype.Int64
+	float32Type = dtype.Float32
+	float64Type = dtype.Float64
 )
 
 var graphs = bridge.Open[*graph.Graph, node]()

@@ -6,7 +6,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/storage"
 )
@@ -14,9 +14,9 @@ import (
 // Uniform draws floats from [0, 1), anew on each call. They are evenly spaced, as
 // finely as the type allows just below 1, and are the same bits on every device.
 func Uniform(g *graph.Graph, rng *graph.RNG, dt storage.DataType, shape ...int) *graph.Node {
-	return call{name: "Uniform"}.drawFloats(g, rng, dt, shape, func(s stream, t kernel.Type) *ir.Value {
-		precision := map[kernel.Type]int{kernel.BFloat16: 8, kernel.Float16: 11, float32Type: 24, float64Type: 53}[t]
-		v := s.bits(precision).Cast(ir.Compute(t))
+	return call{name: "Uniform"}.drawFloats(g, rng, dt, shape, func(s stream, t dtype.Type) *ir.Value {
+		precision := map[dtype.Type]int{dtype.BFloat16: 8, dtype.Float16: 11, float32Type: 24, float64Type: 53}[t]
+		v := s.bits(precision).Cast(dtype.Compute(t))
 		return v.Map(ir.Mul, v.Like(math.Ldexp(1, -precision)))
 	})
 }
@@ -24,7 +24,7 @@ func Uniform(g *graph.Graph, rng *graph.RNG, dt storage.DataType, shape ...int) 
 // Normal draws floats with mean 0 and variance 1, anew on each call. Devices give
 // the same numbers but for rounding. They reach ±6.3, and in Float64 ±8.2.
 func Normal(g *graph.Graph, rng *graph.RNG, dt storage.DataType, shape ...int) *graph.Node {
-	return call{name: "Normal"}.drawFloats(g, rng, dt, shape, func(s stream, t kernel.Type) *ir.Value {
+	return call{name: "Normal"}.drawFloats(g, rng, dt, shape, func(s stream, t dtype.Type) *ir.Value {
 		precision := 32
 		if t == float64Type {
 			precision = 52
@@ -54,12 +54,12 @@ func Categorical(logits *graph.Node, rng *graph.RNG) *graph.Node {
 	}, nil)
 }
 
-func (c call) drawFloats(g *graph.Graph, rng *graph.RNG, dt storage.DataType, shape []int, lower func(s stream, t kernel.Type) *ir.Value) node {
+func (c call) drawFloats(g *graph.Graph, rng *graph.RNG, dt storage.DataType, shape []int, lower func(s stream, t dtype.Type) *ir.Value) node {
 	if !dt.IsFloat() {
 		c.fail("it draws floats, not %v", dt)
 	}
 	c.check(layout.Check(shape, dt.Size()))
-	t := kernel.Type(dt)
+	t := dtype.Type(dt)
 	return c.draw(g, rng).node(slices.Clone(shape), func(s stream) *ir.Value { return lower(s, t).Cast(t) })
 }
 

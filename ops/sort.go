@@ -3,6 +3,7 @@ package ops
 import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 // SortOption configures Sort.
@@ -49,7 +50,7 @@ func (c call) sorted(axis, k int, descending bool) (values, indices node) {
 
 // computable returns floats as Float32 or Float64, and all else as Int64.
 func computable(v *ir.Value) *ir.Value {
-	if ir.IsFloat(v.Type) {
+	if dtype.IsFloat(v.Type) {
 		return v.Widen()
 	}
 	return v.Cast(int64Type)

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/mem"
 )
@@ -53,7 +53,7 @@ func CopyBytes(dst, src *Storage) error {
 	}
 	all := layout.Contiguous([]int{size})
 	return wrap("CopyBytes", mem.Copy(destination(dst.block, src.block),
-		&mem.View{Block: dst.block, Type: kernel.Uint8, Layout: all}, &mem.View{Block: src.block, Type: kernel.Uint8, Layout: all}))
+		&mem.View{Block: dst.block, Type: dtype.Uint8, Layout: all}, &mem.View{Block: src.block, Type: dtype.Uint8, Layout: all}))
 }
 
 // To returns a contiguous copy that stays on dev.
@@ -72,7 +72,7 @@ func (t *Tensor) To(dev Device) (*Tensor, error) {
 }
 
 func (t *Tensor) clone(dt DataType, space mem.Space) (*Tensor, error) {
-	out := mem.NewView(kernel.Type(dt), t.view.Layout.Shape)
+	out := mem.NewView(dtype.Type(dt), t.view.Layout.Shape)
 	return fromView(out), mem.Copy(space, &out, &t.view)
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"gorgonia.org/tensor"
 
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 )
 
@@ -17,16 +18,16 @@ type DataType uint8
 
 // The data types.
 const (
-	Bool     = DataType(kernel.Bool)
-	Uint8    = DataType(kernel.Uint8)
-	Int8     = DataType(kernel.Int8)
-	Int16    = DataType(kernel.Int16)
-	Int32    = DataType(kernel.Int32)
-	Int64    = DataType(kernel.Int64)
-	Float16  = DataType(kernel.Float16)
-	BFloat16 = DataType(kernel.BFloat16)
-	Float32  = DataType(kernel.Float32)
-	Float64  = DataType(kernel.Float64)
+	Bool     = DataType(dtype.Bool)
+	Uint8    = DataType(dtype.Uint8)
+	Int8     = DataType(dtype.Int8)
+	Int16    = DataType(dtype.Int16)
+	Int32    = DataType(dtype.Int32)
+	Int64    = DataType(dtype.Int64)
+	Float16  = DataType(dtype.Float16)
+	BFloat16 = DataType(dtype.BFloat16)
+	Float32  = DataType(dtype.Float32)
+	Float64  = DataType(dtype.Float64)
 )
 
 // Element is the set of Go types that stand for the data types.
@@ -98,7 +99,7 @@ func (dt DataType) IsFloat() bool { return dt.info().isFloat }
 // String returns the name that NumPy and PyTorch use, such as "float32".
 func (dt DataType) String() string {
 	if dt.Size() > 0 {
-		return kernel.Type(dt).String()
+		return dtype.Type(dt).String()
 	}
 	return "DataType(" + strconv.Itoa(int(dt)) + ")"
 }

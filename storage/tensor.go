@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/mem"
@@ -37,7 +38,7 @@ func New(dt DataType, shape ...int) (*Tensor, error) {
 	if err := checkShape(dt, shape); err != nil {
 		return nil, wrap("New", err)
 	}
-	return fromView(mem.NewView(kernel.Type(dt), append([]int{}, shape...))), nil
+	return fromView(mem.NewView(dtype.Type(dt), append([]int{}, shape...))), nil
 }
 
 // FromSlice returns a row-major tensor that shares data. With no shape it is 1-D,
@@ -59,7 +60,7 @@ func borrow(dt DataType, bytes []byte, l layout.Layout) *Tensor {
 	if len(bytes) == 0 {
 		bytes = kernel.Aligned(0)
 	}
-	return fromView(mem.View{Block: mem.Borrow(bytes), Type: kernel.Type(dt), Layout: l})
+	return fromView(mem.View{Block: mem.Borrow(bytes), Type: dtype.Type(dt), Layout: l})
 }
 
 // FromStorage returns a row-major view of all of s. With no shape it is 1-D, and one size may be -1.
@@ -74,12 +75,12 @@ func FromStorage(s *Storage, shape ...int) (*Tensor, error) {
 	if err != nil {
 		return nil, wrap("FromStorage", err)
 	}
-	return &Tensor{s, mem.View{Block: s.block, Type: kernel.Type(s.dataType), Layout: layout.Contiguous(shape)}}, nil
+	return &Tensor{s, mem.View{Block: s.block, Type: dtype.Type(s.dataType), Layout: layout.Contiguous(shape)}}, nil
 }
 
 // Scalar returns a tensor of rank 0.
 func Scalar[T Element](v T) *Tensor {
-	t := fromView(mem.NewView(kernel.Type(DataTypeOf[T]()), []int{}))
+	t := fromView(mem.NewView(dtype.Type(DataTypeOf[T]()), []int{}))
 	_ = Write(t.storage, func(data []T) { data[0] = v }) // new storage of T on Go's heap cannot fail
 	return t
 }

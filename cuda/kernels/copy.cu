@@ -18,7 +18,7 @@ template <class Index> INLINE char* locate(const View& view, Index i) {
   return p + i64(i) * view.axes[view.rank - 1].stride;
 }
 
-// Calls f with p as a pointer to the type that has this number in kernel.Type.
+// Calls f with p as a pointer to the type that has this number in dtype.Type.
 template <class F> INLINE void typed(int type, char* p, F f) {
   switch (type) {
     case 1: return f((bool*)p);

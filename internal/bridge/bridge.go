@@ -8,7 +8,7 @@ import (
 	"math"
 
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/storage"
 )
@@ -40,7 +40,7 @@ type Feed func(bytes []byte)
 // Fed returns the op for a Float64 scalar that each call takes from value.
 func Fed[N any](name string, value func() float64) Op[N] {
 	feed := Feed(func(bytes []byte) { binary.LittleEndian.PutUint64(bytes, math.Float64bits(value())) })
-	return Op[N]{Name: name, Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Param(feed, kernel.Float64, nil) }}
+	return Op[N]{Name: name, Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Param(feed, dtype.Float64, nil) }}
 }
 
 // Literal is a source for ir.Builder.Param that never changes.

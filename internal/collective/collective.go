@@ -6,7 +6,7 @@ import (
 	"errors"
 
 	"github.com/reef-ml/reef/internal/compile/plan"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/mem"
 )
 
@@ -37,7 +37,7 @@ const (
 type Request struct {
 	Kind Kind
 	Op   Op
-	Type kernel.Type // Uint8 for the kinds that only move data
+	Type dtype.Type // Uint8 for the kinds that only move data
 	// Count is the number of elements, above zero: for AllGather and ReduceScatter, those of one rank's part.
 	Count int
 	Root  int
@@ -49,7 +49,7 @@ type Engine interface {
 	// Space is the memory that Run takes addresses in.
 	Space() mem.Space
 	// Reduces reports whether the engine has arithmetic for a type.
-	Reduces(t kernel.Type) bool
+	Reduces(t dtype.Type) bool
 	// Run takes effect in order with the other operations of the Space.
 	Run(r Request, dst, src mem.Ref) error
 	// Close must not wait for the other ranks unless they are closing together.

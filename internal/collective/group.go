@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/storage"
@@ -52,7 +53,7 @@ const closing = "closing its communicator"
 
 // NewGroup returns the group of a connected engine.
 func NewGroup(e Engine, rank, size int) *Group {
-	return &Group{Engine: e, Rank: rank, Size: size, ballot: mem.NewView(kernel.Int64, []int{ballotLen})}
+	return &Group{Engine: e, Rank: rank, Size: size, ballot: mem.NewView(dtype.Int64, []int{ballotLen})}
 }
 
 // Meet waits for all ranks, and fails on all unless they are doing the same and
@@ -98,7 +99,7 @@ func (g *Group) vote(votes *[ballotLen]int64) error {
 	if err := onHost(&g.ballot, mem.Overwrite, func(own []int64) { copy(own, votes[:]) }); err != nil {
 		return err
 	}
-	if err := g.run(Request{Kind: AllReduce, Op: Max, Type: kernel.Int64, Count: ballotLen}, &g.ballot, &g.ballot); err != nil {
+	if err := g.run(Request{Kind: AllReduce, Op: Max, Type: dtype.Int64, Count: ballotLen}, &g.ballot, &g.ballot); err != nil {
 		return err
 	}
 	return onHost(&g.ballot, mem.Read, func(largest []int64) { copy(votes[:], largest) })
@@ -106,7 +107,7 @@ func (g *Group) vote(votes *[ballotLen]int64) error {
 
 // explain finds out what went wrong at a meeting.
 func (g *Group) explain(doing string, failure error) error {
-	own, all := mem.NewView(kernel.Uint8, []int{2, noteBytes}), mem.NewView(kernel.Uint8, []int{g.Size, 2, noteBytes})
+	own, all := mem.NewView(dtype.Uint8, []int{2, noteBytes}), mem.NewView(dtype.Uint8, []int{g.Size, 2, noteBytes})
 	if err := onHost(&own, mem.Update, func(notes []byte) {
 		if copy(notes[:noteBytes], doing); failure != nil {
 			copy(notes[noteBytes:], failure.Error())
@@ -114,7 +115,7 @@ func (g *Group) explain(doing string, failure error) error {
 	}); err != nil {
 		return err
 	}
-	if err := g.run(Request{Kind: AllGather, Type: kernel.Uint8, Count: 2 * noteBytes}, &all, &own); err != nil {
+	if err := g.run(Request{Kind: AllGather, Type: dtype.Uint8, Count: 2 * noteBytes}, &all, &own); err != nil {
 		return err
 	}
 	var tasks, failures []string
@@ -202,7 +203,7 @@ func (g *Group) Spread(name string, v Variable) error {
 	if err != nil {
 		return g.Agree("broadcasting", fmt.Errorf("%s: %w", name, err))
 	}
-	view, r := mem.ViewOf(t), Request{Kind: Broadcast, Type: kernel.Uint8, Count: t.Len() * t.DataType().Size()}
+	view, r := mem.ViewOf(t), Request{Kind: Broadcast, Type: dtype.Uint8, Count: t.Len() * t.DataType().Size()}
 	if err := g.Do(fmt.Sprintf("broadcasting %q, which is %v%v", name, t.DataType(), t.Shape()), r, view, view); err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 )
 
@@ -84,7 +85,7 @@ func newCode(p *plan.Plan, instrs []plan.Instr, stores []plan.Store) code {
 		}
 		o := &c.ops[s.Instr]
 		usedAgain := slices.ContainsFunc(instrs, func(in plan.Instr) bool { return slices.Contains(in.Args, s.Instr) })
-		if stream := streams(p, s); !stillRead && (!stream || o.Op == ir.Map && ir.IsFloat(o.Type) && !usedAgain) {
+		if stream := streams(p, s); !stillRead && (!stream || o.Op == ir.Map && dtype.IsFloat(o.Type) && !usedAgain) {
 			o.direct, o.stream = &stores[i], stream
 		}
 	}

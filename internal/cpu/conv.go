@@ -3,6 +3,7 @@ package cpu
 import (
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 )
 
@@ -11,7 +12,7 @@ func init() { routines[ir.Conv{}.Name()] = byFloat(newConv[float32], newConv[flo
 // byFloat picks a routine's compiler by the type of the result.
 func byFloat(single, double func(*plan.Kernel) step) func(*plan.Kernel) step {
 	return func(k *plan.Kernel) step {
-		if k.Value.Type == kernel.Float32 {
+		if k.Value.Type == dtype.Float32 {
 			return single(k)
 		}
 		return double(k)

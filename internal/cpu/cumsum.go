@@ -3,15 +3,16 @@ package cpu
 import (
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 )
 
 func init() {
 	routines[ir.CumSum{}.Name()] = func(k *plan.Kernel) step {
 		switch k.Value.Type {
-		case kernel.Float32:
+		case dtype.Float32:
 			return newCumSum(k, kernel.Adder32)
-		case kernel.Float64:
+		case dtype.Float64:
 			return newCumSum(k, kernel.Adder64)
 		}
 		return newCumSum(k, kernel.AdderInt)

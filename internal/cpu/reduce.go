@@ -5,6 +5,7 @@ import (
 
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 )
 
@@ -36,7 +37,7 @@ type reduceStep[A any] struct {
 type finisher[A any] func(w workspace[A], acc []A) unsafe.Pointer
 
 func newReduceStep[A any](p *plan.Plan, k *plan.Kernel, instrs []plan.Instr, r *kernel.Reducer[A],
-	finished kernel.Type, finish finisher[A],
+	finished dtype.Type, finish finisher[A],
 ) step {
 	result := p.Buffers[k.Out.Buffer].Type
 	s := &reduceStep[A]{

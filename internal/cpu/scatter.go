@@ -5,15 +5,16 @@ import (
 
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 )
 
 func init() {
 	routines[ir.ScatterAdd{}.Name()] = func(k *plan.Kernel) step {
 		switch k.Value.Type {
-		case kernel.Float32:
+		case dtype.Float32:
 			return newScatter(k, kernel.Adder32)
-		case kernel.Float64:
+		case dtype.Float64:
 			return newScatter(k, kernel.Adder64)
 		}
 		return newScatter(k, kernel.AdderInt)

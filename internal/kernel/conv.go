@@ -3,6 +3,7 @@ package kernel
 import (
 	"unsafe"
 
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
@@ -17,7 +18,7 @@ import (
 // bit of the results.
 type Conv[T float] struct {
 	layout.Conv
-	t       Type
+	t       dtype.Type
 	pixels  int // of one plane of y
 	columns int // pixels of the whole batch
 
@@ -36,7 +37,7 @@ const (
 )
 
 // NewConv plans the work for a geometry in which no size is zero. T must be of type t.
-func NewConv[T float](t Type, g layout.Conv) *Conv[T] {
+func NewConv[T float](t dtype.Type, g layout.Conv) *Conv[T] {
 	c := &Conv[T]{Conv: g, t: t, pixels: g.H.Out * g.W.Out}
 	c.columns = g.Batch * c.pixels
 	c.channels = evenly(g.In, max(panelRows/g.Taps(), 1))

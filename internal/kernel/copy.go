@@ -3,6 +3,7 @@ package kernel
 import (
 	"unsafe"
 
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
@@ -12,7 +13,7 @@ type Copier struct {
 	Dst, Src unsafe.Pointer
 
 	to, from         layout.Layout
-	toType, fromType Type
+	toType, fromType dtype.Type
 	n                int
 	stream           bool
 	rows, cols       int // of each matrix, if the copy transposes large ones
@@ -25,13 +26,13 @@ const (
 )
 
 // NewCopier prepares a copy.
-func NewCopier(to layout.Layout, toType Type, from layout.Layout, fromType Type) (c Copier) {
+func NewCopier(to layout.Layout, toType dtype.Type, from layout.Layout, fromType dtype.Type) (c Copier) {
 	c.Reset(to, toType, from, fromType)
 	return c
 }
 
 // Reset prepares another copy in the memory of the last, which copies of c share.
-func (c *Copier) Reset(to layout.Layout, toType Type, from layout.Layout, fromType Type) {
+func (c *Copier) Reset(to layout.Layout, toType dtype.Type, from layout.Layout, fromType dtype.Type) {
 	*c = Copier{to: to.CoalescedInto(c.to), from: from.CoalescedInto(c.from), toType: toType, fromType: fromType, n: to.Len()}
 	c.stream = c.n*toType.Size() >= StreamBytes
 	if last := len(c.from.Shape) - 1; last > 0 && c.from.Strides[last-1] == 1 && c.from.Strides[last] != 0 &&

@@ -1,6 +1,10 @@
 package kernel
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/reef-ml/reef/internal/dtype"
+)
 
 // A product with few rows or columns would spend its time packing the other operand,
 // to use it just once or twice. If both operands are contiguous along K, as in a linear
@@ -8,7 +12,7 @@ import "unsafe"
 const maxDotRows, minDotDepth = 4, 32
 
 // fourDots multiply x with four vectors that lie stride bytes apart, over a positive multiple of 64 bytes.
-var fourDots = [numTypes]func(dst, x, y unsafe.Pointer, stride, bytes int){Float32: portableDots[float32], Float64: portableDots[float64]}
+var fourDots = [dtype.End]func(dst, x, y unsafe.Pointer, stride, bytes int){dtype.Float32: portableDots[float32], dtype.Float64: portableDots[float64]}
 
 func portableDots[T float](dst, x, y unsafe.Pointer, stride, bytes int) {
 	n := bytes / int(unsafe.Sizeof(T(0)))

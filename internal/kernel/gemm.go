@@ -1,6 +1,10 @@
 package kernel
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/reef-ml/reef/internal/dtype"
+)
 
 // Matrix is a stack of strided matrices. Strides are in elements.
 type Matrix struct {
@@ -12,7 +16,7 @@ type Matrix struct {
 // Float64. A is M×K, B is K×N, and the rows of C are contiguous. No size is zero.
 // Each element sums over K in one fixed order, however the work is split.
 type Gemm struct {
-	Type           Type
+	Type           dtype.Type
 	Batch, M, N, K int
 	A, B, C        Matrix
 	Accumulate     bool // add to C instead
@@ -32,15 +36,15 @@ const (
 // tiling is a set of micro-kernels, keyed on the type and on their rows less one.
 type tiling struct {
 	rows, bytes int // of a whole tile, and of one of its rows
-	kernels     [numTypes][]func(*tileArgs)
+	kernels     [dtype.End][]func(*tileArgs)
 }
 
 const narrowRows, narrowBytes = 6, 64
 
 // Both tilings do the same operations on each element, so they give the same bits.
 var (
-	narrowTiles = &tiling{narrowRows, narrowBytes, [numTypes][]func(*tileArgs){
-		Float32: portableTiles[float32](), Float64: portableTiles[float64](),
+	narrowTiles = &tiling{narrowRows, narrowBytes, [dtype.End][]func(*tileArgs){
+		dtype.Float32: portableTiles[float32](), dtype.Float64: portableTiles[float64](),
 	}}
 	wideTiles = narrowTiles // unless there is AVX-512
 )
@@ -88,7 +92,7 @@ type tileArgs struct {
 // Do computes one block of C.
 func (g *Gemm) Do(part int, s *Scratch) {
 	switch {
-	case g.tile == nil && g.Type == Float32:
+	case g.tile == nil && g.Type == dtype.Float32:
 		dots[float32](g, part, s)
 		return
 	case g.tile == nil:
@@ -206,6 +210,6 @@ func MultiplyInCache(flops float64) {
 	Fill(data, 0x1p-10)
 	t := tileArgs{a: Pointer(data), aRow: 4, aCol: 4 * rows, b: Pointer(data), c: Pointer(data[depth*bytes/4:]), cRow: bytes, depth: depth}
 	for range int(flops) / (2 * depth * rows * bytes / 4) {
-		wideTiles.kernels[Float32][rows-1](&t)
+		wideTiles.kernels[dtype.Float32][rows-1](&t)
 	}
 }

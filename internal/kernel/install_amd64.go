@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/cpu"
+
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 // Each table pairs assembly with the place of its portable twin, which init
@@ -40,11 +42,11 @@ var vectorLogic = map[*Family]Map{And: andBool, Or: orBool, Xor: xorBool}
 
 var vectorInts = map[*Family]Map{Equal: equalI64, Less: lessI64, LessEqual: lessEqualI64, Where: whereF64}
 
-var vectorCasts = map[[2]Type]Map{
-	{Float32, Float16}: f16ToF32, {Float16, Float32}: f32ToF16,
-	{Float32, BFloat16}: bf16ToF32, {BFloat16, Float32}: f32ToBF16,
-	{Float32, Float64}: f64ToF32, {Float64, Float32}: f32ToF64,
-	{Float32, Uint8}: u8ToF32, {Float32, Bool}: u8ToF32,
+var vectorCasts = map[[2]dtype.Type]Map{
+	{dtype.Float32, dtype.Float16}: f16ToF32, {dtype.Float16, dtype.Float32}: f32ToF16,
+	{dtype.Float32, dtype.BFloat16}: bf16ToF32, {dtype.BFloat16, dtype.Float32}: f32ToBF16,
+	{dtype.Float32, dtype.Float64}: f64ToF32, {dtype.Float64, dtype.Float32}: f32ToF64,
+	{dtype.Float32, dtype.Uint8}: u8ToF32, {dtype.Float32, dtype.Bool}: u8ToF32,
 }
 
 type vectorReducer struct {
@@ -59,14 +61,14 @@ var vectorReducers = map[string]vectorReducer{
 	"sumAbs":     {SumAbs32, 4, sumAbsRows, sumAbsFourRows, sumAbsCols, sumAbsFourCols},
 	"sumSquares": {SumSquares32, 4, sumSquaresRows, sumSquaresFourRows, sumSquaresCols, sumSquaresFourCols},
 	"sumTerms":   {SumTerms, 8, sumTermsRows, sumTermsFourRows, sumTermsCols, sumTermsFourCols},
-	"nonZeros":   {NonZeros[Float32], 4, nonZerosRows, nonZerosFourRows, nonZerosCols, nonZerosFourCols},
-	"largest":    {Largest[Float32], 4, largestRows, largestFourRows, largestCols, largestFourCols},
-	"smallest":   {Smallest[Float32], 4, smallestRows, smallestFourRows, smallestCols, smallestFourCols},
-	"maxAbs":     {MaxAbs[Float32], 4, maxAbsRows, maxAbsFourRows, maxAbsCols, maxAbsFourCols},
-	"minAbs":     {MinAbs[Float32], 4, minAbsRows, minAbsFourRows, minAbsCols, minAbsFourCols},
-	"largest64":  {Largest[Float64], 8, largest64Rows, largest64FourRows, largest64Cols, largest64FourCols},
-	"smallest64": {Smallest[Float64], 8, smallest64Rows, smallest64FourRows, smallest64Cols, smallest64FourCols},
-	"maxAbs64":   {MaxAbs[Float64], 8, maxAbs64Rows, maxAbs64FourRows, maxAbs64Cols, maxAbs64FourCols},
+	"nonZeros":   {NonZeros[dtype.Float32], 4, nonZerosRows, nonZerosFourRows, nonZerosCols, nonZerosFourCols},
+	"largest":    {Largest[dtype.Float32], 4, largestRows, largestFourRows, largestCols, largestFourCols},
+	"smallest":   {Smallest[dtype.Float32], 4, smallestRows, smallestFourRows, smallestCols, smallestFourCols},
+	"maxAbs":     {MaxAbs[dtype.Float32], 4, maxAbsRows, maxAbsFourRows, maxAbsCols, maxAbsFourCols},
+	"minAbs":     {MinAbs[dtype.Float32], 4, minAbsRows, minAbsFourRows, minAbsCols, minAbsFourCols},
+	"largest64":  {Largest[dtype.Float64], 8, largest64Rows, largest64FourRows, largest64Cols, largest64FourCols},
+	"smallest64": {Smallest[dtype.Float64], 8, smallest64Rows, smallest64FourRows, smallest64Cols, smallest64FourCols},
+	"maxAbs64":   {MaxAbs[dtype.Float64], 8, maxAbs64Rows, maxAbs64FourRows, maxAbs64Cols, maxAbs64FourCols},
 }
 
 // twins keeps the portable kernels that assembly has replaced.
@@ -87,18 +89,18 @@ func init() {
 	for _, m := range vectorMaps {
 		twins.maps[m.family] = *m.family
 		if m.f32 != nil {
-			m.family[Float32] = m.f32
+			m.family[dtype.Float32] = m.f32
 		}
 		if m.f64 != nil {
-			m.family[Float64] = m.f64
+			m.family[dtype.Float64] = m.f64
 		}
 	}
 	for family, m := range vectorLogic {
 		twins.maps[family] = *family
-		family[Bool] = m
+		family[dtype.Bool] = m
 	}
 	for family, m := range vectorInts {
-		family[Int64] = m
+		family[dtype.Int64] = m
 	}
 	for pair, m := range vectorCasts {
 		to, from := pair[0], pair[1]
@@ -112,13 +114,13 @@ func init() {
 	streamLines, prefetchLines = streamLinesAVX2, prefetchLinesAVX2
 	vectorMaxQuads, vectorScatterQuads = maxQuadsAVX2, scatterQuadsAVX2
 	panelPackers[3], panelPackers[4], panelPackers[6], panelPackers[8], panelPackers[16] = pack24, pack32, pack48, pack64, pack128
-	narrowTiles.kernels[Float32] = []func(*tileArgs){tile1F32, tile2F32, tile3F32, tile4F32, tile5F32, tile6F32}
-	narrowTiles.kernels[Float64] = []func(*tileArgs){tile1F64, tile2F64, tile3F64, tile4F64, tile5F64, tile6F64}
-	fourDots[Float32], fourDots[Float64] = fourDotsF32, fourDotsF64
+	narrowTiles.kernels[dtype.Float32] = []func(*tileArgs){tile1F32, tile2F32, tile3F32, tile4F32, tile5F32, tile6F32}
+	narrowTiles.kernels[dtype.Float64] = []func(*tileArgs){tile1F64, tile2F64, tile3F64, tile4F64, tile5F64, tile6F64}
+	fourDots[dtype.Float32], fourDots[dtype.Float64] = fourDotsF32, fourDotsF64
 	if hasAVX512 {
-		wideTiles = &tiling{rows: 8, bytes: 128, kernels: [numTypes][]func(*tileArgs){
-			Float32: {wideTile1F32, wideTile2F32, wideTile3F32, wideTile4F32, wideTile5F32, wideTile6F32, wideTile7F32, wideTile8F32},
-			Float64: {wideTile1F64, wideTile2F64, wideTile3F64, wideTile4F64, wideTile5F64, wideTile6F64, wideTile7F64, wideTile8F64},
+		wideTiles = &tiling{rows: 8, bytes: 128, kernels: [dtype.End][]func(*tileArgs){
+			dtype.Float32: {wideTile1F32, wideTile2F32, wideTile3F32, wideTile4F32, wideTile5F32, wideTile6F32, wideTile7F32, wideTile8F32},
+			dtype.Float64: {wideTile1F64, wideTile2F64, wideTile3F64, wideTile4F64, wideTile5F64, wideTile6F64, wideTile7F64, wideTile8F64},
 		}}
 	}
 }

@@ -3,35 +3,13 @@
 // processors and the noasm build tag.
 package kernel
 
-import "unsafe"
+import (
+	"unsafe"
 
-//go:generate go -C gen run . -out vector_amd64.s -stubs vector_amd64.go -pkg kernel
-
-// Type is how elements lie in memory. storage.DataType has the same numbering.
-type Type uint8
-
-// The element types.
-const (
-	Bool Type = iota + 1
-	Uint8
-	Int8
-	Int16
-	Int32
-	Int64
-	Float16
-	BFloat16
-	Float32
-	Float64
-	numTypes
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
-// Size returns the bytes of one element.
-func (t Type) Size() int { return int(codecs[t].size) }
-
-// String returns the name that NumPy and PyTorch use.
-func (t Type) String() string {
-	return [numTypes]string{"", "bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"}[t]
-}
+//go:generate go -C gen run . -out vector_amd64.s -stubs vector_amd64.go -pkg kernel
 
 // Lanes is the granularity of a Map: it may read and write up to the next
 // multiple of Lanes elements.
@@ -60,7 +38,7 @@ type Args struct {
 type Map func(*Args)
 
 // Family is one elementwise function for each operand Type that it accepts.
-type Family [numTypes]Map
+type Family [dtype.End]Map
 
 // Vectorized reports whether the assembly kernels are in use.
 func Vectorized() bool { return vectorized }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
@@ -58,12 +59,12 @@ func TestWideSumsLeaveTheRangeOfFloat64(t *testing.T) {
 func TestGemm(t *testing.T) {
 	defer func(wide *tiling) { wideTiles = wide }(wideTiles)
 	for _, wideTiles = range slices.Compact([]*tiling{wideTiles, narrowTiles}) {
-		t.Run("float32", func(t *testing.T) { testGemm[float32](t, Float32) })
-		t.Run("float64", func(t *testing.T) { testGemm[float64](t, Float64) })
+		t.Run("float32", func(t *testing.T) { testGemm[float32](t, dtype.Float32) })
+		t.Run("float64", func(t *testing.T) { testGemm[float64](t, dtype.Float64) })
 	}
 }
 
-func testGemm[T float](t *testing.T, typ Type) {
+func testGemm[T float](t *testing.T, typ dtype.Type) {
 	rng := rand.New(rand.NewPCG(2, 2))
 	matrix := func(batch, rows, cols int) ([]T, Matrix) {
 		m := Matrix{Batch: 2*rows*cols + rows + cols, Row: cols + 1, Col: 1}
@@ -124,10 +125,10 @@ func TestCopierFollowsStrides(t *testing.T) {
 			from = from.Slice(1, from.Shape[1]-1, from.Shape[1], -1)
 		}
 		same, wide := make([]float32, len(src)), make([]int64, len(src))
-		c := NewCopier(layout.Contiguous(from.Shape), Float32, from, Float32)
+		c := NewCopier(layout.Contiguous(from.Shape), dtype.Float32, from, dtype.Float32)
 		c.Dst, c.Src, c.stream = Pointer(same), Pointer(src), rng.IntN(2) == 0
 		Run(&c, c.Parts(), new(Scratch))
-		c = NewCopier(from, Int64, layout.Contiguous(from.Shape), Float32)
+		c = NewCopier(from, dtype.Int64, layout.Contiguous(from.Shape), dtype.Float32)
 		c.Dst, c.Src = Pointer(wide), Pointer(same)
 		Run(&c, c.Parts(), new(Scratch))
 		for i := range src {

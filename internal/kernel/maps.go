@@ -1,13 +1,17 @@
 package kernel
 
-import "math"
+import (
+	"math"
+
+	"github.com/reef-ml/reef/internal/dtype"
+)
 
 // The elementwise functions that have, or may gain, assembly. Comparisons write
 // Bool; Where takes a Bool and two values and is keyed on the values' type.
 var (
-	Add   = &Family{Float32: add[float32], Float64: add[float64], Int64: add[int64]}
-	Sub   = &Family{Float32: sub[float32], Float64: sub[float64], Int64: sub[int64]}
-	Mul   = &Family{Float32: mul[float32], Float64: mul[float64], Int64: mul[int64]}
+	Add   = &Family{dtype.Float32: add[float32], dtype.Float64: add[float64], dtype.Int64: add[int64]}
+	Sub   = &Family{dtype.Float32: sub[float32], dtype.Float64: sub[float64], dtype.Int64: sub[int64]}
+	Mul   = &Family{dtype.Float32: mul[float32], dtype.Float64: mul[float64], dtype.Int64: mul[int64]}
 	Div   = Binary(func(a, b float64) float64 { return a / b }).Ints(FloorDiv)
 	Max   = Binary(func(a, b float64) float64 { return max(a, b) }).Ints(func(a, b int64) int64 { return max(a, b) })
 	Min   = Binary(func(a, b float64) float64 { return min(a, b) }).Ints(func(a, b int64) int64 { return min(a, b) })
@@ -42,22 +46,22 @@ var (
 	// GELUTanhSlope is the derivative of GELUTanh.
 	GELUTanhSlope = Unary(geluTanhSlope)
 
-	Equal     = &Family{Float32: equal[float32], Float64: equal[float64], Int64: equal[int64]}
-	Less      = &Family{Float32: less[float32], Float64: less[float64], Int64: less[int64]}
-	LessEqual = &Family{Float32: lessEqual[float32], Float64: lessEqual[float64], Int64: lessEqual[int64]}
-	And       = &Family{Bool: lift2(func(a, b uint8) uint8 { return a & b })}
-	Or        = &Family{Bool: lift2(func(a, b uint8) uint8 { return a | b })}
-	Xor       = &Family{Bool: lift2(func(a, b uint8) uint8 { return a ^ b })}
-	Where     = &Family{Float32: where[float32], Float64: where[float64], Int64: where[int64], Bool: where[uint8]}
+	Equal     = &Family{dtype.Float32: equal[float32], dtype.Float64: equal[float64], dtype.Int64: equal[int64]}
+	Less      = &Family{dtype.Float32: less[float32], dtype.Float64: less[float64], dtype.Int64: less[int64]}
+	LessEqual = &Family{dtype.Float32: lessEqual[float32], dtype.Float64: lessEqual[float64], dtype.Int64: lessEqual[int64]}
+	And       = &Family{dtype.Bool: lift2(func(a, b uint8) uint8 { return a & b })}
+	Or        = &Family{dtype.Bool: lift2(func(a, b uint8) uint8 { return a | b })}
+	Xor       = &Family{dtype.Bool: lift2(func(a, b uint8) uint8 { return a ^ b })}
+	Where     = &Family{dtype.Float32: where[float32], dtype.Float64: where[float64], dtype.Int64: where[int64], dtype.Bool: where[uint8]}
 
 	// PowTerms computes |x|^p as a float64 from a float32 x, to float32's
 	// precision. Its second and third operands are the two halves from SplitPower.
-	PowTerms = &Family{Float32: powTerms}
+	PowTerms = &Family{dtype.Float32: powTerms}
 )
 
 // Unary makes a Family from a scalar reference. Float32 is computed in float64 and rounded.
 func Unary(f func(float64) float64) *Family {
-	return &Family{Float32: unary[float32](f), Float64: unary[float64](f)}
+	return &Family{dtype.Float32: unary[float32](f), dtype.Float64: unary[float64](f)}
 }
 
 // gated is x·gate(x), for a gate that is zero below -1000, where x would only turn that into NaN.
@@ -68,15 +72,15 @@ func gated(gate func(float64) float64) *Family {
 // Binary is Unary for a function of two arguments.
 func Binary(f func(a, b float64) float64) *Family {
 	return &Family{
-		Float32: lift2(func(a, b float32) float32 { return float32(f(float64(a), float64(b))) }),
-		Float64: lift2(f),
+		dtype.Float32: lift2(func(a, b float32) float32 { return float32(f(float64(a), float64(b))) }),
+		dtype.Float64: lift2(f),
 	}
 }
 
 // Ints adds the Int64 member. A unary function ignores its second argument.
 func (f *Family) Ints(fn func(a, b int64) int64) *Family {
 	both := lift2(fn)
-	f[Int64] = func(a *Args) {
+	f[dtype.Int64] = func(a *Args) {
 		if a.Src[1].Ptr == nil {
 			a.Src[1] = a.Src[0]
 		}

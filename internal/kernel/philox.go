@@ -1,11 +1,13 @@
 package kernel
 
+import "github.com/reef-ml/reef/internal/dtype"
+
 // RandomWord takes a seed, a stream and an index, and returns word index%4 of
 // the Philox block whose key is the seed and whose counter is stream<<64 | index/4.
-var RandomWord = &Family{Int64: randomWords}
+var RandomWord = &Family{dtype.Int64: randomWords}
 
 // ShiftRight shifts its first operand by its second.
-var ShiftRight = &Family{Int64: func(a *Args) {
+var ShiftRight = &Family{dtype.Int64: func(a *Args) {
 	for i, dst, x, y := 0, Slice[int64](a.Dst, a.N), a.Src[0], a.Src[1]; i < len(dst); i++ {
 		dst[i] = element[int64](x, i) >> (element[int64](y, i) & 63)
 	}

@@ -3,6 +3,8 @@ package kernel
 import (
 	"math"
 	"unsafe"
+
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 // Reducer folds elements into accumulators of type A. Its kernels touch exactly
@@ -71,8 +73,8 @@ func fold[T float](zero float64, term func(float64) float64, merge func(a, b flo
 	return reducerOf(zero, func(a float64, x T) float64 { return merge(a, term(float64(x))) }, merge)
 }
 
-func foldFloats(zero float64, term func(float64) float64, merge func(a, b float64) float64) map[Type]*Reducer[float64] {
-	return map[Type]*Reducer[float64]{Float32: fold[float32](zero, term, merge), Float64: fold[float64](zero, term, merge)}
+func foldFloats(zero float64, term func(float64) float64, merge func(a, b float64) float64) map[dtype.Type]*Reducer[float64] {
+	return map[dtype.Type]*Reducer[float64]{dtype.Float32: fold[float32](zero, term, merge), dtype.Float64: fold[float64](zero, term, merge)}
 }
 
 func foldInts(zero int64, merge func(a, b int64) int64) *Reducer[int64] {

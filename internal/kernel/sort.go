@@ -4,6 +4,8 @@ import (
 	"math"
 	"sort"
 	"unsafe"
+
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 // Item is an element being sorted: its index, and a key that is in the order wanted.
@@ -15,7 +17,7 @@ type Item struct {
 // Sorter finds the first K elements of a stable order of Float32, Float64 or Int64
 // elements, in which the zeros are equal, and all NaNs are equal and the largest.
 type Sorter struct {
-	Type       Type
+	Type       dtype.Type
 	Descending bool
 	K          int
 }
@@ -58,11 +60,11 @@ func (o Sorter) keys(keys []uint64, x unsafe.Pointer) {
 		flip = math.MaxUint64
 	}
 	switch o.Type {
-	case Float32:
+	case dtype.Float32:
 		for i, bits := range Slice[uint32](x, len(keys)) {
 			keys[i] = floatKey(uint64(bits)<<32, 0x7f800000<<32) ^ flip
 		}
-	case Float64:
+	case dtype.Float64:
 		for i, bits := range Slice[uint64](x, len(keys)) {
 			keys[i] = floatKey(bits, 0x7ff<<52) ^ flip
 		}

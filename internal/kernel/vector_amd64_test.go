@@ -13,6 +13,7 @@ import (
 	"testing"
 	"unsafe"
 
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
@@ -59,7 +60,7 @@ func ulps[T float](got, want T) float64 {
 
 // wideOperands returns float64 values: the narrow ones, and then others of all scales.
 func wideOperands(rng *rand.Rand, narrow []float32) []float64 {
-	x := callMap[float64](Cast(Float64, Float32), len(narrow), Pointer(narrow))
+	x := callMap[float64](Cast(dtype.Float64, dtype.Float32), len(narrow), Pointer(narrow))
 	edges := []float64{709.78, 709.79, -708.4, -745.1, -745.2, 5e-324, -5e-324, 2e-308, math.MaxFloat64, -math.MaxFloat64, 0.999, 0.9991}
 	for i := len(x) / 2; i < len(x); i++ {
 		x[i] = []float64{math.Float64frombits(rng.Uint64()), rng.NormFloat64(), rng.Float64()*1500 - 750, edges[rng.IntN(len(edges))]}[i%4]
@@ -91,10 +92,10 @@ func TestVectorMapsAgreeWithTwins(t *testing.T) {
 	for name, m := range vectorMaps {
 		twin := twins.maps[m.family]
 		if m.f32 != nil && name != "powTerms" {
-			compareWithTwin(t, name, m.f32, twin[Float32], x, y)
+			compareWithTwin(t, name, m.f32, twin[dtype.Float32], x, y)
 		}
 		if m.f64 != nil {
-			compareWithTwin(t, name, m.f64, twin[Float64], x64, y64)
+			compareWithTwin(t, name, m.f64, twin[dtype.Float64], x64, y64)
 		}
 	}
 }
@@ -137,7 +138,7 @@ func TestSineKeepsItsPrecisionNearZeros(t *testing.T) {
 	}
 	for _, name := range []string{"sin", "cos"} {
 		m := vectorMaps[name]
-		compareWithTwin(t, name, m.f32, twins.maps[m.family][Float32], x, x)
+		compareWithTwin(t, name, m.f32, twins.maps[m.family][dtype.Float32], x, x)
 	}
 }
 
@@ -145,7 +146,7 @@ func TestMapsWorkInPlaceAndPastTheCaches(t *testing.T) {
 	needVectors(t)
 	x, _ := operands(rand.New(rand.NewPCG(8, 8)))
 	x = x[:2048+Lanes]
-	wide := callMap[float64](Cast(Float64, Float32), len(x), Pointer(x))
+	wide := callMap[float64](Cast(dtype.Float64, dtype.Float32), len(x), Pointer(x))
 	for name, m := range vectorMaps {
 		if name == "powTerms" || name == "where" || m.family == Equal || m.family == Less || m.family == LessEqual {
 			continue
@@ -172,11 +173,11 @@ func TestVectorIntegerComparisonsAgreeWithTwins(t *testing.T) {
 	}
 	for family, twin := range map[*Family]Map{Equal: equal[int64], Less: less[int64], LessEqual: lessEqual[int64]} {
 		mask := callMap[byte](twin, 64, Pointer(x), Pointer(y))
-		if got := callMap[byte](family[Int64], 64, Pointer(x), Pointer(y)); !bytes.Equal(got, mask) {
+		if got := callMap[byte](family[dtype.Int64], 64, Pointer(x), Pointer(y)); !bytes.Equal(got, mask) {
 			t.Errorf("got %v, want %v", got, mask)
 		}
 		src := []unsafe.Pointer{Pointer(mask), Pointer(x), Pointer(y)}
-		if got, want := callMap[int64](Where[Int64], 64, src...), callMap[int64](where[int64], 64, src...); !slices.Equal(got, want) {
+		if got, want := callMap[int64](Where[dtype.Int64], 64, src...), callMap[int64](where[int64], 64, src...); !slices.Equal(got, want) {
 			t.Errorf("got %v, want %v", got, want)
 		}
 	}
@@ -186,7 +187,7 @@ func TestVectorLogicAgreesWithTwins(t *testing.T) {
 	needVectors(t)
 	x, y := bytes.Repeat([]byte{0, 0, 1, 1}, 8), bytes.Repeat([]byte{0, 1}, 16)
 	for family, m := range vectorLogic {
-		got, want := callMap[byte](m, 32, Pointer(x), Pointer(y)), callMap[byte](twins.maps[family][Bool], 32, Pointer(x), Pointer(y))
+		got, want := callMap[byte](m, 32, Pointer(x), Pointer(y)), callMap[byte](twins.maps[family][dtype.Bool], 32, Pointer(x), Pointer(y))
 		if !bytes.Equal(got, want) {
 			t.Errorf("got %v, want %v", got, want)
 		}
@@ -199,7 +200,7 @@ func TestPowTermsAgreesWithTwin(t *testing.T) {
 	for _, p := range []float64{-6, -5.7, -2.3, -0.25, 0.25, 0.7, 2.5, 3, 5.36, 5.9} {
 		hi, lo := SplitPower(p)
 		src := []unsafe.Pointer{Pointer(x), Pointer(slices.Repeat([]float32{hi}, len(x))), Pointer(slices.Repeat([]float32{lo}, len(x)))}
-		got, want := callMap[float64](PowTerms[Float32], len(x), src...), callMap[float64](twins.maps[PowTerms][Float32], len(x), src...)
+		got, want := callMap[float64](PowTerms[dtype.Float32], len(x), src...), callMap[float64](twins.maps[PowTerms][dtype.Float32], len(x), src...)
 		for i, w := range want {
 			if g := got[i]; g != w && (g == g || w == w) && !(math.Abs(g/w-1) <= 3e-7*max(math.Abs(p), 1)) {
 				t.Fatalf("|%g|^%g = %g, want %g", x[i], p, g, w)
@@ -213,7 +214,7 @@ func TestUniformOperandStaysPut(t *testing.T) {
 	for i := range x {
 		x[i] = float32(i)
 	}
-	Sub[Float32](&Args{Dst: Pointer(x), N: 40, Src: [3]Operand{{Pointer(two), 0}, {Pointer(x), Varying}}})
+	Sub[dtype.Float32](&Args{Dst: Pointer(x), N: 40, Src: [3]Operand{{Pointer(two), 0}, {Pointer(x), Varying}}})
 	if x[39] != -37 || x[48] != 48 {
 		t.Errorf("got %v", x)
 	}
@@ -230,7 +231,7 @@ func TestVectorCastsAgreeWithTwinsAndStayInBounds(t *testing.T) {
 			// One spare element, since the pointer must be valid when n is 0.
 			src := make([]byte, (n+skew+1)*from.Size())[skew*from.Size():]
 			for i := range src {
-				if src[i] = byte(rng.Uint32()); from == Bool {
+				if src[i] = byte(rng.Uint32()); from == dtype.Bool {
 					src[i] &= 1
 				}
 			}
@@ -238,7 +239,7 @@ func TestVectorCastsAgreeWithTwinsAndStayInBounds(t *testing.T) {
 			for k, m := range []Map{Cast(to, from), portable[to][from]} {
 				dst := bytes.Repeat([]byte{0x3c}, (n+2*Lanes)*to.Size())
 				m(&Args{Dst: Pointer(dst[skew*to.Size():]), N: n, Src: [3]Operand{{Pointer(src), Varying}}})
-				results[k] = callMap[float64](portable[Float64][to], n+2*Lanes, Pointer(dst))
+				results[k] = callMap[float64](portable[dtype.Float64][to], n+2*Lanes, Pointer(dst))
 			}
 			if !slices.EqualFunc(results[0], results[1], func(a, b float64) bool { return a == b || a != a && b != b }) {
 				t.Fatalf("cast of %d elements from type %d to %d differs from its twin", n, from, to)
@@ -263,7 +264,7 @@ func TestVectorReducersAgreeWithTwins(t *testing.T) {
 				wide[skew+rng.IntN(rows*cols)] = odd
 				x := Pointer(wide[skew:])
 				if v.size == 4 {
-					x = Pointer(callMap[float32](Cast(Float32, Float64), len(wide), Pointer(wide))[skew:])
+					x = Pointer(callMap[float32](Cast(dtype.Float32, dtype.Float64), len(wide), Pointer(wide))[skew:])
 				}
 				var results [2][]float64
 				for k, r := range []*Reducer[float64]{v.reducer, &twin} {

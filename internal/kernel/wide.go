@@ -3,6 +3,8 @@ package kernel
 import (
 	"math"
 	"unsafe"
+
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 // Wide is the accumulator for float64 elements: the number (hi+lo)·2^exp, with
@@ -19,7 +21,7 @@ var (
 	SumSquares64 = wideSum(Wide.addSquare, sumSquaresBlock, sumSquaresOfFour, 1/safeTerm)
 
 	// Product is keyed on the type of its elements.
-	Product = map[Type]*Reducer[Wide]{Float32: product[float32](), Float64: product[float64]()}
+	Product = map[dtype.Type]*Reducer[Wide]{dtype.Float32: product[float32](), dtype.Float64: product[float64]()}
 )
 
 // Terms up to safeTerm are added unscaled: 2^64 of them cannot overflow.

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"sync"
 
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/layout"
 )
@@ -294,7 +295,7 @@ func (b *Block) resizeDevice(size int) error {
 	if err != nil {
 		return err
 	}
-	kept := View{b, kernel.Uint8, layout.Contiguous([]int{min(size, b.size)})}
+	kept := View{b, dtype.Uint8, layout.Contiguous([]int{min(size, b.size)})}
 	if err := errors.Join(
 		b.space.Zero(device.Address(), size),
 		b.space.Copy(kept.on(device.Address()), kept.on(b.device.Address())),

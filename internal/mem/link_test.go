@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/internal/testing/tensortest"
 )
@@ -21,8 +21,8 @@ func (l linked) Fetch(dst uint64, from mem.Space, src uint64, bytes int) error {
 
 func TestACastingTransposeCrossesALink(t *testing.T) {
 	a, b, got := linked{tensortest.NewDevice(0)}, linked{tensortest.NewDevice(1)}, make([]byte, 6)
-	src, dst := mem.NewView(kernel.Int32, []int{2, 3}), mem.NewView(kernel.Float64, []int{3, 2})
-	in, out := mem.NewView(kernel.Uint8, []int{2, 3}), mem.NewView(kernel.Uint8, []int{3, 2})
+	src, dst := mem.NewView(dtype.Int32, []int{2, 3}), mem.NewView(dtype.Float64, []int{3, 2})
+	in, out := mem.NewView(dtype.Uint8, []int{2, 3}), mem.NewView(dtype.Uint8, []int{3, 2})
 	in.Block, out.Block = mem.Borrow([]byte{1, 2, 3, 4, 5, 6}), mem.Borrow(got)
 	err := mem.Copy(a, &src, &in)
 	src.Layout = src.Layout.Permute([]int{1, 0})

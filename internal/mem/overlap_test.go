@@ -4,12 +4,12 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 func TestAliasesAgreeWithEveryPair(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
-	wholes := []View{NewView(kernel.Uint8, []int{40}), NewView(kernel.Uint8, []int{40})}
+	wholes := []View{NewView(dtype.Uint8, []int{40}), NewView(dtype.Uint8, []int{40})}
 	var aliases Aliases
 	for range 500 {
 		views := make([]View, rng.IntN(10))

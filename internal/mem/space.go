@@ -7,7 +7,7 @@ import (
 	"reflect"
 	"unsafe"
 
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
@@ -43,7 +43,7 @@ type Buffer interface {
 // Strided is a view of device memory.
 type Strided struct {
 	Base   uint64
-	Type   kernel.Type
+	Type   dtype.Type
 	Layout layout.Layout
 }
 

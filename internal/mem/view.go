@@ -1,6 +1,7 @@
 package mem
 
 import (
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/layout"
 )
@@ -8,12 +9,12 @@ import (
 // View is typed, strided access to a Block.
 type View struct {
 	Block  *Block
-	Type   kernel.Type
+	Type   dtype.Type
 	Layout layout.Layout
 }
 
 // NewView returns a row-major view of a new Block.
-func NewView(t kernel.Type, shape []int) View {
+func NewView(t dtype.Type, shape []int) View {
 	return View{NewBlock(layout.Count(shape)*t.Size(), nil), t, layout.Contiguous(shape)}
 }
 

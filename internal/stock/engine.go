@@ -9,6 +9,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 )
 
@@ -69,18 +70,18 @@ func inPlace(f *kernel.Family, a tensor.Tensor, b any, opts []tensor.FuncOpt) te
 		out = o.Incr()
 	}
 	x, dst := memory(a, a), memory(out, a)
-	if o.Safe() && o.Incr() == nil || o.Reuse() != nil || t != kernel.Float32 && t != kernel.Float64 || x == nil || dst == nil || a.Size() < tile {
+	if o.Safe() && o.Incr() == nil || o.Reuse() != nil || t != dtype.Float32 && t != dtype.Float64 || x == nil || dst == nil || a.Size() < tile {
 		return nil
 	}
 	var y []byte
 	args, size := kernel.Args{N: tile}, t.Size()
 	switch b := b.(type) {
 	case float32:
-		if t == kernel.Float32 {
+		if t == dtype.Float32 {
 			args.Src[1] = ir.Uniform(t, uint64(math.Float32bits(b)))
 		}
 	case float64:
-		if t == kernel.Float64 {
+		if t == dtype.Float64 {
 			args.Src[1] = ir.Uniform(t, math.Float64bits(b))
 		}
 	case tensor.Tensor:

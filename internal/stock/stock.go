@@ -9,7 +9,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/storage"
 )
@@ -28,16 +28,16 @@ type site struct {
 	op    gorgonia.Op
 	in    gorgonia.Nodes
 	shape []int
-	t     kernel.Type
+	t     dtype.Type
 }
 
 // rules has the translations by the name of the op's type. Each family's file adds its
 // own. One returns nil for settings that it does not cover, or shapes that do not fit.
 var rules = map[string]func(s site) *Rule{}
 
-var types = map[tensor.Dtype]kernel.Type{
-	tensor.Float64: kernel.Float64, tensor.Float32: kernel.Float32, tensor.Bool: kernel.Bool,
-	storage.Float16.Dtype(): kernel.Float16, storage.BFloat16.Dtype(): kernel.BFloat16,
+var types = map[tensor.Dtype]dtype.Type{
+	tensor.Float64: dtype.Float64, tensor.Float32: dtype.Float32, tensor.Bool: dtype.Bool,
+	storage.Float16.Dtype(): dtype.Float16, storage.BFloat16.Dtype(): dtype.BFloat16,
 }
 
 // Translator finds the rules for the nodes of one program. Its zero value is ready for use.
@@ -67,7 +67,7 @@ func translate(n *gorgonia.Node, rule func(s site) *Rule) *Rule {
 		return nil
 	}
 	// The one stock op on halves is the sum that gorgonia.Grad makes of two gradients.
-	if ir.Compute(s.t) != s.t && operator(n) != "+" {
+	if dtype.Compute(s.t) != s.t && operator(n) != "+" {
 		return nil
 	}
 	r := rule(s)

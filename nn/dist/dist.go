@@ -9,7 +9,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/collective"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/storage"
 )
@@ -134,7 +134,7 @@ func (c *communicator) do(name, arguments string, t *storage.Tensor, r collectiv
 		part = dst
 	}
 	if r.Type, r.Count = src.Type, part.Layout.Len(); !reduces(r) {
-		r.Type, r.Count = kernel.Uint8, r.Count*src.Type.Size()
+		r.Type, r.Count = dtype.Uint8, r.Count*src.Type.Size()
 	}
 	err = c.ranks.Do(fmt.Sprintf("in %s of %v%v%s", name, t.DataType(), t.Shape(), arguments), r, dst, src)
 	if err == nil && dst == src {

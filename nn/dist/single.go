@@ -3,6 +3,7 @@ package dist
 import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/collective"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/mem"
 )
@@ -14,10 +15,10 @@ func Single() Communicator { return &communicator{collective.NewGroup(alone{}, 0
 // alone is the engine of Single.
 type alone struct{}
 
-func (alone) Name() string               { return "a single process" }
-func (alone) Space() mem.Space           { return nil }
-func (alone) Reduces(t kernel.Type) bool { return t != kernel.Bool }
-func (alone) Close(bool) error           { return nil }
+func (alone) Name() string              { return "a single process" }
+func (alone) Space() mem.Space          { return nil }
+func (alone) Reduces(t dtype.Type) bool { return t != dtype.Bool }
+func (alone) Close(bool) error          { return nil }
 
 func (alone) Run(r collective.Request, dst, src mem.Ref) error {
 	bytes := r.Count * r.Type.Size()

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/mem"
@@ -111,7 +112,7 @@ func borrow(d *description, dev storage.Device, giveBack func()) (*storage.Tenso
 		})
 	}
 	l.Offset = -lo
-	view.Type, view.Layout = kernel.Type(dt), l
+	view.Type, view.Layout = dtype.Type(dt), l
 	return mem.TensorOf(view).(*storage.Tensor), nil
 }
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
@@ -17,7 +17,7 @@ type Generator struct {
 	Buffers         []plan.Buffer
 	Multiprocessors int
 	// Scratch returns the index of a new buffer that lives as long as the current kernel.
-	Scratch func(t kernel.Type, n int) int
+	Scratch func(t dtype.Type, n int) int
 	// Faults has the errors of the Requires so far. A kernel reports Faults[i] as the code i+1.
 	Faults []ir.Fault
 }
@@ -171,13 +171,13 @@ func (f *functor) statement(i int, in plan.Instr, variable func(instr int) strin
 	return fmt.Sprintf("%s = %s;", variable(i), value)
 }
 
-func constant(t kernel.Type, bits uint64) string {
+func constant(t dtype.Type, bits uint64) string {
 	switch t {
-	case kernel.Float32:
+	case dtype.Float32:
 		return fmt.Sprintf("__uint_as_float(%#x)", bits)
-	case kernel.Float64:
+	case dtype.Float64:
 		return fmt.Sprintf("__longlong_as_double(%#xull)", bits)
-	case kernel.Float16, kernel.BFloat16:
+	case dtype.Float16, dtype.BFloat16:
 		return fmt.Sprintf("%s{%#x}", TypeName(t), bits)
 	}
 	return fmt.Sprintf("%s(%#xull)", TypeName(t), bits)
@@ -209,12 +209,12 @@ var reducers = [...]string{
 const maxStateBytes = 24
 
 // reducerSettings returns the members that reducers.cu takes from its K.
-func reducerSettings(r ir.Reduction, result kernel.Type) string {
+func reducerSettings(r ir.Reduction, result dtype.Type) string {
 	text := fmt.Sprintf("  using Out = %s;\n", TypeName(result))
 	if r.Kind == ir.RootPower {
 		text += fmt.Sprintf("  static constexpr double P = %x;\n", r.P)
 	}
-	return text + fmt.Sprintf("  static INLINE double divisor() { return %s; }\n", constant(kernel.Float64, math.Float64bits(r.Divisor)))
+	return text + fmt.Sprintf("  static INLINE double divisor() { return %s; }\n", constant(dtype.Float64, math.Float64bits(r.Divisor)))
 }
 
 // Reduce returns the kernel of a plan's Reduce. It rounds each result to the type of
@@ -237,7 +237,7 @@ func (g *Generator) Reduce(k *plan.Kernel, alone bool) Kernel {
 	declaration, args := f.declaration(indexTypeOf(k))
 	if args += ", block"; t.splits > 1 {
 		args += fmt.Sprint(", p", len(f.params))
-		f.params = append(f.params, Param{Type: "void", Buffer: g.Scratch(kernel.Uint8, t.tiles*t.splits*t.threads/t.lanes*t.vector*maxStateBytes)})
+		f.params = append(f.params, Param{Type: "void", Buffer: g.Scratch(dtype.Uint8, t.tiles*t.splits*t.threads/t.lanes*t.vector*maxStateBytes)})
 	} else if t.template != shortRows {
 		args += ", nullptr"
 	}

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 // Kernel is the source of one launch.
@@ -70,11 +70,11 @@ func paramNames(n int) string {
 }
 
 // TypeName returns the name that prelude.cu has for an element type.
-func TypeName(t kernel.Type) string { return typeNames[t] }
+func TypeName(t dtype.Type) string { return typeNames[t] }
 
 var typeNames = [...]string{
-	kernel.Bool: "bool", kernel.Uint8: "u8", kernel.Int8: "i8", kernel.Int16: "i16", kernel.Int32: "i32", kernel.Int64: "i64",
-	kernel.Float16: "f16", kernel.BFloat16: "bf16", kernel.Float32: "float", kernel.Float64: "double",
+	dtype.Bool: "bool", dtype.Uint8: "u8", dtype.Int8: "i8", dtype.Int16: "i16", dtype.Int32: "i32", dtype.Int64: "i64",
+	dtype.Float16: "f16", dtype.BFloat16: "bf16", dtype.Float32: "float", dtype.Float64: "double",
 }
 
 // Module is the source of all kernels of a program. The zero value is empty.

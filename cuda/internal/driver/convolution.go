@@ -7,7 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/mem"
 )
@@ -15,7 +15,7 @@ import (
 // Conv is a convolution of contiguous tensors whose addresses are aligned to mem.Alignment.
 type Conv struct {
 	ir.Conv
-	Type         kernel.Type
+	Type         dtype.Type
 	TF32         bool
 	MaxWorkspace int // bytes
 }
@@ -107,7 +107,7 @@ func (op *convolution) describe(c Conv) uintptr {
 	h, w, names := c.H, c.W, dnnOperations[c.Result]
 	pair := func(name uintptr, h, w int) attribute { return attr(name, typeInt64, int64(h), int64(w)) }
 	alpha, beta := attr(names.alpha, typeFloat, float32(1)), attr(names.beta, typeFloat, float32(0))
-	if c.Type == kernel.Float64 {
+	if c.Type == dtype.Float64 {
 		alpha, beta = attr(names.alpha, typeDouble, 1.0), attr(names.beta, typeDouble, 0.0)
 	}
 	// cuDNN derives the groups from the shapes.
@@ -116,14 +116,14 @@ func (op *convolution) describe(c Conv) uintptr {
 		attr(names.weight, typeDescriptor, op.tensor(ir.ConvWeight, c.Type, c.Groups*c.Out, c.In, h.Size, w.Size)),
 		attr(names.output, typeDescriptor, op.tensor(ir.ConvOutput, c.Type, c.Batch, c.Groups*c.Out, h.Out, w.Out)),
 		attr(names.convolution, typeDescriptor, op.finished(dnnConvolution,
-			attr(convolutionType, typeDataType, dnnTypes.codes[ir.Compute(c.Type)]),
+			attr(convolutionType, typeDataType, dnnTypes.codes[dtype.Compute(c.Type)]),
 			attr(convolutionMode, typeConvolutionMode, uint32(crossCorrelation)), attr(convolutionAxes, typeInt64, int64(2)),
 			pair(convolutionBefore, h.Padding, w.Padding), pair(convolutionAfter, h.Padding, w.Padding),
 			pair(convolutionDilations, h.Dilation, w.Dilation), pair(convolutionStrides, h.Stride, w.Stride))),
 		alpha, beta)
 }
 
-func (op *convolution) tensor(part ir.ConvPart, t kernel.Type, shape ...int) uintptr {
+func (op *convolution) tensor(part ir.ConvPart, t dtype.Type, shape ...int) uintptr {
 	if op.err == nil && layout.Count(shape) > math.MaxInt32 {
 		op.err = errors.New("many kernels of cuDNN index with 32 bits")
 	}
@@ -170,7 +170,7 @@ func (op *convolution) allows(c Conv, config uintptr) bool {
 	numerics = numerics[:min(read(d, engine[0], engineNumerics, typeNumericalNote, numerics), numericalNotes)]
 	behavior = behavior[:min(read(d, engine[0], engineBehavior, typeBehaviorNote, behavior), behaviorNotes)]
 	banned := []uint32{noteNondeterministic, noteDownConverts, noteNarrowSums, noteWinograd, noteFFT}
-	if c.Type == kernel.Float32 && !c.TF32 {
+	if c.Type == dtype.Float32 && !c.TF32 {
 		banned = append(banned, noteTensorCore)
 	}
 	return d.err == nil && !slices.Contains(behavior, noteCompiles) && // which would take seconds in each process

@@ -6,7 +6,7 @@ import (
 	"runtime"
 	"unsafe"
 
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 // BLAS is cuBLASLt and cuBLAS on one device. One goroutine at a time may use it.
@@ -122,7 +122,7 @@ func (m *Matrix) Span(rows, cols int) int {
 
 // Gemm is the product C = A·B of M×K and K×N matrices. Half types are summed in float32.
 type Gemm struct {
-	Type, Result   kernel.Type // Result is Type, or Float32 for a half type
+	Type, Result   dtype.Type // Result is Type, or Float32 for a half type
 	Batch, M, N, K int
 	A, B, C        Matrix
 	TF32           bool // whether Float32 operands may be rounded to it
@@ -131,14 +131,14 @@ type Gemm struct {
 }
 
 // arithmetic returns the cublasComputeType_t, the type of the factors, and the address of a one of that type.
-func (g *Gemm) arithmetic() (compute uintptr, scale kernel.Type, alpha uintptr) {
-	if g.Type == kernel.Float64 {
-		return blasCompute64, kernel.Float64, uintptr(unsafe.Pointer(&one64))
+func (g *Gemm) arithmetic() (compute uintptr, scale dtype.Type, alpha uintptr) {
+	if g.Type == dtype.Float64 {
+		return blasCompute64, dtype.Float64, uintptr(unsafe.Pointer(&one64))
 	}
-	if g.Type == kernel.Float32 && g.TF32 {
-		return blasComputeTF32, kernel.Float32, uintptr(unsafe.Pointer(&one32))
+	if g.Type == dtype.Float32 && g.TF32 {
+		return blasComputeTF32, dtype.Float32, uintptr(unsafe.Pointer(&one32))
 	}
-	return blasCompute32, kernel.Float32, uintptr(unsafe.Pointer(&one32))
+	return blasCompute32, dtype.Float32, uintptr(unsafe.Pointer(&one32))
 }
 
 // Prepare returns the Operation that takes A, B, C and any bias. It declines only an Epilogue.

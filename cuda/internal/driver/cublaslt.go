@@ -7,7 +7,7 @@ import (
 	"runtime"
 	"unsafe"
 
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 // ltFunctions has the entry points of cuBLASLt.
@@ -109,7 +109,7 @@ func (p *ltProduct) describe() error {
 	return errors.Join(errs...)
 }
 
-func (p *ltProduct) describeMatrix(layout *uintptr, m Matrix, t kernel.Type, rows, cols int) error {
+func (p *ltProduct) describeMatrix(layout *uintptr, m Matrix, t dtype.Type, rows, cols int) error {
 	if m.Transposed {
 		rows, cols = cols, rows
 	}

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"unsafe"
 
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 func TestLibraryNames(t *testing.T) {
@@ -57,11 +57,11 @@ func TestAMissingLibrarySaysHowToGetIt(t *testing.T) {
 }
 
 func TestAMissingTypeNamesTheOthers(t *testing.T) {
-	_, err := new(BLAS).Prepare(Gemm{Type: kernel.Int32, Result: kernel.Int32})
+	_, err := new(BLAS).Prepare(Gemm{Type: dtype.Int32, Result: dtype.Int32})
 	if want := "cuBLAS has no int32, only float16, bfloat16, float32, float64"; err == nil || err.Error() != want {
 		t.Errorf("got %v, want %s", err, want)
 	}
-	if _, err := new(DNN).Prepare(Conv{Type: kernel.Int64}); err == nil || !strings.HasPrefix(err.Error(), "cuDNN has no int64, only float16") {
+	if _, err := new(DNN).Prepare(Conv{Type: dtype.Int64}); err == nil || !strings.HasPrefix(err.Error(), "cuDNN has no int64, only float16") {
 		t.Errorf("got %v", err)
 	}
 }

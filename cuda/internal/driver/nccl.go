@@ -8,7 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/collective"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 // NCCL is one communicator on one device. One goroutine at a time may use it.
@@ -81,7 +81,7 @@ func (n *NCCL) Connect(id collective.ID, rank, size int) error {
 }
 
 // Reduces reports whether NCCL has arithmetic for a type.
-func (*NCCL) Reduces(t kernel.Type) bool {
+func (*NCCL) Reduces(t dtype.Type) bool {
 	_, ok := ncclTypes.codes[t]
 	return ok
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 // Operation is a call of a library, with its algorithm chosen for one set of shapes.
@@ -32,21 +32,21 @@ func declined(err error) error {
 // typeTable has a library's number for each type that it takes.
 type typeTable struct {
 	library string
-	codes   map[kernel.Type]uint32
+	codes   map[dtype.Type]uint32
 }
 
 // The values of cudaDataType, cudnnDataType_t and ncclDataType_t.
 var (
-	blasTypes = typeTable{"cuBLAS", map[kernel.Type]uint32{kernel.Float32: 0, kernel.Float64: 1, kernel.Float16: 2, kernel.BFloat16: 14}}
-	dnnTypes  = typeTable{"cuDNN", map[kernel.Type]uint32{kernel.Float32: 0, kernel.Float64: 1, kernel.Float16: 2, kernel.BFloat16: 9}}
-	ncclTypes = typeTable{"NCCL", map[kernel.Type]uint32{
-		kernel.Int8: 0, kernel.Uint8: 1, kernel.Int32: 2, kernel.Int64: 4,
-		kernel.Float16: 6, kernel.Float32: 7, kernel.Float64: 8, kernel.BFloat16: 9,
+	blasTypes = typeTable{"cuBLAS", map[dtype.Type]uint32{dtype.Float32: 0, dtype.Float64: 1, dtype.Float16: 2, dtype.BFloat16: 14}}
+	dnnTypes  = typeTable{"cuDNN", map[dtype.Type]uint32{dtype.Float32: 0, dtype.Float64: 1, dtype.Float16: 2, dtype.BFloat16: 9}}
+	ncclTypes = typeTable{"NCCL", map[dtype.Type]uint32{
+		dtype.Int8: 0, dtype.Uint8: 1, dtype.Int32: 2, dtype.Int64: 4,
+		dtype.Float16: 6, dtype.Float32: 7, dtype.Float64: 8, dtype.BFloat16: 9,
 	}}
 )
 
 // check returns an error if the library lacks one of the types.
-func (t typeTable) check(types ...kernel.Type) error {
+func (t typeTable) check(types ...dtype.Type) error {
 	for _, wanted := range types {
 		if _, ok := t.codes[wanted]; !ok {
 			var names []string

@@ -3,7 +3,7 @@ package ir
 import (
 	"slices"
 
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
@@ -52,14 +52,14 @@ type AttentionTarget struct {
 func HasAttention(q, k, v *Value, scores []int) bool {
 	t := q.builder.Target.Attention
 	return q.Len() > 0 && k.Len() > 0 && v.Len() > 0 && max(width(q), width(v)) <= t.MaxWidth &&
-		(attentionType(q, v) == kernel.BFloat16 || layout.Count(scores)*q.Type.Size() >= t.MinBytes)
+		(attentionType(q, v) == dtype.BFloat16 || layout.Count(scores)*q.Type.Size() >= t.MinBytes)
 }
 
 func width(v *Value) int { return v.Shape[len(v.Shape)-1] }
 
-func attentionType(q, v *Value) kernel.Type {
-	if b := q.builder; b.Mixed && b.Target.Attention.Half && q.Type == kernel.Float32 && width(q) == width(v) && width(q)%16 == 0 {
-		return kernel.BFloat16
+func attentionType(q, v *Value) dtype.Type {
+	if b := q.builder; b.Mixed && b.Target.Attention.Half && q.Type == dtype.Float32 && width(q) == width(v) && width(q)%16 == 0 {
+		return dtype.BFloat16
 	}
 	return q.Type
 }
@@ -87,24 +87,24 @@ func (r Attention) forward(in []*Value) (_ Attention, args []*Value) {
 	r.Batch, r.Queries, r.Keys, r.Width, r.ValueWidth = layout.Count(lead), q.Shape[len(lead)], in[1].Shape[len(lead)], width(q), width(in[2])
 	// Heads that were split off a wider row stay that way, so that joining them again moves nothing.
 	apart := func(x *Value) bool { return x.Op != View || x.Layout.Strides[len(lead)-1] != r.Width }
-	if r.Heads = 1; t == kernel.BFloat16 && len(lead) > 0 && !slices.ContainsFunc(in[:3], apart) {
+	if r.Heads = 1; t == dtype.BFloat16 && len(lead) > 0 && !slices.ContainsFunc(in[:3], apart) {
 		r.Heads = lead[len(lead)-1]
 	}
 	for _, x := range in[:3] {
-		if x.builder.Mixed && t == kernel.Float32 {
-			x = x.Cast(kernel.BFloat16) // as the composed form's products do
+		if x.builder.Mixed && t == dtype.Float32 {
+			x = x.Cast(dtype.BFloat16) // as the composed form's products do
 		}
 		args = append(args, r.interleave(x.Cast(t)))
 	}
 	for _, x := range in[3:] {
-		if x.Type == kernel.Bool {
+		if x.Type == dtype.Bool {
 			x, r.Mask = r.repeat(x, lead)
-		} else if IsFloat(x.Type) {
-			x, r.Bias = r.repeat(x.Cast(Compute(t)), lead)
+		} else if dtype.IsFloat(x.Type) {
+			x, r.Bias = r.repeat(x.Cast(dtype.Compute(t)), lead)
 		}
 		args = append(args, x)
 	}
-	result := q.builder.Call(r, t, []int{r.Batch * r.Queries * (r.ValueWidth + 2*Compute(t).Size()/t.Size())}, slices.Clone(args)...)
+	result := q.builder.Call(r, t, []int{r.Batch * r.Queries * (r.ValueWidth + 2*dtype.Compute(t).Size()/t.Size())}, slices.Clone(args)...)
 	return r, slices.Insert(args, 3, result)
 }
 

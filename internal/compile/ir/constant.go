@@ -4,22 +4,23 @@ import (
 	"math"
 	"unsafe"
 
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 )
 
 // Float returns a constant of rank 0, cast to t.
-func (b *Builder) Float(t kernel.Type, v float64) *Value {
-	return b.constant(t, nil, castBits(t, kernel.Float64, math.Float64bits(v)))
+func (b *Builder) Float(t dtype.Type, v float64) *Value {
+	return b.constant(t, nil, castBits(t, dtype.Float64, math.Float64bits(v)))
 }
 
 // Int returns a constant of rank 0, cast to t.
-func (b *Builder) Int(t kernel.Type, v int64) *Value {
-	return b.constant(t, nil, castBits(t, kernel.Int64, uint64(v)))
+func (b *Builder) Int(t dtype.Type, v int64) *Value {
+	return b.constant(t, nil, castBits(t, dtype.Int64, uint64(v)))
 }
 
 // Iota returns the Int64 vector 0, 1, ..., n-1.
 func (b *Builder) Iota(n int) *Value {
-	return b.add(Value{Op: Iota, Type: kernel.Int64, Shape: []int{n}})
+	return b.add(Value{Op: Iota, Type: dtype.Int64, Shape: []int{n}})
 }
 
 // Like returns a constant of rank 0 with the type of v.
@@ -30,7 +31,7 @@ func (v *Value) Number() (number float64, isConst bool) {
 	if v.Op != Const {
 		return 0, false
 	}
-	return math.Float64frombits(castBits(kernel.Float64, v.Type, v.Bits)), true
+	return math.Float64frombits(castBits(dtype.Float64, v.Type, v.Bits)), true
 }
 
 func (v *Value) is(number float64) bool {
@@ -38,11 +39,11 @@ func (v *Value) is(number float64) bool {
 	return isConst && math.Float64bits(own) == math.Float64bits(number)
 }
 
-func (b *Builder) constant(t kernel.Type, shape []int, bits uint64) *Value {
+func (b *Builder) constant(t dtype.Type, shape []int, bits uint64) *Value {
 	return b.add(Value{Op: Const, Type: t, Shape: shape, Bits: bits})
 }
 
-func castBits(to, from kernel.Type, bits uint64) (out uint64) {
+func castBits(to, from dtype.Type, bits uint64) (out uint64) {
 	kernel.Cast(to, from)(&kernel.Args{
 		Dst: unsafe.Pointer(&out), N: 1, Src: [3]kernel.Operand{{Ptr: unsafe.Pointer(&bits), Mask: kernel.Varying}},
 	})
@@ -50,14 +51,14 @@ func castBits(to, from kernel.Type, bits uint64) (out uint64) {
 }
 
 // Uniform returns an operand that has the given element everywhere.
-func Uniform(t kernel.Type, bits uint64) kernel.Operand {
+func Uniform(t dtype.Type, bits uint64) kernel.Operand {
 	lanes := kernel.Pointer(make([]uint64, kernel.Lanes))
 	kernel.Splat(lanes, unsafe.Pointer(&bits), t.Size(), kernel.Lanes)
 	return kernel.Operand{Ptr: lanes}
 }
 
 // fold runs the CPU's kernel, so that a folded value equals a computed one.
-func fold(fn *Fn, result kernel.Type, args []*Value) uint64 {
+func fold(fn *Fn, result dtype.Type, args []*Value) uint64 {
 	out := make([]uint64, kernel.Lanes)
 	call := kernel.Args{Dst: kernel.Pointer(out), N: 1}
 	for i, a := range args {

@@ -3,29 +3,15 @@ package ir
 import (
 	"slices"
 
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
-// Compute returns the type in which elements of type t are computed.
-func Compute(t kernel.Type) kernel.Type {
-	switch t {
-	case kernel.Float16, kernel.BFloat16:
-		return kernel.Float32
-	case kernel.Uint8, kernel.Int8, kernel.Int16, kernel.Int32:
-		return kernel.Int64
-	}
-	return t
-}
-
-// IsFloat reports whether t is a floating-point type.
-func IsFloat(t kernel.Type) bool { return t >= kernel.Float16 }
-
 // Widen casts v to the type that it is computed in.
-func (v *Value) Widen() *Value { return v.Cast(Compute(v.Type)) }
+func (v *Value) Widen() *Value { return v.Cast(dtype.Compute(v.Type)) }
 
 // Cast converts v by the rules of kernel.Cast.
-func (v *Value) Cast(t kernel.Type) *Value {
+func (v *Value) Cast(t dtype.Type) *Value {
 	switch {
 	case v.Type == t:
 		return v
@@ -34,18 +20,18 @@ func (v *Value) Cast(t kernel.Type) *Value {
 	case v.Op == Cast && isExact(v.Type, v.Args[0].Type):
 		return v.Args[0].Cast(t)
 	}
-	if v.Op == View && Compute(v.Type) == v.Type && Compute(t) != t && v.Layout.Len() >= v.Args[0].Len() {
+	if v.Op == View && dtype.Compute(v.Type) == v.Type && dtype.Compute(t) != t && v.Layout.Len() >= v.Args[0].Len() {
 		return v.Args[0].Cast(t).View(v.Layout) // so that all views of one value share the narrow copy
 	}
 	// The exact detour through Float32 has vector kernels.
-	if v.Type != kernel.Float32 && t != kernel.Float32 && Compute(v.Type) == kernel.Float32 {
+	if v.Type != dtype.Float32 && t != dtype.Float32 && dtype.Compute(v.Type) == dtype.Float32 {
 		v = v.Widen()
 	}
 	return v.builder.add(Value{Op: Cast, Type: t, Shape: v.Shape, Args: []*Value{v}})
 }
 
-func isExact(to, from kernel.Type) bool {
-	return to == Compute(from) || to == kernel.Float64 && IsFloat(from)
+func isExact(to, from dtype.Type) bool {
+	return to == dtype.Compute(from) || to == dtype.Float64 && dtype.IsFloat(from)
 }
 
 // Map applies fn to v and the other operands, which it broadcasts. A narrow type
@@ -61,9 +47,9 @@ func (v *Value) Map(fn *Fn, others ...*Value) *Value {
 		panic("ir: " + err.Error())
 	}
 	result := args[len(args)-1].Type
-	inner := Compute(result)
-	if fn.Kernels[inner] == nil && inner == kernel.Bool {
-		inner = kernel.Int64
+	inner := dtype.Compute(result)
+	if fn.Kernels[inner] == nil && inner == dtype.Bool {
+		inner = dtype.Int64
 	}
 	for i, a := range args {
 		if args[i] = a.Broadcast(shape); fn != Where || i > 0 {
@@ -71,7 +57,7 @@ func (v *Value) Map(fn *Fn, others ...*Value) *Value {
 		}
 	}
 	if fn.compares() {
-		inner, result = kernel.Bool, kernel.Bool
+		inner, result = dtype.Bool, dtype.Bool
 	}
 	if simple := simplify(fn, inner, args); simple != nil {
 		return simple.Cast(result)
@@ -80,7 +66,7 @@ func (v *Value) Map(fn *Fn, others ...*Value) *Value {
 }
 
 // simplify knows only identities that hold for every IEEE 754 number.
-func simplify(fn *Fn, result kernel.Type, args []*Value) *Value {
+func simplify(fn *Fn, result dtype.Type, args []*Value) *Value {
 	a, b := args[0], args[len(args)-1]
 	switch {
 	case !slices.ContainsFunc(args, func(a *Value) bool { return a.Op != Const }):
@@ -93,7 +79,7 @@ func simplify(fn *Fn, result kernel.Type, args []*Value) *Value {
 		return args[1]
 	case fn == Neg && a.Fn == Neg:
 		return a.Args[0]
-	case fn == Pow && IsFloat(result) && b.Op == Const:
+	case fn == Pow && dtype.IsFloat(result) && b.Op == Const:
 		p, _ := b.Number()
 		return constantPower(a, p)
 	}
@@ -115,7 +101,7 @@ func (v *Value) Below(end int, fault Fault) *Value {
 // Require returns the integers v as Int64. A call in which ok is false for any
 // of them fails with the fault and commits nothing; those elements read as zero.
 func (v *Value) Require(ok *Value, fault Fault) *Value {
-	if v = v.Cast(kernel.Int64); ok.is(1) {
+	if v = v.Cast(dtype.Int64); ok.is(1) {
 		return v
 	}
 	return v.builder.add(Value{Op: Require, Type: v.Type, Shape: v.Shape, Args: []*Value{ok.Broadcast(v.Shape), v}, Fault: fault})

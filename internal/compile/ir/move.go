@@ -3,7 +3,7 @@ package ir
 import (
 	"slices"
 
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
@@ -61,7 +61,7 @@ func (b *Builder) Assemble(shape []int, parts []*Value, places []layout.Layout) 
 	if b.Mixed && !slices.ContainsFunc(parts, func(p *Value) bool { return !p.isRounded() }) {
 		narrow := make([]*Value, len(parts))
 		for i, part := range parts {
-			narrow[i] = part.Cast(kernel.BFloat16)
+			narrow[i] = part.Cast(dtype.BFloat16)
 		}
 		return b.Assemble(shape, narrow, places).Widen() // half the bytes, and a product takes it as it is
 	}
@@ -82,12 +82,12 @@ func (v *Value) isRounded() bool {
 	for v.Op == View {
 		v = v.Args[0]
 	}
-	return v.Type == kernel.Float32 && (v.is(0) || v.unwidened() != v)
+	return v.Type == dtype.Float32 && (v.is(0) || v.unwidened() != v)
 }
 
 // unwidened returns the BFloat16 value that v is a cast of, or else v.
 func (v *Value) unwidened() *Value {
-	if v.Op == Cast && v.Type == kernel.Float32 && v.Args[0].Type == kernel.BFloat16 {
+	if v.Op == Cast && v.Type == dtype.Float32 && v.Args[0].Type == dtype.BFloat16 {
 		return v.Args[0]
 	}
 	return v

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/layout"
 )
@@ -39,8 +40,8 @@ type Reduction struct {
 
 // HasRootPower reports whether RootPower takes this type and exponent. A larger
 // one overflows its accumulator, and a smaller one magnifies its rounding.
-func HasRootPower(t kernel.Type, p float64) bool {
-	return Compute(t) == kernel.Float32 && math.Abs(p) >= 0.25 && math.Abs(p) <= kernel.MaxTermPower
+func HasRootPower(t dtype.Type, p float64) bool {
+	return dtype.Compute(t) == dtype.Float32 && math.Abs(p) >= 0.25 && math.Abs(p) <= kernel.MaxTermPower
 }
 
 // ofNothing returns the result for no elements.
@@ -58,7 +59,7 @@ func (r Reduction) ofNothing() float64 {
 
 // Reduce folds the given axes away, and rounds once, to the result's type. A result that is
 // wider than the elements has the range of its type, but only that of a Sum has more precision.
-func (v *Value) Reduce(r Reduction, axes []int, result kernel.Type) *Value {
+func (v *Value) Reduce(r Reduction, axes []int, result dtype.Type) *Value {
 	shape := layout.Without(v.Shape, axes)
 	if r.Divisor == 0 {
 		r.Divisor = 1
@@ -68,8 +69,8 @@ func (v *Value) Reduce(r Reduction, axes []int, result kernel.Type) *Value {
 		return v.builder.Float(result, r.ofNothing()).Broadcast(shape)
 	case v.Len() == layout.Count(shape) && r.Divisor == 1 && slices.Contains([]Reducer{Sum, Product, Largest, Smallest}, r.Kind):
 		return v.Reshape(shape...).Cast(result)
-	case v.Type == kernel.Bool:
-		v = v.Cast(kernel.Float32) // exact in the accumulator, and it has vector kernels
+	case v.Type == dtype.Bool:
+		v = v.Cast(dtype.Float32) // exact in the accumulator, and it has vector kernels
 	}
 	return v.builder.add(Value{
 		Op: Reduce, Type: result, Shape: shape, Args: []*Value{v.Widen()}, Reduction: r, Axes: slices.Sorted(slices.Values(axes)),
@@ -78,8 +79,8 @@ func (v *Value) Reduce(r Reduction, axes []int, result kernel.Type) *Value {
 
 // MatMul multiplies v, of shape [B,M,K], by w, of shape [B,K,N] and the same type.
 func (v *Value) MatMul(w *Value) *Value {
-	if v.builder.Mixed && v.Type == kernel.Float32 {
-		return v.Cast(kernel.BFloat16).product(w.Cast(kernel.BFloat16)).Cast(v.Type)
+	if v.builder.Mixed && v.Type == dtype.Float32 {
+		return v.Cast(dtype.BFloat16).product(w.Cast(dtype.BFloat16)).Cast(v.Type)
 	}
 	return v.product(w)
 }
@@ -89,10 +90,10 @@ func (v *Value) product(w *Value) *Value {
 	switch {
 	case k == 0:
 		return v.Like(0).Broadcast([]int{batch, m, n})
-	case !IsFloat(v.Type):
+	case !dtype.IsFloat(v.Type):
 		terms := v.Widen().Reshape(batch, m, k, 1).Map(Mul, w.Widen().Reshape(batch, 1, k, n))
 		return terms.Reduce(Reduction{Kind: Sum}, []int{2}, v.Type)
-	case v.Type != Compute(v.Type) && !v.builder.Target.HalfProducts:
+	case v.Type != dtype.Compute(v.Type) && !v.builder.Target.HalfProducts:
 		return v.Widen().product(w.Widen()).Cast(v.Type)
 	}
 	return v.builder.add(Value{Op: MatMul, Type: v.Type, Shape: []int{batch, m, n}, Args: []*Value{v, w}})

@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
@@ -35,7 +35,7 @@ const (
 type Value struct {
 	ID    int // arguments have smaller ones
 	Op    Op
-	Type  kernel.Type
+	Type  dtype.Type
 	Shape []int
 	Args  []*Value
 
@@ -100,13 +100,13 @@ type Builder struct {
 func NewBuilder(t Target) *Builder { return &Builder{Target: t, known: map[string]*Value{}} }
 
 // Param returns the value of a new slot.
-func (b *Builder) Param(source any, t kernel.Type, shape []int) *Value {
+func (b *Builder) Param(source any, t dtype.Type, shape []int) *Value {
 	b.Sources = append(b.Sources, source)
 	return b.add(Value{Op: Param, Type: t, Shape: shape, Slot: len(b.Sources) - 1})
 }
 
 // Call returns the result of a routine.
-func (b *Builder) Call(r Routine, t kernel.Type, shape []int, args ...*Value) *Value {
+func (b *Builder) Call(r Routine, t dtype.Type, shape []int, args ...*Value) *Value {
 	return b.add(Value{Op: Call, Type: t, Shape: shape, Args: args, Routine: r})
 }
 

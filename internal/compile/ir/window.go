@@ -1,7 +1,7 @@
 package ir
 
 import (
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
@@ -33,8 +33,8 @@ func (v *Value) Convolve(c Conv, w *Value, shape []int) *Value {
 		return v.Like(0).Broadcast(shape)
 	}
 	t := v.Type
-	if v.builder.Mixed && t == kernel.Float32 {
-		v, w = v.Cast(kernel.BFloat16), w.Cast(kernel.BFloat16)
+	if v.builder.Mixed && t == dtype.Float32 {
+		v, w = v.Cast(dtype.BFloat16), w.Cast(dtype.BFloat16)
 	}
 	return v.builder.callFloats(c, shape, v, w).Cast(t)
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 // String lists the kernels with their code.
@@ -79,7 +79,7 @@ func (p *Plan) instr(in Instr) string {
 	case ir.Param:
 		return p.access(in.Access)
 	case ir.Const:
-		if in.Type == kernel.Int64 {
+		if in.Type == dtype.Int64 {
 			return fmt.Sprint(int64(in.Bits))
 		}
 		number, _ := (&ir.Value{Op: ir.Const, Type: in.Type, Bits: in.Bits}).Number()

@@ -4,7 +4,7 @@ package plan
 
 import (
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
@@ -25,7 +25,7 @@ const Arena = -1
 
 // Buffer is contiguous memory: a tensor that the caller binds to a slot, or a part of the arena.
 type Buffer struct {
-	Type   kernel.Type
+	Type   dtype.Type
 	Len    int
 	Slot   int
 	Offset int // in the arena, in bytes; a multiple of 256
@@ -72,7 +72,7 @@ type Kernel struct {
 type Instr struct {
 	// Op is Param for a load, or Const, Iota, Cast, Map, Require or Gather.
 	Op   ir.Op
-	Type kernel.Type
+	Type dtype.Type
 	Args []int
 	// Access takes the kernel's index to the element to load, or to the value of
 	// an Iota; its layout is coalesced. A Gather uses only its Buffer.

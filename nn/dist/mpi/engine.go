@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/collective"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/mem"
 )
@@ -61,7 +62,7 @@ func (e *engine) initialize() error {
 func (*engine) Name() string     { return "MPI" }
 func (*engine) Space() mem.Space { return nil }
 
-func (*engine) Reduces(t kernel.Type) bool {
+func (*engine) Reduces(t dtype.Type) bool {
 	_, ok := types[t]
 	return ok
 }
@@ -81,8 +82,8 @@ const pieceBytes = 1 << 30
 
 func (e *engine) Run(r collective.Request, dst, src mem.Ref) error {
 	run, sentSize := (*engine).runPiece, r.Type.Size()
-	if sentSize < kernel.Int32.Size() && r.Kind != collective.Broadcast && r.Kind != collective.AllGather {
-		run, sentSize = (*engine).runWidened, kernel.Int32.Size()
+	if sentSize < dtype.Int32.Size() && r.Kind != collective.Broadcast && r.Kind != collective.AllGather {
+		run, sentSize = (*engine).runWidened, dtype.Int32.Size()
 	}
 	if r.Kind == collective.AllGather || r.Kind == collective.ReduceScatter {
 		if r.Count > math.MaxInt32 {
@@ -104,7 +105,7 @@ func (e *engine) Run(r collective.Request, dst, src mem.Ref) error {
 // Open MPI 4.1 saturates sums of 8 and 16 bits where it uses vector instructions, and wraps them elsewhere.
 func (e *engine) runWidened(r collective.Request, dst, src unsafe.Pointer) error {
 	narrow, sent := r.Type, r.Count
-	if r.Type = kernel.Int32; r.Kind == collective.ReduceScatter {
+	if r.Type = dtype.Int32; r.Kind == collective.ReduceScatter {
 		sent *= e.size
 	}
 	if err := mem.Afford((sent + r.Count) * r.Type.Size()); err != nil {

@@ -9,7 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/collective"
-	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/nn/dist/internal/launcher"
 )
 
@@ -31,14 +31,14 @@ var (
 		collective.Sum:     {0x58000003, "ompi_mpi_op_sum"},
 		collective.Product: {0x58000004, "ompi_mpi_op_prod"},
 	}
-	types = map[kernel.Type]handle{
-		kernel.Uint8:   {0x4c00013b, "ompi_mpi_uint8_t"},
-		kernel.Int8:    {0x4c000137, "ompi_mpi_int8_t"},
-		kernel.Int16:   {0x4c000238, "ompi_mpi_int16_t"},
-		kernel.Int32:   {0x4c000439, "ompi_mpi_int32_t"},
-		kernel.Int64:   {0x4c00083a, "ompi_mpi_int64_t"},
-		kernel.Float32: {0x4c00040a, "ompi_mpi_float"},
-		kernel.Float64: {0x4c00080b, "ompi_mpi_double"},
+	types = map[dtype.Type]handle{
+		dtype.Uint8:   {0x4c00013b, "ompi_mpi_uint8_t"},
+		dtype.Int8:    {0x4c000137, "ompi_mpi_int8_t"},
+		dtype.Int16:   {0x4c000238, "ompi_mpi_int16_t"},
+		dtype.Int32:   {0x4c000439, "ompi_mpi_int32_t"},
+		dtype.Int64:   {0x4c00083a, "ompi_mpi_int64_t"},
+		dtype.Float32: {0x4c00040a, "ompi_mpi_float"},
+		dtype.Float64: {0x4c00080b, "ompi_mpi_double"},
 	}
 	// collectives has the blocking and the nonblocking function of each kind.
 	collectives = map[collective.Kind][2]string{
