@@ -59,6 +59,7 @@ func (e *executor) Compile(p *plan.Plan) (backend.Program, error) {
 	if err != nil {
 		return nil, err
 	}
+	p.Arena = b.arena
 	out.steps, out.buffers, out.needs, out.faults, out.commits = b.steps, b.Buffers, b.arena, b.Faults, b.commits
 	if out.joint = b.joint; out.joint != nil {
 		if err := out.split(); err != nil {

@@ -9,25 +9,25 @@ import (
 )
 
 // newBands runs each band as a small program, on a frame that its thread keeps for a run of them.
-func (e *executor) newBands(p *plan.Plan, b *plan.Bands) (step, error) {
-	if e.bands == nil {
-		e.bands = new(executor)
+func (e *executor) newBands(p *plan.Plan, b *bands) (step, error) {
+	if e.inner == nil {
+		e.inner = new(executor)
 	}
-	body, err := e.bands.compile(b.Body)
+	body, err := e.inner.compile(b.Body)
 	if err != nil {
 		return nil, err
 	}
-	s := &bandStep{Bands: b, outer: p, body: body, total: b.Count}
+	s := &bandStep{bands: b, outer: p, body: body, total: b.Count}
 	if b.Last != nil {
 		s.total++
-		s.last, err = e.bands.compile(b.Last)
+		s.last, err = e.inner.compile(b.Last)
 	}
 	s.chunk = ceilDiv(s.total, 8*kernel.Threads())
 	return s, err
 }
 
 type bandStep struct {
-	*plan.Bands
+	*bands
 	outer        *plan.Plan
 	body, last   *program
 	total, chunk int
@@ -38,7 +38,7 @@ func (b *bandStep) run(f *frame) { f.parallel(b, ceilDiv(b.total, b.chunk)) }
 func (b *bandStep) do(f *frame, part int, _ *kernel.Scratch) {
 	own := b.body.idle.Take()
 	defer b.body.returnFrame(own)
-	var slots [plan.MaxWindows]mem.Ref
+	var slots [maxWindows]mem.Ref
 	for band := part * b.chunk; band < min((part+1)*b.chunk, b.total); band++ {
 		for i, w := range b.Windows {
 			slots[i].Host = unsafe.Add(f.buffers[w.Buffer], band*w.Step*b.outer.Buffers[w.Buffer].Type.Size())

@@ -54,7 +54,7 @@ func newCode(p *plan.Plan, instrs []plan.Instr, stores []plan.Store) code {
 				c.width = width
 			}
 			if in.Op == ir.Param && l.IsContiguous() && p.Buffers[in.Access.Buffer].Bytes() >= 1<<20 && len(instrs) > 3 {
-				if c.distant, c.ahead = append(c.distant, i), tile; p.IsBand {
+				if c.distant, c.ahead = append(c.distant, i), tile; p.IsBody {
 					c.ahead = l.Len()
 				}
 			}
@@ -96,7 +96,7 @@ func newCode(p *plan.Plan, instrs []plan.Instr, stores []plan.Store) code {
 // streams reports whether a store is better written past the caches.
 func streams(p *plan.Plan, s plan.Store) bool {
 	return p.Buffers[s.Buffer].Bytes() >= kernel.StreamBytes && !slices.ContainsFunc(p.Kernels, func(k *plan.Kernel) bool {
-		return (p.IsBand || k.Commit) && slices.Contains(k.Reads(), s.Buffer) // it is in the cache already, or needed there
+		return (p.IsBody || k.Commit) && slices.Contains(k.Reads(), s.Buffer) // it is in the cache already, or needed there
 	})
 }
 

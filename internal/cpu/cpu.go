@@ -19,7 +19,7 @@ type Backend struct{}
 
 // Target describes the CPU.
 func (Backend) Target() ir.Target {
-	return ir.Target{RecomputeCost: 12, TakesRows: true, CacheBytes: 4 << 20, BandBytes: 32 << 10, Interprets: true}
+	return ir.Target{RecomputeCost: 12, TakesRows: true, CacheBytes: 4 << 20, Interprets: true}
 }
 
 // NewExecutor returns an executor whose programs share their arenas.
@@ -27,7 +27,7 @@ func (Backend) NewExecutor() backend.Executor { return new(executor) }
 
 type executor struct {
 	idle  mem.Idle[frame]
-	bands *executor // of the programs inside plan.Bands
+	inner *executor // of the programs inside bands
 }
 
 // step is a compiled kernel. It never changes: all state is in the frame.
@@ -79,6 +79,8 @@ type program struct {
 }
 
 func (e *executor) Compile(p *plan.Plan) (backend.Program, error) {
+	formBands(p)
+	p.Arena = plan.Place(p.Buffers, p.Kernels)
 	out, err := e.compile(p)
 	if err != nil {
 		return nil, err
@@ -97,9 +99,9 @@ func (e *executor) compile(p *plan.Plan) (*program, error) {
 			s = newReduce(p, k)
 		case ir.MatMul:
 			s = newMatMul(k)
-		case plan.Banded:
+		case plan.Grouped:
 			var err error
-			if s, err = e.newBands(p, k.Bands); err != nil {
+			if s, err = e.newBands(p, k.Group.(*bands)); err != nil {
 				return nil, err
 			}
 		default:

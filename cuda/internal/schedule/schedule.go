@@ -13,7 +13,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/plan"
 )
 
-// Schedule is a plan whose launches run in order. Its buffers have new places in the arena.
+// Schedule is a plan whose launches run in order. Its buffers have their places in the arena.
 type Schedule struct {
 	Buffers  []plan.Buffer
 	Launches []*Launch
@@ -93,7 +93,7 @@ func New(p *plan.Plan, hasEpilogue func(*Task) bool) *Schedule {
 		l.Tasks = append(l.Tasks, t)
 		l.include(t.footprint)
 	}
-	// The plan's places no longer do, since kernels have moved. A buffer whose values stay in registers gets none.
+	// A buffer whose values stay in registers gets no place.
 	s.Arena = plan.Place(s.Buffers, s.Launches)
 	return s
 }

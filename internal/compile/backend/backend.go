@@ -18,6 +18,7 @@ type Backend interface {
 
 // Executor compiles the programs of one Func, which may share working memory.
 type Executor interface {
+	// Compile takes the plan over: it may group the kernels, and it sets the size of the arena.
 	Compile(p *plan.Plan) (Program, error)
 }
 

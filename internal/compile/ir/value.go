@@ -75,8 +75,6 @@ type Target struct {
 	Attention AttentionTarget
 	// CacheBytes is the size up to which a stored value stays in a cache, so that little is worth computing again.
 	CacheBytes int
-	// BandBytes, if not zero, asks for plan.Bands that take about this much of each tensor at a time.
-	BandBytes int
 	// Interprets says that each instruction is a pass of its own, so that even cheap
 	// work on indices or on a value that is broadcast is better done once.
 	Interprets bool

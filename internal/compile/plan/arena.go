@@ -13,8 +13,6 @@ type Step interface {
 	Writes() []int
 }
 
-func (p *Plan) placeBuffers() { p.Arena = Place(p.Buffers, p.Kernels) }
-
 // Place gives each intermediate buffer that the steps write the smallest gap in the arena
 // that holds it from its first write to its last read. It returns the arena's bytes.
 func Place[S Step](buffers []Buffer, steps []S) (arena int) {

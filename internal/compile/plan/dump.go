@@ -14,11 +14,8 @@ func (p *Plan) String() string {
 	fmt.Fprintf(&out, "%d kernels, %d bytes of intermediate values\n", len(p.Kernels), p.Arena)
 	for i, k := range p.Kernels {
 		fmt.Fprintf(&out, "%d: %v\n", i, k)
-		if k.Op == Banded {
-			for slot, w := range k.Bands.Windows {
-				fmt.Fprintf(&out, "    tensor%d is %s, %d further on in each band\n", slot, p.buffer(w.Buffer), w.Step)
-			}
-			for line := range strings.Lines(k.Bands.Body.String()) {
+		if k.Op == Grouped {
+			for line := range strings.Lines(k.Group.Listing(p)) {
 				out.WriteString("    " + line)
 			}
 			continue
@@ -52,12 +49,8 @@ func (k *Kernel) String() string {
 	}
 	name := fmt.Sprintf("map [%d]", k.N)
 	switch {
-	case k.Op == Banded:
-		var steps []string
-		for _, step := range k.Bands.Body.Kernels {
-			steps = append(steps, step.String())
-		}
-		name = fmt.Sprintf("%d bands of {%s}", k.Bands.Count, strings.Join(steps, "; "))
+	case k.Op == Grouped:
+		return k.Group.String()
 	case k.Commit:
 		name = fmt.Sprintf("assign [%d]", k.N)
 	case k.Op == ir.Reduce:
@@ -91,12 +84,13 @@ func (p *Plan) instr(in Instr) string {
 	case ir.Require:
 		return "require" + args
 	case ir.Gather:
-		return "gather " + p.buffer(in.Access.Buffer) + args
+		return "gather " + p.BufferName(in.Access.Buffer) + args
 	}
 	return in.Fn.Name + args
 }
 
-func (p *Plan) buffer(b int) string {
+// BufferName returns what a listing calls a buffer.
+func (p *Plan) BufferName(b int) string {
 	if slot := p.Buffers[b].Slot; slot != Arena {
 		return fmt.Sprint("tensor", slot)
 	}
@@ -105,7 +99,7 @@ func (p *Plan) buffer(b int) string {
 
 func (p *Plan) access(a Access) string {
 	if a.Layout.Covers(p.Buffers[a.Buffer].Len) {
-		return p.buffer(a.Buffer)
+		return p.BufferName(a.Buffer)
 	}
-	return fmt.Sprintf("%s %v*%v+%d", p.buffer(a.Buffer), a.Layout.Shape, a.Layout.Strides, a.Layout.Offset)
+	return fmt.Sprintf("%s %v*%v+%d", p.BufferName(a.Buffer), a.Layout.Shape, a.Layout.Strides, a.Layout.Offset)
 }

@@ -12,8 +12,8 @@ import (
 type Plan struct {
 	Buffers []Buffer
 	Kernels []*Kernel
-	Arena   int  // bytes
-	IsBand  bool // whether it is run once for each of some Bands
+	Arena   int  // bytes, once the device has placed the buffers
+	IsBody  bool // whether it is the inside of a Group
 	TF32    TF32
 }
 
@@ -49,9 +49,9 @@ type Access struct {
 // has either contiguous rows or contiguous columns, as BLAS requires. A Call has
 // contiguous In and Out in the shapes of its value's arguments and result.
 type Kernel struct {
-	Op    ir.Op     // Map, Reduce, MatMul, Call or Banded
-	Value *ir.Value // for all but Map and Banded
-	Bands *Bands
+	Op    ir.Op     // Map, Reduce, MatMul, Call or Grouped
+	Value *ir.Value // for all but Map and Grouped
+	Group Group
 
 	N      int
 	Code   []Instr
@@ -66,6 +66,18 @@ type Kernel struct {
 	// no effect after a fault. One may store to a buffer that it loads, but only
 	// to the element that it loaded, and never to one that a later kernel reads.
 	Commit bool
+}
+
+// Grouped is the Op of a kernel that has a Group.
+const Grouped = ir.Call + 1
+
+// Group is a run of kernels that a device has made into one, in a way of its own.
+type Group interface {
+	Step
+	// String names it in one line.
+	String() string
+	// Listing returns the lines that show what it does with the buffers of its plan.
+	Listing(outer *Plan) string
 }
 
 // Instr computes one element from those of earlier instructions.
@@ -91,8 +103,8 @@ type Store struct {
 
 // Reads returns the buffers that the kernel reads, possibly with repeats.
 func (k *Kernel) Reads() (buffers []int) {
-	if k.Op == Banded {
-		return k.Bands.buffers(false)
+	if k.Op == Grouped {
+		return k.Group.Reads()
 	}
 	for _, in := range k.Code {
 		if in.Op == ir.Param || in.Op == ir.Gather {
@@ -107,8 +119,8 @@ func (k *Kernel) Reads() (buffers []int) {
 
 // Writes returns the buffers that the kernel writes.
 func (k *Kernel) Writes() (buffers []int) {
-	if k.Op == Banded {
-		return k.Bands.buffers(true)
+	if k.Op == Grouped {
+		return k.Group.Writes()
 	}
 	if k.Op != ir.Map {
 		return []int{k.Out.Buffer}
@@ -132,9 +144,5 @@ func Build(target ir.Target, outputs, assignments []Binding) *Plan {
 	p.fuse()
 	p.emit()
 	p.protectCommits()
-	if target.BandBytes > 0 {
-		p.formBands(target.BandBytes)
-	}
-	p.placeBuffers()
 	return p.Plan
 }

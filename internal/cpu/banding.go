@@ -1,71 +1,70 @@
-package plan
+package cpu
 
 import (
+	"fmt"
 	"math/bits"
 	"slices"
+	"strings"
 
 	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
-// Banded is the Op of a kernel that has Bands.
-const Banded = ir.Call + 1
-
-// Bands is a run of kernels that all work row by row, turned inside out: a few
+// bands is a run of kernels that all work row by row, turned inside out: a few
 // rows go through all of them before the next few do. What one hands to the next
 // then stays in the cache, as in a fused softmax, layer norm or attention.
-type Bands struct {
+type bands struct {
 	Count   int
-	Body    *Plan // of one band
-	Last    *Plan // of a shorter band that follows the others, or nil
-	Windows []Window
+	Body    *plan.Plan // of one band
+	Last    *plan.Plan // of a shorter band that follows the others, or nil
+	Windows []window
 }
 
-// Window is what a slot of a band's plan is bound to: a buffer, Step elements further on for each band.
-type Window struct {
+// window is what a slot of a band's plan is bound to: a buffer, Step elements further on for each band.
+type window struct {
 	Buffer, Step int
 	Written      bool
 }
 
-// MaxWindows bounds the slots of a band's plan.
-const MaxWindows = 48
-
 const (
+	bandBytes    = 32 << 10 // about how much of each tensor a band takes
+	maxWindows   = 48       // slots of a band's plan
 	minBands     = 8
-	maxRowFactor = 8 // a single row may be this many times Target.BandBytes
+	maxRowFactor = 8 // a single row may be this many times bandBytes
 )
 
 // span is consecutive kernels, each of which can be cut into the same number of independent rows.
 type span struct {
-	kernels  []*Kernel
+	kernels  []*plan.Kernel
 	rows     int
 	largest  int // bytes of a buffer that it goes through
 	accesses int
 }
 
-func (p *Plan) formBands(bandBytes int) {
+func formBands(p *plan.Plan) {
 	uses := make([]int, len(p.Buffers))
 	for _, k := range p.Kernels {
 		for _, b := range append(k.Reads(), k.Writes()...) {
 			uses[b]++
 		}
 	}
-	var kernels []*Kernel
+	var kernels []*plan.Kernel
 	for rest := p.Kernels; len(rest) > 0; {
 		var s span
-		for len(s.kernels) < len(rest) && p.extend(&s, rest[len(s.kernels)], bandBytes) {
+		for len(s.kernels) < len(rest) && s.extend(p, rest[len(s.kernels)]) {
 		}
 		if len(s.kernels) < 2 || s.largest < minBands*bandBytes {
 			kernels, rest = append(kernels, rest[0]), rest[1:]
 			continue
 		}
-		kernels, rest = append(kernels, p.band(s, uses, bandBytes)), rest[len(s.kernels):]
+		kernels, rest = append(kernels, s.band(p, uses)), rest[len(s.kernels):]
 	}
 	p.Kernels = kernels
 }
 
 // accesses returns the views that follow the kernel's index, the written ones last.
-func (k *Kernel) accesses() (all []*Access) {
+func accesses(k *plan.Kernel) (all []*plan.Access) {
 	for i, in := range k.Code {
 		if in.Op == ir.Param {
 			all = append(all, &k.Code[i].Access)
@@ -91,8 +90,8 @@ func gcd(a, b int) int {
 }
 
 // extend adds k to the span if it can.
-func (p *Plan) extend(s *span, k *Kernel, bandBytes int) bool {
-	if k.Commit || k.Op == ir.Call || slices.ContainsFunc(k.Code, func(in Instr) bool {
+func (s *span) extend(p *plan.Plan, k *plan.Kernel) bool {
+	if k.Commit || k.Op == ir.Call || slices.ContainsFunc(k.Code, func(in plan.Instr) bool {
 		return in.Op == ir.Iota || in.Op == ir.Gather || in.Op == ir.Require
 	}) {
 		return false
@@ -102,7 +101,7 @@ func (p *Plan) extend(s *span, k *Kernel, bandBytes int) bool {
 		written = append(written, earlier.Writes()...)
 	}
 	next := span{append(s.kernels, k), gcd(s.rows, k.Outer), s.largest, s.accesses}
-	for _, a := range k.accesses() {
+	for _, a := range accesses(k) {
 		if a.Layout.Strides[0] < 0 {
 			return false
 		}
@@ -114,11 +113,11 @@ func (p *Plan) extend(s *span, k *Kernel, bandBytes int) bool {
 			next.rows = gcd(next.rows, p.Buffers[a.Buffer].Len)
 		}
 	}
-	if next.rows < minBands || next.largest/next.rows > maxRowFactor*bandBytes || next.accesses > MaxWindows {
+	if next.rows < minBands || next.largest/next.rows > maxRowFactor*bandBytes || next.accesses > maxWindows {
 		return false
 	}
 	// Each row of a buffer that is written here must belong to the same row of every kernel.
-	for _, a := range k.accesses() {
+	for _, a := range accesses(k) {
 		row, step := firstRows(a.Layout, 1, next.rows)
 		if _, end := row.Span(); slices.Contains(written, a.Buffer) && (step != p.Buffers[a.Buffer].Len/next.rows || end > step) {
 			return false
@@ -135,36 +134,36 @@ func firstRows(l layout.Layout, n, rows int) (first layout.Layout, step int) {
 }
 
 // band makes the kernel for a span. The cuts depend on shapes alone.
-func (p *Plan) band(s span, uses []int, bandBytes int) *Kernel {
+func (s span) band(p *plan.Plan, uses []int) *plan.Kernel {
 	inside := map[int]int{}
 	for _, k := range s.kernels {
-		for _, a := range k.accesses() {
+		for _, a := range accesses(k) {
 			inside[a.Buffer]++
 		}
 	}
-	isPrivate := func(b int) bool { return p.Buffers[b].Slot == Arena && inside[b] == uses[b] }
+	isPrivate := func(b int) bool { return p.Buffers[b].Slot == plan.Arena && inside[b] == uses[b] }
 	height := 1 << (bits.Len(uint(max(s.rows/(s.largest/bandBytes), 1))) - 1)
-	bands := &Bands{Count: s.rows / height}
-	bands.Body, bands.Windows = p.bandPlan(s, height, isPrivate)
+	group := &bands{Count: s.rows / height}
+	group.Body, group.Windows = s.bandPlan(p, height, isPrivate)
 	if s.rows%height > 0 {
-		bands.Last, _ = p.bandPlan(s, s.rows%height, isPrivate)
+		group.Last, _ = s.bandPlan(p, s.rows%height, isPrivate)
 	}
-	for i := range bands.Windows {
-		bands.Windows[i].Step *= height
+	for i := range group.Windows {
+		group.Windows[i].Step *= height
 	}
-	return &Kernel{Op: Banded, Bands: bands}
+	return &plan.Kernel{Op: plan.Grouped, Group: group}
 }
 
 // bandPlan returns the plan for the first n rows of a span, and its windows with the step of one row.
-func (p *Plan) bandPlan(s span, n int, isPrivate func(buffer int) bool) (body *Plan, windows []Window) {
-	body = &Plan{IsBand: true}
-	known := map[Window]int{}
+func (s span) bandPlan(p *plan.Plan, n int, isPrivate func(buffer int) bool) (body *plan.Plan, windows []window) {
+	body = &plan.Plan{IsBody: true}
+	known := map[window]int{}
 	for _, whole := range s.kernels {
 		k := *whole
 		k.N, k.Outer = k.N/s.rows*n, k.Outer/s.rows*n
 		k.Code, k.Stores, k.In = slices.Clone(k.Code), slices.Clone(k.Stores), slices.Clone(k.In)
-		for _, a := range k.accesses() {
-			w := Window{Buffer: a.Buffer}
+		for _, a := range accesses(&k) {
+			w := window{Buffer: a.Buffer}
 			if a.Layout, w.Step = firstRows(a.Layout, n, s.rows); k.Op != ir.MatMul {
 				a.Layout = a.Layout.Coalesced()
 			}
@@ -174,7 +173,7 @@ func (p *Plan) bandPlan(s span, n int, isPrivate func(buffer int) bool) (body *P
 					buffer.Len = n * w.Step
 				} else {
 					// The first use of a buffer that is written here is that write.
-					buffer.Slot, windows = len(windows), append(windows, Window{w.Buffer, w.Step, slices.Contains(whole.Writes(), w.Buffer)})
+					buffer.Slot, windows = len(windows), append(windows, window{w.Buffer, w.Step, slices.Contains(whole.Writes(), w.Buffer)})
 				}
 				known[w], body.Buffers = len(body.Buffers), append(body.Buffers, buffer)
 			}
@@ -182,15 +181,33 @@ func (p *Plan) bandPlan(s span, n int, isPrivate func(buffer int) bool) (body *P
 		}
 		body.Kernels = append(body.Kernels, &k)
 	}
-	body.placeBuffers()
+	body.Arena = plan.Place(body.Buffers, body.Kernels)
 	return body, windows
 }
 
-func (b *Bands) buffers(written bool) (buffers []int) {
+func (b *bands) Reads() []int  { return b.buffers(false) }
+func (b *bands) Writes() []int { return b.buffers(true) }
+
+func (b *bands) buffers(written bool) (buffers []int) {
 	for _, w := range b.Windows {
 		if w.Written == written {
 			buffers = append(buffers, w.Buffer)
 		}
 	}
 	return buffers
+}
+
+func (b *bands) String() string {
+	var steps []string
+	for _, step := range b.Body.Kernels {
+		steps = append(steps, step.String())
+	}
+	return fmt.Sprintf("%d bands of {%s}", b.Count, strings.Join(steps, "; "))
+}
+
+func (b *bands) Listing(outer *plan.Plan) (text string) {
+	for slot, w := range b.Windows {
+		text += fmt.Sprintf("tensor%d is %s, %d further on in each band\n", slot, outer.BufferName(w.Buffer), w.Step)
+	}
+	return text + b.Body.String()
 }
