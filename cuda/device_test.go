@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"context"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -130,7 +131,7 @@ func like(dt storage.DataType, shape ...int) *ir.Value {
 // compile returns the function that runs p on dev.
 func (p primitives) compile(dev graph.Device, in ...*ir.Value) func(in ...*storage.Tensor) []*storage.Tensor {
 	planned, results := p.plan(backend.Of(dev).Target(), in...)
-	program := must(backend.Of(dev).NewExecutor().Compile(planned))
+	program := must(backend.Of(dev).NewExecutor().Compile(context.Background(), planned))
 	return func(in ...*storage.Tensor) (out []*storage.Tensor) {
 		var slots []mem.Ref
 		for _, v := range results {
@@ -144,7 +145,7 @@ func (p primitives) compile(dev graph.Device, in ...*ir.Value) func(in ...*stora
 			slots = append(slots, must(mem.ViewOf(t).Acquire(mem.SpaceOf(dev), mode)))
 			defer mem.ViewOf(t).Block.Release(nil)
 		}
-		must(program.Run(slots))
+		must(program.Run(context.Background(), slots))
 		return out
 	}
 }

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"testing"
@@ -20,9 +21,12 @@ type planner struct {
 	plan *plan.Plan
 }
 
-func (*planner) Target() ir.Target                               { return target }
-func (p *planner) NewExecutor() backend.Executor                 { return p }
-func (p *planner) Compile(q *plan.Plan) (backend.Program, error) { p.plan = q; return nil, nil }
+func (*planner) Target() ir.Target               { return target }
+func (p *planner) NewExecutor() backend.Executor { return p }
+func (p *planner) Compile(_ context.Context, q *plan.Plan) (backend.Program, error) {
+	p.plan = q
+	return nil, nil
+}
 
 func planOf(newFunc func(graph.Device) *graph.Func, in ...*storage.Tensor) *plan.Plan {
 	p := new(planner)

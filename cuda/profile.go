@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -52,7 +53,7 @@ func (t *timer) release(g *gpu) error {
 
 // Profile runs the steps between events, which add a few microseconds to each.
 // Kernels that share a step share its time, in proportion to their sizes.
-func (p *program) Profile(slots []mem.Ref, times []time.Duration) (outcome mem.Outcome, err error) {
+func (p *program) Profile(ctx context.Context, slots []mem.Ref, times []time.Duration) (outcome mem.Outcome, err error) {
 	g, t := p.gpu, new(timer)
 	defer func() { err = errors.Join(err, t.release(g)) }()
 	for range len(p.steps) + 1 {

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"context"
 	"errors"
 	"runtime"
 	"sync"
@@ -50,7 +51,7 @@ type resources struct {
 	ofParts    []*resources // which have only graphs
 }
 
-func (e *executor) Compile(p *plan.Plan) (backend.Program, error) {
+func (e *executor) Compile(_ context.Context, p *plan.Plan) (backend.Program, error) {
 	g := e.gpu
 	out := &program{executor: e, resources: &resources{operations: operations{g, map[any]driver.Operation{}}}}
 	// Releasing waits for the device, which must not hold up other cleanups.
@@ -102,7 +103,9 @@ func (r *resources) release(g *gpu) {
 	}
 }
 
-func (p *program) Run(slots []mem.Ref) (mem.Outcome, error) { return p.run(slots, nil) }
+func (p *program) Run(ctx context.Context, slots []mem.Ref) (mem.Outcome, error) {
+	return p.run(slots, nil)
+}
 
 // run takes a nil timer unless it is to time its steps.
 func (p *program) run(slots []mem.Ref, t *timer) (mem.Outcome, error) {
@@ -203,3 +206,5 @@ func (s *step) run(g *gpu, stream driver.Stream) error {
 	}
 	return g.Launch(stream, &s.launch)
 }
+
+func (p *program) Bytes() int { return len(p.steps) << 10 }

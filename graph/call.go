@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -103,7 +104,7 @@ func (c *call) execute(p *program, out, in []*storage.Tensor) (err error) {
 			return fmt.Errorf("graph: result %d: %w", i, err)
 		}
 	}
-	outcome, err = p.Run(c.refs)
+	outcome, err = p.Run(context.Background(), c.refs)
 	return err
 }
 

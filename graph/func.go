@@ -2,6 +2,7 @@ package graph
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -277,7 +278,7 @@ func (f *Func) compilePlan(p *program, kernels *plan.Plan, slots int) (backend.P
 			p.buffers[b.Slot] = &kernels.Buffers[i]
 		}
 	}
-	compiled, err := f.executor.Compile(kernels)
+	compiled, err := f.executor.Compile(context.Background(), kernels)
 	if err != nil {
 		return nil, fmt.Errorf("graph: compiling for %v: %w", f.device, err)
 	}

@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -72,7 +73,7 @@ func (c *call) runOnHost(h *hostCall, slot, first int) error {
 		}
 	}
 	if h.program != nil {
-		outcome, err := h.program.Run(c.refs)
+		outcome, err := h.program.Run(context.Background(), c.refs)
 		if c.release(held, outcome); err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@ package graph
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -77,7 +78,7 @@ func (f *Func) Profile(in ...*storage.Tensor) (Profile, error) {
 		return nil, fmt.Errorf("graph: %v cannot time its kernels", f.device)
 	}
 	timed, times := *p, make([]time.Duration, len(p.plan.Kernels))
-	timed.Program = timedProgram{profiler, times}
+	timed.Program = timedProgram{p.Program, profiler, times}
 	if err := f.run(&timed, p.newResults(), in); err != nil {
 		return nil, err
 	}
@@ -89,11 +90,14 @@ func (f *Func) Profile(in ...*storage.Tensor) (Profile, error) {
 }
 
 type timedProgram struct {
+	backend.Program
 	backend.Profiler
 	times []time.Duration
 }
 
-func (p timedProgram) Run(slots []mem.Ref) (mem.Outcome, error) { return p.Profile(slots, p.times) }
+func (p timedProgram) Run(ctx context.Context, slots []mem.Ref) (mem.Outcome, error) {
+	return p.Profile(ctx, slots, p.times)
+}
 
 // String returns a table with the slowest kernels first, and equal ones in one row.
 func (p Profile) String() string {

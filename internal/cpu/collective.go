@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -48,12 +49,14 @@ func joined(p *program) (backend.Program, error) {
 	return &jointProgram{p, group, first >= 0}, nil
 }
 
-func (p *jointProgram) Run(slots []mem.Ref) (mem.Outcome, error) { return p.Profile(slots, nil) }
+func (p *jointProgram) Run(ctx context.Context, slots []mem.Ref) (mem.Outcome, error) {
+	return p.Profile(ctx, slots, nil)
+}
 
-func (p *jointProgram) Profile(slots []mem.Ref, times []time.Duration) (mem.Outcome, error) {
+func (p *jointProgram) Profile(ctx context.Context, slots []mem.Ref, times []time.Duration) (mem.Outcome, error) {
 	p.group.Lock()
 	defer p.group.Unlock()
-	_, err := p.program.Profile(slots, times)
+	_, err := p.program.Profile(ctx, slots, times)
 	if known, ok := errors.AsType[jointError](err); ok {
 		return nil, known.error
 	}

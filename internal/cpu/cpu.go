@@ -2,6 +2,7 @@
 package cpu
 
 import (
+	"context"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -78,7 +79,7 @@ type program struct {
 	steps []step
 }
 
-func (e *executor) Compile(p *plan.Plan) (backend.Program, error) {
+func (e *executor) Compile(_ context.Context, p *plan.Plan) (backend.Program, error) {
 	formBands(p)
 	p.Arena = plan.Place(p.Buffers, p.Kernels)
 	out, err := e.compile(p)
@@ -119,9 +120,11 @@ func (e *executor) compile(p *plan.Plan) (*program, error) {
 // routines has the compiler of each ir.Routine, by name. The file of each adds its own.
 var routines = map[string]func(k *plan.Kernel) step{}
 
-func (p *program) Run(slots []mem.Ref) (mem.Outcome, error) { return p.Profile(slots, nil) }
+func (p *program) Run(ctx context.Context, slots []mem.Ref) (mem.Outcome, error) {
+	return p.Profile(ctx, slots, nil)
+}
 
-func (p *program) Profile(slots []mem.Ref, times []time.Duration) (mem.Outcome, error) {
+func (p *program) Profile(ctx context.Context, slots []mem.Ref, times []time.Duration) (mem.Outcome, error) {
 	f := p.idle.Take()
 	defer p.returnFrame(f)
 	if f.arena.Size() <= p.plan.Arena {
@@ -164,3 +167,5 @@ func (e *executor) returnFrame(f *frame) {
 	f.scratch.Forget()
 	e.idle.Put(f)
 }
+
+func (p *program) Bytes() int { return len(p.steps) << 10 }

@@ -2,6 +2,7 @@
 package backend
 
 import (
+	"context"
 	"time"
 
 	"github.com/reef-ml/reef/internal/compile/ir"
@@ -19,7 +20,8 @@ type Backend interface {
 // Executor compiles the programs of one Func, which may share working memory.
 type Executor interface {
 	// Compile takes the plan over: it may group the kernels, and it sets the size of the arena.
-	Compile(p *plan.Plan) (Program, error)
+	// Many goroutines may compile at once. It returns the context's error soon after that ends.
+	Compile(ctx context.Context, p *plan.Plan) (Program, error)
 }
 
 // Program is a compiled plan. Many goroutines may run it at once.
@@ -29,13 +31,17 @@ type Program interface {
 	// fault only after Run has returned reports it through the Outcome; and if
 	// the plan commits, once more, from the next Run of any program of that
 	// executor (which then does nothing) or from the device's Synchronize.
-	Run(slots []mem.Ref) (mem.Outcome, error)
+	//
+	// If the context ends before the first assignment, Run may return its error and commit nothing.
+	Run(ctx context.Context, slots []mem.Ref) (mem.Outcome, error)
+	// Bytes estimates the memory that the program keeps to itself, apart from its plan.
+	Bytes() int
 }
 
 // Profiler is a Program that can time its kernels.
 type Profiler interface {
 	// Profile is Run, and also sets the time that each kernel of the plan took.
-	Profile(slots []mem.Ref, times []time.Duration) (mem.Outcome, error)
+	Profile(ctx context.Context, slots []mem.Ref, times []time.Duration) (mem.Outcome, error)
 }
 
 // Owner is implemented by embedding a Handle, which adds no exported method to a public type.
