@@ -25,7 +25,7 @@ func attentionSource(dt storage.DataType) string {
 // openForAttention returns a device that fuses attention of any size.
 func openForAttention(t testing.TB) *Device {
 	dev := openOwn(t)
-	dev.gpu.attention.MinBytes = 0
+	dev.gpu.Attention.MinBytes = 0
 	return dev
 }
 
@@ -201,7 +201,7 @@ func TestLongAttentionStoresNoWeights(t *testing.T) {
 // BenchmarkAttention times the gradients both ways, which is what attentionTarget rests on.
 func BenchmarkAttention(b *testing.B) {
 	devices := map[string]*Device{"fused": openForAttention(b), "composed": openForAttention(b)}
-	devices["composed"].gpu.attention.MaxWidth = 0
+	devices["composed"].gpu.Attention.MaxWidth = 0
 	for _, length := range []int{512, 4096} {
 		for _, name := range []string{"float32", "mixed"} {
 			for _, kind := range []string{"plain", "causal", "dropout", "bias"} {

@@ -1,10 +1,11 @@
 package cuda
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
+	osexec "os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -13,10 +14,9 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
-	"github.com/reef-ml/reef/cuda/internal/pool"
+	"github.com/reef-ml/reef/cuda/internal/exec"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/collective"
-	"github.com/reef-ml/reef/internal/compile/backend"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/mem"
@@ -36,9 +36,15 @@ type mockGPU struct {
 	kernels  []string
 	captured []string
 	graphs   [][]string
+	streams  driver.Stream
 }
 
-const mockStream, mockCapture = 71, 72
+const mockCapture = 72
+
+func (m *mockGPU) NewStream() (driver.Stream, error) {
+	m.streams++
+	return 70 + m.streams, nil
+}
 
 func bytesAt(address uint64, n int) []byte {
 	return kernel.Slice[byte](*(*unsafe.Pointer)(unsafe.Pointer(&address)), n)
@@ -100,7 +106,7 @@ func (m *mockGPU) LaunchReplay(_ driver.Stream, r driver.Replay) error {
 }
 
 func (*mockGPU) Properties() driver.Properties {
-	return driver.Properties{Arch: oldestArch, Multiprocessors: 40}
+	return driver.Properties{Arch: exec.OldestArch, Multiprocessors: 40}
 }
 func (*mockGPU) Bind() error                                                { return nil }
 func (*mockGPU) Unbind()                                                    {}
@@ -128,16 +134,15 @@ func openMock(t *testing.T) (*Device, *mockGPU) {
 	if i < 0 {
 		require(t, "REEF_REQUIRE_NCCL_HEADER", errors.New("no directory of "+driver.PathVariable+" has ../include/nccl.h"))
 	}
-	if out, err := exec.Command("cc", "-shared", "-fPIC", "-Werror", "-Itestdata/nccl", "-I"+dirs[i]+"/../include",
+	if out, err := osexec.Command("cc", "-shared", "-fPIC", "-Werror", "-Itestdata/nccl", "-I"+dirs[i]+"/../include",
 		fmt.Sprintf("-DLOG=%q", folder+"/log"), "-o", folder+"/libnccl.so.2", "testdata/nccl/mock.c").CombinedOutput(); err != nil {
 		require(t, "REEF_REQUIRE_NCCL_HEADER", fmt.Errorf("the mock does not compile: %w\n%s", err, out))
 	}
 	m := &mockGPU{log: must(os.OpenFile(folder+"/log", os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600))}
 	t.Cleanup(func() { m.log.Close() })
-	g := &gpu{Context: m, stream: mockStream, capture: mockCapture, compiler: must(newCompiler(loadNVRTC(t), oldestArch, nil))}
-	g.pool, g.space, g.verdicts = pool.New(poolSource{g}), &space{gpu: g}, must(newVerdicts(m, mockStream))
+	g := must(exec.New(m, 0, newCompiler(loadNVRTC(t), exec.OldestArch), nil))
 	t.Setenv(driver.PathVariable, folder)
-	return &Device{backend.NewHandle(g, g.space), g}, m
+	return deviceOf(g), m
 }
 
 func TestCallsMatchTheNCCLHeader(t *testing.T) {
@@ -189,7 +194,7 @@ func TestJointStepVotesBeforeItCommits(t *testing.T) {
 		if got := strings.Join(m.calls(), "\n"); !order.MatchString(got) {
 			t.Errorf("call %d queued\n%s", call, got)
 		}
-		dev.gpu.verdicts.ring[call+1].number.Store(call + 1)
+		binary.LittleEndian.PutUint64(m.memory[0][24*(call+1):], call+1) // the ring of verdicts
 	}
 	if len(m.graphs) != 1 {
 		t.Errorf("%d graphs were captured, want one of the work before the total", len(m.graphs))

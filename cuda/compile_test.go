@@ -4,13 +4,12 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
+	"github.com/reef-ml/reef/cuda/internal/exec"
+	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/dtype"
@@ -25,8 +24,8 @@ func loadNVRTC(t *testing.T) *driver.NVRTC {
 }
 
 func sourceOf(p primitives, in ...*ir.Value) string {
-	planned, _ := p.plan(target, in...)
-	return must(build(planned, 132, new(offline))).module.Source()
+	planned, _ := p.plan(lower.Target, in...)
+	return must(lower.Build(planned, 132, new(offline))).Module.Source()
 }
 
 // everyExactFn has the functions that everyRoundedFn lacks, for each type that they take.
@@ -53,22 +52,22 @@ func everyExactFn(in []*ir.Value) (out []*ir.Value) {
 
 // checkedAssignment is the plan of a variable that takes on checked values.
 func checkedAssignment() *plan.Plan {
-	b := ir.NewBuilder(target)
+	b := ir.NewBuilder(lower.Target)
 	x := b.Param(0, dtype.Int64, []int{100})
 	checked := x.Require(x.Map(ir.Less, x.Like(10)), func(int64) error { return errors.New("too large") })
-	return plan.Build(target, nil, []plan.Binding{{Slot: 0, Value: checked.Map(ir.Add, x)}})
+	return plan.Build(lower.Target, nil, []plan.Binding{{Slot: 0, Value: checked.Map(ir.Add, x)}})
 }
 
 func TestKernelsCompile(t *testing.T) {
 	nvrtc := loadNVRTC(t)
 	matrix := must(storage.New(storage.Float32, 301, 1000))
 	sources := map[string]string{
-		"rows":           must(build(planOf(rowFunc("layer norm"), matrix, matrix), 132, new(offline))).module.Source(),
-		"bundles":        must(build(trainingPlan(1), 132, new(offline))).module.Source(),
+		"rows":           must(lower.Build(planOf(rowFunc("layer norm"), matrix, matrix), 132, new(offline))).Module.Source(),
+		"bundles":        must(lower.Build(trainingPlan(1), 132, new(offline))).Module.Source(),
 		"attention":      attentionSource(storage.Float32),
 		"half attention": attentionSource(storage.BFloat16),
-		"copy":           copySource,
-		"faults":         must(build(checkedAssignment(), 132, new(offline))).module.Source(),
+		"copy":           `#include "copy.cu"`,
+		"faults":         must(lower.Build(checkedAssignment(), 132, new(offline))).Module.Source(),
 		"windows":        sourceOf(everyWindowRoutine, like(storage.BFloat16, 3, 4, 17, 19)),
 		"scatter":        sourceOf(scatterAdd, like(storage.Int64, 1, 3000), like(storage.Float32, 1, 3000, 1), like(storage.Float32, 1, 5, 1)),
 		"access":         sourceOf(everyAccess, like(storage.Float16, 301, 336)),
@@ -88,14 +87,14 @@ func TestKernelsCompile(t *testing.T) {
 		}, like(storage.BFloat16, 24*100_001), like(storage.Float64, 24*100_001), like(storage.Int64, 24*101)),
 	}
 	for _, arch := range []int{75, 80, 89, 90, 120} {
-		compiler := must(newCompiler(nvrtc, arch, nil))
+		compiler := newCompiler(nvrtc, arch)
 		for name, source := range sources {
-			if name == "half attention" && arch < halfAttentionArch {
+			if name == "half attention" && !lower.AttentionTarget(arch).Half {
 				continue
 			}
 			t.Run(fmt.Sprintf("sm_%d/%s", arch, name), func(t *testing.T) {
 				t.Parallel()
-				if image, err := compiler.compile(source); err != nil || len(image) == 0 {
+				if image, err := compiler.Compile(source); err != nil || len(image) == 0 {
 					t.Errorf("got an image of %d bytes: %v", len(image), err)
 				}
 			})
@@ -115,48 +114,19 @@ func TestEqualKernelsAreCompiledOnce(t *testing.T) {
 }
 
 func TestAGPUNewerThanTheCompilerGetsPTX(t *testing.T) {
-	image := must(must(newCompiler(loadNVRTC(t), 990, nil)).compile(`extern "C" __global__ void nothing() {}`))
+	image := must(newCompiler(loadNVRTC(t), 990).Compile(`extern "C" __global__ void nothing() {}`))
 	if !bytes.Contains(image, []byte(".entry nothing")) {
 		t.Errorf("the image is not PTX: %.100q", image)
 	}
 }
 
 func TestCompileErrorsHaveTheLog(t *testing.T) {
-	_, err := must(newCompiler(loadNVRTC(t), 80, nil)).compile("int x = undeclared;")
+	_, err := newCompiler(loadNVRTC(t), 80).Compile("int x = undeclared;")
 	if err == nil || !strings.Contains(err.Error(), "undeclared") {
 		t.Errorf("got %v", err)
 	}
 }
 
-func TestCacheKeys(t *testing.T) {
-	nvrtc, cache := loadNVRTC(t), &diskCache{dir: t.TempDir()}
-	for _, arch := range []int{75, 80, 75} {
-		for _, source := range []string{"__global__ void a() {}", "__global__ void b() {}"} {
-			must(must(newCompiler(nvrtc, arch, cache)).compile(source))
-		}
-	}
-	if n := len(must(os.ReadDir(cache.dir))); n != 4 {
-		t.Errorf("two sources for two architectures made %d files", n)
-	}
-}
-
-func TestDiskCache(t *testing.T) {
-	dir, image := filepath.Join(t.TempDir(), "new"), []byte("an image")
-	cache, key, old := &diskCache{dir: dir}, cacheKey{1}, cacheKey{2}
-	cache.put(old, image)
-	check(os.Chtimes(cache.path(old), time.Time{}, time.Now().Add(-2*cacheLifetime)))
-	(&diskCache{dir: dir}).put(key, image)
-	if !bytes.Equal(cache.get(key), image) || cache.get(old) != nil {
-		t.Errorf("the new image is %q and the expired one %q", cache.get(key), cache.get(old))
-	}
-	sound := must(os.ReadFile(cache.path(key)))
-	for _, damaged := range [][]byte{nil, sound[:len(sound)-1], bytes.Replace(sound, image, []byte("AN IMAGE"), 1)} {
-		if check(os.WriteFile(cache.path(key), damaged, 0o600)); cache.get(key) != nil {
-			t.Errorf("the damaged file %q was accepted", damaged)
-		}
-	}
-	unwritable := &diskCache{dir: cache.path(key)} // a file
-	if unwritable.put(key, image); unwritable.get(key) != nil {
-		t.Error("a cache without a directory has an image")
-	}
+func newCompiler(nvrtc *driver.NVRTC, arch int) *exec.Compiler {
+	return must(exec.NewCompiler(nvrtc, arch, kernelFiles))
 }

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
+	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/testing/conformance"
@@ -19,8 +19,8 @@ import (
 // openWith returns a device that offers cuDNN every convolution, or none.
 func openWith(t testing.TB, cuDNN bool) *Device {
 	dev := openOwn(t)
-	if dev.gpu.wantsDNN = func(driver.Conv) bool { return cuDNN }; cuDNN {
-		_, err := dev.gpu.dnn()
+	if dev.gpu.WantsDNN = func(driver.Conv) bool { return cuDNN }; cuDNN {
+		_, err := dev.gpu.DNN()
 		require(t, "REEF_REQUIRE_CUDNN", err)
 	}
 	return dev
@@ -36,14 +36,12 @@ func TestConvolutionsConform(t *testing.T) {
 }
 
 func TestCuDNNTakesOrdinaryConvolutions(t *testing.T) {
-	g := openWith(t, true).gpu
-	o := operations{g, map[any]driver.Operation{}}
-	defer o.release()
+	dnn := must(openWith(t, true).gpu.DNN())
 	axis := layout.Window{In: 14, Out: 14, Size: 3, Stride: 1, Padding: 1, Dilation: 1}
 	for _, dt := range []dtype.Type{dtype.Float32, dtype.Float16} {
-		for _, result := range []ir.ConvPart{ir.ConvInput, ir.ConvWeight, ir.ConvOutput} {
-			c := ir.Conv{Conv: layout.Conv{Batch: 128, Groups: 1, In: 32, Out: 64, H: axis, W: axis}, Result: result}
-			if _, err := o.convolution(driver.Conv{Conv: c, Type: dt, TF32: true, MaxWorkspace: maxUnfoldedBytes}); err != nil {
+		for _, result := range []driver.ConvPart{driver.ConvInput, driver.ConvWeight, driver.ConvOutput} {
+			c := layout.Conv{Batch: 128, Groups: 1, In: 32, Out: 64, H: axis, W: axis}
+			if _, err := dnn.Prepare(driver.Conv{Conv: c, Result: result, Type: dt, TF32: true, MaxWorkspace: 512 << 20}); err != nil {
 				t.Errorf("%v, part %d: %v", dt, result, err)
 			}
 		}
@@ -70,7 +68,7 @@ func convolutionInputs(seed uint64) (in []*storage.Tensor) {
 func TestTF32OptionsReachOnlyTheirOwnWork(t *testing.T) {
 	for want, opts := range map[[2]bool][]graph.Option{{}: nil, {true, false}: {graph.TF32Convolutions()}, {false, true}: {graph.TF32Products()}} {
 		l := new(offline)
-		must(build(planOf(convolutionAndProduct(opts...), convolutionInputs(0)...), 132, l))
+		must(lower.Build(planOf(convolutionAndProduct(opts...), convolutionInputs(0)...), 132, l))
 		var got []bool
 		for _, c := range l.convolutions {
 			got = append(got, c.TF32)
@@ -142,7 +140,7 @@ func TestConvolutionsKeepNaN(t *testing.T) {
 
 func TestOnlyConvolutionsLoadCuDNN(t *testing.T) {
 	dev := openOwn(t)
-	dev.gpu.dnn = func() (*driver.DNN, error) {
+	dev.gpu.DNN = func() (*driver.DNN, error) {
 		t.Error("a perceptron loads cuDNN")
 		return nil, driver.ErrDeclined
 	}
@@ -163,7 +161,7 @@ func BenchmarkConvolutions(b *testing.B) {
 				if precision == "bfloat16" {
 					dt = storage.BFloat16
 				}
-				side := divideUp(c.side, c.stride)
+				side := (c.side + c.stride - 1) / c.stride
 				for way, dev := range devices {
 					var in []*storage.Tensor
 					for i, shape := range [][]int{{c.batch, c.in, c.side, c.side}, {c.out, c.in / c.groups, c.size, c.size}, {c.batch, c.out, side, side}} {

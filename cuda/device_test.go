@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/reef-ml/reef/cuda/internal/exec"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/backend"
 	"github.com/reef-ml/reef/internal/compile/ir"
@@ -46,7 +47,9 @@ func open(t testing.TB) *Device {
 }
 
 // openOwn returns a device whose settings and statistics no other test shares.
-func openOwn(t testing.TB) *Device { return must(newDevice(open(t).gpu.Context, 0)) }
+func openOwn(t testing.TB) *Device {
+	return deviceOf(must(exec.Open(open(t).gpu.Context, 0, kernelFiles)))
+}
 
 // require skips the test for a missing prerequisite, unless the variable is 1.
 func require(t testing.TB, variable string, err error) {

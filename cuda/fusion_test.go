@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/cuda/internal/schedule"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/backend"
@@ -21,7 +22,7 @@ type planner struct {
 	plan *plan.Plan
 }
 
-func (*planner) Target() ir.Target               { return target }
+func (*planner) Target() ir.Target               { return lower.Target }
 func (p *planner) NewExecutor() backend.Executor { return p }
 func (p *planner) Compile(_ context.Context, q *plan.Plan) (backend.Program, error) {
 	p.plan = q

@@ -44,7 +44,7 @@ func TestIndexKernelsCompile(t *testing.T) {
 	for _, arch := range []int{75, 120} {
 		t.Run(fmt.Sprint("sm_", arch), func(t *testing.T) {
 			t.Parallel()
-			if image, err := must(newCompiler(nvrtc, arch, nil)).compile(source); err != nil || len(image) == 0 {
+			if image, err := newCompiler(nvrtc, arch).Compile(source); err != nil || len(image) == 0 {
 				t.Errorf("got an image of %d bytes: %v", len(image), err)
 			}
 		})

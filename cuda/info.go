@@ -42,7 +42,7 @@ func (d *Device) MemoryStats() MemoryStats {
 	if mem.CheckDevice(d) != nil {
 		return MemoryStats{}
 	}
-	return MemoryStats(d.gpu.pool.Stats())
+	return MemoryStats(d.gpu.Pool.Stats())
 }
 
 // ReleaseMemory runs the garbage collector and gives all unused memory back to the driver,
@@ -51,5 +51,5 @@ func (d *Device) ReleaseMemory() error {
 	if err := mem.CheckDevice(d); err != nil {
 		return wrap(err)
 	}
-	return wrap(d.gpu.pool.Collect())
+	return wrap(d.gpu.Pool.Collect())
 }

@@ -7,8 +7,7 @@ import (
 	"testing"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
-	"github.com/reef-ml/reef/cuda/internal/pool"
-	"github.com/reef-ml/reef/internal/compile/backend"
+	"github.com/reef-ml/reef/cuda/internal/exec"
 	"github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/storage"
 )
@@ -27,10 +26,12 @@ type fakeContext struct {
 }
 
 func (m *fakeMachine) open(ordinal int) *Device {
-	g := &gpu{Context: &fakeContext{fakeMachine: m, ordinal: ordinal}, ordinal: ordinal}
-	g.pool = pool.New(poolSource{g})
-	return &Device{backend.NewHandle(g, &space{gpu: g}), g}
+	g := must(exec.New(&fakeContext{fakeMachine: m, ordinal: ordinal}, ordinal, nil, nil))
+	return deviceOf(g)
 }
+
+func (*fakeContext) Properties() driver.Properties     { return driver.Properties{} }
+func (*fakeContext) NewStream() (driver.Stream, error) { return 1, nil }
 
 func (c *fakeContext) note(call string) { c.calls = append(c.calls, fmt.Sprint(c.ordinal, " ", call)) }
 

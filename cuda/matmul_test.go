@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
+	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/cuda/internal/schedule"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/ops"
@@ -15,17 +16,18 @@ import (
 // offline is libraries without a device, whose operations cannot run.
 type offline struct {
 	driver.Operation
+	lower.Libraries
 	lacks        driver.Epilogue
 	products     []driver.Gemm
 	convolutions []driver.Conv
 }
 
-func (o *offline) convolution(c driver.Conv) (driver.Convolution, error) {
+func (o *offline) Convolution(c driver.Conv) (driver.Convolution, error) {
 	o.convolutions = append(o.convolutions, c)
 	return nil, driver.ErrDeclined
 }
 
-func (o *offline) product(g driver.Gemm) (driver.Operation, error) {
+func (o *offline) Product(g driver.Gemm) (driver.Operation, error) {
 	if g.Epilogue != 0 && g.Epilogue == o.lacks {
 		return nil, driver.ErrDeclined
 	}
@@ -78,8 +80,8 @@ func layerInputs(dt storage.DataType, rows, in, out, skip int) []*storage.Tensor
 
 func TestWhichEpiloguesFuse(t *testing.T) {
 	fused := func(name string, dt storage.DataType, l *offline) (driver.Gemm, int) {
-		b := must(build(planOf(layerFunc(name, 1), layerInputs(dt, 8, 6, 8, 1)...), 132, l))
-		return l.products[len(l.products)-1], len(b.steps)
+		b := must(lower.Build(planOf(layerFunc(name, 1), layerInputs(dt, 8, 6, 8, 1)...), 132, l))
+		return l.products[len(l.products)-1], len(b.Steps)
 	}
 	for name, c := range layerPrograms {
 		if g, _ := fused(name, storage.Float32, new(offline)); g.Epilogue != c.epilogue {

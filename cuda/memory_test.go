@@ -13,6 +13,9 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
+// The ring that uploads pass through.
+const stagingSegments, segmentBytes = 8, 2 << 20
+
 func TestUploadsOfEverySize(t *testing.T) {
 	space := mem.SpaceOf(open(t))
 	var buffers []mem.Buffer
@@ -81,12 +84,12 @@ func TestDroppedResultsReturnTheirMemory(t *testing.T) {
 	dev := open(t)
 	x := must(filled(storage.Float32, normal(1, 1), bytes/4).To(dev))
 	f := graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node { return []*graph.Node{ops.Neg(in[0])} })
-	check(dev.gpu.pool.Collect())
-	before := dev.gpu.pool.Stats().Reserved
+	check(dev.gpu.Pool.Collect())
+	before := dev.gpu.Pool.Stats().Reserved
 	for range 300 {
 		must(f.Call(x))
 	}
-	if grown := dev.gpu.pool.Stats().Reserved - before; grown > before+8*bytes {
+	if grown := dev.gpu.Pool.Stats().Reserved - before; grown > before+8*bytes {
 		t.Errorf("dropped results of %d bytes each have taken %d", bytes, grown)
 	}
 }

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
+	"github.com/reef-ml/reef/cuda/internal/exec"
+	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/optim"
@@ -67,7 +69,7 @@ func (c *countingContext) DestroyReplay(r driver.Replay) error {
 
 func openCounting(t *testing.T) (*Device, *countingContext) {
 	counts := &countingContext{Context: open(t).gpu.Context}
-	return must(newDevice(counts, 0)), counts
+	return deviceOf(must(exec.Open(counts, 0, kernelFiles))), counts
 }
 
 // trainer is a perceptron's training step. All with the same sizes start alike.
@@ -146,7 +148,7 @@ func TestAWarmStepIsOneLaunch(t *testing.T) {
 	out := must(step.Call(x, labels))
 	check(step.CallInto(out, x, labels))
 	moved, launches, replays := counts.bytesMoved.Load(), counts.launches.Load(), counts.replays.Load()
-	const runs = 3 * verdictRing
+	const runs = 3 * lower.VerdictRing
 	allocs := testing.AllocsPerRun(runs-1, func() { check(step.CallInto(out, x, labels)) })
 	if allocs > 0 && !isRaceBuild() {
 		t.Errorf("a step allocates %v times", allocs)
@@ -213,7 +215,7 @@ func TestLateFaults(t *testing.T) {
 		}
 		check(dev.Synchronize())
 		expectEqual(t, "the weights after a fault", step.weights(), before)
-		for range verdictRing + 1 {
+		for range lower.VerdictRing + 1 {
 			must(step.Call(x, good))
 		}
 		_, err := out[0].Item()

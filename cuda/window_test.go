@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
+	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/layout"
@@ -47,7 +48,7 @@ func TestWindowKernelsCompile(t *testing.T) {
 		for i, source := range sources {
 			t.Run(fmt.Sprintf("sm_%d/%d", arch, i), func(t *testing.T) {
 				t.Parallel()
-				if image, err := must(newCompiler(nvrtc, arch, nil)).compile(source); err != nil || len(image) == 0 {
+				if image, err := newCompiler(nvrtc, arch).Compile(source); err != nil || len(image) == 0 {
 					t.Errorf("got an image of %d bytes: %v", len(image), err)
 				}
 			})
@@ -61,10 +62,10 @@ func TestConvolutionsTakeBoundedScratch(t *testing.T) {
 		planned, _ := primitives(func(in []*ir.Value) []*ir.Value {
 			c := layout.Conv{Batch: batch, Groups: 1, In: 128, Out: 128, H: axis, W: axis}
 			return []*ir.Value{in[0].Convolve(ir.Conv{Conv: c, Result: ir.ConvWeight}, in[0], []int{128, 128, 3, 3})}
-		}).plan(target, like(storage.Float32, batch, 128, 56, 56))
+		}).plan(lower.Target, like(storage.Float32, batch, 128, 56, 56))
 		l := new(offline)
-		if b := must(build(planned, 132, l)); b.arena > maxUnfoldedBytes || (len(l.products) > 0) != (batch < 4096) {
-			t.Errorf("a batch of %d takes %d bytes and %d products", batch, b.arena, len(l.products))
+		if b := must(lower.Build(planned, 132, l)); b.Arena > 512<<20 || (len(l.products) > 0) != (batch < 4096) {
+			t.Errorf("a batch of %d takes %d bytes and %d products", batch, b.Arena, len(l.products))
 		}
 	}
 }

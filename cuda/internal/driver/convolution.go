@@ -6,7 +6,6 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/mem"
@@ -14,11 +13,22 @@ import (
 
 // Conv is a convolution of contiguous tensors whose addresses are aligned to mem.Alignment.
 type Conv struct {
-	ir.Conv
+	layout.Conv
+	Result       ConvPart
 	Type         dtype.Type
 	TF32         bool
 	MaxWorkspace int // bytes
 }
+
+// ConvPart is one of the three tensors of a convolution, numbered as ir.ConvPart is.
+type ConvPart uint8
+
+// The parts.
+const (
+	ConvInput ConvPart = iota
+	ConvWeight
+	ConvOutput
+)
 
 // Convolution is the Operation that takes the input, weight and output, and then its workspace.
 type Convolution interface {
@@ -65,9 +75,9 @@ const (
 
 // dnnOperations has, by result, the kind of descriptor and the names of its attributes.
 var dnnOperations = [...]struct{ kind, alpha, beta, convolution, input, weight, output uintptr }{
-	ir.ConvOutput: {10, 700, 701, 702, 704, 703, 705},
-	ir.ConvInput:  {12, 706, 707, 708, 710, 709, 711},
-	ir.ConvWeight: {11, 712, 713, 714, 716, 715, 717},
+	ConvOutput: {10, 700, 701, 702, 704, 703, 705},
+	ConvInput:  {12, 706, 707, 708, 710, 709, 711},
+	ConvWeight: {11, 712, 713, 714, 716, 715, 717},
 }
 
 var tensorIDs = []int64{'x', 'w', 'y'}
@@ -112,9 +122,9 @@ func (op *convolution) describe(c Conv) uintptr {
 	}
 	// cuDNN derives the groups from the shapes.
 	return op.finished(names.kind,
-		attr(names.input, typeDescriptor, op.tensor(ir.ConvInput, c.Type, c.Batch, c.Groups*c.In, h.In, w.In)),
-		attr(names.weight, typeDescriptor, op.tensor(ir.ConvWeight, c.Type, c.Groups*c.Out, c.In, h.Size, w.Size)),
-		attr(names.output, typeDescriptor, op.tensor(ir.ConvOutput, c.Type, c.Batch, c.Groups*c.Out, h.Out, w.Out)),
+		attr(names.input, typeDescriptor, op.tensor(ConvInput, c.Type, c.Batch, c.Groups*c.In, h.In, w.In)),
+		attr(names.weight, typeDescriptor, op.tensor(ConvWeight, c.Type, c.Groups*c.Out, c.In, h.Size, w.Size)),
+		attr(names.output, typeDescriptor, op.tensor(ConvOutput, c.Type, c.Batch, c.Groups*c.Out, h.Out, w.Out)),
 		attr(names.convolution, typeDescriptor, op.finished(dnnConvolution,
 			attr(convolutionType, typeDataType, dnnTypes.codes[dtype.Compute(c.Type)]),
 			attr(convolutionMode, typeConvolutionMode, uint32(crossCorrelation)), attr(convolutionAxes, typeInt64, int64(2)),
@@ -123,7 +133,7 @@ func (op *convolution) describe(c Conv) uintptr {
 		alpha, beta)
 }
 
-func (op *convolution) tensor(part ir.ConvPart, t dtype.Type, shape ...int) uintptr {
+func (op *convolution) tensor(part ConvPart, t dtype.Type, shape ...int) uintptr {
 	if op.err == nil && layout.Count(shape) > math.MaxInt32 {
 		op.err = errors.New("many kernels of cuDNN index with 32 bits")
 	}

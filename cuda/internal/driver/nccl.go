@@ -7,7 +7,6 @@ import (
 	"runtime"
 	"unsafe"
 
-	"github.com/reef-ml/reef/internal/collective"
 	"github.com/reef-ml/reef/internal/dtype"
 )
 
@@ -15,14 +14,25 @@ import (
 type NCCL struct {
 	context Context
 	handle  uintptr
-	id      collective.ID // here so that it is on the heap
+	id      NCCLID // here so that it is on the heap
 
 	errorString, lastError, uniqueID, initRank, destroy    function
 	broadcast, reduce, allReduce, allGather, reduceScatter function
 }
 
-// ncclOps has the ncclRedOp_t of nccl.h.
-var ncclOps = [...]uintptr{collective.Sum: 0, collective.Product: 1, collective.Max: 2, collective.Min: 3}
+// NCCLID is ncclUniqueId.
+type NCCLID = [128]byte
+
+// NCCLOp is ncclRedOp_t.
+type NCCLOp uintptr
+
+// The values of nccl.h.
+const (
+	NCCLSum NCCLOp = iota
+	NCCLProduct
+	NCCLMax
+	NCCLMin
+)
 
 var ncclLibrary = library{title: "NCCL", files: []string{"libnccl.so.2"}, advice: fmt.Sprintf(
 	"install it from https://developer.nvidia.com/nccl or conda-forge's nccl, or set %s to the directory that has it", PathVariable)}
@@ -59,13 +69,13 @@ func (n *NCCL) do(f *function, args ...uintptr) error {
 }
 
 // NewID returns the address of a listener that this process has started.
-func (n *NCCL) NewID() (collective.ID, error) {
+func (n *NCCL) NewID() (NCCLID, error) {
 	err := n.do(&n.uniqueID, uintptr(unsafe.Pointer(&n.id)))
 	return n.id, err
 }
 
 // Connect returns once all ranks have called it.
-func (n *NCCL) Connect(id collective.ID, rank, size int) error {
+func (n *NCCL) Connect(id NCCLID, rank, size int) error {
 	out := uintptr(unsafe.Pointer(&n.handle))
 	// The id is passed by value. On arm64 that means the address of a copy.
 	if runtime.GOARCH == "arm64" {
@@ -86,20 +96,36 @@ func (*NCCL) Reduces(t dtype.Type) bool {
 	return ok
 }
 
-// Queue adds a collective to a stream.
-func (n *NCCL) Queue(s Stream, r collective.Request, dst, src uint64) error {
-	from, to, count, t, op, root := uintptr(src), uintptr(dst), uintptr(r.Count), uintptr(ncclTypes.codes[r.Type]), ncclOps[r.Op], uintptr(r.Root)
-	switch r.Kind {
-	case collective.Broadcast:
-		return n.do(&n.broadcast, from, to, count, t, root, n.handle, uintptr(s))
-	case collective.Reduce:
-		return n.do(&n.reduce, from, to, count, t, op, root, n.handle, uintptr(s))
-	case collective.AllReduce:
-		return n.do(&n.allReduce, from, to, count, t, op, n.handle, uintptr(s))
-	case collective.AllGather:
-		return n.do(&n.allGather, from, to, count, t, n.handle, uintptr(s))
-	}
-	return n.do(&n.reduceScatter, from, to, count, t, op, n.handle, uintptr(s))
+// Transfer is what every collective takes. For a gather or a scatter, Count is that of one rank's part.
+type Transfer struct {
+	Stream   Stream
+	Dst, Src uint64
+	Type     dtype.Type
+	Count    int
+}
+
+func (n *NCCL) queue(f *function, t Transfer, settings ...uintptr) error {
+	args := append(make([]uintptr, 0, 8), uintptr(t.Src), uintptr(t.Dst), uintptr(t.Count), uintptr(ncclTypes.codes[t.Type]))
+	return n.do(f, append(append(args, settings...), n.handle, uintptr(t.Stream))...)
+}
+
+// Broadcast queues ncclBroadcast.
+func (n *NCCL) Broadcast(t Transfer, root int) error { return n.queue(&n.broadcast, t, uintptr(root)) }
+
+// Reduce queues ncclReduce.
+func (n *NCCL) Reduce(t Transfer, op NCCLOp, root int) error {
+	return n.queue(&n.reduce, t, uintptr(op), uintptr(root))
+}
+
+// AllReduce queues ncclAllReduce.
+func (n *NCCL) AllReduce(t Transfer, op NCCLOp) error { return n.queue(&n.allReduce, t, uintptr(op)) }
+
+// AllGather queues ncclAllGather.
+func (n *NCCL) AllGather(t Transfer) error { return n.queue(&n.allGather, t) }
+
+// ReduceScatter queues ncclReduceScatter.
+func (n *NCCL) ReduceScatter(t Transfer, op NCCLOp) error {
+	return n.queue(&n.reduceScatter, t, uintptr(op))
 }
 
 // Destroy may wait for the other ranks to call it.

@@ -1,26 +1,25 @@
-package cuda
+package exec
 
 import (
 	"errors"
 	"fmt"
 
-	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/internal/collective"
 	"github.com/reef-ml/reef/internal/compile/plan"
-	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/mem"
 )
 
-var _ collective.Connector = (*gpu)(nil)
+var _ collective.Connector = (*GPU)(nil)
 
 // ncclEngine queues collectives on the stream of all other work.
 type ncclEngine struct {
 	*driver.NCCL
-	gpu *gpu
+	gpu *GPU
 }
 
-func (g *gpu) NewID() (collective.ID, error) {
+// NewID implements collective.Connector.
+func (g *GPU) NewID() (collective.ID, error) {
 	nccl, err := driver.LoadNCCL(g.Context)
 	if err != nil {
 		return collective.ID{}, err
@@ -28,7 +27,8 @@ func (g *gpu) NewID() (collective.ID, error) {
 	return nccl.NewID()
 }
 
-func (g *gpu) Connect(id collective.ID, rank, size int) (collective.Engine, error) {
+// Connect implements collective.Connector.
+func (g *GPU) Connect(id collective.ID, rank, size int) (collective.Engine, error) {
 	nccl, err := driver.LoadNCCL(g.Context)
 	if err != nil {
 		return nil, err
@@ -45,7 +45,26 @@ func (e *ncclEngine) Space() mem.Space { return e.gpu.space }
 func (e *ncclEngine) Run(r collective.Request, dst, src mem.Ref) error {
 	e.gpu.queue.Lock()
 	defer e.gpu.queue.Unlock()
-	return e.Queue(e.gpu.stream, r, dst.Device, src.Device)
+	return e.queue(e.gpu.stream, r, dst.Device, src.Device)
+}
+
+var ncclOps = [...]driver.NCCLOp{
+	collective.Sum: driver.NCCLSum, collective.Product: driver.NCCLProduct, collective.Max: driver.NCCLMax, collective.Min: driver.NCCLMin,
+}
+
+func (e *ncclEngine) queue(s driver.Stream, r collective.Request, dst, src uint64) error {
+	t := driver.Transfer{Stream: s, Dst: dst, Src: src, Type: r.Type, Count: r.Count}
+	switch r.Kind {
+	case collective.Broadcast:
+		return e.Broadcast(t, r.Root)
+	case collective.Reduce:
+		return e.Reduce(t, ncclOps[r.Op], r.Root)
+	case collective.AllReduce:
+		return e.AllReduce(t, ncclOps[r.Op])
+	case collective.AllGather:
+		return e.AllGather(t)
+	}
+	return e.ReduceScatter(t, ncclOps[r.Op])
 }
 
 // Close leaves the communicator of a job that has failed to the end of the process.
@@ -78,13 +97,6 @@ func jointOf(p *plan.Plan) (*joint, error) {
 	return &joint{group, engine, doing}, nil
 }
 
-func init() {
-	routines[collective.Total{}.Name()] = func(b *builder, k *plan.Kernel) error {
-		b.communicate(collective.RequestOf(k), k.Out.Buffer, k.In[0].Buffer)
-		return nil
-	}
-}
-
 // exchange is the driver.Operation of a collective.
 type exchange struct {
 	engine  *ncclEngine
@@ -92,30 +104,12 @@ type exchange struct {
 }
 
 func (e exchange) Queue(s driver.Stream, at []uint64) error {
-	return e.engine.Queue(s, e.request, at[0], at[1])
+	return e.engine.queue(s, e.request, at[0], at[1])
 }
 
 func (exchange) Release() {}
 
-func (b *builder) communicate(r collective.Request, dst, src int) {
-	b.call(exchange{b.joint.engine, r}, operand{buffer: dst}, operand{buffer: src})
-	b.steps[len(b.steps)-1].communicates = true
-}
-
-// shareFaults makes the verdict that comes next a fault on all ranks if it is one on any.
-func (b *builder) shareFaults() {
-	ballot := b.scratch(dtype.Int32, 1)
-	launch := func(label, function string) {
-		b.label = label
-		b.launch(codegen.Call("fault.cu", function, 1, 1, b.Pointer(codegen.Faults), b.Pointer(ballot)))
-	}
-	b.Faults = append(b.Faults, func(rank int64) error {
-		return fmt.Errorf("rank %d failed: it met a fault in its data, and has the details", rank)
-	})
-	launch("vote", fmt.Sprintf("vote<%d>", b.joint.group.Rank))
-	b.communicate(collective.Request{Kind: collective.AllReduce, Op: collective.Max, Type: dtype.Int32, Count: 1}, ballot, ballot)
-	launch("adopt", fmt.Sprintf("adopt<%d>", len(b.Faults)))
-}
+func (o *operations) Collective(r collective.Request) driver.Operation { return exchange{o.engine, r} }
 
 // split makes a part of each collective, and of each run of steps between them. NCCL
 // is thereby never captured: a graph would keep its communicator from being destroyed,
@@ -126,7 +120,7 @@ func (p *program) split() error {
 	}
 	first := 0
 	for i, s := range p.steps {
-		if s.communicates || i+1 == len(p.steps) || p.steps[i+1].communicates {
+		if s.Communicates || i+1 == len(p.steps) || p.steps[i+1].Communicates {
 			part := &program{executor: p.executor, resources: new(resources), steps: p.steps[first : i+1], buffers: p.buffers}
 			p.parts, p.ofParts, first = append(p.parts, part), append(p.ofParts, part.resources), i+1
 		}

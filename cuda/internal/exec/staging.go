@@ -1,4 +1,4 @@
-package cuda
+package exec
 
 import (
 	"errors"
@@ -31,7 +31,7 @@ type staging struct {
 	arrived driver.Event
 }
 
-func (s *staging) upload(g *gpu, dst uint64, src []byte) error {
+func (s *staging) upload(g *GPU, dst uint64, src []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.memory == nil {
@@ -58,7 +58,7 @@ func (s *staging) upload(g *gpu, dst uint64, src []byte) error {
 }
 
 // send queues the upload of n bytes of the ring.
-func (s *staging) send(g *gpu, dst uint64, at, n int) error {
+func (s *staging) send(g *GPU, dst uint64, at, n int) error {
 	if n < minOverlapBytes {
 		return g.Upload(g.stream, dst, s.memory[at:][:n])
 	}
@@ -77,7 +77,7 @@ func (s *staging) send(g *gpu, dst uint64, at, n int) error {
 	return g.Copy(g.stream, dst, via, n)
 }
 
-func (s *staging) startTwin(g *gpu) (err error) {
+func (s *staging) startTwin(g *GPU) (err error) {
 	if s.stream == 0 {
 		s.stream, err = g.NewStream()
 	}
@@ -90,7 +90,7 @@ func (s *staging) startTwin(g *gpu) (err error) {
 	return err
 }
 
-func (s *staging) start(g *gpu) (err error) {
+func (s *staging) start(g *GPU) (err error) {
 	for i := range s.read {
 		if s.read[i] == 0 {
 			if s.read[i], err = g.NewEvent(); err != nil {
@@ -102,7 +102,7 @@ func (s *staging) start(g *gpu) (err error) {
 	return err
 }
 
-func (s *staging) advance(g *gpu) error {
+func (s *staging) advance(g *GPU) error {
 	next := (s.segment + 1) % stagingSegments
 	if err := g.Record(s.read[s.segment], g.stream); err != nil {
 		return err

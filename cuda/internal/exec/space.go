@@ -1,17 +1,17 @@
-package cuda
+package exec
 
 import "github.com/reef-ml/reef/internal/mem"
 
 // space is a GPU's mem.Space.
 type space struct {
-	gpu     *gpu
+	gpu     *GPU
 	staging staging
 	copier  copier
 	peers   peerTable
 }
 
 func (s *space) Alloc(bytes int) (mem.Buffer, error) {
-	b, err := s.gpu.pool.Alloc(bytes)
+	b, err := s.gpu.Pool.Alloc(bytes)
 	if err != nil {
 		return nil, wrap(err)
 	}

@@ -1,4 +1,4 @@
-package cuda
+package lower
 
 import (
 	"github.com/reef-ml/reef/internal/compile/ir"

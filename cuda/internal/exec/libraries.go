@@ -1,4 +1,4 @@
-package cuda
+package exec
 
 import (
 	"bytes"
@@ -11,17 +11,10 @@ import (
 	"github.com/reef-ml/reef/internal/kernel"
 )
 
-// libraries prepares the calls that one program makes to NVIDIA's libraries.
-type libraries interface {
-	// product returns driver.ErrDeclined only for an epilogue.
-	product(g driver.Gemm) (driver.Operation, error)
-	// convolution returns driver.ErrDeclined if cuDNN is missing, or is not the way to compute it.
-	convolution(c driver.Conv) (driver.Convolution, error)
-}
-
-// operations is the libraries of a device. Steps with equal shapes share an operation.
+// operations is the lower.Libraries of a device. Steps with equal shapes share an operation.
 type operations struct {
-	gpu      *gpu
+	gpu      *GPU
+	engine   *ncclEngine // if the plan has totals
 	prepared map[any]driver.Operation
 }
 
@@ -43,7 +36,7 @@ func (o *operations) release() {
 	}
 }
 
-func (o *operations) product(gemm driver.Gemm) (driver.Operation, error) {
+func (o *operations) Product(gemm driver.Gemm) (driver.Operation, error) {
 	g := o.gpu
 	return o.prepare(gemm, func() (driver.Operation, error) {
 		op, err := allocated(g, func() (driver.Operation, error) { return g.blas.Prepare(gemm) })
@@ -58,14 +51,14 @@ func (o *operations) product(gemm driver.Gemm) (driver.Operation, error) {
 
 // checkNaN declines a product whose ReLU turns NaN into a number. cuBLASLt leaves
 // that to each of its kernels, so the chosen one runs once, with a bias of NaN.
-func (g *gpu) checkNaN(op driver.Operation, gemm driver.Gemm) error {
+func (g *GPU) checkNaN(op driver.Operation, gemm driver.Gemm) error {
 	size := gemm.Type.Size()
-	in, err := g.pool.Alloc(size * max(gemm.A.Span(gemm.M, gemm.K), gemm.B.Span(gemm.K, gemm.N)))
+	in, err := g.Pool.Alloc(size * max(gemm.A.Span(gemm.M, gemm.K), gemm.B.Span(gemm.K, gemm.N)))
 	if err != nil {
 		return err
 	}
 	defer in.Free()
-	out, err := g.pool.Alloc(size * gemm.C.Span(gemm.M, gemm.N))
+	out, err := g.Pool.Alloc(size * gemm.C.Span(gemm.M, gemm.N))
 	if err != nil {
 		return err
 	}
@@ -89,4 +82,29 @@ func (g *gpu) checkNaN(op driver.Operation, gemm driver.Gemm) error {
 		return fmt.Errorf("cuBLASLt's ReLU turns NaN into %v: %w", result, driver.ErrDeclined)
 	}
 	return nil
+}
+
+// suitsDNN reports whether cuDNN can put a convolution on tensor cores. Without them, its
+// deterministic algorithms are no faster than Reef's own, and some are twenty times slower.
+func suitsDNN(c driver.Conv) bool {
+	tensorCores := c.Type != dtype.Compute(c.Type) || c.Type == dtype.Float32 && c.TF32
+	return tensorCores && min(c.In, c.Out) >= 8
+}
+
+func (o *operations) Convolution(c driver.Conv) (driver.Convolution, error) {
+	g := o.gpu
+	if !g.WantsDNN(c) {
+		return nil, driver.ErrDeclined
+	}
+	dnn, err := g.DNN()
+	if err != nil {
+		return nil, errors.Join(driver.ErrDeclined, err)
+	}
+	op, err := o.prepare(c, func() (driver.Operation, error) {
+		return allocated(g, func() (driver.Operation, error) { return dnn.Prepare(c) })
+	})
+	if err != nil {
+		return nil, err
+	}
+	return op.(driver.Convolution), nil
 }

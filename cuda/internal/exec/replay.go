@@ -1,4 +1,4 @@
-package cuda
+package exec
 
 import (
 	"errors"
@@ -83,7 +83,7 @@ func (p *program) capture(noteNodes bool) (driver.Graph, error) {
 	g := p.gpu
 	return g.captured(func() (err error) {
 		for _, s := range p.steps {
-			if err = s.run(g, g.capture); err == nil && noteNodes && s.library == nil {
+			if err = s.run(g, g.capture); err == nil && noteNodes && s.Library == nil {
 				s.node, err = g.LastNode(g.capture)
 			}
 			if err != nil {
@@ -95,7 +95,7 @@ func (p *program) capture(noteNodes bool) (driver.Graph, error) {
 }
 
 // captured returns the graph of what queue puts on the stream g.capture.
-func (g *gpu) captured(queue func() error) (driver.Graph, error) {
+func (g *GPU) captured(queue func() error) (driver.Graph, error) {
 	if err := g.BeginCapture(g.capture); err != nil {
 		return 0, err
 	}
@@ -108,7 +108,7 @@ func (g *gpu) captured(queue func() error) (driver.Graph, error) {
 }
 
 // dropGraph is safe while the graph runs: the driver frees it afterwards.
-func (r *resources) dropGraph(g *gpu) (err error) {
+func (r *resources) dropGraph(g *GPU) (err error) {
 	if r.replay != 0 {
 		err = g.DestroyReplay(r.replay)
 	}

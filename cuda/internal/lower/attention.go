@@ -1,4 +1,4 @@
-package cuda
+package lower
 
 import (
 	"fmt"
@@ -15,8 +15,8 @@ func init() { routines[ir.Attention{}.Name()] = (*builder).attend }
 // halfAttentionArch is the first with the bfloat16 tensor cores that attention_half.cu needs.
 const halfAttentionArch = 80
 
-// attentionTarget has the width for which the kernels have the registers.
-func attentionTarget(arch int) ir.AttentionTarget {
+// AttentionTarget has the width for which the kernels have the registers.
+func AttentionTarget(arch int) ir.AttentionTarget {
 	return ir.AttentionTarget{MaxWidth: 128, Half: arch >= halfAttentionArch, MinBytes: 256 << 20}
 }
 

@@ -1,4 +1,4 @@
-package cuda
+package exec
 
 import (
 	"sync"
@@ -21,7 +21,7 @@ const (
 // use, because enabling access maps all of the other's memory and slows its allocations.
 type peerTable struct {
 	mu     sync.Mutex
-	access map[*gpu]peerAccess
+	access map[*GPU]peerAccess
 }
 
 // Reaches takes any refusal, such as for having too many peers, as final: the copy then goes through the host.
@@ -34,7 +34,7 @@ func (s *space) Reaches(other mem.Space) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.access == nil {
-		t.access = map[*gpu]peerAccess{}
+		t.access = map[*GPU]peerAccess{}
 	}
 	if t.access[peer.gpu] == peerUnknown {
 		t.access[peer.gpu] = peerUnavailable

@@ -1,4 +1,4 @@
-package cuda
+package lower
 
 import (
 	"errors"
@@ -22,8 +22,8 @@ func (b *builder) productOf(t *schedule.Task) product {
 
 // multiply adds the step for a product.
 func (b *builder) multiply(p product) error {
-	op, err := b.libraries.product(b.gemm(p))
-	operands := []operand{b.operand(p.y), b.operand(p.x), b.operand(p.out)}
+	op, err := b.libraries.Product(b.gemm(p))
+	operands := []Operand{b.operand(p.y), b.operand(p.x), b.operand(p.out)}
 	if p.epilogue != nil {
 		operands = append(operands, b.operand(p.epilogue.Bias))
 	}
@@ -33,7 +33,7 @@ func (b *builder) multiply(p product) error {
 
 // hasEpilogue accepts a task that fails for another reason than its epilogue, so that multiply reports that.
 func (b *builder) hasEpilogue(t *schedule.Task) bool {
-	_, err := b.libraries.product(b.gemm(b.productOf(t)))
+	_, err := b.libraries.Product(b.gemm(b.productOf(t)))
 	return !errors.Is(err, driver.ErrDeclined)
 }
 
@@ -45,7 +45,7 @@ func (b *builder) gemm(p product) driver.Gemm {
 		A: b.matrix(p.y), B: b.matrix(p.x), C: b.matrix(p.out), TF32: p.tf32,
 	}
 	if e := p.epilogue; e != nil {
-		if g.Epilogue, g.BiasAlignment = driver.Bias, alignment(b.operand(e.Bias).offset); e.ReLU {
+		if g.Epilogue, g.BiasAlignment = driver.Bias, alignment(b.operand(e.Bias).Offset); e.ReLU {
 			g.Epilogue = driver.BiasReLU
 		}
 	}
@@ -53,7 +53,7 @@ func (b *builder) gemm(p product) driver.Gemm {
 }
 
 func (b *builder) matrix(a plan.Access) driver.Matrix {
-	l, offset := a.Layout, b.operand(a).offset
+	l, offset := a.Layout, b.operand(a).Offset
 	if l.Shape[0] > 1 {
 		offset |= l.Strides[0] * b.Buffers[a.Buffer].Type.Size()
 	}

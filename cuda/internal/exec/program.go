@@ -1,13 +1,15 @@
-package cuda
+package exec
 
 import (
 	"context"
 	"errors"
 	"runtime"
 	"sync"
+	"unsafe"
 
 	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/cuda/internal/driver"
+	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/cuda/internal/pool"
 	"github.com/reef-ml/reef/internal/compile/backend"
 	"github.com/reef-ml/reef/internal/compile/ir"
@@ -18,7 +20,7 @@ import (
 // executor runs the programs of one Func. They share one arena however many
 // goroutines call them, because the stream runs one call after another.
 type executor struct {
-	gpu *gpu
+	gpu *GPU
 
 	mu         sync.Mutex
 	arena      *pool.Buffer
@@ -42,6 +44,25 @@ type program struct {
 	parts []*program // that then queue its steps
 }
 
+// step is a lower.Step, bound to a device.
+type step struct {
+	*lower.Step
+	addresses []uint64 // of the operands, in the latest run
+	launch    driver.Launch
+	node      driver.Node // in the program's graph
+}
+
+func newStep(lowered *lower.Step) *step {
+	s := &step{Step: lowered, addresses: make([]uint64, len(lowered.Operands)), launch: driver.Launch{Blocks: lowered.Blocks, Threads: lowered.Threads}}
+	for i := range s.addresses {
+		s.launch.Args = append(s.launch.Args, unsafe.Pointer(&s.addresses[i]))
+	}
+	if s.TakesTable {
+		s.launch.Args, s.launch.TakesStructs = s.launch.Args[:1], true
+	}
+	return s
+}
+
 // resources is what the driver holds for a program.
 type resources struct {
 	module     driver.Module
@@ -53,29 +74,38 @@ type resources struct {
 
 func (e *executor) Compile(_ context.Context, p *plan.Plan) (backend.Program, error) {
 	g := e.gpu
-	out := &program{executor: e, resources: &resources{operations: operations{g, map[any]driver.Operation{}}}}
+	out := &program{executor: e, resources: &resources{operations: operations{gpu: g, prepared: map[any]driver.Operation{}}}}
 	// Releasing waits for the device, which must not hold up other cleanups.
 	runtime.AddCleanup(out, func(r *resources) { go r.release(g) }, out.resources)
-	b, err := build(p, g.Properties().Multiprocessors, &out.operations)
+	var err error
+	if out.joint, err = jointOf(p); err != nil {
+		return nil, err
+	} else if out.joint != nil {
+		out.operations.engine = out.joint.engine
+	}
+	b, err := lower.Build(p, g.Properties().Multiprocessors, &out.operations)
 	if err != nil {
 		return nil, err
 	}
-	p.Arena = b.arena
-	out.steps, out.buffers, out.needs, out.faults, out.commits = b.steps, b.Buffers, b.arena, b.Faults, b.commits
-	if out.joint = b.joint; out.joint != nil {
+	p.Arena = b.Arena
+	out.buffers, out.needs, out.faults, out.commits = b.Buffers, b.Arena, b.Faults, b.Commits
+	for _, s := range b.Steps {
+		out.steps = append(out.steps, newStep(s))
+	}
+	if out.joint != nil {
 		if err := out.split(); err != nil {
 			return nil, err
 		}
 	}
-	if b.module.Len() > 0 {
-		if out.module, err = g.load(b.module.Source()); err != nil {
+	if b.Module.Len() > 0 {
+		if out.module, err = g.load(b.Module.Source()); err != nil {
 			return nil, err
 		}
 	}
 	err = g.allocating(func() (err error) {
-		for _, s := range b.steps {
-			if s.library == nil {
-				if s.launch.Function, err = g.Function(out.module, s.entry); err != nil {
+		for _, s := range out.steps {
+			if s.Library == nil {
+				if s.launch.Function, err = g.Function(out.module, s.Entry); err != nil {
 					return err
 				}
 			}
@@ -89,7 +119,7 @@ func (e *executor) Compile(_ context.Context, p *plan.Plan) (backend.Program, er
 }
 
 // release has nobody to report to. An error of the device also fails its next use.
-func (r *resources) release(g *gpu) {
+func (r *resources) release(g *GPU) {
 	_ = g.Synchronize(g.stream)
 	g.queue.Lock()
 	defer g.queue.Unlock()
@@ -146,7 +176,7 @@ func (e *executor) growArena(bytes int) (err error) {
 		e.arena.Free()
 	}
 	e.arenaBytes = 0
-	if e.arena, err = e.gpu.pool.Alloc(bytes); err == nil {
+	if e.arena, err = e.gpu.Pool.Alloc(bytes); err == nil {
 		e.arenaBytes = bytes
 	}
 	return err
@@ -177,13 +207,13 @@ func (p *program) bind(slots []mem.Ref) {
 	}
 	for _, s := range p.steps {
 		moved := false
-		for i, o := range s.operands {
-			if address := p.address(o.buffer, slots) + uint64(o.offset); address != s.addresses[i] {
+		for i, o := range s.Operands {
+			if address := p.address(o.Buffer, slots) + uint64(o.Offset); address != s.addresses[i] {
 				s.addresses[i], moved = address, true
 			}
 		}
 		if moved && p.replay != 0 {
-			p.moved, p.recapture = append(p.moved, s), p.recapture || s.library != nil
+			p.moved, p.recapture = append(p.moved, s), p.recapture || s.Library != nil
 		}
 	}
 }
@@ -200,9 +230,9 @@ func (p *program) address(buffer int, slots []mem.Ref) uint64 {
 	return slots[p.buffers[buffer].Slot].Device
 }
 
-func (s *step) run(g *gpu, stream driver.Stream) error {
-	if s.library != nil {
-		return s.library.Queue(stream, s.addresses)
+func (s *step) run(g *GPU, stream driver.Stream) error {
+	if s.Library != nil {
+		return s.Library.Queue(stream, s.addresses)
 	}
 	return g.Launch(stream, &s.launch)
 }

@@ -1,20 +1,16 @@
-package cuda
+package exec
 
 import (
 	"crypto/sha256"
-	"embed"
 	"fmt"
 	"io/fs"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
 )
 
-//go:embed kernels/*.cu
-var kernelFiles embed.FS
-
-// compiler turns sources, which may include any file of kernels/, into images for
+// Compiler turns sources, which may include any file of kernels/, into images for
 // one architecture. Many goroutines may use it at once.
-type compiler struct {
+type Compiler struct {
 	nvrtc   *driver.NVRTC
 	headers []driver.Header
 	options []string
@@ -22,13 +18,14 @@ type compiler struct {
 	cache   *diskCache
 }
 
-func newCompiler(nvrtc *driver.NVRTC, arch int, cache *diskCache) (*compiler, error) {
+// NewCompiler returns a Compiler without a cache. files has the folder kernels.
+func NewCompiler(nvrtc *driver.NVRTC, arch int, files fs.FS) (*Compiler, error) {
 	target, err := nvrtc.Target(arch)
 	if err != nil {
 		return nil, err
 	}
 	// Each operation rounds as IEEE 754 says, so fusing operations never changes a value.
-	c := &compiler{nvrtc: nvrtc, cache: cache, options: []string{
+	c := &Compiler{nvrtc: nvrtc, options: []string{
 		"--gpu-architecture=" + target, "--std=c++17", "--device-as-default-execution-space",
 		"--fmad=false", "--prec-div=true", "--prec-sqrt=true", "--ftz=false",
 	}}
@@ -38,12 +35,12 @@ func newCompiler(nvrtc *driver.NVRTC, arch int, cache *diskCache) (*compiler, er
 	if nvrtc.Version() >= 12090 {
 		c.options = append(c.options, "--no-cache") // the driver's own would only hold each image again
 	}
-	files, err := fs.ReadDir(kernelFiles, "kernels")
+	entries, err := fs.ReadDir(files, "kernels")
 	if err != nil {
 		return nil, err
 	}
-	for _, f := range files {
-		text, err := kernelFiles.ReadFile("kernels/" + f.Name())
+	for _, f := range entries {
+		text, err := fs.ReadFile(files, "kernels/"+f.Name())
 		if err != nil {
 			return nil, err
 		}
@@ -53,7 +50,8 @@ func newCompiler(nvrtc *driver.NVRTC, arch int, cache *diskCache) (*compiler, er
 	return c, nil
 }
 
-func (c *compiler) compile(source string) ([]byte, error) {
+// Compile returns the image of a source.
+func (c *Compiler) Compile(source string) ([]byte, error) {
 	key := sha256.Sum256(append(c.setup[:], source...))
 	if image := c.cache.get(key); image != nil {
 		return image, nil

@@ -1,4 +1,4 @@
-package cuda
+package exec
 
 import (
 	"errors"
@@ -13,7 +13,7 @@ var _ mem.Peer = (*space)(nil)
 // defaultStream is where other libraries queue their work unless they are told otherwise.
 const defaultStream driver.Stream = 0
 
-func (s *space) Ordinal() int { return s.gpu.ordinal }
+func (s *space) Ordinal() int { return s.gpu.Ordinal }
 
 func (s *space) Drain() error {
 	return wrap(errors.Join(s.gpu.Synchronize(s.gpu.stream), s.gpu.Synchronize(defaultStream)))

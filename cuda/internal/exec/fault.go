@@ -1,4 +1,4 @@
-package cuda
+package exec
 
 import (
 	"errors"
@@ -10,12 +10,12 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
+	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/kernel"
 )
 
-// verdictRing is how many calls with checks may be in flight.
-const verdictRing = 256
+const verdictRing = lower.VerdictRing
 
 // deviceFaults is Faults of fault.cu.
 type deviceFaults struct {

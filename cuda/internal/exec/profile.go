@@ -1,4 +1,4 @@
-package cuda
+package exec
 
 import (
 	"context"
@@ -6,34 +6,8 @@ import (
 	"time"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
-	"github.com/reef-ml/reef/cuda/internal/schedule"
-	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/mem"
 )
-
-// share is the part of a step's time that counts toward one of the plan's kernels.
-type share struct {
-	kernel   int
-	fraction float64
-}
-
-func sharesOf(p *plan.Plan, tasks []*schedule.Task) (shares []share) {
-	total := 0.0
-	for _, t := range tasks {
-		for _, i := range t.Origins {
-			size := float64(max(p.Kernels[i].N, 1))
-			if k := p.Kernels[i]; k.Op == ir.MatMul {
-				size = float64(k.Value.Len()) * float64(k.In[0].Layout.Shape[2])
-			}
-			shares, total = append(shares, share{i, size}), total+size
-		}
-	}
-	for i := range shares {
-		shares[i].fraction /= total
-	}
-	return shares
-}
 
 // timer has an event for the start of each step and one for the end, and a graph that records them.
 type timer struct {
@@ -41,7 +15,7 @@ type timer struct {
 	resources
 }
 
-func (t *timer) release(g *gpu) error {
+func (t *timer) release(g *GPU) error {
 	g.queue.Lock()
 	defer g.queue.Unlock()
 	err := t.dropGraph(g)
@@ -75,8 +49,8 @@ func (p *program) Profile(ctx context.Context, slots []mem.Ref, times []time.Dur
 		if err != nil {
 			return outcome, wrap(err)
 		}
-		for _, part := range s.shares {
-			times[part.kernel] += time.Duration(part.fraction * float64(elapsed))
+		for _, part := range s.Shares {
+			times[part.Kernel] += time.Duration(part.Fraction * float64(elapsed))
 		}
 	}
 	return outcome, nil

@@ -1,4 +1,4 @@
-package cuda
+package exec
 
 import (
 	"slices"
@@ -46,7 +46,7 @@ func (c *copyView) set(v mem.Strided) {
 	c.rank = max(c.rank, 1) // the only element has index 0, whatever the stride
 }
 
-func (c *copier) copy(g *gpu, dst, src mem.Strided) error {
+func (c *copier) copy(g *GPU, dst, src mem.Strided) error {
 	n := dst.Layout.Len()
 	switch {
 	case n == 0:
@@ -68,7 +68,7 @@ func (c *copier) copy(g *gpu, dst, src mem.Strided) error {
 	return g.Launch(g.stream, &c.launch)
 }
 
-func (c *copier) start(g *gpu) error {
+func (c *copier) start(g *GPU) error {
 	module, err := g.load(copySource)
 	if err != nil {
 		return err
