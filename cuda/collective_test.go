@@ -177,7 +177,7 @@ func TestCallsMatchTheNCCLHeader(t *testing.T) {
 func TestJointStepVotesBeforeItCommits(t *testing.T) {
 	dev, m := openMock(t)
 	group := collective.NewGroup(must(dev.gpu.Connect(must(dev.gpu.NewID()), 1, 2)), 1, 2)
-	comm := collective.NewCommunicator(group, dev).(dist.Communicator)
+	comm := collective.Open[dist.Communicator, graph.Device]().New(group, dev)
 	disttest.Refused(t, comm.AllReduce(storage.Scalar(1.0), dist.Sum), "is on the host", "NCCL")
 
 	weight := graph.NewVariable(must(storage.New(storage.Float32, 300, 200)))

@@ -9,6 +9,7 @@ import (
 	"gorgonia.org/cu"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
+	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/mem"
@@ -55,5 +56,5 @@ func (d *Device) wrap(p cu.DevicePtr, dt storage.DataType, shape []int) (*storag
 	block := mem.BorrowDevice(peer, uint64(p)-uint64(before), before+l.Len()*size, func() {
 		_ = peer.Drain() // a device that cannot be waited for runs no more kernels
 	})
-	return mem.TensorOf(mem.View{Block: block, Type: dtype.Type(dt), Layout: l}).(*storage.Tensor), nil
+	return bridge.TensorOf(mem.View{Block: block, Type: dtype.Type(dt), Layout: l}), nil
 }

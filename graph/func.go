@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/internal/compile/backend"
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/mem"
@@ -286,7 +287,7 @@ func (f *Func) compilePlan(p *program, kernels *plan.Plan, slots int) (backend.P
 }
 
 func newLike(v *mem.View) *storage.Tensor {
-	return mem.TensorOf(mem.NewView(v.Type, v.Layout.Shape)).(*storage.Tensor)
+	return bridge.TensorOf(mem.NewView(v.Type, v.Layout.Shape))
 }
 
 func blank(n *Node) mem.View {

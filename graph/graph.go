@@ -181,7 +181,7 @@ func (g *Graph) leaf(name string, source any, like *storage.Tensor) *Node {
 	return n
 }
 
-func init() { bridge.Register[*Graph, *Node](internals{}) }
+func init() { bridge.Register[*Graph, *Node, *Variable, *RNG](internals{}) }
 
 type internals struct{}
 

@@ -4,17 +4,11 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/internal/mem"
 )
 
-func init() {
-	bridge.LockVariables = lockVariables
-	bridge.FailedVariable = func(err error) any { return &Variable{err: err} }
-}
-
-func lockVariables(list any, write bool, f func([]*mem.View) error) error {
-	variables := slices.Clone(list.([]*Variable))
+func (internals) Lock(list []*Variable, write bool, f func([]*mem.View) error) error {
+	variables := slices.Clone(list)
 	views := make([]*mem.View, len(variables))
 	for i, v := range variables {
 		if err := v.check(); err != nil {

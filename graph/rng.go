@@ -25,10 +25,6 @@ type RNG struct {
 	branch      atomic.Uint64 // changes the seed that draws see, but not the one that is saved
 }
 
-func init() {
-	bridge.BranchRNG = func(rng any, branch int) { rng.(*RNG).branch.Store(uint64(branch) * 0x9e3779b97f4a7c15) }
-}
-
 // NewRNG returns a generator that has drawn nothing.
 func NewRNG(seed uint64) *RNG { return &RNG{seed: seed} }
 
@@ -81,8 +77,9 @@ type rngUse struct {
 	draws *int // apart, so that a compiled program does not keep the graph
 }
 
-func (internals) Draw(g *Graph, op string, rng any) (state *Node, draw int) {
-	r := rng.(*RNG)
+func (internals) Branch(r *RNG, branch int) { r.branch.Store(uint64(branch) * 0x9e3779b97f4a7c15) }
+
+func (internals) Draw(g *Graph, op string, r *RNG) (state *Node, draw int) {
 	if g.check(op); r == nil {
 		panic(newError(op, nil, "the generator is nil; make one with graph.NewRNG"))
 	}

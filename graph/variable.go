@@ -34,6 +34,8 @@ func NewVariable(value *storage.Tensor) *Variable {
 	return v
 }
 
+func (internals) Failed(err error) *Variable { return &Variable{err: err} }
+
 // snapshot returns a contiguous copy, on the side where t is.
 func snapshot(t *storage.Tensor) (*storage.Tensor, error) {
 	if isNil(t) {

@@ -5,7 +5,6 @@ import (
 	"reflect"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/bridge"
 )
 
 // keepFailure is deferred by constructors, which return no error. It turns theirs into a
@@ -14,7 +13,7 @@ func keepFailure[T any](layer **T) {
 	switch r := recover().(type) {
 	case nil:
 	case *graph.Error:
-		plant(reflect.ValueOf(layer).Elem(), bridge.FailedVariable(r).(*graph.Variable))
+		plant(reflect.ValueOf(layer).Elem(), graphs.Failed(r))
 	default:
 		panic(r)
 	}

@@ -21,7 +21,7 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-var graphs = bridge.Open[*graph.Graph, *graph.Node]()
+var graphs = bridge.Open[*graph.Graph, *graph.Node, *graph.Variable, *graph.RNG]()
 
 // fail ends the build with a *graph.Error.
 func fail(op string, in []*graph.Node, format string, args ...any) {

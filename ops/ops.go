@@ -36,7 +36,7 @@ const (
 	float64Type = dtype.Float64
 )
 
-var graphs = bridge.Open[*graph.Graph, node]()
+var graphs = bridge.Open[*graph.Graph, node, *graph.Variable, *graph.RNG]()
 
 // call is one use of an op, for checking its arguments and adding its node.
 type call struct {

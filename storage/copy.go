@@ -18,15 +18,15 @@ func Copy(dst, src *Tensor) error {
 	if dst.isNil() || src.isNil() {
 		return wrap("Copy", errNil)
 	}
-	from := src.view
+	from := *src.view()
 	var ok bool
-	if from.Layout, ok = from.Layout.Broadcast(dst.view.Layout.Shape); !ok {
+	if from.Layout, ok = from.Layout.Broadcast(dst.view().Layout.Shape); !ok {
 		return fmt.Errorf("storage.Copy: the source's shape %v does not broadcast to the destination's, %v", src.Shape(), dst.Shape())
 	}
-	if dst.view.Layout.Repeats() {
+	if dst.view().Layout.Repeats() {
 		return errors.New("storage.Copy: the destination is a broadcast view, whose elements share memory")
 	}
-	return wrap("Copy", mem.Copy(destination(dst.view.Block, from.Block), &dst.view, &from))
+	return wrap("Copy", mem.Copy(destination(dst.view().Block, from.Block), dst.view(), &from))
 }
 
 // destination picks the side to write: the one that dst is on, or src's if dst is unused.
@@ -72,8 +72,8 @@ func (t *Tensor) To(dev Device) (*Tensor, error) {
 }
 
 func (t *Tensor) clone(dt DataType, space mem.Space) (*Tensor, error) {
-	out := mem.NewView(dtype.Type(dt), t.view.Layout.Shape)
-	return fromView(out), mem.Copy(space, &out, &t.view)
+	out := mem.NewView(dtype.Type(dt), t.view().Layout.Shape)
+	return fromView(out), mem.Copy(space, &out, t.view())
 }
 
 // ToSlice returns a row-major copy of the elements. It is an error if T is not the tensor's type.
@@ -96,7 +96,7 @@ func convert[T Element](t *Tensor) ([]T, error) {
 	data := make([]T, t.Len())
 	out, err := FromSlice(data)
 	if err == nil {
-		err = mem.Copy(nil, &out.view, &t.view)
+		err = mem.Copy(nil, out.view(), t.view())
 	}
 	if err != nil {
 		return nil, err

@@ -77,8 +77,8 @@ func (t *Tensor) share() ([]byte, error) {
 	if t.Len() == 0 {
 		return nil, errors.New("it is empty, which neither Gorgonia nor gonum allows")
 	}
-	lo, hi := t.view.Span()
-	bytes, err := t.view.Block.Share(hi)
+	lo, hi := t.view().Span()
+	bytes, err := t.view().Block.Share(hi)
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +101,7 @@ func ToMat(t *Tensor) (*mat.Dense, error) {
 	if t.isNil() {
 		return nil, wrap("ToMat", errNil)
 	}
-	l := t.view.Layout
+	l := t.view().Layout
 	if t.DataType() != Float64 || len(l.Shape) != 2 {
 		return nil, t.fail("ToMat", errors.New("gonum holds only float64 matrices"))
 	}

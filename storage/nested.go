@@ -33,7 +33,7 @@ func ToNested[S any](t *Tensor) (S, error) {
 	}
 	flat := reflect.MakeSlice(reflect.SliceOf(element), t.Len(), t.Len())
 	out := borrow(t.DataType(), kernel.Slice[byte](flat.UnsafePointer(), t.Len()*t.DataType().Size()), layout.Contiguous(shape))
-	if err := mem.Copy(nil, &out.view, &t.view); err != nil {
+	if err := mem.Copy(nil, out.view(), t.view()); err != nil {
 		return nested, t.fail("ToNested", err)
 	}
 	nest(reflect.ValueOf(&nested).Elem(), flat, shape)

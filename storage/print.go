@@ -18,16 +18,16 @@ func (t *Tensor) String() string {
 	if t.isNil() {
 		return "<nil>"
 	}
-	shape := t.view.Layout.Shape
+	shape := t.view().Layout.Shape
 	header := fmt.Sprintf("%v%v", t.DataType(), shape)
 	if t.Len() == 0 {
 		return header + " []"
 	}
 	// An abridged axis becomes two: which end, and the place within it.
-	shown, abridged := t.view.Layout, make([]bool, len(shape))
+	shown, abridged := t.view().Layout, make([]bool, len(shape))
 	shown.Shape, shown.Strides = nil, nil
 	for axis, size := range shape {
-		stride := t.view.Layout.Strides[axis]
+		stride := t.view().Layout.Strides[axis]
 		if abridged[axis] = t.Len() > printLimit && size > 2*printEdge; abridged[axis] {
 			shown.Shape, shown.Strides = append(shown.Shape, 2), append(shown.Strides, (size-printEdge)*stride)
 			size = printEdge

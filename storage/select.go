@@ -54,12 +54,12 @@ func (t *Tensor) pick(positions []int64) (*Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	from, err := all.view.Acquire(nil, mem.Read)
+	from, err := all.view().Acquire(nil, mem.Read)
 	if err != nil {
 		return nil, err
 	}
-	defer all.view.Block.Release(nil)
-	out := mem.NewView(t.view.Type, []int{len(positions)})
+	defer all.view().Block.Release(nil)
+	out := mem.NewView(t.view().Type, []int{len(positions)})
 	to, err := out.Acquire(nil, mem.Overwrite)
 	if err != nil {
 		return nil, err

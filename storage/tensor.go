@@ -15,22 +15,23 @@ import (
 // change, while the elements may.
 type Tensor struct {
 	storage *Storage
-	view    mem.View
+	holder
 }
 
-func init() {
-	mem.ViewOf = func(tensor any) *mem.View { return &tensor.(*Tensor).view }
-	mem.TensorOf = func(v mem.View) any { return fromView(v) }
-}
+type holder = mem.Holder
+
+func init() { mem.NewTensor = func(v mem.View) mem.Tensor { return fromView(v) } }
+
+func (t *Tensor) view() *mem.View { return mem.ViewOf(t) }
 
 var errNil = errors.New("the tensor is nil")
 
 func (t *Tensor) isNil() bool { return t == nil || t.storage == nil }
 
-func fromView(v mem.View) *Tensor { return &Tensor{&Storage{DataType(v.Type), v.Block}, v} }
+func fromView(v mem.View) *Tensor { return &Tensor{&Storage{DataType(v.Type), v.Block}, mem.Hold(v)} }
 
 func (t *Tensor) with(l layout.Layout) *Tensor {
-	return &Tensor{t.storage, mem.View{Block: t.view.Block, Type: t.view.Type, Layout: l}}
+	return &Tensor{t.storage, mem.Hold(mem.View{Block: t.view().Block, Type: t.view().Type, Layout: l})}
 }
 
 // New returns a tensor of zeros. With no shape it has rank 0.
@@ -75,7 +76,7 @@ func FromStorage(s *Storage, shape ...int) (*Tensor, error) {
 	if err != nil {
 		return nil, wrap("FromStorage", err)
 	}
-	return &Tensor{s, mem.View{Block: s.block, Type: dtype.Type(s.dataType), Layout: layout.Contiguous(shape)}}, nil
+	return &Tensor{s, mem.Hold(mem.View{Block: s.block, Type: dtype.Type(s.dataType), Layout: layout.Contiguous(shape)})}, nil
 }
 
 // Scalar returns a tensor of rank 0.
@@ -105,28 +106,28 @@ func (t *Tensor) orNothing() *Tensor {
 	return t
 }
 
-var nothing = Tensor{view: mem.View{Layout: layout.Contiguous([]int{0})}}
+var nothing = Tensor{holder: mem.Hold(mem.View{Layout: layout.Contiguous([]int{0})})}
 
 // Storage returns the memory that t views.
 func (t *Tensor) Storage() *Storage { return t.orNothing().storage }
 
 // DataType returns the type of the elements.
-func (t *Tensor) DataType() DataType { return DataType(t.orNothing().view.Type) }
+func (t *Tensor) DataType() DataType { return DataType(t.orNothing().view().Type) }
 
 // Shape returns a copy of the sizes of the axes.
-func (t *Tensor) Shape() []int { return slices.Clone(t.orNothing().view.Layout.Shape) }
+func (t *Tensor) Shape() []int { return slices.Clone(t.orNothing().view().Layout.Shape) }
 
 // Strides returns how many elements of the storage lie between neighbours on each axis.
-func (t *Tensor) Strides() []int { return slices.Clone(t.orNothing().view.Layout.Strides) }
+func (t *Tensor) Strides() []int { return slices.Clone(t.orNothing().view().Layout.Strides) }
 
 // Offset returns the index in the storage of the first element.
-func (t *Tensor) Offset() int { return t.orNothing().view.Layout.Offset }
+func (t *Tensor) Offset() int { return t.orNothing().view().Layout.Offset }
 
 // Len returns the number of elements.
-func (t *Tensor) Len() int { return t.orNothing().view.Layout.Len() }
+func (t *Tensor) Len() int { return t.orNothing().view().Layout.Len() }
 
 // IsContiguous reports whether the elements are adjacent and in row-major order.
-func (t *Tensor) IsContiguous() bool { return t.orNothing().view.Layout.IsContiguous() }
+func (t *Tensor) IsContiguous() bool { return t.orNothing().view().Layout.IsContiguous() }
 
 // Slice returns a view of the indices from start up to stop on one axis. As in
 // Python, negative bounds count from the end and both are clamped to the axis.
@@ -134,7 +135,7 @@ func (t *Tensor) Slice(axis, start, stop int) (*Tensor, error) {
 	if t.isNil() {
 		return nil, wrap("Slice", errNil)
 	}
-	l := t.view.Layout
+	l := t.view().Layout
 	axis, err := layout.Axis(axis, len(l.Shape))
 	if err != nil {
 		return nil, t.fail("Slice", err)
@@ -148,11 +149,11 @@ func (t *Tensor) Transpose(perm ...int) (*Tensor, error) {
 	if t.isNil() {
 		return nil, wrap("Transpose", errNil)
 	}
-	perm, err := layout.Permutation(perm, len(t.view.Layout.Shape))
+	perm, err := layout.Permutation(perm, len(t.view().Layout.Shape))
 	if err != nil {
 		return nil, t.fail("Transpose", err)
 	}
-	return t.with(t.view.Layout.Permute(perm)), nil
+	return t.with(t.view().Layout.Permute(perm)), nil
 }
 
 // Reshape returns the elements in another shape, of which one size may be -1. As
@@ -161,14 +162,14 @@ func (t *Tensor) Reshape(shape ...int) (*Tensor, error) {
 	if t.isNil() {
 		return nil, wrap("Reshape", errNil)
 	}
-	shape, err := layout.Resolve(t.view.Layout.Shape, shape)
+	shape, err := layout.Resolve(t.view().Layout.Shape, shape)
 	if err != nil {
 		return nil, t.fail("Reshape", err)
 	}
-	if l, ok := t.view.Layout.Reshape(shape); ok {
+	if l, ok := t.view().Layout.Reshape(shape); ok {
 		return t.with(l), nil
 	}
-	out, err := t.clone(t.DataType(), t.view.Block.Status().Device)
+	out, err := t.clone(t.DataType(), t.view().Block.Status().Device)
 	if err != nil {
 		return nil, t.fail("Reshape", err)
 	}
@@ -183,7 +184,7 @@ func (t *Tensor) Broadcast(shape ...int) (*Tensor, error) {
 	if err := checkShape(t.DataType(), shape); err != nil {
 		return nil, t.fail("Broadcast", err)
 	}
-	l, ok := t.view.Layout.Broadcast(append([]int{}, shape...))
+	l, ok := t.view().Layout.Broadcast(append([]int{}, shape...))
 	if !ok {
 		return nil, t.fail("Broadcast", fmt.Errorf("it does not broadcast to %v", shape))
 	}
@@ -191,5 +192,5 @@ func (t *Tensor) Broadcast(shape ...int) (*Tensor, error) {
 }
 
 func (t *Tensor) fail(method string, err error) error {
-	return explain(fmt.Sprintf("storage: %s of %v%v", method, t.DataType(), t.view.Layout.Shape), err)
+	return explain(fmt.Sprintf("storage: %s of %v%v", method, t.DataType(), t.view().Layout.Shape), err)
 }

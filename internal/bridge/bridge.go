@@ -1,6 +1,6 @@
 // Package bridge lets Reef's own packages define ops and reach into graphs,
-// without making either part of the public API. Its type parameters stand for
-// *graph.Graph and *graph.Node, which it cannot import.
+// without making either part of the public API. Its type parameters G, N, V and R
+// stand for pointers to Graph, Node, Variable and RNG of package graph, which it cannot import.
 package bridge
 
 import (
@@ -47,7 +47,7 @@ func Fed[N any](name string, value func() float64) Op[N] {
 type Literal = *mem.View
 
 // Graphs is what package graph offers.
-type Graphs[G, N any] interface {
+type Graphs[G, N, V, R any] interface {
 	// Apply adds a node.
 	Apply(g G, op Op[N], in ...N) N
 	// Check fails unless the nodes belong to one graph that is being built, which it returns.
@@ -58,19 +58,30 @@ type Graphs[G, N any] interface {
 	// Fault returns the maker of an error like Error's, for a later time. Its
 	// format gets the offending value first.
 	Fault(op string, in []N, format string, args ...any) ir.Fault
-	// Draw reserves a stream of a *graph.RNG. The state is the Int64 vector of the
+	// Draw reserves a stream of a generator. The state is the Int64 vector of the
 	// seed and the call's first stream, and the one reserved lies draw after that.
-	Draw(g G, op string, rng any) (state N, draw int)
+	Draw(g G, op string, rng R) (state N, draw int)
+	// Branch makes a generator draw the numbers of a branch of its own, where 0
+	// is the usual one. The saved state does not have the branch.
+	Branch(rng R, branch int)
 	// Value returns what a node was lowered to.
 	Value(n N) *ir.Value
 	// IsUnused reports whether Grad returned n for a node that y does not depend on.
 	IsUnused(n N) bool
+	// Lock calls f with the memory of each variable, between calls of Funcs: f sees
+	// one consistent state, and if it writes, no call sees a part of that.
+	Lock(variables []V, write bool, f func([]*mem.View) error) error
+	// Failed returns a variable whose every use reports err.
+	Failed(err error) V
 }
 
 var graphs any
 
 // Register is called by package graph as it is initialised.
-func Register[G, N any](g Graphs[G, N]) { graphs = g }
+func Register[G, N, V, R any](g Graphs[G, N, V, R]) { graphs = g }
 
 // Open returns what package graph has registered.
-func Open[G, N any]() Graphs[G, N] { return graphs.(Graphs[G, N]) }
+func Open[G, N, V, R any]() Graphs[G, N, V, R] { return graphs.(Graphs[G, N, V, R]) }
+
+// TensorOf returns a tensor that shares the view's memory.
+func TensorOf(v mem.View) *storage.Tensor { return mem.NewTensor(v).(*storage.Tensor) }

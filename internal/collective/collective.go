@@ -66,12 +66,20 @@ type Connector interface {
 	Connect(id ID, rank, size int) (Engine, error)
 }
 
-// Package dist sets these, so that its back ends and package train can reach
-// into a dist.Communicator without exported methods.
-var (
-	NewCommunicator func(g *Group, device any) any
-	GroupOf         func(communicator any) *Group
-)
+// Communicators is what package dist offers its back ends and package train. C and
+// D stand for dist.Communicator and graph.Device, which this package cannot import.
+type Communicators[C, D any] interface {
+	New(g *Group, device D) C
+	Group(c C) *Group
+}
+
+var communicators any
+
+// Register is called by package dist as it is initialised.
+func Register[C, D any](c Communicators[C, D]) { communicators = c }
+
+// Open returns what package dist has registered.
+func Open[C, D any]() Communicators[C, D] { return communicators.(Communicators[C, D]) }
 
 // Total is the ir.Routine that sums its argument over the ranks. A program that
 // has one commits on all ranks or on none.

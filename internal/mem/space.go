@@ -95,9 +95,19 @@ func CheckDevice(o Owner) error {
 // SpaceOf returns a device's memory.
 func SpaceOf(o Owner) Space { return o.memory() }
 
-// Package storage sets these, so that other packages can reach into a
-// *storage.Tensor without exported methods.
-var (
-	ViewOf   func(tensor any) *View
-	TensorOf func(v View) any
-)
+// Tensor is a *storage.Tensor, which implements it by embedding a Holder.
+type Tensor interface{ held() *View }
+
+// Holder has the view of a Tensor, and adds no exported method or field to it.
+type Holder struct{ view View }
+
+// Hold returns the Holder of a view.
+func Hold(v View) Holder { return Holder{v} }
+
+func (h *Holder) held() *View { return &h.view }
+
+// ViewOf returns the memory of a tensor.
+func ViewOf(t Tensor) *View { return t.held() }
+
+// NewTensor is set by package storage, for bridge.TensorOf.
+var NewTensor func(v View) Tensor

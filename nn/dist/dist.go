@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/internal/collective"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/mem"
@@ -66,10 +67,12 @@ func (op Op) String() string {
 	return [...]string{Sum: "Sum", Product: "Product", Min: "Min", Max: "Max"}[op]
 }
 
-func init() {
-	collective.NewCommunicator = func(g *collective.Group, device any) any { return &communicator{g, device.(graph.Device)} }
-	collective.GroupOf = func(c any) *collective.Group { return c.(Communicator).group() }
-}
+func init() { collective.Register[Communicator, graph.Device](internals{}) }
+
+type internals struct{}
+
+func (internals) New(g *collective.Group, d graph.Device) Communicator { return &communicator{g, d} }
+func (internals) Group(c Communicator) *collective.Group               { return c.group() }
 
 type communicator struct {
 	ranks  *collective.Group
@@ -143,7 +146,7 @@ func (c *communicator) do(name, arguments string, t *storage.Tensor, r collectiv
 	if err != nil {
 		return nil, named(name, err)
 	}
-	return mem.TensorOf(*dst).(*storage.Tensor), nil
+	return bridge.TensorOf(*dst), nil
 }
 
 func reduces(r collective.Request) bool {

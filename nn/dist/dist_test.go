@@ -29,8 +29,8 @@ func TestSingle(t *testing.T) {
 
 // connected returns one rank that takes itself for a part of a job.
 func connected() dist.Communicator {
-	engine := struct{ collective.Engine }{collective.GroupOf(dist.Single()).Engine}
-	return collective.NewCommunicator(collective.NewGroup(engine, 0, 1), graph.CPU()).(dist.Communicator)
+	engine := struct{ collective.Engine }{collective.Open[dist.Communicator, graph.Device]().Group(dist.Single()).Engine}
+	return collective.Open[dist.Communicator, graph.Device]().New(collective.NewGroup(engine, 0, 1), graph.CPU())
 }
 
 func TestBuckets(t *testing.T) {

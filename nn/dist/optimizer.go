@@ -16,7 +16,7 @@ import (
 	"github.com/reef-ml/reef/nn/optim"
 )
 
-var graphs = bridge.Open[*graph.Graph, *graph.Node]()
+var graphs = bridge.Open[*graph.Graph, *graph.Node, *graph.Variable, *graph.RNG]()
 
 // Optimizer is an optim.Optimizer that averages the gradients over the ranks before
 // it uses them. Its state, and so its checkpoint, is that of the one that it wraps.
@@ -50,7 +50,7 @@ func Wrap(comm Communicator, model any, opt optim.Optimizer) (*Optimizer, error)
 		if v := n.Variable(); v != nil {
 			all = append(all, nn.Parameter{Name: n.Name, Variable: v})
 		} else if n.Value.Type() == reflect.TypeFor[graph.RNG]() && n.Value.CanAddr() {
-			bridge.BranchRNG(n.Value.Addr().Interface(), comm.Rank())
+			graphs.Branch(n.Value.Addr().Interface().(*graph.RNG), comm.Rank())
 		}
 	})
 	seen := map[*graph.Variable]bool{}

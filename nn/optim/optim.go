@@ -23,7 +23,7 @@ import (
 
 type node = *graph.Node
 
-var graphs = bridge.Open[*graph.Graph, node]()
+var graphs = bridge.Open[*graph.Graph, node, *graph.Variable, *graph.RNG]()
 
 // Optimizer is what SGD, Adam, AdamW and RMSProp have in common; see the methods of
 // [AdamW]. One of your own works in package train and package dist, so the interface

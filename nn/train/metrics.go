@@ -11,7 +11,7 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-var graphs = bridge.Open[*graph.Graph, *graph.Node]()
+var graphs = bridge.Open[*graph.Graph, *graph.Node, *graph.Variable, *graph.RNG]()
 
 const lossName = "loss"
 

@@ -38,7 +38,7 @@ func teamOf(opt optim.Optimizer) *team {
 	if !ok || d.Communicator().Size() == 1 {
 		return nil
 	}
-	return &team{distributed: d, Group: collective.GroupOf(d.Communicator())}
+	return &team{distributed: d, Group: collective.Open[dist.Communicator, graph.Device]().Group(d.Communicator())}
 }
 
 // leads reports whether this rank is the one that prints and saves.

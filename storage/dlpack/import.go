@@ -6,6 +6,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/layout"
@@ -113,7 +114,7 @@ func borrow(d *description, dev storage.Device, giveBack func()) (*storage.Tenso
 	}
 	l.Offset = -lo
 	view.Type, view.Layout = dtype.Type(dt), l
-	return mem.TensorOf(view).(*storage.Tensor), nil
+	return bridge.TensorOf(view), nil
 }
 
 func (d *description) layout(elementSize int) (layout.Layout, error) {

@@ -59,7 +59,7 @@ func join() (dist.Communicator, error) {
 		return nil, fmt.Errorf("%s started %d ranks, but %s finds %d; set %s to the library of that launcher",
 			job.Launcher, job.Size, l.path, e.size, libraryVariable)
 	}
-	comm := collective.NewCommunicator(collective.NewGroup(e, e.rank, e.size), graph.CPU()).(dist.Communicator)
+	comm := collective.Open[dist.Communicator, graph.Device]().New(collective.NewGroup(e, e.rank, e.size), graph.CPU())
 	return comm, divideCores(comm)
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/reef-ml/reef/cuda"
+	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/collective"
 	"github.com/reef-ml/reef/internal/compile/backend"
 	"github.com/reef-ml/reef/nn/dist"
@@ -44,7 +45,7 @@ func join() (dist.Communicator, error) {
 	if err != nil {
 		return nil, err
 	}
-	return collective.NewCommunicator(group, dev).(dist.Communicator), nil
+	return collective.Open[dist.Communicator, graph.Device]().New(group, dev), nil
 }
 
 func open(local int) (*cuda.Device, error) {

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/collective"
 	"github.com/reef-ml/reef/internal/testing/disttest"
 	"github.com/reef-ml/reef/nn/dist"
@@ -29,7 +30,7 @@ func (connector) NewID() (id collective.ID, err error) {
 
 func (c connector) Connect(id collective.ID, _, _ int) (collective.Engine, error) {
 	c(id)
-	return collective.GroupOf(dist.Single()).Engine, nil
+	return collective.Open[dist.Communicator, graph.Device]().Group(dist.Single()).Engine, nil
 }
 
 func TestIDTravelsThroughAFile(t *testing.T) {

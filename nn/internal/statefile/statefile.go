@@ -20,6 +20,8 @@ import (
 	"github.com/reef-ml/reef/storage/safetensors"
 )
 
+var graphs = bridge.Open[*graph.Graph, *graph.Node, *graph.Variable, *graph.RNG]()
+
 // Variables are the variables of a model, in order, each with all its names.
 type Variables struct {
 	list   []*graph.Variable
@@ -62,7 +64,7 @@ func (vs *Variables) Has(name string) bool { return vs.byName[name] != nil }
 // Save writes one consistent state of the variables, beside some other tensors. A
 // tied variable is written under all its names, or just the first.
 func (vs *Variables) Save(path string, allNames bool, others map[string]*storage.Tensor, metadata map[string]string) error {
-	return bridge.LockVariables(vs.list, false, func(views []*mem.View) error {
+	return graphs.Lock(vs.list, false, func(views []*mem.View) error {
 		tensors := map[string]*storage.Tensor{}
 		maps.Copy(tensors, others)
 		for i, v := range vs.list {
@@ -71,7 +73,7 @@ func (vs *Variables) Save(path string, allNames bool, others map[string]*storage
 				names = names[:1]
 			}
 			for _, name := range names {
-				tensors[name] = mem.TensorOf(*views[i]).(*storage.Tensor)
+				tensors[name] = bridge.TensorOf(*views[i])
 			}
 		}
 		return safetensors.Save(path, tensors, metadata)
@@ -184,7 +186,7 @@ func digest(t *storage.Tensor) string {
 // Commit sets all the variables at once to what Read took. It writes their host
 // sides, so no fault of a device can stop it halfway.
 func (u *Update) Commit() error {
-	return bridge.LockVariables(u.variables, true, func(views []*mem.View) error {
+	return graphs.Lock(u.variables, true, func(views []*mem.View) error {
 		for i, view := range views {
 			if err := mem.Copy(nil, view, mem.ViewOf(u.values[i])); err != nil {
 				return err
