@@ -7,6 +7,7 @@
 package graph
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -23,6 +24,7 @@ import (
 // Graph is a computation being built. It is valid only inside the callback that
 // received it, and only on one goroutine at a time.
 type Graph struct {
+	ctx      context.Context // if set, its end ends the build with its error
 	builder  *ir.Builder
 	stock    stockGraph
 	open     bool
@@ -97,16 +99,21 @@ func newGraph(target ir.Target, eg *gorgonia.ExprGraph) *Graph {
 	}
 }
 
+// interruption is the panic that carries the error of a Graph's context out of the build.
+type interruption struct{ error }
+
 // build is the boundary that turns a misused op's panic into an error.
 func (g *Graph) build(f func()) (err error) {
 	defer func(wasOpen bool) {
 		g.open = wasOpen
-		if r := recover(); r != nil {
-			failure, ours := r.(*Error)
-			if !ours {
-				panic(r)
-			}
-			err = failure
+		switch r := recover().(type) {
+		case nil:
+		case *Error:
+			err = r
+		case interruption:
+			err = r.error
+		default:
+			panic(r)
 		}
 	}(g.open)
 	g.open = true
@@ -159,11 +166,14 @@ func (g *Graph) apply(op bridge.Op[*Node], in ...*Node) *Node {
 
 const maxNodes = 2_000_000
 
-// grow counts a new node. Now and then it makes sure of the memory for the next ones.
+// grow counts a new node. Now and then it looks at the context, and makes sure of the memory for the next ones.
 func (g *Graph) grow() error {
-	const batch, nodeBytes = 1 << 15, 4 << 10
+	const poll, batch, nodeBytes = 1 << 10, 1 << 15, 4 << 10
 	if g.nodes++; g.nodes > maxNodes {
 		return fmt.Errorf("the graph is above the limit of %d nodes", maxNodes)
+	}
+	if g.nodes%poll == 0 && g.ctx != nil && g.ctx.Err() != nil {
+		panic(interruption{g.ctx.Err()})
 	}
 	if g.nodes%batch == 0 {
 		if err := mem.Afford(batch * nodeBytes); err != nil {
