@@ -136,17 +136,12 @@ func (p program) run(d device) []array {
 
 // randomPrograms holds fused, planned programs against their step-by-step evaluation.
 func randomPrograms(d device) {
-	for seed := range uint64(60) {
-		if !isMine(fmt.Sprint(seed)) {
-			continue
+	d.forSeeds(60, func(d device, seed uint64) {
+		p := newProgram(d, seed)
+		for i, got := range p.run(d) {
+			index := slices.Concat(p.results, p.assigns[:])[i]
+			want := d.array(p.values[index])
+			d.near(fmt.Sprint("value ", index), got, want, 0, 100*tolerance[p.values[0].DataType()]*max(want.largest(), 1))
 		}
-		d.run(fmt.Sprint(seed), func(d device) {
-			p := newProgram(d, seed)
-			for i, got := range p.run(d) {
-				index := slices.Concat(p.results, p.assigns[:])[i]
-				want := d.array(p.values[index])
-				d.near(fmt.Sprint("value ", index), got, want, 0, 100*tolerance[p.values[0].DataType()]*max(want.largest(), 1))
-			}
-		})
-	}
+	})
 }
