@@ -22,6 +22,11 @@ func resident(pid int, field string) (int, error) {
 	return 1024 * kilobytes, errors.Join(err, scanErr)
 }
 
+// resetPeak makes a process's VmHWM start again from its present size.
+func resetPeak(pid int) error {
+	return os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", pid), []byte("5"), 0)
+}
+
 func growth(pid int, setUp func() (peer, error)) (int, error) {
 	before, err := resident(pid, "VmRSS")
 	if err != nil {

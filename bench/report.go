@@ -31,19 +31,20 @@ func (t timing) String() string {
 // speedup is another peer's time over Reef's.
 func (r row) speedup(other timing) float64 { return other.median() / r.reef.median() }
 
-func (r row) write(out io.Writer, l limits) {
-	ratio := func(other timing) string {
-		if len(other) == 0 {
-			return ""
-		}
-		return fmt.Sprintf("%.2f×", r.speedup(other))
+func (r row) ratio(other timing) string {
+	if len(other) == 0 {
+		return ""
 	}
+	return fmt.Sprintf("%.2f×", r.speedup(other))
+}
+
+func (r row) write(out io.Writer, l limits) {
 	share := ""
 	if s := l.share(r.workload, r.reef.median()); s > 0 {
 		share = fmt.Sprintf("%.0f%%", 100*s)
 	}
 	fmt.Fprintf(out, "| %s | %v | %v | %s | %v | %s | %s | %d ms | %.0f |\n",
-		r.name, r.reef, r.torch, ratio(r.torch), r.stock, ratio(r.stock), share, r.compile.Milliseconds(), r.allocations)
+		r.name, r.reef, r.torch, r.ratio(r.torch), r.stock, r.ratio(r.stock), share, r.compile.Milliseconds(), r.allocations)
 }
 
 // summarize reports the norms and means together.
@@ -74,6 +75,9 @@ func chart(path, title string, rows []row) error {
 	}
 	p := plot.New()
 	p.Title.Text, p.X.Label.Text = title, "PyTorch's time divided by Reef's"
+	if slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, "real/") }) {
+		p.X.Label.Text = "The best peer's time divided by Reef's"
+	}
 	for i, values := range []plotter.Values{faster, slower} {
 		bars, err := plotter.NewBarChart(values, vg.Points(8))
 		if err != nil {

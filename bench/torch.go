@@ -110,9 +110,12 @@ func (p *python) results() (values []float64, err error) {
 	return values, err
 }
 
+// spinTime outlasts the 200 ms for which OpenMP's threads spin, on the cores that the next peer needs.
+const spinTime = 220 * time.Millisecond
+
 func (p *python) time(repeats int) (seconds float64, err error) {
 	if err = p.ask(&seconds, "time", repeats); !p.gpu {
-		time.Sleep(220 * time.Millisecond) // OpenMP's threads spin for 200 ms, on the cores that the next peer needs
+		time.Sleep(spinTime)
 	}
 	return seconds, err
 }
