@@ -12,13 +12,31 @@ type Layout struct {
 
 // Contiguous returns the row-major layout of shape.
 func Contiguous(shape []int) Layout {
-	strides := make([]int, len(shape))
+	return Layout{Shape: shape, Strides: rowMajor(make([]int, len(shape)), shape)}
+}
+
+// rowMajor sets and returns the strides of a contiguous shape.
+func rowMajor(strides, shape []int) []int {
 	step := 1
 	for i := len(shape) - 1; i >= 0; i-- {
 		strides[i] = step
 		step *= max(shape[i], 1)
 	}
-	return Layout{Shape: shape, Strides: strides}
+	return strides
+}
+
+// scratch is memory on the stack for a layout of a usual rank.
+type scratch struct{ shape, strides [8]int }
+
+func (s *scratch) layout() Layout { return Layout{Shape: s.shape[:0], Strides: s.strides[:0]} }
+
+// clone copies l into one allocation.
+func (l Layout) clone() Layout {
+	rank := len(l.Shape)
+	both := make([]int, 2*rank)
+	copy(both, l.Shape)
+	copy(both[rank:], l.Strides)
+	return Layout{both[:rank:rank], both[rank:], l.Offset}
 }
 
 // Len returns the number of indices.
@@ -83,13 +101,18 @@ func (l Layout) Equal(o Layout) bool {
 
 // Permute reorders the axes.
 func (l Layout) Permute(perm []int) Layout {
-	return Layout{Pick(l.Shape, perm), Pick(l.Strides, perm), l.Offset}
+	rank := len(perm)
+	both := make([]int, 2*rank)
+	for i, axis := range perm {
+		both[i], both[rank+i] = l.Shape[axis], l.Strides[axis]
+	}
+	return Layout{both[:rank:rank], both[rank:], l.Offset}
 }
 
 // Slice keeps count indices of one axis, from first on, step apart. The step may be negative.
 func (l Layout) Slice(axis, first, count, step int) Layout {
-	out := Layout{slices.Clone(l.Shape), slices.Clone(l.Strides), l.Offset + first*l.Strides[axis]}
-	out.Shape[axis] = count
+	out := l.clone()
+	out.Shape[axis], out.Offset = count, l.Offset+first*l.Strides[axis]
 	if count > 1 {
 		out.Strides[axis] *= step
 	}
@@ -115,7 +138,7 @@ func (l Layout) Broadcast(shape []int) (Layout, bool) {
 
 // Coalesced returns the layout with the fewest axes, and at least one, that
 // visits the same positions in the same order.
-func (l Layout) Coalesced() Layout { return l.CoalescedInto(Layout{}) }
+func (l Layout) Coalesced() Layout { return l.CoalescedInto(new(scratch).layout()).clone() }
 
 // CoalescedInto is Coalesced in the memory of spare, whose slices nothing else may use.
 func (l Layout) CoalescedInto(spare Layout) Layout {
@@ -152,12 +175,13 @@ func Compose(outer, inner Layout) (Layout, bool) {
 	if outer.Len() == 0 {
 		return Contiguous(outer.Shape), true
 	}
-	inner = inner.Coalesced()
-	blocks := Contiguous(inner.Shape).Strides
-	out := splitAt(outer, blocks)
+	digits := inner.CoalescedInto(new(scratch).layout())
+	zeros := func(memory *[8]int) []int { return append(memory[:0], make([]int, len(digits.Shape))...) }
+	blocks := rowMajor(zeros(new([8]int)), digits.Shape)
+	out := splitAt(outer, blocks, new(scratch).layout())
 
 	// Positions add up axis by axis as long as no digit of the inner index carries.
-	low, high := make([]int, len(blocks)), make([]int, len(blocks))
+	low, high := zeros(new([8]int)), zeros(new([8]int))
 	for k, rest := 0, out.Offset; k < len(blocks); k++ {
 		low[k], high[k], rest = rest/blocks[k], rest/blocks[k], rest%blocks[k]
 	}
@@ -166,7 +190,7 @@ func Compose(outer, inner Layout) (Layout, bool) {
 		for k, block := range blocks {
 			digit := rest / block
 			rest %= block
-			stride += digit * inner.Strides[k]
+			stride += digit * digits.Strides[k]
 			reach := digit * (out.Shape[i] - 1)
 			low[k] += min(reach, 0)
 			high[k] += max(reach, 0)
@@ -174,18 +198,18 @@ func Compose(outer, inner Layout) (Layout, bool) {
 		out.Strides[i] = stride
 	}
 	for k := range blocks {
-		if low[k] < 0 || high[k] >= inner.Shape[k] {
+		if low[k] < 0 || high[k] >= digits.Shape[k] {
 			return Layout{}, false
 		}
 	}
-	out.Offset = inner.At(outer.Offset)
-	return out, true
+	out.Offset = digits.At(outer.Offset)
+	return out.clone(), true
 }
 
-// splitAt copies l, splitting each axis whose steps add up to one of the
+// splitAt copies l into out, which is empty, splitting each axis whose steps add up to one of the
 // descending block sizes at that size.
-func splitAt(l Layout, blocks []int) Layout {
-	out := Layout{Shape: []int{}, Offset: l.Offset}
+func splitAt(l Layout, blocks []int, out Layout) Layout {
+	out.Offset = l.Offset
 	for i, size := range l.Shape {
 		stride := l.Strides[i]
 		step := max(stride, -stride)

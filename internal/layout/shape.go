@@ -138,6 +138,30 @@ func Broadcast(shapes ...[]int) ([]int, error) {
 	return out, nil
 }
 
+// Broadcasts reports whether repeating turns one shape into another.
+func Broadcasts(from, to []int) bool {
+	if len(from) > len(to) {
+		return false
+	}
+	for i, d := range to[len(to)-len(from):] {
+		if from[i] != d && from[i] != 1 {
+			return false
+		}
+	}
+	return true
+}
+
+// Join is Broadcast for two shapes, but returns one of them if it can.
+func Join(a, b []int) ([]int, error) {
+	switch {
+	case Broadcasts(b, a):
+		return a, nil
+	case Broadcasts(a, b):
+		return b, nil
+	}
+	return Broadcast(a, b)
+}
+
 // Without returns shape less the given axes.
 func Without(shape, axes []int) []int {
 	out := make([]int, 0, len(shape))

@@ -20,7 +20,7 @@ func (b *Builder) Int(t dtype.Type, v int64) *Value {
 
 // Iota returns the Int64 vector 0, 1, ..., n-1.
 func (b *Builder) Iota(n int) *Value {
-	return b.add(Value{Op: Iota, Type: dtype.Int64, Shape: []int{n}})
+	return b.add(Value{Op: Iota, Type: dtype.Int64, Shape: []int{n}}, nil)
 }
 
 // Like returns a constant of rank 0 with the type of v.
@@ -40,10 +40,23 @@ func (v *Value) is(number float64) bool {
 }
 
 func (b *Builder) constant(t dtype.Type, shape []int, bits uint64) *Value {
-	return b.add(Value{Op: Const, Type: t, Shape: shape, Bits: bits})
+	return b.add(Value{Op: Const, Type: t, Shape: shape, Bits: bits}, nil)
 }
 
-func castBits(to, from dtype.Type, bits uint64) (out uint64) {
+func castBits(to, from dtype.Type, bits uint64) uint64 {
+	// The usual casts of literals need no kernel, whose arguments go to the heap.
+	switch {
+	case to == from && to.Size() == 8:
+		return bits
+	case to == dtype.Float32 && from == dtype.Float64:
+		return uint64(math.Float32bits(float32(math.Float64frombits(bits))))
+	case to == dtype.Float64 && from == dtype.Float32:
+		return math.Float64bits(float64(math.Float32frombits(uint32(bits))))
+	}
+	return castByKernel(to, from, bits)
+}
+
+func castByKernel(to, from dtype.Type, bits uint64) (out uint64) {
 	kernel.Cast(to, from)(&kernel.Args{
 		Dst: unsafe.Pointer(&out), N: 1, Src: [3]kernel.Operand{{Ptr: unsafe.Pointer(&bits), Mask: kernel.Varying}},
 	})

@@ -27,7 +27,7 @@ func (v *Value) Cast(t dtype.Type) *Value {
 	if v.Type != dtype.Float32 && t != dtype.Float32 && dtype.Compute(v.Type) == dtype.Float32 {
 		v = v.Widen()
 	}
-	return v.builder.add(Value{Op: Cast, Type: t, Shape: v.Shape, Args: []*Value{v}})
+	return v.builder.add(Value{Op: Cast, Type: t, Shape: v.Shape}, nil, v)
 }
 
 func isExact(to, from dtype.Type) bool {
@@ -37,14 +37,12 @@ func isExact(to, from dtype.Type) bool {
 // Map applies fn to v and the other operands, which it broadcasts. A narrow type
 // is widened, and the result rounded back at once, so fusion never changes a value.
 func (v *Value) Map(fn *Fn, others ...*Value) *Value {
-	args := append([]*Value{v}, others...)
-	shapes := make([][]int, len(args))
-	for i, a := range args {
-		shapes[i] = a.Shape
-	}
-	shape, err := layout.Broadcast(shapes...)
-	if err != nil {
-		panic("ir: " + err.Error())
+	args, shape := append(append(make([]*Value, 0, 3), v), others...), v.Shape
+	for _, other := range others {
+		var err error
+		if shape, err = layout.Join(shape, other.Shape); err != nil {
+			panic("ir: " + err.Error())
+		}
 	}
 	result := args[len(args)-1].Type
 	inner := dtype.Compute(result)
@@ -62,7 +60,7 @@ func (v *Value) Map(fn *Fn, others ...*Value) *Value {
 	if simple := simplify(fn, inner, args); simple != nil {
 		return simple.Cast(result)
 	}
-	return v.builder.add(Value{Op: Map, Type: inner, Shape: shape, Args: args, Fn: fn}).Cast(result)
+	return v.builder.add(Value{Op: Map, Type: inner, Shape: shape, Fn: fn}, nil, args...).Cast(result)
 }
 
 // simplify knows only identities that hold for every IEEE 754 number.
@@ -104,5 +102,5 @@ func (v *Value) Require(ok *Value, fault Fault) *Value {
 	if v = v.Cast(dtype.Int64); ok.is(1) {
 		return v
 	}
-	return v.builder.add(Value{Op: Require, Type: v.Type, Shape: v.Shape, Args: []*Value{ok.Broadcast(v.Shape), v}, Fault: fault})
+	return v.builder.add(Value{Op: Require, Type: v.Type, Shape: v.Shape}, &settings{Fault: fault}, ok.Broadcast(v.Shape), v)
 }

@@ -20,17 +20,25 @@ func (v *Value) View(l layout.Layout) *Value {
 		}
 	}
 	// An axis of size 1 may have any stride, which must not tell equal views apart.
-	l.Strides = slices.Clone(l.Strides)
+	shared := true
 	for i, size := range l.Shape {
-		if size == 1 {
+		if size == 1 && l.Strides[i] != 0 {
+			if shared {
+				l.Strides, shared = slices.Clone(l.Strides), false
+			}
 			l.Strides[i] = 0
 		}
 	}
-	return v.builder.add(Value{Op: View, Type: v.Type, Shape: l.Shape, Args: []*Value{v}, Layout: l})
+	return v.builder.add(Value{Op: View, Type: v.Type, Shape: l.Shape}, &settings{Layout: l}, v)
 }
 
 // Reshape keeps the row-major order.
-func (v *Value) Reshape(shape ...int) *Value { return v.View(layout.Contiguous(shape)) }
+func (v *Value) Reshape(shape ...int) *Value {
+	if slices.Equal(shape, v.Shape) {
+		return v
+	}
+	return v.View(layout.Contiguous(shape))
+}
 
 // Permute reorders the axes.
 func (v *Value) Permute(perm ...int) *Value { return v.View(layout.Contiguous(v.Shape).Permute(perm)) }
@@ -40,10 +48,13 @@ func (v *Value) Broadcast(shape []int) *Value {
 	if slices.Equal(shape, v.Shape) {
 		return v
 	}
-	l, ok := layout.Contiguous(v.Shape).Broadcast(shape)
-	if !ok {
+	if !layout.Broadcasts(v.Shape, shape) {
 		panic("ir: shapes do not broadcast")
 	}
+	if v.Op == Const {
+		return v.builder.constant(v.Type, shape, v.Bits)
+	}
+	l, _ := layout.Contiguous(v.Shape).Broadcast(shape)
 	return v.View(l)
 }
 
@@ -52,7 +63,7 @@ func (v *Value) Gather(indices *Value) *Value {
 	if v.Op == Const {
 		return v.builder.constant(v.Type, indices.Shape, v.Bits)
 	}
-	return v.builder.add(Value{Op: Gather, Type: v.Type, Shape: indices.Shape, Args: []*Value{v, indices}})
+	return v.builder.add(Value{Op: Gather, Type: v.Type, Shape: indices.Shape}, nil, v, indices)
 }
 
 // Assemble writes each part in turn to its place in a new value. The places have
@@ -66,15 +77,17 @@ func (b *Builder) Assemble(shape []int, parts []*Value, places []layout.Layout) 
 		return b.Assemble(shape, narrow, places).Widen() // half the bytes, and a product takes it as it is
 	}
 	v := Value{Op: Assemble, Type: parts[0].Type, Shape: shape}
+	var args []*Value
+	var pieces []layout.Layout
 	for i, part := range parts {
 		if places[i].Covers(v.Len()) && i == len(parts)-1 {
 			return part.Reshape(shape...)
 		}
 		if part.Len() > 0 {
-			v.Args, v.Pieces = append(v.Args, part), append(v.Pieces, places[i])
+			args, pieces = append(args, part), append(pieces, places[i])
 		}
 	}
-	return b.add(v)
+	return b.add(v, &settings{Pieces: pieces}, args...)
 }
 
 // isRounded reports whether v is a Float32 whose elements are known to fit BFloat16.

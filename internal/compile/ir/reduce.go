@@ -72,9 +72,7 @@ func (v *Value) Reduce(r Reduction, axes []int, result dtype.Type) *Value {
 	case v.Type == dtype.Bool:
 		v = v.Cast(dtype.Float32) // exact in the accumulator, and it has vector kernels
 	}
-	return v.builder.add(Value{
-		Op: Reduce, Type: result, Shape: shape, Args: []*Value{v.Widen()}, Reduction: r, Axes: slices.Sorted(slices.Values(axes)),
-	})
+	return v.builder.add(Value{Op: Reduce, Type: result, Shape: shape}, &settings{Reduction: r, Axes: slices.Sorted(slices.Values(axes))}, v.Widen())
 }
 
 // MatMul multiplies v, of shape [B,M,K], by w, of shape [B,K,N] and the same type.
@@ -96,5 +94,5 @@ func (v *Value) product(w *Value) *Value {
 	case v.Type != dtype.Compute(v.Type) && !v.builder.Target.HalfProducts:
 		return v.Widen().product(w.Widen()).Cast(v.Type)
 	}
-	return v.builder.add(Value{Op: MatMul, Type: v.Type, Shape: []int{batch, m, n}, Args: []*Value{v, w}})
+	return v.builder.add(Value{Op: MatMul, Type: v.Type, Shape: []int{batch, m, n}}, nil, v, w)
 }

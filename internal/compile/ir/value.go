@@ -4,10 +4,6 @@
 package ir
 
 import (
-	"encoding/binary"
-	"fmt"
-	"math"
-
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
@@ -33,30 +29,37 @@ const (
 
 // Value is one immutable tensor of a program.
 type Value struct {
-	ID    int // arguments have smaller ones
+	ID    int32 // from 0 on; arguments have smaller ones
 	Op    Op
 	Type  dtype.Type
 	Shape []int
 	Args  []*Value
 
-	Slot      int
-	Bits      uint64 // one element, as it lies in little-endian memory
+	Slot int
+	Bits uint64 // one element, as it lies in little-endian memory
+	Fn   *Fn
+	*settings
+
+	builder *Builder
+}
+
+// settings are the fields of a Value that most kinds leave zero. Those share noSettings.
+type settings struct {
 	Layout    layout.Layout
-	Fn        *Fn
 	Fault     Fault
 	Pieces    []layout.Layout
 	Reduction Reduction
 	Axes      []int
 	Routine   Routine
-
-	builder *Builder
 }
+
+var noSettings settings
 
 // Fault makes the error for a value that failed a Require.
 type Fault func(value int64) error
 
 // Routine describes a primitive that each device implements as a whole. It is
-// a struct of plain settings, which prints differently if it computes differently.
+// a comparable struct of settings, and equal ones compute the same.
 type Routine interface{ Name() string }
 
 // Len returns the number of elements.
@@ -80,76 +83,4 @@ type Target struct {
 	Interprets bool
 	// TakesRows says that the device has TakeRows, because a Gather of whole rows is much slower there.
 	TakesRows bool
-}
-
-// Builder makes the values of one program.
-type Builder struct {
-	Target Target
-	// Mixed says that Float32 products, convolutions and attention compute in BFloat16.
-	Mixed bool
-	// Sources has, for each slot, what its maker passed to Param.
-	Sources []any
-
-	count int
-	known map[string]*Value
-}
-
-// NewBuilder starts a program for a device.
-func NewBuilder(t Target) *Builder { return &Builder{Target: t, known: map[string]*Value{}} }
-
-// Param returns the value of a new slot.
-func (b *Builder) Param(source any, t dtype.Type, shape []int) *Value {
-	b.Sources = append(b.Sources, source)
-	return b.add(Value{Op: Param, Type: t, Shape: shape, Slot: len(b.Sources) - 1})
-}
-
-// Call returns the result of a routine.
-func (b *Builder) Call(r Routine, t dtype.Type, shape []int, args ...*Value) *Value {
-	return b.add(Value{Op: Call, Type: t, Shape: shape, Args: args, Routine: r})
-}
-
-// add returns the value equal to v, made now if there is none. All empty values are constants.
-func (b *Builder) add(v Value) *Value {
-	if v.Len() == 0 {
-		v = Value{Op: Const, Type: v.Type, Shape: v.Shape}
-	}
-	key := v.key()
-	if old := b.known[key]; old != nil {
-		return old
-	}
-	v.ID, v.builder = b.count, b
-	b.count++
-	b.known[key] = &v
-	return &v
-}
-
-func (v *Value) key() string {
-	key := make([]byte, 0, 64)
-	put := func(ints ...int) {
-		key = binary.AppendVarint(key, int64(len(ints)))
-		for _, i := range ints {
-			key = binary.AppendVarint(key, int64(i))
-		}
-	}
-	put(int(v.Op), int(v.Type), v.Slot, v.Layout.Offset, len(v.Args), int(v.Reduction.Kind))
-	put(v.Shape...)
-	put(v.Layout.Strides...)
-	put(v.Axes...)
-	for _, a := range v.Args {
-		put(a.ID)
-	}
-	for _, p := range v.Pieces {
-		put(p.Offset)
-		put(p.Strides...)
-	}
-	for _, bits := range [...]uint64{v.Bits, math.Float64bits(v.Reduction.P), math.Float64bits(v.Reduction.Divisor)} {
-		key = binary.AppendUvarint(key, bits)
-	}
-	if v.Fn != nil {
-		key = append(key, v.Fn.Name...)
-	}
-	if v.Routine != nil {
-		key = fmt.Appendf(key, "%#v", v.Routine)
-	}
-	return string(key)
 }

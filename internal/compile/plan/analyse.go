@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
@@ -11,11 +10,12 @@ import (
 
 type planner struct {
 	*Plan
-	target ir.Target
-	nodes  map[*ir.Value]*node
-	order  []*node // arguments first
-	drafts []*draft
-	slots  map[int]int // to buffers
+	target     ir.Target
+	nodes      []*node // by the ID of the value, and nil for a dead one
+	order      []*node // arguments first
+	drafts     []*draft
+	slots      map[int]int // to buffers
+	identities map[int]*layout.Layout
 }
 
 // node is what the planner knows of a value.
@@ -29,10 +29,24 @@ type node struct {
 	demands  []demand
 	firstUse int // the position of the first kernel that needs its whole buffer
 
+	from, to *layout.Layout // the latest question to through, and the answer
+	emitted  int            // its latest entry in emitter.done, if that is its own
+
 	// Estimates for computing it again from stored values.
 	cost    int
-	sources []*node // the full-size tensors that takes; three stand for more
-	strides []int   // of the main one
+	sources sources
+	strides []int // of the main source, or nil for row-major ones
+}
+
+// sources are the full-size tensors that computing a value takes, followed by nil. Three stand for more.
+type sources [3]*node
+
+func (s *sources) add(more sources) {
+	for _, n := range more {
+		if free := slices.Index(s[:], nil); free >= 0 && !slices.Contains(s[:free], n) {
+			s[free] = n
+		}
+	}
 }
 
 const noBuffer = -1
@@ -44,7 +58,7 @@ const (
 )
 
 func newPlanner(target ir.Target, outputs, assignments []Binding) *planner {
-	p := &planner{Plan: new(Plan), target: target, nodes: map[*ir.Value]*node{}, slots: map[int]int{}}
+	p := &planner{Plan: new(Plan), target: target, slots: map[int]int{}, identities: map[int]*layout.Layout{}}
 	p.collect(slices.Concat(outputs, assignments))
 	for _, n := range p.order {
 		p.requireBuffers(n)
@@ -62,28 +76,45 @@ func newPlanner(target ir.Target, outputs, assignments []Binding) *planner {
 // collect finds the live values. It keeps its own stack, because graphs can be very deep.
 func (p *planner) collect(roots []Binding) {
 	var stack []*ir.Value
+	ids := 0
 	for _, r := range roots {
-		stack = append(stack, r.Value)
+		stack, ids = append(stack, r.Value), max(ids, int(r.Value.ID)+1)
 	}
+	live, count, edges := make([]*ir.Value, ids), 0, 0
 	for len(stack) > 0 {
 		v := stack[len(stack)-1]
-		if stack = stack[:len(stack)-1]; p.nodes[v] == nil {
-			p.nodes[v] = &node{Value: v, buffer: noBuffer, firstUse: math.MaxInt32}
-			p.order = append(p.order, p.nodes[v])
+		if stack = stack[:len(stack)-1]; live[v.ID] == nil {
+			live[v.ID], count, edges = v, count+1, edges+len(v.Args)
 			stack = append(stack, v.Args...)
 		}
 	}
-	slices.SortFunc(p.order, func(a, b *node) int { return cmp.Compare(a.ID, b.ID) })
-	for _, n := range p.order {
-		for _, a := range n.Args {
-			n.args = append(n.args, p.nodes[a])
+	// One allocation each serves all nodes, their arguments and their first demands.
+	nodes, args, demands := make([]node, count), make([]*node, edges), make([]demand, count)
+	p.Buffers = make([]Buffer, 0, count/2)
+	p.nodes, p.order = make([]*node, ids), make([]*node, 0, count)
+	for _, v := range live {
+		if v == nil {
+			continue
 		}
+		n := &nodes[len(p.order)]
+		n.Value, n.buffer, n.firstUse = v, noBuffer, math.MaxInt32
+		n.args, n.demands = carve(&args, len(v.Args)), carve(&demands, 1)[:0]
+		for i, a := range v.Args {
+			n.args[i] = p.nodes[a.ID]
+		}
+		p.nodes[v.ID], p.order = n, append(p.order, n)
 	}
+}
+
+// carve takes n elements off the front of a slice.
+func carve[T any](from *[]T, n int) (part []T) {
+	part, *from = (*from)[:n:n], (*from)[n:]
+	return part
 }
 
 // requireBuffers marks the values that cannot be fused into their users.
 func (p *planner) requireBuffers(n *node) {
-	use := func(arg *node) { arg.stored, arg.firstUse = true, min(arg.firstUse, n.ID) }
+	use := func(arg *node) { arg.stored, arg.firstUse = true, min(arg.firstUse, int(n.ID)) }
 	switch n.Op {
 	case ir.Param:
 		n.stored, n.buffer = true, p.slotBuffer(n.Slot, n.Value)
@@ -156,20 +187,26 @@ func (p *planner) slotBuffer(slot int, v *ir.Value) int {
 
 // bindOutput has the value computed right into its slot, or copied if it already has a place.
 func (p *planner) bindOutput(out Binding) {
-	switch n := p.nodes[out.Value].unshaped(); {
+	switch n := p.nodes[out.Value.ID].unshaped(); {
 	case n.Len() == 0:
 	case n.buffer == noBuffer && n.Op != ir.Const:
 		n.stored, n.buffer = true, p.slotBuffer(out.Slot, n.Value)
 	default:
-		p.newMap(outputPosition, n.Len()).store(n, Access{p.slotBuffer(out.Slot, n.Value), identity(n.Len())})
+		p.newMap(outputPosition, n.Len()).storeInOrder(n, p.slotBuffer(out.Slot, n.Value))
 	}
 }
 
-// identity is the coalesced layout of n elements in order.
-func identity(n int) layout.Layout { return layout.Contiguous([]int{n}) }
+// identity returns the coalesced layout of n elements in order.
+func (p *planner) identity(n int) *layout.Layout {
+	l := p.identities[n]
+	if l == nil {
+		l = new(layout.Contiguous([]int{n}))
+		p.identities[n] = l
+	}
+	return l
+}
 
 func (n *node) estimate() {
-	n.strides = layout.Contiguous(n.Shape).Strides
 	switch {
 	case n.Op == ir.Const || n.Op == ir.Iota:
 	case n.stored && !n.fuses():
@@ -180,13 +217,23 @@ func (n *node) estimate() {
 		} else if cost <= broadcastCost {
 			n.cost = cost
 		}
-		n.strides = n.Layout.Strides
-		if l, ok := layout.Compose(n.Layout, layout.Layout{Shape: arg.Shape, Strides: arg.seenStrides()}); ok && len(l.Shape) == len(n.Shape) {
-			n.strides = l.Strides
-		}
+		n.strides = n.viewStrides()
 	default:
 		n.estimateElementwise()
 	}
+}
+
+func (n *node) viewStrides() []int {
+	l, arg := n.Layout, n.args[0]
+	if !arg.stored && arg.strides != nil {
+		if both, ok := layout.Compose(l, layout.Layout{Shape: arg.Shape, Strides: arg.strides}); ok && len(both.Shape) == len(n.Shape) {
+			l = both
+		}
+	}
+	if l.IsContiguous() {
+		return nil
+	}
+	return l.Strides
 }
 
 func (n *node) estimateElementwise() {
@@ -195,7 +242,7 @@ func (n *node) estimateElementwise() {
 	}
 	operands := n.operands()
 	if n.Op == ir.Gather {
-		n.sources = []*node{n}
+		n.sources = sources{n}
 	}
 	for i, arg := range operands {
 		if slices.Contains(operands[:i], arg) {
@@ -203,26 +250,22 @@ func (n *node) estimateElementwise() {
 		}
 		cost, sources := arg.asOperand()
 		n.cost = min(n.cost+cost, math.MaxInt16)
-		if len(n.sources) == 0 && len(sources) > 0 {
-			n.strides = arg.seenStrides()
+		if n.sources[0] == nil && sources[0] != nil && !arg.stored {
+			n.strides = arg.strides
 		}
-		for _, s := range sources {
-			if len(n.sources) < 3 && !slices.Contains(n.sources, s) {
-				n.sources = append(n.sources, s)
-			}
-		}
+		n.sources.add(sources)
 	}
 }
 
-func (n *node) asOperand() (cost int, sources []*node) {
+func (n *node) asOperand() (cost int, _ sources) {
 	if n.stored {
-		return 0, []*node{n}
+		return 0, sources{n}
 	}
 	return n.cost, n.sources
 }
 
 func (n *node) seenStrides() []int {
-	if n.stored {
+	if n.stored || n.strides == nil {
 		return layout.Contiguous(n.Shape).Strides
 	}
 	return n.strides

@@ -22,22 +22,23 @@ func (p *planner) draftCommits(assignments []Binding) {
 		return g
 	}
 	var groups []*group
-	reachedBy := map[*node]*group{}
+	var stack []*node
+	reachedBy := make([]*group, len(p.nodes))
 	for _, a := range assignments {
 		if a.Value.Len() == 0 || a.Value.Op == ir.Param && a.Value.Slot == a.Slot {
 			continue
 		}
 		g := &group{members: []Binding{a}}
 		groups = append(groups, g)
-		for stack := []*node{p.nodes[a.Value]}; len(stack) > 0; {
+		for stack = append(stack, p.nodes[a.Value.ID]); len(stack) > 0; {
 			n := stack[len(stack)-1]
 			stack = stack[:len(stack)-1]
 			if n.stored || n.Op != ir.Map && n.Op != ir.Cast {
 				continue
 			}
-			if reachedBy[n] == nil {
-				reachedBy[n], stack = g, append(stack, n.args...)
-			} else if other := find(reachedBy[n]); other != g && len(g.members)+len(other.members) <= maxAssignmentsPerKernel {
+			if reachedBy[n.ID] == nil {
+				reachedBy[n.ID], stack = g, append(stack, n.args...)
+			} else if other := find(reachedBy[n.ID]); other != g && len(g.members)+len(other.members) <= maxAssignmentsPerKernel {
 				g.members, other.into = append(other.members, g.members...), g
 			}
 		}
@@ -49,7 +50,7 @@ func (p *planner) draftCommits(assignments []Binding) {
 		d := p.newMap(commitPosition, g.members[0].Value.Len())
 		d.Commit = true
 		for _, a := range g.members {
-			d.store(p.nodes[a.Value], Access{p.slotBuffer(a.Slot, a.Value), identity(d.N)})
+			d.storeInOrder(p.nodes[a.Value.ID], p.slotBuffer(a.Slot, a.Value))
 		}
 	}
 }
@@ -57,7 +58,7 @@ func (p *planner) draftCommits(assignments []Binding) {
 // protectCommits sends a store through the arena if it would overwrite elements
 // that are still to be read.
 func (p *planner) protectCommits() {
-	readLater := map[int]bool{}
+	readLater := make([]bool, len(p.Buffers))
 	for _, k := range slices.Backward(p.Kernels) {
 		if !k.Commit {
 			break

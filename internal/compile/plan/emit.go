@@ -11,53 +11,79 @@ import (
 // emit orders the kernels and writes their code.
 func (p *planner) emit() {
 	slices.SortStableFunc(p.drafts, func(a, b *draft) int { return cmp.Compare(a.position, b.position) })
-	for _, d := range p.drafts {
-		e := emitter{draft: d, done: map[*node][]emitted{}}
-		for _, r := range d.roots {
-			if instr := e.value(r.node, r.from); d.Op == ir.Map {
-				d.Stores = append(d.Stores, Store{instr, r.to})
-			}
-		}
-		p.Kernels = append(p.Kernels, d.Kernel)
+	var e emitter
+	p.Kernels = make([]*Kernel, len(p.drafts))
+	for i, d := range p.drafts {
+		e.write(d)
+		p.Kernels[i] = d.Kernel
 	}
 }
 
+// emitter writes one kernel after another, in memory that it reuses.
 type emitter struct {
-	*draft
-	done map[*node][]emitted
+	draft *draft
+	code  []Instr
+	done  []emitted // by instruction
+	args  []int     // what is left of the memory for Instr.Args
 }
 
 type emitted struct {
-	layout layout.Layout
-	instr  int
+	node     *node
+	layout   *layout.Layout
+	previous int // the node's entry before this one, or -1
+}
+
+func (e *emitter) write(d *draft) {
+	if len(d.roots) == 0 {
+		return
+	}
+	e.draft, e.code, e.done = d, e.code[:0], e.done[:0]
+	for _, r := range d.roots {
+		if instr := e.value(r.node, r.from); d.Op == ir.Map {
+			d.Stores = append(d.Stores, Store{instr, r.to})
+		}
+	}
+	d.Code = slices.Clone(e.code)
+}
+
+// latest returns the last instruction of this kernel that computes n, or -1.
+func (e *emitter) latest(n *node) int {
+	if n.emitted < len(e.done) && e.done[n.emitted].node == n {
+		return n.emitted
+	}
+	return -1
 }
 
 // value returns the instruction that computes n at the indices l.
-func (e *emitter) value(n *node, l layout.Layout) int {
-	for _, old := range e.done[n] {
-		if old.layout.Equal(l) || n.Op == ir.Const {
-			return old.instr
+func (e *emitter) value(n *node, l *layout.Layout) int {
+	for old := e.latest(n); old >= 0; old = e.done[old].previous {
+		if n.Op == ir.Const || same(e.done[old].layout, l) {
+			return old
 		}
 	}
 	instr := Instr{Op: n.Op, Type: n.Type, Bits: n.Bits, Fn: n.Fn, Fault: n.Fault}
 	switch {
 	case n.Op == ir.Const:
 	case n.stored && n.home != e.draft:
-		instr = Instr{Op: ir.Param, Type: n.Type, Access: Access{n.buffer, l}}
+		instr = Instr{Op: ir.Param, Type: n.Type, Access: Access{n.buffer, *l}}
 	case n.Op == ir.Iota:
-		instr.Access.Layout = l
+		instr.Access.Layout = *l
 	case n.Op == ir.View:
-		l, _ = n.through(l)
-		return e.value(n.args[0], l)
+		return e.value(n.args[0], n.through(l))
 	default:
 		if n.Op == ir.Gather {
 			instr.Access.Buffer = n.args[0].unshaped().buffer
 		}
-		for _, arg := range n.operands() {
-			instr.Args = append(instr.Args, e.value(arg, l))
+		operands := n.operands()
+		if len(e.args) < len(operands) {
+			e.args = make([]int, 64)
+		}
+		instr.Args = carve(&e.args, len(operands))
+		for i, arg := range operands {
+			instr.Args[i] = e.value(arg, l)
 		}
 	}
-	e.Code = append(e.Code, instr)
-	e.done[n] = append(e.done[n], emitted{l, len(e.Code) - 1})
-	return len(e.Code) - 1
+	e.code, e.done = append(e.code, instr), append(e.done, emitted{n, l, e.latest(n)})
+	n.emitted = len(e.code) - 1
+	return n.emitted
 }

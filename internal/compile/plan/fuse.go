@@ -21,19 +21,20 @@ const (
 type draft struct {
 	*Kernel
 	position int
+	inOrder  *layout.Layout // the identity of a Map
 	roots    []root
 	needs    []need // its demands. Their number is bounded, unlike that of a value's.
 }
 
 type need struct {
 	node   *node
-	layout layout.Layout
+	layout *layout.Layout
 }
 
 // root is a value that a kernel computes, read through from. A Map stores it.
 type root struct {
 	node *node
-	from layout.Layout
+	from *layout.Layout
 	to   Access
 }
 
@@ -41,7 +42,7 @@ type root struct {
 // coalesced layout gives for the kernel's own.
 type demand struct {
 	draft  *draft
-	layout layout.Layout
+	layout *layout.Layout
 }
 
 func (p *planner) newDraft(position int, k *Kernel) *draft {
@@ -51,21 +52,29 @@ func (p *planner) newDraft(position int, k *Kernel) *draft {
 }
 
 func (p *planner) newMap(position, n int) *draft {
-	return p.newDraft(position, &Kernel{Op: ir.Map, N: n})
+	d := p.newDraft(position, &Kernel{Op: ir.Map, N: n})
+	d.inOrder = p.identity(n)
+	return d
 }
 
-func (d *draft) store(n *node, to Access) { d.addRoot(root{n, identity(d.N), to}) }
+func (d *draft) store(n *node, to Access) { d.addRoot(root{n, d.inOrder, to}) }
+
+func (d *draft) storeInOrder(n *node, buffer int) { d.store(n, Access{buffer, *d.inOrder}) }
 
 func (d *draft) addRoot(r root) {
-	d.roots = append(d.roots, r)
+	if d.roots = append(d.roots, r); d.needs == nil {
+		d.needs = make([]need, 0, 8)
+	}
 	r.node.demand(demand{d, r.from})
 }
 
 func (n *node) demand(d demand) {
-	if !slices.ContainsFunc(d.draft.needs, func(o need) bool { return o.node == n && o.layout.Equal(d.layout) }) {
+	if !slices.ContainsFunc(d.draft.needs, func(o need) bool { return o.node == n && same(o.layout, d.layout) }) {
 		n.demands, d.draft.needs = append(n.demands, d), append(d.draft.needs, need{n, d.layout})
 	}
 }
+
+func same(a, b *layout.Layout) bool { return a == b || a.Equal(*b) }
 
 // fuse visits users before their arguments, so that it decides about each value
 // knowing every kernel that needs it.
@@ -80,22 +89,22 @@ func (p *planner) fuse() {
 			}
 			continue
 		}
-		switch out := (Access{p.bufferOf(n), layout.Contiguous(n.Shape)}); n.Op {
+		switch out := p.bufferOf(n); n.Op {
 		case ir.Param:
 		case ir.Reduce:
 			p.draftReduce(n)
 		case ir.MatMul, ir.Call:
-			p.draftWhole(n, out)
+			p.draftWhole(n, Access{out, layout.Contiguous(n.Shape)})
 		case ir.Assemble:
 			for i, part := range n.args {
-				p.newMap(n.ID, part.Len()).store(part, Access{out.Buffer, n.Pieces[i].Coalesced()})
+				p.newMap(int(n.ID), part.Len()).store(part, Access{out, n.Pieces[i].Coalesced()})
 			}
 		default:
 			if n.home = n.host(); n.home == nil {
-				n.home = p.newMap(n.ID, n.Len())
+				n.home = p.newMap(int(n.ID), n.Len())
 			}
-			n.home.store(n, Access{out.Buffer, identity(n.Len())})
-			n.passOn(demand{n.home, identity(n.Len())})
+			n.home.storeInOrder(n, out)
+			n.passOn(demand{n.home, n.home.inOrder})
 		}
 	}
 }
@@ -113,7 +122,7 @@ func (p *planner) shouldStore(n *node) bool {
 	}
 	for _, d := range n.demands {
 		if n.Op == ir.View {
-			if _, ok := n.through(d.layout); !ok {
+			if n.through(d.layout) == nil {
 				return true
 			}
 		} else if d.draft.isTooFullFor(n) || d.draft.N > n.Len() && p.storesForBroadcast(n, d.draft.N) {
@@ -132,7 +141,7 @@ func (p *planner) shouldStore(n *node) bool {
 	if n.Len()*n.Type.Size() <= p.target.CacheBytes {
 		limit = cachedCost
 	}
-	cheap := n.cost <= limit && (len(n.sources) < 2 || len(n.sources) == 2 && len(n.demands) == 2)
+	cheap := n.cost <= limit && (n.sources[1] == nil || n.sources[2] == nil && len(n.demands) == 2)
 	return computed > n.Len() && !cheap
 }
 
@@ -146,18 +155,25 @@ func (p *planner) storesForBroadcast(n *node, uses int) bool {
 	return n.cost > broadcastCost || p.target.Interprets && n.Len() > 1 && uses >= 1024
 }
 
-// through returns the layout at which a view's argument is needed.
-func (n *node) through(l layout.Layout) (layout.Layout, bool) {
-	if l.Covers(n.Len()) {
-		return n.Layout.Coalesced(), true
+// through returns the layout at which a view's argument is needed, or nil if strides cannot express that.
+func (n *node) through(l *layout.Layout) *layout.Layout {
+	if n.from != nil && same(l, n.from) {
+		return n.to
 	}
-	l, ok := layout.Compose(l, n.Layout)
-	return l.Coalesced(), ok
+	n.from, n.to = l, nil
+	if l.Covers(n.Len()) && n.Layout.Covers(n.Len()) {
+		n.to = l
+	} else if l.Covers(n.Len()) {
+		n.to = new(n.Layout.Coalesced())
+	} else if both, ok := layout.Compose(*l, n.Layout); ok {
+		n.to = new(both.Coalesced())
+	}
+	return n.to
 }
 
 func (n *node) passOn(d demand) {
 	if n.Op == ir.View {
-		d.layout, _ = n.through(d.layout)
+		d.layout = n.through(d.layout)
 	}
 	for _, arg := range n.operands() {
 		arg.demand(d)
@@ -182,14 +198,16 @@ func (n *node) host() *draft {
 }
 
 func (p *planner) draftWhole(n *node, out Access) {
-	d := p.newDraft(n.ID, &Kernel{Op: n.Op, Value: n.Value, Out: out})
-	for _, arg := range n.args {
-		base, l := arg.unshaped(), layout.Contiguous(arg.Shape)
+	in := make([]Access, len(n.args))
+	for i, arg := range n.args {
 		if n.Op == ir.MatMul {
-			base, l = arg.matrices()
+			base, l := arg.matrices()
+			in[i] = Access{p.bufferOf(base), l}
+		} else {
+			in[i] = Access{p.bufferOf(arg.unshaped()), layout.Contiguous(arg.Shape)}
 		}
-		d.In = append(d.In, Access{p.bufferOf(base), l})
 	}
+	p.newDraft(int(n.ID), &Kernel{Op: n.Op, Value: n.Value, In: in, Out: out})
 }
 
 // draftReduce orders the axes as they lie in memory, as far as [outer, reduced, inner] allows.
@@ -217,9 +235,9 @@ func (p *planner) draftReduce(n *node) {
 	}
 	count := func(axes []int) int { return layout.Count(layout.Pick(arg.Shape, axes)) }
 	out := layout.Contiguous(layout.Collapsed(arg.Shape, n.Axes)).Permute(slices.Concat(outer, inner))
-	d := p.newDraft(n.ID, &Kernel{
+	d := p.newDraft(int(n.ID), &Kernel{
 		Op: ir.Reduce, Value: n.Value, N: arg.Len(), Outer: count(outer), Len: count(reduced), Inner: count(inner),
 		Out: Access{n.buffer, out.Coalesced()},
 	})
-	d.addRoot(root{node: arg, from: layout.Contiguous(arg.Shape).Permute(slices.Concat(outer, reduced, inner)).Coalesced()})
+	d.addRoot(root{node: arg, from: new(layout.Contiguous(arg.Shape).Permute(slices.Concat(outer, reduced, inner)).Coalesced())})
 }
