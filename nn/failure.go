@@ -32,17 +32,31 @@ func plant(place reflect.Value, v *graph.Variable) {
 	}
 }
 
+// planted returns the variable in the place where plant puts one, or nil.
+func planted(place reflect.Value) *graph.Variable {
+	for place.CanInterface() {
+		switch v := place.Interface().(type) {
+		case *graph.Variable:
+			return v
+		case map[string]*graph.Variable:
+			return v["weight"]
+		}
+		if place.Kind() != reflect.Pointer || place.Elem().Kind() != reflect.Struct {
+			break
+		}
+		place = place.Elem().Field(0)
+	}
+	return nil
+}
+
 // constructed refuses a layer whose constructor failed, and one that is nil or zero, as a field that nobody set is.
 func constructed[T any](layer *T) *T {
 	if layer == nil || reflect.ValueOf(layer).Elem().IsZero() {
 		name := reflect.TypeFor[T]().Name()
 		fail(name, nil, "the layer is not set; make it with nn.New%s", name)
 	}
-	for _, e := range entries(layer) {
-		if e.Variable.DataType() != 0 {
-			continue
-		}
-		_, err := e.Variable.Value()
+	if v := planted(reflect.ValueOf(layer)); v != nil && v.DataType() == 0 {
+		_, err := v.Value()
 		if failure, ok := errors.AsType[*graph.Error](err); ok {
 			panic(failure)
 		}

@@ -61,7 +61,9 @@ func (u use) shaped(what string, n *graph.Node, shape ...int) {
 
 // features requires a size of the last axis.
 func (u use) features(what string, n *graph.Node, size int) {
-	u.require(len(n.Shape()) > 0 && sizeOf(n, -1) == size, "%s must have %d features on the last axis", what, size)
+	if len(graphs.Value(n).Shape) == 0 || sizeOf(n, -1) != size {
+		fail(u.name, u.in, "%s must have %d features on the last axis", what, size)
+	}
 }
 
 // read returns a parameter that is applied to the first input.
@@ -86,7 +88,7 @@ func (u use) fault(format string, args ...any) ir.Fault {
 
 // sizeOf returns the size of an axis, which counts from the end if it is negative.
 func sizeOf(n *graph.Node, axis int) int {
-	shape := n.Shape()
+	shape := graphs.Value(n).Shape
 	return shape[(axis+len(shape))%len(shape)]
 }
 

@@ -62,7 +62,7 @@ func OnWeights(f func(weights *graph.Node) *graph.Node) AttentionOption {
 // Its options are [Causal], [Mask], [Scale], [DropWeights] and [OnWeights].
 func Attention(q, k, v *graph.Node, opts ...AttentionOption) *graph.Node {
 	c := begin("Attention", q, k, v).floats()
-	a := attention{shape: c.scoreShape(), scale: 1 / math.Sqrt(float64(max(q.Shape()[rank(q)-1], 1)))}
+	a := attention{shape: c.scoreShape(), scale: 1 / math.Sqrt(float64(max(shapeOf(q)[rank(q)-1], 1)))}
 	for _, o := range opts {
 		if o.set != nil {
 			o.set(&a)
@@ -73,7 +73,7 @@ func Attention(q, k, v *graph.Node, opts ...AttentionOption) *graph.Node {
 		if dt := mask.DataType(); dt != storage.Bool && dt != storage.Uint8 && dt != q.DataType() {
 			c.fail("a mask must be bool, uint8 or %v, not %v; use Cast", q.DataType(), dt)
 		}
-		if _, ok := layout.Contiguous(mask.Shape()).Broadcast(a.shape); !ok {
+		if !layout.Broadcasts(shapeOf(mask), a.shape) {
 			c.fail("the mask does not broadcast to the shape of the scores, %v", a.shape)
 		}
 	}
@@ -131,9 +131,11 @@ func (a attention) weights(q, k node) node {
 	scores := Mul(MatMul(q, SwapAxes(k, -1, -2)), a.scale)
 	g, shape := scores.Graph(), scores.Shape()
 	queries, keys := shape[len(shape)-2], shape[len(shape)-1]
-	allowed := Ones(g, storage.Bool, 1, 1)
+	var allowed node
 	if a.causal {
 		allowed = LessEqual(Arange(g, storage.Int64, keys), Unsqueeze(Arange(g, storage.Int64, queries), 1))
+	} else {
+		allowed = Ones(g, storage.Bool, 1, 1)
 	}
 	// The products around it round as IEEE arithmetic does, so the cheaper gradient serves.
 	last := []int{len(shape) - 1}

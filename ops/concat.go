@@ -62,13 +62,13 @@ func beginJoin(name string, xs []node) call {
 func (c call) concat(axis int) node {
 	shape := resized(c.in[0], axis, 0)
 	for _, x := range c.in {
-		shape[axis] += x.Shape()[axis]
+		shape[axis] += shapeOf(x)[axis]
 	}
 	c.check(layout.Check(shape, c.in[0].DataType().Size()))
 	places, first := make([]layout.Layout, len(c.in)), 0
 	for i, x := range c.in {
-		places[i] = layout.Contiguous(shape).Slice(axis, first, x.Shape()[axis], 1)
-		first += x.Shape()[axis]
+		places[i] = layout.Contiguous(shape).Slice(axis, first, shapeOf(x)[axis], 1)
+		first += shapeOf(x)[axis]
 	}
 	return c.apply(
 		func(in []*ir.Value) *ir.Value { return in[0].Builder().Assemble(shape, in, places) },

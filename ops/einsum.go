@@ -66,7 +66,7 @@ func distinct(indices []subscript) []subscript {
 func (e einsum) newTerm(x node, indices []subscript) term {
 	var t term
 	var view layout.Layout
-	whole := layout.Contiguous(x.Shape())
+	whole := layout.Contiguous(shapeOf(x))
 	for axis, i := range indices {
 		if at := slices.Index(t.indices, i); at >= 0 {
 			view.Strides[at] += whole.Strides[axis]

@@ -64,7 +64,7 @@ func MaskedFill[V Operand](x, mask *graph.Node, value V) *graph.Node {
 	fill := c.operand(value, x)
 	c = begin(c.name, x, mask, fill).sameType(x, fill)
 	for _, n := range c.in[1:] {
-		if _, ok := layout.Contiguous(n.Shape()).Broadcast(x.Shape()); !ok {
+		if _, ok := layout.Contiguous(shapeOf(n)).Broadcast(x.Shape()); !ok {
 			c.fail("the mask and the value must broadcast to %v", x.Shape())
 		}
 	}
@@ -80,8 +80,8 @@ func (c call) addends(x, src node) call {
 
 // indices checks n as indices into an axis of the first input.
 func (c call) indices(n node, axis int) node {
-	size := c.in[0].Shape()[axis]
-	if size == 0 && layout.Count(n.Shape()) > 0 {
+	size := shapeOf(c.in[0])[axis]
+	if size == 0 && layout.Count(shapeOf(n)) > 0 {
 		c.fail("axis %d is empty, so every index is out of range", axis)
 	}
 	return c.within(n, size, "index %d is out of range for axis %d of size %d", axis, size)
@@ -103,7 +103,7 @@ func (c call) reached(index node, axis int) []int {
 	if rank(index) != rank(x) || !fitsIn(resized(index, axis, 0), x.Shape()) {
 		c.fail("the index must have the rank of x, and be no larger on any axis but %d", axis)
 	}
-	return resized(index, axis, x.Shape()[axis])
+	return resized(index, axis, shapeOf(x)[axis])
 }
 
 func fitsIn(shape, outer []int) bool {
@@ -112,10 +112,10 @@ func fitsIn(shape, outer []int) bool {
 
 // corner returns the part of x that has the given shape and starts at its first element.
 func (c call) corner(x node, shape []int) node {
-	if slices.Equal(shape, x.Shape()) {
+	if slices.Equal(shape, shapeOf(x)) {
 		return x
 	}
-	return call{c.name, []node{x}}.region(layout.Layout{Shape: shape, Strides: layout.Contiguous(x.Shape()).Strides})
+	return call{c.name, []node{x}}.region(layout.Layout{Shape: shape, Strides: layout.Contiguous(shapeOf(x)).Strides})
 }
 
 func selectedShape(x node, axis int, indices node) []int {
@@ -127,7 +127,7 @@ func zerosLike(x node) node { return Zeros(x.Graph(), x.DataType(), x.Shape()...
 // The four ops below take Int64 indices that are in range, and are each other's gradients.
 
 func indexSelect(x node, axis int, indices node) node {
-	shape, strides := selectedShape(x, axis, indices), layout.Contiguous(x.Shape()).Strides
+	shape, strides := selectedShape(x, axis, indices), layout.Contiguous(shapeOf(x)).Strides
 	others := layout.Layout{Shape: shape, Strides: slices.Concat(strides[:axis], make([]int, rank(indices)), strides[axis+1:])}
 	spread := append(indices.Shape(), slices.Repeat([]int{1}, rank(x)-axis-1)...)
 	outer, size, inner := around(x.Shape(), axis)
@@ -140,7 +140,7 @@ func indexSelect(x node, axis int, indices node) node {
 }
 
 func gather(x node, axis int, index node) node {
-	others := layout.Layout{Shape: index.Shape(), Strides: layout.Contiguous(x.Shape()).Strides}
+	others := layout.Layout{Shape: index.Shape(), Strides: layout.Contiguous(shapeOf(x)).Strides}
 	others.Strides[axis] = 0
 	return call{"Gather", []node{x, index}}.apply(
 		func(in []*ir.Value) *ir.Value { return take(in[0], axis, in[1], others) },

@@ -44,7 +44,9 @@ func Arange(g *graph.Graph, dt storage.DataType, n int) *graph.Node {
 	c := call{name: "Arange"}
 	c.dataType(dt)
 	c.check(layout.Check([]int{n}, dt.Size()))
-	c.fill(g, dt, max(n-1, 0), nil) // the type must hold the last one
+	if !dt.IsFloat() {
+		c.integer(dt, max(n-1, 0)) // the type must hold the last one
+	}
 	return graphs.Apply(g, op{Name: c.name, Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Iota(n).Cast(dtype.Type(dt)) }})
 }
 
@@ -77,7 +79,7 @@ func triangle(c call, diagonal int, keeps func(col, edge node) node) node {
 	if rank(x) < 2 {
 		c.fail("it takes matrices, of rank 2 or more")
 	}
-	rows, cols := x.Shape()[rank(x)-2], x.Shape()[rank(x)-1]
+	rows, cols := shapeOf(x)[rank(x)-2], shapeOf(x)[rank(x)-1]
 	edge := Add(Arange(x.Graph(), storage.Int64, rows), min(max(diagonal, -rows), cols))
 	return Where(keeps(Arange(x.Graph(), storage.Int64, cols), Unsqueeze(edge, 1)), x, 0)
 }

@@ -13,7 +13,7 @@ import (
 // result lacks that axis. Halves are summed in Float32.
 func MatMul(a, b *graph.Node) *graph.Node {
 	c := begin("MatMul", a, b).numbers()
-	left, right := a.Shape(), b.Shape()
+	left, right := shapeOf(a), shapeOf(b)
 	if len(left) == 0 || len(right) == 0 {
 		c.fail("a scalar is no matrix; use Mul")
 	}
@@ -27,7 +27,7 @@ func MatMul(a, b *graph.Node) *graph.Node {
 	case len(right) == 2:
 		// One tall product is faster than a batch, and needs no sum for b's gradient.
 		lead := left[:len(left)-1]
-		return Reshape(product(Reshape(a, layout.Count(lead), inner), b), append(lead, right[1])...)
+		return Reshape(product(Reshape(a, layout.Count(lead), inner), b), slices.Concat(lead, right[1:])...)
 	case len(left) == 1:
 		return Squeeze(MatMul(Unsqueeze(a, 0), b), -2)
 	}
@@ -39,7 +39,7 @@ func MatMul(a, b *graph.Node) *graph.Node {
 // product is MatMul for operands with equal leading axes.
 func product(a, b node) node {
 	lead := a.Shape()[:rank(a)-2]
-	batch, m, k, n := layout.Count(lead), a.Shape()[len(lead)], a.Shape()[len(lead)+1], b.Shape()[len(lead)+1]
+	batch, m, k, n := layout.Count(lead), shapeOf(a)[len(lead)], shapeOf(a)[len(lead)+1], shapeOf(b)[len(lead)+1]
 	shape := append(lead, m, n)
 	c := begin("MatMul", a, b)
 	c.check(layout.Check(shape, a.DataType().Size()))
@@ -47,9 +47,11 @@ func product(a, b node) node {
 		return in[0].Reshape(batch, m, k).MatMul(in[1].Reshape(batch, k, n)).Reshape(shape...)
 	}, func(at backward, i int) node {
 		flip := func(x node) node { return SwapAxes(x, -1, -2) }
-		left, right := at.Grad, flip(at.In[1])
-		if i == 1 {
-			left, right = flip(at.In[0]), at.Grad
+		left, right := at.Grad, at.Grad
+		if i == 0 {
+			right = flip(at.In[1])
+		} else {
+			left = flip(at.In[0])
 		}
 		// The gradient of a transposed operand, such as a Linear's weight, is laid out as its source is.
 		if v := graphs.Value(at.In[i]); v.Op == ir.View && v.Layout.Strides[len(lead)] == 1 && v.Layout.Strides[len(lead)+1] > 1 {

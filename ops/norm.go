@@ -30,13 +30,13 @@ func Norm(x *graph.Node, p float64, axes ...int) *graph.Node {
 		case p == 1:
 			return c.reduce(ir.Reduction{Kind: ir.SumAbs}, axes, func(x, _, g node) node { return Mul(g, Sign(x)) })
 		case p == 2:
-			return c.reduce(ir.Reduction{Kind: ir.RootSquare}, axes, func(x, n, g node) node { return Mul(g, Div(x, nonZero(n))) })
+			return c.reduce(ir.Reduction{Kind: ir.RootSquare}, axes, func(x, n, g node) node { return Mul(g, Div(x, nonZero(Unsqueeze(n, axes...)))) })
 		case math.IsInf(p, 0):
 			return c.reduce(ir.Reduction{Kind: extremeAbs(p)}, axes, func(x, n, g node) node {
-				return Mul(shareAmong(attains(Abs(x), n), g, axes), Sign(x))
+				return Mul(shareAmong(attains(Abs(x), Unsqueeze(n, axes...)), g, axes), Sign(x))
 			})
 		case ir.HasRootPower(dtype.Type(c.in[0].DataType()), p):
-			return c.reduce(ir.Reduction{Kind: ir.RootPower, P: p}, axes, func(x, n, g node) node { return Mul(g, normSlope(x, n, p)) })
+			return c.reduce(ir.Reduction{Kind: ir.RootPower, P: p}, axes, func(x, n, g node) node { return Mul(g, normSlope(x, Unsqueeze(n, axes...), p)) })
 		case math.Abs(p) < 1:
 			return fractionalNorm(c.in[0], p, axes)
 		}

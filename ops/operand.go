@@ -46,11 +46,21 @@ func (c call) number(v any, like node) node { return c.fill(like.Graph(), like.D
 
 // fill returns a constant. It refuses a number that the type would change by more than rounding.
 func (c call) fill(g *graph.Graph, dt storage.DataType, number any, shape []int) node {
-	t, v := dtype.Type(dt), reflect.ValueOf(number)
+	t := dtype.Type(dt)
 	if dt.IsFloat() {
-		f := v.Convert(reflect.TypeFor[float64]()).Float()
+		f, ok := number.(float64)
+		if !ok {
+			f = reflect.ValueOf(number).Convert(reflect.TypeFor[float64]()).Float()
+		}
 		return graphs.Apply(g, op{Name: "Full", Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Float(t, f).Broadcast(shape) }})
 	}
+	i := c.integer(dt, number)
+	return graphs.Apply(g, op{Name: "Full", Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Int(t, i).Broadcast(shape) }})
+}
+
+// integer refuses a number that is not a value of a type other than the floats.
+func (c call) integer(dt storage.DataType, number any) int64 {
+	v := reflect.ValueOf(number)
 	i := v.Convert(reflect.TypeFor[int64]()).Int()
 	lowest, highest := int64(math.MinInt64)>>(64-8*dt.Size()), int64(math.MaxInt64)>>(64-8*dt.Size())
 	switch dt {
@@ -62,5 +72,5 @@ func (c call) fill(g *graph.Graph, dt storage.DataType, number any, shape []int)
 	if v.CanFloat() && (v.Float() != float64(i) || v.Float() >= 1<<63) || i < lowest || i > highest {
 		c.fail("the number %v is not a value of %v; use Cast", number, dt)
 	}
-	return graphs.Apply(g, op{Name: "Full", Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Int(t, i).Broadcast(shape) }})
+	return i
 }

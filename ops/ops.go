@@ -15,6 +15,8 @@
 package ops
 
 import (
+	"slices"
+
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/internal/compile/ir"
@@ -85,12 +87,12 @@ func (c call) numbers() call {
 
 // broadcasts requires inputs whose shapes broadcast.
 func (c call) broadcasts() call {
-	shapes := make([][]int, len(c.in))
-	for i, n := range c.in {
-		shapes[i] = n.Shape()
+	var shape []int
+	for _, n := range c.in {
+		var err error
+		shape, err = layout.Join(shape, shapeOf(n))
+		c.check(err)
 	}
-	shape, err := layout.Broadcast(shapes...)
-	c.check(err)
 	c.check(layout.Check(shape, 1))
 	return c
 }
@@ -121,11 +123,11 @@ func (c call) apply(lower func(in []*ir.Value) *ir.Value, grad func(at backward,
 
 // elementwise adds the node for a primitive, and sums its gradients over what was broadcast.
 func (c call) elementwise(fn *ir.Fn, grad func(at backward, i int) node) node {
-	lower := func(in []*ir.Value) *ir.Value { return in[0].Map(fn, in[1:]...) }
-	if grad == nil {
-		return c.broadcasts().apply(lower, nil)
+	o := op{Name: c.name, Lower: func(_ *ir.Builder, in []*ir.Value) *ir.Value { return in[0].Map(fn, in[1:]...) }}
+	if grad != nil {
+		o.Grad = func(at backward, i int) node { return sumTo(grad(at, i), shapeOf(at.In[i])) }
 	}
-	return c.broadcasts().apply(lower, func(at backward, i int) node { return sumTo(grad(at, i), at.In[i].Shape()) })
+	return graphs.Apply(c.in[0].Graph(), o, c.broadcasts().in...)
 }
 
 // widened calls f with halves cast to Float32, and casts its result back. So the
@@ -142,4 +144,7 @@ func (c call) widened(f func(c call) node) node {
 	return Cast(f(wide), dt)
 }
 
-func rank(x node) int { return len(x.Shape()) }
+// shapeOf is x.Shape without the copy, so the result must not be changed.
+func shapeOf(x node) []int { return slices.Clip(graphs.Value(x).Shape) }
+
+func rank(x node) int { return len(shapeOf(x)) }

@@ -39,7 +39,7 @@ func Normal(g *graph.Graph, rng *graph.RNG, dt storage.DataType, shape ...int) *
 // drawn. A row with NaN, with +Inf or with nothing but -Inf fails the call.
 func Categorical(logits *graph.Node, rng *graph.RNG) *graph.Node {
 	c := begin("Categorical", logits).floats()
-	if rank(logits) == 0 || logits.Shape()[rank(logits)-1] == 0 {
+	if rank(logits) == 0 || shapeOf(logits)[rank(logits)-1] == 0 {
 		c.fail("the logits need at least one class on their last axis")
 	}
 	// The largest of the logits plus Gumbel noise has that distribution.

@@ -9,18 +9,16 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-// reduce adds the node that folds resolved axes of the first input. grad gets the
-// input, and the result and its gradient with the axes put back.
+// reduce adds the node that folds resolved axes of the first input. grad gets the input, the
+// result, and its gradient with the axes put back.
 func (c call) reduce(r ir.Reduction, axes []int, grad func(x, y, g node) node) node {
 	return c.apply(
 		func(in []*ir.Value) *ir.Value { return in[0].Reduce(r, axes, in[0].Type) },
-		func(at backward, _ int) node {
-			return grad(at.In[0], Unsqueeze(at.Out, axes...), Unsqueeze(at.Grad, axes...))
-		})
+		func(at backward, _ int) node { return grad(at.In[0], at.Out, Unsqueeze(at.Grad, axes...)) })
 }
 
 // count returns how many elements of x go into each result.
-func count(x node, axes []int) int { return layout.Count(layout.Pick(x.Shape(), axes)) }
+func count(x node, axes []int) int { return layout.Count(layout.Pick(shapeOf(x), axes)) }
 
 // keep applies a reduction over resolved axes and puts them back.
 func keep(reduction func(x node, axes ...int) node, x node, axes []int) node {
@@ -61,7 +59,7 @@ func extreme(c call, kind ir.Reducer, axes []int) node {
 	if axes = c.axes(axes); count(c.in[0], axes) == 0 {
 		c.fail("there are no elements to choose from")
 	}
-	return c.reduce(ir.Reduction{Kind: kind}, axes, func(x, y, g node) node { return shareAmong(attains(x, y), g, axes) })
+	return c.reduce(ir.Reduction{Kind: kind}, axes, func(x, y, g node) node { return shareAmong(attains(x, Unsqueeze(y, axes...)), g, axes) })
 }
 
 // attains returns where x is its extreme y, which is NaN if any element is.

@@ -17,10 +17,10 @@ func CopyRegion(x, src *graph.Node, start ...int) *graph.Node {
 	if rank(src) != rank(x) || len(start) > rank(x) {
 		c.fail("src must have the rank of x, and the start %v at most that many indices", start)
 	}
-	shape, whole := x.Shape(), layout.Contiguous(x.Shape())
+	shape, whole := x.Shape(), layout.Contiguous(shapeOf(x))
 	place := whole
 	for axis, first := range slices.Concat(start, make([]int, rank(x)-len(start))) {
-		size := src.Shape()[axis]
+		size := shapeOf(src)[axis]
 		if first < 0 || first > shape[axis]-size {
 			c.fail("%d elements from index %d on do not fit axis %d of size %d", size, first, axis, shape[axis])
 		}
@@ -59,13 +59,13 @@ func CopyAt(x *graph.Node, axis int, start, src *graph.Node) *graph.Node {
 	if axis = c.axis(axis); rank(src) != rank(x) || !slices.Equal(resized(src, axis, 0), resized(x, axis, 0)) {
 		c.fail("the shapes of x and src must be equal on all axes but %d", axis)
 	}
-	return copyAt(x, axis, c.start(start, axis, src.Shape()[axis]), src)
+	return copyAt(x, axis, c.start(start, axis, shapeOf(src)[axis]), src)
 }
 
 // start checks n as the first of length indices of an axis of the first input, and returns it as an Int64 scalar.
 func (c call) start(n node, axis, length int) node {
-	size := c.in[0].Shape()[axis]
-	if dt := n.DataType(); dt != storage.Int32 && dt != storage.Int64 || layout.Count(n.Shape()) != 1 {
+	size := shapeOf(c.in[0])[axis]
+	if dt := n.DataType(); dt != storage.Int32 && dt != storage.Int64 || layout.Count(shapeOf(n)) != 1 {
 		c.fail("the start must be one int32 or int64, not %v", n)
 	}
 	if length < 0 || length > size {
@@ -75,7 +75,7 @@ func (c call) start(n node, axis, length int) node {
 }
 
 func sliceAt(x node, axis int, start node, length int) node {
-	fromZero := layout.Contiguous(x.Shape()).Slice(axis, 0, length, 1)
+	fromZero := layout.Contiguous(shapeOf(x)).Slice(axis, 0, length, 1)
 	return call{"SliceAt", []node{x, start}}.apply(
 		func(in []*ir.Value) *ir.Value { return take(in[0], axis, in[1], fromZero) },
 		func(at backward, _ int) node { return copyAt(zerosLike(at.In[0]), axis, at.In[1], at.Grad) })
@@ -83,9 +83,9 @@ func sliceAt(x node, axis int, start node, length int) node {
 
 // copyAt is elementwise in x, so that an assignment of it happens in place.
 func copyAt(x node, axis int, start, src node) node {
-	length := src.Shape()[axis]
-	along := append([]int{x.Shape()[axis]}, slices.Repeat([]int{1}, rank(x)-axis-1)...)
-	others := layout.Layout{Shape: x.Shape(), Strides: layout.Contiguous(src.Shape()).Strides}
+	length := shapeOf(src)[axis]
+	along := append([]int{shapeOf(x)[axis]}, slices.Repeat([]int{1}, rank(x)-axis-1)...)
+	others := layout.Layout{Shape: x.Shape(), Strides: layout.Contiguous(shapeOf(src)).Strides}
 	others.Strides[axis] = 0
 	return call{"CopyAt", []node{x, start, src}}.apply(func(in []*ir.Value) *ir.Value {
 		x, start, src := in[0], in[1], in[2]

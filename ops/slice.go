@@ -14,7 +14,7 @@ import (
 func Slice(x *graph.Node, axis, start, stop int) *graph.Node {
 	c := begin("Slice", x)
 	axis = c.axis(axis)
-	first, count := layout.Range(start, stop, 1, x.Shape()[axis])
+	first, count := layout.Range(start, stop, 1, shapeOf(x)[axis])
 	return c.slice(axis, first, count, 1)
 }
 
@@ -26,7 +26,7 @@ func SliceStep(x *graph.Node, axis, start, stop, step int) *graph.Node {
 	if axis = c.axis(axis); step == 0 {
 		c.fail("the step is zero")
 	}
-	size := x.Shape()[axis]
+	size := shapeOf(x)[axis]
 	if step > 0 {
 		first, count := layout.Range(start, stop, step, size)
 		return c.slice(axis, first, count, step)
@@ -39,7 +39,7 @@ func SliceStep(x *graph.Node, axis, start, stop, step int) *graph.Node {
 // Flip reverses the order along the given axes, or along all if none is given.
 func Flip(x *graph.Node, axes ...int) *graph.Node {
 	c := begin("Flip", x)
-	l := layout.Contiguous(x.Shape())
+	l := layout.Contiguous(shapeOf(x))
 	for _, axis := range c.axes(axes) {
 		l = l.Slice(axis, l.Shape[axis]-1, l.Shape[axis], -1)
 	}
@@ -58,7 +58,7 @@ func (c call) flip(l layout.Layout) node {
 func Split(x *graph.Node, axis int, sizes ...int) []*graph.Node {
 	c := begin("Split", x)
 	axis = c.axis(axis)
-	rest, free := x.Shape()[axis], slices.Index(sizes, -1)
+	rest, free := shapeOf(x)[axis], slices.Index(sizes, -1)
 	for i, size := range sizes {
 		if i == free {
 			continue
@@ -69,7 +69,7 @@ func Split(x *graph.Node, axis int, sizes ...int) []*graph.Node {
 		rest = max(rest-size, -1)
 	}
 	if rest < 0 || rest > 0 && free < 0 {
-		c.fail("the sizes %v do not add up to %d, the size of axis %d", sizes, x.Shape()[axis], axis)
+		c.fail("the sizes %v do not add up to %d, the size of axis %d", sizes, shapeOf(x)[axis], axis)
 	}
 	parts, first := make([]node, len(sizes)), 0
 	for i, size := range sizes {
@@ -83,7 +83,7 @@ func Split(x *graph.Node, axis int, sizes ...int) []*graph.Node {
 }
 
 func (c call) slice(axis, first, count, step int) node {
-	return c.region(layout.Contiguous(c.in[0].Shape()).Slice(axis, first, count, step))
+	return c.region(layout.Contiguous(shapeOf(c.in[0])).Slice(axis, first, count, step))
 }
 
 // region reads the first input through a layout that repeats no element.

@@ -25,15 +25,15 @@ func Sort(x *graph.Node, axis int, opts ...SortOption) (values, indices *graph.N
 		}
 	}
 	axis = c.axis(axis)
-	return c.sorted(axis, x.Shape()[axis], o.descending)
+	return c.sorted(axis, shapeOf(x)[axis], o.descending)
 }
 
 // TopK returns the k largest elements along an axis, the largest first, and their
 // Int64 indices. It is the beginning of a Descending Sort, but much faster for a small k.
 func TopK(x *graph.Node, k, axis int) (values, indices *graph.Node) {
 	c := begin("TopK", x)
-	if axis = c.axis(axis); k < 0 || k > x.Shape()[axis] {
-		c.fail("cannot take %d elements from axis %d of size %d", k, axis, x.Shape()[axis])
+	if axis = c.axis(axis); k < 0 || k > shapeOf(x)[axis] {
+		c.fail("cannot take %d elements from axis %d of size %d", k, axis, shapeOf(x)[axis])
 	}
 	return c.sorted(axis, k, true)
 }

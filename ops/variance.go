@@ -71,7 +71,7 @@ func (c call) moments(axes []int, correction int) moments {
 	return moments{axes: axes, divisor: max(float64(count(c.in[0], axes))-float64(correction), 0), centred: true}
 }
 
-func (m moments) drop(x node) node { return Reshape(x, layout.Without(x.Shape(), m.axes)...) }
+func (m moments) drop(x node) node { return Reshape(x, layout.Without(shapeOf(x), m.axes)...) }
 
 func (m moments) halfDeviation(x node) node {
 	return begin("Deviation", x).apply(

@@ -11,18 +11,18 @@ import (
 // Reshape returns the elements of x, in row-major order, in another shape. One size may be -1.
 func Reshape(x *graph.Node, shape ...int) *graph.Node {
 	c := begin("Reshape", x)
-	shape, err := layout.Resolve(x.Shape(), shape)
+	shape, err := layout.Resolve(shapeOf(x), shape)
 	c.check(err)
 	return c.reshape(shape)
 }
 
 func (c call) reshape(shape []int) node {
-	if slices.Equal(shape, c.in[0].Shape()) {
+	if slices.Equal(shape, shapeOf(c.in[0])) {
 		return c.in[0]
 	}
 	return c.apply(
 		func(in []*ir.Value) *ir.Value { return in[0].Reshape(shape...) },
-		func(at backward, _ int) node { return Reshape(at.Grad, at.In[0].Shape()...) })
+		func(at backward, _ int) node { return Reshape(at.Grad, shapeOf(at.In[0])...) })
 }
 
 // Flatten merges the axes from start on into one. With a start of 1 it keeps the batch axis.
@@ -55,11 +55,11 @@ func Squeeze(x *graph.Node, axes ...int) *graph.Node {
 	}
 	axes = c.axes(axes)
 	for _, axis := range axes {
-		if size := x.Shape()[axis]; size != 1 {
+		if size := shapeOf(x)[axis]; size != 1 {
 			c.fail("axis %d has size %d, not 1", axis, size)
 		}
 	}
-	return c.reshape(layout.Without(x.Shape(), axes))
+	return c.reshape(layout.Without(shapeOf(x), axes))
 }
 
 // Transpose makes axis perm[i] of x the result's axis i. With no perm it reverses the axes.
@@ -67,13 +67,13 @@ func Transpose(x *graph.Node, perm ...int) *graph.Node {
 	c := begin("Transpose", x)
 	perm, err := layout.Permutation(perm, rank(x))
 	c.check(err)
-	inverse := make([]int, len(perm))
-	for i, axis := range perm {
-		inverse[axis] = i
-	}
-	return c.apply(
-		func(in []*ir.Value) *ir.Value { return in[0].Permute(perm...) },
-		func(at backward, _ int) node { return Transpose(at.Grad, inverse...) })
+	return c.apply(func(in []*ir.Value) *ir.Value { return in[0].Permute(perm...) }, func(at backward, _ int) node {
+		inverse := make([]int, len(perm))
+		for i, axis := range perm {
+			inverse[axis] = i
+		}
+		return Transpose(at.Grad, inverse...)
+	})
 }
 
 // SwapAxes exchanges two axes, as PyTorch's transpose does.
@@ -87,22 +87,25 @@ func SwapAxes(x *graph.Node, a, b int) *graph.Node {
 // Broadcast repeats x to a shape, by NumPy's rules.
 func Broadcast(x *graph.Node, shape ...int) *graph.Node {
 	c, shape := begin("Broadcast", x), slices.Clone(shape)
-	if slices.Equal(shape, x.Shape()) {
+	if slices.Equal(shape, shapeOf(x)) {
 		return x
 	}
 	c.check(layout.Check(shape, x.DataType().Size()))
-	if _, ok := layout.Contiguous(x.Shape()).Broadcast(shape); !ok {
+	if !layout.Broadcasts(shapeOf(x), shape) {
 		c.fail("it does not broadcast to %v", shape)
 	}
 	return c.apply(
 		func(in []*ir.Value) *ir.Value { return in[0].Broadcast(shape) },
-		func(at backward, _ int) node { return sumTo(at.Grad, at.In[0].Shape()) })
+		func(at backward, _ int) node { return sumTo(at.Grad, shapeOf(at.In[0])) })
 }
 
 // sumTo undoes the broadcast of shape to that of x.
 func sumTo(x node, shape []int) node {
+	if slices.Equal(shapeOf(x), shape) {
+		return x
+	}
 	var axes []int
-	for i, size := range x.Shape() {
+	for i, size := range shapeOf(x) {
 		if own := i - rank(x) + len(shape); size != 1 && (own < 0 || shape[own] == 1) {
 			axes = append(axes, i)
 		}
