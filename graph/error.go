@@ -5,7 +5,10 @@ import (
 	"go/token"
 	"reflect"
 	"runtime"
+	"slices"
 	"strings"
+
+	"github.com/reef-ml/reef/storage"
 )
 
 // Error is a misuse of an op, or a fault that an op met in its data. Ops panic
@@ -33,12 +36,46 @@ func (e *Error) Error() string {
 var modulePrefix = strings.TrimSuffix(reflect.TypeFor[Error]().PkgPath(), "graph")
 
 func newError(op string, in []*Node, format string, args ...any) *Error {
-	e := &Error{Op: op, Reason: fmt.Sprintf(format, args...)}
-	for _, n := range in {
-		e.Inputs = append(e.Inputs, n.String())
+	return siteOf(op, in).error(fmt.Sprintf(format, args...))
+}
+
+// site is what an Error needs to know of a use of an op. It is cheap to take, and does not keep the graph.
+type site struct {
+	op      string
+	in      []signature
+	callers []uintptr
+}
+
+// signature is the type and the shape of a node. The zero value is that of nil.
+type signature struct {
+	dataType storage.DataType
+	shape    []int
+}
+
+func (n *Node) signature() signature { return signature{n.DataType(), n.orNothing().value.Shape} }
+
+func (s signature) String() string {
+	if s.dataType == 0 {
+		return "nil"
 	}
+	return fmt.Sprintf("%v%v", s.dataType, s.shape)
+}
+
+func siteOf(op string, in []*Node) site {
 	var callers [64]uintptr
-	frames := runtime.CallersFrames(callers[:runtime.Callers(1, callers[:])])
+	s := site{op, make([]signature, len(in)), slices.Clone(callers[:runtime.Callers(2, callers[:])])}
+	for i, n := range in {
+		s.in[i] = n.signature()
+	}
+	return s
+}
+
+func (s site) error(reason string) *Error {
+	e := &Error{Op: s.op, Reason: reason}
+	for _, in := range s.in {
+		e.Inputs = append(e.Inputs, in.String())
+	}
+	frames := runtime.CallersFrames(s.callers)
 	for more := true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()

@@ -23,10 +23,12 @@ func (g *Graph) Adopt(n *gorgonia.Node) *Node {
 	if g.check("Adopt"); n == nil || n.Type() == nil {
 		panic(newError("Adopt", nil, "the node is nil, or is a statement"))
 	}
+	g.stock.show()
+	g.stock.writer.ForgetRoots() // the caller has added nodes
 	if n.Graph() == nil {
 		n = g.stock.eg.AddNode(n) // a constant belongs to no graph until it is used
 	}
-	if own := g.stock.nodes[n]; own != nil {
+	if own := g.stock.find(n); own != nil {
 		return own
 	}
 	if n.Graph() != g.stock.eg {
@@ -49,7 +51,7 @@ func (g *Graph) Adopt(n *gorgonia.Node) *Node {
 	} else {
 		adopted.value = g.builder.Param(n, dtype.Type(dt), stock.Shape(n))
 	}
-	g.stock.register(adopted)
+	g.stock.add(adopted)
 	return adopted
 }
 
@@ -62,8 +64,11 @@ func checkStock(n *gorgonia.Node, err error) {
 // link gives an adopted node its inputs and its gradient rule. In a stock graph
 // only Grad needs them, so Adopt does not go through all that the node depends on.
 func (n *Node) link() {
+	if n.op.Name != "" {
+		return
+	}
 	g, op := n.graph, n.stock.Op()
-	if op == nil || n.op.Lower != nil || n.op.Grad != nil || n.stock.Graph() != g.stock.eg {
+	if op == nil || n.op.Grad != nil || n.stock.Graph() != g.stock.eg {
 		return
 	}
 	for _, child := range stock.Children(n.stock) {
@@ -76,6 +81,7 @@ func (n *Node) link() {
 			return nil
 		}
 		if at.Grad != last {
+			at.Grad.home.show()
 			var err error
 			if grads, err = stock.SymDiff(n.stock, at.Grad.stock); err != nil {
 				panic(newError("Grad", n.in, "%v: %v", op, err))
@@ -110,7 +116,7 @@ func (n *Node) translate(t dtype.Type) *ir.Value {
 				seed := bridge.Feed(func(bytes []byte) { binary.LittleEndian.PutUint64(bytes, rand.Uint64()) })
 				g.stock.nodes[operand] = &Node{value: g.builder.Param(seed, dtype.Int64, nil)}
 			}
-			in[i] = g.stock.nodes[operand].value
+			in[i] = g.stock.find(operand).value
 		}
 		return rule.Lower(g.builder, in)
 	}

@@ -56,14 +56,13 @@ func (o *stockOp) DoDiff(_ gorgonia.ExecutionContext, inputs gorgonia.Nodes, out
 // that, but with another Gorgonia graph: the machine's must not change as it runs.
 func (n *Node) newReverse() (*reverse, error) {
 	g, r := n.graph, &reverse{add: newAdder()}
-	defer func(own stockGraph) { g.stock = own }(g.stock)
+	defer func(own *stockGraph) { g.stock = own }(g.stock)
 	g.stock = newStockGraph(nil)
-	aside := g.stock.eg
+	aside := g.stock
 
 	var leaves, results, steps []*Node
 	err := g.build(func() {
-		grad := &Node{graph: g, value: g.builder.Param(nil, n.value.Type, n.value.Shape)}
-		g.stock.add(grad, "gradient")
+		grad := g.given("gradient", g.builder.Param(nil, n.value.Type, n.value.Shape))
 		leaves = []*Node{grad}
 		for i, in := range n.in {
 			if !in.DataType().IsFloat() {
@@ -83,7 +82,7 @@ func (n *Node) newReverse() (*reverse, error) {
 		if seen[n] {
 			return
 		}
-		if seen[n] = true; n.stock.Graph() != aside {
+		if seen[n] = true; n.home != aside {
 			leaves, r.uses = append(leaves, n), append(r.uses, n.stock)
 			return
 		}

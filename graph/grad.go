@@ -2,6 +2,7 @@ package graph
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/reef-ml/reef/internal/bridge"
@@ -33,32 +34,39 @@ func VJP(y, weights *Node, wrt ...*Node) []*Node {
 // second call on a graph silently wrong.
 func backward(name string, y, seed *Node, wrt []*Node) []*Node {
 	g := y.graph
-	needed := map[*Node]bool{}
+	oldest := int32(math.MaxInt32)
 	for _, n := range append([]*Node{y}, wrt...) {
 		if g.check(name, n); !n.DataType().IsFloat() {
 			panic(newError(name, []*Node{n}, "only floats have gradients; use Cast"))
 		}
+		oldest = min(oldest, n.order)
 	}
+	// The nodes before the oldest cannot depend on wrt, so a Grad in a loop does not go through earlier rounds.
+	reached := ancestors([]*Node{y}, func(n *Node) bool { return n.order > oldest && n.differentiable() })
+	// grads has a key for each node that leads to wrt, and nil for a zero gradient.
+	grads := make(map[*Node]*Node, len(reached))
+	needed := func(n *Node) bool { _, ok := grads[n]; return ok }
 	for _, n := range wrt {
-		needed[n] = true
+		grads[n] = nil
 	}
-	order := ancestors(y)
-	for _, n := range order {
-		if n.differentiable() && slices.ContainsFunc(n.in, func(in *Node) bool { return needed[in] }) {
-			needed[n] = true
+	for _, n := range reached {
+		if n.differentiable() && slices.ContainsFunc(n.in, needed) {
+			grads[n] = nil
 		}
 	}
-	grads, used := map[*Node]*Node{y: seed}, map[*Node]bool{y: true}
-	for _, n := range slices.Backward(order) {
-		if !used[n] || !n.differentiable() {
+	grads[y] = seed
+	for _, n := range slices.Backward(reached) {
+		outer := grads[n]
+		if outer == nil || !n.differentiable() {
 			continue
 		}
 		for i, in := range n.in {
-			if used[in] = true; !needed[in] || grads[n] == nil {
+			sum, isNeeded := grads[in]
+			if !isNeeded {
 				continue
 			}
-			if grad := n.inputGrad(grads[n], i); grad != nil && grads[in] != nil {
-				grads[in] = g.apply(accumulate, grads[in], grad)
+			if grad := n.inputGrad(outer, i); grad != nil && sum != nil {
+				grads[in] = g.apply(accumulate, sum, grad)
 			} else if grad != nil {
 				grads[in] = grad
 			}
@@ -68,7 +76,7 @@ func backward(name string, y, seed *Node, wrt []*Node) []*Node {
 	for i, n := range wrt {
 		if out[i] = grads[n]; out[i] == nil {
 			out[i] = fill(n, 0)
-			out[i].unused = !used[n]
+			out[i].unused = !contains(reached, n)
 		}
 	}
 	return out
@@ -85,17 +93,37 @@ func (n *Node) inputGrad(grad *Node, i int) *Node {
 	return out
 }
 
-// ancestors returns the roots and all they depend on, in the order in which they were made.
-func ancestors(roots ...*Node) (all []*Node) {
+// ancestors returns the roots and all that they depend on through nodes that pass, in the order of their making.
+func ancestors(roots []*Node, passes func(*Node) bool) (all []*Node) {
 	seen := map[*Node]bool{}
-	for queue := slices.Clone(roots); len(queue) > 0; queue = queue[1:] {
-		if n := queue[0]; !seen[n] {
-			n.link()
-			seen[n], all, queue = true, append(all, n), append(queue, n.in...)
+	visit := func(nodes []*Node) {
+		for _, n := range nodes {
+			if !seen[n] {
+				seen[n], all = true, append(all, n)
+			}
 		}
 	}
-	slices.SortFunc(all, func(a, b *Node) int { return cmp.Compare(a.order, b.order) })
+	visit(roots)
+	for i := 0; i < len(all); i++ {
+		if all[i].link(); passes(all[i]) {
+			visit(all[i].in)
+		}
+	}
+	slices.SortFunc(all, byOrder)
 	return all
+}
+
+func byOrder(a, b *Node) int { return cmp.Compare(a.order, b.order) }
+
+// contains looks for n among nodes that are sorted byOrder, which may have ties.
+func contains(nodes []*Node, n *Node) bool {
+	i, _ := slices.BinarySearchFunc(nodes, n, byOrder)
+	for ; i < len(nodes) && nodes[i].order == n.order; i++ {
+		if nodes[i] == n {
+			return true
+		}
+	}
+	return false
 }
 
 func passGrad(at bridge.Backward[*Node], _ int) *Node { return at.Grad }

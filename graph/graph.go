@@ -26,7 +26,7 @@ import (
 type Graph struct {
 	ctx      context.Context // if set, its end ends the build with its error
 	builder  *ir.Builder
-	stock    stockGraph
+	stock    *stockGraph
 	open     bool
 	training bool
 	nodes    int
@@ -34,25 +34,29 @@ type Graph struct {
 	variables map[*Variable]*variableUse
 	rngs      map[*RNG]rngUse
 	taps      []*Node
+	operands  []*ir.Value // reused by apply
 }
 
 // Node is one value of a Graph. It has a shape and a type, but no elements.
 type Node struct {
 	graph  *Graph
-	op     bridge.Op[*Node] // zero for a leaf
+	op     bridge.Op[*Node] // a leaf's has only a name
 	in     []*Node
 	value  *ir.Value
-	stock  *gorgonia.Node
-	order  int64 // larger than those of its inputs
+	order  int32 // larger than those of its inputs
 	unused bool  // made by Grad for a node that y does not depend on
 
-	exposed atomic.Bool // the caller has asked for stock
+	home    *stockGraph
+	stock   *gorgonia.Node // nil until its home is shown
+	exposed atomic.Bool    // the caller has asked for stock
 }
+
+var nothing = Node{value: new(ir.Value)}
 
 // orNothing lets a nil node describe itself, so that the op it is given to can report it.
 func (n *Node) orNothing() *Node {
 	if n == nil || n.value == nil {
-		return &Node{value: new(ir.Value)}
+		return &nothing
 	}
 	return n
 }
@@ -68,10 +72,7 @@ func (n *Node) Graph() *Graph { return n.orNothing().graph }
 
 // String returns the type and the shape, as in "float32[2 3]".
 func (n *Node) String() string {
-	if n == nil || n.value == nil {
-		return "nil"
-	}
-	return fmt.Sprintf("%v%v", n.DataType(), n.Shape())
+	return n.signature().String()
 }
 
 func (n *Node) matches(dt storage.DataType, shape []int) bool {
@@ -150,15 +151,15 @@ func (g *Graph) apply(op bridge.Op[*Node], in ...*Node) *Node {
 	if err := g.grow(); err != nil {
 		panic(newError(op.Name, in, "%v: does a loop in the build callback not end?", err))
 	}
-	values := make([]*ir.Value, len(in))
-	for i, n := range in {
-		values[i] = n.value
+	g.operands = g.operands[:0]
+	for _, n := range in {
+		g.operands = append(g.operands, n.value)
 	}
-	n := &Node{graph: g, op: op, in: slices.Clone(in), value: op.Lower(g.builder, values)}
+	n := &Node{graph: g, op: op, in: slices.Clone(in), value: op.Lower(g.builder, slices.Clip(g.operands))}
 	if err := layout.Check(n.value.Shape, n.value.Type.Size()); err != nil {
 		panic(newError(op.Name, in, "%v", err))
 	}
-	if g.stock.add(n, op.Name); op.Tap != nil {
+	if g.stock.add(n); op.Tap != nil {
 		g.taps = append(g.taps, n)
 	}
 	return n
@@ -168,7 +169,8 @@ const maxNodes = 2_000_000
 
 // grow counts a new node. Now and then it looks at the context, and makes sure of the memory for the next ones.
 func (g *Graph) grow() error {
-	const poll, batch, nodeBytes = 1 << 10, 1 << 15, 4 << 10
+	// A node takes about 300 bytes, and 1,000 with its Gorgonia node. The collector doubles that.
+	const poll, batch, nodeBytes = 1 << 10, 1 << 15, 2 << 10
 	if g.nodes++; g.nodes > maxNodes {
 		return fmt.Errorf("the graph is above the limit of %d nodes", maxNodes)
 	}
@@ -186,8 +188,13 @@ func (g *Graph) grow() error {
 // leaf adds a node that stands for a tensor. The source says which.
 func (g *Graph) leaf(name string, source any, like *storage.Tensor) *Node {
 	view := viewOf(like)
-	n := &Node{graph: g, value: g.builder.Param(source, view.Type, view.Layout.Shape)}
-	g.stock.add(n, name)
+	return g.given(name, g.builder.Param(source, view.Type, view.Layout.Shape))
+}
+
+// given adds a node that no op computes.
+func (g *Graph) given(name string, value *ir.Value) *Node {
+	n := &Node{graph: g, op: bridge.Op[*Node]{Name: name}, value: value}
+	g.stock.add(n)
 	return n
 }
 
@@ -199,7 +206,7 @@ func (internals) Apply(g *Graph, op bridge.Op[*Node], in ...*Node) *Node { retur
 
 func (internals) Check(op string, in ...*Node) *Graph { return graphOf(op, in...) }
 
-func (internals) Value(n *Node) *ir.Value { return n.value }
+func (internals) Value(n *Node) *ir.Value { return n.orNothing().value }
 
 func (internals) IsUnused(n *Node) bool { return n.unused }
 
@@ -208,10 +215,6 @@ func (internals) Error(op string, in []*Node, format string, args ...any) error 
 }
 
 func (internals) Fault(op string, in []*Node, format string, args ...any) ir.Fault {
-	site := newError(op, in, "")
-	return func(value int64) error {
-		err := *site
-		err.Reason = fmt.Sprintf(format, append([]any{value}, args...)...)
-		return &err
-	}
+	at := siteOf(op, in)
+	return func(value int64) error { return at.error(fmt.Sprintf(format, append([]any{value}, args...)...)) }
 }

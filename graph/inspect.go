@@ -47,11 +47,12 @@ func (f *Func) Graphviz(in ...*storage.Tensor) (string, error) {
 	}
 	var dot strings.Builder
 	dot.WriteString("digraph {\n\tnode [shape=box];\n")
-	for _, n := range ancestors(roots...) {
-		name, _, _ := strings.Cut(cmp.Or(n.op.Name, n.stock.Name()), "#")
-		fmt.Fprintf(&dot, "\tn%d [label=%q];\n", n.stock.ID(), fmt.Sprint(name, "\n", n, ends[n]))
+	ids := map[*Node]int{}
+	for id, n := range ancestors(roots, func(*Node) bool { return true }) {
+		ids[n] = id
+		fmt.Fprintf(&dot, "\tn%d [label=%q];\n", id, fmt.Sprint(n.op.Name, "\n", n, ends[n]))
 		for _, in := range n.in {
-			fmt.Fprintf(&dot, "\tn%d -> n%d;\n", in.stock.ID(), n.stock.ID())
+			fmt.Fprintf(&dot, "\tn%d -> n%d;\n", ids[in], id)
 		}
 	}
 	return dot.String() + "}\n", nil

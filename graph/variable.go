@@ -135,12 +135,12 @@ func (g *Graph) use(op string, v *Variable) *variableUse {
 	if !g.stock.owned {
 		panic(newError(op, nil, "a stock Gorgonia machine cannot run Reef's variables; Adopt an input node instead"))
 	}
-	if g.variables[v] == nil {
-		use := &variableUse{Variable: v, slot: len(g.builder.Sources), frozen: v.Frozen()}
-		use.latest = g.leaf("variable", use, v.tensor)
-		g.variables[v] = use
+	use := g.variables[v]
+	if use == nil {
+		use = &variableUse{Variable: v, slot: len(g.builder.Sources), frozen: v.Frozen()}
+		use.latest, g.variables[v] = g.leaf("variable", use, v.tensor), use
 	}
-	return g.variables[v]
+	return use
 }
 
 // Read returns the node that was last assigned to v in this graph, or else the
@@ -151,7 +151,7 @@ func (g *Graph) Read(v *Variable) *Node { return g.use("Read", v).latest }
 // assignments take effect together when the call ends, and none does if it fails.
 func (g *Graph) Assign(v *Variable, n *Node) {
 	use := g.use("Assign", v)
-	if g.check("Assign", n); !n.matches(v.DataType(), v.Shape()) {
+	if g.check("Assign", n); !n.matches(v.DataType(), use.latest.value.Shape) {
 		panic(newError("Assign", []*Node{use.latest, n}, "the node must have the variable's shape and type; see Reshape and Cast"))
 	}
 	use.latest, use.assigned = n, true
