@@ -11,8 +11,8 @@ import (
 )
 
 // LSTM is a stack of long short-term memory layers over [batch, time, features].
-// The steps are unrolled, so each new size of the time axis compiles a new program:
-// pad batches to a few sizes, and pass their lengths.
+// The steps are unrolled, so each new size of the time axis traces them all again. For
+// long sequences, pad batches to a few sizes, and pass their lengths.
 type LSTM struct {
 	// Weights has PyTorch's names: weight_ih_l0, weight_hh_l0, bias_ih_l0, bias_hh_l0,
 	// weight_ih_l0_reverse and so on. Each stacks the input, forget, cell and output gates.
