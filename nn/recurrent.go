@@ -112,6 +112,7 @@ func newRecurrent(rng *rand.Rand, r recurrence, opts []LayerOption) recurrent {
 	m := construct("New"+r.name, layerOptions{layers: 1, directions: 1}, opts, "Layers", "Bidirectional", "DropoutRate", "NoBias")
 	m.atLeast("the hidden size", r.hidden, 1)
 	m.atLeast("Layers", m.layers, 1)
+	m.require(m.layers <= 1<<18, "Layers is above the limit of 262,144, which no graph could hold")
 	m.require(m.dropout == 0 || m.layers > 1, "DropoutRate applies between layers, but there is only one")
 	r.layers, r.directions = m.layers, m.directions
 	weights, rows := map[string]*graph.Variable{}, r.gates*r.hidden
