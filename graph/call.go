@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/internal/bridge"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/storage"
@@ -16,9 +17,8 @@ type call struct {
 	space mem.Space
 	refs  []mem.Ref
 	held  []heldBlock
-	// A tensor that a program cannot use where it lies goes through its slot's stand-in.
-	standIns []mem.View
-	feeds    []mem.View
+	// A tensor that a program cannot use where it lies goes through its slot's stand-in, and so does a feed.
+	standIns []mem.Temporary
 	aliases  mem.Aliases
 	pending  []int // outputs that are still in their stand-ins
 }
@@ -28,12 +28,20 @@ type heldBlock struct {
 	isOutput bool
 }
 
-func (f *Func) run(p *program, out, in []*storage.Tensor) error {
+// Release gives the memory of a surplus call back.
+func (c *call) Release() {
+	for i := range c.standIns {
+		c.standIns[i].Release()
+	}
+}
+
+// run shows the taps after its turn has ended, since they may call any Func.
+func (f *Func) run(ctx context.Context, p *program, out, in []*storage.Tensor) error {
 	all := slices.Clip(out)
 	for i := range p.taps {
 		all = append(all, newLike(&p.taps[i].view))
 	}
-	if err := f.runInto(p, all, in); err != nil {
+	if err := f.runInto(ctx, p, all, in); err != nil {
 		return err
 	}
 	for i, t := range all[len(out):] {
@@ -42,52 +50,57 @@ func (f *Func) run(p *program, out, in []*storage.Tensor) error {
 	return nil
 }
 
-func (f *Func) runInto(p *program, out, in []*storage.Tensor) error {
-	if p.usesHost {
-		f.hosting.Lock()
-		defer f.hosting.Unlock()
+func (f *Func) runInto(ctx context.Context, p *program, out, in []*storage.Tensor) error {
+	var t turn
+	defer t.end()
+	if err := t.await(ctx, f, p); err != nil {
+		if t.end(); p.group != nil {
+			return p.group.Agree("beginning a step", err)
+		}
+		return err
 	}
 	c := f.idle.Take()
 	defer f.idle.Put(c)
-	c.space = mem.SpaceOf(f.device)
-	return c.run(p, out, in)
-}
-
-func (c *call) run(p *program, out, in []*storage.Tensor) error {
-	if n := len(p.buffers); len(c.refs) < n {
-		c.refs, c.standIns, c.feeds = make([]mem.Ref, n), make([]mem.View, n), make([]mem.View, n)
-	}
-	c.pending = c.pending[:0]
-	if err := c.execute(p, out, in); err != nil {
+	c.reset(mem.SpaceOf(f.device), len(p.buffers))
+	if err := c.execute(ctx, p, out, in); err != nil {
 		return err
 	}
+	t.unlockVariables()
+	return c.deliver(p, out)
+}
+
+func (c *call) reset(space mem.Space, slots int) {
+	if more := slots - len(c.refs); more > 0 {
+		c.refs, c.standIns = make([]mem.Ref, slots), append(c.standIns, make([]mem.Temporary, more)...)
+	}
+	c.space, c.pending = space, c.pending[:0]
+}
+
+// deliver copies the outputs that are still in their stand-ins.
+func (c *call) deliver(p *program, out []*storage.Tensor) error {
 	for _, i := range c.pending {
 		view, space := viewOf(out[i]), c.space
 		if view.Block.Status().Shared {
 			space = nil
 		}
-		if err := mem.Copy(space, view, &c.standIns[len(p.sources)+i]); err != nil {
+		if err := mem.Copy(space, view, &c.standIns[len(p.sources)+i].View); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (c *call) execute(p *program, out, in []*storage.Tensor) (err error) {
-	for _, v := range p.variables {
-		if v.assigned {
-			v.mu.Lock()
-		} else {
-			v.mu.RLock()
-		}
-	}
+func (c *call) execute(ctx context.Context, p *program, out, in []*storage.Tensor) (err error) {
 	var outcome mem.Outcome
-	defer func() { c.finish(p, outcome) }()
-	for slot, source := range p.sources {
+	defer func() {
+		c.release(0, outcome)
+		clear(c.refs)
+	}()
+	for slot := range p.sources {
 		if p.buffers[slot] == nil {
 			continue
 		}
-		if err := c.bindSource(p, slot, source, in); err != nil {
+		if err := c.bindSource(ctx, p, slot, in); err != nil {
 			return err
 		}
 	}
@@ -104,20 +117,8 @@ func (c *call) execute(p *program, out, in []*storage.Tensor) (err error) {
 			return fmt.Errorf("graph: result %d: %w", i, err)
 		}
 	}
-	outcome, err = p.Run(context.Background(), c.refs)
+	outcome, err = p.Run(ctx, c.refs)
 	return err
-}
-
-func (c *call) finish(p *program, outcome mem.Outcome) {
-	c.release(0, outcome)
-	clear(c.refs)
-	for _, v := range p.variables {
-		if v.assigned {
-			v.mu.Unlock()
-		} else {
-			v.mu.RUnlock()
-		}
-	}
 }
 
 // release lets go of the held blocks from first on.
@@ -132,8 +133,8 @@ func (c *call) release(first int, outcome mem.Outcome) {
 	c.held = slices.Delete(c.held, first, len(c.held))
 }
 
-func (c *call) bindSource(p *program, slot int, source any, in []*storage.Tensor) error {
-	switch source := source.(type) {
+func (c *call) bindSource(ctx context.Context, p *program, slot int, in []*storage.Tensor) error {
+	switch source := p.sources[slot].(type) {
 	case int:
 		if err := c.bindInput(slot, viewOf(in[source])); err != nil {
 			return fmt.Errorf("graph: input %d: %w", source, err)
@@ -147,17 +148,24 @@ func (c *call) bindSource(p *program, slot int, source any, in []*storage.Tensor
 	case bridge.Literal:
 		return c.bindInput(slot, source)
 	case *hostCall:
-		return c.runOnHost(source, slot, len(p.sources))
+		if p.group != nil {
+			ctx = context.Background() // only Run can tell the other ranks
+		}
+		return c.runOnHost(ctx, source, slot, len(p.sources))
+	case drawFeed:
+		return c.bindFeed(slot, p.buffers[slot], source)
+	default:
+		return c.bindFeed(slot, p.buffers[slot], source.(bridge.Feed))
 	}
-	buffer, view := p.buffers[slot], &c.feeds[slot]
-	if view.Type != buffer.Type || view.Layout.Len() != buffer.Len {
-		*view = mem.NewView(buffer.Type, []int{buffer.Len})
-	}
+}
+
+func (c *call) bindFeed(slot int, buffer *plan.Buffer, feed func([]byte)) error {
+	view := c.standIns[slot].Recycle(buffer.Type, []int{buffer.Len})
 	ref, err := view.Acquire(nil, mem.Overwrite)
 	if err != nil {
 		return err
 	}
-	source.(bridge.Feed)(kernel.Slice[byte](ref.Host, buffer.Bytes()))
+	feed(kernel.Slice[byte](ref.Host, buffer.Bytes()))
 	view.Block.Release(nil)
 	return c.bind(slot, view, mem.Read)
 }
@@ -177,10 +185,7 @@ func (c *call) isDirect(view *mem.View) bool {
 }
 
 func (c *call) standIn(slot int, view *mem.View) *mem.View {
-	if !isLike(&c.standIns[slot], view) {
-		c.standIns[slot] = mem.NewView(view.Type, view.Layout.Shape)
-	}
-	return &c.standIns[slot]
+	return c.standIns[slot].Recycle(view.Type, view.Layout.Shape)
 }
 
 func (c *call) bindInput(slot int, view *mem.View) error {

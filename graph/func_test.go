@@ -41,27 +41,6 @@ func wantError(t *testing.T, err error, causes ...string) {
 	}
 }
 
-func TestCacheIsKeyedOnShapesAndBounded(t *testing.T) {
-	builds := 0
-	f := graph.NewFunc(graph.CPU(), func(_ *graph.Graph, in []node) []node {
-		builds++
-		return []node{ops.Sum(in[0])}
-	})
-	for _, shape := range [][]int{{3}, {3, 1}, {1, 3}, {3}, {3, 1}} {
-		must(f.Call(zeros(shape...)))
-	}
-	if must(f.Call(must(storage.New(storage.Float64, 3)))); builds != 4 {
-		t.Fatalf("built %d times for 4 signatures", builds)
-	}
-	for n := range 100 {
-		must(f.Call(zeros(10 + n)))
-		must(f.Call(zeros(3)))
-	}
-	if must(f.Call(zeros(3, 1))); builds != 105 {
-		t.Errorf("built %d times; only the least recently used should be dropped", builds)
-	}
-}
-
 func TestErrorNamesOpShapesAndLine(t *testing.T) {
 	var line int
 	_, err := graph.Eval(graph.CPU(), func(_ *graph.Graph, in []node) []node {

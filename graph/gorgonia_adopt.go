@@ -113,7 +113,7 @@ func (n *Node) translate(t dtype.Type) *ir.Value {
 		in := make([]*ir.Value, len(rule.In))
 		for i, operand := range rule.In {
 			if operand == rules.Seed && g.stock.nodes[operand] == nil {
-				seed := bridge.Feed(func(bytes []byte) { binary.LittleEndian.PutUint64(bytes, rand.Uint64()) })
+				seed := drawFeed(func(bytes []byte) { binary.LittleEndian.PutUint64(bytes, rand.Uint64()) })
 				g.stock.nodes[operand] = &Node{value: g.builder.Param(seed, dtype.Int64, nil)}
 			}
 			in[i] = g.stock.find(operand).value

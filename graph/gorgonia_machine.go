@@ -78,7 +78,9 @@ func NewMachine(eg *gorgonia.ExprGraph, dev Device, opts ...Option) (*Machine, e
 		return nil, fmt.Errorf("graph.NewMachine: %w", err)
 	}
 	m := &Machine{device: dev, options: options{training: true}}
-	m.options.set(opts)
+	if err := m.options.set(opts); err != nil {
+		return nil, fmt.Errorf("graph.NewMachine: %w", err)
+	}
 	for _, n := range m.options.summed {
 		if n != nil && !n.IsVar() && slices.Contains(eg.AllNodes(), n) {
 			m.options.watched = append(m.options.watched, n)

@@ -17,7 +17,7 @@ import (
 // Plan returns a listing of the fused kernels that Call would run for these
 // inputs. It is meant for people, and its format may change.
 func (f *Func) Plan(in ...*storage.Tensor) (string, error) {
-	p, err := f.program(in)
+	p, err := f.program(context.Background(), in)
 	if err != nil {
 		return "", err
 	}
@@ -27,12 +27,10 @@ func (f *Func) Plan(in ...*storage.Tensor) (string, error) {
 // Graphviz returns the graph for these inputs in the DOT language: the ops as they
 // were written, gradients included, before any fusion.
 func (f *Func) Graphviz(in ...*storage.Tensor) (string, error) {
-	if _, err := f.program(in); err != nil {
+	if _, err := f.program(context.Background(), in); err != nil {
 		return "", err
 	}
-	f.building.Lock()
-	defer f.building.Unlock()
-	g, roots, err := f.trace(in)
+	g, roots, err := f.trace(context.Background(), in)
 	if err != nil {
 		return "", err
 	}
@@ -70,7 +68,7 @@ type KernelTime struct {
 // Profile makes one call, which assigns variables as any other does, and times
 // its kernels. Call the Func a few times first, to warm its memory.
 func (f *Func) Profile(in ...*storage.Tensor) (Profile, error) {
-	p, err := f.program(in)
+	p, err := f.program(context.Background(), in)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +78,7 @@ func (f *Func) Profile(in ...*storage.Tensor) (Profile, error) {
 	}
 	timed, times := *p, make([]time.Duration, len(p.plan.Kernels))
 	timed.Program = timedProgram{p.Program, profiler, times}
-	if err := f.run(&timed, p.newResults(), in); err != nil {
+	if err := f.run(context.Background(), &timed, p.newResults(), in); err != nil {
 		return nil, err
 	}
 	profile := make(Profile, len(times))

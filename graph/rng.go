@@ -69,6 +69,9 @@ func (r *RNG) advance(state []byte, branch uint64, draws int) {
 	r.draws += uint64(draws)
 }
 
+// drawFeed is a bridge.Feed that only draws from a generator, and so never waits for a call.
+type drawFeed bridge.Feed
+
 // rngUse is what one graph does with an RNG. Its draws share the one node that
 // has the state, so a call uploads that once, and a stock machine, which runs
 // each op alone, advances it once.
@@ -86,7 +89,7 @@ func (internals) Draw(g *Graph, op string, r *RNG) (state *Node, draw int) {
 	use, known := g.rngs[r]
 	if !known {
 		draws := new(int)
-		feed := bridge.Feed(func(state []byte) { r.advance(state, r.branch.Load(), *draws) })
+		feed := drawFeed(func(state []byte) { r.advance(state, r.branch.Load(), *draws) })
 		use = rngUse{draws: draws, state: g.apply(bridge.Op[*Node]{
 			Name:  "RNG",
 			Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Param(feed, dtype.Int64, []int{2}) },

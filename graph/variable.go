@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/reef-ml/reef/internal/mem"
@@ -16,7 +15,7 @@ import (
 // change. Any goroutine may use it.
 type Variable struct {
 	id     uint64 // calls lock variables in this order
-	mu     sync.RWMutex
+	mu     rwLock
 	tensor *storage.Tensor
 	err    error // why there is no tensor
 	frozen atomic.Bool
@@ -27,7 +26,7 @@ var variableIDs atomic.Uint64
 // NewVariable returns a variable that holds a copy of value. If value is nil or
 // cannot be read, each use of the variable reports that.
 func NewVariable(value *storage.Tensor) *Variable {
-	v := &Variable{id: variableIDs.Add(1)}
+	v := &Variable{id: variableIDs.Add(1), mu: newRWLock()}
 	if v.tensor, v.err = snapshot(value); v.err != nil {
 		v.err = fmt.Errorf("graph.NewVariable: %w", v.err)
 	}
@@ -86,8 +85,8 @@ func (v *Variable) Value() (*storage.Tensor, error) {
 	if err := v.check(); err != nil {
 		return nil, err
 	}
-	v.mu.RLock()
-	defer v.mu.RUnlock()
+	v.mu.lock(false)
+	defer v.mu.unlock(false)
 	return snapshot(v.tensor)
 }
 
@@ -102,8 +101,8 @@ func (v *Variable) Set(t *storage.Tensor) error {
 	if t.DataType() != v.DataType() || !slices.Equal(t.Shape(), v.Shape()) {
 		return fmt.Errorf("graph: cannot set a variable of %v%v to a tensor of %v%v", v.DataType(), v.Shape(), t.DataType(), t.Shape())
 	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
+	v.mu.lock(true)
+	defer v.mu.unlock(true)
 	return storage.Copy(v.tensor, t)
 }
 

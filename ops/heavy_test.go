@@ -4,12 +4,12 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -131,10 +131,10 @@ func convBlock(t *testing.T) (f *graph.Func, in, out []*storage.Tensor) {
 }
 
 func TestWindowsIgnoreTheThreadCount(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	defer kernel.SetThreads(1)()
 	_, _, want := convBlock(t)
 	for _, threads := range []int{2, 7} {
-		runtime.GOMAXPROCS(threads)
+		kernel.SetThreads(threads)
 		_, _, got := convBlock(t)
 		for i := range want {
 			a, errA := storage.ToSlice[float32](got[i])

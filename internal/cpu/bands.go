@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"context"
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/compile/plan"
@@ -9,18 +10,15 @@ import (
 )
 
 // newBands runs each band as a small program, on a frame that its thread keeps for a run of them.
-func (e *executor) newBands(p *plan.Plan, b *bands) (step, error) {
-	if e.inner == nil {
-		e.inner = new(executor)
-	}
-	body, err := e.inner.compile(b.Body)
+func (e *executor) newBands(ctx context.Context, p *plan.Plan, b *bands) (step, error) {
+	body, err := e.compile(ctx, b.Body, &e.bandFrames)
 	if err != nil {
 		return nil, err
 	}
 	s := &bandStep{bands: b, outer: p, body: body, total: b.Count}
 	if b.Last != nil {
 		s.total++
-		s.last, err = e.inner.compile(b.Last)
+		s.last, err = e.compile(ctx, b.Last, &e.bandFrames)
 	}
 	s.chunk = ceilDiv(s.total, 8*kernel.Threads())
 	return s, err
@@ -33,13 +31,21 @@ type bandStep struct {
 	total, chunk int
 }
 
+func (b *bandStep) tableBytes() int {
+	bytes := b.body.Bytes() + b.Body.Bytes()
+	if b.last != nil {
+		bytes *= 2
+	}
+	return bytes + cap(b.Windows)*int(unsafe.Sizeof(window{}))
+}
+
 func (b *bandStep) run(f *frame) { f.parallel(b, ceilDiv(b.total, b.chunk)) }
 
-func (b *bandStep) do(f *frame, part int, _ *kernel.Scratch) {
-	own := b.body.idle.Take()
+func (b *bandStep) do(f *frame, part int, scratch *kernel.Scratch) {
+	own := b.body.takeFrame(scratch.Stop)
 	defer b.body.returnFrame(own)
 	var slots [maxWindows]mem.Ref
-	for band := part * b.chunk; band < min((part+1)*b.chunk, b.total); band++ {
+	for band := part * b.chunk; band < min((part+1)*b.chunk, b.total) && !scratch.Stopped(); band++ {
 		for i, w := range b.Windows {
 			slots[i].Host = unsafe.Add(f.buffers[w.Buffer], band*w.Step*b.outer.Buffers[w.Buffer].Type.Size())
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/reef-ml/reef/internal/collective"
@@ -21,11 +20,10 @@ func init() {
 }
 
 // jointProgram is one that ranks run together. They meet before each total and before
-// they commit. A rank with a fault skips to the next meeting, which ends the call on all.
+// they commit. A rank that has a fault or is stopped skips to the next meeting, which ends the call on all.
 type jointProgram struct {
 	*program
-	group   *collective.Group
-	commits bool
+	group *collective.Group
 }
 
 const endingStep = "ending a step"
@@ -42,11 +40,10 @@ func joined(p *program) (backend.Program, error) {
 	if group.Engine.Space() != nil {
 		return nil, fmt.Errorf("%s cannot average the gradients of a step on the CPU; use the communicator's Device", group.Engine.Name())
 	}
-	first := slices.IndexFunc(p.plan.Kernels, func(k *plan.Kernel) bool { return k.Commit })
-	if first >= 0 {
+	if first := p.firstCommit; first >= 0 {
 		p.steps[first] = &agreed{group, p.steps[first]}
 	}
-	return &jointProgram{p, group, first >= 0}, nil
+	return &jointProgram{p, group}, nil
 }
 
 func (p *jointProgram) Run(ctx context.Context, slots []mem.Ref) (mem.Outcome, error) {
@@ -60,7 +57,7 @@ func (p *jointProgram) Profile(ctx context.Context, slots []mem.Ref, times []tim
 	if known, ok := errors.AsType[jointError](err); ok {
 		return nil, known.error
 	}
-	if err != nil || !p.commits {
+	if err != nil || p.firstCommit < 0 {
 		err = p.group.Meet(endingStep, err)
 	}
 	return nil, err

@@ -38,7 +38,7 @@ func newPass(parts, cost int, work func(f *frame, part int, s *kernel.Scratch)) 
 func (p *pass) run(f *frame) { f.parallel(p, ceilDiv(p.parts, p.chunk)) }
 
 func (p *pass) do(f *frame, chunk int, s *kernel.Scratch) {
-	for part := chunk * p.chunk; part < min((chunk+1)*p.chunk, p.parts); part++ {
+	for part := chunk * p.chunk; part < min((chunk+1)*p.chunk, p.parts) && !s.Stopped(); part++ {
 		p.work(f, part, s)
 	}
 }

@@ -32,7 +32,7 @@ func (m *mapStep) run(f *frame) { f.parallel(m, ceilDiv(m.n, m.chunk)) }
 
 func (m *mapStep) do(f *frame, part int, s *kernel.Scratch) {
 	vm := m.start(f, s, 8*tile)
-	for start, end := part*m.chunk, min((part+1)*m.chunk, m.n); start < end; {
+	for start, end := part*m.chunk, min((part+1)*m.chunk, m.n); start < end && !s.Stopped(); {
 		n := m.next(start, end)
 		vm.evaluate(start, n)
 		for i := range m.stores {

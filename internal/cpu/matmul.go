@@ -35,7 +35,7 @@ func (f *frame) multiply() {
 		kernel.Run(g, parts, &f.scratch)
 		return
 	}
-	for part := range parts {
+	for part := 0; part < parts && !f.scratch.Stopped(); part++ {
 		g.Do(part, &f.scratch)
 	}
 }

@@ -118,7 +118,7 @@ func (r *reduceStep[A]) mergeRows(acc []A, width int) {
 
 func (r *reduceStep[A]) do(f *frame, part int, s *kernel.Scratch) {
 	w := r.workspace(f, s)
-	for unit := part * r.unitsPerPart; unit < min((part+1)*r.unitsPerPart, r.units()); unit++ {
+	for unit := part * r.unitsPerPart; unit < min((part+1)*r.unitsPerPart, r.units()) && !s.Stopped(); unit++ {
 		var acc []A
 		var first, segment int
 		if r.inner == 1 {

@@ -61,9 +61,11 @@ func (s *elementScatter[A, T]) run(f *frame) { f.parallel(s, ceilDiv(s.batch, s.
 func (s *elementScatter[A, T]) do(f *frame, part int, scratch *kernel.Scratch) {
 	keys, x, out := elements[int64](f, &s.In[0]), elements[T](f, &s.In[1]), elements[T](f, &s.Out)
 	acc := borrow[A](scratch, s.rows)
-	for b := part * s.perPart; b < min((part+1)*s.perPart, s.batch); b++ {
+	for b := part * s.perPart; b < min((part+1)*s.perPart, s.batch) && !scratch.Stopped(); b++ {
 		s.start(f, acc, b*s.rows)
-		s.adder.Scatter(acc, keys[b*s.terms:][:s.terms], x[b*s.terms:])
+		for first, end := range scratch.Stretches(s.terms) {
+			s.adder.Scatter(acc, keys[b*s.terms:][first:end], x[b*s.terms+first:])
+		}
 		s.adder.Round(out[b*s.rows:], acc)
 	}
 }
@@ -90,7 +92,7 @@ func (s *rowScatter[A, T]) do(f *frame, part int, scratch *kernel.Scratch) {
 	first, next := s.lists(f)
 	x, out := elements[T](f, &s.In[1]), elements[T](f, &s.Out)
 	sums := borrow[A](scratch, min(s.width, tile))
-	for row := part * s.perPart; row < min((part+1)*s.perPart, s.rows); row++ {
+	for row := part * s.perPart; row < min((part+1)*s.perPart, s.rows) && !scratch.Stopped(); row++ {
 		if first[row] == 0 && len(s.In) == 2 {
 			clear(out[row*s.width:][:s.width])
 			continue
@@ -98,7 +100,7 @@ func (s *rowScatter[A, T]) do(f *frame, part int, scratch *kernel.Scratch) {
 		for col := 0; col < s.width; col += tile {
 			acc := sums[:min(tile, s.width-col)]
 			s.start(f, acc, row*s.width+col)
-			for term := first[row]; term != 0; term = next[term-1] {
+			for term := first[row]; term != 0 && !scratch.Stopped(); term = next[term-1] {
 				s.adder.Cols(acc, kernel.Pointer(x[(term-1)*s.width+col:]))
 			}
 			s.adder.Round(out[row*s.width+col:], acc)

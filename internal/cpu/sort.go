@@ -37,8 +37,8 @@ func newArgSort(k *plan.Kernel) step {
 	parts := a.rows * a.runs
 	a.passes = []*pass{newPass(parts, a.rows*a.n*sortCost, a.sort)}
 	for level := 1; 1<<level <= a.runs; level++ {
-		a.passes = append(a.passes, newPass(parts, parts*min(a.runSize, a.K)*sortCost, func(f *frame, part int, _ *kernel.Scratch) {
-			a.merge(f, part, level)
+		a.passes = append(a.passes, newPass(parts, parts*min(a.runSize, a.K)*sortCost, func(f *frame, part int, s *kernel.Scratch) {
+			a.merge(f, part, level, s)
 		}))
 	}
 	if a.runs == 1 {
@@ -72,14 +72,17 @@ func (a *argSort) sort(f *frame, part int, s *kernel.Scratch) {
 }
 
 // merge makes one part's share of a run, so that every level has work for all threads.
-func (a *argSort) merge(f *frame, part, level int) {
+func (a *argSort) merge(f *frame, part, level int, s *kernel.Scratch) {
 	sharers := 1 << level
 	left, share := part/sharers*sharers, part%sharers
 	dst := a.items(f, level, left)
-	first, end := len(dst)*share/sharers, len(dst)*(share+1)/sharers
-	kernel.MergeItems(dst[first:end], a.items(f, level-1, left), a.items(f, level-1, left+sharers/2), first)
-	if sharers == a.runs {
-		a.finish(f, dst[first:end], part/a.runs*a.K+first)
+	start := len(dst) * share / sharers
+	for first, end := range s.Stretches(len(dst)*(share+1)/sharers - start) {
+		some := dst[start+first : start+end]
+		kernel.MergeItems(some, a.items(f, level-1, left), a.items(f, level-1, left+sharers/2), start+first)
+		if sharers == a.runs {
+			a.finish(f, some, part/a.runs*a.K+start+first)
+		}
 	}
 }
 

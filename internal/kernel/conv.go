@@ -103,7 +103,7 @@ func (c *Conv[T]) Forward(part int, y, x, w []T, s *Scratch) {
 	}
 	w = w[(out.group*c.Out+out.channel)*c.depth():]
 	in := out
-	for in.channel = 0; in.channel < c.In; in.channel += c.channels {
+	for in.channel = 0; in.channel < c.In && !s.Stopped(); in.channel += c.channels {
 		in.channels = min(c.channels, c.In-in.channel)
 		c.unfold(patches, x, in)
 		weights := rowMajor(w[in.channel*c.Taps():], c.depth())
@@ -132,7 +132,7 @@ func (c *Conv[T]) InputGrad(part int, x, w, y []T, s *Scratch) {
 
 	patches, tile := c.panels(s)
 	weights := rowMajor(w[in.group*c.Out*c.depth()+in.channel*c.Taps():], c.depth()).transposed()
-	for in.column = first * c.pixels; in.column < end*c.pixels; in.column += c.width {
+	for in.column = first * c.pixels; in.column < end*c.pixels && !s.Stopped(); in.column += c.width {
 		in.columns = min(c.width, end*c.pixels-in.column)
 		c.multiply(in.channels*c.Taps(), in.columns, c.Out, weights, c.outputs(tile, y, in), rowMajor(patches, in.columns), false, s)
 		c.fold(x, patches, in, s)
@@ -162,7 +162,7 @@ func (c *Conv[T]) WeightGrad(part int, partials, x, y []T, s *Scratch) {
 	in, sums := c.partial(partials, part%c.WeightSumParts(), slab)
 	patches, tile := c.panels(s)
 	first, end := slab*c.tiles()/c.slabs, (slab+1)*c.tiles()/c.slabs
-	for i := first; i < end; i++ {
+	for i := first; i < end && !s.Stopped(); i++ {
 		in.column, in.columns = i*c.width, min(c.width, c.columns-i*c.width)
 		c.unfold(patches, x, in)
 		grads := c.outputs(tile, y, in).transposed()

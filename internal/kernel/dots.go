@@ -38,7 +38,7 @@ func dots[T float](g *Gemm, part int, s *Scratch) {
 	across, size := ceilDiv(g.N, g.cols), g.Type.Size()
 	batch, left := part/across, part%across*g.cols
 	body, sums := g.K*size&^63/size, (*[4]T)(s.Memory(4*size))
-	for col, end := left, min(left+g.cols, g.N); col < end; {
+	for col, end := left, min(left+g.cols, g.N); col < end && !s.Stopped(); {
 		// The last columns go one by one, each as four equal vectors.
 		n, stride := 4, g.B.Col
 		if end-col < 4 {

@@ -112,13 +112,13 @@ func (g *Gemm) Do(part int, s *Scratch) {
 	edge := unsafe.Add(packedA, blockDepth*bandRows*8)
 	t := &s.tile
 	step := ceilDiv(g.K, ceilDiv(g.K, blockDepth))
-	for k := 0; k < g.K; k += step {
+	for k := 0; k < g.K && !s.Stopped(); k += step {
 		t.depth, t.accumulate = min(step, g.K-k), k
 		if g.Accumulate {
 			t.accumulate = 1
 		}
 		pack(packedB, corner(g.B, k, left), size, g.B.Row, g.B.Col, t.depth, cols, g.tile.bytes/size)
-		for r := 0; r < rows; r += g.tile.rows {
+		for r := 0; r < rows && !s.Stopped(); r += g.tile.rows {
 			if g.A.Col == 1 {
 				t.a, t.aRow, t.aCol = corner(g.A, top+r, k), g.A.Row*size, size
 			} else {

@@ -4,6 +4,7 @@
 package kernel
 
 import (
+	"strings"
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
@@ -64,7 +65,19 @@ func Aligned(n int) []byte {
 	if n < cacheLine {
 		return Slice[byte](Pointer(make([]uint64, n/8+1)), n)
 	}
-	raw := make([]byte, n+cacheLine)
+	return alignedPart(make([]byte, n+cacheLine), n)
+}
+
+// uncleared is Aligned with arbitrary contents. To clear gigabytes takes seconds, which nothing
+// could interrupt, and a strings.Builder is the one way to get memory from Go without that.
+func uncleared(n int) []byte {
+	var b strings.Builder
+	b.Grow(n + cacheLine)
+	b.WriteByte(0)
+	return alignedPart(unsafe.Slice(unsafe.StringData(b.String()), n+cacheLine), n)
+}
+
+func alignedPart(raw []byte, n int) []byte {
 	if n >= 4<<20 {
 		preferHugePages(raw)
 	}

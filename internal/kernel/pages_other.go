@@ -3,3 +3,6 @@
 package kernel
 
 func preferHugePages([]byte) {}
+
+// Discard leaves memory to the garbage collector.
+func Discard([]byte) {}

@@ -55,12 +55,15 @@ func (p *Pool[T]) inVectors() bool {
 }
 
 // Max sets y to the peaks of x, or -Inf where a window has only padding.
-func (p *Pool[T]) Max(y, x []T) {
+func (p *Pool[T]) Max(y, x []T, s *Scratch) {
 	if p.inVectors() {
 		vectorMaxQuads(Pointer(y), Pointer(x), p.H.Out, p.W.Out, p.W.In)
 		return
 	}
 	for r, rows := range p.rows {
+		if s.Stopped() {
+			return
+		}
 		out := y[r*p.W.Out:][:p.W.Out]
 		if p.quads {
 			maxQuads(out, x[2*r*p.W.In:], x[(2*r+1)*p.W.In:])
@@ -120,9 +123,12 @@ func (p *Pool[T]) peak(x []T, rows, cols layout.Span) int {
 }
 
 // Gather sets y to the elements of v at the peaks of x.
-func (p *Pool[T]) Gather(y, x, v []T) {
+func (p *Pool[T]) Gather(y, x, v []T, s *Scratch) {
 	clear(y)
 	for r, rows := range p.rows {
+		if s.Stopped() {
+			return
+		}
 		for c, cols := range p.cols {
 			if at := p.peak(x, rows, cols); at >= 0 {
 				y[r*p.W.Out+c] = v[at]
@@ -132,7 +138,7 @@ func (p *Pool[T]) Gather(y, x, v []T) {
 }
 
 // Scatter sets each element of v to the sum of y over the windows of x whose peak it is.
-func (p *Pool[T]) Scatter(v, x, y []T) {
+func (p *Pool[T]) Scatter(v, x, y []T, s *Scratch) {
 	if !p.inVectors() || len(v) != 4*len(y) {
 		clear(v)
 	}
@@ -141,6 +147,9 @@ func (p *Pool[T]) Scatter(v, x, y []T) {
 		return
 	}
 	for r, rows := range p.rows {
+		if s.Stopped() {
+			return
+		}
 		in, done := y[r*p.W.Out:][:p.W.Out], 0
 		if p.quads {
 			done = scatterQuads(v[2*r*p.W.In:], x[2*r*p.W.In:], in, p.W.In)
@@ -168,8 +177,11 @@ func scatterQuads[T float](v, x, in []T, width int) int {
 }
 
 // Average sets y to the means of the windows of x.
-func (p *Pool[T]) Average(y, x []T) {
+func (p *Pool[T]) Average(y, x []T, s *Scratch) {
 	for r, rows := range p.rows {
+		if s.Stopped() {
+			return
+		}
 		out := y[r*p.W.Out:][:p.W.Out]
 		for c, cols := range p.cols {
 			window, divisor := x[rows.First*p.W.In+cols.First:], p.heights[r]*p.widths[c]
@@ -196,13 +208,16 @@ func (p *Pool[T]) Average(y, x []T) {
 }
 
 // Spread is the transpose of Average: it shares each element of y among its window of x.
-func (p *Pool[T]) Spread(x, y []T) {
+func (p *Pool[T]) Spread(x, y []T, s *Scratch) {
 	if apart(p.H) && apart(p.W) {
 		p.spreadApart(x, y)
 		return
 	}
 	allRows, allCols := p.readers()
 	for i, rows := range allRows {
+		if s.Stopped() {
+			return
+		}
 		for j, cols := range allCols {
 			single, double := 0.0, Wide{}
 			for r := rows.First; r < rows.First+rows.Count; r++ {

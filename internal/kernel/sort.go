@@ -37,6 +37,9 @@ func (o Sorter) Sort(row unsafe.Pointer, first, end int, s *Scratch) []Item {
 	items, spare, keys := memory[:0:room], memory[room:2*room], Slice[uint64](Pointer(memory[2*room:]), keyTile)
 	limit, limited := uint64(0), false
 	for ; first < end; first += keyTile {
+		if s.Stopped() {
+			return nil
+		}
 		keys = keys[:min(keyTile, end-first)]
 		o.keys(keys, unsafe.Add(row, first*o.Type.Size()))
 		for i, key := range keys {
@@ -44,13 +47,13 @@ func (o Sorter) Sort(row unsafe.Pointer, first, end int, s *Scratch) []Item {
 				continue
 			}
 			if len(items) == room {
-				items, spare = sortItems(items, spare)
+				items, spare = sortItems(items, spare, s)
 				items, limit, limited = items[:o.K], items[o.K-1].Key, true
 			}
 			items = append(items, Item{key, int64(first + i)})
 		}
 	}
-	items, _ = sortItems(items, spare)
+	items, _ = sortItems(items, spare, s)
 	return items[:min(len(items), o.K)]
 }
 
@@ -85,7 +88,7 @@ func floatKey(bits, inf uint64) uint64 {
 }
 
 // sortItems sorts stably. The result is in the memory of items or in that of spare, and it returns the other too.
-func sortItems(items, spare []Item) (sorted, free []Item) {
+func sortItems(items, spare []Item, s *Scratch) (sorted, free []Item) {
 	if len(items) <= maxInsertion {
 		for i, item := range items {
 			for ; i > 0 && items[i-1].Key > item.Key; i-- {
@@ -105,17 +108,21 @@ func sortItems(items, spare []Item) (sorted, free []Item) {
 			continue
 		}
 		var next [256]int
-		for _, item := range items {
-			next[uint8(item.Key>>shift)]++
+		for first, end := range s.Stretches(len(items)) {
+			for _, item := range items[first:end] {
+				next[uint8(item.Key>>shift)]++
+			}
 		}
 		place := 0
 		for digit := range next {
 			next[digit], place = place, place+next[digit]
 		}
-		for _, item := range items {
-			digit := uint8(item.Key >> shift)
-			spare[next[digit]] = item
-			next[digit]++
+		for first, end := range s.Stretches(len(items)) {
+			for _, item := range items[first:end] {
+				digit := uint8(item.Key >> shift)
+				spare[next[digit]] = item
+				next[digit]++
+			}
 		}
 		items, spare = spare, items
 	}

@@ -297,8 +297,8 @@ func TestVectorPoolingAgreesWithTwin(t *testing.T) {
 			p := NewPool[float32](g)
 			p.quads = k == 0
 			both := slices.Repeat([]float32{7}, len(grad)+len(x)+3)
-			p.Max(both[1:][:len(grad)], x)
-			p.Scatter(both[len(grad)+2:][:len(x)], x, grad)
+			p.Max(both[1:][:len(grad)], x, new(Scratch))
+			p.Scatter(both[len(grad)+2:][:len(x)], x, grad, new(Scratch))
 			results[k] = both
 		}
 		if !slices.EqualFunc(results[0], results[1], func(a, b float32) bool { return a == b || a != a && b != b }) {

@@ -5,7 +5,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-	"unsafe"
 )
 
 // Job is work in independent parts. How the parts are shared out never affects a result.
@@ -13,69 +12,45 @@ type Job interface {
 	Do(part int, s *Scratch)
 }
 
-// Scratch is the working memory of one goroutine. The zero value is ready for use.
-type Scratch struct {
-	Args     Args      // for calling maps without an allocation
-	Operands []Operand // free for the job's use
-	tile     tileArgs
-	bytes    []byte
-	outer    *Scratch // see panels
-}
-
-// Memory returns n bytes aligned to a cache line. They hold whatever the last user left.
-func (s *Scratch) Memory(n int) unsafe.Pointer {
-	if len(s.bytes) < n {
-		s.bytes = Aligned(max(n, 64))
-	}
-	return Pointer(s.bytes)
-}
-
-// Size returns how many bytes Memory can give without allocating.
-func (s *Scratch) Size() int { return len(s.bytes) }
-
-// Threads returns how many goroutines a parallel job may use.
-func Threads() int { return runtime.GOMAXPROCS(0) }
-
 // Run does all parts of job and returns when they are done. The caller works too,
-// with s. If the workers are busy with another job, it works alone.
+// with s. If the workers are busy with another job, it works alone. Once s is
+// Stopped, so are the workers' own, and no further part begins.
 func Run(job Job, parts int, s *Scratch) {
 	helpers := 0
 	if parts > 1 {
 		helpers = min(parts, Threads()) - 1
 	}
 	if helpers == 0 || !crew.mu.TryLock() {
-		for part := range parts {
+		for part := 0; part < parts && !s.Stopped(); part++ {
 			job.Do(part, s)
 		}
 		return
 	}
 	defer crew.mu.Unlock()
-	crew.job = job
+	crew.job, crew.stop = job, s.Stop
 	crew.unfinished.Store(int64(parts))
 	crew.unclaimed.Store(uint64(parts))
 	crew.rouse(helpers)
 	crew.work(s, true)
-	for spins := 1; crew.unfinished.Load() > 0; spins++ {
-		if spins%spinsPerYield == 0 {
-			runtime.Gosched()
-		}
-	}
-	crew.job = nil
+	crew.await()
+	crew.job, crew.stop = nil, nil
 }
 
 const (
-	// A worker spins this long before it sleeps: the gaps between the kernels of
+	// A thread spins this long before it sleeps: the gaps between the kernels of
 	// a step are shorter, and waking a thread costs tens of microseconds.
 	spinTime      = 200 * time.Microsecond
 	spinsPerYield = 1 << 14
 )
 
-var crew pool
+var crew = pool{caller: newSleeper()}
 
 type pool struct {
 	mu      sync.Mutex // held by the caller whose job is running
 	job     Job
-	workers []*worker
+	stop    <-chan struct{}
+	caller  *sleeper
+	workers []*sleeper
 
 	_          [64]byte
 	unclaimed  atomic.Uint64 // the range of parts, as first<<32 | end
@@ -83,33 +58,61 @@ type pool struct {
 	unfinished atomic.Int64
 }
 
-type worker struct {
+// sleeper is a goroutine that may stop spinning. It sets asleep, looks once more for what it
+// waits for, and receives from alarm. It may be woken for nothing.
+type sleeper struct {
 	asleep atomic.Bool
-	wake   chan struct{}
+	alarm  chan struct{}
+}
+
+func newSleeper() *sleeper { return &sleeper{alarm: make(chan struct{}, 1)} }
+
+func (s *sleeper) wake() {
+	if s.asleep.Load() && s.asleep.Swap(false) {
+		select {
+		case s.alarm <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// spin reports whether ready came true within spinTime.
+func spin(ready func() bool) bool {
+	var start time.Time
+	for {
+		for range spinsPerYield {
+			if ready() {
+				return true
+			}
+		}
+		if start.IsZero() {
+			start = time.Now()
+		} else if time.Since(start) > spinTime {
+			return false
+		}
+		runtime.Gosched()
+	}
 }
 
 func (p *pool) rouse(n int) {
 	for len(p.workers) < n {
-		w := &worker{wake: make(chan struct{}, 1)}
-		p.workers = append(p.workers, w)
-		go p.serve(w)
+		p.workers = append(p.workers, newSleeper())
+		go p.serve(p.workers[len(p.workers)-1])
 	}
 	for _, w := range p.workers[:n] {
-		if w.asleep.CompareAndSwap(true, false) {
-			w.wake <- struct{}{}
-		}
+		w.wake()
 	}
 }
 
 // work claims and does parts until none is left. The caller takes them from the
 // front and workers from the back, so that consecutive kernels tend to find
 // their data in the cache of the same core.
-func (p *pool) work(s *Scratch, front bool) (worked bool) {
+func (p *pool) work(s *Scratch, front bool) {
 	for {
 		parts := p.unclaimed.Load()
 		first, end := parts>>32, parts&(1<<32-1)
 		if first >= end {
-			return worked
+			return
 		}
 		part, rest := end-1, parts-1
 		if front {
@@ -117,36 +120,54 @@ func (p *pool) work(s *Scratch, front bool) (worked bool) {
 		}
 		// A claimed part keeps its job's caller waiting, so p.job is the right one.
 		if p.unclaimed.CompareAndSwap(parts, rest) {
-			p.job.Do(int(part), s)
-			p.unfinished.Add(-1)
-			worked = true
+			if s.Stop = p.stop; !s.Stopped() {
+				p.job.Do(int(part), s)
+			}
+			if p.unfinished.Add(-1) == 0 {
+				p.caller.wake()
+			}
 		}
 	}
 }
 
-func (p *pool) serve(w *worker) {
+func (p *pool) hasParts() bool {
+	parts := p.unclaimed.Load()
+	return parts>>32 < parts&(1<<32-1)
+}
+
+func (p *pool) isDone() bool { return p.unfinished.Load() == 0 }
+
+// await waits for the parts that workers have claimed. A worker that takes long may
+// have lost its core, which the caller then frees by sleeping.
+func (p *pool) await() {
+	for !spin(p.isDone) {
+		if p.caller.asleep.Store(true); !p.isDone() {
+			<-p.caller.alarm
+		}
+		p.caller.asleep.Store(false)
+	}
+}
+
+func (p *pool) serve(w *sleeper) {
 	var s Scratch
-	for idleSince, spins := time.Now(), 1; ; spins++ {
-		if p.work(&s, false) {
-			s.Forget()
-			idleSince = time.Now()
+	trimmed, timer := time.Now(), time.NewTimer(Linger)
+	for {
+		if !spin(p.hasParts) {
+			if s.isLarge() {
+				timer.Reset(Linger)
+			}
+			if w.asleep.Store(true); !p.hasParts() {
+				select {
+				case <-w.alarm:
+				case <-timer.C:
+				}
+			}
+			w.asleep.Store(false)
 		}
-		if spins%spinsPerYield != 0 {
-			continue
+		p.work(&s, false)
+		if s.Forget(); s.isLarge() && time.Since(trimmed) >= Linger {
+			s.trim()
+			trimmed = time.Now()
 		}
-		if time.Since(idleSince) < spinTime {
-			runtime.Gosched()
-			continue
-		}
-		// A job posted just before this store misses this worker, and still gets done.
-		w.asleep.Store(true)
-		<-w.wake
-		idleSince = time.Now()
 	}
-}
-
-// Forget drops pointers into tensors, which an idle Scratch must not keep alive.
-func (s *Scratch) Forget() {
-	s.Args, s.tile = Args{}, tileArgs{}
-	clear(s.Operands)
 }

@@ -33,6 +33,7 @@ var errClosed = errors.New("the storage is closed")
 type Block struct {
 	mu        sync.Mutex
 	size      int
+	room      int       // if larger than size, what each side is allocated with
 	allocator Allocator // nil for Go's heap
 	cleanup   runtime.Cleanup
 
@@ -155,11 +156,11 @@ func (b *Block) toHost(mode Mode) error {
 		return nil
 	}
 	if b.host == nil {
-		host, err := b.allocate(b.size)
+		host, err := b.allocate(max(b.size, b.room))
 		if err != nil {
 			return err
 		}
-		b.setHost(host)
+		b.setHost(host[:b.size])
 	}
 	if b.deviceCurrent && mode != Overwrite {
 		if err := b.space.Download(b.host, b.device.Address()); err != nil {
@@ -180,7 +181,7 @@ func (b *Block) toDevice(space Space, mode Mode) error {
 				return err
 			}
 		}
-		device, err := space.Alloc(b.size)
+		device, err := space.Alloc(max(b.size, b.room))
 		if err != nil {
 			return err
 		}

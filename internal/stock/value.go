@@ -48,7 +48,7 @@ func scalarAt[T storage.Element](p *T) (*storage.Tensor, error) {
 
 // Tensor returns a tensor in the shape of n that shares the memory of v. It checks
 // what Let does not: that the value has the shape and type of its node.
-func Tensor(n *gorgonia.Node, v gorgonia.Value) (*storage.Tensor, error) {
+func Tensor(n Form, v gorgonia.Value) (*storage.Tensor, error) {
 	if v == nil {
 		return nil, errors.New("it has no value; bind one with gorgonia.Let")
 	}
@@ -62,9 +62,15 @@ func Tensor(n *gorgonia.Node, v gorgonia.Value) (*storage.Tensor, error) {
 	}
 	// Stock ops freely drop and add axes of size 1.
 	if t.DataType() != dt || !slices.Equal(squeezed(t.Shape()), squeezed(n.Shape())) {
-		return nil, fmt.Errorf("the value is %v%v, but its node is %v%v", t.DataType(), t.Shape(), dt, Shape(n))
+		return nil, fmt.Errorf("the value is %v%v, but its node is %v%v", t.DataType(), t.Shape(), dt, []int(n.Shape()))
 	}
 	return t.Reshape(n.Shape()...)
+}
+
+// Form is what converting a value needs of its *gorgonia.Node. Shape returns a copy.
+type Form interface {
+	Dtype() tensor.Dtype
+	Shape() tensor.Shape
 }
 
 func squeezed(shape []int) []int {
@@ -72,7 +78,7 @@ func squeezed(shape []int) []int {
 }
 
 // Value gives t to Gorgonia as the value of n. Stock ops take rank 0 only as their own scalar types.
-func Value(n *gorgonia.Node, t *storage.Tensor) (gorgonia.Value, error) {
+func Value(n Form, t *storage.Tensor) (gorgonia.Value, error) {
 	if t.Len() == 0 {
 		return opaque{t}, nil
 	}

@@ -33,9 +33,17 @@ type Program interface {
 	// executor (which then does nothing) or from the device's Synchronize.
 	//
 	// If the context ends before the first assignment, Run may return its error and commit nothing.
+	// Ranks that run the program together must then hear of that, as of any fault.
 	Run(ctx context.Context, slots []mem.Ref) (mem.Outcome, error)
 	// Bytes estimates the memory that the program keeps to itself, apart from its plan.
 	Bytes() int
+}
+
+// Blocking is a Program that computes on the host's cores while Run lasts, in working
+// memory that each run has to itself. Package graph bounds how many of these run at once.
+type Blocking interface {
+	// Work estimates the time of a run, in additions.
+	Work() float64
 }
 
 // Profiler is a Program that can time its kernels.

@@ -65,6 +65,17 @@ type Routine interface{ Name() string }
 // Len returns the number of elements.
 func (v *Value) Len() int { return layout.Count(v.Shape) }
 
+// Outline returns a copy of v that keeps no other value alive. It has no builder, and its Args have only a Type and a Shape.
+func (v *Value) Outline() *Value {
+	values, args := make([]Value, 1+len(v.Args)), make([]*Value, len(v.Args))
+	for i, a := range v.Args {
+		values[1+i], args[i] = Value{Type: a.Type, Shape: a.Shape, settings: &noSettings}, &values[1+i]
+	}
+	values[0] = *v
+	values[0].Args, values[0].builder = args, nil
+	return &values[0]
+}
+
 // Builder returns the builder that made v.
 func (v *Value) Builder() *Builder { return v.builder }
 

@@ -50,7 +50,7 @@ type Access struct {
 // contiguous In and Out in the shapes of its value's arguments and result.
 type Kernel struct {
 	Op    ir.Op     // Map, Reduce, MatMul, Call or Grouped
-	Value *ir.Value // for all but Map and Grouped
+	Value *ir.Value // for all but Map and Grouped; only its Outline
 	Group Group
 
 	N      int
@@ -144,5 +144,6 @@ func Build(target ir.Target, outputs, assignments []Binding) *Plan {
 	p.fuse()
 	p.emit()
 	p.protectCommits()
+	p.detach()
 	return p.Plan
 }

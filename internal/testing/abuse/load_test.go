@@ -131,6 +131,7 @@ func TestMemoryIsFlatOverSteps(t *testing.T) {
 }
 
 func TestMemoryIsFlatOverShapes(t *testing.T) {
-	f := graph.NewFunc(graph.CPU(), func(_ *graph.Graph, in []node) []node { return graph.Grad(ops.Norm(ops.Sigmoid(in[0]), 3), in[0]) })
+	f := graph.NewFunc(graph.CPU(), func(_ *graph.Graph, in []node) []node { return graph.Grad(ops.Norm(ops.Sigmoid(in[0]), 3), in[0]) },
+		graph.CacheBytes(256<<10))
 	staysFlat(t, 10_000, func(i int) { first(f, tt.Must(storage.New(storage.Float32, 100-i/100, 1+i%100))) })
 }

@@ -1,0 +1,147 @@
+package cpu
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+	"unsafe"
+
+	"github.com/reef-ml/reef/internal/compile/backend"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
+	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/mem"
+)
+
+type program struct {
+	frames      *mem.Idle[frame]
+	plan        *plan.Plan
+	steps       []step
+	firstCommit int // of the steps, or -1
+	work        float64
+}
+
+func (e *executor) Compile(ctx context.Context, p *plan.Plan) (backend.Program, error) {
+	total := 0.0
+	for _, k := range p.Kernels {
+		total += work(k)
+	}
+	formBands(p)
+	p.Arena = plan.Place(p.Buffers, p.Kernels)
+	out, err := e.compile(ctx, p, e.framesFor(p.Arena))
+	if err != nil {
+		return nil, err
+	}
+	out.work = total
+	return joined(out)
+}
+
+func (e *executor) compile(ctx context.Context, p *plan.Plan, frames *mem.Idle[frame]) (_ *program, err error) {
+	out := &program{frames: frames, plan: p, steps: make([]step, len(p.Kernels))}
+	out.firstCommit = slices.IndexFunc(p.Kernels, func(k *plan.Kernel) bool { return k.Commit })
+	for i, k := range p.Kernels {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		switch k.Op {
+		case ir.Map:
+			out.steps[i] = newMap(p, k)
+		case ir.Reduce:
+			out.steps[i] = newReduce(p, k)
+		case ir.MatMul:
+			out.steps[i] = newMatMul(k)
+		case plan.Grouped:
+			if out.steps[i], err = e.newBands(ctx, p, k.Group.(*bands)); err != nil {
+				return nil, err
+			}
+		default:
+			compile := routines[k.Value.Routine.Name()]
+			if compile == nil {
+				return nil, fmt.Errorf("the CPU has no routine %q", k.Value.Routine.Name())
+			}
+			out.steps[i] = compile(k)
+		}
+	}
+	return out, nil
+}
+
+// routines has the compiler of each ir.Routine, by name. The file of each adds its own.
+var routines = map[string]func(k *plan.Kernel) step{}
+
+func (p *program) Run(ctx context.Context, slots []mem.Ref) (mem.Outcome, error) {
+	return p.Profile(ctx, slots, nil)
+}
+
+func (p *program) Profile(ctx context.Context, slots []mem.Ref, times []time.Duration) (mem.Outcome, error) {
+	f := p.takeFrame(ctx.Done())
+	defer p.returnFrame(f)
+	if f.arena.Size() <= p.plan.Arena {
+		if err := mem.Afford(p.plan.Arena); err != nil {
+			return nil, fmt.Errorf("graph: the intermediate values do not fit: %w", err)
+		}
+	}
+	p.bind(f, slots)
+	for i, s := range p.steps {
+		var start time.Time
+		if times != nil {
+			start = time.Now()
+		}
+		if f.scratch.Stopped() {
+			break
+		}
+		if i == p.firstCommit {
+			f.scratch.Stop = nil
+		}
+		if s.run(f); f.fault.Load() != nil {
+			return nil, *f.fault.Swap(nil)
+		}
+		if times != nil {
+			times[i] = time.Since(start)
+		}
+	}
+	if f.scratch.Stopped() { // even the last step may have been cut short
+		return nil, ctx.Err()
+	}
+	return nil, nil
+}
+
+func (p *program) bind(f *frame, slots []mem.Ref) {
+	f.buffers = f.buffers[:0]
+	arena := f.arena.Memory(p.plan.Arena + 1)
+	for _, b := range p.plan.Buffers {
+		if b.Slot == plan.Arena {
+			f.buffers = append(f.buffers, unsafe.Add(arena, b.Offset))
+		} else {
+			f.buffers = append(f.buffers, slots[b.Slot].Host)
+		}
+	}
+}
+
+func (p *program) takeFrame(stop <-chan struct{}) *frame {
+	f := p.frames.Take()
+	f.scratch.Stop = stop
+	return f
+}
+
+func (p *program) returnFrame(f *frame) {
+	// An idle frame must not keep the caller's tensors alive.
+	clear(f.buffers[:cap(f.buffers)])
+	f.task, f.gemm, f.copier = nil, kernel.Gemm{}, kernel.Copier{}
+	f.scratch.Forget()
+	p.frames.Put(f)
+}
+
+func (p *program) Work() float64 { return p.work }
+
+func (p *program) Bytes() int {
+	const stepBytes = 320 // with its entry in steps, and the small lists that it has
+	bytes := int(unsafe.Sizeof(*p))
+	for i, s := range p.steps {
+		bytes += stepBytes + len(p.plan.Kernels[i].Code)*int(unsafe.Sizeof(op{})+unsafe.Sizeof(0))
+		if s, ok := s.(interface{ tableBytes() int }); ok {
+			bytes += s.tableBytes()
+		}
+	}
+	return bytes
+}
