@@ -157,6 +157,8 @@ func (c *contest) close() {
 	_ = os.RemoveAll(c.Folder)
 }
 
+var errWrong = errors.New("the results differ")
+
 // check returns the largest difference from a peer's results, relative to that peer's
 // largest value. The error lists the sides that failed or that disagree with Reef.
 func (c *contest) check() (worst float64, err error) {
@@ -175,7 +177,7 @@ func (c *contest) check() (worst float64, err error) {
 			tolerance = 0
 		}
 		if i := disagreement(got, want, tolerance); i >= 0 {
-			err = errors.Join(err, fmt.Errorf("%s: checked value %d is %v in Reef, but %v in %s", c.name, i, got[i], want[i], s.name))
+			err = errors.Join(err, fmt.Errorf("%s: %w: value %d is %v in Reef, but %v in %s", c.name, errWrong, i, got[i], want[i], s.name))
 		}
 		largest := max(slices.Max(want), -slices.Min(want))
 		for i := range want {

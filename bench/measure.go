@@ -23,7 +23,7 @@ func (t timing) spread() float64 { return (slices.Max(t) - slices.Min(t)) / t.me
 // row is the outcome of one workload. A peer that did not run has no timing.
 type row struct {
 	workload
-	reef, torch, stock timing
+	reef, torch, stock timing // for a real model, torch is the best peer's
 	compile            time.Duration
 	allocations        float64 // per call
 }

@@ -107,7 +107,8 @@ func realWorkloads(s realShapes, gpu bool) (all []realWorkload) {
 	if gpu {
 		pictures, texts, length = 64, 8, 512
 	}
-	const fineTuning = 2e-5
+	// At these rates the losses fall smoothly, and so can be compared. The lstm's falls since most classes never occur.
+	const fineTuning = 2e-6
 	lstm, predictor := family("lstm.tagger", s.lstm, s.lstm.Tagger), family("llama.predictor", s.llama, s.llama.Predictor)
 	add(classifier.on(tokens(s.bert.Vocabulary, 16, 64)).trained("adamw", fineTuning, 2, 1), "minilm/train")
 	add(onImages(resnet18, pictures).trained("sgd", 0.01, models.ImageClasses, 1), "resnet18/train")
@@ -116,8 +117,8 @@ func realWorkloads(s realShapes, gpu bool) (all []realWorkload) {
 	}
 	add(onImages(mobilenet, pictures).trained("sgd", 0.003, models.ImageClasses, 1), "mobilenet/train")
 	add(onImages(vit, pictures).trained("sgd", 0.001, models.ImageClasses, 1), "vit/train")
-	add(lstm.on(features(32, s.steps, s.lstm.Width)).trained("sgd", 1, s.lstm.Classes, 2), "lstm/train")
-	add(predictor.on(tokens(s.llama.Vocabulary, texts, length)).trained("adamw", 1e-4, s.llama.Vocabulary, 2), "llama/train")
+	add(lstm.on(features(32, s.steps, s.lstm.Width)).trained("sgd", 0.3, 2, 2), "lstm/train")
+	add(predictor.on(tokens(s.llama.Vocabulary, texts, length)).trained("adamw", 2e-5, s.llama.Vocabulary, 2), "llama/train")
 
 	add(embedder.streamed(200, s.bert.Vocabulary, 1), "stream/embed")
 	add(classifier.streamed(100, s.bert.Vocabulary, 16).trained("adamw", fineTuning, 2, 1), "stream/train")

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
@@ -85,12 +86,12 @@ func mebibytes(s *side) string {
 // verdict is the largest difference from the peers. Without peers it is a checksum of Reef's results, to compare builds by.
 func (c *contest) verdict() string {
 	worst, err := c.check()
-	text := fmt.Sprintf("%.0e", worst)
-	if len(c.peers) == 0 {
+	text := fmt.Sprintf("%.1e", worst)
+	if !slices.ContainsFunc(c.peers, func(p *side) bool { return len(p.cold.Values) > 0 }) {
 		text = fmt.Sprintf("#%08x", crc32.ChecksumIEEE(fmt.Append(nil, c.own[0].cold.Values)))
 	}
-	if err != nil {
-		return text + " FAILED"
+	if errors.Is(err, errWrong) {
+		return text + " WRONG"
 	}
 	return text
 }
@@ -104,6 +105,7 @@ const (
 )
 
 // writeStream prints a line for each side, with the details of its median run. A stream that was cut short has no ratio.
+// The result has the times of Reef's last side.
 func writeStream(out io.Writer, runs []*contest) row {
 	first := runs[0]
 	totals := func(name string) (times timing, median *side) {

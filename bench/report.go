@@ -63,7 +63,7 @@ func summarize(out io.Writer, rows []row) {
 	}
 }
 
-// chart draws one bar per workload, from parity with PyTorch to Reef's speedup.
+// chart draws one bar per workload, from parity with its peer to Reef's speedup.
 func chart(path, title string, rows []row) error {
 	var names []string
 	var faster, slower plotter.Values

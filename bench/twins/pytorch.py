@@ -31,7 +31,9 @@ class Eager(Side):
 
     def __init__(self, job: Job) -> None:
         torch.set_num_threads(job.threads)
+        # Both are quick only once a shape repeats.
         torch.backends.cudnn.benchmark = not job.stream
+        torch.backends.cuda.enable_cudnn_sdp(not job.stream)
         self.job, self.calls = job, 0
         model, self.inputs = load_model(job, job.device), load_batches(job)
         self.batches = len(self.inputs)

@@ -16,6 +16,8 @@ from side import Answer, Job, Side
 
 
 class Server:
+    """ort is imported only on demand, since ONNX Runtime may be missing."""
+
     side: Side
 
     def __init__(self, peer: str) -> None:

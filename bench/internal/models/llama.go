@@ -59,19 +59,23 @@ func newLlama(w weights, c Llama) *llama {
 		return w.variable(data, rotaryPositions, size)
 	}
 	m := &llama{Layers: make([]*llamaLayer, c.Layers), Norm: norm(), Cos: table(math.Cos), Sin: table(math.Sin)}
+	// The embedding outweighs any one layer, or thirty of them would magnify bfloat16's rounding
+	// until no result could be checked. The last norm scales the logits back.
+	m.Words, m.Norm.Weight = &nn.Embedding{Weight: w.draw(1, c.Vocabulary, c.Width)}, w.draw(1/math.Sqrt(float64(c.Width)), c.Width)
 	var wg sync.WaitGroup
 	for i := range m.Layers {
 		w := weights{rand.New(rand.NewPCG(w.rng.Uint64(), 0)), w.dataType}
+		closing := func(in int) *nn.Linear { return &nn.Linear{Weight: w.draw(0.4/math.Sqrt(float64(in)), c.Width, in)} }
 		wg.Go(func() {
 			m.Layers[i] = &llamaLayer{
-				Norm1: norm(), Norm2: norm(), Query: w.projection(c.Width, c.Width), Out: w.projection(c.Width, c.Width),
+				Norm1: norm(), Norm2: norm(), Query: w.projection(c.Width, c.Width), Out: closing(c.Width),
 				Key: w.projection(c.Width, c.KeyHeads*size), Value: w.projection(c.Width, c.KeyHeads*size),
-				Gate: w.projection(c.Width, c.Hidden), Up: w.projection(c.Width, c.Hidden), Down: w.projection(c.Hidden, c.Width),
+				Gate: w.projection(c.Width, c.Hidden), Up: w.projection(c.Width, c.Hidden), Down: closing(c.Hidden),
 				heads: c.Heads, keyHeads: c.KeyHeads,
 			}
 		})
 	}
-	if m.Words = w.embedding(c.Vocabulary, c.Width); !c.Tied {
+	if !c.Tied {
 		m.Head = w.projection(c.Width, c.Vocabulary)
 	}
 	wg.Wait()
