@@ -18,6 +18,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/mem"
+	"github.com/reef-ml/reef/internal/slab"
 	"github.com/reef-ml/reef/storage"
 )
 
@@ -34,7 +35,10 @@ type Graph struct {
 	variables map[*Variable]*variableUse
 	rngs      map[*RNG]rngUse
 	taps      []*Node
-	operands  []*ir.Value // reused by apply
+
+	operands []*ir.Value // reused by apply
+	memory   slab.Of[Node]
+	inputs   slab.Of[*Node]
 }
 
 // Node is one value of a Graph. It has a shape and a type, but no elements.
@@ -155,13 +159,19 @@ func (g *Graph) apply(op bridge.Op[*Node], in ...*Node) *Node {
 	for _, n := range in {
 		g.operands = append(g.operands, n.value)
 	}
-	n := &Node{graph: g, op: op, in: slices.Clone(in), value: op.Lower(g.builder, slices.Clip(g.operands))}
+	n := g.newNode(op, op.Lower(g.builder, slices.Clip(g.operands)), in)
 	if err := layout.Check(n.value.Shape, n.value.Type.Size()); err != nil {
 		panic(newError(op.Name, in, "%v", err))
 	}
 	if g.stock.add(n); op.Tap != nil {
 		g.taps = append(g.taps, n)
 	}
+	return n
+}
+
+func (g *Graph) newNode(op bridge.Op[*Node], value *ir.Value, in []*Node) *Node {
+	n := &g.memory.Make(1)[0]
+	n.graph, n.op, n.value, n.in = g, op, value, g.inputs.Clone(in)
 	return n
 }
 
@@ -193,7 +203,7 @@ func (g *Graph) leaf(name string, source any, like *storage.Tensor) *Node {
 
 // given adds a node that no op computes.
 func (g *Graph) given(name string, value *ir.Value) *Node {
-	n := &Node{graph: g, op: bridge.Op[*Node]{Name: name}, value: value}
+	n := g.newNode(bridge.Op[*Node]{Name: name}, value, nil)
 	g.stock.add(n)
 	return n
 }

@@ -110,10 +110,10 @@ func BenchmarkTraceAndPlan(b *testing.B) {
 // The bounds are a quarter above the counts, which are most of what a new shape costs.
 func TestTracingAllocatesLittle(t *testing.T) {
 	infer, train := tracers(t, 24)
-	if n := testing.AllocsPerRun(2, infer); n > 13_000 {
+	if n := testing.AllocsPerRun(2, infer); n > 8_000 {
 		t.Errorf("inference takes %v allocations", n)
 	}
-	if n := testing.AllocsPerRun(2, train); n > 77_000 {
+	if n := testing.AllocsPerRun(2, train); n > 44_000 {
 		t.Errorf("training takes %v allocations", n)
 	}
 }

@@ -82,3 +82,24 @@ func TestBadShapesAreRefused(t *testing.T) {
 		t.Errorf("Resolve gave %v", got)
 	}
 }
+
+func TestComposeTakesHighRanks(t *testing.T) {
+	shape := slices.Repeat([]int{2}, 12)
+	reversal, _ := Permutation(nil, len(shape))
+	reversed := Contiguous(shape).Permute(reversal)
+	if got, ok := Compose(reversed, reversed); !ok || !got.Equal(Contiguous(shape)) || !reversed.Coalesced().Equal(reversed) {
+		t.Errorf("reversing the axes twice gave %v, %v", got, ok)
+	}
+}
+
+func TestJoinAgreesWithBroadcast(t *testing.T) {
+	shapes := [][]int{{}, {0}, {1}, {3}, {1, 1}, {2, 1}, {1, 3}, {2, 3}, {3, 2}, {0, 3}}
+	for _, a := range shapes {
+		for _, b := range shapes {
+			want, wantErr := Broadcast(a, b)
+			if got, err := Join(a, b); !slices.Equal(got, want) || (err == nil) != (wantErr == nil) {
+				t.Errorf("Join(%v, %v) = %v, %v", a, b, got, err)
+			}
+		}
+	}
+}

@@ -188,9 +188,9 @@ func constants(g *graph.Graph, values []float64) node {
 func element(vector node, i int) node { return ops.Reshape(ops.Slice(vector, 0, i, i+1)) }
 
 func column(table node, i int) []node {
-	elements := make([]node, table.Shape()[0])
+	all, elements := ops.Slice(table, 1, i, i+1), make([]node, table.Shape()[0])
 	for row := range elements {
-		elements[row] = element(ops.Slice(table, 1, i, i+1), row)
+		elements[row] = element(all, row)
 	}
 	return elements
 }

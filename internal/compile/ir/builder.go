@@ -6,6 +6,7 @@ import (
 
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/internal/slab"
 )
 
 // Builder makes the values of one program.
@@ -20,6 +21,12 @@ type Builder struct {
 	// table finds values by hash, with linear probing. It is at most half full, and
 	// a map would take several times its memory.
 	table []entry
+
+	memory struct {
+		values   slab.Of[Value]
+		settings slab.Of[settings]
+		args     slab.Of[*Value]
+	}
 }
 
 type entry struct {
@@ -54,10 +61,10 @@ func (b *Builder) add(v Value, s *settings, args ...*Value) *Value {
 			return b.values[e.number-1]
 		}
 	}
-	made := new(v)
-	made.ID, made.Args, made.settings, made.builder = int32(len(b.values)), slices.Clone(args), &noSettings, b
+	made := b.memory.values.New(v)
+	made.ID, made.Args, made.settings, made.builder = int32(len(b.values)), b.memory.args.Clone(args), &noSettings, b
 	if s != nil {
-		made.settings = new(*s)
+		made.settings = b.memory.settings.New(*s)
 	}
 	if made.Shape == nil {
 		made.Shape = []int{}

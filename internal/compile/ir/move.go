@@ -14,6 +14,8 @@ func (v *Value) View(l layout.Layout) *Value {
 		return v.builder.constant(v.Type, l.Shape, v.Bits)
 	case slices.Equal(l.Shape, v.Shape) && l.Covers(v.Len()):
 		return v
+	case v.Op == View && v.Layout.Covers(v.Args[0].Len()):
+		return v.Args[0].View(l)
 	case v.Op == View:
 		if both, ok := layout.Compose(l, v.Layout); ok && len(both.Shape) == len(l.Shape) {
 			return v.Args[0].View(both)

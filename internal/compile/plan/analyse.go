@@ -6,6 +6,7 @@ import (
 
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/internal/slab"
 )
 
 type planner struct {
@@ -16,6 +17,14 @@ type planner struct {
 	drafts     []*draft
 	slots      map[int]int // to buffers
 	identities map[int]*layout.Layout
+
+	memory struct {
+		args    slab.Of[*node]
+		demands slab.Of[demand]
+		drafts  slab.Of[draft]
+		needs   slab.Of[need]
+		roots   slab.Of[root]
+	}
 }
 
 // node is what the planner knows of a value.
@@ -30,6 +39,7 @@ type node struct {
 	firstUse int // the position of the first kernel that needs its whole buffer
 
 	from, to *layout.Layout // the latest question to through, and the answer
+	matrix   *matrix        // once it is known
 	emitted  int            // its latest entry in emitter.done, if that is its own
 
 	// Estimates for computing it again from stored values.
@@ -80,16 +90,15 @@ func (p *planner) collect(roots []Binding) {
 	for _, r := range roots {
 		stack, ids = append(stack, r.Value), max(ids, int(r.Value.ID)+1)
 	}
-	live, count, edges := make([]*ir.Value, ids), 0, 0
+	live, count := make([]*ir.Value, ids), 0
 	for len(stack) > 0 {
 		v := stack[len(stack)-1]
 		if stack = stack[:len(stack)-1]; live[v.ID] == nil {
-			live[v.ID], count, edges = v, count+1, edges+len(v.Args)
+			live[v.ID], count = v, count+1
 			stack = append(stack, v.Args...)
 		}
 	}
-	// One allocation each serves all nodes, their arguments and their first demands.
-	nodes, args, demands := make([]node, count), make([]*node, edges), make([]demand, count)
+	nodes := make([]node, count)
 	p.Buffers = make([]Buffer, 0, count/2)
 	p.nodes, p.order = make([]*node, ids), make([]*node, 0, count)
 	for _, v := range live {
@@ -98,18 +107,12 @@ func (p *planner) collect(roots []Binding) {
 		}
 		n := &nodes[len(p.order)]
 		n.Value, n.buffer, n.firstUse = v, noBuffer, math.MaxInt32
-		n.args, n.demands = carve(&args, len(v.Args)), carve(&demands, 1)[:0]
+		n.args, n.demands = p.memory.args.Make(len(v.Args)), p.memory.demands.Make(2)[:0]
 		for i, a := range v.Args {
 			n.args[i] = p.nodes[a.ID]
 		}
 		p.nodes[v.ID], p.order = n, append(p.order, n)
 	}
-}
-
-// carve takes n elements off the front of a slice.
-func carve[T any](from *[]T, n int) (part []T) {
-	part, *from = (*from)[:n:n], (*from)[n:]
-	return part
 }
 
 // requireBuffers marks the values that cannot be fused into their users.
@@ -125,8 +128,7 @@ func (p *planner) requireBuffers(n *node) {
 	case ir.MatMul:
 		n.stored = true
 		for _, arg := range n.args {
-			base, _ := arg.matrices()
-			use(base)
+			use(arg.matrices().base)
 		}
 	case ir.Call:
 		n.stored = true
@@ -144,17 +146,27 @@ func (n *node) unshaped() *node {
 	return n
 }
 
+// matrix is where a MatMul reads an operand.
+type matrix struct {
+	base   *node
+	layout layout.Layout
+}
+
 // matrices looks through the views of a MatMul's operand as far as BLAS can follow.
-func (n *node) matrices() (*node, layout.Layout) {
-	l := layout.Contiguous(n.Shape)
-	for n.Op == ir.View {
-		through, ok := layout.Compose(l, n.Layout)
+func (n *node) matrices() *matrix {
+	if n.matrix != nil {
+		return n.matrix
+	}
+	m := &matrix{n, layout.Contiguous(n.Shape)}
+	for m.base.Op == ir.View {
+		through, ok := layout.Compose(m.layout, m.base.Layout)
 		if !ok || len(through.Shape) != 3 || !makeBLAS(through) {
 			break
 		}
-		n, l = n.args[0], through
+		m.base, m.layout = m.base.args[0], through
 	}
-	return n, l
+	n.matrix = m
+	return m
 }
 
 // makeBLAS gives axes of size 1 the strides that BLAS expects, and reports whether it accepts the rest.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/internal/slab"
 )
 
 // emit orders the kernels and writes their code.
@@ -24,7 +25,7 @@ type emitter struct {
 	draft *draft
 	code  []Instr
 	done  []emitted // by instruction
-	args  []int     // what is left of the memory for Instr.Args
+	args  slab.Of[int]
 }
 
 type emitted struct {
@@ -75,10 +76,7 @@ func (e *emitter) value(n *node, l *layout.Layout) int {
 			instr.Access.Buffer = n.args[0].unshaped().buffer
 		}
 		operands := n.operands()
-		if len(e.args) < len(operands) {
-			e.args = make([]int, 64)
-		}
-		instr.Args = carve(&e.args, len(operands))
+		instr.Args = e.args.Make(len(operands))
 		for i, arg := range operands {
 			instr.Args[i] = e.value(arg, l)
 		}

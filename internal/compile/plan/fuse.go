@@ -46,7 +46,10 @@ type demand struct {
 }
 
 func (p *planner) newDraft(position int, k *Kernel) *draft {
-	d := &draft{Kernel: k, position: position}
+	d := p.memory.drafts.New(draft{Kernel: k, position: position})
+	if k.Op == ir.Map || k.Op == ir.Reduce {
+		d.roots, d.needs = p.memory.roots.Make(1)[:0], p.memory.needs.Make(16)[:0]
+	}
 	p.drafts = append(p.drafts, d)
 	return d
 }
@@ -62,9 +65,7 @@ func (d *draft) store(n *node, to Access) { d.addRoot(root{n, d.inOrder, to}) }
 func (d *draft) storeInOrder(n *node, buffer int) { d.store(n, Access{buffer, *d.inOrder}) }
 
 func (d *draft) addRoot(r root) {
-	if d.roots = append(d.roots, r); d.needs == nil {
-		d.needs = make([]need, 0, 8)
-	}
+	d.roots = append(d.roots, r)
 	r.node.demand(demand{d, r.from})
 }
 
@@ -201,8 +202,7 @@ func (p *planner) draftWhole(n *node, out Access) {
 	in := make([]Access, len(n.args))
 	for i, arg := range n.args {
 		if n.Op == ir.MatMul {
-			base, l := arg.matrices()
-			in[i] = Access{p.bufferOf(base), l}
+			in[i] = Access{p.bufferOf(arg.matrices().base), arg.matrices().layout}
 		} else {
 			in[i] = Access{p.bufferOf(arg.unshaped()), layout.Contiguous(arg.Shape)}
 		}
