@@ -179,7 +179,7 @@ const maxNodes = 2_000_000
 
 // grow counts a new node. Now and then it looks at the context, and makes sure of the memory for the next ones.
 func (g *Graph) grow() error {
-	// A node takes about 300 bytes, and 1,000 with its Gorgonia node. The collector doubles that.
+	// A node takes about 300 bytes, and 1,300 with its Gorgonia node. The rest is room for garbage.
 	const poll, batch, nodeBytes = 1 << 10, 1 << 15, 2 << 10
 	if g.nodes++; g.nodes > maxNodes {
 		return fmt.Errorf("the graph is above the limit of %d nodes", maxNodes)

@@ -94,7 +94,7 @@ func (b *Builder) growTable() {
 
 func (v *Value) equals(w *Value, s *settings, args []*Value) bool {
 	return v.Op == w.Op && v.Type == w.Type && v.Slot == w.Slot && v.Bits == w.Bits && v.Fn == w.Fn &&
-		slices.Equal(v.Shape, w.Shape) && slices.Equal(v.Args, args) && (s == nil || v.settings.equal(s))
+		slices.Equal(v.Shape, w.Shape) && slices.Equal(v.Args, args) && (s == nil || s.equal(v.settings))
 }
 
 // equal ignores the Fault, so of two equal checks the first one reports.

@@ -16,8 +16,8 @@ var order = strings.Fields(`
 	internal/dtype internal/layout internal/slab internal/atomicfile
 	internal/kernel internal/mem
 	internal/compile/ir internal/compile/plan internal/compile/backend
-	storage internal/tensorio storage/
-	internal/collective internal/bridge internal/stock
+	storage internal/tensorio internal/bridge storage/
+	internal/collective internal/stock
 	internal/cpu
 	graph ops
 	cuda/internal/driver cuda/internal/pool
