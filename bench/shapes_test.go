@@ -82,7 +82,8 @@ func BenchmarkNewLength(b *testing.B) {
 			return 0
 		})
 		run("call", func(b *testing.B, f *graph.Func, in []*storage.Tensor) time.Duration {
-			return timedCall(b, f, in) - timedCall(b, f, in)
+			first := timedCall(b, f, in)
+			return first - timedCall(b, f, in)
 		})
 	}
 }
