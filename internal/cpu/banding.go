@@ -34,39 +34,71 @@ const (
 	maxRowFactor = 8 // a single row may be this many times bandBytes
 )
 
+// member is a kernel as a span sees it.
+type member struct {
+	*plan.Kernel
+	accesses []*plan.Access
+	rows     int // that it can be cut into
+	largest  int // bytes of a buffer that it goes through
+}
+
 // span is consecutive kernels, each of which can be cut into the same number of independent rows.
 type span struct {
-	kernels  []*plan.Kernel
-	rows     int
-	largest  int // bytes of a buffer that it goes through
-	accesses int
+	members                 []member
+	rows, largest, accesses int
 }
 
 func formBands(p *plan.Plan) {
-	uses := make([]int, len(p.Buffers))
-	for _, k := range p.Kernels {
-		for _, b := range append(k.Reads(), k.Writes()...) {
-			uses[b]++
-		}
-	}
-	var kernels []*plan.Kernel
-	for rest := p.Kernels; len(rest) > 0; {
-		var s span
-		for len(s.kernels) < len(rest) && s.extend(p, rest[len(s.kernels)]) {
-		}
-		if len(s.kernels) < 2 || s.largest < minBands*bandBytes {
-			kernels, rest = append(kernels, rest[0]), rest[1:]
+	members, uses := membersOf(p)
+	p.Kernels = p.Kernels[:0]
+	for len(members) > 0 {
+		s := longestSpan(p, members)
+		if len(s.members) < 2 || s.largest < minBands*bandBytes {
+			p.Kernels, members = append(p.Kernels, members[0].Kernel), members[1:]
 			continue
 		}
-		kernels, rest = append(kernels, s.band(p, uses)), rest[len(s.kernels):]
+		p.Kernels, members = append(p.Kernels, s.band(p, uses)), members[len(s.members):]
 	}
-	p.Kernels = kernels
+	p.Kernels = slices.Clone(p.Kernels) // lets go of those that bands have copied
 }
 
-// accesses returns the views that follow the kernel's index, the written ones last.
-func accesses(k *plan.Kernel) (all []*plan.Access) {
-	for i, in := range k.Code {
-		if in.Op == ir.Param {
+// membersOf also counts the uses of each buffer.
+func membersOf(p *plan.Plan) (members []member, uses []int) {
+	members, uses = make([]member, len(p.Kernels)), make([]int, len(p.Buffers))
+	all := make([]*plan.Access, 0, 4*len(p.Kernels))
+	for i, k := range p.Kernels {
+		first := len(all)
+		all = appendAccesses(all, k)
+		m := member{Kernel: k, accesses: all[first:], rows: k.Outer}
+		divisible := !k.Commit && k.Op != ir.Call
+		for j := range k.Code {
+			switch in := &k.Code[j]; in.Op {
+			case ir.Gather:
+				uses[in.Access.Buffer]++
+				divisible = false
+			case ir.Iota, ir.Require:
+				divisible = false
+			}
+		}
+		for _, a := range m.accesses {
+			uses[a.Buffer]++
+			if divisible = divisible && a.Layout.Strides[0] >= 0; !divisible {
+				m.rows = 1
+				continue
+			}
+			if m.rows = gcd(m.rows, a.Layout.Shape[0]); a.Layout.Strides[0] > 0 {
+				m.largest = max(m.largest, min(a.Layout.Len(), p.Buffers[a.Buffer].Len)*p.Buffers[a.Buffer].Type.Size())
+			}
+		}
+		members[i] = m
+	}
+	return members, uses
+}
+
+// appendAccesses appends the views that follow the kernel's index, the written ones last.
+func appendAccesses(all []*plan.Access, k *plan.Kernel) []*plan.Access {
+	for i := range k.Code {
+		if k.Code[i].Op == ir.Param {
 			all = append(all, &k.Code[i].Access)
 		}
 	}
@@ -82,6 +114,8 @@ func accesses(k *plan.Kernel) (all []*plan.Access) {
 	return all
 }
 
+func (m *member) written() []*plan.Access { return m.accesses[len(m.accesses)-max(len(m.Stores), 1):] }
+
 func gcd(a, b int) int {
 	for b != 0 {
 		a, b = b, a%b
@@ -89,42 +123,39 @@ func gcd(a, b int) int {
 	return a
 }
 
-// extend adds k to the span if it can.
-func (s *span) extend(p *plan.Plan, k *plan.Kernel) bool {
-	if k.Commit || k.Op == ir.Call || slices.ContainsFunc(k.Code, func(in plan.Instr) bool {
-		return in.Op == ir.Iota || in.Op == ir.Gather || in.Op == ir.Require
-	}) {
-		return false
-	}
-	written := k.Writes()
-	for _, earlier := range s.kernels {
-		written = append(written, earlier.Writes()...)
-	}
-	next := span{append(s.kernels, k), gcd(s.rows, k.Outer), s.largest, s.accesses}
-	for _, a := range accesses(k) {
-		if a.Layout.Strides[0] < 0 {
-			return false
+// longestSpan returns the span of as many of the first members as can form one.
+func longestSpan(p *plan.Plan, members []member) (s span) {
+	written := make([]int, 0, maxWindows)
+	for i := range members {
+		m := &members[i]
+		next := span{members[:i+1], gcd(s.rows, m.rows), max(s.largest, m.largest), s.accesses + len(m.accesses)}
+		if next.rows < minBands || next.accesses > maxWindows {
+			break
 		}
-		next.rows, next.accesses = gcd(next.rows, a.Layout.Shape[0]), next.accesses+1
-		if a.Layout.Strides[0] > 0 {
-			next.largest = max(next.largest, min(a.Layout.Len(), p.Buffers[a.Buffer].Len)*p.Buffers[a.Buffer].Type.Size())
+		for _, a := range m.written() {
+			written = append(written, a.Buffer)
 		}
-		if slices.Contains(written, a.Buffer) {
-			next.rows = gcd(next.rows, p.Buffers[a.Buffer].Len)
+		for _, a := range m.accesses {
+			if slices.Contains(written, a.Buffer) {
+				next.rows = gcd(next.rows, p.Buffers[a.Buffer].Len)
+			}
 		}
-	}
-	if next.rows < minBands || next.largest/next.rows > maxRowFactor*bandBytes || next.accesses > maxWindows {
-		return false
-	}
-	// Each row of a buffer that is written here must belong to the same row of every kernel.
-	for _, a := range accesses(k) {
-		row, step := firstRows(a.Layout, 1, next.rows)
-		if _, end := row.Span(); slices.Contains(written, a.Buffer) && (step != p.Buffers[a.Buffer].Len/next.rows || end > step) {
-			return false
+		// Each row of a buffer that is written here must belong to the same row of every kernel.
+		strays := func(a *plan.Access) bool {
+			return slices.Contains(written, a.Buffer) && !keepsToRows(a.Layout, next.rows, p.Buffers[a.Buffer].Len/next.rows)
 		}
+		if next.rows < minBands || next.largest/next.rows > maxRowFactor*bandBytes || slices.ContainsFunc(m.accesses, strays) {
+			break
+		}
+		s = next
 	}
-	*s = next
-	return true
+	return s
+}
+
+// keepsToRows reports whether each of the rows of l stays within that row of a buffer, whose rows have the given length.
+func keepsToRows(l layout.Layout, rows, length int) bool {
+	_, end := l.Span()
+	return l.Shape[0]/rows*l.Strides[0] == length && end <= rows*length
 }
 
 // firstRows returns the first n of the rows of l, and the distance from one row to the next.
@@ -136,8 +167,8 @@ func firstRows(l layout.Layout, n, rows int) (first layout.Layout, step int) {
 // band makes the kernel for a span. The cuts depend on shapes alone.
 func (s span) band(p *plan.Plan, uses []int) *plan.Kernel {
 	inside := map[int]int{}
-	for _, k := range s.kernels {
-		for _, a := range accesses(k) {
+	for _, m := range s.members {
+		for _, a := range m.accesses {
 			inside[a.Buffer]++
 		}
 	}
@@ -158,11 +189,13 @@ func (s span) band(p *plan.Plan, uses []int) *plan.Kernel {
 func (s span) bandPlan(p *plan.Plan, n int, isPrivate func(buffer int) bool) (body *plan.Plan, windows []window) {
 	body = &plan.Plan{IsBody: true}
 	known := map[window]int{}
-	for _, whole := range s.kernels {
-		k := *whole
+	var accesses []*plan.Access
+	for _, whole := range s.members {
+		k := *whole.Kernel
 		k.N, k.Outer = k.N/s.rows*n, k.Outer/s.rows*n
 		k.Code, k.Stores, k.In = slices.Clone(k.Code), slices.Clone(k.Stores), slices.Clone(k.In)
-		for _, a := range accesses(&k) {
+		accesses = appendAccesses(accesses[:0], &k)
+		for _, a := range accesses {
 			w := window{Buffer: a.Buffer}
 			if a.Layout, w.Step = firstRows(a.Layout, n, s.rows); k.Op != ir.MatMul {
 				a.Layout = a.Layout.Coalesced()

@@ -27,29 +27,31 @@ type code struct {
 }
 
 type op struct {
-	plan.Instr
+	*plan.Instr
 	size     int
 	kernel   kernel.Map
 	constant kernel.Operand
 	place    int         // of its results in the scratch memory
 	direct   *plan.Store // that may take its results instead
 	stream   bool        // whether they go there past the caches
+	uniform  bool        // whether it has the same result everywhere
+	isArg    bool        // of another instruction
+	lastUse  int         // the last that needs its results, or one past all
 }
 
 func newCode(p *plan.Plan, instrs []plan.Instr, stores []plan.Store) code {
-	c := code{ops: make([]op, len(instrs))}
-	lastUse := make([]int, len(instrs))
-	uniform := make([]bool, len(instrs))
-	for i, in := range instrs {
-		o := op{Instr: in, size: in.Type.Size()}
-		uniform[i] = !slices.ContainsFunc(in.Args, func(a int) bool { return !uniform[a] })
+	c, uniforms := code{ops: make([]op, len(instrs))}, 0
+	for i := range instrs {
+		in, o := &instrs[i], &c.ops[i]
+		*o = op{Instr: in, size: in.Type.Size(), lastUse: len(instrs)}
+		o.uniform = !slices.ContainsFunc(in.Args, func(a int) bool { return !c.ops[a].uniform })
 		cost := 1
 		switch in.Op {
 		case ir.Const:
 			o.constant = ir.Uniform(in.Type, in.Bits)
 		case ir.Param, ir.Iota:
 			l := in.Access.Layout
-			uniform[i] = len(l.Shape) == 1 && (l.Strides[0] == 0 || l.Shape[0] == 1)
+			o.uniform = len(l.Shape) == 1 && (l.Strides[0] == 0 || l.Shape[0] == 1)
 			if width := l.Shape[len(l.Shape)-1]; len(l.Shape) > 1 && width >= tile/4 && width%kernel.Lanes == 0 {
 				c.width = width
 			}
@@ -63,33 +65,36 @@ func newCode(p *plan.Plan, instrs []plan.Instr, stores []plan.Store) code {
 		case ir.Map:
 			o.kernel, cost = in.Fn.Kernels[instrs[in.Args[len(in.Args)-1]].Type], in.Fn.Cost
 		}
-		if uniform[i] {
-			c.once = append(c.once, i)
+		if o.uniform {
+			uniforms++
 		} else {
-			c.perTile = append(c.perTile, i)
 			c.cost += cost
 		}
 		for _, a := range in.Args {
-			lastUse[a] = i
+			c.ops[a].lastUse, c.ops[a].isArg = i, true
 		}
-		c.ops[i], lastUse[i] = o, len(instrs)
+	}
+	order := make([]int, len(instrs))
+	c.once, c.perTile = order[:0], order[uniforms:uniforms]
+	for i := range c.ops {
+		if c.ops[i].uniform {
+			c.once = append(c.once, i)
+		} else {
+			c.perTile = append(c.perTile, i)
+		}
 	}
 	c.cost++
 	for _, s := range stores {
-		lastUse[s.Instr] = len(instrs)
+		c.ops[s.Instr].lastUse = len(instrs)
 	}
 	for i, s := range stores {
-		stillRead := false
-		for j, in := range instrs {
-			stillRead = stillRead || in.Op == ir.Param && in.Access.Buffer == s.Buffer && lastUse[j] > s.Instr
-		}
+		stillRead := slices.ContainsFunc(c.ops, func(o op) bool { return o.Op == ir.Param && o.Access.Buffer == s.Buffer && o.lastUse > s.Instr })
 		o := &c.ops[s.Instr]
-		usedAgain := slices.ContainsFunc(instrs, func(in plan.Instr) bool { return slices.Contains(in.Args, s.Instr) })
-		if stream := streams(p, s); !stillRead && (!stream || o.Op == ir.Map && dtype.IsFloat(o.Type) && !usedAgain) {
+		if stream := streams(p, s); !stillRead && (!stream || o.Op == ir.Map && dtype.IsFloat(o.Type) && !o.isArg) {
 			o.direct, o.stream = &stores[i], stream
 		}
 	}
-	c.placeResults(lastUse, uniform)
+	c.placeResults()
 	return c
 }
 
@@ -107,26 +112,25 @@ const uniformBytes = kernel.Lanes * 8
 // placeResults lets a map overwrite an operand that is no longer needed, which keeps
 // the tiles few. They lie whole pages apart: at any small offset from that, each
 // load would wait for an earlier store whose address ends in the same 12 bits.
-func (c *code) placeResults(lastUse []int, uniform []bool) {
+func (c *code) placeResults() {
 	c.bytes = len(c.ops) * uniformBytes
-	free := map[int][]int{} // by size
-	room := func(o *op) int { return tile * max(o.size, 4) }
+	free := [2][]int{make([]int, 0, 16), make([]int, 0, 16)} // tiles for elements of up to 4 bytes, and of 8
 	for _, i := range c.perTile {
 		o := &c.ops[i]
 		release := func(inPlace bool) {
 			for j, a := range o.Args {
 				arg := &c.ops[a]
-				if lastUse[a] == i && !uniform[a] && !slices.Contains(o.Args[:j], a) && inPlace == (o.Op == ir.Map && arg.Type == o.Type) {
-					free[room(arg)] = append(free[room(arg)], arg.place)
+				if arg.lastUse == i && !arg.uniform && !slices.Contains(o.Args[:j], a) && inPlace == (o.Op == ir.Map && arg.Type == o.Type) {
+					free[arg.size/8] = append(free[arg.size/8], arg.place)
 				}
 			}
 		}
 		release(true)
-		if places := free[room(o)]; len(places) > 0 {
-			o.place, free[room(o)] = places[len(places)-1], places[:len(places)-1]
+		if places := free[o.size/8]; len(places) > 0 {
+			o.place, free[o.size/8] = places[len(places)-1], places[:len(places)-1]
 		} else {
 			o.place = c.bytes
-			c.bytes += room(o)
+			c.bytes += tile * max(o.size, 4)
 		}
 		release(false)
 	}

@@ -17,7 +17,7 @@ type mapStep struct {
 }
 
 func newMap(p *plan.Plan, k *plan.Kernel) step {
-	if from, to := k.Code[0], k.Stores[0]; len(k.Code) == 1 && len(k.Stores) == 1 && from.Op == ir.Param {
+	if from, to := &k.Code[0], &k.Stores[0]; len(k.Code) == 1 && len(k.Stores) == 1 && from.Op == ir.Param {
 		return &copyStep{kernel.NewCopier(to.Layout, p.Buffers[to.Buffer].Type, from.Access.Layout, from.Type), to.Buffer, from.Access.Buffer}
 	}
 	m := &mapStep{code: newCode(p, k.Code, k.Stores), stores: k.Stores, n: k.N}

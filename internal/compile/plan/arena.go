@@ -16,25 +16,29 @@ type Step interface {
 // Place gives each intermediate buffer that the steps write the smallest gap in the arena
 // that holds it from its first write to its last read. It returns the arena's bytes.
 func Place[S Step](buffers []Buffer, steps []S) (arena int) {
-	lastUse := make([]int, len(buffers))
+	lastUse, writes := make([]int, len(buffers)), make([][]int, len(steps))
 	for i, k := range steps {
-		for _, b := range append(k.Reads(), k.Writes()...) {
-			lastUse[b] = i
+		writes[i] = k.Writes()
+		for _, used := range [2][]int{k.Reads(), writes[i]} {
+			for _, b := range used {
+				lastUse[b] = i
+			}
 		}
 	}
-	free := gaps{starts: map[int]int{}, ends: map[int]int{}}
-	placed, dying := make([]bool, len(buffers)), make([][]gap, len(steps))
-	for i, k := range steps {
-		for _, b := range k.Writes() {
-			if buffer := &buffers[b]; buffer.Slot == Arena && !placed[b] && buffer.Bytes() > 0 {
-				size := (buffer.Bytes() + alignment - 1) / alignment * alignment
-				buffer.Offset, placed[b] = free.take(size), true
-				dying[lastUse[b]] = append(dying[lastUse[b]], gap{buffer.Offset, size})
+	var free gaps
+	size := func(b int) int { return (buffers[b].Bytes() + alignment - 1) / alignment * alignment }
+	// The buffers that die at each step are a list, whose links count from 1.
+	placed, dying, next := make([]bool, len(buffers)), make([]int, len(steps)), make([]int, len(buffers))
+	for i := range steps {
+		for _, b := range writes[i] {
+			if buffers[b].Slot == Arena && !placed[b] && size(b) > 0 {
+				buffers[b].Offset, placed[b] = free.take(size(b)), true
+				next[b], dying[lastUse[b]] = dying[lastUse[b]], b+1
 			}
 		}
 		arena = max(arena, free.top)
-		for _, g := range dying[i] {
-			free.give(g)
+		for b := dying[i] - 1; b >= 0; b = next[b] - 1 {
+			free.give(gap{buffers[b].Offset, size(b)})
 		}
 	}
 	return arena
@@ -44,9 +48,8 @@ type gap struct{ offset, size int }
 
 // gaps is the free part of an arena: all from top on, and stretches below it that do not touch.
 type gaps struct {
-	top          int
-	bySize       []gap
-	starts, ends map[int]int // the size of the gap that starts or ends at an offset
+	top              int
+	bySize, byOffset []gap
 }
 
 func (f *gaps) find(g gap) int {
@@ -54,11 +57,14 @@ func (f *gaps) find(g gap) int {
 	return i
 }
 
+func (f *gaps) findOffset(offset int) int {
+	i, _ := slices.BinarySearchFunc(f.byOffset, offset, func(g gap, offset int) int { return g.offset - offset })
+	return i
+}
+
 func (f *gaps) remove(g gap) {
-	i := f.find(g)
-	f.bySize = slices.Delete(f.bySize, i, i+1)
-	delete(f.starts, g.offset)
-	delete(f.ends, g.offset+g.size)
+	i, j := f.find(g), f.findOffset(g.offset)
+	f.bySize, f.byOffset = slices.Delete(f.bySize, i, i+1), slices.Delete(f.byOffset, j, j+1)
 }
 
 func (f *gaps) take(size int) (offset int) {
@@ -75,18 +81,19 @@ func (f *gaps) take(size int) (offset int) {
 }
 
 func (f *gaps) give(g gap) {
-	if size := f.starts[g.offset+g.size]; size > 0 {
-		f.remove(gap{g.offset + g.size, size})
-		g.size += size
+	i := f.findOffset(g.offset)
+	if i < len(f.byOffset) && f.byOffset[i].offset == g.offset+g.size {
+		g.size += f.byOffset[i].size
+		f.remove(f.byOffset[i])
 	}
-	if size := f.ends[g.offset]; size > 0 {
-		f.remove(gap{g.offset - size, size})
-		g = gap{g.offset - size, g.size + size}
+	if i > 0 && f.byOffset[i-1].offset+f.byOffset[i-1].size == g.offset {
+		i--
+		g = gap{f.byOffset[i].offset, f.byOffset[i].size + g.size}
+		f.remove(f.byOffset[i])
 	}
 	if g.offset+g.size == f.top {
 		f.top = g.offset
 		return
 	}
-	f.bySize = slices.Insert(f.bySize, f.find(g), g)
-	f.starts[g.offset], f.ends[g.offset+g.size] = g.size, g.size
+	f.bySize, f.byOffset = slices.Insert(f.bySize, f.find(g), g), slices.Insert(f.byOffset, i, g)
 }

@@ -106,8 +106,9 @@ func (k *Kernel) Reads() (buffers []int) {
 	if k.Op == Grouped {
 		return k.Group.Reads()
 	}
-	for _, in := range k.Code {
-		if in.Op == ir.Param || in.Op == ir.Gather {
+	buffers = make([]int, 0, min(len(k.Code), 8)+len(k.In))
+	for i := range k.Code {
+		if in := &k.Code[i]; in.Op == ir.Param || in.Op == ir.Gather {
 			buffers = append(buffers, in.Access.Buffer)
 		}
 	}
