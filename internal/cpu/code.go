@@ -27,7 +27,7 @@ type code struct {
 }
 
 type op struct {
-	*plan.Instr
+	plan.Instr
 	size     int
 	kernel   kernel.Map
 	constant kernel.Operand
@@ -43,7 +43,7 @@ func newCode(p *plan.Plan, instrs []plan.Instr, stores []plan.Store) code {
 	c, uniforms := code{ops: make([]op, len(instrs))}, 0
 	for i := range instrs {
 		in, o := &instrs[i], &c.ops[i]
-		*o = op{Instr: in, size: in.Type.Size(), lastUse: len(instrs)}
+		o.Instr, o.size, o.lastUse = *in, in.Type.Size(), len(instrs)
 		o.uniform = !slices.ContainsFunc(in.Args, func(a int) bool { return !c.ops[a].uniform })
 		cost := 1
 		switch in.Op {
@@ -88,7 +88,11 @@ func newCode(p *plan.Plan, instrs []plan.Instr, stores []plan.Store) code {
 		c.ops[s.Instr].lastUse = len(instrs)
 	}
 	for i, s := range stores {
-		stillRead := slices.ContainsFunc(c.ops, func(o op) bool { return o.Op == ir.Param && o.Access.Buffer == s.Buffer && o.lastUse > s.Instr })
+		stillRead := false
+		for j := range c.ops {
+			load := &c.ops[j]
+			stillRead = stillRead || load.Op == ir.Param && load.Access.Buffer == s.Buffer && load.lastUse > s.Instr
+		}
 		o := &c.ops[s.Instr]
 		if stream := streams(p, s); !stillRead && (!stream || o.Op == ir.Map && dtype.IsFloat(o.Type) && !o.isArg) {
 			o.direct, o.stream = &stores[i], stream
@@ -153,7 +157,11 @@ func (c *code) start(f *frame, s *kernel.Scratch, extraBytes int) machine {
 	m := machine{code: c, frame: f, args: &s.Args, results: s.Operands, memory: s.Memory(c.bytes + extraBytes + 1)}
 	m.extra = unsafe.Add(m.memory, c.bytes)
 	for _, i := range c.once {
-		m.execute(i, 0, 1)
+		if o := &c.ops[i]; o.Op == ir.Const {
+			m.results[i] = o.constant
+		} else {
+			m.execute(i, 0, 1)
+		}
 	}
 	return m
 }
@@ -185,9 +193,6 @@ func (m *machine) execute(i, start, n int) {
 	o := &m.ops[i]
 	dst, uniform := unsafe.Add(m.memory, o.place), unsafe.Add(m.memory, i*uniformBytes)
 	switch o.Op {
-	case ir.Const:
-		m.results[i] = o.constant
-		return
 	case ir.Param:
 		m.results[i] = m.load(o, dst, uniform, start, n)
 		return
