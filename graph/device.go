@@ -15,7 +15,8 @@ type Device interface {
 	Synchronize() error
 }
 
-// CPU returns the host, which computes on GOMAXPROCS threads.
+// CPU returns the host, which computes on GOMAXPROCS threads, or on fewer
+// if the affinity mask or the CPU quota that the process started with allows no more.
 func CPU() Device { return host }
 
 var host = &cpuDevice{backend.NewHandle(cpu.Backend{}, nil)}

@@ -1,13 +1,13 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"log"
 	"math"
-	"math/bits"
 	"net/http"
 	"slices"
 
@@ -58,8 +58,11 @@ func (p *predictor) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		reply(http.StatusBadRequest, "error", err.Error())
 		return
 	}
-	predictions, err := p.predict(inputs)
-	if err != nil {
+	predictions, err := p.predict(r.Context(), inputs)
+	if err != nil && errors.Is(err, r.Context().Err()) {
+		reply(http.StatusServiceUnavailable, "error", "the request was cancelled")
+		return
+	} else if err != nil {
 		log.Print(err)
 		reply(http.StatusInternalServerError, "error", "the model failed")
 		return
@@ -100,18 +103,14 @@ func (p *predictor) parse(body io.Reader) (inputs []float32, err error) {
 	return inputs, nil
 }
 
-func (p *predictor) predict(inputs []float32) ([]prediction, error) {
+func (p *predictor) predict(ctx context.Context, inputs []float32) ([]prediction, error) {
 	predictions := []prediction{}
 	for batch := range slices.Chunk(inputs, maxBatch*p.features) {
-		// A Func compiles once per shape. Padding to a power of two leaves it 11 shapes in all.
-		rows := len(batch) / p.features
-		padded := make([]float32, p.features<<bits.Len(uint(rows-1)))
-		copy(padded, batch)
-		x, err := storage.FromSlice(padded, -1, p.features)
+		x, err := storage.FromSlice(batch, -1, p.features)
 		if err != nil {
 			return nil, err
 		}
-		out, err := p.probabilities.Call(x)
+		out, err := p.probabilities.CallContext(ctx, x)
 		if err != nil {
 			return nil, err
 		}
@@ -119,8 +118,7 @@ func (p *predictor) predict(inputs []float32) ([]prediction, error) {
 		if err != nil {
 			return nil, err
 		}
-		classes := out[0].Shape()[1]
-		for row := range slices.Chunk(all[:rows*classes], classes) {
+		for row := range slices.Chunk(all, out[0].Shape()[1]) {
 			predictions = append(predictions, prediction{slices.Index(row, slices.Max(row)), row})
 		}
 	}

@@ -86,6 +86,16 @@ func TestBadRequests(t *testing.T) {
 	}
 }
 
+func TestACancelledRequestIsNotAnswered(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	w := httptest.NewRecorder()
+	newPredictor(graph.CPU(), newMLP(2, 64, 3)).ServeHTTP(w, httptest.NewRequestWithContext(ctx, "POST", "/predict", strings.NewReader(`{"inputs": [[1, 2]]}`)))
+	if w.Code != http.StatusServiceUnavailable {
+		t.Errorf("got %d %s", w.Code, w.Body)
+	}
+}
+
 func TestLoadsOtherSizesOnly(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "weights")
 	saved := newMLP(5, 4, 7)
