@@ -64,10 +64,12 @@ func (a *argSort) items(f *frame, level, part int) []kernel.Item {
 func (a *argSort) sort(f *frame, part int, s *kernel.Scratch) {
 	row, first := part/a.runs, part%a.runs*a.runSize
 	items := a.Sort(unsafe.Add(f.buffers[a.In[0].Buffer], row*a.n*a.Type.Size()), first, min(first+a.runSize, a.n), s)
-	if a.runs == 1 {
-		a.finish(f, items, row*a.K)
-	} else {
-		copy(a.items(f, 0, part), items)
+	for first, end := range s.Stretches(len(items)) {
+		if a.runs == 1 {
+			a.finish(f, items[first:end], row*a.K+first)
+		} else {
+			copy(a.items(f, 0, part)[first:], items[first:end])
+		}
 	}
 }
 

@@ -99,8 +99,10 @@ func sortItems(items, spare []Item, s *Scratch) (sorted, free []Item) {
 		return items, spare
 	}
 	var varying uint64
-	for _, item := range items {
-		varying |= item.Key ^ items[0].Key
+	for first, end := range s.Stretches(len(items)) {
+		for _, item := range items[first:end] {
+			varying |= item.Key ^ items[0].Key
+		}
 	}
 	spare = spare[:len(items)]
 	for shift := uint(0); shift < 64; shift += 8 {
