@@ -15,7 +15,7 @@ import (
 )
 
 // attentionSource reaches all three kernels, with all optional arguments.
-func attentionSource(dt storage.DataType) string {
+func attentionSource(dt storage.DataType) source {
 	return sourceOf(func(in []*ir.Value) []*ir.Value {
 		r, x := ir.Attention{Scale: 0.25, Causal: true, Dropout: 0.1}, in[0]
 		return []*ir.Value{r.Gradient(append([]*ir.Value{x, x}, in...), x, 1)}
@@ -24,7 +24,7 @@ func attentionSource(dt storage.DataType) string {
 
 // openForAttention returns a device that fuses attention of any size.
 func openForAttention(t testing.TB) *Device {
-	dev := openOwn(t)
+	dev := inBothForms(t, openOwn(t))
 	dev.gpu.Attention.MinBytes = 0
 	return dev
 }
@@ -191,7 +191,7 @@ func attentionGradients(dev *Device, p precision, kind string) *graph.Func {
 
 func TestLongAttentionStoresNoWeights(t *testing.T) {
 	const length = 1 << 14
-	dev, p := openOwn(t), precisions["float32"]
+	dev, p := inBothForms(t, openOwn(t)), precisions["float32"]
 	values(must(attentionGradients(dev, p, "dropout").Call(p.rounded(1, length, 32), p.rounded(2, length, 32), p.rounded(3, length, 32)))[0])
 	if peak := dev.MemoryStats().Peak; peak > length*length/4 {
 		t.Errorf("it took %d bytes, where the weights have %d", peak, 4*length*length)

@@ -3,7 +3,7 @@
 #
 #   cuda/check.sh build [./package ...]     where Go is; writes .build/cuda/
 #   cuda/check.sh test [pattern ...]        where the GPU is; one process per pattern of tests
-#   cuda/check.sh conform                   the conformance suite, in $SHARDS processes (8)
+#   cuda/check.sh conform [pattern]         the conformance suite or some of its parts, in $SHARDS processes (8)
 #   cuda/check.sh sanitize tool [flag ...]  the same, under compute-sanitizer's memcheck or racecheck; SHORT=1 for its short form
 #   cuda/check.sh bench [pattern]
 #   cuda/check.sh run program [arg ...]     runs one of those packages
@@ -65,7 +65,7 @@ test)
 conform)
 	unpack tests
 	for ((i = 0; i < shards; i++)); do
-		start "conform$i" env REEF_TEST_SHARD="$i/$shards" "${tests[@]}" -test.run '^TestConformance$'
+		start "conform$i" env REEF_TEST_SHARD="$i/$shards" "${tests[@]}" -test.run "^TestConformance\$/${2:-}"
 	done
 	report
 	;;

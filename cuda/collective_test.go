@@ -11,14 +11,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"unsafe"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
-	"github.com/reef-ml/reef/cuda/internal/exec"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/collective"
 	"github.com/reef-ml/reef/internal/dtype"
-	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/internal/testing/disttest"
 	"github.com/reef-ml/reef/nn"
@@ -28,107 +25,8 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-// mockGPU has the host's memory and runs no kernel. It notes launches in the log of the mock NCCL.
-type mockGPU struct {
-	driver.Context
-	log      *os.File
-	memory   [][]byte
-	kernels  []string
-	captured []string
-	graphs   [][]string
-	streams  driver.Stream
-}
-
-const mockCapture = 72
-
-func (m *mockGPU) NewStream() (driver.Stream, error) {
-	m.streams++
-	return 70 + m.streams, nil
-}
-
-func bytesAt(address uint64, n int) []byte {
-	return kernel.Slice[byte](*(*unsafe.Pointer)(unsafe.Pointer(&address)), n)
-}
-
-func (m *mockGPU) AllocPinned(bytes int) ([]byte, uint64, error) {
-	block := make([]byte, bytes)
-	m.memory = append(m.memory, block)
-	return block, uint64(uintptr(kernel.Pointer(block))), nil
-}
-
-func (m *mockGPU) Alloc(bytes int) (uint64, error) {
-	_, address, err := m.AllocPinned(bytes)
-	return address, err
-}
-
-func (*mockGPU) Zero(_ driver.Stream, dst uint64, bytes int) error {
-	clear(bytesAt(dst, bytes))
-	return nil
-}
-
-func (*mockGPU) Upload(_ driver.Stream, dst uint64, src []byte) error {
-	copy(bytesAt(dst, len(src)), src)
-	return nil
-}
-
-func (*mockGPU) Download(_ driver.Stream, dst []byte, src uint64) error {
-	copy(dst, bytesAt(src, len(dst)))
-	return nil
-}
-
-func (*mockGPU) Copy(_ driver.Stream, dst, src uint64, bytes int) error {
-	copy(bytesAt(dst, bytes), bytesAt(src, bytes))
-	return nil
-}
-
-func (m *mockGPU) Function(_ driver.Module, name string) (driver.Function, error) {
-	m.kernels = append(m.kernels, name[:strings.LastIndex(name, "_")])
-	return driver.Function(len(m.kernels) - 1), nil
-}
-
-func (m *mockGPU) Launch(s driver.Stream, l *driver.Launch) (err error) {
-	if s == mockCapture {
-		m.captured = append(m.captured, m.kernels[l.Function])
-	} else {
-		_, err = fmt.Fprintln(m.log, m.kernels[l.Function])
-	}
-	return err
-}
-
-func (m *mockGPU) EndCapture(driver.Stream) (driver.Graph, error) {
-	m.graphs, m.captured = append(m.graphs, m.captured), nil
-	return driver.Graph(len(m.graphs)), nil
-}
-
-func (m *mockGPU) LaunchReplay(_ driver.Stream, r driver.Replay) error {
-	_, err := fmt.Fprintln(m.log, strings.Join(m.graphs[r-1], "\n"))
-	return err
-}
-
-func (*mockGPU) Properties() driver.Properties {
-	return driver.Properties{Arch: exec.OldestArch, Multiprocessors: 40}
-}
-func (*mockGPU) Bind() error                                                { return nil }
-func (*mockGPU) Unbind()                                                    {}
-func (*mockGPU) Synchronize(driver.Stream) error                            { return nil }
-func (*mockGPU) NewEvent() (driver.Event, error)                            { return 1, nil }
-func (*mockGPU) Load([]byte) (driver.Module, error)                         { return 0, nil }
-func (*mockGPU) BeginCapture(driver.Stream) error                           { return nil }
-func (*mockGPU) LastNode(driver.Stream) (driver.Node, error)                { return 1, nil }
-func (*mockGPU) Instantiate(g driver.Graph) (driver.Replay, error)          { return driver.Replay(g), nil }
-func (*mockGPU) SetLaunch(driver.Replay, driver.Node, *driver.Launch) error { return nil }
-func (*mockGPU) DestroyGraph(driver.Graph) error                            { return nil }
-func (*mockGPU) DestroyReplay(driver.Replay) error                          { return nil }
-
-// calls returns the lines of the log since the last time.
-func (m *mockGPU) calls() []string {
-	text := must(os.ReadFile(m.log.Name()))
-	check(m.log.Truncate(0))
-	return strings.Split(strings.TrimSpace(string(text)), "\n")
-}
-
-// openMock compiles the mock NCCL against the header that lies beside a directory of libraries.
-func openMock(t *testing.T) (*Device, *mockGPU) {
+// openMockNCCL compiles the mock NCCL against the header that lies beside a directory of libraries.
+func openMockNCCL(t *testing.T) (*Device, *mockGPU) {
 	dirs, folder := filepath.SplitList(os.Getenv(driver.PathVariable)), t.TempDir()
 	i := slices.IndexFunc(dirs, func(dir string) bool { _, err := os.Stat(dir + "/../include/nccl.h"); return err == nil })
 	if i < 0 {
@@ -138,15 +36,13 @@ func openMock(t *testing.T) (*Device, *mockGPU) {
 		fmt.Sprintf("-DLOG=%q", folder+"/log"), "-o", folder+"/libnccl.so.2", "testdata/nccl/mock.c").CombinedOutput(); err != nil {
 		require(t, "REEF_REQUIRE_NCCL_HEADER", fmt.Errorf("the mock does not compile: %w\n%s", err, out))
 	}
-	m := &mockGPU{log: must(os.OpenFile(folder+"/log", os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600))}
-	t.Cleanup(func() { m.log.Close() })
-	g := must(exec.New(m, 0, newCompiler(loadNVRTC(t), exec.OldestArch), nil))
+	dev, m := openMock(t, folder)
 	t.Setenv(driver.PathVariable, folder)
-	return deviceOf(g), m
+	return dev, m
 }
 
 func TestCallsMatchTheNCCLHeader(t *testing.T) {
-	dev, m := openMock(t)
+	dev, m := openMockNCCL(t)
 	_, err := dev.gpu.Connect(collective.ID{}, 0, 1)
 	disttest.Refused(t, err, "ncclCommInitRank: invalid argument: the mock refuses")
 	engine := must(dev.gpu.Connect(must(dev.gpu.NewID()), 3, 5))
@@ -175,7 +71,7 @@ func TestCallsMatchTheNCCLHeader(t *testing.T) {
 }
 
 func TestJointStepVotesBeforeItCommits(t *testing.T) {
-	dev, m := openMock(t)
+	dev, m := openMockNCCL(t)
 	group := collective.NewGroup(must(dev.gpu.Connect(must(dev.gpu.NewID()), 1, 2)), 1, 2)
 	comm := collective.Open[dist.Communicator, graph.Device]().New(group, dev)
 	disttest.Refused(t, comm.AllReduce(storage.Scalar(1.0), dist.Sum), "is on the host", "NCCL")

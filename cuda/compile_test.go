@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/cuda/internal/exec"
 	"github.com/reef-ml/reef/cuda/internal/lower"
@@ -23,10 +25,55 @@ func loadNVRTC(t *testing.T) *driver.NVRTC {
 	return nvrtc
 }
 
-func sourceOf(p primitives, in ...*ir.Value) string {
-	planned, _ := p.plan(lower.Target, in...)
-	return must(lower.Build(planned, 132, new(offline))).Module.Source()
+// lowered returns the exact form of a plan for an H100.
+func lowered(p *plan.Plan, l *offline) *lower.Program {
+	return must(lower.Build(p, lower.Options{Multiprocessors: 132, Libraries: l}))
 }
+
+// kernelsOf returns the kernels of one form of a plan, and their siblings.
+func kernelsOf(p *plan.Plan, general bool) (launched, siblings []codegen.Source) {
+	for _, s := range must(lower.Build(p, lower.Options{Multiprocessors: 132, Libraries: new(offline), General: general})).Steps {
+		if s.Library == nil {
+			launched = append(launched, s.Source)
+		}
+		if s.Sibling != nil {
+			siblings = append(siblings, s.Sibling())
+		}
+	}
+	return launched, siblings
+}
+
+// source has a module for each form.
+type source struct{ exact, general string }
+
+func sourceOfPlan(p *plan.Plan) source {
+	exact, _ := kernelsOf(p, false)
+	return source{codegen.Module(exact...), codegen.Module(slices.Concat(kernelsOf(p, true))...)}
+}
+
+func sourceOf(p primitives, in ...*ir.Value) source {
+	planned, _ := p.plan(lower.Target, in...)
+	return sourceOfPlan(planned)
+}
+
+// expectCompiles compiles the exact form for each architecture. The general form has no code that depends on it, and takes the last.
+func (s source) expectCompiles(t *testing.T, name string, archs ...int) {
+	nvrtc := loadNVRTC(t)
+	run := func(form, text string, arch int) {
+		t.Run(fmt.Sprintf("sm_%d/%s/%s", arch, name, form), func(t *testing.T) {
+			t.Parallel()
+			if image, err := newCompiler(nvrtc, arch).Compile(text); err != nil || len(image) == 0 {
+				t.Errorf("got an image of %d bytes: %v", len(image), err)
+			}
+		})
+	}
+	for _, arch := range archs {
+		run("exact", s.exact, arch)
+	}
+	run("general", s.general, archs[len(archs)-1])
+}
+
+var architectures = []int{75, 80, 89, 120, 90}
 
 // everyExactFn has the functions that everyRoundedFn lacks, for each type that they take.
 func everyExactFn(in []*ir.Value) (out []*ir.Value) {
@@ -59,15 +106,14 @@ func checkedAssignment() *plan.Plan {
 }
 
 func TestKernelsCompile(t *testing.T) {
-	nvrtc := loadNVRTC(t)
 	matrix := must(storage.New(storage.Float32, 301, 1000))
-	sources := map[string]string{
-		"rows":           must(lower.Build(planOf(rowFunc("layer norm"), matrix, matrix), 132, new(offline))).Module.Source(),
-		"bundles":        must(lower.Build(trainingPlan(1), 132, new(offline))).Module.Source(),
+	sources := map[string]source{
+		"rows":           sourceOfPlan(planOf(rowFunc("layer norm"), matrix, matrix)),
+		"bundles":        sourceOfPlan(trainingPlan(1)),
 		"attention":      attentionSource(storage.Float32),
 		"half attention": attentionSource(storage.BFloat16),
-		"copy":           `#include "copy.cu"`,
-		"faults":         must(lower.Build(checkedAssignment(), 132, new(offline))).Module.Source(),
+		"copy":           {exact: `#include "copy.cu"`},
+		"faults":         sourceOfPlan(checkedAssignment()),
 		"windows":        sourceOf(everyWindowRoutine, like(storage.BFloat16, 3, 4, 17, 19)),
 		"scatter":        sourceOf(scatterAdd, like(storage.Int64, 1, 3000), like(storage.Float32, 1, 3000, 1), like(storage.Float32, 1, 5, 1)),
 		"access":         sourceOf(everyAccess, like(storage.Float16, 301, 336)),
@@ -86,19 +132,10 @@ func TestKernelsCompile(t *testing.T) {
 			return out
 		}, like(storage.BFloat16, 24*100_001), like(storage.Float64, 24*100_001), like(storage.Int64, 24*101)),
 	}
-	for _, arch := range []int{75, 80, 89, 90, 120} {
-		compiler := newCompiler(nvrtc, arch)
-		for name, source := range sources {
-			if name == "half attention" && !lower.AttentionTarget(arch).Half {
-				continue
-			}
-			t.Run(fmt.Sprintf("sm_%d/%s", arch, name), func(t *testing.T) {
-				t.Parallel()
-				if image, err := compiler.Compile(source); err != nil || len(image) == 0 {
-					t.Errorf("got an image of %d bytes: %v", len(image), err)
-				}
-			})
-		}
+	for name, source := range sources {
+		source.expectCompiles(t, name, slices.DeleteFunc(slices.Clone(architectures), func(arch int) bool {
+			return name == "half attention" && !lower.AttentionTarget(arch).Half
+		})...)
 	}
 }
 
@@ -106,7 +143,7 @@ func TestEqualKernelsAreCompiledOnce(t *testing.T) {
 	for n, marker := range map[int]string{9: "void run(", 1 << 24: "__global__"} { // in one launch, and in three
 		source := sourceOf(func(in []*ir.Value) []*ir.Value {
 			return []*ir.Value{in[0].Map(ir.Exp), in[1].Map(ir.Exp), in[2].Map(ir.Log)}
-		}, like(storage.Float32, n), like(storage.Float32, n), like(storage.Float32, n))
+		}, like(storage.Float32, n), like(storage.Float32, n), like(storage.Float32, n)).exact
 		if kernels := strings.Count(source, marker); kernels != 2 {
 			t.Errorf("the module has %d kernels, want 2:\n%s", kernels, source)
 		}

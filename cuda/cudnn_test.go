@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
-	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
@@ -18,7 +17,7 @@ import (
 
 // openWith returns a device that offers cuDNN every convolution, or none.
 func openWith(t testing.TB, cuDNN bool) *Device {
-	dev := openOwn(t)
+	dev := inBothForms(t, openOwn(t))
 	if dev.gpu.WantsDNN = func(driver.Conv) bool { return cuDNN }; cuDNN {
 		_, err := dev.gpu.DNN()
 		require(t, "REEF_REQUIRE_CUDNN", err)
@@ -68,7 +67,7 @@ func convolutionInputs(seed uint64) (in []*storage.Tensor) {
 func TestTF32OptionsReachOnlyTheirOwnWork(t *testing.T) {
 	for want, opts := range map[[2]bool][]graph.Option{{}: nil, {true, false}: {graph.TF32Convolutions()}, {false, true}: {graph.TF32Products()}} {
 		l := new(offline)
-		must(lower.Build(planOf(convolutionAndProduct(opts...), convolutionInputs(0)...), 132, l))
+		lowered(planOf(convolutionAndProduct(opts...), convolutionInputs(0)...), l)
 		var got []bool
 		for _, c := range l.convolutions {
 			got = append(got, c.TF32)

@@ -19,7 +19,7 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-func TestConformance(t *testing.T) { conformance.Run(t, open(t)) }
+func TestConformance(t *testing.T) { conformance.Run(t, openTwice(t)) }
 
 func TestOpen(t *testing.T) {
 	dev := open(t)

@@ -19,14 +19,16 @@ import (
 
 // planner is a device that only keeps the plan it would run on a GPU.
 type planner struct {
+	backend.Program
 	plan *plan.Plan
 }
 
 func (*planner) Target() ir.Target               { return lower.Target }
 func (p *planner) NewExecutor() backend.Executor { return p }
+func (*planner) Bytes() int                      { return 0 }
 func (p *planner) Compile(_ context.Context, q *plan.Plan) (backend.Program, error) {
 	p.plan = q
-	return nil, nil
+	return p, nil
 }
 
 func planOf(newFunc func(graph.Device) *graph.Func, in ...*storage.Tensor) *plan.Plan {
@@ -74,7 +76,7 @@ func TestRowProgramsTakeFewLaunches(t *testing.T) {
 }
 
 func TestRowProgramsMatchTheCPU(t *testing.T) {
-	dev := open(t)
+	dev := openTwice(t)
 	for dt, tolerance := range map[storage.DataType]float64{storage.Float32: 2e-6, storage.Float64: 1e-13, storage.BFloat16: 0x1p-7} {
 		for _, shape := range [][]int{{7, 5}, {9001, 8}, {4099, 384}, {301, 1001}, {5, 6000}, {3, 16384}} {
 			t.Run(fmt.Sprint(dt, shape), func(t *testing.T) {
@@ -129,7 +131,7 @@ func TestDeepTrainingMatchesTheCPU(t *testing.T) {
 		}
 		return weights
 	}
-	expectNear(t, "the last layers", train(open(t)), train(graph.CPU()), func(int) float64 { return 1e-5 })
+	expectNear(t, "the last layers", train(openTwice(t)), train(graph.CPU()), func(int) float64 { return 1e-5 })
 }
 
 func TestProfile(t *testing.T) {

@@ -34,21 +34,12 @@ func everyIndexRoutine(in []*ir.Value) (out []*ir.Value) {
 }
 
 func TestIndexRoutinesMatchTheCPU(t *testing.T) {
-	expectAsOnTheCPU(t, open(t), 0, everyIndexRoutine,
+	expectAsOnTheCPU(t, openTwice(t), 0, everyIndexRoutine,
 		filled(storage.Int64, func(i int) float64 { return float64(i * i % 7) }, indexTerms), filled(storage.Int64, normal(1, 100), indexTerms))
 }
 
 func TestIndexKernelsCompile(t *testing.T) {
-	nvrtc := loadNVRTC(t)
-	source := sourceOf(everyIndexRoutine, like(storage.Int64, indexTerms), like(storage.Int64, indexTerms))
-	for _, arch := range []int{75, 120} {
-		t.Run(fmt.Sprint("sm_", arch), func(t *testing.T) {
-			t.Parallel()
-			if image, err := newCompiler(nvrtc, arch).Compile(source); err != nil || len(image) == 0 {
-				t.Errorf("got an image of %d bytes: %v", len(image), err)
-			}
-		})
-	}
+	sourceOf(everyIndexRoutine, like(storage.Int64, indexTerms), like(storage.Int64, indexTerms)).expectCompiles(t, "index", 75, 120)
 }
 
 func BenchmarkIndexing(b *testing.B) {

@@ -38,7 +38,7 @@ func everyAccess(in []*ir.Value) []*ir.Value {
 }
 
 func TestMapsMatchTheCPU(t *testing.T) {
-	dev := open(t)
+	dev := openTwice(t)
 	for _, dt := range []storage.DataType{storage.Float32, storage.Float64, storage.Float16, storage.Int8} {
 		for _, shape := range [][]int{{5, 7}, {301, 333}, {256, 512}, {1008, 37}, {3001, 3003}} {
 			t.Run(fmt.Sprint(dt, shape), func(t *testing.T) {
@@ -68,7 +68,7 @@ func everyRoundedFn(in []*ir.Value) (out []*ir.Value) {
 
 func TestFunctionsAreWithinFourUlp(t *testing.T) {
 	const n = 1 << 21
-	dev, unit := open(t), normal(1, 1)
+	dev, unit := openTwice(t), normal(1, 1)
 	x := filled(storage.Float32, func(i int) float64 { return unit(i) * math.Exp2(float64(i%16-9)) }, n)
 	y := filled(storage.Float32, normal(2, 8), n)
 	wide := func(t *storage.Tensor) *storage.Tensor { return must(storage.FromSlice(values(t))) }
@@ -141,7 +141,7 @@ func expectSameBits(t *testing.T, what string, got, want *storage.Tensor) {
 }
 
 func TestCastsMatchTheCPU(t *testing.T) {
-	dev := open(t)
+	dev := openTwice(t)
 	for from := storage.Bool; from <= storage.Float64; from++ {
 		t.Run(from.String(), func(t *testing.T) {
 			t.Parallel()
@@ -176,7 +176,7 @@ func everyProduct(in []*ir.Value) (out []*ir.Value) {
 }
 
 func TestProductsMatchTheCPU(t *testing.T) {
-	dev := open(t)
+	dev := openTwice(t)
 	for dt := storage.Float16; dt <= storage.Float64; dt++ {
 		// The sums of these integers are exact in float32, but the inputs are not in TF32.
 		next := normal(1, 3)

@@ -80,7 +80,7 @@ func layerInputs(dt storage.DataType, rows, in, out, skip int) []*storage.Tensor
 
 func TestWhichEpiloguesFuse(t *testing.T) {
 	fused := func(name string, dt storage.DataType, l *offline) (driver.Gemm, int) {
-		b := must(lower.Build(planOf(layerFunc(name, 1), layerInputs(dt, 8, 6, 8, 1)...), 132, l))
+		b := lowered(planOf(layerFunc(name, 1), layerInputs(dt, 8, 6, 8, 1)...), l)
 		return l.products[len(l.products)-1], len(b.Steps)
 	}
 	for name, c := range layerPrograms {

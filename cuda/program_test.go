@@ -69,7 +69,7 @@ func (c *countingContext) DestroyReplay(r driver.Replay) error {
 
 func openCounting(t *testing.T) (*Device, *countingContext) {
 	counts := &countingContext{Context: open(t).gpu.Context}
-	return deviceOf(must(exec.Open(counts, 0, kernelFiles))), counts
+	return inForm(deviceOf(must(exec.Open(counts, 0, kernelFiles))), exec.Exact), counts
 }
 
 // trainer is a perceptron's training step. All with the same sizes start alike.
@@ -167,11 +167,11 @@ func TestMemoryIsFlatOverManySteps(t *testing.T) {
 	x, labels := must(storage.FromSlice(make([]float32, 32*16), 32, 16)), must(storage.FromSlice(make([]int64, 32))) // uploaded each time
 	out := must(step.Call(x, labels))
 	check(step.CallInto(out, x, labels))
-	before := dev.MemoryStats()
+	before, modules := dev.MemoryStats(), counts.modules.Load()
 	for range 100_000 {
 		check(step.CallInto(out, x, labels))
 	}
-	if after := dev.MemoryStats(); after.Reserved != before.Reserved || counts.modules.Load() != 1 || counts.graphs.Load() != 1 {
+	if after := dev.MemoryStats(); after.Reserved != before.Reserved || counts.modules.Load() != modules || counts.graphs.Load() != 1 {
 		t.Errorf("memory went from %+v to %+v, with %d modules and %d graphs", before, after, counts.modules.Load(), counts.graphs.Load())
 	}
 	runtime.KeepAlive(step)
@@ -183,7 +183,7 @@ func TestDroppedProgramsAreUnloaded(t *testing.T) {
 	for range 2 {
 		must(step.Call(step.batch(dev, 1, 32)))
 	}
-	if counts.modules.Load() != 1 || counts.graphs.Load() != 1 {
+	if counts.modules.Load() == 0 || counts.graphs.Load() != 1 {
 		t.Fatalf("one program has %d modules and %d graphs", counts.modules.Load(), counts.graphs.Load())
 	}
 	runtime.KeepAlive(step)

@@ -76,7 +76,7 @@ func reduceData(dt storage.DataType, n int) map[string]func(int) float64 {
 }
 
 func TestReductionsMatchTheCPU(t *testing.T) {
-	dev := open(t)
+	dev := openTwice(t)
 	for _, dt := range []storage.DataType{storage.Float32, storage.Float64, storage.BFloat16, storage.Int32} {
 		for _, shape := range reduceShapes {
 			t.Run(fmt.Sprint(dt, shape), func(t *testing.T) {
@@ -88,7 +88,7 @@ func TestReductionsMatchTheCPU(t *testing.T) {
 }
 
 func TestReductionsOfViews(t *testing.T) {
-	dev := open(t)
+	dev := openTwice(t)
 	for start := 1; start <= 4; start++ {
 		for axis := 1; axis <= 2; axis++ {
 			t.Run(fmt.Sprint(start, axis), func(t *testing.T) {

@@ -67,7 +67,7 @@ func scatterAdd(in []*ir.Value) []*ir.Value {
 }
 
 func TestScatterAddMatchesTheCPU(t *testing.T) {
-	dev := open(t)
+	dev := openTwice(t)
 	for dt, relative := range map[storage.DataType]float64{storage.Int64: 0, storage.Float32: 1e-6, storage.Float64: 1e-14} {
 		for _, size := range [][4]int{{1, 1, 1, 1}, {1, 5000, 300, 70}, {33, 70, 1000, 1}, {2, 100_001, 3, 1}} {
 			t.Run(fmt.Sprint(dt, size), func(t *testing.T) {
@@ -97,5 +97,5 @@ func castMaxima(in []*ir.Value) []*ir.Value {
 }
 
 func TestResultCasts(t *testing.T) {
-	expectAsOnTheCPU(t, open(t), 0, castMaxima, filled(storage.Float32, normal(1, 1), 100_000, 8, 4))
+	expectAsOnTheCPU(t, openTwice(t), 0, castMaxima, filled(storage.Float32, normal(1, 1), 100_000, 8, 4))
 }

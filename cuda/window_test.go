@@ -16,7 +16,7 @@ import (
 )
 
 // windowsSource has the three results of a convolution and all kinds of pool, over the same windows.
-func windowsSource(dt storage.DataType, c layout.Conv) string {
+func windowsSource(dt storage.DataType, c layout.Conv) source {
 	x, w := []int{c.Batch, c.Groups * c.In, c.H.In, c.W.In}, []int{c.Groups * c.Out, c.In, c.H.Size, c.W.Size}
 	y, pooled := []int{c.Batch, c.Groups * c.Out, c.H.Out, c.W.Out}, []int{c.Batch, c.Groups * c.In, c.H.Out, c.W.Out}
 	return sourceOf(func(in []*ir.Value) []*ir.Value {
@@ -36,23 +36,15 @@ func windowsSource(dt storage.DataType, c layout.Conv) string {
 }
 
 func TestWindowKernelsCompile(t *testing.T) {
-	nvrtc := loadNVRTC(t)
 	strided := layout.Window{In: 28, Out: 14, Size: 3, Stride: 2, Padding: 1, Dilation: 1}
 	long := layout.Window{In: 1 << 26, Out: 1 << 20, Size: 64, Stride: 64, Dilation: 1}
-	sources := []string{
+	sources := []source{
 		windowsSource(storage.BFloat16, layout.Conv{Batch: 8, Groups: 1, In: 16, Out: 32, H: strided, W: strided}),
 		windowsSource(storage.Float16, layout.Conv{Batch: 8, Groups: 1, In: 6, Out: 12, H: strided, W: strided}),
 		windowsSource(storage.Float64, layout.Conv{Batch: 1, Groups: 2, In: 1, Out: 1, H: strided, W: long}),
 	}
-	for _, arch := range []int{75, 80, 89, 90, 120} {
-		for i, source := range sources {
-			t.Run(fmt.Sprintf("sm_%d/%d", arch, i), func(t *testing.T) {
-				t.Parallel()
-				if image, err := newCompiler(nvrtc, arch).Compile(source); err != nil || len(image) == 0 {
-					t.Errorf("got an image of %d bytes: %v", len(image), err)
-				}
-			})
-		}
+	for i, source := range sources {
+		source.expectCompiles(t, fmt.Sprint(i), architectures...)
 	}
 }
 
@@ -64,7 +56,7 @@ func TestConvolutionsTakeBoundedScratch(t *testing.T) {
 			return []*ir.Value{in[0].Convolve(ir.Conv{Conv: c, Result: ir.ConvWeight}, in[0], []int{128, 128, 3, 3})}
 		}).plan(lower.Target, like(storage.Float32, batch, 128, 56, 56))
 		l := new(offline)
-		if b := must(lower.Build(planned, 132, l)); b.Arena > 512<<20 || (len(l.products) > 0) != (batch < 4096) {
+		if b := lowered(planned, l); b.Arena > 512<<20 || (len(l.products) > 0) != (batch < 4096) {
 			t.Errorf("a batch of %d takes %d bytes and %d products", batch, b.Arena, len(l.products))
 		}
 	}
@@ -72,7 +64,7 @@ func TestConvolutionsTakeBoundedScratch(t *testing.T) {
 
 // A sequence that repeats lets a short one on the CPU give the results at the far end of a long one.
 func TestWindowsPast32Bits(t *testing.T) {
-	dev := open(t)
+	dev := openTwice(t)
 	const period, channels = 14, 8
 	run := func(dev graph.Device, repeats int) []*storage.Tensor {
 		out, err := graph.Eval(dev, func(_ *graph.Graph, in []*graph.Node) (ends []*graph.Node) {

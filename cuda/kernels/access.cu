@@ -1,6 +1,6 @@
-// Loads and stores through layouts that are known at compile time.
+// Loads and stores through layouts, which take a row-major index to a position.
 #pragma once
-#include "prelude.cu"
+#include "sizes.cu"
 
 // The elements at V consecutive indices, of which the first is a multiple of V.
 template <class T, int V> struct Pack {
@@ -15,12 +15,8 @@ template <class To, class From, int V> INLINE Pack<To, V> convert_all(const Pack
   return y;
 }
 
-// Layout<Offset, Size, Stride, Size, Stride, ...> takes a row-major index to a
-// position. The innermost axis comes first. Index is unsigned, which makes the
-// divisions cheap; negative strides work because it wraps.
+// Layout<Offset, Size, Stride, Size, Stride, ...> is a layout of the exact form. The innermost axis comes first.
 template <i64 Offset, i64 Size, i64 Stride, i64... Outer> struct Layout {
-  static constexpr i64 stride = Stride;
-
   // Whether each pack stays within the innermost axis.
   template <int V> static constexpr bool keeps = sizeof...(Outer) == 0 || Size % V == 0;
 
@@ -37,15 +33,36 @@ template <i64 Offset, i64 Size, i64 Stride, i64... Outer> struct Layout {
     else return Stride % A == 0;
   }
 
-  template <class Index> static INLINE Index at(Index i) {
-    if constexpr (sizeof...(Outer) > 0) return i % Index(Size) * Index(Stride) + Layout<Offset, Outer...>::at(i / Index(Size));
+  template <class Index> static INLINE Index sum(Index i) {
+    if constexpr (sizeof...(Outer) > 0) return i % Index(Size) * Index(Stride) + Layout<Offset, Outer...>::sum(i / Index(Size));
     else return i * Index(Stride) + Index(Offset);
   }
 
   // The position of element j of the pack at i.
-  template <int V, class Index> static INLINE Index at(Index i, int j) {
-    if constexpr (keeps<V>) return at(i) + Index(j * Stride);
-    else return at(Index(i + j));
+  template <int V = 1, class Index> static INLINE auto at(Index i, int j = 0) {
+    const Index total = keeps<V> ? sum(i) + Index(j * Stride) : sum(Index(i + j));
+    if constexpr (Stride < 0 || ((Outer < 0) || ...)) return position(total);
+    else return total;
+  }
+};
+
+// A layout of the general form. A kernel takes packs only if each stays within the
+// innermost axis, and is aligned if that has a stride of 1, which Unit says.
+template <class Index, bool Unit, int Rank> struct Strided {
+  Index offset, strides[Rank];
+  Divisor<Index> sizes[Rank > 1 ? Rank - 1 : 1];  // of all axes but the outermost
+
+  template <int V, int A> static __device__ constexpr bool aligns() { return Unit; }
+
+  template <int V = 1> INLINE auto at(Index i, int j = 0) const {
+    Index sum = offset;
+    UNROLL for (int axis = 0; axis < Rank - 1; axis++) {
+      sum += i % sizes[axis] * strides[axis];
+      i = i / sizes[axis];
+    }
+    sum += i * strides[Rank - 1];
+    // A compiler that knows of the alignment shares work within a pack, such as a block of random words.
+    return position(Index(Unit ? (sum & ~Index(V - 1)) | j : sum + j * strides[0]));
   }
 };
 
@@ -63,25 +80,25 @@ template <class T, int V> struct Words {
   Word words[count];
 };
 
-template <class L, int V, class T, class Index> INLINE Pack<T, V> load(const T* base, Index i) {
+template <int V, class L, class T, class Index> INLINE Pack<T, V> load(const L& layout, const T* base, Index i) {
   using W = Words<T, V>;
   if constexpr (V > 1 && L::template aligns<V, W::each>()) {
     W in;
-    UNROLL for (int w = 0; w < W::count; w++) in.words[w] = reinterpret_cast<const typename W::Word*>(base + L::at(i))[w];
+    UNROLL for (int w = 0; w < W::count; w++) in.words[w] = reinterpret_cast<const typename W::Word*>(base + layout.at(i))[w];
     return bit_cast<Pack<T, V>>(in);
   } else {
     Pack<T, V> x;
-    UNROLL for (int j = 0; j < V; j++) x[j] = base[L::template at<V>(i, j)];
+    UNROLL for (int j = 0; j < V; j++) x[j] = base[layout.template at<V>(i, j)];
     return x;
   }
 }
 
-template <class L, int V, class T, class Index> INLINE void store(T* base, Index i, const Pack<T, V>& x) {
+template <class L, int V, class T, class Index> INLINE void store(const L& layout, T* base, Index i, const Pack<T, V>& x) {
   using W = Words<T, V>;
   if constexpr (V > 1 && L::template aligns<V, W::each>()) {
     const W out = bit_cast<W>(x);
-    UNROLL for (int w = 0; w < W::count; w++) reinterpret_cast<typename W::Word*>(base + L::at(i))[w] = out.words[w];
+    UNROLL for (int w = 0; w < W::count; w++) reinterpret_cast<typename W::Word*>(base + layout.at(i))[w] = out.words[w];
   } else {
-    UNROLL for (int j = 0; j < V; j++) base[L::template at<V>(i, j)] = x[j];
+    UNROLL for (int j = 0; j < V; j++) base[layout.template at<V>(i, j)] = x[j];
   }
 }

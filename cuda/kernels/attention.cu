@@ -11,7 +11,6 @@
 template <class G, class T = typename G::Element> struct Attention {
   // The 16×16 threads each have N×N elements of a tile.
   static constexpr int Threads = 256, N = 16 / sizeof(T), Side = 16 * N, Width = G::Width, Values = G::ValueWidth;
-  static constexpr i64 Queries = G::Queries, Keys = G::Keys;
   static constexpr T scale = G::Scale;
   using Line = Pack<T, N>;
   using Tile = Pack<Line, N>;
@@ -30,19 +29,19 @@ template <class G, class T = typename G::Element> struct Attention {
 
   // Combines the values of the 16 threads that share a row. All get the same bits.
   template <class Combine> static INLINE T across_row(T x, Combine combine) {
-    UNROLL for (int bit = 1; bit < 16; bit *= 2) x = combine(x, of_lane<16>(x, threadIdx.x % 16 ^ bit));
+    UNROLL for (int bit = 1; bit < 16; bit *= 2) x = combine(x, of_lane(x, threadIdx.x % 16 ^ bit, 16));
     return x;
   }
 
   static INLINE T row_total(T x) { return across_row(x, [](T a, T b) { return a + b; }); }
 
   // A tile's side of rows of one matrix of the batch. Elements outside it read as zero.
-  template <class Element, i64 Rows, int Columns> struct Band {
+  template <class Element, int Columns> struct Band {
     static constexpr int columns = Columns;
     Element* start;
     int rows;
 
-    INLINE Band(Element* all, i64 batch, i64 first) : start(all + (batch * Rows + first) * Columns), rows(min(Rows - first, i64(Side))) {}
+    INLINE Band(Element* all, i64 height, i64 batch, i64 first) : start(all + (batch * height + first) * Columns), rows(min(height - first, i64(Side))) {}
     INLINE T operator()(int r, int c) const { return r < rows && c < Columns ? start[r * Columns + c] : T(0); }
 
     INLINE void store(const Strip<Columns>& strip, Line factors) const {
@@ -92,22 +91,22 @@ template <class G, class T = typename G::Element> struct Attention {
     }
   }
 
-  // Where a block works, among `Count` queries or keys.
-  template <i64 Count> struct Place {
-    static constexpr u32 blocks = (Count + Side - 1) / Side;
-    const i64 batch = blockIdx.x / blocks, first = i64(blockIdx.x % blocks) * Side;
+  // Where a block works, among the queries or keys. A matrix takes g.Blocks blocks.
+  struct Place {
+    const G& g;
+    const i64 batch = blockIdx.x / g.Blocks, first = i64(blockIdx.x % g.Blocks) * Side;
 
-    INLINE i64 key_end() const { return G::Causal && first + Side < Keys ? first + Side : Keys; }
-    INLINE i64 query(i64 q) const { return batch * Queries + min(q, i64(Queries - 1)); }
-    template <int Columns, class E> INLINE auto queries(E* all, i64 from) const { return Band<E, Queries, Columns>(all, batch, from); }
-    template <int Columns, class E> INLINE auto keys(E* all, i64 from) const { return Band<E, Keys, Columns>(all, batch, from); }
+    INLINE i64 key_end() const { return G::Causal && first + Side < g.Keys ? first + Side : g.Keys; }
+    INLINE i64 query(i64 q) const { return batch * g.Queries + min(q, g.Queries - 1); }
+    template <int Columns, class E> INLINE auto queries(E* all, i64 from) const { return Band<E, Columns>(all, g.Queries, batch, from); }
+    template <int Columns, class E> INLINE auto keys(E* all, i64 from) const { return Band<E, Columns>(all, g.Keys, batch, from); }
 
     INLINE bool sees(const Extras<G>& extras, i64 q, i64 key) const {
-      return q < Queries && key < Keys && (!G::Causal || key <= q) && extras.allows(batch, q, key);
+      return q < g.Queries && key < g.Keys && (!G::Causal || key <= q) && extras.allows(q, key);
     }
   };
 
-  static INLINE Normalizer* normalizers(const T* out) { return (Normalizer*)(out + G::Batch * Queries * Values); }
+  static INLINE Normalizer* normalizers(const G& g, const T* out) { return (Normalizer*)(out + g.Batch * g.Queries * Values); }
   static INLINE T weight(T score, Normalizer n) { return exp(score - n.peak) * n.factor; }
 
   static INLINE Line all(T x) {
@@ -117,9 +116,9 @@ template <class G, class T = typename G::Element> struct Attention {
   }
 
   template <class... Given>
-  static INLINE void forward(T* out, const T* q, const T* k, const T* v, Given... given) {
-    const Extras<G> extras(given...);
-    const Place<Queries> at;
+  static INLINE void forward(const G& g, T* out, const T* q, const T* k, const T* v, Given... given) {
+    const Place at{g};
+    const Extras<G> extras(g, at.batch, given...);
     Strip<Values> mixed = {};
     Line peak = all(nextafter(lowest<T>(), T(0))), total = {};  // finite, so that a tile of -Inf gives zeros
 
@@ -129,7 +128,7 @@ template <class G, class T = typename G::Element> struct Attention {
         const i64 query = at.first + row(i);
         T top = peak[i], sum = 0;
         UNROLL for (int j = 0; j < N; j++) {
-          w[i][j] = at.sees(extras, query, first + column(j)) ? extras.biased(w[i][j] * scale, at.batch, query, first + column(j)) : lowest<T>();
+          w[i][j] = at.sees(extras, query, first + column(j)) ? extras.biased(w[i][j] * scale, query, first + column(j)) : lowest<T>();
           top = fmax(top, w[i][j]);
         }
         top = across_row(top, [](T a, T b) { return fmax(a, b); });
@@ -138,7 +137,7 @@ template <class G, class T = typename G::Element> struct Attention {
         UNROLL for (int c = 0; c < Values; c += Side) UNROLL for (int j = 0; j < N; j++) mixed[c / Side][i][j] *= fade;
         peak[i] = top;
         total[i] = fma(total[i], fade, sum);
-        const u32 kept = extras.template kept<N>(at.batch, query, first + column(0));
+        const u32 kept = extras.template kept<N>(query, first + column(0));
         UNROLL for (int j = 0; j < N; j++) w[i][j] = kept >> j & 1 ? w[i][j] : 0;
       }
       mix(mixed, w, at.template keys<Values>(v, first));
@@ -146,7 +145,7 @@ template <class G, class T = typename G::Element> struct Attention {
 
     UNROLL for (int i = 0; i < N; i++) {
       total[i] = extras.reciprocal_of_weights(row_total(total[i]));
-      if (column(0) == 0 && at.first + row(i) < Queries) normalizers(out)[at.query(at.first + row(i))] = {peak[i], total[i]};
+      if (column(0) == 0 && at.first + row(i) < g.Queries) normalizers(g, out)[at.query(at.first + row(i))] = {peak[i], total[i]};
       total[i] *= extras.rescale;
     }
     at.template queries<Values>(out, at.first).store(mixed, total);
@@ -154,16 +153,16 @@ template <class G, class T = typename G::Element> struct Attention {
 
   // Also leaves in `alongs` the dot product of each query's output and that output's gradient.
   template <class... Given>
-  static INLINE void query_gradient(T* grads, T* alongs, const T* q, const T* k, const T* v, const T* out, const T* out_grad, Given... given) {
-    const Extras<G> extras(given...);
-    const Place<Queries> at;
+  static INLINE void query_gradient(const G& g, T* grads, T* alongs, const T* q, const T* k, const T* v, const T* out, const T* out_grad, Given... given) {
+    const Place at{g};
+    const Extras<G> extras(g, at.batch, given...);
     const auto outputs = at.template queries<Values>(out, at.first), grad = at.template queries<Values>(out_grad, at.first);
     Line along = {};
     Normalizer normalizer[N];
     UNROLL for (int i = 0; i < N; i++) {
       for (int c = threadIdx.x % 16; c < Values; c += 16) along[i] = fma(outputs(row(i), c), grad(row(i), c), along[i]);
       along[i] = row_total(along[i]);
-      normalizer[i] = normalizers(out)[at.query(at.first + row(i))];
+      normalizer[i] = normalizers(g, out)[at.query(at.first + row(i))];
       if (column(0) == 0 && row(i) < grad.rows) alongs[at.query(at.first + row(i))] = along[i];
     }
     Strip<Width> result = {};
@@ -172,11 +171,11 @@ template <class G, class T = typename G::Element> struct Attention {
       const Tile scores = dots(at.template queries<Width>(q, at.first), keys);
       Tile slopes = dots(grad, at.template keys<Values>(v, first));
       u32 kept[N];
-      UNROLL for (int i = 0; i < N; i++) kept[i] = extras.template kept<N>(at.batch, at.first + row(i), first + column(0));
+      UNROLL for (int i = 0; i < N; i++) kept[i] = extras.template kept<N>(at.first + row(i), first + column(0));
       each([&](int i, int j) {
         const i64 query = at.first + row(i), key = first + column(j);
         const T slope = (kept[i] >> j & 1 ? slopes[i][j] * extras.rescale : 0) - along[i];
-        slopes[i][j] = at.sees(extras, query, key) ? weight(extras.biased(scores[i][j] * scale, at.batch, query, key), normalizer[i]) * slope : 0;
+        slopes[i][j] = at.sees(extras, query, key) ? weight(extras.biased(scores[i][j] * scale, query, key), normalizer[i]) * slope : 0;
       });
       mix(result, slopes, keys);
     }
@@ -185,29 +184,29 @@ template <class G, class T = typename G::Element> struct Attention {
 
   // Works on the transposed weights: a row is a key, and a column a query.
   template <class... Given>
-  static INLINE void key_gradients(T* grads, const T* alongs, const T* q, const T* k, const T* v, const T* out, const T* out_grad, Given... given) {
-    const Extras<G> extras(given...);
-    const Place<Keys> at;
+  static INLINE void key_gradients(const G& g, T* grads, const T* alongs, const T* q, const T* k, const T* v, const T* out, const T* out_grad, Given... given) {
+    const Place at{g};
+    const Extras<G> extras(g, at.batch, given...);
     Strip<Width> of_keys = {};
     Strip<Values> of_values = {};
-    _Pragma("unroll 1") for (i64 first = G::Causal ? at.first : 0; first < Queries; first += Side) {
+    _Pragma("unroll 1") for (i64 first = G::Causal ? at.first : 0; first < g.Queries; first += Side) {
       const auto queries = at.template queries<Width>(q, first);
       const auto grad = at.template queries<Values>(out_grad, first);
       Tile w = dots(at.template keys<Width>(k, at.first), queries), slopes = dots(at.template keys<Values>(v, at.first), grad);
       u32 kept[N];
-      UNROLL for (int j = 0; j < N; j++) kept[j] = extras.template kept<N>(at.batch, first + column(j), at.first + row(0));
+      UNROLL for (int j = 0; j < N; j++) kept[j] = extras.template kept<N>(first + column(j), at.first + row(0));
       each([&](int i, int j) {
         const i64 query = first + column(j), key = at.first + row(i);
         const bool sees = at.sees(extras, query, key), keeps = kept[j] >> i & 1;
-        const T whole = sees ? weight(extras.biased(w[i][j] * scale, at.batch, query, key), normalizers(out)[at.query(query)]) : 0;
+        const T whole = sees ? weight(extras.biased(w[i][j] * scale, query, key), normalizers(g, out)[at.query(query)]) : 0;
         slopes[i][j] = sees ? whole * ((keeps ? slopes[i][j] * extras.rescale : 0) - alongs[at.query(query)]) : 0;
         w[i][j] = keeps ? whole : 0;
       });
       mix(of_values, w, grad);
       mix(of_keys, slopes, queries);
     }
-    grads += G::Batch * Queries * Width;
+    grads += g.Batch * g.Queries * Width;
     at.template keys<Width>(grads, at.first).store(of_keys, all(scale));
-    at.template keys<Values>(grads + G::Batch * Keys * Width, at.first).store(of_values, all(extras.rescale));
+    at.template keys<Values>(grads + g.Batch * g.Keys * Width, at.first).store(of_values, all(extras.rescale));
   }
 };

@@ -9,36 +9,37 @@
 #include "tensor_cores.cu"
 
 template <class G> struct HalfAttention {
-  static constexpr i64 Queries = G::Queries, Keys = G::Keys, Stride = G::Heads * G::Width;  // from row to row
+  static constexpr i64 Stride = G::Heads * G::Width;  // from row to row
   static constexpr int Width = G::Width, Threads = 128, Owned = 64, Step = Width <= 64 ? 64 : 32;
-  static constexpr i64 query_elements = G::Batch * Queries * Width, key_elements = G::Batch * Keys * Width;
   static constexpr float scale = G::Scale;
   // A difference of scores times `unit` is a logarithm. A bias might overflow if it were multiplied first.
-  static constexpr float unit = G::Bias::exists ? log2_of_e : 1, to_score = G::Scale * (G::Bias::exists ? 1 : log2_of_e);
+  static constexpr float unit = Extras<G>::has_bias ? log2_of_e : 1, to_score = G::Scale * (Extras<G>::has_bias ? 1 : log2_of_e);
   using Rows = Strip<Width>;
   using Passing = Tile<Step, Width>;
+
+  static INLINE i64 query_elements(const G& g) { return g.Batch * g.Queries * Width; }
 
   // The largest score, and the logarithm of the sum of the weights beside it. Unless a bias may dwarf that, it is added to the peak.
   struct alignas(8) Normalizer {
     float peak, log_sum;
 
-    static INLINE Normalizer of(float peak, float sum) { return {G::Bias::exists ? peak : peak + log2f(sum), log2f(sum)}; }
-    static INLINE Normalizer load(const bf16* out, i64 query) {
-      const float* pair = reinterpret_cast<const float*>(out + query_elements) + 2 * query;
-      return {__ldg(pair), G::Bias::exists ? __ldg(pair + 1) : 0};
+    static INLINE Normalizer of(float peak, float sum) { return {Extras<G>::has_bias ? peak : peak + log2f(sum), log2f(sum)}; }
+    static INLINE Normalizer load(const G& g, const bf16* out, i64 query) {
+      const float* pair = reinterpret_cast<const float*>(out + query_elements(g)) + 2 * query;
+      return {__ldg(pair), Extras<G>::has_bias ? __ldg(pair + 1) : 0};
     }
     INLINE float weight(float score) const { return rough_exp2((score - peak) * unit - log_sum); }
   };
 
-  // Where a warp works, among `Count` queries or keys.
-  template <i64 Count> struct Place {
-    static constexpr u32 blocks = (Count + Owned - 1) / Owned;
-    const i64 batch = blockIdx.x / blocks, block_first = i64(blockIdx.x % blocks) * Owned, first = block_first + threadIdx.x / 32 * 16;
-    const i64 queries_at = batch / G::Heads * Queries * Stride + batch % G::Heads * Width;
-    const i64 keys_at = batch / G::Heads * Keys * Stride + batch % G::Heads * Width;
+  // Where a warp works, among the queries or keys. A matrix takes g.Blocks blocks.
+  struct Place {
+    const G& g;
+    const i64 batch = blockIdx.x / g.Blocks, block_first = i64(blockIdx.x % g.Blocks) * Owned, first = block_first + threadIdx.x / 32 * 16;
+    const i64 queries_at = batch / G::Heads * g.Queries * Stride + batch % G::Heads * Width;
+    const i64 keys_at = batch / G::Heads * g.Keys * Stride + batch % G::Heads * Width;
 
     INLINE i64 row(int half) const { return first + lane_row(half); }
-    INLINE i64 key_end() const { return G::Causal && block_first + Owned < Keys ? block_first + Owned : Keys; }
+    INLINE i64 key_end() const { return G::Causal && block_first + Owned < g.Keys ? block_first + Owned : g.Keys; }
   };
 
   // Calls visit(first, a's tile, b's tile) for the rows from begin to end, while the next tiles load.
@@ -60,45 +61,45 @@ template <class G> struct HalfAttention {
 
   // These return keeps(half, column), which tells whether dropout keeps an element of the warp's Sums<Step>.
   // A lane draws for two queries and 16 keys, since random words come four keys at a time, and gets its own bits from others.
-  static INLINE auto draw(const Extras<G>& extras, const Place<Queries>& at, i64 first_key) {
-    const auto kept = [&](int half) { return extras.template kept<16>(at.batch, at.row(half), first_key + threadIdx.x % 4 * 16); };
+  static INLINE auto draw(const Extras<G>& extras, const Place& at, i64 first_key) {
+    const auto kept = [&](int half) { return extras.template kept<16>(at.row(half), first_key + threadIdx.x % 4 * 16); };
     const u32 drawn = kept(0) | kept(1) << 16;
     Pack<u32, Step / 16> bits = {};
-    UNROLL for (int i = 0; i < Step / 16 && G::Threshold > 0; i++) bits[i] = of_lane<4>(drawn, i) >> lane_column();
+    UNROLL for (int i = 0; i < Step / 16 && G::Threshold > 0; i++) bits[i] = of_lane(drawn, i, 4) >> lane_column();
     return [bits](int half, int column) { return G::Threshold == 0 || bits[column / 16] >> (16 * half + column % 16) & 1; };
   }
 
-  static INLINE auto draw_transposed(const Extras<G>& extras, const Place<Keys>& at, i64 first_query) {
-    const auto kept = [&](int i) { return extras.template kept<16>(at.batch, first_query + threadIdx.x % 32 * 2 + i, at.first); };
+  static INLINE auto draw_transposed(const Extras<G>& extras, const Place& at, i64 first_query) {
+    const auto kept = [&](int i) { return extras.template kept<16>(first_query + threadIdx.x % 32 * 2 + i, at.first); };
     const u32 drawn = kept(0) | kept(1) << 16;
     Pack<u32, Step / 8> bits = {};
-    UNROLL for (int i = 0; i < Step / 8 && G::Threshold > 0; i++) bits[i] = of_lane<32>(drawn, 4 * i + threadIdx.x % 4) >> lane_row(0);
+    UNROLL for (int i = 0; i < Step / 8 && G::Threshold > 0; i++) bits[i] = of_lane(drawn, 4 * i + threadIdx.x % 4, 32) >> lane_row(0);
     return [bits](int half, int column) { return G::Threshold == 0 || bits[column / 8] >> (column % 2 * 16 + 8 * half) & 1; };
   }
 
   static INLINE int clamped(i64 column) { return int(min(max(column, -1ll), i64(Step))); }
 
   // A query sees the keys of a tile whose columns, as Sums::each counts them, are below this.
-  static INLINE int seen(i64 query, i64 first_key) {
-    if constexpr (!G::Causal && Keys % Step == 0) return Step;
-    else return clamped((G::Causal && query < Keys ? query + 1 : Keys) - first_key - lane_column());
+  static INLINE int seen(const G& g, i64 query, i64 first_key) {
+    if (G::Exact && !G::Causal && g.Keys % Step == 0) return Step;
+    return clamped((G::Causal && query < g.Keys ? query + 1 : g.Keys) - first_key - lane_column());
   }
 
   template <class... Given>
-  static INLINE void forward(bf16* out, const bf16* q, const bf16* k, const bf16* v, Given... given) {
-    const Extras<G> extras(given...);
-    const Place<Queries> at;
-    const Rows queries = Rows::load(q + at.queries_at, at.first, Queries, Stride);
+  static INLINE void forward(const G& g, bf16* out, const bf16* q, const bf16* k, const bf16* v, Given... given) {
+    const Place at{g};
+    const Extras<G> extras(g, at.batch, given...);
+    const Rows queries = Rows::load(q + at.queries_at, at.first, g.Queries, Stride);
     Sums<Width> mixed;
     float peak[2] = {-0x1.fffffep127f, -0x1.fffffep127f}, total[2] = {};  // finite, so that a tile of -Inf gives zeros
 
-    sweep(k + at.keys_at, v + at.keys_at, 0, at.key_end(), Keys, [&](i64 first, const Passing& keys, const Passing& values) {
+    sweep(k + at.keys_at, v + at.keys_at, 0, at.key_end(), g.Keys, [&](i64 first, const Passing& keys, const Passing& values) {
       Sums<Step> weights = keys.dots(queries);
-      const int limit[2] = {seen(at.row(0), first), seen(at.row(1), first)};
+      const int limit[2] = {seen(g, at.row(0), first), seen(g, at.row(1), first)};
       float top[2] = {peak[0], peak[1]}, fade[2];
       weights.each([&](float& w, int h, int column) {
         const i64 key = first + lane_column() + column;
-        w = column < limit[h] && extras.allows(at.batch, at.row(h), key) ? extras.biased(w * to_score, at.batch, at.row(h), key) : lowest<float>();
+        w = column < limit[h] && extras.allows(at.row(h), key) ? extras.biased(w * to_score, at.row(h), key) : lowest<float>();
         top[h] = fmaxf(top[h], w);
       });
       UNROLL for (int h = 0; h < 2; h++) {
@@ -116,66 +117,66 @@ template <class G> struct HalfAttention {
       values.mix(mixed, weights.rounded());
     });
 
-    Normalizer* normalizers = reinterpret_cast<Normalizer*>(out + query_elements) + at.batch * Queries;
+    Normalizer* normalizers = reinterpret_cast<Normalizer*>(out + query_elements(g)) + at.batch * g.Queries;
     UNROLL for (int h = 0; h < 2; h++) {
       const float sum = row_total(total[h]);
-      if (lane_column() == 0 && at.row(h) < Queries) normalizers[at.row(h)] = Normalizer::of(peak[h], sum);
+      if (lane_column() == 0 && at.row(h) < g.Queries) normalizers[at.row(h)] = Normalizer::of(peak[h], sum);
       total[h] = extras.reciprocal_of_weights(sum) * extras.rescale;
     }
     mixed.each([&](float& x, int h, int) { x *= total[h]; });
-    mixed.rounded().store(out + at.queries_at, at.first, Queries, Stride);
+    mixed.rounded().store(out + at.queries_at, at.first, g.Queries, Stride);
   }
 
   // Also leaves in `alongs` the dot product of each query's output and that output's gradient.
   template <class... Given>
-  static INLINE void query_gradient(bf16* grads, float* alongs, const bf16* q, const bf16* k, const bf16* v, const bf16* out, const bf16* out_grad, Given... given) {
-    const Extras<G> extras(given...);
-    const Place<Queries> at;
-    const Rows queries = Rows::load(q + at.queries_at, at.first, Queries, Stride), grad = Rows::load(out_grad + at.queries_at, at.first, Queries, Stride);
-    const Rows outputs = Rows::load(out + at.queries_at, at.first, Queries, Stride);
+  static INLINE void query_gradient(const G& g, bf16* grads, float* alongs, const bf16* q, const bf16* k, const bf16* v, const bf16* out, const bf16* out_grad, Given... given) {
+    const Place at{g};
+    const Extras<G> extras(g, at.batch, given...);
+    const Rows queries = Rows::load(q + at.queries_at, at.first, g.Queries, Stride), grad = Rows::load(out_grad + at.queries_at, at.first, g.Queries, Stride);
+    const Rows outputs = Rows::load(out + at.queries_at, at.first, g.Queries, Stride);
     Normalizer normalizer[2];
     float along[2];
     UNROLL for (int h = 0; h < 2; h++) {
-      const i64 query = at.batch * Queries + min(at.row(h), i64(Queries - 1));
-      normalizer[h] = Normalizer::load(out, query);
+      const i64 query = at.batch * g.Queries + min(at.row(h), g.Queries - 1);
+      normalizer[h] = Normalizer::load(g, out, query);
       along[h] = outputs.dot(grad, h);
-      if (lane_column() == 0 && at.row(h) < Queries) alongs[query] = along[h];
+      if (lane_column() == 0 && at.row(h) < g.Queries) alongs[query] = along[h];
     }
     Sums<Width> result;
-    sweep(k + at.keys_at, v + at.keys_at, 0, at.key_end(), Keys, [&](i64 first, const Passing& keys, const Passing& values) {
+    sweep(k + at.keys_at, v + at.keys_at, 0, at.key_end(), g.Keys, [&](i64 first, const Passing& keys, const Passing& values) {
       const auto keeps = draw(extras, at, first);
       Sums<Step> scores = keys.dots(queries), slopes = values.dots(grad);
-      const int limit[2] = {seen(at.row(0), first), seen(at.row(1), first)};
+      const int limit[2] = {seen(g, at.row(0), first), seen(g, at.row(1), first)};
       slopes.each([&](float& slope, int h, int column) {
         const i64 key = first + lane_column() + column;
-        const float weight = normalizer[h].weight(extras.biased(scores.element(h, column) * to_score, at.batch, at.row(h), key));
+        const float weight = normalizer[h].weight(extras.biased(scores.element(h, column) * to_score, at.row(h), key));
         slope = keeps(h, column) ? slope * extras.rescale : 0;
-        slope = column < limit[h] && extras.allows(at.batch, at.row(h), key) ? weight * (slope - along[h]) : 0;
+        slope = column < limit[h] && extras.allows(at.row(h), key) ? weight * (slope - along[h]) : 0;
       });
       keys.mix(result, slopes.rounded());
     });
     result.each([](float& x, int, int) { x *= scale; });
-    result.rounded().store(grads + at.queries_at, at.first, Queries, Stride);
+    result.rounded().store(grads + at.queries_at, at.first, g.Queries, Stride);
   }
 
   // Works on the transposed weights: a row is a key, and a column a query.
   template <class... Given>
-  static INLINE void key_gradients(bf16* grads, const float* alongs, const bf16* q, const bf16* k, const bf16* v, const bf16* out, const bf16* out_grad, Given... given) {
-    const Extras<G> extras(given...);
-    const Place<Keys> at;
-    const Rows keys = Rows::load(k + at.keys_at, at.first, Keys, Stride), values = Rows::load(v + at.keys_at, at.first, Keys, Stride);
+  static INLINE void key_gradients(const G& g, bf16* grads, const float* alongs, const bf16* q, const bf16* k, const bf16* v, const bf16* out, const bf16* out_grad, Given... given) {
+    const Place at{g};
+    const Extras<G> extras(g, at.batch, given...);
+    const Rows keys = Rows::load(k + at.keys_at, at.first, g.Keys, Stride), values = Rows::load(v + at.keys_at, at.first, g.Keys, Stride);
     Sums<Width> of_keys, of_values;
     const i64 begin = G::Causal ? at.block_first : 0;
-    sweep(q + at.queries_at, out_grad + at.queries_at, begin, Queries, Queries, [&](i64 first, const Passing& queries, const Passing& grad) {
+    sweep(q + at.queries_at, out_grad + at.queries_at, begin, g.Queries, g.Queries, [&](i64 first, const Passing& queries, const Passing& grad) {
       const auto keeps = draw_transposed(extras, at, first);
       Sums<Step> weights = queries.dots(keys), slopes = grad.dots(values);
       const i64 own = first + lane_column();
-      const int end = Queries % Step == 0 ? Step : clamped(Queries - own);
+      const int end = G::Exact && g.Queries % Step == 0 ? Step : clamped(g.Queries - own);
       const int start[2] = {G::Causal ? clamped(at.row(0) - own) : 0, G::Causal ? clamped(at.row(1) - own) : 0};
       weights.each([&](float& w, int h, int column) {
-        const i64 query = at.batch * Queries + (column < end ? own + column : 0);
-        const bool sees = column >= start[h] && column < end && extras.allows(at.batch, own + column, at.row(h));
-        const float weight = Normalizer::load(out, query).weight(extras.biased(w * to_score, at.batch, own + column, at.row(h)));
+        const i64 query = at.batch * g.Queries + (column < end ? own + column : 0);
+        const bool sees = column >= start[h] && column < end && extras.allows(own + column, at.row(h));
+        const float weight = Normalizer::load(g, out, query).weight(extras.biased(w * to_score, own + column, at.row(h)));
         float& slope = slopes.element(h, column);
         const float product = weight * ((keeps(h, column) ? slope * extras.rescale : 0) - __ldg(alongs + query));
         w = sees && keeps(h, column) ? weight : 0;
@@ -186,7 +187,7 @@ template <class G> struct HalfAttention {
     });
     of_keys.each([](float& x, int, int) { x *= scale; });
     of_values.each([](float& x, int, int) { x *= Extras<G>::rescale; });
-    of_keys.rounded().store(grads + query_elements + at.keys_at, at.first, Keys, Stride);
-    of_values.rounded().store(grads + query_elements + key_elements + at.keys_at, at.first, Keys, Stride);
+    of_keys.rounded().store(grads + query_elements(g) + at.keys_at, at.first, g.Keys, Stride);
+    of_values.rounded().store(grads + query_elements(g) + g.Batch * g.Keys * Width + at.keys_at, at.first, g.Keys, Stride);
   }
 };

@@ -1,5 +1,5 @@
 // The copy between any two views. Types and layouts are run-time values, so one
-// compilation serves every storage.Copy. The Go twin of View is in copy.go.
+// compilation serves every storage.Copy. The Go twin of View is in exec/copy.go.
 #include "prelude.cu"
 
 struct View {

@@ -1,5 +1,5 @@
 // How a failed ir.Require stops the assignments and reaches the host. The other
-// half is in fault.go, which mirrors these structs.
+// half is in exec/fault.go, which mirrors these structs.
 #pragma once
 #include "prelude.cu"
 

@@ -11,30 +11,27 @@
 #include "fault.cu"
 
 // An order deals out packs: place sets the one in a slot of a block, if there is one.
-template <class K> struct InOrder {
-  using Index = typename K::Index;
-
-  static INLINE bool place(u32 block, u32 slot, Index& pack) {
-    constexpr Index packs = K::N / K::V, per_block = K::Threads * K::Unroll;
+struct InOrder {
+  template <class K, class Index> static INLINE bool place(const K& k, u32 block, u32 slot, Index& pack) {
+    constexpr Index per_block = K::Threads * K::Unroll;
     pack = block * per_block + slot;
-    return packs % per_block == 0 || pack < packs;
+    return (K::Exact && k.N / K::V % per_block == 0) || pack < k.N / K::V;
   }
 };
 
 // For a kernel that stores along the rows of [..., Rows, Packs] and loads down its
 // columns. A warp takes a patch that is WarpRows high, so that it uses whole sectors
 // both ways without shared memory, and a block takes a tile that is 16 packs wide.
-template <class K, i64 Rows, i64 Packs, int WarpRows> struct InTiles {
-  using Index = typename K::Index;
-
-  static INLINE bool place(u32 block, u32 slot, Index& pack) {
+// A matrix is Across by Down tiles. With no Rows, the matrices are too small for that.
+template <int WarpRows> struct InTiles {
+  template <class K, class Index> static INLINE bool place(const K& k, u32 block, u32 slot, Index& pack) {
+    if (k.Rows == 0) return InOrder::place(k, block, slot, pack);
     constexpr u32 width = 16, height = K::Threads * K::Unroll / width, warp_width = 32 / WarpRows, warps_across = width / warp_width;
-    constexpr Index across = (Packs + width - 1) / width, down = (Rows + height - 1) / height;
     const u32 warp = slot / 32, lane = slot % 32;
-    const Index col = block % across * width + warp % warps_across * warp_width + lane % warp_width;
-    const Index row = block / across % down * height + warp / warps_across * WarpRows + lane / warp_width;
-    pack = (block / (across * down) * Index(Rows) + row) * Index(Packs) + col;
-    return (Packs % width == 0 || col < Packs) && (Rows % height == 0 || row < Rows);
+    const Index col = block % k.Across * width + warp % warps_across * warp_width + lane % warp_width;
+    const Index row = block / k.Across % k.Down * height + warp / warps_across * WarpRows + lane / warp_width;
+    pack = (block / k.Across / k.Down * k.Rows + row) * k.Packs + col;
+    return ((K::Exact && k.Packs % width == 0) || col < k.Packs) && ((K::Exact && k.Rows % height == 0) || row < k.Rows);
   }
 };
 
@@ -46,14 +43,16 @@ template <class Order, class K> INLINE void map(const K& k, u32 block) {
   Index packs[Unroll];
   bool inside[Unroll];
   UNROLL for (int u = 0; u < Unroll; u++) {
-    inside[u] = Order::place(block, u * K::Threads + threadIdx.x, packs[u]);
+    inside[u] = Order::place(k, block, u * K::Threads + threadIdx.x, packs[u]);
     if (inside[u]) inputs[u] = k.template fetch<V>(packs[u] * V);
   }
   UNROLL for (int u = 0; u < Unroll; u++) {
     if (inside[u]) k.apply(packs[u] * V, inputs[u]);
   }
-  if constexpr (K::N % V != 0) {
-    const Index i = K::N / V * V + threadIdx.x;
-    if (block == 0 && i < K::N) k.apply(i, k.template fetch<1>(i));
+  if constexpr (K::Exact) {  // the general form has whole packs
+    if constexpr (K::N % V != 0) {
+      const Index i = K::N / V * V + threadIdx.x;
+      if (block == 0 && i < K::N) k.apply(i, k.template fetch<1>(i));
+    }
   }
 }

@@ -1,41 +1,41 @@
 // Max and average pooling and their gradients: the kinds of ir.Pool. G is generated
-// by pooling.go and has the fields of layout.Pool. Each thread gathers what its own
+// by lower/pooling.go and has the fields of layout.Pool. Each thread gathers what its own
 // element needs, so there are no atomics.
 #pragma once
 #include "window.cu"
 
 template <class Index> struct Span { Index first, count; };
 
-// The methods of layout.Window and layout.Pool, for the Window A.
-template <class G, class A> struct PoolAxis : A {
+// The methods of layout.Window and layout.Pool, for the Window A with so many inputs and outputs.
+template <class G, class A> struct PoolAxis {
   using Index = typename G::Index;
   using S = Span<Index>;
 
-  static INLINE S reads(Index o) {
-    if constexpr (A::size == 0) return scaled<A::in, A::out>(o);
-    else if constexpr (A::padding == 0 && (A::out - 1) * A::stride + reach < A::in) return {o * A::stride, A::size};
-    else {
-      const S taps = within<A::dilation>(o * A::stride, A::padding, A::padding + A::in, A::size);
-      return {A::at(o, taps.first), taps.count};
-    }
+  Index in, out;
+
+  INLINE S reads(Index o) const {
+    if constexpr (A::size == 0) return scaled(o, in, out);
+    if (G::Exact && A::padding == 0 && (out - 1) * A::stride + reach < in) return {o * A::stride, A::size};
+    const S taps = within<A::dilation>(o * A::stride, A::padding, A::padding + in, A::size);
+    return {A::at(o, taps.first), taps.count};
   }
 
-  static INLINE S readers(Index i) {
-    if constexpr (A::size == 0) return scaled<A::out, A::in>(i);
-    else return within<A::stride>(reach, i + A::padding, i + A::padding + reach + 1, A::out);
+  INLINE S readers(Index i) const {
+    if constexpr (A::size == 0) return scaled(i, out, in);
+    else return within<A::stride>(reach, i + A::padding, i + A::padding + reach + 1, out);
   }
 
-  static INLINE Index divisor(Index o) {
-    if constexpr (G::count_padding) return min(Index(A::size), A::in + 2 * A::padding - o * A::stride);
+  INLINE Index divisor(Index o) const {
+    if constexpr (G::count_padding) return min(Index(A::size), in + 2 * A::padding - o * A::stride);
     else return reads(o).count;
   }
 
  private:
   static constexpr Index reach = A::size == 0 ? 0 : (A::size - 1) * A::dilation;
 
-  template <Index To, Index From> static INLINE S scaled(Index i) {
-    const Index first = u64(i) * To / From;
-    return {first, Index((u64(i + 1) * To + From - 1) / From) - first};
+  static INLINE S scaled(Index i, Index to, Index from) {
+    const Index first = u64(i) * to / from;
+    return {first, Index((u64(i + 1) * to + from - 1) / from) - first};
   }
 
   // The i < n for which start + i·Step lies in [low, high).
@@ -47,9 +47,12 @@ template <class G, class A> struct PoolAxis : A {
 
 template <class G> struct Pooling {
   using Index = typename G::Index;
-  using H = PoolAxis<G, typename G::H>;
-  using W = PoolAxis<G, typename G::W>;
-  static constexpr Index in = H::in * W::in, out = H::out * W::out, none = ~Index(0);
+  using H = typename G::H;
+  using W = typename G::W;
+  static constexpr Index none = ~Index(0);
+
+  static INLINE PoolAxis<G, H> down(const G& g) { return {g.InH, g.OutH}; }
+  static INLINE PoolAxis<G, W> across(const G& g) { return {g.InW, g.OutW}; }
 
   // Finds the first largest element or first NaN, whichever way its window is shared out.
   template <class T> struct Peak {
@@ -62,80 +65,78 @@ template <class G> struct Pooling {
     }
   };
 
-  // Calls found(output, peak) with indices into the whole tensors. G::Lanes threads share a window.
-  template <class T, class F> static INLINE void find_peaks(const T* x, F found) {
-    const Index thread = thread_index<Index>(), o = thread / G::Lanes;
-    if (o >= G::planes * out) return;
-    const auto rows = H::reads(o / W::out % H::out), cols = W::reads(o % W::out);
+  // Calls found(output, peak) with indices into the whole tensors. g.Lanes threads share a window.
+  template <class T, class F> static INLINE void find_peaks(const G& g, const T* x, F found) {
+    const Index thread = thread_index<Index>(), o = thread / g.Lanes;
+    if (o >= g.Planes * g.Pixels) return;
+    const auto rows = down(g).reads(o / g.OutW % g.OutH), cols = across(g).reads(o % g.OutW);
     typename Peak<T>::State peak{lowest<Computed<T>>(), none};
     for (Index i = 0; i < rows.count; i++) {
-      for (Index j = thread % G::Lanes; j < cols.count; j += G::Lanes) {
-        const Index at = o / out * in + (rows.first + i * H::dilation) * W::in + cols.first + j * W::dilation;
-        peak = Peak<T>::merge(peak, {convert<Computed<T>>(x[at]), at});
+      for (Index j = thread % g.Lanes; j < cols.count; j += g.Lanes) {
+        const Index at = o / g.Pixels * g.Plane + (rows.first + i * H::dilation) * g.InW + cols.first + j * W::dilation;
+        peak = Peak<T>::merge(peak, {convert<Computed<T>>(x[position(at)]), at});
       }
     }
-    peak = merge_lanes<Peak<T>, G::Lanes, G::Threads>(peak);
-    if (thread % G::Lanes == 0) found(o, peak);
+    peak = merge_lanes<Peak<T>, G::Threads>(peak, g.Lanes);
+    if (thread % g.Lanes == 0) found(o, peak);
   }
 
-  template <class T> static INLINE void largest(T* y, const T* x) {
-    find_peaks(x, [&](Index o, auto peak) { y[o] = convert<T>(peak.value); });
+  template <class T> static INLINE void largest(const G& g, T* y, const T* x) {
+    find_peaks(g, x, [&](Index o, auto peak) { y[o] = convert<T>(peak.value); });
   }
 
-  template <class T> static INLINE void gather(T* y, const T* x, const T* v) {
-    find_peaks(x, [&](Index o, auto peak) { y[o] = peak.at == none ? T{} : v[peak.at]; });
+  template <class T> static INLINE void gather(const G& g, T* y, const T* x, const T* v) {
+    find_peaks(g, x, [&](Index o, auto peak) { y[o] = peak.at == none ? T{} : v[peak.at]; });
   }
 
-  template <class Stored, class T> static INLINE void locate(Stored* peaks, const T* x) {
-    find_peaks(x, [&](Index o, auto peak) { peaks[o] = peak.at; });
+  template <class Stored, class T> static INLINE void locate(const G& g, Stored* peaks, const T* x) {
+    find_peaks(g, x, [&](Index o, auto peak) { peaks[o] = peak.at; });
   }
 
   // Takes the peaks that locate has found.
-  template <class T, class Stored> static INLINE void scatter(T* v, const Stored* peaks, const T* y) {
+  template <class T, class Stored> static INLINE void scatter(const G& g, T* v, const Stored* peaks, const T* y) {
     const Index at = thread_index<Index>();
-    if (at >= G::planes * in) return;
-    const auto rows = H::readers(at / W::in % H::in), cols = W::readers(at % W::in);
+    if (at >= g.Planes * g.Plane) return;
+    const auto rows = down(g).readers(at / g.InW % g.InH), cols = across(g).readers(at % g.InW);
     Computed<T> sum = 0;
     for (Index i = 0; i < rows.count; i++) {
       for (Index j = 0; j < cols.count; j++) {
-        const Index o = at / in * out + (rows.first + i) * W::out + cols.first + j;
-        if (Index(peaks[o]) == at) sum += convert<Computed<T>>(y[o]);
+        const Index o = at / g.Plane * g.Pixels + (rows.first + i) * g.OutW + cols.first + j;
+        if (Index(peaks[position(o)]) == at) sum += convert<Computed<T>>(y[position(o)]);
       }
     }
     v[at] = convert<T>(sum);
   }
 
-  template <class T> struct Plain { using Out = T; };
-
-  // Sums term(i, j) over a rectangle as accurately as a reduction does. Lanes threads share it.
-  template <class T, int Lanes, class F> static INLINE Accumulator<T> add_up(Span<Index> rows, Span<Index> cols, F term) {
-    using R = Sum<T, Plain<T>>;
+  // Sums term(i, j) over a rectangle as accurately as a reduction does. So many lanes share it.
+  template <class T, class F> static INLINE Accumulator<T> add_up(Index lanes, Span<Index> rows, Span<Index> cols, F term) {
+    using R = Sum<T, SameType<T>>;
     constexpr int batch = 4;
     Accumulator<T> sum = R::zero();
     for (Index i = 0; i < rows.count; i++) {
-      for (Index j = threadIdx.x % Lanes; j < cols.count; j += batch * Lanes) {
+      for (Index j = threadIdx.x & (lanes - 1); j < cols.count; j += batch * lanes) {
         Pack<T, batch> terms;
-        UNROLL for (int u = 0; u < batch; u++) terms[u] = j + u * Lanes < cols.count ? term(rows.first + i, cols.first + j + u * Lanes) : 0;
+        UNROLL for (int u = 0; u < batch; u++) terms[u] = j + u * lanes < cols.count ? term(rows.first + i, cols.first + j + u * lanes) : 0;
         R::add(sum, terms);
       }
     }
-    return merge_lanes<R, Lanes, G::Threads>(sum);
+    return merge_lanes<R, G::Threads>(sum, lanes);
   }
 
-  template <class T> static INLINE void average(T* y, const T* x) {
-    const Index thread = thread_index<Index>(), o = thread / G::Lanes, r = o / W::out % H::out, c = o % W::out;
-    if (o >= G::planes * out) return;
-    const auto sum = add_up<Computed<T>, G::Lanes>(H::reads(r), W::reads(c), [&](Index i, Index j) {
-      return convert<Computed<T>>(x[o / out * in + i * W::in + j]);
+  template <class T> static INLINE void average(const G& g, T* y, const T* x) {
+    const Index thread = thread_index<Index>(), o = thread / g.Lanes, r = o / g.OutW % g.OutH, c = o % g.OutW;
+    if (o >= g.Planes * g.Pixels) return;
+    const auto sum = add_up<Computed<T>>(g.Lanes, down(g).reads(r), across(g).reads(c), [&](Index i, Index j) {
+      return convert<Computed<T>>(x[position(o / g.Pixels * g.Plane + i * g.InW + j)]);
     });
-    if (thread % G::Lanes == 0) y[o] = convert<T>(sum.over(double(H::divisor(r)) * W::divisor(c)));
+    if (thread % g.Lanes == 0) y[o] = convert<T>(sum.over(double(down(g).divisor(r)) * across(g).divisor(c)));
   }
 
-  template <class T> static INLINE void spread(T* x, const T* y) {
+  template <class T> static INLINE void spread(const G& g, T* x, const T* y) {
     const Index at = thread_index<Index>();
-    if (at >= G::planes * in) return;
-    const auto sum = add_up<Computed<T>, 1>(H::readers(at / W::in % H::in), W::readers(at % W::in), [&](Index r, Index c) {
-      return convert<Computed<T>>(y[at / in * out + r * W::out + c]) / (Computed<T>(H::divisor(r)) * W::divisor(c));
+    if (at >= g.Planes * g.Plane) return;
+    const auto sum = add_up<Computed<T>>(1, down(g).readers(at / g.InW % g.InH), across(g).readers(at % g.InW), [&](Index r, Index c) {
+      return convert<Computed<T>>(y[position(at / g.Plane * g.Pixels + r * g.OutW + c)]) / (Computed<T>(down(g).divisor(r)) * across(g).divisor(c));
     });
     x[at] = convert<T>(sum.over(1));
   }

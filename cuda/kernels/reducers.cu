@@ -5,21 +5,23 @@
 //   neutral()            an Element that changes no State, to fill a batch with
 //   add(state, batch)    takes in up to 32 elements
 //   merge(a, b)
-//   finish(state)        the result, before it is rounded to the output's type
+//   finish(state, n)     the result for a divisor n, before it is rounded to the output's type
 //
 // A batch is folded pairwise in its own type, so its error is a few ulp, and only
 // its total goes into the wider State. So the error does not grow with the length,
 // and float32 data costs one float64 addition per batch, not per element. A batch
 // whose total has left the safe range is scaled and folded again, from registers.
 //
-// K is the generated kernel, which has the settings: divisor(), P and Out.
+// K is the generated kernel, which has the settings P and Out.
 #pragma once
 #include "access.cu"
 
-// Combines term(x[First]), ..., term(x[First + Count - 1]) as a balanced tree.
+// Combines term(x[First]), ..., term(x[First + Count - 1]) as a tree. Its left halves are
+// powers of two, so that neutral elements at the end do not change how the others are combined.
 template <int First, int Count, class X, class Term, class Combine> INLINE auto tree(const X& x, Term term, Combine combine) {
+  constexpr int left = Count > 16 ? 16 : Count > 8 ? 8 : Count > 4 ? 4 : Count > 2 ? 2 : 1;
   if constexpr (Count == 1) return term(x[First]);
-  else return combine(tree<First, Count / 2>(x, term, combine), tree<First + Count / 2, Count - Count / 2>(x, term, combine));
+  else return combine(tree<First, left>(x, term, combine), tree<First + left, Count - left>(x, term, combine));
 }
 
 template <class T, int N, class Term> INLINE auto total(const Pack<T, N>& x, Term term) {
@@ -123,7 +125,7 @@ template <class T, class K, bool Abs> struct Total : Additive<T> {
     }
   }
 
-  static INLINE double finish(State state) { return state.over(K::divisor()); }
+  static INLINE double finish(State state, double divisor) { return state.over(divisor); }
 };
 
 template <class T, class K> struct Sum : Total<T, K, false> {};
@@ -143,7 +145,7 @@ template <class T, class K> struct RootSquare : Additive<T> {
     }
   }
 
-  static INLINE double finish(State state) { return state.root_over(K::divisor()); }
+  static INLINE double finish(State state, double divisor) { return state.root_over(divisor); }
 };
 
 INLINE float rough_log2(float x) {
@@ -172,7 +174,7 @@ template <class T, class K> struct RootPower : Additive<float> {
     else state = state + powers<32>(x, dominant);
   }
 
-  static INLINE double finish(State state) {
+  static INLINE double finish(State state, double) {
     const double sum = state.sum;
     const int high = __double2hiint(sum), e = (high >> 20) - 1023;
     if (e == -1023 || e == 1024 || high < 0) return sum != sum ? sum : (sum == 0) == (P > 0) ? 0 : highest<double>();
@@ -201,7 +203,7 @@ template <class T, class K> struct NonZeros {
   static INLINE T neutral() { return 0; }
   template <int N> static INLINE void add(State& state, const Pack<T, N>& x) { state += total(x, [](T v) { return u32(v != 0); }); }
   static INLINE State merge(State a, State b) { return a + b; }
-  static INLINE i64 finish(State state) { return state; }
+  static INLINE i64 finish(State state, double) { return state; }
 };
 
 // The exponent is kept apart, so that only the result can overflow. Every rounding
@@ -231,7 +233,7 @@ template <class T, class K> struct Product {
     return {mantissa, exponent + a.exponent + b.exponent};
   }
 
-  static INLINE double finish(State state) { return ldexp(state.mantissa, int(min(max(state.exponent, -4096ll), 4096ll))); }
+  static INLINE double finish(State state, double) { return ldexp(state.mantissa, int(min(max(state.exponent, -4096ll), 4096ll))); }
 };
 
 // The reducers that make no rounding error, and so need no wider State.
@@ -240,7 +242,7 @@ template <class T, class Self> struct Exact {
   using State = T;
   static INLINE T zero() { return Self::neutral(); }
   static INLINE T term(T x) { return x; }
-  static INLINE T finish(T state) { return state; }
+  static INLINE T finish(T state, double) { return state; }
 
   template <int N> static INLINE void add(T& state, const Pack<T, N>& x) {
     state = Self::merge(state, tree<0, N>(x, [](T v) { return Self::term(v); }, [](T a, T b) { return Self::merge(a, b); }));
@@ -280,11 +282,8 @@ template <class K> struct Product<i64, K> : Exact<i64, Product<i64, K>> {
 };
 
 // Adder<T> is the Sum that takes one element at a time, for routines.
-template <class T> struct Unscaled {
-  using Out = T;
-  static INLINE double divisor() { return 1; }
-};
+template <class T> struct SameType { using Out = T; };
 
-template <class T> struct Adder : Sum<T, Unscaled<T>> {
+template <class T> struct Adder : Sum<T, SameType<T>> {
   template <class State> static INLINE void take(State& state, T x) { Adder::add(state, Pack<T, 1>{x}); }
 };

@@ -12,8 +12,8 @@ template <class T> struct Running {
   }
   static INLINE Running of(Running sum) { return sum; }
   INLINE Running operator+(Running other) const { return {Adder<T>::merge(state, other.state)}; }
-  INLINE explicit operator T() const { return Adder<T>::finish(state); }
+  INLINE explicit operator T() const { return Adder<T>::finish(state, 1); }
 };
 
-// cuda/cumsum.go has these sizes too.
+// lower/cumsum.go has these sizes too.
 static_assert(sizeof(Running<float>) == 8 && sizeof(Running<double>) == 24 && sizeof(Running<i64>) == 8);

@@ -12,7 +12,7 @@ const bundleHeader = "bundle.cu"
 // TakesTable reports whether the kernel's only argument is the array of its Params.
 func (k Kernel) TakesTable() bool { return k.Header == bundleHeader }
 
-// Bundle returns the Kernel that runs independent ones side by side, each on blocks
+// Bundle returns the Kernel that runs independent ones of the exact form side by side, each on blocks
 // of its own. They must take their block's number from the variable block, and need
 // no header that bundle.cu lacks. Those with equal source, such as the updates of
 // equal weights, share their code.

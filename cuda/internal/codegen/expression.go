@@ -1,10 +1,9 @@
 package codegen
 
 import (
-	"fmt"
 	"math"
 	"slices"
-	"strings"
+	"strconv"
 
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
@@ -16,6 +15,8 @@ import (
 type Generator struct {
 	Buffers         []plan.Buffer
 	Multiprocessors int
+	// General asks for the form of kernels that takes its sizes as parameters.
+	General bool
 	// Scratch returns the index of a new buffer that lives as long as the current kernel.
 	Scratch func(t dtype.Type, n int) int
 	// Faults has the errors of the Requires so far. A kernel reports Faults[i] as the code i+1.
@@ -33,214 +34,215 @@ func (g *Generator) Pointer(buffer int) Param {
 	return Param{Type: TypeName(g.Buffers[buffer].Type), Buffer: buffer}
 }
 
-// functor is the struct K that the templates take, while it is being written.
-type functor struct {
-	*Generator
-	kernel  *plan.Kernel
-	params  []Param
-	members strings.Builder
+// either returns the general kernel that loads packs, or the one that loads single elements, with the
+// other as its sibling. Together they serve every shape, so a later one finds its kernel compiled.
+func (g *Generator) either(packs bool, write func(g *Generator, packs bool) Kernel) Kernel {
+	spare := *g
+	spare.Faults, spare.Scratch = slices.Clip(g.Faults), func(dtype.Type, int) int { return 0 }
+	k := write(g, packs)
+	k.Sibling = func() Kernel { return write(&spare, !packs) }
+	return k
 }
 
-func (f *functor) printf(format string, args ...any) { fmt.Fprintf(&f.members, format, args...) }
+// functor is the struct K that the templates take, while it is being written.
+type functor struct {
+	*Sizes
+	g       *Generator
+	params  []Param
+	layouts []layout.Layout // of the general form, each of which is a member
+}
+
+// newFunctor takes the number of indices, and all that they address.
+func (g *Generator) newFunctor(n int, accesses []plan.Access, t tiling) *functor {
+	for _, a := range accesses {
+		_, hi := a.Layout.Span()
+		n = max(n, hi)
+	}
+	// Half of u32's range stays free, because threads count past the end, and for Divisor and position.
+	f := &functor{Sizes: g.Sizes("u32"), g: g}
+	if f.members.Grow(4096); n > math.MaxInt32 {
+		f.index = "u64"
+	}
+	f.Fixed("int", "V", t.vector)
+	f.Fixed("int", "Unroll", t.unroll)
+	f.Fixed("int", "Threads", max(t.maxThreads, t.threads))
+	return f
+}
+
+// accessesOf returns what a kernel reaches through its index. Those of an Iota have no buffer.
+func accessesOf(k *plan.Kernel) []plan.Access {
+	all := make([]plan.Access, 0, len(k.Code)+len(k.Stores))
+	for _, in := range k.Code {
+		if in.Op == ir.Param || in.Op == ir.Iota {
+			all = append(all, accessOf(in))
+		}
+	}
+	for _, s := range k.Stores {
+		all = append(all, s.Access)
+	}
+	return all
+}
+
+const noBuffer = -1
+
+func accessOf(in plan.Instr) plan.Access {
+	if in.Op == ir.Iota {
+		in.Access.Buffer = noBuffer
+	}
+	return in.Access
+}
 
 // pointer returns the name of the member that points at a buffer.
-func (f *functor) pointer(buffer int) string { return f.member(f.Pointer(buffer)) }
+func (f *functor) pointer(buffer int) string { return f.member(f.g.Pointer(buffer)) }
 
 func (f *functor) member(p Param) string {
 	i := slices.Index(f.params, p)
 	if i < 0 {
 		i, f.params = len(f.params), append(f.params, p)
 	}
-	return fmt.Sprint("p", i)
+	return "p" + strconv.Itoa(i)
 }
 
-// declaration returns the finished struct, and the expression that makes one from the parameters.
-func (f *functor) declaration(index string) (declaration, value string) {
-	var out strings.Builder
-	fmt.Fprintf(&out, "struct K {\n  using Index = %s;\n", index)
-	for i, p := range f.params {
-		fmt.Fprintf(&out, "  %s* p%d;\n", p.Type, i)
+// layout returns the expression for a layout of access.cu.
+func (f *functor) layout(l layout.Layout) string {
+	if !f.general {
+		text := "Layout<" + strconv.Itoa(l.Offset)
+		for axis, size := range slices.Backward(l.Shape) {
+			text += ", " + strconv.Itoa(size) + ", " + strconv.Itoa(l.Strides[axis])
+		}
+		return text + ">{}"
 	}
-	return out.String() + f.members.String() + "};\n", "K{" + paramNames(len(f.params)) + "}"
+	// Accesses that share a layout share its arithmetic.
+	i := slices.IndexFunc(f.layouts, func(o layout.Layout) bool {
+		return o.Offset == l.Offset && slices.Equal(o.Strides, l.Strides) && slices.Equal(o.Shape[1:], l.Shape[1:])
+	})
+	if i < 0 {
+		i, f.layouts = len(f.layouts), append(f.layouts, l)
+	}
+	return "l" + strconv.Itoa(i)
 }
 
-// indexType leaves half of u32's range free, because threads count past the end.
-func indexType(n int, layouts []layout.Layout) string {
-	for _, l := range layouts {
-		_, hi := l.Span()
-		n = max(n, hi)
+// writeLayout keeps strides of 0 and 1 in the source, since they come from the ops and not from the sizes.
+func (f *functor) writeLayout(name string, l layout.Layout) {
+	rank := len(l.Shape)
+	f.write("  const Strided<Index, ", strconv.FormatBool(l.Strides[rank-1] == 1), ", ", strconv.Itoa(rank), "> ", name,
+		"{Index(", f.number(uint64(l.Offset)), "), {")
+	for _, stride := range slices.Backward(l.Strides) {
+		if stride == 0 || stride == 1 {
+			f.write(strconv.Itoa(stride), ", ")
+		} else {
+			f.write("Index(", f.number(uint64(stride)), "), ")
+		}
 	}
-	if n > math.MaxInt32 {
-		return "u64"
+	f.write("}, {")
+	for _, size := range slices.Backward(l.Shape[1:]) {
+		f.write(f.divisor(size), ", ")
 	}
-	return "u32"
+	f.write("}};\n")
 }
 
-func indexTypeOf(k *plan.Kernel) string {
-	layouts := []layout.Layout{k.Out.Layout}
-	for _, in := range k.Code {
-		layouts = append(layouts, in.Access.Layout)
+// finish returns the kernel without its body, and the expression that makes its K.
+func (f *functor) finish(header string, t tiling) (k Kernel, value string) {
+	for i, l := range f.layouts {
+		f.writeLayout("l"+strconv.Itoa(i), l)
 	}
-	for _, s := range k.Stores {
-		layouts = append(layouts, s.Layout)
-	}
-	return indexType(k.N, layouts)
+	k = Kernel{Header: header, Params: f.params, Numbers: f.numbers, Blocks: t.tiles * max(t.splits, 1), Threads: t.threads, MaxThreads: t.maxThreads, Resident: t.resident}
+	k.Declarations, value = f.declaration("K", f.params)
+	return k, value
 }
 
-func layoutType(l layout.Layout) string {
-	text := fmt.Sprint("Layout<", l.Offset)
-	for axis, size := range slices.Backward(l.Shape) {
-		text += fmt.Sprintf(", %d, %d", size, l.Strides[axis])
-	}
-	return text + ">"
-}
+func variable(instr int) string { return "v" + strconv.Itoa(instr) }
 
 // writeFetch writes Inputs and the method that loads them.
-func (f *functor) writeFetch() {
-	var loads []string
-	f.printf("  template <int V> struct Inputs {\n")
-	for i, in := range f.kernel.Code {
+func (f *functor) writeFetch(k *plan.Kernel) {
+	f.write("  template <int V> struct Inputs {\n")
+	for i, in := range k.Code {
+		if in.Op == ir.Param {
+			f.write("    Pack<", TypeName(in.Type), ", V> x", strconv.Itoa(i), ";\n")
+		}
+	}
+	f.write("  };\n  template <int V> INLINE Inputs<V> fetch(Index i) const {\n    return {\n")
+	for _, in := range k.Code {
 		if in.Op != ir.Param {
 			continue
 		}
-		p, l := f.Pointer(in.Access.Buffer), in.Access.Layout
+		p, l := f.g.Pointer(in.Access.Buffer), in.Access.Layout
 		if lo, hi := l.Span(); hi-lo == 1 { // so that kernels that each take their own entry of a table have one source
 			p.Offset, l = lo*in.Type.Size(), layout.Layout{Shape: []int{l.Len()}, Strides: []int{0}}
 		}
-		f.printf("    Pack<%s, V> x%d;\n", TypeName(in.Type), i)
-		loads = append(loads, fmt.Sprintf("\n      load<%s, V>(%s, i),", layoutType(l), f.member(p)))
+		f.write("      load<V>(", f.layout(l), ", ", f.member(p), ", i),\n")
 	}
-	f.printf("  };\n  template <int V> INLINE Inputs<V> fetch(Index i) const {\n    return {%s\n    };\n  }\n", strings.Join(loads, ""))
+	f.write("    };\n  }\n")
 }
 
 // writeApply writes the method that computes and stores a pack. That of a Reduce returns the pack to fold.
-func (f *functor) writeApply() {
-	k, returns := f.kernel, "void"
+func (f *functor) writeApply(k *plan.Kernel) {
+	returns := "void"
 	var results []int
 	for _, s := range k.Stores {
 		results = append(results, s.Instr)
 	}
 	if last := len(k.Code) - 1; k.Op == ir.Reduce {
-		results, returns = append(results, last), fmt.Sprintf("Pack<%s, V>", TypeName(k.Code[last].Type))
+		results, returns = append(results, last), "Pack<"+TypeName(k.Code[last].Type)+", V>"
 	}
-	f.printf("  template <int V> INLINE %s apply(Index i, const Inputs<V>& in) const {\n", returns)
+	f.write("  template <int V> INLINE ", returns, " apply(Index i, const Inputs<V>& in) const {\n")
 	for n, instr := range results {
-		f.printf("    Pack<%s, V> y%d;\n", TypeName(k.Code[instr].Type), n)
+		f.write("    Pack<", TypeName(k.Code[instr].Type), ", V> y", strconv.Itoa(n), ";\n")
 	}
-	f.printf("    UNROLL for (int j = 0; j < V; j++) {\n")
+	f.write("    UNROLL for (int j = 0; j < V; j++) {\n")
 	for i, in := range k.Code {
-		f.printf("      %s v%d; %s\n", TypeName(in.Type), i, f.statement(i, in, func(i int) string { return fmt.Sprint("v", i) }, "at<V>(i, j)"))
+		f.write("      ", TypeName(in.Type), " ", variable(i), "; ", f.statement(i, in, variable, "at<V>(i, j)"), "\n")
 	}
 	for n, instr := range results {
-		f.printf("      y%d[j] = v%d;\n", n, instr)
+		f.write("      y", strconv.Itoa(n), "[j] = ", variable(instr), ";\n")
 	}
-	f.printf("    }\n")
+	f.write("    }\n")
 	for n, s := range k.Stores {
-		f.printf("    store<%s>(%s, i, y%d);\n", layoutType(s.Layout), f.pointer(s.Buffer), n)
+		f.write("    store(", f.layout(s.Layout), ", ", f.pointer(s.Buffer), ", i, y", strconv.Itoa(n), ");\n")
 	}
 	if k.Op == ir.Reduce {
-		f.printf("    return y%d;\n", len(k.Stores))
+		f.write("    return y", strconv.Itoa(len(k.Stores)), ";\n")
 	}
-	f.printf("  }\n")
+	f.write("  }\n")
 }
 
-// statement sets the variable of instruction i. position is the call of a Layout that an Iota makes.
+// statement sets the variable of instruction i. position is the call of a layout that an Iota makes.
 func (f *functor) statement(i int, in plan.Instr, variable func(instr int) string, position string) string {
 	var value string
 	switch in.Op {
 	case ir.Param:
-		value = fmt.Sprintf("in.x%d[j]", i)
+		value = "in.x" + strconv.Itoa(i) + "[j]"
 	case ir.Const:
-		value = constant(in.Type, in.Bits)
+		value = f.constant(in.Type, in.Bits)
 	case ir.Iota:
-		value = layoutType(in.Access.Layout) + "::" + position
+		value = f.layout(in.Access.Layout) + "." + position
 	case ir.Cast:
-		value = fmt.Sprintf("convert<%s>(%s)", TypeName(in.Type), variable(in.Args[0]))
+		value = "convert<" + TypeName(in.Type) + ">(" + variable(in.Args[0]) + ")"
 	case ir.Gather:
-		value = fmt.Sprintf("%s[%s]", f.pointer(in.Access.Buffer), variable(in.Args[0]))
+		value = f.pointer(in.Access.Buffer) + "[" + variable(in.Args[0]) + "]"
 	case ir.Require:
-		f.Faults = append(f.Faults, in.Fault)
-		value = fmt.Sprintf("require(%s, %s, %s, %d)", variable(in.Args[0]), variable(in.Args[1]), f.pointer(Faults), len(f.Faults))
+		f.g.Faults = append(f.g.Faults, in.Fault)
+		value = "require(" + variable(in.Args[0]) + ", " + variable(in.Args[1]) + ", " + f.pointer(Faults) + ", " + f.number(uint64(len(f.g.Faults))) + ")"
 	default:
 		operands := ""
 		for n, arg := range in.Args {
-			operands += fmt.Sprintf("const auto %c = %s; ", 'a'+n, variable(arg))
+			operands += "const auto " + "abc"[n:n+1] + " = " + variable(arg) + "; "
 		}
-		return fmt.Sprintf("{ %s%s = %s; }", operands, variable(i), in.Fn.CUDA)
+		return "{ " + operands + variable(i) + " = " + in.Fn.CUDA + "; }"
 	}
-	return fmt.Sprintf("%s = %s;", variable(i), value)
+	return variable(i) + " = " + value + ";"
 }
 
-func constant(t dtype.Type, bits uint64) string {
-	switch t {
+// constant is a parameter in the general form, since a mean's factor or an index's bound follows the shapes.
+func (f *functor) constant(t dtype.Type, bits uint64) string {
+	switch n := f.number(bits); t {
 	case dtype.Float32:
-		return fmt.Sprintf("__uint_as_float(%#x)", bits)
+		return "__uint_as_float(" + n + ")"
 	case dtype.Float64:
-		return fmt.Sprintf("__longlong_as_double(%#xull)", bits)
+		return "__longlong_as_double(" + n + ")"
 	case dtype.Float16, dtype.BFloat16:
-		return fmt.Sprintf("%s{%#x}", TypeName(t), bits)
+		return TypeName(t) + "{u16(" + n + ")}"
+	default:
+		return TypeName(t) + "(" + n + ")"
 	}
-	return fmt.Sprintf("%s(%#xull)", TypeName(t), bits)
-}
-
-// Map returns the kernel of a plan's Map.
-func (g *Generator) Map(k *plan.Kernel) Kernel {
-	f, t := functor{Generator: g, kernel: k}, g.tileMap(k)
-	f.printf("  static constexpr i64 N = %d;\n", k.N)
-	f.printf("  static constexpr int V = %d, Unroll = %d, Threads = %d;\n", t.vector, t.unroll, t.threads)
-	f.writeFetch()
-	f.writeApply()
-
-	guard := ""
-	if k.Commit && len(g.Faults) > 0 {
-		guard = fmt.Sprintf("if (!%s->failed) ", f.pointer(Faults))
-	}
-	declaration, value := f.declaration(indexTypeOf(k))
-	return Kernel{"map.cu", declaration, fmt.Sprintf("%smap<%s>(%s, block);", guard, t.template, value), f.params, t.tiles, t.threads, t.resident}
-}
-
-// reducers has the struct of reducers.cu for each ir.Reducer.
-var reducers = [...]string{
-	ir.Sum: "Sum", ir.SumAbs: "SumAbs", ir.RootSquare: "RootSquare", ir.RootPower: "RootPower", ir.NonZeros: "NonZeros",
-	ir.Product: "Product", ir.Largest: "Largest", ir.Smallest: "Smallest", ir.MaxAbs: "MaxAbs", ir.MinAbs: "MinAbs",
-}
-
-// maxStateBytes is the size of the largest State of a reducer.
-const maxStateBytes = 24
-
-// reducerSettings returns the members that reducers.cu takes from its K.
-func reducerSettings(r ir.Reduction, result dtype.Type) string {
-	text := fmt.Sprintf("  using Out = %s;\n", TypeName(result))
-	if r.Kind == ir.RootPower {
-		text += fmt.Sprintf("  static constexpr double P = %x;\n", r.P)
-	}
-	return text + fmt.Sprintf("  static INLINE double divisor() { return %s; }\n", constant(dtype.Float64, math.Float64bits(r.Divisor)))
-}
-
-// Reduce returns the kernel of a plan's Reduce. It rounds each result to the type of
-// the kernel's Value, and casts that if the output has another. Unless the kernel
-// will run alone, it does not split, which takes scratch memory and a counter.
-func (g *Generator) Reduce(k *plan.Kernel, alone bool) Kernel {
-	f, t, r := functor{Generator: g, kernel: k}, g.tileReduce(k), k.Value.Reduction
-	if !alone {
-		t.splits = 1
-	}
-	element := TypeName(k.Code[len(k.Code)-1].Type)
-	f.printf("%s  static constexpr i64 Outer = %d, Len = %d, Inner = %d;\n", reducerSettings(r, k.Value.Type), k.Outer, k.Len, k.Inner)
-	f.printf("  static constexpr int V = %d, Unroll = %d, Lanes = %d, Rows = %d, Threads = %d, Tiles = %d, Splits = %d;\n",
-		t.vector, t.unroll, t.lanes, t.rows, t.threads, t.tiles, t.splits)
-	f.writeFetch()
-	f.writeApply()
-	f.printf("  template <int V> INLINE void put(Index i, const Pack<Out, V>& y) const { store<%s>(%s, i, convert_all<%s>(y)); }\n",
-		layoutType(k.Out.Layout), f.pointer(k.Out.Buffer), TypeName(g.Buffers[k.Out.Buffer].Type))
-
-	declaration, args := f.declaration(indexTypeOf(k))
-	if args += ", block"; t.splits > 1 {
-		args += fmt.Sprint(", p", len(f.params))
-		f.params = append(f.params, Param{Type: "void", Buffer: g.Scratch(dtype.Uint8, t.tiles*t.splits*t.threads/t.lanes*t.vector*maxStateBytes)})
-	} else if t.template != shortRows {
-		args += ", nullptr"
-	}
-	body := fmt.Sprintf("%s<%s<%s, K>>(%s);", t.template, reducers[r.Kind], element, args)
-	return Kernel{"reduce.cu", declaration, body, f.params, t.tiles * t.splits, t.threads, t.resident}
 }

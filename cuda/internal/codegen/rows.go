@@ -1,38 +1,68 @@
 package codegen
 
 import (
-	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/reef-ml/reef/cuda/internal/schedule"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/internal/compile/plan"
 )
 
 // rowWriter writes the method run for rows.cu. A value is a scalar if it is PerRow,
 // and otherwise the thread's Part of a row. The code between two folds is one loop.
 type rowWriter struct {
-	functor
+	*functor
 	*schedule.Rows
 	folds strings.Builder // the settings of the reducers
 	// The loop that is being written: what it does to each pack first, to each element, and to each pack last.
 	loads, elements, stores strings.Builder
 }
 
+// eachPack begins a loop over the packs that a thread holds.
+const eachPack = "    UNROLL for (int u = 0; u < Unroll; u++) if (u < Loads) "
+
 // Rows returns the kernel that keeps each row in registers.
 func (g *Generator) Rows(r *schedule.Rows) Kernel {
-	w, t := rowWriter{functor: functor{Generator: g}, Rows: r}, g.tileHeldRows(r)
-	w.printf("  static constexpr i64 Count = %d, Len = %d;\n", r.Count, r.Len)
-	w.printf("  static constexpr int V = %d, Unroll = %d, Lanes = %d, Threads = %d;\n", t.vector, t.unroll, t.lanes, t.threads)
-	w.printf("  INLINE void run(const Row<K>& row) const {\n")
-	var layouts []layout.Layout
+	var ofElements, ofRows []plan.Access
+	note := func(a plan.Access, perRow bool) {
+		if perRow {
+			ofRows = append(ofRows, a)
+		} else {
+			ofElements = append(ofElements, a)
+		}
+	}
+	for _, in := range r.Code {
+		if in.Op == ir.Param || in.Op == ir.Iota {
+			note(accessOf(in.Instr), in.PerRow)
+		}
+	}
+	for _, s := range r.Stores {
+		note(s.Access, s.PerRow)
+	}
+	t, accesses := g.tileHeldRows(r, ofElements), append(ofRows, ofElements...)
+	if !g.General {
+		return g.writeRows(r, accesses, t)
+	}
+	vector := g.widestVector(ofElements)
+	return g.either(t.vector == vector && takesPacks(ofElements, vector), func(g *Generator, packs bool) Kernel {
+		return g.writeRows(r, accesses, tileAnyHeldRows(t, heldElements(r), packsOf(packs, vector)))
+	})
+}
+
+func (g *Generator) writeRows(r *schedule.Rows, accesses []plan.Access, t tiling) Kernel {
+	w := rowWriter{functor: g.newFunctor(r.Count*r.Len, accesses, t), Rows: r}
+	w.Size("Index", "Count", r.Count)
+	w.Size("Index", "Len", r.Len)
+	w.writeLanes(t)
+	w.write("  INLINE void run(u32 block) const {\n    const Row<K> row(*this, block);\n")
 	for i, in := range r.Code {
-		if layouts = append(layouts, in.Access.Layout); !in.PerRow {
-			w.printf("    Part<K, %s> v%d;\n", TypeName(in.Type), i)
+		if !in.PerRow {
+			w.write("    Part<K, ", TypeName(in.Type), "> ", variable(i), ";\n")
 		}
 		if in.Streams() { // all of these are in flight together
-			w.printf("    UNROLL for (int u = 0; u < Unroll; u++) %s\n", w.load(i))
+			w.write(eachPack, w.load(i), "\n")
 		}
 	}
 	for i := range r.Code {
@@ -40,67 +70,73 @@ func (g *Generator) Rows(r *schedule.Rows) Kernel {
 		for _, s := range r.Stores {
 			if s.Instr == i {
 				w.writeStore(s)
-				layouts = append(layouts, s.Layout)
 			}
 		}
 	}
 	w.endLoop()
-	w.printf("  }\n")
-	declaration, value := w.declaration(indexType(r.Count*r.Len, layouts))
-	return Kernel{"rows.cu", w.folds.String() + declaration, value + ".run(Row<K>(block));", w.params, t.tiles, t.threads, t.resident}
+	w.write("  }\n")
+	out, value := w.finish("rows.cu", t)
+	out.Declarations, out.Body = w.folds.String()+out.Declarations, value+".run(block);"
+	return out
 }
 
 // value returns the expression for an instruction's result, at element j of pack u if it has many.
 func (w *rowWriter) value(i int) string {
 	if w.Code[i].PerRow {
-		return fmt.Sprint("v", i)
+		return variable(i)
 	}
-	return fmt.Sprintf("v%d[u][j]", i)
+	return variable(i) + "[u][j]"
 }
 
 // part returns the expression for an instruction's results as a Part.
 func (w *rowWriter) part(i int) string {
 	if w.Code[i].PerRow {
-		return fmt.Sprintf("repeat<K>(v%d)", i)
+		return "repeat<K>(" + variable(i) + ")"
 	}
-	return fmt.Sprint("v", i)
+	return variable(i)
 }
 
 func (w *rowWriter) load(i int) string {
 	a := w.Code[i].Access
-	return fmt.Sprintf("v%d[u] = load<%s, V>(%s, row.index(u));", i, layoutType(a.Layout), w.pointer(a.Buffer))
+	return variable(i) + "[u] = load<V>(" + w.layout(a.Layout) + ", " + w.pointer(a.Buffer) + ", row.index(u));"
+}
+
+// ofRow returns the element of a buffer that belongs to the row.
+func (w *rowWriter) ofRow(a plan.Access) string {
+	return w.pointer(a.Buffer) + "[" + w.layout(a.Layout) + ".at(row.number)]"
 }
 
 func (w *rowWriter) writeInstr(i int) {
 	switch in, t := w.Code[i], TypeName(w.Code[i].Type); {
 	case in.Op == ir.Reduce:
 		w.endLoop()
-		fmt.Fprintf(&w.folds, "struct Fold%d {\n%s};\n", i, reducerSettings(in.Reduction, in.Type))
-		w.printf("    const %s v%d = row.fold<%s<%s, Fold%d>, %s>(%s);\n",
-			t, i, reducers[in.Reduction.Kind], TypeName(w.Code[in.Args[0]].Type), i, t, w.part(in.Args[0]))
+		fold := "Fold" + strconv.Itoa(i)
+		write(&w.folds, "struct ", fold, " {\n", reducerSettings(in.Reduction, in.Type), "};\n")
+		w.write("    const ", t, " ", variable(i), " = row.fold<", reducers[in.Reduction.Kind], "<", TypeName(w.Code[in.Args[0]].Type), ", ", fold, ">, ", t,
+			">(", w.part(in.Args[0]), ", ", w.divisorOf(in.Reduction), ");\n")
 	case in.PerRow && in.Op == ir.Param:
-		w.printf("    const %s v%d = %s[%s::at(row.number)];\n", t, i, w.pointer(in.Access.Buffer), layoutType(in.Access.Layout))
+		w.write("    const ", t, " ", variable(i), " = ", w.ofRow(in.Access), ";\n")
 	case in.PerRow:
-		w.printf("    %s v%d; %s\n", t, i, w.statement(i, in.Instr, w.value, "at(row.number)"))
+		w.write("    ", t, " ", variable(i), "; ", w.statement(i, in.Instr, w.value, "at(row.number)"), "\n")
 	case in.Op != ir.Param:
-		fmt.Fprintf(&w.elements, "        %s\n", w.statement(i, in.Instr, w.value, "at<V>(row.index(u), j)"))
+		write(&w.elements, "        ", w.statement(i, in.Instr, w.value, "at<V>(row.index(u), j)"), "\n")
 	case !in.Streams():
-		fmt.Fprintf(&w.loads, "      %s\n", w.load(i))
+		write(&w.loads, "      ", w.load(i), "\n")
 	}
 }
 
 func (w *rowWriter) writeStore(s schedule.Store) {
-	if to := layoutType(s.Layout); s.PerRow {
-		w.printf("    if (row.leads()) %s[%s::at(row.number)] = v%d;\n", w.pointer(s.Buffer), to, s.Instr)
+	if s.PerRow {
+		w.write("    if (row.leads()) ", w.ofRow(s.Access), " = ", variable(s.Instr), ";\n")
 	} else {
-		fmt.Fprintf(&w.stores, "      if (row.owns(u)) store<%s>(%s, row.index(u), %s[u]);\n", to, w.pointer(s.Buffer), w.part(s.Instr))
+		write(&w.stores, "      if (row.owns(u)) store(", w.layout(s.Layout), ", ", w.pointer(s.Buffer), ", row.index(u), ", w.part(s.Instr), "[u]);\n")
 	}
 }
 
 func (w *rowWriter) endLoop() {
 	parts := []*strings.Builder{&w.loads, &w.elements, &w.stores}
 	if slices.ContainsFunc(parts, func(b *strings.Builder) bool { return b.Len() > 0 }) {
-		w.printf("    UNROLL for (int u = 0; u < Unroll; u++) {\n%s      UNROLL for (int j = 0; j < V; j++) {\n%s      }\n%s    }\n", &w.loads, &w.elements, &w.stores)
+		w.write(eachPack, "{\n", w.loads.String(), "      UNROLL for (int j = 0; j < V; j++) {\n", w.elements.String(), "      }\n", w.stores.String(), "    }\n")
 	}
 	for _, b := range parts {
 		b.Reset()

@@ -1,7 +1,6 @@
 package codegen
 
 import (
-	"fmt"
 	"math/bits"
 	"slices"
 
@@ -13,13 +12,20 @@ import (
 
 // tiling is how a kernel's work is dealt out to threads. reduce.cu explains the terms.
 type tiling struct {
-	template       string // the function of reduce.cu, or the order of map.cu
+	template       string // the function of reduce.cu
 	vector, unroll int
+	shift, loads   int
 	lanes, rows    int
 	threads        int // per block
 	tiles, splits  int
-	resident       int // as in Kernel
+	matrix         matrix // of a Map that transposes
+
+	maxThreads, maxTiles int
+	resident             int // as in Kernel
 }
+
+// matrix has the numbers of map.cu's InTiles.
+type matrix struct{ warpRows, rows, cols, packs, across, down int }
 
 const (
 	shortRows = "reduce_short_rows"
@@ -37,6 +43,10 @@ const (
 	rowBlocks, columnBlocks = 16, 4
 	// A split costs a round trip through memory, which about this many batches per thread repay.
 	minSplitBatches = 4
+	// Each column of a strip has a state of its own. The registers for more cost more than wider loads gain.
+	maxStrip = 4
+	// tileWidth is the width of map.cu.
+	tileWidth = 16
 )
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
@@ -46,27 +56,18 @@ func ceilPow2(n int) int { return 1 << bits.Len(uint(n-1)) }
 // dividing returns the largest power of two up to limit that divides n.
 func dividing(n, limit int) int { return min(n&-n, limit) }
 
-func (g *Generator) vector(k *plan.Kernel) int {
-	var accesses []plan.Access
-	for _, in := range k.Code {
-		if in.Op == ir.Param {
-			accesses = append(accesses, in.Access)
-		}
-	}
-	for _, s := range k.Stores {
-		accesses = append(accesses, s.Access)
-	}
-	return g.vectorFor(k.N, accesses)
-}
-
-// vectorFor returns the elements per pack that make the widest streamed access 16 bytes.
 func (g *Generator) vectorFor(n int, accesses []plan.Access) int {
 	if n <= fewElements {
 		return 1
 	}
+	return g.widestVector(accesses)
+}
+
+// widestVector returns the elements per pack that make the widest streamed access 16 bytes.
+func (g *Generator) widestVector(accesses []plan.Access) int {
 	widest := 0
 	for _, a := range accesses {
-		if strides := a.Layout.Strides; strides[len(strides)-1] == 1 && !a.Layout.Repeats() {
+		if strides := a.Layout.Strides; a.Buffer != noBuffer && strides[len(strides)-1] == 1 && !a.Layout.Repeats() {
 			widest = max(widest, g.Buffers[a.Buffer].Type.Size())
 		}
 	}
@@ -97,11 +98,21 @@ func unrolling(k *plan.Kernel, limit int) int {
 // busyThreads is the number of threads that keeps the device's memory busy.
 func (g *Generator) busyThreads() int { return g.Multiprocessors * 1024 }
 
-func (g *Generator) tileMap(k *plan.Kernel) tiling {
-	if t, ok := g.tileTransposing(k); ok {
+func (g *Generator) tileMap(k *plan.Kernel, accesses []plan.Access) tiling {
+	vector := g.vectorFor(k.N, accesses)
+	for _, in := range transposingLoads(k) {
+		m := matrixOf(in)
+		t := tiling{vector: dividing(m.cols, vector), unroll: unrolling(k, 4), threads: blockThreads}
+		if !m.isLarge(k, t.vector) {
+			continue
+		}
+		for t.unroll > 1 && t.threads*t.unroll/tileWidth > m.rows {
+			t.unroll /= 2
+		}
+		t.setMatrix(k, m)
 		return t
 	}
-	t := tiling{template: "InOrder<K>", vector: g.vector(k), unroll: 1}
+	t := tiling{vector: vector, unroll: 1}
 	packs := k.N / t.vector
 	if packs >= 8*g.busyThreads() {
 		t.unroll = unrolling(k, 2)
@@ -111,40 +122,48 @@ func (g *Generator) tileMap(k *plan.Kernel) tiling {
 	return t
 }
 
-// tileTransposing takes a large Map with a load that is contiguous along an outer axis.
-func (g *Generator) tileTransposing(k *plan.Kernel) (tiling, bool) {
-	const width = 16 // as in map.cu
+// transposingLoads returns those that are contiguous along an outer axis.
+func transposingLoads(k *plan.Kernel) (loads []plan.Instr) {
 	for _, in := range k.Code {
 		l := in.Access.Layout
-		axis := slices.Index(l.Strides, 1)
-		if in.Op != ir.Param || axis < 0 || k.N <= fewElements || l.Repeats() {
-			continue
+		if axis := slices.Index(l.Strides, 1); in.Op == ir.Param && axis >= 0 && axis < len(l.Shape)-1 && !l.Repeats() {
+			loads = append(loads, in)
 		}
-		rows, cols := l.Shape[axis], layout.Count(l.Shape[axis+1:])
-		t := tiling{vector: dividing(cols, g.vector(k)), unroll: unrolling(k, 4), threads: blockThreads}
-		packs := cols / t.vector
-		if rows < width || packs < width/2 {
-			continue
-		}
-		for t.unroll > 1 && t.threads*t.unroll/width > rows {
-			t.unroll /= 2
-		}
-		t.template = fmt.Sprintf("InTiles<K, %d, %d, %d>", rows, packs, min(32/in.Type.Size(), 16))
-		t.tiles = k.N / (rows * cols) * ceilDiv(rows, t.threads*t.unroll/width) * ceilDiv(packs, width)
-		return t, true
 	}
-	return tiling{}, false
+	return loads
 }
 
-func (g *Generator) tileReduce(k *plan.Kernel) tiling {
-	if k.Inner == 1 {
-		return g.tileRows(k)
-	}
-	return g.tileColumns(k)
+func matrixOf(load plan.Instr) matrix {
+	l := load.Access.Layout
+	axis := slices.Index(l.Strides, 1)
+	return matrix{warpRows: min(32/load.Type.Size(), 16), rows: l.Shape[axis], cols: layout.Count(l.Shape[axis+1:])}
 }
 
-func (g *Generator) tileRows(k *plan.Kernel) tiling {
-	t := tiling{template: longRows, vector: g.vector(k), rows: 1, splits: 1}
+// isLarge reports whether the matrix repays tiles.
+func (m matrix) isLarge(k *plan.Kernel, vector int) bool {
+	return k.N > fewElements && m.rows >= tileWidth && m.cols/vector >= tileWidth/2
+}
+
+func (t *tiling) setMatrix(k *plan.Kernel, m matrix) {
+	m.packs = m.cols / t.vector
+	m.across, m.down = ceilDiv(m.packs, tileWidth), ceilDiv(m.rows, t.threads*t.unroll/tileWidth)
+	t.matrix, t.tiles = m, k.N/(m.rows*m.cols)*m.across*m.down
+}
+
+func (g *Generator) tileReduce(k *plan.Kernel, accesses []plan.Access) (t tiling) {
+	if vector := g.vectorFor(k.N, accesses); k.Inner == 1 {
+		t = g.tileRows(k, vector)
+	} else {
+		t = g.tileColumns(k, vector)
+	}
+	if t.loads = t.unroll; t.splits > 1 {
+		t.maxTiles = t.tiles
+	}
+	return t
+}
+
+func (g *Generator) tileRows(k *plan.Kernel, vector int) tiling {
+	t := tiling{template: longRows, vector: vector, rows: 1, splits: 1}
 	if k.Len < 16*t.vector { // too short to repay a head and a tail
 		t.vector = dividing(k.Len, t.vector)
 	}
@@ -172,38 +191,31 @@ func (g *Generator) tileRows(k *plan.Kernel) tiling {
 	return t
 }
 
-// tileHeldRows gives a thread up to 16 elements, and 32 of the longest rows.
-func (g *Generator) tileHeldRows(r *schedule.Rows) tiling {
-	const minLanes, maxLanes = 4, 512
-	var accesses []plan.Access
-	for _, in := range r.Code {
-		if in.Streams() {
-			accesses = append(accesses, in.Access)
-		}
-	}
-	for _, s := range r.Stores {
-		if !s.PerRow {
-			accesses = append(accesses, s.Access)
-		}
-	}
-	t := tiling{vector: dividing(r.Len, g.vectorFor(r.Count*r.Len, accesses))}
-	packs, held := r.Len/t.vector, 16
+// heldElements returns how many of a row a thread should take. Of the longest rows it takes twice as many.
+func heldElements(r *schedule.Rows) int {
 	if r.Words() > 4 {
-		held = 8
+		return 8
 	}
+	return 16
+}
+
+func (g *Generator) tileHeldRows(r *schedule.Rows, accesses []plan.Access) tiling {
+	const minLanes, maxLanes = 4, 512
+	t := tiling{vector: dividing(r.Len, g.vectorFor(r.Count*r.Len, accesses))}
+	packs, held := r.Len/t.vector, heldElements(r)
 	t.lanes = min(ceilPow2(ceilDiv(r.Len, held)), maxLanes)
 	for t.lanes < min(packs, blockThreads) && (t.lanes < minLanes || r.Count*t.lanes < g.busyThreads()) {
 		t.lanes *= 2
 	}
 	t.unroll = ceilDiv(packs, t.lanes)
+	t.loads = t.unroll
 	t.threads = max(min(ceilDiv(r.Count*t.lanes, warp)*warp, blockThreads/2), t.lanes)
 	t.tiles = ceilDiv(r.Count, t.threads/t.lanes)
 	return t
 }
 
-func (g *Generator) tileColumns(k *plan.Kernel) tiling {
-	// Each column of a strip has a state of its own. The registers for more than four cost more than wider loads gain.
-	t := tiling{template: columns, vector: dividing(k.Inner, min(g.vector(k), 4)), rows: 1}
+func (g *Generator) tileColumns(k *plan.Kernel, vector int) tiling {
+	t := tiling{template: columns, vector: dividing(k.Inner, min(vector, maxStrip)), rows: 1}
 	perRow := k.Inner / t.vector
 	strips, inFlight := k.Outer*perRow, unrolling(k, 8)
 	if t.vector == 1 && k.N > fewElements {
@@ -223,11 +235,18 @@ func (g *Generator) tileColumns(k *plan.Kernel) tiling {
 	t.threads, t.tiles = width*t.lanes, ceilDiv(strips, width)
 	// One block merges all of a tile's partial states, so each of its lanes should get few.
 	t.splits = min(g.splits(t, k.Len, columnBlocks), 32*t.lanes)
-	// Light code would else save registers for blocks that never come, by keeping fewer loads in flight.
-	if t.splits > 1 && t.unroll >= 8 && k.Code[len(k.Code)-1].Type.Size() == 4 {
-		t.resident = columnBlocks
+	if t.splits > 1 {
+		t.resident = residentColumns(k, t.unroll)
 	}
 	return t
+}
+
+// residentColumns keeps light code from saving registers for blocks that never come, by having fewer loads in flight.
+func residentColumns(k *plan.Kernel, unroll int) int {
+	if unroll >= 8 && k.Code[len(k.Code)-1].Type.Size() == 4 {
+		return columnBlocks
+	}
+	return 0
 }
 
 // splits returns over how many blocks to spread a line of packs.

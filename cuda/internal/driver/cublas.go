@@ -72,14 +72,9 @@ func (b *BLAS) doHeap(f *function, args ...uintptr) error {
 	}
 }
 
-// start makes the handles and their workspace, unless an earlier call has. Without a
+// start makes cuBLASLt's handle and the workspace, unless an earlier call has. Without a
 // workspace of its own, cuBLAS would allocate inside a capture.
 func (b *BLAS) start() (err error) {
-	if b.handle == 0 {
-		if err := b.do(&b.create, uintptr(unsafe.Pointer(&b.handle))); err != nil {
-			return err
-		}
-	}
 	if b.ltHandle == 0 {
 		if err := b.do(&b.lt.create, uintptr(unsafe.Pointer(&b.ltHandle))); err != nil {
 			return err
@@ -88,14 +83,21 @@ func (b *BLAS) start() (err error) {
 	if b.workspace != 0 {
 		return nil
 	}
-	if err := b.do(&b.setMathMode, b.handle, blasMathMode); err != nil {
-		return err
-	}
 	if b.workspaceBytes = 4 << 20; b.context.Properties().Arch >= 90 {
 		b.workspaceBytes = 32 << 20
 	}
 	b.workspace, err = b.context.Alloc(b.workspaceBytes)
 	return err
+}
+
+// startPlain makes cuBLAS's handle, which takes a while and which few programs need.
+func (b *BLAS) startPlain() error {
+	if b.handle == 0 {
+		if err := b.do(&b.create, uintptr(unsafe.Pointer(&b.handle))); err != nil {
+			return err
+		}
+	}
+	return b.do(&b.setMathMode, b.handle, blasMathMode)
 }
 
 // Matrix is a batch of column-major matrices. Lead and Batch are strides, in elements.
@@ -151,7 +153,7 @@ func (b *BLAS) Prepare(g Gemm) (Operation, error) {
 	}
 	op, err := b.prepareLt(g)
 	if errors.Is(err, ErrDeclined) && g.Epilogue == 0 {
-		return &plainProduct{b, g}, nil
+		return &plainProduct{b, g}, b.startPlain()
 	}
 	return op, err
 }

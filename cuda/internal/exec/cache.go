@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// diskCache keeps compiled images between runs, one file each. A file appears whole,
+// diskCache keeps compiled images between runs, and for each kernel the key of its image, one file each. A file appears whole,
 // by a rename, and begins with a checksum. No failure matters: the image is then
 // compiled again. A nil diskCache keeps nothing.
 type diskCache struct {

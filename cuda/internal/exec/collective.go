@@ -109,7 +109,9 @@ func (e exchange) Queue(s driver.Stream, at []uint64) error {
 
 func (exchange) Release() {}
 
-func (o *operations) Collective(r collective.Request) driver.Operation { return exchange{o.engine, r} }
+func (l *libraries) Collective(r collective.Request) driver.Operation {
+	return exchange{l.joint.engine, r}
+}
 
 // split makes a part of each collective, and of each run of steps between them. NCCL
 // is thereby never captured: a graph would keep its communicator from being destroyed,
@@ -120,8 +122,8 @@ func (p *program) split() error {
 	}
 	first := 0
 	for i, s := range p.steps {
-		if s.Communicates || i+1 == len(p.steps) || p.steps[i+1].Communicates {
-			part := &program{executor: p.executor, resources: new(resources), steps: p.steps[first : i+1], buffers: p.buffers}
+		if s.communicates || i+1 == len(p.steps) || p.steps[i+1].communicates {
+			part := &program{executor: p.executor, resources: new(resources), steps: p.steps[first : i+1], buffers: p.buffers, directRuns: 1}
 			p.parts, p.ofParts, first = append(p.parts, part), append(p.ofParts, part.resources), i+1
 		}
 	}

@@ -2,9 +2,11 @@ package exec
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io/fs"
 
+	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/cuda/internal/driver"
 )
 
@@ -50,9 +52,11 @@ func NewCompiler(nvrtc *driver.NVRTC, arch int, files fs.FS) (*Compiler, error) 
 	return c, nil
 }
 
+func (c *Compiler) key(text string) cacheKey { return sha256.Sum256(append(c.setup[:], text...)) }
+
 // Compile returns the image of a source.
 func (c *Compiler) Compile(source string) ([]byte, error) {
-	key := sha256.Sum256(append(c.setup[:], source...))
+	key := c.key(source)
 	if image := c.cache.get(key); image != nil {
 		return image, nil
 	}
@@ -61,4 +65,35 @@ func (c *Compiler) Compile(source string) ([]byte, error) {
 		c.cache.put(key, image)
 	}
 	return image, err
+}
+
+// compileKernels makes one image of some kernels. For each, the cache then has the key of that image.
+func (c *Compiler) compileKernels(sources []codegen.Source) (key cacheKey, image []byte, err error) {
+	text := codegen.Module(sources...)
+	if image, err = c.Compile(text); err != nil {
+		return key, nil, err
+	}
+	key = c.key(text)
+	for _, s := range sources {
+		c.cache.put(c.key(s.Entry()), key[:])
+	}
+	return key, image, nil
+}
+
+func (c *Compiler) isCached(s codegen.Source) bool {
+	_, ok := c.cachedImage(s)
+	return ok
+}
+
+// cachedImage returns the key of an image that has a kernel.
+func (c *Compiler) cachedImage(s codegen.Source) (key cacheKey, ok bool) {
+	ok = copy(key[:], c.cache.get(c.key(s.Entry()))) == len(key)
+	return key, ok
+}
+
+func (c *Compiler) readImage(key cacheKey) ([]byte, error) {
+	if image := c.cache.get(key); image != nil {
+		return image, nil
+	}
+	return nil, errors.New("the kernel cache has lost an image")
 }

@@ -69,7 +69,11 @@ func (c *copier) copy(g *GPU, dst, src mem.Strided) error {
 }
 
 func (c *copier) start(g *GPU) error {
-	module, err := g.load(copySource)
+	image, err := g.compiler.Compile(copySource)
+	if err != nil {
+		return err
+	}
+	module, err := allocated(g, func() (driver.Module, error) { return g.Load(image) })
 	if err != nil {
 		return err
 	}

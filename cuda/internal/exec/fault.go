@@ -1,6 +1,7 @@
 package exec
 
 import (
+	"context"
 	"errors"
 	"runtime"
 	"slices"
@@ -57,14 +58,14 @@ type verdict struct {
 	err     error
 }
 
-func newVerdicts(context driver.Context, stream driver.Stream) (*verdicts, error) {
-	host, address, err := context.AllocPinned(verdictRing * int(unsafe.Sizeof(ringEntry{})))
+func newVerdicts(device driver.Context, stream driver.Stream) (*verdicts, error) {
+	host, address, err := device.AllocPinned(verdictRing * int(unsafe.Sizeof(ringEntry{})))
 	if err != nil {
 		return nil, err
 	}
 	clear(host)
-	v := &verdicts{context: context, stream: stream, ring: kernel.Slice[ringEntry](kernel.Pointer(host), verdictRing), ringAddress: address}
-	if v.faults, err = context.Alloc(int(unsafe.Sizeof(deviceFaults{}))); err != nil {
+	v := &verdicts{context: device, stream: stream, ring: kernel.Slice[ringEntry](kernel.Pointer(host), verdictRing), ringAddress: address}
+	if v.faults, err = device.Alloc(int(unsafe.Sizeof(deviceFaults{}))); err != nil {
 		return nil, err
 	}
 	return v, v.reset()
@@ -87,8 +88,8 @@ func (v *verdicts) reset() error {
 }
 
 // makeRoom frees the ring's entry for the next verdict. The caller holds gpu.queue.
-func (v *verdicts) makeRoom() error {
-	return v.settle(max(v.issued.Load()+1, verdictRing) - verdictRing)
+func (v *verdicts) makeRoom(ctx context.Context) error {
+	return v.settle(ctx, max(v.issued.Load()+1, verdictRing)-verdictRing)
 }
 
 // issue returns the verdict of the call that was just queued. The caller holds gpu.queue.
@@ -105,7 +106,7 @@ func (v *verdicts) issue(faults []ir.Fault, commits bool) *verdict {
 }
 
 // settle waits until the verdicts up to a number are known.
-func (v *verdicts) settle(through uint64) error {
+func (v *verdicts) settle(ctx context.Context, through uint64) error {
 	if v.read() >= through {
 		return nil
 	}
@@ -117,6 +118,8 @@ func (v *verdicts) settle(through uint64) error {
 			return nil
 		case err != nil:
 			return wrap(err)
+		case ctx.Err() != nil:
+			return ctx.Err()
 		case idle:
 			return errors.New("cuda: a call ended without its verdict")
 		case time.Since(start) < 5*time.Millisecond:
@@ -150,7 +153,7 @@ func (v *verdicts) read() uint64 {
 
 // claimAll returns the unclaimed faults, once the verdicts up to a number are known.
 func (v *verdicts) claimAll(through uint64) error {
-	if err := v.settle(through); err != nil {
+	if err := v.settle(context.Background(), through); err != nil {
 		return err
 	}
 	v.mu.Lock()
@@ -167,18 +170,15 @@ func (v *verdicts) claimAll(through uint64) error {
 
 // Wait returns as soon as the call's checks have run. The stream orders all else.
 func (c *verdict) Wait() error {
-	if err := c.owner.settle(c.number); err != nil {
+	if err := c.owner.settle(context.Background(), c.number); err != nil {
 		return err
 	}
 	return c.err
 }
 
-// claim is Wait, except that it returns the fault of an assigning call only if nobody has claimed it yet.
+// claim returns the fault of an assigning call whose verdict is known, if nobody has claimed it yet.
 func (c *verdict) claim() error {
 	v := c.owner
-	if err := v.settle(c.number); err != nil || c.err == nil {
-		return err
-	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	i := slices.Index(v.unclaimed, c)

@@ -7,11 +7,12 @@ import (
 	"fmt"
 	"io/fs"
 	"sync"
+	"sync/atomic"
 
+	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/cuda/internal/pool"
-	"github.com/reef-ml/reef/internal/compile/backend"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/mem"
 )
@@ -26,6 +27,16 @@ type GPU struct {
 	verdicts *verdicts
 	space    *space
 
+	kernels    shared[codegen.Source, entry]
+	modules    shared[cacheKey, module]
+	operations shared[any, operation] // by driver.Gemm or driver.Conv
+	releases   releases
+	sightings  sightings
+	settling   atomic.Bool // whether a shape is getting exact kernels
+
+	// Compiled counts the kernels that have gone to the compiler.
+	Compiled atomic.Int64
+
 	// Tests change these, to reach each way of computing.
 	DNN       func() (*driver.DNN, error) // loads it on first use; its result needs queue
 	WantsDNN  func(driver.Conv) bool
@@ -35,7 +46,7 @@ type GPU struct {
 	// It guards the fields below and those of all programs. Driver calls that may wait
 	// for the whole device hold it too, as they would break a capture. The pool's
 	// lock comes before it.
-	queue   sync.Mutex
+	queue   turn
 	capture driver.Stream // records graphs and never runs anything
 	blas    *driver.BLAS
 }
@@ -65,7 +76,7 @@ func Open(context driver.Context, ordinal int, files fs.FS) (*GPU, error) {
 
 // New is Open with its libraries given.
 func New(context driver.Context, ordinal int, compiler *Compiler, blas *driver.BLAS) (g *GPU, err error) {
-	g = &GPU{Context: context, Ordinal: ordinal, compiler: compiler, blas: blas, Attention: lower.AttentionTarget(context.Properties().Arch)}
+	g = &GPU{Context: context, Ordinal: ordinal, compiler: compiler, blas: blas, queue: newTurn(), Attention: lower.AttentionTarget(context.Properties().Arch)}
 	g.Pool, g.space = pool.New(poolSource{g}), &space{gpu: g}
 	g.DNN, g.WantsDNN = sync.OnceValues(func() (*driver.DNN, error) { return driver.LoadDNN(blas) }), suitsDNN
 	if g.stream, err = g.NewStream(); err != nil {
@@ -85,9 +96,6 @@ func (g *GPU) Target() ir.Target {
 	return t
 }
 
-// NewExecutor implements backend.Backend.
-func (g *GPU) NewExecutor() backend.Executor { return &executor{gpu: g} }
-
 // allocating runs, with the queue to itself, a driver call that takes memory past the pool.
 func (g *GPU) allocating(f func() error) error {
 	return g.Pool.Retry(func() error {
@@ -104,15 +112,6 @@ func allocated[T any](g *GPU, f func() (T, error)) (result T, err error) {
 		return err
 	})
 	return result, err
-}
-
-// load compiles a source and loads it.
-func (g *GPU) load(source string) (driver.Module, error) {
-	image, err := g.compiler.Compile(source)
-	if err != nil {
-		return 0, err
-	}
-	return allocated(g, func() (driver.Module, error) { return g.Load(image) })
 }
 
 type poolSource struct{ *GPU }

@@ -5,45 +5,50 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 )
 
-// operations is the lower.Libraries of a device. Steps with equal shapes share an operation.
-type operations struct {
-	gpu      *GPU
-	engine   *ncclEngine // if the plan has totals
-	prepared map[any]driver.Operation
+// operation is a call of a library, which all steps with its shapes share.
+type operation struct {
+	once sync.Once
+	op   driver.Operation
+	err  error
 }
 
-func (o *operations) prepare(key any, prepare func() (driver.Operation, error)) (driver.Operation, error) {
-	if op := o.prepared[key]; op != nil {
-		return op, nil
-	}
-	op, err := prepare()
-	if err == nil {
-		o.prepared[key] = op
-	}
-	return op, err
+// libraries is the lower.Libraries of one program.
+type libraries struct {
+	gpu   *GPU
+	joint *joint // if its plan has totals
+	used  []*operation
 }
 
-// release needs gpu.queue.
-func (o *operations) release() {
-	for _, op := range o.prepared {
-		op.Release()
+func (l *libraries) prepare(key any, prepare func() (driver.Operation, error)) (driver.Operation, error) {
+	g := l.gpu
+	o, _ := g.operations.get(key, func() *operation { return new(operation) })
+	o.once.Do(func() {
+		if o.op, o.err = prepare(); o.op != nil {
+			releaseWith(g, o, o.op.Release)
+		}
+		if o.err != nil && !errors.Is(o.err, driver.ErrDeclined) {
+			g.operations.forget(key, o)
+		}
+	})
+	if l.used = append(l.used, o); o.err != nil {
+		return nil, o.err
 	}
+	return o.op, nil
 }
 
-func (o *operations) Product(gemm driver.Gemm) (driver.Operation, error) {
-	g := o.gpu
-	return o.prepare(gemm, func() (driver.Operation, error) {
+func (l *libraries) Product(gemm driver.Gemm) (driver.Operation, error) {
+	g := l.gpu
+	return l.prepare(gemm, func() (driver.Operation, error) {
 		op, err := allocated(g, func() (driver.Operation, error) { return g.blas.Prepare(gemm) })
 		if err == nil && gemm.Epilogue == driver.BiasReLU {
-			if err = g.checkNaN(op, gemm); err != nil {
-				op.Release()
-			}
+			err = g.checkNaN(op, gemm)
 		}
 		return op, err
 	})
@@ -91,8 +96,8 @@ func suitsDNN(c driver.Conv) bool {
 	return tensorCores && min(c.In, c.Out) >= 8
 }
 
-func (o *operations) Convolution(c driver.Conv) (driver.Convolution, error) {
-	g := o.gpu
+func (l *libraries) Convolution(c driver.Conv) (driver.Convolution, error) {
+	g := l.gpu
 	if !g.WantsDNN(c) {
 		return nil, driver.ErrDeclined
 	}
@@ -100,7 +105,7 @@ func (o *operations) Convolution(c driver.Conv) (driver.Convolution, error) {
 	if err != nil {
 		return nil, errors.Join(driver.ErrDeclined, err)
 	}
-	op, err := o.prepare(c, func() (driver.Operation, error) {
+	op, err := l.prepare(c, func() (driver.Operation, error) {
 		return allocated(g, func() (driver.Operation, error) { return dnn.Prepare(c) })
 	})
 	if err != nil {

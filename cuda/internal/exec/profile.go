@@ -25,9 +25,9 @@ func (t *timer) release(g *GPU) error {
 	return wrap(err)
 }
 
-// Profile runs the steps between events, which add a few microseconds to each.
+// profile runs the steps between events, which add a few microseconds to each.
 // Kernels that share a step share its time, in proportion to their sizes.
-func (p *program) Profile(ctx context.Context, slots []mem.Ref, times []time.Duration) (outcome mem.Outcome, err error) {
+func (p *program) profile(ctx context.Context, slots []mem.Ref, times []time.Duration) (outcome mem.Outcome, err error) {
 	g, t := p.gpu, new(timer)
 	defer func() { err = errors.Join(err, t.release(g)) }()
 	for range len(p.steps) + 1 {
@@ -37,7 +37,7 @@ func (p *program) Profile(ctx context.Context, slots []mem.Ref, times []time.Dur
 		}
 		t.events = append(t.events, e)
 	}
-	if outcome, err = p.run(slots, t); err != nil {
+	if outcome, err = p.run(ctx, slots, t); err != nil {
 		return nil, err
 	}
 	if err := g.Synchronize(g.stream); err != nil {
@@ -49,7 +49,7 @@ func (p *program) Profile(ctx context.Context, slots []mem.Ref, times []time.Dur
 		if err != nil {
 			return outcome, wrap(err)
 		}
-		for _, part := range s.Shares {
+		for _, part := range s.shares {
 			times[part.Kernel] += time.Duration(part.Fraction * float64(elapsed))
 		}
 	}
@@ -68,7 +68,7 @@ func (p *program) submitTimed(t *timer) (err error) {
 		return record(t.events[len(p.steps)], stream)
 	}
 	if !p.hasRun || p.joint != nil {
-		p.hasRun = true
+		p.hasRun, p.directRuns = true, max(p.directRuns-1, 0)
 		return queue(g.stream, g.Record)
 	}
 	if t.graph, err = g.captured(func() error { return queue(g.capture, g.CaptureRecord) }); err != nil {

@@ -4,41 +4,29 @@ import (
 	"context"
 	"errors"
 	"runtime"
-	"sync"
 	"unsafe"
 
 	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/cuda/internal/lower"
-	"github.com/reef-ml/reef/cuda/internal/pool"
-	"github.com/reef-ml/reef/internal/compile/backend"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/mem"
 )
 
-// executor runs the programs of one Func. They share one arena however many
-// goroutines call them, because the stream runs one call after another.
-type executor struct {
-	gpu *GPU
-
-	mu         sync.Mutex
-	arena      *pool.Buffer
-	arenaBytes int
-	unheard    *verdict // of the last call, if it assigns
-}
-
+// program is the steps of a plan in one form, ready to run.
 type program struct {
 	*executor
 	*resources
-	steps     []*step
-	buffers   []plan.Buffer
-	needs     int // bytes of arena
-	faults    []ir.Fault
-	commits   bool
-	hasRun    bool
-	moved     []*step // those whose addresses differ from the graph's
-	recapture bool    // whether patching these is not enough
+	steps      []*step
+	buffers    []plan.Buffer
+	needs      int // bytes of arena
+	faults     []ir.Fault
+	commits    bool
+	directRuns int // that are left before a graph is captured
+	hasRun     bool
+	moved      []*step // those whose addresses differ from the graph's
+	recapture  bool    // whether patching these is not enough
 
 	joint *joint     // if ranks run it together
 	parts []*program // that then queue its steps
@@ -46,103 +34,87 @@ type program struct {
 
 // step is a lower.Step, bound to a device.
 type step struct {
-	*lower.Step
-	addresses []uint64 // of the operands, in the latest run
-	launch    driver.Launch
-	node      driver.Node // in the program's graph
+	operands  []lower.Operand
+	arguments []uint64 // the operands' addresses in the latest run, and then a kernel's numbers
+	shares    []lower.Share
+
+	launch driver.Launch
+	node   driver.Node // in the program's graph
+
+	library      driver.Operation
+	communicates bool
 }
 
-func newStep(lowered *lower.Step) *step {
-	s := &step{Step: lowered, addresses: make([]uint64, len(lowered.Operands)), launch: driver.Launch{Blocks: lowered.Blocks, Threads: lowered.Threads}}
-	for i := range s.addresses {
-		s.launch.Args = append(s.launch.Args, unsafe.Pointer(&s.addresses[i]))
+func newStep(from *lower.Step, kernel *entry) *step {
+	s := &step{
+		operands: from.Operands, arguments: make([]uint64, len(from.Operands)+len(from.Numbers)),
+		shares: from.Shares, library: from.Library, communicates: from.Communicates,
 	}
-	if s.TakesTable {
-		s.launch.Args, s.launch.TakesStructs = s.launch.Args[:1], true
+	if kernel == nil {
+		return s
+	}
+	copy(s.arguments[len(s.operands):], from.Numbers)
+	s.launch = driver.Launch{Function: kernel.function, Blocks: from.Blocks, Threads: from.Threads, TakesStructs: from.TakesTable}
+	count := len(s.arguments)
+	if from.TakesTable {
+		count = 1
+	}
+	s.launch.Args = make([]unsafe.Pointer, count)
+	for i := range s.launch.Args {
+		s.launch.Args[i] = unsafe.Pointer(&s.arguments[i])
 	}
 	return s
 }
 
 // resources is what the driver holds for a program.
 type resources struct {
-	module     driver.Module
-	graph      driver.Graph
-	replay     driver.Replay
-	operations operations
-	ofParts    []*resources // which have only graphs
+	graph   driver.Graph
+	replay  driver.Replay
+	ofParts []*resources // which have only graphs
+
+	// It shares these with other programs, and they must outlast its graphs.
+	kernels    []*entry
+	operations []*operation
 }
 
-func (e *executor) Compile(_ context.Context, p *plan.Plan) (backend.Program, error) {
+// link waits for the kernels of a draft.
+func (e *executor) link(ctx context.Context, d draft) (*program, error) {
 	g := e.gpu
-	out := &program{executor: e, resources: &resources{operations: operations{gpu: g, prepared: map[any]driver.Operation{}}}}
-	// Releasing waits for the device, which must not hold up other cleanups.
-	runtime.AddCleanup(out, func(r *resources) { go r.release(g) }, out.resources)
-	var err error
-	if out.joint, err = jointOf(p); err != nil {
-		return nil, err
-	} else if out.joint != nil {
-		out.operations.engine = out.joint.engine
-	}
-	b, err := lower.Build(p, g.Properties().Multiprocessors, &out.operations)
+	kernels, err := g.link(ctx, d.Steps)
 	if err != nil {
 		return nil, err
 	}
-	p.Arena = b.Arena
-	out.buffers, out.needs, out.faults, out.commits = b.Buffers, b.Arena, b.Faults, b.Commits
-	for _, s := range b.Steps {
-		out.steps = append(out.steps, newStep(s))
+	r := &resources{kernels: kernels, operations: d.libraries.used}
+	p := &program{executor: e, resources: r, buffers: d.Buffers, needs: d.Arena, faults: d.Faults, commits: d.Commits, directRuns: 1, joint: d.libraries.joint}
+	for i, s := range d.Steps {
+		p.steps = append(p.steps, newStep(s, kernels[i]))
 	}
-	if out.joint != nil {
-		if err := out.split(); err != nil {
-			return nil, err
+	releaseWith(g, p, func() {
+		for _, each := range append(r.ofParts, r) {
+			_ = each.dropGraph(g)
 		}
-	}
-	if b.Module.Len() > 0 {
-		if out.module, err = g.load(b.Module.Source()); err != nil {
-			return nil, err
-		}
-	}
-	err = g.allocating(func() (err error) {
-		for _, s := range out.steps {
-			if s.Library == nil {
-				if s.launch.Function, err = g.Function(out.module, s.Entry); err != nil {
-					return err
-				}
-			}
-		}
-		return nil
 	})
-	if err != nil {
+	if p.joint != nil {
+		err = p.split()
+	}
+	return p, err
+}
+
+// run takes a nil timer unless it is to time its steps. Once they are being queued, the context no longer matters.
+func (p *program) run(ctx context.Context, slots []mem.Ref, t *timer) (mem.Outcome, error) {
+	defer runtime.KeepAlive(p) // its kernels and arena must outlast the queueing
+	waits := ctx
+	if p.joint != nil {
+		waits = context.Background() // the other ranks must hear that it has ended
+	}
+	if err := p.running.wait(waits); err != nil {
 		return nil, err
 	}
-	return out, nil
-}
-
-// release has nobody to report to. An error of the device also fails its next use.
-func (r *resources) release(g *GPU) {
-	_ = g.Synchronize(g.stream)
-	g.queue.Lock()
-	defer g.queue.Unlock()
-	_ = r.dropGraph(g)
-	for _, part := range r.ofParts {
-		_ = part.dropGraph(g)
-	}
-	r.operations.release()
-	if r.module != 0 {
-		_ = g.Unload(r.module)
-	}
-}
-
-func (p *program) Run(ctx context.Context, slots []mem.Ref) (mem.Outcome, error) {
-	return p.run(slots, nil)
-}
-
-// run takes a nil timer unless it is to time its steps.
-func (p *program) run(slots []mem.Ref, t *timer) (mem.Outcome, error) {
-	defer runtime.KeepAlive(p) // its module and arena must outlast the queueing
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	defer p.running.Unlock()
 	if last := p.unheard; last != nil {
+		if err := last.owner.settle(waits, last.number); err != nil {
+			return nil, err
+		}
 		p.unheard = nil
 		if err := last.claim(); err != nil {
 			return nil, err
@@ -154,11 +126,11 @@ func (p *program) run(slots []mem.Ref, t *timer) (mem.Outcome, error) {
 	if j := p.joint; j != nil {
 		j.group.Lock()
 		defer j.group.Unlock()
-		if err := j.group.Meet(j.doing, nil); err != nil {
+		if err := j.group.Meet(j.doing, ctx.Err()); err != nil {
 			return nil, err
 		}
 	}
-	verdict, err := p.queue(slots, t)
+	verdict, err := p.queue(waits, slots, t)
 	if verdict == nil {
 		return nil, wrap(err)
 	}
@@ -183,16 +155,22 @@ func (e *executor) growArena(bytes int) (err error) {
 }
 
 // queue returns no verdict for a program without checks.
-func (p *program) queue(slots []mem.Ref, t *timer) (*verdict, error) {
+func (p *program) queue(ctx context.Context, slots []mem.Ref, t *timer) (*verdict, error) {
 	g := p.gpu
-	g.queue.Lock()
-	defer g.queue.Unlock()
-	p.bind(slots)
-	if len(p.faults) == 0 {
-		return nil, p.submit(t)
-	}
-	if err := g.verdicts.makeRoom(); err != nil {
+	if err := g.queue.wait(ctx); err != nil {
 		return nil, err
+	}
+	defer g.queue.Unlock()
+	if len(p.faults) > 0 {
+		if err := g.verdicts.makeRoom(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if p.bind(slots); len(p.faults) == 0 {
+		return nil, p.submit(t)
 	}
 	if err := p.submit(t); err != nil {
 		return nil, errors.Join(err, g.verdicts.reset())
@@ -207,13 +185,13 @@ func (p *program) bind(slots []mem.Ref) {
 	}
 	for _, s := range p.steps {
 		moved := false
-		for i, o := range s.Operands {
-			if address := p.address(o.Buffer, slots) + uint64(o.Offset); address != s.addresses[i] {
-				s.addresses[i], moved = address, true
+		for i, o := range s.operands {
+			if address := p.address(o.Buffer, slots) + uint64(o.Offset); address != s.arguments[i] {
+				s.arguments[i], moved = address, true
 			}
 		}
 		if moved && p.replay != 0 {
-			p.moved, p.recapture = append(p.moved, s), p.recapture || s.Library != nil
+			p.moved, p.recapture = append(p.moved, s), p.recapture || s.library != nil
 		}
 	}
 }
@@ -231,10 +209,8 @@ func (p *program) address(buffer int, slots []mem.Ref) uint64 {
 }
 
 func (s *step) run(g *GPU, stream driver.Stream) error {
-	if s.Library != nil {
-		return s.Library.Queue(stream, s.addresses)
+	if s.library != nil {
+		return s.library.Queue(stream, s.arguments)
 	}
 	return g.Launch(stream, &s.launch)
 }
-
-func (p *program) Bytes() int { return len(p.steps) << 10 }

@@ -24,13 +24,13 @@ func (p *program) submit(t *timer) error {
 		}
 		return nil
 	}
-	if !p.hasRun || len(p.steps) < minGraphSteps {
+	if p.directRuns > 0 || len(p.steps) < minGraphSteps {
 		for _, s := range p.steps {
 			if err := s.run(g, g.stream); err != nil {
 				return err
 			}
 		}
-		p.hasRun = true
+		p.hasRun, p.directRuns = true, max(p.directRuns-1, 0)
 		return nil
 	}
 	err := p.refreshGraph()
@@ -83,7 +83,7 @@ func (p *program) capture(noteNodes bool) (driver.Graph, error) {
 	g := p.gpu
 	return g.captured(func() (err error) {
 		for _, s := range p.steps {
-			if err = s.run(g, g.capture); err == nil && noteNodes && s.Library == nil {
+			if err = s.run(g, g.capture); err == nil && noteNodes && s.library == nil {
 				s.node, err = g.LastNode(g.capture)
 			}
 			if err != nil {

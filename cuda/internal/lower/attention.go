@@ -1,7 +1,6 @@
 package lower
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/reef-ml/reef/cuda/internal/codegen"
@@ -15,7 +14,7 @@ func init() { routines[ir.Attention{}.Name()] = (*builder).attend }
 // halfAttentionArch is the first with the bfloat16 tensor cores that attention_half.cu needs.
 const halfAttentionArch = 80
 
-// AttentionTarget has the width for which the kernels have the registers.
+// AttentionTarget says where a GPU has the routine: up to the width for which the kernels have the registers.
 func AttentionTarget(arch int) ir.AttentionTarget {
 	return ir.AttentionTarget{MaxWidth: 128, Half: arch >= halfAttentionArch, MinBytes: 256 << 20}
 }
@@ -32,9 +31,9 @@ func (b *builder) attend(k *plan.Kernel) error {
 		file, class, threads, side = "attention_half.cu", "HalfAttention<G>::", 128, 64
 	}
 	launch := func(function string, rows int) {
-		call := codegen.Call(file, class+function, r.Batch*divideUp(rows, side), threads, params...)
-		call.Declarations = attentionSettings(r, params[0].Type)
-		b.launch(call)
+		g, blocks := b.attentionSizes(r, params[0].Type), divideUp(rows, side)
+		g.Divisor("Blocks", blocks)
+		b.launch(g.Call(file, class+function, r.Batch*blocks, threads, params...))
 	}
 	if !r.Backward {
 		launch("forward", r.Queries)
@@ -46,19 +45,23 @@ func (b *builder) attend(k *plan.Kernel) error {
 	return nil
 }
 
-// attentionSettings returns the struct G of the kernels.
-func attentionSettings(r ir.Attention, element string) string {
-	repetition := func(m ir.Repetition) string {
-		return fmt.Sprintf("Repetition<%d, %d, %d, Keys>", m.Count, m.Each, m.Rows)
-	}
-	return fmt.Sprintf(`struct G {
-  using Element = %s;
-  static constexpr i64 Batch = %d, Heads = %d, Queries = %d, Keys = %d, Width = %d, ValueWidth = %d, Threshold = %d;
+// attentionSizes returns the struct G of the kernels.
+func (b *builder) attentionSizes(r ir.Attention, element string) *codegen.Sizes {
+	g := b.Sizes("u32")
+	g.Printf(`  using Element = %s;
+  static constexpr i64 Heads = %d, Width = %d, ValueWidth = %d, Threshold = %d;
   static constexpr bool Causal = %t;
   static constexpr double Scale = %x, Rescale = %x;
-  using Mask = %s;
-  using Bias = %s;
-};
-`, element, r.Batch, r.Heads, r.Queries, r.Keys, r.Width, r.ValueWidth, r.Dropout.Threshold(), r.Causal, r.Scale, r.Dropout.Rescale(),
-		repetition(r.Mask), repetition(r.Bias))
+`, element, r.Heads, r.Width, r.ValueWidth, r.Dropout.Threshold(), r.Causal, r.Scale, r.Dropout.Rescale())
+	g.Size("i64", "Batch", r.Batch)
+	g.Size("i64", "Queries", r.Queries)
+	g.Size("i64", "Keys", r.Keys)
+	repeat := func(name string, m ir.Repetition) {
+		g.Printf("  static constexpr Repetition %s = Repetition::%s;\n", name, [...]string{"None", "AllQueries", "EachQuery"}[min(m.Rows, 2)])
+		g.Divisor(name+"Count", m.Count)
+		g.Divisor(name+"Each", m.Each)
+	}
+	repeat("Mask", r.Mask)
+	repeat("Bias", r.Bias)
+	return g
 }

@@ -4,6 +4,7 @@ package lower
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/cuda/internal/driver"
@@ -15,7 +16,7 @@ import (
 )
 
 // routines has the builder of each ir.Routine, by name. The file of each adds its
-// own, which calls any of the builder's scratch, each, launch and multiply.
+// own, which calls any of the builder's scratch, launch and multiply.
 var routines = map[string]func(b *builder, k *plan.Kernel) error{}
 
 // VerdictRing is how many calls with checks may be in flight.
@@ -41,7 +42,6 @@ type Program struct {
 	Arena   int           // bytes
 	Faults  []ir.Fault    // as in codegen.Generator
 	Commits bool
-	Module  codegen.Module
 }
 
 // Step is one launch of a kernel, or one call of a library.
@@ -49,11 +49,15 @@ type Step struct {
 	Operands []Operand
 	Shares   []Share
 
-	Entry           string // the kernel's name in the module
+	Source codegen.Source
+	// Sibling, unless nil, returns a source that is worth compiling if this one has to be.
+	Sibling func() codegen.Source
+	// These are as in a codegen.Kernel.
+	Numbers         []uint64
 	Blocks, Threads int
-	TakesTable      bool // as a codegen.Kernel does
+	TakesTable      bool
 
-	// Library queues the step instead, if it is not a kernel of the module.
+	// Library queues the step instead, if it is not one of Reef's kernels.
 	Library driver.Operation
 	// Communicates marks a call of NCCL.
 	Communicates bool
@@ -68,7 +72,7 @@ type builder struct {
 	libraries Libraries
 	tf32      plan.TF32
 	group     *collective.Group // if ranks run the plan together
-	module    codegen.Module
+	has       func(codegen.Source) bool
 	steps     []*Step
 	arena     int // bytes, with the scratch memory that follows the plan's own
 
@@ -77,14 +81,25 @@ type builder struct {
 	commits    bool
 }
 
-// Build returns the steps of a plan, for a GPU with so many multiprocessors.
-func Build(p *plan.Plan, multiprocessors int, l Libraries) (*Program, error) {
+// Options says what to build for.
+type Options struct {
+	Multiprocessors int
+	Libraries       Libraries
+	// General asks for kernels that serve other shapes too.
+	General bool
+	// Has, unless nil, reports whether a source needs no compiling. Bundles have only the exact form,
+	// so a general program keeps those that it has, such as an optimizer's, and launches the tasks of others one by one.
+	Has func(codegen.Source) bool
+}
+
+// Build returns the steps of a plan, which it leaves as it is.
+func Build(p *plan.Plan, o Options) (*Program, error) {
 	group, _, err := collective.Joint(p)
 	if err != nil {
 		return nil, err
 	}
-	b := &builder{libraries: l, tf32: p.TF32, group: group}
-	b.Generator = codegen.Generator{Buffers: p.Buffers, Multiprocessors: multiprocessors, Scratch: b.scratch}
+	b := &builder{libraries: o.Libraries, has: o.Has, tf32: p.TF32, group: group}
+	b.Generator = codegen.Generator{Buffers: p.Buffers, Multiprocessors: o.Multiprocessors, General: o.General, Scratch: b.scratch}
 	s := schedule.New(p, b.hasEpilogue)
 	b.Buffers, b.arena = s.Buffers, s.Arena
 	for _, l := range s.Launches {
@@ -98,34 +113,69 @@ func Build(p *plan.Plan, multiprocessors int, l Libraries) (*Program, error) {
 			added.Shares = shares
 		}
 	}
-	return &Program{b.steps, b.Buffers, b.arena, b.Faults, b.commits, b.module}, nil
+	return &Program{b.steps, b.Buffers, b.arena, b.Faults, b.commits}, nil
 }
 
+// add adds the steps of a launch.
 func (b *builder) add(tasks []*schedule.Task) error {
-	var kernels []codegen.Kernel
+	if k := tasks[0].Kernel; k != nil && k.Op != ir.Map && k.Op != ir.Reduce {
+		return b.addWhole(tasks[0]) // which is alone in its launch
+	}
+	if b.group != nil && slices.ContainsFunc(tasks, (*schedule.Task).Publishes) {
+		b.shareFaults()
+	}
+	if len(tasks) > 1 && b.addBundle(tasks) {
+		return nil
+	}
 	for _, t := range tasks {
-		switch k := t.Kernel; {
-		case t.Rows != nil:
-			b.label, kernels = "rows", append(kernels, b.Rows(t.Rows))
-		case k == nil:
-			if b.group != nil {
-				b.shareFaults()
-			}
-			publish := fmt.Sprintf("publish<%d>", VerdictRing)
-			b.label, kernels = "publish", append(kernels, codegen.Call("fault.cu", publish, 1, 1, b.Pointer(codegen.Faults), b.Pointer(codegen.Verdicts)))
-		case k.Op == ir.Map:
-			b.label, kernels, b.commits = "map", append(kernels, b.Map(k)), b.commits || k.Commit
-		case k.Op == ir.Reduce:
-			b.label, kernels = k.Value.Reduction.Kind.String(), append(kernels, b.Reduce(k, len(tasks) == 1))
-		default:
-			return b.addWhole(t) // which is alone in its launch
+		faults := len(b.Faults)
+		k := b.generate(t, len(tasks) == 1)
+		if !k.Fits() {
+			b.Faults = b.Faults[:faults]
+			k = b.generateExact(t, len(tasks) == 1)
 		}
+		b.launch(k)
 	}
-	if len(kernels) > 1 {
-		b.label = "bundle"
-	}
-	b.launch(codegen.Bundle(kernels))
 	return nil
+}
+
+// addBundle adds one step for all tasks, and reports whether it has.
+func (b *builder) addBundle(tasks []*schedule.Task) bool {
+	faults, kernels := len(b.Faults), make([]codegen.Kernel, len(tasks))
+	for i, t := range tasks {
+		kernels[i] = b.generateExact(t, false)
+	}
+	bundle := codegen.Bundle(kernels)
+	if b.label = "bundle"; b.General && (b.has == nil || !b.has(bundle.Source(b.label))) {
+		b.Faults = b.Faults[:faults]
+		return false
+	}
+	b.launch(bundle)
+	return true
+}
+
+func (b *builder) generateExact(t *schedule.Task, alone bool) codegen.Kernel {
+	defer func(general bool) { b.General = general }(b.General)
+	b.General = false
+	return b.generate(t, alone)
+}
+
+// generate also sets the label.
+func (b *builder) generate(t *schedule.Task, alone bool) codegen.Kernel {
+	switch k := t.Kernel; {
+	case t.Rows != nil:
+		b.label = "rows"
+		return b.Rows(t.Rows)
+	case t.Publishes():
+		b.label = "publish"
+		return codegen.Call("fault.cu", fmt.Sprintf("publish<%d>", VerdictRing), 1, 1, b.Pointer(codegen.Faults), b.Pointer(codegen.Verdicts))
+	case k.Op == ir.Map:
+		b.label, b.commits = "map", b.commits || k.Commit
+		return b.Map(k)
+	default:
+		b.label = k.Value.Reduction.Kind.String()
+		return b.Reduce(k, alone)
+	}
 }
 
 func (b *builder) addWhole(t *schedule.Task) error {
@@ -152,9 +202,15 @@ func (b *builder) scratch(t dtype.Type, n int) int {
 
 // launch adds a step that runs a kernel.
 func (b *builder) launch(k codegen.Kernel) {
-	s := &Step{Entry: b.module.Add(b.label, k), Blocks: k.Blocks, Threads: k.Threads, TakesTable: k.TakesTable()}
-	for _, p := range k.Params {
-		s.Operands = append(s.Operands, Operand{p.Buffer, p.Offset})
+	s := &Step{
+		Operands: make([]Operand, len(k.Params)), Source: k.Source(b.label),
+		Numbers: k.Numbers, Blocks: k.Blocks, Threads: k.Threads, TakesTable: k.TakesTable(),
+	}
+	for i, p := range k.Params {
+		s.Operands[i] = Operand{p.Buffer, p.Offset}
+	}
+	if sibling, label := k.Sibling, b.label; sibling != nil && b.General {
+		s.Sibling = func() codegen.Source { return sibling().Source(label) }
 	}
 	b.steps = append(b.steps, s)
 }
@@ -168,11 +224,10 @@ func (b *builder) operand(a plan.Access) Operand {
 	return Operand{a.Buffer, a.Layout.Offset * b.Buffers[a.Buffer].Type.Size()}
 }
 
-// each adds a step that calls function(i, buffers...) for each index i below n.
-func (b *builder) each(header, function string, n int, buffers ...int) {
+func (b *builder) pointers(buffers ...int) []codegen.Param {
 	params := make([]codegen.Param, len(buffers))
 	for i, buffer := range buffers {
 		params[i] = b.Pointer(buffer)
 	}
-	b.launch(codegen.Each(header, function, n, params...))
+	return params
 }

@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -45,36 +46,40 @@ func tapPeriod(w layout.Window) int {
 }
 
 const (
-	tileSide     = 16 // `side` of conv.cu: the least rows, columns and depth of a tile
-	minTiledRows = 5
-	minSlabSteps = 8
+	tileSide         = 16 // `side` of conv.cu: the least rows, columns and depth of a tile
+	minTiledRows     = 5
+	minSlabSteps     = 8
+	maxUnrolledSteps = 49 // a 7×7 window
 	// K is cut into slabs until each multiprocessor has this many threads.
 	busyThreads = 4 * windowThreads
 )
 
-// schedule returns the kernel's call, the threads that it takes per slab, and its step along K.
-func (p implicitProduct) schedule(t dtype.Type, multiprocessors int) (function string, threads, step int) {
-	if p.m < minTiledRows {
-		lanes := 1
-		if p.name == "WeightGrad" { // there K runs along memory
-			lanes = warp
-		}
-		return fmt.Sprintf("direct<G, %s<G>, %d>", p.name, lanes), p.count * p.m * p.n * lanes, lanes
+// convTiling is a block's rows and columns of results, or with none, the lanes that share a result.
+type convTiling struct{ rows, cols, lanes int }
+
+// fitTile returns the least side of a tile that holds a size, up to a limit.
+func fitTile(size, limit int) int { return min(max(ceilPow2(size), tileSide), limit) }
+
+func (p implicitProduct) tile(t dtype.Type, multiprocessors int) convTiling {
+	switch {
+	case p.m < minTiledRows && p.name == "WeightGrad": // there K runs along memory
+		return convTiling{lanes: warp}
+	case p.m < minTiledRows:
+		return convTiling{lanes: 1}
 	}
-	fit := func(size, limit int) int {
-		side := tileSide
-		for side < min(size, limit) {
-			side *= 2
-		}
-		return side
-	}
-	blocks := func(rows, cols int) int { return p.count * divideUp(p.m, rows) * divideUp(p.n, cols) }
 	// Large tiles gather each element less often, but take more registers and make fewer blocks.
-	rows, cols := fit(p.m, 128), fit(p.n, 128)
-	if t == dtype.Float64 || blocks(rows, cols) < multiprocessors {
-		rows, cols = fit(p.m, 64), fit(p.n, 64)
+	if large := (convTiling{rows: fitTile(p.m, 128), cols: fitTile(p.n, 128)}); t != dtype.Float64 && p.threads(large) >= multiprocessors*windowThreads {
+		return large
 	}
-	return fmt.Sprintf("tiled<G, %s<G>, %d, %d>", p.name, rows, cols), blocks(rows, cols) * windowThreads, tileSide
+	return convTiling{rows: fitTile(p.m, 64), cols: fitTile(p.n, 64)}
+}
+
+// threads returns how many a slab takes.
+func (p implicitProduct) threads(t convTiling) int {
+	if t.lanes > 0 {
+		return p.count * p.m * p.n * t.lanes
+	}
+	return p.count * divideUp(p.m, t.rows) * divideUp(p.n, t.cols) * windowThreads
 }
 
 func (b *builder) convolve(k *plan.Kernel) error {
@@ -86,24 +91,50 @@ func (b *builder) convolve(k *plan.Kernel) error {
 		return b.convolveUnfolded(r, k)
 	}
 	p := newImplicitProduct(r, k.In[0].Buffer, k.In[1].Buffer)
-	function, threads, step := p.schedule(k.Value.Type, b.Multiprocessors)
+	t := p.tile(k.Value.Type, b.Multiprocessors)
 	// The slabs take scratch memory only while there are few threads, which bounds it.
-	slabs := max(min(b.Multiprocessors*busyThreads/threads, p.k/(minSlabSteps*step)), 1)
+	step := cmp.Or(t.lanes, tileSide)
+	slabs := max(min(b.Multiprocessors*busyThreads/p.threads(t), p.k/(minSlabSteps*step)), 1)
 	depth := divideUp(divideUp(p.k, slabs), step) * step
 	slabs = divideUp(p.k, depth)
+	if b.General && t.lanes == 0 { // the slabs decide the bits, and the tiles do not
+		t.rows, t.cols = fitTile(p.m, 64), 64
+	}
+	threads, adders := slabs*p.threads(t), 1
+	if slabs >= 2*warp {
+		adders = warp
+	}
 
-	g := newGeometry(r.H, r.W, k.In[0].Layout.Len(), k.In[1].Layout.Len(), slabs*results, slabs*threads)
-	g.define("groups = %d, in = %d, out = %d, period_h = %d, period_w = %d", r.Groups, r.In, r.Out, tapPeriod(r.H), tapPeriod(r.W))
-	g.define("Count = %d, M = %d, N = %d, K = %d, Len = %d, Slabs = %d, Depth = %d", p.count, p.m, p.n, p.k, results, slabs, depth)
+	g := b.newGeometry(r.H, r.W, k.In[0].Layout.Len(), k.In[1].Layout.Len(), slabs*results, threads)
+	g.Printf("  static constexpr Index groups = %d, in = %d, out = %d, period_h = %d, period_w = %d, M = %d;\n",
+		r.Groups, r.In, r.Out, tapPeriod(r.H), tapPeriod(r.W), p.m)
+	g.Size("Index", "Count", p.count)
+	g.Size("Index", "K", p.k)
+	g.Size("Index", "Len", results)
+	g.Size("Index", "Depth", depth)
+	g.Divisor("N", p.n)
+	g.Divisor("Slabs", slabs)
+	g.Divisor("Lanes", adders)
+	for i, w := range []layout.Window{r.H, r.W} {
+		g.Divisor("Phases"+"HW"[i:i+1], min(w.Stride, w.In))
+		g.Divisor("Length"+"HW"[i:i+1], divideUp(w.In, w.Stride))
+	}
+	function := fmt.Sprintf("tiled<%s<G>, %d, %d>", p.name, t.rows, t.cols)
+	if t.lanes > 0 {
+		unroll := 4
+		if !b.General && depth/t.lanes <= maxUnrolledSteps {
+			unroll = maxUnrolledSteps
+		}
+		function = fmt.Sprintf("direct<%s<G>, %d, %d>", p.name, t.lanes, unroll)
+	} else {
+		g.Divisor("Across", divideUp(p.n, t.cols))
+	}
 	if slabs == 1 {
 		b.slide(g, "conv.cu", function, threads, k.Out.Buffer, p.a, p.b)
 		return nil
 	}
-	sums, lanes := b.scratch(dtype.Compute(k.Value.Type), slabs*results), 1
-	if slabs >= 2*warp {
-		lanes = warp
-	}
-	b.slide(g, "conv.cu", function, slabs*threads, sums, p.a, p.b)
-	b.slide(g, "conv.cu", fmt.Sprintf("add_slabs<G, %d>", lanes), results*lanes, k.Out.Buffer, sums)
+	sums := b.scratch(dtype.Compute(k.Value.Type), slabs*results)
+	b.slide(g, "conv.cu", function, threads, sums, p.a, p.b)
+	b.slide(g, "conv.cu", "add_slabs", results*adders, k.Out.Buffer, sums)
 	return nil
 }

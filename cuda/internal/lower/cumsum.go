@@ -36,9 +36,20 @@ func (b *builder) cumSum(out, x int, t dtype.Type, element string, outer, n, inn
 	}
 	segments := (n + segment - 1) / segment
 	threads := (outer*segments*inner*lanes + 31) &^ 31 // shuffles need whole warps
+	g, inFlight := b.Sizes("u64"), 4
+	if t == dtype.Float64 || !b.General && segment/lanes < inFlight { // a sum of doubles is a lot of code
+		inFlight = 1
+	}
+	g.Printf("  using T = %s;\n  using Element = %s;\n", codegen.TypeName(t), element)
+	g.Fixed("int", "InFlight", inFlight)
+	g.Size("u64", "Outer", outer)
+	g.Size("u64", "N", n)
+	g.Size("u64", "Segment", segment)
+	g.Divisor("Inner", inner)
+	g.Divisor("Segments", segments)
+	g.Divisor("Lanes", lanes)
 	launch := func(function string, buffers ...int) {
-		b.each("cumsum.cu", fmt.Sprintf("CumSum<%s, %s, %d, %d, %d, %d, %d>::%s",
-			codegen.TypeName(t), element, outer, n, inner, segment, lanes, function), threads, buffers...)
+		b.launch(g.Each("cumsum.cu", "CumSum<G>::"+function, threads, b.pointers(buffers...)...))
 	}
 	if segments == 1 {
 		launch("scan", out, x)

@@ -14,9 +14,10 @@ func (b *builder) pool(k *plan.Kernel) error {
 	if r.W.Reads(r.W.Out/2).Count >= warp {
 		lanes = warp
 	}
-	g := newGeometry(r.H, r.W, inputs, outputs*lanes)
-	g.define("planes = %d, Lanes = %d, Threads = %d", r.Planes, lanes, windowThreads)
-	g.define("count_padding = %t", r.CountPadding)
+	g := b.newGeometry(r.H, r.W, inputs, outputs*lanes)
+	g.Printf("  static constexpr Index Threads = %d, count_padding = %t;\n", windowThreads, r.CountPadding)
+	g.Size("Index", "Planes", r.Planes)
+	g.Divisor("Lanes", lanes)
 	launch := func(function string, threads int, buffers ...int) {
 		b.slide(g, "pool.cu", "Pooling<G>::"+function, threads, buffers...)
 	}

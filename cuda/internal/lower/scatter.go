@@ -1,8 +1,6 @@
 package lower
 
 import (
-	"fmt"
-
 	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
@@ -12,7 +10,7 @@ import (
 func init() { routines[ir.ScatterAdd{}.Name()] = buildScatterAdd }
 
 // scatterFan is how many entries of one level of scatter.cu make one of the next.
-const scatterFan = 32
+const scatterFanBits, scatterFan = 5, 1 << 5
 
 func buildScatterAdd(b *builder, k *plan.Kernel) error {
 	t, shape, terms := k.Value.Type, k.Value.Shape, k.In[1].Buffer
@@ -21,21 +19,37 @@ func buildScatterAdd(b *builder, k *plan.Kernel) error {
 	sorted := b.sort(sorting{order: "AsIndices", narrow: narrow, rows: batch, n: m, k: m}, k.In[0].Buffer)
 
 	pack := min(width&-width, 16/t.Size())
-	template := fmt.Sprintf("Scatter<%s, %t, %d, %d, %d, %d, %d, %d>", codegen.TypeName(t), narrow, batch, m, rows, width, pack, scatterFan)
 	levels := b.runningSums(t, 1+batch*(m/(scatterFan-1))*width)
-	for below := 1; m/below > 2*scatterFan; below *= scatterFan {
-		span := below * scatterFan
-		b.each("scatter.cu", fmt.Sprintf("%s::level<%d>", template, span), batch*(m/span)*width/pack, levels, sorted, terms)
+	kernel := func(function string, level, rows, threads int, buffers ...int) codegen.Kernel {
+		g := b.Sizes("u64")
+		g.Printf("  using T = %s;\n  static constexpr bool Narrow = %t, Bounded = %t;\n", codegen.TypeName(t), narrow, width > 1)
+		g.Fixed("int", "V", pack)
+		g.Fixed("int", "FanBits", scatterFanBits)
+		g.Size("int", "Level", level)
+		g.Size("u64", "Batch", batch)
+		g.Size("u64", "M", m)
+		g.Divisor("Rows", rows)
+		g.Divisor("Width", width)
+		return g.Each("scatter.cu", "Scatter<G>::"+function, threads, b.pointers(buffers...)...)
+	}
+	addLevel := func(level int) codegen.Kernel {
+		entries := m >> (scatterFanBits * level)
+		return kernel("level", level, entries, batch*entries*width/pack, levels, sorted, terms)
+	}
+	for level := 1; m>>(scatterFanBits*(level-1)) > 2*scatterFan; level++ {
+		b.launch(addLevel(level))
 	}
 	bounds := sorted // not read for a width of 1
 	if width > 1 {
 		bounds = b.scratch(dtype.Int64, rows+1)
-		b.each("scatter.cu", template+"::bound", rows+1, bounds, sorted)
+		b.launch(kernel("bound", 0, rows, rows+1, bounds, sorted))
 	}
 	buffers := []int{k.Out.Buffer, levels, sorted, terms, bounds}
 	if len(k.In) > 2 {
 		buffers = append(buffers, k.In[2].Buffer)
 	}
-	b.each("scatter.cu", template+"::results", batch*rows*width/pack, buffers...)
+	results := kernel("results", 0, rows, batch*rows*width/pack, buffers...)
+	results.Sibling = func() codegen.Kernel { return addLevel(1) }
+	b.launch(results)
 	return nil
 }

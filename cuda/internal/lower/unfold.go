@@ -33,8 +33,10 @@ func shouldUnfold(r ir.Conv, t dtype.Type) bool {
 // groups, of the matrices that unfold.cu describes: channels = weights·patches.
 func (b *builder) convolveUnfolded(r ir.Conv, k *plan.Kernel) (err error) {
 	depth, columns := r.In*r.Taps(), r.Batch*r.H.Out*r.W.Out
-	g := newGeometry(r.H, r.W, k.In[0].Layout.Len(), k.Value.Len()) // the matrices are bounded, and x is one of these
-	g.define("batch = %d, in = %d, out = %d", r.Batch, r.Groups*r.In, r.Groups*r.Out)
+	g := b.newGeometry(r.H, r.W, k.In[0].Layout.Len(), k.Value.Len()) // the matrices are bounded, and x is one of these
+	g.Printf("  static constexpr Index in = %d, out = %d;\n", r.Groups*r.In, r.Groups*r.Out)
+	g.Size("Index", "Batch", r.Batch)
+	g.Divisor("Columns", columns)
 	run := func(function string, result, input int) {
 		b.slide(g, "unfold.cu", "Unfolded<G>::"+function, b.Buffers[result].Len, result, input)
 	}

@@ -24,29 +24,50 @@ const (
 type fuser struct {
 	*plan.Plan
 	readers [][]int // the kernels that read each buffer
+	facts   []facts // by kernel
+	code    []Instr // memory for the merger at work, since most attempts fail
+}
+
+// facts is what the search asks about a kernel again and again.
+type facts struct {
+	footprint
+	fuses   bool
+	streams []plan.Access
 }
 
 func newFuser(p *plan.Plan) *fuser {
-	f := &fuser{p, make([][]int, len(p.Buffers))}
+	f := &fuser{Plan: p, readers: make([][]int, len(p.Buffers)), facts: make([]facts, len(p.Kernels))}
 	for i, k := range p.Kernels {
-		for _, b := range k.Reads() {
-			f.readers[b] = append(f.readers[b], i)
+		own := facts{footprint: footprintOf(k)}
+		for _, b := range own.reads {
+			if b != verdict {
+				f.readers[b] = append(f.readers[b], i)
+			}
 		}
+		for _, in := range k.Code {
+			if streams(in) {
+				own.streams = append(own.streams, in.Access)
+			}
+		}
+		// Maps that transpose need an order of their own.
+		own.fuses = k.Op == ir.Reduce || k.Op == ir.Map && !k.Commit && (k.N <= smallReduction || !slices.ContainsFunc(own.streams, transposes))
+		f.facts[i] = own
 	}
 	return f
 }
 
 func (f *fuser) tasks() (tasks []*Task) {
 	for i, k := range f.Kernels {
-		tasks = f.add(tasks, &Task{Origins: []int{i}, Kernel: k, footprint: footprintOf(k)})
+		tasks = f.add(tasks, &Task{Origins: []int{i}, Kernel: k, footprint: f.facts[i].footprint})
 	}
 	return tasks
 }
 
 // add fuses t into the earliest task that gains from it, along with the later ones that t must follow.
 func (f *fuser) add(tasks []*Task, t *Task) []*Task {
-	for host := max(len(tasks)-fusionWindow, 0); host < len(tasks) && fuses(t.Kernel); host++ {
-		if !meet(tasks[host].writes, t.reads) && !f.sharesLoad(tasks[host], t.Kernel) {
+	own := &f.facts[t.Origins[0]]
+	for host := max(len(tasks)-fusionWindow, 0); host < len(tasks) && own.fuses; host++ {
+		if !f.facts[tasks[host].Origins[0]].fuses || !meet(tasks[host].writes, t.reads) && !f.sharesLoad(tasks[host], own.streams) {
 			continue
 		}
 		var moved footprint
@@ -69,13 +90,9 @@ func (f *fuser) add(tasks []*Task, t *Task) []*Task {
 	return append(tasks, t)
 }
 
-// fuses leaves out Maps that transpose, which need an order of their own.
-func fuses(k *plan.Kernel) bool {
-	transposes := func(in plan.Instr) bool {
-		strides := in.Access.Layout.Strides
-		return streams(in) && k.N > smallReduction && strides[len(strides)-1] != 1 && slices.Contains(strides, 1)
-	}
-	return k.Op == ir.Reduce || k.Op == ir.Map && !k.Commit && !slices.ContainsFunc(k.Code, transposes)
+func transposes(a plan.Access) bool {
+	strides := a.Layout.Strides
+	return strides[len(strides)-1] != 1 && slices.Contains(strides, 1)
 }
 
 // streams reports whether an instruction loads another element for each index.
@@ -83,11 +100,12 @@ func streams(in plan.Instr) bool { return in.Op == ir.Param && !in.Access.Layout
 
 func sameAccess(a, b plan.Access) bool { return a.Buffer == b.Buffer && a.Layout.Equal(b.Layout) }
 
-func (f *fuser) sharesLoad(t *Task, k *plan.Kernel) bool {
-	for _, in := range k.Code {
-		same := func(other plan.Instr) bool { return other.Op == ir.Param && sameAccess(in.Access, other.Access) }
-		if streams(in) && slices.ContainsFunc(t.Origins, func(i int) bool { return slices.ContainsFunc(f.Kernels[i].Code, same) }) {
-			return true
+func (f *fuser) sharesLoad(t *Task, loads []plan.Access) bool {
+	for _, i := range t.Origins {
+		for _, other := range f.facts[i].streams {
+			if slices.ContainsFunc(loads, func(a plan.Access) bool { return sameAccess(a, other) }) {
+				return true
+			}
 		}
 	}
 	return false
@@ -95,7 +113,7 @@ func (f *fuser) sharesLoad(t *Task, k *plan.Kernel) bool {
 
 // fuse returns the one task for some kernels, or nil.
 func (f *fuser) fuse(origins []int) *Task {
-	if slices.ContainsFunc(origins, func(i int) bool { return !fuses(f.Kernels[i]) }) {
+	if slices.ContainsFunc(origins, func(i int) bool { return !f.facts[i].fuses }) {
 		return nil
 	}
 	if t := f.fuseElements(origins); t != nil {
@@ -107,7 +125,7 @@ func (f *fuser) fuse(origins []int) *Task {
 // fuseElements takes kernels over the same indices, of which one may be a Reduce of any shape.
 func (f *fuser) fuseElements(origins []int) *Task {
 	fused := plan.Kernel{Op: ir.Map, N: f.Kernels[origins[0]].N}
-	m, folded := merger{fuser: f, origins: origins}, 0
+	m, folded := f.newMerger(origins, 0, 0), 0
 	for _, i := range origins {
 		k := f.Kernels[i]
 		if f.castsResults(k, &fused) {
@@ -115,8 +133,11 @@ func (f *fuser) fuseElements(origins []int) *Task {
 			m.written = append(m.written, fused.Out.Buffer)
 			continue
 		}
-		last, ok := m.merge(k, false)
-		if !ok || k.N != fused.N || k.Op == ir.Reduce && fused.Op == ir.Reduce {
+		if k.N != fused.N || k.Op == ir.Reduce && fused.Op == ir.Reduce {
+			return nil
+		}
+		last, ok := m.merge(i, false)
+		if !ok {
 			return nil
 		}
 		if k.Op == ir.Reduce {
@@ -125,7 +146,7 @@ func (f *fuser) fuseElements(origins []int) *Task {
 		}
 	}
 	t := m.finish()
-	t.Kernel, fused.Code, fused.Stores = &fused, nil, nil
+	t.Kernel, fused.Code, fused.Stores = &fused, make([]plan.Instr, 0, len(m.Code)+1), nil
 	for _, in := range m.Code {
 		fused.Code = append(fused.Code, in.Instr)
 	}
@@ -163,14 +184,14 @@ func (f *fuser) fuseRows(origins []int) *Task {
 	if shape.Len < 2 || shape.Len > maxRowLen {
 		return nil
 	}
-	m := merger{fuser: f, origins: origins, Rows: Rows{Count: shape.Outer, Len: shape.Len}}
+	m := f.newMerger(origins, shape.Outer, shape.Len)
 	for _, i := range origins {
 		k := f.Kernels[i]
 		perRow := k.Op == ir.Map && k.N == m.Count
 		if !perRow && k.N != m.Count*m.Len || k.Op == ir.Reduce && (k.Inner != 1 || k.Len != m.Len) {
 			return nil
 		}
-		last, ok := m.merge(k, perRow)
+		last, ok := m.merge(i, perRow)
 		if !ok {
 			return nil
 		}
@@ -183,6 +204,6 @@ func (f *fuser) fuseRows(origins []int) *Task {
 		return nil
 	}
 	t := m.finish()
-	t.Rows = &m.Rows
+	t.Rows = &Rows{m.Count, m.Len, slices.Clone(m.Code), m.Stores}
 	return t
 }

@@ -60,10 +60,14 @@ type merger struct {
 	written []int
 }
 
+func (f *fuser) newMerger(origins []int, count, length int) merger {
+	return merger{fuser: f, origins: origins, Rows: Rows{Count: count, Len: length, Code: f.code[:0]}}
+}
+
 // merge adds a kernel and returns its last instruction. It fails if the kernel
 // needs anything from an earlier one but the values that the same thread has.
-func (m *merger) merge(k *plan.Kernel, perRow bool) (last int, ok bool) {
-	own := footprintOf(k)
+func (m *merger) merge(origin int, perRow bool) (last int, ok bool) {
+	k, own := m.Kernels[origin], m.facts[origin].footprint
 	if meet(own.writes, m.written) {
 		return 0, false
 	}
@@ -107,14 +111,15 @@ func ofRows(l layout.Layout, rowLen int) (layout.Layout, bool) {
 
 // emit returns the instruction equal to in, added now if there is none.
 func (m *merger) emit(in Instr) int {
-	i := slices.IndexFunc(m.Code, func(old Instr) bool {
-		return old.Op == in.Op && old.Op != ir.Require && old.Type == in.Type && old.Fn == in.Fn && old.Bits == in.Bits &&
-			old.PerRow == in.PerRow && old.Reduction == in.Reduction && slices.Equal(old.Args, in.Args) && sameAccess(old.Access, in.Access)
-	})
-	if i < 0 {
-		i, m.Code = len(m.Code), append(m.Code, in)
+	for i := range m.Code {
+		if old := &m.Code[i]; old.Op == in.Op && old.Op != ir.Require && old.Type == in.Type && old.Fn == in.Fn && old.Bits == in.Bits &&
+			old.PerRow == in.PerRow && old.Reduction == in.Reduction && slices.Equal(old.Args, in.Args) && sameAccess(old.Access, in.Access) {
+			return i
+		}
 	}
-	return i
+	m.Code = append(m.Code, in)
+	m.code = m.Code
+	return len(m.Code) - 1
 }
 
 func (m *merger) store(instr int, to plan.Access, perRow bool) {

@@ -136,6 +136,9 @@ func (l *Launch) hasRoom(t *Task) bool {
 	return reductions <= maxReductions && len(l.reads)+len(l.writes)+len(t.reads)+len(t.writes) <= maxPointers
 }
 
+// Publishes reports whether the task is the one that publishes the verdict.
+func (t *Task) Publishes() bool { return t.Kernel == nil && t.Rows == nil }
+
 func (t *Task) commits() bool { return t.Kernel != nil && t.Kernel.Commit }
 
 func (t *Task) isSmall() bool {

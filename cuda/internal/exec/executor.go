@@ -1,0 +1,181 @@
+package exec
+
+import (
+	"context"
+	"hash/maphash"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/reef-ml/reef/cuda/internal/codegen"
+	"github.com/reef-ml/reef/cuda/internal/lower"
+	"github.com/reef-ml/reef/cuda/internal/pool"
+	"github.com/reef-ml/reef/internal/compile/backend"
+	"github.com/reef-ml/reef/internal/compile/plan"
+	"github.com/reef-ml/reef/internal/mem"
+)
+
+// Form is which kernels a program gets. See kernels/sizes.cu.
+type Form uint8
+
+// The forms. Tests ask for the last two.
+const (
+	// Fitting is exact kernels for a Func's first shape and for one that it settles on, and general ones for the rest.
+	Fitting Form = iota
+	Exact
+	General
+)
+
+// executor makes and runs the programs of one Func. They share one arena however
+// many goroutines call them, because the stream runs one call after another.
+type executor struct {
+	gpu   *GPU
+	form  Form
+	plans atomic.Int64 // so far
+
+	running    turn
+	arena      *pool.Buffer
+	arenaBytes int
+	unheard    *verdict // of the last call, if it assigns
+
+	latest, streak atomic.Int64 // the number of the plan that ran last, and how often in a row it has
+}
+
+// NewExecutor implements backend.Backend.
+func (g *GPU) NewExecutor() backend.Executor { return g.NewExecutorIn(Fitting) }
+
+// NewExecutorIn is NewExecutor for a given form.
+func (g *GPU) NewExecutorIn(form Form) backend.Executor {
+	return &executor{gpu: g, form: form, running: newTurn()}
+}
+
+func (e *executor) Compile(ctx context.Context, p *plan.Plan) (backend.Program, error) {
+	g, number := e.gpu, e.plans.Add(1)
+	isGeneral := e.form == General || e.form == Fitting && number > 1
+	d, err := g.lower(p, isGeneral)
+	if err != nil {
+		return nil, err
+	}
+	if !isGeneral && e.form == Fitting && len(g.lacking(d)) > 0 {
+		if general, err := g.lower(p, true); err == nil && g.sightings.recur(g.lacking(general)) {
+			d, isGeneral = general, true
+		}
+	}
+	p.Arena = d.Arena
+	linked, err := e.link(ctx, d)
+	if err != nil {
+		return nil, err
+	}
+	out := &shaped{executor: e, number: number}
+	if out.current.Store(linked); isGeneral && e.form == Fitting {
+		out.plan, linked.directRuns = p, generalDirectRuns
+	}
+	return out, nil
+}
+
+// draft is a lowered plan, whose kernels may not be there yet.
+type draft struct {
+	*lower.Program
+	libraries *libraries
+}
+
+func (g *GPU) lower(p *plan.Plan, general bool) (d draft, err error) {
+	d.libraries = &libraries{gpu: g}
+	if d.libraries.joint, err = jointOf(p); err != nil {
+		return d, err
+	}
+	d.Program, err = lower.Build(p, lower.Options{Multiprocessors: g.Properties().Multiprocessors, Libraries: d.libraries, General: general, Has: g.has})
+	return d, err
+}
+
+// lacking returns the kernels that would have to be compiled.
+func (g *GPU) lacking(d draft) (sources []codegen.Source) {
+	seen := map[codegen.Source]bool{}
+	for _, s := range d.Steps {
+		if s.Library == nil && !seen[s.Source] {
+			if seen[s.Source] = true; !g.has(s.Source) {
+				sources = append(sources, s.Source)
+			}
+		}
+	}
+	return sources
+}
+
+// sightings counts the first shapes of Funcs that each general kernel would have served.
+// It finds a program whose shapes vary though each has a Func of its own, as with graph.Eval.
+type sightings struct {
+	mu     sync.Mutex
+	counts map[uint64]int
+}
+
+const (
+	recurring    = 4
+	maxSightings = 1 << 16
+)
+
+var sightingSeed = maphash.MakeSeed()
+
+// recur counts one more for each source, and reports whether all have been seen often.
+func (s *sightings) recur(sources []codegen.Source) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.counts == nil || len(s.counts) > maxSightings {
+		s.counts = map[uint64]int{}
+	}
+	least := recurring
+	for _, source := range sources {
+		key := maphash.Comparable(sightingSeed, source)
+		s.counts[key]++
+		least = min(least, s.counts[key])
+	}
+	return least == recurring
+}
+
+// shaped is the backend.Program for one plan. If that has general kernels and the
+// Func settles on it, exact ones are compiled on the side, and then take over.
+type shaped struct {
+	*executor
+	number  int64
+	current atomic.Pointer[program]
+
+	plan    *plan.Plan // nil if the form is final
+	settled atomic.Bool
+}
+
+const (
+	// SettlingRuns is after how many calls in a row a shape gets exact kernels.
+	SettlingRuns = 32
+	// Where shapes vary, few come back often enough to repay capturing a graph.
+	generalDirectRuns = 3
+)
+
+func (s *shaped) Run(ctx context.Context, slots []mem.Ref) (mem.Outcome, error) {
+	if s.latest.Swap(s.number) != s.number {
+		s.streak.Store(0)
+	}
+	// One shape of a device at a time takes the cores.
+	if s.streak.Add(1) >= SettlingRuns && s.plan != nil && !s.settled.Load() && !s.gpu.settling.Swap(true) {
+		s.settled.Store(true)
+		go s.settle()
+	}
+	return s.current.Load().run(ctx, slots, nil)
+}
+
+// settle leaves the general kernels in place if it fails.
+func (s *shaped) settle() {
+	defer s.gpu.settling.Store(false)
+	if d, err := s.gpu.lower(s.plan, false); err == nil {
+		if exact, err := s.link(context.Background(), d); err == nil {
+			s.current.Store(exact)
+		}
+	}
+}
+
+func (s *shaped) Profile(ctx context.Context, slots []mem.Ref, times []time.Duration) (mem.Outcome, error) {
+	return s.current.Load().profile(ctx, slots, times)
+}
+
+// stepBytes is about what a step takes of the host's memory, with its node of a graph.
+const stepBytes = 10 << 10
+
+func (s *shaped) Bytes() int { return len(s.current.Load().steps) * stepBytes }
