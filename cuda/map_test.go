@@ -195,3 +195,18 @@ func TestProductsMatchTheCPU(t *testing.T) {
 		}
 	}
 }
+
+// The exact form knows a constant operand, and must not compute otherwise for that.
+func TestConstantOperandsGiveTheSameBits(t *testing.T) {
+	for dt, relative := range map[storage.DataType]float64{storage.Float32: 1e-6, storage.Float64: 1e-14} {
+		next := normal(1, 2)
+		expectAsOnTheCPU(t, openTwice(t), relative, func(in []*ir.Value) (out []*ir.Value) {
+			for _, c := range []float64{0.3, 1.7, 10000} {
+				x, constant := in[0], in[0].Like(c)
+				out = append(out, constant.Map(ir.Pow, x), x.Map(ir.Pow, x.Like(1/c)), constant.Map(ir.Atan2, x), x.Map(ir.Atan2, constant),
+					constant.Map(ir.Div, x), x.Map(ir.Div, constant))
+			}
+			return out
+		}, filled(dt, func(int) float64 { return min(math.Abs(next(0)), 8) + 0.01 }, 1<<18))
+	}
+}

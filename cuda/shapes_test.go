@@ -128,10 +128,18 @@ func TestShapesAndFuncsShareKernels(t *testing.T) {
 			t.Errorf("the shape %v compiles %d kernels", shape, n)
 		}
 	}
+	for i := range 20 * exec.SettlingRuns {
+		compiles(dev, f, 300, 20+i%8)
+	}
 	for range exec.SettlingRuns {
 		compiles(dev, f, 300, 11)
+		compiles(dev, f, 300, 11)
+		compiles(dev, f, 9, 6)
 	}
-	await(t, "compiling the exact kernel of a shape that stays", func() bool { return dev.gpu.Compiled.Load() == 4 })
+	await(t, "compiling the exact kernel of the usual shape", func() bool { return dev.gpu.Compiled.Load() >= 4 })
+	if n := dev.gpu.Compiled.Load(); n != 4 {
+		t.Errorf("%d kernels were compiled, want an exact one for only the first shape and the usual one", n)
+	}
 	runtime.KeepAlive(f)
 }
 
@@ -153,10 +161,14 @@ func TestAContextEndsACompileAndARun(t *testing.T) {
 	p := planOf(softmaxOn, must(storage.New(storage.Float32, 7, 5)))
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := dev.gpu.NewExecutor().Compile(ended, p); !errors.Is(err, context.Canceled) {
+	executor := dev.gpu.NewExecutor()
+	if _, err := executor.Compile(ended, p); !errors.Is(err, context.Canceled) {
 		t.Errorf("compiling returned %v", err)
 	}
-	program := must(dev.gpu.NewExecutor().Compile(t.Context(), p))
+	program := must(executor.Compile(t.Context(), p))
+	if n := dev.gpu.Compiled.Load(); n != 1 {
+		t.Errorf("two tries compile %d kernels", n)
+	}
 	if _, err := program.Run(ended, make([]mem.Ref, 2)); !errors.Is(err, context.Canceled) || m.calls()[0] != "" {
 		t.Errorf("running returned %v, or launched a kernel", err)
 	}

@@ -134,7 +134,10 @@ INLINE float smaller(float a, float b) {
 template <class T> INLINE T magnitude(T a) { return fabs(a); }
 INLINE i64 magnitude(i64 a) { return a < 0 ? minus(0ll, a) : a; }
 
-template <class T> INLINE T power(T a, T b) { return pow(a, b); }
+// The compiler would take a constant base's logarithm more exactly than the GPU does, and the two forms
+// of a kernel would differ. So the base gains a zero that it cannot see: grids have one dimension.
+INLINE float power(float a, float b) { return pow(__uint_as_float(__float_as_uint(a) | (gridDim.y - 1)), b); }
+INLINE double power(double a, double b) { return pow(__longlong_as_double(__double_as_longlong(a) | (gridDim.y - 1)), b); }
 
 INLINE i64 power(i64 a, i64 b) {
   i64 result = 1;

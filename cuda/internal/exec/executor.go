@@ -5,14 +5,12 @@ import (
 	"hash/maphash"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/cuda/internal/pool"
 	"github.com/reef-ml/reef/internal/compile/backend"
 	"github.com/reef-ml/reef/internal/compile/plan"
-	"github.com/reef-ml/reef/internal/mem"
 )
 
 // Form is which kernels a program gets. See kernels/sizes.cu.
@@ -29,16 +27,16 @@ const (
 // executor makes and runs the programs of one Func. They share one arena however
 // many goroutines call them, because the stream runs one call after another.
 type executor struct {
-	gpu   *GPU
-	form  Form
-	plans atomic.Int64 // so far
+	gpu     *GPU
+	form    Form
+	hasPlan atomic.Bool
 
 	running    turn
 	arena      *pool.Buffer
 	arenaBytes int
 	unheard    *verdict // of the last call, if it assigns
 
-	latest, streak atomic.Int64 // the number of the plan that ran last, and how often in a row it has
+	runs atomic.Int64
 }
 
 // NewExecutor implements backend.Backend.
@@ -49,9 +47,14 @@ func (g *GPU) NewExecutorIn(form Form) backend.Executor {
 	return &executor{gpu: g, form: form, running: newTurn()}
 }
 
-func (e *executor) Compile(ctx context.Context, p *plan.Plan) (backend.Program, error) {
-	g, number := e.gpu, e.plans.Add(1)
-	isGeneral := e.form == General || e.form == Fitting && number > 1
+func (e *executor) Compile(ctx context.Context, p *plan.Plan) (_ backend.Program, err error) {
+	g, isFirst := e.gpu, !e.hasPlan.Swap(true)
+	defer func() {
+		if err != nil && isFirst { // so that a second try finds the kernels of a compile that was cancelled
+			e.hasPlan.Store(false)
+		}
+	}()
+	isGeneral := e.form == General || e.form == Fitting && !isFirst
 	d, err := g.lower(p, isGeneral)
 	if err != nil {
 		return nil, err
@@ -66,7 +69,7 @@ func (e *executor) Compile(ctx context.Context, p *plan.Plan) (backend.Program, 
 	if err != nil {
 		return nil, err
 	}
-	out := &shaped{executor: e, number: number}
+	out := &shaped{executor: e}
 	if out.current.Store(linked); isGeneral && e.form == Fitting {
 		out.plan, linked.directRuns = p, generalDirectRuns
 	}
@@ -130,52 +133,3 @@ func (s *sightings) recur(sources []codegen.Source) bool {
 	}
 	return least == recurring
 }
-
-// shaped is the backend.Program for one plan. If that has general kernels and the
-// Func settles on it, exact ones are compiled on the side, and then take over.
-type shaped struct {
-	*executor
-	number  int64
-	current atomic.Pointer[program]
-
-	plan    *plan.Plan // nil if the form is final
-	settled atomic.Bool
-}
-
-const (
-	// SettlingRuns is after how many calls in a row a shape gets exact kernels.
-	SettlingRuns = 32
-	// Where shapes vary, few come back often enough to repay capturing a graph.
-	generalDirectRuns = 3
-)
-
-func (s *shaped) Run(ctx context.Context, slots []mem.Ref) (mem.Outcome, error) {
-	if s.latest.Swap(s.number) != s.number {
-		s.streak.Store(0)
-	}
-	// One shape of a device at a time takes the cores.
-	if s.streak.Add(1) >= SettlingRuns && s.plan != nil && !s.settled.Load() && !s.gpu.settling.Swap(true) {
-		s.settled.Store(true)
-		go s.settle()
-	}
-	return s.current.Load().run(ctx, slots, nil)
-}
-
-// settle leaves the general kernels in place if it fails.
-func (s *shaped) settle() {
-	defer s.gpu.settling.Store(false)
-	if d, err := s.gpu.lower(s.plan, false); err == nil {
-		if exact, err := s.link(context.Background(), d); err == nil {
-			s.current.Store(exact)
-		}
-	}
-}
-
-func (s *shaped) Profile(ctx context.Context, slots []mem.Ref, times []time.Duration) (mem.Outcome, error) {
-	return s.current.Load().profile(ctx, slots, times)
-}
-
-// stepBytes is about what a step takes of the host's memory, with its node of a graph.
-const stepBytes = 10 << 10
-
-func (s *shaped) Bytes() int { return len(s.current.Load().steps) * stepBytes }
