@@ -96,8 +96,16 @@ func TestOpsLeaveNoOtherRoots(t *testing.T) {
 		"linear":        nn.NewLinear(rng, 3, 4).Forward,
 		"layer norm":    nn.NewLayerNorm(3).Forward,
 		"embedding":     func(x node) node { return ops.Add(x, nn.NewEmbedding(rng, 4, 3).Forward(labels(x))) },
-		"attention":     func(x node) node { return ops.Attention(x, x, x, ops.Causal()) },
-		"transformer":   func(x node) node { return nn.NewTransformerBlock(rng, 3, 1, 4).Forward(batch(x)) },
+		"cosine":        func(x node) node { return ops.CosineSimilarity(x, x, 1) },
+		"negative norm": func(x node) node { return ops.Norm(ops.Cast(x, storage.Float64), -2) },
+		"angle":         func(x node) node { return ops.Atan2(x, x) },
+		"class weights": func(x node) node {
+			return nn.CrossEntropy(x, labels(x), nn.ClassWeights(ops.Arange(x.Graph(), storage.Float32, 3)))
+		},
+		"LSTM":        func(x node) node { return nn.NewLSTM(rng, 3, 4).Forward(batch(x)) },
+		"GRU":         func(x node) node { return nn.NewGRU(rng, 3, 4, nn.Bidirectional()).Forward(batch(x)) },
+		"attention":   func(x node) node { return ops.Attention(x, x, x, ops.Causal()) },
+		"transformer": func(x node) node { return nn.NewTransformerBlock(rng, 3, 1, 4).Forward(batch(x)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			inFunc(func(_ *graph.Graph, x node) { wantWholeOf(t, op(x)) })

@@ -77,7 +77,7 @@ func (l loss) halfLabelLosses(logits, labels *graph.Node) (half, counts *graph.N
 	}
 	labels = l.below(labels, classes, l.fault("label %d is out of range for %d classes", classes))
 	if l.weighted {
-		counts = pick(ops.Broadcast(l.weights, logits.Shape()...), labels, labelMask(labels, classes))
+		counts = pick(ops.Broadcast(l.weights, logits.Shape()...), labels)
 	}
 	if l.smoothing > 0 {
 		half = l.halfSoftLosses(logits, ops.Cast(labelMask(labels, classes), logits.DataType()))
@@ -123,7 +123,7 @@ func labelMask(labels *graph.Node, classes int) *graph.Node {
 func halfLosses(logits, labels *graph.Node) *graph.Node {
 	isLabel := labelMask(labels, sizeOf(logits, -1))
 	top := ops.StopGradient(ops.Max(logits, -1))
-	chosen := pick(logits, labels, isLabel)
+	chosen := pick(logits, labels)
 	// The label's term stays out of the sum, where it would round the others away.
 	terms := ops.Exp(ops.Sub(logits, ops.Unsqueeze(top, -1)))
 	others := ops.Sum(ops.Where(isLabel, 0, terms), -1)
@@ -136,7 +136,7 @@ func halfLosses(logits, labels *graph.Node) *graph.Node {
 }
 
 // pick returns each row's logit for its label.
-func pick(logits, labels, isLabel *graph.Node) *graph.Node {
+func pick(logits, labels *graph.Node) *graph.Node {
 	return graphs.Apply(logits.Graph(), bridge.Op[*graph.Node]{
 		Name: "Pick",
 		Lower: func(b *ir.Builder, in []*ir.Value) *ir.Value {
@@ -144,7 +144,7 @@ func pick(logits, labels, isLabel *graph.Node) *graph.Node {
 			return in[0].Gather(rows.Map(ir.Mul, rows.Like(float64(in[0].Shape[len(in[1].Shape)]))).Map(ir.Add, in[1]))
 		},
 		Grad: func(at bridge.Backward[*graph.Node], _ int) *graph.Node {
-			return ops.Where(isLabel, ops.Unsqueeze(at.Grad, -1), 0)
+			return ops.Where(labelMask(at.In[1], sizeOf(at.In[0], -1)), ops.Unsqueeze(at.Grad, -1), 0)
 		},
 	}, logits, labels)
 }

@@ -31,7 +31,7 @@ func NewLSTM(rng *rand.Rand, in, hidden int, opts ...LayerOption) (layer *LSTM) 
 
 // Forward maps [batch, time, in] to [batch, time, directions·hidden], from a state of zeros.
 func (l *LSTM) Forward(x *graph.Node) *graph.Node {
-	y, _, _ := l.ForwardWith(x, nil, nil, nil)
+	y, _ := recurrent(*constructed(l)).run(x, nil, nil, nil)
 	return y
 }
 
@@ -44,7 +44,7 @@ func (l *LSTM) Forward(x *graph.Node) *graph.Node {
 // output there is zero, and the final state is that after the last real step.
 func (l *LSTM) ForwardWith(x, lengths, h0, c0 *graph.Node) (y, h, c *graph.Node) {
 	y, final := recurrent(*constructed(l)).run(x, lengths, h0, c0)
-	return y, final[0], final[1]
+	return y, ops.Stack(0, final[0]...), ops.Stack(0, final[1]...)
 }
 
 func lstmStep(input, recurred *graph.Node, state []*graph.Node) []*graph.Node {
@@ -70,14 +70,14 @@ func NewGRU(rng *rand.Rand, in, hidden int, opts ...LayerOption) (layer *GRU) {
 
 // Forward maps [batch, time, in] to [batch, time, directions·hidden], from a state of zeros.
 func (l *GRU) Forward(x *graph.Node) *graph.Node {
-	y, _ := l.ForwardWith(x, nil, nil)
+	y, _ := recurrent(*constructed(l)).run(x, nil, nil)
 	return y
 }
 
 // ForwardWith is like [LSTM.ForwardWith], with one state.
 func (l *GRU) ForwardWith(x, lengths, h0 *graph.Node) (y, h *graph.Node) {
 	y, final := recurrent(*constructed(l)).run(x, lengths, h0)
-	return y, final[0]
+	return y, ops.Stack(0, final[0]...)
 }
 
 func gruStep(input, recurred *graph.Node, state []*graph.Node) []*graph.Node {
@@ -129,7 +129,8 @@ func newRecurrent(rng *rand.Rand, r recurrence, opts []LayerOption) recurrent {
 	return recurrent{weights, m.innerDropout(rng), r}
 }
 
-func (l recurrent) run(x, lengths *graph.Node, initial ...*graph.Node) (y *graph.Node, final []*graph.Node) {
+// run returns the output, and each final state as a row for each cell.
+func (l recurrent) run(x, lengths *graph.Node, initial ...*graph.Node) (y *graph.Node, final [][]*graph.Node) {
 	r := l.recurrence
 	u := begin(r.name, x)
 	u.floats(x)
@@ -147,12 +148,12 @@ func (l recurrent) run(x, lengths *graph.Node, initial ...*graph.Node) (y *graph
 
 	// With time first, each step is one block of memory.
 	y = ops.SwapAxes(x, 0, 1)
-	isReal := ops.Ones(u.g, storage.Bool, sizeOf(y, 0), sizeOf(y, 1), 1)
+	var isReal *graph.Node // nil if there is no padding
 	if lengths != nil {
 		isReal = realSteps(u.with(lengths), lengths)
 	}
-	y = ops.Where(isReal, y, 0)
-	states := make([][]*graph.Node, len(initial))
+	y = unlessPadding(isReal, y, 0)
+	final = make([][]*graph.Node, len(initial))
 	for layer := range r.layers {
 		if layer > 0 {
 			y = l.Dropout.Forward(y)
@@ -165,15 +166,20 @@ func (l recurrent) run(x, lengths *graph.Node, initial ...*graph.Node) (y *graph
 			}
 			outputs = append(outputs, l.scan(u, cell, y, isReal, state))
 			for i := range state {
-				states[i] = append(states[i], state[i])
+				final[i] = append(final[i], state[i])
 			}
 		}
-		y = ops.Where(isReal, ops.Concat(-1, outputs...), 0)
-	}
-	for _, rows := range states {
-		final = append(final, ops.Stack(0, rows...))
+		y = unlessPadding(isReal, ops.Concat(-1, outputs...), 0)
 	}
 	return ops.SwapAxes(y, 0, 1), final
+}
+
+// unlessPadding is Where, for a mask that is nil if all steps are real.
+func unlessPadding[V ops.Operand](isReal, x *graph.Node, otherwise V) *graph.Node {
+	if isReal == nil {
+		return x
+	}
+	return ops.Where(isReal, x, otherwise)
 }
 
 // realSteps checks the lengths, and returns the mask of the steps before them, as [time, batch, 1].
@@ -191,14 +197,18 @@ func (l recurrent) scan(u use, cell int, x, isReal *graph.Node, state []*graph.N
 	r, suffix := l.recurrence, l.recurrence.suffix(cell)
 	inputs := unstack(project(x, u.read(l.Weights["weight_ih"+suffix]), u.optional(l.Weights["bias_ih"+suffix])))
 	weight, bias := u.read(l.Weights["weight_hh"+suffix]), u.optional(l.Weights["bias_hh"+suffix])
-	order := slices.All(unstack(isReal))
+	masks := make([]*graph.Node, len(inputs))
+	if isReal != nil {
+		masks = unstack(isReal)
+	}
+	order := slices.All(masks)
 	if cell%r.directions == 1 {
-		order = slices.Backward(unstack(isReal))
+		order = slices.Backward(masks)
 	}
 	outputs := make([]*graph.Node, len(inputs))
 	for t, isReal := range order {
 		for i, next := range r.step(inputs[t], project(state[0], weight, bias), state) {
-			state[i] = ops.Where(isReal, next, state[i])
+			state[i] = unlessPadding(isReal, next, state[i])
 		}
 		outputs[t] = state[0]
 	}

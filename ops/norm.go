@@ -89,11 +89,11 @@ func scaledNorm(x node, p float64, axes []int) node {
 	// A norm is homogeneous, so any constant scale gives the right derivatives.
 	scale := Unsqueeze(StopGradient(Norm(x, math.Copysign(math.Inf(1), p), axes...)), axes...)
 	settled := Or(Equal(scale, 0), Not(IsFinite(scale))) // the scale is the norm
-	ratio := Div(Abs(x), nonZero(scale))
+	above, below := Abs(x), scale
 	if p < 0 {
-		ratio = Div(scale, nonZero(Abs(x)))
+		above, below = below, above
 	}
-	sum := Where(settled, 1, keep(Sum, Pow(ratio, math.Abs(p)), axes))
+	sum := Where(settled, 1, keep(Sum, Pow(Div(above, nonZero(below)), math.Abs(p)), axes))
 	return Custom(Squeeze(Mul(scale, Pow(sum, 1/p)), axes...), []node{x}, func(_, g node) []node {
 		return []node{Mul(Mul(Unsqueeze(g, axes...), Pow(sum, 1/p-1)), normSlope(x, scale, p))}
 	})
@@ -128,7 +128,7 @@ func Dist(a, b *graph.Node, p float64, axes ...int) *graph.Node {
 // broadcasts, along an axis. As in PyTorch, a norm below 1e-8 counts as 1e-8.
 func CosineSimilarity(a, b *graph.Node, axis int) *graph.Node {
 	return begin("CosineSimilarity", a, b).floats().broadcasts().widened(func(c call) node {
-		shape := Add(c.in[0], c.in[1]).Shape()
+		shape, _ := layout.Join(shapeOf(a), shapeOf(b)) // they broadcast
 		unit := func(x node) node { return normalize(begin(c.name, Broadcast(x, shape...)), 2, 1e-8, []int{axis}) }
 		return Sum(Mul(unit(c.in[0]), unit(c.in[1])), axis)
 	})

@@ -107,7 +107,11 @@ func Atan2[Y, X Operand](y Y, x X) *graph.Node {
 				flat := Or(Equal(scale, 0), Equal(scale, math.Inf(1)))
 				scale = Where(flat, 1, scale)
 				y, x := Div(Where(flat, 0, at.In[0]), scale), Div(Where(flat, 0, at.In[1]), scale)
-				slope := Div(Div([]node{x, Neg(y)}[i], Where(flat, 1, Add(Mul(x, x), Mul(y, y)))), scale)
+				other := x
+				if i == 1 {
+					other = Neg(y)
+				}
+				slope := Div(Div(other, Where(flat, 1, Add(Mul(x, x), Mul(y, y)))), scale)
 				return Mul(at.Grad, slope)
 			})
 		})
