@@ -46,10 +46,12 @@ func isClosed(c <-chan struct{}) bool {
 }
 
 // Memory returns n bytes aligned to a cache line. They hold what the last user left, or anything if they are new.
+// What an earlier call returned is then no longer valid.
 func (s *Scratch) Memory(n int) unsafe.Pointer {
 	// Asking again writes nothing, so the parts of a job can look up memory that they share.
 	if n > s.peak {
 		if s.peak = n; len(s.bytes) < n {
+			Discard(s.bytes)
 			s.bytes = uncleared(max(Grown(len(s.bytes), n), cacheLine))
 		}
 	}
