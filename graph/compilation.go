@@ -90,6 +90,9 @@ func (c *compilation) result() (*program, error) {
 	if !c.returned {
 		runtime.Goexit()
 	}
+	if e, ok := errors.AsType[*Error](c.err); ok && e.astray {
+		e.locate(siteOf(e.Op, nil).callers)
+	}
 	return c.program, c.err
 }
 

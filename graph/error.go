@@ -21,6 +21,7 @@ type Error struct {
 	Line   int
 
 	called string // the function named in that call, such as "nn.CrossEntropy"
+	astray bool   // whether it arose on a goroutine with none of the user's code
 }
 
 func (e *Error) Error() string {
@@ -75,11 +76,17 @@ func (s site) error(reason string) *Error {
 	for _, in := range s.in {
 		e.Inputs = append(e.Inputs, in.String())
 	}
-	frames := runtime.CallersFrames(s.callers)
+	e.locate(s.callers)
+	return e
+}
+
+// locate looks for the user's code among the callers.
+func (e *Error) locate(callers []uintptr) {
+	frames := runtime.CallersFrames(callers)
 	for more := true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
-		e.File, e.Line = frame.File, frame.Line
+		e.File, e.Line, e.astray = frame.File, frame.Line, frame.Function == "runtime.goexit"
 		name, inModule := strings.CutPrefix(frame.Function, modulePrefix)
 		top := name[:max(strings.IndexAny(name, "./"), 0)]
 		if !inModule || top != "graph" && top != "ops" && top != "nn" || strings.HasSuffix(frame.File, "_test.go") {
@@ -90,5 +97,4 @@ func (s site) error(reason string) *Error {
 			e.called = parts[0] + "." + parts[2] // a promoted method, of a type that the caller never sees
 		}
 	}
-	return e
 }

@@ -169,3 +169,9 @@ func TestFuncRefusesTheOptionsOfAMachine(t *testing.T) {
 		wantError(t, err, "options of a Machine")
 	}
 }
+
+func TestAnErrorAfterTheCallbackNamesTheCallOfCallContext(t *testing.T) {
+	f := graph.NewFunc(graph.CPU(), func(*graph.Graph, []node) []node { return []node{nil} })
+	_, err := f.CallContext(t.Context())
+	wantError(t, err, "func_test.go:", "graph.Func.CallContext", "a node is nil")
+}
