@@ -4,7 +4,6 @@ package lower
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/cuda/internal/driver"
@@ -79,6 +78,9 @@ type builder struct {
 	label      string // of the current launch
 	scratchEnd int
 	commits    bool
+
+	written map[string]written // by the key of a pattern
+	pattern schedule.Pattern
 }
 
 // Options says what to build for.
@@ -98,7 +100,7 @@ func Build(p *plan.Plan, o Options) (*Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &builder{libraries: o.Libraries, has: o.Has, tf32: p.TF32, group: group}
+	b := &builder{libraries: o.Libraries, has: o.Has, written: map[string]written{}, tf32: p.TF32, group: group}
 	b.Generator = codegen.Generator{Buffers: p.Buffers, Multiprocessors: o.Multiprocessors, General: o.General, Scratch: b.scratch}
 	s := schedule.New(p, b.hasEpilogue)
 	b.Buffers, b.arena = s.Buffers, s.Arena
@@ -114,68 +116,6 @@ func Build(p *plan.Plan, o Options) (*Program, error) {
 		}
 	}
 	return &Program{b.steps, b.Buffers, b.arena, b.Faults, b.commits}, nil
-}
-
-// add adds the steps of a launch.
-func (b *builder) add(tasks []*schedule.Task) error {
-	if k := tasks[0].Kernel; k != nil && k.Op != ir.Map && k.Op != ir.Reduce {
-		return b.addWhole(tasks[0]) // which is alone in its launch
-	}
-	if b.group != nil && slices.ContainsFunc(tasks, (*schedule.Task).Publishes) {
-		b.shareFaults()
-	}
-	if len(tasks) > 1 && b.addBundle(tasks) {
-		return nil
-	}
-	for _, t := range tasks {
-		faults := len(b.Faults)
-		k := b.generate(t, len(tasks) == 1)
-		if !k.Fits() {
-			b.Faults = b.Faults[:faults]
-			k = b.generateExact(t, len(tasks) == 1)
-		}
-		b.launch(k)
-	}
-	return nil
-}
-
-// addBundle adds one step for all tasks, and reports whether it has.
-func (b *builder) addBundle(tasks []*schedule.Task) bool {
-	faults, kernels := len(b.Faults), make([]codegen.Kernel, len(tasks))
-	for i, t := range tasks {
-		kernels[i] = b.generateExact(t, false)
-	}
-	bundle := codegen.Bundle(kernels)
-	if b.label = "bundle"; b.General && (b.has == nil || !b.has(bundle.Source(b.label))) {
-		b.Faults = b.Faults[:faults]
-		return false
-	}
-	b.launch(bundle)
-	return true
-}
-
-func (b *builder) generateExact(t *schedule.Task, alone bool) codegen.Kernel {
-	defer func(general bool) { b.General = general }(b.General)
-	b.General = false
-	return b.generate(t, alone)
-}
-
-// generate also sets the label.
-func (b *builder) generate(t *schedule.Task, alone bool) codegen.Kernel {
-	switch k := t.Kernel; {
-	case t.Rows != nil:
-		b.label = "rows"
-		return b.Rows(t.Rows)
-	case t.Publishes():
-		b.label = "publish"
-		return codegen.Call("fault.cu", fmt.Sprintf("publish<%d>", VerdictRing), 1, 1, b.Pointer(codegen.Faults), b.Pointer(codegen.Verdicts))
-	case k.Op == ir.Map:
-		b.label, b.commits = "map", b.commits || k.Commit
-		return b.Map(k)
-	default:
-		b.label = k.Value.Reduction.Kind.String()
-		return b.Reduce(k, alone)
-	}
 }
 
 func (b *builder) addWhole(t *schedule.Task) error {

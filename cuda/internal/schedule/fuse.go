@@ -25,7 +25,7 @@ type fuser struct {
 	*plan.Plan
 	readers [][]int // the kernels that read each buffer
 	facts   []facts // by kernel
-	code    []Instr // memory for the merger at work, since most attempts fail
+	spare   Rows    // memory for the merger at work, since most attempts fail
 }
 
 // facts is what the search asks about a kernel again and again.
@@ -84,6 +84,9 @@ func (f *fuser) add(tasks []*Task, t *Task) []*Task {
 		}
 		slices.Sort(origins)
 		if fused := f.fuse(origins); fused != nil {
+			if old := tasks[host].Rows; old != nil {
+				f.spare = *old
+			}
 			return append(append(tasks[:host], fused), staying...)
 		}
 	}
@@ -204,6 +207,6 @@ func (f *fuser) fuseRows(origins []int) *Task {
 		return nil
 	}
 	t := m.finish()
-	t.Rows = &Rows{m.Count, m.Len, slices.Clone(m.Code), m.Stores}
+	t.Rows, f.spare = &Rows{m.Count, m.Len, m.Code, m.Stores}, Rows{}
 	return t
 }

@@ -61,7 +61,10 @@ type merger struct {
 }
 
 func (f *fuser) newMerger(origins []int, count, length int) merger {
-	return merger{fuser: f, origins: origins, Rows: Rows{Count: count, Len: length, Code: f.code[:0]}}
+	if f.spare.Code == nil {
+		f.spare = Rows{Code: make([]Instr, 0, 32), Stores: make([]Store, 0, 8)}
+	}
+	return merger{fuser: f, origins: origins, Rows: Rows{count, length, f.spare.Code[:0], f.spare.Stores[:0]}}
 }
 
 // merge adds a kernel and returns its last instruction. It fails if the kernel
@@ -118,7 +121,6 @@ func (m *merger) emit(in Instr) int {
 		}
 	}
 	m.Code = append(m.Code, in)
-	m.code = m.Code
 	return len(m.Code) - 1
 }
 

@@ -1,0 +1,101 @@
+package schedule
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
+)
+
+// Pattern is what a task of Maps or Reduces does, apart from which buffers it does it to.
+// The layers of a model repeat a few of them.
+type Pattern struct {
+	Key     []byte // equal for tasks that differ only in their Buffers, and in the errors of their checks
+	Buffers []int  // in the order of their first use
+	Checks  bool   // whether it has a Require
+
+	all []plan.Buffer
+}
+
+// Set describes a task, in the memory that p has.
+func (p *Pattern) Set(t *Task, buffers []plan.Buffer) {
+	*p = Pattern{Key: p.Key[:0], Buffers: p.Buffers[:0], all: buffers}
+	if r := t.Rows; r != nil {
+		p.add(-1, r.Count, r.Len, len(r.Code))
+		for i := range r.Code {
+			in := &r.Code[i]
+			if p.instr(&in.Instr, in.PerRow); in.Op == ir.Reduce {
+				p.reduction(in.Reduction)
+			}
+		}
+		for _, s := range r.Stores {
+			p.store(s.Store, s.PerRow)
+		}
+		return
+	}
+	k := t.Kernel
+	if p.add(int(k.Op), bit(k.Commit), k.N, len(k.Code)); k.Op == ir.Reduce {
+		p.add(k.Outer, k.Len, k.Inner, int(k.Value.Type))
+		p.reduction(k.Value.Reduction)
+		p.access(k.Out, true)
+	}
+	for i := range k.Code {
+		p.instr(&k.Code[i], false)
+	}
+	for _, s := range k.Stores {
+		p.store(s, false)
+	}
+}
+
+func bit(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+func (p *Pattern) add(numbers ...int) {
+	for _, n := range numbers {
+		p.Key = binary.AppendVarint(p.Key, int64(n))
+	}
+}
+
+func (p *Pattern) reduction(r ir.Reduction) {
+	p.add(int(r.Kind))
+	p.Key = binary.AppendUvarint(binary.AppendUvarint(p.Key, math.Float64bits(r.P)), math.Float64bits(r.Divisor))
+}
+
+func (p *Pattern) instr(in *plan.Instr, perRow bool) {
+	p.add(int(in.Op), int(in.Type), bit(perRow), len(in.Args))
+	p.add(in.Args...)
+	switch in.Op {
+	case ir.Const:
+		p.Key = binary.AppendUvarint(p.Key, in.Bits)
+	case ir.Map:
+		p.Key = append(append(p.Key, in.Fn.Name...), 0)
+	case ir.Param, ir.Gather, ir.Iota:
+		p.access(in.Access, in.Op != ir.Iota)
+	case ir.Require:
+		p.Checks = true
+	}
+}
+
+func (p *Pattern) store(s plan.Store, perRow bool) {
+	p.add(s.Instr, bit(perRow))
+	p.access(s.Access, true)
+}
+
+func (p *Pattern) access(a plan.Access, hasBuffer bool) {
+	if hasBuffer {
+		i := slices.Index(p.Buffers, a.Buffer)
+		if i < 0 {
+			i, p.Buffers = len(p.Buffers), append(p.Buffers, a.Buffer)
+		}
+		p.add(i, int(p.all[a.Buffer].Type))
+	}
+	p.add(a.Layout.Offset, len(a.Layout.Shape))
+	p.add(a.Layout.Shape...)
+	p.add(a.Layout.Strides...)
+}
