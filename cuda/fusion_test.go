@@ -104,7 +104,7 @@ func trainingPlan(layers int) *plan.Plan {
 
 func TestAssignmentsShareLaunchesAndComeLast(t *testing.T) {
 	launches := schedule.New(trainingPlan(40), everyEpilogue).Launches
-	commits := func(task *schedule.Task) bool { return task.Kernel != nil && task.Kernel.Commit }
+	commits := (*schedule.Task).Commits
 	first := slices.IndexFunc(launches, func(l *schedule.Launch) bool { return slices.ContainsFunc(l.Tasks, commits) })
 	assignments := 0
 	for _, l := range launches[first:] {

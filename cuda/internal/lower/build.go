@@ -89,8 +89,8 @@ type Options struct {
 	Libraries       Libraries
 	// General asks for kernels that serve other shapes too.
 	General bool
-	// Has, unless nil, reports whether a source needs no compiling. Bundles have only the exact form,
-	// so a general program keeps those that it has, such as an optimizer's, and launches the tasks of others one by one.
+	// Has, unless nil, reports whether a source needs no compiling. Bundles have only the exact form, so a general
+	// program launches their tasks one by one. It keeps those of assignments that it has, since variables keep their shapes.
 	Has func(codegen.Source) bool
 }
 

@@ -18,7 +18,7 @@ func (b *builder) add(tasks []*schedule.Task) error {
 	if b.group != nil && slices.ContainsFunc(tasks, (*schedule.Task).Publishes) {
 		b.shareFaults()
 	}
-	if len(tasks) > 1 && b.addBundle(tasks) {
+	if len(tasks) > 1 && (!b.General || tasks[0].Commits()) && b.addBundle(tasks) {
 		return nil
 	}
 	for _, t := range tasks {

@@ -115,7 +115,7 @@ func (s *Schedule) launchFor(t *Task) *Launch {
 	for i := len(s.Launches) - 1; i >= max(len(s.Launches)-launchWindow, 0) && t.isSmall(); i-- {
 		l := s.Launches[i]
 		// Assignments stay last, so that a call that cannot be queued makes none.
-		if l.conflicts(t.footprint) || l.Tasks[0].commits() != t.commits() {
+		if l.conflicts(t.footprint) || l.Tasks[0].Commits() != t.Commits() {
 			break
 		}
 		if l.Tasks[0].isSmall() && l.hasRoom(t) {
@@ -139,7 +139,8 @@ func (l *Launch) hasRoom(t *Task) bool {
 // Publishes reports whether the task is the one that publishes the verdict.
 func (t *Task) Publishes() bool { return t.Kernel == nil && t.Rows == nil }
 
-func (t *Task) commits() bool { return t.Kernel != nil && t.Kernel.Commit }
+// Commits reports whether the task assigns variables.
+func (t *Task) Commits() bool { return t.Kernel != nil && t.Kernel.Commit }
 
 func (t *Task) isSmall() bool {
 	switch k := t.Kernel; {
