@@ -1,105 +1,147 @@
 package plan
 
 import (
-	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/dtype"
 )
 
+// listing is text about a plan. It goes without fmt, which would take longer than planning does.
+type listing struct {
+	*Plan
+	text []byte
+}
+
+func (l *listing) say(words ...string) *listing {
+	for _, w := range words {
+		l.text = append(l.text, w...)
+	}
+	return l
+}
+
+func (l *listing) number(n int) *listing {
+	l.text = strconv.AppendInt(l.text, int64(n), 10)
+	return l
+}
+
+func (l *listing) list(numbers ...int) *listing {
+	l.say("[")
+	for i, n := range numbers {
+		if i > 0 {
+			l.say(" ")
+		}
+		l.number(n)
+	}
+	return l.say("]")
+}
+
 // String lists the kernels with their code.
 func (p *Plan) String() string {
-	var out strings.Builder
-	fmt.Fprintf(&out, "%d kernels, %d bytes of intermediate values\n", len(p.Kernels), p.Arena)
+	l := listing{p, make([]byte, 0, 256*len(p.Kernels))}
+	l.number(len(p.Kernels)).say(" kernels, ").number(p.Arena).say(" bytes of intermediate values\n")
 	for i, k := range p.Kernels {
-		fmt.Fprintf(&out, "%d: %v\n", i, k)
+		l.number(i).say(": ").name(k).say("\n")
 		if k.Op == Grouped {
 			for line := range strings.Lines(k.Group.Listing(p)) {
-				out.WriteString("    " + line)
+				l.say("    ", line)
 			}
 			continue
 		}
-		for j, in := range k.Code {
-			fmt.Fprintf(&out, "    %%%d %v = %s\n", j, in.Type, p.instr(in))
+		for j := range k.Code {
+			l.say("    %").number(j).say(" ", k.Code[j].Type.String(), " = ").instr(&k.Code[j]).say("\n")
 		}
 		for _, in := range k.In {
-			fmt.Fprintf(&out, "    read %s\n", p.access(in))
+			l.say("    read ").access(in).say("\n")
 		}
 		for _, s := range k.Stores {
-			fmt.Fprintf(&out, "    write %s = %%%d\n", p.access(s.Access), s.Instr)
+			l.say("    write ").access(s.Access).say(" = %").number(s.Instr).say("\n")
 		}
 		if k.Op != ir.Map {
-			fmt.Fprintf(&out, "    write %s\n", p.access(k.Out))
+			l.say("    write ").access(k.Out).say("\n")
 		}
 	}
-	return out.String()
+	return string(l.text)
 }
 
 // String names the kernel in one line.
-func (k *Kernel) String() string {
-	var fns []string
-	for _, in := range k.Code {
-		if in.Fn != nil {
-			fns = append(fns, in.Fn.Name)
+func (k *Kernel) String() string { return string(new(listing).name(k).text) }
+
+func (l *listing) name(k *Kernel) *listing {
+	switch {
+	case k.Op == Grouped:
+		return l.say(k.Group.String())
+	case k.Commit:
+		l.say("assign ").list(k.N)
+	case k.Op == ir.Reduce:
+		l.say(k.Value.Reduction.Kind.String(), " ").list(k.Outer, k.Len, k.Inner)
+	case k.Op == ir.MatMul:
+		l.say("matmul ").list(k.In[0].Layout.Shape...).say(" ").list(k.In[1].Layout.Shape...)
+	case k.Op == ir.Call:
+		l.say(k.Value.Routine.Name(), " ").list(k.Value.Shape...)
+	default:
+		l.say("map ").list(k.N)
+	}
+	fns := make([]string, 0, 16)
+	for i := range k.Code {
+		if fn := k.Code[i].Fn; fn != nil {
+			fns = append(fns, fn.Name)
 		}
 	}
 	if len(fns) > 6 {
-		fns = append(fns[:5], fmt.Sprintf("and %d more", len(fns)-5))
+		fns = append(fns[:5], "and "+strconv.Itoa(len(fns)-5)+" more")
 	}
-	name := fmt.Sprintf("map [%d]", k.N)
-	switch {
-	case k.Op == Grouped:
-		return k.Group.String()
-	case k.Commit:
-		name = fmt.Sprintf("assign [%d]", k.N)
-	case k.Op == ir.Reduce:
-		name = fmt.Sprintf("%v [%d %d %d]", k.Value.Reduction.Kind, k.Outer, k.Len, k.Inner)
-	case k.Op == ir.MatMul:
-		name = fmt.Sprintf("matmul %v %v", k.In[0].Layout.Shape, k.In[1].Layout.Shape)
-	case k.Op == ir.Call:
-		name = fmt.Sprintf("%s %v", k.Value.Routine.Name(), k.Value.Shape)
+	for _, name := range fns {
+		l.say(" ", name)
 	}
-	return strings.Join(append([]string{name}, fns...), " ")
+	return l
 }
 
-func (p *Plan) instr(in Instr) string {
-	args := ""
-	for _, a := range in.Args {
-		args += fmt.Sprintf(" %%%d", a)
-	}
+func (l *listing) instr(in *Instr) *listing {
 	switch in.Op {
 	case ir.Param:
-		return p.access(in.Access)
+		return l.access(in.Access)
 	case ir.Const:
 		if in.Type == dtype.Int64 {
-			return fmt.Sprint(int64(in.Bits))
+			return l.say(strconv.FormatInt(int64(in.Bits), 10))
 		}
 		number, _ := (&ir.Value{Op: ir.Const, Type: in.Type, Bits: in.Bits}).Number()
-		return fmt.Sprintf("%.7g", number)
+		return l.say(strconv.FormatFloat(number, 'g', 7, 64))
 	case ir.Iota:
-		return fmt.Sprintf("index %v*%v+%d", in.Access.Layout.Shape, in.Access.Layout.Strides, in.Access.Layout.Offset)
+		return l.say("index ").layout(in.Access)
 	case ir.Cast:
-		return "cast" + args
+		l.say("cast")
 	case ir.Require:
-		return "require" + args
+		l.say("require")
 	case ir.Gather:
-		return "gather " + p.BufferName(in.Access.Buffer) + args
+		l.say("gather ").buffer(in.Access.Buffer)
+	default:
+		l.say(in.Fn.Name)
 	}
-	return in.Fn.Name + args
+	for _, a := range in.Args {
+		l.say(" %").number(a)
+	}
+	return l
 }
 
 // BufferName returns what a listing calls a buffer.
-func (p *Plan) BufferName(b int) string {
-	if slot := p.Buffers[b].Slot; slot != Arena {
-		return fmt.Sprint("tensor", slot)
+func (p *Plan) BufferName(b int) string { return string((&listing{Plan: p}).buffer(b).text) }
+
+func (l *listing) buffer(b int) *listing {
+	if slot := l.Buffers[b].Slot; slot != Arena {
+		return l.say("tensor").number(slot)
 	}
-	return fmt.Sprint("temp", b)
+	return l.say("temp").number(b)
 }
 
-func (p *Plan) access(a Access) string {
-	if a.Layout.Covers(p.Buffers[a.Buffer].Len) {
-		return p.BufferName(a.Buffer)
+func (l *listing) access(a Access) *listing {
+	if l.buffer(a.Buffer); a.Layout.Covers(l.Buffers[a.Buffer].Len) {
+		return l
 	}
-	return fmt.Sprintf("%s %v*%v+%d", p.BufferName(a.Buffer), a.Layout.Shape, a.Layout.Strides, a.Layout.Offset)
+	return l.say(" ").layout(a)
+}
+
+func (l *listing) layout(a Access) *listing {
+	return l.list(a.Layout.Shape...).say("*").list(a.Layout.Strides...).say("+").number(a.Layout.Offset)
 }
