@@ -118,7 +118,11 @@ func realWorkloads(s realShapes, gpu bool) (all []realWorkload) {
 	add(onImages(mobilenet, pictures).trained("sgd", 0.003, models.ImageClasses, 1), "mobilenet/train")
 	add(onImages(vit, pictures).trained("sgd", 0.001, models.ImageClasses, 1), "vit/train")
 	add(lstm.on(features(32, s.steps, s.lstm.Width)).trained("sgd", 0.3, 2, 2), "lstm/train")
-	add(predictor.on(tokens(s.llama.Vocabulary, texts, length)).trained("adamw", 2e-5, s.llama.Vocabulary, 2), "llama/train")
+	onTexts := func(w realWorkload) realWorkload {
+		return w.on(tokens(s.llama.Vocabulary, texts, length)).trained("adamw", 2e-5, s.llama.Vocabulary, 2)
+	}
+	add(onTexts(predictor), "llama/train")
+	add(onTexts(family("llama.recomputing", s.llama, s.llama.Recomputing)), "llama/train/recomputed")
 
 	add(embedder.streamed(200, s.bert.Vocabulary, 1), "stream/embed")
 	add(classifier.streamed(100, s.bert.Vocabulary, 16).trained("adamw", fineTuning, 2, 1), "stream/train")

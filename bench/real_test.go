@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"github.com/reef-ml/reef/bench/internal/models"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/nn"
 )
 
@@ -84,6 +86,22 @@ func TestRealModelsHaveThePublishedSizes(t *testing.T) {
 		if got != want {
 			t.Errorf("a model has %d weights, want %d", got, want)
 		}
+	}
+}
+
+func TestRecomputationHalvesLlamasActivations(t *testing.T) {
+	shape := models.Llama{Vocabulary: 512, Layers: 8, Width: 32, Heads: 4, KeyHeads: 2, Hidden: 96, Theta: 100, Tied: true}
+	arenas := map[string]int{}
+	for _, w := range realWorkloads(realShapes{llama: shape}, false) {
+		if strings.HasPrefix(w.name, "real/llama/train") {
+			step := w.newFunc(graph.CPU(), w.model(rand.New(rand.NewPCG(1, 2))))
+			var kernels, arena int
+			tensortest.Must(fmt.Sscanf(tensortest.Must(step.Plan(tensortest.Must(w.batch(0))...)), "%d kernels, %d bytes", &kernels, &arena))
+			arenas[w.name] = arena
+		}
+	}
+	if got := arenas["real/llama/train/recomputed"]; got == 0 || 2*got >= arenas["real/llama/train"] {
+		t.Errorf("the bytes of intermediate values are %v", arenas)
 	}
 }
 

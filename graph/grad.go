@@ -34,6 +34,7 @@ func VJP(y, weights *Node, wrt ...*Node) []*Node {
 // second call on a graph silently wrong.
 func backward(name string, y, seed *Node, wrt []*Node) []*Node {
 	g := y.graph
+	defer g.builder.EndPass(g.builder.NextID())
 	oldest := int32(math.MaxInt32)
 	for _, n := range append([]*Node{y}, wrt...) {
 		if g.check(name, n); !n.DataType().IsFloat() {

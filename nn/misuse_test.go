@@ -57,6 +57,7 @@ func TestMisuse(t *testing.T) {
 		"the input must have 3 features":     func() { nn.NewLayerNorm(3, nn.NoAffine()).Forward(x()) },
 		"the input must be [batch, 3, ...]":  func() { nn.NewBatchNorm(3).Forward(x(2, 4, 3)) },
 		"more than one value per channel":    func() { nn.NewBatchNorm(3).Forward(x(1, 3)) },
+		"the layer is nil":                   func() { nn.Recompute(nil).Forward(x()) },
 		"layer 1 is nil":                     func() { nn.Sequential{nn.LayerFunc(ops.ReLU), nil}.Forward(x()) },
 
 		"the inputs must be [batch, time, features]": func() { attention.Forward(x(3, 4)) },

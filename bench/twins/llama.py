@@ -4,6 +4,7 @@ import torch
 from attention import Attender, causal, join_heads, split_heads
 from generator import Generator
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 ROTARY_POSITIONS = 1024
 
@@ -43,6 +44,8 @@ class Layer(nn.Module):
 
 
 class Llama(nn.Module):
+    recomputes = False
+
     def __init__(
         self, vocabulary: int, layers: int, width: int, heads: int, keyheads: int, hidden: int, tied: int, **_: float
     ) -> None:
@@ -59,7 +62,10 @@ class Llama(nn.Module):
     def states(self, ids: Tensor, positions: Tensor, attenders: list[Attender]) -> Tensor:
         x, cos, sin = self.words(ids), self.cos[positions], self.sin[positions]
         for i, layer in enumerate(self.layers):
-            x = layer(x, cos, sin, attenders[i])
+            if self.recomputes:  # nothing here draws, and a CUDA graph cannot save the generator's state
+                x = checkpoint(layer, x, cos, sin, attenders[i], use_reentrant=False, preserve_rng_state=False)
+            else:
+                x = layer(x, cos, sin, attenders[i])
         return x
 
     def logits(self, x: Tensor) -> Tensor:
@@ -68,6 +74,12 @@ class Llama(nn.Module):
 
 def predictor(**shape: int) -> nn.Module:
     return Llama(**shape)
+
+
+def recomputing(**shape: int) -> nn.Module:
+    model = Llama(**shape)
+    model.recomputes = True
+    return model
 
 
 def generator(**shape: int) -> nn.Module:

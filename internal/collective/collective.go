@@ -92,6 +92,9 @@ type Total struct {
 // Name implements ir.Routine.
 func (Total) Name() string { return "all_reduce" }
 
+// Unrepeatable implements ir.Unrepeatable.
+func (Total) Unrepeatable() {}
+
 // TotalOf returns the routine of a kernel, if that is a Total.
 func TotalOf(k *plan.Kernel) (t Total, ok bool) {
 	if k.Value != nil {

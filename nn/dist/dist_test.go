@@ -47,6 +47,23 @@ func TestBuckets(t *testing.T) {
 	}
 }
 
+func TestRecomputationRepeatsNoCollective(t *testing.T) {
+	l := disttest.NewLoop(connected())
+	step := graph.NewFunc(l.Device, func(g *graph.Graph, in []*graph.Node) []*graph.Node {
+		var loss *graph.Node
+		g.Recompute(func() { loss = l.Objective(g, in)["loss"] })
+		g.Recompute(func() {
+			l.Optimizer.Minimize(loss)
+			loss = l.Objective(g, in)["loss"] // of weights that the collective leads to
+		})
+		return graph.Grad(loss, in[0])
+	})
+	if got := strings.Count(disttest.Must(step.Plan(disttest.Batch(0)...)), "all_reduce"); got != 1 {
+		t.Errorf("there are %d collectives, want 1", got)
+	}
+	disttest.Must(step.Call(disttest.Batch(0)...))
+}
+
 func TestWarmStepAllocatesNothing(t *testing.T) {
 	step, batch := disttest.Step(disttest.NewLoop(connected())), disttest.Batch(0)
 	out := disttest.Must(step.Call(batch...))

@@ -27,6 +27,13 @@ var (
 // Predictor maps [batch, time] tokens to the logits that follow each.
 func (c Llama) Predictor(rng *rand.Rand) nn.Layer { return newLlama(float32Weights(rng), c) }
 
+// Recomputing is a Predictor whose layers are computed again in the backward pass.
+func (c Llama) Recomputing(rng *rand.Rand) nn.Layer {
+	m := newLlama(float32Weights(rng), c)
+	m.recomputes = true
+	return m
+}
+
 // Generator maps [1, time] tokens at a position to the next token's logits, and fills a key-value cache.
 func (c Llama) Generator(rng *rand.Rand, dt storage.DataType, position int) nn.Layer {
 	w := weights{rng, dt}
@@ -46,6 +53,8 @@ type llama struct {
 	Layers   []*llamaLayer
 	Norm     *nn.RMSNorm
 	Cos, Sin *graph.Variable `nn:",buffer"` // [positions, size of a head]
+
+	recomputes bool
 }
 
 func newLlama(w weights, c Llama) *llama {
@@ -97,7 +106,12 @@ func (m *llama) states(ids, positions node, attend func(layer int) attender) nod
 	}
 	x := m.Words.Forward(ids)
 	for i, l := range m.Layers {
-		x = l.forward(x, func(q, k, v node) node { return attend(i)(rotate(q), rotate(k), v) })
+		layer := func() { x = l.forward(x, func(q, k, v node) node { return attend(i)(rotate(q), rotate(k), v) }) }
+		if m.recomputes {
+			g.Recompute(layer)
+		} else {
+			layer()
+		}
 	}
 	return x
 }

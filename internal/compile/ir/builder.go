@@ -16,6 +16,8 @@ type Builder struct {
 	Mixed bool
 	// Sources has, for each slot, what its maker passed to Param.
 	Sources []any
+	// Parts are computed again by the backward Passes that follow them. Both are in the order of their ends.
+	Parts, Passes []Span
 
 	values []*Value // by ID
 	// table finds values by hash, with linear probing. It is at most half full, and

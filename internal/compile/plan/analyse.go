@@ -17,6 +17,7 @@ type planner struct {
 	drafts     []*draft
 	slots      map[int]int // to buffers
 	identities map[int]*layout.Layout
+	origins    []origin // by ID, if anything is computed again
 
 	memory struct {
 		args    slab.Of[*node]

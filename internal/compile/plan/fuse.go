@@ -101,7 +101,7 @@ func (p *planner) fuse() {
 				p.newMap(int(n.ID), part.Len()).store(part, Access{out, n.Pieces[i].Coalesced()})
 			}
 		default:
-			if n.home = n.host(); n.home == nil {
+			if n.home = n.host(); n.home == nil || p.isOverdue(n, n.home) {
 				n.home = p.newMap(int(n.ID), n.Len())
 			}
 			n.home.storeInOrder(n, out)
@@ -126,7 +126,7 @@ func (p *planner) shouldStore(n *node) bool {
 			if n.through(d.layout) == nil {
 				return true
 			}
-		} else if d.draft.isTooFullFor(n) || d.draft.N > n.Len() && p.storesForBroadcast(n, d.draft.N) {
+		} else if d.draft.isTooFullFor(n) || p.isOverdue(n, d.draft) || d.draft.N > n.Len() && p.storesForBroadcast(n, d.draft.N) {
 			return true
 		}
 	}
@@ -213,7 +213,7 @@ func (p *planner) draftWhole(n *node, out Access) {
 // draftReduce orders the axes as they lie in memory, as far as [outer, reduced, inner] allows.
 func (p *planner) draftReduce(n *node) {
 	arg := n.args[0]
-	strides := arg.seenStrides()
+	strides := p.asWritten(arg).seenStrides() // recomputation stores other values, but must not reorder a sum
 	distance := func(axis int) int {
 		if strides[axis] == 0 || arg.Shape[axis] == 1 {
 			return layout.MaxBytes // sorts first

@@ -141,7 +141,7 @@ type Binding struct {
 // Build plans a program. The slots of outputs are written and share memory with
 // no other; those of assignments may also be the slots of Params.
 func Build(target ir.Target, outputs, assignments []Binding) *Plan {
-	p := newPlanner(target, outputs, assignments)
+	p := newPlanner(target, outputs, assignments).withRecomputation(outputs, assignments)
 	p.fuse()
 	p.emit()
 	p.protectCommits()
