@@ -56,8 +56,9 @@ func OnWeights(f func(weights *graph.Node) *graph.Node) AttentionOption {
 // leading axes, such as batch and heads, broadcast. A query whose keys are all
 // masked gives zeros and passes no gradient. Halves are computed in Float32.
 //
-// A GPU does not store large weights, unless D or E is above 128, or there is OnWeights,
-// more than one float Mask, a gradient of one, or a second derivative.
+// Large weights are not stored, so memory grows linearly with the length, and what [Causal] hides is
+// skipped. They are stored if there is OnWeights, more than one float Mask, a gradient of one or
+// a second derivative, and on a GPU if D or E is above 128.
 //
 // Its options are [Causal], [Mask], [Scale], [DropWeights] and [OnWeights].
 func Attention(q, k, v *graph.Node, opts ...AttentionOption) *graph.Node {

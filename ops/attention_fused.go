@@ -24,7 +24,7 @@ func (a attention) splitMasks() (biases, allowed []node) {
 func (a attention) fuses(qkv []node) bool {
 	biases, _ := a.splitMasks()
 	return len(a.hooks) == 0 && len(biases) < 2 && math.Abs(a.scale) < 0x1p64 &&
-		ir.HasAttention(graphs.Value(qkv[0]), graphs.Value(qkv[1]), graphs.Value(qkv[2]), a.shape)
+		ir.HasAttention(graphs.Value(qkv[0]), graphs.Value(qkv[1]), graphs.Value(qkv[2]), a.shape, a.causal)
 }
 
 // fused has the device's routine for the result and the gradients of q, k and v.

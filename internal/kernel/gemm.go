@@ -57,6 +57,11 @@ func (g *Gemm) Split(threads int) int {
 	if min(g.M, g.N) <= maxDotRows && g.K >= minDotDepth && g.A.Col == 1 && g.B.Row == 1 {
 		return g.splitDots(threads)
 	}
+	return g.splitTiles(threads)
+}
+
+// splitTiles is Split for the micro-kernels, whatever the shape.
+func (g *Gemm) splitTiles(threads int) int {
 	size := g.Type.Size()
 	if g.tile = wideTiles; g.N*size < 4*wideTiles.bytes && (g.N*size-1)%wideTiles.bytes < narrowBytes {
 		g.tile = narrowTiles // a half-empty last tile would waste too much

@@ -45,14 +45,17 @@ type AttentionTarget struct {
 	Half bool
 	// MinBytes is the size of the weights from which the other types should use it.
 	MinBytes int
+	// Suits, if set, must agree too. It gets the weights' size in bytes, and a routine with only Causal and the sizes of one matrix.
+	Suits func(r Attention, bytes int) bool
 }
 
 // HasAttention reports whether the routine should stand in for the products of attention
 // over these values, which need not have equal leading axes yet. scores is the weights' shape.
-func HasAttention(q, k, v *Value, scores []int) bool {
-	t := q.builder.Target.Attention
+func HasAttention(q, k, v *Value, scores []int, causal bool) bool {
+	t, bytes := q.builder.Target.Attention, layout.Count(scores)*q.Type.Size()
+	r := Attention{Queries: scores[len(scores)-2], Keys: scores[len(scores)-1], Width: width(q), ValueWidth: width(v), Causal: causal}
 	return q.Len() > 0 && k.Len() > 0 && v.Len() > 0 && max(width(q), width(v)) <= t.MaxWidth &&
-		(attentionType(q, v) == dtype.BFloat16 || layout.Count(scores)*q.Type.Size() >= t.MinBytes)
+		(attentionType(q, v) == dtype.BFloat16 || bytes >= t.MinBytes) && (t.Suits == nil || t.Suits(r, bytes))
 }
 
 func width(v *Value) int { return v.Shape[len(v.Shape)-1] }
