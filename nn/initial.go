@@ -5,6 +5,10 @@ import (
 	"math/rand/v2"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/storage"
 )
 
@@ -23,17 +27,30 @@ func (u use) random(rng *rand.Rand) *rand.Rand {
 
 // variable returns a variable whose elements come from draw, which gets their row-major index.
 func (m maker) variable(draw func(i int) float64, shape ...int) *graph.Variable {
-	t, err := storage.New(m.dataType, shape...)
+	zeros, err := storage.New(m.dataType, shape...) // which takes no memory
 	m.check(err)
-	drawn, err := storage.New(storage.Float64, shape...)
-	m.check(err)
-	m.check(storage.Write(drawn.Storage(), func(values []float64) {
-		for i := range values {
-			values[i] = draw(i)
+	v := graph.NewVariable(zeros)
+	m.check(graphs.Lock([]*graph.Variable{v}, true, func(views []*mem.View) error { return fill(views[0], draw) }))
+	return v
+}
+
+// fill draws a few elements at a time, so that a large table needs no second copy in Float64.
+func fill(view *mem.View, draw func(i int) float64) error {
+	n := view.Layout.Len()
+	drawn := make([]float64, min(n, 1<<14))
+	block := mem.Borrow(kernel.Slice[byte](kernel.Pointer(drawn), 8*len(drawn)))
+	for first := 0; first < n; first += len(drawn) {
+		part := layout.Contiguous([]int{min(len(drawn), n-first)})
+		for i := range part.Len() {
+			drawn[i] = draw(first + i)
 		}
-	}))
-	m.check(storage.Copy(t, drawn))
-	return graph.NewVariable(t)
+		from, to := mem.View{Block: block, Type: dtype.Float64, Layout: part}, mem.View{Block: view.Block, Type: view.Type, Layout: part}
+		to.Layout.Offset = first
+		if err := mem.Copy(nil, &to, &from); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (m maker) full(value float64, shape ...int) *graph.Variable {

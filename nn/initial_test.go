@@ -5,11 +5,13 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"slices"
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -100,4 +102,21 @@ func statistics(t *testing.T, v *graph.Variable) (mean, std, largest float64) {
 		t.Fatal(err)
 	}
 	return values[0], values[1], values[2]
+}
+
+func TestALargeTableIsDrawnInPlace(t *testing.T) {
+	const rows, size = 20_001, 64
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	layer := NewEmbedding(rand.New(rand.NewPCG(1, 2)), rows, size)
+	runtime.ReadMemStats(&after)
+	if taken := after.TotalAlloc - before.TotalAlloc; taken > 5*rows*size {
+		t.Errorf("a table of %d bytes took %d", 4*rows*size, taken)
+	}
+	rng := rand.New(rand.NewPCG(1, 2))
+	for i, got := range tensortest.Must(storage.ToSlice[float32](tensortest.Must(layer.Weight.Value()))) {
+		if want := float32(rng.NormFloat64()); got != want {
+			t.Fatalf("element %d is %v, want %v", i, got, want)
+		}
+	}
 }
