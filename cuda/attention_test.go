@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/compile/backend"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/testing/conformance"
 	"github.com/reef-ml/reef/ops"
@@ -58,6 +59,27 @@ func (p precision) rounded(seed uint64, shape ...int) *storage.Tensor {
 	return filled(p.dt, func(i int) float64 { return numbers[i] }, shape...)
 }
 
+// composing is a device without the routine for attention.
+type composing struct{ backend.Backend }
+
+func (c composing) Target() ir.Target {
+	t := c.Backend.Target()
+	t.Attention = ir.AttentionTarget{}
+	return t
+}
+
+var composingCPU = &Device{handle: backend.NewHandle(composing{backend.Of(graph.CPU())}, nil)}
+
+func TestTheReferenceForAttentionIsComposed(t *testing.T) {
+	x := must(storage.New(storage.Float32, 1, 1024, 16))
+	listing := must(graph.NewFunc(composingCPU, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+		return []*graph.Node{ops.Attention(in[0], in[0], in[0], ops.Causal())}
+	}).Plan(x))
+	if strings.Contains(listing, "attention") {
+		t.Errorf("it has the routine:\n%s", listing)
+	}
+}
+
 // expectFused compares the GPU with the composed form on the CPU, which has no mixed precision.
 func (p precision) expectFused(t *testing.T, dev *Device, build func(*graph.Graph, []*graph.Node) []*graph.Node, in ...*storage.Tensor) {
 	newFunc := func() *graph.Func { return graph.NewFunc(dev, build, append(slices.Clip(p.opts), graph.Training())...) }
@@ -65,7 +87,7 @@ func (p precision) expectFused(t *testing.T, dev *Device, build func(*graph.Grap
 		t.Fatalf("the plan has no fused attention:\n%s", listing)
 	}
 	got, again := must(newFunc().Call(in...)), must(newFunc().Call(in...))
-	for i, result := range must(graph.NewFunc(graph.CPU(), build, graph.Training()).Call(in...)) {
+	for i, result := range must(graph.NewFunc(composingCPU, build, graph.Training()).Call(in...)) {
 		want := values(result)
 		bound := p.tolerance * max(slices.Max(want), -slices.Min(want), 0.1)
 		expectNear(t, fmt.Sprint("result ", i), values(got[i]), want, func(int) float64 { return bound })

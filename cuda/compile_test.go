@@ -117,6 +117,11 @@ func TestKernelsCompile(t *testing.T) {
 		"windows":        sourceOf(everyWindowRoutine, like(storage.BFloat16, 3, 4, 17, 19)),
 		"scatter":        sourceOf(scatterAdd, like(storage.Int64, 1, 3000), like(storage.Float32, 1, 3000, 1), like(storage.Float32, 1, 5, 1)),
 		"access":         sourceOf(everyAccess, like(storage.Float16, 301, 336)),
+		"wide indices": sourceOf(func(in []*ir.Value) []*ir.Value {
+			x := slice(in[0], 1, 3, 4, -1).Map(ir.Abs)
+			sums := x.Reduce(ir.Reduction{Kind: ir.Sum}, []int{1}, dtype.Float32)
+			return []*ir.Value{x.Map(ir.Div, sums.Reshape(sums.Len(), 1)), x.Reduce(ir.Reduction{Kind: ir.Largest}, []int{0}, dtype.Float32), x.Permute(1, 0)}
+		}, like(storage.Float32, 1<<30, 8)),
 		"functions": sourceOf(func(in []*ir.Value) []*ir.Value {
 			return append(append(everyExactFn(in), everyRoundedFn(in)...), everyCast(in)...)
 		}, like(storage.Float32, 100), like(storage.Float32, 100)),
