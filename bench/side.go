@@ -1,11 +1,7 @@
 package main
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	"os"
 	"os/exec"
 	"time"
 )
@@ -20,13 +16,11 @@ type answer struct {
 // side is a fresh process in which Reef or a peer runs one real workload.
 // Once it has failed, its methods do nothing.
 type side struct {
-	name   string
-	err    error
-	cmd    *exec.Cmd
-	input  io.Writer
-	output *json.Decoder
-	gpu    bool
-	spins  bool // whether its idle threads keep the cores busy for a while
+	remote
+	name  string
+	err   error
+	gpu   bool
+	spins bool // whether its idle threads keep the cores busy for a while
 
 	idle   int     // resident bytes before it got the model
 	cold   answer  // of its first calls
@@ -36,13 +30,8 @@ type side struct {
 }
 
 func startSide(name string, gpu bool, cmd *exec.Cmd) *side {
-	s := &side{name: name, gpu: gpu, cmd: cmd}
-	cmd.Stderr = os.Stderr
-	input, inputErr := cmd.StdinPipe()
-	output, outputErr := cmd.StdoutPipe()
-	if s.err = errors.Join(inputErr, outputErr); s.err == nil {
-		s.input, s.output, s.err = input, json.NewDecoder(output), cmd.Start()
-	}
+	s := &side{remote: remote{cmd: cmd}, name: name, gpu: gpu}
+	s.err = s.launch()
 	return s
 }
 
@@ -57,11 +46,7 @@ func (s *side) ask(method string, args ...any) (a answer) {
 	if s.err != nil {
 		return a
 	}
-	err := json.NewEncoder(s.input).Encode(append([]any{method}, args...))
-	if err == nil {
-		err = s.output.Decode(&a)
-	}
-	if err != nil {
+	if err := s.call(&a, method, args...); err != nil {
 		s.err = fmt.Errorf("its process ended in %s: %w", method, err)
 	}
 	return a

@@ -2,10 +2,8 @@ package main
 
 import (
 	_ "embed"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,38 +18,27 @@ import (
 //go:embed peer.py
 var peerScript string
 
-// python is a running peer.py. It answers each line of JSON with one.
+// python is a running peer.py.
 type python struct {
+	remote
 	version string
-	cmd     *exec.Cmd
-	input   io.WriteCloser
-	output  *json.Decoder
 	dir     string
 	gpu     bool
 	loaded  *storage.Storage // the numbers that it has
 }
 
 func startPython(path, device string) (p *python, err error) {
-	p = &python{cmd: exec.Command(path, "-c", peerScript, device, fmt.Sprint(runtime.GOMAXPROCS(0))), gpu: device == "cuda"}
+	p = &python{remote: remote{cmd: exec.Command(path, "-c", peerScript, device, fmt.Sprint(runtime.GOMAXPROCS(0)))}, gpu: device == "cuda"}
 	if exec.Command(path, "-c", "import torch, numpy").Run() != nil {
 		return nil, fmt.Errorf("%s cannot import torch and numpy; name another with -python", path)
 	}
-	p.cmd.Stderr = os.Stderr
-	if p.input, err = p.cmd.StdinPipe(); err != nil {
-		return nil, err
-	}
-	output, err := p.cmd.StdoutPipe()
-	if err != nil {
-		return nil, err
-	}
-	p.output = json.NewDecoder(output)
 	if p.dir, err = os.MkdirTemp("", "reef-bench"); err != nil {
 		return nil, err
 	}
-	if err = p.cmd.Start(); err == nil {
-		err = p.ask(&p.version, "version")
+	if err := p.launch(); err != nil {
+		return nil, errors.Join(err, os.RemoveAll(p.dir))
 	}
-	if err != nil {
+	if err := p.ask(&p.version, "version"); err != nil {
 		return nil, errors.Join(err, p.close())
 	}
 	return p, nil
@@ -62,11 +49,7 @@ func (p *python) close() error {
 }
 
 func (p *python) ask(answer any, method string, args ...any) error {
-	err := json.NewEncoder(p.input).Encode(append([]any{method}, args...))
-	if err == nil {
-		err = p.output.Decode(answer)
-	}
-	if err != nil {
+	if err := p.call(answer, method, args...); err != nil {
 		return fmt.Errorf("PyTorch's %s: %w", method, err)
 	}
 	return nil
