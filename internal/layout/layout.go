@@ -12,11 +12,11 @@ type Layout struct {
 
 // Contiguous returns the row-major layout of shape.
 func Contiguous(shape []int) Layout {
-	return Layout{Shape: shape, Strides: rowMajor(make([]int, len(shape)), shape)}
+	return Layout{Shape: shape, Strides: RowMajor(make([]int, len(shape)), shape)}
 }
 
-// rowMajor sets and returns the strides of a contiguous shape.
-func rowMajor(strides, shape []int) []int {
+// RowMajor sets and returns the strides of a contiguous shape.
+func RowMajor(strides, shape []int) []int {
 	step := 1
 	for i := len(shape) - 1; i >= 0; i-- {
 		strides[i] = step
@@ -177,7 +177,7 @@ func Compose(outer, inner Layout) (Layout, bool) {
 	}
 	digits := inner.CoalescedInto(new(scratch).layout())
 	zeros := func(memory *[8]int) []int { return append(memory[:0], make([]int, len(digits.Shape))...) }
-	blocks := rowMajor(zeros(new([8]int)), digits.Shape)
+	blocks := RowMajor(zeros(new([8]int)), digits.Shape)
 	out := splitAt(outer, blocks, new(scratch).layout())
 
 	// Positions add up axis by axis as long as no digit of the inner index carries.

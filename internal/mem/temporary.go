@@ -28,9 +28,7 @@ func (t *Temporary) Recycle(dt dtype.Type, shape []int) *View {
 	}
 	l := &t.Layout
 	t.Type, l.Shape, l.Strides = dt, append(l.Shape[:0], shape...), slices.Grow(l.Strides[:0], len(shape))[:len(shape)]
-	for axis, stride := len(shape)-1, 1; axis >= 0; axis-- {
-		l.Strides[axis], stride = stride, stride*max(shape[axis], 1)
-	}
+	layout.RowMajor(l.Strides, l.Shape)
 	return &t.View
 }
 
