@@ -14,6 +14,7 @@ import (
 	"github.com/reef-ml/reef/cuda/internal/exec"
 	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/optim"
@@ -193,5 +194,20 @@ func BenchmarkLowering(b *testing.B) {
 				must(lower.Build(p, lower.Options{Multiprocessors: 132, Libraries: new(offline), General: true, Has: func(codegen.Source) bool { return true }}))
 			}
 		})
+	}
+}
+
+func TestAKernelWithTooManySizesStaysExact(t *testing.T) {
+	p, _ := primitives(func(in []*ir.Value) []*ir.Value {
+		window := func(i int) *ir.Value { return slice(slice(in[0], 1, i, 3, 1), 2, i, 3, 2) }
+		sum := window(0)
+		for i := range 59 {
+			sum = sum.Map(ir.Add, window(i+1))
+		}
+		return []*ir.Value{sum}
+	}).plan(lower.Target, like(storage.Float32, 2, 70, 70))
+	exact, _ := kernelsOf(p, false)
+	if general, _ := kernelsOf(p, true); len(exact) != 1 || !slices.Equal(general, exact) {
+		t.Errorf("its %d general kernels are not its %d exact ones", len(general), len(exact))
 	}
 }

@@ -3,13 +3,13 @@ package exec
 import (
 	"cmp"
 	"context"
-	"runtime"
 	"slices"
 	"sync"
 
 	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/cuda/internal/lower"
+	"github.com/reef-ml/reef/internal/kernel"
 )
 
 // entry is a kernel on a device, which all programs with its source share.
@@ -95,7 +95,7 @@ func (g *GPU) provide(claimed []*entry, siblings map[*entry]func() codegen.Sourc
 func (g *GPU) compile(entries []*entry) {
 	g.Compiled.Add(int64(len(entries)))
 	slices.SortFunc(entries, func(a, b *entry) int { return cmp.Compare(b.source.Len(), a.source.Len()) })
-	shares := make([][]*entry, min(len(entries), runtime.GOMAXPROCS(0), runtime.NumCPU()))
+	shares := make([][]*entry, min(len(entries), kernel.Threads()))
 	for i, e := range entries {
 		shares[i%len(shares)] = append(shares[i%len(shares)], e)
 	}

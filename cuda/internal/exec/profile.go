@@ -67,8 +67,8 @@ func (p *program) submitTimed(t *timer) (err error) {
 		}
 		return record(t.events[len(p.steps)], stream)
 	}
-	if !p.hasRun || p.joint != nil {
-		p.hasRun, p.directRuns = true, max(p.directRuns-1, 0)
+	if p.ranDirectly == 0 || p.joint != nil {
+		p.ranDirectly++
 		return queue(g.stream, g.Record)
 	}
 	if t.graph, err = g.captured(func() error { return queue(g.capture, g.CaptureRecord) }); err != nil {

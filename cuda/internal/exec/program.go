@@ -18,15 +18,15 @@ import (
 type program struct {
 	*executor
 	*resources
-	steps      []*step
-	buffers    []plan.Buffer
-	needs      int // bytes of arena
-	faults     []ir.Fault
-	commits    bool
-	directRuns int // that are left before a graph is captured
-	hasRun     bool
-	moved      []*step // those whose addresses differ from the graph's
-	recapture  bool    // whether patching these is not enough
+	steps       []*step
+	buffers     []plan.Buffer
+	needs       int // bytes of arena
+	faults      []ir.Fault
+	commits     bool
+	directRuns  int // that come before a graph is captured
+	ranDirectly int
+	moved       []*step // those whose addresses differ from the graph's
+	recapture   bool    // whether patching these is not enough
 
 	joint *joint     // if ranks run it together
 	parts []*program // that then queue its steps

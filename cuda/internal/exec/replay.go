@@ -24,13 +24,13 @@ func (p *program) submit(t *timer) error {
 		}
 		return nil
 	}
-	if p.directRuns > 0 || len(p.steps) < minGraphSteps {
+	if p.ranDirectly < p.directRuns || len(p.steps) < minGraphSteps {
 		for _, s := range p.steps {
 			if err := s.run(g, g.stream); err != nil {
 				return err
 			}
 		}
-		p.hasRun, p.directRuns = true, max(p.directRuns-1, 0)
+		p.ranDirectly++
 		return nil
 	}
 	err := p.refreshGraph()
