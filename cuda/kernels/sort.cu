@@ -57,6 +57,13 @@ template <class I> INLINE u64 count_less(const I* items, u64 n, I item) {
   return first;
 }
 
+// Finds the first of the keys [Rows, N] that is in the same row as key i and equal to it, given their sorted items.
+template <class G> INLINE void first_equal(const G& g, u64 i, i64* out, const void* sorted, const i64* keys) {
+  using I = Item<G::Narrow>;
+  const I* items = static_cast<const I*>(sorted) + (i - i % g.N);
+  out[i] = items[count_less(items, g.N, I::of(keys[i], 0))].index();
+}
+
 // The runs of a row, which lie one after another. All but the last are full.
 struct Runs {
   u64 count, full, last;

@@ -20,6 +20,15 @@ func init() {
 		b.sort(s, k.In[0].Buffer)
 		return nil
 	}
+	routines[ir.FirstEqual{}.Name()] = func(b *builder, k *plan.Kernel) error {
+		rows, n, keys := k.Value.Shape[0], k.Value.Shape[1], k.In[0].Buffer
+		s := sorting{order: "AsIndices", narrow: k.Value.Routine.(ir.FirstEqual).Narrow && isNarrow(n), rows: rows, n: n, k: n}
+		sorted, g := b.sort(s, keys), b.Sizes("u64")
+		g.Printf("  static constexpr bool Narrow = %t;\n", s.narrow)
+		g.Divisor("N", n)
+		b.launch(g.Each("sort.cu", "first_equal", rows*n, b.pointers(k.Out.Buffer, sorted, keys)...))
+		return nil
+	}
 }
 
 // A block sorts at most maxSortTile items, and takes several rows to reach minSortTile.

@@ -1,5 +1,7 @@
 package ir
 
+import "math"
+
 // The routines that index, scan and sort. Their elements are Float32, Float64 or Int64.
 type (
 	// ScatterAdd takes Int64 keys [B,M], terms [B,M,W] and perhaps a start [B,R,W],
@@ -17,6 +19,25 @@ type (
 
 // TakeRows takes [Outer,N,Inner] of any type and M Int64 indices into N, and returns [Outer,M,Inner].
 type TakeRows struct{}
+
+// FirstEqual takes Int64 keys [B,M], and returns for each the position of the first equal one in its row.
+type FirstEqual struct {
+	Narrow bool // whether the keys fit 32 bits without a sign
+}
+
+// FirstOfEach returns for each Int64 key the position of the first equal one along the
+// last axis. The keys are at least 0 and less than limit, on which the cost does not depend.
+func FirstOfEach(keys *Value, limit int) *Value {
+	if len(keys.Shape) == 0 || keys.Shape[len(keys.Shape)-1] <= 1 {
+		return keys.Like(0).Broadcast(keys.Shape)
+	}
+	m := keys.Shape[len(keys.Shape)-1]
+	rows := keys.Reshape(keys.Len()/m, m)
+	return keys.builder.Call(FirstEqual{uint64(limit) <= math.MaxUint32}, keys.Type, rows.Shape, rows).Reshape(keys.Shape...)
+}
+
+// Name implements Routine.
+func (FirstEqual) Name() string { return "first_equal" }
 
 // Name implements Routine.
 func (TakeRows) Name() string { return "take_rows" }
