@@ -1,0 +1,75 @@
+package tokenizer
+
+import (
+	"fmt"
+
+	"github.com/reef-ml/reef/nn/tokenizer/internal/decode"
+)
+
+// DecodeOption changes how ids become text.
+type DecodeOption func(*Decoder)
+
+// KeepSpecialTokens decodes special tokens too, as skip_special_tokens=False does in Python.
+func KeepSpecialTokens() DecodeOption { return func(d *Decoder) { d.keepSpecial = true } }
+
+// Decode returns the text of ids, without special tokens. It is valid UTF-8: bytes that make no character become
+// U+FFFD. An id that has no token gives no text, since many models have more outputs than tokens.
+func (t *Tokenizer) Decode(ids []int, opts ...DecodeOption) (string, error) {
+	d := t.NewDecoder(opts...)
+	for _, id := range ids {
+		d.push(id)
+	}
+	return d.Flush()
+}
+
+// Decoder decodes ids as they come. Its pieces hold whole characters, and join to the text that [Tokenizer.Decode]
+// gives for the same ids. It is for one goroutine.
+//
+// Many models drop the space before a text's first word. To keep it in a continuation, give the decoder the prompt's
+// ids first and discard their text.
+type Decoder struct {
+	t           *Tokenizer
+	stream      *decode.Stream
+	keepSpecial bool
+}
+
+// NewDecoder returns a decoder at the start of a text.
+func (t *Tokenizer) NewDecoder(opts ...DecodeOption) *Decoder {
+	d := &Decoder{t: t, stream: t.decoder.Stream()}
+	for _, opt := range opts {
+		opt(d)
+	}
+	return d
+}
+
+// Next takes an id, and returns the text that no later id can change. That may be none.
+func (d *Decoder) Next(id int) (string, error) {
+	d.push(id)
+	return d.take()
+}
+
+// Flush returns the text that was held back, and starts a new text.
+func (d *Decoder) Flush() (string, error) {
+	d.stream.Flush()
+	text, err := d.take()
+	d.stream = d.t.decoder.Stream()
+	return text, err
+}
+
+func (d *Decoder) push(id int) {
+	token, _ := d.t.Token(id)
+	if a := d.t.added.byID[id]; a != nil {
+		token = a.spelling
+	}
+	if token != "" && (d.keepSpecial || !d.t.IsSpecial(id)) {
+		d.stream.Push(token)
+	}
+}
+
+func (d *Decoder) take() (string, error) {
+	text, err := d.stream.Take()
+	if err != nil {
+		return "", fmt.Errorf("tokenizer: %w", err)
+	}
+	return text, nil
+}
