@@ -32,6 +32,7 @@ func TestNCCL(t *testing.T) {
 	run("host", refusesTheHost)
 	run("training", disttest.FollowsOneRank)
 	run("faults", disttest.FaultsCommitNowhere)
+	run("sparse", disttest.SparseFollowsOneRank)
 	run("profile", profilesTheTotal)
 	if err := comm.Close(); err != nil {
 		t.Fatal(err)

@@ -59,6 +59,9 @@ func (f *Func) runInto(ctx context.Context, p *program, out, in []*storage.Tenso
 		}
 		return err
 	}
+	if err := p.assumptions.confirm(); err != nil {
+		return err
+	}
 	c := f.idle.Take()
 	defer f.idle.Put(c)
 	c.reset(mem.SpaceOf(f.device), len(p.buffers))

@@ -87,7 +87,9 @@ func (f *Func) CallContext(ctx context.Context, in ...*storage.Tensor) ([]*stora
 		return nil, err
 	}
 	out := p.newResults()
-	if err := f.run(ctx, p, out, in); err != nil {
+	if err := f.run(ctx, p, out, in); errors.Is(err, errStale) {
+		return f.CallContext(ctx, in...)
+	} else if err != nil {
 		return nil, err
 	}
 	return out, nil
@@ -114,5 +116,8 @@ func (f *Func) CallInto(out []*storage.Tensor, in ...*storage.Tensor) error {
 			return fmt.Errorf("graph: the tensor for result %d is a broadcast view, whose elements share memory", i)
 		}
 	}
-	return f.run(context.Background(), p, out, in)
+	if err := f.run(context.Background(), p, out, in); !errors.Is(err, errStale) {
+		return err
+	}
+	return f.CallInto(out, in...)
 }

@@ -35,6 +35,7 @@ type Graph struct {
 	variables map[*Variable]*variableUse
 	rngs      map[*RNG]rngUse
 	taps      []*Node
+	assumptions
 
 	operands []*ir.Value // reused by apply
 	memory   slab.Of[Node]

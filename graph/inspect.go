@@ -3,6 +3,7 @@ package graph
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -78,7 +79,9 @@ func (f *Func) Profile(in ...*storage.Tensor) (Profile, error) {
 	}
 	timed, times := *p, make([]time.Duration, len(p.plan.Kernels))
 	timed.Program = timedProgram{p.Program, profiler, times}
-	if err := f.run(context.Background(), &timed, p.newResults(), in); err != nil {
+	if err := f.run(context.Background(), &timed, p.newResults(), in); errors.Is(err, errStale) {
+		return f.Profile(in...)
+	} else if err != nil {
 		return nil, err
 	}
 	profile := make(Profile, len(times))

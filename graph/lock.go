@@ -45,6 +45,9 @@ func (internals) Lock(list []*Variable, write bool, f func([]*mem.View) error) e
 	for _, v := range slices.Compact(variables) {
 		v.mu.lock(write)
 		defer v.mu.unlock(write)
+		if write {
+			v.notes.Sets.Add(1)
+		}
 	}
 	return f(views)
 }

@@ -33,6 +33,7 @@ type program struct {
 	group           *collective.Group   // the ranks that run it together, if any
 	places          *semaphore.Weighted // of which a run takes one, if any
 	bytes           int                 // about how many only it keeps alive
+	assumptions     assumptions
 }
 
 // tap is a result that goes to a callback.
@@ -62,7 +63,7 @@ func (p *program) suits(in []*storage.Tensor) bool {
 			return false
 		}
 	}
-	return !slices.ContainsFunc(p.variables, func(v *variableUse) bool { return v.frozen != v.Frozen() })
+	return p.assumptions.hold() && !slices.ContainsFunc(p.variables, func(v *variableUse) bool { return v.frozen != v.Frozen() })
 }
 
 // trace calls the build callback, in its turn.
@@ -90,7 +91,7 @@ func (f *Func) compile(ctx context.Context, in []*storage.Tensor) (*program, err
 	if err != nil {
 		return nil, err
 	}
-	p := &program{sources: slices.Clone(g.builder.Sources)}
+	p := &program{sources: slices.Clone(g.builder.Sources), assumptions: g.assumptions}
 	for _, t := range in {
 		p.inputs = append(p.inputs, mem.View{Type: viewOf(t).Type, Layout: viewOf(t).Layout})
 	}

@@ -1,11 +1,13 @@
 package graph
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
 
+	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/storage"
 )
@@ -19,6 +21,7 @@ type Variable struct {
 	tensor *storage.Tensor
 	err    error // why there is no tensor
 	frozen atomic.Bool
+	notes  bridge.Notes
 }
 
 var variableIDs atomic.Uint64
@@ -34,6 +37,10 @@ func NewVariable(value *storage.Tensor) *Variable {
 }
 
 func (internals) Failed(err error) *Variable { return &Variable{err: err} }
+
+func (internals) Notes(v *Variable) *bridge.Notes { return &cmp.Or(v, new(Variable)).notes }
+
+func (internals) Lookups(g *Graph, v *Variable) *bridge.Lookups { return &g.use("Read", v).lookups }
 
 // snapshot returns a contiguous copy, on the side where t is.
 func snapshot(t *storage.Tensor) (*storage.Tensor, error) {
@@ -103,6 +110,7 @@ func (v *Variable) Set(t *storage.Tensor) error {
 	}
 	v.mu.lock(true)
 	defer v.mu.unlock(true)
+	v.notes.Sets.Add(1)
 	return storage.Copy(v.tensor, t)
 }
 
@@ -124,6 +132,7 @@ type variableUse struct {
 	latest   *Node
 	assigned bool
 	frozen   bool // as the graph saw it
+	lookups  bridge.Lookups
 }
 
 func (g *Graph) use(op string, v *Variable) *variableUse {

@@ -20,6 +20,7 @@ type layerOptions struct {
 	stride, padding, dilation, outputPadding []int
 	groups, kernelWidth                      int
 	paddingIndex                             *int
+	sparse                                   bool
 
 	keySize, valueSize int
 	causal, normFirst  bool

@@ -1,6 +1,8 @@
 package nn
 
 import (
+	"reflect"
+
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn/internal/walk"
 )
@@ -54,6 +56,8 @@ func entries(model any) []entry {
 	walk.Root(model).All(func(n walk.Node) {
 		if v := n.Variable(); v != nil {
 			found = append(found, entry{Parameter{n.Name, v}, n.Buffer})
+		} else if n.Value.Type() == reflect.TypeFor[Embedding]() && n.Value.CanInterface() {
+			new(n.Value.Interface().(Embedding)).announce()
 		}
 	})
 	return found

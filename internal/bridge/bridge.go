@@ -71,6 +71,12 @@ type Graphs[G, N, V, R any] interface {
 	// Lock calls f with the memory of each variable, between calls of Funcs: f sees
 	// one consistent state, and if it writes, no call sees a part of that.
 	Lock(variables []V, write bool, f func([]*mem.View) error) error
+	// Notes returns those of a variable, which may be nil or have failed.
+	Notes(v V) *Notes
+	// Lookups returns the record that a graph keeps for a variable.
+	Lookups(g G, v V) *Lookups
+	// Assume adds to the assumptions of a graph, and returns how many it had.
+	Assume(g G, a Assumption) int
 	// Failed returns a variable whose every use reports err.
 	Failed(err error) V
 }

@@ -87,6 +87,8 @@ type Total struct {
 	Group *Group
 	// What says what is summed. It differs between ranks that must not be summed together.
 	What string
+	// Gathers says that the result has the arguments of all ranks, one after another, and not their sum.
+	Gathers bool
 }
 
 // Name implements ir.Routine.
@@ -105,6 +107,9 @@ func TotalOf(k *plan.Kernel) (t Total, ok bool) {
 
 // RequestOf returns the request for the kernel of a Total.
 func RequestOf(k *plan.Kernel) Request {
+	if t, _ := TotalOf(k); t.Gathers {
+		return Request{Kind: AllGather, Type: dtype.Uint8, Count: k.Value.Args[0].Len() * k.Value.Type.Size()}
+	}
 	return Request{Kind: AllReduce, Op: Sum, Type: k.Value.Type, Count: k.Value.Len()}
 }
 

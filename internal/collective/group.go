@@ -191,6 +191,20 @@ func (g *Group) Do(doing string, r Request, dst, src *mem.View) error {
 	})
 }
 
+// Largest returns a function that replaces n numbers by the largest that any rank has of each.
+func (g *Group) Largest(doing string, n int) func(numbers []int64) error {
+	view := mem.NewView(dtype.Int64, []int{n})
+	return func(numbers []int64) error {
+		if err := onHost(&view, mem.Overwrite, func(own []int64) { copy(own, numbers) }); err != nil {
+			return g.Agree(doing, err)
+		}
+		if err := g.Do(doing, Request{Kind: AllReduce, Op: Max, Type: dtype.Int64, Count: n}, &view, &view); err != nil {
+			return err
+		}
+		return onHost(&view, mem.Read, func(largest []int64) { copy(numbers, largest) })
+	}
+}
+
 // Variable is a *graph.Variable.
 type Variable interface {
 	Value() (*storage.Tensor, error)

@@ -12,6 +12,7 @@ import (
 	"github.com/reef-ml/reef/internal/collective"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/nn/internal/sparse"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -30,13 +31,14 @@ type bucket struct {
 // average returns the gradients with each that an optimizer would use replaced by its average.
 func (o *Optimizer) average(grads []*graph.Node) []*graph.Node {
 	grads = slices.Clone(grads)
-	var share *graph.Node
-	for _, b := range o.buckets(grads) {
-		if share == nil {
-			share = graphs.Apply(grads[b.params[0]].Graph(), bridge.Fed[*graph.Node]("Share", func() float64 {
-				return math.Float64frombits(o.share.Load())
-			}))
-		}
+	dense, tables := o.sort(grads)
+	if len(dense)+len(tables) == 0 {
+		return grads
+	}
+	g := grads[slices.IndexFunc(grads, func(n *graph.Node) bool { return n != nil })].Graph()
+	share := graphs.Apply(g, bridge.Fed[*graph.Node]("Share", func() float64 { return math.Float64frombits(o.share.Load()) }))
+	o.exchangeRows(grads, tables, share)
+	for _, b := range o.buckets(dense) {
 		parts := make([]*graph.Node, len(b.params))
 		for j, i := range b.params {
 			parts[j] = ops.Mul(ops.Reshape(ops.Cast(grads[i], b.dataType), -1), ops.Cast(share, b.dataType))
@@ -54,23 +56,38 @@ func (o *Optimizer) average(grads []*graph.Node) []*graph.Node {
 	return grads
 }
 
-// buckets leaves out the gradients that the wrapped optimizer will skip or refuse. Halves cross as Float32.
-func (o *Optimizer) buckets(grads []*graph.Node) (all []*bucket) {
-	size := func(i int) int { return layout.Count(o.params[i].Variable.Shape()) }
-	// With odd sizes last, the others start at addresses that suit vector loads.
-	order := layout.AllAxes(len(grads))
-	slices.SortStableFunc(order, func(i, j int) int { return cmp.Compare(min(size(i)%16, 1), min(size(j)%16, 1)) })
-	open := map[storage.DataType]*bucket{}
-	for _, i := range order {
-		grad, v := grads[i], o.params[i].Variable
+// sort tells the dense gradients from the sparse. It leaves out those that the wrapped optimizer will skip or refuse.
+func (o *Optimizer) sort(grads []*graph.Node) (dense []int, tables []table) {
+	for i, grad := range grads {
 		if grad == nil {
 			continue
 		}
 		graphs.Check("Apply", grad)
-		if graphs.IsUnused(grad) || v.Frozen() || !grad.DataType().IsFloat() || !slices.Equal(grad.Shape(), v.Shape()) || size(i) == 0 {
+		v := o.params[i].Variable
+		if graphs.IsUnused(grad) || v.Frozen() || !grad.DataType().IsFloat() || !slices.Equal(grad.Shape(), v.Shape()) || layout.Count(v.Shape()) == 0 {
 			continue
 		}
-		dt := max(v.DataType(), storage.Float32)
+		if rows, values := sparse.Split(v, grad); rows != nil {
+			tables = append(tables, table{i, rows, values})
+		} else {
+			dense = append(dense, i)
+		}
+	}
+	return dense, tables
+}
+
+// crossing returns the type in which a parameter's gradient crosses, which for halves is Float32.
+func (o *Optimizer) crossing(param int) storage.DataType {
+	return max(o.params[param].Variable.DataType(), storage.Float32)
+}
+
+func (o *Optimizer) buckets(order []int) (all []*bucket) {
+	size := func(i int) int { return layout.Count(o.params[i].Variable.Shape()) }
+	// With odd sizes last, the others start at addresses that suit vector loads.
+	slices.SortStableFunc(order, func(i, j int) int { return cmp.Compare(min(size(i)%16, 1), min(size(j)%16, 1)) })
+	open := map[storage.DataType]*bucket{}
+	for _, i := range order {
+		dt := o.crossing(i)
 		b := open[dt]
 		if b == nil || (b.elements+size(i))*dt.Size() > bucketBytes {
 			b = &bucket{dataType: dt}

@@ -98,3 +98,7 @@ func TestWrapRefuses(t *testing.T) {
 		disttest.Refused(t, err, want)
 	}
 }
+
+func TestSparseGradientsCrossAsRows(t *testing.T) {
+	disttest.SparseFollowsOneRank(t, connected())
+}

@@ -7,6 +7,7 @@ import (
 	"math"
 	"reflect"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/reef-ml/reef/graph"
@@ -28,6 +29,7 @@ type Optimizer struct {
 	comm    Communicator
 	params  nn.Parameters
 	share   atomic.Uint64 // the bits of a float64
+	rooms   sync.Map      // by exchange, the []atomic.Int64 that the ranks last agreed on
 }
 
 // Wrap returns opt for training on all ranks, each of which must call it. It sets

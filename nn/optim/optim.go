@@ -6,6 +6,9 @@
 // Float16 and BFloat16 parameters are Float32, and a moment that decays into the
 // subnormal range, where processors are slow, is stored as zero.
 //
+// For an embedding with nn.Sparse, each applies its formula to the rows that the batch
+// looked up, and leaves the other rows and their moments as they are.
+//
 // The constructors return no error. An optimizer with a bad argument reports it
 // from each use, so the first call of the training step fails with the cause.
 package optim
@@ -18,6 +21,7 @@ import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/nn"
+	"github.com/reef-ml/reef/nn/internal/sparse"
 	"github.com/reef-ml/reef/storage"
 )
 
@@ -64,6 +68,7 @@ type parameter struct {
 	dataType storage.DataType // of its state, and of the arithmetic
 	moments  []moment
 	sum      *graph.Variable // of the gradients since the last update, with Accumulate
+	backlog  *sparse.Backlog // the rows of that sum, if it is of a sparse table
 }
 
 type optimizer struct {
@@ -94,15 +99,17 @@ func newOptimizer(a algorithm, params nn.Parameters, lr float64, opts []Option) 
 		if uses[p.Name]++; uses[p.Name] > 1 {
 			prefix = fmt.Sprintf("%s#%d", p.Name, uses[p.Name])
 		}
-		like := func(name string) *graph.Variable {
-			return o.newState(strings.TrimPrefix(prefix+"."+name, "."), p.dataType, p.Variable.Shape()...)
+		own := func(name string, dt storage.DataType, shape ...int) *graph.Variable {
+			return o.newState(strings.TrimPrefix(prefix+"."+name, "."), dt, shape...)
 		}
+		like := func(name string) *graph.Variable { return own(name, p.dataType, p.Variable.Shape()...) }
 		p.moments = a.moments(&p.hyper)
 		for j, m := range p.moments {
 			p.moments[j].variable = like(m.name)
 		}
 		if o.accumulate > 1 {
 			p.sum = like("grad_sum")
+			p.backlog = sparse.NewBacklog(p.Variable, p.sum, o.accumulate, own)
 		}
 	}
 	// Variables are assigned in the order of their making. With the counters last,
@@ -193,5 +200,6 @@ func (o *optimizer) Params() nn.Parameters {
 //   - A moment has its parameter's name followed by PyTorch's, as in "out.weight.exp_avg".
 //     The second of two parameters that share the name "weight" is "weight#2".
 //   - With [Accumulate], each parameter has a "grad_sum", and "pending" counts the
-//     gradients in them as "steps" counts updates.
+//     gradients in them as "steps" counts updates. The weight of an embedding with nn.Sparse
+//     also has "grad_rows" and "grad_room", which say what rows of its sum are in use.
 func (o *optimizer) State() nn.Parameters { return append(nn.Parameters(nil), o.state...) }

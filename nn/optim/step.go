@@ -5,6 +5,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/nn/internal/sparse"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -34,8 +35,8 @@ func (o *optimizer) Apply(grads []*graph.Node) {
 	}
 	g := graphs.Check("Apply", present...)
 	// Reading every weight has the Func built again when one is frozen or thawed.
-	weights := o.weights(g)
-	grads = o.usable(grads)
+	o.weights(g)
+	grads, rows := o.usable(grads)
 	reached := make([]float64, 1+len(grads))
 	reached[0] = 1
 	for i, grad := range grads {
@@ -46,7 +47,7 @@ func (o *optimizer) Apply(grads []*graph.Node) {
 	coefficients, advance := o.coefficientTable(g), constants(g, reached)
 	var due node
 	if o.accumulate > 1 {
-		due = o.addToSums(g, grads, advance)
+		due = o.addToSums(g, grads, rows, advance)
 		advance = ops.Cast(due, storage.Float64)
 	}
 	g.Assign(o.steps, ops.Add(g.Read(o.steps), advance))
@@ -57,18 +58,19 @@ func (o *optimizer) Apply(grads []*graph.Node) {
 		if grads[i] == nil {
 			continue
 		}
-		// A later loss of this graph must not be differentiated through the update.
-		assign := func(v *graph.Variable, n node) { g.Assign(v, ops.StopGradient(n)) }
-		if o.accumulate > 1 {
-			assign = func(v *graph.Variable, n node) {
-				g.Assign(v, ops.StopGradient(ops.Where(element(due, 1+i), n, g.Read(v))))
+		read := func(v *graph.Variable) node { return rows[i].Take(g.Read(v)) }
+		assign := func(v *graph.Variable, n node) {
+			if due != nil {
+				n = ops.Where(element(due, 1+i), n, read(v))
 			}
+			// A later loss of this graph must not be differentiated through the update.
+			g.Assign(v, ops.StopGradient(rows[i].Put(g.Read(v), n)))
 		}
 		moments := make([]node, len(p.moments))
 		for j, m := range p.moments {
-			moments[j] = g.Read(m.variable)
+			moments[j] = read(m.variable)
 		}
-		weight := o.update(&p.hyper, column(ops.Cast(coefficients, p.dataType), i), moments, ops.Cast(weights[i], p.dataType), grads[i])
+		weight := o.update(&p.hyper, column(ops.Cast(coefficients, p.dataType), i), moments, ops.Cast(read(p.Variable), p.dataType), rows[i].Spread(grads[i]))
 		assign(p.Variable, ops.Cast(weight, p.Variable.DataType()))
 		for j, m := range p.moments {
 			assign(m.variable, flushed(moments[j], m.positive))
@@ -91,24 +93,26 @@ func (o *optimizer) weights(g *graph.Graph) []node {
 }
 
 // usable returns the gradients in the types of the arithmetic, with nil for those to skip.
-func (o *optimizer) usable(grads []node) []node {
-	usable := make([]node, len(grads))
+// Of a sparse one it returns only the rows, and which those are.
+func (o *optimizer) usable(grads []node) (usable []node, rows []*sparse.Rows) {
+	usable, rows = make([]node, len(grads)), make([]*sparse.Rows, len(grads))
 	for i, p := range o.params {
 		switch grad := grads[i]; {
 		case grad == nil:
 		case !grad.DataType().IsFloat() || !slices.Equal(grad.Shape(), p.Variable.Shape()):
 			panic(graphs.Error("Apply", []node{grad}, "gradient %d is for parameter %q, so it must be floats of shape %v", i, p.Name, p.Variable.Shape()))
 		case !graphs.IsUnused(grad) && !p.Variable.Frozen():
+			rows[i], grad = sparse.Split(p.Variable, grad)
 			usable[i] = ops.Cast(grad, p.dataType)
 		}
 	}
-	return usable
+	return usable, rows
 }
 
 // addToSums replaces grads by the means that an update would use now, and returns
 // which counts of steps advance. A parameter that this graph does not use still
 // gets a mean, because an earlier step of another graph may have used it.
-func (o *optimizer) addToSums(g *graph.Graph, grads []node, reached node) (due node) {
+func (o *optimizer) addToSums(g *graph.Graph, grads []node, rows []*sparse.Rows, reached node) (due node) {
 	trained := make([]float64, 1+len(grads))
 	trained[0] = 1
 	for i, p := range o.params {
@@ -127,13 +131,24 @@ func (o *optimizer) addToSums(g *graph.Graph, grads []node, reached node) (due n
 		if trained[1+i] == 0 {
 			continue
 		}
+		var share node
+		if grads[i] != nil {
+			share = ops.Mul(grads[i], 1/float64(o.accumulate))
+		}
+		if rows[i] != nil && p.backlog == nil {
+			panic(graphs.Error("Apply", nil, "with Accumulate, the sparse weight %q must come from nn.Params of its embedding", p.Name))
+		}
+		if all, sum := p.backlog.Add(g, rows[i], share, element(begun, 1+i), element(due, 1+i)); all != nil {
+			rows[i], grads[i] = all, sum
+			continue
+		}
 		// A sum counts only while it has gradients pending, so none needs clearing.
 		sum := ops.Where(element(begun, 1+i), g.Read(p.sum), 0)
-		if grads[i] != nil {
-			sum = ops.Add(sum, ops.Mul(grads[i], 1/float64(o.accumulate)))
+		if share != nil {
+			sum = ops.Add(sum, rows[i].Dense(share))
 			g.Assign(p.sum, sum)
 		}
-		grads[i] = sum
+		rows[i], grads[i] = nil, sum
 	}
 	return due
 }

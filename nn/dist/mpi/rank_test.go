@@ -34,6 +34,7 @@ func TestRank(t *testing.T) {
 		disttest.Misuse(t, comm)
 		disttest.FollowsOneRank(t, comm)
 		disttest.FaultsCommitNowhere(t, comm)
+		disttest.SparseFollowsOneRank(t, comm)
 		for _, test := range []func(*testing.T){
 			processIsSound, wholeRanges, disagreements, differentModels, failuresEndTheLoop, cancelsAndResumes, buffersAndNoise, twoOptimizers,
 		} {

@@ -1,0 +1,25 @@
+package bridge
+
+import "sync/atomic"
+
+// Notes are what Reef's packages know of a variable beside its value.
+type Notes struct {
+	Sparse atomic.Bool   // it is the weight of a sparse embedding
+	Sets   atomic.Uint64 // how often it was written other than by a call
+}
+
+// Lookups says which embeddings have read a variable in one graph.
+type Lookups struct {
+	Sparse, Dense bool
+	Paddings      []int
+}
+
+// Assumption is something beside its inputs that a program was built for, such as the size
+// of a list. If it fails, the call goes on with another program, which is built if need be.
+type Assumption struct {
+	// Holds is quick, and has no effects.
+	Holds func() bool
+	// Confirm, if set, is asked right before each run of a program whose assumptions all hold.
+	// It may wait for other ranks. If it says no, it has changed what a build would assume.
+	Confirm func() (bool, error)
+}
