@@ -42,8 +42,7 @@ type addedTokens struct {
 	byID            map[int]*addedToken
 	list            []*addedToken
 	end             int    // one more than the greatest id
-	special         []bool // by id
-	barred          []bool // the same, less tokens of one character, which have no other spelling
+	barred          []bool // by id, the special tokens, less those of one character, which have no other spelling
 	raw, normalized matcher
 }
 
@@ -70,7 +69,7 @@ func (s *addedTokens) add(a addedToken, m *model.Model) error {
 
 // index readies the tokens for matching, once all are added.
 func (s *addedTokens) index(normalizer []prepare.Step) error {
-	s.special, s.barred = make([]bool, s.end), make([]bool, s.end)
+	s.barred = make([]bool, s.end)
 	s.raw.trie, s.normalized.trie = model.NewTrie(0), model.NewTrie(0)
 	var text prepare.Text
 	for _, a := range s.list {
@@ -88,7 +87,7 @@ func (s *addedTokens) index(normalizer []prepare.Step) error {
 		if err := m.trie.Add(a.spelling, int32(len(m.tokens))); err != nil {
 			return err
 		}
-		s.special[a.id], s.barred[a.id] = a.special, a.special && utf8.RuneCountInString(a.content) > 1
+		s.barred[a.id] = a.special && utf8.RuneCountInString(a.content) > 1
 		if m.tokens = append(m.tokens, a); a.spelling != "" {
 			m.begins[a.spelling[0]] = true
 		}

@@ -59,7 +59,6 @@ type token struct {
 	prepare.Span
 	id, word    int32
 	lead, trail int32 // spaces at its ends, if the post-processor trims them
-	added       bool
 }
 
 var errEnough = errors.New("enough tokens")
@@ -115,8 +114,11 @@ func (e *encoder) begin(text string, which int) error {
 		}
 	}
 	e.original, e.tokens, e.word = append(e.original[:0], text...), e.sequences[which][:0], 0
-	if e.enough = e.truncation.length; e.truncation.left {
+	switch e.enough = e.truncation.length; {
+	case e.truncation.left || e.pair != nil && which == 0:
 		e.enough = 0
+	case e.enough > 0 && which > 0: // it matters which of the two is longer
+		e.enough = max(e.enough, len(e.sequences[0]))
 	}
 	e.guarded = e.guarded[:0]
 	if e.allLiteral {
@@ -197,7 +199,7 @@ func (e *encoder) normalSegment(s prepare.Span, a *addedToken) error {
 }
 
 func (e *encoder) emitAdded(a *addedToken, from prepare.Span, matched []byte) {
-	t := token{Span: from, id: a.id, word: e.word, added: true}
+	t := token{Span: from, id: a.id, word: e.word}
 	if len(e.post.trims) > 0 {
 		t.lead, t.trail = spacesAround(string(matched))
 	}

@@ -72,7 +72,9 @@ func (t *Tokenizer) Token(id int) (token string, ok bool) {
 
 // IsSpecial reports whether id is that of a special token, which [Tokenizer.Decode] leaves out.
 func (t *Tokenizer) IsSpecial(id int) bool {
-	return id >= 0 && id < len(t.added.special) && t.added.special[id]
+	token, _ := t.Token(id) // a vocabulary may have it under several ids
+	a := t.added.byContent[token]
+	return a != nil && a.special
 }
 
 // SpecialID returns the id of the token with a role: "bos", "eos", "unk", "sep", "pad", "cls" or "mask". A model's

@@ -34,23 +34,6 @@ func (t *truncation) read(v spec.Value) error {
 	return nil
 }
 
-// counted returns how many of a text's tokens the library weighs against the other text's: it stops at the first word
-// that reaches the limit. That decides which of two long texts keeps the odd token.
-func (t truncation) counted(tokens []token) int {
-	at := func(i int) token {
-		if t.left {
-			i = len(tokens) - 1 - i
-		}
-		return tokens[i]
-	}
-	for n := t.length; n < len(tokens); n++ {
-		if last := at(n - 1); !last.added && last.word != at(n).word {
-			return n
-		}
-	}
-	return len(tokens)
-}
-
 // apply cuts one or two sequences so that they fit beside extra special tokens, and reports whether it had to.
 func (t truncation) apply(sequences [][]token, extra int) (bool, error) {
 	var keep [2]int
@@ -73,7 +56,7 @@ func (t truncation) apply(sequences [][]token, extra int) (bool, error) {
 		}
 	default:
 		short := 0
-		if len(sequences) == 1 || t.counted(sequences[0]) > t.counted(sequences[1]) {
+		if keep[0] > keep[1] {
 			short = 1
 		}
 		keep[short] = min(keep[short], room/2)

@@ -3,6 +3,7 @@ package pattern
 import (
 	"strconv"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 
@@ -11,11 +12,20 @@ import (
 
 func only(c rune) *chars.Set { return chars.NewSet(chars.Range{Lo: c, Hi: c}) }
 
+// bareWord is \w outside brackets, where Oniguruma also takes Latin-1's superscripts and fractions.
+var bareWord = sync.OnceValue(func() *chars.Set {
+	return chars.Union(chars.PatternWord(), only('¹'), only('²'), only('³'), only('¼'), only('½'), only('¾'))
+})
+
 // set parses anything that matches one character.
 func (p *parser) set() *chars.Set {
 	switch {
 	case p.eat("."):
 		return only('\n').Not()
+	case p.eat(`\w`):
+		return bareWord()
+	case p.eat(`\W`):
+		return bareWord().Not()
 	case p.eat("["):
 		return p.brackets()
 	}

@@ -223,7 +223,7 @@ func lineEnd(s *search, i int) bool   { return i == len(s.text) || s.text[i] == 
 func wordEdge(s *search, i int) bool {
 	before, _ := utf8.DecodeLastRune(s.text[:i])
 	after, _ := utf8.DecodeRune(s.text[i:])
-	return chars.PatternWord().Has(before) != chars.PatternWord().Has(after)
+	return bareWord().Has(before) != bareWord().Has(after)
 }
 
 var anchors = map[string]func(s *search, i int) bool{
