@@ -22,7 +22,7 @@ func IndexSelect(x *graph.Node, axis int, indices *graph.Node) *graph.Node {
 
 // IndexAdd returns x with the slices of src added at the given indices of an axis.
 // src has the shape of IndexSelect(x, axis, indices). Indices are as for
-// IndexSelect, and repeated ones add up as in ScatterAdd.
+// IndexSelect, and repeated ones add up as in ScatterAdd. A few slices of a large x cost what CopyAt does.
 func IndexAdd(x *graph.Node, axis int, indices, src *graph.Node) *graph.Node {
 	c := begin("IndexAdd", x, indices, src)
 	axis = c.addends(x, src).axis(axis)
@@ -38,23 +38,21 @@ func IndexAdd(x *graph.Node, axis int, indices, src *graph.Node) *graph.Node {
 func Gather(x *graph.Node, axis int, index *graph.Node) *graph.Node {
 	c := begin("Gather", x, index)
 	axis = c.axis(axis)
-	return gather(c.corner(x, c.reached(index, axis)), axis, c.indices(index, axis))
+	return gather(x, axis, c.reaching(index, axis).indices(index, axis))
 }
 
 // ScatterAdd is the reverse of Gather. For axis 1 of a matrix, it returns x with
 // each src[i, j] added to element [i, index[i, j]]. src has the shape of index,
 // or is larger, and then the rest is left out.
 //
-// Each sum is as accurate as Sum, and the same on every run.
+// Each sum is as accurate as Sum, and the same on every run. A few terms for a large x cost what CopyAt does.
 func ScatterAdd(x *graph.Node, axis int, index, src *graph.Node) *graph.Node {
 	c := begin("ScatterAdd", x, index, src)
 	axis = c.addends(x, src).axis(axis)
-	reached := c.reached(index, axis)
-	if !fitsIn(index.Shape(), src.Shape()) {
+	if c.reaching(index, axis); !fitsIn(index.Shape(), src.Shape()) {
 		c.fail("src must have the rank of the index, and be no smaller on any axis")
 	}
-	sums := scatterAdd(c.corner(x, reached), axis, c.indices(index, axis), c.corner(src, index.Shape()))
-	return CopyRegion(x, sums)
+	return scatterAdd(x, axis, c.indices(index, axis), c.corner(src, index.Shape()))
 }
 
 // MaskedFill returns x with a value wherever the Bool or Uint8 mask is true. The
@@ -97,13 +95,12 @@ func (c call) within(n node, end int, format string, args ...any) node {
 	return call{c.name, []node{n}}.apply(func(in []*ir.Value) *ir.Value { return in[0].Below(end, fault) }, nil)
 }
 
-// reached returns the shape of the part of the first input that Gather's index can reach.
-func (c call) reached(index node, axis int) []int {
-	x := c.in[0]
-	if rank(index) != rank(x) || !fitsIn(resized(index, axis, 0), x.Shape()) {
+// reaching checks the shape of Gather's index against the first input.
+func (c call) reaching(index node, axis int) call {
+	if x := c.in[0]; rank(index) != rank(x) || !fitsIn(resized(index, axis, 0), x.Shape()) {
 		c.fail("the index must have the rank of x, and be no larger on any axis but %d", axis)
 	}
-	return resized(index, axis, shapeOf(x)[axis])
+	return c
 }
 
 func fitsIn(shape, outer []int) bool {
@@ -127,50 +124,57 @@ func zerosLike(x node) node { return Zeros(x.Graph(), x.DataType(), x.Shape()...
 // The four ops below take Int64 indices that are in range, and are each other's gradients.
 
 func indexSelect(x node, axis int, indices node) node {
-	shape, strides := selectedShape(x, axis, indices), layout.Contiguous(shapeOf(x)).Strides
-	others := layout.Layout{Shape: shape, Strides: slices.Concat(strides[:axis], make([]int, rank(indices)), strides[axis+1:])}
-	spread := append(indices.Shape(), slices.Repeat([]int{1}, rank(x)-axis-1)...)
-	outer, size, inner := around(x.Shape(), axis)
-	return call{"IndexSelect", []node{x, indices}}.apply(func(in []*ir.Value) *ir.Value {
-		if b := in[0].Builder(); b.Target.TakesRows && inner >= 4 && in[0].Op != ir.Const {
-			return b.Call(ir.TakeRows{}, in[0].Type, []int{outer, in[1].Len(), inner}, in[0].Reshape(outer, size, inner), in[1]).Reshape(shape...)
-		}
-		return take(in[0], axis, in[1].Reshape(spread...), others)
-	}, func(at backward, _ int) node { return indexAdd(zerosLike(at.In[0]), axis, at.In[1], at.Grad) })
+	return call{"IndexSelect", []node{x, indices}}.apply(
+		func(in []*ir.Value) *ir.Value {
+			return takeSlices(in[0], axis, in[1]).Reshape(selectedShape(x, axis, indices)...)
+		},
+		func(at backward, _ int) node { return indexAdd(zerosLike(at.In[0]), axis, at.In[1], at.Grad) })
 }
 
 func gather(x node, axis int, index node) node {
-	others := layout.Layout{Shape: index.Shape(), Strides: layout.Contiguous(shapeOf(x)).Strides}
-	others.Strides[axis] = 0
 	return call{"Gather", []node{x, index}}.apply(
-		func(in []*ir.Value) *ir.Value { return take(in[0], axis, in[1], others) },
+		func(in []*ir.Value) *ir.Value { return in[0].Take(elementsAt(in[0], axis, in[1])) },
 		func(at backward, _ int) node { return scatterAdd(zerosLike(at.In[0]), axis, at.In[1], at.Grad) })
 }
 
+// If the terms are few, indexAdd and scatterAdd take the elements that these go to,
+// add each term to the first copy of its element, and put the sums back.
+
 func indexAdd(x node, axis int, indices, src node) node {
 	return call{"IndexAdd", []node{x, indices, src}}.apply(func(in []*ir.Value) *ir.Value {
-		if in[2].Len() == 0 {
-			return in[0]
+		x, indices, src := in[0], in[1].Reshape(in[1].Len()), in[2]
+		if src.Len() == 0 {
+			return x
 		}
-		outer, size, inner := around(in[0].Shape, axis)
-		rows := func(v *ir.Value, n int) *ir.Value {
-			return v.Reshape(outer, n, inner).Permute(1, 0, 2).Reshape(1, n, outer*inner)
+		if !ir.Few(src.Len(), x.Len()) {
+			return addSlices(x, axis, indices, src)
 		}
-		sums := addAt(rows(in[0], size), in[1].Reshape(1, in[1].Len()), rows(in[2], in[1].Len()))
-		return sums.Reshape(size, outer, inner).Permute(1, 0, 2).Reshape(in[0].Shape...)
+		place, shift := slicesAt(x, axis, indices)
+		sums, first := takeSlices(x, axis, indices), ir.FirstOfEach(indices, x.Shape[axis])
+		if first.Op == ir.Const {
+			return x.Update(place, shift, sums.Map(ir.Add, src.Reshape(sums.Shape...)))
+		}
+		return x.Update(place, shift, takeSlices(addSlices(sums, 1, first, src), 1, first))
 	}, addedGrad(axis, indexSelect))
 }
 
 func scatterAdd(x node, axis int, index, src node) node {
 	return call{"ScatterAdd", []node{x, index, src}}.apply(func(in []*ir.Value) *ir.Value {
-		if in[2].Len() == 0 {
-			return in[0]
+		x, index, src := in[0], in[1], in[2]
+		if src.Len() == 0 {
+			return x
 		}
-		columns := func(v *ir.Value) *ir.Value {
-			v = lines(v, axis)
-			return v.Reshape(v.Shape[0], v.Shape[1], 1)
+		reached := layout.Layout{Shape: slices.Clone(index.Shape), Strides: layout.Contiguous(x.Shape).Strides}
+		if reached.Shape[axis] = x.Shape[axis]; !ir.Few(src.Len(), reached.Len()) {
+			return x.Update(reached, nil, addElements(x.View(reached), axis, index, src))
 		}
-		return fromLines(addAt(columns(in[0]), lines(in[1], axis), columns(in[2])), in[0].Shape, axis)
+		place, shift := elementsAt(x, axis, index)
+		sums, first := x.Take(place, shift), fromLines(ir.FirstOfEach(lines(index, axis), x.Shape[axis]), index.Shape, axis)
+		if first.Op == ir.Const {
+			return x.Update(place, shift, sums.Map(ir.Add, src))
+		}
+		sums = addElements(sums, axis, first, src)
+		return x.Update(place, shift, sums.Take(elementsAt(sums, axis, first)))
 	}, addedGrad(axis, gather))
 }
 
@@ -183,18 +187,52 @@ func addedGrad(axis int, reverse func(x node, axis int, indices node) node) func
 	}
 }
 
-// take reads x at the given indices of one axis, and at the positions that a layout gives for the others.
-func take(x *ir.Value, axis int, indices *ir.Value, others layout.Layout) *ir.Value {
-	if x.Op == ir.Const {
-		return after(indices, x.View(others))
-	}
+// along returns how many elements of x lie between index 0 of an axis and the given ones.
+func along(x *ir.Value, axis int, indices *ir.Value) *ir.Value {
 	_, _, stride := around(x.Shape, axis)
-	return x.Gather(x.Builder().Iota(x.Len()).View(others).Map(ir.Add, indices.Map(ir.Mul, indices.Like(float64(stride)))))
+	return indices.Map(ir.Mul, indices.Like(float64(stride)))
 }
 
-// after returns v, made to depend on checked integers, whose check would otherwise be dead code.
-func after(checked, v *ir.Value) *ir.Value {
-	return checked.Map(ir.Less, checked.Like(0)).Map(ir.Where, v, v)
+// slicesAt returns where the slices at M indices of an axis are in x, as [outer, M, inner].
+func slicesAt(x *ir.Value, axis int, indices *ir.Value) (place layout.Layout, shift *ir.Value) {
+	outer, size, inner := around(x.Shape, axis)
+	place = layout.Layout{Shape: []int{outer, indices.Len(), inner}, Strides: []int{size * inner, 0, 1}}
+	return place, along(x, axis, indices.Reshape(indices.Len(), 1))
+}
+
+// elementsAt returns where the elements are in x that Gather's index picks.
+func elementsAt(x *ir.Value, axis int, index *ir.Value) (place layout.Layout, shift *ir.Value) {
+	place = layout.Layout{Shape: index.Shape, Strides: layout.Contiguous(x.Shape).Strides}
+	place.Strides[axis] = 0
+	return place, along(x, axis, index)
+}
+
+// takeSlices returns what slicesAt finds.
+func takeSlices(x *ir.Value, axis int, indices *ir.Value) *ir.Value {
+	outer, size, inner := around(x.Shape, axis)
+	if b := x.Builder(); b.Target.TakesRows && inner >= 4 && x.Op != ir.Const {
+		return b.Call(ir.TakeRows{}, x.Type, []int{outer, indices.Len(), inner}, x.Reshape(outer, size, inner), indices)
+	}
+	return x.Take(slicesAt(x, axis, indices))
+}
+
+// addSlices and addElements are IndexAdd and ScatterAdd in a pass over all of x.
+
+func addSlices(x *ir.Value, axis int, indices, src *ir.Value) *ir.Value {
+	outer, size, inner := around(x.Shape, axis)
+	rows := func(v *ir.Value, n int) *ir.Value {
+		return v.Reshape(outer, n, inner).Permute(1, 0, 2).Reshape(1, n, outer*inner)
+	}
+	sums := addAt(rows(x, size), indices.Reshape(1, indices.Len()), rows(src, indices.Len()))
+	return sums.Reshape(size, outer, inner).Permute(1, 0, 2).Reshape(x.Shape...)
+}
+
+func addElements(x *ir.Value, axis int, index, src *ir.Value) *ir.Value {
+	columns := func(v *ir.Value) *ir.Value {
+		v = lines(v, axis)
+		return v.Reshape(v.Shape[0], v.Shape[1], 1)
+	}
+	return fromLines(addAt(columns(x), lines(index, axis), columns(src)), x.Shape, axis)
 }
 
 // addAt calls ir.ScatterAdd.

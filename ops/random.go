@@ -50,7 +50,7 @@ func Categorical(logits *graph.Node, rng *graph.RNG) *graph.Node {
 	choice := ArgMax(Sub(Sub(Cast(logits, storage.Float64), Unsqueeze(top, -1)), minusNoise), -1)
 	fault := graphs.Fault(c.name, c.in, "row %d of the logits has NaN, +Inf or nothing but -Inf")
 	return call{c.name, []node{choice, IsFinite(top)}}.apply(func(in []*ir.Value) *ir.Value {
-		return after(in[0].Builder().Iota(in[0].Len()).Reshape(in[0].Shape...).Require(in[1], fault), in[0])
+		return in[0].After(in[0].Builder().Iota(in[0].Len()).Reshape(in[0].Shape...).Require(in[1], fault))
 	}, nil)
 }
 

@@ -11,7 +11,7 @@ import (
 
 // CopyRegion returns x with a region replaced by src, which has its type and rank.
 // The region begins at the given indices of the first axes, and at 0 on the rest.
-// x itself does not change, so src may be a view of it.
+// x itself does not change, so src may be a view of it. It costs what CopyAt does.
 func CopyRegion(x, src *graph.Node, start ...int) *graph.Node {
 	c := begin("CopyRegion", x, src).sameType(x, src)
 	if rank(src) != rank(x) || len(start) > rank(x) {
@@ -32,7 +32,7 @@ func CopyRegion(x, src *graph.Node, start ...int) *graph.Node {
 // overwrite writes the second input to a place in the first.
 func (c call) overwrite(place layout.Layout) node {
 	return c.apply(func(in []*ir.Value) *ir.Value {
-		return in[0].Builder().Assemble(in[0].Shape, in, []layout.Layout{layout.Contiguous(in[0].Shape), place})
+		return in[0].Update(place, nil, in[1])
 	}, func(at backward, i int) node {
 		if i == 0 {
 			return begin("CopyRegion", at.Grad, zerosLike(at.In[1])).overwrite(place)
@@ -53,7 +53,9 @@ func SliceAt(x *graph.Node, axis int, start *graph.Node, length int) *graph.Node
 // CopyAt returns x with src in place of the indices from start on along an axis.
 // On the other axes src has the sizes of x. start is as for SliceAt.
 //
-// Assigning the result to the variable that x was read from keeps a key-value cache.
+// It costs only the elements of src if the rest of x is not needed afterwards. That holds for an
+// intermediate x, and for a variable that the result is assigned to, such as a key-value cache,
+// also if the call goes on to read the result.
 func CopyAt(x *graph.Node, axis int, start, src *graph.Node) *graph.Node {
 	c := begin("CopyAt", x, start, src).sameType(x, src)
 	if axis = c.axis(axis); rank(src) != rank(x) || !slices.Equal(resized(src, axis, 0), resized(x, axis, 0)) {
@@ -77,28 +79,18 @@ func (c call) start(n node, axis, length int) node {
 func sliceAt(x node, axis int, start node, length int) node {
 	fromZero := layout.Contiguous(shapeOf(x)).Slice(axis, 0, length, 1)
 	return call{"SliceAt", []node{x, start}}.apply(
-		func(in []*ir.Value) *ir.Value { return take(in[0], axis, in[1], fromZero) },
+		func(in []*ir.Value) *ir.Value { return in[0].Take(fromZero, along(in[0], axis, in[1])) },
 		func(at backward, _ int) node { return copyAt(zerosLike(at.In[0]), axis, at.In[1], at.Grad) })
 }
 
-// copyAt is elementwise in x, so that an assignment of it happens in place.
 func copyAt(x node, axis int, start, src node) node {
 	length := shapeOf(src)[axis]
-	along := append([]int{shapeOf(x)[axis]}, slices.Repeat([]int{1}, rank(x)-axis-1)...)
-	others := layout.Layout{Shape: x.Shape(), Strides: layout.Contiguous(shapeOf(src)).Strides}
-	others.Strides[axis] = 0
+	fromZero := layout.Contiguous(shapeOf(x)).Slice(axis, 0, length, 1)
 	return call{"CopyAt", []node{x, start, src}}.apply(func(in []*ir.Value) *ir.Value {
-		x, start, src := in[0], in[1], in[2]
-		if src.Len() == 0 {
-			return after(start, x)
+		if in[2].Len() == 0 {
+			return in[0].After(in[1])
 		}
-		index := x.Builder().Iota(along[0]).Reshape(along...).Map(ir.Sub, start)
-		nearest := index.Like(0)
-		if length > 1 {
-			nearest = index.Map(ir.Max, nearest).Map(ir.Min, index.Like(float64(length-1)))
-			src = take(src, axis, nearest, others)
-		}
-		return index.Map(ir.Equal, nearest).Map(ir.Where, src, x)
+		return in[0].Update(fromZero, along(in[0], axis, in[1]), in[2])
 	}, func(at backward, i int) node {
 		if i == 0 {
 			return copyAt(at.Grad, axis, at.In[1], zerosLike(at.In[2]))

@@ -70,7 +70,7 @@ func membersOf(p *plan.Plan) (members []member, uses []int) {
 		first := len(all)
 		all = appendAccesses(all, k)
 		m := member{Kernel: k, accesses: all[first:], rows: k.Outer}
-		divisible := !k.Commit && k.Op != ir.Call
+		divisible := !k.Commit && !k.Updates && k.Op != ir.Call
 		for j := range k.Code {
 			switch in := &k.Code[j]; in.Op {
 			case ir.Gather:

@@ -88,6 +88,10 @@ func newCode(p *plan.Plan, instrs []plan.Instr, stores []plan.Store) code {
 		c.ops[s.Instr].lastUse = len(instrs)
 	}
 	for i, s := range stores {
+		if s.Shift > 0 {
+			c.ops[s.Shift-1].lastUse = len(instrs)
+			continue
+		}
 		stillRead := false
 		for j := range c.ops {
 			load := &c.ops[j]

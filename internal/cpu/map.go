@@ -17,7 +17,7 @@ type mapStep struct {
 }
 
 func newMap(p *plan.Plan, k *plan.Kernel) step {
-	if from, to := &k.Code[0], &k.Stores[0]; len(k.Code) == 1 && len(k.Stores) == 1 && from.Op == ir.Param {
+	if from, to := &k.Code[0], &k.Stores[0]; len(k.Code) == 1 && len(k.Stores) == 1 && from.Op == ir.Param && to.Shift == 0 {
 		return &copyStep{kernel.NewCopier(to.Layout, p.Buffers[to.Buffer].Type, from.Access.Layout, from.Type), to.Buffer, from.Access.Buffer}
 	}
 	m := &mapStep{code: newCode(p, k.Code, k.Stores), stores: k.Stores, n: k.N}
@@ -25,6 +25,9 @@ func newMap(p *plan.Plan, k *plan.Kernel) step {
 		m.streams = append(m.streams, streams(p, s))
 	}
 	m.chunk = tile * split(ceilDiv(k.N, tile), tile*m.cost)
+	if shift := k.Stores[0].Shift; shift > 0 && !m.ops[shift-1].uniform {
+		m.chunk = k.N // two threads could meet in one element
+	}
 	return m
 }
 
@@ -37,6 +40,10 @@ func (m *mapStep) do(f *frame, part int, s *kernel.Scratch) {
 		vm.evaluate(start, n)
 		for i := range m.stores {
 			store := &m.stores[i]
+			if store.Shift > 0 {
+				vm.storeShifted(store, start, n)
+				continue
+			}
 			view := vm.view(&store.Access, m.ops[store.Instr].size)
 			switch p, stride, ok := view.Run(start, n); {
 			case !ok || stride != 1:

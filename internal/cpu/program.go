@@ -18,6 +18,7 @@ type program struct {
 	frames      *mem.Idle[frame]
 	plan        *plan.Plan
 	steps       []step
+	undos       []undo
 	firstCommit int // of the steps, or -1
 	work        float64
 }
@@ -63,6 +64,7 @@ func (e *executor) compile(ctx context.Context, p *plan.Plan, frames *mem.Idle[f
 			out.steps[i] = compile(k)
 		}
 	}
+	out.undos = undosOf(p.Kernels, out.steps)
 	return out, nil
 }
 
@@ -88,12 +90,14 @@ func (p *program) Profile(ctx context.Context, slots []mem.Ref, times []time.Dur
 			start = time.Now()
 		}
 		if f.scratch.Stopped() {
-			break
+			p.rollBack(f, i)
+			return nil, ctx.Err()
 		}
 		if i == p.firstCommit {
 			f.scratch.Stop = nil
 		}
 		if s.run(f); f.fault.Load() != nil {
+			p.rollBack(f, i+1)
 			return nil, *f.fault.Swap(nil)
 		}
 		if times != nil {

@@ -196,9 +196,16 @@ func (f *functor) writeApply(k *plan.Kernel) {
 	for n, instr := range results {
 		f.write("      y", strconv.Itoa(n), "[j] = ", variable(instr), ";\n")
 	}
+	for _, s := range k.Stores {
+		if s.Shift > 0 { // which may break the alignment of a pack, or scatter it
+			f.write("      ", f.pointer(s.Buffer), "[i64(", f.layout(s.Layout), ".at<V>(i, j)) + ", variable(s.Shift-1), "] = ", variable(s.Instr), ";\n")
+		}
+	}
 	f.write("    }\n")
 	for n, s := range k.Stores {
-		f.write("    store(", f.layout(s.Layout), ", ", f.pointer(s.Buffer), ", i, y", strconv.Itoa(n), ");\n")
+		if s.Shift == 0 {
+			f.write("    store(", f.layout(s.Layout), ", ", f.pointer(s.Buffer), ", i, y", strconv.Itoa(n), ");\n")
+		}
 	}
 	if k.Op == ir.Reduce {
 		f.write("    return y", strconv.Itoa(len(k.Stores)), ";\n")

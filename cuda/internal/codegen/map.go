@@ -32,7 +32,9 @@ func (g *Generator) writeMap(k *plan.Kernel, accesses []plan.Access, t tiling) K
 	f.writeApply(k)
 
 	guard := ""
-	if k.Commit && len(g.Faults) > 0 {
+	if k.Undoes != nil {
+		guard = "if (" + f.pointer(Faults) + "->failed) "
+	} else if k.Commit && len(g.Faults) > 0 {
 		guard = "if (!" + f.pointer(Faults) + "->failed) "
 	}
 	out, value := f.finish("map.cu", t)

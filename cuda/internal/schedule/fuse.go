@@ -50,15 +50,18 @@ func newFuser(p *plan.Plan) *fuser {
 			}
 		}
 		// Maps that transpose need an order of their own.
-		own.fuses = k.Op == ir.Reduce || k.Op == ir.Map && !k.Commit && (k.N <= smallReduction || !slices.ContainsFunc(own.streams, transposes))
+		own.fuses = k.Op == ir.Reduce || k.Op == ir.Map && !k.Commit && !k.Updates && (k.N <= smallReduction || !slices.ContainsFunc(own.streams, transposes))
 		f.facts[i] = own
 	}
 	return f
 }
 
 func (f *fuser) tasks() (tasks []*Task) {
+	canFail := false
 	for i, k := range f.Kernels {
-		tasks = f.add(tasks, &Task{Origins: []int{i}, Kernel: k, footprint: f.facts[i].footprint})
+		if canFail = canFail || slices.Contains(f.facts[i].writes, verdict); canFail || k.Undoes == nil {
+			tasks = f.add(tasks, &Task{Origins: []int{i}, Kernel: k, footprint: f.facts[i].footprint})
+		}
 	}
 	return tasks
 }

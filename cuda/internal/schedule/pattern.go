@@ -36,7 +36,7 @@ func (p *Pattern) Set(t *Task, buffers []plan.Buffer) {
 		return
 	}
 	k := t.Kernel
-	if p.add(int(k.Op), bit(k.Commit), k.N, len(k.Code)); k.Op == ir.Reduce {
+	if p.add(int(k.Op), bit(k.Commit), bit(k.Undoes != nil), k.N, len(k.Code)); k.Op == ir.Reduce {
 		p.add(k.Outer, k.Len, k.Inner, int(k.Value.Type))
 		p.reduction(k.Value.Reduction)
 		p.access(k.Out, true)
@@ -83,7 +83,7 @@ func (p *Pattern) instr(in *plan.Instr, perRow bool) {
 }
 
 func (p *Pattern) store(s plan.Store, perRow bool) {
-	p.add(s.Instr, bit(perRow))
+	p.add(s.Instr, s.Shift, bit(perRow))
 	p.access(s.Access, true)
 }
 

@@ -21,7 +21,8 @@ func (b *Builder) Embed(shape []int, parts []*Value, places []layout.Layout) *Va
 
 // Accumulate adds two gradients of one value. Those of slices that do not overlap
 // become one Embed, so the gradient of a split is one pass and not one per part.
-// That differs from Add only in keeping the sign of a zero.
+// One that is zeros but for a few elements updates the other, and so costs only those.
+// Both differ from Add only in keeping the sign of a zero.
 func (v *Value) Accumulate(w *Value) *Value {
 	if both := joinEmbeds(v, w); both != nil {
 		return both
@@ -31,7 +32,42 @@ func (v *Value) Accumulate(w *Value) *Value {
 			return v.Args[0].Map(Add, both)
 		}
 	}
+	if sum := v.addFew(w); sum != nil {
+		return sum
+	}
+	if sum := w.addFew(v); sum != nil {
+		return sum
+	}
 	return v.Map(Add, w)
+}
+
+// addFew returns v plus w as updates of v, or nil unless w is a few elements written over zeros.
+func (v *Value) addFew(w *Value) *Value {
+	if w.Op == View && w.Layout.Covers(w.Args[0].Len()) {
+		w = w.Args[0]
+	}
+	var parts []*Value
+	var places []layout.Layout
+	var shift *Value
+	switch w = w.unwidened(); {
+	case w.isEmbed():
+		parts, places = w.Args[1:], w.Pieces[1:]
+	case w.Op == Update && w.Args[0].is(0): // without a shift it would be an Embed
+		parts, places, shift = w.Args[1:2], []layout.Layout{w.Layout}, w.Args[2]
+	default:
+		return nil
+	}
+	written := 0
+	for _, part := range parts {
+		written += part.Len()
+	}
+	if !Few(written, v.Len()) {
+		return nil
+	}
+	for i, part := range parts {
+		v = v.Update(places[i], shift, v.Take(places[i], shift).Map(Add, part.Cast(v.Type)))
+	}
+	return v
 }
 
 // maxJoined keeps the time to build the gradient of many slices linear in their number.

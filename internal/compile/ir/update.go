@@ -1,16 +1,47 @@
 package ir
 
-import "github.com/reef-ml/reef/internal/dtype"
+import "github.com/reef-ml/reef/internal/layout"
+
+// Take reads v at the row-major indices that place gives, each plus its shift. That is
+// nil, or Int64 and broadcasts to the shape of place. The sums must be in range.
+func (v *Value) Take(place layout.Layout, shift *Value) *Value {
+	switch {
+	case shift == nil:
+		return v.View(place)
+	case v.Op == Const:
+		return v.View(place).After(shift)
+	}
+	return v.Gather(v.builder.Iota(v.Len()).View(place).Map(Add, shift))
+}
+
+// Update returns v with src in place of the elements that Take reads. Where
+// a shift makes two of those the same element, src must have equal ones.
+//
+// It costs the elements of src, if nothing needs the rest of v afterwards.
+func (v *Value) Update(place layout.Layout, shift, src *Value) *Value {
+	b, updated := v.builder, Value{Op: Update, Type: v.Type, Shape: v.Shape}
+	switch {
+	case src.Len() == 0:
+		return v
+	case shift != nil:
+		return b.add(updated, &settings{Layout: place}, v, src, shift)
+	case v.Op == Const || place.Covers(v.Len()):
+		return b.Assemble(v.Shape, []*Value{v, src}, []layout.Layout{layout.Contiguous(v.Shape), place})
+	}
+	return b.add(updated, &settings{Layout: place}, v, src)
+}
 
 // Put returns v, of shape [R,W], with the rows of src [M,W] in place of those at the Int64
 // indices rows [M]. These must be in range, and equal ones must carry equal rows.
 func (v *Value) Put(rows, src *Value) *Value {
-	b, m, r, w := v.builder, rows.Len(), v.Shape[0], v.Shape[1]
-	if src.Len() == 0 {
-		return v
-	}
-	own := b.Iota(m)
-	marks := FirstOfEach(rows, r).Map(Equal, own).Map(Where, own.Map(Add, own.Like(1)), own.Like(0))
-	from := b.Call(ScatterAdd{}, dtype.Int64, []int{1, r, 1}, rows.Reshape(1, m), marks.Reshape(1, m, 1)).Reshape(r, 1).Map(Sub, own.Like(1))
-	return from.Map(Less, own.Like(0)).Map(Where, v, src.Gather(from.Map(Max, own.Like(0)).Map(Mul, own.Like(float64(w))).Map(Add, b.Iota(w))))
+	shift := rows.Reshape(rows.Len(), 1).Map(Mul, rows.Like(float64(v.Shape[1])))
+	return v.Update(layout.Layout{Shape: src.Shape, Strides: []int{0, 1}}, shift, src)
 }
+
+// After returns v, made to depend on checked integers, whose check would otherwise be dead code.
+func (v *Value) After(checked *Value) *Value {
+	return checked.Map(Less, checked.Like(0)).Map(Where, v, v)
+}
+
+// Few reports whether work on some elements of a tensor repays its kernels, against a pass over all.
+func Few(some, all int) bool { return some <= all/8 && all >= 256 }

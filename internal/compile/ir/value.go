@@ -22,6 +22,7 @@ const (
 	Require            // the Int64 Args[1]; where the Bool Args[0] is false, zero and a Fault
 	Gather             // Args[0] at the row-major indices Args[1], which must be in range
 	Assemble           // each of Args written in turn to its place in Pieces, which cover the value
+	Update             // Args[0] with Args[1] at the row-major indices that Layout gives, plus Args[2] if there is one
 	Reduce             // Reduction of Args[0] over Axes
 	MatMul             // [B,M,K] times [B,K,N]
 	Call               // Routine of Args, which it gets as contiguous tensors

@@ -12,6 +12,7 @@ import (
 type planner struct {
 	*Plan
 	target     ir.Target
+	logs       bool    // whether a call that fails must leave its variables as they were
 	nodes      []*node // by the ID of the value, and nil for a dead one
 	order      []*node // arguments first
 	drafts     []*draft
@@ -33,6 +34,9 @@ type node struct {
 	*ir.Value
 	args []*node
 
+	position int // in the order of the kernels
+	deadline int // the position of an update that overwrites what it reads, if any
+	way      way // of an update
 	stored   bool
 	buffer   int    // once it has one
 	home     *draft // the Map that computes and stores it, if one does
@@ -60,7 +64,7 @@ func (s *sources) add(more sources) {
 	}
 }
 
-const noBuffer = -1
+const noBuffer, noDeadline = -1, math.MaxInt32
 
 // Kernels take the position of their value. These follow all of them.
 const (
@@ -68,9 +72,10 @@ const (
 	commitPosition = math.MaxInt32 - 1
 )
 
-func newPlanner(target ir.Target, outputs, assignments []Binding) *planner {
-	p := &planner{Plan: new(Plan), target: target, slots: map[int]int{}, identities: map[int]*layout.Layout{}}
+func newPlanner(target ir.Target, outputs, assignments []Binding, logs bool) *planner {
+	p := &planner{Plan: new(Plan), target: target, logs: logs, slots: map[int]int{}, identities: map[int]*layout.Layout{}}
 	p.collect(slices.Concat(outputs, assignments))
+	p.orderUpdates(outputs, assignments)
 	for _, n := range p.order {
 		p.requireBuffers(n)
 	}
@@ -108,6 +113,7 @@ func (p *planner) collect(roots []Binding) {
 		}
 		n := &nodes[len(p.order)]
 		n.Value, n.buffer, n.firstUse = v, noBuffer, math.MaxInt32
+		n.position, n.deadline = int(v.ID), noDeadline
 		n.args, n.demands = p.memory.args.Make(len(v.Args)), p.memory.demands.Make(2)[:0]
 		for i, a := range v.Args {
 			n.args[i] = p.nodes[a.ID]
@@ -118,12 +124,16 @@ func (p *planner) collect(roots []Binding) {
 
 // requireBuffers marks the values that cannot be fused into their users.
 func (p *planner) requireBuffers(n *node) {
-	use := func(arg *node) { arg.stored, arg.firstUse = true, min(arg.firstUse, int(n.ID)) }
+	use := func(arg *node) { arg.stored, arg.firstUse = true, min(arg.firstUse, n.position) }
 	switch n.Op {
 	case ir.Param:
 		n.stored, n.buffer = true, p.slotBuffer(n.Slot, n.Value)
 	case ir.Require, ir.Assemble, ir.Reduce:
 		n.stored = true
+	case ir.Update:
+		if n.stored = true; len(n.args) > 2 && n.args[2].Op != ir.Const {
+			use(n.args[2].unshaped())
+		}
 	case ir.Gather:
 		use(n.args[0].unshaped())
 	case ir.MatMul:
@@ -141,11 +151,13 @@ func (p *planner) requireBuffers(n *node) {
 
 // unshaped looks through views that only reshape.
 func (n *node) unshaped() *node {
-	for n.Op == ir.View && n.Layout.Covers(n.args[0].Len()) {
+	for n.reshapes() {
 		n = n.args[0]
 	}
 	return n
 }
+
+func (n *node) reshapes() bool { return n.Op == ir.View && n.Layout.Covers(n.args[0].Len()) }
 
 // matrix is where a MatMul reads an operand.
 type matrix struct {
@@ -159,7 +171,7 @@ func (n *node) matrices() *matrix {
 		return n.matrix
 	}
 	m := &matrix{n, layout.Contiguous(n.Shape)}
-	for m.base.Op == ir.View {
+	for m.base.Op == ir.View && m.base.deadline == noDeadline {
 		through, ok := layout.Compose(m.layout, m.base.Layout)
 		if !ok || len(through.Shape) != 3 || !makeBLAS(through) {
 			break
@@ -286,7 +298,7 @@ func (n *node) seenStrides() []int {
 
 // fuses reports whether an element of n can be computed inside another kernel.
 func (n *node) fuses() bool {
-	return n.Op != ir.Param && n.Op != ir.Assemble && n.Op != ir.Reduce && n.Op != ir.MatMul && n.Op != ir.Call
+	return n.Op != ir.Param && n.Op != ir.Assemble && n.Op != ir.Update && n.Op != ir.Reduce && n.Op != ir.MatMul && n.Op != ir.Call
 }
 
 // operands are the arguments that a fusing value reads element by element.

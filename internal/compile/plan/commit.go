@@ -25,7 +25,7 @@ func (p *planner) draftCommits(assignments []Binding) {
 	var stack []*node
 	reachedBy := make([]*group, len(p.nodes))
 	for _, a := range assignments {
-		if a.Value.Len() == 0 || a.Value.Op == ir.Param && a.Value.Slot == a.Slot {
+		if n := p.nodes[a.Value.ID].unshaped(); n.Len() == 0 || n.buffer != noBuffer && p.Buffers[n.buffer].Slot == a.Slot {
 			continue
 		}
 		g := &group{members: []Binding{a}}
@@ -53,6 +53,38 @@ func (p *planner) draftCommits(assignments []Binding) {
 			d.storeInOrder(p.nodes[a.Value.ID], p.slotBuffer(a.Slot, a.Value))
 		}
 	}
+	for _, n := range p.order {
+		if n.way == committed {
+			p.draftReplacement(n, commitPosition).Commit = true
+		}
+	}
+}
+
+// stageUpdates computes the operands of a committed update before all commits, if those change what it reads.
+func (p *planner) stageUpdates() {
+	if last := len(p.Kernels) - 1; last < 0 || !p.Kernels[last].Commit || !p.Kernels[last].Updates {
+		return
+	}
+	first, changes := slices.IndexFunc(p.Kernels, func(k *Kernel) bool { return k.Commit }), make([]bool, len(p.Buffers))
+	for _, k := range p.Kernels[first:] {
+		for _, s := range k.Stores {
+			changes[s.Buffer] = true
+		}
+	}
+	isStale := func(in Instr) bool { return (in.Op == ir.Param || in.Op == ir.Gather) && changes[in.Access.Buffer] }
+	var early []*Kernel
+	for _, k := range p.Kernels[first:] {
+		if !k.Updates || !slices.ContainsFunc(k.Code, isStale) {
+			continue
+		}
+		values, load := p.stage(k.N, k.Code[:k.Stores[0].Instr+1])
+		early = append(early, values)
+		if k.replaceWith(load, k); len(k.Code) > 1 && isStale(k.Code[1]) {
+			shifts, load := p.stage(k.N, []Instr{k.Code[1]})
+			early, k.Code[1] = append(early, shifts), load
+		}
+	}
+	p.Kernels = slices.Insert(p.Kernels, first, early...)
 }
 
 // protectCommits sends a store through the arena if it would overwrite elements
@@ -76,7 +108,7 @@ func (p *planner) protectCommits() {
 			k.Stores[i].Buffer = len(p.Buffers) - 1
 			p.Kernels = append(p.Kernels, &Kernel{
 				Op: ir.Map, N: k.N, Commit: true,
-				Code: []Instr{{Op: ir.Param, Type: temp.Type, Access: k.Stores[i].Access}}, Stores: []Store{{0, s.Access}},
+				Code: []Instr{{Op: ir.Param, Type: temp.Type, Access: k.Stores[i].Access}}, Stores: []Store{{Access: s.Access}},
 			})
 		}
 		for _, b := range k.Reads() {

@@ -56,7 +56,10 @@ func (p *Plan) String() string {
 			l.say("    read ").access(in).say("\n")
 		}
 		for _, s := range k.Stores {
-			l.say("    write ").access(s.Access).say(" = %").number(s.Instr).say("\n")
+			if l.say("    write ").access(s.Access); s.Shift > 0 {
+				l.say(" + %").number(s.Shift - 1)
+			}
+			l.say(" = %").number(s.Instr).say("\n")
 		}
 		if k.Op != ir.Map {
 			l.say("    write ").access(k.Out).say("\n")
@@ -72,8 +75,12 @@ func (l *listing) name(k *Kernel) *listing {
 	switch {
 	case k.Op == Grouped:
 		return l.say(k.Group.String())
+	case k.Undoes != nil:
+		l.say("undo ").list(k.N)
 	case k.Commit:
 		l.say("assign ").list(k.N)
+	case k.Updates:
+		l.say("update ").list(k.N)
 	case k.Op == ir.Reduce:
 		l.say(k.Value.Reduction.Kind.String(), " ").list(k.Outer, k.Len, k.Inner)
 	case k.Op == ir.MatMul:

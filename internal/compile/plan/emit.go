@@ -40,8 +40,10 @@ func (e *emitter) write(d *draft) {
 	}
 	e.draft, e.code, e.done = d, e.code[:0], e.done[:0]
 	for _, r := range d.roots {
-		if instr := e.value(r.node, r.from); d.Op == ir.Map {
-			d.Stores = append(d.Stores, Store{instr, r.to})
+		if instr := e.value(r.node, r.from); r.shifts {
+			d.Stores[0].Shift = instr + 1
+		} else if d.Op == ir.Map {
+			d.Stores = append(d.Stores, Store{Instr: instr, Access: r.to})
 		}
 	}
 	d.Code = slices.Clone(e.code)

@@ -21,6 +21,7 @@ const (
 type draft struct {
 	*Kernel
 	position int
+	isLogged bool
 	inOrder  *layout.Layout // the identity of a Map
 	roots    []root
 	needs    []need // its demands. Their number is bounded, unlike that of a value's.
@@ -33,9 +34,10 @@ type need struct {
 
 // root is a value that a kernel computes, read through from. A Map stores it.
 type root struct {
-	node *node
-	from *layout.Layout
-	to   Access
+	node   *node
+	from   *layout.Layout
+	to     Access
+	shifts bool // whether it is instead the Shift of the one before
 }
 
 // demand says that a kernel needs a value at the row-major indices that a
@@ -60,7 +62,7 @@ func (p *planner) newMap(position, n int) *draft {
 	return d
 }
 
-func (d *draft) store(n *node, to Access) { d.addRoot(root{n, d.inOrder, to}) }
+func (d *draft) store(n *node, to Access) { d.addRoot(root{node: n, from: d.inOrder, to: to}) }
 
 func (d *draft) storeInOrder(n *node, buffer int) { d.store(n, Access{buffer, *d.inOrder}) }
 
@@ -96,13 +98,17 @@ func (p *planner) fuse() {
 			p.draftReduce(n)
 		case ir.MatMul, ir.Call:
 			p.draftWhole(n, Access{out, layout.Contiguous(n.Shape)})
+		case ir.Update:
+			if n.way != committed {
+				p.draftUpdate(n)
+			}
 		case ir.Assemble:
 			for i, part := range n.args {
-				p.newMap(int(n.ID), part.Len()).store(part, Access{out, n.Pieces[i].Coalesced()})
+				p.newMap(n.position, part.Len()).store(part, Access{out, n.Pieces[i].Coalesced()})
 			}
 		default:
 			if n.home = n.host(); n.home == nil || p.isOverdue(n, n.home) {
-				n.home = p.newMap(int(n.ID), n.Len())
+				n.home = p.newMap(n.position, n.Len())
 			}
 			n.home.storeInOrder(n, out)
 			n.passOn(demand{n.home, n.home.inOrder})
@@ -122,7 +128,9 @@ func (p *planner) shouldStore(n *node) bool {
 		return false
 	}
 	for _, d := range n.demands {
-		if n.Op == ir.View {
+		if d.draft.position >= n.deadline {
+			return true
+		} else if n.Op == ir.View {
 			if n.through(d.layout) == nil {
 				return true
 			}
@@ -192,7 +200,7 @@ func (n *node) host() *draft {
 	rivals := slices.ContainsFunc(n.demands, func(o demand) bool {
 		return o.draft.position == d.position && (o.draft != d || !o.layout.Covers(n.Len()))
 	})
-	if rivals || d.Op != ir.Map || d.Commit || len(d.needs) > maxInstrs || d.position >= n.firstUse {
+	if rivals || d.Op != ir.Map || d.Commit || d.Updates || len(d.needs) > maxInstrs || d.position >= min(n.firstUse, n.deadline) {
 		return nil
 	}
 	return d
@@ -207,7 +215,7 @@ func (p *planner) draftWhole(n *node, out Access) {
 			in[i] = Access{p.bufferOf(arg.unshaped()), layout.Contiguous(arg.Shape)}
 		}
 	}
-	p.newDraft(int(n.ID), &Kernel{Op: n.Op, Value: n.Value, In: in, Out: out})
+	p.newDraft(n.position, &Kernel{Op: n.Op, Value: n.Value, In: in, Out: out})
 }
 
 // draftReduce orders the axes as they lie in memory, as far as [outer, reduced, inner] allows.
@@ -235,7 +243,7 @@ func (p *planner) draftReduce(n *node) {
 	}
 	count := func(axes []int) int { return layout.Count(layout.Pick(arg.Shape, axes)) }
 	out := layout.Contiguous(layout.Collapsed(arg.Shape, n.Axes)).Permute(slices.Concat(outer, inner))
-	d := p.newDraft(int(n.ID), &Kernel{
+	d := p.newDraft(n.position, &Kernel{
 		Op: ir.Reduce, Value: n.Value, N: arg.Len(), Outer: count(outer), Len: count(reduced), Inner: count(inner),
 		Out: Access{n.buffer, out.Coalesced()},
 	})

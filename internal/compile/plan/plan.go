@@ -66,6 +66,12 @@ type Kernel struct {
 	// no effect after a fault. One may store to a buffer that it loads, but only
 	// to the element that it loaded, and never to one that a later kernel reads.
 	Commit bool
+	// Updates marks a Map that replaces some elements of a buffer, which earlier kernels may have
+	// read or written. It has one Store, and does not read that buffer.
+	Updates bool
+	// Undoes is nil, or a kernel that updated a variable before the call was sure to succeed. This
+	// one then is among the last Commits, and runs instead of the others if the call fails after that one began.
+	Undoes *Kernel
 }
 
 // Grouped is the Op of a kernel that has a Group.
@@ -99,6 +105,9 @@ type Instr struct {
 type Store struct {
 	Instr int
 	Access
+	// Shift, unless zero, counts from 1 to an Int64 load or constant that is added to each position.
+	// Only a kernel that Updates has one. It may then write an element several times, with one value.
+	Shift int
 }
 
 // Reads returns the buffers that the kernel reads, possibly with repeats.
@@ -141,10 +150,23 @@ type Binding struct {
 // Build plans a program. The slots of outputs are written and share memory with
 // no other; those of assignments may also be the slots of Params.
 func Build(target ir.Target, outputs, assignments []Binding) *Plan {
-	p := newPlanner(target, outputs, assignments).withRecomputation(outputs, assignments)
+	return build(target, outputs, assignments, true)
+}
+
+// BuildWithoutUndo is Build for slots that nothing reads after a failure, such as
+// the carries of a loop. A failed run may leave them partly assigned.
+func BuildWithoutUndo(target ir.Target, outputs, assignments []Binding) *Plan {
+	return build(target, outputs, assignments, false)
+}
+
+func build(target ir.Target, outputs, assignments []Binding, logs bool) *Plan {
+	p := newPlanner(target, outputs, assignments, logs).withRecomputation(outputs, assignments)
 	p.fuse()
 	p.emit()
+	undos := p.logUpdates()
+	p.stageUpdates()
 	p.protectCommits()
+	p.Kernels = append(p.Kernels, undos...)
 	p.detach()
 	return p.Plan
 }

@@ -63,7 +63,7 @@ func (p *planner) withRecomputation(outputs, assignments []Binding) *planner {
 		return p
 	}
 	r.setDeadlines(innermost(b.Parts, len(p.nodes)))
-	again := newPlanner(p.target, r.rebind(outputs), r.rebind(assignments))
+	again := newPlanner(p.target, r.rebind(outputs), r.rebind(assignments), p.logs)
 	again.origins = r.origins
 	return again
 }
