@@ -65,9 +65,10 @@ func (e twinExecutor) Compile(ctx context.Context, p *plan.Plan) (_ backend.Prog
 	for _, k := range p.Kernels {
 		for _, b := range k.Writes() {
 			if buffer := p.Buffers[b]; buffer.Slot != plan.Arena && !slices.Contains(t.written, buffer) {
-				t.written, t.commits = append(t.written, buffer), t.commits || k.Commit
+				t.written = append(t.written, buffer)
 			}
 		}
+		t.commits = t.commits || k.Commit
 	}
 	if t.general, err = e.gpu.NewExecutorIn(exec.General).Compile(ctx, p); err == nil {
 		t.Program, err = e.exact.Compile(ctx, p)

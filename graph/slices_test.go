@@ -61,7 +61,7 @@ func TestCacheIsUpdatedInPlace(t *testing.T) {
 	for _, length := range []int{1, 8} {
 		text, _, arena := planOf(func(g *graph.Graph, x node) []node {
 			g.Assign(cache, ops.CopyAt(g.Read(cache), 1, ops.ArgMax(x), x))
-			return nil
+			return []node{ops.MatMul(ops.Slice(x, 1, 0, 1), ops.Transpose(g.Read(cache), 0, 2, 1))}
 		}, zeros(4, length, 64))
 		if arena >= 4*512*64 {
 			t.Errorf("writing %d positions needs memory like the cache's: %s", length, text)

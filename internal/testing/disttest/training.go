@@ -127,10 +127,12 @@ func Batch(label int64) []*storage.Tensor {
 // FaultsCommitNowhere checks a fault on the last rank, before the gradients cross and after.
 func FaultsCommitNowhere(t *testing.T, comm dist.Communicator) {
 	l := NewLoop(comm)
-	state := slices.Concat(nn.Params(l.Model), l.Optimizer.State())
+	calls := graph.NewVariable(Must(storage.New(storage.Float32, 300))) // updated in place, before the faults
+	state := slices.Concat(nn.Params(l.Model), l.Optimizer.State(), nn.Parameters{{Name: "calls", Variable: calls}})
 	late := graph.NewFunc(l.Device, func(g *graph.Graph, in []*graph.Node) []*graph.Node {
+		g.Assign(calls, ops.CopyRegion(g.Read(calls), ops.Add(ops.Slice(g.Read(calls), 0, 0, 1), 1)))
 		l.Optimizer.Minimize(l.Objective(g, []*graph.Node{in[0], ops.Mul(in[1], 0)})["loss"])
-		return []*graph.Node{l.Objective(g, in)["loss"]}
+		return []*graph.Node{l.Objective(g, in)["loss"], ops.Sum(g.Read(calls))}
 	})
 	for i, step := range []*graph.Func{Step(l), late} {
 		// On a GPU the first call is direct, the second is captured, and the others are replayed.
