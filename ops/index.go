@@ -146,15 +146,14 @@ func indexAdd(x node, axis int, indices, src node) node {
 		if src.Len() == 0 {
 			return x
 		}
-		if !ir.Few(src.Len(), x.Len()) {
-			return addSlices(x, axis, indices, src)
-		}
-		place, shift := slicesAt(x, axis, indices)
-		sums, first := takeSlices(x, axis, indices), ir.FirstOfEach(indices, x.Shape[axis])
-		if first.Op == ir.Const {
-			return x.Update(place, shift, sums.Map(ir.Add, src.Reshape(sums.Shape...)))
-		}
-		return x.Update(place, shift, takeSlices(addSlices(sums, 1, first, src), 1, first))
+		return x.Cheaper(src.Len(), x.Len(), func() *ir.Value {
+			place, shift := slicesAt(x, axis, indices)
+			sums, first := takeSlices(x, axis, indices), ir.FirstOfEach(indices, x.Shape[axis])
+			if first.Op == ir.Const {
+				return x.Update(place, shift, sums.Map(ir.Add, src.Reshape(sums.Shape...)))
+			}
+			return x.Update(place, shift, takeSlices(addSlices(sums, 1, first, src), 1, first))
+		}, func() *ir.Value { return addSlices(x, axis, indices, src) })
 	}, addedGrad(axis, indexSelect))
 }
 
@@ -165,16 +164,16 @@ func scatterAdd(x node, axis int, index, src node) node {
 			return x
 		}
 		reached := layout.Layout{Shape: slices.Clone(index.Shape), Strides: layout.Contiguous(x.Shape).Strides}
-		if reached.Shape[axis] = x.Shape[axis]; !ir.Few(src.Len(), reached.Len()) {
-			return x.Update(reached, nil, addElements(x.View(reached), axis, index, src))
-		}
-		place, shift := elementsAt(x, axis, index)
-		sums, first := x.Take(place, shift), fromLines(ir.FirstOfEach(lines(index, axis), x.Shape[axis]), index.Shape, axis)
-		if first.Op == ir.Const {
-			return x.Update(place, shift, sums.Map(ir.Add, src))
-		}
-		sums = addElements(sums, axis, first, src)
-		return x.Update(place, shift, sums.Take(elementsAt(sums, axis, first)))
+		reached.Shape[axis] = x.Shape[axis]
+		return x.Cheaper(src.Len(), reached.Len(), func() *ir.Value {
+			place, shift := elementsAt(x, axis, index)
+			sums, first := x.Take(place, shift), fromLines(ir.FirstOfEach(lines(index, axis), x.Shape[axis]), index.Shape, axis)
+			if first.Op == ir.Const {
+				return x.Update(place, shift, sums.Map(ir.Add, src))
+			}
+			sums = addElements(sums, axis, first, src)
+			return x.Update(place, shift, sums.Take(elementsAt(sums, axis, first)))
+		}, func() *ir.Value { return x.Update(reached, nil, addElements(x.View(reached), axis, index, src)) })
 	}, addedGrad(axis, gather))
 }
 

@@ -24,6 +24,8 @@ type Builder struct {
 	// a map would take several times its memory.
 	table []entry
 
+	asUpdates map[*Value]*Value // as Cheaper has noted them
+
 	memory struct {
 		values   slab.Of[Value]
 		settings slab.Of[settings]

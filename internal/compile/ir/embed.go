@@ -1,6 +1,7 @@
 package ir
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/reef-ml/reef/internal/layout"
@@ -43,9 +44,7 @@ func (v *Value) Accumulate(w *Value) *Value {
 
 // addFew returns v plus w as updates of v, or nil unless w is a few elements written over zeros.
 func (v *Value) addFew(w *Value) *Value {
-	if w.Op == View && w.Layout.Covers(w.Args[0].Len()) {
-		w = w.Args[0]
-	}
+	w = cmp.Or(w.builder.asUpdates[w.unshaped()], w.unshaped())
 	var parts []*Value
 	var places []layout.Layout
 	var shift *Value
@@ -61,7 +60,7 @@ func (v *Value) addFew(w *Value) *Value {
 	for _, part := range parts {
 		written += part.Len()
 	}
-	if !Few(written, v.Len()) {
+	if !few(written, v.Len()) {
 		return nil
 	}
 	for i, part := range parts {

@@ -43,5 +43,30 @@ func (v *Value) After(checked *Value) *Value {
 	return checked.Map(Less, checked.Like(0)).Map(Where, v, v)
 }
 
-// Few reports whether work on some elements of a tensor repays its kernels, against a pass over all.
-func Few(some, all int) bool { return some <= all/8 && all >= 256 }
+// few reports whether work on some elements of a tensor repays its kernels, against a pass over all.
+func few(some, all int) bool { return some <= all/8 && all >= 256 }
+
+// Cheaper takes two ways to change some elements of v, an Update and a pass over all. It returns the result of the cheaper.
+func (v *Value) Cheaper(some, all int, update, pass func() *Value) *Value {
+	if !few(some, all) {
+		return pass()
+	}
+	if v.Op != Const {
+		return update()
+	}
+	// A constant must be written out anyway, unless Accumulate adds it to something else.
+	b, whole := v.builder, pass()
+	if b.asUpdates == nil {
+		b.asUpdates = map[*Value]*Value{}
+	}
+	b.asUpdates[whole.unshaped()] = update()
+	return whole
+}
+
+// unshaped looks through a view that only reshapes.
+func (v *Value) unshaped() *Value {
+	if v.Op == View && v.Layout.Covers(v.Args[0].Len()) {
+		return v.Args[0]
+	}
+	return v
+}

@@ -162,10 +162,14 @@ func rowGradients(d device) {
 		"Slice":       {take: slice},
 		"SliceAt":     {take: sliceAt},
 		"IndexSelect": {take: func(x, at node, _ int) node { return ops.IndexSelect(x, 0, at) }},
-		"Gather":      {take: func(x, at node, _ int) node { return ops.Gather(x, 0, ops.Broadcast(at, 1, width)) }},
-		"CopyRegion":  {slice, func(x, _ node, i int, row node) node { return ops.CopyRegion(x, row, i) }},
-		"CopyAt":      {sliceAt, func(x, at node, _ int, row node) node { return ops.CopyAt(x, 0, at, row) }},
-		"IndexAdd":    {sliceAt, func(x, at node, _ int, row node) node { return ops.IndexAdd(x, 0, at, ops.Mul(row, 2)) }},
+		"repeated indices": {take: func(x, at node, _ int) node {
+			rows := ops.IndexSelect(ops.Reshape(x, 1, -1, width), 1, ops.Broadcast(at, 2))
+			return ops.Mul(ops.Sum(rows, 1), 0.5)
+		}},
+		"Gather":     {take: func(x, at node, _ int) node { return ops.Gather(x, 0, ops.Broadcast(at, 1, width)) }},
+		"CopyRegion": {slice, func(x, _ node, i int, row node) node { return ops.CopyRegion(x, row, i) }},
+		"CopyAt":     {sliceAt, func(x, at node, _ int, row node) node { return ops.CopyAt(x, 0, at, row) }},
+		"IndexAdd":   {sliceAt, func(x, at node, _ int, row node) node { return ops.IndexAdd(x, 0, at, ops.Mul(row, 2)) }},
 	} {
 		d.run(name, func(d device) {
 			f := graph.NewFunc(d.dev, func(g *graph.Graph, in []node) []node {
