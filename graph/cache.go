@@ -15,6 +15,7 @@ type cache struct {
 	byKey   map[cacheKey][]*list.Element // several if hashes collide, or variables were frozen in between
 	bytes   int
 	pending map[cacheKey]*compilation
+	growths uint64 // when it last dropped its stale programs
 }
 
 type entry struct {
@@ -55,15 +56,26 @@ func (c *cache) add(key cacheKey, p *program, limit int) {
 	if c.byKey == nil {
 		c.byKey = map[cacheKey][]*list.Element{}
 	}
+	if n := growths.Load(); n != c.growths {
+		c.growths = n
+		for e, next := c.recent.Front(), (*list.Element)(nil); e != nil; e = next {
+			if next = e.Next(); e.Value.(entry).isStale() {
+				c.drop(e)
+			}
+		}
+	}
 	c.byKey[key] = append(c.byKey[key], c.recent.PushFront(entry{p, key}))
 	for c.bytes += p.bytes; c.bytes > limit && c.recent.Len() > 1; {
-		oldest := c.recent.Back()
-		old := c.recent.Remove(oldest).(entry)
-		c.bytes -= old.bytes
-		if rest := slices.DeleteFunc(c.byKey[old.key], func(e *list.Element) bool { return e == oldest }); len(rest) > 0 {
-			c.byKey[old.key] = rest
-		} else {
-			delete(c.byKey, old.key)
-		}
+		c.drop(c.recent.Back())
+	}
+}
+
+func (c *cache) drop(element *list.Element) {
+	old := c.recent.Remove(element).(entry)
+	c.bytes -= old.bytes
+	if rest := slices.DeleteFunc(c.byKey[old.key], func(e *list.Element) bool { return e == element }); len(rest) > 0 {
+		c.byKey[old.key] = rest
+	} else {
+		delete(c.byKey, old.key)
 	}
 }

@@ -63,7 +63,7 @@ func (p *program) suits(in []*storage.Tensor) bool {
 			return false
 		}
 	}
-	return p.assumptions.hold() && !slices.ContainsFunc(p.variables, func(v *variableUse) bool { return v.frozen != v.Frozen() })
+	return p.assumptions.hold() && !slices.ContainsFunc(p.variables, func(v *variableUse) bool { return v.frozen != v.Frozen() || v.replaced.Load() })
 }
 
 // trace calls the build callback, in its turn.

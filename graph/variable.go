@@ -22,6 +22,8 @@ type Variable struct {
 	err    error // why there is no tensor
 	frozen atomic.Bool
 	notes  bridge.Notes
+	// replaced is set once, under the lock; see grow.go.
+	replaced atomic.Bool
 }
 
 var variableIDs atomic.Uint64
@@ -94,6 +96,9 @@ func (v *Variable) Value() (*storage.Tensor, error) {
 	}
 	v.mu.lock(false)
 	defer v.mu.unlock(false)
+	if v.replaced.Load() {
+		return nil, errReplaced
+	}
 	return snapshot(v.tensor)
 }
 
@@ -111,6 +116,9 @@ func (v *Variable) Set(t *storage.Tensor) error {
 	v.mu.lock(true)
 	defer v.mu.unlock(true)
 	v.notes.Sets.Add(1)
+	if v.replaced.Load() {
+		return errReplaced
+	}
 	return storage.Copy(v.tensor, t)
 }
 
@@ -145,6 +153,9 @@ func (g *Graph) use(op string, v *Variable) *variableUse {
 	}
 	use := g.variables[v]
 	if use == nil {
+		if v.replaced.Load() {
+			panic(newError(op, nil, "%v", errReplaced))
+		}
 		use = &variableUse{Variable: v, slot: len(g.builder.Sources), frozen: v.Frozen()}
 		use.latest, g.variables[v] = g.leaf("variable", use, v.tensor), use
 	}

@@ -11,34 +11,50 @@ import (
 // MultiheadAttention projects queries, keys and values, attends with each head, and
 // projects the joined results. Its inputs are [batch, time, features].
 type MultiheadAttention struct {
-	InProjWeight *graph.Variable // [3·size, size], for queries, keys and values
+	InProjWeight *graph.Variable // [3·size, size], for queries, keys and values; fewer rows with KeyValueHeads
 	// These three replace InProjWeight if the keys or values have sizes of their own.
 	QProjWeight, KProjWeight, VProjWeight *graph.Variable
-	InProjBias                            *graph.Variable // [3·size], or nil
+	InProjBias                            *graph.Variable // one for each of those rows, or nil
 	OutProj                               *Linear
 	Dropout                               *Dropout // of the attention weights, or nil
 
-	size, heads int
-	causal      bool
+	size, heads, keyHeads int
+	causal                bool
+	window                int     // or 0
+	rotaryBase            float64 // or 0
 }
 
 // NewMultiheadAttention splits size features among the heads. The input projections
 // start Xavier-uniform, the output projection as a Linear, and the biases as zeros.
-// It takes [Causal], [DropoutRate] (0 by default), [KeyValueSizes] and [NoBias].
+// It takes [Causal], [KeyValueHeads], [SlidingWindow], [Rotary], [DropoutRate] (0 by default), [KeyValueSizes] and [NoBias].
 func NewMultiheadAttention(rng *rand.Rand, size, heads int, opts ...LayerOption) (layer *MultiheadAttention) {
 	defer keepFailure(&layer)
 	return construct("NewMultiheadAttention", layerOptions{keySize: size, valueSize: size}, opts,
-		"Causal", "DropoutRate", "KeyValueSizes", "NoBias").attention(rng, size, heads)
+		"Causal", "KeyValueHeads", "SlidingWindow", "Rotary", "DropoutRate", "KeyValueSizes", "NoBias").attention(rng, size, heads)
 }
 
 func (m maker) attention(rng *rand.Rand, size, heads int) *MultiheadAttention {
 	m.require(size > 0 && heads > 0 && size%heads == 0, "%d features do not split among %d heads", size, heads)
 	xavier := func(out, in int) *graph.Variable { return m.uniform(rng, math.Sqrt(6/float64(out+in)), out, in) }
-	l := &MultiheadAttention{InProjBias: m.zeroBias(3 * size), size: size, heads: heads, causal: m.causal}
-	if m.keySize == size && m.valueSize == size {
-		l.InProjWeight = xavier(3*size, size)
+	l := &MultiheadAttention{size: size, heads: heads, keyHeads: heads, causal: m.causal}
+	if m.keyHeads != nil {
+		l.keyHeads = *m.keyHeads
+		m.require(l.keyHeads > 0 && heads%l.keyHeads == 0, "%d heads do not split among %d heads of keys", heads, l.keyHeads)
+	}
+	if m.window != nil {
+		l.window = *m.window
+		m.atLeast("the window", l.window, 1)
+	}
+	if m.rotaryBase != nil {
+		l.rotaryBase = *m.rotaryBase
+		m.require(l.rotaryBase > 0 && !math.IsInf(l.rotaryBase, 0), "the base of Rotary must be positive and finite, but is %v", l.rotaryBase)
+		m.require(size/heads%2 == 0, "Rotary needs heads of an even size, not %d", size/heads)
+	}
+	shared := size / heads * l.keyHeads
+	if l.InProjBias = m.zeroBias(size + 2*shared); m.keySize == size && m.valueSize == size {
+		l.InProjWeight = xavier(size+2*shared, size)
 	} else {
-		l.QProjWeight, l.KProjWeight, l.VProjWeight = xavier(size, size), xavier(size, m.keySize), xavier(size, m.valueSize)
+		l.QProjWeight, l.KProjWeight, l.VProjWeight = xavier(size, size), xavier(shared, m.keySize), xavier(shared, m.valueSize)
 	}
 	l.OutProj, l.Dropout = &Linear{m.weight(rng, size, size, size), m.zeroBias(size)}, m.innerDropout(rng)
 	return l
@@ -48,9 +64,11 @@ func (m maker) attention(rng *rand.Rand, size, heads int) *MultiheadAttention {
 type AttentionOption option[attentionOptions]
 
 type attentionOptions struct {
-	padding, masks []*graph.Node
-	cache          *KVCache
-	cached         bool
+	padding, masks, lengths []*graph.Node
+	cache                   *KVCache
+	cached                  bool
+	step                    *CacheStep
+	layer                   int
 }
 
 // PaddingMask hides keys: the Bool or Uint8 mask is [batch, keys], and true at
@@ -74,6 +92,17 @@ func Cached(cache *KVCache) AttentionOption {
 	return AttentionOption{"Cached", func(o *attentionOptions) { o.cache, o.cached = cache, true }}
 }
 
+// InCache is [Cached] for one layer of a step of a [Cache]. A nil step means no cache.
+func InCache(step *CacheStep, layer int) AttentionOption {
+	return AttentionOption{"InCache", func(o *attentionOptions) { o.step, o.layer = step, layer }}
+}
+
+// KeyLengths hides the keys from each sequence's length on, as a [PaddingMask]
+// would, but they cost no time. lengths is Int32 or Int64, of shape [batch].
+func KeyLengths(lengths *graph.Node) AttentionOption {
+	return AttentionOption{"KeyLengths", func(o *attentionOptions) { o.lengths = append(o.lengths, lengths) }}
+}
+
 // Forward is self-attention. It maps [batch, time, size] to the same shape.
 func (l *MultiheadAttention) Forward(x *graph.Node) *graph.Node { return l.ForwardWith(x, x, x) }
 
@@ -83,25 +112,40 @@ func (l *MultiheadAttention) Forward(x *graph.Node) *graph.Node { return l.Forwa
 func (l *MultiheadAttention) ForwardWith(query, key, value *graph.Node, opts ...AttentionOption) *graph.Node {
 	constructed(l)
 	u := begin("MultiheadAttention", query, key, value)
-	o := configure(u, attentionOptions{}, opts, "PaddingMask", "AttentionMask", "Cached")
+	o := configure(u, attentionOptions{}, opts, "PaddingMask", "AttentionMask", "KeyLengths", "Cached", "InCache")
 	u.floats(query, key, value)
 	for _, n := range u.in {
 		u.require(len(n.Shape()) == 3, "the inputs must be [batch, time, features]")
 		u.require(sizeOf(n, 0) == sizeOf(query, 0), "the batch sizes %d and %d differ", sizeOf(query, 0), sizeOf(n, 0))
 	}
 	u.require(sizeOf(key, 1) == sizeOf(value, 1), "there are %d keys, but %d values", sizeOf(key, 1), sizeOf(value, 1))
+	u.require(!o.cached || o.cache != nil, "the cache is nil; make one with NewCache")
+	u.require(!o.cached || o.step == nil, "Cached and InCache do not go together")
+	u.require(o.lengths == nil || !o.cached && o.step == nil, "KeyLengths does not go with a cache; give Cache.Extend the counts")
 	q, k, v := l.projectHeads(u)
+	if l.rotaryBase != 0 {
+		q, k = l.rotate(q, query, o), l.rotate(k, key, o)
+	}
 
 	var settings []ops.AttentionOption
 	if o.cached {
-		var visible *graph.Node
-		k, v, visible = o.cache.extend(u, k, v, l.causal)
-		settings = append(settings, ops.Mask(visible))
-	} else if l.causal {
+		k, v, settings = o.cache.extend(u, k, v)
+	}
+	keys := sizeOf(k, 2)
+	if o.step != nil {
+		keys = o.step.capacity
+	}
+	if l.causal {
 		settings = append(settings, ops.Causal())
 	}
+	if l.window > 0 {
+		settings = append(settings, ops.SlidingWindow(l.window))
+	}
+	for _, lengths := range o.lengths {
+		settings = append(settings, ops.KeyLengths(lengths))
+	}
 	for _, mask := range o.padding {
-		u.with(mask).shaped("the padding mask", mask, sizeOf(k, 0), sizeOf(k, 2))
+		u.with(mask).shaped("the padding mask", mask, sizeOf(q, 0), keys)
 		settings = append(settings, forbid(u.with(mask), ops.Unsqueeze(mask, 1, 2)))
 	}
 	for _, mask := range o.masks {
@@ -112,8 +156,17 @@ func (l *MultiheadAttention) ForwardWith(query, key, value *graph.Node, opts ...
 	if l.Dropout != nil && u.g.Training() {
 		settings = append(settings, ops.DropWeights(l.Dropout.p, l.Dropout.source(u)))
 	}
-	y := ops.SwapAxes(ops.Attention(q, k, v, settings...), 1, 2)
+	y := ops.SwapAxes(o.step.Attend(o.layer, q, k, v, settings...), 1, 2)
 	return l.OutProj.Forward(ops.Reshape(y, query.Shape()...))
+}
+
+// rotate gives the heads that were projected from x their positions.
+func (l *MultiheadAttention) rotate(heads, x *graph.Node, o attentionOptions) *graph.Node {
+	positions := o.step.Positions(x)
+	if o.cached {
+		positions = ops.Add(positions, x.Graph().Read(o.cache.Length))
+	}
+	return ops.Rotary(heads, positions, ops.RotaryFrequencies(x.Graph(), l.size/l.heads, l.rotaryBase))
 }
 
 // forbid turns a mask of what is hidden into one of what is allowed.
@@ -127,29 +180,31 @@ func forbid(u use, mask *graph.Node) ops.AttentionOption {
 
 // projectHeads returns the projections of the three inputs, each as [batch, heads, time, size/heads].
 func (l *MultiheadAttention) projectHeads(u use) (q, k, v *graph.Node) {
-	third := func(n *graph.Node, i int) *graph.Node {
+	shared := l.size / l.heads * l.keyHeads
+	starts := []int{0, l.size, l.size + shared, l.size + 2*shared}
+	share := func(n *graph.Node, i int) *graph.Node {
 		if n == nil {
 			return nil
 		}
-		return ops.Slice(n, 0, i*l.size, (i+1)*l.size)
+		return ops.Slice(n, 0, starts[i], starts[i+1])
 	}
 	joint, bias := u.optional(l.InProjWeight), u.optional(l.InProjBias)
 	var parts []*graph.Node
 	if x := u.in[0]; joint != nil && x == u.in[1] && x == u.in[2] {
 		u.features("the input", x, l.size)
-		parts = ops.Split(project(x, joint, bias), -1, l.size, l.size, l.size)
+		parts = ops.Split(project(x, joint, bias), -1, l.size, shared, shared)
 	} else {
 		for i, own := range []*graph.Variable{l.QProjWeight, l.KProjWeight, l.VProjWeight} {
-			weight := third(joint, i)
+			weight := share(joint, i)
 			if joint == nil {
 				weight = u.read(own)
 			}
 			u.features([]string{"the query", "the key", "the value"}[i], u.in[i], sizeOf(weight, -1))
-			parts = append(parts, project(u.in[i], weight, third(bias, i)))
+			parts = append(parts, project(u.in[i], weight, share(bias, i)))
 		}
 	}
 	for i, part := range parts {
-		parts[i] = ops.SwapAxes(ops.Reshape(part, sizeOf(part, 0), sizeOf(part, 1), l.heads, l.size/l.heads), 1, 2)
+		parts[i] = ops.SwapAxes(ops.Reshape(part, sizeOf(part, 0), sizeOf(part, 1), sizeOf(part, 2)*l.heads/l.size, l.size/l.heads), 1, 2)
 	}
 	return parts[0], parts[1], parts[2]
 }

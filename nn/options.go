@@ -23,6 +23,8 @@ type layerOptions struct {
 	sparse                                   bool
 
 	keySize, valueSize int
+	keyHeads, window   *int
+	rotaryBase         *float64
 	causal, normFirst  bool
 	activation         func(*graph.Node) *graph.Node
 
@@ -100,6 +102,21 @@ func KeyValueSizes(key, value int) LayerOption {
 
 // Causal lets each position attend only to itself and to earlier ones.
 func Causal() LayerOption { return LayerOption{"Causal", func(o *layerOptions) { o.causal = true }} }
+
+// KeyValueHeads gives attention n heads of keys and values, each shared by a group of the queries' heads.
+func KeyValueHeads(n int) LayerOption {
+	return LayerOption{"KeyValueHeads", func(o *layerOptions) { o.keyHeads = &n }}
+}
+
+// SlidingWindow lets each position attend only to those that are less than size away.
+func SlidingWindow(size int) LayerOption {
+	return LayerOption{"SlidingWindow", func(o *layerOptions) { o.window = &size }}
+}
+
+// Rotary gives the queries and keys of attention their positions with ops.Rotary. A usual base is 10,000.
+func Rotary(base float64) LayerOption {
+	return LayerOption{"Rotary", func(o *layerOptions) { o.rotaryBase = &base }}
+}
 
 // NormFirst normalises before attention and the feed-forward network, as GPT-2 does, and not after them.
 func NormFirst() LayerOption {

@@ -21,12 +21,13 @@ type TransformerBlock struct {
 }
 
 // NewTransformerBlock returns a block whose feed-forward network has the given
-// number of hidden features. It takes [Causal], [NormFirst], [Activation],
-// [DropoutRate] (0.1 by default), [Eps] (1e-5 by default) and [NoBias].
+// number of hidden features. It takes [Causal], [NormFirst], [Activation], [KeyValueHeads],
+// [SlidingWindow], [Rotary], [DropoutRate] (0.1 by default), [Eps] (1e-5 by default) and [NoBias].
 func NewTransformerBlock(rng *rand.Rand, size, heads, hidden int, opts ...LayerOption) (layer *TransformerBlock) {
 	defer keepFailure(&layer)
 	defaults := layerOptions{keySize: size, valueSize: size, dropout: 0.1, eps: defaultEps, activation: ops.ReLU}
-	m := construct("NewTransformerBlock", defaults, opts, "Causal", "NormFirst", "Activation", "DropoutRate", "Eps", "NoBias")
+	m := construct("NewTransformerBlock", defaults, opts,
+		"Causal", "NormFirst", "Activation", "KeyValueHeads", "SlidingWindow", "Rotary", "DropoutRate", "Eps", "NoBias")
 	m.require(m.activation != nil, "the activation is nil")
 	return &TransformerBlock{
 		m.attention(rng, size, heads), m.linear(rng, size, hidden), m.linear(rng, hidden, size),
@@ -37,7 +38,7 @@ func NewTransformerBlock(rng *rand.Rand, size, heads, hidden int, opts ...LayerO
 // Forward maps [batch, time, size] to the same shape.
 func (l *TransformerBlock) Forward(x *graph.Node) *graph.Node { return l.ForwardWith(x) }
 
-// ForwardWith is Forward with masks, or with a cache that SelfAttn has made.
+// ForwardWith is Forward with masks, lengths or a cache.
 func (l *TransformerBlock) ForwardWith(x *graph.Node, opts ...AttentionOption) *graph.Node {
 	constructed(l)
 	x = l.residual(x, l.Norm1, func(x *graph.Node) *graph.Node { return l.SelfAttn.ForwardWith(x, x, x, opts...) })

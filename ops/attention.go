@@ -13,18 +13,33 @@ import (
 type AttentionOption struct{ set func(*attention) }
 
 type attention struct {
-	causal bool
-	scale  float64
-	masks  []node
-	hooks  []func(node) node
-	rate   float64
-	rng    *graph.RNG
-	shape  []int // of the scores
+	causal, grouped       bool
+	window                *int
+	scale                 float64
+	masks                 []node
+	rows, starts, lengths []node // the last of each counts
+	hooks                 []func(node) node
+	rate                  float64
+	rng                   *graph.RNG
+
+	shape []int // of the scores
+	group int   // heads of queries for each head of keys
+	spans node  // as for ir.Attention, or nil
 }
 
-// Causal lets query i attend only to the keys up to i. As in PyTorch, both count
-// from their first element, so queries that continue a cache of keys need a [Mask] instead.
+// Causal hides the keys after each query's position. As in PyTorch, both count from their
+// first element, so queries that continue a cache of keys need [QueryStarts] too.
 func Causal() AttentionOption { return AttentionOption{func(a *attention) { a.causal = true }} }
+
+// SlidingWindow hides the keys that are size or more positions away from a query, on
+// either side. With [Causal], a query sees its own position and the size-1 before it.
+func SlidingWindow(size int) AttentionOption {
+	return AttentionOption{func(a *attention) { a.window = &size }}
+}
+
+// GroupedHeads lets the keys and values have fewer heads than the queries, on the third axis from the
+// end. Neighbouring heads of queries then share one, which is not copied. It is PyTorch's enable_gqa.
+func GroupedHeads() AttentionOption { return AttentionOption{func(a *attention) { a.grouped = true }} }
 
 // Mask limits what each query attends to. It must broadcast to [..., queries, keys].
 // A Bool or Uint8 mask is true where attention is allowed. A mask of the queries'
@@ -54,21 +69,30 @@ func OnWeights(f func(weights *graph.Node) *graph.Node) AttentionOption {
 // Attention returns Softmax(q·kᵀ·scale)·v, of shape [..., queries, E], for q of shape
 // [..., queries, D], k of shape [..., keys, D] and v of shape [..., keys, E]. The
 // leading axes, such as batch and heads, broadcast. A query whose keys are all
-// masked gives zeros and passes no gradient. Halves are computed in Float32.
+// hidden gives zeros and passes no gradient. A key or a value that no query
+// may see has no effect, even if it is NaN. Halves are computed in Float32.
 //
-// Large weights are not stored, so memory grows linearly with the length, and what [Causal] hides is
-// skipped. They are stored if there is OnWeights, more than one float Mask, a gradient of one or
-// a second derivative, and on a GPU if D or E is above 128.
+// Large weights are not stored, so memory grows linearly with the length, and what [Causal], [SlidingWindow]
+// and [KeyLengths] hide is skipped. They are stored if there is OnWeights, more than one float Mask, a
+// gradient of one or through KeyRows, or a second derivative, and on a GPU if D or E is above 128.
 //
-// Its options are [Causal], [Mask], [Scale], [DropWeights] and [OnWeights].
+// Its other options are [Mask], [GroupedHeads], [QueryStarts], [KeyRows], [Scale], [DropWeights] and [OnWeights].
 func Attention(q, k, v *graph.Node, opts ...AttentionOption) *graph.Node {
 	c := begin("Attention", q, k, v).floats()
-	a := attention{shape: c.scoreShape(), scale: 1 / math.Sqrt(float64(max(shapeOf(q)[rank(q)-1], 1)))}
+	if min(rank(q), rank(k), rank(v)) < 2 {
+		c.fail("queries, keys and values must have a rank of at least 2")
+	}
+	a := attention{scale: 1 / math.Sqrt(float64(max(shapeOf(q)[rank(q)-1], 1)))}
 	for _, o := range opts {
 		if o.set != nil {
 			o.set(&a)
 		}
 	}
+	if a.window != nil && *a.window < 1 {
+		c.fail("the window must be at least 1, but is %d", *a.window)
+	}
+	a.shape, a.group = a.scoreShape(c)
+	a.spans = a.checkSpans(c)
 	for _, mask := range a.masks {
 		c := begin(c.name, q, k, v, mask)
 		if dt := mask.DataType(); dt != storage.Bool && dt != storage.Uint8 && dt != q.DataType() {
@@ -82,35 +106,27 @@ func Attention(q, k, v *graph.Node, opts ...AttentionOption) *graph.Node {
 		if a.fuses(wide.in) {
 			return a.fused(wide, c.dropout(a.rate, a.rng))
 		}
-		weights := a.weights(wide.in[0], wide.in[1])
-		for _, hook := range a.hooks {
-			if hook == nil {
-				c.fail("the function of OnWeights is nil")
+		return a.composed(wide.in, func(weights node) node {
+			for _, hook := range a.hooks {
+				if hook == nil {
+					c.fail("the function of OnWeights is nil")
+				}
+				old := weights
+				weights = hook(old)
+				if begin(c.name, old, weights); weights.DataType() != old.DataType() || !slices.Equal(weights.Shape(), old.Shape()) {
+					c.fail("the function of OnWeights turned %v into %v", old, weights)
+				}
 			}
-			old := weights
-			weights = hook(old)
-			if begin(c.name, old, weights); weights.DataType() != old.DataType() || !slices.Equal(weights.Shape(), old.Shape()) {
-				c.fail("the function of OnWeights turned %v into %v", old, weights)
-			}
-		}
-		return a.mix(weights, c.dropout(a.rate, a.rng), wide.in[2])
+			return a.drop(weights, c.dropout(a.rate, a.rng))
+		})
 	})
 }
 
-func (a attention) mix(weights node, d dropout, v node) node {
-	if d.p > 0 {
-		weights = d.apply(Broadcast(weights, a.shape...))
-	}
-	return MatMul(weights, v)
-}
-
-// scoreShape checks the shapes of the queries, keys and values, and returns [..., queries, keys].
-func (c call) scoreShape() []int {
+// scoreShape checks the shapes of the queries, keys and values. It returns
+// [..., queries, keys], and how many heads of queries share one of keys.
+func (a attention) scoreShape(c call) (shape []int, group int) {
 	var leads, matrices [][]int
 	for _, n := range c.in {
-		if rank(n) < 2 {
-			c.fail("queries, keys and values must have a rank of at least 2")
-		}
 		leads, matrices = append(leads, n.Shape()[:rank(n)-2]), append(matrices, n.Shape()[rank(n)-2:])
 	}
 	q, k, v := matrices[0], matrices[1], matrices[2]
@@ -120,37 +136,30 @@ func (c call) scoreShape() []int {
 	if k[0] != v[0] {
 		c.fail("there are %d keys, but %d values", k[0], v[0])
 	}
-	lead, err := layout.Broadcast(leads...)
-	c.check(err)
-	shape := append(lead, q[0], k[0])
-	c.check(layout.Check(shape, c.in[0].DataType().Size()))
-	return shape
-}
-
-// weights applies the masks and the softmax to the scores.
-func (a attention) weights(q, k node) node {
-	scores := Mul(MatMul(q, SwapAxes(k, -1, -2)), a.scale)
-	g, shape := scores.Graph(), scores.Shape()
-	queries, keys := shape[len(shape)-2], shape[len(shape)-1]
-	var allowed node
-	if a.causal {
-		allowed = LessEqual(Arange(g, storage.Int64, keys), Unsqueeze(Arange(g, storage.Int64, queries), 1))
-	} else {
-		allowed = Ones(g, storage.Bool, 1, 1)
-	}
-	// The products around it round as IEEE arithmetic does, so the cheaper gradient serves.
-	last := []int{len(shape) - 1}
-	if len(a.masks) == 0 {
-		return softmax(Where(allowed, scores, math.Inf(-1)), last, softmaxGrad(last))
-	}
-	for _, mask := range a.masks {
-		if mask.DataType().IsFloat() {
-			scores, mask = Add(scores, Cast(mask, scores.DataType())), NotEqual(mask, math.Inf(-1))
+	own, firstHeads := leads[0], 0
+	if a.rows != nil {
+		if len(own) == 0 || len(leads[1]) != len(own) || !slices.Equal(leads[1], leads[2]) {
+			c.fail("with KeyRows, keys and values must have the same leading axes, and as many as the queries")
 		}
-		allowed = And(allowed, mask)
+		leads[1][0], leads[2][0] = own[0], own[0]
 	}
-	// A row without keys takes the softmax of zeros, which keeps NaN out of its gradient.
-	hasKeys := keep(Any, allowed, []int{-1})
-	floor := Where(hasKeys, Full(g, scores.DataType(), math.Inf(-1)), 0)
-	return Where(hasKeys, softmax(Where(allowed, scores, floor), last, softmaxGrad(last)), 0)
+	if a.variesByRow() {
+		firstHeads = 1
+	}
+	shared, err := layout.Broadcast(leads[1:]...)
+	c.check(err)
+	if group = 1; len(own) > firstHeads && len(shared) > 0 {
+		heads, keyHeads := own[len(own)-1], &shared[len(shared)-1]
+		if *keyHeads > 0 && heads > *keyHeads && (a.grouped || *keyHeads == 1) {
+			if heads%*keyHeads != 0 {
+				c.fail("%d heads of queries do not split among %d of keys", heads, *keyHeads)
+			}
+			group, *keyHeads = heads / *keyHeads, heads
+		}
+	}
+	lead, err := layout.Broadcast(own, shared)
+	c.check(err)
+	shape = append(lead, q[0], k[0])
+	c.check(layout.Check(shape, c.in[0].DataType().Size()))
+	return shape, group
 }

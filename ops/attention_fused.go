@@ -21,29 +21,49 @@ func (a attention) splitMasks() (biases, allowed []node) {
 	return biases, allowed
 }
 
+func (a attention) routine() ir.Attention {
+	r := ir.Attention{Scale: a.scale, Causal: a.causal, Group: a.group}
+	if a.window != nil {
+		r.Window = min(*a.window, a.shape[len(a.shape)-2]+a.shape[len(a.shape)-1])
+	}
+	if a.spans != nil {
+		r.Sequences = shapeOf(a.spans)[0]
+	}
+	return r
+}
+
 func (a attention) fuses(qkv []node) bool {
 	biases, _ := a.splitMasks()
 	return len(a.hooks) == 0 && len(biases) < 2 && math.Abs(a.scale) < 0x1p64 &&
-		ir.HasAttention(graphs.Value(qkv[0]), graphs.Value(qkv[1]), graphs.Value(qkv[2]), a.shape, a.causal)
+		a.routine().Suits(graphs.Value(qkv[0]), graphs.Value(qkv[1]), graphs.Value(qkv[2]), a.shape)
 }
 
 // fused has the device's routine for the result and the gradients of q, k and v.
-// Theirs, and that of a float mask, come from the composed form.
+// Theirs, that of a float mask, and those through KeyRows come from the composed form.
 func (a attention) fused(c call, d dropout) node {
 	biases, allowed := a.splitMasks()
 	var in []node
-	for _, n := range c.in {
-		in = append(in, Broadcast(n, slices.Concat(a.shape[:len(a.shape)-2], n.Shape()[rank(n)-2:])...))
+	for i, n := range c.in {
+		lead := slices.Clone(a.shape[:len(a.shape)-2])
+		if i > 0 && a.group > 1 {
+			lead[len(lead)-1] /= a.group
+		}
+		if i > 0 && a.rows != nil {
+			lead[0] = shapeOf(n)[0]
+		}
+		in = append(in, Broadcast(n, append(lead, n.Shape()[rank(n)-2:]...)...))
 	}
 	in = append(in, biases...)
 	if len(allowed) > 0 {
-		all := Cast(allowed[0], storage.Bool)
-		for _, mask := range allowed[1:] {
-			all = And(all, mask)
-		}
-		in = append(in, all)
+		in = append(in, allOf(allowed))
 	}
 	masksEnd := len(in)
+	if a.spans != nil {
+		in = append(in, a.spans)
+	}
+	if len(a.masks) > 0 && a.rows == nil {
+		in = append(in, Cast(a.seen(a.allowed(in[0].Graph())), storage.Uint8))
+	}
 	if d.p > 0 {
 		in = append(in, d.key())
 	}
@@ -55,13 +75,17 @@ func (a attention) fused(c call, d dropout) node {
 			own = append(own, begin(c.name, n).apply(first, func(at backward, _ int) node { return at.Grad }))
 		}
 		a := a
-		a.masks = own[3:masksEnd]
-		return graph.VJP(a.mix(a.weights(own[0], own[1]), d, own[2]), own[last], own[i])[0], own
+		if a.masks = own[3:masksEnd]; a.spans != nil {
+			a.spans = own[masksEnd]
+		}
+		y := a.composed(own[:3], func(weights node) node { return a.drop(weights, d) })
+		return graph.VJP(y, own[last], own[i])[0], own
 	}
-	routine := ir.Attention{Scale: a.scale, Causal: a.causal, Dropout: d.p}
+	routine := a.routine()
+	routine.Dropout = d.p
 	return begin(c.name, in...).apply(routine.Output, func(at backward, i int) node {
 		in := append(slices.Clip(at.In), at.Grad)
-		if i >= 3 {
+		if i >= 3 || a.rows != nil {
 			grad, _ := composedGradient(in, i)
 			return grad
 		}

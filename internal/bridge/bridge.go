@@ -77,6 +77,9 @@ type Graphs[G, N, V, R any] interface {
 	Lookups(g G, v V) *Lookups
 	// Assume adds to the assumptions of a graph, and returns how many it had.
 	Assume(g G, a Assumption) int
+	// Grow replaces variables by ones of shapes that are no smaller, which have their elements and zeros
+	// besides. The old ones can no longer be used, and the Funcs that did are built again.
+	Grow(old []V, shapes [][]int) ([]V, error)
 	// Failed returns a variable whose every use reports err.
 	Failed(err error) V
 }

@@ -57,7 +57,7 @@ func (a *Attention[T]) grads(x *AttentionArgs[T], lane int) (q, k, v []T) {
 	} else if lane > 0 && a.copiesKeys {
 		k = a.copyOf(x, lane)
 	}
-	return q, k, k[len(x.K):]
+	return q, k, k[a.Batch*a.Keys*a.Width:]
 }
 
 // PrepareParts returns the number of parts of Prepare.
@@ -127,7 +127,7 @@ func (t *weightTile[T]) differentiate(rows interval) {
 	_, stats := t.outputs(t.x.Result, t.batch, queries)
 	var factors [stripRows]T
 	for r := range rows.len() {
-		if sum := stats[2*r+1]; sum != 0 || !t.x.isMasked() {
+		if sum := stats[2*r+1]; sum != 0 || !t.mayBeEmpty(&t.x) {
 			factors[r] = 1 / sum
 		}
 	}

@@ -15,13 +15,35 @@ func (a *Attention[T]) ForwardShared() int {
 
 func (a *Attention[T]) resultLen() int { return a.Batch * a.Queries * (a.ValueWidth + 2) }
 
+// Extent returns the shares of the keys that a call has, and about how many weights.
+func (a *Attention[T]) Extent(x *AttentionArgs[T]) (shares int, weights float64) {
+	sequences, blocks := max(a.Sequences, 1), 1
+	for i := range sequences {
+		keys := a.visible(a.spanOf(x, i*(a.Batch/sequences)), interval{0, a.length})
+		blocks, weights = max(blocks, blocksOf(keys).len()), weights+float64(keys.len())
+	}
+	return min(blocks, a.splits), weights * float64(a.Batch/sequences*a.Queries)
+}
+
+// MostShares bounds the shares of Extent.
+func (a *Attention[T]) MostShares() int { return a.splits }
+
+// shares is that of Extent.
+func (a *Attention[T]) shares(x *AttentionArgs[T]) (n int) {
+	if n = a.splits; n > 1 {
+		n, _ = a.Extent(x)
+	}
+	return n
+}
+
 // ForwardParts returns the number of parts of Forward.
-func (a *Attention[T]) ForwardParts() int { return a.Batch * a.queryBlocks * a.splits }
+func (a *Attention[T]) ForwardParts(shares int) int { return a.Batch * a.queryBlocks * shares }
 
 // Forward computes the Result of a block of queries. Where those are
 // few it takes only a share of the keys, and leaves the rest to Merge.
 func (a *Attention[T]) Forward(part int, x AttentionArgs[T], s *Scratch) {
-	block, split := part/a.splits, part%a.splits
+	shares := a.shares(&x)
+	block, split := part/shares, part%shares
 	t := a.newTile(x, block/a.queryBlocks, s)
 	t.queries = a.queryBlock(block % a.queryBlocks)
 	damping := 1.0
@@ -34,14 +56,14 @@ func (a *Attention[T]) Forward(part int, x AttentionArgs[T], s *Scratch) {
 		return
 	}
 	result := x.Result
-	if a.splits > 1 {
+	if shares > 1 {
 		result = x.Shared[split*a.resultLen():]
 	}
 	out, stats := a.outputs(result, t.batch, t.queries)
 	for r, sum := range t.sums[:t.queries.len()] {
 		row := out[r*a.ValueWidth:][:a.ValueWidth]
 		stats[2*r], stats[2*r+1] = T(shiftFor(t.peaks[r])), T(sum)
-		if sum == 0 && (x.isMasked() || a.splits > 1) {
+		if sum == 0 && (a.mayBeEmpty(&x) || shares > 1) {
 			clear(row)
 		} else {
 			t.combine(Div, row, t.mixed[r*a.ValueWidth:], T(sum*damping))
@@ -63,7 +85,9 @@ func (t *weightTile[T]) attend(split int, damping float64) {
 	clear(mixed)
 	clear(t.sums)
 	Fill(t.peaks, math.Inf(-1))
-	for block := split; block < t.keyBlocks && !t.s.Stopped(); block += t.splits {
+	visible := t.visible(t.span, t.queries)
+	blocks := blocksOf(visible)
+	for block := blocks.first + split; block < blocks.end && !t.s.Stopped(); block += t.splits {
 		if !t.moveTo(block) {
 			continue
 		}
@@ -78,7 +102,12 @@ func (t *weightTile[T]) attend(split int, damping float64) {
 				t.drop(strip)
 			}
 		}
-		t.mix(mixed, Matrix{Ptr: Pointer(t.weights), Row: t.pitch, Col: 1}, t.seenRows(t.x.V, t.ValueWidth, t.spareV), t.ValueWidth, t.s)
+		if v := t.seenRows(t.x.V, t.ValueWidth, t.spareV); t.isFew {
+			next := t.storedRows(t.x.K, t.Width, t.keyBlock(block+t.splits).within(visible))
+			t.mixFew(mixed, t.weights, t.pitch, v, t.ValueWidth, next, t.s)
+		} else {
+			t.mix(mixed, Matrix{Ptr: Pointer(t.weights), Row: t.pitch, Col: 1}, v, t.ValueWidth, t.s)
+		}
 	}
 }
 
@@ -124,19 +153,19 @@ func (t *weightTile[T]) isFinite() bool {
 }
 
 // MergeParts returns the number of parts of Merge, which may be zero.
-func (a *Attention[T]) MergeParts() int { return min(a.splits-1, 1) * a.Batch * a.Queries }
+func (a *Attention[T]) MergeParts(shares int) int { return min(shares-1, 1) * a.Batch * a.Queries }
 
 // Merge computes the Result of one query from those for the shares of the keys.
 func (a *Attention[T]) Merge(part int, x AttentionArgs[T], s *Scratch) {
 	batch, query := part/a.Queries, interval{part % a.Queries, part%a.Queries + 1}
-	peak, sum := math.Inf(-1), 0.0
-	for split := range a.splits {
+	peak, sum, splits := math.Inf(-1), 0.0, a.shares(&x)
+	for split := range splits {
 		if _, stats := a.outputs(x.Shared[split*a.resultLen():], batch, query); stats[1] != 0 {
 			peak = max(peak, float64(stats[0]))
 		}
 	}
 	var shares [attentionParts]float64
-	for split := range a.splits {
+	for split := range splits {
 		if _, stats := a.outputs(x.Shared[split*a.resultLen():], batch, query); stats[1] != 0 {
 			shares[split] = float64(stats[1]) * exp(float64(stats[0])-peak)
 			sum += shares[split]
@@ -144,7 +173,7 @@ func (a *Attention[T]) Merge(part int, x AttentionArgs[T], s *Scratch) {
 	}
 	mixed := Slice[float64](s.Memory(8*a.ValueWidth), a.ValueWidth)
 	clear(mixed)
-	for split := 0; split < a.splits && (sum != 0 || !x.isMasked()); split++ {
+	for split := 0; split < splits && (sum != 0 || !a.mayBeEmpty(&x)); split++ {
 		partial, _ := a.outputs(x.Shared[split*a.resultLen():], batch, query)
 		share := shares[split] / sum
 		for i, v := range partial {

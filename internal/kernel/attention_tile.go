@@ -15,6 +15,7 @@ type weightTile[T float] struct {
 	s *Scratch
 
 	batch         int
+	span          span
 	queries, keys interval
 	pitch         int // of the rows below, a multiple of Lanes
 
@@ -49,7 +50,7 @@ func wholeLanes(n int) int { return ceilDiv(n, Lanes) * Lanes }
 
 // newTile takes its memory from s.
 func (a *Attention[T]) newTile(x AttentionArgs[T], batch int, s *Scratch) weightTile[T] {
-	t := weightTile[T]{Attention: a, x: x, s: s, batch: batch}
+	t := weightTile[T]{Attention: a, x: x, s: s, batch: batch, span: a.spanOf(&x, batch)}
 	t.layOut(s.panels(t.layOut(nil)))
 	return t
 }
@@ -65,6 +66,8 @@ func (t *weightTile[T]) layOut(memory unsafe.Pointer) int {
 	}
 	if t.x.isMasked() {
 		t.allowed, t.seen, t.flags, t.bias = carve[uint8](c, t.rows*cols), carve[uint8](c, cols), carve[uint8](c, cols), carve[T](c, cols)
+	}
+	if t.x.isMasked() || t.Stored != t.t {
 		t.spareK, t.spareV = carve[T](c, cols*t.Width), carve[T](c, cols*t.ValueWidth)
 	}
 	return c.used
@@ -72,7 +75,7 @@ func (t *weightTile[T]) layOut(memory unsafe.Pointer) int {
 
 // moveTo makes t the tile of its queries and a block of keys. It reports whether they may see any of them.
 func (t *weightTile[T]) moveTo(keyBlock int) bool {
-	t.keys = t.visible(t.queries).within(t.keyBlock(keyBlock))
+	t.keys = t.visible(t.span, t.queries).within(t.keyBlock(keyBlock))
 	t.pitch = wholeLanes(t.keys.len())
 	if t.keys.len() > 0 && t.x.isMasked() {
 		t.readMasks()
@@ -84,7 +87,7 @@ func (t *weightTile[T]) moveTo(keyBlock int) bool {
 // columns returns those of a row of the tile that its query may see, masks aside.
 func (t *weightTile[T]) columns(row int) interval {
 	query := t.queries.first + row
-	keys := t.visible(interval{query, query + 1}).within(t.keys)
+	keys := t.visible(t.span, interval{query, query + 1}).within(t.keys)
 	return interval{keys.first - t.keys.first, keys.end - t.keys.first}
 }
 
@@ -95,7 +98,7 @@ func (t *weightTile[T]) readMasks() {
 	for r := range t.queries.len() {
 		allowed, columns := t.allowed[r*t.pitch:][:t.pitch], t.columns(r)
 		if t.x.Mask.Data != nil {
-			copy(allowed, t.x.Mask.row(t.batch, t.queries.first+r, t.Keys)[t.keys.first:t.keys.end])
+			copy(allowed, t.x.Mask.row(t.batch*t.Queries+t.queries.first+r, t.length, t.Keys)[t.keys.first:t.keys.end])
 		} else {
 			Fill(allowed, 1)
 		}
@@ -111,14 +114,28 @@ func (t *weightTile[T]) readMasks() {
 }
 
 func (t *weightTile[T]) biasRow(r int) []T {
-	copy(t.bias, t.x.Bias.row(t.batch, t.queries.first+r, t.Keys)[t.keys.first:t.keys.end])
+	copy(t.bias, t.x.Bias.row(t.batch*t.Queries+t.queries.first+r, t.length, t.Keys)[t.keys.first:t.keys.end])
 	return t.bias
 }
 
-// seenRows returns the tile's keys or values. Those that none of its queries
-// may see become zeros in a copy, since a weight of zero does not hide a NaN.
-func (t *weightTile[T]) seenRows(stack []T, width int, spare []T) []T {
-	rows := rowsOf(stack, t.batch, t.Keys, width, t.keys)
+// storedRows returns the bytes of some keys or values.
+func (t *weightTile[T]) storedRows(stack []byte, width int, keys interval) []byte {
+	return rowsOf(stack, t.span.matrix, t.Keys, width*t.Stored.Size(), keys)
+}
+
+// keyRows returns the tile's keys or values, in spare if they must be converted.
+func (t *weightTile[T]) keyRows(stack []byte, width int, spare []T) []T {
+	rows, n := t.storedRows(stack, width, t.keys), t.keys.len()*width
+	if t.Stored == t.t {
+		return Slice[T](Pointer(rows), n)
+	}
+	apply(t.s, Cast(t.t, t.Stored), spare[:n], each(rows), Operand{})
+	return spare[:n]
+}
+
+// seenRows is keyRows with zeros for those that none of the queries may see, since a weight of zero does not hide a NaN.
+func (t *weightTile[T]) seenRows(stack []byte, width int, spare []T) []T {
+	rows := t.keyRows(stack, width, spare)
 	if !t.x.isMasked() || bytes.IndexByte(t.seen[:t.keys.len()], 0) < 0 {
 		return rows
 	}
@@ -133,7 +150,12 @@ func (t *weightTile[T]) seenRows(stack []T, width int, spare []T) []T {
 
 // multiply sets the weights to q·kᵀ.
 func (t *weightTile[T]) multiply() {
-	t.compare(t.weights, t.pitch, rowsOf(t.x.Q, t.batch, t.Queries, t.Width, t.queries), rowsOf(t.x.K, t.batch, t.Keys, t.Width, t.keys), t.Width, t.s)
+	q, k := rowsOf(t.x.Q, t.batch, t.Queries, t.Width, t.queries), t.keyRows(t.x.K, t.Width, t.spareK)
+	if t.isFew {
+		t.compareFew(t.weights, t.pitch, q, k, t.Width, t.storedRows(t.x.V, t.ValueWidth, t.keys), t.s)
+	} else {
+		t.compare(t.weights, t.pitch, q, k, t.Width, t.s)
+	}
 }
 
 // strip returns the rows of the strip that begins at top.

@@ -17,6 +17,7 @@ type Scratch struct {
 	Stop <-chan struct{}
 
 	tile  tileArgs
+	sweep sweepArgs
 	bytes []byte
 	peak  int      // the most bytes asked for since the last trim
 	outer *Scratch // see panels
@@ -67,7 +68,7 @@ func (s *Scratch) Size() int { return len(s.bytes) }
 
 // Forget drops what an idle Scratch must not keep alive: its Stop, and pointers into tensors.
 func (s *Scratch) Forget() {
-	s.Args, s.tile, s.Stop = Args{}, tileArgs{}, nil
+	s.Args, s.tile, s.sweep, s.Stop = Args{}, tileArgs{}, sweepArgs{}, nil
 	clear(s.Operands)
 }
 

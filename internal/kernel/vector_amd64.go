@@ -470,6 +470,30 @@ func pack64(dst pointer, src pointer, rowBytes int, depth int, panels int)
 func pack128(dst pointer, src pointer, rowBytes int, depth int, panels int)
 
 //go:noescape
+func dotSweepF32(a *sweepArgs)
+
+//go:noescape
+func mixSweep1F32(a *sweepArgs)
+
+//go:noescape
+func mixSweep2F32(a *sweepArgs)
+
+//go:noescape
+func mixSweep4F32(a *sweepArgs)
+
+//go:noescape
+func dotSweepF64(a *sweepArgs)
+
+//go:noescape
+func mixSweep1F64(a *sweepArgs)
+
+//go:noescape
+func mixSweep2F64(a *sweepArgs)
+
+//go:noescape
+func mixSweep4F64(a *sweepArgs)
+
+//go:noescape
 func copyRowsAVX2(dst pointer, dstRow int, src pointer, srcRow int, rows int, bytes int)
 
 //go:noescape

@@ -16,7 +16,9 @@ const halfAttentionArch = 80
 
 // AttentionTarget says where a GPU has the routine: up to the width for which the kernels have the registers.
 func AttentionTarget(arch int) ir.AttentionTarget {
-	return ir.AttentionTarget{MaxWidth: 128, Half: arch >= halfAttentionArch, MinBytes: 256 << 20}
+	return ir.AttentionTarget{MaxWidth: 128, Half: arch >= halfAttentionArch, MinBytes: 256 << 20, Suits: func(r ir.Attention, _ int) bool {
+		return r.Sequences == 0 && r.Window == 0 && r.Group == 1
+	}}
 }
 
 func (b *builder) attend(k *plan.Kernel) error {

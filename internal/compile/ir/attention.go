@@ -9,25 +9,35 @@ import (
 
 // Attention is the routine for Softmax(q·kᵀ·Scale)·v that never stores the weights. Its
 // arguments are BFloat16, Float32 or Float64: q of shape [Batch, Queries, Width], k of shape
-// [Batch, Keys, Width] and v of shape [Batch, Keys, ValueWidth]. Its result is flat: the
+// [Batch/Group, Keys, Width] and v of shape [Batch/Group, Keys, ValueWidth]. Its result is flat: the
 // output, followed by two numbers of Float32 or wider for each query, from which the weights can be made again.
 //
 // With Backward it also takes that result and the output's gradient, and
 // returns the gradients of q, k and v, flat and one after another.
 //
-// Heads is 1 unless the type is BFloat16. So many neighbouring matrices of the batch have their
-// rows interleaved, as in [Batch/Heads, Queries, Heads, Width], in all arguments and results.
+// Group neighbouring matrices of queries share one of keys and one of values. Heads is 1 unless the
+// type is BFloat16. So many neighbouring matrices of the batch have their rows interleaved, as
+// in [Batch/Heads, Queries, Heads, Width], in all arguments and results, and Heads/Group of k and v.
 //
-// Up to three more arguments come last, and their types tell them apart:
+// Causal hides the keys after a query's position, and a Window that is not 0 those that are so far from it or further.
+//
+// Up to four more arguments come last, and their types tell them apart:
 //   - a Bool mask, which is true where attention is allowed;
 //   - a bias in the type that q is computed in. It is added to the scaled scores, and -Inf forbids;
-//   - the Int64 seed and stream for Dropout, which takes one random word for each weight, in row-major order.
+//   - the Int64 seed and stream for Dropout, which takes one random word for each weight, in row-major order;
+//   - the Int32 spans [Sequences, 3]. The batch is that many equal runs of matrices, and k and v are any
+//     number of such runs. A span has the run of k and v that its queries read, which is their own if Backward,
+//     the position of its first query, and its count of keys. No later key is read, and none costs any time.
+//     With spans, k and v may have another float type than q, which is converted as it is read.
 type Attention struct {
 	Batch, Heads, Queries, Keys, Width, ValueWidth int
+	Group, Sequences, Window                       int
 	Mask, Bias                                     Repetition
 	Dropout                                        Dropout
 	Scale                                          float64
 	Causal, Backward                               bool
+	// Decodes says that there are spans, few queries, no Dropout and no BFloat16 q, and that only the output is needed.
+	Decodes bool
 }
 
 // Repetition says that an argument has the shape [Count, Rows, Keys], where Rows is 1 or Queries, and that
@@ -43,19 +53,23 @@ type AttentionTarget struct {
 	MaxWidth int
 	// Half says that it takes BFloat16, if the two widths are one multiple of 16.
 	Half bool
-	// MinBytes is the size of the weights from which the other types should use it.
+	// MinBytes is the size of the weights from which the other types should use it. With spans, all do.
 	MinBytes int
-	// Suits, if set, must agree too. It gets the weights' size in bytes, and a routine with only Causal and the sizes of one matrix.
+	// FewQueries is the most queries for which the routine Decodes.
+	FewQueries int
+	// Hides says that a NaN has no effect in a key or a value that masks hide from all queries.
+	Hides bool
+	// Suits, if set, must agree too. It gets the weights' size in bytes, and a routine with the sizes of one matrix.
 	Suits func(r Attention, bytes int) bool
 }
 
-// HasAttention reports whether the routine should stand in for the products of attention
-// over these values, which need not have equal leading axes yet. scores is the weights' shape.
-func HasAttention(q, k, v *Value, scores []int, causal bool) bool {
+// Suits reports whether the routine should stand in for the products of attention over these values, which
+// need not have equal leading axes yet. scores is the weights' shape. It needs the settings that Output does.
+func (r Attention) Suits(q, k, v *Value, scores []int) bool {
 	t, bytes := q.builder.Target.Attention, layout.Count(scores)*q.Type.Size()
-	r := Attention{Queries: scores[len(scores)-2], Keys: scores[len(scores)-1], Width: width(q), ValueWidth: width(v), Causal: causal}
+	r.Queries, r.Keys, r.Width, r.ValueWidth = scores[len(scores)-2], scores[len(scores)-1], width(q), width(v)
 	return q.Len() > 0 && k.Len() > 0 && v.Len() > 0 && max(width(q), width(v)) <= t.MaxWidth &&
-		(attentionType(q, v) == dtype.BFloat16 || bytes >= t.MinBytes) && (t.Suits == nil || t.Suits(r, bytes))
+		(r.Sequences > 0 || attentionType(q, v) == dtype.BFloat16 || bytes >= t.MinBytes) && (t.Suits == nil || t.Suits(r, bytes))
 }
 
 func width(v *Value) int { return v.Shape[len(v.Shape)-1] }
@@ -67,11 +81,15 @@ func attentionType(q, v *Value) dtype.Type {
 	return q.Type
 }
 
-// Output returns the attention of in, which is q, k and v with equal leading axes, and any optional arguments.
-// A mask or a bias need only broadcast to the weights. Of the settings it needs only Scale, Causal and Dropout.
+// Output returns the attention of in, which is q, k and v, and any optional arguments. Their leading axes are equal,
+// but for Group and the spans. A mask or a bias need only broadcast to the weights. A Uint8 argument
+// that broadcasts to k is zero for the keys that no query may see, and serves a device that does not hide them.
+// Of the settings it needs only Scale, Causal, Window, Dropout, Group and Sequences.
 func (r Attention) Output(in []*Value) *Value {
+	q := in[0]
+	r.Decodes = r.Sequences > 0 && r.Dropout == 0 && q.Shape[len(q.Shape)-2] <= q.builder.Target.Attention.FewQueries
 	r, args := r.forward(in)
-	return r.part(args[3], 0, append(slices.Clone(in[0].Shape[:len(in[0].Shape)-1]), width(in[2]))).Cast(in[0].Type)
+	return r.part(args[3], 0, append(slices.Clone(q.Shape[:len(q.Shape)-1]), width(in[2]))).Cast(q.Type)
 }
 
 // Gradient returns the gradient of in[i], given that of the Output.
@@ -86,11 +104,16 @@ func (r Attention) Gradient(in []*Value, grad *Value, i int) *Value {
 // forward returns the routine with its sizes, and its arguments with its result as the fourth.
 func (r Attention) forward(in []*Value) (_ Attention, args []*Value) {
 	q, t := in[0], attentionType(in[0], in[2])
+	if r.Decodes {
+		t = q.Type
+	}
+	k, v := stored(in[1]), stored(in[2])
+	inPlace := r.Sequences > 0 && k != nil && v != nil && k.Type == v.Type
 	lead := q.Shape[:len(q.Shape)-2]
 	r.Batch, r.Queries, r.Keys, r.Width, r.ValueWidth = layout.Count(lead), q.Shape[len(lead)], in[1].Shape[len(lead)], width(q), width(in[2])
 	// Heads that were split off a wider row stay that way, so that joining them again moves nothing.
 	apart := func(x *Value) bool { return x.Op != View || x.Layout.Strides[len(lead)-1] != r.Width }
-	if r.Heads = 1; t == dtype.BFloat16 && len(lead) > 0 && !slices.ContainsFunc(in[:3], apart) {
+	if r.Heads = 1; t == dtype.BFloat16 && len(lead) > 0 && r.Sequences == 0 && !slices.ContainsFunc(in[:3], apart) {
 		r.Heads = lead[len(lead)-1]
 	}
 	for _, x := range in[:3] {
@@ -99,16 +122,42 @@ func (r Attention) forward(in []*Value) (_ Attention, args []*Value) {
 		}
 		args = append(args, r.interleave(x.Cast(t)))
 	}
+	if inPlace {
+		args[1], args[2] = k, v
+	}
 	for _, x := range in[3:] {
-		if x.Type == dtype.Bool {
+		switch {
+		case x.Type == dtype.Uint8:
+			if !inPlace && !q.builder.Target.Attention.Hides {
+				seen := r.interleave(x.Cast(dtype.Bool).Broadcast(append(slices.Clone(in[1].Shape[:len(lead)+1]), 1)))
+				args[1], args[2] = seen.Map(Where, args[1], args[1].Like(0)), seen.Map(Where, args[2], args[2].Like(0))
+			}
+			continue
+		case x.Type == dtype.Bool:
 			x, r.Mask = r.repeat(x, lead)
-		} else if dtype.IsFloat(x.Type) {
+		case dtype.IsFloat(x.Type):
 			x, r.Bias = r.repeat(x.Cast(dtype.Compute(t)), lead)
 		}
 		args = append(args, x)
 	}
 	result := q.builder.Call(r, t, []int{r.Batch * r.Queries * (r.ValueWidth + 2*dtype.Compute(t).Size()/t.Size())}, slices.Clone(args)...)
 	return r, slices.Insert(args, 3, result)
+}
+
+// stored returns what v is, or is an exact cast of, if that lies in memory already, as a cache does. Otherwise it returns nil.
+func stored(v *Value) *Value {
+	switch {
+	case v.Op == Cast && isExact(v.Type, v.Args[0].Type):
+		return stored(v.Args[0])
+	case v.Op == View && v.Layout.Covers(v.Args[0].Len()):
+		if whole := stored(v.Args[0]); whole != nil {
+			return whole.Reshape(v.Shape...)
+		}
+		return nil
+	case slices.Contains([]Op{Const, View, Cast, Map, Gather}, v.Op):
+		return nil
+	}
+	return v
 }
 
 // repeat returns a mask or a bias, broadcast over the keys and between the leading axes along which it varies.

@@ -124,7 +124,12 @@ func microKernel(name string, vector func() reg.VecVirtual, p precision, rows in
 // fourDots multiplies a vector with four others, which lie stride bytes apart. They all have a positive multiple of 64 bytes.
 func fourDots(p precision) {
 	function("fourDots"+p.name, "func(dst, x, y pointer, stride, bytes int)")
-	dst, x, y, left := param(0, "dst"), param(1, "x"), newStrided(param(2, "y"), param(3, "stride")), param(4, "bytes")
+	multiplyFour(p, param(0, "dst"), param(1, "x"), newStrided(param(2, "y"), param(3, "stride")), param(4, "bytes"), func() {})
+	finish()
+}
+
+// multiplyFour is the body of fourDots. It advances x and y, and calls eachLine for each 64 bytes of each row.
+func multiplyFour(p precision, dst, x reg.Register, y strided, left reg.Register, eachLine func()) {
 	var sums [4]vec
 	for r := range sums {
 		sums[r] = load(p.constant(0))
@@ -134,6 +139,9 @@ func fourDots(p precision) {
 			for r, sum := range sums {
 				p.vfma(y.row(r).Offset(32*i), factor, sum[i])
 			}
+		}
+		for range sums {
+			eachLine()
 		}
 		build.ADDQ(operand.U8(64), x)
 		build.ADDQ(operand.U8(64), y.top)
@@ -151,7 +159,6 @@ func fourDots(p precision) {
 			build.VMOVUPS(both[1], operand.Mem{Base: dst, Disp: 16 * i})
 		}
 	}
-	finish()
 }
 
 // packer deals each row of the source out to panels that are width bytes wide.

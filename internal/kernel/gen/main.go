@@ -32,6 +32,7 @@ func main() {
 	philox()
 	reducers()
 	products()
+	sweeps()
 	moves()
 	pools()
 	build.Generate()
