@@ -32,8 +32,7 @@ func NewEmbedding(rng *rand.Rand, count, size int, opts ...LayerOption) (layer *
 		m.require(-count <= *i && *i < count, "PaddingIndex %d is out of range for %d vectors", *i, count)
 		l.padding = new((*i + count) % count)
 	}
-	m.random(rng)
-	l.Weight = m.variable(func(i int) float64 {
+	l.Weight = m.drawn(rng, func(rng *rand.Rand, i int) float64 {
 		if l.padding != nil && i/size == *l.padding {
 			return 0
 		}

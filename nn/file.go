@@ -1,14 +1,10 @@
 package nn
 
 import (
-	"encoding"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
-	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -20,10 +16,11 @@ import (
 type FileOption func(*fileOptions)
 
 type fileOptions struct {
-	skip   []string
-	prefix string
-	report *MismatchError // not nil for a partial load
-	files  fs.FS
+	skip, optional, ignore []string
+	prefix, base           string
+	places                 func(string) Place
+	report                 *MismatchError // not nil for a partial load
+	files                  fs.FS
 }
 
 // Skip leaves out the named parts of the model, and what the file has under their
@@ -38,6 +35,38 @@ func Skip(names ...string) FileOption {
 // The names given to [Skip] do not include the prefix.
 func Prefix(name string) FileOption {
 	return func(o *fileOptions) { o.prefix = strings.TrimSuffix(name, ".") }
+}
+
+// Optional is [Skip] for those of the named parts of which the file has nothing. Save ignores it.
+func Optional(names ...string) FileOption {
+	return func(o *fileOptions) { o.optional = append(o.optional, names...) }
+}
+
+// Ignore lets the file have entries that the model lacks, if one of the patterns is somewhere in their names.
+// It matches whole components, and a * stands for one: "attn.bias" covers h.0.attn.bias, but not h.0.c_attn.bias.
+func Ignore(patterns ...string) FileOption {
+	return func(o *fileOptions) { o.ignore = append(o.ignore, patterns...) }
+}
+
+// Base names the part in which transformers keeps the body of a model that has a head, such as "bert". The model
+// and the file may then each have that prefix or lack it, and Load ignores other heads in the file. Save ignores it.
+func Base(name string) FileOption {
+	return func(o *fileOptions) { o.base = strings.TrimSuffix(name, ".") }
+}
+
+// Place is where a file keeps a variable. The zero Place leaves it out.
+type Place struct {
+	Name string
+	// Transposed says that the entry has its axes in reverse, as the matrices of GPT-2 do.
+	Transposed bool
+	// Part lets variables share an entry, which joins them along their first axis, in the order of the model's fields.
+	Part bool
+}
+
+// Places maps the name of each variable to its place in the file, for Load and Save alike.
+// [Skip] and [Optional] go by the names in the model.
+func Places(place func(name string) Place) FileOption {
+	return func(o *fileOptions) { o.places = place }
 }
 
 // Partial makes Load set the variables that fit the file, and list the rest in
@@ -91,13 +120,20 @@ func Save(path string, model any, opts ...FileOption) error {
 	return nil
 }
 
-// Load sets a model's variables from a safetensors file, all at once or not at all.
-// Calls that run meanwhile see the old values or the new.
+// Load sets a model's variables from a file, all at once or not at all. Calls that
+// run meanwhile see the old values or the new. The path is that of a safetensors
+// file, of one that torch.save wrote, of an index of shards, or of a folder that has
+// one of those under transformers' name for it. No code in the file is run.
 //
 // Each variable needs an entry of its shape and type, except that floats are
 // converted, and each entry needs a variable; otherwise the error wraps a
 // [*MismatchError]. A tied variable needs one of its names, and if the file has
-// several, their values must be the same.
+// several, their values must be the same. The older names gamma and beta stand for
+// weight and bias, num_batches_tracked may be missing, and it, position_ids and
+// rotary_emb.inv_freq may be spare.
+//
+// Load needs little memory beside the model's. Large variables that already have values
+// keep those in a temporary file until it ends, which a model made with [Lazy] is spared.
 func Load(path string, model any, opts ...FileOption) error {
 	if err := newFileOptions(opts).load(path, model); err != nil {
 		return fmt.Errorf("nn.Load %s: %w", path, err)
@@ -127,26 +163,13 @@ func (o *fileOptions) save(path string, model any) error {
 	return variables.Save(path, true, nil, map[string]string{"format": "pt"})
 }
 
-func (o *fileOptions) open(path string) (fs.File, error) {
-	if o.files != nil {
-		return o.files.Open(path)
-	}
-	return os.Open(path)
-}
-
 func (o *fileOptions) load(path string, model any) error {
-	f, err := o.open(path)
+	file, err := statefile.Open(o.files, path)
 	if err != nil {
 		return err
 	}
-	defer f.Close()
-	file, err := statefile.NewReader(f)
-	if err != nil && slices.Contains([]string{".pt", ".pth", ".bin", ".ckpt"}, filepath.Ext(path)) {
-		return fmt.Errorf("%w; if torch.save wrote it, convert it in Python: safetensors.torch.save_file(torch.load(path), \"model.safetensors\")", err)
-	} else if err != nil {
-		return err
-	}
-	variables, names, err := o.choose(model, file.Names())
+	defer file.Close()
+	variables, names, err := o.choose(model, file)
 	if err != nil {
 		return err
 	}
@@ -157,10 +180,7 @@ func (o *fileOptions) load(path string, model any) error {
 	if mismatch.Len() > 0 && (o.report == nil || update.Len() == 0) {
 		return fmt.Errorf("%w%s", (*MismatchError)(&mismatch), o.advice(model, mismatch, update.Len(), file.Names()))
 	}
-	if err := update.Read(); err != nil {
-		return err
-	}
-	return update.Commit()
+	return update.Apply()
 }
 
 // advice names the change that a mismatch seems to call for.
@@ -183,49 +203,3 @@ func (o *fileOptions) advice(model any, m statefile.Mismatch, fitting int, inFil
 	}
 	return ""
 }
-
-// choose returns the variables of the model and the entries of the file that the options keep.
-func (o *fileOptions) choose(model any, inFile []string) (*statefile.Variables, []string, error) {
-	used := make([]bool, len(o.skip))
-	isLeftOut := func(name string) bool {
-		out := o.prefix != "" && !covers(o.prefix, name)
-		for i, part := range o.skip {
-			if covers(walk.Join(o.prefix, strings.TrimSuffix(part, ".")), name) {
-				used[i], out = true, true
-			}
-		}
-		return out
-	}
-	all := entries(model)
-	if len(all) == 0 {
-		return nil, nil, fmt.Errorf("the model, a %T, has no variables in its exported fields", model)
-	}
-	variables := new(statefile.Variables)
-	for _, e := range all {
-		if name := walk.Join(o.prefix, e.Name); !isLeftOut(name) {
-			if err := variables.Add(name, e.Variable); err != nil {
-				return nil, nil, err
-			}
-		}
-	}
-	// A checkpoint also holds the model's random state, which is no reason to refuse its weights.
-	generators := map[string]bool{}
-	walk.Root(model).All(func(n walk.Node) {
-		if reflect.PointerTo(n.Value.Type()).Implements(reflect.TypeFor[encoding.BinaryUnmarshaler]()) {
-			name := walk.Join(o.prefix, walk.Join(n.Name, n.Embedded))
-			generators[name] = !variables.Has(name)
-		}
-	})
-	inFile = slices.DeleteFunc(inFile, func(name string) bool { return isLeftOut(name) || generators[name] })
-	if i := slices.Index(used, false); i >= 0 {
-		var parts []string
-		for _, e := range all {
-			part, _, _ := strings.Cut(e.Name, ".")
-			parts = append(parts, part)
-		}
-		return nil, nil, fmt.Errorf("there is no part %q to skip; the model has %q", o.skip[i], slices.Compact(parts))
-	}
-	return variables, inFile, nil
-}
-
-func covers(part, name string) bool { return name == part || strings.HasPrefix(name, part+".") }

@@ -234,7 +234,7 @@ func TestLoadSaysWhatToDo(t *testing.T) {
 	}
 	m := filledWith(0, "a", "b")
 	for want, err := range map[string]error{
-		"convert it in Python":                  nn.Load(pickle, m),
+		"torch.save: it is truncated":           nn.Load(pickle, m),
 		`has module.a, so try Prefix("module")`: nn.Load(path, m),
 		`try Prefix("module")`:                  nn.Load(path, m, nn.Prefix("model")),
 		"to load the rest, use Skip or Partial": nn.Load(path, filledWith(0, "a", "c"), nn.Prefix("module")),

@@ -3,6 +3,9 @@ package nn
 import (
 	"math"
 	"math/rand/v2"
+	"runtime"
+	"sync"
+	"weak"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/dtype"
@@ -25,13 +28,49 @@ func (u use) random(rng *rand.Rand) *rand.Rand {
 	return rng
 }
 
-// variable returns a variable whose elements come from draw, which gets their row-major index.
-func (m maker) variable(draw func(i int) float64, shape ...int) *graph.Variable {
+// lazySources has a weak pointer to each source that Lazy returned.
+var lazySources sync.Map
+
+// Lazy returns a source for the constructors of a model whose weights will be loaded. With it they
+// take no memory for a weight, and draw it only if it is read before it is set, as that of a new
+// head is. The values depend on rng alone, but are not those that rng itself would give.
+func Lazy(rng *rand.Rand) *rand.Rand {
+	if rng == nil {
+		return nil
+	}
+	lazy := rand.New(rand.NewPCG(rng.Uint64(), rng.Uint64()))
+	key := weak.Make(lazy)
+	lazySources.Store(key, nil)
+	runtime.AddCleanup(lazy, lazySources.Delete, any(key))
+	return lazy
+}
+
+// variable returns a variable whose elements come from draw, which gets their row-major index, now or when
+// they are first needed. With a nil draw they are zeros.
+func (m maker) variable(now bool, draw func(i int) float64, shape ...int) *graph.Variable {
 	zeros, err := storage.New(m.dataType, shape...) // which takes no memory
 	m.check(err)
 	v := graph.NewVariable(zeros)
-	m.check(graphs.Lock([]*graph.Variable{v}, true, func(views []*mem.View) error { return fill(views[0], draw) }))
+	m.check(graphs.Lock([]*graph.Variable{v}, true, func(views []*mem.View) error {
+		if view := *views[0]; now {
+			return fill(&view, draw)
+		} else if draw != nil {
+			view.Block.Defer(func(host []byte) error {
+				return fill(&mem.View{Block: mem.Borrow(host), Type: view.Type, Layout: view.Layout}, draw)
+			})
+		}
+		return nil
+	}))
 	return v
+}
+
+// drawn returns a variable of random elements. A lazy one has a source of its own, so the order of first uses does not matter.
+func (m maker) drawn(rng *rand.Rand, draw func(rng *rand.Rand, i int) float64, shape ...int) *graph.Variable {
+	_, lazy := lazySources.Load(weak.Make(m.random(rng)))
+	if lazy {
+		rng = rand.New(rand.NewPCG(rng.Uint64(), rng.Uint64()))
+	}
+	return m.variable(!lazy, func(i int) float64 { return draw(rng, i) }, shape...)
 }
 
 // fill draws a few elements at a time, so that a large table needs no second copy in Float64.
@@ -54,12 +93,14 @@ func fill(view *mem.View, draw func(i int) float64) error {
 }
 
 func (m maker) full(value float64, shape ...int) *graph.Variable {
-	return m.variable(func(int) float64 { return value }, shape...)
+	if value == 0 {
+		return m.variable(false, nil, shape...)
+	}
+	return m.variable(false, func(int) float64 { return value }, shape...)
 }
 
 func (m maker) uniform(rng *rand.Rand, bound float64, shape ...int) *graph.Variable {
-	m.random(rng)
-	return m.variable(func(int) float64 { return (2*rng.Float64() - 1) * bound }, shape...)
+	return m.drawn(rng, func(rng *rand.Rand, _ int) float64 { return (2*rng.Float64() - 1) * bound }, shape...)
 }
 
 // weight draws from ±1/√fanIn.

@@ -39,6 +39,7 @@ type Block struct {
 
 	host        []byte
 	hostCurrent bool
+	deferred    func(host []byte) error // makes the contents, which neither side has yet
 
 	space         Space
 	device        Buffer
@@ -73,7 +74,7 @@ type Status struct {
 func (b *Block) Status() Status {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	s := Status{Size: b.size, OnHost: b.hostCurrent, Shared: b.shared}
+	s := Status{Size: b.size, OnHost: b.hostCurrent || b.deferred != nil, Shared: b.shared}
 	if b.deviceCurrent {
 		s.Device = b.space
 	}
@@ -101,6 +102,11 @@ func (b *Block) Acquire(space Space, mode Mode, need int) (Ref, error) {
 		}
 	}
 	b.outcome = nil
+	if b.deferred != nil && mode != Overwrite {
+		if err := b.settle(); err != nil {
+			return Ref{}, err
+		}
+	}
 
 	var ref Ref
 	if space == nil && b.resident {
@@ -125,7 +131,7 @@ func (b *Block) Acquire(space Space, mode Mode, need int) (Ref, error) {
 		ref.Device = b.device.Address()
 	}
 	if mode != Read {
-		b.hostCurrent, b.deviceCurrent = space == nil, space != nil
+		b.hostCurrent, b.deviceCurrent, b.deferred = space == nil, space != nil, nil
 	}
 	b.users++
 	return ref, nil
@@ -270,6 +276,10 @@ func (b *Block) Resize(size int) error {
 		return errors.New("the storage shares its memory with another library")
 	case b.users > 0:
 		return errors.New("the storage is in use")
+	case b.deferred != nil:
+		if err := b.settle(); err != nil {
+			return err
+		}
 	}
 	if b.hostCurrent {
 		host, err := b.allocate(size)
@@ -318,6 +328,6 @@ func (b *Block) Close() error {
 	}
 	b.setHost(nil)
 	b.dropDevice()
-	b.closed, b.resident, b.hostCurrent, b.outcome = true, false, false, nil
+	b.closed, b.resident, b.hostCurrent, b.outcome, b.deferred = true, false, false, nil, nil
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/storage"
@@ -68,12 +69,7 @@ func Read(r io.Reader, dt storage.DataType, shape []int, order binary.ByteOrder)
 	}
 	err = withBytes(mem.ViewOf(t), mem.Overwrite, func(bytes []byte) error {
 		_, err := io.ReadFull(r, bytes)
-		reorder(bytes, dt.Size(), order)
-		if dt == storage.Bool {
-			for i, b := range bytes {
-				bytes[i] = min(b, 1)
-			}
-		}
+		normalize(bytes, dtype.Type(dt), dt.Size(), order)
 		return err
 	})
 	if errors.Is(err, io.EOF) {
@@ -93,6 +89,16 @@ func withBytes(view *mem.View, mode mem.Mode, f func([]byte) error) error {
 	defer view.Block.Release(nil)
 	lo, hi := view.Span()
 	return f(kernel.Slice[byte](ref.Host, hi)[lo:])
+}
+
+// normalize makes elements that were just read fit for use, in place.
+func normalize(bytes []byte, dt dtype.Type, size int, order binary.ByteOrder) {
+	reorder(bytes, size, order)
+	if dt == dtype.Bool {
+		for i, b := range bytes {
+			bytes[i] = min(b, 1)
+		}
+	}
 }
 
 func isNative(order binary.ByteOrder) bool {

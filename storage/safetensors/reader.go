@@ -10,6 +10,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/tensorio"
 	"github.com/reef-ml/reef/storage"
@@ -17,10 +18,13 @@ import (
 
 // Reader reads the tensors of a file one at a time. Many goroutines may use it at once.
 type Reader struct {
+	locator
 	data     *io.SectionReader
 	entries  map[string]entry
 	metadata map[string]string
 }
+
+type locator = tensorio.Locator
 
 // NewReader reads the header of a file of the given size, and checks that its
 // tensors fill the rest of the file exactly. A tensor whose type Reef lacks is an
@@ -30,6 +34,7 @@ func NewReader(file io.ReaderAt, size int64) (*Reader, error) {
 		return nil, fmt.Errorf("safetensors: %w", tensorio.ErrNilReader)
 	}
 	r := &Reader{entries: map[string]entry{}}
+	r.locator = tensorio.NewLocator(r.locate)
 	header, err := readHeader(io.NewSectionReader(file, 0, size))
 	if err == nil {
 		start := lengthBytes + int64(len(header))
@@ -58,6 +63,10 @@ func readHeader(file *io.SectionReader) ([]byte, error) {
 		return nil, errors.New("this is a zip archive, as torch.save and numpy.savez write, not a safetensors file")
 	case bytes.HasPrefix(prefix, []byte("\x93NUMPY")):
 		return nil, errors.New("this is a .npy file, which package npy reads, not a safetensors file")
+	case string(prefix) == "version ":
+		return nil, errors.New("this is a Git LFS pointer, not the file that it stands for; fetch that with git lfs pull")
+	case length > maxHeaderBytes && prefix[0] == '{':
+		return nil, errors.New("this is JSON, not a safetensors file; nn.Load reads an index of shards")
 	case length > maxHeaderBytes:
 		return nil, fmt.Errorf("not a safetensors file: its header would have %d bytes, above the limit of %d", length, maxHeaderBytes)
 	case int64(length) > file.Size()-lengthBytes:
@@ -82,6 +91,9 @@ func (e entry) check() error {
 		return fmt.Errorf("data_offsets %v are not a range of bytes", e.Offsets)
 	}
 	size := e.dataType().Size()
+	if float8s[e.Type] != nil {
+		size = 1
+	}
 	if err := layout.Check(e.Shape, max(size, 1)); err != nil {
 		return err
 	}
@@ -133,6 +145,23 @@ func (r *Reader) Describe(name string) (storage.DataType, []int, error) {
 		return 0, nil, fmt.Errorf("safetensors: tensor %q has type %s, which has no counterpart in Reef", name, e.Type)
 	}
 	return e.dataType(), slices.Clone(e.Shape), nil
+}
+
+var float8s = map[string]*tensorio.Float8{
+	"F8_E4M3": tensorio.E4M3FN, "F8_E5M2": tensorio.E5M2, "F8_E4M3FNUZ": tensorio.E4M3FNUZ, "F8_E5M2FNUZ": tensorio.E5M2FNUZ,
+}
+
+func (r *Reader) locate(name string) tensorio.Stored {
+	e := r.entries[name]
+	s := tensorio.Stored{
+		Data: io.NewSectionReader(r.data, e.Offsets[0], e.Offsets[1]-e.Offsets[0]), Order: binary.LittleEndian,
+		Type: dtype.Float32, Float8: float8s[e.Type], Layout: layout.Contiguous(e.Shape),
+	}
+	if s.Float8 == nil {
+		dt, _, err := r.Describe(name)
+		s.Type, s.Err = dtype.Type(dt), err
+	}
+	return s
 }
 
 // Tensor reads a tensor into new host memory. Any byte but 0 is a true Bool.

@@ -428,3 +428,20 @@ func TestPrecedenceOfVariables(t *testing.T) {
 		}
 	}
 }
+
+func TestWeightsBringTheirShards(t *testing.T) {
+	f := newFake(t)
+	r := open(t, model, Revision(first))
+	if _, err := r.Weights(t.Context()); !errors.Is(err, fs.ErrNotExist) || !strings.Contains(err.Error(), "model.safetensors") {
+		t.Error(err)
+	}
+	index := f.path("snapshots", first, "model.safetensors.index.json")
+	write(t, index, `{"weight_map": {"a": "model.bin", "b": "empty"}}`)
+	if path, err := r.Weights(t.Context()); path != index || !isFile(f.path("snapshots", first, "model.bin")) || !isFile(f.path("snapshots", first, "empty")) {
+		t.Error(path, err)
+	}
+	write(t, index, `{"weight_map": {"a": "../model.bin"}}`)
+	if _, err := r.Weights(t.Context()); err == nil || !strings.Contains(err.Error(), "outside") {
+		t.Error(err)
+	}
+}
