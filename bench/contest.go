@@ -49,6 +49,9 @@ func (w realWorkload) runs(peer string) bool {
 	case eagerPeer:
 		return !w.huge
 	}
+	if w.Optimizer == "sparse adam" {
+		return false // SparseAdam counts its steps and its rows on the host, so it cannot be captured
+	}
 	return !w.Stream
 }
 

@@ -17,7 +17,7 @@ type job struct {
 	Threads   int     `json:"threads"`
 	Twin      string  `json:"twin"`      // the constructor in twins/, as module.function
 	Shape     any     `json:"shape"`     // its arguments
-	Optimizer string  `json:"optimizer"` // "sgd", "adamw", or "" for inference
+	Optimizer string  `json:"optimizer"` // "sgd", "adamw", "sparse sgd", "sparse adam", or "" for inference
 	Rate      float64 `json:"rate"`
 	Mixed     bool    `json:"mixed"`   // whether products are in bfloat16
 	Stream    bool    `json:"stream"`  // whether each call takes a new batch from the host
@@ -47,11 +47,13 @@ type realShapes struct {
 	vit                models.ViT
 	lstm               models.LSTM
 	steps              int // of the lstm
+	recommender        models.Recommender
 }
 
 var trueShapes = realShapes{
 	models.MiniLM, models.DistilGPT2, models.SmolLM2, models.Llama3,
 	models.ResNet18, models.ResNet50, models.MobileNetV2, models.ViTSmall, models.LSTM256, 200,
+	models.MillionUsers,
 }
 
 const (
@@ -123,6 +125,9 @@ func realWorkloads(s realShapes, gpu bool) (all []realWorkload) {
 	}
 	add(onTexts(predictor), "llama/train")
 	add(onTexts(family("llama.recomputing", s.llama, s.llama.Recomputing)), "llama/train/recomputed")
+	rater := family("recommender.Rater", s.recommender, s.recommender.Rater).on(tokens(s.recommender.Users, 1024, 2))
+	add(rater.trained("sparse sgd", 1, s.recommender.Ratings, 1), "recommender/train/sgd")
+	add(rater.trained("sparse adam", 0.01, s.recommender.Ratings, 1), "recommender/train/adam")
 
 	add(embedder.streamed(200, s.bert.Vocabulary, 1), "stream/embed")
 	add(classifier.streamed(100, s.bert.Vocabulary, 16).trained("adamw", fineTuning, 2, 1), "stream/train")

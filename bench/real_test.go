@@ -38,6 +38,8 @@ var smallShapes = realShapes{
 	vit:       models.ViT{Side: 16, Patch: 8, Layers: 1, Width: 8, Heads: 2},
 	lstm:      models.LSTM{Layers: 2, Width: 4, Classes: 3},
 	steps:     3,
+
+	recommender: models.Recommender{Users: 50, Items: 20, Width: 4, Ratings: 3},
 }
 
 // The GPU's list has every workload. It runs here on the CPU.

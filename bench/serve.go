@@ -152,9 +152,14 @@ func (w realWorkload) newFunc(dev graph.Device, net nn.Layer) *graph.Func {
 		opts = append(opts, graph.MixedPrecision())
 	}
 	var opt optim.Optimizer
-	if w.Optimizer == "sgd" {
+	switch w.Optimizer {
+	case "sgd":
 		opt = optim.NewSGD(nn.Params(net), w.Rate, optim.Momentum(0.9))
-	} else {
+	case "sparse sgd":
+		opt = optim.NewSGD(nn.Params(net), w.Rate)
+	case "sparse adam":
+		opt = optim.NewAdam(nn.Params(net), w.Rate)
+	default:
 		opt = optim.NewAdamW(nn.Params(net), w.Rate)
 	}
 	return graph.NewFunc(dev, func(_ *graph.Graph, in []node) []node {

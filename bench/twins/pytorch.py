@@ -26,6 +26,18 @@ def load_batches(job: Job) -> list[list[Tensor]]:
     return [[tensors[f"{i}.{j}"].clone() for j in range(count)] for i in range(len(tensors) // count)]
 
 
+def make_optimizers(job: Job, model: nn.Module) -> list[torch.optim.Optimizer]:
+    if job.optimizer == "sgd":
+        return [torch.optim.SGD(model.parameters(), job.rate, momentum=0.9, fused=True)]
+    if job.optimizer == "sparse sgd":
+        return [torch.optim.SGD(model.parameters(), job.rate)]  # the fused one refuses sparse gradients
+    if job.optimizer == "sparse adam":
+        tables = [m.weight for m in model.modules() if isinstance(m, nn.Embedding)]
+        rest = [p for p in model.parameters() if all(p is not table for table in tables)]
+        return [torch.optim.SparseAdam(tables, job.rate), torch.optim.Adam(rest, job.rate, fused=True)]
+    return [torch.optim.AdamW(model.parameters(), job.rate, fused=True, capturable=job.device == "cuda")]
+
+
 class Eager(Side):
     compiles = False
 
@@ -58,11 +70,7 @@ class Eager(Side):
         return step
 
     def training_step(self, model: nn.Module) -> Callable[..., Tensor]:
-        job = self.job
-        if job.optimizer == "sgd":
-            optimizer = torch.optim.SGD(model.parameters(), job.rate, momentum=0.9, fused=True)
-        else:
-            optimizer = torch.optim.AdamW(model.parameters(), job.rate, fused=True, capturable=job.device == "cuda")
+        job, optimizers = self.job, make_optimizers(self.job, model)
 
         def loss_of(x: Tensor, labels: Tensor) -> Tensor:
             return nn.functional.cross_entropy(model(x).flatten(0, -2), labels.flatten())
@@ -70,11 +78,13 @@ class Eager(Side):
         forward = torch.compile(loss_of) if self.compiles else loss_of
 
         def step(x: Tensor, labels: Tensor) -> Tensor:
-            optimizer.zero_grad()
+            for optimizer in optimizers:
+                optimizer.zero_grad()
             with torch.autocast(job.device, torch.bfloat16, enabled=job.mixed, cache_enabled=False):
                 loss = forward(x, labels)
             loss.backward()
-            optimizer.step()
+            for optimizer in optimizers:
+                optimizer.step()
             return loss.detach()
 
         return step
