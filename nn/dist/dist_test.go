@@ -1,6 +1,8 @@
 package dist_test
 
 import (
+	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -101,4 +103,8 @@ func TestWrapRefuses(t *testing.T) {
 
 func TestSparseGradientsCrossAsRows(t *testing.T) {
 	disttest.SparseFollowsOneRank(t, connected())
+	plan := disttest.Must(disttest.Step(disttest.NewSparseLoop(connected())).Plan(disttest.Must(storage.New(storage.Int64, 5, 3))))
+	if whole := regexp.MustCompile(fmt.Sprintf(`\[.*\b(%d|%d)\b`, disttest.TableRows, 4*disttest.TableRows)); whole.MatchString(plan) {
+		t.Errorf("a kernel goes through a whole table:\n%s", plan)
+	}
 }

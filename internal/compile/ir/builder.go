@@ -24,7 +24,8 @@ type Builder struct {
 	// a map would take several times its memory.
 	table []entry
 
-	asUpdates map[*Value]*Value // as Cheaper has noted them
+	asUpdates map[*Value]*Value        // as Cheaper has noted them
+	plain     map[*Value]func() *Value // the other way round, for Plain
 
 	memory struct {
 		values   slab.Of[Value]

@@ -33,13 +33,14 @@ func (v *Value) Accumulate(w *Value) *Value {
 			return v.Args[0].Map(Add, both)
 		}
 	}
+	plain := func() *Value { return v.Map(Add, w) }
 	if sum := v.addFew(w); sum != nil {
-		return sum
+		return sum.means(plain)
 	}
 	if sum := w.addFew(v); sum != nil {
-		return sum
+		return sum.means(plain)
 	}
-	return v.Map(Add, w)
+	return plain()
 }
 
 // addFew returns v plus w as updates of v, or nil unless w is a few elements written over zeros.

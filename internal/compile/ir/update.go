@@ -52,7 +52,7 @@ func (v *Value) Cheaper(some, all int, update, pass func() *Value) *Value {
 		return pass()
 	}
 	if v.Op != Const {
-		return update()
+		return update().means(pass)
 	}
 	// A constant must be written out anyway, unless Accumulate adds it to something else.
 	b, whole := v.builder, pass()

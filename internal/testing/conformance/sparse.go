@@ -16,7 +16,10 @@ import (
 func init() {
 	suites["sparse embeddings follow PyTorch"] = sparseTrajectories
 	suites["sparse embeddings resume from their state"] = sparseState
-	suites["sparse gradients can be edited"] = sparseEdits
+	suites["sparse gradients can be edited"] = func(d device) {
+		sparseEdits(d, 12)
+		sparseEdits(d, 200) // where a few rows are added to a table in another way
+	}
 	suites["sparse embeddings of every type and shape"] = sparseTypes
 	suites["sparse embeddings with a dense use"] = sparseTied
 	suites["sparse steps that change nothing"] = sparseIdle
@@ -136,8 +139,8 @@ func onlyRows(start, updated array, rows ...int) array {
 }
 
 // sparseEdits holds each edited gradient to that of a dense layer, in the rows that were looked up or else in all.
-func sparseEdits(d device) {
-	const rows, width = 12, 5
+func sparseEdits(d device, rows int) {
+	const width = 5
 	perRow := func(a node) node { return ops.Unsqueeze(ops.Arange(a.Graph(), a.DataType(), rows), 1) }
 	type edit func(a, b, scale node) node
 	for stays, edits := range map[bool]map[string]edit{
@@ -198,7 +201,10 @@ func sparseTypes(d device) {
 			rows, width int
 			ids         array
 			used        []int
-		}{{9, 8, vector(5, 0, 5, 8).shaped(2, 2), []int{0, 5, 8}}, {6, 1, vector(4).shaped(), []int{4}}, {1, 1, vector(0, 0), []int{0}}, {4, 3, vector(many...), []int{0, 1}}} {
+		}{
+			{90, 8, vector(5, 0, 5, 89).shaped(2, 2), []int{0, 5, 89}}, {300, 1, vector(4).shaped(), []int{4}},
+			{1, 1, vector(0, 0), []int{0}}, {4, 3, vector(many...), []int{0, 1}},
+		} {
 			train := func(l *nn.Embedding) array {
 				table, _ := d.decayed(l, func(weight node, in []node) []node {
 					return graph.Grad(ops.Sum(ops.Pow(l.Forward(in[0]), 2)), weight)
@@ -236,14 +242,14 @@ func sparseTied(d device) {
 				}
 				return d.value(l.Weight)
 			}
-			d.near(fmt.Sprint(name, steps), train(d.embedding(storage.Float64, 7, 4, nn.Sparse())), train(d.embedding(storage.Float64, 7, 4)), 1e-14, 1e-15)
+			d.near(fmt.Sprint(name, steps), train(d.embedding(storage.Float64, 70, 4, nn.Sparse())), train(d.embedding(storage.Float64, 70, 4)), 1e-14, 1e-15)
 		}
 	}
 }
 
 func sparseIdle(d device) {
 	for _, steps := range []int{1, 2} {
-		l := d.embedding(storage.Float32, 9, 4, nn.Sparse(), nn.PaddingIndex(3))
+		l := d.embedding(storage.Float32, 90, 4, nn.Sparse(), nn.PaddingIndex(3))
 		opt := optim.NewAdamW(nn.Params(l), 0.1, optim.Accumulate(steps), optim.ClipNorm(1))
 		f := graph.NewFunc(d.dev, func(_ *graph.Graph, in []node) []node {
 			opt.Minimize(ops.Sum(ops.Exp(l.Forward(in[0]))))
@@ -262,7 +268,7 @@ func sparseIdle(d device) {
 		all := append(opt.State(), nn.Params(l)...)
 		d.call(f, d.ids(1, 2))
 		before := d.values(all)
-		for _, bad := range []float64{9, -1, math.MaxInt32} {
+		for _, bad := range []float64{90, -1, math.MaxInt32} {
 			_, err := f.Call(d.ids(4, bad))
 			if err == nil {
 				err = d.dev.Synchronize()

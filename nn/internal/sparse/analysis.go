@@ -43,9 +43,10 @@ func isZero(v *ir.Value) bool {
 	return isConst && number == 0
 }
 
+// unshaped looks through views that only reshape, and through updates that stand for sums.
 func unshaped(v *ir.Value) *ir.Value {
-	for v.Op == ir.View && v.Layout.Covers(v.Args[0].Len()) {
-		v = v.Args[0]
+	for v = v.Plain(); v.Op == ir.View && v.Layout.Covers(v.Args[0].Len()); {
+		v = v.Args[0].Plain()
 	}
 	return v
 }
@@ -209,7 +210,6 @@ func take(table, keys *ir.Value) *ir.Value {
 	if b.Target.TakesRows && width >= 4 && table.Op != ir.Const && l.Covers(table.Len()) {
 		return b.Call(ir.TakeRows{}, table.Type, []int{1, m, width}, table.Reshape(1, l.Shape[0], width), keys).Reshape(m, width)
 	}
-	times := func(v *ir.Value, stride int) *ir.Value { return v.Map(ir.Mul, b.Int(dtype.Int64, int64(stride))) }
-	starts := times(keys, l.Strides[0]).Map(ir.Add, b.Int(dtype.Int64, int64(l.Offset)))
-	return table.Gather(starts.Reshape(m, 1).Map(ir.Add, times(b.Iota(width), l.Strides[1])))
+	firstRow := layout.Layout{Shape: []int{m, width}, Strides: []int{0, l.Strides[1]}, Offset: l.Offset}
+	return table.Take(firstRow, keys.Reshape(m, 1).Map(ir.Mul, b.Int(dtype.Int64, int64(l.Strides[0]))))
 }
