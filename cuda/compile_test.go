@@ -32,7 +32,7 @@ func lowered(p *plan.Plan, l *offline) *lower.Program {
 
 // kernelsOf returns the kernels of one form of a plan, and their siblings.
 func kernelsOf(p *plan.Plan, general bool) (launched, siblings []codegen.Source) {
-	for _, s := range must(lower.Build(p, lower.Options{Multiprocessors: 132, Libraries: new(offline), General: general})).Steps {
+	for _, s := range must(lower.Build(p, lower.Options{Multiprocessors: 132, Libraries: new(offline), General: general})).All() {
 		if s.Library == nil {
 			launched = append(launched, s.Source)
 		}

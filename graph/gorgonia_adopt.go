@@ -31,6 +31,7 @@ func (g *Graph) Adopt(n *gorgonia.Node) *Node {
 	if own := g.stock.find(n); own != nil {
 		return own
 	}
+	g.checkOutside("Adopt", "use Reef's ops there")
 	if n.Graph() != g.stock.eg {
 		panic(newError("Adopt", nil, "%v belongs to another Gorgonia graph", n.Name()))
 	}
@@ -81,9 +82,9 @@ func (n *Node) link() {
 			return nil
 		}
 		if at.Grad != last {
-			at.Grad.home.show()
+			g.checkOutside("Grad", "the gradient would pass through a stock op")
 			var err error
-			if grads, err = stock.SymDiff(n.stock, at.Grad.stock); err != nil {
+			if grads, err = stock.SymDiff(n.stock, at.Grad.shown()); err != nil {
 				panic(newError("Grad", n.in, "%v: %v", op, err))
 			}
 			last = at.Grad

@@ -46,7 +46,7 @@ func newHostCall(n *Node) *hostCall { return &hostCall{node: n.stock, args: n.in
 // keepHostCall makes n run before its gradient does, which may rely on state that n's op keeps.
 func (n *Node) keepHostCall() {
 	if n.value.Op == ir.Param {
-		if h, ok := n.graph.builder.Sources[n.value.Slot].(*hostCall); ok && h.node == n.stock {
+		if h, ok := n.graph.root.Sources[n.value.Slot].(*hostCall); ok && h.node == n.stock {
 			h.always = true
 		}
 	}

@@ -18,19 +18,31 @@ import (
 //
 // That graph has all nodes and edges of n's Graph, and gets the later ones as they
 // are made. A Func makes it on the first request, which any goroutine may make, also
-// after the build. The ExprGraph itself is not safe for concurrent use.
+// after the build. The ExprGraph itself is not safe for concurrent use. The
+// body of a loop or a branch has one of its own, whose inputs stand for the nodes from outside.
 func (n *Node) Gorgonia() *gorgonia.Node {
 	if n == nil || n.home == nil {
 		return nil
 	}
 	n.exposed.Store(true)
+	return n.shown()
+}
+
+// shown returns the Gorgonia node, made now if need be.
+func (n *Node) shown() *gorgonia.Node {
 	n.home.show()
+	n.home.mu.Lock()
+	defer n.home.mu.Unlock()
+	if n.stock == nil {
+		n.home.write(n)
+	}
 	return n.stock
 }
 
 // stockGraph is the Gorgonia side of a Graph. That of a Func is only a list until somebody asks for it.
 type stockGraph struct {
-	owned bool // by a Func, so that no stock machine will run it
+	owned bool  // by a Func, so that no stock machine will run it
+	first int32 // the order of its first node
 
 	mu      sync.Mutex // lets any goroutine call show
 	pending []*Node    // all nodes, while eg is nil
@@ -62,7 +74,9 @@ func (s *stockGraph) show() {
 	}
 	s.attach(gorgonia.NewGraph())
 	for _, n := range s.pending {
-		s.write(n)
+		if !n.isResult() {
+			s.write(n)
+		}
 	}
 	s.pending = nil
 }
@@ -72,10 +86,10 @@ func (s *stockGraph) add(n *Node) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if n.home = s; s.eg == nil {
-		n.order, s.pending = int32(len(s.pending)), append(s.pending, n) // the ID that it would get
-	} else {
+		n.order, s.pending = s.first+int32(len(s.pending)), append(s.pending, n) // about the ID that it would get
+	} else if !n.isResult() {
 		s.write(n)
-		n.order = int32(n.stock.ID())
+		n.order = s.first + int32(n.stock.ID())
 	}
 	for _, in := range n.in {
 		n.order = max(n.order, in.order+1) // it may stand for a node that was made later, or elsewhere
@@ -115,6 +129,9 @@ func (s *stockGraph) newNode(n *Node, computed bool) *gorgonia.Node {
 	}
 	children := make(gorgonia.Nodes, len(n.in))
 	for i, in := range n.in {
+		if in.home == s && in.stock == nil {
+			s.write(in) // a loop's result waits for a user, so that no unused one is a root
+		}
 		if children[i] = in.stock; in.home != s {
 			children[i] = s.newNode(in, false) // an edge would take the node from its own graph; see newReverse
 		}

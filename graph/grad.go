@@ -7,6 +7,7 @@ import (
 
 	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 // Grad returns the gradient of y, which has one element, with respect to each
@@ -35,44 +36,17 @@ func VJP(y, weights *Node, wrt ...*Node) []*Node {
 func backward(name string, y, seed *Node, wrt []*Node) []*Node {
 	g := y.graph
 	defer g.builder.EndPass(g.builder.NextID())
-	oldest := int32(math.MaxInt32)
-	for _, n := range append([]*Node{y}, wrt...) {
+	nodes, oldest := append([]*Node{y}, wrt...), int32(math.MaxInt32)
+	for i, n := range nodes {
 		if g.check(name, n); !n.DataType().IsFloat() {
 			panic(newError(name, []*Node{n}, "only floats have gradients; use Cast"))
 		}
-		oldest = min(oldest, n.order)
+		nodes[i] = g.resolve(n)
+		oldest = min(oldest, nodes[i].order)
 	}
+	y, wrt = nodes[0], nodes[1:]
 	// The nodes before the oldest cannot depend on wrt, so a Grad in a loop does not go through earlier rounds.
-	reached := ancestors([]*Node{y}, func(n *Node) bool { return n.order > oldest && n.differentiable() })
-	// grads has a key for each node that leads to wrt, and nil for a zero gradient.
-	grads := make(map[*Node]*Node, len(reached))
-	needed := func(n *Node) bool { _, ok := grads[n]; return ok }
-	for _, n := range wrt {
-		grads[n] = nil
-	}
-	for _, n := range reached {
-		if n.differentiable() && slices.ContainsFunc(n.in, needed) {
-			grads[n] = nil
-		}
-	}
-	grads[y] = seed
-	for _, n := range slices.Backward(reached) {
-		outer := grads[n]
-		if outer == nil || !n.differentiable() {
-			continue
-		}
-		for i, in := range n.in {
-			sum, isNeeded := grads[in]
-			if !isNeeded {
-				continue
-			}
-			if grad := n.inputGrad(outer, i); grad != nil && sum != nil {
-				grads[in] = g.apply(accumulate, sum, grad)
-			} else if grad != nil {
-				grads[in] = grad
-			}
-		}
-	}
+	grads, reached := g.sweep([]seeded{{y, seed}}, wrt, func(n *Node) bool { return n.order > oldest })
 	out := make([]*Node, len(wrt))
 	for i, n := range wrt {
 		if out[i] = grads[n]; out[i] == nil {
@@ -83,6 +57,61 @@ func backward(name string, y, seed *Node, wrt []*Node) []*Node {
 	return out
 }
 
+// seeded is a node and its gradient.
+type seeded struct{ node, grad *Node }
+
+// sweep takes gradients from the seeds to wrt, through the nodes that pass. grads has
+// a key for each node that leads to wrt, and nil for a zero gradient.
+func (g *Graph) sweep(seeds []seeded, wrt []*Node, passes func(*Node) bool) (grads map[*Node]*Node, reached []*Node) {
+	roots := make([]*Node, len(seeds))
+	for i, s := range seeds {
+		roots[i] = s.node
+	}
+	isOpen := func(n *Node) bool { return passes(n) && n.differentiable() }
+	reached = ancestors(roots, isOpen)
+	grads = make(map[*Node]*Node, len(reached))
+	needed := func(n *Node) bool { _, ok := grads[n]; return ok }
+	add := func(n, grad *Node) {
+		if sum := grads[n]; grad != nil && sum != nil {
+			grads[n] = g.apply(accumulate, sum, grad)
+		} else if grad != nil {
+			grads[n] = grad
+		}
+	}
+	for _, n := range wrt {
+		grads[n] = nil
+	}
+	for _, n := range reached {
+		if isOpen(n) && slices.ContainsFunc(n.in, needed) {
+			grads[n] = nil
+		}
+	}
+	for _, s := range seeds {
+		if needed(s.node) {
+			add(s.node, s.grad)
+		}
+	}
+	results := map[*Node][]seeded{} // by loop, which takes the gradients of all its results back at once
+	for _, n := range slices.Backward(reached) {
+		switch outer := grads[n]; {
+		case results[n] != nil:
+			for i, grad := range g.reverse(n, results[n], needed) {
+				add(n.in[i], grad)
+			}
+		case outer == nil || !isOpen(n) || !slices.ContainsFunc(n.in, needed):
+		case n.result != nil:
+			results[n.in[0]] = append(results[n.in[0]], seeded{n, outer})
+		default:
+			for i, in := range n.in {
+				if needed(in) {
+					add(in, n.inputGrad(outer, i))
+				}
+			}
+		}
+	}
+	return grads, reached
+}
+
 func (n *Node) differentiable() bool { return n.op.Grad != nil && n.DataType().IsFloat() }
 
 // inputGrad applies the op's rule. It returns nil for a zero gradient.
@@ -90,6 +119,10 @@ func (n *Node) inputGrad(grad *Node, i int) *Node {
 	out := n.op.Grad(bridge.Backward[*Node]{In: n.in, Out: n, Grad: grad}, i)
 	if in := n.in[i]; out != nil && (out.graph != n.graph || !out.matches(in.DataType(), in.value.Shape)) {
 		panic(newError(n.op.Name, n.in, "the gradient of input %d is %v, but must be a node like that input", i, out))
+	}
+	if out != nil && out.body != nil {
+		n.graph.check(n.op.Name, out)
+		out = n.graph.resolve(out)
 	}
 	return out
 }
@@ -137,8 +170,11 @@ var accumulate = bridge.Op[*Node]{
 
 // fill returns a constant with the shape and type of n.
 func fill(n *Node, number float64) *Node {
-	t, shape := n.value.Type, n.value.Shape
-	return n.graph.apply(bridge.Op[*Node]{
+	return n.graph.constant(n.value.Type, n.value.Shape, number)
+}
+
+func (g *Graph) constant(t dtype.Type, shape []int, number float64) *Node {
+	return g.apply(bridge.Op[*Node]{
 		Name:  "Full",
 		Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Float(t, number).Broadcast(shape) },
 	})

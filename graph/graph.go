@@ -26,14 +26,16 @@ import (
 // received it, and only on one goroutine at a time.
 type Graph struct {
 	ctx      context.Context // if set, its end ends the build with its error
-	builder  *ir.Builder
+	builder  *ir.Builder     // of the current body, or else of root
+	root     *ir.Builder
+	body     *body // the innermost that is being built, if any
 	stock    *stockGraph
 	open     bool
 	training bool
 	nodes    int
 
 	variables map[*Variable]*variableUse
-	rngs      map[*RNG]rngUse
+	rngs      []*rngUse
 	taps      []*Node
 	assumptions
 
@@ -50,6 +52,9 @@ type Node struct {
 	value  *ir.Value
 	order  int32 // larger than those of its inputs
 	unused bool  // made by Grad for a node that y does not depend on
+	effort effort
+	body   *body   // that it was made in, if any
+	result *result // if it is a loop, or a result of one
 
 	home    *stockGraph
 	stock   *gorgonia.Node // nil until its home is shown
@@ -99,10 +104,8 @@ func (g *Graph) WithTraining(training bool, build func()) {
 }
 
 func newGraph(target ir.Target, eg *gorgonia.ExprGraph) *Graph {
-	return &Graph{
-		builder: ir.NewBuilder(target), stock: newStockGraph(eg),
-		variables: map[*Variable]*variableUse{}, rngs: map[*RNG]rngUse{},
-	}
+	b := ir.NewBuilder(target)
+	return &Graph{builder: b, root: b, stock: newStockGraph(eg), variables: map[*Variable]*variableUse{}}
 }
 
 // interruption is the panic that carries the error of a Graph's context out of the build.
@@ -140,6 +143,11 @@ func (g *Graph) check(op string, in ...*Node) {
 	if slices.ContainsFunc(in, func(n *Node) bool { return n.graph != g }) {
 		panic(newError(op, in, "the nodes belong to different graphs: keep state in a Variable, not in a node"))
 	}
+	for _, n := range in {
+		if g.resolve(n) == nil {
+			panic(newError(op, in, "a node was made inside %s, and is valid only there: return it from the callback", n.body.name))
+		}
+	}
 }
 
 // graphOf is check for the graph of the first node.
@@ -152,19 +160,30 @@ func graphOf(op string, in ...*Node) (g *Graph) {
 }
 
 func (g *Graph) apply(op bridge.Op[*Node], in ...*Node) *Node {
+	n := g.add(op, in...)
+	if err := layout.Check(n.value.Shape, n.value.Type.Size()); err != nil {
+		panic(newError(op.Name, in, "%v", err))
+	}
+	return n
+}
+
+// add is apply without the limit on a tensor's size.
+func (g *Graph) add(op bridge.Op[*Node], in ...*Node) *Node {
 	g.check(op.Name, in...)
 	if err := g.grow(); err != nil {
 		panic(newError(op.Name, in, "%v: does a loop in the build callback not end?", err))
 	}
-	g.operands = g.operands[:0]
-	for _, n := range in {
-		g.operands = append(g.operands, n.value)
+	var n *Node
+	if g.body != nil {
+		n = g.applyInBody(op, in)
+	} else {
+		g.operands = g.operands[:0]
+		for _, n := range in {
+			g.operands = append(g.operands, n.value)
+		}
+		n = g.newNode(op, op.Lower(g.builder, slices.Clip(g.operands)), in)
 	}
-	n := g.newNode(op, op.Lower(g.builder, slices.Clip(g.operands)), in)
-	if err := layout.Check(n.value.Shape, n.value.Type.Size()); err != nil {
-		panic(newError(op.Name, in, "%v", err))
-	}
-	if g.stock.add(n); op.Tap != nil {
+	if g.homeOf(n).add(n); op.Tap != nil {
 		g.taps = append(g.taps, n)
 	}
 	return n
@@ -199,7 +218,7 @@ func (g *Graph) grow() error {
 // leaf adds a node that stands for a tensor. The source says which.
 func (g *Graph) leaf(name string, source any, like *storage.Tensor) *Node {
 	view := viewOf(like)
-	return g.given(name, g.builder.Param(source, view.Type, view.Layout.Shape))
+	return g.given(name, g.root.Param(source, view.Type, view.Layout.Shape))
 }
 
 // given adds a node that no op computes.

@@ -9,10 +9,17 @@ package graph
 // taps, checks of data and ops on the host happen once. Results and gradients
 // stay the same, except that a GPU may round a sum differently.
 //
+// In the body of an ops.Scan or ops.While, a part's activations are not kept for each step.
+// If the whole body is one, only the carries are.
+//
 // The mark has no effect without gradients, or under [Extend].
 func (g *Graph) Recompute(build func()) {
 	if g.check("Recompute"); build == nil {
 		panic(newError("Recompute", nil, "the callback is nil"))
+	}
+	if b := g.body; b != nil {
+		defer func(was bool) { b.recomputing = was }(b.recomputing)
+		b.recomputing, b.thrifty = true, true
 	}
 	first := g.builder.NextID()
 	build()

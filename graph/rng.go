@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -72,12 +73,14 @@ func (r *RNG) advance(state []byte, branch uint64, draws int) {
 // drawFeed is a bridge.Feed that only draws from a generator, and so never waits for a call.
 type drawFeed bridge.Feed
 
-// rngUse is what one graph does with an RNG. Its draws share the one node that
+// rngUse is what one graph, or one body, does with an RNG. Its draws share the one node that
 // has the state, so a call uploads that once, and a stock machine, which runs
 // each op alone, advances it once.
 type rngUse struct {
+	rng   *RNG
 	state *Node
 	draws *int // apart, so that a compiled program does not keep the graph
+	slot  int  // of the carry that has the state in a body
 }
 
 func (internals) Branch(r *RNG, branch int) { r.branch.Store(uint64(branch) * 0x9e3779b97f4a7c15) }
@@ -86,16 +89,50 @@ func (internals) Draw(g *Graph, op string, r *RNG) (state *Node, draw int) {
 	if g.check(op); r == nil {
 		panic(newError(op, nil, "the generator is nil; make one with graph.NewRNG"))
 	}
-	use, known := g.rngs[r]
-	if !known {
-		draws := new(int)
-		feed := drawFeed(func(state []byte) { r.advance(state, r.branch.Load(), *draws) })
-		use = rngUse{draws: draws, state: g.apply(bridge.Op[*Node]{
-			Name:  "RNG",
-			Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Param(feed, dtype.Int64, []int{2}) },
-		})}
-		g.rngs[r] = use
+	return g.reserve(r, 1)
+}
+
+// reserve takes count streams, of which the first lies draw after the state's.
+func (g *Graph) reserve(r *RNG, count int) (state *Node, draw int) {
+	uses := &g.rngs
+	if g.body != nil {
+		uses = &g.body.rngs
 	}
-	*use.draws++
-	return use.state, *use.draws - 1
+	i := slices.IndexFunc(*uses, func(use *rngUse) bool { return use.rng == r })
+	if i < 0 {
+		i, *uses = len(*uses), append(*uses, g.newRNGUse(r))
+	}
+	use := (*uses)[i]
+	*use.draws += count
+	return use.state, *use.draws - count
+}
+
+func (g *Graph) newRNGUse(r *RNG) *rngUse {
+	draws := new(int)
+	if b := g.body; b != nil { // the state is a carry, whose first value is known once the draws are counted
+		slot := len(b.Inputs)
+		return &rngUse{r, b.input(g, ir.Carry, g.constant(dtype.Int64, []int{2}, 0)), draws, slot}
+	}
+	feed := drawFeed(func(state []byte) { r.advance(state, r.branch.Load(), *draws) })
+	return &rngUse{rng: r, draws: draws, state: g.apply(bridge.Op[*Node]{
+		Name:  "RNG",
+		Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Param(feed, dtype.Int64, []int{2}) },
+	})}
+}
+
+// unboundedDraws is how many steps a loop without a bound reserves streams for. It is odd and
+// irregular, so that the streams of nested ones, whose count wraps around, are still far apart.
+const unboundedDraws = 0x9e3779b97f5
+
+// carryRNGs gives each step the streams that it would have if the loop were unrolled.
+func (g *Graph) carryRNGs(b *body) {
+	skip := func(state *Node, draws int) *Node {
+		return g.apply(bridge.Op[*Node]{Name: "RNG", Lower: func(b *ir.Builder, in []*ir.Value) *ir.Value {
+			return in[0].Map(ir.Add, b.Iota(2).Map(ir.Mul, b.Int(dtype.Int64, int64(draws))))
+		}}, state)
+	}
+	for _, use := range b.rngs {
+		b.setNext(use.slot, skip(use.state, *use.draws))
+		g.within(b.parent, func() { b.inputs[use.slot].outer = skip(g.reserve(use.rng, *use.draws*min(b.Steps, unboundedDraws))) })
+	}
 }

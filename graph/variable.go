@@ -156,7 +156,7 @@ func (g *Graph) use(op string, v *Variable) *variableUse {
 		if v.replaced.Load() {
 			panic(newError(op, nil, "%v", errReplaced))
 		}
-		use = &variableUse{Variable: v, slot: len(g.builder.Sources), frozen: v.Frozen()}
+		use = &variableUse{Variable: v, slot: len(g.root.Sources), frozen: v.Frozen()}
 		use.latest, g.variables[v] = g.leaf("variable", use, v.tensor), use
 	}
 	return use
@@ -170,6 +170,7 @@ func (g *Graph) Read(v *Variable) *Node { return g.use("Read", v).latest }
 // assignments take effect together when the call ends, and none does if it fails.
 func (g *Graph) Assign(v *Variable, n *Node) {
 	use := g.use("Assign", v)
+	g.checkOutside("Assign", "carry the value, and assign it afterwards", n)
 	if g.check("Assign", n); !n.matches(v.DataType(), use.latest.value.Shape) {
 		panic(newError("Assign", []*Node{use.latest, n}, "the node must have the variable's shape and type; see Reshape and Cast"))
 	}

@@ -11,8 +11,7 @@ import (
 )
 
 // LSTM is a stack of long short-term memory layers over [batch, time, features].
-// The steps are unrolled, so each new size of the time axis traces them all again. For
-// long sequences, pad batches to a few sizes, and pass their lengths.
+// Its steps are an [ops.Scan], so a long sequence compiles as quickly as a short one.
 type LSTM struct {
 	// Weights has PyTorch's names: weight_ih_l0, weight_hh_l0, bias_ih_l0, bias_hh_l0,
 	// weight_ih_l0_reverse and so on. Each stacks the input, forget, cell and output gates.
@@ -152,7 +151,7 @@ func (l recurrent) run(x, lengths *graph.Node, initial ...*graph.Node) (y *graph
 	if lengths != nil {
 		isReal = realSteps(u.with(lengths), lengths)
 	}
-	y = unlessPadding(isReal, y, 0)
+	y = unlessPadding(isReal, y)
 	final = make([][]*graph.Node, len(initial))
 	for layer := range r.layers {
 		if layer > 0 {
@@ -169,17 +168,17 @@ func (l recurrent) run(x, lengths *graph.Node, initial ...*graph.Node) (y *graph
 				final[i] = append(final[i], state[i])
 			}
 		}
-		y = unlessPadding(isReal, ops.Concat(-1, outputs...), 0)
+		y = unlessPadding(isReal, ops.Concat(-1, outputs...))
 	}
 	return ops.SwapAxes(y, 0, 1), final
 }
 
-// unlessPadding is Where, for a mask that is nil if all steps are real.
-func unlessPadding[V ops.Operand](isReal, x *graph.Node, otherwise V) *graph.Node {
+// unlessPadding puts zeros in the padding. The mask is nil if all steps are real.
+func unlessPadding(isReal, x *graph.Node) *graph.Node {
 	if isReal == nil {
 		return x
 	}
-	return ops.Where(isReal, x, otherwise)
+	return ops.Where(isReal, x, 0)
 }
 
 // realSteps checks the lengths, and returns the mask of the steps before them, as [time, batch, 1].
@@ -195,32 +194,25 @@ func realSteps(u use, lengths *graph.Node) *graph.Node {
 // state as it is, so a backward cell starts at the last real step.
 func (l recurrent) scan(u use, cell int, x, isReal *graph.Node, state []*graph.Node) *graph.Node {
 	r, suffix := l.recurrence, l.recurrence.suffix(cell)
-	inputs := unstack(project(x, u.read(l.Weights["weight_ih"+suffix]), u.optional(l.Weights["bias_ih"+suffix])))
-	weight, bias := u.read(l.Weights["weight_hh"+suffix]), u.optional(l.Weights["bias_hh"+suffix])
-	masks := make([]*graph.Node, len(inputs))
-	if isReal != nil {
-		masks = unstack(isReal)
-	}
-	order := slices.All(masks)
-	if cell%r.directions == 1 {
-		order = slices.Backward(masks)
-	}
-	outputs := make([]*graph.Node, len(inputs))
-	for t, isReal := range order {
-		for i, next := range r.step(inputs[t], project(state[0], weight, bias), state) {
-			state[i] = unlessPadding(isReal, next, state[i])
+	inOrder := func(steps *graph.Node) *graph.Node {
+		if cell%r.directions == 1 {
+			return ops.Flip(steps, 0)
 		}
-		outputs[t] = state[0]
+		return steps
 	}
-	return ops.Stack(0, outputs...)
-}
-
-// unstack returns the slices of the first axis. The gradient of a slice is as large
-// as what it was cut from, so cutting in halves keeps the work from growing with time².
-func unstack(x *graph.Node) []*graph.Node {
-	if sizeOf(x, 0) == 1 {
-		return []*graph.Node{ops.Squeeze(x, 0)}
+	xs := []*graph.Node{project(inOrder(x), u.read(l.Weights["weight_ih"+suffix]), u.optional(l.Weights["bias_ih"+suffix]))}
+	if isReal != nil {
+		xs = append(xs, inOrder(isReal))
 	}
-	halves := ops.Split(x, 0, sizeOf(x, 0)/2, -1)
-	return append(unstack(halves[0]), unstack(halves[1])...)
+	weight, bias := u.read(l.Weights["weight_hh"+suffix]), u.optional(l.Weights["bias_hh"+suffix])
+	final, outputs := ops.Scan(sizeOf(x, 0), state, xs, func(state, x []*graph.Node) (next, y []*graph.Node) {
+		if next = r.step(x[0], project(state[0], weight, bias), state); isReal != nil {
+			for i := range next {
+				next[i] = ops.Where(x[1], next[i], state[i])
+			}
+		}
+		return next, next[:1]
+	})
+	copy(state, final)
+	return inOrder(outputs[0])
 }

@@ -79,7 +79,7 @@ func (c call) draw(g *graph.Graph, rng *graph.RNG) draw {
 func (d draw) node(shape []int, lower func(s stream) *ir.Value) node {
 	return call{d.op, []node{d.state}}.apply(func(in []*ir.Value) *ir.Value {
 		seed, first := in[0].View(layout.Layout{}), in[0].View(layout.Layout{Offset: 1})
-		return lower(stream{seed, first.Map(ir.Add, first.Like(float64(d.number))), shape})
+		return lower(stream{seed, first.Map(ir.Add, first.Builder().Int(int64Type, int64(d.number))), shape})
 	}, nil)
 }
 

@@ -46,10 +46,31 @@ func Fed[N any](name string, value func() float64) Op[N] {
 // Literal is a source for ir.Builder.Param that never changes.
 type Literal = *mem.View
 
+// Loop describes the node of an ir.Loop. Its callbacks run once, and may use any node from outside.
+type Loop[N any] struct {
+	Name string
+	// Steps is the number of steps, or with Count or Test, a bound of it. A Test may have Unbounded.
+	Steps int
+	// Count, unless nil, is the Int64 number of steps.
+	Count N
+	// Carry has the first step's carries, and Rows a slice of its first axis for each step.
+	Carry, Rows []N
+	// Test, unless nil, returns a Bool that must be true for a step to begin.
+	Test func(carry []N) N
+	// Body returns the next step's carries, which are like its own, and the step's outputs.
+	Body func(carry, rows []N) (next, outputs []N)
+}
+
+// Unbounded is the Steps of a Loop that only its Test ends.
+const Unbounded = math.MaxInt
+
 // Graphs is what package graph offers.
 type Graphs[G, N, V, R any] interface {
 	// Apply adds a node.
 	Apply(g G, op Op[N], in ...N) N
+	// Loop adds a loop. It returns the last carries, and the outputs with a first axis for the steps.
+	// The outputs of steps that did not run are arbitrary.
+	Loop(g G, l Loop[N]) (final, stacked []N)
 	// Check fails unless the nodes belong to one graph that is being built, which it returns.
 	Check(op string, in ...N) G
 	// Error returns a *graph.Error that names the line of the user's code now

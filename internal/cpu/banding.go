@@ -18,13 +18,7 @@ type bands struct {
 	Count   int
 	Body    *plan.Plan // of one band
 	Last    *plan.Plan // of a shorter band that follows the others, or nil
-	Windows []window
-}
-
-// window is what a slot of a band's plan is bound to: a buffer, Step elements further on for each band.
-type window struct {
-	Buffer, Step int
-	Written      bool
+	Windows []plan.Window
 }
 
 const (
@@ -67,6 +61,13 @@ func membersOf(p *plan.Plan) (members []member, uses []int) {
 	members, uses = make([]member, len(p.Kernels)), make([]int, len(p.Buffers))
 	all := make([]*plan.Access, 0, 4*len(p.Kernels))
 	for i, k := range p.Kernels {
+		if k.Op == plan.Grouped {
+			for _, b := range k.Reads() {
+				uses[b]++
+			}
+			members[i] = member{Kernel: k, rows: 1}
+			continue
+		}
 		first := len(all)
 		all = appendAccesses(all, k)
 		m := member{Kernel: k, accesses: all[first:], rows: k.Outer}
@@ -186,9 +187,9 @@ func (s span) band(p *plan.Plan, uses []int) *plan.Kernel {
 }
 
 // bandPlan returns the plan for the first n rows of a span, and its windows with the step of one row.
-func (s span) bandPlan(p *plan.Plan, n int, isPrivate func(buffer int) bool) (body *plan.Plan, windows []window) {
+func (s span) bandPlan(p *plan.Plan, n int, isPrivate func(buffer int) bool) (body *plan.Plan, windows []plan.Window) {
 	body = &plan.Plan{IsBody: true}
-	known := map[window]int{}
+	known := map[plan.Window]int{}
 	var accesses []*plan.Access
 	for _, whole := range s.members {
 		k := *whole.Kernel
@@ -196,7 +197,7 @@ func (s span) bandPlan(p *plan.Plan, n int, isPrivate func(buffer int) bool) (bo
 		k.Code, k.Stores, k.In = slices.Clone(k.Code), slices.Clone(k.Stores), slices.Clone(k.In)
 		accesses = appendAccesses(accesses[:0], &k)
 		for _, a := range accesses {
-			w := window{Buffer: a.Buffer}
+			w := plan.Window{Buffer: a.Buffer}
 			if a.Layout, w.Step = firstRows(a.Layout, n, s.rows); k.Op != ir.MatMul {
 				a.Layout = a.Layout.Coalesced()
 			}
@@ -206,7 +207,7 @@ func (s span) bandPlan(p *plan.Plan, n int, isPrivate func(buffer int) bool) (bo
 					buffer.Len = n * w.Step
 				} else {
 					// The first use of a buffer that is written here is that write.
-					buffer.Slot, windows = len(windows), append(windows, window{w.Buffer, w.Step, slices.Contains(whole.Writes(), w.Buffer)})
+					buffer.Slot, windows = len(windows), append(windows, plan.Window{Buffer: w.Buffer, Step: w.Step, Written: slices.Contains(whole.Writes(), w.Buffer)})
 				}
 				known[w], body.Buffers = len(body.Buffers), append(body.Buffers, buffer)
 			}

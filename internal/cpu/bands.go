@@ -36,7 +36,7 @@ func (b *bandStep) tableBytes() int {
 	if b.last != nil {
 		bytes *= 2
 	}
-	return bytes + cap(b.Windows)*int(unsafe.Sizeof(window{}))
+	return bytes + cap(b.Windows)*int(unsafe.Sizeof(plan.Window{}))
 }
 
 func (b *bandStep) run(f *frame) { f.parallel(b, ceilDiv(b.total, b.chunk)) }

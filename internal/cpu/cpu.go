@@ -54,6 +54,8 @@ type task interface {
 // frame is the state of one call.
 type frame struct {
 	buffers []unsafe.Pointer
+	inner   [][]unsafe.Pointer // memory for the buffers of loops, of which depth are under way
+	depth   int
 	arena   kernel.Scratch
 	shared  kernel.Scratch // for all parts of the current step
 	scratch kernel.Scratch // of the calling goroutine

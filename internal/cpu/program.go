@@ -28,8 +28,7 @@ func (e *executor) Compile(ctx context.Context, p *plan.Plan) (backend.Program, 
 	for _, k := range p.Kernels {
 		total += work(k)
 	}
-	formBands(p)
-	p.Arena = plan.Place(p.Buffers, p.Kernels)
+	place(p, 0)
 	out, err := e.compile(ctx, p, e.framesFor(p.Arena))
 	if err != nil {
 		return nil, err
@@ -53,7 +52,12 @@ func (e *executor) compile(ctx context.Context, p *plan.Plan, frames *mem.Idle[f
 		case ir.MatMul:
 			out.steps[i] = newMatMul(k)
 		case plan.Grouped:
-			if out.steps[i], err = e.newBands(ctx, p, k.Group.(*bands)); err != nil {
+			if l, ok := k.Group.(*plan.Loop); ok {
+				out.steps[i], err = e.newLoop(ctx, p, l)
+			} else {
+				out.steps[i], err = e.newBands(ctx, p, k.Group.(*bands))
+			}
+			if err != nil {
 				return nil, err
 			}
 		default:

@@ -64,7 +64,7 @@ func TestACallThatIsCancelledAfterAnyStepIsUndone(t *testing.T) {
 
 func TestUpdatesWithoutUndo(t *testing.T) {
 	outputs, assignments := rowPuts()
-	p := compiled(t, plan.BuildWithoutUndo(Backend{}.Target(), outputs, assignments))
+	p := compiled(t, plan.BuildBody(Backend{}.Target(), outputs, assignments))
 	if slices.ContainsFunc(p.plan.Kernels, func(k *plan.Kernel) bool { return k.Commit || k.Op == ir.Map && k.N == 12 }) {
 		t.Errorf("want no undo and no copy, got %v", p.plan)
 	}

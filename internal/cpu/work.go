@@ -14,6 +14,8 @@ func work(k *plan.Kernel) float64 {
 		}
 	}
 	switch k.Op {
+	case plan.Grouped:
+		return loopWork(k.Group.(*plan.Loop))
 	case ir.Map:
 		return float64(k.N) * float64(perElement)
 	case ir.Reduce:

@@ -17,6 +17,8 @@ type Generator struct {
 	Multiprocessors int
 	// General asks for the form of kernels that takes its sizes as parameters.
 	General bool
+	// InLoop says that commits assign the carries of a loop, whatever has failed.
+	InLoop bool
 	// Scratch returns the index of a new buffer that lives as long as the current kernel.
 	Scratch func(t dtype.Type, n int) int
 	// Faults has the errors of the Requires so far. A kernel reports Faults[i] as the code i+1.

@@ -34,7 +34,7 @@ func (g *Generator) writeMap(k *plan.Kernel, accesses []plan.Access, t tiling) K
 	guard := ""
 	if k.Undoes != nil {
 		guard = "if (" + f.pointer(Faults) + "->failed) "
-	} else if k.Commit && len(g.Faults) > 0 {
+	} else if k.Commit && !g.InLoop && len(g.Faults) > 0 {
 		guard = "if (!" + f.pointer(Faults) + "->failed) "
 	}
 	out, value := f.finish("map.cu", t)

@@ -63,10 +63,16 @@ func (g *Generator) vectorFor(n int, accesses []plan.Access) int {
 	return g.widestVector(accesses)
 }
 
+// IsAligned reports whether the widest loads can begin at a buffer's first element.
+func IsAligned(b plan.Buffer) bool { return b.Stride%16 == 0 }
+
 // widestVector returns the elements per pack that make the widest streamed access 16 bytes.
 func (g *Generator) widestVector(accesses []plan.Access) int {
 	widest := 0
 	for _, a := range accesses {
+		if a.Buffer != noBuffer && !IsAligned(g.Buffers[a.Buffer]) {
+			return 1
+		}
 		if strides := a.Layout.Strides; a.Buffer != noBuffer && strides[len(strides)-1] == 1 && !a.Layout.Repeats() {
 			widest = max(widest, g.Buffers[a.Buffer].Type.Size())
 		}

@@ -112,20 +112,3 @@ func (exchange) Release() {}
 func (l *libraries) Collective(r collective.Request) driver.Operation {
 	return exchange{l.joint.engine, r}
 }
-
-// split makes a part of each collective, and of each run of steps between them. NCCL
-// is thereby never captured: a graph would keep its communicator from being destroyed,
-// and the ranks would have to capture in step, though their tensors move independently.
-func (p *program) split() error {
-	if p.joint.engine.gpu != p.gpu {
-		return errors.New("the communicator is for another GPU; use its Device")
-	}
-	first := 0
-	for i, s := range p.steps {
-		if s.communicates || i+1 == len(p.steps) || p.steps[i+1].communicates {
-			part := &program{executor: p.executor, resources: new(resources), steps: p.steps[first : i+1], buffers: p.buffers, directRuns: 1}
-			p.parts, p.ofParts, first = append(p.parts, part), append(p.ofParts, part.resources), i+1
-		}
-	}
-	return nil
-}

@@ -94,7 +94,7 @@ func (g *GPU) lower(p *plan.Plan, general bool) (d draft, err error) {
 // lacking returns the kernels that would have to be compiled.
 func (g *GPU) lacking(d draft) (sources []codegen.Source) {
 	seen := map[codegen.Source]bool{}
-	for _, s := range d.Steps {
+	for _, s := range d.All() {
 		if s.Library == nil && !seen[s.Source] {
 			if seen[s.Source] = true; !g.has(s.Source) {
 				sources = append(sources, s.Source)

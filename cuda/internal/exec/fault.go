@@ -21,7 +21,9 @@ const verdictRing = lower.VerdictRing
 // deviceFaults is Faults of fault.cu.
 type deviceFaults struct {
 	published uint64
-	_         [2]uint64
+	value     int64
+	code      uint32
+	_         uint32
 }
 
 // ringEntry is Verdict of fault.cu.
@@ -55,7 +57,9 @@ type verdict struct {
 	number  uint64
 	faults  []ir.Fault
 	commits bool
-	err     error
+	// cancelled says that the host ended a loop of the call.
+	cancelled bool
+	err       error
 }
 
 func newVerdicts(device driver.Context, stream driver.Stream) (*verdicts, error) {

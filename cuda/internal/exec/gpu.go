@@ -3,6 +3,7 @@
 package exec
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -49,6 +50,9 @@ type GPU struct {
 	queue   turn
 	capture driver.Stream // records graphs and never runs anything
 	blas    *driver.BLAS
+
+	calling   context.Context // of the call that is being queued
+	cancelled bool            // whether its end has ended a loop
 }
 
 // OldestArch is the lowest compute capability that the kernels compile for.

@@ -3,6 +3,7 @@ package exec
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
@@ -67,7 +68,7 @@ func (p *program) submitTimed(t *timer) (err error) {
 		}
 		return record(t.events[len(p.steps)], stream)
 	}
-	if p.ranDirectly == 0 || p.joint != nil {
+	if p.ranDirectly == 0 || slices.ContainsFunc(p.steps, func(s *step) bool { return s.communicates || s.loop != nil && s.loop.Cancelled != 0 }) {
 		p.ranDirectly++
 		return queue(g.stream, g.Record)
 	}

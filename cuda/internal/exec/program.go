@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"unsafe"
 
 	"github.com/reef-ml/reef/cuda/internal/codegen"
@@ -26,10 +27,12 @@ type program struct {
 	directRuns  int // that come before a graph is captured
 	ranDirectly int
 	moved       []*step // those whose addresses differ from the graph's
-	recapture   bool    // whether patching these is not enough
+	stale       bool    // whether the graph is to be dropped, since addresses have changed
+	inLoop      bool
+	recapture   bool // whether patching these is not enough
 
 	joint *joint     // if ranks run it together
-	parts []*program // that then queue its steps
+	parts []*program // that queue its steps, if it has collectives or loops
 }
 
 // step is a lower.Step, bound to a device.
@@ -43,6 +46,7 @@ type step struct {
 
 	library      driver.Operation
 	communicates bool
+	loop         *loop
 }
 
 func newStep(from *lower.Step, kernel *entry) *step {
@@ -80,27 +84,71 @@ type resources struct {
 // link waits for the kernels of a draft.
 func (e *executor) link(ctx context.Context, d draft) (*program, error) {
 	g := e.gpu
-	kernels, err := g.link(ctx, d.Steps)
+	all := d.All()
+	kernels, err := g.link(ctx, all)
 	if err != nil {
 		return nil, err
 	}
+	if j := d.libraries.joint; j != nil && j.engine.gpu != g {
+		return nil, errors.New("the communicator is for another GPU; use its Device")
+	}
+	byStep := make(map[*lower.Step]*entry, len(all))
+	for i, s := range all {
+		byStep[s] = kernels[i]
+	}
 	r := &resources{kernels: kernels, operations: d.libraries.used}
 	p := &program{executor: e, resources: r, buffers: d.Buffers, needs: d.Arena, faults: d.Faults, commits: d.Commits, directRuns: 1, joint: d.libraries.joint}
-	for i, s := range d.Steps {
-		p.steps = append(p.steps, newStep(s, kernels[i]))
-	}
+	p.setSteps(d.Sequence, byStep)
 	releaseWith(g, p, func() {
 		for _, each := range append(r.ofParts, r) {
 			_ = each.dropGraph(g)
 		}
 	})
-	if p.joint != nil {
-		err = p.split()
-	}
-	return p, err
+	return p, nil
 }
 
-// run takes a nil timer unless it is to time its steps. Once they are being queued, the context no longer matters.
+func (p *program) setSteps(from *lower.Sequence, kernels map[*lower.Step]*entry) {
+	for _, s := range from.Steps {
+		if p.steps = append(p.steps, newStep(s, kernels[s])); s.Loop != nil {
+			p.steps[len(p.steps)-1].loop = p.newLoop(s.Loop, kernels)
+		}
+	}
+	if slices.ContainsFunc(p.steps, (*step).standsAlone) {
+		p.split()
+	}
+}
+
+// standsAlone reports whether a step is kept out of the graph of those around it. A loop has its own, if any. NCCL is never
+// captured: a graph would keep its communicator from being destroyed, and the ranks would have to capture in step.
+func (s *step) standsAlone() bool { return s.communicates || s.loop != nil }
+
+// split makes a part of each step that stands alone, and of each run of steps between them.
+func (p *program) split() {
+	first := 0
+	for i, s := range p.steps {
+		if s.standsAlone() || i+1 == len(p.steps) || p.steps[i+1].standsAlone() {
+			part := &program{executor: p.executor, resources: new(resources), steps: p.steps[first : i+1], buffers: p.buffers, directRuns: 1, inLoop: p.inLoop}
+			p.parts, p.ofParts, first = append(p.parts, part), append(p.ofParts, part.resources), i+1
+		}
+	}
+}
+
+// size returns about how many nodes the program's graphs have.
+func (p *program) size() (nodes int) {
+	for _, s := range p.steps {
+		switch l := s.loop; {
+		case l == nil:
+			nodes++
+		case l.Cancelled == 0:
+			nodes += l.Steps * l.body.size()
+		default:
+			nodes += 1 + l.body.size()
+		}
+	}
+	return nodes
+}
+
+// run takes a nil timer unless it is to time its steps. Once they are being queued, the context matters only to loops that the host follows.
 func (p *program) run(ctx context.Context, slots []mem.Ref, t *timer) (mem.Outcome, error) {
 	defer runtime.KeepAlive(p) // its kernels and arena must outlast the queueing
 	waits := ctx
@@ -133,6 +181,11 @@ func (p *program) run(ctx context.Context, slots []mem.Ref, t *timer) (mem.Outco
 	verdict, err := p.queue(waits, slots, t)
 	if verdict == nil {
 		return nil, wrap(err)
+	}
+	if verdict.cancelled { // which the caller hears now, and only once
+		err := verdict.Wait()
+		_ = verdict.claim()
+		return nil, err
 	}
 	if p.commits {
 		p.unheard = verdict
@@ -169,19 +222,26 @@ func (p *program) queue(ctx context.Context, slots []mem.Ref, t *timer) (*verdic
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	g.calling, g.cancelled = ctx, false
+	defer func() { g.calling = nil }()
 	if p.bind(slots); len(p.faults) == 0 {
 		return nil, p.submit(t)
 	}
 	if err := p.submit(t); err != nil {
 		return nil, errors.Join(err, g.verdicts.reset())
 	}
-	return g.verdicts.issue(p.faults, p.commits), nil
+	verdict := g.verdicts.issue(p.faults, p.commits)
+	verdict.cancelled = g.cancelled
+	return verdict, nil
 }
 
 // bind gives the steps this run's addresses, and notes what that means for the graph.
 func (p *program) bind(slots []mem.Ref) {
 	for _, part := range p.parts {
 		part.bind(slots)
+	}
+	if p.parts != nil {
+		return
 	}
 	for _, s := range p.steps {
 		moved := false
@@ -190,7 +250,10 @@ func (p *program) bind(slots []mem.Ref) {
 				s.arguments[i], moved = address, true
 			}
 		}
-		if moved && p.replay != 0 {
+		switch {
+		case moved && (s.loop != nil || p.inLoop && s.library != nil): // capturing again costs more than queueing, so it waits until the tensors stay
+			p.stale, p.ranDirectly = true, 0
+		case moved && p.replay != 0:
 			p.moved, p.recapture = append(p.moved, s), p.recapture || s.library != nil
 		}
 	}
@@ -198,6 +261,8 @@ func (p *program) bind(slots []mem.Ref) {
 
 func (p *program) address(buffer int, slots []mem.Ref) uint64 {
 	switch {
+	case buffer == lower.Unused:
+		return 0
 	case buffer == codegen.Faults:
 		return p.gpu.verdicts.faults
 	case buffer == codegen.Verdicts:
@@ -209,6 +274,9 @@ func (p *program) address(buffer int, slots []mem.Ref) uint64 {
 }
 
 func (s *step) run(g *GPU, stream driver.Stream) error {
+	if s.loop != nil {
+		return s.loop.queue(g, stream, s.arguments)
+	}
 	if s.library != nil {
 		return s.library.Queue(stream, s.arguments)
 	}

@@ -9,6 +9,9 @@ import (
 // minGraphSteps is the length from which one graph launch beats a launch per step.
 const minGraphSteps = 4
 
+// maxDirectRuns bounds how long a loop whose tensors keep moving waits for its next graph.
+const maxDirectRuns = 64
+
 // submit queues the steps with the addresses that bind gave them. The first run is
 // direct: it may be the only one, and it lets libraries set up outside a capture.
 func (p *program) submit(t *timer) error {
@@ -16,7 +19,7 @@ func (p *program) submit(t *timer) error {
 	if t != nil {
 		return p.submitTimed(t)
 	}
-	if p.joint != nil {
+	if p.parts != nil {
 		for _, part := range p.parts {
 			if err := part.submit(nil); err != nil {
 				return err
@@ -24,14 +27,15 @@ func (p *program) submit(t *timer) error {
 		}
 		return nil
 	}
-	if p.ranDirectly < p.directRuns || len(p.steps) < minGraphSteps {
-		for _, s := range p.steps {
-			if err := s.run(g, g.stream); err != nil {
-				return err
-			}
+	if p.stale && p.replay != 0 {
+		p.directRuns = min(2*p.directRuns, maxDirectRuns)
+		if err := p.dropGraph(g); err != nil {
+			return err
 		}
+	}
+	if p.stale = false; p.ranDirectly < p.directRuns || !p.repaysGraph() {
 		p.ranDirectly++
-		return nil
+		return p.queueSteps(g.stream)
 	}
 	err := p.refreshGraph()
 	p.moved, p.recapture = p.moved[:0], false
@@ -39,6 +43,22 @@ func (p *program) submit(t *timer) error {
 		return errors.Join(err, p.dropGraph(g)) // it may have some addresses of this run and some of the last
 	}
 	return g.LaunchReplay(g.stream, p.replay)
+}
+
+func (p *program) repaysGraph() bool {
+	if len(p.steps) == 1 && p.steps[0].loop != nil {
+		return p.steps[0].loop.Cancelled == 0
+	}
+	return len(p.steps) >= minGraphSteps
+}
+
+func (p *program) queueSteps(stream driver.Stream) error {
+	for _, s := range p.steps {
+		if err := s.run(p.gpu, stream); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // refreshGraph makes the graph use the current addresses, so that no tensor is ever
@@ -83,7 +103,7 @@ func (p *program) capture(noteNodes bool) (driver.Graph, error) {
 	g := p.gpu
 	return g.captured(func() (err error) {
 		for _, s := range p.steps {
-			if err = s.run(g, g.capture); err == nil && noteNodes && s.library == nil {
+			if err = s.run(g, g.capture); err == nil && noteNodes && s.library == nil && s.loop == nil {
 				s.node, err = g.LastNode(g.capture)
 			}
 			if err != nil {

@@ -58,4 +58,4 @@ func (s *shaped) Profile(ctx context.Context, slots []mem.Ref, times []time.Dura
 // stepBytes is about what a step takes of the host's memory, with its node of a graph.
 const stepBytes = 10 << 10
 
-func (s *shaped) Bytes() int { return len(s.current.Load().steps) * stepBytes }
+func (s *shaped) Bytes() int { return s.current.Load().size() * stepBytes }

@@ -34,13 +34,18 @@ type Libraries interface {
 	Collective(r collective.Request) driver.Operation
 }
 
-// Program is the steps of a plan, which run in order.
+// Program is a plan, lowered.
 type Program struct {
+	*Sequence
+	Arena   int        // bytes
+	Faults  []ir.Fault // as in codegen.Generator
+	Commits bool
+}
+
+// Sequence is steps that run in order.
+type Sequence struct {
 	Steps   []*Step
 	Buffers []plan.Buffer // the plan's, with their places, and then scratch memory
-	Arena   int           // bytes
-	Faults  []ir.Fault    // as in codegen.Generator
-	Commits bool
 }
 
 // Step is one launch of a kernel, or one call of a library.
@@ -60,6 +65,8 @@ type Step struct {
 	Library driver.Operation
 	// Communicates marks a call of NCCL.
 	Communicates bool
+	// Loop, unless nil, is what the step does instead of either.
+	Loop *Loop
 }
 
 // Operand is a place in a buffer, which may also be codegen.Faults or codegen.Verdicts.
@@ -71,7 +78,7 @@ type builder struct {
 	libraries Libraries
 	tf32      plan.TF32
 	group     *collective.Group // if ranks run the plan together
-	has       func(codegen.Source) bool
+	options   Options
 	steps     []*Step
 	arena     int // bytes, with the scratch memory that follows the plan's own
 
@@ -100,13 +107,30 @@ func Build(p *plan.Plan, o Options) (*Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &builder{libraries: o.Libraries, has: o.Has, written: map[string]written{}, tf32: p.TF32, group: group}
-	b.Generator = codegen.Generator{Buffers: p.Buffers, Multiprocessors: o.Multiprocessors, General: o.General, Scratch: b.scratch}
+	b := newBuilder(o, p, group)
+	sequence, err := b.lower(p, 0)
+	if err != nil {
+		return nil, err
+	}
+	return &Program{sequence, b.arena, b.Faults, b.commits}, nil
+}
+
+func newBuilder(o Options, p *plan.Plan, group *collective.Group) *builder {
+	b := &builder{options: o, libraries: o.Libraries, written: map[string]written{}, tf32: p.TF32, group: group}
+	b.Generator = codegen.Generator{Buffers: p.Buffers, Multiprocessors: o.Multiprocessors, General: o.General, InLoop: p.IsBody, Scratch: b.scratch}
+	return b
+}
+
+// lower uses the arena from start on.
+func (b *builder) lower(p *plan.Plan, start int) (*Sequence, error) {
 	s := schedule.New(p, b.hasEpilogue)
-	b.Buffers, b.arena = s.Buffers, s.Arena
+	for i := range s.Buffers {
+		s.Buffers[i].Offset += start
+	}
+	b.Buffers, b.arena = s.Buffers, start+s.Arena
 	for _, l := range s.Launches {
 		first := len(b.steps)
-		b.scratchEnd = s.Arena
+		b.scratchEnd = start + s.Arena
 		if err := b.add(l.Tasks); err != nil {
 			return nil, err
 		}
@@ -115,7 +139,7 @@ func Build(p *plan.Plan, o Options) (*Program, error) {
 			added.Shares = shares
 		}
 	}
-	return &Program{b.steps, b.Buffers, b.arena, b.Faults, b.commits}, nil
+	return &Sequence{b.steps, b.Buffers}, nil
 }
 
 func (b *builder) addWhole(t *schedule.Task) error {
@@ -123,12 +147,15 @@ func (b *builder) addWhole(t *schedule.Task) error {
 	if k.Op == ir.MatMul {
 		return b.multiply(b.productOf(t))
 	}
+	if l, ok := k.Group.(*plan.Loop); ok {
+		return b.addLoop(l)
+	}
 	b.label = k.Value.Routine.Name()
 	routine := routines[b.label]
 	if routine == nil {
 		return fmt.Errorf("the GPU has no routine %q", b.label)
 	}
-	return routine(b, k)
+	return b.aligned(k, routine)
 }
 
 // scratch returns a new buffer with arbitrary contents, which lasts until the plan's next kernel.

@@ -45,7 +45,7 @@ func (b *builder) gemm(p product) driver.Gemm {
 		A: b.matrix(p.y), B: b.matrix(p.x), C: b.matrix(p.out), TF32: p.tf32,
 	}
 	if e := p.epilogue; e != nil {
-		if g.Epilogue, g.BiasAlignment = driver.Bias, alignment(b.operand(e.Bias).Offset); e.ReLU {
+		if g.Epilogue, g.BiasAlignment = driver.Bias, alignment(b.operand(e.Bias).Offset|b.Buffers[e.Bias.Buffer].Stride); e.ReLU {
 			g.Epilogue = driver.BiasReLU
 		}
 	}
@@ -53,7 +53,7 @@ func (b *builder) gemm(p product) driver.Gemm {
 }
 
 func (b *builder) matrix(a plan.Access) driver.Matrix {
-	l, offset := a.Layout, b.operand(a).Offset
+	l, offset := a.Layout, b.operand(a).Offset|b.Buffers[a.Buffer].Stride
 	if l.Shape[0] > 1 {
 		offset |= l.Strides[0] * b.Buffers[a.Buffer].Type.Size()
 	}

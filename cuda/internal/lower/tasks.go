@@ -18,7 +18,7 @@ func (b *builder) add(tasks []*schedule.Task) error {
 	if b.group != nil && slices.ContainsFunc(tasks, (*schedule.Task).Publishes) {
 		b.shareFaults()
 	}
-	if len(tasks) > 1 && (!b.General || tasks[0].Commits()) && b.addBundle(tasks) {
+	if len(tasks) > 1 && (!b.General || tasks[0].Commits() && !b.InLoop) && b.addBundle(tasks) {
 		return nil
 	}
 	for _, t := range tasks {
@@ -40,7 +40,7 @@ func (b *builder) addBundle(tasks []*schedule.Task) bool {
 		kernels[i] = b.generateExact(t, false)
 	}
 	bundle := codegen.Bundle(kernels)
-	if b.label = "bundle"; b.General && (b.has == nil || !b.has(bundle.Source(b.label))) {
+	if b.label = "bundle"; b.General && (b.options.Has == nil || !b.options.Has(bundle.Source(b.label))) {
 		b.Faults = b.Faults[:faults]
 		return false
 	}

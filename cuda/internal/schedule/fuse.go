@@ -50,7 +50,7 @@ func newFuser(p *plan.Plan) *fuser {
 			}
 		}
 		// Maps that transpose need an order of their own.
-		own.fuses = k.Op == ir.Reduce || k.Op == ir.Map && !k.Commit && !k.Updates && (k.N <= smallReduction || !slices.ContainsFunc(own.streams, transposes))
+		own.fuses = k.Op == ir.Reduce || k.Op == ir.Map && (!k.Commit || p.IsBody) && !k.Updates && (k.N <= smallReduction || !slices.ContainsFunc(own.streams, transposes))
 		f.facts[i] = own
 	}
 	return f
@@ -121,6 +121,17 @@ func (f *fuser) sharesLoad(t *Task, loads []plan.Access) bool {
 func (f *fuser) fuse(origins []int) *Task {
 	if slices.ContainsFunc(origins, func(i int) bool { return !f.facts[i].fuses }) {
 		return nil
+	}
+	// The assignment of a carry joins only Maps, since a Reduce may compute an element twice.
+	if slices.ContainsFunc(origins, func(i int) bool { return f.Kernels[i].Commit }) {
+		if slices.ContainsFunc(origins, func(i int) bool { return f.Kernels[i].Op != ir.Map }) {
+			return nil
+		}
+		t := f.fuseElements(origins)
+		if t != nil {
+			t.Kernel.Commit = true
+		}
+		return t
 	}
 	if t := f.fuseElements(origins); t != nil {
 		return t

@@ -71,7 +71,7 @@ func (f *fuser) newMerger(origins []int, count, length int) merger {
 // needs anything from an earlier one but the values that the same thread has.
 func (m *merger) merge(origin int, perRow bool) (last int, ok bool) {
 	k, own := m.Kernels[origin], m.facts[origin].footprint
-	if meet(own.writes, m.written) {
+	if meet(own.writes, m.written) && !m.joinsParts(k) {
 		return 0, false
 	}
 	renamed := make([]int, len(k.Code))
@@ -95,6 +95,9 @@ func (m *merger) merge(origin int, perRow bool) (last int, ok bool) {
 		renamed[i] = m.Stores[from].Instr
 	}
 	for _, s := range k.Stores {
+		if k.Commit && m.overwritesRead(s) {
+			return 0, false
+		}
 		m.store(renamed[s.Instr], s.Access, perRow)
 	}
 	if slices.Contains(own.writes, verdict) {

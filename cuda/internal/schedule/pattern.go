@@ -93,7 +93,7 @@ func (p *Pattern) access(a plan.Access, hasBuffer bool) {
 		if i < 0 {
 			i, p.Buffers = len(p.Buffers), append(p.Buffers, a.Buffer)
 		}
-		p.add(i, int(p.all[a.Buffer].Type))
+		p.add(i, int(p.all[a.Buffer].Type), p.all[a.Buffer].Stride%16)
 	}
 	p.add(a.Layout.Offset, len(a.Layout.Shape))
 	p.add(a.Layout.Shape...)

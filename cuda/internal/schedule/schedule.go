@@ -18,6 +18,8 @@ type Schedule struct {
 	Buffers  []plan.Buffer
 	Launches []*Launch
 	Arena    int // bytes
+
+	isBody bool
 }
 
 // Launch is tasks that may run side by side. If there are several, all are small.
@@ -71,7 +73,7 @@ func footprintOf(k *plan.Kernel) footprint {
 		f.reads = append(f.reads, verdict)
 	}
 	// With a total, the verdict is that of all ranks, which must share it at the same point: after the last one.
-	if _, joint := collective.TotalOf(k); joint || slices.ContainsFunc(k.Code, func(in plan.Instr) bool { return in.Op == ir.Require }) {
+	if _, joint := collective.TotalOf(k); joint || canFail(k) {
 		f.writes = append(f.writes, verdict)
 	}
 	return f
@@ -79,15 +81,18 @@ func footprintOf(k *plan.Kernel) footprint {
 
 // New schedules a plan, which it leaves as it is. It asks before it gives a product an Epilogue.
 func New(p *plan.Plan, hasEpilogue func(*Task) bool) *Schedule {
+	if p.IsBody {
+		p = withoutCopies(p)
+	}
 	f := newFuser(p)
 	tasks := f.fuseEpilogues(f.tasks(), hasEpilogue)
 	for i, t := range slices.Backward(tasks) {
-		if slices.Contains(t.writes, verdict) {
+		if slices.Contains(t.writes, verdict) && !p.IsBody {
 			tasks = slices.Insert(tasks, i+1, &Task{footprint: footprint{writes: []int{verdict}}})
 			break
 		}
 	}
-	s := &Schedule{Buffers: slices.Clone(p.Buffers)}
+	s := &Schedule{Buffers: slices.Clone(p.Buffers), isBody: p.IsBody}
 	for _, t := range tasks {
 		l := s.launchFor(t)
 		l.Tasks = append(l.Tasks, t)
@@ -115,7 +120,7 @@ func (s *Schedule) launchFor(t *Task) *Launch {
 	for i := len(s.Launches) - 1; i >= max(len(s.Launches)-launchWindow, 0) && t.isSmall(); i-- {
 		l := s.Launches[i]
 		// Assignments stay last, so that a call that cannot be queued makes none.
-		if l.conflicts(t.footprint) || l.Tasks[0].Commits() != t.Commits() {
+		if l.conflicts(t.footprint) || l.Tasks[0].Commits() != t.Commits() && !s.isBody {
 			break
 		}
 		if l.Tasks[0].isSmall() && l.hasRoom(t) {

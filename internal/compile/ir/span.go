@@ -10,6 +10,9 @@ func (s Span) Holds(o Span) bool { return s.First <= o.First && o.End <= s.End }
 // NextID returns the ID that the next new value gets.
 func (b *Builder) NextID() int32 { return int32(len(b.values)) }
 
+// Since returns the values from an ID on.
+func (b *Builder) Since(first int32) []*Value { return b.values[first:] }
+
 // EndPart marks the values from first on as ones that later backward passes compute again.
 func (b *Builder) EndPart(first int32) {
 	if first < b.NextID() {

@@ -12,13 +12,13 @@ import (
 type planner struct {
 	*Plan
 	target     ir.Target
-	logs       bool    // whether a call that fails must leave its variables as they were
 	nodes      []*node // by the ID of the value, and nil for a dead one
 	order      []*node // arguments first
 	drafts     []*draft
 	slots      map[int]int // to buffers
 	identities map[int]*layout.Layout
-	origins    []origin // by ID, if anything is computed again
+	results    map[*node][]*node // by the call of a loop
+	origins    []origin          // by ID, if anything is computed again
 
 	memory struct {
 		args    slab.Of[*node]
@@ -72,8 +72,8 @@ const (
 	commitPosition = math.MaxInt32 - 1
 )
 
-func newPlanner(target ir.Target, outputs, assignments []Binding, logs bool) *planner {
-	p := &planner{Plan: new(Plan), target: target, logs: logs, slots: map[int]int{}, identities: map[int]*layout.Layout{}}
+func newPlanner(target ir.Target, outputs, assignments []Binding, isBody bool) *planner {
+	p := &planner{Plan: &Plan{IsBody: isBody}, target: target, slots: map[int]int{}, identities: map[int]*layout.Layout{}}
 	p.collect(slices.Concat(outputs, assignments))
 	p.orderUpdates(outputs, assignments)
 	for _, n := range p.order {
@@ -89,25 +89,17 @@ func newPlanner(target ir.Target, outputs, assignments []Binding, logs bool) *pl
 	return p
 }
 
-// collect finds the live values. It keeps its own stack, because graphs can be very deep.
-func (p *planner) collect(roots []Binding) {
-	var stack []*ir.Value
-	ids := 0
-	for _, r := range roots {
-		stack, ids = append(stack, r.Value), max(ids, int(r.Value.ID)+1)
+// collect makes a node for each live value.
+func (p *planner) collect(bindings []Binding) {
+	roots := make([]*ir.Value, len(bindings))
+	for i, b := range bindings {
+		roots[i] = b.Value
 	}
-	live, count := make([]*ir.Value, ids), 0
-	for len(stack) > 0 {
-		v := stack[len(stack)-1]
-		if stack = stack[:len(stack)-1]; live[v.ID] == nil {
-			live[v.ID], count = v, count+1
-			stack = append(stack, v.Args...)
-		}
-	}
+	values, count := live(roots, nil)
 	nodes := make([]node, count)
 	p.Buffers = make([]Buffer, 0, count/2)
-	p.nodes, p.order = make([]*node, ids), make([]*node, 0, count)
-	for _, v := range live {
+	p.nodes, p.order = make([]*node, len(values)), make([]*node, 0, count)
+	for _, v := range values {
 		if v == nil {
 			continue
 		}
@@ -143,7 +135,7 @@ func (p *planner) requireBuffers(n *node) {
 		}
 	case ir.Call:
 		n.stored = true
-		for _, arg := range n.args {
+		for _, arg := range p.wholeArguments(n) {
 			use(arg.unshaped())
 		}
 	}

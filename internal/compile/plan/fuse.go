@@ -13,6 +13,8 @@ const (
 	broadcastCost = 4
 	// A value that fits the cache and costs more than this is stored for a second use.
 	cachedCost = 3
+	// Up to so many elements, a kernel in the body of a loop takes the time of its launch, and more loads cost nothing.
+	launchBound = 1 << 17
 	// Kernels stop growing here, which bounds compile times, registers and parameters.
 	maxInstrs = 128
 )
@@ -92,20 +94,24 @@ func (p *planner) fuse() {
 			}
 			continue
 		}
+		if loop, ok := n.Routine.(*ir.Loop); ok {
+			p.draftLoop(n, loop)
+			continue
+		}
 		switch out := p.bufferOf(n); n.Op {
 		case ir.Param:
 		case ir.Reduce:
 			p.draftReduce(n)
 		case ir.MatMul, ir.Call:
-			p.draftWhole(n, Access{out, layout.Contiguous(n.Shape)})
+			if _, isResult := n.Routine.(ir.Result); !isResult { // which its loop writes
+				p.draftWhole(n, Access{out, layout.Contiguous(n.Shape)})
+			}
 		case ir.Update:
 			if n.way != committed {
 				p.draftUpdate(n)
 			}
 		case ir.Assemble:
-			for i, part := range n.args {
-				p.newMap(n.position, part.Len()).store(part, Access{out, n.Pieces[i].Coalesced()})
-			}
+			p.draftParts(n, out)
 		default:
 			if n.home = n.host(); n.home == nil || p.isOverdue(n, n.home) {
 				n.home = p.newMap(n.position, n.Len())
@@ -113,6 +119,18 @@ func (p *planner) fuse() {
 			n.home.storeInOrder(n, out)
 			n.passOn(demand{n.home, n.home.inOrder})
 		}
+	}
+}
+
+func (p *planner) draftParts(n *node, out int) {
+	written := 0
+	for _, part := range n.args {
+		written += part.Len()
+	}
+	for i, part := range n.args {
+		d := p.newMap(n.position, part.Len())
+		d.store(part, Access{out, n.Pieces[i].Coalesced()})
+		d.IsPart = written == n.Len()
 	}
 }
 
@@ -151,6 +169,9 @@ func (p *planner) shouldStore(n *node) bool {
 		limit = cachedCost
 	}
 	cheap := n.cost <= limit && (n.sources[1] == nil || n.sources[2] == nil && len(n.demands) == 2)
+	if p.IsBody && !p.target.Interprets && n.Len() <= launchBound {
+		cheap = cheap || n.cost <= cachedCost
+	}
 	return computed > n.Len() && !cheap
 }
 

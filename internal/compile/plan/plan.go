@@ -29,6 +29,8 @@ type Buffer struct {
 	Len    int
 	Slot   int
 	Offset int // in the arena, in bytes; a multiple of 256
+	// Stride is zero, unless a device has noted that a loop moves the buffer. It then is only as aligned as so many bytes.
+	Stride int
 }
 
 // Bytes returns the size of the buffer.
@@ -62,6 +64,9 @@ type Kernel struct {
 	In  []Access
 	Out Access
 
+	// IsPart marks a Map whose first Store fills a part of a buffer, of which no element is written twice before it is read.
+	IsPart bool
+
 	// Commit marks the Maps that assign variables, which come last and must have
 	// no effect after a fault. One may store to a buffer that it loads, but only
 	// to the element that it loaded, and never to one that a later kernel reads.
@@ -77,7 +82,7 @@ type Kernel struct {
 // Grouped is the Op of a kernel that has a Group.
 const Grouped = ir.Call + 1
 
-// Group is a run of kernels that a device has made into one, in a way of its own.
+// Group is kernels that count as one: a Loop, or a run that a device has joined in a way of its own.
 type Group interface {
 	Step
 	// String names it in one line.
@@ -150,17 +155,16 @@ type Binding struct {
 // Build plans a program. The slots of outputs are written and share memory with
 // no other; those of assignments may also be the slots of Params.
 func Build(target ir.Target, outputs, assignments []Binding) *Plan {
-	return build(target, outputs, assignments, true)
-}
-
-// BuildWithoutUndo is Build for slots that nothing reads after a failure, such as
-// the carries of a loop. A failed run may leave them partly assigned.
-func BuildWithoutUndo(target ir.Target, outputs, assignments []Binding) *Plan {
 	return build(target, outputs, assignments, false)
 }
 
-func build(target ir.Target, outputs, assignments []Binding, logs bool) *Plan {
-	p := newPlanner(target, outputs, assignments, logs).withRecomputation(outputs, assignments)
+// BuildBody is Build for the inside of a loop. Nothing reads its slots after a failure, so a failed run may leave them partly assigned.
+func BuildBody(target ir.Target, outputs, assignments []Binding) *Plan {
+	return build(target, outputs, assignments, true)
+}
+
+func build(target ir.Target, outputs, assignments []Binding, isBody bool) *Plan {
+	p := newPlanner(target, outputs, assignments, isBody).withRecomputation(outputs, assignments)
 	p.fuse()
 	p.emit()
 	undos := p.logUpdates()

@@ -63,7 +63,7 @@ func (p *planner) withRecomputation(outputs, assignments []Binding) *planner {
 		return p
 	}
 	r.setDeadlines(innermost(b.Parts, len(p.nodes)))
-	again := newPlanner(p.target, r.rebind(outputs), r.rebind(assignments), p.logs)
+	again := newPlanner(p.target, r.rebind(outputs), r.rebind(assignments), p.IsBody)
 	again.origins = r.origins
 	return again
 }
@@ -111,6 +111,9 @@ func (r *rewriter) findOwners(p *planner, parts []ir.Span, roots []Binding) {
 		}
 		for r.owners[n.ID] != nil && r.owners[n.ID].End <= lastUse[n.ID] {
 			r.owners[n.ID] = r.owners[n.ID].parent
+		}
+		if _, isResult := n.Routine.(ir.Result); isResult && r.owners[n.ID] != nil && n.args[0].ID < r.owners[n.ID].First {
+			r.owners[n.ID] = nil // the loop would not run again with it
 		}
 		use, pass := n.ID, r.passOf(n)
 		if n.isAlias() {

@@ -114,7 +114,7 @@ func (u *updater) decide(n *node) {
 	for _, r := range u.readers {
 		r.deadline = min(r.deadline, n.position)
 	}
-	if n.way, n.buffer = inPlace, base.buffer; slot != Arena && u.logs {
+	if n.way, n.buffer = inPlace, base.buffer; slot != Arena && !u.IsBody {
 		n.way = logged
 	}
 }
