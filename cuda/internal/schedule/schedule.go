@@ -119,7 +119,7 @@ const (
 func (s *Schedule) launchFor(t *Task) *Launch {
 	for i := len(s.Launches) - 1; i >= max(len(s.Launches)-launchWindow, 0) && t.isSmall(); i-- {
 		l := s.Launches[i]
-		// Assignments stay last, so that a call that cannot be queued makes none.
+		// Assignments stay last, so that a call that cannot be queued makes none but its updates in place.
 		if l.conflicts(t.footprint) || l.Tasks[0].Commits() != t.Commits() && !s.isBody {
 			break
 		}

@@ -16,6 +16,8 @@ func init() {
 	suites["updates of every type"] = updatesOfEveryType
 	suites["updates add as a whole pass does"] = fewTerms
 	suites["updates in a loop are linear"] = rowGradients
+	suites["updates keep what a product reads"] = oldRowInAProduct
+	suites["updates in a recomputed part"] = recomputedUpdates
 }
 
 // failsToCommit is fails for a call that may assign, whose fault a device may report again from the next one.
@@ -130,6 +132,38 @@ func updatesOfEveryType(d device) {
 			d.equal(fmt.Sprint(dt), d.value(v), want)
 		}
 	}
+}
+
+// oldRowInAProduct multiplies a row by what replaces it. A product reads its operands where they lie.
+func oldRowInAProduct(d device) {
+	v := d.variable(vector(1, 2, 3, 4, 5, 6).shaped(3, 2))
+	got := d.eval(func(g *graph.Graph, in []node) []node {
+		old := g.Read(v)
+		g.Assign(v, ops.CopyRegion(old, in[0], 1))
+		return []node{ops.MatMul(ops.Slice(old, 0, 1, 2), ops.Transpose(g.Read(v)))}
+	}, d.tensor(storage.Float32, vector(10, 100).shaped(1, 2)))
+	d.equal("the product", got[0], vector(11, 430, 39).shaped(1, 3))
+}
+
+// recomputedUpdates has a backward pass add to a variable's old value again, which the forward pass must leave for it.
+func recomputedUpdates(d device) {
+	rng := seeded("recomputed updates")
+	table, rows := floats(64, 8).draw(rng), d.tensor(storage.Float32, floats(2, 8).draw(rng))
+	run := func(mark func(*graph.Graph, func())) []array {
+		v := d.variable(table)
+		return append(d.eval(func(g *graph.Graph, in []node) []node {
+			var loss node
+			mark(g, func() {
+				x := ops.IndexAdd(g.Read(v), 0, in[0], in[1])
+				g.Assign(v, ops.CopyRegion(x, ops.Tanh(ops.IndexSelect(x, 0, in[0])), 4))
+				loss = ops.Sum(ops.Sin(g.Read(v)))
+			})
+			return graph.Grad(loss, in[1])
+		}, d.tensor(storage.Int64, vector(5, 9)), rows), d.value(v))
+	}
+	got, want := run((*graph.Graph).Recompute), run(func(_ *graph.Graph, build func()) { build() })
+	d.equal("the gradient", got[0], want[0])
+	d.equal("the variable", got[1], want[1])
 }
 
 // fewTerms adds the same terms to a small tensor, and to a large one that begins with it.
