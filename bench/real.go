@@ -48,12 +48,13 @@ type realShapes struct {
 	lstm               models.LSTM
 	steps              int // of the lstm
 	recommender        models.Recommender
+	ode                models.ODE
 }
 
 var trueShapes = realShapes{
 	models.MiniLM, models.DistilGPT2, models.SmolLM2, models.Llama3,
 	models.ResNet18, models.ResNet50, models.MobileNetV2, models.ViTSmall, models.LSTM256, 200,
-	models.MillionUsers,
+	models.MillionUsers, models.PredatorAndPrey,
 }
 
 const (
@@ -128,6 +129,7 @@ func realWorkloads(s realShapes, gpu bool) (all []realWorkload) {
 	rater := family("recommender.Rater", s.recommender, s.recommender.Rater).on(tokens(s.recommender.Users, 1024, 2))
 	add(rater.trained("sparse sgd", 1, s.recommender.Ratings, 1), "recommender/train/sgd")
 	add(rater.trained("sparse adam", 0.01, s.recommender.Ratings, 1), "recommender/train/adam")
+	add(family("ode.Solver", s.ode, s.ode.Solver).on(features(1, 2)).trained("sgd", 0.01, 2, 1), "ode/train")
 
 	add(embedder.streamed(200, s.bert.Vocabulary, 1), "stream/embed")
 	add(classifier.streamed(100, s.bert.Vocabulary, 16).trained("adamw", fineTuning, 2, 1), "stream/train")

@@ -40,6 +40,7 @@ var smallShapes = realShapes{
 	steps:     3,
 
 	recommender: models.Recommender{Users: 50, Items: 20, Width: 4, Ratings: 3},
+	ode:         models.ODE{Steps: 50},
 }
 
 // The GPU's list has every workload. It runs here on the CPU.
