@@ -13,9 +13,9 @@ import (
 	"github.com/reef-ml/reef/nn/tokenizer/internal/spec"
 )
 
-const maxAdded = 1 << 18
+const maxAdded, maxAddedBytes = 1 << 18, 16 << 20
 
-var errTooManyAdded = fmt.Errorf("more than %d added tokens", maxAdded)
+var errTooManyAdded = fmt.Errorf("more than %d added tokens, or %d bytes of them", maxAdded, maxAddedBytes)
 
 // An addedToken is found in the text before the model sees it.
 type addedToken struct {
@@ -72,6 +72,7 @@ func (s *addedTokens) index(normalizer []prepare.Step) error {
 	s.barred = make([]bool, s.end)
 	s.raw.trie, s.normalized.trie = model.NewTrie(0), model.NewTrie(0)
 	var text prepare.Text
+	size := 0
 	for _, a := range s.list {
 		m := &s.raw
 		if a.spelling = a.content; a.normalized {
@@ -83,6 +84,9 @@ func (s *addedTokens) index(normalizer []prepare.Step) error {
 				return err
 			}
 			m, a.spelling = &s.normalized, string(text.Bytes)
+		}
+		if size += max(len(a.content), len(a.spelling)); size > maxAddedBytes {
+			return errTooManyAdded
 		}
 		if err := m.trie.Add(a.spelling, int32(len(m.tokens))); err != nil {
 			return err

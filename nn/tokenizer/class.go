@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/reef-ml/reef/nn/tokenizer/internal/model"
 	"github.com/reef-ml/reef/nn/tokenizer/internal/spec"
@@ -117,6 +118,9 @@ func (f *folder) lines(name, brackets string, item func(out []byte, i int, line 
 	}
 	if err != nil {
 		return "", in("no tokenizer.json", err)
+	}
+	if !utf8.Valid(data) {
+		return "", fmt.Errorf("%s has invalid UTF-8", path)
 	}
 	out, i := []byte(brackets[:1]), 0
 	for line := range strings.Lines(string(data)) {

@@ -12,6 +12,10 @@ type DecodeOption func(*Decoder)
 // KeepSpecialTokens decodes special tokens too, as skip_special_tokens=False does in Python.
 func KeepSpecialTokens() DecodeOption { return func(d *Decoder) { d.keepSpecial = true } }
 
+// Continuation decodes ids that follow a prompt. It keeps the space before their first word, which many models drop
+// at the start of a text.
+func Continuation() DecodeOption { return func(d *Decoder) { d.continues = true } }
+
 // Decode returns the text of ids, without special tokens. It is valid UTF-8: bytes that make no character become
 // U+FFFD. An id that has no token gives no text, since many models have more outputs than tokens.
 func (t *Tokenizer) Decode(ids []int, opts ...DecodeOption) (string, error) {
@@ -24,21 +28,19 @@ func (t *Tokenizer) Decode(ids []int, opts ...DecodeOption) (string, error) {
 
 // Decoder decodes ids as they come. Its pieces hold whole characters, and join to the text that [Tokenizer.Decode]
 // gives for the same ids. It is for one goroutine.
-//
-// Many models drop the space before a text's first word. To keep it in a continuation, give the decoder the prompt's
-// ids first and discard their text.
 type Decoder struct {
-	t           *Tokenizer
-	stream      *decode.Stream
-	keepSpecial bool
+	t                      *Tokenizer
+	stream                 *decode.Stream
+	keepSpecial, continues bool
 }
 
 // NewDecoder returns a decoder at the start of a text.
 func (t *Tokenizer) NewDecoder(opts ...DecodeOption) *Decoder {
-	d := &Decoder{t: t, stream: t.decoder.Stream()}
+	d := &Decoder{t: t}
 	for _, opt := range opts {
 		opt(d)
 	}
+	d.stream = t.decoder.Stream(d.continues)
 	return d
 }
 
@@ -52,7 +54,7 @@ func (d *Decoder) Next(id int) (string, error) {
 func (d *Decoder) Flush() (string, error) {
 	d.stream.Flush()
 	text, err := d.take()
-	d.stream = d.t.decoder.Stream()
+	d.stream = d.t.decoder.Stream(d.continues)
 	return text, err
 }
 

@@ -86,7 +86,9 @@ func (f *folder) readConfig() error {
 		if err != nil {
 			return err
 		}
-		name, _ = cmp.Or(model["model_type"], model["tokenizer_class"]).Text()
+		if name, _ = model["tokenizer_class"].Text(); name == "" {
+			name, _ = model["model_type"].Text()
+		}
 	}
 	f.class, f.config = classOf(name), spec.Object{}
 	for role, token := range f.class.tokens {

@@ -84,7 +84,7 @@ func TestFilesThatAreNoTokenizer(t *testing.T) {
 
 // exercise checks what holds for any file that loads.
 func exercise(t *testing.T, file []byte, text string) {
-	tok, err := load(t, file)
+	tok, err := tokenizer.Parse(file)
 	if err != nil {
 		return
 	}

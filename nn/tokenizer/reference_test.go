@@ -29,6 +29,7 @@ func compare(t *testing.T, digests string) {
 	for row := range strings.Lines(string(must(os.ReadFile(digests)))) {
 		name, rest, _ := strings.Cut(row, " ")
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			tok, want := open(t, name), strings.Fields(rest)
 			inputs, vary := texts(len(want)*block), !strings.HasPrefix(name, "sweep:")
 			if !vary {

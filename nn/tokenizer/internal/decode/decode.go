@@ -86,11 +86,13 @@ type Stream struct {
 	out    strings.Builder
 	limit  int // of the bytes that each stage has given in all
 	err    error
+
+	continues bool
 }
 
-// Stream starts a sequence.
-func (d Decoder) Stream() *Stream {
-	s := &Stream{stages: make([]stage, len(d)+1), limit: slack}
+// Stream starts a sequence, which begins a text or continues one.
+func (d Decoder) Stream(continues bool) *Stream {
+	s := &Stream{stages: make([]stage, len(d)+1), limit: slack, continues: continues}
 	s.stages[len(d)].push = func(text string) { s.out.WriteString(text) }
 	for i, m := range d {
 		given := 0

@@ -8,8 +8,8 @@ import (
 
 // each is the stage that changes each token on its own.
 func each(change func(token string, first bool) string) maker {
-	return func(_ *Stream, emit func(string)) stage {
-		first := true
+	return func(s *Stream, emit func(string)) stage {
+		first := !s.continues
 		return stage{push: func(token string) {
 			emit(change(token, first))
 			first = false
@@ -78,8 +78,11 @@ func wordEnds(suffix string) maker {
 
 // strip removes up to start of char from the front of each token, and up to stop from its end.
 func strip(char string, start, stop int, fused bool) maker {
-	return func(_ *Stream, emit func(string)) stage {
+	return func(s *Stream, emit func(string)) stage {
 		front, held := start, 0
+		if s.continues {
+			front = 0
+		}
 		return stage{push: func(token string) {
 			if !fused {
 				front, held = start, 0

@@ -6,6 +6,7 @@ package pattern
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"unicode/utf8"
 
 	"github.com/reef-ml/reef/nn/tokenizer/internal/chars"
@@ -48,7 +49,7 @@ func Read(v spec.Value) (*Pattern, error) {
 	case regex != nil:
 		return Compile(*regex)
 	}
-	return Compile(quote(*literal))
+	return Compile(regexp.QuoteMeta(*literal))
 }
 
 // Find calls found with each match in text, from the left. It fails if that takes too much backtracking.

@@ -3,7 +3,6 @@ package pattern
 import (
 	"fmt"
 	"math"
-	"regexp"
 	"strconv"
 	"strings"
 )
@@ -20,7 +19,7 @@ type piece struct {
 type parser struct {
 	rest string
 	fold bool // ignore case
-	size int  // of all groups so far
+	size int  // of all groups so far, since a look-around is built even if {0} then drops it
 	err  error
 }
 
@@ -39,8 +38,6 @@ func Compile(source string) (*Pattern, error) {
 	}
 	return &Pattern{source, whole.node(accept)}, nil
 }
-
-func quote(literal string) string { return regexp.QuoteMeta(literal) }
 
 // fail records the first fault and ends the input.
 func (p *parser) fail(what string) {
