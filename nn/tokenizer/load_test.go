@@ -4,8 +4,11 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -109,24 +112,60 @@ var fuzzModels = []string{
 	`{"vocab": [["<unk>", 0], ["a", -1.5], ["ab", -2e0]], "unk_id": 0}`,
 }
 
-func FuzzLoad(f *testing.F) {
-	for name, changes := range cases() {
-		file := parse[object](variant(string(changes)))
-		file["model"], file["added_tokens"] = []byte(fuzzModels[len(name)%len(fuzzModels)]), parse[object](changes)["added_tokens"]
-		if data := must(json.Marshal(file)); len(data) < 2000 {
-			f.Add(data, fuzzText)
+// smallFiles returns the cases, each with a model of a few tokens.
+func smallFiles() (files [][]byte) {
+	for i, name := range slices.Sorted(maps.Keys(cases())) {
+		file := parse[object](variant(string(cases()[name])))
+		file["model"] = []byte(fuzzModels[i%len(fuzzModels)])
+		if data := must(json.Marshal(file)); len(data) < 3000 {
+			files = append(files, data)
 		}
+	}
+	return files
+}
+
+func charsMap() []byte {
+	type normalizer struct {
+		Data []byte `json:"precompiled_charsmap"`
+	}
+	return parse[normalizer](parse[object](cases()["Precompiled"])["normalizer"]).Data
+}
+
+func exerciseCharsMap(t *testing.T, data []byte, text string) {
+	const file = `{"model": %s, "normalizer": {"type": "Precompiled", "precompiled_charsmap": %q}}`
+	exercise(t, fmt.Appendf(nil, file, fuzzModels[2], base64.StdEncoding.EncodeToString(data)), text)
+}
+
+func FuzzLoad(f *testing.F) {
+	for _, file := range smallFiles() {
+		f.Add(file, fuzzText)
 	}
 	f.Fuzz(exercise)
 }
 
 func FuzzPrecompiled(f *testing.F) {
-	type normalizer struct {
-		Data []byte `json:"precompiled_charsmap"`
+	f.Add(charsMap(), fuzzText)
+	f.Fuzz(exerciseCharsMap)
+}
+
+// Changing bytes, as a fuzzer does, seldom leaves JSON. This changes values.
+func TestDamagedFiles(t *testing.T) {
+	const rounds = 500
+	value := regexp.MustCompile(`[:\[,]("(?:[^"\\]|\\.)*"|[-\w.]+)[,}\]]`)
+	odd := strings.Fields(`null true false 0 1 -1 65535 1e99 4294967295 [] {} "" "a" "\u0020" "▁" "ab" "B" "a*" "^|$" "Sequence"`)
+	files, table, inputs, r := smallFiles(), charsMap(), texts(200), random(4)
+	for range rounds {
+		file, text := files[r.below(len(files))], inputs[r.below(len(inputs))]+fuzzText
+		for range 1 + r.below(2) {
+			all := value.FindAllSubmatchIndex(file, -1)
+			at := all[r.below(len(all))]
+			file = slices.Concat(file[:at[2]], []byte(odd[r.below(len(odd))]), file[at[3]:])
+		}
+		exercise(t, file, text)
+		damaged := slices.Clone(table)
+		for range 20 {
+			damaged[r.below(len(damaged)*9/10)] = byte(r.below(256))
+		}
+		exerciseCharsMap(t, damaged, text)
 	}
-	f.Add(parse[normalizer](parse[object](cases()["Precompiled"])["normalizer"]).Data, fuzzText)
-	f.Fuzz(func(t *testing.T, data []byte, text string) {
-		const file = `{"model": %s, "normalizer": {"type": "Precompiled", "precompiled_charsmap": %q}}`
-		exercise(t, fmt.Appendf(nil, file, fuzzModels[2], base64.StdEncoding.EncodeToString(data)), text)
-	})
 }

@@ -175,9 +175,10 @@ func lines(t *testing.T, tok *tokenizer.Tokenizer, inputs []string, vary, noWord
 			if turn%2 == 1 {
 				opts = append(opts, tokenizer.Pair(inputs[i-1]))
 			}
-			if turn/2 == 1 {
+			switch turn / 2 {
+			case 1:
 				opts = append(opts, tokenizer.Truncate(5+i%20))
-			} else if turn/2 == 2 {
+			case 2:
 				opts = append(opts, tokenizer.NoSpecialTokens())
 			}
 		}

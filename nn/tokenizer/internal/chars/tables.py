@@ -6,7 +6,7 @@ Each line is a name and hexadecimal pairs: the ends of ranges, or for "lowercase
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import regex  # type: ignore[import-untyped]
+import regex
 from tokenizers import Regex, normalizers, pre_tokenizers
 
 ALL = [chr(c) for c in range(0x110000) if not 0xD800 <= c < 0xE000]
