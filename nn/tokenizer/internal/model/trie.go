@@ -46,7 +46,7 @@ func (t *table) find(key uint64) *slot {
 
 // insert returns the slot of key, and whether it is new.
 func (t *table) insert(key uint64) (*slot, bool) {
-	if 4*t.count >= 3*len(t.slots) {
+	if 4*(t.count+1) > 3*len(t.slots) { // find needs a free slot to stop at
 		old := t.slots
 		t.slots = make([]slot, 2*len(old))
 		for _, s := range old {
