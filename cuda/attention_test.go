@@ -10,6 +10,7 @@ import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/backend"
 	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/testing/conformance"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
@@ -18,9 +19,27 @@ import (
 // attentionSource reaches all three kernels, with all optional arguments.
 func attentionSource(dt storage.DataType) source {
 	return sourceOf(func(in []*ir.Value) []*ir.Value {
-		r, x := ir.Attention{Scale: 0.25, Causal: true, Dropout: 0.1}, in[0]
+		r, x := ir.Attention{Group: 1, Scale: 0.25, Causal: true, Dropout: 0.1}, in[0]
 		return []*ir.Value{r.Gradient(append([]*ir.Value{x, x}, in...), x, 1)}
 	}, like(dt, 2, 70, 16), like(storage.Bool, 2, 1, 70), like(storage.Int64, 2), like(dt, 70, 70))
+}
+
+// spanSource reaches all five kernels with groups, a window and spans, over keys of a type of their own.
+func spanSource(dt, stored storage.DataType, width int) source {
+	return sourceOf(func(in []*ir.Value) []*ir.Value {
+		r, q, k := ir.Attention{Group: 2, Sequences: 2, Window: 9, Scale: 0.25}, in[0], in[1]
+		all := []*ir.Value{q, k, k, in[2], in[3]}
+		out := r.Gradient(all, q, 1)
+		q.Builder().Target.Attention.FewQueries = 5
+		all[0] = q.Cast(dtype.Compute(q.Type))
+		return []*ir.Value{out, r.Output(all)}
+	}, like(dt, 2, 4, 5, width), like(stored, 2, 2, 70, width), like(storage.Int32, 2, 3), like(storage.Bool, 4, 1, 70))
+}
+
+func TestAttentionOverSpansCompiles(t *testing.T) {
+	spanSource(storage.Float32, storage.BFloat16, 128).expectCompiles(t, "bfloat16 keys", 75, 90)
+	spanSource(storage.Float64, storage.Float16, 37).expectCompiles(t, "an odd width", 90)
+	spanSource(storage.BFloat16, storage.Float32, 32).expectCompiles(t, "float32 keys", 80)
 }
 
 // openForAttention returns a device that fuses attention of any size.

@@ -3,12 +3,12 @@
 //
 // A block owns a tile's side of queries or keys, and sweeps over the other kind. So each
 // result has one writer and one order of summation, at the price of two backward kernels.
-// G is generated, and has the fields of ir.Attention. attention_half.cu is for bfloat16.
+// G is generated, and has the fields of ir.Attention. attention_half.cu is for bfloat16, and attention_decode.cu for few queries.
 #pragma once
 #include "attention_extras.cu"
 #include "lanes.cu"
 
-template <class G, class T = typename G::Element> struct Attention {
+template <class G, class T = typename G::Element, class Stored = typename G::Stored> struct Attention {
   // The 16×16 threads each have N×N elements of a tile.
   static constexpr int Threads = 256, N = 16 / sizeof(T), Side = 16 * N, Width = G::Width, Values = G::ValueWidth;
   static constexpr T scale = G::Scale;
@@ -35,14 +35,15 @@ template <class G, class T = typename G::Element> struct Attention {
 
   static INLINE T row_total(T x) { return across_row(x, [](T a, T b) { return a + b; }); }
 
-  // A tile's side of rows of one matrix of the batch. Elements outside it read as zero.
+  // A tile's side of rows of one matrix of the batch. Elements outside the rows from begin to end read as zero.
   template <class Element, int Columns> struct Band {
     static constexpr int columns = Columns;
     Element* start;
-    int rows;
+    int rows, skipped;
 
-    INLINE Band(Element* all, i64 height, i64 batch, i64 first) : start(all + (batch * height + first) * Columns), rows(min(height - first, i64(Side))) {}
-    INLINE T operator()(int r, int c) const { return r < rows && c < Columns ? start[r * Columns + c] : T(0); }
+    INLINE Band(Element* all, i64 height, i64 batch, i64 first, i64 begin, i64 end)
+        : start(all + (batch * height + first) * Columns), rows(min(end - first, i64(Side))), skipped(G::Windowed ? max(begin - first, 0ll) : 0) {}
+    INLINE T operator()(int r, int c) const { return r >= skipped && r < rows && c < Columns ? convert<T>(start[r * Columns + c]) : T(0); }
 
     INLINE void store(const Strip<Columns>& strip, Line factors) const {
       UNROLL for (int c = 0; c < Columns; c += Side) each([&](int i, int j) {
@@ -96,14 +97,20 @@ template <class G, class T = typename G::Element> struct Attention {
     const G& g;
     const i64 batch = blockIdx.x / g.Blocks, first = i64(blockIdx.x % g.Blocks) * Side;
 
-    INLINE i64 key_end() const { return G::Causal && first + Side < g.Keys ? first + Side : g.Keys; }
+    INLINE i64 last(i64 rows) const { return min(first + Side, rows) - 1; }
     INLINE i64 query(i64 q) const { return batch * g.Queries + min(q, g.Queries - 1); }
-    template <int Columns, class E> INLINE auto queries(E* all, i64 from) const { return Band<E, Columns>(all, g.Queries, batch, from); }
-    template <int Columns, class E> INLINE auto keys(E* all, i64 from) const { return Band<E, Columns>(all, g.Keys, batch, from); }
+    template <int Columns, class E> INLINE auto queries(E* all, i64 from) const { return Band<E, Columns>(all, g.Queries, batch, from, 0, g.Queries); }
+    template <int Columns, class E> INLINE auto keys(E* all) const { return Band<E, Columns>(all, g.Keys, batch, first, 0, g.Keys); }
+  };
 
-    INLINE bool sees(const Extras<G>& extras, i64 q, i64 key) const {
-      return q < g.Queries && key < g.Keys && (!G::Causal || key <= q) && extras.allows(q, key);
-    }
+  // The keys that a block's queries see, masks aside. No other is read.
+  struct Seen {
+    const i64 height, matrix, begin, end;
+
+    INLINE Seen(const Place& at, const Extras<G>& extras)
+        : height(at.g.Keys), matrix(extras.key_matrix), begin(extras.first_key(at.first)), end(extras.key_end(at.last(at.g.Queries))) {}
+    INLINE i64 first_tile() const { return begin / Side * Side; }
+    template <int Columns> INLINE auto band(const Stored* all, i64 from) const { return Band<const Stored, Columns>(all, height, matrix, from, begin, end); }
   };
 
   static INLINE Normalizer* normalizers(const G& g, const T* out) { return (Normalizer*)(out + g.Batch * g.Queries * Values); }
@@ -116,19 +123,20 @@ template <class G, class T = typename G::Element> struct Attention {
   }
 
   template <class... Given>
-  static INLINE void forward(const G& g, T* out, const T* q, const T* k, const T* v, Given... given) {
+  static INLINE void forward(const G& g, T* out, const T* q, const Stored* k, const Stored* v, Given... given) {
     const Place at{g};
     const Extras<G> extras(g, at.batch, given...);
+    const Seen seen(at, extras);
     Strip<Values> mixed = {};
     Line peak = all(nextafter(lowest<T>(), T(0))), total = {};  // finite, so that a tile of -Inf gives zeros
 
-    _Pragma("unroll 1") for (i64 first = 0; first < at.key_end(); first += Side) {
-      Tile w = dots(at.template queries<Width>(q, at.first), at.template keys<Width>(k, first));
+    _Pragma("unroll 1") for (i64 first = seen.first_tile(); first < seen.end; first += Side) {
+      Tile w = dots(at.template queries<Width>(q, at.first), seen.template band<Width>(k, first));
       UNROLL for (int i = 0; i < N; i++) {
         const i64 query = at.first + row(i);
         T top = peak[i], sum = 0;
         UNROLL for (int j = 0; j < N; j++) {
-          w[i][j] = at.sees(extras, query, first + column(j)) ? extras.biased(w[i][j] * scale, query, first + column(j)) : lowest<T>();
+          w[i][j] = extras.sees(query, first + column(j)) ? extras.biased(w[i][j] * scale, query, first + column(j)) : lowest<T>();
           top = fmax(top, w[i][j]);
         }
         top = across_row(top, [](T a, T b) { return fmax(a, b); });
@@ -140,12 +148,15 @@ template <class G, class T = typename G::Element> struct Attention {
         const u32 kept = extras.template kept<N>(query, first + column(0));
         UNROLL for (int j = 0; j < N; j++) w[i][j] = kept >> j & 1 ? w[i][j] : 0;
       }
-      mix(mixed, w, at.template keys<Values>(v, first));
+      mix(mixed, w, seen.template band<Values>(v, first));
     }
 
     UNROLL for (int i = 0; i < N; i++) {
       total[i] = extras.reciprocal_of_weights(row_total(total[i]));
       if (column(0) == 0 && at.first + row(i) < g.Queries) normalizers(g, out)[at.query(at.first + row(i))] = {peak[i], total[i]};
+      if (extras.may_see_none && total[i] == 0) {  // another query's value may be NaN
+        UNROLL for (int c = 0; c < Values; c += Side) mixed[c / Side][i] = all(0);
+      }
       total[i] *= extras.rescale;
     }
     at.template queries<Values>(out, at.first).store(mixed, total);
@@ -153,7 +164,7 @@ template <class G, class T = typename G::Element> struct Attention {
 
   // Also leaves in `alongs` the dot product of each query's output and that output's gradient.
   template <class... Given>
-  static INLINE void query_gradient(const G& g, T* grads, T* alongs, const T* q, const T* k, const T* v, const T* out, const T* out_grad, Given... given) {
+  static INLINE void query_gradient(const G& g, T* grads, T* alongs, const T* q, const Stored* k, const Stored* v, const T* out, const T* out_grad, Given... given) {
     const Place at{g};
     const Extras<G> extras(g, at.batch, given...);
     const auto outputs = at.template queries<Values>(out, at.first), grad = at.template queries<Values>(out_grad, at.first);
@@ -165,48 +176,52 @@ template <class G, class T = typename G::Element> struct Attention {
       normalizer[i] = normalizers(g, out)[at.query(at.first + row(i))];
       if (column(0) == 0 && row(i) < grad.rows) alongs[at.query(at.first + row(i))] = along[i];
     }
+    const Seen seen(at, extras);
     Strip<Width> result = {};
-    _Pragma("unroll 1") for (i64 first = 0; first < at.key_end(); first += Side) {
-      const auto keys = at.template keys<Width>(k, first);
+    _Pragma("unroll 1") for (i64 first = seen.first_tile(); first < seen.end; first += Side) {
+      const auto keys = seen.template band<Width>(k, first);
       const Tile scores = dots(at.template queries<Width>(q, at.first), keys);
-      Tile slopes = dots(grad, at.template keys<Values>(v, first));
+      Tile slopes = dots(grad, seen.template band<Values>(v, first));
       u32 kept[N];
       UNROLL for (int i = 0; i < N; i++) kept[i] = extras.template kept<N>(at.first + row(i), first + column(0));
       each([&](int i, int j) {
         const i64 query = at.first + row(i), key = first + column(j);
         const T slope = (kept[i] >> j & 1 ? slopes[i][j] * extras.rescale : 0) - along[i];
-        slopes[i][j] = at.sees(extras, query, key) ? weight(extras.biased(scores[i][j] * scale, query, key), normalizer[i]) * slope : 0;
+        slopes[i][j] = extras.sees(query, key) ? weight(extras.biased(scores[i][j] * scale, query, key), normalizer[i]) * slope : 0;
       });
       mix(result, slopes, keys);
     }
     at.template queries<Width>(grads, at.first).store(result, all(scale));
   }
 
-  // Works on the transposed weights: a row is a key, and a column a query.
+  // Works on the transposed weights: a row is a key, and a column a query. Its Place counts matrices of keys.
   template <class... Given>
-  static INLINE void key_gradients(const G& g, T* grads, const T* alongs, const T* q, const T* k, const T* v, const T* out, const T* out_grad, Given... given) {
+  static INLINE void key_gradients(const G& g, T* grads, const T* alongs, const T* q, const Stored* k, const Stored* v, const T* out, const T* out_grad, Given... given) {
     const Place at{g};
-    const Extras<G> extras(g, at.batch, given...);
     Strip<Width> of_keys = {};
     Strip<Values> of_values = {};
-    _Pragma("unroll 1") for (i64 first = G::Causal ? at.first : 0; first < g.Queries; first += Side) {
-      const auto queries = at.template queries<Width>(q, first);
-      const auto grad = at.template queries<Values>(out_grad, first);
-      Tile w = dots(at.template keys<Width>(k, at.first), queries), slopes = dots(at.template keys<Values>(v, at.first), grad);
-      u32 kept[N];
-      UNROLL for (int j = 0; j < N; j++) kept[j] = extras.template kept<N>(first + column(j), at.first + row(0));
-      each([&](int i, int j) {
-        const i64 query = first + column(j), key = at.first + row(i);
-        const bool sees = at.sees(extras, query, key), keeps = kept[j] >> i & 1;
-        const T whole = sees ? weight(extras.biased(w[i][j] * scale, query, key), normalizers(g, out)[at.query(query)]) : 0;
-        slopes[i][j] = sees ? whole * ((keeps ? slopes[i][j] * extras.rescale : 0) - alongs[at.query(query)]) : 0;
-        w[i][j] = keeps ? whole : 0;
-      });
-      mix(of_values, w, grad);
-      mix(of_keys, slopes, queries);
+    _Pragma("unroll 1") for (int head = 0; head < G::Group; head++) {
+      const Place own{g, at.batch * G::Group + head};
+      const Extras<G> extras(g, own.batch, given...);
+      _Pragma("unroll 1") for (i64 first = extras.first_query(at.first); first < extras.query_end(at.first, at.last(g.Keys)); first += Side) {
+        const auto queries = own.template queries<Width>(q, first);
+        const auto grad = own.template queries<Values>(out_grad, first);
+        Tile w = dots(at.template keys<Width>(k), queries), slopes = dots(at.template keys<Values>(v), grad);
+        u32 kept[N];
+        UNROLL for (int j = 0; j < N; j++) kept[j] = extras.template kept<N>(first + column(j), at.first + row(0));
+        each([&](int i, int j) {
+          const i64 query = first + column(j), key = at.first + row(i);
+          const bool sees = extras.sees(query, key), keeps = kept[j] >> i & 1;
+          const T whole = sees ? weight(extras.biased(w[i][j] * scale, query, key), normalizers(g, out)[own.query(query)]) : 0;
+          slopes[i][j] = sees ? whole * ((keeps ? slopes[i][j] * extras.rescale : 0) - alongs[own.query(query)]) : 0;
+          w[i][j] = keeps ? whole : 0;
+        });
+        mix(of_values, w, grad);
+        mix(of_keys, slopes, queries);
+      }
     }
     grads += g.Batch * g.Queries * Width;
-    at.template keys<Width>(grads, at.first).store(of_keys, all(scale));
-    at.template keys<Values>(grads + g.Batch * g.Keys * Width, at.first).store(of_values, all(extras.rescale));
+    at.template keys<Width>(grads).store(of_keys, all(scale));
+    at.template keys<Values>(grads + g.Batch / G::Group * g.Keys * Width).store(of_values, all(Extras<G>::rescale));
   }
 };

@@ -1,4 +1,4 @@
-// The optional arguments of ir.Attention, for both of its kernels.
+// The optional arguments of ir.Attention, and which keys a query sees, for all of its kernels.
 #pragma once
 #include "sizes.cu"
 
@@ -10,8 +10,32 @@ template <class G> struct Extras {
   using T = Computed<typename G::Element>;
   static constexpr T rescale = G::Rescale;
   static constexpr bool has_mask = G::Mask != Repetition::None, has_bias = G::Bias != Repetition::None;
+  static constexpr bool may_see_none = has_mask || has_bias || G::Spans || G::Windowed;
 
-  template <class... Given> INLINE Extras(const G& g, u32 batch, Given... given) : g(g), batch(batch) { (take(given), ...); }
+  i64 key_matrix;  // which of k and v it reads
+
+  template <class... Given> INLINE Extras(const G& g, u32 batch, Given... given) : key_matrix(batch / u32(G::Group)), g(g), batch(batch), length(g.Keys) {
+    (take(given), ...);
+  }
+
+  // Those of a later matrix of the same group.
+  template <class... Given> INLINE Extras of_head(u32 head, Given... given) const {
+    if constexpr (has_mask || has_bias) return Extras(g, batch + head, given...);
+    else return *this;
+  }
+
+  // Masks aside, a query sees the keys from first_key up to key_end. Neither falls from one query to the next.
+  INLINE i64 first_key(i64 query) const { return G::Windowed ? max(start + query + 1 - g.Window, 0ll) : 0; }
+  INLINE i64 key_end(i64 query) const { return G::Causal || G::Windowed ? min(start + query + (G::Causal ? 1 : i64(g.Window)), length) : length; }
+
+  // Likewise, the keys from first to last are seen by the queries from first_query(first) up to query_end.
+  INLINE i64 first_query(i64 key) const { return G::Causal || G::Windowed ? max(key - start + 1 - (G::Causal ? 1 : i64(g.Window)), 0ll) : 0; }
+  INLINE i64 query_end(i64 first, i64 last) const {
+    if (G::Spans && first >= length) return 0;
+    return G::Windowed ? min(last - start + g.Window, i64(g.Queries)) : i64(g.Queries);
+  }
+
+  INLINE bool sees(i64 query, i64 key) const { return query < g.Queries && (!G::Windowed || key >= first_key(query)) && key < key_end(query) && allows(query, key); }
 
   INLINE bool allows(i64 query, i64 key) const {
     bool allowed = true;
@@ -39,15 +63,16 @@ template <class G> struct Extras {
     return bits >> index % 4 & (1 << N) - 1;
   }
 
-  // A query whose keys are all masked gives zeros.
-  static INLINE T reciprocal_of_weights(T sum) { return (has_mask || has_bias) && sum == 0 ? 0 : 1 / sum; }
+  // A query whose keys are all hidden gives zeros.
+  static INLINE T reciprocal_of_weights(T sum) { return may_see_none && sum == 0 ? 0 : 1 / sum; }
 
  private:
   const G& g;
   const u32 batch;
-  const bool* mask;
-  const T* bias;
-  u64 seed, stream;
+  i64 length, start = 0;
+  const bool* mask = nullptr;
+  const T* bias = nullptr;
+  u64 seed = 0, stream = 0;
 
   INLINE i64 elements(Repetition r) const { return (r == Repetition::EachQuery ? g.Queries : 1) * g.Keys; }
   INLINE i64 at(Repetition r, i64 query, i64 key) const { return (r == Repetition::EachQuery ? min(query, g.Queries - 1) : 0) * g.Keys + min(key, g.Keys - 1); }
@@ -55,4 +80,8 @@ template <class G> struct Extras {
   INLINE void take(const bool* given) { mask = given + batch / g.MaskEach % g.MaskCount * elements(G::Mask); }
   INLINE void take(const T* given) { bias = given + batch / g.BiasEach % g.BiasCount * elements(G::Bias); }
   INLINE void take(const i64* given) { seed = given[0], stream = given[1]; }
+  INLINE void take(const i32* given) {
+    const i32* span = given + i64(batch / g.SpanEach) * 3;
+    key_matrix = (i64(span[0]) * u32(g.SpanEach) + batch % g.SpanEach) / G::Group, start = span[1], length = span[2];
+  }
 };

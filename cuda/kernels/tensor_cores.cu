@@ -2,7 +2,7 @@
 // A warp keeps a strip of 16 rows in registers and multiplies it by a tile in shared memory.
 // Which lane has which element is as the PTX manual gives it for mma.m16n8k16.
 #pragma once
-#include "prelude.cu"
+#include "access.cu"
 
 // Lane l has the rows l/4 and l/4 + 8, and of each 8 columns the two from l%4 * 2 on.
 INLINE int lane_row(int half) { return threadIdx.x % 32 / 4 + 8 * half; }
@@ -27,11 +27,14 @@ template <int Columns> struct Strip {
   u32 pairs[Columns / 8][2];
 
   // Loads the rows from `first` on of a matrix that has `rows`. Those past its end repeat the last.
-  static INLINE Strip load(const bf16* matrix, i64 first, i64 rows, i64 stride) {
+  template <class E> static INLINE Strip load(const E* matrix, i64 first, i64 rows, i64 stride) {
     Strip s;
     UNROLL for (int h = 0; h < 2; h++) {
-      const bf16* row = matrix + min(first + lane_row(h), rows - 1) * stride + lane_column();
-      UNROLL for (int c = 0; c < Columns / 8; c++) s.pairs[c][h] = *reinterpret_cast<const u32*>(row + 8 * c);
+      const E* row = matrix + min(first + lane_row(h), rows - 1) * stride + lane_column();
+      UNROLL for (int c = 0; c < Columns / 8; c++) {
+        if constexpr (is_same<E, bf16>) s.pairs[c][h] = *reinterpret_cast<const u32*>(row + 8 * c);
+        else s.pairs[c][h] = narrow_pair(convert<float>(row[8 * c]), convert<float>(row[8 * c + 1]));
+      }
     }
     return s;
   }
@@ -81,14 +84,24 @@ template <int Columns> struct Sums {
 template <int Rows, int Columns> struct alignas(16) Tile {
   bf16 at[Rows][Columns + 8];
 
-  // Starts to copy the rows from `first` on of a matrix that has `rows`. Those past its end become zeros.
-  template <int Threads> INLINE void request(const bf16* matrix, i64 first, i64 rows, i64 stride) {
+  // Starts to copy the rows from `first` on of a matrix that has `rows`. Those past its end, and the first
+  // `skipped` of the tile, become zeros. Elements of another type are rounded, which is done when it returns.
+  template <int Threads, class E> INLINE void request(const E* matrix, i64 first, i64 rows, i64 stride, int skipped) {
     constexpr int per_row = Columns / 8, pieces = Rows * per_row;
     UNROLL for (int round = 0; round < (pieces + Threads - 1) / Threads; round++) {
       const int piece = round * Threads + threadIdx.x, row = piece / per_row, column = piece % per_row * 8;
       if (pieces % Threads != 0 && piece >= pieces) break;
-      const bf16* from = matrix + min(first + row, rows - 1) * stride + column;
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address(row, column)), "l"(from), "r"(first + row < rows ? 16 : 0) : "memory");
+      const E* from = matrix + min(first + row, rows - 1) * stride + column;
+      const bool exists = row >= skipped && first + row < rows;
+      if constexpr (is_same<E, bf16>) {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address(row, column)), "l"(from), "r"(exists ? 16 : 0) : "memory");
+      } else {
+        Pack<uint4, sizeof(E) / 2> words;
+        UNROLL for (int w = 0; w < sizeof(E) / 2; w++) words[w] = reinterpret_cast<const uint4*>(from)[w];
+        const auto x = bit_cast<Pack<E, 8>>(words);
+        const auto pair = [&](int i) { return exists ? narrow_pair(convert<float>(x[2 * i]), convert<float>(x[2 * i + 1])) : 0u; };
+        *reinterpret_cast<uint4*>(&at[row][column]) = uint4{pair(0), pair(1), pair(2), pair(3)};
+      }
     }
   }
 

@@ -16,9 +16,7 @@ const halfAttentionArch = 80
 
 // AttentionTarget says where a GPU has the routine: up to the width for which the kernels have the registers.
 func AttentionTarget(arch int) ir.AttentionTarget {
-	return ir.AttentionTarget{MaxWidth: 128, Half: arch >= halfAttentionArch, MinBytes: 256 << 20, Suits: func(r ir.Attention, _ int) bool {
-		return r.Sequences == 0 && r.Window == 0 && r.Group == 1
-	}}
+	return ir.AttentionTarget{MaxWidth: 128, Half: arch >= halfAttentionArch, MinBytes: 256 << 20, FewQueries: 16}
 }
 
 func (b *builder) attend(k *plan.Kernel) error {
@@ -27,37 +25,68 @@ func (b *builder) attend(k *plan.Kernel) error {
 	for _, in := range k.In {
 		params = append(params, b.Pointer(in.Buffer))
 	}
+	if r.Decodes {
+		b.decode(r, t, params)
+		return nil
+	}
 	// A block owns `side` queries or keys.
 	file, class, threads, side := "attention.cu", "Attention<G>::", 256, 256/t.Size()
 	if t == dtype.BFloat16 {
 		file, class, threads, side = "attention_half.cu", "HalfAttention<G>::", 128, 64
 	}
-	launch := func(function string, rows int) {
-		g, blocks := b.attentionSizes(r, params[0].Type), divideUp(rows, side)
+	element, stored := params[0].Type, params[2].Type
+	launch := func(function string, matrices, rows int) {
+		g, blocks := b.attentionSizes(r, element, stored), divideUp(rows, side)
 		g.Divisor("Blocks", blocks)
-		b.launch(g.Call(file, class+function, r.Batch*blocks, threads, params...))
+		b.launch(g.Call(file, class+function, matrices*blocks, threads, params...))
 	}
 	if !r.Backward {
-		launch("forward", r.Queries)
+		launch("forward", r.Batch, r.Queries)
 		return nil
 	}
 	params = slices.Insert(params, 1, b.Pointer(b.scratch(dtype.Compute(t), r.Batch*r.Queries)))
-	launch("query_gradient", r.Queries)
-	launch("key_gradients", r.Keys)
+	launch("query_gradient", r.Batch, r.Queries)
+	launch("key_gradients", r.Batch/r.Group, r.Keys)
 	return nil
 }
 
+// decode launches the kernels of attention_decode.cu. params are the result and the arguments.
+func (b *builder) decode(r ir.Attention, t dtype.Type, params []codegen.Param) {
+	const (
+		threads, mostRows, leastChunk = 128, 8, 16
+		wantedBlocks, mostSplits      = 512, 64
+	)
+	blocks := divideUp(r.Group*r.Queries, mostRows)
+	groups := r.Batch / r.Group * blocks
+	// The last bound leaves out only splits that could get no key, so it does not show in the result.
+	splits := min(divideUp(wantedBlocks, groups), mostSplits, divideUp(r.Keys, leastChunk))
+	launch := func(function string, grid int, own ...codegen.Param) {
+		g := b.attentionSizes(r, params[0].Type, params[2].Type)
+		g.Fixed("int", "Rows", divideUp(r.Group*r.Queries, blocks))
+		g.Divisor("Blocks", blocks)
+		g.Divisor("Splits", splits)
+		b.launch(g.Call("attention_decode.cu", "Decode<G>::"+function, grid, threads, own...))
+	}
+	partials := b.Pointer(b.scratch(t, r.Batch*r.Queries*splits*(r.ValueWidth+2)))
+	launch("split", groups*splits, slices.Concat([]codegen.Param{partials}, params[1:])...)
+	launch("merge", r.Batch*r.Queries, slices.Concat([]codegen.Param{params[0], partials}, params[4:])...)
+}
+
 // attentionSizes returns the struct G of the kernels.
-func (b *builder) attentionSizes(r ir.Attention, element string) *codegen.Sizes {
+func (b *builder) attentionSizes(r ir.Attention, element, stored string) *codegen.Sizes {
 	g := b.Sizes("u32")
 	g.Printf(`  using Element = %s;
-  static constexpr i64 Heads = %d, Width = %d, ValueWidth = %d, Threshold = %d;
-  static constexpr bool Causal = %t;
+  using Stored = %s;
+  static constexpr i64 Heads = %d, Group = %d, Width = %d, ValueWidth = %d, Threshold = %d;
+  static constexpr bool Causal = %t, Windowed = %t, Spans = %t;
   static constexpr double Scale = %x, Rescale = %x;
-`, element, r.Heads, r.Width, r.ValueWidth, r.Dropout.Threshold(), r.Causal, r.Scale, r.Dropout.Rescale())
+`, element, stored, r.Heads, r.Group, r.Width, r.ValueWidth, r.Dropout.Threshold(),
+		r.Causal, r.Window > 0, r.Sequences > 0, r.Scale, r.Dropout.Rescale())
 	g.Size("i64", "Batch", r.Batch)
 	g.Size("i64", "Queries", r.Queries)
 	g.Size("i64", "Keys", r.Keys)
+	g.Size("i64", "Window", r.Window)
+	g.Divisor("SpanEach", r.Batch/max(r.Sequences, 1))
 	repeat := func(name string, m ir.Repetition) {
 		g.Printf("  static constexpr Repetition %s = Repetition::%s;\n", name, [...]string{"None", "AllQueries", "EachQuery"}[min(m.Rows, 2)])
 		g.Divisor(name+"Count", m.Count)
