@@ -61,6 +61,7 @@ const (
 	// checkedCalls reaches past PyTorch's three warm-up calls, to its first replay of a CUDA graph.
 	checkedCalls = 4
 	promptLength = 128
+	longContext  = 4096
 )
 
 func realWorkloads(s realShapes, gpu bool) (all []realWorkload) {
@@ -94,17 +95,23 @@ func realWorkloads(s realShapes, gpu bool) (all []realWorkload) {
 
 	gpt2 := family("gpt2.generator", s.gpt2, func(rng *rand.Rand) nn.Layer { return s.gpt2.Generator(rng, 0) })
 	llama := func(c models.Llama, dt storage.DataType, position int) realWorkload {
-		return family("llama.generator", c, func(rng *rand.Rand) nn.Layer { return c.Generator(rng, dt, position) })
+		shape := struct {
+			models.Llama
+			Start int
+		}{c, position}
+		return family("llama.generator", shape, func(rng *rand.Rand) nn.Layer { return c.Generator(rng, dt, position) })
 	}
-	decode := func(c models.Llama, dt storage.DataType) realWorkload {
-		w := llama(c, dt, promptLength).on(tokens(c.Vocabulary, 1, 1))
-		w.bytes, w.bfloat16 = float64(c.Multiplied()*dt.Size()), dt == storage.BFloat16
+	decode := func(c models.Llama, dt storage.DataType, position int) realWorkload {
+		w := llama(c, dt, position).on(tokens(c.Vocabulary, 1, 1))
+		w.bytes, w.bfloat16 = float64((c.Multiplied()+position*c.Cached())*dt.Size()), dt == storage.BFloat16
 		return w
 	}
 	add(gpt2.on(tokens(s.gpt2.Vocabulary, 1, promptLength)), "gpt2/prefill")
 	add(llama(s.llama, storage.Float32, 0).on(tokens(s.llama.Vocabulary, 1, promptLength)), "llama/prefill")
-	add(decode(s.llama, storage.Float32), "llama/decode/float32")
-	add(decode(s.llama, storage.BFloat16), "llama/decode/bfloat16")
+	for _, dt := range []storage.DataType{storage.Float32, storage.BFloat16} {
+		add(decode(s.llama, dt, promptLength), "llama/decode/%v", dt)
+		add(decode(s.llama, dt, longContext), "llama/decode%d/%v", longContext, dt)
+	}
 
 	pictures, texts, length := 8, 4, 128
 	if gpu {
@@ -135,7 +142,7 @@ func realWorkloads(s realShapes, gpu bool) (all []realWorkload) {
 	add(classifier.streamed(100, s.bert.Vocabulary, 16).trained("adamw", fineTuning, 2, 1), "stream/train")
 
 	if gpu {
-		w := decode(s.hugeLlama, storage.BFloat16)
+		w := decode(s.hugeLlama, storage.BFloat16, promptLength)
 		w.huge = true
 		add(w, "llama8b/decode/bfloat16")
 	}

@@ -6,37 +6,43 @@ import torch
 from attention import causal
 from torch import Tensor, nn
 
-CAPACITY = 256
-
 
 class Cache(nn.Module):
-    def __init__(self, heads: int, size: int) -> None:
+    def __init__(self, layers: int, heads: int, size: int, capacity: int) -> None:
         super().__init__()
-        self.keys = nn.Buffer(torch.empty(1, heads, CAPACITY, size))
-        self.values = nn.Buffer(torch.empty(1, heads, CAPACITY, size))
+        self.lengths = nn.Buffer(torch.empty(1, dtype=torch.int64))
+        self.keys, self.values = nn.Module(), nn.Module()
+        for i in range(layers):
+            self.keys.register_buffer(str(i), torch.empty(1, heads, capacity, size))
+            self.values.register_buffer(str(i), torch.empty(1, heads, capacity, size))
 
-    def forward(self, q: Tensor, k: Tensor, v: Tensor, positions: Tensor, mask: Tensor | None) -> Tensor:
+    def forward(self, q: Tensor, k: Tensor, v: Tensor, layer: int, positions: Tensor, length: int) -> Tensor:
+        keys, values = getattr(self.keys, str(layer)), getattr(self.values, str(layer))
         if torch.jit.is_tracing():  # ONNX has no state
-            keys, values = self.keys.index_copy(2, positions, k), self.values.index_copy(2, positions, v)
+            keys, values = keys.index_copy(2, positions, k), values.index_copy(2, positions, v)
         else:
-            keys, values = self.keys.index_copy_(2, positions, k), self.values.index_copy_(2, positions, v)
-        if mask is None:
+            keys, values = keys.index_copy_(2, positions, k), values.index_copy_(2, positions, v)
+        if q.shape[2] > 1:
             return causal(q, k, v)
+        keys, values = keys[:, :, :length], values[:, :, :length]
         # The heads that share keys attend as the queries of one head, so that the cache is not repeated.
         grouped = q.reshape(1, keys.shape[1], -1, q.shape[3])
-        return nn.functional.scaled_dot_product_attention(grouped, keys, values, mask).reshape(q.shape)
+        if q.is_cuda and q.dtype == torch.float32:  # whose fused kernel does not split the keys among blocks
+            return ((grouped * q.shape[3] ** -0.5 @ keys.mT).softmax(-1) @ values).reshape(q.shape)
+        return nn.functional.scaled_dot_product_attention(grouped, keys, values).reshape(q.shape)
 
 
 class Generator(nn.Module):
-    def __init__(self, model: nn.Module, layers: int, heads: int, size: int) -> None:
+    """Unlike Reef's, it knows its position beforehand, and so reads only the keys it needs, with no mask."""
+
+    def __init__(self, model: nn.Module, layers: int, heads: int, size: int, start: int = 0) -> None:
         super().__init__()
-        self.model, self.caches = model, nn.ModuleList(Cache(heads, size) for _ in range(layers))
-        self.position = nn.Buffer(torch.empty((), dtype=torch.int64))
+        self.model, self.cache = model, Cache(layers, heads, size, max(start + 128, 256))
+        self.layers, self.start = layers, start
+        self.position = nn.Buffer(torch.empty(1, dtype=torch.int64))
 
     def forward(self, ids: Tensor) -> Tensor:
-        positions, mask = torch.arange(ids.shape[1], device=ids.device) + self.position, None
-        if ids.shape[1] == 1:
-            hidden = torch.arange(CAPACITY, device=ids.device).view(1, 1, 1, -1) > self.position
-            mask = torch.zeros_like(hidden, dtype=self.caches[0].keys.dtype).masked_fill(hidden, -torch.inf)
-        attenders = [partial(cache, positions=positions, mask=mask) for cache in self.caches]
+        positions = torch.arange(ids.shape[1], device=ids.device) + self.position
+        attend = partial(self.cache, positions=positions, length=self.start + 1)
+        attenders = [partial(attend, layer=i) for i in range(self.layers)]
         return self.model.logits(self.model.states(ids, positions, attenders)[:, -1:])

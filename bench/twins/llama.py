@@ -1,4 +1,4 @@
-"""The twin of models.Llama. The tables of rotations come with the weights."""
+"""The twin of models.Llama."""
 
 import torch
 from attention import Attender, causal, join_heads, split_heads
@@ -47,20 +47,33 @@ class Llama(nn.Module):
     recomputes = False
 
     def __init__(
-        self, vocabulary: int, layers: int, width: int, heads: int, keyheads: int, hidden: int, tied: int, **_: float
+        self,
+        vocabulary: int,
+        layers: int,
+        width: int,
+        heads: int,
+        keyheads: int,
+        hidden: int,
+        tied: int,
+        theta: float,
+        start: int = 0,
     ) -> None:
         super().__init__()
         self.words, self.norm = nn.Embedding(vocabulary, width), RMSNorm(width)
         self.head = None if tied else nn.Linear(width, vocabulary, bias=False)
         self.layers = nn.ModuleList(Layer(width, heads, keyheads, hidden) for _ in range(layers))
-        self.cos, self.sin = (nn.Buffer(torch.empty(ROTARY_POSITIONS, width // heads)) for _ in range(2))
+        with torch.device("cpu"):
+            frequencies = theta ** -(torch.arange(0, width // heads, 2, dtype=torch.float64) / (width // heads))
+            angles = torch.arange(start + ROTARY_POSITIONS).outer(frequencies).repeat(1, 2)
+        self.cos, self.sin = (nn.Buffer(t.float(), persistent=False) for t in (angles.cos(), angles.sin()))
 
     def forward(self, ids: Tensor) -> Tensor:
         positions = torch.arange(ids.shape[1], device=ids.device)
         return self.logits(self.states(ids, positions, [causal] * len(self.layers)))
 
     def states(self, ids: Tensor, positions: Tensor, attenders: list[Attender]) -> Tensor:
-        x, cos, sin = self.words(ids), self.cos[positions], self.sin[positions]
+        x = self.words(ids)
+        cos, sin = self.cos[positions].to(x.dtype), self.sin[positions].to(x.dtype)
         for i, layer in enumerate(self.layers):
             if self.recomputes:  # nothing here draws, and a CUDA graph cannot save the generator's state
                 x = checkpoint(layer, x, cos, sin, attenders[i], use_reentrant=False, preserve_rng_state=False)
@@ -83,4 +96,5 @@ def recomputing(**shape: int) -> nn.Module:
 
 
 def generator(**shape: int) -> nn.Module:
-    return Generator(Llama(**shape), shape["layers"], shape["keyheads"], shape["width"] // shape["heads"])
+    size = shape["width"] // shape["heads"]
+    return Generator(Llama(**shape), shape["layers"], shape["keyheads"], size, shape["start"])

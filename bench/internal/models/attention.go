@@ -10,18 +10,6 @@ type attender func(q, k, v node) node
 
 func bidirectional(q, k, v node) node { return ops.Attention(q, k, v) }
 
-func causal(q, k, v node) node { return grouped(q, k, v, ops.Causal()) }
-
-// grouped is attention in which several heads of queries may share one of keys and values.
-func grouped(q, k, v node, opt ops.AttentionOption) node {
-	shape, shared := q.Shape(), k.Shape()[1]
-	if shape[1] == shared {
-		return ops.Attention(q, k, v, opt)
-	}
-	q = ops.Reshape(q, shape[0], shared, -1, shape[2], shape[3])
-	return ops.Reshape(ops.Attention(q, ops.Unsqueeze(k, 2), ops.Unsqueeze(v, 2), opt), shape...)
-}
-
 // splitHeads maps [batch, time, heads·size] to [batch, heads, time, size].
 func splitHeads(x node, heads int) node {
 	shape := x.Shape()

@@ -29,10 +29,10 @@ type gpt2 struct {
 	Norm             *nn.LayerNorm
 }
 
-func (m *gpt2) states(ids, positions node, attend func(layer int) attender) node {
-	x := ops.Add(m.Words.Forward(ids), m.Positions.Forward(positions))
+func (m *gpt2) states(ids node, step *nn.CacheStep) node {
+	x := ops.Add(m.Words.Forward(ids), m.Positions.Forward(step.Positions(ids)))
 	for i, l := range m.Layers {
-		x = l.forward(x, attend(i))
+		x = l.forward(x, func(q, k, v node) node { return step.Attend(i, q, k, v, ops.Causal()) })
 	}
 	return x
 }

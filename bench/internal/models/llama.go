@@ -5,7 +5,6 @@ import (
 	"math/rand/v2"
 	"sync"
 
-	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
@@ -45,29 +44,23 @@ func (c Llama) Multiplied() int {
 	return c.Width * (c.Vocabulary + c.Layers*(2*c.Width+2*c.KeyHeads*c.Width/c.Heads+3*c.Hidden))
 }
 
-const rotaryPositions = 1024
+// Cached returns the number of elements that the keys and values of one position have.
+func (c Llama) Cached() int { return 2 * c.Layers * c.KeyHeads * c.Width / c.Heads }
 
 type llama struct {
-	Words    *nn.Embedding
-	Head     *nn.Linear // nil if tied
-	Layers   []*llamaLayer
-	Norm     *nn.RMSNorm
-	Cos, Sin *graph.Variable `nn:",buffer"` // [positions, size of a head]
+	Words  *nn.Embedding
+	Head   *nn.Linear // nil if tied
+	Layers []*llamaLayer
+	Norm   *nn.RMSNorm
 
+	shape      Llama
 	recomputes bool
 }
 
 func newLlama(w weights, c Llama) *llama {
 	size := c.Width / c.Heads
 	norm := func() *nn.RMSNorm { return nn.NewRMSNorm(c.Width, nn.Eps(1e-5), nn.DataType(w.dataType)) }
-	table := func(f func(float64) float64) *graph.Variable {
-		data := make([]float32, rotaryPositions*size)
-		for i := range data {
-			data[i] = float32(f(float64(i/size) * math.Pow(c.Theta, -2*float64(i%(size/2))/float64(size))))
-		}
-		return w.variable(data, rotaryPositions, size)
-	}
-	m := &llama{Layers: make([]*llamaLayer, c.Layers), Norm: norm(), Cos: table(math.Cos), Sin: table(math.Sin)}
+	m := &llama{Layers: make([]*llamaLayer, c.Layers), Norm: norm(), shape: c}
 	// The embedding outweighs any one layer, or thirty of them would magnify bfloat16's rounding
 	// until no result could be checked. The last norm scales the logits back.
 	m.Words, m.Norm.Weight = &nn.Embedding{Weight: w.draw(1, c.Vocabulary, c.Width)}, w.draw(1/math.Sqrt(float64(c.Width)), c.Width)
@@ -91,22 +84,17 @@ func newLlama(w weights, c Llama) *llama {
 	return m
 }
 
-func (m *llama) Forward(ids node) node {
-	positions := ops.Arange(ids.Graph(), storage.Int64, ids.Shape()[1])
-	return m.logits(m.states(ids, positions, func(int) attender { return causal }))
-}
+func (m *llama) Forward(ids node) node { return m.logits(m.states(ids, nil)) }
 
-func (m *llama) states(ids, positions node, attend func(layer int) attender) node {
+func (m *llama) states(ids node, step *nn.CacheStep) node {
 	g := ids.Graph()
-	cos, sin := ops.IndexSelect(g.Read(m.Cos), 0, positions), ops.IndexSelect(g.Read(m.Sin), 0, positions)
-	rotate := func(x node) node {
-		half := x.Shape()[3] / 2
-		parts := ops.Split(x, 3, half, half)
-		return ops.Add(ops.Mul(x, cos), ops.Mul(ops.Concat(3, ops.Neg(parts[1]), parts[0]), sin))
-	}
+	positions, frequencies := step.Positions(ids), ops.RotaryFrequencies(g, m.shape.Width/m.shape.Heads, m.shape.Theta)
 	x := m.Words.Forward(ids)
 	for i, l := range m.Layers {
-		layer := func() { x = l.forward(x, func(q, k, v node) node { return attend(i)(rotate(q), rotate(k), v) }) }
+		attend := func(q, k, v node) node {
+			return step.Attend(i, ops.Rotary(q, positions, frequencies), ops.Rotary(k, positions, frequencies), v, ops.Causal())
+		}
+		layer := func() { x = l.forward(x, attend) }
 		if m.recomputes {
 			g.Recompute(layer)
 		} else {
