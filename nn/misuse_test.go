@@ -22,6 +22,11 @@ func TestMisuse(t *testing.T) {
 	ints := func(shape ...int) *graph.Node { return ops.Zeros(g, storage.Int64, shape...) }
 	attention, lstm := nn.NewMultiheadAttention(rng, 4, 2), nn.NewLSTM(rng, 4, 3)
 	attend := func(opts ...nn.AttentionOption) { attention.ForwardWith(x(2, 3, 4), x(2, 3, 4), x(2, 3, 4), opts...) }
+	cache := nn.NewCache(1, 2, 2)
+	if err := cache.Reserve(2, 8); err != nil {
+		t.Fatal(err)
+	}
+	step := func() *nn.CacheStep { return cache.Extend(x(2, 3), nil, nil, nil) }
 	for want, misuse := range map[string]func(){
 		"nn.NewLinear(): the option Stride does not apply":        func() { nn.NewLinear(rng, 2, 2, nn.Stride(2)).Forward(x()) },
 		"nn.NewConv2D(): the option OutputPadding does not apply": func() { nn.NewConv2D(rng, 2, 2, 3, nn.OutputPadding(1)).Forward(x()) },
@@ -71,6 +76,15 @@ func TestMisuse(t *testing.T) {
 		"the cache is for a batch of 1":             func() { attend(nn.Cached(attention.NewCache(1, 8))) },
 		"3 positions do not fit a cache of 2":       func() { attend(nn.Cached(attention.NewCache(2, 2))) },
 		"a layer of another shape":                  func() { attend(nn.Cached(nn.NewMultiheadAttention(rng, 4, 1).NewCache(2, 8))) },
+		"2 heads do not split among 3":              func() { nn.NewMultiheadAttention(rng, 4, 2, nn.KeyValueHeads(3)).Forward(x()) },
+		"Rotary needs heads of an even size":        func() { nn.NewMultiheadAttention(rng, 6, 2, nn.Rotary(100)).Forward(x()) },
+		"their size must be positive":               func() { nn.NewCache(0, 2, 2).Extend(x(2, 3), nil, nil, nil) },
+		"the cache has no room; call Reserve":       func() { nn.NewCache(1, 2, 2).Extend(x(2, 3), nil, nil, nil) },
+		"does not fit a cache of 2 rows":            func() { cache.Extend(x(3, 3), nil, nil, nil) },
+		"int32 or int64 of shape [2], or nil":       func() { cache.Extend(x(2, 3), nil, ints(3), nil) },
+		"layer 1 is out of range for a cache of 1":  func() { attend(nn.InCache(step(), 1)) },
+		"the keys must have shape [2 2 3 2]":        func() { step().Attend(0, x(2, 2, 3, 2), x(2, 1, 3, 2), x(2, 2, 3, 2)) },
+		"KeyLengths does not go with a cache":       func() { attend(nn.InCache(step(), 0), nn.KeyLengths(ints(2))) },
 		"with at least one step":                    func() { lstm.Forward(x(2, 0, 4)) },
 		"the lengths must be integers":              func() { lstm.ForwardWith(x(2, 3, 4), x(2), nil, nil) },
 		"the lengths must have shape [2]":           func() { lstm.ForwardWith(x(2, 3, 4), ints(2, 1), nil, nil) },

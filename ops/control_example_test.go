@@ -26,7 +26,9 @@ func ExampleWhile() {
 		a := vector(g, 16)
 		root := ops.While(20, []*graph.Node{a},
 			func(x []*graph.Node) *graph.Node { return ops.Greater(ops.Abs(ops.Sub(ops.Mul(x[0], x[0]), a)), 1e-6) },
-			func(x []*graph.Node) []*graph.Node { return []*graph.Node{ops.Mul(ops.Add(x[0], ops.Div(a, x[0])), 0.5)} })
+			func(x []*graph.Node) []*graph.Node {
+				return []*graph.Node{ops.Mul(ops.Add(x[0], ops.Div(a, x[0])), 0.5)}
+			})
 		return append(root, graph.Grad(root[0], a)...)
 	})
 	// Output:

@@ -32,47 +32,35 @@ func newGPT(rng *rand.Rand, layers, heads, window int) *GPT {
 	return m
 }
 
-// Forward maps bytes of shape [batch, time] to logits. With one cache for each
-// block, the bytes continue those that the caches have seen.
-func (m *GPT) Forward(bytes *graph.Node, caches []*nn.KVCache) *graph.Node {
-	g := bytes.Graph()
-	positions := ops.Arange(g, storage.Int64, bytes.Shape()[1])
-	if caches != nil {
-		positions = ops.Add(positions, g.Read(caches[0].Length))
-	}
-	x := ops.Add(m.Bytes.Forward(ops.Cast(bytes, storage.Int32)), m.Positions.Forward(positions))
+// Forward maps bytes of shape [batch, time] to logits. With a step, they continue those that its cache has seen.
+func (m *GPT) Forward(bytes *graph.Node, step *nn.CacheStep) *graph.Node {
+	x := ops.Add(m.Bytes.Forward(ops.Cast(bytes, storage.Int32)), m.Positions.Forward(step.Positions(bytes)))
 	for i, block := range m.Blocks {
-		if caches != nil {
-			x = block.ForwardWith(x, nn.Cached(caches[i]))
-		} else {
-			x = block.Forward(x)
-		}
+		x = block.ForwardWith(x, nn.InCache(step, i))
 	}
 	return m.Head.Forward(m.Norm.Forward(x))
 }
 
 // Sample returns the prompt, which must not be empty, followed by length more bytes.
 func (m *GPT) Sample(dev graph.Device, prompt string, length int, temperature float64) (string, error) {
-	window, rng := m.Positions.Weight.Shape()[0], graph.NewRNG(1)
-	var caches []*nn.KVCache
-	for _, block := range m.Blocks {
-		caches = append(caches, block.SelfAttn.NewCache(1, window))
+	window, heads, rng := m.Positions.Weight.Shape()[0], m.Positions.Weight.Shape()[1]/headSize, graph.NewRNG(1)
+	cache := nn.NewCache(len(m.Blocks), heads, headSize)
+	if err := cache.Reserve(1, window); err != nil {
+		return "", err
 	}
 	next := graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
-		last := ops.Slice(m.Forward(in[0], caches), 1, -1, window)
+		last := ops.Slice(m.Forward(in[0], cache.Extend(in[0], nil, nil, nil)), 1, -1, window)
 		return []*graph.Node{ops.Categorical(ops.Div(last, temperature), rng)}
 	})
 
-	// The caches hold text[first:seen].
+	// The cache holds text[first:seen].
 	text, first, seen := []byte(prompt), 0, 0
 	for range length {
 		if len(text)-first > window { // start again from the last half of a window
 			first = len(text) - (window+1)/2
 			seen = first
-			for _, cache := range caches {
-				if err := cache.Reset(); err != nil {
-					return "", err
-				}
+			if err := cache.Truncate(0, 0); err != nil {
+				return "", err
 			}
 		}
 		unseen, err := storage.FromSlice(text[seen:], 1, -1)
