@@ -16,10 +16,13 @@ import (
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/internal/testing/conformance"
+	"github.com/reef-ml/reef/internal/testing/families"
 	"github.com/reef-ml/reef/storage"
 )
 
 func TestConformance(t *testing.T) { conformance.Run(t, openTwice(t)) }
+
+func TestFamilies(t *testing.T) { families.Run(t, open(t)) }
 
 func TestOpen(t *testing.T) {
 	dev := open(t)

@@ -1,0 +1,9 @@
+package families
+
+import (
+	"testing"
+
+	"github.com/reef-ml/reef/graph"
+)
+
+func TestCPU(t *testing.T) { Run(t, graph.CPU()) }

@@ -1,0 +1,129 @@
+package pretrained
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+
+	"github.com/reef-ml/reef/internal/atomicfile"
+	"github.com/reef-ml/reef/nn"
+	"github.com/reef-ml/reef/nn/pretrained/models"
+)
+
+// companions are the files that go with a model's config and weights.
+var companions = []string{
+	"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+	"vocab.txt", "vocab.json", "merges.txt", "sentencepiece.bpe.model", "tokenizer.model",
+	"chat_template.jinja", "generation_config.json", "preprocessor_config.json",
+}
+
+// Save writes a folder that Reef and transformers both load: the weights, the config, and the files of the tokenizer
+// or the preprocessor, which it takes from where the model came from.
+//
+// Nothing in dir changes until all is written. A model that was there is then replaced, and other files stay.
+func (m *Model) Save(ctx context.Context, dir string) (err error) {
+	defer explain(&err, "Model.Save", dir)
+	if ctx == nil {
+		return errNilContext
+	}
+	return writeFolder(dir, companions, func(staged string) error {
+		for _, name := range companions {
+			if err := optional(m.source.copy(ctx, name, staged)); err != nil {
+				return err
+			}
+		}
+		if err := m.saveConfig(filepath.Join(staged, "config.json")); err != nil {
+			return err
+		}
+		if err := nn.Save(filepath.Join(staged, "model.safetensors"), m.Model, m.FileOptions()...); err != nil {
+			return err
+		}
+		return ctx.Err()
+	})
+}
+
+func (m *Model) saveConfig(path string) error {
+	class, err := models.Architecture(m.config.ModelType, m.head)
+	if err != nil {
+		return err
+	}
+	c := config{all: maps.Clone(m.config.all)}
+	c.set("architectures", []string{class})
+	c.set("dtype", m.source.dataType.String())
+	c.set("torch_dtype", m.source.dataType.String())
+	return atomicfile.Write(path, func(w io.Writer) error {
+		e := json.NewEncoder(w)
+		e.SetIndent("", "  ")
+		return e.Encode(c.all)
+	})
+}
+
+// copy puts one of the source's files into dir, under the same name.
+func (s *source) copy(ctx context.Context, name, dir string) error {
+	from, err := s.file(ctx, name)
+	if err != nil {
+		return err
+	}
+	f, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	to := filepath.Join(dir, filepath.FromSlash(name))
+	if err := os.MkdirAll(filepath.Dir(to), 0o777); err != nil {
+		return err
+	}
+	return atomicfile.Write(to, func(w io.Writer) error { _, err := io.Copy(w, f); return err })
+}
+
+// writeFolder has write fill a temporary folder. That becomes dir, or if dir exists its files move there, and those
+// of the stale names that it lacks are removed.
+func writeFolder(dir string, stale []string, write func(staged string) error) error {
+	if dir == "" {
+		return &fs.PathError{Op: "mkdir", Err: fs.ErrInvalid}
+	}
+	dir = filepath.Clean(dir)
+	_, absent := os.Stat(dir)
+	parent := dir
+	if absent != nil {
+		parent = filepath.Dir(dir)
+	}
+	if err := os.MkdirAll(parent, 0o777); err != nil {
+		return err
+	}
+	private, err := os.MkdirTemp(parent, ".saving-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(private)
+	staged := filepath.Join(private, "model") // which has the usual permissions
+	if err := os.Mkdir(staged, 0o777); err != nil {
+		return err
+	}
+	if err := write(staged); err != nil {
+		return err
+	}
+	if absent != nil {
+		return os.Rename(staged, dir)
+	}
+	for _, name := range stale {
+		if _, err := os.Stat(filepath.Join(staged, name)); err != nil {
+			if err := optional(os.Remove(filepath.Join(dir, name))); err != nil {
+				return err
+			}
+		}
+	}
+	return fs.WalkDir(os.DirFS(staged), ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir():
+			return os.MkdirAll(filepath.Join(dir, name), 0o777)
+		}
+		return os.Rename(filepath.Join(staged, name), filepath.Join(dir, name))
+	})
+}

@@ -1,0 +1,90 @@
+package pretrained
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+
+	"github.com/reef-ml/reef/nn/pretrained/hub"
+)
+
+// maxJSON bounds a file of settings. The largest known have the names of 21,000 classes in 2 MB.
+const maxJSON = 32 << 20
+
+// source is the files of a model, and the options with which it was asked for.
+type source struct {
+	settings
+	repo *hub.Repo
+	dir  string // the folder within repo that names are relative to
+}
+
+// open asks the hub nothing yet. allowed names the options that apply, beside those that always do.
+func open(ctx context.Context, model string, opts []Option, allowed ...string) (*source, error) {
+	if ctx == nil {
+		return nil, errNilContext
+	}
+	settings, err := newSettings(opts, allowed)
+	if err != nil {
+		return nil, err
+	}
+	repo, err := hub.Open(model, settings.hub...)
+	return &source{settings: settings, repo: repo}, err
+}
+
+var errNilContext = errors.New("the context is nil; use context.Background")
+
+// in returns the source of a subfolder.
+func (s source) in(dir string) *source {
+	s.dir = path.Join(s.dir, dir)
+	return &s
+}
+
+func (s *source) file(ctx context.Context, name string) (string, error) {
+	return s.repo.File(ctx, path.Join(s.dir, name))
+}
+
+func (s *source) weights(ctx context.Context) (string, error) {
+	if path.Clean(s.dir) == "." {
+		return s.repo.Weights(ctx)
+	}
+	return s.repo.First(ctx, path.Join(s.dir, "model.safetensors"), path.Join(s.dir, "pytorch_model.bin"))
+}
+
+// readJSON decodes a file into each of the targets, over the defaults that they hold.
+func (s *source) readJSON(ctx context.Context, name string, targets ...any) error {
+	local, err := s.file(ctx, name)
+	if err != nil {
+		return err
+	}
+	f, err := os.Open(local)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxJSON+1))
+	if len(data) > maxJSON {
+		err = fmt.Errorf("it is larger than %d MiB", maxJSON>>20)
+	}
+	for _, into := range targets {
+		if err == nil {
+			err = json.Unmarshal(data, into)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", path.Join(s.dir, name), err)
+	}
+	return nil
+}
+
+// optional forgives a file for being absent.
+func optional(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
