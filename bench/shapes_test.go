@@ -115,3 +115,19 @@ func BenchmarkManyShapes(b *testing.B) {
 	b.ReportMetric(float64(warm)/calls, "warm-ns/call")
 	b.ReportMetric(float64(cycling)/float64(warm), "cycling/warm")
 }
+
+// BenchmarkCompileLoop traces and compiles a training step of the ODE solver.
+func BenchmarkCompileLoop(b *testing.B) {
+	all := realWorkloads(trueShapes, false)
+	w := all[slices.IndexFunc(all, func(w realWorkload) bool { return w.name == "real/ode/train" })]
+	in, err := w.batch(0)
+	if err != nil {
+		b.Fatal(err)
+	}
+	b.ReportAllocs()
+	for net := w.model(rand.New(rand.NewPCG(1, 2))); b.Loop(); {
+		if _, err := w.newFunc(graph.CPU(), net).Plan(in...); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
