@@ -3,15 +3,19 @@ package cuda
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/backend"
 	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/testing/conformance"
+	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -40,6 +44,37 @@ func TestAttentionOverSpansCompiles(t *testing.T) {
 	spanSource(storage.Float32, storage.BFloat16, 128).expectCompiles(t, "bfloat16 keys", 75, 90)
 	spanSource(storage.Float64, storage.Float16, 37).expectCompiles(t, "an odd width", 90)
 	spanSource(storage.BFloat16, storage.Float32, 32).expectCompiles(t, "float32 keys", 80)
+}
+
+// attending is a planner with the routine for attention.
+type attending struct{ *planner }
+
+func (a attending) Target() ir.Target {
+	t := a.planner.Target()
+	t.Attention = lower.AttentionTarget(90)
+	return t
+}
+
+func TestACachedStepCopiesNoCache(t *testing.T) {
+	const capacity, size = 1 << 15, 64
+	l := nn.NewMultiheadAttention(rand.New(rand.NewPCG(1, 2)), 4*size, 4, nn.Causal(), nn.KeyValueHeads(2), nn.Rotary(100))
+	single, shared := l.NewCache(1, capacity), nn.NewCache(1, 2, size, nn.DataType(storage.Float16))
+	must(0, shared.Reserve(2, capacity))
+	for tokens, function := range map[int]string{1: "Decode<G>::split", 40: "HalfAttention<G>::forward"} {
+		p := new(planner)
+		must(graph.NewFunc(&Device{handle: backend.NewHandle(attending{p}, nil)}, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+			x := l.ForwardWith(in[0], in[0], in[0], nn.Cached(single))
+			return []*graph.Node{l.ForwardWith(x, x, x, nn.InCache(shared.Extend(x, nil, nil, nil), 0))}
+		}, graph.MixedPrecision()).Plan(must(storage.New(storage.Float32, 1, tokens, 4*size))))
+		for _, b := range p.plan.Buffers {
+			if b.Slot == plan.Arena && b.Len >= capacity*size {
+				t.Errorf("%d tokens need a temporary of %d elements", tokens, b.Len)
+			}
+		}
+		if !strings.Contains(sourceOfPlan(p.plan).exact, function) {
+			t.Errorf("%d tokens do not reach %s", tokens, function)
+		}
+	}
 }
 
 // openForAttention returns a device that fuses attention of any size.

@@ -53,10 +53,18 @@ func (c call) rotate(pairAxis int) node {
 		cos, sin := Unsqueeze(Cast(Cos(angles), x.DataType()), pairAxis), Unsqueeze(Cast(Sin(angles), x.DataType()), pairAxis)
 		cos, sin = Concat(pairAxis, cos, cos), Concat(pairAxis, Neg(sin), sin)
 		pairs := Reshape(Slice(x, last, 0, 2*n), slices.Concat(lead, shapeOf(sin)[last:])...)
-		turned := Reshape(Add(Mul(pairs, cos), Mul(Flip(pairs, pairAxis), sin)), slices.Concat(lead, []int{2 * n})...)
+		turned := Reshape(Add(Mul(pairs, cos), Mul(swapPairs(pairs, pairAxis), sin)), slices.Concat(lead, []int{2 * n})...)
 		if 2*n == shapeOf(x)[last] {
 			return turned
 		}
 		return Concat(last, turned, Slice(x, last, 2*n, shapeOf(x)[last]))
 	})
+}
+
+// swapPairs reverses an axis of size 2. Where each instruction is a pass anyway, two copies are quicker than a view with so short an axis.
+func swapPairs(x node, axis int) node {
+	if graphs.Value(x).Builder().Target.Interprets {
+		return Concat(axis, Slice(x, axis, 1, 2), Slice(x, axis, 0, 1))
+	}
+	return Flip(x, axis)
 }

@@ -17,7 +17,7 @@ func init() {
 	suites["attention over spans, faults"] = spanFaults
 	suites["attention hides NaN"] = hiddenNaN
 	suites["attention whatever the capacity"] = anyCapacity
-	suites["rotary"] = rotaryPositions
+	suites["attention positions, rotary"] = rotaryPositions
 }
 
 // spanCase is attention of two sequences. A nil list leaves its option out.
@@ -107,7 +107,8 @@ func (c spanCase) reference(in []array) []array {
 		var weights []float64
 		total := 0.0
 		for key := range orElse(c.lengths, batch, c.keys) {
-			if !(c.causal && key > position || c.window > 0 && max(key-position, position-key) >= c.window || c.masked && isMasked(head, key)) {
+			isHidden := c.causal && key > position || c.window > 0 && max(key-position, position-key) >= c.window || c.masked && isMasked(head, key)
+			if !isHidden {
 				weight := math.Exp(scale * dotOf(q.line(i), k.line(first+key)))
 				keys, weights, total, seen[first+key] = append(keys, first+key), append(weights, weight), total+weight, true
 			}
