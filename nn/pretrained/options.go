@@ -23,6 +23,7 @@ type settings struct {
 	funcs      []graph.Option
 	maxLength  int // 0 is the model's own
 	batchBytes int
+	cacheBytes int64 // 0 is the default
 	newHead    []string
 }
 
