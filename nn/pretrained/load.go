@@ -99,7 +99,9 @@ func (m *Model) loadWeights(ctx context.Context) error {
 	}
 	opts, head := m.FileOptions(), m.headLayers()
 	if m.source.newHead != nil {
-		opts = append(opts, nn.Optional(head[:len(head)-1]...), nn.Skip(head[len(head)-1]))
+		last := head[len(head)-1]
+		part, _, _ := strings.Cut(last, ".") // where the file may have another kind of head
+		opts = append(opts, nn.Optional(head[:len(head)-1]...), nn.Skip(last), nn.Ignore(part))
 	}
 	err = nn.Load(path, m.Model, opts...)
 	misfit, ok := errors.AsType[*nn.MismatchError](err)

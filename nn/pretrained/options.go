@@ -18,13 +18,14 @@ type Option struct {
 }
 
 type settings struct {
-	hub        []hub.Option
-	dataType   storage.DataType
-	funcs      []graph.Option
-	maxLength  int // 0 is the model's own
-	batchBytes int
-	cacheBytes int64 // 0 is the default
-	newHead    []string
+	hub         []hub.Option
+	dataType    storage.DataType
+	funcs       []graph.Option
+	maxLength   int // 0 is the model's own
+	batchBytes  int
+	cacheBytes  int64 // 0 is the default
+	aggregation string
+	newHead     []string
 }
 
 // everywhere has the options that every constructor takes.

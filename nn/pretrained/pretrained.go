@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // Label is a class with its probability.
@@ -29,6 +30,6 @@ func ranked(names []string, scores []float32) []Label {
 // explain is deferred by exported functions. It puts their name, and the model's, before an error.
 func explain(err *error, function, model string) {
 	if *err != nil {
-		*err = fmt.Errorf("pretrained.%s %s: %w", function, model, *err)
+		*err = fmt.Errorf("pretrained.%s: %w", strings.TrimSpace(function+" "+model), *err)
 	}
 }

@@ -22,7 +22,7 @@ var companions = []string{
 }
 
 // Save writes a folder that Reef and transformers both load: the weights, the config, and the files of the tokenizer
-// or the preprocessor, which it takes from where the model came from.
+// or the preprocessor, which it takes from where the model came from. A bare model keeps those of sentence-transformers too.
 //
 // Nothing in dir changes until all is written. A model that was there is then replaced, and other files stay.
 func (m *Model) Save(ctx context.Context, dir string) (err error) {
@@ -30,7 +30,15 @@ func (m *Model) Save(ctx context.Context, dir string) (err error) {
 	if ctx == nil {
 		return errNilContext
 	}
-	return writeFolder(dir, companions, func(staged string) error {
+	if m.source == nil {
+		return errNotLoaded
+	}
+	return writeFolder(dir, append([]string{"modules.json"}, companions...), func(staged string) error {
+		if m.head == models.Bare {
+			if err := m.source.copyModules(ctx, staged); err != nil {
+				return err
+			}
+		}
 		for _, name := range companions {
 			if err := optional(m.source.copy(ctx, name, staged)); err != nil {
 				return err
