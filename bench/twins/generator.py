@@ -16,7 +16,7 @@ class Cache(nn.Module):
             self.keys.register_buffer(str(i), torch.empty(1, heads, capacity, size))
             self.values.register_buffer(str(i), torch.empty(1, heads, capacity, size))
 
-    def forward(self, q: Tensor, k: Tensor, v: Tensor, layer: int, positions: Tensor, length: int) -> Tensor:
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, layer: int, positions: Tensor, length: int) -> Tensor:
         keys, values = getattr(self.keys, str(layer)), getattr(self.values, str(layer))
         if torch.jit.is_tracing():  # ONNX has no state
             keys, values = keys.index_copy(2, positions, k), values.index_copy(2, positions, v)
@@ -43,6 +43,6 @@ class Generator(nn.Module):
 
     def forward(self, ids: Tensor) -> Tensor:
         positions = torch.arange(ids.shape[1], device=ids.device) + self.position
-        attend = partial(self.cache, positions=positions, length=self.start + 1)
+        attend = partial(self.cache.attend, positions=positions, length=self.start + 1)
         attenders = [partial(attend, layer=i) for i in range(self.layers)]
         return self.model.logits(self.model.states(ids, positions, attenders)[:, -1:])
