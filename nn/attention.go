@@ -56,7 +56,7 @@ func (m maker) attention(rng *rand.Rand, size, heads int) *MultiheadAttention {
 	} else {
 		l.QProjWeight, l.KProjWeight, l.VProjWeight = xavier(size, size), xavier(shared, m.keySize), xavier(shared, m.valueSize)
 	}
-	l.OutProj, l.Dropout = &Linear{m.weight(rng, size, size, size), m.zeroBias(size)}, m.innerDropout(rng)
+	l.OutProj, l.Dropout = &Linear{Weight: m.weight(rng, size, size, size), Bias: m.zeroBias(size)}, m.innerDropout(rng)
 	return l
 }
 
