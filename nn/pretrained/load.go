@@ -28,6 +28,8 @@ type Model struct {
 	config    *config
 	head      models.Head
 	maxLength int // in tokens
+	// preprocessor is that of a model of images. Only its use is an error if there is none.
+	preprocessor func() (*preprocessor, error)
 }
 
 // Load returns a model with a head, as transformers' AutoModelFor classes do. A checkpoint that lacks the head is an
@@ -38,6 +40,7 @@ func Load(ctx context.Context, model string, head models.Head, opts ...Option) (
 	if err != nil {
 		return nil, err
 	}
+	s.tunable = true
 	return s.load(ctx, head)
 }
 
@@ -47,8 +50,14 @@ func (s *source) load(ctx context.Context, head models.Head) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
+	m.preprocessor = m.findPreprocessor(ctx)
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return m.loadWeights(ctx) })
+	group.Go(func() error {
+		if err := m.loadWeights(ctx); err != nil {
+			return err
+		}
+		return m.loadAdapter(ctx)
+	})
 	if m.Sizes().Vocabulary > 0 {
 		group.Go(func() error { return m.loadTokenizer(ctx) })
 	}
@@ -66,6 +75,9 @@ func (s *source) load(ctx context.Context, head models.Head) (*Model, error) {
 // build makes the model that the config describes, whose weights take no memory yet.
 func (s *source) build(ctx context.Context, head models.Head) (*Model, error) {
 	c, err := s.config(ctx)
+	if err == nil {
+		err = s.adoptHead(ctx, c, head)
+	}
 	switch {
 	case err != nil:
 	case s.newHead == nil:

@@ -10,7 +10,7 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-// Option configures [Load] or the constructor of a task. All of them take [Revision], [Hub] and [DataType], and each
+// Option configures [Load] or the constructor of a task. All of them take [Revision], [Hub], [DataType] and [Adapter], and each
 // lists what else it takes. Any other option is an error.
 type Option struct {
 	name  string
@@ -26,10 +26,12 @@ type settings struct {
 	cacheBytes  int64 // 0 is the default
 	aggregation string
 	newHead     []string
+
+	revision, adapterName string
 }
 
 // everywhere has the options that every constructor takes.
-var everywhere = []string{"Revision", "Hub", "DataType"}
+var everywhere = []string{"Revision", "Hub", "DataType", "Adapter"}
 
 func newSettings(opts []Option, allowed []string) (settings, error) {
 	s := settings{dataType: storage.Float32, batchBytes: 256 << 20}
@@ -48,7 +50,9 @@ func newSettings(opts []Option, allowed []string) (settings, error) {
 }
 
 // Revision names a branch, a tag or a commit of a model on the hub. The default is "main".
-func Revision(name string) Option { return Option{"Revision", Hub(hub.Revision(name)).apply} }
+func Revision(name string) Option {
+	return Option{"Revision", func(s *settings) error { s.revision = name; return Hub(hub.Revision(name)).apply(s) }}
+}
 
 // Hub passes options to package hub, such as the folder of the cache, a token, or where progress goes.
 func Hub(opts ...hub.Option) Option {

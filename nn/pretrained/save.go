@@ -5,12 +5,13 @@ import (
 	"encoding/json"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/reef-ml/reef/internal/atomicfile"
 	"github.com/reef-ml/reef/nn"
+	"github.com/reef-ml/reef/nn/lora"
 	"github.com/reef-ml/reef/nn/pretrained/models"
 )
 
@@ -23,6 +24,8 @@ var companions = []string{
 
 // Save writes a folder that Reef and transformers both load: the weights, the config, and the files of the tokenizer
 // or the preprocessor, which it takes from where the model came from. A bare model keeps those of sentence-transformers too.
+// Of a model with a LoRA adapter it writes only that, for PEFT and Reef, with the name of the model that was loaded.
+// After lora.Merge it writes the whole.
 //
 // Nothing in dir changes until all is written. A model that was there is then replaced, and other files stay.
 func (m *Model) Save(ctx context.Context, dir string) (err error) {
@@ -33,7 +36,14 @@ func (m *Model) Save(ctx context.Context, dir string) (err error) {
 	if m.source == nil {
 		return errNotLoaded
 	}
-	return writeFolder(dir, append([]string{"modules.json"}, companions...), func(staged string) error {
+	if lora.Attached(m.Model) {
+		return writeFolder(dir, adapterFiles, func(staged string) error { return m.saveAdapter(ctx, staged) })
+	}
+	c, opts, err := m.untied()
+	if err != nil {
+		return err
+	}
+	return writeFolder(dir, slices.Concat([]string{"modules.json"}, companions, adapterFiles), func(staged string) error {
 		if m.head == models.Bare {
 			if err := m.source.copyModules(ctx, staged); err != nil {
 				return err
@@ -44,22 +54,21 @@ func (m *Model) Save(ctx context.Context, dir string) (err error) {
 				return err
 			}
 		}
-		if err := m.saveConfig(filepath.Join(staged, "config.json")); err != nil {
+		if err := m.saveConfig(c, filepath.Join(staged, "config.json")); err != nil {
 			return err
 		}
-		if err := nn.Save(filepath.Join(staged, "model.safetensors"), m.Model, m.FileOptions()...); err != nil {
+		if err := nn.Save(filepath.Join(staged, "model.safetensors"), m.Model, opts...); err != nil {
 			return err
 		}
 		return ctx.Err()
 	})
 }
 
-func (m *Model) saveConfig(path string) error {
+func (m *Model) saveConfig(c config, path string) error {
 	class, err := models.Architecture(m.config.ModelType, m.head)
 	if err != nil {
 		return err
 	}
-	c := config{all: maps.Clone(m.config.all)}
 	c.set("architectures", []string{class})
 	c.set("dtype", m.source.dataType.String())
 	c.set("torch_dtype", m.source.dataType.String())

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 
 	"github.com/reef-ml/reef/nn/pretrained/hub"
 )
@@ -21,9 +22,12 @@ type source struct {
 	settings
 	repo *hub.Repo
 	dir  string // the folder within repo that names are relative to
+
+	adapter *source // or nil
+	tunable bool    // whether the user gets the model itself
 }
 
-// open asks the hub nothing yet. allowed names the options that apply, beside those that always do.
+// open finds a model and its adapter. allowed names the options that apply, beside those that always do.
 func open(ctx context.Context, model string, opts []Option, allowed ...string) (*source, error) {
 	if ctx == nil {
 		return nil, errNilContext
@@ -33,7 +37,11 @@ func open(ctx context.Context, model string, opts []Option, allowed ...string) (
 		return nil, err
 	}
 	repo, err := hub.Open(model, settings.hub...)
-	return &source{settings: settings, repo: repo}, err
+	if err != nil {
+		return nil, err
+	}
+	s := &source{settings: settings, repo: repo}
+	return s, s.findAdapter(ctx)
 }
 
 var errNilContext = errors.New("the context is nil; use context.Background")
@@ -45,6 +53,11 @@ func (s source) in(dir string) *source {
 }
 
 func (s *source) file(ctx context.Context, name string) (string, error) {
+	if s.adapter != nil && slices.Contains(companions, name) { // an adapter may bring its own
+		if path, err := s.adapter.file(ctx, name); !errors.Is(err, fs.ErrNotExist) {
+			return path, err
+		}
+	}
 	return s.repo.File(ctx, path.Join(s.dir, name))
 }
 

@@ -44,6 +44,7 @@ type Sizes struct {
 	Heads, KeyHeads, HeadSize int
 	Vocabulary                int
 	Positions                 int // the most tokens that a text may have
+	Channels, Patch           int // of an image, and how many of its pixels make a token
 }
 
 // Head is what a model computes from the hidden states of its body.

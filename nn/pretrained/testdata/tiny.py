@@ -26,7 +26,7 @@ def tiny(name: str, make: Callable[[], Any]) -> Any:
                 p.normal_(0 if key.endswith("bias") else 1, 0.3)
         for key, b in model.named_buffers():
             if key.endswith(("running_mean", "running_var")):
-                b.uniform_(0.5, 1.5)
+                b.uniform_(*((0.5, 1.5) if key.endswith("var") else (-0.6, 0.2)))
     return model
 
 

@@ -1,0 +1,196 @@
+package pretrained
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/atomicfile"
+	"github.com/reef-ml/reef/nn"
+	"github.com/reef-ml/reef/nn/internal/statefile"
+	"github.com/reef-ml/reef/nn/internal/walk"
+	"github.com/reef-ml/reef/nn/lora"
+	"github.com/reef-ml/reef/nn/pretrained/hub"
+	"github.com/reef-ml/reef/nn/pretrained/models"
+)
+
+const (
+	adapterConfig  = "adapter_config.json"
+	adapterWeights = "adapter_model.safetensors"
+	adapterLabels  = "adapter_labels.json" // PEFT has no place for the names of a new head's outputs
+)
+
+var adapterFiles = []string{adapterConfig, adapterWeights, "adapter_model.bin", adapterLabels}
+
+// Adapter applies a LoRA adapter in PEFT's format, which is a name on the hub or a folder. An adapter that names its
+// base model can instead be given as the model. [Load] leaves it attached, as lora.Load does. A task merges it, unless
+// half precision would round it away.
+func Adapter(name string) Option {
+	return Option{"Adapter", func(s *settings) error {
+		if s.adapterName = name; name == "" {
+			return errors.New("the name is empty")
+		}
+		return nil
+	}}
+}
+
+// findAdapter opens the adapter of the option. Without one, if the model is an adapter, its base becomes the model.
+func (s *source) findAdapter(ctx context.Context) error {
+	var c struct {
+		Base     string `json:"base_model_name_or_path"`
+		Revision string `json:"revision"`
+	}
+	at := func(name, revision string) (*hub.Repo, error) {
+		return hub.Open(name, append(slices.Clone(s.hub), hub.Revision(cmp.Or(revision, "main")))...)
+	}
+	if s.adapterName != "" {
+		repo, err := at(s.adapterName, "")
+		if s.adapter = (&source{repo: repo}); err == nil {
+			err = s.adapter.readJSON(ctx, adapterConfig, &c)
+		}
+		return err
+	}
+	// Whatever keeps a model from being had is told best of this file.
+	if _, err := s.file(ctx, "config.json"); optional(err) != nil {
+		return err
+	}
+	if err := s.readJSON(ctx, adapterConfig, &c); err != nil {
+		return optional(err)
+	}
+	if c.Base == "" {
+		return fmt.Errorf("%s names no base model; load that with the option Adapter", adapterConfig)
+	}
+	base, err := at(c.Base, c.Revision)
+	if err == nil {
+		_, err = base.File(ctx, "config.json")
+	}
+	if err != nil {
+		return fmt.Errorf("it is an adapter, whose base model cannot be had: %w", err)
+	}
+	s.adapter, s.repo, s.revision = &source{repo: s.repo}, base, c.Revision
+	return nil
+}
+
+var adapterHead = regexp.MustCompile(`^base_model\.model\.(score|classifier(\.1|\.out_proj)?)\.weight$`)
+
+// adoptHead asks for a new head if the adapter brings one that the base model has no room for.
+func (s *source) adoptHead(ctx context.Context, c *config, head models.Head) error {
+	if s.adapter == nil || s.newHead != nil || !classifies(head) {
+		return nil
+	}
+	path, err := s.adapter.repo.First(ctx, adapterFiles[1:3]...)
+	if err != nil {
+		return err
+	}
+	file, err := statefile.Open(nil, path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	names := file.Names()
+	i := slices.IndexFunc(names, adapterHead.MatchString)
+	if i < 0 {
+		return nil
+	}
+	_, shape, err := file.Describe(names[i])
+	if err != nil || len(shape) != 2 || min(shape[0], shape[1]) < 1 {
+		return fmt.Errorf("the adapter's %s is not a matrix", names[i])
+	}
+	var labels []string
+	if err := optional(s.adapter.readJSON(ctx, adapterLabels, &labels)); err != nil {
+		return err
+	}
+	own, _ := c.labels()
+	hasHead := len(own) == shape[0] && slices.ContainsFunc(c.Architectures, func(class string) bool { return strings.HasSuffix(class, string(head)) })
+	if hasHead && (len(labels) == 0 || slices.Equal(labels, own)) {
+		return nil
+	}
+	if s.newHead = labels; len(labels) == 0 {
+		s.newHead, _ = (&config{NumLabels: shape[0]}).labels()
+	}
+	return nil
+}
+
+func (m *Model) loadAdapter(ctx context.Context) error {
+	s := m.source
+	if s.adapter == nil {
+		return nil
+	}
+	path, err := s.adapter.repo.First(ctx, adapterFiles[1:3]...)
+	if err != nil {
+		return err
+	}
+	var model any = m.Model
+	if m.config.ModelType == "vit" {
+		model = renamedViT{m.Model}
+	}
+	if err := lora.Load(filepath.Dir(path), model); err != nil || s.tunable || s.dataType.Size() < 4 {
+		return err
+	}
+	return lora.Merge(model)
+}
+
+// renamedViT takes the names that transformers 5 gives the modules of ViT, though not its checkpoints.
+type renamedViT struct{ models.Model }
+
+var vitParts = strings.NewReplacer("layers.", "encoder.layer.", "q_proj", "attention.query", "k_proj", "attention.key",
+	"v_proj", "attention.value", "o_proj", "output.dense", "mlp.fc1", "intermediate.dense", "mlp.fc2", "output.dense")
+
+func (renamedViT) PartName(module string) string { return vitParts.Replace(module) }
+
+var peftTasks = map[models.Head]string{models.SequenceClassification: "SEQ_CLS", models.TokenClassification: "TOKEN_CLS", models.CausalLM: "CAUSAL_LM"}
+
+func (m *Model) saveAdapter(ctx context.Context, dir string) (err error) {
+	for i := 0; m.source.adapter != nil && i < len(companions); i++ {
+		if err := optional(m.source.adapter.copy(ctx, companions[i], dir)); err != nil {
+			return err
+		}
+	}
+	base := lora.Base{Name: m.source.repo.String(), Revision: m.source.revision, Task: peftTasks[m.head], FanInFanOut: m.config.ModelType == "gpt2"}
+	if info, err := os.Stat(base.Name); err == nil && info.IsDir() {
+		if base.Name, err = filepath.Abs(base.Name); err != nil {
+			return err
+		}
+	}
+	if err := lora.Save(dir, m.Model, base); err != nil || m.Labels == nil {
+		return err
+	}
+	return atomicfile.Write(filepath.Join(dir, adapterLabels), func(w io.Writer) error { return json.NewEncoder(w).Encode(m.Labels) })
+}
+
+// untied returns the config and the options to save a model with. They are its own, unless an adapter has given
+// its head a weight that the config ties to the embedding.
+func (m *Model) untied() (config, []nn.FileOption, error) {
+	count := func(model any) int {
+		seen := map[*graph.Variable]bool{}
+		walk.Root(model).All(func(n walk.Node) { seen[n.Variable()] = true })
+		return len(seen)
+	}
+	c := config{all: maps.Clone(m.config.all)}
+	for range 2 {
+		text, err := json.Marshal(c.all)
+		if err != nil {
+			return c, nil, err
+		}
+		twin, err := models.New(nn.Lazy(rand.New(rand.NewPCG(0, 0))), text, m.head, m.source.dataType)
+		if err != nil {
+			return c, nil, err
+		}
+		if count(twin) == count(m.Model) {
+			return c, twin.FileOptions(), nil
+		}
+		c.set("tie_word_embeddings", false)
+	}
+	return c, nil, errors.New("the model no longer has the weights that its config describes; use nn.Save")
+}
