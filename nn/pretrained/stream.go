@@ -124,7 +124,7 @@ type piece struct {
 	err    error
 }
 
-// writer turns a request's logits into pieces, on the engine's goroutine. It never waits for their reader.
+// writer turns a request's logits into pieces, when the engine calls it. It never waits for their reader.
 type writer struct {
 	*generation
 	sampler    *sample.Sampler

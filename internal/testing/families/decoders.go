@@ -18,6 +18,7 @@ import (
 	"github.com/reef-ml/reef/nn/pretrained/models"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
+	"github.com/reef-ml/reef/storage/safetensors"
 )
 
 func init() {
@@ -28,9 +29,29 @@ func init() {
 			d.fixture(name, models.CausalLM).decodes(storage.Float16, 0.02)
 		}
 	}
+	suites["decoder-files"] = func(d device) {
+		d.fixture("gpt2", models.CausalLM).loadsAs("transformer.", "h.0.attn.bias", "h.0.attn.masked_bias", "lm_head.weight")
+		d.fixture("llama", models.CausalLM).loadsAs("", "lm_head.weight", "model.layers.0.self_attn.rotary_emb.inv_freq")
+	}
 	family("gpt2-classifier", models.SequenceClassification)
 	family("qwen3-bare", models.Bare)
 	suites["generator"] = generates
+}
+
+// loadsAs checks a file as the hub also has them: without a prefix, and with entries that the model does not need.
+func (f fixture) loadsAs(prefix string, spare ...string) {
+	path := filepath.Join(f.dir, "model.safetensors")
+	old, _, err := safetensors.Load(path)
+	f.check(err)
+	tensors := map[string]*storage.Tensor{}
+	for name, t := range old {
+		tensors[strings.TrimPrefix(name, prefix)] = t
+	}
+	for _, name := range spare {
+		tensors[name] = storage.Scalar[float32](1)
+	}
+	f.check(safetensors.Save(path, tensors, nil))
+	f.matches()
 }
 
 // decodes gives the first text to a cache in parts, and checks the logits after each.

@@ -141,7 +141,7 @@ func (m *GPT2) Sizes() Sizes {
 
 // FileOptions transposes the blocks' matrices, which the checkpoints hold as [in, out].
 func (m *GPT2) FileOptions() []nn.FileOption {
-	return []nn.FileOption{nn.Base("transformer"), nn.Ignore("attn.bias", "attn.masked_bias"), nn.Places(func(name string) nn.Place {
+	return []nn.FileOption{nn.Base("transformer"), nn.Ignore("attn.bias", "attn.masked_bias", "lm_head"), nn.Places(func(name string) nn.Place {
 		place := placeOfTied(name, m.config.Tied)
 		layer, isWeight := strings.CutSuffix(name, ".weight")
 		place.Transposed = isWeight && strings.HasPrefix(path.Ext(layer), ".c_")

@@ -32,7 +32,7 @@ type Model struct {
 	Positions int // of all rows together; a power of two, and no request may be longer
 }
 
-// Request is a sequence to be continued. Its functions are called on the engine's goroutine, and must not block.
+// Request is a sequence to be continued. The engine calls its functions one at a time, and they must not block.
 type Request struct {
 	Tokens []int // not empty; the engine's, once it is submitted
 	// Next takes the logits after the tokens, which it may overwrite, and returns the next token or that there is none.
@@ -119,8 +119,11 @@ func (e *Engine) gather() bool {
 // advance is one turn. Prompts take theirs in rotation, so that a short one does not wait for all of a long one.
 func (e *Engine) advance(seated []*Request) error {
 	var reader *Request
+	var decoding []*Request // without the reader, whose next token has no room yet
 	for _, r := range seated {
-		if len(r.unread()) > 1 && (reader == nil || r.turn < reader.turn) {
+		if len(r.unread()) == 1 {
+			decoding = append(decoding, r)
+		} else if reader == nil || r.turn < reader.turn {
 			reader = r
 		}
 	}
@@ -130,7 +133,6 @@ func (e *Engine) advance(seated []*Request) error {
 			return err
 		}
 	}
-	decoding := slices.DeleteFunc(slices.Clone(seated), func(r *Request) bool { return r.ended.Load() || len(r.unread()) != 1 })
 	if len(decoding) == 0 {
 		return nil
 	}
@@ -165,17 +167,25 @@ func (e *Engine) step(requests []*Request, width int) error {
 		return err
 	}
 	vocabulary := out[0].Shape()[1]
-	for i, r := range requests {
-		if len(r.unread()) > 0 || r.ended.Load() {
-			continue
-		}
-		if token, more := r.Next(logits[i*vocabulary:][:vocabulary]); more {
-			r.Tokens = append(r.Tokens, token)
-		} else {
-			r.Cancel()
-		}
+	var others sync.WaitGroup // sampling a batch would take one core longer than the step takes a GPU
+	for i := 1; i < len(requests); i++ {
+		others.Go(func() { requests[i].take(logits[i*vocabulary:][:vocabulary]) })
 	}
+	requests[0].take(logits[:vocabulary])
+	others.Wait()
 	return nil
+}
+
+// take adds a token, if the logits are those after all that it has.
+func (r *Request) take(logits []float32) {
+	if len(r.unread()) > 0 || r.ended.Load() {
+		return
+	}
+	if token, more := r.Next(logits); more {
+		r.Tokens = append(r.Tokens, token)
+	} else {
+		r.Cancel()
+	}
 }
 
 // pass returns the Func that step calls.

@@ -65,23 +65,32 @@ func (r *rig) submit(prompt []int, n int, each func(made int)) *Request {
 
 func TestRandomRequests(t *testing.T) {
 	for _, positions := range []int{512, 1024, 1 << 20} {
-		r, rng := newRig(t, 8, positions), rand.New(rand.NewPCG(1, 2))
-		var spawn func(n int)
-		spawn = func(n int) {
+		r := newRig(t, 8, positions)
+		var spawn func(n uint64)
+		spawn = func(n uint64) {
+			rng := rand.New(rand.NewPCG(n, 2))
 			prompt, at := slices.Repeat([]int{rng.IntN(3)}, 1+rng.IntN(2)*rng.IntN(300)), 1+rng.IntN(10)
 			prompt[rng.IntN(len(prompt))] = rng.IntN(97)
 			r.submit(prompt, at+rng.IntN(60), func(made int) {
-				if made == at && n > 0 {
-					spawn(n - 1)
-					spawn(n - 1)
+				if made == at && n < 32 {
+					spawn(2 * n)
+					spawn(2*n + 1)
 				}
 			})
 		}
-		spawn(5)
+		spawn(1)
 		// Four sizes of batch and two of chunk, for each of three sizes of the cache.
 		if r.done.Wait(); positions == 1<<20 && r.builds > 18 {
 			t.Errorf("63 requests took %d builds", r.builds)
 		}
+	}
+}
+
+func TestPromptsThatFillTheCache(t *testing.T) {
+	for n := leastCapacity - 1; n <= leastCapacity+1; n++ {
+		r := newRig(t, 4, 1<<20)
+		r.submit(slices.Repeat([]int{5}, n), 3, nil)
+		r.done.Wait()
 	}
 }
 
