@@ -199,7 +199,9 @@ func TestRequestsLeaveWithoutHarm(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		next, stop := iter.Pull2(g.Generate(t.Context(), "a"))
 		defer stop()
-		next()
+		if _, err, _ := next(); err != nil {
+			t.Error(err)
+		}
 
 		var wg sync.WaitGroup
 		var left, cancelled pretrained.Outcome

@@ -31,14 +31,14 @@ def families() -> None:
     ids[0, 4] = 0  # the token of padding gets no gradient from its lookups
     lengths = torch.tensor([12, 7, 1])
 
-    def make(name: str, model: Any, config: Any, pad: bool = False, **settings: Any) -> Path:
-        padded = ids * (torch.arange(12) < lengths[:, None]) if pad else ids
+    def make(name: str, model: type, config: type, /, **settings: object) -> Path:
+        padded = ids * (torch.arange(12) < lengths[:, None]) if "classifier" in name else ids
         return family(name, lambda: model(config(**settings)), ids=padded, lengths=lengths)
 
     gpt2 = {"vocab_size": 24, "n_embd": 12, "n_layer": 2, "n_head": 3, "n_positions": 16}
     make("gpt2", tf.GPT2LMHeadModel, tf.GPT2Config, **gpt2)
     other = {"n_inner": 8, "scale_attn_weights": False, "scale_attn_by_inverse_layer_idx": True, "pad_token_id": 0}
-    make("gpt2-classifier", tf.GPT2ForSequenceClassification, tf.GPT2Config, pad=True, **gpt2, **other)
+    make("gpt2-classifier", tf.GPT2ForSequenceClassification, tf.GPT2Config, **gpt2, **other)
     llama3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
     rope = {**llama3, "original_max_position_embeddings": 32, "rope_theta": 50.0}
     other = {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True, "pad_token_id": 0, "head_dim": 8}
@@ -63,7 +63,9 @@ def respell(folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
 
 
-def continuation(model: Any, tokenizer: Any, prompt: Any, tokens: int, penalty: float = 1.0) -> dict[str, Any]:
+def continuation(
+    model: tf.PreTrainedModel, tokenizer: tf.PreTrainedTokenizerBase, prompt: object, tokens: int, penalty: float = 1.0
+) -> dict[str, Any]:
     """Return greedy text after a string or messages."""
     chat = not isinstance(prompt, str)
     if chat:
@@ -77,7 +79,7 @@ def continuation(model: Any, tokenizer: Any, prompt: Any, tokens: int, penalty: 
     return {"Messages" if chat else "Prompt": prompt, **case}
 
 
-def write(path: Path, value: Any) -> None:
+def write(path: Path, value: object) -> None:
     """Write JSON that a person can read."""
     path.write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n")
 
@@ -116,7 +118,7 @@ def real() -> None:
         {"role": "assistant", "content": "Café."},
         {"role": "user", "content": "And into Japanese? ☕"},
     ]
-    prompts = {
+    prompts: dict[str, list[object]] = {
         "distilbert/distilgpt2": ["The meaning of life is", story * 8, "日本語の"],
         "HuggingFaceTB/SmolLM2-135M-Instruct": ["def fibonacci(n):", story * 8, question, talk],
     }

@@ -21,7 +21,7 @@ const (
 
 	// A unit of work is one character that is made or read.
 	baseBudget = 1 << 25
-	inputShare = 32 // units for each unit of input
+	inputShare = 16 // more units for each character of input
 	stepCost   = 8  // of an expression, a statement or an item of a list
 )
 
@@ -58,8 +58,8 @@ func Parse(source string) (t *Template, err error) {
 	return &Template{body}, nil
 }
 
-// Render returns the text, and the parts of it that came from strings in vars that are not Trusted. A variable is nil, a bool, a
-// string, a Trusted, a json.RawMessage, or a []any or a map[string]any of those.
+// Render returns the text, and the parts of it that came from strings in vars that are not Trusted. A variable is nil,
+// a bool, a string, a Trusted, a json.RawMessage, or a []any or a map[string]any of those.
 func (t *Template) Render(vars map[string]any) (_ string, literal []Span, err error) {
 	defer catch(&err)
 	r := &run{budget: baseBudget, scope: &scope{vars: maps.Clone(globals)}}

@@ -121,9 +121,10 @@ func (p *parser) statement() statement {
 
 // otherwise parses what follows a block that ended with found: an else, or nothing.
 func (p *parser) otherwise(found, end string) statement {
-	if found == end {
+	switch found {
+	case end:
 		return func(*run) {}
-	} else if found == "elif" {
+	case "elif":
 		return p.branch()
 	}
 	body, _ := p.body(end)

@@ -38,7 +38,7 @@ func (a arguments) get(i int, name string, otherwise any) any {
 
 // input converts a variable, and adds its share to the budget.
 func (r *run) input(v any) any {
-	r.budget += inputShare * 16 * stepCost
+	r.budget += inputShare * 4 * stepCost
 	switch v := v.(type) {
 	case Trusted:
 		return text(v)

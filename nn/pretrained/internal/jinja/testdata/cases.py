@@ -9,7 +9,8 @@ from transformers.utils.chat_template_utils import _compile_jinja_template
 HERE = Path(__file__).parent
 SNIPPETS = [
     r"""{{ 'a\r\u00e9\x41\q\'' "\"" }}|{{ {'a': {'b': [1, 2.0, none, true, "it's\n\x00"]}} }}""",
-    "a\r\n  {% if 1 %}\n b\n\t{%+ endif +%}\n {# c #}\n d {{- 1 -}} \n {% if 1 %}e{% endif %}  {% if 1 %}f{% endif %}\n",
+    "a\r\n  {% if 1 %}\n b\n\t{%+ endif +%}\n {# c #}\n d {{- 1 -}} \n"
+    " {% if 1 %}e{% endif %}  {% if 1 %}f{% endif %}\n",
     "{{ -7 // 2 }} {{ -7 % 3 }} {{ 7 / 2 }} {{ 2 ** 3 * 2 }} {{ 1 + 2 * 3 ~ '' if 0 else 1e20 }} {{ 'ab' * 2 }}",
     "{{ 1 < 2 < 2 }} {{ 0 or 'x' }} {{ 1 and [] }} {{ not 1 == 2 }} {{ 'b' not in 'abc' }} {{ 'a' in {'a': 1} }}",
     "{{ 'a  b c '.split() }}{{ ' a b c'.split(none, 1) }}{{ 'a,b,'.split(',') }}{{ 'a,b,c'.split(',', 1) }}",
@@ -35,7 +36,12 @@ SNIPPETS = [
     "{{ (1 }}",
     "{% endfor %}",
 ]
-TURNS = [("system", " Be brief. "), ("user", "{{ 1 }} é?\n"), ("assistant", "<think>a</think>\n\nNo. "), ("user", "Why?")]
+TURNS = [
+    ("system", " Be brief. "),
+    ("user", "{{ 1 }} é?\n"),
+    ("assistant", "<think>a</think>\n\nNo. "),
+    ("user", "Why?"),
+]
 MESSAGES = [{"role": role, "content": content} for role, content in TURNS]
 COMMON = {"bos_token": "<s>", "eos_token": "</s>", "add_generation_prompt": True, "tools": None}
 TOOLS = [{"name": "tide", "arguments": {"port": "Brest", "days": [1, 2.5]}}]
