@@ -176,6 +176,8 @@ func TestSaveOverAFolder(t *testing.T) {
 		families.Near(t, "the output", outputOf(t, again, "a fish"), outputOf(t, m, "a fish"), 0)
 		m = again
 	}
+	tensortest.Must(0, os.RemoveAll(dir))
+	errorSays(0, m.Save(t.Context(), t.TempDir()))(t, "came from are gone")
 }
 
 func TestTokenize(t *testing.T) {

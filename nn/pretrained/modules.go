@@ -7,10 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math/rand/v2"
-	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -38,10 +35,8 @@ func (m *modules) forward(hidden, skip, lengths *graph.Node) *graph.Node {
 
 // module is an entry of modules.json.
 type module struct {
-	Index int    `json:"idx"`
-	Name  string `json:"name"`
-	Path  string `json:"path"`
-	Type  string `json:"type"`
+	Path string `json:"path"`
+	Type string `json:"type"`
 }
 
 // class returns the name of one of the library's own classes, whose packages differ between its versions.
@@ -147,84 +142,24 @@ func (s *source) transformerSettings(ctx context.Context) (maxLength int, lowerC
 	return c.MaxLength, c.LowerCase, nil
 }
 
-var denseActivations = map[string]nn.LayerFunc{
-	"Identity": func(x *graph.Node) *graph.Node { return x },
-	"Tanh":     ops.Tanh, "ReLU": ops.ReLU, "GELU": ops.GELU, "SiLU": ops.SiLU, "Sigmoid": ops.Sigmoid,
-}
-
-// dense loads the module of that name, for vectors of in elements. It stays in Float32.
-func (s *source) dense(ctx context.Context, in int) (layer nn.Layer, out int, err error) {
-	c := struct {
-		In         int    `json:"in_features"`
-		Out        int    `json:"out_features"`
-		Bias       bool   `json:"bias"`
-		Activation string `json:"activation_function"`
-		Residual   bool   `json:"use_residual"`
-		From       string `json:"module_input_name"`
-		To         string `json:"module_output_name"`
-	}{Bias: true, Activation: "torch.nn.Tanh", From: "sentence_embedding", To: "sentence_embedding"}
-	if err := s.readJSON(ctx, "config.json", &c); err != nil {
-		return nil, 0, err
-	}
-	activation := denseActivations[strings.TrimPrefix(path.Ext(c.Activation), ".")]
-	switch {
-	case activation == nil || !strings.HasPrefix(c.Activation, "torch."):
-		err = fmt.Errorf("activation_function = %.80s is not supported", c.Activation)
-	case c.Residual:
-		err = errors.New("use_residual = true is not supported")
-	case c.From != "sentence_embedding" || c.To != c.From:
-		err = fmt.Errorf("module_input_name = %.40s with module_output_name = %.40s is not supported", c.From, c.To)
-	case c.In != in || c.Out < 1:
-		err = fmt.Errorf("in_features is %d and out_features %d, but the module gets %d", c.In, c.Out, in)
-	}
-	if err != nil {
-		return nil, 0, fmt.Errorf("%s/config.json: %w", s.dir, err)
-	}
-	var opts []nn.LayerOption
-	if !c.Bias {
-		opts = append(opts, nn.NoBias())
-	}
-	linear := nn.NewLinear(nn.Lazy(rand.New(rand.NewPCG(0, 0))), c.In, c.Out, opts...)
-	weights, err := s.weights(ctx)
-	if err == nil {
-		err = nn.Load(weights, linear, nn.Prefix("linear"))
-	}
-	return nn.Sequential{linear, activation}, c.Out, err
-}
-
-// copyModules gives dir the files that make a sentence-transformers folder of a model in its root, if the source has them.
+// copyModules gives dir the files that make a sentence-transformers folder of a model in its root, if the source has
+// them. It keeps the modules that an Embedder would refuse too.
 func (s *source) copyModules(ctx context.Context, dir string) error {
-	list, err := s.moduleList(ctx)
-	if list == nil {
-		return err
+	var list []module
+	if err := s.readJSON(ctx, "modules.json", &list); err != nil || len(list) == 0 || path.Clean(list[0].Path) != "." {
+		return optional(err)
 	}
-	names := []string{"config_sentence_transformers.json"}
-	for _, name := range transformerConfigs {
-		if err := s.in(list[0].Path).copy(ctx, name, dir); !errors.Is(err, fs.ErrNotExist) {
-			if err != nil {
-				return err
-			}
-			break
-		}
+	if len(list) > maxModules {
+		return fmt.Errorf("modules.json lists more than %d modules", maxModules)
 	}
+	err := cmp.Or(s.copyFirst(ctx, dir, "modules.json"), s.copyFirst(ctx, dir, "config_sentence_transformers.json"), s.copyFirst(ctx, dir, transformerConfigs...))
 	for _, m := range list[1:] {
-		if m.class() != "Normalize" {
-			names = append(names, path.Join(m.Path, "config.json"))
-		}
-		if m.class() == "Dense" {
-			weights, err := s.in(m.Path).weights(ctx)
-			if err != nil {
-				return err
+		if err == nil && m.class() != "Normalize" && path.Clean(m.Path) != "." {
+			err = s.copyFirst(ctx, dir, path.Join(m.Path, "config.json"))
+			if err == nil && m.class() != "Pooling" {
+				err = s.copyFirst(ctx, dir, path.Join(m.Path, "model.safetensors"), path.Join(m.Path, "pytorch_model.bin"))
 			}
-			names = append(names, path.Join(m.Path, filepath.Base(weights)))
 		}
 	}
-	for _, name := range names {
-		if err := optional(s.copy(ctx, name, dir)); err != nil {
-			return err
-		}
-	}
-	list[0].Path = ""
-	text, err := json.MarshalIndent(list, "", "  ")
-	return cmp.Or(err, os.WriteFile(filepath.Join(dir, "modules.json"), text, 0o666))
+	return err
 }

@@ -3,6 +3,8 @@ package pretrained
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -39,6 +41,9 @@ func (m *Model) Save(ctx context.Context, dir string) (err error) {
 	if lora.Attached(m.Model) {
 		return writeFolder(dir, adapterFiles, func(staged string) error { return m.saveAdapter(ctx, staged) })
 	}
+	if _, err := m.source.file(ctx, "config.json"); err != nil {
+		return fmt.Errorf("the files that the model came from are gone, so only nn.Save can write its weights: %w", err)
+	}
 	c, opts, err := m.untied()
 	if err != nil {
 		return err
@@ -50,7 +55,7 @@ func (m *Model) Save(ctx context.Context, dir string) (err error) {
 			}
 		}
 		for _, name := range companions {
-			if err := optional(m.source.copy(ctx, name, staged)); err != nil {
+			if err := m.source.copyFirst(ctx, staged, name); err != nil {
 				return err
 			}
 		}
@@ -77,6 +82,16 @@ func (m *Model) saveConfig(c config, path string) error {
 		e.SetIndent("", "  ")
 		return e.Encode(c.all)
 	})
+}
+
+// copyFirst copies the first of these files that the source has, if any.
+func (s *source) copyFirst(ctx context.Context, dir string, names ...string) error {
+	for _, name := range names {
+		if err := s.copy(ctx, name, dir); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 // copy puts one of the source's files into dir, under the same name.

@@ -145,3 +145,24 @@ func TestTaggerReadsLongTextsInWindows(t *testing.T) {
 		}
 	}
 }
+
+func TestEmbedderOverADecoder(t *testing.T) {
+	dir, texts := families.Folder(t, "generator"), []string{"the coral reef is alive", "", "a fish"}
+	m := tensortest.Must(pretrained.Load(t.Context(), dir, models.Bare))
+	e := tensortest.Must(pretrained.NewEmbedder(t.Context(), graph.CPU(), dir))
+	for i, got := range tensortest.Must(e.Embed(t.Context(), texts)) {
+		want := make([]float32, m.Sizes().Hidden)
+		if len(tensortest.Must(m.Tokenizer.Encode(texts[i])).IDs) > 0 {
+			hidden := outputOf(t, m, texts[i])
+			for j, v := range hidden[len(hidden)-len(want):] {
+				want[j] = float32(v)
+			}
+		}
+		families.Near(t, fmt.Sprintf("the vector of %q", texts[i]), got, want, 1e-5)
+	}
+	families.Patch(t, dir, "modules.json", moduleList(":Transformer", "1_Pooling:Pooling", "2:Normalize"))
+	families.Patch(t, dir, "1_Pooling/config.json", `{"pooling_mode": ["lasttoken", "mean", "max", "weightedmean"]}`)
+	families.Patch(t, dir, "tokenizer.json", `{"post_processor": null}`)
+	size := 4 * m.Sizes().Hidden
+	families.Near(t, "the vector of no tokens", vectorsOf(t, dir)[:size], make([]float32, size), 0)
+}

@@ -92,8 +92,8 @@ func encodeAll[T any](ctx context.Context, first, end int, encode func(i int) (T
 
 // pad returns the tensors for rows of at most time tokens.
 func (m *Model) pad(rows []row, time int) (ids, lengths, types *storage.Tensor, err error) {
-	padding, _ := m.Tokenizer.SpecialID("pad")
-	if padding >= m.Sizes().Vocabulary {
+	padding, ok := m.Tokenizer.SpecialID("pad")
+	if !ok || padding >= m.Sizes().Vocabulary {
 		padding = 0
 	}
 	batch := len(rows)
