@@ -28,9 +28,9 @@ const (
 )
 
 var questions = []string{
-	"My job was killed halfway. How do I carry on from where it stopped?",
-	"Can I use several machines at once?",
-	"How do I get at a model that needs a login?",
+	"How do I continue training after an interruption?",
+	"Is my access token kept secret?",
+	"How can I make training use less memory?",
 }
 
 func main() {

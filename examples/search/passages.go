@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// passage is a paragraph, a list or some rows of a table, under its heading.
+// passage is a paragraph or a part of a list, under its heading.
 type passage struct {
 	file          string
 	line          int
@@ -19,7 +19,7 @@ func (p passage) String() string { return p.heading + ": " + p.text }
 // enough is the length in bytes after which a passage takes no more lines, so that the embedder sees all of it.
 const enough = 500
 
-// readPassages splits the Markdown files of a folder, and leaves out their blocks of code.
+// readPassages splits the Markdown files of a folder, and leaves out their tables and blocks of code.
 func readPassages(pages fs.FS) (passages []passage, err error) {
 	entries, err := fs.ReadDir(pages, ".")
 	if err != nil {
@@ -38,7 +38,7 @@ func readPassages(pages fs.FS) (passages []passage, err error) {
 			switch line = strings.TrimSpace(line); {
 			case strings.HasPrefix(line, "```"):
 				inCode, open = !inCode, false
-			case inCode || line == "":
+			case inCode || line == "" || line[0] == '|':
 				open = false
 			case strings.HasPrefix(line, "#"):
 				heading, open = strings.TrimLeft(line, "# "), false
