@@ -25,3 +25,17 @@ func TestResultsDoNotDependOnThreads(t *testing.T) {
 		}
 	}
 }
+
+func TestControlFlowDoesNotDependOnThreads(t *testing.T) {
+	defer kernel.SetThreads(1)()
+	d := device{t, graph.CPU()}
+	for seed := range uint64(10) {
+		s := newScript(d, 100+seed)
+		kernel.SetThreads(1)
+		want := s.run(d, false)
+		kernel.SetThreads(3)
+		for i, got := range s.run(d, false) {
+			d.equal(fmt.Sprintf("result %d of script %d", i, seed), got, want[i])
+		}
+	}
+}
