@@ -10,7 +10,7 @@ package graph
 // stay the same, except that a GPU may round a sum differently.
 //
 // In the body of an ops.Scan or ops.While, a part's activations are not kept for each step.
-// If the whole body is one, only the carries are.
+// If the whole body is one, only the carries are, and the gradients of rows that it selects from outside.
 //
 // The mark has no effect without gradients, or under [Extend].
 func (g *Graph) Recompute(build func()) {

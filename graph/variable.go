@@ -42,7 +42,15 @@ func (internals) Failed(err error) *Variable { return &Variable{err: err} }
 
 func (internals) Notes(v *Variable) *bridge.Notes { return &cmp.Or(v, new(Variable)).notes }
 
-func (internals) Lookups(g *Graph, v *Variable) *bridge.Lookups { return &g.use("Read", v).lookups }
+func (internals) Lookups(g *Graph, v *Variable) *bridge.Lookups {
+	l := &g.use("Read", v).lookups
+	for b := g.body; b != nil; b = b.parent {
+		if !b.IsStatic() && !slices.Contains(l.Paddings, 0) {
+			l.Paddings = append(l.Paddings, 0) // a step that does not run adds zeros to this row
+		}
+	}
+	return l
+}
 
 // snapshot returns a contiguous copy, on the side where t is.
 func snapshot(t *storage.Tensor) (*storage.Tensor, error) {

@@ -21,6 +21,7 @@ import (
 // and its nodes are valid only inside it. A gradient keeps some values of each step; see [graph.Graph.Recompute].
 func Scan(steps int, carry, xs []*graph.Node, body func(carry, x []*graph.Node) (next, y []*graph.Node)) (final, ys []*graph.Node) {
 	c := beginLoop("Scan", body != nil, slices.Concat(carry, xs))
+	carry = c.in[:len(carry)] // body may write to the caller's slice
 	if steps < 0 || steps > layout.MaxBytes {
 		c.fail("it cannot take %d steps", steps)
 	}
@@ -48,11 +49,11 @@ func While(limit int, carry []*graph.Node, cond func(carry []*graph.Node) *graph
 		limit = bridge.Unbounded
 	}
 	final, _ := graphs.Loop(c.in[0].Graph(), bridge.Loop[node]{
-		Name: c.name, Steps: limit, Carry: carry,
+		Name: c.name, Steps: limit, Carry: c.in,
 		Test: func(own []node) node { return c.condition(cond(own)) },
 		Body: func(own, _ []node) (next, _ []node) {
 			next = body(own)
-			c.alike("the carry", carry, "the next", next)
+			c.alike("the carry", c.in, "the next", next)
 			return next, nil
 		},
 	})

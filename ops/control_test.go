@@ -36,6 +36,14 @@ func TestMisuseOfControlFlow(t *testing.T) {
 		"but that of the next is float64[2]": func(_ *graph.Graph, x *graph.Node) {
 			repeated(3, x, func(x *graph.Node) *graph.Node { return ops.Cast(x, storage.Float64) })
 		},
+		"but that of the next is int8[2]": func(_ *graph.Graph, x *graph.Node) {
+			state := nodes{x}
+			ops.Scan(3, state, nil, func(c, _ nodes) (_, _ nodes) { state[0] = ops.Cast(c[0], storage.Int8); return state, nil })
+		},
+		"but that of the next is float32[]": func(_ *graph.Graph, x *graph.Node) {
+			state := nodes{x}
+			ops.While(3, state, positive, func(c nodes) nodes { state[0] = ops.Sum(c[0]); return state })
+		},
 		"While(float32[2]): the carry has 1 nodes, but the next has 0": func(_ *graph.Graph, x *graph.Node) {
 			ops.While(3, nodes{x}, positive, func(nodes) nodes { return nil })
 		},
@@ -162,6 +170,13 @@ func TestAStepCostsTheRowsThatItTouches(t *testing.T) {
 		},
 		"IndexSelect": func(table, carry, i *graph.Node) *graph.Node {
 			return ops.IndexAdd(carry, 0, i, ops.Mul(ops.IndexSelect(table, 0, i), ops.IndexSelect(carry, 0, ops.FloorDiv(i, 2))))
+		},
+		"a branch": func(table, carry, i *graph.Node) *graph.Node {
+			return ops.CopyAt(carry, 0, i, ops.Cond(ops.Less(i, 9), func() nodes { return nodes{row(table, i)} },
+				func() nodes { return nodes{ops.IndexSelect(table, 0, ops.Reshape(i, 1))} })[0])
+		},
+		"a view": func(table, carry, i *graph.Node) *graph.Node {
+			return ops.CopyAt(carry, 0, i, ops.Mul(row(carry, i), row(ops.Flip(ops.StopGradient(table), 1), i)))
 		},
 		"CopyRegion": func(table, carry, _ *graph.Node) *graph.Node {
 			return ops.CopyRegion(carry, ops.Mul(ops.Slice(carry, 0, 1, 2), ops.Slice(table, 0, 2, 3)), 1)

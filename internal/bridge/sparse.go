@@ -11,7 +11,7 @@ type Notes struct {
 // Lookups says which embeddings have read a variable in one graph.
 type Lookups struct {
 	Sparse, Dense bool
-	Paddings      []int
+	Paddings      []int // rows that may be named without being used
 }
 
 // Assumption is something beside its inputs that a program was built for, such as the size

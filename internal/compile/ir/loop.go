@@ -106,8 +106,12 @@ func (l *Loop) Close() (refused Routine) {
 		l.varies[v.ID] = stays || slices.ContainsFunc(v.Args, l.Varies)
 	}
 	for _, v := range l.Body.values {
-		for _, arg := range v.Args {
-			if base := arg.viewed(); l.Varies(v) && !l.Varies(base) && len(base.Args) > 0 {
+		for i, arg := range v.Args {
+			base := arg.viewed()
+			if !isBranch && (v.Op == Call || v.Op == Gather && i == 0) {
+				base = arg.unshaped() // each step would copy any other view
+			}
+			if l.Varies(v) && !l.Varies(base) && len(base.Args) > 0 {
 				l.hoisted = append(l.hoisted, *base)
 				l.Body.Sources, l.Inputs = append(l.Body.Sources, nil), append(l.Inputs, Input{Value: base})
 				*base = Value{ID: base.ID, Op: Param, Type: base.Type, Shape: base.Shape, Slot: len(l.Inputs) - 1, settings: &noSettings, builder: l.Body}

@@ -10,19 +10,17 @@ import (
 // Total returns the sum of some values of the body of the loop that v calls, over the steps that ran.
 //
 // If it may stack their operands, then products and scatters are made after the loop, each as one large one.
-// That is how a weight gets its gradient. The other terms are added up step by step, in a new carry.
+// That is how a weight gets its gradient. Scatters of rows always are, so that a sparse gradient stays one.
+// The other terms are added up step by step, in a new carry. The loop must have no Test.
 func (v *Value) Total(terms []*Value, mayStack bool) *Value {
 	l, t, shape := v.Routine.(*Loop), terms[0].Type, terms[0].Shape
 	if l.Steps == 0 || terms[0].Len() == 0 {
 		return v.builder.Float(t, 0).Broadcast(shape)
 	}
 	var sum, carry, next *Value
-	ts := totals{v, l, map[*Value]total{}}
+	ts := totals{v, l, mayStack && l.IsStatic(), map[*Value]total{}}
 	for _, term := range terms {
-		parts := total{inside: term}
-		if mayStack && l.IsStatic() {
-			parts = ts.of(term)
-		}
+		parts := ts.of(term)
 		if parts.after != nil {
 			sum = either(sum, parts.after.Widen())
 		}
@@ -54,7 +52,8 @@ func (t total) each(f func(*Value) *Value) total {
 type totals struct {
 	call *Value
 	*Loop
-	known map[*Value]total
+	mayStack bool
+	known    map[*Value]total
 }
 
 func (ts totals) of(v *Value) total {
@@ -83,11 +82,14 @@ func (ts totals) split(v *Value) total {
 		if a, b := ts.of(v.Args[0]), ts.of(v.Args[1]); a.after != nil || b.after != nil {
 			return total{either(a.after, b.after), either(a.inside, b.inside)}
 		}
-	case ts.isShallow(v):
+	case ts.mayStack && ts.isShallow(v):
 		return total{after: ts.joined(v.Args[0].Permute(0, 2, 1)).Permute(0, 2, 1).product(ts.joined(v.Args[1]))}
-	case scatters && len(v.Args) == 2:
+	case scatters && len(v.Args) == 2 && (ts.mayStack || v.Shape[0] == 1):
 		return total{after: ts.call.builder.Call(ScatterAdd{}, v.Type, v.Shape, ts.joined(v.Args[0]), ts.joined(v.Args[1]))}
-	case v.Op == Reduce && v.Reduction.Kind == Sum && ts.multiplied[v.Args[0].source()]: // a bias, whose terms its weight has stacked
+	case ts.Steps == 1 && v.Op == Update && v.Args[0].is(0): // so what a branch reads costs the loop around it no more
+		only := func(of *Value) *Value { return ts.ran(of).Reshape(of.Shape...) }
+		return total{after: ts.call.builder.Float(v.Type, 0).Broadcast(v.Shape).Update(v.Layout, only(v.Args[2]), only(v.Args[1]))}
+	case ts.mayStack && v.Op == Reduce && v.Reduction.Kind == Sum && ts.multiplied[v.Args[0].source()]: // a bias, whose terms its weight has stacked
 		axes := []int{0}
 		for _, axis := range v.Axes {
 			axes = append(axes, axis+1)
@@ -127,9 +129,19 @@ func (ts totals) stacked(v *Value) *Value {
 	return ts.call.Stack(v)
 }
 
+// ran is stacked, with zeros for the steps that did not run.
+func (ts totals) ran(v *Value) *Value {
+	all := ts.stacked(v)
+	if ts.IsStatic() {
+		return all
+	}
+	ran := ts.call.builder.Iota(ts.Steps).Map(Less, ts.call.Args[0])
+	return ran.Reshape(append([]int{ts.Steps}, slices.Repeat([]int{1}, len(v.Shape))...)...).Map(Where, all, all.Like(0))
+}
+
 // joined returns the values of all steps, one after another along the second axis.
 func (ts totals) joined(v *Value) *Value {
 	order, shape := layout.AllAxes(len(v.Shape)+1), slices.Clone(v.Shape)
 	order[0], order[1], shape[1] = 1, 0, ts.Steps*shape[1]
-	return ts.stacked(v).Permute(order...).Reshape(shape...)
+	return ts.ran(v).Permute(order...).Reshape(shape...)
 }
