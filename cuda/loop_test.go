@@ -66,3 +66,24 @@ func TestALoopIsQueuedAndThenReplayed(t *testing.T) {
 		check(f.CallInto(out, x))
 	}
 }
+
+// All that this loop takes from outside are the caller's tensors, but its body has values in the arena.
+func TestALoopIsCapturedAgainWhenTheArenaMoves(t *testing.T) {
+	dev, m := openMock(t, t.TempDir())
+	f := graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+		final, _ := ops.Scan(3, in, nil, func(c, _ []*graph.Node) (_, _ []*graph.Node) {
+			return []*graph.Node{ops.Sin(ops.Flip(c[0], 0))}, nil
+		})
+		return final
+	})
+	small := must(must(storage.New(storage.Float32, 3)).To(dev))
+	out := must(f.Call(small))
+	check(f.CallInto(out, small))
+	must(f.Call(must(must(storage.New(storage.Float32, 1<<20)).To(dev))))
+	for range 4 {
+		check(f.CallInto(out, small))
+	}
+	if len(m.graphs) != 2 {
+		t.Errorf("%d graphs were captured, want one for each arena", len(m.graphs))
+	}
+}

@@ -13,7 +13,7 @@ import (
 )
 
 // Loop is a step that queues others again and again. Its operands are the buffers of the plan's
-// windows, and then that of its count. The arena buffers of its parts lie in the program's arena.
+// windows, that of its count, and a place in the arena. Its parts have their buffers there, so it moves when that does.
 type Loop struct {
 	*plan.Loop
 	Test, Body *Sequence
@@ -43,7 +43,7 @@ func (s *Sequence) All() (all []*Step) {
 
 func (b *builder) addLoop(l *plan.Loop) (err error) {
 	out := &Loop{Loop: l}
-	step, start := &Step{Loop: out}, b.scratchEnd
+	step := &Step{Loop: out}
 	for _, w := range l.Windows {
 		buffer, stride := Unused, 0
 		if w.Buffer != plan.None {
@@ -54,6 +54,8 @@ func (b *builder) addLoop(l *plan.Loop) (err error) {
 	if l.Count != plan.None {
 		step.Operands = append(step.Operands, Operand{Buffer: l.Count})
 	}
+	step.Operands = append(step.Operands, Operand{Buffer: b.scratch(dtype.Uint8, 1)})
+	start := b.scratchEnd
 	if !schedule.IsBrief(l) {
 		b.Faults = append(b.Faults, func(late int64) error {
 			if late != 0 {
