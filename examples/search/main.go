@@ -28,14 +28,13 @@ const (
 )
 
 var questions = []string{
-	"How do I continue training after an interruption?",
-	"Is my access token kept secret?",
-	"How can I make training use less memory?",
+	"How do I resume a run from a checkpoint?",
+	"What happens when a download is interrupted?",
 }
 
 func main() {
 	dir := flag.String("docs", "", "a `folder` of Markdown files to search (default: Reef's manual)")
-	question := flag.String("q", "", "the `question` (default: three examples)")
+	question := flag.String("q", "", "the `question` (default: two examples)")
 	embedder := flag.String("embedder", defaultEmbedder, "a `model` on the hub, or a folder")
 	reranker := flag.String("reranker", defaultReranker, "a `model` on the hub, or a folder")
 	dev, ctx := device.ParseFlags(), context.Background()

@@ -8,6 +8,7 @@ import shutil
 import string
 import sys
 import tempfile
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,14 @@ from tiny import FIXTURES, family
 WORDS = "the a reef coral fish stone sea of in is and query passage".split()
 VOCAB = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *".,:é礁", *string.ascii_lowercase]
 VOCAB += ["##" + c for c in "aeinorsté"]
-TEXTS = ["the coral reef", "", "A fish in the sea, and stones.", "sea", "reefs café 礁礁 fisher, a [SEP] sea", "the reef is a stone of the sea " * 5]
+TEXTS = [
+    "the coral reef",
+    "",
+    "A fish in the sea, and stones.",
+    "sea",
+    "reefs café 礁礁 fisher, a [SEP] sea",
+    "the reef is a stone of the sea " * 5,
+]
 TAGS = ["O", "B-FISH", "I-FISH", "B-ROCK", "I-ROCK"]
 
 
@@ -63,8 +71,8 @@ def families() -> None:
         family(name, partial(model, model.config_class(**settings)), **inputs)
 
 
-def rounded(values: Any) -> Any:
-    return [rounded(v) for v in values] if hasattr(values, "__len__") else float(f"{values:.7g}")
+def rounded(values: object) -> object:
+    return [rounded(v) for v in values] if isinstance(values, Iterable) else float(f"{values:.7g}")
 
 
 def entities(model: str, texts: list[str], strategy: str) -> list[list[dict[str, Any]]]:
@@ -81,8 +89,10 @@ def classes(model: str, texts: list[str]) -> list[list[dict[str, Any]]]:
     return [[{"Name": c["label"], "Score": rounded(c["score"])} for c in some] for some in found]
 
 
-def scores(model: str, query: str, passages: list[str]) -> Any:
-    batch = tf.AutoTokenizer.from_pretrained(model)([query] * len(passages), passages, padding=True, truncation=True, return_tensors="pt")
+def scores(model: str, query: str, passages: list[str]) -> object:
+    batch = tf.AutoTokenizer.from_pretrained(model)(
+        [query] * len(passages), passages, padding=True, truncation=True, return_tensors="pt"
+    )
     return rounded(tf.AutoModelForSequenceClassification.from_pretrained(model)(**batch).logits[:, 0].tolist())
 
 
@@ -98,7 +108,7 @@ def folder(scratch: str, fixtures: list[str], files: dict[str, Any]) -> str:
     return str(path)
 
 
-def modules(pooling: dict[str, Any], *rest: str, **files: Any) -> dict[str, Any]:
+def modules(pooling: dict[str, Any], *rest: str, **files: object) -> dict[str, Any]:
     listed = [
         {"idx": i, "name": str(i), "path": f"{i}_{kind}" if i else "", "type": "sentence_transformers.models." + kind}
         for i, kind in enumerate(["Transformer", "Pooling", *rest])
@@ -111,12 +121,18 @@ def tasks(scratch: str) -> None:
     for name in ["wordpiece", "dense/2_Dense"]:
         (FIXTURES / name).mkdir(parents=True, exist_ok=True)
     (FIXTURES / "wordpiece/vocab.txt").write_text("\n".join(VOCAB) + "\n")
-    (FIXTURES / "wordpiece/tokenizer_config.json").write_text('{"tokenizer_class": "BertTokenizer", "do_lower_case": false, "model_max_length": 22}\n')
+    (FIXTURES / "wordpiece/tokenizer_config.json").write_text(
+        '{"tokenizer_class": "BertTokenizer", "do_lower_case": false, "model_max_length": 22}\n'
+    )
     (FIXTURES / "dense/2_Dense/config.json").write_text(
-        '{"in_features": 12, "out_features": 5, "bias": true, "activation_function": "torch.nn.modules.activation.Tanh"}\n'
+        '{"in_features": 12, "out_features": 5, "bias": true, '
+        '"activation_function": "torch.nn.modules.activation.Tanh"}\n'
     )
     torch.manual_seed(0)
-    save_file({"linear.weight": torch.randn(5, 12) / 4, "linear.bias": torch.randn(5) / 4}, FIXTURES / "dense/2_Dense/model.safetensors")
+    save_file(
+        {"linear.weight": torch.randn(5, 12) / 4, "linear.bias": torch.randn(5) / 4},
+        FIXTURES / "dense/2_Dense/model.safetensors",
+    )
 
     flags = ["cls_token", "max_tokens", "mean_tokens", "mean_sqrt_len_tokens", "weightedmean_tokens", "lasttoken"]
     every = {"pooling_mode_" + flag: True for flag in flags}
@@ -125,10 +141,25 @@ def tasks(scratch: str) -> None:
         ("plain", "distilbert-masked", {}, None),
         ("every mode", "bert", modules(every), None),
         ("listed modes", "mpnet", modules({"pooling_mode": ["lasttoken", "cls"]}, "Normalize"), None),
-        ("dense", "bert", modules({"pooling_mode": "cls"}, "Dense", "Normalize", config_sentence_transformers={"truncate_dim": 4}), None),
-        ("short and lower", "bert", modules({}, sentence_bert_config={"max_seq_length": 9, "do_lower_case": True}), None),
+        (
+            "dense",
+            "bert",
+            modules({"pooling_mode": "cls"}, "Dense", "Normalize", config_sentence_transformers={"truncate_dim": 4}),
+            None,
+        ),
+        (
+            "short and lower",
+            "bert",
+            modules({}, sentence_bert_config={"max_seq_length": 9, "do_lower_case": True}),
+            None,
+        ),
         ("default prompt", "bert", modules({}, config_sentence_transformers=prompts), None),
-        ("prompt left out", "bert", modules({**every, "include_prompt": False}, config_sentence_transformers=prompts), "passage"),
+        (
+            "prompt left out",
+            "bert",
+            modules({**every, "include_prompt": False}, config_sentence_transformers=prompts),
+            "passage",
+        ),
     ]
     out: dict[str, Any] = {"Texts": TEXTS, "Embedders": [], "Classifiers": []}
     for name, model, files, prompt in embedders:
@@ -136,7 +167,16 @@ def tasks(scratch: str) -> None:
         # The library lowers after it has found the special tokens, and Reef before.
         texts = [t.replace("[SEP]", "") for t in TEXTS] if "lower" in name else TEXTS
         vectors = SentenceTransformer(folder(scratch, fixtures, files)).encode(texts, prompt_name=prompt)
-        out["Embedders"].append({"Name": name, "Fixtures": fixtures, "Files": files, "Prompt": prompt, "Texts": texts, "Want": rounded(vectors)})
+        out["Embedders"].append(
+            {
+                "Name": name,
+                "Fixtures": fixtures,
+                "Files": files,
+                "Prompt": prompt,
+                "Texts": texts,
+                "Want": rounded(vectors),
+            }
+        )
     problems = [None, "multi_label_classification", "regression"]
     for model, problem in [("bert-sequence", None)] + [("distilbert-sequence", p) for p in problems]:
         fixtures, files = [model, "wordpiece"], {"config.json": {"problem_type": problem}}
@@ -163,8 +203,12 @@ def real() -> None:
     out["Scores"] = scores("cross-encoder/ms-marco-MiniLM-L6-v2", "what is a reef?", texts)
     out["Labels"] = classes("distilbert/distilbert-base-uncased-finetuned-sst-2-english", texts)
     out["Entities"] = {s: entities("dslim/bert-base-NER", texts[:-1], s) for s in ["simple", "first"]}
-    batch = tf.AutoTokenizer.from_pretrained("FacebookAI/roberta-base")("The capital of France is <mask>.", return_tensors="pt")
-    out["Masked"] = rounded(tf.AutoModelForMaskedLM.from_pretrained("FacebookAI/roberta-base")(**batch).logits.flatten()[::3001].tolist())
+    batch = tf.AutoTokenizer.from_pretrained("FacebookAI/roberta-base")(
+        "The capital of France is <mask>.", return_tensors="pt"
+    )
+    out["Masked"] = rounded(
+        tf.AutoModelForMaskedLM.from_pretrained("FacebookAI/roberta-base")(**batch).logits.flatten()[::3001].tolist()
+    )
     (Path(__file__).parent / "encoders.json").write_text(json.dumps(out, ensure_ascii=False) + "\n")
 
 

@@ -6,15 +6,15 @@ import tempfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors.torch import save_file
+from transformers import PreTrainedModel
 
 FIXTURES = Path(__file__).resolve().parents[3] / "internal/testing/families/fixtures"
 
 
-def tiny(name: str, make: Callable[[], Any]) -> Any:
+def tiny(name: str, make: Callable[[], PreTrainedModel]) -> PreTrainedModel:
     """Return make() in eval mode, with weights so large that every part matters."""
     torch.manual_seed(zlib.crc32(name.encode()))
     model = make().eval()
@@ -30,7 +30,7 @@ def tiny(name: str, make: Callable[[], Any]) -> Any:
     return model
 
 
-def save(name: str, model: Any) -> Path:
+def save(name: str, model: PreTrainedModel) -> Path:
     """Write config.json and model.safetensors into an emptied folder, and return it."""
     folder = FIXTURES / name
     shutil.rmtree(folder, ignore_errors=True)
@@ -39,7 +39,7 @@ def save(name: str, model: Any) -> Path:
     return folder
 
 
-def family(name: str, make: Callable[[], Any], **inputs: torch.Tensor) -> Path:
+def family(name: str, make: Callable[[], PreTrainedModel], **inputs: torch.Tensor) -> Path:
     """Write a model, and its output and gradients as Float64 gives them.
 
     The inputs are ids, lengths and type_ids, or pixels. The output is the logits, or else the last hidden states.
