@@ -12,9 +12,14 @@ var errStale = errors.New("graph: an assumption of the program no longer holds")
 
 type assumptions []bridge.Assumption
 
-func (internals) Assume(g *Graph, a bridge.Assumption) int {
+func (internals) Assume(g *Graph, a bridge.Assumption) (place int) {
+	for i := 0; a.Confirm != nil && i < len(g.assumptions); i++ {
+		if g.assumptions[i].Confirm != nil {
+			place++
+		}
+	}
 	g.assumptions = append(g.assumptions, a)
-	return len(g.assumptions) - 1
+	return place
 }
 
 func (all assumptions) hold() bool {

@@ -96,7 +96,7 @@ type Graphs[G, N, V, R any] interface {
 	Notes(v V) *Notes
 	// Lookups returns the record that a graph keeps for a variable.
 	Lookups(g G, v V) *Lookups
-	// Assume adds to the assumptions of a graph, and returns how many it had.
+	// Assume adds to the assumptions of a graph. For one with a Confirm, it returns how many such it had.
 	Assume(g G, a Assumption) int
 	// Grow replaces variables by ones of shapes that are no smaller, which have their elements and zeros
 	// besides. The old ones can no longer be used, and the Funcs that did are built again.

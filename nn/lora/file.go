@@ -1,6 +1,7 @@
 package lora
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -36,13 +37,16 @@ type Base struct {
 
 // Save writes a model's adapter and kept parts to a folder, which it makes if
 // need be, as PEFT's adapter_config.json and adapter_model.safetensors.
+//
+// If PyTorch's modules have other names than the model's parts, the model can give those with
+// a method ModuleName(part string) string. Save then writes them, and [Load] takes either.
 func Save(dir string, model any, base Base) error {
 	a, err := adapterOf(model)
 	if err == nil && !slices.Equal(nn.Params(model), nn.Params(a.model)) {
 		err = errors.New("the adapter was attached to a part of this model, or to one around it, whose layers have other names")
 	}
 	if err == nil {
-		err = a.save(dir, base)
+		err = a.save(dir, base, moduleNames(model))
 	}
 	if err != nil {
 		return fmt.Errorf("lora.Save %s: %w", dir, err)
@@ -50,8 +54,18 @@ func Save(dir string, model any, base Base) error {
 	return nil
 }
 
-func (a *adapter) save(dir string, base Base) error {
+func (a *adapter) save(dir string, base Base, module func(string) string) error {
 	settings := maps.Clone(a.settings)
+	var targets []string
+	renamed := false
+	for _, s := range a.layers {
+		if _, ok := s.layer.Override.(*lowRank); ok {
+			targets, renamed = append(targets, module(s.name)), renamed || module(s.name) != s.name
+		}
+	}
+	if renamed {
+		settings["target_modules"] = targets
+	}
 	for key, value := range map[string]string{"base_model_name_or_path": base.Name, "revision": base.Revision, "task_type": base.Task} {
 		if value != "" {
 			settings[key] = value
@@ -62,7 +76,7 @@ func (a *adapter) save(dir string, base Base) error {
 	if err != nil {
 		return err
 	}
-	variables, err := a.places(settings["fan_in_fan_out"] == true)
+	variables, err := a.places(settings["fan_in_fan_out"] == true, module)
 	if err != nil {
 		return err
 	}
@@ -78,14 +92,23 @@ func (a *adapter) save(dir string, base Base) error {
 	})
 }
 
+func unchanged(name string) string { return name }
+
+func moduleNames(model any) func(part string) string {
+	if m, ok := model.(interface{ ModuleName(part string) string }); ok {
+		return m.ModuleName
+	}
+	return unchanged
+}
+
 var numbered = regexp.MustCompile(`\.\d+\.`)
 
 // places returns the variables of the file. Only whole weights are ever transposed there, and never an adapter's own.
-func (a *adapter) places(fanInFanOut bool) (*statefile.Variables, error) {
+func (a *adapter) places(fanInFanOut bool, module func(string) string) (*statefile.Variables, error) {
 	variables := new(statefile.Variables)
 	for _, e := range a.entries {
 		transposed := fanInFanOut && numbered.MatchString(e.Name) && slices.ContainsFunc(a.layers, func(s *site) bool { return s.next.Weight == e.Variable })
-		if err := variables.Place(statefile.Slot{Name: prefix + e.Name, Transposed: transposed}, e.Variable); err != nil {
+		if err := variables.Place(statefile.Slot{Name: prefix + module(e.Name), Transposed: transposed}, e.Variable); err != nil {
 			return nil, err
 		}
 	}
@@ -95,9 +118,6 @@ func (a *adapter) places(fanInFanOut bool) (*statefile.Variables, error) {
 // Load is [Attach] for the adapter in a folder that [Save] or PEFT wrote, which can then run or go
 // on training. A setting that it does not support, such as use_dora, is an error that names it.
 // The adapter's dropout has a fixed seed.
-//
-// If PyTorch's modules have other names than the model's parts, the model can
-// translate them with a method PartName(module string) string.
 func Load(dir string, model any) error {
 	if err := load(dir, model); err != nil {
 		return fmt.Errorf("lora.Load %s: %w", dir, err)
@@ -127,7 +147,7 @@ func load(dir string, model any) error {
 	if err := a.plan(s, file); err != nil {
 		return err
 	}
-	variables, err := a.places(s.FanInFanOut)
+	variables, err := a.places(s.FanInFanOut, unchanged)
 	if err != nil {
 		return err
 	}
@@ -148,14 +168,14 @@ func (a *adapter) plan(s *settings, file *statefile.File) error {
 	if err := a.keep(s.Keep); err != nil {
 		return err
 	}
-	partName := func(module string) string { return module }
-	if m, ok := a.model.(interface{ PartName(module string) string }); ok {
-		partName = m.PartName
-	}
-	known := map[string]*graph.Variable{}
+	known, parts, moduleName := map[string]*graph.Variable{}, map[string]string{}, moduleNames(a.model)
 	for _, v := range a.variables {
-		known[v.Name] = v.Variable
+		known[v.Name], parts[moduleName(v.Name)] = v.Variable, v.Name
 	}
+	for _, l := range a.layers {
+		parts[moduleName(l.name)] = l.name
+	}
+	partName := func(module string) string { return cmp.Or(parts[module], module) }
 	rng, adapted := nn.Lazy(rand.New(rand.NewPCG(0, 0))), false
 	for _, entry := range file.Names() {
 		name := strings.TrimPrefix(entry, prefix)

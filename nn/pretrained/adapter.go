@@ -7,19 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/atomicfile"
-	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/internal/statefile"
-	"github.com/reef-ml/reef/nn/internal/walk"
 	"github.com/reef-ml/reef/nn/lora"
 	"github.com/reef-ml/reef/nn/pretrained/hub"
 	"github.com/reef-ml/reef/nn/pretrained/models"
@@ -71,6 +66,9 @@ func (s *source) findAdapter(ctx context.Context) error {
 	if c.Base == "" {
 		return fmt.Errorf("%s names no base model; load that with the option Adapter", adapterConfig)
 	}
+	if isFolder(c.Base) && !isFolder(s.repo.String()) {
+		return fmt.Errorf("it is an adapter from the hub whose base model is the local folder %.200q; to use that, load it with the option Adapter", c.Base)
+	}
 	base, err := at(c.Base, c.Revision)
 	if err == nil {
 		_, err = base.File(ctx, "config.json")
@@ -80,6 +78,11 @@ func (s *source) findAdapter(ctx context.Context) error {
 	}
 	s.adapter, s.repo, s.revision = &source{repo: s.repo}, base, c.Revision
 	return nil
+}
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }
 
 var adapterHead = regexp.MustCompile(`^base_model\.model\.(score|classifier(\.1|\.out_proj)?)\.weight$`)
@@ -131,23 +134,28 @@ func (m *Model) loadAdapter(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var model any = m.Model
-	if m.config.ModelType == "vit" {
-		model = renamedViT{m.Model}
-	}
-	if err := lora.Load(filepath.Dir(path), model); err != nil || s.tunable || s.dataType.Size() < 4 {
+	if err := lora.Load(filepath.Dir(path), m.adaptable()); err != nil || s.tunable || s.dataType.Size() < 4 {
 		return err
 	}
-	return lora.Merge(model)
+	return lora.Merge(m.Model)
 }
 
-// renamedViT takes the names that transformers 5 gives the modules of ViT, though not its checkpoints.
+// adaptable returns the model as package lora should see it.
+func (m *Model) adaptable() any {
+	if m.config.ModelType == "vit" {
+		return renamedViT{m.Model}
+	}
+	return m.Model
+}
+
+// renamedViT has the names that transformers 5 gives the modules of ViT, and so its adapters, but not its checkpoints.
 type renamedViT struct{ models.Model }
 
-var vitParts = strings.NewReplacer("layers.", "encoder.layer.", "q_proj", "attention.query", "k_proj", "attention.key",
-	"v_proj", "attention.value", "o_proj", "output.dense", "mlp.fc1", "intermediate.dense", "mlp.fc2", "output.dense")
+var vitModules = strings.NewReplacer(
+	"encoder.layer.", "layers.", "attention.query", "q_proj", "attention.key", "k_proj", "attention.value", "v_proj",
+	"attention.output.dense", "attention.o_proj", "intermediate.dense", "mlp.fc1", "output.dense", "mlp.fc2")
 
-func (renamedViT) PartName(module string) string { return vitParts.Replace(module) }
+func (renamedViT) ModuleName(part string) string { return vitModules.Replace(part) }
 
 var peftTasks = map[models.Head]string{models.SequenceClassification: "SEQ_CLS", models.TokenClassification: "TOKEN_CLS", models.CausalLM: "CAUSAL_LM"}
 
@@ -158,39 +166,13 @@ func (m *Model) saveAdapter(ctx context.Context, dir string) (err error) {
 		}
 	}
 	base := lora.Base{Name: m.source.repo.String(), Revision: m.source.revision, Task: peftTasks[m.head], FanInFanOut: m.config.ModelType == "gpt2"}
-	if info, err := os.Stat(base.Name); err == nil && info.IsDir() {
+	if isFolder(base.Name) {
 		if base.Name, err = filepath.Abs(base.Name); err != nil {
 			return err
 		}
 	}
-	if err := lora.Save(dir, m.Model, base); err != nil || m.Labels == nil {
+	if err := lora.Save(dir, m.adaptable(), base); err != nil || m.Labels == nil {
 		return err
 	}
 	return atomicfile.Write(filepath.Join(dir, adapterLabels), func(w io.Writer) error { return json.NewEncoder(w).Encode(m.Labels) })
-}
-
-// untied returns the config and the options to save a model with. They are its own, unless an adapter has given
-// its head a weight that the config ties to the embedding.
-func (m *Model) untied() (config, []nn.FileOption, error) {
-	count := func(model any) int {
-		seen := map[*graph.Variable]bool{}
-		walk.Root(model).All(func(n walk.Node) { seen[n.Variable()] = true })
-		return len(seen)
-	}
-	c := config{all: maps.Clone(m.config.all)}
-	for range 2 {
-		text, err := json.Marshal(c.all)
-		if err != nil {
-			return c, nil, err
-		}
-		twin, err := models.New(nn.Lazy(rand.New(rand.NewPCG(0, 0))), text, m.head, m.source.dataType)
-		if err != nil {
-			return c, nil, err
-		}
-		if count(twin) == count(m.Model) {
-			return c, twin.FileOptions(), nil
-		}
-		c.set("tie_word_embeddings", false)
-	}
-	return c, nil, errors.New("the model no longer has the weights that its config describes; use nn.Save")
 }

@@ -2,11 +2,13 @@ package pretrained
 
 import (
 	"context"
+	"errors"
 	"image"
 	"math/bits"
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/nn/pretrained/models"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
@@ -22,6 +24,9 @@ type ImageClassifier struct {
 // NewImageClassifier loads a model with a head for classifying images. It takes [FuncOptions] and [BatchBytes].
 func NewImageClassifier(ctx context.Context, dev graph.Device, model string, opts ...Option) (_ *ImageClassifier, err error) {
 	defer explain(&err, "NewImageClassifier", model)
+	if err := mem.CheckDevice(dev); err != nil {
+		return nil, err
+	}
 	s, err := open(ctx, model, opts, "FuncOptions", "BatchBytes")
 	if err != nil {
 		return nil, err
@@ -46,6 +51,9 @@ func NewImageClassifier(ctx context.Context, dev graph.Device, model string, opt
 // Classify returns all the labels for each image, likeliest first. Their scores add up to 1, unless the model has one
 // label or is for several at once. [Model.Preprocess] says how images are read, and which are errors. No images give no results.
 func (c *ImageClassifier) Classify(ctx context.Context, images []image.Image) (_ [][]Label, err error) {
+	if c.model == nil {
+		return nil, errors.New("pretrained: the task was not made by NewImageClassifier")
+	}
 	defer explain(&err, "ImageClassifier.Classify", c.model.source.repo.String())
 	if ctx == nil {
 		return nil, errNilContext

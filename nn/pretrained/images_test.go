@@ -13,12 +13,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
+	"sync"
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/testing/families"
 	"github.com/reef-ml/reef/internal/testing/tensortest"
+	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/pretrained"
 	"github.com/reef-ml/reef/nn/pretrained/models"
 	"github.com/reef-ml/reef/ops"
@@ -34,13 +35,6 @@ func withPreprocessor(t testing.TB, fixture, config string) *pretrained.Model {
 		t.Fatal(err)
 	}
 	return tensortest.Must(pretrained.Load(t.Context(), dir, models.Bare))
-}
-
-func expectMention(t *testing.T, err error, want string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), want) {
-		t.Errorf("got the error %v, want one with %q", err, want)
-	}
 }
 
 func TestPreprocessMatchesPillow(t *testing.T) {
@@ -112,8 +106,7 @@ func TestImageClassifierAtTheLimits(t *testing.T) {
 		"the limit is 65536": image.Black, "268435456 in all": &image.Gray{Rect: image.Rect(0, 0, 20000, 20000)},
 		"image 1, a *image.Gray, cannot be read": &image.Gray{Stride: 9, Rect: image.Rect(0, 0, 9, 9)},
 	} {
-		_, err := c.Classify(t.Context(), []image.Image{good, img})
-		expectMention(t, err, want)
+		errorSays(c.Classify(t.Context(), []image.Image{good, img}))(t, want)
 	}
 	if got, err := c.Classify(t.Context(), nil); len(got) != 0 || err != nil {
 		t.Errorf("no images give %v, %v", got, err)
@@ -125,6 +118,16 @@ func TestImageClassifierAtTheLimits(t *testing.T) {
 			t.Errorf("black slivers give %v", got)
 		}
 	})
+	want := tensortest.Must(c.Classify(t.Context(), []image.Image{good}))[0]
+	var wg sync.WaitGroup
+	for range 4 {
+		wg.Go(func() {
+			if got, err := c.Classify(t.Context(), []image.Image{good}); err != nil || !slices.Equal(got[0], want) {
+				t.Errorf("side by side: %v, %v", got, err)
+			}
+		})
+	}
+	wg.Wait()
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	if _, err := c.Classify(ctx, []image.Image{good}); !errors.Is(err, context.Canceled) {
@@ -143,10 +146,8 @@ func TestImagesOfSeveralSizes(t *testing.T) {
 		alone := tensortest.Must(c.Classify(t.Context(), images[i:i+1]))[0]
 		families.Near(t, "the best score", []float32{got[0].Score}, []float32{alone[0].Score}, 1e-6)
 	}
-	_, err := c.Classify(t.Context(), []image.Image{families.Picture(1, 300)})
-	expectMention(t, err, "does not crop")
-	_, err = tensortest.Must(pretrained.Load(t.Context(), dir, models.Bare)).Preprocess(images)
-	expectMention(t, err, "image 2 comes to")
+	errorSays(c.Classify(t.Context(), []image.Image{families.Picture(1, 300)}))(t, "does not crop")
+	errorSays(tensortest.Must(pretrained.Load(t.Context(), dir, models.Bare)).Preprocess(images))(t, "image 2 comes to")
 }
 
 func TestBadImageSettings(t *testing.T) {
@@ -156,13 +157,10 @@ func TestBadImageSettings(t *testing.T) {
 		`{"size": {"shortest_edge": 8, "longest_edge": 9}}`: "longest_edge", `{"crop_pct": 0}`: "crop_pct", `{"do_center_crop": true}`: "crop_size",
 		`{"image_std": 0}`: "image_std", `{"image_mean": []}`: "image_mean", `{"image_mean": [1, 2]}`: "image_mean", `[`: "preprocessor_config.json",
 	} {
-		_, err := withPreprocessor(t, "resnet", config).Preprocess([]image.Image{families.Picture(4, 4)})
-		expectMention(t, err, want)
+		errorSays(withPreprocessor(t, "resnet", config).Preprocess([]image.Image{families.Picture(4, 4)}))(t, want)
 	}
-	_, err := pretrained.NewImageClassifier(t.Context(), graph.CPU(), families.Folder(t, "vit"))
-	expectMention(t, err, "preprocessor_config.json")
-	_, err = pretrained.NewImageClassifier(t.Context(), graph.CPU(), families.Folder(t, "dinov2-swiglu"))
-	expectMention(t, err, "has no head")
+	errorSays(pretrained.NewImageClassifier(t.Context(), graph.CPU(), families.Folder(t, "vit")))(t, "preprocessor_config.json")
+	errorSays(pretrained.NewImageClassifier(t.Context(), graph.CPU(), families.Folder(t, "dinov2-swiglu")))(t, "has no head")
 
 	for _, c := range [][3]string{
 		{"resnet", "layer_type", `"preactivation"`}, {"resnet", "depths", "[1]"}, {"resnet", "depths", "[1000, 1000, 1000, 1000]"},
@@ -170,8 +168,7 @@ func TestBadImageSettings(t *testing.T) {
 		{"vit", "num_attention_heads", "0"}, {"vit", "head_dim", "3"}, {"dinov2", "mlp_ratio", "1e300"}, {"dinov2", "hidden_size", "12000000"},
 		{"dinov2", "drop_path_rate", "2"}, {"dinov2", "hidden_act", `"mish"`},
 	} {
-		_, err := models.New(rand.New(rand.NewPCG(1, 2)), []byte(`{"model_type": "`+c[0]+`", "`+c[1]+`": `+c[2]+`}`), models.Bare, storage.Float32)
-		expectMention(t, err, c[1])
+		errorSays(models.New(nn.Lazy(rand.New(rand.NewPCG(1, 2))), []byte(`{"model_type": "`+c[0]+`", "`+c[1]+`": `+c[2]+`}`), models.Bare, storage.Float32))(t, c[1])
 	}
 }
 

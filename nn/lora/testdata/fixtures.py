@@ -31,7 +31,7 @@ class Net(nn.Module):
         self.norm = nn.LayerNorm(4)
         self.classifier = nn.Linear(4, 3)
 
-    def forward(self, x: torch.Tensor) -> Any:
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
         for block in self.blocks:
             x = x + block.get_submodule("query")(x) + block.get_submodule("cross_query")(x).tanh()
             x = x + block.get_submodule("down")(block.get_submodule("up")(x).tanh())

@@ -81,7 +81,9 @@ def preprocessors() -> None:
         new = isinstance(config.get("size"), dict)
         name = {"image_processor_type": kind + "ImageProcessor"}
         configs.append({**(name if new else {"feature_extractor_type": kind + "FeatureExtractor"}), **config})
-        tensors[str(i)] = CLASSES[kind](**config)([picture(*s) for s in SIZES], return_tensors="pt").pixel_values.float()
+        tensors[str(i)] = CLASSES[kind](**config)(
+            [picture(*s) for s in SIZES], return_tensors="pt"
+        ).pixel_values.float()
     meta = {"configs": json.dumps(configs), "sizes": json.dumps(SIZES)}
     save_file(tensors, HERE / "preprocessors.safetensors", meta)
 
