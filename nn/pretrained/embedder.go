@@ -23,8 +23,13 @@ type Embedder struct {
 // NewEmbedder follows the pooling, normalisation, default prompt and length limit of a sentence-transformers folder.
 // Any other model gets the mean of its tokens, or if it is a decoder its last token, and no normalisation.
 // It takes [MaxLength], [BatchBytes] and [FuncOptions].
-func NewEmbedder(ctx context.Context, dev graph.Device, model string, opts ...Option) (_ *Embedder, err error) {
-	defer explain(&err, "NewEmbedder", model)
+func NewEmbedder(ctx context.Context, dev graph.Device, model string, opts ...Option) (*Embedder, error) {
+	return construct(ctx, "NewEmbedder", model, opts, func(ctx context.Context, opts []Option) (*Embedder, error) {
+		return newEmbedder(ctx, dev, model, opts)
+	})
+}
+
+func newEmbedder(ctx context.Context, dev graph.Device, model string, opts []Option) (*Embedder, error) {
 	s, err := openText(ctx, dev, model, opts)
 	if err != nil {
 		return nil, err

@@ -49,8 +49,13 @@ func CacheBytes(n int) Option {
 
 // NewGenerator loads a decoder with its language-model head. It takes [MaxLength], [CacheBytes] and [FuncOptions].
 // On a GPU, a checkpoint of a half type stays in it, unless [DataType] names another.
-func NewGenerator(ctx context.Context, dev graph.Device, model string, opts ...Option) (_ *Generator, err error) {
-	defer explain(&err, "NewGenerator", model)
+func NewGenerator(ctx context.Context, dev graph.Device, model string, opts ...Option) (*Generator, error) {
+	return construct(ctx, "NewGenerator", model, opts, func(ctx context.Context, opts []Option) (*Generator, error) {
+		return newGenerator(ctx, dev, model, opts)
+	})
+}
+
+func newGenerator(ctx context.Context, dev graph.Device, model string, opts []Option) (*Generator, error) {
 	if err := mem.CheckDevice(dev); err != nil {
 		return nil, err
 	}

@@ -22,8 +22,13 @@ type ImageClassifier struct {
 }
 
 // NewImageClassifier loads a model with a head for classifying images. It takes [FuncOptions] and [BatchBytes].
-func NewImageClassifier(ctx context.Context, dev graph.Device, model string, opts ...Option) (_ *ImageClassifier, err error) {
-	defer explain(&err, "NewImageClassifier", model)
+func NewImageClassifier(ctx context.Context, dev graph.Device, model string, opts ...Option) (*ImageClassifier, error) {
+	return construct(ctx, "NewImageClassifier", model, opts, func(ctx context.Context, opts []Option) (*ImageClassifier, error) {
+		return newImageClassifier(ctx, dev, model, opts)
+	})
+}
+
+func newImageClassifier(ctx context.Context, dev graph.Device, model string, opts []Option) (*ImageClassifier, error) {
 	if err := mem.CheckDevice(dev); err != nil {
 		return nil, err
 	}

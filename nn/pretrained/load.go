@@ -34,14 +34,15 @@ type Model struct {
 
 // Load returns a model with a head, as transformers' AutoModelFor classes do. A checkpoint that lacks the head is an
 // error, unless [NewHead] asks for a new one. It also takes [MaxLength].
-func Load(ctx context.Context, model string, head models.Head, opts ...Option) (_ *Model, err error) {
-	defer explain(&err, "Load", model)
-	s, err := open(ctx, model, opts, "NewHead", "MaxLength")
-	if err != nil {
-		return nil, err
-	}
-	s.tunable = true
-	return s.load(ctx, head)
+func Load(ctx context.Context, model string, head models.Head, opts ...Option) (*Model, error) {
+	return construct(ctx, "Load", model, opts, func(ctx context.Context, opts []Option) (*Model, error) {
+		s, err := open(ctx, model, opts, "NewHead", "MaxLength")
+		if err != nil {
+			return nil, err
+		}
+		s.tunable = true
+		return s.load(ctx, head)
+	})
 }
 
 // load reads the weights and the tokenizer side by side.

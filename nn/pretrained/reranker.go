@@ -16,8 +16,13 @@ import (
 type Reranker struct{ batcher }
 
 // NewReranker needs a sequence classifier with one output. It takes [MaxLength], [BatchBytes] and [FuncOptions].
-func NewReranker(ctx context.Context, dev graph.Device, model string, opts ...Option) (_ *Reranker, err error) {
-	defer explain(&err, "NewReranker", model)
+func NewReranker(ctx context.Context, dev graph.Device, model string, opts ...Option) (*Reranker, error) {
+	return construct(ctx, "NewReranker", model, opts, func(ctx context.Context, opts []Option) (*Reranker, error) {
+		return newReranker(ctx, dev, model, opts)
+	})
+}
+
+func newReranker(ctx context.Context, dev graph.Device, model string, opts []Option) (*Reranker, error) {
 	s, err := openText(ctx, dev, model, opts)
 	if err != nil {
 		return nil, err

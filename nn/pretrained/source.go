@@ -29,9 +29,6 @@ type source struct {
 
 // open finds a model and its adapter. allowed names the options that apply, beside those that always do.
 func open(ctx context.Context, model string, opts []Option, allowed ...string) (*source, error) {
-	if ctx == nil {
-		return nil, errNilContext
-	}
 	settings, err := newSettings(opts, allowed)
 	if err != nil {
 		return nil, err

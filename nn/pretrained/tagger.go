@@ -16,8 +16,13 @@ import (
 type Tagger struct{ batcher }
 
 // NewTagger needs a token classifier. It takes [Aggregation], [MaxLength], [BatchBytes] and [FuncOptions].
-func NewTagger(ctx context.Context, dev graph.Device, model string, opts ...Option) (_ *Tagger, err error) {
-	defer explain(&err, "NewTagger", model)
+func NewTagger(ctx context.Context, dev graph.Device, model string, opts ...Option) (*Tagger, error) {
+	return construct(ctx, "NewTagger", model, opts, func(ctx context.Context, opts []Option) (*Tagger, error) {
+		return newTagger(ctx, dev, model, opts)
+	})
+}
+
+func newTagger(ctx context.Context, dev graph.Device, model string, opts []Option) (*Tagger, error) {
 	s, err := openText(ctx, dev, model, opts, "Aggregation")
 	if err != nil {
 		return nil, err

@@ -15,8 +15,13 @@ type TextClassifier struct{ batcher }
 // NewTextClassifier follows the config's problem_type. The scores of a text add up to 1, but those of a model with one
 // output or of "multi_label_classification" are a sigmoid each, and those of "regression" are the outputs themselves.
 // It takes [MaxLength], [BatchBytes] and [FuncOptions].
-func NewTextClassifier(ctx context.Context, dev graph.Device, model string, opts ...Option) (_ *TextClassifier, err error) {
-	defer explain(&err, "NewTextClassifier", model)
+func NewTextClassifier(ctx context.Context, dev graph.Device, model string, opts ...Option) (*TextClassifier, error) {
+	return construct(ctx, "NewTextClassifier", model, opts, func(ctx context.Context, opts []Option) (*TextClassifier, error) {
+		return newTextClassifier(ctx, dev, model, opts)
+	})
+}
+
+func newTextClassifier(ctx context.Context, dev graph.Device, model string, opts []Option) (*TextClassifier, error) {
 	s, err := openText(ctx, dev, model, opts)
 	if err != nil {
 		return nil, err

@@ -22,6 +22,7 @@ import (
 //	MODEL/snapshots/COMMIT/NAME   a link to a blob, or the file itself where there are no links
 //	MODEL/refs/REVISION           a commit
 //	MODEL/.no_exist/COMMIT/NAME   empty: the commit has no such file
+//	MODEL/.unserved/COMMIT/NAME   Reef's own: a mirror did not have the file, when this was written
 //	MODEL/trees/COMMIT.json       all names in the commit, if Python has listed them
 //
 // Every hash and commit that reaches it is hexadecimal, and every name isLocal.
@@ -78,10 +79,13 @@ func (c cache) lookup(commit, name string) state {
 	if info, err := os.Lstat(c.snapshot(commit, name)); err == nil && !info.IsDir() {
 		return listed
 	}
-	if files, _ := os.ReadDir(c.snapshot(commit, "")); len(files) > 0 {
-		return unknown
+	if files, _ := os.ReadDir(c.snapshot(commit, "")); len(files) == 0 {
+		return noModel
 	}
-	return noModel
+	if info, err := os.Stat(c.path(".unserved", commit, name)); err == nil && time.Since(info.ModTime()) < unservedFor {
+		return absent
+	}
+	return unknown
 }
 
 // ref returns the commit that a revision last had, or "".
@@ -100,6 +104,11 @@ func (c cache) setRef(revision, commit string) {
 }
 
 func (c cache) setAbsent(commit, name string) { note(c.path(".no_exist", commit, name), "") }
+
+// unservedFor is how long a mirror is not asked again for a file that it did not have.
+const unservedFor = time.Hour
+
+func (c cache) setUnserved(commit, name string) { note(c.path(".unserved", commit, name), "404") }
 
 // note writes a small file if it can. A read-only cache does without.
 func note(path, text string) {

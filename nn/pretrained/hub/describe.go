@@ -58,9 +58,11 @@ func (r *Repo) describe(ctx context.Context, name string) (remote, error) {
 	if !missing {
 		return file, nil
 	}
-	// A mirror's bare 404 may only mean that it has no copy, so that is not kept.
+	// A mirror's bare 404 may only mean that it has no copy, so that is not kept for long.
 	if code != "" || response.Header.Get("X-Repo-Commit") != "" {
 		r.cache.setAbsent(file.commit, name)
+	} else {
+		r.cache.setUnserved(file.commit, name)
 	}
 	return file, fs.ErrNotExist
 }

@@ -445,3 +445,24 @@ func TestWeightsBringTheirShards(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestABare404IsKeptForAWhile(t *testing.T) {
+	f := newFake(t)
+	f.intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		if strings.HasSuffix(r.URL.Path, "/none.json") {
+			w.WriteHeader(http.StatusNotFound)
+			return true
+		}
+		return false
+	})
+	expectAll(t, open(t, model))
+	for round, want := range []int{1, 0, 1} {
+		f.seen()
+		if expectAbsent(t, open(t, model, Revision(first)), "none.json"); len(f.seen()) != want {
+			t.Errorf("round %d did not make %d requests", round, want)
+		}
+		if old := time.Now().Add(-unservedFor); round == 1 && os.Chtimes(f.path(".unserved", first, "none.json"), old, old) != nil {
+			t.Fatal("the cache has no record")
+		}
+	}
+}
