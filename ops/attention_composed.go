@@ -62,17 +62,23 @@ func (a attention) drop(weights node, d dropout) node {
 // allowed returns which keys each query may see, in a shape of rank 2 or more that broadcasts to the scores.
 func (a attention) allowed(g *graph.Graph) node {
 	last := len(a.shape) - 1
-	key, query := Arange(g, storage.Int64, a.shape[last]), Unsqueeze(Arange(g, storage.Int64, a.shape[last-1]), 1)
+	key := func() node { return Arange(g, storage.Int64, a.shape[last]) }
+	query := func() node {
+		own := Unsqueeze(Arange(g, storage.Int64, a.shape[last-1]), 1)
+		if a.spans == nil {
+			return own
+		}
+		return Add(own, a.span(spanStart))
+	}
 	var terms []node
 	if a.spans != nil {
-		query = Add(query, a.span(spanStart))
-		terms = append(terms, Less(key, a.span(spanLength)))
+		terms = append(terms, Less(key(), a.span(spanLength)))
 	}
 	if a.causal {
-		terms = append(terms, LessEqual(key, query))
+		terms = append(terms, LessEqual(key(), query()))
 	}
 	if a.window != nil {
-		terms = append(terms, Less(Abs(Sub(key, query)), *a.window))
+		terms = append(terms, Less(Abs(Sub(key(), query())), *a.window))
 	}
 	if terms == nil {
 		terms = append(terms, Ones(g, storage.Bool, 1, 1))

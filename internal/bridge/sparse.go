@@ -6,6 +6,8 @@ import "sync/atomic"
 type Notes struct {
 	Sparse atomic.Bool   // it is the weight of a sparse embedding
 	Sets   atomic.Uint64 // how often it was written other than by a call
+	// Override changes the linear layers whose weight it is.
+	Override atomic.Pointer[any]
 }
 
 // Lookups says which embeddings have read a variable in one graph.

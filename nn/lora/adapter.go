@@ -11,6 +11,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
+	"github.com/reef-ml/reef/nn/internal/override"
 	"github.com/reef-ml/reef/nn/internal/walk"
 	"github.com/reef-ml/reef/storage"
 )
@@ -37,6 +38,19 @@ type site struct {
 	name  string
 	layer *nn.Linear
 	next  nn.Linear
+	over  override.Override
+}
+
+// commit makes layers what they will be. A weight that one gives up may be another's.
+func commit(sites ...*site) {
+	for _, s := range sites {
+		override.Set(s.layer.Weight, nil) // so that the Funcs that read it are built again
+	}
+	for _, s := range sites {
+		if *s.layer = s.next; s.over != nil {
+			override.Set(s.next.Weight, s.over)
+		}
+	}
 }
 
 func newAdapter(model any) (_ *adapter, err error) {
@@ -55,7 +69,7 @@ func newAdapter(model any) (_ *adapter, err error) {
 		} else if !n.Value.CanAddr() {
 			err = cmp.Or(err, fmt.Errorf("the layer %q is a copy; give a pointer to the model", n.Name))
 		} else if l := n.Value.Addr().Interface().(*nn.Linear); !seen[l] {
-			seen[l], a.layers = true, append(a.layers, &site{n.Name, l, *l})
+			seen[l], a.layers = true, append(a.layers, &site{n.Name, l, *l, override.Of(l.Weight)})
 		}
 	})
 	if len(a.layers) == 0 {
@@ -110,12 +124,12 @@ func (a *adapter) keep(parts []string) error {
 	for _, s := range a.layers {
 		weight := s.next.Weight
 		names := a.namesOf(weight)
-		if s.next.Override != nil || len(weight.Shape()) != 2 || !slices.ContainsFunc(names, isKept) {
+		if s.over != nil || len(weight.Shape()) != 2 || !slices.ContainsFunc(names, isKept) {
 			continue
 		}
 		dt := weight.DataType()
 		if isKept(s.name) && dt != trainingType(weight) {
-			s.next.Override, dt = &widened{weight.Shape()[1], weight.Shape()[0], dt}, storage.Float32
+			s.over, dt = &widened{dt}, storage.Float32
 		}
 		if len(names) > 1 || dt != weight.DataType() {
 			if err := a.convert(s, dt); err != nil {
@@ -158,28 +172,29 @@ func (a *adapter) adapt(rng *rand.Rand, name string, rank int, alpha float64, st
 	if !(dropout >= 0 && dropout <= 1) {
 		return fmt.Errorf("the dropout must be from 0 to 1, but is %v", dropout)
 	}
-	l := &s.next
-	var in, out int
-	if shape := l.Weight.Shape(); l.Override != nil {
-		in, out = l.Override.Sizes()
-	} else if len(shape) == 2 {
-		in, out = shape[1], shape[0]
-	} else {
+	weight := s.next.Weight
+	if len(weight.Shape()) != 2 {
 		return fmt.Errorf("the weight of %q is not a matrix", name)
 	}
-	dt := trainingType(l.Weight)
+	// The other layer would get the adapter too.
+	if slices.ContainsFunc(a.layers, func(o *site) bool { return o != s && o.next.Weight == weight }) {
+		if err := a.convert(s, weight.DataType()); err != nil {
+			return err
+		}
+	}
+	in, out, dt := weight.Shape()[1], weight.Shape()[0], trainingType(weight)
 	zeros, err := storage.New(dt, out, rank)
 	if err != nil {
 		return err
 	}
 	r := &lowRank{
-		Inner: l.Override, A: nn.NewLinear(rng, in, rank, nn.NoBias(), nn.DataType(dt)), B: &nn.Linear{Weight: graph.NewVariable(zeros)},
+		Inner: s.over, A: nn.NewLinear(rng, in, rank, nn.NoBias(), nn.DataType(dt)), B: &nn.Linear{Weight: graph.NewVariable(zeros)},
 		scale: scale, owner: a,
 	}
 	if dropout > 0 {
 		r.Dropout = nn.NewDropout(rng, dropout)
 	}
-	l.Override, a.trained = r, append(a.trained, r.A.Weight, r.B.Weight)
+	s.over, a.trained = r, append(a.trained, r.A.Weight, r.B.Weight)
 	a.entries = append(a.entries,
 		nn.Parameter{Name: walk.Join(name, "lora_A.weight"), Variable: r.A.Weight},
 		nn.Parameter{Name: walk.Join(name, "lora_B.weight"), Variable: r.B.Weight})
@@ -187,9 +202,7 @@ func (a *adapter) adapt(rng *rand.Rand, name string, rank int, alpha float64, st
 }
 
 func (a *adapter) commit() {
-	for _, s := range a.layers {
-		*s.layer = s.next
-	}
+	commit(a.layers...)
 	a.thawed = nn.Params(a.model)
 	nn.SetFrozen(a.model, true)
 	for _, v := range a.trained {

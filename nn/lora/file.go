@@ -18,6 +18,7 @@ import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/atomicfile"
 	"github.com/reef-ml/reef/nn"
+	"github.com/reef-ml/reef/nn/internal/override"
 	"github.com/reef-ml/reef/nn/internal/statefile"
 )
 
@@ -59,7 +60,7 @@ func (a *adapter) save(dir string, base Base, module func(string) string) error 
 	var targets []string
 	renamed := false
 	for _, s := range a.layers {
-		if _, ok := s.layer.Override.(*lowRank); ok {
+		if _, ok := override.Of(s.layer.Weight).(*lowRank); ok {
 			targets, renamed = append(targets, module(s.name)), renamed || module(s.name) != s.name
 		}
 	}

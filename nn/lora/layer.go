@@ -3,13 +3,14 @@ package lora
 import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
+	"github.com/reef-ml/reef/nn/internal/override"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
 
 // lowRank adds scale·B·A to the weight of a layer.
 type lowRank struct {
-	Inner   nn.LinearOverride `nn:",inline"`
+	Inner   override.Override `nn:",inline"`
 	A       *nn.Linear        `nn:"lora_A"`
 	B       *nn.Linear        `nn:"lora_B"`
 	Dropout *nn.Dropout       `nn:"lora_dropout"`
@@ -18,10 +19,8 @@ type lowRank struct {
 	owner *adapter `nn:"-"`
 }
 
-func (r *lowRank) Sizes() (in, out int) { return r.A.Weight.Shape()[1], r.B.Weight.Shape()[0] }
-
-func (r *lowRank) Forward(l *nn.Linear, x *graph.Node) *graph.Node {
-	y := (&nn.Linear{Weight: l.Weight, Bias: l.Bias, Override: r.Inner}).Forward(x)
+func (r *lowRank) Forward(x *graph.Node, plain func(*graph.Node) *graph.Node) *graph.Node {
+	y := override.Apply(r.Inner, x, plain)
 	dt := r.A.Weight.DataType()
 	// The scale goes on the narrow side, where it costs next to nothing.
 	change := r.B.Forward(ops.Mul(r.A.Forward(r.Dropout.Forward(ops.Cast(x, dt))), r.scale))
@@ -29,15 +28,10 @@ func (r *lowRank) Forward(l *nn.Linear, x *graph.Node) *graph.Node {
 }
 
 // widened is a Float32 layer in a half-precision model, whose own precision would round small updates away.
-type widened struct {
-	in, out int
-	was     storage.DataType
-}
+type widened struct{ was storage.DataType }
 
-func (w *widened) Sizes() (in, out int) { return w.in, w.out }
-
-func (w *widened) Forward(l *nn.Linear, x *graph.Node) *graph.Node {
-	return ops.Cast((&nn.Linear{Weight: l.Weight, Bias: l.Bias}).Forward(ops.Cast(x, storage.Float32)), x.DataType())
+func (*widened) Forward(x *graph.Node, plain func(*graph.Node) *graph.Node) *graph.Node {
+	return ops.Cast(plain(ops.Cast(x, storage.Float32)), x.DataType())
 }
 
 // trainingType returns the type in which the changes to a weight are learnt.

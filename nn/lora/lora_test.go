@@ -212,7 +212,7 @@ func TestTrainsAndResumes(t *testing.T) {
 
 		check(t, lora.Merge(m))
 		near(t, "merged", compiled(m, input)(), tuned, map[bool]float64{true: 0.05, false: 1e-5}[dt.Size() == 2])
-		if m.Classifier.Weight.DataType() != dt || m.Classifier.Override != nil || m.Classifier.Weight.Frozen() {
+		if m.Classifier.Weight.DataType() != dt || lora.Attached(m) || m.Classifier.Weight.Frozen() {
 			t.Errorf("after Merge the model is\n%s", nn.Summary(m))
 		}
 	}
@@ -233,29 +233,12 @@ func TestTiedWeightsStayApart(t *testing.T) {
 	}
 }
 
-// coded is a weight in bytes.
-type coded struct {
-	Codes *graph.Variable `nn:",buffer"`
-}
-
-func (c *coded) Sizes() (in, out int) { return 4, 1 }
-
-func (c *coded) Forward(_ *nn.Linear, x *graph.Node) *graph.Node {
-	return ops.MatMul(x, ops.Cast(x.Graph().Read(c.Codes), x.DataType()))
-}
-
-func TestOverAnotherOverride(t *testing.T) {
-	l := &nn.Linear{Override: &coded{graph.NewVariable(tensortest.Of(storage.Uint8, []int{4, 1}, 1, 2, 0, 3))}}
-	model := nn.Sequential{l}
-	check(t, lora.Attach(seeded(), model, lora.Config{Rank: 1, Alpha: 2}))
-	for _, p := range nn.Params(model) {
-		check(t, p.Variable.Set(tensortest.Of(storage.Float32, p.Variable.Shape(), []float64{1, 0, 0, 0}[:slices.Max(p.Variable.Shape())]...)))
+func TestACopyOfALayerHasItsAdapter(t *testing.T) {
+	model := &struct{ L nn.Linear }{*nn.NewLinear(seeded(), 4, 2)}
+	check(t, lora.Attach(seeded(), model, lora.Config{}))
+	if params := nn.Params(*model); len(params) != 2 || params[0].Name != "l.lora_A.weight" {
+		t.Errorf("the parameters are %v", params)
 	}
-	near(t, "the sum", compiled(model, input)(), []float64{-3 + 2, -1 + 0, 5.5 + 4}, 0)
-	if summary := nn.Summary(model); !strings.Contains(summary, "0.codes") {
-		t.Errorf("the model is\n%s", summary)
-	}
-	mentions(t, lora.Merge(model), "*lora_test.coded")
 }
 
 func TestMisuseChangesNothing(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/nn/internal/override"
 	"github.com/reef-ml/reef/ops"
 )
 
@@ -22,13 +23,6 @@ func Merge(model any) error {
 }
 
 func (a *adapter) merge() error {
-	for _, s := range a.layers {
-		if r, ok := s.layer.Override.(*lowRank); ok && r.Inner != nil {
-			if _, ok := r.Inner.(*widened); !ok {
-				return fmt.Errorf("the adapter of %q lies over a %T, and not over a plain weight", s.name, r.Inner)
-			}
-		}
-	}
 	for _, p := range a.thawed {
 		p.Variable.SetFrozen(false)
 	}
@@ -42,8 +36,8 @@ func (a *adapter) merge() error {
 
 // mergeLayer leaves the layer computing what it did, even if it fails.
 func (a *adapter) mergeLayer(s *site) error {
-	s.next = *s.layer
-	if r, ok := s.next.Override.(*lowRank); ok {
+	s.next, s.over = *s.layer, override.Of(s.layer.Weight)
+	if r, ok := s.over.(*lowRank); ok {
 		if len(a.namesOf(s.next.Weight)) > 1 {
 			if err := a.convert(s, s.next.Weight.DataType()); err != nil {
 				return err
@@ -57,15 +51,15 @@ func (a *adapter) mergeLayer(s *site) error {
 		}); err != nil {
 			return err
 		}
-		s.next.Override = r.Inner
-		*s.layer = s.next
+		s.over = r.Inner
+		commit(s)
 	}
-	if w, ok := s.next.Override.(*widened); ok {
+	if w, ok := s.over.(*widened); ok {
 		if err := a.convert(s, w.was); err != nil {
 			return err
 		}
-		s.next.Override = nil
-		*s.layer = s.next
+		s.over = nil
+		commit(s)
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"unicode"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/nn/internal/override"
 )
 
 // Node is one value of a model. Pointers and interfaces have been followed.
@@ -69,6 +70,11 @@ func (n Node) Fields() []Node {
 		}
 		child.Name = Join(n.Name, name)
 		fields = append(fields, child)
+	}
+	if n.Value.Type() == override.Layer && n.Value.CanInterface() {
+		if o := override.Of(n.Value.FieldByName("Weight").Interface().(*graph.Variable)); o != nil {
+			fields = append(fields, Node{Value: reflect.ValueOf(o), Name: n.Name, Buffer: n.Buffer})
+		}
 	}
 	return fields
 }
