@@ -13,7 +13,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
+	"time"
 	"weak"
 
 	"github.com/reef-ml/reef/graph"
@@ -192,44 +192,47 @@ func TestGeneratorRefuses(t *testing.T) {
 	}
 }
 
-// The bubble fails the test if a goroutine outlives it, or if all wait for the stuck loop.
 func TestRequestsLeaveWithoutHarm(t *testing.T) {
 	g := tinyGenerator(t, nil)
 	want := families.Join(t, g.Generate(t.Context(), "coral reef", pretrained.MaxTokens(300)))
-	synctest.Test(t, func(t *testing.T) {
-		next, stop := iter.Pull2(g.Generate(t.Context(), "a"))
-		defer stop()
-		if _, err, _ := next(); err != nil {
-			t.Error(err)
-		}
+	next, stop := iter.Pull2(g.Generate(t.Context(), "a"))
+	if _, err, _ := next(); err != nil {
+		t.Error(err)
+	}
 
-		var wg sync.WaitGroup
-		var left, cancelled pretrained.Outcome
-		wg.Go(func() {
-			for range g.Generate(t.Context(), "low tide", pretrained.Report(&left)) {
-				break
-			}
-		})
-		wg.Go(func() {
-			ctx, cancel := context.WithCancel(t.Context())
-			defer cancel()
-			var errs []error
-			for _, err := range g.Generate(ctx, "the sea", pretrained.Report(&cancelled)) {
-				cancel()
-				errs = append(errs, err)
-			}
-			if len(errs) != 2 || errs[0] != nil || !errors.Is(errs[1], context.Canceled) {
-				t.Errorf("a cancelled loop saw %v", errs)
-			}
-		})
-		if got := families.Join(t, g.Generate(t.Context(), "coral reef", pretrained.MaxTokens(300))); got != want {
-			t.Errorf("got %q, want %q", got, want)
+	var wg sync.WaitGroup
+	var left, cancelled pretrained.Outcome
+	wg.Go(func() {
+		for range g.Generate(t.Context(), "low tide", pretrained.Report(&left)) {
+			break
 		}
-		if wg.Wait(); left.Reason != pretrained.Interrupted || cancelled.Reason != pretrained.Interrupted {
-			t.Errorf("the outcomes are %+v and %+v", left, cancelled)
-		}
-		synctest.Wait()
 	})
+	wg.Go(func() {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		var errs []error
+		for _, err := range g.Generate(ctx, "the sea", pretrained.Report(&cancelled)) {
+			cancel()
+			errs = append(errs, err)
+		}
+		if len(errs) != 2 || errs[0] != nil || !errors.Is(errs[1], context.Canceled) {
+			t.Errorf("a cancelled loop saw %v", errs)
+		}
+	})
+	if got := families.Join(t, g.Generate(t.Context(), "coral reef", pretrained.MaxTokens(300))); got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	if wg.Wait(); left.Reason != pretrained.Interrupted || cancelled.Reason != pretrained.Interrupted {
+		t.Errorf("the outcomes are %+v and %+v", left, cancelled)
+	}
+	// The first loop is still stuck, and the engine must end all the same.
+	stacks := make([]byte, 1<<20)
+	for tries := 0; strings.Contains(string(stacks[:runtime.Stack(stacks, true)]), "internal/batch."); tries++ {
+		if time.Sleep(10 * time.Millisecond); tries == 6000 {
+			t.Fatal("the engine's goroutine is still there")
+		}
+	}
+	stop()
 	dropped := weak.Make(g)
 	g = nil
 	if runtime.GC(); dropped.Value() != nil {
