@@ -1,0 +1,234 @@
+package onnx
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+
+	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/bridge"
+	"github.com/reef-ml/reef/ops"
+	"github.com/reef-ml/reef/storage"
+)
+
+type node = *graph.Node
+
+var graphs = bridge.Open[*graph.Graph, *graph.Node, *graph.Variable, *graph.RNG]()
+
+// value is a tensor or a sequence. An absent input or an empty optional is nil.
+type value struct {
+	node     node            // in the graph being traced; made on demand from the tensor or the variable
+	tensor   *storage.Tensor // its elements, if they are at hand
+	variable *graph.Variable
+	isFresh  bool // whether a program has just made the tensor, so that Run may give it away
+
+	// A static value follows from constants and shapes alone, so tracing can know it. One with neither
+	// a tensor nor a variable is an output of origin.
+	static bool
+	origin *call
+
+	isSequence bool
+	items      []*value
+}
+
+func (v *value) isTensor() bool { return v != nil && !v.isSequence }
+
+func constantOf(t *storage.Tensor) *value { return &value{tensor: t, static: true} }
+
+// unknown is the panic of an op that needs the elements of a value that is not static.
+type unknown struct{ *value }
+
+// tracer adds a model's steps to one graph.
+type tracer struct {
+	model     *Model
+	g         *graph.Graph
+	rng       *graph.RNG
+	values    map[id]*value
+	isForward bool
+}
+
+func (m *Model) tracer(g *graph.Graph) *tracer {
+	return &tracer{model: m, g: g, rng: m.rng, values: map[id]*value{}}
+}
+
+// own returns the value of a weight or a constant, or else nil.
+func (m *Model) own(v id) *value {
+	if t := m.constants[v]; t != nil {
+		return constantOf(t)
+	} else if variable := m.variables[v]; variable != nil {
+		_, static := slices.BinarySearch(m.fixed, v)
+		return &value{variable: variable, static: static}
+	}
+	return nil
+}
+
+func (t *tracer) value(v id) *value {
+	if t.values[v] == nil {
+		t.values[v] = t.model.own(v)
+	}
+	return t.values[v]
+}
+
+func (t *tracer) nodeOf(v *value) node {
+	switch {
+	case v.node != nil:
+	case v.variable != nil:
+		v.node = t.g.Read(v.variable)
+	case v.tensor.Len() != 1:
+		v.node = ops.Const(t.g, v.tensor)
+	case v.tensor.DataType() == storage.Int64: // as a number, which the compiler folds
+		v.node = ops.Full(t.g, storage.Int64, elements[int64](v.tensor)[0], v.tensor.Shape()...)
+	default:
+		v.node = ops.Full(t.g, v.tensor.DataType(), elements[float64](v.tensor)[0], v.tensor.Shape()...)
+	}
+	return v.node
+}
+
+// block traces b, and returns its outputs.
+func (t *tracer) block(b *block, in []*value) (out []*value) {
+	bind(t.values, b.inputs, in)
+	for _, s := range b.steps {
+		t.step(s)
+	}
+	for _, v := range b.outputs {
+		out = append(out, t.value(v))
+	}
+	return out
+}
+
+func bind(values map[id]*value, names []id, given []*value) {
+	if len(given) != len(names) {
+		panic(graphs.Error("onnx", nil, "a graph takes or gives %d values where %d are needed", len(given), len(names)))
+	}
+	for i, v := range names {
+		if v != 0 {
+			values[v] = given[i]
+		}
+	}
+}
+
+func (t *tracer) step(s *step) {
+	c := &call{tracer: t, step: s}
+	for _, v := range s.inputs {
+		c.args = append(c.args, t.value(v))
+	}
+	bind(t.values, s.outputs, c.apply())
+}
+
+// apply runs an op, and returns a value for each output of its node.
+func (c *call) apply() []*value {
+	defer c.explain()
+	op := operators[c.op]
+	if op.values != nil {
+		return c.fit(op.values(c))
+	}
+	static := !op.isRandom && !slices.ContainsFunc(c.args, func(v *value) bool { return v != nil && !v.static })
+	for i, n := range op.nodes(c) {
+		c.require(n != nil || !c.wants(i), "its output %d is not supported", i)
+		if c.results = append(c.results, &value{node: n, static: static}); static {
+			c.results[i].origin = c
+		}
+	}
+	return c.fit(c.results)
+}
+
+func (c *call) fit(out []*value) []*value {
+	for i := len(out); i < len(c.outputs); i++ {
+		c.require(!c.wants(i), "it has no output %d", i)
+		out = append(out, nil)
+	}
+	return out[:len(c.outputs)]
+}
+
+// explain is deferred, and makes an error name the node.
+func (c *call) explain() {
+	switch r := recover().(type) {
+	case nil:
+	case *graph.Error:
+		r.Reason = fmt.Sprintf("%v: %s", c.step, r.Reason)
+		panic(r)
+	case runtime.Error: // such as an attribute with too few elements
+		panic(graphs.Error(c.op, nil, "%v: its inputs or attributes are malformed: %v", c.step, r))
+	case unknown:
+		if c.isForward {
+			panic(graphs.Error(c.op, nil, "%v: its shapes depend on values that are not known while tracing; use Run, or cut the model before it", c.step))
+		}
+		panic(r)
+	default:
+		panic(r)
+	}
+}
+
+// know returns the elements of a static value. The ops that lead to it are traced again, in a graph of their own on the host.
+func (t *tracer) know(v *value) *storage.Tensor {
+	var err error
+	switch {
+	case !v.static:
+		panic(unknown{v})
+	case v.tensor != nil:
+	case v.variable != nil:
+		v.tensor, err = v.variable.Value()
+	default:
+		var out []*storage.Tensor
+		out, err = graph.Eval(graph.CPU(), func(g *graph.Graph, _ []node) []node {
+			host := t.model.tracer(g)
+			return []node{host.nodeOf(host.repeat(v, map[*call][]*value{}))}
+		})
+		v.tensor = at(out, 0)
+	}
+	raise(err)
+	return v.tensor
+}
+
+// repeat returns t's twin of a static value of another tracer.
+func (t *tracer) repeat(v *value, done map[*call][]*value) *value {
+	if v == nil {
+		return nil
+	} else if v.tensor != nil {
+		return constantOf(v.tensor)
+	} else if v.variable != nil {
+		return constantOf(t.know(v))
+	}
+	if done[v.origin] == nil {
+		c := &call{tracer: t, step: v.origin.step}
+		for _, arg := range v.origin.args {
+			c.args = append(c.args, t.repeat(arg, done))
+		}
+		done[v.origin] = c.apply()
+	}
+	return done[v.origin][slices.Index(v.origin.results, v)]
+}
+
+// raise fails the trace if there is an error.
+func raise(err error) {
+	if e, ok := errors.AsType[*graph.Error](err); ok {
+		panic(e)
+	} else if err != nil {
+		panic(graphs.Error("onnx", nil, "%v", err))
+	}
+}
+
+// converted returns a copy of t on the host, in a type.
+func converted(t *storage.Tensor, dt storage.DataType) (*storage.Tensor, error) {
+	out, err := storage.New(dt, t.Shape()...)
+	if err == nil {
+		err = storage.Copy(out, t)
+	}
+	return out, err
+}
+
+// elements returns those of t as Ts.
+func elements[T storage.Element](t *storage.Tensor) []T {
+	t, err := converted(t, storage.DataTypeOf[T]())
+	raise(err)
+	list, err := storage.ToSlice[T](t)
+	raise(err)
+	return list
+}
+
+// must is for the functions of package storage.
+func must(t *storage.Tensor, err error) *storage.Tensor {
+	raise(err)
+	return t
+}
