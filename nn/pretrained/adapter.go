@@ -114,10 +114,11 @@ func (s *source) adoptHead(ctx context.Context, c *config, head models.Head) err
 	if err := optional(s.adapter.readJSON(ctx, adapterLabels, &labels)); err != nil {
 		return err
 	}
-	own, _ := c.labels()
-	hasHead := len(own) == shape[0] && slices.ContainsFunc(c.Architectures, func(class string) bool { return strings.HasSuffix(class, string(head)) })
-	if hasHead && (len(labels) == 0 || slices.Equal(labels, own)) {
-		return nil
+	hasHead := slices.ContainsFunc(c.Architectures, func(class string) bool { return strings.HasSuffix(class, string(head)) })
+	if hasHead && cmp.Or(len(c.Labels), c.NumLabels) == shape[0] {
+		if own, err := c.labels(); err == nil && (len(labels) == 0 || slices.Equal(labels, own)) {
+			return nil
+		}
 	}
 	if s.newHead = labels; len(labels) == 0 {
 		s.newHead, _ = (&config{NumLabels: shape[0]}).labels()

@@ -95,8 +95,9 @@ func newGenerator(ctx context.Context, dev graph.Device, model string, opts []Op
 		return nil, fmt.Errorf("CacheBytes is too small: each token takes %d bytes", perToken)
 	}
 	positions := 1 << (bits.Len64(uint64(fit)) - 1)
-	g.tokenizer, g.vocabulary, g.maxLength = m.Tokenizer, size.Vocabulary, min(m.maxLength, positions)
-	if positions < m.maxLength {
+	limit := cmp.Or(s.maxLength, size.Positions) // as in transformers, the tokenizer's model_max_length does not end a text
+	g.tokenizer, g.vocabulary, g.maxLength = m.Tokenizer, size.Vocabulary, min(limit, positions)
+	if positions < limit {
 		g.limitedBy = "CacheBytes"
 	} else if s.maxLength > 0 {
 		g.limitedBy = "MaxLength"

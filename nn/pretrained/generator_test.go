@@ -70,6 +70,7 @@ func TestGeneratorStops(t *testing.T) {
 		{usual, generateOptions{pretrained.Stop("f", "tf")}, "j", pretrained.StopString, 3},
 		{usual, generateOptions{pretrained.Stop("fjt"), pretrained.MaxTokens(4)}, "jtfj", pretrained.TokenLimit, 4},
 		{tinyGenerator(t, nil, pretrained.MaxLength(13)), nil, "jtf", pretrained.ContextFull, 3},
+		{tinyGenerator(t, map[string]string{"tokenizer_config.json": `{"model_max_length": 8}`}), generateOptions{pretrained.MaxTokens(4)}, "jtfj", pretrained.TokenLimit, 4},
 		{configured(fmt.Sprintf(`{"eos_token_id": [38, %d]}`, f)), nil, "jt", pretrained.EndOfText, 3},
 		{configured(`{"max_new_tokens": 2, "temperature": 9, "top_k": null}`), nil, "jt", pretrained.TokenLimit, 2},
 		{configured(`{"stop_strings": "fj", "suppress_tokens": []}`), nil, "jt", pretrained.StopString, 4},
@@ -241,13 +242,13 @@ func TestRequestsLeaveWithoutHarm(t *testing.T) {
 }
 
 func TestRealGenerators(t *testing.T) {
-	needsRealModel(t, true)
 	var cases map[string][]families.Generation
 	if err := json.Unmarshal(tensortest.Must(os.ReadFile("testdata/generation.json")), &cases); err != nil {
 		t.Fatal(err)
 	}
 	for model, cases := range cases {
 		t.Run(model, func(t *testing.T) {
+			needsRealModel(t, model != "openai-community/gpt2")
 			g := tensortest.Must(pretrained.NewGenerator(t.Context(), graph.CPU(), model))
 			cases[0].Check(t, g)
 			var wg sync.WaitGroup

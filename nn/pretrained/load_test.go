@@ -116,6 +116,31 @@ func TestLoadPretrainingCheckpoint(t *testing.T) {
 	tensortest.Must(pretrained.Load(t.Context(), dir, models.SequenceClassification, pretrained.NewHead("no", "yes")))
 }
 
+func TestDecoderClassifiesBeforeItsPadding(t *testing.T) {
+	dir := encoderFolder(t, "gpt2-classifier")
+	logits := func(padding string, ids ...int) []float64 {
+		families.Patch(t, dir, "config.json", `{"pad_token_id": `+padding+`}`)
+		m := tensortest.Must(pretrained.Load(t.Context(), dir, models.SequenceClassification))
+		return tensortest.Values(logitsOf(m, map[string]*storage.Tensor{"ids": tensortest.Must(storage.FromInts(ids, 1, len(ids)))}))
+	}
+	want := logits("null", 5, 3, 7)
+	families.Near(t, "the logits", logits("3", 5, 3, 7, 3, 3), want, 1e-5)
+	families.Near(t, "the logits of padding alone", logits("3", 3, 3), logits("null", 3), 1e-5)
+	if slices.Equal(logits("null", 5, 3, 7, 0), want) {
+		t.Error("without a pad_token_id, a token was taken for padding")
+	}
+}
+
+func TestDynamicRopeIsPlainWithinThePositions(t *testing.T) {
+	dir := families.Folder(t, "generator")
+	want := outputOf(t, tensortest.Must(pretrained.Load(t.Context(), dir, models.CausalLM)), "coral reef")
+	families.Patch(t, dir, "config.json", `{"rope_scaling": {"type": "dynamic", "factor": 4}}`)
+	m := tensortest.Must(pretrained.Load(t.Context(), dir, models.CausalLM))
+	if families.Near(t, "the logits", outputOf(t, m, "coral reef"), want, 0); m.Sizes().Positions != 1024 {
+		t.Errorf("it has %d positions", m.Sizes().Positions)
+	}
+}
+
 func TestNewHeadKeepsTheRestAndSaves(t *testing.T) {
 	for _, name := range []string{"bert", "bert-tokens", "distilbert-sequence", "roberta-sequence", "xlm-roberta-tokens", "mpnet-masked"} {
 		for _, head := range []models.Head{models.SequenceClassification, models.TokenClassification} {

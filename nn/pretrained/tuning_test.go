@@ -71,6 +71,15 @@ func TestAdaptersOfPEFT(t *testing.T) {
 	}
 }
 
+func TestAdapterReplacesAHeadOfAnySize(t *testing.T) {
+	base := encoderFolder(t, "bert")
+	families.Patch(t, base, "config.json", `{"id2label": null, "num_labels": 2000000000}`)
+	m := tensortest.Must(pretrained.Load(t.Context(), base, models.SequenceClassification, pretrained.Adapter("testdata/adapters/bert")))
+	if len(m.Labels) != 3 {
+		t.Errorf("the labels are %q", m.Labels)
+	}
+}
+
 func TestAdapterOnTheHub(t *testing.T) {
 	folders := map[string]string{"/tiny/bert": families.Folder(t, "bert", "wordpiece"), "/tiny/adapter": "testdata/adapters/bert", "/tiny/orphan": "testdata/adapters/vit"}
 	folders["/tiny/local"] = t.TempDir()

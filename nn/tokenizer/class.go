@@ -165,7 +165,9 @@ var overrides = []struct{ model, part, kind, setting, key string }{
 func (f *folder) override(file spec.Object) error {
 	for _, o := range overrides {
 		part, _ := file[o.part].Object()
-		if o.model != f.class.model || part.Type() != o.kind || f.config[o.key] == "" {
+		// Only for strip_accents is null a value, which follows do_lower_case.
+		unset := f.config[o.key] == "" || f.config[o.key].Null() && o.key != "strip_accents"
+		if o.model != f.class.model || part.Type() != o.kind || unset {
 			continue
 		}
 		if err := f.config.Pick(spec.Fields{o.key: new(bool)}); err != nil {

@@ -108,6 +108,18 @@ func TestFolderSettings(t *testing.T) {
 	wantError(t, err, "no connection")
 }
 
+func TestNullAddsNoPrefixSpace(t *testing.T) {
+	dir := t.TempDir()
+	for name, content := range map[string]string{
+		"vocab.json": `{"a": 0, "Ġ": 1}`, "merges.txt": "", "tokenizer_config.json": `{"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": null}`,
+	} {
+		must(0, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
+	}
+	if e := must(must(tokenizer.LoadFolder(dir)).Encode("a a")); !slices.Equal(e.IDs, []int{0, 1, 0}) {
+		t.Errorf("got %v", e.IDs)
+	}
+}
+
 func TestLiteralTextMakesNoMarkers(t *testing.T) {
 	for _, name := range []string{"qwen2", "llama2", "llama3", "mistral", "t5", "unigram-bytes", "bert", "added", "roberta-True"} {
 		tok := open(t, "case:"+name)

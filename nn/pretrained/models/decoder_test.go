@@ -21,7 +21,7 @@ func TestDecoderConfigs(t *testing.T) {
 		`"llama", "head_dim": 3`:                                                         "head_dim is 3",
 		`"llama", "hidden_size": "large"`:                                                "hidden_size is a JSON string",
 		`"llama", "hidden_act": "mish"`:                                                  "hidden_act = mish",
-		`"llama", "rope_scaling": {"type": "dynamic", "factor": 2}`:                      "rope_type = dynamic",
+		`"llama", "rope_scaling": {"type": "dynamic", "factor": 2}`:                      "",
 		`"llama", "rope_parameters": {"rope_type": "longrope"}`:                          "rope_type = longrope",
 		`"llama", "rope_scaling": {"rope_type": "linear"}`:                               "factor is 0",
 		`"llama", "rope_scaling": {"rope_type": "llama3", "factor": 8}`:                  "low_freq_factor is 0",

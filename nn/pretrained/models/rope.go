@@ -12,7 +12,7 @@ import (
 // Rope is the settings of rotary positions, in which 0 is transformers' default.
 // Each kind of scaling slows some of the frequencies down by Factor.
 type Rope struct {
-	Type     string  `json:"rope_type"` // "default", "linear", "llama3" or "yarn"
+	Type     string  `json:"rope_type"` // "default", "dynamic", "linear", "llama3" or "yarn"
 	Theta    float64 `json:"rope_theta"`
 	Partial  float64 `json:"partial_rotary_factor"`
 	Factor   float64 `json:"factor"`
@@ -65,7 +65,7 @@ func (p *Rope) check(r *maker, positions int) {
 	r.positive("original_max_position_embeddings", p.Original)
 	r.supported(p.Partial == 1, "partial_rotary_factor", p.Partial)
 	switch p.Type {
-	case "default":
+	case "default", "dynamic": // which scales only past max_position_embeddings, where a text is refused
 		p.Factor = 1
 	case "linear":
 	case "llama3":

@@ -120,6 +120,7 @@ def real() -> None:
     ]
     prompts: dict[str, list[object]] = {
         "distilbert/distilgpt2": ["The meaning of life is", story * 8, "日本語の"],
+        "openai-community/gpt2": ["The meaning of life is", story * 8, "日本語の"],
         "HuggingFaceTB/SmolLM2-135M-Instruct": ["def fibonacci(n):", story * 8, question, talk],
     }
     cases = {}

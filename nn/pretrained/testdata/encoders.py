@@ -198,7 +198,8 @@ def real() -> None:
     ]
     out: dict[str, Any] = {"Texts": texts, "Vectors": {}}
     names = ["all-MiniLM-L6-v2", "all-mpnet-base-v2", "paraphrase-multilingual-MiniLM-L12-v2"]
-    for name in ["sentence-transformers/" + n for n in names] + ["intfloat/e5-small-v2", "FacebookAI/roberta-base"]:
+    others = ["intfloat/e5-small-v2", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"]
+    for name in ["sentence-transformers/" + n for n in names] + others:
         out["Vectors"][name] = rounded(SentenceTransformer(name).encode(texts, batch_size=1)[:, ::6])
     out["Scores"] = scores("cross-encoder/ms-marco-MiniLM-L6-v2", "what is a reef?", texts)
     out["Labels"] = classes("distilbert/distilbert-base-uncased-finetuned-sst-2-english", texts)
