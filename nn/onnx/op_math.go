@@ -21,7 +21,6 @@ func init() {
 		"IsNaN": unary(ops.IsNaN), "IsInf": isInfOp, "Clip": clipOp,
 		"Where":    func(c *call) node { return ops.Where(c.in(0), c.in(1), c.in(2)) },
 		"Cast":     func(c *call) node { return ops.Cast(c.in(0), c.dataType("to", 0)) },
-		"CastLike": func(c *call) node { return ops.Cast(c.in(0), c.in(1).DataType()) },
 		"ai.onnx.ml.Binarizer": func(c *call) node {
 			return ops.Cast(ops.Greater(c.in(0), c.float("threshold", 0)), c.in(0).DataType())
 		},

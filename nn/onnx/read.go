@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -390,11 +391,13 @@ var ancient = []string{
 func (r *reader) survey(b *block, seen map[*block]bool) {
 	seen[b] = true
 	for _, s := range b.steps {
-		isStandard := !slices.Contains([]byte(s.op), '.')
+		isStandard := !strings.Contains(s.op, ".")
 		if _, ok := operators[s.op]; !ok {
 			r.unsupported["op "+cmp.Or(s.op, `""`)] = true
-		} else if isStandard && (s.opset > newestOpset || s.opset < 7 && !slices.Contains(ancient, s.op)) {
+		} else if isStandard && s.opset > newestOpset {
 			r.unsupported[fmt.Sprint("opset ", s.opset)] = true
+		} else if isStandard && (s.opset < 7 && !slices.Contains(ancient, s.op) || s.opset < 9 && s.op == "Scan") {
+			r.unsupported[fmt.Sprintf("op %s of opset %d", s.op, s.opset)] = true
 		}
 		for name, a := range s.attributes {
 			if a.graph != nil && !seen[a.graph] {
