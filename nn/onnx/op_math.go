@@ -19,8 +19,8 @@ func init() {
 		"Greater": binary(ops.Greater), "GreaterOrEqual": binary(ops.GreaterEqual),
 		"Not": unary(ops.Not), "And": binary(ops.And), "Or": binary(ops.Or), "Xor": binary(ops.Xor),
 		"IsNaN": unary(ops.IsNaN), "IsInf": isInfOp, "Clip": clipOp,
-		"Where":    func(c *call) node { return ops.Where(c.in(0), c.in(1), c.in(2)) },
-		"Cast":     func(c *call) node { return ops.Cast(c.in(0), c.dataType("to", 0)) },
+		"Where": func(c *call) node { return ops.Where(c.in(0), c.in(1), c.in(2)) },
+		"Cast":  func(c *call) node { return ops.Cast(c.in(0), c.dataType("to", 0)) },
 		"ai.onnx.ml.Binarizer": func(c *call) node {
 			return ops.Cast(ops.Greater(c.in(0), c.float("threshold", 0)), c.in(0).DataType())
 		},
