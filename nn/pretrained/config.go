@@ -5,10 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strconv"
 	"strings"
 
+	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/pretrained/models"
+	"github.com/reef-ml/reef/storage"
 )
 
 // config is a config.json: what all families have in common, and every key as it was written.
@@ -33,6 +36,15 @@ func (s *source) config(ctx context.Context) (*config, error) {
 
 // set takes values that JSON can always hold.
 func (c *config) set(key string, value any) { c.all[key], _ = json.Marshal(value) }
+
+// model returns the network, whose weights take no memory yet.
+func (c *config) model(head models.Head, dt storage.DataType) (models.Model, error) {
+	text, err := json.Marshal(c.all)
+	if err != nil {
+		return nil, err
+	}
+	return models.New(nn.Lazy(rand.New(rand.NewPCG(0, 0))), text, head, dt)
+}
 
 // setLabels replaces all that the config says of its classifier.
 func (c *config) setLabels(labels []string) {

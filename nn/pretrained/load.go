@@ -3,10 +3,8 @@ package pretrained
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 
@@ -91,18 +89,15 @@ func (s *source) build(ctx context.Context, head models.Head) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, err := json.Marshal(c.all)
-	if err != nil {
-		return nil, err
-	}
-	net, err := models.New(nn.Lazy(rand.New(rand.NewPCG(0, 0))), text, head, s.dataType)
+	net, err := c.model(head, s.dataType)
 	if err != nil {
 		return nil, err
 	}
 	if most := net.Sizes().Positions; s.maxLength > most {
 		return nil, fmt.Errorf("MaxLength is %d, but the model has %d positions", s.maxLength, most)
 	}
-	return &Model{Model: net, source: s, config: c, head: head}, nil
+	m := &Model{Model: net, source: s, config: c, head: head}
+	return m, m.untieAsInFile(ctx)
 }
 
 func (m *Model) loadWeights(ctx context.Context) error {

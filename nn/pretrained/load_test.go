@@ -141,6 +141,26 @@ func TestDynamicRopeIsPlainWithinThePositions(t *testing.T) {
 	}
 }
 
+func TestTiedHeadThatTheFileHasToo(t *testing.T) {
+	for name, embedding := range map[string]string{"gpt2": "transformer.wte.weight", "llama": "model.embed_tokens.weight"} {
+		dir := encoderFolder(t, name)
+		path := filepath.Join(dir, "model.safetensors")
+		tensors, _, _ := safetensors.Load(path)
+		with := func(head *storage.Tensor) *pretrained.Model {
+			tensors["lm_head.weight"] = head
+			succeeds(t, safetensors.Save(path, tensors, nil))
+			return tensortest.Must(pretrained.Load(t.Context(), dir, models.CausalLM))
+		}
+		tied, own := with(tensors[embedding]), with(tensortest.Must(storage.New(storage.Float32, tensors[embedding].Shape()...)))
+		if len(nn.Params(own)) != len(nn.Params(tied))+1 {
+			t.Errorf("%s has %d parameters with a copy, and %d with another head", name, len(nn.Params(tied)), len(nn.Params(own)))
+		}
+		succeeds(t, own.Save(t.Context(), dir))
+		got := outputOf(t, tensortest.Must(pretrained.Load(t.Context(), dir, models.CausalLM)), "the reef")
+		families.Near(t, name+" with a head of zeros", got, make([]float64, len(got)), 0)
+	}
+}
+
 func TestNewHeadKeepsTheRestAndSaves(t *testing.T) {
 	for _, name := range []string{"bert", "bert-tokens", "distilbert-sequence", "roberta-sequence", "xlm-roberta-tokens", "mpnet-masked"} {
 		for _, head := range []models.Head{models.SequenceClassification, models.TokenClassification} {

@@ -192,6 +192,19 @@ func (f *File) Describe(name string) (storage.DataType, []int, error) {
 	return storage.DataType(s.Type), slices.Clone(s.Layout.Shape), s.Err
 }
 
+// Differ reports whether the file has both tensors, and they differ in shape, type or bits.
+func (f *File) Differ(a, b string) (bool, error) {
+	x, y := f.tensors[a], f.tensors[b]
+	if err := errors.Join(x.Err, y.Err); err != nil || !f.Has(a) || !f.Has(b) {
+		return false, err
+	}
+	if !slices.Equal(x.Layout.Shape, y.Layout.Shape) {
+		return true, nil
+	}
+	equal, err := tensorio.Equal(a, x, y)
+	return !equal, err
+}
+
 // Tensor reads a tensor into new host memory.
 func (f *File) Tensor(name string) (*storage.Tensor, error) {
 	dt, shape, err := f.Describe(name)
