@@ -31,6 +31,7 @@ func NewCache(layers, heads, size int, opts ...LayerOption) (cache *Cache) {
 	defer keepFailure(&cache)
 	m := construct("NewCache", layerOptions{keySize: size, valueSize: size}, opts, "KeyValueSizes")
 	m.require(min(layers, heads, m.keySize, m.valueSize) > 0, "the layers, the heads and their size must be positive")
+	m.require(layers <= 1<<18, "the layers are above the limit of 262,144, which no graph could hold")
 	empty := func(dt storage.DataType, shape ...int) *graph.Variable {
 		t, err := storage.New(dt, shape...)
 		m.check(err)

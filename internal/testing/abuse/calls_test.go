@@ -39,6 +39,8 @@ type caller struct {
 // the nodes that come back. Any panic that gets out is a crash.
 func callEverything(t *testing.T) {
 	t.Chdir(t.TempDir())
+	t.Setenv("HF_HUB_OFFLINE", "1")
+	t.Setenv("HF_HUB_CACHE", t.TempDir())
 	c := &caller{Rand: rand.New(rand.NewPCG(1, 2)), results: map[reflect.Type][]reflect.Value{}}
 	crashes, calls := map[string]string{}, 0
 	try := func(name string, f reflect.Value) {
