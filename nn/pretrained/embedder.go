@@ -51,6 +51,7 @@ func newEmbedder(ctx context.Context, dev graph.Device, model string, opts []Opt
 // WithPrompt returns an embedder that puts one of the model's named prompts, such as "query", before each text.
 // The name "" stands for none. The two share their weights.
 func (e *Embedder) WithPrompt(name string) (_ *Embedder, err error) {
+	e = orZero(e)
 	defer explain(&err, "Embedder.WithPrompt", e.name())
 	if err := e.ready(context.Background()); err != nil {
 		return nil, err
@@ -84,7 +85,7 @@ func (e *Embedder) encode(text string) (row, error) {
 
 // Dimensions returns the length of each vector.
 func (e *Embedder) Dimensions() int {
-	if e.modules == nil {
+	if e == nil || e.modules == nil {
 		return 0
 	}
 	return e.modules.size
@@ -93,6 +94,7 @@ func (e *Embedder) Dimensions() int {
 // Embed returns the vector of each text, which does not depend on the others beyond rounding. An empty text has a
 // vector too, a long one is cut to the length limit, and invalid UTF-8 is an error.
 func (e *Embedder) Embed(ctx context.Context, texts []string) (_ [][]float32, err error) {
+	e = orZero(e)
 	defer explain(&err, "Embedder.Embed", e.name())
 	return e.each(ctx, len(texts), func(i int) (row, error) { return e.encode(texts[i]) }, storage.Scalar(e.skip))
 }

@@ -48,7 +48,7 @@ const ignored = -100
 // ImageClassification and CausalLM. Texts are tokenized at once and cut to the length limit, and each batch is
 // padded to one of a few lengths. Images are preprocessed for each batch, and must not change meanwhile.
 func (m *Model) Examples(ctx context.Context, examples []Example) (_ data.Source, err error) {
-	if m.source == nil {
+	if m == nil || m.source == nil {
 		return nil, errNotLoaded
 	}
 	defer explain(&err, "Model.Examples", m.source.repo.String())
@@ -202,6 +202,7 @@ func (s *exampleSource) Batch(_ *rand.Rand, indices []int) (batch []*storage.Ten
 // that is the cross-entropy, beside which it gives "accuracy"; with one output the squared error; and for several labels at
 // once the binary cross-entropy. For a language model it is the mean cross-entropy of the tokens to learn.
 func (m *Model) Objective(_ *graph.Graph, batch []*graph.Node) train.Metrics {
+	m = orZero(m)
 	var in models.Input
 	switch isImage := m.head == models.ImageClassification; {
 	case isImage && len(batch) == 2:

@@ -56,7 +56,7 @@ func newImageClassifier(ctx context.Context, dev graph.Device, model string, opt
 // Classify returns all the labels for each image, likeliest first. Their scores add up to 1, unless the model has one
 // label or is for several at once. [Model.Preprocess] says how images are read, and which are errors. No images give no results.
 func (c *ImageClassifier) Classify(ctx context.Context, images []image.Image) (_ [][]Label, err error) {
-	if c.model == nil {
+	if c == nil || c.model == nil {
 		return nil, errors.New("pretrained: the task was not made by NewImageClassifier")
 	}
 	defer explain(&err, "ImageClassifier.Classify", c.model.source.repo.String())

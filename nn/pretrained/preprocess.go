@@ -24,7 +24,7 @@ const maxImageSide, maxImagePixels = 1 << 16, 1 << 28
 //
 // It is an error if there are none, or if one is nil, is empty, or has more than 65,536 pixels a side or 2²⁸ in all.
 func (m *Model) Preprocess(images []image.Image) (_ *storage.Tensor, err error) {
-	if m.source == nil {
+	if m == nil || m.source == nil {
 		return nil, errNotLoaded
 	}
 	defer explain(&err, "Model.Preprocess", m.source.repo.String())

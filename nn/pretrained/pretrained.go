@@ -33,3 +33,11 @@ func explain(err *error, function, model string) {
 		*err = fmt.Errorf("pretrained.%s: %w", strings.TrimSpace(function+" "+model), *err)
 	}
 }
+
+// orZero lets a nil receiver fail as one that no constructor made.
+func orZero[T any](p *T) *T {
+	if p == nil {
+		return new(T)
+	}
+	return p
+}

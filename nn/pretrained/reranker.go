@@ -44,6 +44,7 @@ func newReranker(ctx context.Context, dev graph.Device, model string, opts []Opt
 // Score returns a logit for each passage, in their order. Higher is better. A pair that is too long loses tokens from
 // the end of its longer text, and invalid UTF-8 is an error.
 func (r *Reranker) Score(ctx context.Context, query string, passages []string) (_ []float32, err error) {
+	r = orZero(r)
 	defer explain(&err, "Reranker.Score", r.name())
 	if !utf8.ValidString(query) {
 		return nil, errors.New("the query is not valid UTF-8")

@@ -31,6 +31,7 @@ var companions = []string{
 //
 // Nothing in dir changes until all is written. A model that was there is then replaced, and other files stay.
 func (m *Model) Save(ctx context.Context, dir string) (err error) {
+	m = orZero(m)
 	defer explain(&err, "Model.Save", dir)
 	if ctx == nil {
 		return errNilContext

@@ -41,6 +41,7 @@ func newTagger(ctx context.Context, dev graph.Device, model string, opts []Optio
 // Tag returns the entities of each text, in its order. A long text is read to its end, in windows that overlap by a
 // quarter. An empty one has no entities, and invalid UTF-8 is an error.
 func (t *Tagger) Tag(ctx context.Context, texts []string) (_ [][]Entity, err error) {
+	t = orZero(t)
 	defer explain(&err, "Tagger.Tag", t.name())
 	if err := t.ready(ctx); err != nil {
 		return nil, err

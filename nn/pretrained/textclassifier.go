@@ -51,6 +51,7 @@ func newTextClassifier(ctx context.Context, dev graph.Device, model string, opts
 // Classify returns all labels for each text, likeliest first. An empty text is classified too, a long one is cut to
 // the length limit, and invalid UTF-8 is an error.
 func (c *TextClassifier) Classify(ctx context.Context, texts []string) (_ [][]Label, err error) {
+	c = orZero(c)
 	defer explain(&err, "TextClassifier.Classify", c.name())
 	scores, err := c.each(ctx, len(texts), func(i int) (row, error) { return c.model.encode(texts[i]) })
 	if err != nil {

@@ -17,7 +17,7 @@ import (
 // Tokenize returns the Int32 tensors for a models.Input: texts cut to the length limit, and padded to the longest.
 // pairs is nil, or has a second text for each. Invalid UTF-8 is an error.
 func (m *Model) Tokenize(texts, pairs []string) (ids, lengths, typeIDs *storage.Tensor, err error) {
-	if m.source == nil {
+	if m == nil || m.source == nil {
 		return nil, nil, nil, errNotLoaded
 	}
 	defer explain(&err, "Model.Tokenize", m.source.repo.String())

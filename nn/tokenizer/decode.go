@@ -19,6 +19,9 @@ func Continuation() DecodeOption { return func(d *Decoder) { d.continues = true 
 // Decode returns the text of ids, without special tokens. It is valid UTF-8: bytes that make no character become
 // U+FFFD. An id that has no token gives no text, since many models have more outputs than tokens.
 func (t *Tokenizer) Decode(ids []int, opts ...DecodeOption) (string, error) {
+	if !t.isLoaded() {
+		return "", errNotLoaded
+	}
 	d := t.NewDecoder(opts...)
 	for _, id := range ids {
 		d.push(id)
@@ -36,9 +39,14 @@ type Decoder struct {
 
 // NewDecoder returns a decoder at the start of a text.
 func (t *Tokenizer) NewDecoder(opts ...DecodeOption) *Decoder {
+	if !t.isLoaded() {
+		return new(Decoder)
+	}
 	d := &Decoder{t: t}
 	for _, opt := range opts {
-		opt(d)
+		if opt != nil {
+			opt(d)
+		}
 	}
 	d.stream = t.decoder.Stream(d.continues)
 	return d
@@ -46,12 +54,18 @@ func (t *Tokenizer) NewDecoder(opts ...DecodeOption) *Decoder {
 
 // Next takes an id, and returns the text that no later id can change. That may be none.
 func (d *Decoder) Next(id int) (string, error) {
+	if d == nil || d.t == nil {
+		return "", errNotLoaded
+	}
 	d.push(id)
 	return d.take()
 }
 
 // Flush returns the text that was held back, and starts a new text.
 func (d *Decoder) Flush() (string, error) {
+	if d == nil || d.t == nil {
+		return "", errNotLoaded
+	}
 	d.stream.Flush()
 	text, err := d.take()
 	d.stream = d.t.decoder.Stream(d.continues)

@@ -21,13 +21,18 @@ const (
 // Encode returns the tokens of text, with the model's special tokens around them. An empty text gives only those.
 // Invalid UTF-8, or a text of more than 64 MiB, is an error.
 func (t *Tokenizer) Encode(text string, opts ...Option) (Encoding, error) {
+	if !t.isLoaded() {
+		return Encoding{}, errNotLoaded
+	}
 	e, _ := t.encoders.Get().(*encoder)
 	if e == nil {
 		e = &encoder{Tokenizer: t}
 	}
 	e.options = t.defaults
 	for _, opt := range opts {
-		opt(&e.options)
+		if opt != nil {
+			opt(&e.options)
+		}
 	}
 	out, err := e.encode(text)
 	if e.options = (options{}); cap(e.original) <= pooledText {

@@ -28,6 +28,9 @@ func LoadFolder(dir string) (*Tokenizer, error) {
 // LoadFiles is [LoadFolder] for files that are fetched when needed. find returns the path of the model's file of that
 // name, or an error that wraps [fs.ErrNotExist] if it has none.
 func LoadFiles(find func(name string) (path string, err error)) (*Tokenizer, error) {
+	if find == nil {
+		return nil, errors.New("tokenizer: the function that finds files is nil")
+	}
 	t, err := (&folder{find: find}).load()
 	if err != nil {
 		return nil, fmt.Errorf("tokenizer: %w", err)

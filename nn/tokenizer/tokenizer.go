@@ -6,6 +6,8 @@
 package tokenizer
 
 import (
+	"cmp"
+	"errors"
 	"sync"
 
 	"github.com/reef-ml/reef/nn/tokenizer/internal/decode"
@@ -47,11 +49,23 @@ type Encoding struct {
 // Span is the bytes text[Start:End].
 type Span struct{ Start, End int }
 
+var errNotLoaded = errors.New("tokenizer: the tokenizer is nil or empty; make one with Load")
+
+func (t *Tokenizer) isLoaded() bool { return t != nil && t.model != nil }
+
 // Size returns one more than the greatest id, added tokens included.
-func (t *Tokenizer) Size() int { return max(len(t.model.Tokens), t.added.end) }
+func (t *Tokenizer) Size() int {
+	if !t.isLoaded() {
+		return 0
+	}
+	return max(len(t.model.Tokens), t.added.end)
+}
 
 // ID returns the id of a token, spelled as the vocabulary spells it.
 func (t *Tokenizer) ID(token string) (id int, ok bool) {
+	if !t.isLoaded() {
+		return 0, false
+	}
 	if a := t.added.byContent[token]; a != nil {
 		return int(a.id), true
 	}
@@ -61,6 +75,9 @@ func (t *Tokenizer) ID(token string) (id int, ok bool) {
 
 // Token returns the token that has an id, spelled as the vocabulary spells it.
 func (t *Tokenizer) Token(id int) (token string, ok bool) {
+	if !t.isLoaded() {
+		return "", false
+	}
 	if a := t.added.byID[id]; a != nil {
 		return a.content, true
 	}
@@ -72,14 +89,19 @@ func (t *Tokenizer) Token(id int) (token string, ok bool) {
 
 // IsSpecial reports whether id is that of a special token, which [Tokenizer.Decode] leaves out.
 func (t *Tokenizer) IsSpecial(id int) bool {
-	token, _ := t.Token(id) // a vocabulary may have it under several ids
+	token, ok := t.Token(id) // a vocabulary may have it under several ids
+	if !ok {
+		return false
+	}
 	a := t.added.byContent[token]
 	return a != nil && a.special
 }
 
 // SpecialID returns the id of the token with a role: "bos", "eos", "unk", "sep", "pad", "cls" or "mask". A model's
 // folder names these. A tokenizer.json alone names at most "pad".
-func (t *Tokenizer) SpecialID(role string) (id int, ok bool) { return t.ID(t.roles[role]) }
+func (t *Tokenizer) SpecialID(role string) (id int, ok bool) {
+	return t.ID(cmp.Or(t, new(Tokenizer)).roles[role])
+}
 
 // MaxLength returns the model_max_length of a model's folder, or 0 if it states none. Only [Truncate] applies it.
-func (t *Tokenizer) MaxLength() int { return t.maxLength }
+func (t *Tokenizer) MaxLength() int { return cmp.Or(t, new(Tokenizer)).maxLength }

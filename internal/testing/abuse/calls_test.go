@@ -55,6 +55,9 @@ func callEverything(t *testing.T) {
 		}
 		for _, typ := range c.types {
 			for method := range typ.Methods() {
+				if typ.String() == "*pretrained.Model" && slices.Contains([]string{"Forward", "Sizes", "FileOptions"}, method.Name) {
+					continue // those of its family, which is plain code like a user's
+				}
 				for range 3 {
 					try(typ.String()+"."+method.Name, c.receiver(typ).Method(method.Index))
 				}

@@ -75,7 +75,12 @@ func Open(model string, opts ...Option) (*Repo, error) {
 }
 
 // String returns the name or the folder that was opened.
-func (r *Repo) String() string { return r.model }
+func (r *Repo) String() string {
+	if r == nil {
+		return "<nil>"
+	}
+	return r.model
+}
 
 // File returns the path of a file, such as "1_Pooling/config.json", and downloads it if
 // the cache lacks it. With a warm cache a Repo makes one request in all, or none if its
