@@ -90,6 +90,7 @@ func everyExactFn(in []*ir.Value) (out []*ir.Value) {
 		}
 		if t == dtype.Int64 {
 			y = y.Map(ir.RandomWord, x, x).Map(ir.ShiftRight, x)
+			y = y.Map(ir.BitsUp, x).Map(ir.BitXor, x).Map(ir.BitsDown, x).Map(ir.BitOr, y).Map(ir.BitAnd, x)
 		}
 		less := x.Map(ir.Less, y)
 		out = append(out, less.Map(ir.And, x.Map(ir.Equal, y)).Map(ir.Or, x.Map(ir.LessEqual, y)).Map(ir.Xor, less).Map(ir.Where, x, y))

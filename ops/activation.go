@@ -2,9 +2,11 @@ package ops
 
 import (
 	"math"
+	"slices"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // Sigmoid returns 1/(1+e^-x). Its gradient keeps its precision where the result rounds to 1.
@@ -78,4 +80,62 @@ func Softplus(x *graph.Node) *graph.Node {
 // LogSigmoid returns log(Sigmoid(x)), accurately in both tails.
 func LogSigmoid(x *graph.Node) *graph.Node {
 	return Neg(Softplus(Neg(begin("LogSigmoid", x).floats().in[0])))
+}
+
+// saturated is Clamp with a zero gradient at the limits.
+func saturated(x node, lo, hi float64) node {
+	return Custom(Clamp(x, lo, hi), []node{x}, func(y, g node) []node {
+		return []node{Where(Or(LessEqual(y, lo), GreaterEqual(y, hi)), 0, g)}
+	})
+}
+
+// ReLU6 limits x to [0, 6]. Its gradient at both limits is zero.
+func ReLU6(x *graph.Node) *graph.Node { return saturated(begin("ReLU6", x).numbers().in[0], 0, 6) }
+
+// Hardsigmoid returns ReLU6(x+3)/6.
+func Hardsigmoid(x *graph.Node) *graph.Node {
+	return begin("Hardsigmoid", x).floats().widened(func(c call) node { return Div(Add(saturated(c.in[0], -3, 3), 3), 6) })
+}
+
+// Hardswish returns x·Hardsigmoid(x).
+func Hardswish(x *graph.Node) *graph.Node {
+	return composite("Hardswish", x, func(x node) node { return Mul(Maximum(x, -3), Hardsigmoid(x)) }, func(x, g node) node {
+		return Where(LessEqual(x, -3), 0, Mul(g, Where(GreaterEqual(x, 3), 1, Add(Div(x, 3), 0.5))))
+	})
+}
+
+// ELU returns x where it is positive, and alpha·(e^x - 1) elsewhere. PyTorch's default alpha is 1.
+func ELU(x *graph.Node, alpha float64) *graph.Node {
+	return begin("ELU", x).floats().widened(func(c call) node {
+		x := c.in[0]
+		positive := Greater(x, 0)
+		return Where(positive, x, Mul(Expm1(Where(positive, 0, x)), alpha))
+	})
+}
+
+// PReLU is [LeakyReLU] with slopes that can be learnt: one, or a vector with one for each channel, on axis 1 of x.
+func PReLU(x, slopes *graph.Node) *graph.Node {
+	c, shape := begin("PReLU", x, slopes).floats(), []int(nil)
+	if n := layout.Count(shapeOf(slopes)); n != 1 || rank(slopes) > 1 {
+		if rank(slopes) != 1 || rank(x) < 2 || shapeOf(x)[1] != n {
+			c.fail("there must be one slope, or a vector with one for each index of axis 1")
+		}
+		shape = append([]int{n}, slices.Repeat([]int{1}, rank(x)-2)...)
+	}
+	return c.widened(func(c call) node {
+		return Where(Greater(c.in[0], 0), c.in[0], Mul(c.in[0], Reshape(c.in[1], shape...)))
+	})
+}
+
+// Mish returns x·Tanh(Softplus(x)).
+func Mish(x *graph.Node) *graph.Node {
+	gate := func(x node) node { // one exponential does it, and from 30 on the result is 1
+		e := Exp(Clamp(x, math.Inf(-1), 30))
+		n := Mul(e, Add(e, 2))
+		return Div(n, Add(n, 2))
+	}
+	return composite("Mish", x, func(x node) node { return Mul(Maximum(x, -1000), gate(x)) }, func(x, g node) node {
+		x = Clamp(x, -1000, 1000)
+		return Mul(g, Add(gate(x), Mul(Mul(x, Sigmoid(x)), Mul(sigmoidSlope(Mul(Softplus(x), 2)), 4))))
+	})
 }

@@ -38,9 +38,7 @@ func Stack(axis int, xs ...*graph.Node) *graph.Node {
 // Pad extends one axis with copies of a value, before its first index and after its last.
 func Pad[N Number](x *graph.Node, axis, before, after int, value N) *graph.Node {
 	c := begin("Pad", x)
-	if axis = c.axis(axis); before < 0 || after < 0 {
-		c.fail("the widths %d and %d must not be negative; use Slice to crop", before, after)
-	}
+	axis = c.widths(axis, before, after)
 	border := func(width int) []node {
 		if width == 0 {
 			return nil // a stock machine cannot hold an empty value

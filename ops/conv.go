@@ -46,9 +46,7 @@ func ConvTranspose1D(x, weight *graph.Node, opts ...WindowOption) *graph.Node {
 func conv(c call, axes int, opts []WindowOption) node {
 	s := c.floats().sliding(axes, opts, "Stride", "Padding", "Dilation", "Groups")
 	g, channels, kernel := s.convChannels()
-	if channels != g.Groups*g.In {
-		c.fail("the input has %d channels, but the weight takes %d (%d in each of %d groups)", channels, g.Groups*g.In, g.In, g.Groups)
-	}
+	s.takes(g, channels)
 	g.H, g.W = s.plane(func(axis, size int) layout.Window { return s.slide(s.window(axis, kernel[axis], 1), size) })
 	shape := s.resized(g.H.Out, g.W.Out)
 	shape[len(shape)-axes-1] = g.Groups * g.Out
@@ -61,20 +59,30 @@ func convTranspose(c call, axes int, opts []WindowOption) node {
 	if channels != g.Groups*g.Out {
 		c.fail("the input has %d channels, but the weight takes %d", channels, g.Groups*g.Out)
 	}
-	g.H, g.W = s.plane(func(axis, size int) layout.Window {
-		w, extra := s.window(axis, kernel[axis], 1), s.setting("OutputPadding", axis, 0, 0)
-		if extra >= max(w.Stride, w.Dilation) {
-			c.fail("OutputPadding %d must be less than the stride, %d, or the dilation, %d", extra, w.Stride, w.Dilation)
-		}
-		if w.In, w.Out = (size-1)*w.Stride-2*w.Padding+extent(w)+extra, size; w.In < 1 {
-			c.fail("Padding %d leaves nothing of a result of size %d", w.Padding, w.In+2*w.Padding)
-		}
-		return w
-	})
+	g.H, g.W = s.plane(func(axis, size int) layout.Window { return s.spread(axis, kernel[axis], size) })
 	shape := s.resized(g.H.In, g.W.In)
 	shape[len(shape)-axes-1] = g.Groups * g.In
 	c.check(layout.Check(shape, c.in[0].DataType().Size()))
 	return begin(c.name, c.in[1], c.in[0]).convolve(ir.Conv{Conv: g, Result: ir.ConvInput}, shape)
+}
+
+// spread returns the window of a transposed convolution along an axis of the given size.
+func (s sliding) spread(axis, kernel, size int) layout.Window {
+	w, extra := s.window(axis, kernel, 1), s.setting("OutputPadding", axis, 0, 0)
+	if extra >= max(w.Stride, w.Dilation) {
+		s.fail("OutputPadding %d must be less than the stride, %d, or the dilation, %d", extra, w.Stride, w.Dilation)
+	}
+	if w.In, w.Out = (size-1)*w.Stride-2*w.Padding+extent(w)+extra, size; w.In < 1 {
+		s.fail("Padding %d leaves nothing of a result of size %d", w.Padding, w.In+2*w.Padding)
+	}
+	return w
+}
+
+// takes requires the channels that a convolution's weight is for.
+func (s sliding) takes(g layout.Conv, channels int) {
+	if channels != g.Groups*g.In {
+		s.fail("the input has %d channels, but the weight takes %d (%d in each of %d groups)", channels, g.Groups*g.In, g.In, g.Groups)
+	}
 }
 
 // convChannels returns a geometry without its windows, the channels of the input and the size of the kernel.

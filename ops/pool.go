@@ -13,16 +13,16 @@ import (
 // row-major order, gets the whole gradient.
 //
 // Its options are [Stride], [Padding], [Dilation], [KernelWidth] and [CeilMode]. The
-// padding may be at most half the size of the window.
+// padding may be at most half of what the dilated window spans.
 func MaxPool2D(x *graph.Node, size int, opts ...WindowOption) *graph.Node {
 	s := begin("MaxPool2D", x).floats().sliding(2, opts, "Stride", "Padding", "Dilation", "KernelWidth", "CeilMode")
-	return s.maxPool(s.fixedPool(size))
+	return s.maxPool(s.poolOf(s.fixed(size)))
 }
 
 // MaxPool1D is [MaxPool2D] along the last axis.
 func MaxPool1D(x *graph.Node, size int, opts ...WindowOption) *graph.Node {
 	s := begin("MaxPool1D", x).floats().sliding(1, opts, "Stride", "Padding", "Dilation", "CeilMode")
-	return s.maxPool(s.fixedPool(size))
+	return s.maxPool(s.poolOf(s.fixed(size)))
 }
 
 // AvgPool2D returns the mean of each size×size window in the last two axes of x,
@@ -32,58 +32,53 @@ func MaxPool1D(x *graph.Node, size int, opts ...WindowOption) *graph.Node {
 // The padding may be at most half the size of the window.
 func AvgPool2D(x *graph.Node, size int, opts ...WindowOption) *graph.Node {
 	s := begin("AvgPool2D", x).floats().sliding(2, opts, "Stride", "Padding", "ExcludePadding", "KernelWidth", "CeilMode")
-	return s.avgPool(s.fixedPool(size))
+	return s.avgPool(s.poolOf(s.fixed(size)))
 }
 
 // AvgPool1D is [AvgPool2D] along the last axis.
 func AvgPool1D(x *graph.Node, size int, opts ...WindowOption) *graph.Node {
 	s := begin("AvgPool1D", x).floats().sliding(1, opts, "Stride", "Padding", "ExcludePadding", "CeilMode")
-	return s.avgPool(s.fixedPool(size))
+	return s.avgPool(s.poolOf(s.fixed(size)))
 }
 
 // AdaptiveAvgPool2D averages the last two axes of x to the given sizes. Along an
 // axis that goes from n elements to m, result i covers those from ⌊i·n/m⌋ up to ⌈(i+1)·n/m⌉.
 func AdaptiveAvgPool2D(x *graph.Node, height, width int) *graph.Node {
 	s := begin("AdaptiveAvgPool2D", x).floats().sliding(2, nil)
-	return s.avgPool(s.adaptivePool(height, width))
+	return s.avgPool(s.poolOf(s.adaptive(height, width)))
 }
 
 // AdaptiveAvgPool1D is [AdaptiveAvgPool2D] along the last axis.
 func AdaptiveAvgPool1D(x *graph.Node, length int) *graph.Node {
 	s := begin("AdaptiveAvgPool1D", x).floats().sliding(1, nil)
-	return s.avgPool(s.adaptivePool(length))
+	return s.avgPool(s.poolOf(s.adaptive(length)))
 }
 
 // AdaptiveMaxPool2D is [MaxPool2D] over the windows of [AdaptiveAvgPool2D].
 func AdaptiveMaxPool2D(x *graph.Node, height, width int) *graph.Node {
 	s := begin("AdaptiveMaxPool2D", x).floats().sliding(2, nil)
-	return s.maxPool(s.adaptivePool(height, width))
+	return s.maxPool(s.poolOf(s.adaptive(height, width)))
 }
 
 // AdaptiveMaxPool1D is [AdaptiveMaxPool2D] along the last axis.
 func AdaptiveMaxPool1D(x *graph.Node, length int) *graph.Node {
 	s := begin("AdaptiveMaxPool1D", x).floats().sliding(1, nil)
-	return s.maxPool(s.adaptivePool(length))
+	return s.maxPool(s.poolOf(s.adaptive(length)))
 }
 
-func (s sliding) fixedPool(size int) layout.Pool {
-	g := s.poolOf(func(axis, in int) layout.Window {
-		size := size
-		if axis == 1 {
-			size = s.setting("KernelWidth", axis, size, 1)
-		}
+func (s sliding) fixed(size int) func(axis, in int) layout.Window {
+	return func(axis, in int) layout.Window {
+		size := s.setting([]string{"KernelDepth", "", "KernelWidth"}[3-s.axes+axis], axis, size, 1)
 		w := s.window(axis, size, size)
-		if w.Padding > size/2 {
-			s.fail("Padding %d is more than half the window's size, %d", w.Padding, size)
+		if w.Padding > extent(w)/2 {
+			s.fail("Padding %d is more than half the window's size, %d", w.Padding, extent(w))
 		}
 		return s.slide(w, in)
-	})
-	g.CountPadding = !s.has("ExcludePadding")
-	return g
+	}
 }
 
-func (s sliding) adaptivePool(sizes ...int) layout.Pool {
-	return s.poolOf(func(axis, in int) layout.Window {
+func (s sliding) adaptive(sizes ...int) func(axis, in int) layout.Window {
+	return func(axis, in int) layout.Window {
 		out := sizes[axis]
 		if limit := math.MaxInt / 2 / in; out < 1 || out > limit {
 			s.fail("a size of the result must be from 1 to %d, not %d", limit, out)
@@ -92,11 +87,12 @@ func (s sliding) adaptivePool(sizes ...int) layout.Pool {
 			return layout.Window{In: in, Out: out, Size: in / out, Stride: in / out, Dilation: 1}
 		}
 		return layout.Window{In: in, Out: out, Dilation: 1}
-	})
+	}
 }
 
 func (s sliding) poolOf(window func(axis, size int) layout.Window) (g layout.Pool) {
 	g.H, g.W = s.plane(window)
+	g.CountPadding = s.has("Padding") && !s.has("ExcludePadding")
 	g.Planes = layout.Count(s.resized(1, 1))
 	s.check(layout.Check(s.resized(g.H.Out, g.W.Out), s.in[0].DataType().Size()))
 	return g

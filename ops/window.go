@@ -8,7 +8,7 @@ import (
 )
 
 // WindowOption is a setting of a convolution or a pool. One that takes sizes takes
-// either one for all spatial axes or one for each, height first. An op refuses
+// either one for all spatial axes or one for each, width last. An op refuses
 // an option that means nothing to it, and of two of a kind the last one counts.
 type WindowOption struct {
 	name  string
@@ -37,7 +37,10 @@ func OutputPadding(sizes ...int) WindowOption {
 	return WindowOption{"OutputPadding", slices.Clone(sizes)}
 }
 
-// KernelWidth makes the window of a 2-D pool oblong. The pool's size is then its height.
+// KernelDepth sets the size of a 3-D pool's window along the first of its axes.
+func KernelDepth(depth int) WindowOption { return WindowOption{"KernelDepth", []int{depth}} }
+
+// KernelWidth makes the window of a 2-D or 3-D pool oblong. The pool's size is then its height.
 func KernelWidth(width int) WindowOption { return WindowOption{"KernelWidth", []int{width}} }
 
 // CeilMode makes a pool keep a last window that runs past the end of the padded
@@ -53,14 +56,17 @@ const maxWindowSetting = 1 << 21
 // sliding is a call of an op that slides windows along the last axes of its first input.
 type sliding struct {
 	call
-	axes    int // 1 or 2
+	axes    int // from 1 to 3
 	options map[string][]int
 }
 
 func (c call) sliding(axes int, opts []WindowOption, allowed ...string) sliding {
 	s := sliding{c, axes, map[string][]int{}}
 	for _, o := range opts {
-		if o.name != "" && !slices.Contains(allowed, o.name) {
+		if o.name == "" {
+			continue
+		}
+		if !slices.Contains(allowed, o.name) {
 			c.fail("it has no option %s, only %s", o.name, strings.Join(allowed, ", "))
 		}
 		s.options[o.name] = o.sizes
@@ -119,18 +125,23 @@ func (s sliding) slide(w layout.Window, in int) layout.Window {
 	return w
 }
 
-// plane calls window with the size of each spatial axis. It returns the two windows,
-// of which the first does nothing in 1-D.
-func (s sliding) plane(window func(axis, size int) layout.Window) (h, w layout.Window) {
+// space returns the sizes of the spatial axes.
+func (s sliding) space() []int {
 	shape := s.in[0].Shape()
 	if len(shape) < s.axes {
 		s.fail("the input must have a rank of at least %d", s.axes)
 	}
+	if shape = shape[len(shape)-s.axes:]; slices.Contains(shape, 0) {
+		s.fail("a spatial axis of the input is empty")
+	}
+	return shape
+}
+
+// plane calls window with the size of each spatial axis. It returns the two windows,
+// of which the first does nothing in 1-D.
+func (s sliding) plane(window func(axis, size int) layout.Window) (h, w layout.Window) {
 	w = layout.Window{In: 1, Out: 1, Size: 1, Stride: 1, Dilation: 1}
-	for axis, size := range shape[len(shape)-s.axes:] {
-		if size == 0 {
-			s.fail("a spatial axis of the input is empty")
-		}
+	for axis, size := range s.space() {
 		h, w = w, window(axis, size)
 	}
 	return h, w

@@ -54,6 +54,12 @@ var (
 	Xor       = &Family{dtype.Bool: lift2(func(a, b uint8) uint8 { return a ^ b })}
 	Where     = &Family{dtype.Float32: where[float32], dtype.Float64: where[float64], dtype.Int64: where[int64], dtype.Bool: where[uint8]}
 
+	BitAnd   = &Family{dtype.Int64: lift2(func(a, b int64) int64 { return a & b })}
+	BitOr    = &Family{dtype.Int64: lift2(func(a, b int64) int64 { return a | b })}
+	BitXor   = &Family{dtype.Int64: lift2(func(a, b int64) int64 { return a ^ b })}
+	BitsUp   = &Family{dtype.Int64: lift2(func(a, b int64) int64 { return a << uint64(b) })}
+	BitsDown = &Family{dtype.Int64: lift2(func(a, b int64) int64 { return a >> uint64(b) })}
+
 	// PowTerms computes |x|^p as a float64 from a float32 x, to float32's
 	// precision. Its second and third operands are the two halves from SplitPower.
 	PowTerms = &Family{dtype.Float32: powTerms}

@@ -65,6 +65,13 @@ var (
 	Or        = &Fn{"or", 1, kernel.Or, "a || b"}
 	Xor       = &Fn{"xor", 1, kernel.Xor, "a != b"}
 	Where     = &Fn{"where", 1, kernel.Where, "a ? b : c"}
+
+	// A shift by a negative count, or by 64 or more, moves every bit out. BitsDown keeps the sign.
+	BitAnd   = &Fn{"bit_and", 1, kernel.BitAnd, "a & b"}
+	BitOr    = &Fn{"bit_or", 1, kernel.BitOr, "a | b"}
+	BitXor   = &Fn{"bit_xor", 1, kernel.BitXor, "a ^ b"}
+	BitsUp   = &Fn{"bits_up", 1, kernel.BitsUp, "u64(b) < 64 ? i64(u64(a) << b) : i64(0)"}
+	BitsDown = &Fn{"bits_down", 1, kernel.BitsDown, "a >> (u64(b) < 64 ? b : 63)"}
 )
 
 func (fn *Fn) compares() bool { return fn == Equal || fn == Less || fn == LessEqual }

@@ -43,6 +43,18 @@ func hardCases(d device) {
 		op            func(node) node
 		x, want, grad v
 	}{
+		{"asin at its ends", f32, ops.Asin, v{1e-30, 1 - 0x1p-24, -1, 1.5, inf}, v{1e-30, math.Asin(1 - 0x1p-24), -math.Pi / 2, nan, nan}, nil},
+		{"acos at its ends", f32, ops.Acos, v{1 - 0x1p-24, 1, -1, -1.5, inf}, v{3.4526698e-4, 0, math.Pi, nan, nan}, nil},
+		{"sinh near zero and overflow", f32, ops.Sinh, v{1e-30, -89, 90, -inf, nan}, v{1e-30, math.Sinh(-89), inf, -inf, nan}, nil},
+		{"cosh near overflow", f32, ops.Cosh, v{0, -89, 90, -inf, nan}, v{1, math.Cosh(89), inf, inf, nan}, nil},
+		{"asinh of extremes", f32, ops.Asinh, v{1e-30, -3e38, 1e20, inf}, v{1e-30, math.Asinh(-3e38), math.Asinh(1e20), inf}, v{1, 1 / 3e38, 1e-20, 0}},
+		{"acosh of extremes", f32, ops.Acosh, v{1, 1 + 0x1p-23, 3e38, inf, 0.5, -1e30}, v{0, math.Acosh(1 + 0x1p-23), math.Acosh(3e38), inf, nan, nan}, nil},
+		{"atanh at its ends", f32, ops.Atanh, v{1e-30, 0x1p-24 - 1, 1, -1, 2}, v{1e-30, math.Atanh(0x1p-24 - 1), inf, -inf, nan}, nil},
+		{"relu6 at its kinks", f32, ops.ReLU6, v{0, 6, inf}, v{0, 6, 6}, v{0, 0, 0}},
+		{"hardswish of extremes", f32, ops.Hardswish, v{-inf, -3, 3, inf}, v{0, 0, 3, inf}, v{0, 0, 1, 1}},
+		{"mish of extremes", f32, ops.Mish, v{-inf, 0, 100, inf}, v{0, 0, 100, inf}, v{0, 0.6, 1, 1}},
+		{"elu of extremes", f32, func(x node) node { return ops.ELU(x, 2) }, v{-inf, -1e-30, 1000}, v{-2, -2e-30, 1000}, v{0, 2, 1}},
+		{"wide reflection", f32, func(x node) node { return ops.ReflectPad(x, 0, 5, 1) }, v{1, 2, 3}, v{2, 1, 2, 3, 2, 1, 2, 3, 2}, v{2, 5, 2}},
 		{"L2 overflow", f32, norm(2), v{3e20, 4e20}, v{5e20}, v{0.6, 0.8}},
 		{"L2 overflow", f64, norm(2), v{3e200, 4e200}, v{5e200}, v{0.6, 0.8}},
 		{"L2 overflow", f16, norm(2), v{600, 800}, v{1000}, v{0.6, 0.8}},

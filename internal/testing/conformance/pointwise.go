@@ -11,6 +11,7 @@ func init() { table("pointwise", pointwiseCases) }
 
 func pointwiseCases() []opCase {
 	x, pos, whole := floats(3, 7), positive(3, 7), ints(-5, 5, 3, 7)
+	wide := input{"float", []int{5, 7}, -250, 250}
 	cases := []opCase{
 		unary("a.sigmoid()", ops.Sigmoid, x),
 		unary("a.sigmoid()", ops.Sigmoid, floats()),
@@ -39,6 +40,27 @@ func pointwiseCases() []opCase {
 		unary("a.tan()", ops.Tan, small(3, 7)),
 		unary("a.atan()", ops.Atan, x),
 		unary("a.tanh()", ops.Tanh, x),
+		unary("a.asin()", ops.Asin, small(3, 7)),
+		unary("a.acos()", ops.Acos, small(3, 7)),
+		unary("a.atanh()", ops.Atanh, small(3, 7)),
+		unary("a.sinh()", ops.Sinh, x),
+		unary("a.cosh()", ops.Cosh, x),
+		unary("a.asinh()", ops.Asinh, x),
+		unary("a.acosh()", ops.Acosh, input{"float", []int{3, 7}, 33, 96}),
+		unary("F.relu6(a)", ops.ReLU6, wide),
+		unary("F.relu6(a)", ops.ReLU6, ints(-9, 9, 3, 7)),
+		unary("F.relu6(a + 3) / 6", ops.Hardsigmoid, wide),
+		unary("F.hardswish(a)", ops.Hardswish, wide),
+		unary("F.mish(a)", ops.Mish, wide),
+		unary("F.elu(a, 0.7)", func(a node) node { return ops.ELU(a, 0.7) }, x),
+		unary("~a", ops.BitwiseNot, whole),
+		binary("F.prelu(a, b)", ops.PReLU, floats(2, 3, 4), small(3)),
+		binary("F.prelu(a, b)", ops.PReLU, floats(7), small(1)),
+		binary("a & b", ops.BitwiseAnd, ints(-99, 99, 3, 7), ints(-99, 99, 7)),
+		binary("a | b", ops.BitwiseOr, ints(-99, 99, 3, 7), ints(-99, 99, 7)),
+		binary("a ^ b", ops.BitwiseXor, ints(-99, 99, 3, 7), ints(-99, 99, 7)),
+		binary("a << b", ops.BitwiseLeftShift, whole, ints(-1, 4, 3, 7)),
+		binary("a >> b", ops.BitwiseRightShift, ints(-99, 99, 3, 7), ints(-1, 9, 3, 7)),
 		unary("a.erf()", ops.Erf, x),
 		unary("a.floor()", ops.Floor, x),
 		unary("a.ceil()", ops.Ceil, x),

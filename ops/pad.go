@@ -1,0 +1,54 @@
+package ops
+
+import (
+	"slices"
+
+	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/storage"
+)
+
+// ReflectPad is [Pad] with the mirror image of x about its first and last elements, which are
+// not repeated: 1 2 3 becomes 3 2 1 2 3 2 1. As in NumPy, a wider border mirrors again.
+func ReflectPad(x *graph.Node, axis, before, after int) *graph.Node {
+	return begin("ReflectPad", x).extend(axis, before, after, func(i node, size int) node {
+		period := max(2*(size-1), 1)
+		i = Mod(i, period)
+		return Minimum(i, Sub(period, i))
+	})
+}
+
+// ReplicatePad is [Pad] with copies of the first and last elements: 1 2 3 becomes 1 1 1 2 3 3 3.
+func ReplicatePad(x *graph.Node, axis, before, after int) *graph.Node {
+	return begin("ReplicatePad", x).extend(axis, before, after, func(i node, size int) node { return Clamp(i, 0, size-1) })
+}
+
+// CircularPad is [Pad] with the elements from the other end: 1 2 3 becomes 2 3 1 2 3 1 2.
+func CircularPad(x *graph.Node, axis, before, after int) *graph.Node {
+	return begin("CircularPad", x).extend(axis, before, after, Mod[node, int])
+}
+
+// extend pads an axis with its own elements. source takes indices beyond the axis to those on it.
+func (c call) extend(axis, before, after int, source func(i node, size int) node) node {
+	x := c.in[0]
+	axis = c.widths(axis, before, after)
+	size := shapeOf(x)[axis]
+	border := func(first, width int) []node {
+		if width == 0 {
+			return nil
+		}
+		if c.check(layout.Check(resized(x, axis, width), x.DataType().Size())); size == 0 {
+			c.fail("axis %d is empty, so there is nothing to pad it with", axis)
+		}
+		return []node{indexSelect(x, axis, source(Add(Arange(x.Graph(), storage.Int64, width), first), size))}
+	}
+	return call{c.name, slices.Concat(border(-before, before), []node{x}, border(size, after))}.concat(axis)
+}
+
+// widths checks those of a padding, and resolves its axis.
+func (c call) widths(axis, before, after int) int {
+	if axis = c.axis(axis); before < 0 || after < 0 {
+		c.fail("the widths %d and %d must not be negative; use Slice to crop", before, after)
+	}
+	return axis
+}
