@@ -1,0 +1,151 @@
+"""Writes variants.zip: single ops with the settings that the standard's cases leave out, and ONNX Runtime's results."""
+
+import itertools
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import DTypeLike, NDArray
+from onnx import helper, numpy_helper
+
+RNG = np.random.default_rng(0)
+Case = tuple[str, int, list[Any], int, dict[str, Any]]  # op, opset, inputs, number of outputs, attributes
+
+
+def floats(*shape: int, scale: float = 1) -> NDArray[Any]:
+    """Returns positive numbers, so that no sum cancels."""
+    return (RNG.integers(1, 33, shape) / 32 * scale).astype(np.float32)
+
+
+def integers(dtype: DTypeLike, low: int, high: int, *shape: int) -> NDArray[Any]:
+    return np.asarray(RNG.integers(low, high, shape), dtype)
+
+
+def windows() -> Iterator[Case]:
+    x = floats(2, 2, 7, 6)
+    paddings: list[dict[str, Any]] = [{"pads": [0, 2, 2, 1]}, {"pads": [1, 1, 1, 1]}, {"auto_pad": "SAME_LOWER"}]
+    for padding in paddings:
+        s = padding | {"strides": [2, 3]}
+        yield "Conv", 11, [x, floats(4, 1, 3, 2), floats(4)], 1, s | {"group": 2}
+        yield "ConvTranspose", 11, [floats(1, 2, 3, 2), floats(2, 1, 3, 4), floats(2)], 1, s | {"group": 2}
+        for ceil, dilations in itertools.product([0, 1], [[1, 1], [2, 1]]) if "pads" in s else [(0, [1, 1])]:
+            pool = s | {"kernel_shape": [3, 3], "ceil_mode": ceil, "dilations": dilations}
+            yield "MaxPool", 12, [x], 2, pool | {"storage_order": ceil}
+            yield "AveragePool", 19, [x], 1, pool | {"count_include_pad": 0}
+            if "pads" in s:  # at this opset ONNX Runtime does not count all of an auto_pad
+                yield "AveragePool", 19, [x], 1, pool | {"count_include_pad": 1}
+        yield "AveragePool", 11, [x], 1, s | {"kernel_shape": [3, 4], "count_include_pad": 1}
+    for more in [
+        {"pads": [4, 0], "output_padding": [1]},
+        {"pads": [1, 1], "output_padding": [1]},
+        {"output_shape": [8]},
+    ]:
+        yield "ConvTranspose", 11, [floats(1, 2, 5), floats(2, 2, 3)], 1, more | {"strides": [2]}
+    yield "Conv", 11, [floats(1, 2, 4, 3, 3), floats(2, 2, 2, 3, 1)], 1, {"pads": [1, 0, 0, 0, 1, 1]}
+    yield "MaxPool", 12, [floats(1, 1, 4, 5, 6)], 1, {"kernel_shape": [1, 2, 3], "strides": [3, 1, 2]}
+    image, weight, zero = (
+        integers(np.uint8, 0, 256, 1, 32, 3, 3),
+        integers(np.uint8, 0, 256, 2, 32, 3, 3),
+        np.uint8(120),
+    )
+    yield "ConvInteger", 10, [image, weight, np.uint8(3), zero], 1, {"pads": [1, 1, 1, 1]}
+    scaled = [image, floats(), zero, weight, floats(2, scale=0.003), zero, np.float32(0.7), np.uint8(101)]
+    yield "QLinearConv", 10, [*scaled, integers(np.int32, -999, 999, 2)], 1, {"pads": [1, 0, 1, 1]}
+    yield "MaxUnpool", 11, [floats(1, 2, 3), np.array([[[1, 1, 3], [4, 6, 6]]])], 1, {"kernel_shape": [2]}
+    yield (
+        "Col2Im",
+        18,
+        [floats(2, 8, 6), np.array([5, 4]), np.array([2, 2])],
+        1,
+        {"strides": [2, 3], "pads": [1, 0, 0, 1]},
+    )
+
+
+def resizes() -> Iterator[Case]:
+    x, scales = floats(1, 2, 5, 10), np.array([1, 1, 1.7, 0.7], np.float32)
+    transforms = ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"]
+    for mode in ["nearest", "linear"]:
+        yield "Resize", 10, [x, scales], 1, {"mode": mode}
+        yield "Upsample", 9, [x, np.array([1, 1, 2, 1.5], np.float32)], 1, {"mode": mode}
+        for transform, sizes in itertools.product(transforms, [[1, 2, 7, 4], [1, 2, 1, 20]]):
+            yield (
+                "Resize",
+                13,
+                [x, None, None, np.array(sizes)],
+                1,
+                {"mode": mode, "coordinate_transformation_mode": transform},
+            )
+    yield "Resize", 13, [floats(1, 3, 4, 2), None, np.array([1, 2, 1.5, 1], np.float32)], 1, {"mode": "linear"}
+    boxes = np.array([[1, 1, 17, 9], [-5, 2, 4, 14], [3, 3, 3.5, 3.25]], np.float32)
+    for mode, ratio, opset in itertools.product(["avg", "max"], [0, 2], [10, 16]):
+        settings = {"mode": mode, "sampling_ratio": ratio, "spatial_scale": 0.5, "output_height": 2, "output_width": 3}
+        yield "RoiAlign", opset, [floats(2, 2, 5, 10), boxes, np.array([1, 0, 1])], 1, settings
+    for mode in ["constant", "reflect", "edge"]:
+        yield "Pad", 13, [floats(3, 5), np.array([1, -1, 0, 2])], 1, {"mode": mode}
+    yield "Pad", 10, [floats(3, 5)], 1, {"pads": [1, 0, 0, 2], "value": 1.5}
+
+
+def recurrences() -> Iterator[Case]:
+    cells: list[tuple[str, int, dict[str, Any]]] = [
+        ("RNN", 1, {"activations": ["LeakyRelu", "Tanh"], "activation_alpha": [0.1], "clip": 0.9}),
+        ("GRU", 3, {"linear_before_reset": 0}),
+        ("GRU", 3, {"linear_before_reset": 1}),
+        ("LSTM", 4, {"input_forget": 1}),
+        ("LSTM", 4, {"clip": 0.9, "activations": ["HardSigmoid", "Softsign", "Tanh"] * 2}),
+    ]
+    for op, gates, settings in cells:
+        weights = [
+            floats(2, gates * 2, 3, scale=0.3),
+            floats(2, gates * 2, 2, scale=0.3),
+            floats(2, gates * 4, scale=0.2),
+        ]
+        inputs = [floats(4, 3, 3), *weights, np.array([4, 1, 3], np.int32), floats(2, 3, 2)]
+        inputs += [floats(2, 3, 2), floats(2, 6)] * (op == "LSTM")
+        yield op, 14, inputs, 2 + (op == "LSTM"), settings | {"direction": "bidirectional", "hidden_size": 2}
+
+
+def others() -> Iterator[Case]:
+    for op in ["Softmax", "LogSoftmax", "Hardmax"]:
+        yield op, 11, [floats(2, 3, 4)], 1, {}
+    yield "LRN", 13, [floats(2, 5, 2, 2)], 1, {"size": 3, "alpha": 2.0}
+    yield "GroupNormalization", 18, [floats(2, 4, 3), floats(2), floats(2) + 3], 1, {"num_groups": 2}
+    for length, inverse in [(150, 0), (67, 1)]:
+        yield "DFT", 17, [RNG.random((1, 70, 2)), np.int64(length)], 1, {"inverse": inverse}
+    q, k, past = floats(2, 4, 3, 4), floats(2, 2, 3, 4), floats(2, 2, 2, 4)
+    yield "Attention", 23, [q, k, floats(2, 2, 3, 4), None, past, floats(2, 2, 2, 4)], 3, {"is_causal": 1}
+    yield "Attention", 23, [q, k, floats(2, 2, 3, 4)], 1, {"softcap": 2.0}
+
+
+def main() -> None:
+    onnxruntime.set_default_logger_severity(3)
+    with zipfile.ZipFile(Path(__file__).with_suffix(".zip"), "w") as archive:
+        cases = itertools.chain(windows(), resizes(), recurrences(), others())
+        for number, (op, opset, inputs, results, attributes) in enumerate(cases):
+            given = {f"x{i}": np.asarray(x) for i, x in enumerate(inputs) if x is not None}
+            outputs = [f"y{i}" for i in range(results)]
+            names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
+            declared = [
+                helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+                for n, x in given.items()
+            ]
+            node = helper.make_node(op, names, outputs, **attributes)
+            graph = helper.make_graph([node], op, declared, [helper.make_empty_tensor_value_info(y) for y in outputs])
+            model = helper.make_model(
+                graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10
+            ).SerializeToString()
+            files = {"model.onnx": model}
+            for kind, tensors in {
+                "input": given.values(),
+                "output": onnxruntime.InferenceSession(model).run(None, given),
+            }.items():
+                for i, tensor in enumerate(tensors):
+                    files[f"test_data_set_0/{kind}_{i}.pb"] = numpy_helper.from_array(tensor).SerializeToString()
+            for name, data in files.items():
+                archive.writestr(zipfile.ZipInfo(f"{number}_{op}/{name}"), data, zipfile.ZIP_DEFLATED)
+
+
+if __name__ == "__main__":
+    main()

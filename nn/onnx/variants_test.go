@@ -1,0 +1,39 @@
+package onnx
+
+import (
+	"archive/zip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/testing/tensortest"
+	"github.com/reef-ml/reef/storage"
+)
+
+// TestVariants compares with ONNX Runtime on the settings that the standard's cases leave out. testdata/variants.py writes its cases.
+func TestVariants(t *testing.T) {
+	archive, root := tensortest.Must(zip.OpenReader("testdata/variants.zip")), t.TempDir()
+	defer archive.Close()
+	if err := os.CopyFS(root, archive); err != nil {
+		t.Fatal(err)
+	}
+	for _, entry := range tensortest.Must(os.ReadDir(root)) {
+		if err := runCase(graph.CPU(), filepath.Join(root, entry.Name())); err != nil {
+			t.Errorf("%s: %v", entry.Name(), err)
+		}
+	}
+}
+
+func TestUnknownAttributeValuesAreNamed(t *testing.T) {
+	x := tensortest.Must(storage.New(storage.Float32, 1, 1, 2, 2))
+	for name, attribute := range map[string]string{
+		"Conv": "auto_pad", "Resize": "coordinate_transformation_mode", "GridSample": "padding_mode", "Gelu": "approximate", "LSTM": "direction",
+	} {
+		_, err := load(t, model(20, graphOf("x", "y", op(name, "x x", "y", attr(attribute, "novel"))))).Run(graph.CPU(), x)
+		if want := attribute + ` "novel" is not supported`; err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %s", name, err, want)
+		}
+	}
+}
