@@ -39,16 +39,16 @@ func GridSample(x, grid *graph.Node, mode Interpolation, opts ...SampleOption) *
 	batch, channels, space := shapeOf(x)[0], shapeOf(x)[1], shapeOf(x)[2:]
 	points, size := layout.Count(shapeOf(grid)[1:axes+1]), layout.Count(space)
 	return c.widened(func(c call) node {
-		// With the channels last, each tap reads a row.
-		rows := Reshape(SwapAxes(Reshape(c.in[0], batch, channels, size), 1, 2), batch*size, channels)
+		// With the channels first, all of them share one list of indices.
+		planes := Reshape(SwapAxes(c.in[0], 0, 1), channels, batch*size)
 		grid := Reshape(c.in[1], batch, points, axes)
 		taps := []gridTap{{
-			index:  Reshape(Arange(x.Graph(), storage.Int64, batch), batch, 1, 1),
+			index:  Reshape(Arange(x.Graph(), storage.Int64, batch), batch, 1),
 			weight: Ones(x.Graph(), grid.DataType()), inside: Ones(x.Graph(), storage.Bool),
 		}}
 		for axis, n := range space {
 			var product []gridTap
-			for _, b := range gridTaps(Slice(grid, 2, axes-1-axis, axes-axis), n, mode, s) {
+			for _, b := range gridTaps(Squeeze(Slice(grid, 2, axes-1-axis, axes-axis), 2), n, mode, s) {
 				for _, a := range taps {
 					product = append(product, gridTap{Add(Mul(a.index, n), b.index), Mul(a.weight, b.weight), And(a.inside, b.inside)})
 				}
@@ -57,9 +57,9 @@ func GridSample(x, grid *graph.Node, mode Interpolation, opts ...SampleOption) *
 		}
 		sum := Zeros(x.Graph(), grid.DataType())
 		for _, t := range taps {
-			sum = Add(sum, Where(t.inside, Mul(indexSelect(rows, 0, Squeeze(t.index, 2)), t.weight), 0))
+			sum = Add(sum, Where(t.inside, Mul(indexSelect(planes, 1, t.index), t.weight), 0))
 		}
-		return Reshape(SwapAxes(sum, 1, 2), append([]int{batch, channels}, shapeOf(c.in[1])[1:axes+1]...)...)
+		return Reshape(SwapAxes(sum, 0, 1), append([]int{batch, channels}, shapeOf(c.in[1])[1:axes+1]...)...)
 	})
 }
 

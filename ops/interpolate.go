@@ -115,8 +115,11 @@ func (c call) resample(x node, axis int, a resample.Axis) node {
 		return Const(x.Graph(), t)
 	}
 	if weights == nil && repeats(indices, a.In) {
-		x = Unsqueeze(x, axis+1)
-		return Reshape(Broadcast(x, resized(x, axis+1, a.Out/a.In)...), slices.Replace(x.Shape(), axis, axis+2, a.Out)...)
+		shape := resized(x, axis, a.Out)
+		if x = Unsqueeze(x, axis+1); a.Out > a.In && a.Out <= fewTaps*a.In { // a few copies are quicker than a view with so short an axis
+			return Reshape(Concat(axis+1, slices.Repeat([]node{x}, a.Out/a.In)...), shape...)
+		}
+		return Reshape(Broadcast(x, resized(x, axis+1, a.Out/a.In)...), shape...)
 	}
 	if weights == nil {
 		return indexSelect(x, axis, table(storage.FromSlice(indices, a.Out)))
