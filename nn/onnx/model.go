@@ -20,8 +20,9 @@ import (
 
 // Model is a loaded file. Many goroutines may use it at once.
 type Model struct {
-	// Weights has the float initializers under their names in the file. Scalars are not among them, nor are short
-	// lists that only give sizes or limits. Change their values or freeze them, but leave the map as it is.
+	// Weights has the float initializers under their names in the file. Scalars are not among them. One that only gives
+	// sizes, limits or a batch norm's statistics is frozen, or is left out if it has at most 64 elements.
+	// Change their values or freeze them, but leave the map as it is.
 	Weights map[string]*graph.Variable `nn:",inline"`
 
 	main            *block

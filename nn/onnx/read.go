@@ -16,9 +16,10 @@ import (
 const (
 	maxFileBytes = 1<<31 - 1 // that of any protocol buffer
 	maxDepth     = 32        // of graphs and functions within each other
-	maxItems     = 1 << 22   // nodes, names, attributes and the numbers in them
-	maxExpansion = 16        // bytes read for each byte of the files
-	spareBytes   = 64 << 20  // that may be read beyond those
+	maxItems     = 1 << 21   // nodes, names, attributes and the numbers in them
+	maxCalls     = 1 << 15
+	maxExpansion = 16       // bytes read for each byte of the files
+	spareBytes   = 64 << 20 // that may be read beyond those
 	newestOpset  = 26
 )
 
@@ -96,16 +97,16 @@ func (s *scope) inner() *scope {
 
 // reader turns a ModelProto into blocks.
 type reader struct {
-	path        string
-	files       map[string]bool // of external data
-	items       int             // so far
-	bytes       int64           // that may still be read
-	last        id
-	functions   map[string]message
-	constants   map[id]*storage.Tensor
-	initializer map[id]string
-	infos       map[id]message // the ValueInfoProto of each input
-	unsupported map[string]bool
+	path         string
+	files        map[string]bool // of external data
+	items, calls int             // so far
+	bytes        int64           // that may still be read
+	last         id
+	functions    map[string]message
+	constants    map[id]*storage.Tensor
+	initializer  map[id]string
+	infos        map[id]message // the ValueInfoProto of each input
+	unsupported  map[string]bool
 }
 
 func newReader(path string, size int) *reader {
@@ -303,6 +304,9 @@ func (r *reader) node(m message, s *scope, b *block) {
 
 // inline adds the nodes of a function to b, and returns its results.
 func (r *reader) inline(f message, caller *step, outer *scope, b *block) (results []id) {
+	if r.calls++; r.calls > maxCalls {
+		refuse("it is above the limit of %d calls of functions", maxCalls)
+	}
 	r.spendBytes(int64(len(f)))
 	s := outer.inner()
 	s.outer, s.arguments, s.opsets = nil, caller.attributes, r.opsets(r.parts(f, 9))

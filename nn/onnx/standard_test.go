@@ -3,6 +3,7 @@ package onnx
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"os"
 	"path/filepath"
@@ -35,15 +36,31 @@ func runStandard(t *testing.T, dev graph.Device) {
 	for _, entry := range tensortest.Must(os.ReadDir(root)) {
 		t.Run(entry.Name(), func(t *testing.T) {
 			err, reason := runCase(dev, filepath.Join(root, entry.Name())), listed[entry.Name()]
-			if errors.Is(err, errors.ErrUnsupported) || err != nil && reason != "" {
-				t.Skip(err)
-			} else if err != nil {
-				t.Fatal(err)
+			refused, isRefused := errors.AsType[unsupportedError](err)
+			switch {
+			case isRefused && os.Getenv("REEF_TEST_UPDATE") != "":
+				listed[entry.Name()] = refused.Error()
+			case err == nil && os.Getenv("REEF_TEST_UPDATE") != "":
+				delete(listed, entry.Name())
+			case (err == nil) != (reason == ""), isRefused && refused.Error() != reason, !isRefused && strings.HasPrefix(reason, "unsupported"):
+				t.Fatalf("got %v, but %s says %q; REEF_TEST_UPDATE=1 rewrites its refusals", err, exceptions, reason)
 			}
-			passed++
+			if err == nil {
+				passed++
+			}
 		})
 	}
 	t.Logf("%d cases pass", passed)
+	var text []byte
+	for _, name := range slices.Sorted(maps.Keys(listed)) {
+		if _, err := os.Stat(filepath.Join(root, name)); err != nil {
+			t.Errorf("%s lists a case that does not exist: %v", exceptions, err)
+		}
+		text = fmt.Appendf(text, "%s\t%s\n", name, listed[name])
+	}
+	if os.Getenv("REEF_TEST_UPDATE") != "" {
+		raise(os.WriteFile(exceptions, text, 0o600))
+	}
 }
 
 func runCase(dev graph.Device, folder string) error {

@@ -1,6 +1,7 @@
 package onnx
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -10,10 +11,11 @@ import (
 // smallConstant is the most elements of a list of sizes or settings.
 const smallConstant = 64
 
-// settingsFrom has, for some ops, the first input from which on all are settings: they give sizes or limits, and are not learned.
+// settingsFrom has, for some ops, the first input from which on all are settings: they give sizes, limits or statistics, and are not learned.
 var settingsFrom = map[string]int{
 	"Shape": 0, "Size": 0, "Range": 0, "NonMaxSuppression": 0, "Equal": 0, "Less": 0, "LessOrEqual": 0, "Greater": 0, "GreaterOrEqual": 0,
 	"Resize": 1, "Upsample": 1, "OneHot": 1, "Pad": 1, "Clip": 1, "Pow": 1, "Dropout": 1, "CastLike": 1, "QuantizeLinear": 1, "DequantizeLinear": 1,
+	"BatchNormalization": 3, "com.microsoft.MatMulNBits": 1,
 }
 
 // markLearned adds the values that reach an output of b other than as a setting. It notes all that are used as false.
@@ -49,21 +51,20 @@ func (m *Model) adopt(r *reader) {
 		isLearned, isUsed := learned[v]
 		name, isInitializer := r.initializer[v]
 		isWeight := isInitializer && t.DataType().IsFloat() && len(t.Shape()) > 0 && (isLearned || t.Len() > smallConstant)
-		if isUsed && (isWeight || t.Len() > smallConstant) {
-			m.variables[v] = graph.NewVariable(t)
+		if isUsed && !isWeight && t.Len() <= smallConstant {
+			continue
 		}
-		if isUsed && isWeight {
-			for m.Weights[name] != nil { // graphs side by side may use one name
-				name += "'"
-			}
-			m.Weights[name] = m.variables[v]
+		if delete(m.constants, v); !isUsed {
+			continue
 		}
-		if !isUsed || m.variables[v] != nil {
-			delete(m.constants, v)
-		}
-		if isUsed && !isWeight && m.variables[v] != nil {
-			m.variables[v].SetFrozen(true)
+		m.variables[v] = graph.NewVariable(t)
+		if m.variables[v].SetFrozen(!isWeight || !isLearned); !isWeight {
 			m.fixed = append(m.fixed, v)
+			continue
 		}
+		for m.Weights[name] != nil { // graphs side by side may use one name
+			name = fmt.Sprint(name, "#", v)
+		}
+		m.Weights[name] = m.variables[v]
 	}
 }

@@ -1,0 +1,120 @@
+package onnx
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/testing/tensortest"
+	"github.com/reef-ml/reef/storage"
+)
+
+func TestUnsupportedAreListedTogether(t *testing.T) {
+	branch := graphOf("", "b", op("my.Inner", "x", "b"))
+	_, err := Load(fileOf(t, model(17, graphOf("x", "z", op("Mystery", "x", "m"), op("Cast", "m", "y", attr("to", 8)),
+		op("If", "y", "z", attr("then_branch", branch), attr("else_branch", branch))))))
+	if expectError(t, err, "op Mystery, op my.Inner, type string"); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("%v does not wrap ErrUnsupported", err)
+	}
+}
+
+func TestBadFiles(t *testing.T) {
+	nested := graphOf("", "x")
+	for range maxDepth + 1 {
+		nested = graphOf("", "y", op("If", "x", "y", attr("then_branch", nested)))
+	}
+	doubling := []message{function("F0", "x", "y", op("Neg", "x", "y"))}
+	for i := range 30 {
+		inner := fmt.Sprint("my.F", i)
+		doubling = append(doubling, function(fmt.Sprint("F", i+1), "x", "y", op(inner, "x", "h"), op(inner, "h", "y")))
+	}
+	tensor := func(parts ...message) message {
+		return model(17, graphOf("", "w", put(5, putNames(8, "w"), putInts(2, 1), slices.Concat(parts...))))
+	}
+	for want, file := range map[string]message{
+		"has no graph":     nil,
+		"is not ONNX":      message("<html>Not found</html>"),
+		"cyclic":           model(17, graphOf("x", "a", op("Add", "x b", "a"), op("Neg", "a", "b"))),
+		"two values":       model(17, graphOf("x", "x", op("Neg", "x", "x"))),
+		"nested more than": model(17, graphOf("x", "z", op("If", "x", "z", attr("then_branch", nested)))),
+		"calls itself":     model(17, graphOf("x", "y", op("my.F", "x", "y")), function("F", "x", "y", op("my.F", "x", "y"))),
+		"above the limit":  model(17, graphOf("x", "y", op("my.F30", "x", "y")), doubling...),
+		"but it has 4":     tensor(putInts(1, 1<<28), put(9, make([]byte, 4))),
+		`tensor "w"`:       tensor(putInts(1, -1)),
+		"opset 99":         model(99, graphOf("x", "y", op("Neg", "x", "y"))),
+		"Add of opset 6":   model(6, graphOf("x", "y", op("Add", "x x", "y"))),
+	} {
+		_, err := Load(fileOf(t, file))
+		expectError(t, err, want)
+	}
+	whole := halving()
+	for n := range len(whole) {
+		if attempt(func() { parse("", whole[:n], nil) }) == nil {
+			t.Errorf("the first %d of %d bytes load", n, len(whole))
+		}
+	}
+	_, err := Load(t.TempDir())
+	expectError(t, err, "not a regular file")
+}
+
+func TestExternalData(t *testing.T) {
+	root := t.TempDir()
+	write := func(name string, data []byte) string {
+		path := filepath.Join(root, name)
+		raise(errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600)))
+		return path
+	}
+	file := func(location, offset string) message {
+		entry := func(key, value string) message { return put(13, putNames(1, key), put(2, message(value))) }
+		return model(17, graphOf("", "w", put(5, putNames(8, "w"), putInts(1, 2), putInts(2, 2), putInts(14, 1), entry("location", location), entry("offset", offset))))
+	}
+	loadWith := func(location, offset string) (*Model, error) {
+		return Load(write("model/m.onnx", file(location, offset)))
+	}
+	inside, outside, want := write("model/data", []byte{1, 2, 3}), write("other", []byte{7, 8, 9}), tensortest.Of(storage.Uint8, []int{2}, 2, 3)
+	expectRun(t, tensortest.Must(loadWith("data", "1")), want)
+	for _, offset := range []string{"2", "-1", "9223372036854775807"} {
+		_, err := loadWith("data", offset)
+		expectError(t, err, "needs 2 bytes")
+	}
+	link := func(target, name string) {
+		if err := os.Symlink(target, filepath.Join(root, name)); err != nil {
+			t.Skip(err)
+		}
+	}
+	link(outside, "model/link")
+	link(root, "model/up")
+	for _, location := range []string{"../other", outside, "link", "up/other", ""} {
+		_, err := loadWith(location, "0")
+		expectError(t, err, "outside the model's folder")
+	}
+
+	// In the hub's cache, both files are links into one folder.
+	write("snapshot/config.json", nil)
+	link(write("model/blob", file("m.data", "1")), "snapshot/m.onnx")
+	link(inside, "snapshot/m.data")
+	expectRun(t, tensortest.Must(Load(filepath.Join(root, "snapshot", "m.onnx"))), want)
+}
+
+func FuzzLoad(f *testing.F) {
+	f.Add([]byte(halving()))
+	f.Add([]byte(model(17, graphOf("x", "y", op("my.F", "x", "y")), function("F", "x", "y", op("Split", "x", "y z", attr("axis", 0))))))
+	f.Add([]byte(model(17, graphOf("x", "y", op("Size", "x", "n"), op("Loop", "n _ x", "y", attr("body", graphOf("i c v", "c w", op("Concat", "v x", "w"))))))))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var m *Model
+		if attempt(func() { m = parse("", data, nil) }) != nil {
+			return
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if out, err := m.RunContext(ctx, graph.CPU(), slices.Repeat([]*storage.Tensor{f32(1, 2)}, len(m.inputs))...); err == nil && len(out) != len(m.Outputs()) {
+			t.Errorf("got %d outputs for %v", len(out), m.Outputs())
+		}
+	})
+}
