@@ -62,7 +62,7 @@ func (s *loopStep) run(f *frame) {
 	}
 	f.depth++
 	for step := range count {
-		if s.test != nil && !(s.runPlan(f, s.test, outer, step) && *(*bool)(outer[s.Windows[len(s.Windows)-1].Buffer])) {
+		if s.test != nil && (!s.runPlan(f, s.test, outer, step) || !*(*bool)(outer[s.Windows[len(s.Windows)-1].Buffer])) {
 			break
 		}
 		if !s.runPlan(f, s.body, outer, s.Row(step, count)) {

@@ -59,7 +59,8 @@ func Hub(opts ...hub.Option) Option {
 	return Option{"Hub", func(s *settings) error { s.hub = append(s.hub, opts...); return nil }}
 }
 
-// DataType sets the float type of the weights and activations. It is Float32 by default, whatever the files hold.
+// DataType sets the float type of the weights and activations. It is Float32 by default, whatever the files hold,
+// except that a [Generator] on a GPU keeps the half type that the config names.
 func DataType(dt storage.DataType) Option {
 	return Option{"DataType", func(s *settings) error {
 		if s.dataType = dt; !dt.IsFloat() {
