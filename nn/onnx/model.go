@@ -5,6 +5,7 @@
 package onnx
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -176,10 +177,10 @@ func (r *reader) info(m message) Info {
 }
 
 // Inputs describes the inputs, in the file's order.
-func (m *Model) Inputs() []Info { return cloneInfos(m.inputs) }
+func (m *Model) Inputs() []Info { return cloneInfos(cmp.Or(m, new(Model)).inputs) }
 
 // Outputs describes the outputs, in the file's order.
-func (m *Model) Outputs() []Info { return cloneInfos(m.outputs) }
+func (m *Model) Outputs() []Info { return cloneInfos(cmp.Or(m, new(Model)).outputs) }
 
 func cloneInfos(infos []Info) (clones []Info) {
 	for _, i := range infos {
