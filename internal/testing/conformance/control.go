@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"testing"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/ops"
@@ -212,7 +213,7 @@ func controlFlow(d device) {
 			dt          storage.DataType
 			steps, b, n int
 		}{{storage.Float64, 5, 3, 5}, {storage.Float32, 1, 1, 3}, {storage.Float32, 4, 1031, 67}} {
-			if size.b > 100 && name == "nested scans" {
+			if size.b > 100 && (name == "nested scans" || testing.Short()) {
 				size.b = 8
 			}
 			d.run(fmt.Sprint(name, size), func(d device) {
