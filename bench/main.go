@@ -5,6 +5,9 @@
 // The workloads whose names begin with real/ are well-known models with random
 // weights: -run ^real selects them, and -run '^[^r]' the others. The one of 8 billion
 // weights runs only on a GPU, and only if the pattern contains "8b".
+//
+// A pattern that contains "op/" selects from the sweep instead: every op of package
+// ops, alone and with its gradients, beside PyTorch.
 package main
 
 import (
@@ -35,7 +38,7 @@ var (
 	profile    = flag.Bool("profile", false, "print the time of each of Reef's kernels to standard error")
 	chartPath  = flag.String("chart", "", "draw the speedups over PyTorch in this SVG or PNG `file`")
 	peakOf     = flag.String("peak-of", "", "only print the bytes of memory that this `workload` takes in Reef")
-	limit      = flag.Duration("limit", 5*time.Minute, "cut a side's stream short, or give up on torch.compile for a real model, after this `time`")
+	limit      = flag.Duration("limit", 5*time.Minute, "cut a side's stream or the sweep short, or give up on torch.compile for a real model, after this `time`")
 	together   = flag.Int("together", max(runtime.GOMAXPROCS(0)/2, 1), "load this `many` real models at once, and run torch.compile on them, before timing each alone")
 	served     = flag.String("serve", "", "only be Reef's side of this real `workload`, for another run of this command")
 )
@@ -69,6 +72,9 @@ func run() error {
 	wanted, err := regexp.Compile(*pattern)
 	if err != nil {
 		return err
+	}
+	if strings.Contains(*pattern, "op/") {
+		return reportSweep(os.Stdout, dev, wanted)
 	}
 	size := sizesFor(dev != graph.CPU(), false, 1)
 	chosen := slices.DeleteFunc(append(workloads(size), machineWorkloads(size)...), func(w workload) bool {

@@ -43,15 +43,19 @@ const roundSeconds = 0.04
 
 // takeTurns alternates the peers, since a machine's speed drifts. A first round finds their repeats.
 func takeTurns(peers []peer, rounds int) ([]timing, error) {
+	return takeTurnsOf(roundSeconds, 2, peers, rounds)
+}
+
+func takeTurnsOf(turn float64, leastRepeats int, peers []peer, rounds int) ([]timing, error) {
 	times, repeats := make([]timing, len(peers)), make([]int, len(peers))
 	for round := -1; round < rounds; round++ {
 		for i, p := range peers {
 			runtime.GC()
-			seconds, err := p.time(max(repeats[i], 2))
+			seconds, err := p.time(max(repeats[i], leastRepeats))
 			if err != nil {
 				return nil, err
 			}
-			if repeats[i] = int(roundSeconds / seconds); round >= 0 {
+			if repeats[i] = int(turn / seconds); round >= 0 {
 				times[i] = append(times[i], seconds)
 			}
 		}
