@@ -138,7 +138,10 @@ func (l *BatchNorm) Forward(x *graph.Node) *graph.Node {
 	spread := ops.Std(x, 0, axes...)
 	track(l.RunningVar, variance, ops.Mul(spread, ops.Mul(spread, l.momentum*float64(count)/float64(count-1))))
 	u.g.Assign(l.NumBatchesTracked, ops.Add(u.g.Read(l.NumBatchesTracked), 1))
-	return u.affine(ops.Standardize(x, l.eps, axes...), l.Weight, l.Bias, perChannel...)
+	if l.Weight == nil || l.Bias == nil {
+		return u.affine(ops.Standardize(x, l.eps, axes...), l.Weight, l.Bias, perChannel...)
+	}
+	return ops.Cast(ops.BatchNorm(x, widen(u.read(l.Weight)), widen(u.read(l.Bias)), l.eps), u.in[0].DataType())
 }
 
 // channels requires an input of [batch, channels, ...], and returns the shape that broadcasts a vector over its channels.

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"math"
+	"slices"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
@@ -40,11 +41,38 @@ func RMSNorm(x *graph.Node, eps float64, axes ...int) *graph.Node {
 	return standardize(begin("RMSNorm", x), eps, axes, false)
 }
 
-func standardize(c call, eps float64, axes []int, centred bool) node {
-	if c.floats(); !(eps >= 0) {
-		c.fail("eps is %v, but must not be negative", eps)
+// BatchNorm returns [Standardize] of x, of shape [batch, channels, ...], over all axes but the
+// second, times weight, plus bias. Those are [channels]. Its gradients take half the sums that these steps would.
+func BatchNorm(x, weight, bias *graph.Node, eps float64) *graph.Node {
+	c := begin("BatchNorm", x, weight, bias).floats().withEps(eps)
+	if rank(x) < 2 || !slices.Equal(shapeOf(weight), shapeOf(x)[1:2]) || !slices.Equal(shapeOf(bias), shapeOf(weight)) {
+		c.fail("it takes [batch, channels, ...], and a weight and a bias of [channels]")
 	}
 	return c.widened(func(c call) node {
+		m, x := c.moments(slices.Delete(layout.AllAxes(rank(x)), 1, 2), 0), c.in[0]
+		m.eps = eps
+		spread, weight := m.halfSpread(x), Unsqueeze(c.in[1], m.axes...)
+		y := Div(m.halfDeviation(x), spread)
+		if eps >= 0x1p-200 { // the reciprocal fits
+			y = Mul(m.halfDeviation(x), Div(1, spread))
+		}
+		return Custom(Add(Mul(y, weight), Unsqueeze(c.in[2], m.axes...)), c.in, func(_, g node) []node {
+			along, level := keep(Mean, Mul(g, y), m.axes), keep(Mean, g, m.axes)
+			dx := Mul(Sub(g, Add(Mul(y, along), level)), Div(Mul(weight, 0.5), spread))
+			return []node{dx, Mul(m.drop(along), m.divisor), Mul(m.drop(level), m.divisor)}
+		})
+	})
+}
+
+func (c call) withEps(eps float64) call {
+	if !(eps >= 0) {
+		c.fail("eps is %v, but must not be negative", eps)
+	}
+	return c
+}
+
+func standardize(c call, eps float64, axes []int, centred bool) node {
+	return c.floats().withEps(eps).widened(func(c call) node {
 		m, x := c.moments(axes, 0), c.in[0]
 		m.eps, m.centred = eps, centred
 		spread := m.halfSpread(x)
