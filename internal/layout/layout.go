@@ -1,6 +1,9 @@
 package layout
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // Layout maps the indices of Shape to positions in a buffer, counted in
 // elements. Its slices are shared and never changed.
@@ -107,6 +110,29 @@ func (l Layout) Permute(perm []int) Layout {
 		both[i], both[rank+i] = l.Shape[axis], l.Strides[axis]
 	}
 	return Layout{both[:rank:rank], both[rank:], l.Offset}
+}
+
+// Order returns the axes from the outermost in memory to the innermost. One that goes nowhere, since
+// it has one index or repeats, stays behind the axis before it, or else before the one behind it.
+func (l Layout) Order() []int {
+	steps, least := make([]int, len(l.Shape)), MaxBytes
+	for i, stride := range l.Strides {
+		if l.Shape[i] > 1 && stride != 0 {
+			steps[i] = max(stride, -stride)
+			least = min(least, steps[i])
+		}
+	}
+	before := MaxBytes
+	for i, step := range steps {
+		if next := slices.IndexFunc(steps[i:], func(s int) bool { return s > 0 }); step == 0 && before == least && next > 0 {
+			step = steps[i+next]
+		}
+		before = cmp.Or(step, before)
+		steps[i] = before
+	}
+	order := AllAxes(len(steps))
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(steps[b], steps[a]) })
+	return order
 }
 
 // Slice keeps count indices of one axis, from first on, step apart. The step may be negative.

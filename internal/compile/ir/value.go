@@ -95,4 +95,6 @@ type Target struct {
 	Interprets bool
 	// TakesRows says that the device has TakeRows, because a Gather of whole rows is much slower there.
 	TakesRows bool
+	// ChannelsLast and FiltersLast are what each Conv is to have for those settings. The second needs the first.
+	ChannelsLast, FiltersLast bool
 }

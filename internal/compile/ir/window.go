@@ -22,6 +22,9 @@ const (
 type Conv struct {
 	layout.Conv
 	Result ConvPart
+	// ChannelsLast says that x and y are [Batch, H, W, channels], and FiltersLast that w is
+	// [Groups·Out, H.Size, W.Size, In]. Only Arrange sets them.
+	ChannelsLast, FiltersLast bool
 }
 
 // Name is "conv".
@@ -56,6 +59,8 @@ const (
 type Pool struct {
 	layout.Pool
 	Kind PoolKind
+	// Channels, unless zero, says that each tensor is [Planes/Channels, H, W, Channels]. Only Arrange sets it.
+	Channels int
 }
 
 // Name is "pool".

@@ -3,6 +3,8 @@
 package plan
 
 import (
+	"slices"
+
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
@@ -164,6 +166,9 @@ func BuildBody(target ir.Target, outputs, assignments []Binding) *Plan {
 }
 
 func build(target ir.Target, outputs, assignments []Binding, isBody bool) *Plan {
+	if target.ChannelsLast {
+		outputs, assignments = arranged(target, outputs, assignments)
+	}
 	p := newPlanner(target, outputs, assignments, isBody).withRecomputation(outputs, assignments)
 	p.fuse()
 	p.emit()
@@ -173,4 +178,17 @@ func build(target ir.Target, outputs, assignments []Binding, isBody bool) *Plan 
 	p.Kernels = append(p.Kernels, undos...)
 	p.detach()
 	return p.Plan
+}
+
+// arranged returns the bindings of the program that ir.Arrange makes.
+func arranged(target ir.Target, outputs, assignments []Binding) (_, _ []Binding) {
+	all := slices.Concat(outputs, assignments)
+	roots := make([]*ir.Value, len(all))
+	for i, b := range all {
+		roots[i] = b.Value
+	}
+	for i, v := range ir.Arrange(target, roots) {
+		all[i].Value = v
+	}
+	return all[:len(outputs):len(outputs)], all[len(outputs):]
 }

@@ -1,0 +1,96 @@
+package conformance
+
+import (
+	"fmt"
+	"math/rand/v2"
+
+	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/ops"
+	"github.com/reef-ml/reef/storage"
+)
+
+func init() { suites["chains of image ops"] = imageChains }
+
+// imageStep maps one image to the next.
+type imageStep func(x node) node
+
+// filters returns a weight whose elements differ.
+func filters(like node, shape ...int) node {
+	w := ops.Zeros(like.Graph(), like.DataType(), shape...)
+	return ops.Div(ops.Cast(weights(w), like.DataType()), shape[len(shape)-1]*shape[0])
+}
+
+func convolved(x node, out, size int, opts ...window) node {
+	return ops.Conv2D(x, filters(x, out, x.Shape()[1], size, size), append(opts, ops.Padding(size/2))...)
+}
+
+var imageSteps = []imageStep{
+	func(x node) node { return convolved(x, 6, 3) },
+	func(x node) node { return convolved(x, 18, 3, ops.Stride(2)) },
+	func(x node) node { return convolved(x, 1, 1) },
+	func(x node) node { return ops.Add(ops.Tanh(convolved(x, x.Shape()[1], 1)), x) },
+	func(x node) node {
+		return ops.Conv2D(x, filters(x, x.Shape()[1], 1, 3, 3), ops.Groups(x.Shape()[1]), ops.Padding(1))
+	},
+	func(x node) node { return ops.ConvTranspose2D(x, filters(x, x.Shape()[1], 4, 2, 2), ops.Stride(2)) },
+	func(x node) node {
+		line := ops.Flatten(x, 2)
+		return ops.Reshape(ops.Conv1D(line, filters(x, x.Shape()[1], x.Shape()[1], 3), ops.Padding(1)), x.Shape()...)
+	},
+	func(x node) node { return ops.BatchNorm(x, filters(x, x.Shape()[1]), filters(x, x.Shape()[1]), 0.1) },
+	func(x node) node { // a group norm
+		s := x.Shape()
+		return ops.Reshape(ops.Standardize(ops.Reshape(x, s[0], 2-s[1]%2, -1), 0.1, -1), s...)
+	},
+	func(x node) node { return ops.Transpose(ops.Softmax(ops.Transpose(x, 0, 2, 3, 1), -1), 0, 3, 1, 2) },
+	func(x node) node {
+		return ops.Mul(x, ops.Sigmoid(convolved(ops.Unsqueeze(ops.Mean(x, 2, 3), 2, 3), x.Shape()[1], 1)))
+	},
+	func(x node) node { return ops.Sub(x, ops.Unsqueeze(ops.Sum(x, 2), 2)) },
+	func(x node) node { return ops.MaxPool2D(x, 3, ops.Stride(2), ops.Padding(1)) },
+	func(x node) node { return ops.AvgPool2D(x, 3, ops.Stride(1), ops.Padding(1), ops.ExcludePadding()) },
+	func(x node) node { return ops.AdaptiveMaxPool2D(x, 5, 3) },
+	func(x node) node { return ops.AdaptiveAvgPool1D(x, 7) },
+	func(x node) node { return ops.Concat(1, x, convolved(x, 3, 1), ops.Slice(x, 1, 0, 1)) },
+	func(x node) node { return ops.Pad(ops.ReflectPad(x, 2, 1, 2), 3, 2, 0, 0.5) },
+	func(x node) node { return ops.Flip(ops.SwapAxes(ops.SliceStep(x, 3, 0, x.Shape()[3], 2), 2, 3), 1) },
+	func(x node) node { // a channel shuffle
+		s := x.Shape()
+		return ops.Reshape(ops.SwapAxes(ops.Reshape(x, s[0], 2-s[1]%2, -1, s[2], s[3]), 1, 2), s...)
+	},
+	func(x node) node { return ops.Interpolate(x, ops.Nearest, []int{2 * x.Shape()[2], 5 * x.Shape()[3]}) },
+	func(x node) node { return ops.Interpolate(x, ops.Linear, []int{6, 9}) },
+	func(x node) node { s := x.Shape(); return ops.Reshape(ops.Sin(x), s[0], s[3], s[1], s[2]) },
+}
+
+// imageChains holds whole programs, in which a device may lay images out as it likes, against one call for each step.
+func imageChains(d device) {
+	for seed := range 24 {
+		d.run(fmt.Sprint(seed), func(d device) { imageChain(d, seeded(fmt.Sprint("images", seed))) })
+	}
+}
+
+func imageChain(d device, rng *rand.Rand) {
+	tensor := func(a array) *storage.Tensor { return d.tensor(storage.Float64, a) }
+	steps, values := []imageStep{imageSteps[0]}, []array{small(1+rng.IntN(3), 3, 4+rng.IntN(4), 5).draw(rng)}
+	for range 6 {
+		steps = append(steps, imageSteps[rng.IntN(len(imageSteps))])
+	}
+	for i, step := range steps {
+		values = append(values, d.eval(func(_ *graph.Graph, in []node) []node { return []node{step(in[0])} }, tensor(values[i]))...)
+	}
+	y := values[len(steps)]
+	g := small(y.shape...).draw(rng)
+	got := d.eval(func(_ *graph.Graph, in []node) []node {
+		y := in[0]
+		for _, step := range steps {
+			y = step(y)
+		}
+		return []node{y, graph.VJP(y, in[1], in[0])[0]}
+	}, tensor(values[0]), tensor(g))
+	for i := len(steps) - 1; i >= 0; i-- {
+		g = d.eval(func(_ *graph.Graph, in []node) []node { return graph.VJP(steps[i](in[0]), in[1], in[0]) }, tensor(values[i]), tensor(g))[0]
+	}
+	d.near("the value", got[0], y, 0, 1e-10*(1+y.largest()))
+	d.near("the gradient", got[1], g, 0, 1e-10*(1+g.largest()))
+}
