@@ -37,6 +37,7 @@ type Graph struct {
 	variables map[*Variable]*variableUse
 	rngs      []*rngUse
 	taps      []*Node
+	tapes     []*tape // of an export, with those of the open bodies last
 	assumptions
 
 	operands []*ir.Value // reused by apply
@@ -185,6 +186,9 @@ func (g *Graph) add(op bridge.Op[*Node], in ...*Node) *Node {
 	}
 	if g.homeOf(n).add(n); op.Tap != nil {
 		g.taps = append(g.taps, n)
+	}
+	if g.tapes != nil {
+		g.record(op.Name, bridge.Call[*Node]{Name: op.Name, In: n.in, Out: []*Node{n}, Opaque: true})
 	}
 	return n
 }

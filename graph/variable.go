@@ -166,6 +166,9 @@ func (g *Graph) use(op string, v *Variable) *variableUse {
 		}
 		use = &variableUse{Variable: v, slot: len(g.root.Sources), frozen: v.Frozen()}
 		use.latest, g.variables[v] = g.leaf("variable", use, v.tensor), use
+		if g.tapes != nil {
+			g.record(op, bridge.Call[*Node]{Name: "Read", Out: []*Node{use.latest}, Held: v})
+		}
 	}
 	return use
 }
@@ -181,6 +184,9 @@ func (g *Graph) Assign(v *Variable, n *Node) {
 	g.checkOutside("Assign", "carry the value, and assign it afterwards", n)
 	if g.check("Assign", n); !n.matches(v.DataType(), use.latest.value.Shape) {
 		panic(newError("Assign", []*Node{use.latest, n}, "the node must have the variable's shape and type; see Reshape and Cast"))
+	}
+	if g.tapes != nil {
+		panic(newError("Assign", []*Node{n}, "it cannot be exported, since a file keeps no state; take the state as an input and return the new one"))
 	}
 	use.latest, use.assigned = n, true
 }

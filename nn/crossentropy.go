@@ -137,7 +137,7 @@ func halfLosses(logits, labels *graph.Node) *graph.Node {
 
 // pick returns each row's logit for its label.
 func pick(logits, labels *graph.Node) *graph.Node {
-	return graphs.Apply(logits.Graph(), bridge.Op[*graph.Node]{
+	return use{name: "Pick"}.is("Pick", graphs.Apply(logits.Graph(), bridge.Op[*graph.Node]{
 		Name: "Pick",
 		Lower: func(b *ir.Builder, in []*ir.Value) *ir.Value {
 			rows := b.Iota(in[1].Len()).Reshape(in[1].Shape...)
@@ -146,5 +146,5 @@ func pick(logits, labels *graph.Node) *graph.Node {
 		Grad: func(at bridge.Backward[*graph.Node], _ int) *graph.Node {
 			return ops.Where(labelMask(at.In[1], sizeOf(at.In[0], -1)), ops.Unsqueeze(at.Grad, -1), 0)
 		},
-	}, logits, labels)
+	}, logits, labels), 0, logits, labels)
 }

@@ -25,7 +25,7 @@ func MSELoss(prediction, target *graph.Node, opts ...LossOption) *graph.Node {
 
 // meanSquare goes through the root, whose reduction cannot overflow.
 func meanSquare(x *graph.Node, n float64) *graph.Node {
-	return graphs.Apply(x.Graph(), bridge.Op[*graph.Node]{
+	return use{name: "MSELoss"}.is("MeanSquare", graphs.Apply(x.Graph(), bridge.Op[*graph.Node]{
 		Name: "MeanSquare",
 		Lower: func(_ *ir.Builder, in []*ir.Value) *ir.Value {
 			root := in[0].Reduce(ir.Reduction{Kind: ir.RootSquare, Divisor: n}, layout.AllAxes(len(in[0].Shape)), dtype.Float64)
@@ -34,7 +34,7 @@ func meanSquare(x *graph.Node, n float64) *graph.Node {
 		Grad: func(at bridge.Backward[*graph.Node], _ int) *graph.Node {
 			return ops.Mul(at.In[0], ops.Mul(at.Grad, 2/n))
 		},
-	}, x)
+	}, x), 0, x)
 }
 
 // L1Loss returns the mean of |prediction-target| over all elements.

@@ -76,9 +76,17 @@ func (u use) read(v *graph.Variable) *graph.Node {
 
 // below returns integers as Int64, and fails the call unless each is at least 0 and below the limit.
 func (u use) below(n *graph.Node, limit int, fault ir.Fault) *graph.Node {
-	return graphs.Apply(u.g, bridge.Op[*graph.Node]{Name: u.name, Lower: func(_ *ir.Builder, in []*ir.Value) *ir.Value {
+	return u.is("Copy", graphs.Apply(u.g, bridge.Op[*graph.Node]{Name: u.name, Lower: func(_ *ir.Builder, in []*ir.Value) *ir.Value {
 		return in[0].Below(limit, fault)
-	}}, n)
+	}}, n), 0, n)
+}
+
+// is describes y to an export, as ops do: by the name of a rule in nn/onnx, a setting and inputs, which may be nil.
+func (u use) is(rule string, y *graph.Node, setting float64, in ...*graph.Node) *graph.Node {
+	if !graphs.IsRecorded(y) {
+		return y
+	}
+	return graphs.Note(u.name, bridge.Call[*graph.Node]{Name: rule, In: slices.Clone(in), Out: []*graph.Node{y}, Float: setting})[0]
 }
 
 // fault describes an error in the data. The format gets the offending value first.

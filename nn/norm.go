@@ -125,7 +125,8 @@ func (l *BatchNorm) Forward(x *graph.Node) *graph.Node {
 	if !u.g.Training() {
 		half := halfDifference(x, ops.Reshape(mean, perChannel...))
 		scale := ops.Div(2, ops.Sqrt(ops.Add(variance, l.eps)))
-		return u.affine(ops.Mul(half, ops.Reshape(scale, perChannel...)), l.Weight, l.Bias, perChannel...)
+		y := u.affine(ops.Mul(half, ops.Reshape(scale, perChannel...)), l.Weight, l.Bias, perChannel...)
+		return u.is(u.name, y, l.eps, x, u.optional(l.Weight), u.optional(l.Bias), mean, variance)
 	}
 	axes := slices.Delete(layout.AllAxes(len(x.Shape())), 1, 2)
 	count := layout.Count(layout.Pick(x.Shape(), axes))

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -213,6 +214,11 @@ func (l recurrent) scan(u use, cell int, x, isReal *graph.Node, state []*graph.N
 		}
 		return next, next[:1]
 	})
-	copy(state, final)
-	return inOrder(outputs[0])
+	out := append([]*graph.Node{inOrder(outputs[0])}, final...)
+	if graphs.IsRecorded(x) && x.DataType() != storage.Float64 { // for those, ONNX Runtime has only the Scan
+		in := append([]*graph.Node{x, u.read(l.Weights["weight_ih"+suffix]), weight, u.optional(l.Weights["bias_ih"+suffix]), bias, isReal}, state...)
+		out = graphs.Note(r.name, bridge.Call[*graph.Node]{Name: r.name, In: in, Out: out, Ints: []int{cell % r.directions}})
+	}
+	copy(state, out[1:])
+	return out[0]
 }

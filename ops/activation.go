@@ -24,15 +24,16 @@ func sigmoidSlope(x node) node {
 
 // ReLU returns max(x, 0), and NaN for NaN. Its gradient at zero is zero.
 func ReLU(x *graph.Node) *graph.Node {
-	return begin("ReLU", x).numbers().apply(
+	c := begin("ReLU", x).numbers()
+	return c.is(c.apply(
 		func(in []*ir.Value) *ir.Value { return in[0].Map(ir.Max, in[0].Like(0)) },
-		func(at backward, _ int) node { return Where(LessEqual(at.Out, 0), 0, at.Grad) })
+		func(at backward, _ int) node { return Where(LessEqual(at.Out, 0), 0, at.Grad) }))
 }
 
 // LeakyReLU returns x where it is positive, and slope·x elsewhere. PyTorch's default slope is 0.01.
 func LeakyReLU(x *graph.Node, slope float64) *graph.Node {
-	begin("LeakyReLU", x).floats()
-	return Where(Greater(x, 0), x, Mul(x, slope))
+	c := begin("LeakyReLU", x).floats()
+	return c.as(c.name, Where(Greater(x, 0), x, Mul(x, slope)), slope)
 }
 
 // gated applies fn, which is x·gate(x) for a gate that rises from 0 to 1 with the given slope.
@@ -72,8 +73,8 @@ func GELUTanh(x *graph.Node) *graph.Node {
 // Softplus returns log(1+e^x).
 func Softplus(x *graph.Node) *graph.Node {
 	return begin("Softplus", x).floats().widened(func(c call) node {
-		return c.apply(func(in []*ir.Value) *ir.Value { return in[0].Softplus() },
-			func(at backward, _ int) node { return Mul(at.Grad, Sigmoid(at.In[0])) })
+		return c.is(c.apply(func(in []*ir.Value) *ir.Value { return in[0].Softplus() },
+			func(at backward, _ int) node { return Mul(at.Grad, Sigmoid(at.In[0])) }))
 	})
 }
 
@@ -90,11 +91,14 @@ func saturated(x node, lo, hi float64) node {
 }
 
 // ReLU6 limits x to [0, 6]. Its gradient at both limits is zero.
-func ReLU6(x *graph.Node) *graph.Node { return saturated(begin("ReLU6", x).numbers().in[0], 0, 6) }
+func ReLU6(x *graph.Node) *graph.Node {
+	c := begin("ReLU6", x).numbers()
+	return c.is(saturated(x, 0, 6))
+}
 
 // Hardsigmoid returns ReLU6(x+3)/6.
 func Hardsigmoid(x *graph.Node) *graph.Node {
-	return begin("Hardsigmoid", x).floats().widened(func(c call) node { return Div(Add(saturated(c.in[0], -3, 3), 3), 6) })
+	return begin("Hardsigmoid", x).floats().widened(func(c call) node { return c.is(Div(Add(saturated(c.in[0], -3, 3), 3), 6)) })
 }
 
 // Hardswish returns x·Hardsigmoid(x).
@@ -109,7 +113,7 @@ func ELU(x *graph.Node, alpha float64) *graph.Node {
 	return begin("ELU", x).floats().widened(func(c call) node {
 		x := c.in[0]
 		positive := Greater(x, 0)
-		return Where(positive, x, Mul(Expm1(Where(positive, 0, x)), alpha))
+		return c.as(c.name, Where(positive, x, Mul(Expm1(Where(positive, 0, x)), alpha)), alpha)
 	})
 }
 
@@ -123,7 +127,8 @@ func PReLU(x, slopes *graph.Node) *graph.Node {
 		shape = append([]int{n}, slices.Repeat([]int{1}, rank(x)-2)...)
 	}
 	return c.widened(func(c call) node {
-		return Where(Greater(c.in[0], 0), c.in[0], Mul(c.in[0], Reshape(c.in[1], shape...)))
+		x, slopes := c.in[0], Reshape(c.in[1], shape...)
+		return call{c.name, []node{x, slopes}}.is(Where(Greater(x, 0), x, Mul(x, slopes)))
 	})
 }
 

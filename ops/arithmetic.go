@@ -48,7 +48,7 @@ func FloorDiv[A, B Operand](a A, b B) *graph.Node { return binary("FloorDiv", a,
 
 // Mod returns the remainder of FloorDiv, which has the sign of b.
 func Mod[A, B Operand](a A, b B) *graph.Node {
-	return binary("Mod", a, b, func(c call) node { return Sub(c.in[0], Mul(floorDiv(c), c.in[1])) })
+	return binary("Mod", a, b, func(c call) node { return c.is(Sub(c.in[0], Mul(floorDiv(c), c.in[1]))) })
 }
 
 func floorDiv(c call) node {
@@ -56,11 +56,11 @@ func floorDiv(c call) node {
 		c.fail("it takes integers; for floats use Floor and Div")
 	}
 	fault := graphs.Fault(c.name, c.in, "division by %d")
-	return c.broadcasts().apply(func(in []*ir.Value) *ir.Value {
+	return c.as("FloorDiv", c.broadcasts().apply(func(in []*ir.Value) *ir.Value {
 		divisor := in[1].Widen()
 		divisor = divisor.Require(divisor.Map(ir.Less, divisor.Like(0)).Map(ir.Or, divisor.Like(0).Map(ir.Less, divisor)), fault)
 		return in[0].Widen().Map(ir.Div, divisor).Cast(in[0].Type)
-	}, nil)
+	}, nil), 0)
 }
 
 // Neg returns -x.

@@ -103,7 +103,9 @@ func Attention(q, k, v *graph.Node, opts ...AttentionOption) *graph.Node {
 		}
 	}
 	return c.widened(func(wide call) node {
-		if a.fuses(wide.in) {
+		if c.isRecorded() && a.hooks == nil && a.rows == nil && c.dropout(a.rate, a.rng).p == 0 {
+			return a.plain(wide.in)
+		} else if !c.isRecorded() && a.fuses(wide.in) {
 			return a.fused(wide, c.dropout(a.rate, a.rng))
 		}
 		return a.composed(wide.in, func(weights node) node {

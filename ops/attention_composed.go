@@ -44,12 +44,13 @@ func (a attention) composed(qkv []node, change func(weights node) node) node {
 
 // withGradientOf returns the value of x, and passes its gradient to twin.
 func withGradientOf(x, twin node) node {
-	return begin("Attention", StopGradient(x), twin).apply(first, func(at backward, i int) node {
+	c := begin("Attention", StopGradient(x), twin)
+	return call{c.name, c.in[:1]}.as("Copy", c.apply(first, func(at backward, i int) node {
 		if i == 0 {
 			return nil
 		}
 		return at.Grad
-	})
+	}), 0)
 }
 
 func (a attention) drop(weights node, d dropout) node {

@@ -7,7 +7,10 @@ import (
 )
 
 // StopGradient returns the value of x as a constant: no gradient flows through it.
-func StopGradient(x *graph.Node) *graph.Node { return begin("StopGradient", x).apply(first, nil) }
+func StopGradient(x *graph.Node) *graph.Node {
+	c := begin("StopGradient", x)
+	return c.as("Copy", c.apply(first, nil), 0)
+}
 
 // Custom defines an op with a gradient of its own. The result has the value of
 // y, but gradients skip the nodes that y was made from and flow to in.
@@ -22,7 +25,7 @@ func Custom(y *graph.Node, in []*graph.Node, grad func(out, outGrad *graph.Node)
 	c.in[0] = StopGradient(y)
 	var last node
 	var grads []node
-	return c.apply(first, func(at backward, i int) node {
+	return call{c.name, c.in[:1]}.as("Copy", c.apply(first, func(at backward, i int) node {
 		if i == 0 {
 			return nil
 		}
@@ -32,7 +35,7 @@ func Custom(y *graph.Node, in []*graph.Node, grad func(out, outGrad *graph.Node)
 			}
 		}
 		return grads[i-1]
-	})
+	}), 0)
 }
 
 // Tap is for debugging. It returns x unchanged, and has each call that succeeds
@@ -46,9 +49,9 @@ func Tap(x *graph.Node, show func(value *storage.Tensor)) *graph.Node {
 	if show == nil {
 		c.fail("the callback is nil")
 	}
-	return graphs.Apply(x.Graph(), op{
+	return c.as("Copy", graphs.Apply(x.Graph(), op{
 		Name: c.name, Tap: show,
 		Lower: func(_ *ir.Builder, in []*ir.Value) *ir.Value { return in[0] },
 		Grad:  func(at backward, _ int) node { return at.Grad },
-	}, x)
+	}, x), 0)
 }

@@ -47,7 +47,11 @@ func Pad[N Number](x *graph.Node, axis, before, after int, value N) *graph.Node 
 		c.check(layout.Check(shape, x.DataType().Size()))
 		return []node{c.fill(x.Graph(), x.DataType(), value, shape)}
 	}
-	return call{c.name, slices.Concat(border(before), []node{x}, border(after))}.concat(axis)
+	y := call{c.name, slices.Concat(border(before), []node{x}, border(after))}.concat(axis)
+	if c.isRecorded() {
+		return call{c.name, []node{x, c.number(value, x)}}.is(y, axis, before, after)
+	}
+	return y
 }
 
 func beginJoin(name string, xs []node) call {
@@ -68,9 +72,9 @@ func (c call) concat(axis int) node {
 		places[i] = layout.Contiguous(shape).Slice(axis, first, shapeOf(x)[axis], 1)
 		first += shapeOf(x)[axis]
 	}
-	return c.apply(
+	return c.as("Concat", c.apply(
 		func(in []*ir.Value) *ir.Value { return in[0].Builder().Assemble(shape, in, places) },
-		func(at backward, i int) node { return begin("Slice", at.Grad).region(places[i]) })
+		func(at backward, i int) node { return begin("Slice", at.Grad).region(places[i]) }), 0, axis)
 }
 
 // resized returns the shape of x with another size on one axis.

@@ -30,12 +30,18 @@ func Scan(steps int, carry, xs []*graph.Node, body func(carry, x []*graph.Node) 
 			c.fail("xs[%d] must have a first axis of %d, a slice for each step", i, steps)
 		}
 	}
-	return graphs.Loop(c.in[0].Graph(), bridge.Loop[node]{Name: c.name, Steps: steps, Carry: carry, Rows: xs, Body: func(own, x []node) (next, y []node) {
-		next, y = body(own, x)
+	var bodies []*tape
+	final, ys = graphs.Loop(c.in[0].Graph(), bridge.Loop[node]{Name: c.name, Steps: steps, Carry: carry, Rows: xs, Body: func(own, x []node) (next, y []node) {
+		c.body(&bodies, slices.Concat(own, x), func() []node {
+			next, y = body(own, x)
+			return slices.Concat(next, y)
+		})
 		c.alike("the carry", carry, "the next", next)
 		graphs.Check(c.name, append(c.in[:1:1], y...)...)
 		return next, y
 	}})
+	c.note(note{Name: c.name, Out: slices.Concat(final, ys), Ints: []int{steps, len(carry)}, Bodies: bodies})
+	return final, ys
 }
 
 // While runs body as long as cond of the carries is true, but at most limit times, and returns
@@ -48,16 +54,19 @@ func While(limit int, carry []*graph.Node, cond func(carry []*graph.Node) *graph
 	if limit < 0 || limit > layout.MaxBytes {
 		limit = bridge.Unbounded
 	}
+	var bodies []*tape
 	final, _ := graphs.Loop(c.in[0].Graph(), bridge.Loop[node]{
 		Name: c.name, Steps: limit, Carry: c.in,
-		Test: func(own []node) node { return c.condition(cond(own)) },
+		Test: func(own []node) node {
+			return c.body(&bodies, own, func() []node { return []node{c.condition(cond(own))} })[0]
+		},
 		Body: func(own, _ []node) (next, _ []node) {
-			next = body(own)
+			next = c.body(&bodies, own, func() []node { return body(own) })
 			c.alike("the carry", c.in, "the next", next)
 			return next, nil
 		},
 	})
-	return final
+	return c.note(note{Name: c.name, Out: final, Ints: []int{limit}, Bodies: bodies})
 }
 
 // Cond returns the nodes of then if the one Bool of pred is true, and else those of otherwise, which
@@ -66,10 +75,11 @@ func While(limit int, carry []*graph.Node, cond func(carry []*graph.Node) *graph
 func Cond(pred *graph.Node, then, otherwise func() []*graph.Node) []*graph.Node {
 	c := beginLoop("Cond", then != nil && otherwise != nil, []node{pred})
 	pred = c.condition(pred)
+	var bodies []*tape
 	// A branch is a loop of one step or none.
 	branch := func(taken node, build func() []node) []node {
 		_, out := graphs.Loop(pred.Graph(), bridge.Loop[node]{Name: c.name, Steps: 1, Count: Cast(taken, storage.Int64), Body: func(_, _ []node) (_, out []node) {
-			out = build()
+			out = c.body(&bodies, nil, build)
 			graphs.Check(c.name, append(c.in[:1:1], out...)...)
 			return nil, out
 		}})
@@ -83,7 +93,7 @@ func Cond(pred *graph.Node, then, otherwise func() []*graph.Node) []*graph.Node 
 	for i := range out {
 		out[i] = Where(pred, out[i], others[i])
 	}
-	return out
+	return c.note(note{Name: c.name, Out: out, Bodies: bodies})
 }
 
 func beginLoop(name string, hasCallbacks bool, in []node) call {

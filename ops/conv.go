@@ -50,7 +50,7 @@ func conv(c call, axes int, opts []WindowOption) node {
 	g.H, g.W = s.plane(func(axis, size int) layout.Window { return s.slide(s.window(axis, kernel[axis], 1), size) })
 	shape := s.resized(g.H.Out, g.W.Out)
 	shape[len(shape)-axes-1] = g.Groups * g.Out
-	return c.convolve(ir.Conv{Conv: g, Result: ir.ConvOutput}, shape)
+	return s.windowed("Conv", c.convolve(ir.Conv{Conv: g, Result: ir.ConvOutput}, shape), 0)
 }
 
 func convTranspose(c call, axes int, opts []WindowOption) node {
@@ -63,7 +63,7 @@ func convTranspose(c call, axes int, opts []WindowOption) node {
 	shape := s.resized(g.H.In, g.W.In)
 	shape[len(shape)-axes-1] = g.Groups * g.In
 	c.check(layout.Check(shape, c.in[0].DataType().Size()))
-	return begin(c.name, c.in[1], c.in[0]).convolve(ir.Conv{Conv: g, Result: ir.ConvInput}, shape)
+	return s.windowed("ConvTranspose", begin(c.name, c.in[1], c.in[0]).convolve(ir.Conv{Conv: g, Result: ir.ConvInput}, shape), 0)
 }
 
 // spread returns the window of a transposed convolution along an axis of the given size.

@@ -13,7 +13,8 @@ func first(in []*ir.Value) *ir.Value { return in[0] }
 // through. As a result of a Func or on a stock machine it is new, contiguous
 // memory; inside a Func, where values never change, it costs nothing.
 func Copy(x *graph.Node) *graph.Node {
-	return begin("Copy", x).apply(first, func(at backward, _ int) node { return at.Grad })
+	c := begin("Copy", x)
+	return c.is(c.apply(first, func(at backward, _ int) node { return at.Grad }))
 }
 
 // Cast converts x by the rules of storage.Copy. Gradients flow between float types.
@@ -22,9 +23,9 @@ func Cast(x *graph.Node, dt storage.DataType) *graph.Node {
 	if c.dataType(dt); x.DataType() == dt {
 		return x
 	}
-	return c.apply(
+	return c.as("Copy", c.apply(
 		func(in []*ir.Value) *ir.Value { return in[0].Cast(dtype.Type(dt)) },
-		func(at backward, _ int) node { return Cast(at.Grad, at.In[0].DataType()) })
+		func(at backward, _ int) node { return Cast(at.Grad, at.In[0].DataType()) }), 0)
 }
 
 func (c call) dataType(dt storage.DataType) {

@@ -13,12 +13,12 @@ func CumSum(x *graph.Node, axis int) *graph.Node {
 	c := begin("CumSum", x)
 	axis = c.axis(axis)
 	outer, size, inner := around(x.Shape(), axis)
-	return c.apply(func(in []*ir.Value) *ir.Value {
+	return c.is(c.apply(func(in []*ir.Value) *ir.Value {
 		terms := computable(in[0]).Reshape(outer, size, inner)
 		sums := terms.Builder().Call(ir.CumSum{}, terms.Type, terms.Shape, terms).Reshape(in[0].Shape...)
 		if dtype.IsFloat(in[0].Type) {
 			return sums.Cast(in[0].Type)
 		}
 		return sums
-	}, func(at backward, _ int) node { return Flip(CumSum(Flip(at.Grad, axis), axis), axis) })
+	}, func(at backward, _ int) node { return Flip(CumSum(Flip(at.Grad, axis), axis), axis) }), axis)
 }

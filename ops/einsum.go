@@ -41,9 +41,18 @@ func Einsum(equation string, operands ...*graph.Node) *graph.Node {
 	}
 	// Halves are widened unless one product does it all, so that they are rounded once.
 	if len(operands) == 2 && !slices.Contains(slices.Collect(maps.Values(e.uses)), 1) {
-		return contract(c)
+		return c.contracted(contract(c), inputs, output)
 	}
-	return c.widened(contract)
+	return c.contracted(c.widened(contract), inputs, output)
+}
+
+// contracted describes y by the index of each axis, first of the operands and then of y.
+func (c call) contracted(y node, inputs [][]subscript, output []subscript) node {
+	var indices []int
+	for _, i := range append(slices.Concat(inputs...), output...) {
+		indices = append(indices, int(i))
+	}
+	return c.is(y, indices...)
 }
 
 // einsum is an Einsum in progress.

@@ -59,7 +59,11 @@ func GridSample(x, grid *graph.Node, mode Interpolation, opts ...SampleOption) *
 		for _, t := range taps {
 			sum = Add(sum, Where(t.inside, Mul(indexSelect(planes, 1, t.index), t.weight), 0))
 		}
-		return Reshape(SwapAxes(sum, 0, 1), append([]int{batch, channels}, shapeOf(c.in[1])[1:axes+1]...)...)
+		y := Reshape(SwapAxes(sum, 0, 1), append([]int{batch, channels}, shapeOf(c.in[1])[1:axes+1]...)...)
+		if axes != 2 { // few runtimes have these, so an export has their parts
+			return y
+		}
+		return c.is(y, int(mode), bit(s.AlignCorners), bit(s.Border)+2*bit(s.Reflection))
 	})
 }
 

@@ -29,7 +29,7 @@ func IndexAdd(x *graph.Node, axis int, indices, src *graph.Node) *graph.Node {
 	if shape := selectedShape(x, axis, indices); !slices.Equal(src.Shape(), shape) {
 		c.fail("src must have shape %v, a slice of x for each index", shape)
 	}
-	return indexAdd(x, axis, c.indices(indices, axis), src)
+	return c.is(indexAdd(x, axis, c.indices(indices, axis), src), axis)
 }
 
 // Gather takes single elements of x along an axis. For axis 1 of a matrix, element
@@ -52,7 +52,7 @@ func ScatterAdd(x *graph.Node, axis int, index, src *graph.Node) *graph.Node {
 	if c.reaching(index, axis); !fitsIn(index.Shape(), src.Shape()) {
 		c.fail("src must have the rank of the index, and be no smaller on any axis")
 	}
-	return scatterAdd(x, axis, c.indices(index, axis), c.corner(src, index.Shape()))
+	return c.is(scatterAdd(x, axis, c.indices(index, axis), c.corner(src, index.Shape())), axis)
 }
 
 // MaskedFill returns x with a value wherever the Bool or Uint8 mask is true. The
@@ -92,7 +92,8 @@ func (c call) within(n node, end int, format string, args ...any) node {
 		c.fail("indices must be int32 or int64, not %v; use Cast", dt)
 	}
 	fault := graphs.Fault(c.name, c.in, format, args...)
-	return call{c.name, []node{n}}.apply(func(in []*ir.Value) *ir.Value { return in[0].Below(end, fault) }, nil)
+	c.in = []node{n}
+	return c.as("Copy", c.apply(func(in []*ir.Value) *ir.Value { return in[0].Below(end, fault) }, nil), 0)
 }
 
 // reaching checks the shape of Gather's index against the first input.
@@ -124,17 +125,19 @@ func zerosLike(x node) node { return Zeros(x.Graph(), x.DataType(), x.Shape()...
 // The four ops below take Int64 indices that are in range, and are each other's gradients.
 
 func indexSelect(x node, axis int, indices node) node {
-	return call{"IndexSelect", []node{x, indices}}.apply(
+	c := call{"IndexSelect", []node{x, indices}}
+	return c.is(c.apply(
 		func(in []*ir.Value) *ir.Value {
 			return takeSlices(in[0], axis, in[1]).Reshape(selectedShape(x, axis, indices)...)
 		},
-		func(at backward, _ int) node { return indexAdd(zerosLike(at.In[0]), axis, at.In[1], at.Grad) })
+		func(at backward, _ int) node { return indexAdd(zerosLike(at.In[0]), axis, at.In[1], at.Grad) }), axis)
 }
 
 func gather(x node, axis int, index node) node {
-	return call{"Gather", []node{x, index}}.apply(
+	c := call{"Gather", []node{x, index}}
+	return c.is(c.apply(
 		func(in []*ir.Value) *ir.Value { return in[0].Take(elementsAt(in[0], axis, in[1])) },
-		func(at backward, _ int) node { return scatterAdd(zerosLike(at.In[0]), axis, at.In[1], at.Grad) })
+		func(at backward, _ int) node { return scatterAdd(zerosLike(at.In[0]), axis, at.In[1], at.Grad) }), axis)
 }
 
 // If the terms are few, indexAdd and scatterAdd take the elements that these go to,

@@ -80,7 +80,10 @@ func Interpolate(x *graph.Node, mode Interpolation, sizes []int, opts ...SampleO
 			}
 			y = c.resample(y, lead+i, a)
 		}
-		return y
+		if s.Adjust != nil || s.AlignCorners && s.Antialias { // an export has these as tables
+			return y
+		}
+		return c.is(y, int(mode), len(sizes), bit(s.AlignCorners), bit(s.Antialias))
 	})
 }
 

@@ -80,7 +80,8 @@ func Xor(a, b *graph.Node) *graph.Node { return logical("Xor", ir.Xor, a, b) }
 
 // Not returns where the mask is false.
 func Not(x *graph.Node) *graph.Node {
-	return logical("Not", ir.Xor, x, begin("Not", x).number(1, Cast(x, storage.Bool)))
+	c := begin("Not", x)
+	return c.is(logical(c.name, ir.Xor, x, c.number(1, Cast(x, storage.Bool))))
 }
 
 // Where takes a where the mask is true and b elsewhere. If both are Go numbers, the result is Float32.

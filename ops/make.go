@@ -16,9 +16,10 @@ func Const(g *graph.Graph, t *storage.Tensor) *graph.Node {
 	own, err := t.To(graph.CPU())
 	call{name: "Const"}.check(err)
 	view := mem.ViewOf(own)
-	return graphs.Apply(g, op{Name: "Const", Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value {
+	y := graphs.Apply(g, op{Name: "Const", Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value {
 		return b.Param(view, view.Type, view.Layout.Shape)
 	}})
+	return call{name: "Const"}.note(note{Name: "Const", Out: []node{y}, Held: own})[0]
 }
 
 // Full returns a constant with one value everywhere. With no shape it is a scalar.
@@ -47,7 +48,7 @@ func Arange(g *graph.Graph, dt storage.DataType, n int) *graph.Node {
 	if !dt.IsFloat() {
 		c.integer(dt, max(n-1, 0)) // the type must hold the last one
 	}
-	return graphs.Apply(g, op{Name: c.name, Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Iota(n).Cast(dtype.Type(dt)) }})
+	return c.is(graphs.Apply(g, op{Name: c.name, Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Iota(n).Cast(dtype.Type(dt)) }}))
 }
 
 // OneHot returns, for each of the Int32 or Int64 indices, a vector of the given
@@ -81,5 +82,5 @@ func triangle(c call, diagonal int, keeps func(col, edge node) node) node {
 	}
 	rows, cols := shapeOf(x)[rank(x)-2], shapeOf(x)[rank(x)-1]
 	edge := Add(Arange(x.Graph(), storage.Int64, rows), min(max(diagonal, -rows), cols))
-	return Where(keeps(Arange(x.Graph(), storage.Int64, cols), Unsqueeze(edge, 1)), x, 0)
+	return c.is(Where(keeps(Arange(x.Graph(), storage.Int64, cols), Unsqueeze(edge, 1)), x, 0), diagonal)
 }

@@ -27,13 +27,13 @@ func MatMul(a, b *graph.Node) *graph.Node {
 	case len(right) == 2:
 		// One tall product is faster than a batch, and needs no sum for b's gradient.
 		lead := left[:len(left)-1]
-		return Reshape(product(Reshape(a, layout.Count(lead), inner), b), slices.Concat(lead, right[1:])...)
+		return c.is(Reshape(product(Reshape(a, layout.Count(lead), inner), b), slices.Concat(lead, right[1:])...))
 	case len(left) == 1:
 		return Squeeze(MatMul(Unsqueeze(a, 0), b), -2)
 	}
 	batch, err := layout.Broadcast(left[:len(left)-2], right[:len(right)-2])
 	c.check(err)
-	return product(Broadcast(a, slices.Concat(batch, left[len(left)-2:])...), Broadcast(b, slices.Concat(batch, right[len(right)-2:])...))
+	return c.is(product(Broadcast(a, slices.Concat(batch, left[len(left)-2:])...), Broadcast(b, slices.Concat(batch, right[len(right)-2:])...)))
 }
 
 // product is MatMul for operands with equal leading axes.

@@ -23,7 +23,7 @@ func Norm(x *graph.Node, p float64, axes ...int) *graph.Node {
 	if axes = c.axes(axes); math.IsNaN(p) {
 		c.fail("p is NaN")
 	}
-	return c.widened(func(c call) node {
+	return c.as(c.name, c.widened(func(c call) node {
 		switch {
 		case p == 0:
 			return c.reduce(ir.Reduction{Kind: ir.NonZeros}, axes, func(_, _, _ node) node { return nil })
@@ -41,7 +41,7 @@ func Norm(x *graph.Node, p float64, axes ...int) *graph.Node {
 			return fractionalNorm(c.in[0], p, axes)
 		}
 		return scaledNorm(c.in[0], p, axes)
-	})
+	}), p, axes...)
 }
 
 func extremeAbs(p float64) ir.Reducer {

@@ -52,10 +52,12 @@ func (c call) fill(g *graph.Graph, dt storage.DataType, number any, shape []int)
 		if !ok {
 			f = reflect.ValueOf(number).Convert(reflect.TypeFor[float64]()).Float()
 		}
-		return graphs.Apply(g, op{Name: "Full", Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Float(t, f).Broadcast(shape) }})
+		y := graphs.Apply(g, op{Name: "Full", Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Float(t, f).Broadcast(shape) }})
+		return call{name: c.name}.as("Full", y, f)
 	}
 	i := c.integer(dt, number)
-	return graphs.Apply(g, op{Name: "Full", Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Int(t, i).Broadcast(shape) }})
+	y := graphs.Apply(g, op{Name: "Full", Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Int(t, i).Broadcast(shape) }})
+	return call{name: c.name}.as("Full", y, 0, int(i))
 }
 
 // integer refuses a number that is not a value of a type other than the floats.

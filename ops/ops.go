@@ -127,7 +127,7 @@ func (c call) elementwise(fn *ir.Fn, grad func(at backward, i int) node) node {
 	if grad != nil {
 		o.Grad = func(at backward, i int) node { return sumTo(grad(at, i), shapeOf(at.In[i])) }
 	}
-	return graphs.Apply(c.in[0].Graph(), o, c.broadcasts().in...)
+	return c.as(fn.Name, graphs.Apply(c.in[0].Graph(), o, c.broadcasts().in...), 0)
 }
 
 // widened calls f with halves cast to Float32, and casts its result back. So the

@@ -42,7 +42,7 @@ func (c call) extend(axis, before, after int, source func(i node, size int) node
 		}
 		return []node{indexSelect(x, axis, source(Add(Arange(x.Graph(), storage.Int64, width), first), size))}
 	}
-	return call{c.name, slices.Concat(border(-before, before), []node{x}, border(size, after))}.concat(axis)
+	return c.is(call{c.name, slices.Concat(border(-before, before), []node{x}, border(size, after))}.concat(axis), axis, before, after)
 }
 
 // widths checks those of a padding, and resolves its axis.

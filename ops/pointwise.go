@@ -22,7 +22,7 @@ func stepwise(name string, x node, fn *ir.Fn) node {
 	if !x.DataType().IsFloat() {
 		return x
 	}
-	return c.apply(func(in []*ir.Value) *ir.Value { return in[0].Map(fn) }, zeroGrad)
+	return c.as(fn.Name, c.apply(func(in []*ir.Value) *ir.Value { return in[0].Map(fn) }, zeroGrad), 0)
 }
 
 // Abs returns |x|. Its gradient at zero is zero.
@@ -32,7 +32,8 @@ func Abs(x *graph.Node) *graph.Node {
 
 // Sign returns -1, 0 or 1, and NaN for NaN.
 func Sign(x *graph.Node) *graph.Node {
-	return begin("Sign", x).numbers().apply(func(in []*ir.Value) *ir.Value { return in[0].Map(ir.Sign) }, zeroGrad)
+	c := begin("Sign", x).numbers()
+	return c.is(c.apply(func(in []*ir.Value) *ir.Value { return in[0].Map(ir.Sign) }, zeroGrad))
 }
 
 // Floor rounds down.

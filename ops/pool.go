@@ -16,13 +16,13 @@ import (
 // padding may be at most half of what the dilated window spans.
 func MaxPool2D(x *graph.Node, size int, opts ...WindowOption) *graph.Node {
 	s := begin("MaxPool2D", x).floats().sliding(2, opts, "Stride", "Padding", "Dilation", "KernelWidth", "CeilMode")
-	return s.maxPool(s.poolOf(s.fixed(size)))
+	return s.windowed("MaxPool", s.maxPool(s.poolOf(s.fixed(size))), size)
 }
 
 // MaxPool1D is [MaxPool2D] along the last axis.
 func MaxPool1D(x *graph.Node, size int, opts ...WindowOption) *graph.Node {
 	s := begin("MaxPool1D", x).floats().sliding(1, opts, "Stride", "Padding", "Dilation", "CeilMode")
-	return s.maxPool(s.poolOf(s.fixed(size)))
+	return s.windowed("MaxPool", s.maxPool(s.poolOf(s.fixed(size))), size)
 }
 
 // AvgPool2D returns the mean of each size×size window in the last two axes of x,
@@ -32,43 +32,48 @@ func MaxPool1D(x *graph.Node, size int, opts ...WindowOption) *graph.Node {
 // The padding may be at most half the size of the window.
 func AvgPool2D(x *graph.Node, size int, opts ...WindowOption) *graph.Node {
 	s := begin("AvgPool2D", x).floats().sliding(2, opts, "Stride", "Padding", "ExcludePadding", "KernelWidth", "CeilMode")
-	return s.avgPool(s.poolOf(s.fixed(size)))
+	return s.windowed("AvgPool", s.avgPool(s.poolOf(s.fixed(size))), size)
 }
 
 // AvgPool1D is [AvgPool2D] along the last axis.
 func AvgPool1D(x *graph.Node, size int, opts ...WindowOption) *graph.Node {
 	s := begin("AvgPool1D", x).floats().sliding(1, opts, "Stride", "Padding", "ExcludePadding", "CeilMode")
-	return s.avgPool(s.poolOf(s.fixed(size)))
+	return s.windowed("AvgPool", s.avgPool(s.poolOf(s.fixed(size))), size)
 }
 
 // AdaptiveAvgPool2D averages the last two axes of x to the given sizes. Along an
 // axis that goes from n elements to m, result i covers those from ⌊i·n/m⌋ up to ⌈(i+1)·n/m⌉.
 func AdaptiveAvgPool2D(x *graph.Node, height, width int) *graph.Node {
 	s := begin("AdaptiveAvgPool2D", x).floats().sliding(2, nil)
-	return s.avgPool(s.poolOf(s.adaptive(height, width)))
+	return s.as("AdaptiveAvgPool", s.avgPool(s.poolOf(s.adaptive(height, width))), 0, height, width)
 }
 
 // AdaptiveAvgPool1D is [AdaptiveAvgPool2D] along the last axis.
 func AdaptiveAvgPool1D(x *graph.Node, length int) *graph.Node {
 	s := begin("AdaptiveAvgPool1D", x).floats().sliding(1, nil)
-	return s.avgPool(s.poolOf(s.adaptive(length)))
+	return s.as("AdaptiveAvgPool", s.avgPool(s.poolOf(s.adaptive(length))), 0, length)
 }
 
 // AdaptiveMaxPool2D is [MaxPool2D] over the windows of [AdaptiveAvgPool2D].
 func AdaptiveMaxPool2D(x *graph.Node, height, width int) *graph.Node {
 	s := begin("AdaptiveMaxPool2D", x).floats().sliding(2, nil)
-	return s.maxPool(s.poolOf(s.adaptive(height, width)))
+	return s.as("AdaptiveMaxPool", s.maxPool(s.poolOf(s.adaptive(height, width))), 0, height, width)
 }
 
 // AdaptiveMaxPool1D is [AdaptiveMaxPool2D] along the last axis.
 func AdaptiveMaxPool1D(x *graph.Node, length int) *graph.Node {
 	s := begin("AdaptiveMaxPool1D", x).floats().sliding(1, nil)
-	return s.maxPool(s.poolOf(s.adaptive(length)))
+	return s.as("AdaptiveMaxPool", s.maxPool(s.poolOf(s.adaptive(length))), 0, length)
+}
+
+// kernel returns the size of a pool's window along one axis.
+func (s sliding) kernel(axis, size int) int {
+	return s.setting([]string{"KernelDepth", "", "KernelWidth"}[3-s.axes+axis], axis, size, 1)
 }
 
 func (s sliding) fixed(size int) func(axis, in int) layout.Window {
 	return func(axis, in int) layout.Window {
-		size := s.setting([]string{"KernelDepth", "", "KernelWidth"}[3-s.axes+axis], axis, size, 1)
+		size := s.kernel(axis, size)
 		w := s.window(axis, size, size)
 		if w.Padding > extent(w)/2 {
 			s.fail("Padding %d is more than half the window's size, %d", w.Padding, extent(w))

@@ -12,7 +12,7 @@ import (
 func Pow[A, B Operand](a A, b B) *graph.Node {
 	return binary("Pow", a, b, func(c call) node {
 		if !c.numbers().in[0].DataType().IsFloat() {
-			return integerPow(c)
+			return c.as(ir.Pow.Name, integerPow(c), 0)
 		}
 		return c.widened(func(c call) node { return c.elementwise(ir.Pow, powGrad) })
 	})

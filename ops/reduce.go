@@ -31,9 +31,9 @@ func Sum(x *graph.Node, axes ...int) *graph.Node {
 	c := begin("Sum", x)
 	axes = c.axes(axes)
 	if !x.DataType().IsFloat() {
-		return c.apply(func(in []*ir.Value) *ir.Value { return in[0].Reduce(ir.Reduction{Kind: ir.Sum}, axes, int64Type) }, nil)
+		return c.is(c.apply(func(in []*ir.Value) *ir.Value { return in[0].Reduce(ir.Reduction{Kind: ir.Sum}, axes, int64Type) }, nil), axes...)
 	}
-	return c.reduce(ir.Reduction{Kind: ir.Sum}, axes, func(x, _, g node) node { return Broadcast(g, x.Shape()...) })
+	return c.is(c.reduce(ir.Reduction{Kind: ir.Sum}, axes, func(x, _, g node) node { return Broadcast(g, x.Shape()...) }), axes...)
 }
 
 // Mean averages floats, as accurately as Sum and even if their sum would overflow. The mean of nothing is NaN.
@@ -44,9 +44,9 @@ func Mean(x *graph.Node, axes ...int) *graph.Node {
 	if n == 0 {
 		return Add(Sum(x, axes...), math.NaN())
 	}
-	return c.reduce(ir.Reduction{Kind: ir.Sum, Divisor: float64(n)}, axes, func(x, _, g node) node {
+	return c.is(c.reduce(ir.Reduction{Kind: ir.Sum, Divisor: float64(n)}, axes, func(x, _, g node) node {
 		return Broadcast(Div(g, n), x.Shape()...)
-	})
+	}), axes...)
 }
 
 // Max returns the largest element, or NaN if there is one. Ties share the gradient equally.
@@ -59,7 +59,8 @@ func extreme(c call, kind ir.Reducer, axes []int) node {
 	if axes = c.axes(axes); count(c.in[0], axes) == 0 {
 		c.fail("there are no elements to choose from")
 	}
-	return c.reduce(ir.Reduction{Kind: kind}, axes, func(x, y, g node) node { return shareAmong(attains(x, Unsqueeze(y, axes...)), g, axes) })
+	y := c.reduce(ir.Reduction{Kind: kind}, axes, func(x, y, g node) node { return shareAmong(attains(x, Unsqueeze(y, axes...)), g, axes) })
+	return c.is(y, axes...)
 }
 
 // attains returns where x is its extreme y, which is NaN if any element is.
@@ -95,13 +96,13 @@ func argExtreme(c call, kind ir.Reducer, axes []int) node {
 	for i, stride := range layout.Contiguous(layout.Pick(index.Shape, axes)).Strides {
 		index.Strides[axes[i]] = stride
 	}
-	return begin(c.name, hit).apply(func(in []*ir.Value) *ir.Value {
+	return c.is(begin(c.name, hit).apply(func(in []*ir.Value) *ir.Value {
 		positions := in[0].Builder().Iota(n)
 		if n <= 1<<24 {
 			positions = positions.Cast(float32Type) // exact, and it has vector kernels
 		}
 		return in[0].Map(ir.Where, positions.View(index), positions.Like(float64(n))).Reduce(ir.Reduction{Kind: ir.Smallest}, axes, int64Type)
-	}, nil)
+	}, nil), axes...)
 }
 
 // Any returns whether some element is not zero.
@@ -112,9 +113,9 @@ func All(x *graph.Node, axes ...int) *graph.Node { return truth(begin("All", x),
 
 func truth(c call, kind ir.Reducer, axes []int) node {
 	axes = c.axes(axes)
-	return c.apply(func(in []*ir.Value) *ir.Value {
+	return c.is(c.apply(func(in []*ir.Value) *ir.Value {
 		return in[0].Cast(boolType).Reduce(ir.Reduction{Kind: kind}, axes, boolType)
-	}, nil)
+	}, nil), axes...)
 }
 
 // Prod multiplies the elements. For floats, only the result can overflow or
@@ -123,9 +124,9 @@ func Prod(x *graph.Node, axes ...int) *graph.Node {
 	c := begin("Prod", x)
 	axes = c.axes(axes)
 	if !x.DataType().IsFloat() {
-		return call{c.name, []node{Cast(x, storage.Int64)}}.reduce(ir.Reduction{Kind: ir.Product}, axes, nil)
+		return c.is(call{c.name, []node{Cast(x, storage.Int64)}}.reduce(ir.Reduction{Kind: ir.Product}, axes, nil), axes...)
 	}
-	return c.reduce(ir.Reduction{Kind: ir.Product}, axes, func(x, _, g node) node {
+	return c.is(c.reduce(ir.Reduction{Kind: ir.Product}, axes, func(x, _, g node) node {
 		// The product of the others. Zeros are kept apart, since they cannot be divided out,
 		// and the work is in Float64, since the whole product may be out of x's range.
 		wide := Cast(x, storage.Float64)
@@ -137,5 +138,5 @@ func Prod(x *graph.Node, axes ...int) *graph.Node {
 		rest := Where(Equal(otherZeros, 0), 1, Where(Equal(otherZeros, 1), Sub(keep(Sum, zeros, axes), zeros), 0))
 		others := Mul(Div(keep(Prod, factors, axes), factors), rest)
 		return Cast(Mul(Cast(g, storage.Float64), others), x.DataType())
-	})
+	}), axes...)
 }

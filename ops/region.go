@@ -26,7 +26,7 @@ func CopyRegion(x, src *graph.Node, start ...int) *graph.Node {
 		}
 		place = place.Slice(axis, first, size, 1)
 	}
-	return c.overwrite(place)
+	return c.is(c.overwrite(place), start...)
 }
 
 // overwrite writes the second input to a place in the first.
@@ -47,7 +47,7 @@ func (c call) overwrite(place layout.Layout) node {
 func SliceAt(x *graph.Node, axis int, start *graph.Node, length int) *graph.Node {
 	c := begin("SliceAt", x, start)
 	axis = c.axis(axis)
-	return sliceAt(x, axis, c.start(start, axis, length), length)
+	return c.is(sliceAt(x, axis, c.start(start, axis, length), length), axis)
 }
 
 // CopyAt returns x with src in place of the indices from start on along an axis.
@@ -61,7 +61,7 @@ func CopyAt(x *graph.Node, axis int, start, src *graph.Node) *graph.Node {
 	if axis = c.axis(axis); rank(src) != rank(x) || !slices.Equal(resized(src, axis, 0), resized(x, axis, 0)) {
 		c.fail("the shapes of x and src must be equal on all axes but %d", axis)
 	}
-	return copyAt(x, axis, c.start(start, axis, shapeOf(src)[axis]), src)
+	return c.is(copyAt(x, axis, c.start(start, axis, shapeOf(src)[axis]), src), axis)
 }
 
 // start checks n as the first of length indices of an axis of the first input, and returns it as an Int64 scalar.

@@ -15,7 +15,7 @@ func Slice(x *graph.Node, axis, start, stop int) *graph.Node {
 	c := begin("Slice", x)
 	axis = c.axis(axis)
 	first, count := layout.Range(start, stop, 1, shapeOf(x)[axis])
-	return c.slice(axis, first, count, 1)
+	return c.is(c.slice(axis, first, count, 1), axis, start, stop, 1)
 }
 
 // SliceStep is Slice with a step, as Python's x[start:stop:step]. A negative step
@@ -29,21 +29,22 @@ func SliceStep(x *graph.Node, axis, start, stop, step int) *graph.Node {
 	size := shapeOf(x)[axis]
 	if step > 0 {
 		first, count := layout.Range(start, stop, step, size)
-		return c.slice(axis, first, count, step)
+		return c.as("Slice", c.slice(axis, first, count, step), 0, axis, start, stop, step)
 	}
 	// Index i is index -1-i of the flipped axis.
 	first, count := layout.Range(-1-start, -1-stop, -max(step, -math.MaxInt), size)
-	return c.slice(axis, size-1-first, count, step)
+	return c.as("Slice", c.slice(axis, size-1-first, count, step), 0, axis, start, stop, step)
 }
 
 // Flip reverses the order along the given axes, or along all if none is given.
 func Flip(x *graph.Node, axes ...int) *graph.Node {
 	c := begin("Flip", x)
 	l := layout.Contiguous(shapeOf(x))
-	for _, axis := range c.axes(axes) {
+	axes = c.axes(axes)
+	for _, axis := range axes {
 		l = l.Slice(axis, l.Shape[axis]-1, l.Shape[axis], -1)
 	}
-	return c.flip(l)
+	return c.is(c.flip(l), axes...)
 }
 
 // flip reads the first input through a layout that is its own inverse.
@@ -79,7 +80,7 @@ func Split(x *graph.Node, axis int, sizes ...int) []*graph.Node {
 		parts[i] = c.slice(axis, first, size, 1)
 		first += size
 	}
-	return parts
+	return c.note(note{Name: c.name, Out: parts, Ints: []int{axis}})
 }
 
 func (c call) slice(axis, first, count, step int) node {

@@ -16,7 +16,7 @@ func Softmax(x *graph.Node, axis int) *graph.Node {
 
 func softmax(x node, axes []int, grad func(y, g node) []node) node {
 	terms := Exp(Sub(x, peak(x, axes)))
-	return Custom(Div(terms, keep(Sum, terms, axes)), []node{x}, grad)
+	return call{"Softmax", []node{x}}.is(Custom(Div(terms, keep(Sum, terms, axes)), []node{x}, grad), axes...)
 }
 
 func softmaxGrad(axes []int) func(y, g node) []node {
@@ -38,11 +38,11 @@ func LogSoftmax(x *graph.Node, axis int) *graph.Node {
 	axes := []int{c.axis(axis)}
 	return c.widened(func(c call) node {
 		shifted := Sub(c.in[0], peak(c.in[0], axes))
-		return Custom(Sub(shifted, logSumShifted(shifted, axes)), c.in, func(y, g node) []node {
+		return c.is(Custom(Sub(shifted, logSumShifted(shifted, axes)), c.in, func(y, g node) []node {
 			total := keep(Sum, g, axes)
 			nearOne := Sub(Sub(g, total), Mul(total, Expm1(y)))
 			return []node{Where(Greater(y, -0.5), nearOne, Sub(g, Mul(total, Exp(y))))}
-		})
+		}), axes...)
 	})
 }
 

@@ -45,7 +45,8 @@ func (c call) sorted(axis, k int, descending bool) (values, indices node) {
 		order := rows.Builder().Call(ir.ArgSort{Descending: descending}, int64Type, []int{rows.Shape[0], k}, rows)
 		return fromLines(order, shape, axis)
 	}, nil)
-	return gather(c.in[0], axis, indices), indices
+	out := c.note(note{Name: "TopK", Out: []node{gather(c.in[0], axis, indices), indices}, Ints: []int{axis, bit(descending)}})
+	return out[0], out[1]
 }
 
 // computable returns floats as Float32 or Float64, and all else as Int64.

@@ -9,7 +9,7 @@ import (
 // composite is pointwise for a function that value makes of other ops, whose own gradients do not count.
 func composite(name string, x node, value func(x node) node, grad func(x, g node) node) node {
 	return begin(name, x).floats().widened(func(c call) node {
-		return Custom(value(c.in[0]), c.in, func(_, g node) []node { return []node{grad(c.in[0], g)} })
+		return c.is(Custom(value(c.in[0]), c.in, func(_, g node) []node { return []node{grad(c.in[0], g)} }))
 	})
 }
 

@@ -15,7 +15,7 @@ import (
 func Std(x *graph.Node, correction int, axes ...int) *graph.Node {
 	return begin("Std", x).floats().widened(func(c call) node {
 		m := c.moments(axes, correction)
-		return Mul(m.drop(m.halfSpread(c.in[0])), 2)
+		return c.as(c.name, Mul(m.drop(m.halfSpread(c.in[0])), 2), float64(correction), m.axes...)
 	})
 }
 
@@ -24,21 +24,23 @@ func Var(x *graph.Node, correction int, axes ...int) *graph.Node {
 	return begin("Var", x).floats().widened(func(c call) node {
 		m, x := c.moments(axes, correction), c.in[0]
 		// Its own rule avoids the kink of the root at zero.
-		return m.drop(Custom(Pow(Mul(m.halfSpread(x), 2), 2), c.in, func(_, g node) []node {
+		return c.as(c.name, m.drop(Custom(Pow(Mul(m.halfSpread(x), 2), 2), c.in, func(_, g node) []node {
 			return []node{Mul(Mul(g, 4/m.divisor), m.halfDeviation(x))}
-		}))
+		})), float64(correction), m.axes...)
 	})
 }
 
 // Standardize returns (x-mean) / √(variance+eps) over the axes, with the biased
 // variance. It is the core of layer, batch and group normalisation.
 func Standardize(x *graph.Node, eps float64, axes ...int) *graph.Node {
-	return standardize(begin("Standardize", x), eps, axes, true)
+	c := begin("Standardize", x)
+	return c.as(c.name, standardize(c, eps, axes, true), eps, c.axes(axes)...)
 }
 
 // RMSNorm returns x / √(mean(x²)+eps) over the axes.
 func RMSNorm(x *graph.Node, eps float64, axes ...int) *graph.Node {
-	return standardize(begin("RMSNorm", x), eps, axes, false)
+	c := begin("RMSNorm", x)
+	return c.as(c.name, standardize(c, eps, axes, false), eps, c.axes(axes)...)
 }
 
 // BatchNorm returns [Standardize] of x, of shape [batch, channels, ...], over all axes but the

@@ -18,11 +18,11 @@ func Reshape(x *graph.Node, shape ...int) *graph.Node {
 
 func (c call) reshape(shape []int) node {
 	if slices.Equal(shape, shapeOf(c.in[0])) {
-		return c.in[0]
+		return c.as("Reshape", c.in[0], 0)
 	}
-	return c.apply(
+	return c.as("Reshape", c.apply(
 		func(in []*ir.Value) *ir.Value { return in[0].Reshape(shape...) },
-		func(at backward, _ int) node { return Reshape(at.Grad, shapeOf(at.In[0])...) })
+		func(at backward, _ int) node { return Reshape(at.Grad, shapeOf(at.In[0])...) }), 0)
 }
 
 // Flatten merges the axes from start on into one. With a start of 1 it keeps the batch axis.
@@ -67,13 +67,13 @@ func Transpose(x *graph.Node, perm ...int) *graph.Node {
 	c := begin("Transpose", x)
 	perm, err := layout.Permutation(perm, rank(x))
 	c.check(err)
-	return c.apply(func(in []*ir.Value) *ir.Value { return in[0].Permute(perm...) }, func(at backward, _ int) node {
+	return c.is(c.apply(func(in []*ir.Value) *ir.Value { return in[0].Permute(perm...) }, func(at backward, _ int) node {
 		inverse := make([]int, len(perm))
 		for i, axis := range perm {
 			inverse[axis] = i
 		}
 		return Transpose(at.Grad, inverse...)
-	})
+	}), perm...)
 }
 
 // SwapAxes exchanges two axes, as PyTorch's transpose does.
@@ -88,15 +88,15 @@ func SwapAxes(x *graph.Node, a, b int) *graph.Node {
 func Broadcast(x *graph.Node, shape ...int) *graph.Node {
 	c, shape := begin("Broadcast", x), slices.Clone(shape)
 	if slices.Equal(shape, shapeOf(x)) {
-		return x
+		return c.is(x)
 	}
 	c.check(layout.Check(shape, x.DataType().Size()))
 	if !layout.Broadcasts(shapeOf(x), shape) {
 		c.fail("it does not broadcast to %v", shape)
 	}
-	return c.apply(
+	return c.is(c.apply(
 		func(in []*ir.Value) *ir.Value { return in[0].Broadcast(shape) },
-		func(at backward, _ int) node { return sumTo(at.Grad, shapeOf(at.In[0])) })
+		func(at backward, _ int) node { return sumTo(at.Grad, shapeOf(at.In[0])) }))
 }
 
 // sumTo undoes the broadcast of shape to that of x.

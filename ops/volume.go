@@ -21,7 +21,7 @@ func Conv3D(x, weight *graph.Node, opts ...WindowOption) *graph.Node {
 		x := Pad(Reshape(c.in[0], g.Batch, channels, d.In, space[1], space[2]), 2, d.Padding, d.Padding, 0)
 		x = Reshape(SwapAxes(indexSelect(x, 2, tapsOf(x.Graph(), d)), 1, 2), g.Batch*d.Out, channels*d.Size, space[1], space[2])
 		y := conv(begin(c.name, x, Reshape(c.in[1], g.Groups*g.Out, g.In*d.Size, kernel[1], kernel[2])), 2, s.planar())
-		return s.likeInput(SwapAxes(Reshape(y, slices.Concat([]int{g.Batch, d.Out}, shapeOf(y)[1:])...), 1, 2))
+		return s.windowed("Conv", s.likeInput(SwapAxes(Reshape(y, slices.Concat([]int{g.Batch, d.Out}, shapeOf(y)[1:])...), 1, 2)), 0)
 	})
 }
 
@@ -38,7 +38,7 @@ func ConvTranspose3D(x, weight *graph.Node, opts ...WindowOption) *graph.Node {
 		height, width := shapeOf(y)[2], shapeOf(y)[3]
 		y = SwapAxes(Reshape(y, g.Batch, d.Out, out, d.Size, height, width), 1, 2)
 		y = indexAdd(Zeros(y.Graph(), y.DataType(), g.Batch, out, d.In+2*d.Padding, height, width), 2, tapsOf(y.Graph(), d), y)
-		return s.likeInput(Slice(y, 2, d.Padding, d.Padding+d.In))
+		return s.windowed("ConvTranspose", s.likeInput(Slice(y, 2, d.Padding, d.Padding+d.In)), 0)
 	})
 }
 
@@ -61,25 +61,25 @@ func (s sliding) likeInput(y node) node { return Reshape(y, shapeOf(y)[rank(y)-r
 // MaxPool3D is [MaxPool2D] in the last three axes. It also has the option [KernelDepth].
 func MaxPool3D(x *graph.Node, size int, opts ...WindowOption) *graph.Node {
 	s := begin("MaxPool3D", x).floats().sliding(3, opts, "Stride", "Padding", "Dilation", "KernelDepth", "KernelWidth", "CeilMode")
-	return s.poolVolume(sliding.maxPool, s.fixed(size))
+	return s.windowed("MaxPool", s.poolVolume(sliding.maxPool, s.fixed(size)), size)
 }
 
 // AvgPool3D is [AvgPool2D] in the last three axes. It also has the option [KernelDepth].
 func AvgPool3D(x *graph.Node, size int, opts ...WindowOption) *graph.Node {
 	s := begin("AvgPool3D", x).floats().sliding(3, opts, "Stride", "Padding", "ExcludePadding", "KernelDepth", "KernelWidth", "CeilMode")
-	return s.poolVolume(sliding.avgPool, s.fixed(size))
+	return s.windowed("AvgPool", s.poolVolume(sliding.avgPool, s.fixed(size)), size)
 }
 
 // AdaptiveAvgPool3D is [AdaptiveAvgPool2D] in the last three axes.
 func AdaptiveAvgPool3D(x *graph.Node, depth, height, width int) *graph.Node {
 	s := begin("AdaptiveAvgPool3D", x).floats().sliding(3, nil)
-	return s.poolVolume(sliding.avgPool, s.adaptive(depth, height, width))
+	return s.as("AdaptiveAvgPool", s.poolVolume(sliding.avgPool, s.adaptive(depth, height, width)), 0, depth, height, width)
 }
 
 // AdaptiveMaxPool3D is [AdaptiveMaxPool2D] in the last three axes.
 func AdaptiveMaxPool3D(x *graph.Node, depth, height, width int) *graph.Node {
 	s := begin("AdaptiveMaxPool3D", x).floats().sliding(3, nil)
-	return s.poolVolume(sliding.maxPool, s.adaptive(depth, height, width))
+	return s.as("AdaptiveMaxPool", s.poolVolume(sliding.maxPool, s.adaptive(depth, height, width)), 0, depth, height, width)
 }
 
 // poolVolume pools each plane, and then the depth.

@@ -66,6 +66,7 @@ const Unbounded = math.MaxInt
 
 // Graphs is what package graph offers.
 type Graphs[G, N, V, R any] interface {
+	Tapes[G, N]
 	// Apply adds a node.
 	Apply(g G, op Op[N], in ...N) N
 	// Loop adds a loop. It returns the last carries, and the outputs with a first axis for the steps.

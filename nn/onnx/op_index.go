@@ -29,7 +29,11 @@ func (c *call) fromFront(indices node, n int) node {
 	indices = ops.Cast(indices, storage.Int64)
 	indices = ops.Where(ops.And(ops.Less(indices, 0), ops.GreaterEqual(indices, -n)), ops.Add(indices, n), indices)
 	fault := graphs.Fault(c.op, []node{indices}, "index %d is out of range for an axis of size %d, in %v", n, c.step)
-	return graphs.Apply(c.g, bridge.Op[node]{Name: c.op, Lower: func(_ *ir.Builder, in []*ir.Value) *ir.Value { return in[0].Below(n, fault) }}, indices)
+	checked := graphs.Apply(c.g, bridge.Op[node]{Name: c.op, Lower: func(_ *ir.Builder, in []*ir.Value) *ir.Value { return in[0].Below(n, fault) }}, indices)
+	if graphs.IsRecorded(checked) {
+		graphs.Note(c.op, bridge.Call[node]{Name: "Copy", In: []node{indices}, Out: []node{checked}})
+	}
+	return checked
 }
 
 // positions returns 0 to n-1 along one axis of a rank.
