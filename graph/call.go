@@ -150,9 +150,9 @@ func (c *call) bindSource(ctx context.Context, p *program, slot int, in []*stora
 		if source.assigned {
 			return c.bind(slot, viewOf(source.tensor), mem.Update)
 		}
-		return c.bindInput(slot, viewOf(source.tensor))
+		return c.bindConstant(slot, viewOf(source.tensor))
 	case bridge.Literal:
-		return c.bindInput(slot, source)
+		return c.bindConstant(slot, source)
 	case *hostCall:
 		if p.group != nil {
 			ctx = context.Background() // only Run can tell the other ranks
@@ -203,6 +203,15 @@ func (c *call) bindInput(slot int, view *mem.View) error {
 		return err
 	}
 	return c.bind(slot, standIn, mem.Read)
+}
+
+// bindConstant binds a tensor that is likely to be the same in the next call.
+func (c *call) bindConstant(slot int, view *mem.View) error {
+	err := c.bindInput(slot, view)
+	if err == nil && c.space == nil {
+		c.refs[slot].Forms = c.held[len(c.held)-1].Forms()
+	}
+	return err
 }
 
 func (c *call) bindOutput(slot, index int, view *mem.View, aliased bool) error {

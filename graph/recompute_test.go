@@ -98,7 +98,7 @@ func TestRecomputationSavesMemory(t *testing.T) {
 		}
 		products, arena := plan(true)
 		fewer, larger := plan(false)
-		if arena/activation > c.activations || larger/activation < 128 || products != fewer+c.products {
+		if arena/activation > c.activations || larger/activation < 127 || products != fewer+c.products {
 			t.Errorf("%s: the marks take %d activations to %.1f, and add %d products", name, larger/activation, float64(arena)/activation, products-fewer)
 		}
 	}

@@ -53,17 +53,21 @@ type task interface {
 
 // frame is the state of one call.
 type frame struct {
+	slots   []mem.Ref
 	buffers []unsafe.Pointer
 	inner   [][]unsafe.Pointer // memory for the buffers of loops, of which depth are under way
 	depth   int
 	arena   kernel.Scratch
 	shared  kernel.Scratch // for all parts of the current step
 	scratch kernel.Scratch // of the calling goroutine
+	forms   kernel.Scratch // see derived
 	fault   atomic.Pointer[error]
 
-	task   task
-	gemm   kernel.Gemm
-	copier kernel.Copier
+	task     task
+	epilogue *epilogue
+	form     unsafe.Pointer
+	gemm     kernel.Gemm
+	copier   kernel.Copier
 }
 
 func (f *frame) Do(part int, s *kernel.Scratch) { f.task.do(f, part, s) }
@@ -81,6 +85,7 @@ func (f *frame) Release() {
 	f.arena.Release()
 	f.shared.Release()
 	f.scratch.Release()
+	f.forms.Release()
 }
 
 // minWork is the least work, in additions, that repays handing a part to another thread.

@@ -34,8 +34,12 @@ func newMap(p *plan.Plan, k *plan.Kernel) step {
 func (m *mapStep) run(f *frame) { f.parallel(m, ceilDiv(m.n, m.chunk)) }
 
 func (m *mapStep) do(f *frame, part int, s *kernel.Scratch) {
+	m.over(f, part*m.chunk, min((part+1)*m.chunk, m.n), s)
+}
+
+func (m *mapStep) over(f *frame, start, end int, s *kernel.Scratch) {
 	vm := m.start(f, s, 8*tile)
-	for start, end := part*m.chunk, min((part+1)*m.chunk, m.n); start < end && !s.Stopped(); {
+	for start < end && !s.Stopped() {
 		n := m.next(start, end)
 		vm.evaluate(start, n)
 		for i := range m.stores {

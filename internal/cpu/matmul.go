@@ -22,6 +22,9 @@ func (m matMulStep) run(f *frame) {
 		Type: t, Batch: shape[0], M: shape[1], N: shape[2], K: m.In[0].Layout.Shape[2],
 		A: matrix(m.In[0]), B: matrix(m.In[1]), C: matrix(m.Out),
 	}
+	if f.epilogue != nil {
+		f.gemm.Finisher = f
+	}
 	f.multiply()
 }
 

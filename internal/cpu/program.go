@@ -44,32 +44,37 @@ func (e *executor) compile(ctx context.Context, p *plan.Plan, frames *mem.Idle[f
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		switch k.Op {
-		case ir.Map:
-			out.steps[i] = newMap(p, k)
-		case ir.Reduce:
-			out.steps[i] = newReduce(p, k)
-		case ir.MatMul:
-			out.steps[i] = newMatMul(k)
-		case plan.Grouped:
-			if l, ok := k.Group.(*plan.Loop); ok {
-				out.steps[i], err = e.newLoop(ctx, p, l)
-			} else {
-				out.steps[i], err = e.newBands(ctx, p, k.Group.(*bands))
-			}
-			if err != nil {
-				return nil, err
-			}
-		default:
-			compile := routines[k.Value.Routine.Name()]
-			if compile == nil {
-				return nil, fmt.Errorf("the CPU has no routine %q", k.Value.Routine.Name())
-			}
-			out.steps[i] = compile(k)
+		if out.steps[i], err = e.newStep(ctx, p, k); err != nil {
+			return nil, err
 		}
 	}
 	out.undos = undosOf(p.Kernels, out.steps)
 	return out, nil
+}
+
+func (e *executor) newStep(ctx context.Context, p *plan.Plan, k *plan.Kernel) (step, error) {
+	switch g := k.Group.(type) {
+	case *plan.Loop:
+		return e.newLoop(ctx, p, g)
+	case *bands:
+		return e.newBands(ctx, p, g)
+	case *finished:
+		main, err := e.newStep(ctx, p, g.Main)
+		return newFinished(p, g, main), err
+	}
+	switch k.Op {
+	case ir.Map:
+		return newMap(p, k), nil
+	case ir.Reduce:
+		return newReduce(p, k), nil
+	case ir.MatMul:
+		return newMatMul(k), nil
+	}
+	compile := routines[k.Value.Routine.Name()]
+	if compile == nil {
+		return nil, fmt.Errorf("the CPU has no routine %q", k.Value.Routine.Name())
+	}
+	return compile(k), nil
 }
 
 // routines has the compiler of each ir.Routine, by name. The file of each adds its own.
@@ -88,6 +93,7 @@ func (p *program) Profile(ctx context.Context, slots []mem.Ref, times []time.Dur
 		}
 	}
 	p.bind(f, slots)
+	f.slots = slots
 	for i, s := range p.steps {
 		var start time.Time
 		if times != nil {
@@ -135,7 +141,7 @@ func (p *program) takeFrame(stop <-chan struct{}) *frame {
 func (p *program) returnFrame(f *frame) {
 	// An idle frame must not keep the caller's tensors alive.
 	clear(f.buffers[:cap(f.buffers)])
-	f.task, f.gemm, f.copier = nil, kernel.Gemm{}, kernel.Copier{}
+	f.slots, f.form, f.task, f.gemm, f.copier = nil, nil, nil, kernel.Gemm{}, kernel.Copier{}
 	f.scratch.Forget()
 	p.frames.Put(f)
 }

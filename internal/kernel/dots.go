@@ -61,4 +61,11 @@ func dots[T float](g *Gemm, part int, s *Scratch) {
 		}
 		col += n
 	}
+	if n := min(g.cols, g.N-left); g.Finisher != nil && !s.Stopped() {
+		if first := batch*g.C.Batch + left*g.C.Col; g.C.Col == 1 && (g.M == 1 || g.C.Row > 1) {
+			g.Finisher.Finish(first, g.M, n, g.C.Row, s)
+		} else {
+			g.Finisher.Finish(first, n, g.M, g.C.Col, s)
+		}
+	}
 }

@@ -19,7 +19,8 @@ type Gemm struct {
 	Type           dtype.Type
 	Batch, M, N, K int
 	A, B, C        Matrix
-	Accumulate     bool // add to C instead
+	Accumulate     bool     // add to C instead
+	Finisher       Finisher // or nil; it gets indices of C
 
 	tile       *tiling // or nil, for dot products
 	rows, cols int     // of C, per part
@@ -134,6 +135,9 @@ func (g *Gemm) Do(part int, s *Scratch) {
 			}
 			g.sweep(t, packedB, corner(g.C, top+r, left), edge, min(g.tile.rows, rows-r), cols)
 		}
+	}
+	if g.Finisher != nil && !s.Stopped() {
+		g.Finisher.Finish(batch*g.C.Batch+top*g.C.Row+left, rows, cols, g.C.Row, s)
 	}
 }
 

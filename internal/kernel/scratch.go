@@ -21,6 +21,7 @@ type Scratch struct {
 	bytes []byte
 	peak  int      // the most bytes asked for since the last trim
 	outer *Scratch // see panels
+	aside *Scratch
 }
 
 // Stopped reports whether the job may be left undone. It takes a few nanoseconds,
@@ -59,6 +60,14 @@ func (s *Scratch) Memory(n int) unsafe.Pointer {
 	return Pointer(s.bytes)
 }
 
+// Aside returns a second Scratch, for work that is done in the midst of a part.
+func (s *Scratch) Aside() *Scratch {
+	if s.aside == nil {
+		s.aside = new(Scratch)
+	}
+	return s.aside
+}
+
 // Grown returns the size for memory that must grow to hold n bytes. Its spare room,
 // of at most 32 MiB, saves sizes that creep up from an allocation each.
 func Grown(old, n int) int { return max(n, old+min(old/2, 32<<20)) }
@@ -70,6 +79,9 @@ func (s *Scratch) Size() int { return len(s.bytes) }
 func (s *Scratch) Forget() {
 	s.Args, s.tile, s.sweep, s.Stop = Args{}, tileArgs{}, sweepArgs{}, nil
 	clear(s.Operands)
+	if s.aside != nil {
+		s.aside.Forget()
+	}
 }
 
 // Release gives the memory back. Nothing may point into it any more.
@@ -78,7 +90,7 @@ func (s *Scratch) Release() {
 		s.outer.Release()
 	}
 	Discard(s.bytes)
-	s.bytes, s.peak, s.outer = nil, 0, nil
+	s.bytes, s.peak, s.outer, s.aside = nil, 0, nil, nil
 }
 
 // isLarge reports whether s has more memory than maps, reductions, products and most convolutions need.

@@ -50,6 +50,7 @@ type Block struct {
 	closed   bool
 	users    int
 	outcome  Outcome // of the call that last wrote it
+	forms    Forms
 }
 
 // NewBlock returns size bytes that read as zeros. The allocator may be nil.
@@ -132,6 +133,7 @@ func (b *Block) Acquire(space Space, mode Mode, need int) (Ref, error) {
 	}
 	if mode != Read {
 		b.hostCurrent, b.deviceCurrent, b.deferred = space == nil, space != nil, nil
+		b.forms.drop()
 	}
 	b.users++
 	return ref, nil
@@ -235,6 +237,7 @@ func (b *Block) setHost(host []byte) {
 		b.cleanup.Stop()
 		b.allocator.Free(b.host)
 	}
+	b.forms.drop()
 	b.host = host
 	if b.allocator != nil && len(host) > 0 {
 		b.cleanup = runtime.AddCleanup(b, b.allocator.Free, host)

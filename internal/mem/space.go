@@ -51,6 +51,7 @@ type Strided struct {
 type Ref struct {
 	Host   unsafe.Pointer
 	Device uint64
+	Forms  *Forms // set for a constant on the host
 }
 
 // Add returns the address some bytes further on.
