@@ -15,5 +15,6 @@ func TestOnGPU(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Run("Standard", func(t *testing.T) { runStandard(t, gpu) })
+	t.Run("Zoo", func(t *testing.T) { runZoo(t, gpu) })
 	t.Run("RealModels", func(t *testing.T) { runRealModels(t, gpu) })
 }

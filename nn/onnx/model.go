@@ -15,7 +15,7 @@ import (
 	"sync"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/mem"
+	"github.com/reef-ml/reef/internal/tensorio"
 	"github.com/reef-ml/reef/storage"
 )
 
@@ -87,11 +87,7 @@ func Load(path string, opts ...Option) (m *Model, err error) {
 		if size > maxFileBytes {
 			refuse("it has %d bytes, above the limit of 2 GiB; larger models keep their weights as external data", size)
 		}
-		refuseIf(mem.Afford(int(size)))
-		data := make([]byte, size)
-		_, err := io.ReadFull(file, data)
-		refuseIf(err)
-		m = parse(path, data, opts)
+		m = parse(path, io.NewSectionReader(file, 0, size), opts)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("onnx: %s: %w", path, err)
@@ -105,7 +101,7 @@ func (e unsupportedError) Error() string { return "unsupported: " + strings.Join
 
 func (unsupportedError) Unwrap() error { return errors.ErrUnsupported }
 
-func parse(path string, data message, opts []Option) *Model {
+func parse(path string, file *io.SectionReader, opts []Option) *Model {
 	o := options{rng: graph.NewRNG(0)}
 	for _, opt := range opts {
 		if opt == nil {
@@ -113,7 +109,9 @@ func parse(path string, data message, opts []Option) *Model {
 		}
 		opt(&o)
 	}
-	r := newReader(path, len(data))
+	r, data := newReader(path, int(file.Size())), skim(file)
+	r.file, r.unread = file, map[*storage.Tensor]tensorio.Stored{}
+	defer r.close()
 	b, names := r.model(data)
 	m := &Model{main: b, rng: o.rng, runners: map[graph.Device]*runner{}}
 	for _, v := range b.inputs {

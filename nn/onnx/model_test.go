@@ -199,6 +199,11 @@ func TestSequenceGrowsInLoop(t *testing.T) {
 	m := load(t, model(17, graphOf("x", "y", initializer("zero", storage.Int(0)), op("SequenceEmpty", "", "empty"), op("Size", "x", "n"),
 		op("Loop", "n _ empty", "full", attr("body", body)), op("ConcatFromSequence", "full", "y", attr("axis", 0), attr("new_axis", 1)))))
 	expectRun(t, m, f32(-3, -2, -1), f32(1, 2, 3))
+	tensortest.Equal(t, "Forward", tensortest.Must(forward(m, f32(1, 2)))[0], f32(-2, -1))
+	long := f32(make([]float64, maxUnrolled+1)...)
+	expectRun(t, m, long, long)
+	_, err := forward(m, long)
+	expectError(t, err, "only Run", "model_test.go")
 }
 
 // function is one in the domain "my", whose nodes come from op.

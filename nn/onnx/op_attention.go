@@ -118,10 +118,18 @@ func rotaryOp(c *call) node {
 	}
 	cos, sin, parts := table(c.in(1)), table(c.in(2)), ops.Split(x, 3, turned, -1)
 	pairs := ops.Reshape(parts[0], slices.Insert(append(x.Shape()[:3], turned/2), pairAxis, 2)...)
-	members := ops.Split(pairs, pairAxis, 1, 1)
-	y := ops.Flatten(ops.Add(ops.Mul(pairs, cos), ops.Mul(ops.Concat(pairAxis, members[1], members[0]), ops.Concat(pairAxis, ops.Neg(sin), sin))), 3)
+	y := ops.Flatten(rotated(pairs, ops.Concat(pairAxis, cos, cos), ops.Concat(pairAxis, ops.Neg(sin), sin), pairAxis), 3)
 	if turned < size(x, 3) {
 		y = ops.Concat(3, y, parts[1])
 	}
 	return c.likeQueries(y)
+}
+
+// rotated turns the pairs on an axis of size 2, with the kernels of ops.Rotary. The first sine of each is negated.
+func rotated(pairs, cos, sin node, axis int) node {
+	swapped := ops.Flip(pairs, axis)
+	if graphs.Value(pairs).Builder().Target.Interprets {
+		swapped = ops.Concat(axis, ops.Slice(pairs, axis, 1, 2), ops.Slice(pairs, axis, 0, 1))
+	}
+	return ops.Add(ops.Mul(pairs, cos), ops.Mul(swapped, sin))
 }

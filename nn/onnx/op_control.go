@@ -65,7 +65,11 @@ func eagerIf(e *execution, c *call) []*value {
 
 // loopOp traces a loop whose carries keep their shapes. With outputs for each step, it must also know how many there are.
 func loopOp(c *call) []*value {
-	body, carry := c.body("body"), c.nodesOf(c.args[min(2, len(c.args)):])
+	given := c.args[min(2, len(c.args)):]
+	if slices.ContainsFunc(given, func(v *value) bool { return !v.isTensor() }) {
+		return unrolledLoop(c)
+	}
+	body, carry := c.body("body"), c.nodesOf(given)
 	run := func(i node, carry []node) []*value {
 		return c.block(body, append([]*value{{node: i}, constantOf(storage.Scalar(true))}, valuesOf(carry)...))
 	}
@@ -101,30 +105,55 @@ func loopOp(c *call) []*value {
 	})[2:])
 }
 
+// maxUnrolled bounds the steps of all loops of a trace.
+const maxUnrolled = 256
+
+// unrolledLoop traces each step, so that a sequence can grow.
+func unrolledLoop(c *call) []*value {
+	return c.iterate(func(v *value) int64 { return c.number(constantOf(c.know(v))) }, func(i int64, in []*value) []*value {
+		c.unrolled++
+		c.require(c.unrolled <= maxUnrolled, "only Run can carry a sequence through more than %d steps", maxUnrolled)
+		return c.block(c.body("body"), slices.Insert(in, 0, constantOf(storage.Scalar(i))))
+	}, func(rows []*value) *value { return &value{node: ops.Stack(0, c.nodesOf(rows)...)} })
+}
+
 // eagerLoop runs a program for each step.
 func eagerLoop(e *execution, c *call) []*value {
-	body, carry := c.body("body"), c.args[min(2, len(c.args)):]
-	steps, goesOn := int64(math.MaxInt64), !c.has(1) || c.number(c.args[1]) != 0
-	if c.has(0) {
-		steps = c.number(c.args[0])
-	}
-	c.require(len(body.outputs) > len(carry), "its body has too few outputs")
-	rows := make([][]*storage.Tensor, len(body.outputs)-1-len(carry))
-	for i := int64(0); i < steps && goesOn; i++ {
+	return c.iterate(c.number, func(i int64, in []*value) []*value {
 		refuseIf(e.ctx.Err())
-		out := e.block(body, append([]*value{{tensor: storage.Scalar(i)}, constantOf(storage.Scalar(true))}, carry...))
-		goesOn, carry = !c.has(1) || c.number(out[0]) != 0, out[1:1+len(carry)]
+		return e.block(c.body("body"), slices.Insert(in, 0, &value{tensor: storage.Scalar(i)}))
+	}, func(rows []*value) *value {
+		var list []*storage.Tensor
+		for _, v := range rows {
+			list = append(list, v.elements())
+		}
+		stacked, err := graph.Eval(e.device, func(_ *graph.Graph, in []node) []node { return []node{ops.Stack(0, in...)} }, list...)
+		raise(err)
+		return &value{tensor: stacked[0], isFresh: true}
+	})
+}
+
+// iterate is a Loop on the host.
+func (c *call) iterate(number func(*value) int64, step func(i int64, in []*value) []*value, stack func([]*value) *value) []*value {
+	carry := c.args[min(2, len(c.args)):]
+	steps, goesOn := int64(math.MaxInt64), !c.has(1) || number(c.args[1]) != 0
+	if c.has(0) {
+		steps = number(c.args[0])
+	}
+	c.require(len(c.body("body").outputs) > len(carry), "its body has too few outputs")
+	rows := make([][]*value, len(c.body("body").outputs)-1-len(carry))
+	for i := int64(0); i < steps && goesOn; i++ {
+		out := step(i, append([]*value{constantOf(storage.Scalar(true))}, carry...))
+		goesOn, carry = !c.has(1) || number(out[0]) != 0, out[1:1+len(carry)]
 		for j, v := range out[1+len(carry):] {
 			c.require(v.isTensor(), "its outputs for each step must be tensors")
-			rows[j] = append(rows[j], v.elements())
+			rows[j] = append(rows[j], v)
 		}
 	}
 	out := slices.Clone(carry)
 	for _, list := range rows {
 		c.require(len(list) > 0, "it took no step, so the shapes of its outputs are not known")
-		stacked, err := graph.Eval(e.device, func(_ *graph.Graph, in []node) []node { return []node{ops.Stack(0, in...)} }, list...)
-		raise(err)
-		out = append(out, &value{tensor: stacked[0], isFresh: true})
+		out = append(out, stack(list))
 	}
 	return out
 }

@@ -73,8 +73,9 @@ func splitToSequenceOp(c *call) *value {
 }
 
 func concatFromSequenceOp(c *call) *value {
-	if c.flag("new_axis") {
-		return &value{node: ops.Stack(c.int("axis", 0), c.nodesOf(c.items())...)}
+	items, axis := c.items(), c.int("axis", 0)
+	for i := 0; c.flag("new_axis") && i < len(items); i++ {
+		items[i] = c.as("Unsqueeze", intAttribute("axes", axis), items[i])
 	}
-	return &value{node: ops.Concat(c.int("axis", 0), c.nodesOf(c.items())...)}
+	return c.as("Concat", intAttribute("axis", axis), items...)
 }

@@ -45,13 +45,12 @@ func shapeOp(c *call) []*value {
 
 // castLikeOp is a Cast, so that its result is static if its first input is.
 func castLikeOp(c *call) []*value {
-	cast := *c.step
 	for code, dt := range dataTypes {
 		if dt == c.in(1).DataType() {
-			cast.op, cast.attributes = "Cast", map[string]*attribute{"to": {ints: []int{code}}}
+			return []*value{c.as("Cast", intAttribute("to", code), c.arg(0))}
 		}
 	}
-	return (&call{tracer: c.tracer, step: &cast, args: c.args[:1]}).apply()
+	return nil
 }
 
 func reshapeOp(c *call) node {

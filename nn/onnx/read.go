@@ -3,12 +3,14 @@ package onnx
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"math"
 	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/reef-ml/reef/internal/tensorio"
 	"github.com/reef-ml/reef/storage"
 )
 
@@ -98,9 +100,12 @@ func (s *scope) inner() *scope {
 // reader turns a ModelProto into blocks.
 type reader struct {
 	path         string
-	files        map[string]bool // of external data
-	items, calls int             // so far
-	bytes        int64           // that may still be read
+	file         *io.SectionReader
+	unread       map[*storage.Tensor]tensorio.Stored // large tensors, which have no memory; if nil, all are read at once
+	files        map[string]*io.SectionReader        // of external data
+	opened       []io.Closer
+	items, calls int   // so far
+	bytes        int64 // that may still be read
 	last         id
 	functions    map[string]message
 	constants    map[id]*storage.Tensor
@@ -111,7 +116,7 @@ type reader struct {
 
 func newReader(path string, size int) *reader {
 	return &reader{
-		path: path, bytes: spareBytes + maxExpansion*int64(size), files: map[string]bool{}, functions: map[string]message{},
+		path: path, bytes: spareBytes + maxExpansion*int64(size), files: map[string]*io.SectionReader{}, functions: map[string]message{},
 		constants: map[id]*storage.Tensor{}, initializer: map[id]string{}, infos: map[id]message{}, unsupported: map[string]bool{},
 	}
 }

@@ -1,11 +1,14 @@
 package onnx
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -14,6 +17,31 @@ import (
 	"github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/storage"
 )
+
+func parsed(file message) *Model {
+	return parse("", io.NewSectionReader(bytes.NewReader(file), 0, int64(len(file))), nil)
+}
+
+// tables has tensors that are long enough to be left in the file at first: an initializer, and a constant in a branch.
+func tables(n int) message {
+	table := f32(slices.Repeat([]float64{2}, n)...)
+	branch := graphOf("", "k", op("Constant", "", "k", attr("value", table)))
+	return model(17, graphOf("x", "y", initializer("w", table), initializer("unused", table), initializer("yes", storage.Scalar(true)),
+		op("If", "yes", "c", attr("then_branch", branch), attr("else_branch", graphOf("", "w"))), op("MatMul", "w c", "p"), op("Mul", "p x", "y")))
+}
+
+func TestLoadAllocatesEachUsedTensorOnce(t *testing.T) {
+	const n, used = 1 << 20, 2
+	path := fileOf(t, tables(n))
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	m := tensortest.Must(Load(path))
+	runtime.ReadMemStats(&after)
+	if got := after.TotalAlloc - before.TotalAlloc; got > used*4*n*11/10 {
+		t.Errorf("it allocated %d bytes for tensors of %d", got, used*4*n)
+	}
+	expectRun(t, m, f32(4*n), f32(1))
+}
 
 func TestUnsupportedAreListedTogether(t *testing.T) {
 	branch := graphOf("", "b", op("my.Inner", "x", "b"))
@@ -53,10 +81,11 @@ func TestBadFiles(t *testing.T) {
 		_, err := Load(fileOf(t, file))
 		expectError(t, err, want)
 	}
-	whole := halving()
-	for n := range len(whole) {
-		if attempt(func() { parse("", whole[:n], nil) }) == nil {
-			t.Errorf("the first %d of %d bytes load", n, len(whole))
+	for _, whole := range []message{halving(), tables(300)} {
+		for n := range len(whole) {
+			if attempt(func() { parsed(whole[:n]) }) == nil {
+				t.Errorf("the first %d of %d bytes load", n, len(whole))
+			}
 		}
 	}
 	_, err := Load(t.TempDir())
@@ -104,11 +133,12 @@ func TestExternalData(t *testing.T) {
 
 func FuzzLoad(f *testing.F) {
 	f.Add([]byte(halving()))
+	f.Add([]byte(tables(300)))
 	f.Add([]byte(model(17, graphOf("x", "y", op("my.F", "x", "y")), function("F", "x", "y", op("Split", "x", "y z", attr("axis", 0))))))
 	f.Add([]byte(model(17, graphOf("x", "y", op("Size", "x", "n"), op("Loop", "n _ x", "y", attr("body", graphOf("i c v", "c w", op("Concat", "v x", "w"))))))))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var m *Model
-		if attempt(func() { m = parse("", data, nil) }) != nil {
+		if attempt(func() { m = parsed(data) }) != nil {
 			return
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)

@@ -141,9 +141,8 @@ func (e *execution) block(b *block, in []*value) (out []*value) {
 
 func (e *execution) eager(s *step) {
 	c := &call{tracer: e.model.tracer(nil), step: s}
-	defer c.explain()
 	for _, v := range s.inputs {
 		c.args = append(c.args, e.value(v))
 	}
-	bind(e.values, s.outputs, c.fit(operators[s.op].eager(e, c)))
+	c.explain(catch(func() { bind(e.values, s.outputs, c.fit(operators[s.op].eager(e, c))) }))
 }

@@ -69,30 +69,37 @@ func pop[T any](list *[]T) T {
 	return first
 }
 
+func writeInts(key *strings.Builder, numbers ...int) {
+	var buffer [endian.MaxVarintLen64]byte
+	for _, n := range numbers {
+		key.Write(endian.AppendVarint(buffer[:0], int64(n)))
+	}
+}
+
+// describe adds the type and the shape of t to a key, and perhaps its elements.
+func describe(key *strings.Builder, t *storage.Tensor, withElements bool) {
+	writeInts(key, -2, int(t.DataType()), len(t.Shape()))
+	if writeInts(key, t.Shape()...); withElements {
+		writeInts(key, -3)
+		raise(tensorio.Write(key, t, endian.NativeEndian))
+	}
+}
+
 // runStage runs the steps of b from first on, as far as one program can, and stores the values that they make.
 func (e *execution) runStage(b *block, first int, live []id) *stageEnd {
 	var key strings.Builder
-	var buffer [endian.MaxVarintLen64]byte
-	write := func(numbers ...int) {
-		for _, n := range numbers {
-			key.Write(endian.AppendVarint(buffer[:0], int64(n)))
-		}
-	}
 	in, given := []*storage.Tensor{nil}, make([]*value, len(live))
 	for i, name := range live {
 		v := e.values[name]
-		if write(int(name)); v != nil && v.isSequence {
-			write(-1, len(v.items))
+		if writeInts(&key, int(name)); v != nil && v.isSequence {
+			writeInts(&key, -1, len(v.items))
 		}
 		given[i] = mapLeaves(v, func(v *value) *value {
 			t := v.elements()
-			write(-2, int(t.DataType()), len(t.Shape()))
-			if write(t.Shape()...); !v.static {
+			if describe(&key, t, v.static); !v.static {
 				in = append(in, t)
 				return new(value)
 			}
-			write(-3)
-			refuseIf(tensorio.Write(&key, t, endian.NativeEndian))
 			return constantOf(t)
 		})
 	}
@@ -171,22 +178,19 @@ func (s *stage) trace(t *tracer, in []node) (results []node) {
 }
 
 // try traces a step, or reports that the stage must end before it.
-func (t *tracer) try(s *step, needed *id) (ok bool) {
-	defer func() {
-		r := recover()
-		u, isUnknown := r.(unknown)
-		_, isError := r.(*graph.Error)
-		if r == nil || operators[s.op].eager != nil && (isUnknown || isError) {
-			return // a true error comes again when it is run
-		} else if !isUnknown {
-			panic(r)
-		}
-		i := slices.IndexFunc(s.uses, func(v id) bool { return t.values[v] == u.value })
-		if i < 0 {
-			panic(graphs.Error(s.op, nil, "%v: the shapes in its body depend on values that it computes", s))
-		}
-		*needed = s.uses[i]
-	}()
-	t.step(s)
-	return true
+func (t *tracer) try(s *step, needed *id) bool {
+	r := catch(func() { t.step(s) })
+	u, isUnknown := r.(unknown)
+	_, isError := r.(*graph.Error)
+	if r == nil || operators[s.op].eager != nil && (isUnknown || isError) {
+		return r == nil // a true error comes again when it is run
+	} else if !isUnknown {
+		panic(r)
+	}
+	i := slices.IndexFunc(s.uses, func(v id) bool { return t.values[v] == u.value })
+	if i < 0 {
+		panic(graphs.Error(s.op, nil, "%v: the shapes in its body depend on values that it computes", s))
+	}
+	*needed = s.uses[i]
+	return false
 }

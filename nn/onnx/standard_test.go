@@ -63,7 +63,10 @@ func runStandard(t *testing.T, dev graph.Device) {
 	}
 }
 
-func runCase(dev graph.Device, folder string) error {
+// runCase has the standard's default tolerance, since no node case has a data.json.
+func runCase(dev graph.Device, folder string) error { return compareCase(dev, folder, 1e-3, 1e-7) }
+
+func compareCase(dev graph.Device, folder string, relative, absolute float64) error {
 	m, err := Load(filepath.Join(folder, "model.onnx"))
 	if err != nil {
 		return err
@@ -82,8 +85,7 @@ func runCase(dev graph.Device, folder string) error {
 			return err
 		}
 		for i := range want {
-			// No node case has a data.json, so each has the standard's default tolerance.
-			if err := compareTensors(got[i], want[i], 1e-3, 1e-7); err != nil {
+			if err := compareTensors(got[i], want[i], relative, absolute); err != nil {
 				return fmt.Errorf("output %d: %w", i, err)
 			}
 		}

@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/tensorio"
 	"github.com/reef-ml/reef/storage"
@@ -42,6 +43,7 @@ func (r *reader) tensor(m message) (name string, t *storage.Tensor) {
 	var code int
 	var raw []byte
 	var external bool
+	var data *io.SectionReader
 	place := map[string]string{}
 	for number, f := range m.fields() {
 		switch number {
@@ -58,6 +60,10 @@ func (r *reader) tensor(m message) (name string, t *storage.Tensor) {
 			place[key] = value.string()
 		case 14:
 			external = f.int() == 1
+		case skippedField:
+			if place := r.appendInts(nil, f); len(place) == 2 && r.file != nil && min(place[0], place[1]) >= 0 {
+				data = io.NewSectionReader(r.file, int64(place[0]), int64(place[1]))
+			}
 		}
 	}
 	dt := r.dataType(code)
@@ -68,30 +74,28 @@ func (r *reader) tensor(m message) (name string, t *storage.Tensor) {
 		refuseIf(layout.Check(shape, dt.Size()))
 		want := count(shape) * dt.Size()
 		if external {
-			file := r.external(place, int64(want))
-			defer file.Close()
-			t = r.elements(file, dt, shape)
-			return
+			data = r.external(place, int64(want))
+		} else if data == nil {
+			if raw == nil {
+				raw = listed(m, dt.Size(), want)
+			}
+			data = io.NewSectionReader(bytes.NewReader(raw), 0, int64(len(raw)))
 		}
-		if raw == nil {
-			raw = listed(m, dt.Size(), want)
+		if data.Size() != int64(want) {
+			refuse("%v%v needs %d bytes, but it has %d", dt, shape, want, data.Size())
 		}
-		if len(raw) != want {
-			refuse("%v%v needs %d bytes, but it has %d", dt, shape, want, len(raw))
+		var err error
+		if r.spendBytes(int64(want)); r.unread == nil || count(shape) <= smallConstant {
+			t, err = tensorio.Read(data, dt, shape, endian.LittleEndian)
+		} else if t, err = storage.New(dt, shape...); err == nil {
+			r.unread[t] = tensorio.Stored{Data: data, Order: endian.LittleEndian, Type: dtype.Type(dt), Layout: layout.Contiguous(shape)}
 		}
-		r.spendBytes(int64(want))
-		t = r.elements(bytes.NewReader(raw), dt, shape)
+		refuseIf(err)
 	})
 	if err != nil {
 		refuse("tensor %q: %w", name, err)
 	}
 	return name, t
-}
-
-func (r *reader) elements(from io.Reader, dt storage.DataType, shape []int) *storage.Tensor {
-	t, err := tensorio.Read(from, dt, shape, endian.LittleEndian)
-	refuseIf(err)
-	return t
 }
 
 var listKinds = map[protowire.Number]protowire.Type{4: protowire.Fixed32Type, 5: protowire.VarintType, 7: protowire.VarintType, 10: protowire.Fixed64Type}
@@ -124,39 +128,36 @@ func (r *reader) pair(m message) (key string, value field) {
 	return key, value
 }
 
-// external opens a file of external data at a tensor's first byte.
-func (r *reader) external(place map[string]string, want int64) *os.File {
+// external returns the part of another file that a tensor lies in.
+func (r *reader) external(place map[string]string, want int64) *io.SectionReader {
 	location := place["location"]
 	path := r.resolve(filepath.FromSlash(location))
 	if path == "" {
 		refuse("its external data %q lies outside the model's folder", location)
 	}
-	file, size := openRegular(path)
-	err := attempt(func() {
-		number := func(key string, otherwise int64) int64 {
-			if place[key] == "" {
-				return otherwise
-			}
-			n, err := strconv.ParseInt(place[key], 10, 64)
-			refuseIf(err)
-			return n
-		}
-		offset := number("offset", 0)
-		if length := number("length", want); length != want || offset < 0 || offset > size-want {
-			refuse("it needs %d bytes, but has %d at offset %d of %q, which has %d", want, length, offset, location, size)
-		}
-		if !r.files[path] {
-			r.files[path], r.bytes = true, r.bytes+maxExpansion*size
-		}
-		r.spendBytes(want)
-		_, err := file.Seek(offset, io.SeekStart)
-		refuseIf(err)
-	})
-	if err != nil {
-		file.Close()
-		refuseIf(err)
+	if r.files[path] == nil {
+		file, size := openRegular(path)
+		r.files[path], r.bytes, r.opened = io.NewSectionReader(file, 0, size), r.bytes+maxExpansion*size, append(r.opened, file)
 	}
-	return file
+	number := func(key string, otherwise int64) int64 {
+		if place[key] == "" {
+			return otherwise
+		}
+		n, err := strconv.ParseInt(place[key], 10, 64)
+		refuseIf(err)
+		return n
+	}
+	offset, size := number("offset", 0), r.files[path].Size()
+	if length := number("length", want); length != want || offset < 0 || offset > size-want {
+		refuse("it needs %d bytes, but has %d at offset %d of %q, which has %d", want, length, offset, location, size)
+	}
+	return io.NewSectionReader(r.files[path], offset, want)
+}
+
+func (r *reader) close() {
+	for _, file := range r.opened {
+		file.Close()
+	}
 }
 
 // resolve follows the links of a location, and returns "" if it leaves the model's folder. A model that is

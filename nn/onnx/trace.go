@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"strings"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/bridge"
+	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -27,12 +29,15 @@ type value struct {
 	// a tensor nor a variable is an output of origin.
 	static bool
 	origin *call
+	curve  *curve // if it is such a function of another value
 
 	isSequence bool
 	items      []*value
 }
 
 func (v *value) isTensor() bool { return v != nil && !v.isSequence }
+
+func isDynamic(v *value) bool { return v != nil && !v.static }
 
 func constantOf(t *storage.Tensor) *value { return &value{tensor: t, static: true} }
 
@@ -46,10 +51,21 @@ type tracer struct {
 	rng       *graph.RNG
 	values    map[id]*value
 	isForward bool
+	unrolled  int // steps of loops
+
+	// Layers repeat their arithmetic on shapes. With one node for equal constants, the compiler sees that, and each is computed once.
+	literals map[string]node
+	derived  map[derivation]*storage.Tensor
+}
+
+// derivation names a function of a static value. That with no sizes is the value itself.
+type derivation struct {
+	value *ir.Value
+	sizes [2]int
 }
 
 func (m *Model) tracer(g *graph.Graph) *tracer {
-	return &tracer{model: m, g: g, rng: m.rng, values: map[id]*value{}}
+	return &tracer{model: m, g: g, rng: m.rng, values: map[id]*value{}, literals: map[string]node{}, derived: map[derivation]*storage.Tensor{}}
 }
 
 // own returns the value of a weight or a constant, or else nil.
@@ -75,8 +91,14 @@ func (t *tracer) nodeOf(v *value) node {
 	case v.node != nil:
 	case v.variable != nil:
 		v.node = t.g.Read(v.variable)
-	case v.tensor.Len() != 1:
+	case v.tensor.Len() > smallConstant:
 		v.node = ops.Const(t.g, v.tensor)
+	case v.tensor.Len() != 1:
+		var key strings.Builder
+		if describe(&key, v.tensor, true); t.literals[key.String()] == nil {
+			t.literals[key.String()] = ops.Const(t.g, v.tensor)
+		}
+		v.node = t.literals[key.String()]
 	case v.tensor.DataType() == storage.Int64: // as a number, which the compiler folds
 		v.node = ops.Full(t.g, storage.Int64, elements[int64](v.tensor)[0], v.tensor.Shape()...)
 	default:
@@ -117,17 +139,37 @@ func (t *tracer) step(s *step) {
 }
 
 // apply runs an op, and returns a value for each output of its node.
-func (c *call) apply() []*value {
-	defer c.explain()
+func (c *call) apply() (out []*value) {
+	c.explain(catch(func() { out = c.trace() }))
+	return out
+}
+
+// as applies another op in the node's name.
+func (c *call) as(op string, attributes map[string]*attribute, args ...*value) *value {
+	s := &step{op: op, name: c.name, opset: newestOpset, outputs: []id{-1}, attributes: attributes}
+	return (&call{tracer: c.tracer, step: s, args: args}).trace()[0]
+}
+
+func intAttribute(name string, n int) map[string]*attribute {
+	return map[string]*attribute{name: {ints: []int{n}}}
+}
+
+func (c *call) trace() []*value {
 	op := operators[c.op]
 	if op.values != nil {
 		return c.fit(op.values(c))
 	}
-	static := !op.isRandom && !slices.ContainsFunc(c.args, func(v *value) bool { return v != nil && !v.static })
+	static := !op.isRandom && !slices.ContainsFunc(c.args, isDynamic)
 	for i, n := range op.nodes(c) {
 		c.require(n != nil || !c.wants(i), "its output %d is not supported", i)
-		if c.results = append(c.results, &value{node: n, static: static}); static {
-			c.results[i].origin = c
+		c.results = append(c.results, &value{node: n, static: static, origin: c})
+	}
+	if len(c.results) == 1 && len(c.args) > 0 && !op.isRandom {
+		// An op that changes nothing must not hide its argument's origin.
+		if y := c.results[0]; c.args[0].is(y.node) && !slices.ContainsFunc(c.args[1:], isDynamic) {
+			return c.fit(c.args[:1:1])
+		} else if !static && y.node.DataType().IsFloat() {
+			c.fuse(y)
 		}
 	}
 	return c.fit(c.results)
@@ -141,9 +183,16 @@ func (c *call) fit(out []*value) []*value {
 	return out[:len(c.outputs)]
 }
 
-// explain is deferred, and makes an error name the node.
-func (c *call) explain() {
-	switch r := recover().(type) {
+// catch returns the panic of f. An error that is made after that, and not while panicking, names the user's line.
+func catch(f func()) (r any) {
+	defer func() { r = recover() }()
+	f()
+	return nil
+}
+
+// explain panics again, with an error that names the node.
+func (c *call) explain(r any) {
+	switch r := r.(type) {
 	case nil:
 	case *graph.Error:
 		r.Reason = fmt.Sprintf("%v: %s", c.step, r.Reason)
@@ -160,25 +209,32 @@ func (c *call) explain() {
 	}
 }
 
-// know returns the elements of a static value. The ops that lead to it are traced again, in a graph of their own on the host.
+// know returns the elements of a static value.
 func (t *tracer) know(v *value) *storage.Tensor {
-	var err error
 	switch {
 	case !v.static:
 		panic(unknown{v})
 	case v.tensor != nil:
 	case v.variable != nil:
-		v.tensor, err = v.variable.Value()
+		v.tensor = must(v.variable.Value())
 	default:
-		var out []*storage.Tensor
-		out, err = graph.Eval(graph.CPU(), func(g *graph.Graph, _ []node) []node {
-			host := t.model.tracer(g)
-			return []node{host.nodeOf(host.repeat(v, map[*call][]*value{}))}
-		})
-		v.tensor = at(out, 0)
+		v.tensor = t.derive(v, [2]int{}, func(x node) node { return x })
 	}
-	raise(err)
 	return v.tensor
+}
+
+// derive returns f of a static value. The ops that lead to it are traced again, in a graph of their own on the host.
+func (t *tracer) derive(v *value, sizes [2]int, f func(node) node) *storage.Tensor {
+	key := derivation{graphs.Value(t.nodeOf(v)), sizes}
+	if t.derived[key] == nil {
+		out, err := graph.Eval(graph.CPU(), func(g *graph.Graph, _ []node) []node {
+			host := t.model.tracer(g)
+			return []node{f(host.nodeOf(host.repeat(v, map[*call][]*value{})))}
+		})
+		raise(err)
+		t.derived[key] = out[0]
+	}
+	return t.derived[key]
 }
 
 // repeat returns t's twin of a static value of another tracer.
@@ -220,8 +276,9 @@ func converted(t *storage.Tensor, dt storage.DataType) (*storage.Tensor, error) 
 
 // elements returns those of t as Ts.
 func elements[T storage.Element](t *storage.Tensor) []T {
-	t, err := converted(t, storage.DataTypeOf[T]())
-	raise(err)
+	if t.DataType() != storage.DataTypeOf[T]() {
+		t = must(converted(t, storage.DataTypeOf[T]()))
+	}
 	list, err := storage.ToSlice[T](t)
 	raise(err)
 	return list

@@ -12,13 +12,18 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-// TestVariants compares with ONNX Runtime on the settings that the standard's cases leave out. testdata/variants.py writes its cases.
-func TestVariants(t *testing.T) {
-	archive, root := tensortest.Must(zip.OpenReader("testdata/variants.zip")), t.TempDir()
+func unzipped(t testing.TB, path string) (root string) {
+	archive, root := tensortest.Must(zip.OpenReader(path)), t.TempDir()
 	defer archive.Close()
 	if err := os.CopyFS(root, archive); err != nil {
 		t.Fatal(err)
 	}
+	return root
+}
+
+// TestVariants compares with ONNX Runtime on the settings that the standard's cases leave out. testdata/variants.py writes its cases.
+func TestVariants(t *testing.T) {
+	root := unzipped(t, "testdata/variants.zip")
 	for _, entry := range tensortest.Must(os.ReadDir(root)) {
 		if err := runCase(graph.CPU(), filepath.Join(root, entry.Name())); err != nil {
 			t.Errorf("%s: %v", entry.Name(), err)
