@@ -16,6 +16,7 @@ import (
 const (
 	reefSide     = "Reef"
 	cachedSide   = "Reef, cached" // on a GPU, with the kernels that reefSide compiled
+	importedSide = "Reef, ONNX"   // runs the file that ortPeer does
 	eagerPeer    = "eager"
 	replayPeer   = "replay"
 	compiledPeer = "compiled"
@@ -26,10 +27,11 @@ const (
 type contest struct {
 	realWorkload
 	own, peers []*side // own[0] is reefSide
+	imported   []*side // importedSide, if there is a file
 	err        error   // of the preparation
 }
 
-func (c *contest) sides() []*side { return slices.Concat(c.own, c.peers) }
+func (c *contest) sides() []*side { return slices.Concat(c.own, c.imported, c.peers) }
 
 // side returns nil unless the named side has run without failing.
 func (c *contest) side(name string) *side {
@@ -71,6 +73,9 @@ func (s *suite) prepare(w realWorkload) *contest {
 			c.peers = append(c.peers, s.startPeer(name))
 		}
 	}
+	if s.exports && w.runs(ortPeer) {
+		c.imported = []*side{s.startReef(importedSide, c)}
+	}
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	for _, own := range c.own[1:] {
@@ -83,13 +88,22 @@ func (s *suite) prepare(w realWorkload) *contest {
 	if c.own[0].load(c.Folder); c.own[0].err != nil {
 		return c
 	}
+	export := sync.OnceValue(func() error { // elsewhere, to keep the memory of its readers clean
+		exporter := s.startPeer(eagerPeer)
+		defer exporter.close()
+		exporter.ask("export", c.job)
+		return exporter.err
+	})
+	for _, p := range c.imported {
+		wg.Go(func() {
+			p.err = errors.Join(p.err, export())
+			p.load(filepath.Join(c.Folder, "model.onnx"))
+		})
+	}
 	for _, p := range c.peers {
 		wg.Go(func() {
-			if p.name == ortPeer { // exports elsewhere, to keep its own memory clean
-				exporter := s.startPeer(ortPeer)
-				exporter.ask("export", c.job)
-				exporter.close()
-				p.err = errors.Join(p.err, exporter.err)
+			if p.name == ortPeer {
+				p.err = errors.Join(p.err, export())
 			}
 			if p.load(c.job); p.name == compiledPeer {
 				p.startWithin(*limit)
@@ -103,6 +117,9 @@ func (s *suite) prepare(w realWorkload) *contest {
 func (s *suite) startReef(name string, c *contest) *side {
 	cmd := exec.Command(s.self, "-device", c.Device, "-serve", c.name)
 	cache := filepath.Join(c.Folder, "cache")
+	if name == importedSide {
+		cache += "-imported"
+	}
 	cmd.Env = append(os.Environ(), "XDG_CACHE_HOME="+cache, "LocalAppData="+cache, "CUDA_CACHE_PATH="+filepath.Join(cache, "nvidia"))
 	return startSide(name, s.gpu, cmd)
 }

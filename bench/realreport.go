@@ -11,13 +11,15 @@ import (
 )
 
 var titles = map[string]string{
-	reefSide: reefSide, cachedSide: cachedSide,
+	reefSide: reefSide, cachedSide: cachedSide, importedSide: importedSide,
 	eagerPeer: "Eager", replayPeer: "Replay", compiledPeer: "Compiled", ortPeer: "ORT",
 }
 
 // columns returns the sides that have a time, and those that have a first call.
 func (s *suite) columns() (timed, started []string) {
-	timed = append([]string{reefSide}, s.peers...)
+	if timed = append([]string{reefSide}, s.peers...); s.exports {
+		timed = slices.Insert(timed, 1, importedSide)
+	}
 	if s.gpu {
 		return timed, slices.Insert(slices.Clone(timed), 1, cachedSide)
 	}

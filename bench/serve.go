@@ -15,6 +15,7 @@ import (
 	"github.com/reef-ml/reef/cuda"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
+	"github.com/reef-ml/reef/nn/onnx"
 	"github.com/reef-ml/reef/nn/optim"
 	"github.com/reef-ml/reef/storage"
 	"github.com/reef-ml/reef/storage/safetensors"
@@ -41,8 +42,25 @@ func serve(dev graph.Device, w realWorkload, requests io.Reader, answers io.Writ
 
 type server struct {
 	reef
-	w       realWorkload
-	batches [][]*storage.Tensor
+	w        realWorkload
+	batches  [][]*storage.Tensor
+	imported *onnx.Model // which then stands in for the Func
+}
+
+func (s *server) call() (err error) {
+	if s.imported != nil {
+		s.out, err = s.imported.Run(s.dev, s.in...)
+	} else {
+		s.out, err = s.f.Call(s.in...)
+	}
+	return err
+}
+
+func (s *server) step() error {
+	if s.imported != nil {
+		return s.call()
+	}
+	return s.reef.step()
 }
 
 func (s *server) handle(request []any) (a answer, err error) {
@@ -69,8 +87,14 @@ func (s *server) handle(request []any) (a answer, err error) {
 }
 
 // load puts the weights on the device, and makes no call. If there is a folder, it saves the problem there.
-func (s *server) load(folder string) (err error) {
-	net := s.w.model(rand.New(rand.NewPCG(1, 2)))
+// If there is an ONNX file instead, it loads that, whose weights the first call moves.
+func (s *server) load(path string) (err error) {
+	var net nn.Layer
+	if filepath.Ext(path) != ".onnx" {
+		net = s.w.model(rand.New(rand.NewPCG(1, 2)))
+	} else if s.imported, err = onnx.Load(path, onnx.RunOptions(graph.TF32Convolutions())); err != nil {
+		return err
+	}
 	s.batches = make([][]*storage.Tensor, 1)
 	if s.w.Stream {
 		s.batches = make([][]*storage.Tensor, s.w.Calls)
@@ -84,8 +108,8 @@ func (s *server) load(folder string) (err error) {
 			named[fmt.Sprintf("%d.%d", i, j)] = t
 		}
 	}
-	if folder != "" {
-		err = errors.Join(nn.Save(filepath.Join(folder, "weights.safetensors"), net), safetensors.Save(filepath.Join(folder, "batches.safetensors"), named, nil))
+	if path != "" && net != nil {
+		err = errors.Join(nn.Save(filepath.Join(path, "weights.safetensors"), net), safetensors.Save(filepath.Join(path, "batches.safetensors"), named, nil))
 	}
 	if s.dev != graph.CPU() {
 		err = errors.Join(err, moveVariables(reflect.ValueOf(net), s.dev))
@@ -174,7 +198,7 @@ func (s *server) start(limit float64) (a answer, err error) {
 	for i := 0; i < s.w.Calls && (!s.w.Stream || sum(a.Seconds) < limit); i++ {
 		s.in = s.batches[i%len(s.batches)]
 		begin := time.Now()
-		if s.out, err = s.f.Call(s.in...); err != nil {
+		if err = s.call(); err != nil {
 			return a, err
 		}
 		result, err := onHost(s.out[0])

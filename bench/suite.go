@@ -19,6 +19,7 @@ var twins embed.FS
 // suite is what the real workloads of one run share.
 type suite struct {
 	gpu      bool
+	exports  bool   // whether PyTorch can write ONNX files
 	self     string // this program
 	folder   string
 	peers    []string
@@ -52,6 +53,7 @@ func newSuite(gpu bool) (s *suite, err error) {
 		s.versions += fmt.Sprintf(", %s %s", library, found.Versions[library])
 	}
 	torch := found.Versions["PyTorch"] != ""
+	s.exports = torch && found.Missing["ONNX"] == ""
 	for i, available := range []bool{torch, torch && gpu, torch && *compiled, found.Versions["ONNX Runtime"] != ""} {
 		if available {
 			s.peers = append(s.peers, []string{eagerPeer, replayPeer, compiledPeer, ortPeer}[i])

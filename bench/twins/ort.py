@@ -1,32 +1,11 @@
 """ONNX Runtime as a peer, on a model that is exported from its PyTorch twin."""
 
-import os
-import warnings
-
 import numpy
 import onnxruntime
-import torch
-from pytorch import load_batches, load_model
+from pytorch import load_batches
 from side import Job, Side
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
-
-
-def export(job: Job) -> None:
-    path = f"{job.folder}/model.onnx"
-    if os.path.exists(path):
-        return
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        torch.onnx.export(
-            load_model(job, "cpu"),
-            (load_batches(job)[0][0],),
-            path,
-            input_names=["x"],
-            output_names=["y"],
-            dynamic_axes={"x": {1: "time"}} if job.stream else None,
-            opset_version=17,
-            dynamo=False,
-        )
 
 
 class Runtime(Side):

@@ -1,6 +1,7 @@
 """PyTorch as a peer: eager, replayed as a CUDA graph, or compiled."""
 
 import importlib
+import warnings
 from collections.abc import Callable
 
 import numpy
@@ -24,6 +25,20 @@ def load_model(job: Job, device: str) -> nn.Module:
 def load_batches(job: Job) -> list[list[Tensor]]:
     tensors, count = load_file(f"{job.folder}/batches.safetensors"), 2 if job.optimizer else 1
     return [[tensors[f"{i}.{j}"].clone() for j in range(count)] for i in range(len(tensors) // count)]
+
+
+def export(job: Job) -> None:
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.export(
+            load_model(job, "cpu"),
+            (load_batches(job)[0][0],),
+            f"{job.folder}/model.onnx",
+            input_names=["x"],
+            output_names=["y"],
+            dynamic_axes={"x": {1: "time"}} if job.stream else None,
+            opset_version=17,
+            dynamo=False,
+        )
 
 
 def make_optimizers(job: Job, model: nn.Module) -> list[torch.optim.Optimizer]:

@@ -38,6 +38,9 @@ class Server:
             versions["PyTorch"] = str(torch.__version__)
         try:
             importlib.import_module("onnx")
+        except ImportError as error:
+            return {"versions": versions, "missing": missing | {"ONNX": str(error)}}
+        try:
             import ort
 
             runtime = importlib.import_module("onnxruntime")
@@ -50,9 +53,7 @@ class Server:
         return {"versions": versions, "missing": missing}
 
     def export(self, job: Answer) -> Answer:
-        import ort
-
-        ort.export(Job(**job))
+        pytorch.export(Job(**job))
         return {}
 
     def load(self, job: Answer) -> Answer:

@@ -61,7 +61,10 @@ class Peer:
 
     def set_up(self, expression: str, names: list[str], floats: str, grad: bool, samples: int) -> list[list[float]]:
         """Returns a sample of each result, or nothing if PyTorch fails."""
-        op, inputs = eval(f"lambda {', '.join(names)}: {expression}"), [operand(name, floats).detach() for name in names]
+        op, inputs = (
+            eval(f"lambda {', '.join(names)}: {expression}"),
+            [operand(name, floats).detach() for name in names],
+        )
         wrt = [t.requires_grad_() for t in inputs if grad and t.is_floating_point()]
         seeds = operand("seeds", floats) if grad else torch.zeros(1)
 

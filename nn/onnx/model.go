@@ -32,6 +32,7 @@ type Model struct {
 	variables       map[id]*graph.Variable // the weights, and large constants, so that programs share them
 	fixed           []id                   // the variables that are constants, in order
 	rng             *graph.RNG
+	runOptions      []graph.Option
 
 	mu      sync.Mutex
 	runners map[graph.Device]*runner
@@ -69,6 +70,7 @@ type Option func(*options)
 type options struct {
 	outputs []string
 	rng     *graph.RNG
+	run     []graph.Option
 }
 
 // Outputs cuts the model at named values, which become its outputs. The nodes and the weights that
@@ -77,6 +79,9 @@ func Outputs(names ...string) Option { return func(o *options) { o.outputs = sli
 
 // RNG sets the generator of the model's random ops. By default it has one of its own, with the seed 0.
 func RNG(rng *graph.RNG) Option { return func(o *options) { o.rng = rng } }
+
+// RunOptions sets those of the programs of [Model.Run], such as graph.MixedPrecision or graph.CacheBytes.
+func RunOptions(opts ...graph.Option) Option { return func(o *options) { o.run = slices.Clone(opts) } }
 
 // Load reads a model and its external data, which must lie in the model's folder. If the model has ops or
 // types that Reef lacks, the error lists them all and wraps [errors.ErrUnsupported].
@@ -113,7 +118,7 @@ func parse(path string, file *io.SectionReader, opts []Option) *Model {
 	r.file, r.unread = file, map[*storage.Tensor]tensorio.Stored{}
 	defer r.close()
 	b, names := r.model(data)
-	m := &Model{main: b, rng: o.rng, runners: map[graph.Device]*runner{}}
+	m := &Model{main: b, rng: o.rng, runOptions: o.run, runners: map[graph.Device]*runner{}}
 	for _, v := range b.inputs {
 		m.inputs = append(m.inputs, r.info(r.infos[v]))
 	}

@@ -132,7 +132,7 @@ func (m *Model) stage(dev graph.Device, key stageKey, live []id, given []*value)
 		r.Func = graph.NewFunc(dev, func(g *graph.Graph, in []node) []node {
 			s, _ := r.byTag.Load(size(in[0], 1))
 			return s.(*stage).trace(m.tracer(g), in[1:])
-		})
+		}, m.runOptions...)
 		m.runners[dev] = r
 	}
 	if r.byKey[key] == nil {
