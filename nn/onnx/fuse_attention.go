@@ -161,10 +161,8 @@ func (m *masking) options() (opts []ops.AttentionOption) {
 		}
 		switch isCausal := is[1] || is[2] && len(m.masks) == 1; {
 		case is[0]:
-		case isCausal && queries == keys:
-			opts = append(opts, ops.Causal())
-		case isCausal && queries < keys:
-			opts = append(opts, ops.Causal(), ops.QueryStarts(ops.Full(m.g, storage.Int64, keys-queries)))
+		case isCausal && queries <= keys:
+			opts = append(opts, causalFrom(m.g, keys-queries)...)
 		case mask.node.DataType() == storage.Bool:
 			opts = append(opts, ops.Mask(mask.node))
 		case bias == nil:

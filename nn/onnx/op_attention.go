@@ -1,9 +1,11 @@
 package onnx
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
+	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -13,13 +15,12 @@ func init() {
 	defineMany(map[string]func(*call) []node{"Attention": attentionOp})
 }
 
-// byHeads returns input i as [batch, heads, time, features]. If it has three axes, the attribute says how many heads.
-func (c *call) byHeads(i int, attribute string) node {
-	x, heads := c.in(i), c.int(attribute, 0)
+// byHeads returns x as [batch, heads, time, features]. The number of heads counts if it has three axes.
+func (c *call) byHeads(x node, heads int) node {
 	if rank(x) == 4 {
 		return x
 	}
-	c.require(rank(x) == 3 && heads > 0, "its input %d must have four axes, or three and the attribute %s", i, attribute)
+	c.require(rank(x) == 3 && heads > 0, "its inputs must have four axes, or three and an attribute for the number of heads")
 	return ops.SwapAxes(ops.Reshape(x, size(x, 0), size(x, 1), heads, size(x, 2)/heads), 1, 2)
 }
 
@@ -32,7 +33,8 @@ func (c *call) likeQueries(y node) node {
 }
 
 func attentionOp(c *call) []node {
-	q, k, v, past := c.byHeads(0, "q_num_heads"), c.byHeads(1, "kv_num_heads"), c.byHeads(2, "kv_num_heads"), 0
+	keyHeads := c.int("kv_num_heads", 0)
+	q, k, v, past := c.byHeads(c.in(0), c.int("q_num_heads", 0)), c.byHeads(c.in(1), keyHeads), c.byHeads(c.in(2), keyHeads), 0
 	if c.has(4) || c.has(5) {
 		k, v, past = ops.Concat(2, c.in(4), k), ops.Concat(2, c.in(5), v), size(c.in(4), 2)
 	}
@@ -58,15 +60,21 @@ func attentionOp(c *call) []node {
 		opts = append(opts, ops.Mask(mask))
 	}
 	if c.flag("is_causal") {
-		if opts = append(opts, ops.Causal()); past > 0 {
-			opts = append(opts, ops.QueryStarts(ops.Full(c.g, storage.Int64, past, size(q, 0))))
-		}
+		opts = append(opts, causalFrom(c.g, past)...)
 	}
 	if c.has(6) {
 		opts = append(opts, ops.KeyLengths(c.in(6)))
 	}
 	out[0] = c.likeQueries(ops.Attention(q, k, v, opts...))
 	return out
+}
+
+// causalFrom is for queries that follow so many keys.
+func causalFrom(g *graph.Graph, past int) []ops.AttentionOption {
+	if past == 0 {
+		return []ops.AttentionOption{ops.Causal()}
+	}
+	return []ops.AttentionOption{ops.Causal(), ops.QueryStarts(ops.Full(g, storage.Int64, past))}
 }
 
 // attendInSteps is for an Attention that caps its scores, or returns them as they are at one of its steps.
@@ -102,27 +110,30 @@ func (c *call) attendInSteps(q, k, v, mask node, scale float64, past int) (y, sh
 }
 
 func rotaryOp(c *call) node {
-	x, turned, pairAxis := unhalved(c.byHeads(0, "num_heads")), c.int("rotary_embedding_dim", 0), 3
-	if turned == 0 {
-		turned = size(x, 3)
+	x, cos, sin := c.byHeads(c.in(0), c.int("num_heads", 0)), c.in(1), c.in(2)
+	if c.has(3) {
+		cos, sin = ops.IndexSelect(cos, 0, c.in(3)), ops.IndexSelect(sin, 0, c.in(3))
 	}
-	if c.flag("interleaved") {
+	return c.likeQueries(c.rotate(x, cos, sin, cmp.Or(c.int("rotary_embedding_dim", 0), size(x, 3)), c.flag("interleaved")))
+}
+
+// rotate turns the first features of heads, by tables of [batch, time, turned/2].
+func (c *call) rotate(x, cos, sin node, turned int, interleaved bool) node {
+	x, pairAxis := unhalved(x), 3
+	if interleaved {
 		pairAxis = 4
 	}
 	table := func(t node) node {
-		if c.has(3) {
-			t = ops.IndexSelect(t, 0, c.in(3))
-		}
 		c.require(rank(t) == 3 && 2*size(t, 2) == turned, "its tables must have an angle for each position and pair of %d features", turned)
 		return ops.Unsqueeze(unhalved(t), 1, pairAxis)
 	}
-	cos, sin, parts := table(c.in(1)), table(c.in(2)), ops.Split(x, 3, turned, -1)
+	cos, sin, parts := table(cos), table(sin), ops.Split(x, 3, turned, -1)
 	pairs := ops.Reshape(parts[0], slices.Insert(append(x.Shape()[:3], turned/2), pairAxis, 2)...)
 	y := ops.Flatten(rotated(pairs, ops.Concat(pairAxis, cos, cos), ops.Concat(pairAxis, ops.Neg(sin), sin), pairAxis), 3)
 	if turned < size(x, 3) {
 		y = ops.Concat(3, y, parts[1])
 	}
-	return c.likeQueries(y)
+	return y
 }
 
 // rotated turns the pairs on an axis of size 2, with the kernels of ops.Rotary. The first sine of each is negated.

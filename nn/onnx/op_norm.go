@@ -9,11 +9,9 @@ import (
 
 func init() {
 	define(map[string]func(*call) node{
-		"InstanceNormalization": func(c *call) node { return c.groupNorm(size(c.in(0), 1), false) },
-		"GroupNormalization":    func(c *call) node { return c.groupNorm(c.int("num_groups", 0), c.opset < 21) },
-		"RMSNormalization": func(c *call) node {
-			return ops.Cast(scaleAndShift(ops.RMSNorm(unhalved(c.in(0)), c.epsilon(), c.normAxes()...), c.in(1), nil), c.in(1).DataType())
-		},
+		"InstanceNormalization":     func(c *call) node { return c.groupNorm(size(c.in(0), 1), false) },
+		"GroupNormalization":        func(c *call) node { return c.groupNorm(c.int("num_groups", 0), c.opset < 21) },
+		"RMSNormalization":          rmsNormOp,
 		"MeanVarianceNormalization": func(c *call) node { return ops.Standardize(c.in(0), 1e-18, c.ints("axes", 0, 2, 3)...) },
 		"LpNormalization": func(c *call) node {
 			axis := c.axis(c.int("axis", -1), rank(c.in(0)))
@@ -59,6 +57,10 @@ func scaleAndShift(x, scale, bias node) node {
 func (c *call) epsilon() float64 { return c.float("epsilon", 1e-5) }
 
 func (c *call) normAxes() []int { return span(c.axis(c.int("axis", -1), rank(c.in(0))), rank(c.in(0))) }
+
+func rmsNormOp(c *call) node {
+	return ops.Cast(scaleAndShift(ops.RMSNorm(unhalved(c.in(0)), c.epsilon(), c.normAxes()...), c.in(1), nil), c.in(1).DataType())
+}
 
 func layerNormOp(c *call) []node {
 	x, axes := unhalved(c.in(0)), c.normAxes()

@@ -119,10 +119,42 @@ def others() -> Iterator[Case]:
     yield "Attention", 23, [q, k, floats(2, 2, 3, 4)], 1, {"softcap": 2.0}
 
 
+def runtime() -> Iterator[Case]:
+    """ONNX Runtime's own ops. The shifts keep their results away from zero."""
+    ms, x, gain, shift = "com.microsoft.", floats(2, 3, 8), floats(8), floats(8) + 4
+    for op, inputs in {"Gelu": [x], "BiasGelu": [x, gain], "FastGelu": [x, gain], "QuickGelu": [x]}.items():
+        yield ms + op, 17, inputs, 1, {}
+    yield "SimplifiedLayerNormalization", 17, [x, gain], 1, {"epsilon": 0.5}
+    yield ms + "SkipLayerNormalization", 17, [x, floats(2, 3, 8), gain, shift, floats(8)], 1, {}
+    yield ms + "SkipSimplifiedLayerNormalization", 17, [x, floats(2, 3, 8), gain], 1, {"epsilon": 0.5}
+    ids, mask = integers(np.int32, 0, 5, 2, 3), np.array([[1, 1, 1], [1, 1, 0]], np.int32)
+    embedded = [ids, ids % 2, floats(5, 8), floats(4, 8), floats(2, 8), gain, shift, mask]
+    yield ms + "EmbedLayerNormalization", 17, embedded, 3, {}
+    yield ms + "RotaryEmbedding", 17, [x, np.array([2]), floats(9, 2) + 4, floats(9, 2) / 9], 1, {}
+    turned = [x, integers(np.int64, 0, 9, 2, 3), floats(9, 2) + 4, floats(9, 2) / 9]
+    yield ms + "RotaryEmbedding", 17, turned, 1, {"interleaved": 1, "num_heads": 1, "rotary_embedding_dim": 4}
+    heads, causal = {"num_heads": 2}, {"num_heads": 2, "unidirectional": 1, "scale": 0.7}
+    projected, split = [x, floats(8, 24), floats(24)], [x, floats(2, 3, 8), floats(2, 3, 8), floats(24)]
+    for hidden in [mask, np.array([3, 2], np.int32), integers(np.int32, 0, 2, 2, 3, 3) | np.eye(3, dtype=np.int32)]:
+        yield ms + "Attention", 17, [*projected, hidden], 1, heads | {"qkv_hidden_sizes": [6, 6, 12]}
+        yield ms + "MultiHeadAttention", 17, [*split, hidden, floats(1, 2, 3, 3)], 1, heads
+    yield ms + "Attention", 17, [*projected, None, floats(2, 2, 2, 4, 4)], 2, causal
+    yield ms + "MultiHeadAttention", 17, [*split, None, None, floats(2, 2, 4, 4), floats(2, 2, 4, 4)], 3, causal
+    yield ms + "MultiHeadAttention", 17, [x, floats(2, 2, 5, 4), floats(2, 2, 5, 4), floats(24)], 1, heads
+    tables = [floats(9, 8) + 1, floats(9, 8) / 99]
+    for time, past, lengths in [(3, 0, [3, 3]), (1, 4, [5, 3]), (2, 4, [6]), (1, 8, [4, 6])]:
+        n, grouped = len(lengths), heads | {"kv_num_heads": 1}
+        rest = [floats(n, 1, past, 16), floats(n, 1, past, 16), np.array(lengths, np.int32) - 1, np.int32(max(lengths))]
+        qkv = [floats(n, time, 32), floats(n, time, 16), floats(n, time, 16)]
+        yield ms + "GroupQueryAttention", 17, qkv + rest, 3, grouped | {"local_window_size": 2}
+        packed = [floats(n, time, 64), None, None, *rest, *tables]
+        yield ms + "GroupQueryAttention", 17, packed, 3, grouped | {"do_rotary": 1, "rotary_interleaved": time % 2}
+
+
 def main() -> None:
     onnxruntime.set_default_logger_severity(3)
     with zipfile.ZipFile(Path(__file__).with_suffix(".zip"), "w") as archive:
-        cases = itertools.chain(windows(), resizes(), recurrences(), others())
+        cases = itertools.chain(windows(), resizes(), recurrences(), others(), runtime())
         for number, (op, opset, inputs, results, attributes) in enumerate(cases):
             given = {f"x{i}": np.asarray(x) for i, x in enumerate(inputs) if x is not None}
             outputs = [f"y{i}" for i in range(results)]
@@ -131,11 +163,11 @@ def main() -> None:
                 helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
                 for n, x in given.items()
             ]
-            node = helper.make_node(op, names, outputs, **attributes)
+            domain, _, kind = op.rpartition(".")
+            node = helper.make_node(kind, names, outputs, domain=domain or None, **attributes)
             graph = helper.make_graph([node], op, declared, [helper.make_empty_tensor_value_info(y) for y in outputs])
-            model = helper.make_model(
-                graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10
-            ).SerializeToString()
+            imports = [helper.make_opsetid("", opset)] + [helper.make_opsetid(domain, 1)] * bool(domain)
+            model = helper.make_model(graph, opset_imports=imports, ir_version=10).SerializeToString()
             files = {"model.onnx": model}
             for kind, tensors in {
                 "input": given.values(),
