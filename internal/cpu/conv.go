@@ -1,13 +1,18 @@
 package cpu
 
 import (
+	"unsafe"
+
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 )
 
-func init() { routines[ir.Conv{}.Name()] = byFloat(newConv[float32], newConv[float64]) }
+func init() {
+	routines[ir.Conv{}.Name()] = newConv
+	finishers[ir.Conv{}.Name()] = func(k *plan.Kernel) bool { return k.Value.Routine.(ir.Conv).Result != ir.ConvWeight }
+}
 
 // byFloat picks a routine's compiler by the type of the result.
 func byFloat(single, double func(*plan.Kernel) step) func(*plan.Kernel) step {
@@ -43,41 +48,70 @@ func (p *pass) do(f *frame, chunk int, s *kernel.Scratch) {
 	}
 }
 
-func newConv[T float32 | float64](k *plan.Kernel) step {
-	r := k.Value.Routine.(ir.Conv)
-	c := kernel.NewConv[T](k.Value.Type, r.Conv)
-	out, a, b := &k.Out, &k.In[0], &k.In[1]
-	cost := r.Batch * r.Groups * r.In * r.Taps() * r.H.Out * r.W.Out * (1 + r.Out/4)
-	switch r.Result {
-	case ir.ConvOutput:
-		return newPass(c.ForwardParts(), cost, func(f *frame, part int, s *kernel.Scratch) {
-			c.Forward(part, elements[T](f, out), elements[T](f, a), elements[T](f, b), s)
-		})
-	case ir.ConvInput:
-		return newPass(c.InputGradParts(), cost, func(f *frame, part int, s *kernel.Scratch) {
-			c.InputGrad(part, elements[T](f, out), elements[T](f, a), elements[T](f, b), s)
+func newConv(k *plan.Kernel) step {
+	r, cost := k.Value.Routine.(ir.Conv), int(min(work(k), 1<<30))
+	if r.Result == ir.ConvWeight {
+		return newWeightGrad(k, kernel.NewWeightGrad(k.Value.Type, r.Conv), cost)
+	}
+	c := &convStep{Conv: kernel.NewConv(k.Value.Type, r.Conv, r.Result == ir.ConvInput), weight: k.In[1].Buffer}
+	source := k.In[0].Buffer
+	if r.Result == ir.ConvInput {
+		source, c.weight = c.weight, source
+	}
+	c.key = c.Form()
+	c.packing = newPass(c.PackParts(), c.PackedBytes(), func(f *frame, part int, s *kernel.Scratch) {
+		c.Pack(part, f.form, f.buffers[c.weight], s)
+	})
+	c.sums = newPass(c.Parts(), cost, func(f *frame, part int, s *kernel.Scratch) {
+		c.Do(part, &kernel.ConvOperands{Result: f.buffers[k.Out.Buffer], Source: f.buffers[source], Packed: f.form, Finisher: f}, s)
+	})
+	return c
+}
+
+type convStep struct {
+	*kernel.Conv
+	weight        int
+	key           any
+	packing, sums *pass
+}
+
+func (c *convStep) tableBytes() int { return c.TableBytes() }
+
+func (c *convStep) fill(f *frame, dst unsafe.Pointer) {
+	f.form = dst
+	c.packing.run(f)
+}
+
+func (c *convStep) run(f *frame) {
+	f.derived(c.weight, c.key, c.PackedBytes(), c)
+	c.sums.run(f)
+}
+
+func newWeightGrad(k *plan.Kernel, c *kernel.WeightGrad, cost int) step {
+	w := &weightGradStep{WeightGrad: c}
+	w.slabs = newPass(c.Parts(), cost, func(f *frame, part int, s *kernel.Scratch) {
+		c.Do(part, f.buffers[k.Out.Buffer], w.partials(f), f.buffers[k.In[0].Buffer], f.buffers[k.In[1].Buffer], s)
+	})
+	if c.SumParts() > 0 {
+		w.sum = newPass(c.SumParts(), c.PartialBytes()/4, func(f *frame, part int, s *kernel.Scratch) {
+			c.Sum(part, f.buffers[k.Out.Buffer], w.partials(f), s)
 		})
 	}
-	bytes := c.Partials() * k.Value.Type.Size()
-	partials := func(f *frame) []T { return kernel.Slice[T](f.shared.Memory(bytes), c.Partials()) }
-	return &weightGradStep{
-		bytes: bytes,
-		slabs: newPass(c.WeightGradParts(), cost, func(f *frame, part int, s *kernel.Scratch) {
-			c.WeightGrad(part, partials(f), elements[T](f, a), elements[T](f, b), s)
-		}),
-		sum: newPass(c.WeightSumParts(), c.Partials(), func(f *frame, part int, s *kernel.Scratch) {
-			c.WeightSum(part, elements[T](f, out), partials(f), s)
-		}),
-	}
+	return w
 }
 
 type weightGradStep struct {
-	bytes      int
+	*kernel.WeightGrad
 	slabs, sum *pass
 }
 
+func (w *weightGradStep) tableBytes() int { return w.TableBytes() }
+
+func (w *weightGradStep) partials(f *frame) unsafe.Pointer { return f.shared.Memory(w.PartialBytes()) }
+
 func (w *weightGradStep) run(f *frame) {
-	f.shared.Memory(w.bytes) // grown here, so that the parts only look it up
-	w.slabs.run(f)
-	w.sum.run(f)
+	w.partials(f) // grown here, so that the parts only look it up
+	if w.slabs.run(f); w.sum != nil {
+		w.sum.run(f)
+	}
 }

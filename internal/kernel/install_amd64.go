@@ -112,7 +112,6 @@ func init() {
 	}
 	transposeStrip, copyRows, splatRows = transposeStripAVX2, copyRowsAVX2, splatRowsAVX2
 	streamLines, prefetchLines = streamLinesAVX2, prefetchLinesAVX2
-	vectorMaxQuads, vectorScatterQuads = maxQuadsAVX2, scatterQuadsAVX2
 	panelPackers[3], panelPackers[4], panelPackers[6], panelPackers[8], panelPackers[16] = pack24, pack32, pack48, pack64, pack128
 	narrowTiles.kernels[dtype.Float32] = []func(*tileArgs){tile1F32, tile2F32, tile3F32, tile4F32, tile5F32, tile6F32}
 	narrowTiles.kernels[dtype.Float64] = []func(*tileArgs){tile1F64, tile2F64, tile3F64, tile4F64, tile5F64, tile6F64}

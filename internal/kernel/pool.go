@@ -2,255 +2,199 @@ package kernel
 
 import (
 	"math"
-	"sync"
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/layout"
 )
 
-// Pool has the loops of max and average pooling. Each takes one plane. The peak
-// of a window is its first largest element, or its first NaN.
+// Pool computes max and average pooling and their gradients, with the channels in the lanes of its
+// vectors. Planes that lie apart are first interleaved, a few at a time.
 type Pool[T float] struct {
 	layout.Pool
-	rows, cols []layout.Span // the inputs of each output
-	// The divisor of an average is the product of one of each.
-	heights, widths []float64
-	// readers returns the outputs of each row and each column of the input.
-	readers func() (rows, cols []layout.Span)
-	// quads says that the windows are squares of four, side by side, without padding.
-	quads bool
+	kind       Pooling
+	channels   int // of an image, or 1
+	group      int // the channels or planes of a part
+	groups     int // in an image, or in all if planes are interleaved
+	bands      int // parts that share the rows
+	rows, cols []windowRun
+	// The same for the windows of the result over the input, by which PoolSpread adds up.
+	readerRows, readerCols []windowRun
 }
 
-// NewPool tabulates the windows of a geometry.
-func NewPool[T float](g layout.Pool) *Pool[T] {
-	divisors := func(w layout.Window) []float64 {
-		return tabulate(w.Out, func(o int) float64 { return float64(g.Divisor(w, o)) })
-	}
-	pairs := func(w layout.Window) bool {
-		return w == layout.Window{In: w.In, Out: w.In / 2, Size: 2, Stride: 2, Dilation: 1}
-	}
-	return &Pool[T]{
-		Pool: g, rows: tabulate(g.H.Out, g.H.Reads), cols: tabulate(g.W.Out, g.W.Reads),
-		heights: divisors(g.H), widths: divisors(g.W), quads: pairs(g.H) && pairs(g.W),
-		readers: sync.OnceValues(func() (rows, cols []layout.Span) { return tabulate(g.H.In, g.H.Readers), tabulate(g.W.In, g.W.Readers) }),
-	}
+// windowRun is consecutive results along one axis whose windows have equal sizes and equal distances.
+type windowRun struct {
+	results, taps  layout.Span // the taps of the first
+	step, dilation int
+	divisor        int
 }
 
-func tabulate[E any](n int, f func(int) E) []E {
-	table := make([]E, n)
-	for i := range table {
-		table[i] = f(i)
-	}
-	return table
-}
-
-// These take a float32 plane of quads with at least four in a row.
-var (
-	vectorMaxQuads     func(y, x unsafe.Pointer, rows, cols, width int)
-	vectorScatterQuads func(y, x unsafe.Pointer, rows, cols, width int, v unsafe.Pointer)
-)
-
-func (p *Pool[T]) inVectors() bool {
-	return p.quads && vectorized && unsafe.Sizeof(T(0)) == 4 && p.W.Out >= 4 && p.H.Out > 0
-}
-
-// Max sets y to the peaks of x, or -Inf where a window has only padding.
-func (p *Pool[T]) Max(y, x []T, s *Scratch) {
-	if p.inVectors() {
-		vectorMaxQuads(Pointer(y), Pointer(x), p.H.Out, p.W.Out, p.W.In)
-		return
-	}
-	for r, rows := range p.rows {
-		if s.Stopped() {
-			return
-		}
-		out := y[r*p.W.Out:][:p.W.Out]
-		if p.quads {
-			maxQuads(out, x[2*r*p.W.In:], x[(2*r+1)*p.W.In:])
-			continue
-		}
-		for c, cols := range p.cols {
-			out[c] = p.largest(x, rows, cols)
-		}
-	}
-}
-
-func maxQuads[T float](out, upper, lower []T) {
-	for c := range out {
-		a, b := (*[2]T)(upper[2*c:]), (*[2]T)(lower[2*c:])
-		out[c] = max(max(a[0], a[1]), max(b[0], b[1]))
-	}
-}
-
-func (p *Pool[T]) largest(x []T, rows, cols layout.Span) T {
-	// max is the negative of min, and a chain of those is shorter on amd64.
-	least := T(math.Inf(1))
-	for i := range rows.Count {
-		line := x[(rows.First+i*p.H.Dilation)*p.W.In+cols.First:]
-		for j := range cols.Count {
-			least = min(least, -line[j*p.W.Dilation])
-		}
-	}
-	return -least
-}
-
-// flag turns a condition into a number. Where a peak lies is random, so branching on it would be slow.
-func flag(b bool) int {
-	if b {
-		return 1
-	}
-	return 0
-}
-
-// peak returns the index in x of a window's peak, or -1 if it has only padding.
-func (p *Pool[T]) peak(x []T, rows, cols layout.Span) int {
-	if rows.Count == 0 || cols.Count == 0 {
-		return -1
-	}
-	index := rows.First*p.W.In + cols.First
-	least, step := -x[index], p.W.Dilation // negated, as in largest
-	for i, start := 0, index; i < rows.Count; i, start = i+1, start+p.H.Dilation*p.W.In {
-		for at, end := start, start+cols.Count*step; at < end; at += step {
-			v := -x[at]
-			if v != v {
-				return at
+func runsOf(n, dilation int, window func(int) layout.Span, divisor func(int) int) (runs []windowRun) {
+	for i := range n {
+		next := windowRun{layout.Span{First: i, Count: 1}, window(i), 0, dilation, divisor(i)}
+		if len(runs) > 0 {
+			r := &runs[len(runs)-1]
+			if r.results.Count == 1 {
+				r.step = next.taps.First - r.taps.First
 			}
-			index += (at - index) & -flag(v < least)
-			least = min(least, v)
-		}
-	}
-	return index
-}
-
-// Gather sets y to the elements of v at the peaks of x.
-func (p *Pool[T]) Gather(y, x, v []T, s *Scratch) {
-	clear(y)
-	for r, rows := range p.rows {
-		if s.Stopped() {
-			return
-		}
-		for c, cols := range p.cols {
-			if at := p.peak(x, rows, cols); at >= 0 {
-				y[r*p.W.Out+c] = v[at]
-			}
-		}
-	}
-}
-
-// Scatter sets each element of v to the sum of y over the windows of x whose peak it is.
-func (p *Pool[T]) Scatter(v, x, y []T, s *Scratch) {
-	if !p.inVectors() || len(v) != 4*len(y) {
-		clear(v)
-	}
-	if p.inVectors() {
-		vectorScatterQuads(Pointer(y), Pointer(x), p.H.Out, p.W.Out, p.W.In, Pointer(v))
-		return
-	}
-	for r, rows := range p.rows {
-		if s.Stopped() {
-			return
-		}
-		in, done := y[r*p.W.Out:][:p.W.Out], 0
-		if p.quads {
-			done = scatterQuads(v[2*r*p.W.In:], x[2*r*p.W.In:], in, p.W.In)
-		}
-		for c := done; c < len(in); c++ {
-			if at := p.peak(x, rows, p.cols[c]); at >= 0 {
-				v[at] += in[c]
-			}
-		}
-	}
-}
-
-// scatterQuads does one row of windows up to the first that may hold a NaN, and returns how many it did.
-func scatterQuads[T float](v, x, in []T, width int) int {
-	lower := x[width:]
-	for c, g := range in {
-		a, b := (*[2]T)(x[2*c:]), (*[2]T)(lower[2*c:])
-		if sum := (a[0] + a[1]) + (b[0] + b[1]); sum != sum {
-			return c
-		}
-		i, j := flag(a[1] > a[0]), flag(b[1] > b[0])
-		v[2*c+i+(width+j-i)&-flag(b[j&1] > a[i&1])] = g
-	}
-	return len(in)
-}
-
-// Average sets y to the means of the windows of x.
-func (p *Pool[T]) Average(y, x []T, s *Scratch) {
-	for r, rows := range p.rows {
-		if s.Stopped() {
-			return
-		}
-		out := y[r*p.W.Out:][:p.W.Out]
-		for c, cols := range p.cols {
-			window, divisor := x[rows.First*p.W.In+cols.First:], p.heights[r]*p.widths[c]
-			// A float64 holds a sum of float32 values without overflow or drift.
-			if unsafe.Sizeof(T(0)) == 4 {
-				sum := 0.0
-				for i := range rows.Count {
-					for _, v := range window[i*p.W.In:][:cols.Count] {
-						sum += float64(v)
-					}
-				}
-				out[c] = T(sum / divisor)
+			if r.taps.Count == next.taps.Count && r.divisor == next.divisor && r.taps.First+r.results.Count*r.step == next.taps.First {
+				r.results.Count++
 				continue
 			}
-			var sum Wide
-			for i := range rows.Count {
-				for _, v := range window[i*p.W.In:][:cols.Count] {
-					sum = sum.addValue(float64(v))
-				}
-			}
-			out[c] = T(sum.Div(divisor))
 		}
+		runs = append(runs, next)
 	}
+	return runs
 }
 
-// Spread is the transpose of Average: it shares each element of y among its window of x.
-func (p *Pool[T]) Spread(x, y []T, s *Scratch) {
-	if apart(p.H) && apart(p.W) {
-		p.spreadApart(x, y)
+const interleaved = 8
+
+// NewPool plans the work for images of [H, W, channels].
+func NewPool[T float](kind Pooling, g layout.Pool, channels int) *Pool[T] {
+	p := &Pool[T]{Pool: g, kind: kind, channels: channels, group: channels, groups: 1, bands: 1}
+	reads := func(w layout.Window) []windowRun {
+		return runsOf(w.Out, w.Dilation, w.Reads, func(o int) int { return g.Divisor(w, o) })
+	}
+	readers := func(w layout.Window) []windowRun { return runsOf(w.In, 1, w.Readers, func(int) int { return 1 }) }
+	if p.rows, p.cols = reads(g.H), reads(g.W); kind == PoolSpread {
+		p.readerRows, p.readerCols = readers(g.H), readers(g.W)
+	}
+	switch wanted := ceilDiv(4*Threads(), g.Planes/channels); {
+	case channels == 1 && g.Planes >= interleaved && p.inVectors():
+		p.group, p.groups = interleaved, ceilDiv(g.Planes, interleaved)
+	case kind == PoolScatter || kind == PoolSpread:
+		p.group = min(ceilDiv(channels, Lanes*wanted)*Lanes, channels)
+		p.groups = ceilDiv(channels, p.group)
+	default:
+		p.bands = min(wanted, g.H.Out)
+	}
+	return p
+}
+
+func (p *Pool[T]) inVectors() bool {
+	return unsafe.Sizeof(T(0)) == 4 && p.kind != PoolGather && vectorPools[PoolMax][0] != nil
+}
+
+func (p *Pool[T]) interleaves() bool { return p.group > p.channels }
+
+// Parts returns the number of parts of Do.
+func (p *Pool[T]) Parts() int {
+	if p.interleaves() {
+		return p.groups
+	}
+	return p.Planes / p.channels * p.groups * p.bands
+}
+
+// TableBytes returns about how much memory p holds.
+func (p *Pool[T]) TableBytes() int {
+	return int(unsafe.Sizeof(*p)) + (cap(p.rows)+cap(p.cols)+cap(p.readerRows)+cap(p.readerCols))*int(unsafe.Sizeof(windowRun{}))
+}
+
+// image is some channels of an image, whose pixels lie pitch elements apart.
+type image[T float] struct {
+	data                   []T
+	width, pitch, channels int
+}
+
+func (m image[T]) address(row, col int) uintptr { return addressOf(m.data[(row*m.width+col)*m.pitch:]) }
+
+func (m image[T]) fill(first, pixels int, v T) {
+	if m.channels == m.pitch {
+		Fill(m.data[first*m.pitch:][:pixels*m.pitch], v)
 		return
 	}
-	allRows, allCols := p.readers()
-	for i, rows := range allRows {
-		if s.Stopped() {
-			return
+	for i := first; i < first+pixels; i++ {
+		Fill(m.data[i*m.pitch:][:m.channels], v)
+	}
+}
+
+// Do computes one part of dst. If there is only one operand, b is a too.
+func (p *Pool[T]) Do(part int, dst, a, b []T, s *Scratch) {
+	size := int(unsafe.Sizeof(T(0)))
+	tensors, wide := [...][]T{dst, a, b}, [...]bool{p.kind == PoolScatter || p.kind == PoolSpread, p.kind != PoolSpread, p.kind == PoolGather}
+	used, spare := 2+flag(p.kind == PoolGather || p.kind == PoolScatter), p.H.Out*p.W.Out*p.group*flag(p.kind == PoolSpread)
+	room := spare + (len(dst)+len(a)+len(b)*(used-2))/p.Planes*interleaved*flag(p.interleaves())
+	memory := Slice[T](s.Memory(room*size+1), room)
+	shares, memory := memory[:spare], memory[spare:]
+	band, channel, plane := part%p.bands, part/p.bands%p.groups*p.group, part/p.bands/p.groups*p.channels
+	var images [3]image[T]
+	for i, t := range tensors[:used] {
+		pixels, width := len(t)/p.Planes, [...]int{p.W.Out, p.W.In}[flag(wide[i])]
+		if !p.interleaves() {
+			images[i] = image[T]{t[plane*pixels+channel:], width, p.channels, min(p.group, p.channels-channel)}
+			continue
 		}
-		for j, cols := range allCols {
-			single, double := 0.0, Wide{}
-			for r := rows.First; r < rows.First+rows.Count; r++ {
-				for c := cols.First; c < cols.First+cols.Count; c++ {
-					if share := float64(y[r*p.W.Out+c]) / (p.heights[r] * p.widths[c]); unsafe.Sizeof(T(0)) == 4 {
-						single += share
-					} else {
-						double = double.addValue(share)
-					}
+		plane = min(channel, p.Planes-interleaved) // the last part computes some planes again, but writes only its own
+		images[i], memory = image[T]{memory[:pixels*interleaved], width, interleaved, interleaved}, memory[pixels*interleaved:]
+		if i > 0 {
+			move(size, Pointer(images[i].data), interleaved, 1, Pointer(t[plane*pixels:]), 1, pixels, pixels, interleaved)
+		}
+	}
+	p.compute(images[0], images[1], images[2], shares, band, s)
+	if pixels := len(dst) / p.Planes; p.interleaves() {
+		move(size, Pointer(dst[channel*pixels:]), pixels, 1, Pointer(images[0].data[channel-plane:]), 1, interleaved, plane+interleaved-channel, pixels)
+	}
+}
+
+func (p *Pool[T]) compute(dst, a, b image[T], shares []T, band int, s *Scratch) {
+	top, bottom := share(band, p.bands, p.H.Out)
+	switch p.kind {
+	case PoolGather:
+		s.pool.v = int(addressOf(b.data) - addressOf(a.data))
+		p.slide(PoolGather, dst, a, p.rows, p.cols, top, bottom, s)
+	case PoolScatter:
+		dst.fill(0, p.H.In*p.W.In, 0)
+		s.pool.v = int(addressOf(dst.data) - addressOf(a.data))
+		p.slide(PoolScatter, b, a, p.rows, p.cols, top, bottom, s)
+	case PoolSpread:
+		divided := image[T]{shares, a.width, a.channels, a.channels}
+		p.slide(PoolSpread, divided, a, p.rows, p.cols, top, bottom, s)
+		p.slide(PoolAverage, dst, divided, p.readerRows, p.readerCols, 0, p.H.In, s)
+	default:
+		p.slide(p.kind, dst, a, p.rows, p.cols, top, bottom, s)
+	}
+}
+
+// slide takes the windows of x that belong to the rows of y from top to bottom.
+// For PoolSpread it only divides each element of x as it would that window's sum.
+func (p *Pool[T]) slide(kind Pooling, y, x image[T], rows, cols []windowRun, top, bottom int, s *Scratch) {
+	a, size := &s.pool, int(unsafe.Sizeof(T(0)))
+	for _, h := range rows {
+		for r := max(h.results.First, top); r < min(h.results.First+h.results.Count, bottom); r++ {
+			for _, w := range cols {
+				row := h.taps.First + (r-h.results.First)*h.step
+				if kind == PoolSpread {
+					row, h.taps.Count, w.taps, w.step = r, 1, layout.Span{First: w.results.First, Count: 1}, 1
 				}
-			}
-			if x[i*p.W.In+j] = T(single); unsafe.Sizeof(T(0)) == 8 {
-				x[i*p.W.In+j] = T(double.Div(1))
+				if h.taps.Count == 0 || w.taps.Count == 0 {
+					if kind != PoolScatter {
+						y.fill(r*y.width+w.results.First, w.results.Count, [...]T{0, T(math.Inf(-1))}[flag(kind == PoolMax)])
+					}
+					continue
+				}
+				a.rows, a.cols, a.divisor = h.taps.Count, w.taps.Count, float64(h.divisor)*float64(w.divisor)
+				a.colStep, a.rowStep, a.factor = w.dilation*x.pitch*size, h.dilation*x.width*x.pitch*size, 1/a.divisor
+				a.xStep, a.yStep = w.step*x.pitch*size, y.pitch*size
+				// A stretch ends soon enough to look for a stop.
+				for i, n := 0, 1+(1<<20)/(a.rows*a.cols*x.channels); i < w.results.Count; i += n {
+					if s.Stopped() {
+						return
+					}
+					a.x, a.y, a.count = x.address(row, w.taps.First+i*w.step), y.address(r, w.results.First+i), min(n, w.results.Count-i)
+					p.windows(min(kind, PoolAverage), a, x.channels)
+				}
 			}
 		}
 	}
 }
 
-// apart reports whether no two windows share an input.
-func apart(w layout.Window) bool { return w.Size > 0 && w.Stride >= w.Size }
-
-func (p *Pool[T]) spreadApart(x, y []T) {
-	clear(x)
-	for r, rows := range p.rows {
-		line := x[rows.First*p.W.In:][:p.W.In]
-		for c, cols := range p.cols {
-			share := T(float64(y[r*p.W.Out+c]) / (p.heights[r] * p.widths[c]))
-			for j := range cols.Count {
-				line[cols.First+j] = share
-			}
+func (p *Pool[T]) windows(kind Pooling, a *poolArgs, channels int) {
+	for i, lanes := range [...]int{16, 8} {
+		if a.channels = channels &^ (lanes - 1); a.channels > 0 && p.inVectors() {
+			vectorPools[kind][i](a)
+			a.x, a.y, channels = a.x+uintptr(4*a.channels), a.y+uintptr(4*a.channels), channels-a.channels
 		}
-		for i := 1; i < rows.Count; i++ {
-			copy(x[(rows.First+i)*p.W.In:], line)
-		}
+	}
+	if a.channels = channels; channels > 0 {
+		poolWindows[T](kind, a)
 	}
 }

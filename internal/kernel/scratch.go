@@ -16,12 +16,15 @@ type Scratch struct {
 	// Stop, if set, is closed when the results of the job are no longer wanted.
 	Stop <-chan struct{}
 
-	tile  tileArgs
-	sweep sweepArgs
-	bytes []byte
-	peak  int      // the most bytes asked for since the last trim
-	outer *Scratch // see panels
-	aside *Scratch
+	tile     tileArgs
+	sweep    sweepArgs
+	conv     convArgs
+	winograd winogradArgs
+	pool     poolArgs
+	bytes    []byte
+	peak     int      // the most bytes asked for since the last trim
+	outer    *Scratch // see panels
+	aside    *Scratch
 }
 
 // Stopped reports whether the job may be left undone. It takes a few nanoseconds,
@@ -58,6 +61,14 @@ func (s *Scratch) Memory(n int) unsafe.Pointer {
 		}
 	}
 	return Pointer(s.bytes)
+}
+
+// panels is Memory for a job that also runs a Gemm, which takes Memory for itself.
+func (s *Scratch) panels(n int) unsafe.Pointer {
+	if s.outer == nil {
+		s.outer = new(Scratch)
+	}
+	return s.outer.Memory(n)
 }
 
 // Aside returns a second Scratch, for work that is done in the midst of a part.

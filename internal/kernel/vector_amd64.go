@@ -509,7 +509,319 @@ func streamLinesAVX2(dst pointer, src pointer, lines int)
 func prefetchLinesAVX2(src pointer, offset int, lines int)
 
 //go:noescape
-func maxQuadsAVX2(y pointer, x pointer, rows int, cols int, width int)
+func poolMax8(a *poolArgs)
 
 //go:noescape
-func scatterQuadsAVX2(y pointer, x pointer, rows int, cols int, width int, v pointer)
+func poolScatter8(a *poolArgs)
+
+//go:noescape
+func poolAverage8(a *poolArgs)
+
+//go:noescape
+func poolMax16(a *poolArgs)
+
+//go:noescape
+func poolScatter16(a *poolArgs)
+
+//go:noescape
+func poolAverage16(a *poolArgs)
+
+//go:noescape
+func along6x1F32(a *convArgs)
+
+//go:noescape
+func along5x1F32(a *convArgs)
+
+//go:noescape
+func along3x1F32(a *convArgs)
+
+//go:noescape
+func along1x1F32(a *convArgs)
+
+//go:noescape
+func along6x2F32(a *convArgs)
+
+//go:noescape
+func along5x2F32(a *convArgs)
+
+//go:noescape
+func along3x2F32(a *convArgs)
+
+//go:noescape
+func along1x2F32(a *convArgs)
+
+//go:noescape
+func across6x1F32(a *convArgs)
+
+//go:noescape
+func across5x1F32(a *convArgs)
+
+//go:noescape
+func across3x1F32(a *convArgs)
+
+//go:noescape
+func across1x1F32(a *convArgs)
+
+//go:noescape
+func across6x2F32(a *convArgs)
+
+//go:noescape
+func across5x2F32(a *convArgs)
+
+//go:noescape
+func across3x2F32(a *convArgs)
+
+//go:noescape
+func across1x2F32(a *convArgs)
+
+//go:noescape
+func lanewise6x1F32(a *convArgs)
+
+//go:noescape
+func lanewise5x1F32(a *convArgs)
+
+//go:noescape
+func lanewise3x1F32(a *convArgs)
+
+//go:noescape
+func lanewise1x1F32(a *convArgs)
+
+//go:noescape
+func lanewise6x2F32(a *convArgs)
+
+//go:noescape
+func lanewise5x2F32(a *convArgs)
+
+//go:noescape
+func lanewise3x2F32(a *convArgs)
+
+//go:noescape
+func lanewise1x2F32(a *convArgs)
+
+//go:noescape
+func winogradInF32(a *winogradArgs)
+
+//go:noescape
+func winogradOutF32(a *winogradArgs)
+
+//go:noescape
+func along6x1F64(a *convArgs)
+
+//go:noescape
+func along5x1F64(a *convArgs)
+
+//go:noescape
+func along3x1F64(a *convArgs)
+
+//go:noescape
+func along1x1F64(a *convArgs)
+
+//go:noescape
+func along6x2F64(a *convArgs)
+
+//go:noescape
+func along5x2F64(a *convArgs)
+
+//go:noescape
+func along3x2F64(a *convArgs)
+
+//go:noescape
+func along1x2F64(a *convArgs)
+
+//go:noescape
+func across6x1F64(a *convArgs)
+
+//go:noescape
+func across5x1F64(a *convArgs)
+
+//go:noescape
+func across3x1F64(a *convArgs)
+
+//go:noescape
+func across1x1F64(a *convArgs)
+
+//go:noescape
+func across6x2F64(a *convArgs)
+
+//go:noescape
+func across5x2F64(a *convArgs)
+
+//go:noescape
+func across3x2F64(a *convArgs)
+
+//go:noescape
+func across1x2F64(a *convArgs)
+
+//go:noescape
+func lanewise6x1F64(a *convArgs)
+
+//go:noescape
+func lanewise5x1F64(a *convArgs)
+
+//go:noescape
+func lanewise3x1F64(a *convArgs)
+
+//go:noescape
+func lanewise1x1F64(a *convArgs)
+
+//go:noescape
+func lanewise6x2F64(a *convArgs)
+
+//go:noescape
+func lanewise5x2F64(a *convArgs)
+
+//go:noescape
+func lanewise3x2F64(a *convArgs)
+
+//go:noescape
+func lanewise1x2F64(a *convArgs)
+
+//go:noescape
+func along6x1Wide(a *convArgs)
+
+//go:noescape
+func along5x1Wide(a *convArgs)
+
+//go:noescape
+func along3x1Wide(a *convArgs)
+
+//go:noescape
+func along1x1Wide(a *convArgs)
+
+//go:noescape
+func along6x2Wide(a *convArgs)
+
+//go:noescape
+func along5x2Wide(a *convArgs)
+
+//go:noescape
+func along3x2Wide(a *convArgs)
+
+//go:noescape
+func along1x2Wide(a *convArgs)
+
+//go:noescape
+func along6x3Wide(a *convArgs)
+
+//go:noescape
+func along5x3Wide(a *convArgs)
+
+//go:noescape
+func along3x3Wide(a *convArgs)
+
+//go:noescape
+func along1x3Wide(a *convArgs)
+
+//go:noescape
+func along6x4Wide(a *convArgs)
+
+//go:noescape
+func along5x4Wide(a *convArgs)
+
+//go:noescape
+func along3x4Wide(a *convArgs)
+
+//go:noescape
+func along1x4Wide(a *convArgs)
+
+//go:noescape
+func across6x1Wide(a *convArgs)
+
+//go:noescape
+func across5x1Wide(a *convArgs)
+
+//go:noescape
+func across3x1Wide(a *convArgs)
+
+//go:noescape
+func across1x1Wide(a *convArgs)
+
+//go:noescape
+func across6x2Wide(a *convArgs)
+
+//go:noescape
+func across5x2Wide(a *convArgs)
+
+//go:noescape
+func across3x2Wide(a *convArgs)
+
+//go:noescape
+func across1x2Wide(a *convArgs)
+
+//go:noescape
+func across6x3Wide(a *convArgs)
+
+//go:noescape
+func across5x3Wide(a *convArgs)
+
+//go:noescape
+func across3x3Wide(a *convArgs)
+
+//go:noescape
+func across1x3Wide(a *convArgs)
+
+//go:noescape
+func across6x4Wide(a *convArgs)
+
+//go:noescape
+func across5x4Wide(a *convArgs)
+
+//go:noescape
+func across3x4Wide(a *convArgs)
+
+//go:noescape
+func across1x4Wide(a *convArgs)
+
+//go:noescape
+func lanewise6x1Wide(a *convArgs)
+
+//go:noescape
+func lanewise5x1Wide(a *convArgs)
+
+//go:noescape
+func lanewise3x1Wide(a *convArgs)
+
+//go:noescape
+func lanewise1x1Wide(a *convArgs)
+
+//go:noescape
+func lanewise6x2Wide(a *convArgs)
+
+//go:noescape
+func lanewise5x2Wide(a *convArgs)
+
+//go:noescape
+func lanewise3x2Wide(a *convArgs)
+
+//go:noescape
+func lanewise1x2Wide(a *convArgs)
+
+//go:noescape
+func lanewise6x3Wide(a *convArgs)
+
+//go:noescape
+func lanewise5x3Wide(a *convArgs)
+
+//go:noescape
+func lanewise3x3Wide(a *convArgs)
+
+//go:noescape
+func lanewise1x3Wide(a *convArgs)
+
+//go:noescape
+func lanewise6x4Wide(a *convArgs)
+
+//go:noescape
+func lanewise5x4Wide(a *convArgs)
+
+//go:noescape
+func lanewise3x4Wide(a *convArgs)
+
+//go:noescape
+func lanewise1x4Wide(a *convArgs)
+
+//go:noescape
+func winogradInWide(a *winogradArgs)
+
+//go:noescape
+func winogradOutWide(a *winogradArgs)

@@ -14,7 +14,6 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
-	"github.com/reef-ml/reef/internal/layout"
 )
 
 var specials = []float32{0, float32(math.Copysign(0, -1)), 1, -1, 2, -2, 3, -3, 0.5, -0.5, 2.5, 88.7, 88.8, -87.4, -103.9,
@@ -277,32 +276,6 @@ func TestVectorReducersAgreeWithTwins(t *testing.T) {
 					t.Fatalf("%s of %d columns: got %v, want %v", name, cols, results[0], results[1])
 				}
 			}
-		}
-	}
-}
-
-func TestVectorPoolingAgreesWithTwin(t *testing.T) {
-	needVectors(t)
-	rng := rand.New(rand.NewPCG(5, 5))
-	pairs := func(n int) layout.Window { return layout.Window{In: n, Out: n / 2, Size: 2, Stride: 2, Dilation: 1} }
-	for width := 8; width < 40; width++ {
-		g := layout.Pool{Planes: 1, H: pairs(4 + width%3), W: pairs(width)}
-		x, grad := make([]float32, g.H.In*width), make([]float32, g.H.Out*g.W.Out)
-		for i := range x {
-			x[i] = []float32{-1, 0, 1, 1, float32(math.NaN())}[rng.IntN(4+i%2)]
-			grad[i%len(grad)] = rng.Float32()
-		}
-		var results [2][]float32
-		for k := range results {
-			p := NewPool[float32](g)
-			p.quads = k == 0
-			both := slices.Repeat([]float32{7}, len(grad)+len(x)+3)
-			p.Max(both[1:][:len(grad)], x, new(Scratch))
-			p.Scatter(both[len(grad)+2:][:len(x)], x, grad, new(Scratch))
-			results[k] = both
-		}
-		if !slices.EqualFunc(results[0], results[1], func(a, b float32) bool { return a == b || a != a && b != b }) {
-			t.Fatalf("width %d: got %v, want %v", width, results[0], results[1])
 		}
 	}
 }

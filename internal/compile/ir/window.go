@@ -55,6 +55,10 @@ const (
 	PoolSpread                  // (g): the transpose of PoolAverage
 )
 
+func (k PoolKind) String() string {
+	return [...]string{"max", "gather", "scatter", "average", "spread"}[k]
+}
+
 // Pool is the routine for pooling and its gradients.
 type Pool struct {
 	layout.Pool

@@ -6,6 +6,7 @@ import (
 
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // listing is text about a plan. It goes without fmt, which would take longer than planning does.
@@ -86,7 +87,7 @@ func (l *listing) name(k *Kernel) *listing {
 	case k.Op == ir.MatMul:
 		l.say("matmul ").list(k.In[0].Layout.Shape...).say(" ").list(k.In[1].Layout.Shape...)
 	case k.Op == ir.Call:
-		l.say(k.Value.Routine.Name(), " ").list(k.Value.Shape...)
+		l.routine(k.Value)
 	default:
 		l.say("map ").list(k.N)
 	}
@@ -103,6 +104,33 @@ func (l *listing) name(k *Kernel) *listing {
 		l.say(" ", name)
 	}
 	return l
+}
+
+func (l *listing) routine(v *ir.Value) {
+	switch r := v.Routine.(type) {
+	case ir.Conv:
+		l.say("conv", [...]string{ir.ConvInput: " input gradient", ir.ConvWeight: " weight gradient", ir.ConvOutput: ""}[r.Result])
+		if l.say(" ").list(r.Batch, r.Groups*r.In, r.H.In, r.W.In).say(" to ").list(r.Batch, r.Groups*r.Out, r.H.Out, r.W.Out).window(r.H, r.W); r.Groups > 1 {
+			l.say(" groups ").number(r.Groups)
+		}
+	case ir.Pool:
+		l.say("pool ", r.Kind.String(), " ").list(r.Planes, r.H.In, r.W.In).say(" to ").list(r.Planes, r.H.Out, r.W.Out).window(r.H, r.W)
+	default:
+		l.say(r.Name(), " ").list(v.Shape...)
+	}
+}
+
+// window leaves out the settings that are as usual.
+func (l *listing) window(h, w layout.Window) {
+	setting := func(name string, h, w, usual int) {
+		if h != usual || w != usual {
+			l.say(" ", name, " ").number(h).say("×").number(w)
+		}
+	}
+	setting("window", h.Size, w.Size, 0)
+	setting("stride", max(h.Stride, 1), max(w.Stride, 1), 1)
+	setting("padding", h.Padding, w.Padding, 0)
+	setting("dilation", h.Dilation, w.Dilation, 1)
 }
 
 func (l *listing) instr(in *Instr) *listing {

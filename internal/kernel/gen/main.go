@@ -35,5 +35,6 @@ func main() {
 	sweeps()
 	moves()
 	pools()
+	convolutions()
 	build.Generate()
 }

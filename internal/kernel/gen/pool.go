@@ -1,67 +1,116 @@
 package main
 
 import (
+	"fmt"
+
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// pools emits max pooling over squares of four, and its gradient. One step takes
-// four windows: a vector from each of their two rows.
+// pools emits the kernels of kernel.poolArgs, for 8 and for 16 channels at a time.
 func pools() {
-	function("maxQuadsAVX2", "func(y, x pointer, rows, cols, width int)")
-	quads(false, func(y operand.Mem, _, _, peak vec) {
-		packed := build.YMM()
-		build.VSHUFPS(operand.U8(0x88), peak[0], peak[0], packed)
-		build.VPERMPD(operand.U8(0x08), packed, packed)
-		build.VMOVUPS(packed.AsX(), y)
-	})
-
-	function("scatterQuadsAVX2", "func(y, x pointer, rows, cols, width int, v pointer)")
-	quads(true, func(y operand.Mem, v, x, peak vec) {
-		hits := or(f32.compare(cmpEQ, x, vec{peak[0], peak[0]}), f32.compare(cmpNaN, x, x))
-		first := unless(shift(build.VPSLLQ, hits, 32), hits)
-		first[1] = unless(or(vec{hits[0]}, neighbours(vec{hits[0]})), vec{first[1]})[0]
-		grad := unary(build.VMOVSLDUP, unary(build.VPMOVZXDQ, vec{y}))[0]
-		store(v, and(first, vec{grad, grad}))
-	})
+	for _, vectors := range []int{1, 2} {
+		overWindows("poolMax", vectors, func(w windowCode) { w.write(w.y, w.peak("peak")) })
+		overWindows("poolScatter", vectors, func(w windowCode) {
+			peak, left, v := w.peak("peak"), load(w.at(w.y)), w.word("v")
+			w.taps("tap", func(x reg.Register) {
+				in, to := load(w.at(x)), copyOf(x)
+				hit := or(f32.compare(cmpEQ, in, peak), f32.compare(cmpNaN, in, in))
+				build.ADDQ(v, to)
+				w.write(to, f32.add(and(hit, left), w.at(to)))
+				w.update(left, unless(hit, left))
+			})
+		})
+		overWindows("poolAverage", vectors, func(w windowCode) {
+			sums := make([]vec, vectors)
+			for i := range sums {
+				sums[i] = load(f64.constant(0))
+			}
+			w.taps("tap", func(x reg.Register) {
+				for i, sum := range sums {
+					w.update(sum, f64.add(sum, widen(w.at(x)[i])))
+				}
+			})
+			factor := newVector()
+			f64.vbroadcast(w.field("factor"), factor)
+			for i, sum := range sums {
+				build.VMOVUPS(narrow(f64.mul(sum, vec{factor, factor})), w.at(w.y)[i])
+			}
+		})
+	}
 }
 
-// neighbours swaps each even lane with the next.
-func neighbours(x vec) vec {
-	return each(x, func(i int, dst reg.VecVirtual) { build.VPERMILPS(operand.U8(0xb1), x[i], dst) })
+// windowCode has the registers for some channels of one window.
+type windowCode struct {
+	field   func(name string) operand.Mem
+	vectors int
+	x, y    reg.Register
 }
 
-// quads emits the loops. The step gets both rows of x, and each window's peak in both of its lanes.
-func quads(scatter bool, step func(y operand.Mem, v, x, peak vec)) {
-	y, x, rows, rowBytes, width := param(0, "y"), param(1, "x"), param(2, "rows"), param(3, "cols"), param(4, "width")
-	build.SHLQ(operand.U8(2), rowBytes)
-	build.SHLQ(operand.U8(2), width)
-	last := copyOf(rowBytes)
-	build.SUBQ(operand.U8(16), last)
-	planes := []reg.Register{x}
-	if scatter {
-		planes = append(planes, param(5, "v"))
-	}
-	build.Label("row")
-	var lowers []reg.Register
-	for _, upper := range planes {
-		lowers = append(lowers, copyOf(upper))
-		build.ADDQ(width, lowers[len(lowers)-1])
-	}
-	overlapping(last, 16, func(offset reg.Register) {
-		both := func(i int) vec {
-			return vec{operand.Mem{Base: planes[i], Index: offset, Scale: 2}, operand.Mem{Base: lowers[i], Index: offset, Scale: 2}}
-		}
-		in := load(both(0))
-		columns := f32.extreme(f32.vmax, vec{in[0]}, vec{in[1]})
-		step(operand.Mem{Base: y, Index: offset, Scale: 1}, both(len(planes)-1), in, f32.extreme(f32.vmax, columns, neighbours(columns)))
+func overWindows(name string, vectors int, body func(w windowCode)) {
+	function(fmt.Sprint(name, 8*vectors), "func(a *poolArgs)")
+	args := build.Dereference(build.Param("a"))
+	w := windowCode{field: func(name string) operand.Mem { return address(args.Field(name)) }, vectors: vectors}
+	x, y, count := w.word("x"), w.word("y"), w.word("count")
+	build.Label("window")
+	w.x, w.y = copyOf(x), copyOf(y)
+	while("channels", w.word("channels"), 8*vectors, func() {
+		body(w)
+		build.ADDQ(operand.U8(32*vectors), w.x)
+		build.ADDQ(operand.U8(32*vectors), w.y)
 	})
-	for _, upper := range planes {
-		build.LEAQ(operand.Mem{Base: upper, Index: width, Scale: 2}, upper)
-	}
-	build.ADDQ(rowBytes, y)
-	build.DECQ(rows)
-	build.JNZ(operand.LabelRef("row"))
+	build.ADDQ(w.field("xStep"), x)
+	build.ADDQ(w.field("yStep"), y)
+	build.DECQ(count)
+	build.JNZ(operand.LabelRef("window"))
 	finish()
+}
+
+func (w windowCode) word(name string) reg.Register {
+	r := build.GP64()
+	build.MOVQ(w.field(name), r)
+	return r
+}
+
+func (w windowCode) some(x vec) (out vec) {
+	copy(out[:w.vectors], x[:])
+	return out
+}
+
+func (w windowCode) at(p reg.Register) vec { return w.some(pair(p, 0, 32)) }
+
+func (w windowCode) write(p reg.Register, x vec) { w.update(w.at(p), x) }
+
+func (windowCode) update(dst, x vec) {
+	for i := range dst {
+		if dst[i] != nil {
+			build.VMOVUPS(x[i], dst[i])
+		}
+	}
+}
+
+func (w windowCode) taps(label string, body func(x reg.Register)) {
+	row, rows := copyOf(w.x), w.word("rows")
+	build.Label(label + "Row")
+	x, cols := copyOf(row), w.word("cols")
+	build.Label(label)
+	body(x)
+	build.ADDQ(w.field("colStep"), x)
+	build.DECQ(cols)
+	build.JNZ(operand.LabelRef(label))
+	build.ADDQ(w.field("rowStep"), row)
+	build.DECQ(rows)
+	build.JNZ(operand.LabelRef(label + "Row"))
+}
+
+// peak returns the largest element of the window, or NaN if it has one.
+func (w windowCode) peak(label string) vec {
+	largest, odd := load(w.at(w.x)), load(w.some(bits32(0)))
+	w.taps(label, func(x reg.Register) {
+		in := load(w.at(x))
+		w.update(largest, binary(f32.vmax, largest, in))
+		w.update(odd, or(odd, f32.compare(cmpNaN, in, in)))
+	})
+	return or(largest, odd)
 }

@@ -98,6 +98,11 @@ func largeConvolutions(d device) {
 		"depthwise":            {11, 6, 1, 2, slide{33, 3, 1, 1, 1}, slide{35, 3, 1, 1, 1}},
 		"strided depthwise":    {3, 5, 1, 1, slide{33, 5, 2, 2, 1}, slide{30, 3, 2, 1, 1}},
 		"few deep filters":     {1, 1, 90, 2, slide{6, 3, 1, 0, 1}, slide{7, 3, 1, 0, 1}},
+		"squares":              {3, 1, 48, 80, slide{13, 3, 1, 1, 1}, slide{18, 3, 1, 1, 1}},
+		"unpadded squares":     {2, 1, 16, 32, slide{9, 3, 1, 0, 1}, slide{47, 3, 1, 3, 1}},
+		"deep squares":         {2, 1, 176, 144, slide{7, 3, 1, 1, 1}, slide{8, 3, 1, 1, 1}},
+		"wide depthwise":       {2, 83, 1, 1, slide{12, 3, 2, 1, 1}, slide{15, 7, 1, 3, 1}},
+		"whole vectors":        {2, 2, 32, 16, slide{10, 3, 2, 1, 1}, slide{9, 3, 1, 2, 2}},
 		"long kernel":          {2, 1, 2, 3, flat, slide{900, 701, 1, 30, 1}},
 	} {
 		d.run(name, func(d device) { c.check(d, floatTypes...) })

@@ -1,0 +1,170 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// convolutions emits the tiles of kernel.convArgs, and Winograd's transforms.
+func convolutions() {
+	for _, set := range []struct {
+		name           string
+		p              precision
+		bytes, vectors int
+	}{{"F32", f32, 32, 2}, {"F64", f64, 32, 2}, {"Wide", f32, 64, 4}} {
+		vectorBytes = set.bytes
+		for _, kind := range []string{"along", "across", "lanewise"} {
+			for vectors := 1; vectors <= set.vectors; vectors++ {
+				for _, rows := range []int{6, 5, 3, 1} {
+					function(fmt.Sprintf("%s%dx%d%s", kind, rows, vectors, set.name), "func(a *convArgs)")
+					newConvTile(set.p, rows, vectors).emit(kind)
+				}
+			}
+		}
+		if set.p.size == 4 {
+			winograd(set.name, set.vectors*set.bytes)
+		}
+	}
+	vectorBytes = 32
+}
+
+type convTile struct {
+	precision
+	field         func(name string) operand.Mem
+	sums          [][]op
+	b, cursor, at reg.Register
+}
+
+func newConvTile(p precision, rows, vectors int) *convTile {
+	args := build.Dereference(build.Param("a"))
+	t := &convTile{precision: p, field: func(name string) operand.Mem { return address(args.Field(name)) }, sums: make([][]op, rows)}
+	for r := range t.sums {
+		t.sums[r] = make([]op, vectors)
+	}
+	return t
+}
+
+func (t *convTile) word(name string) reg.Register {
+	r := build.GP64()
+	build.MOVQ(t.field(name), r)
+	return r
+}
+
+// eachOfC calls f with each vector of the tile and its place in C. It returns where the next tile lies.
+func (t *convTile) eachOfC(f func(sum *op, place operand.Mem)) reg.Register {
+	c := t.word("c")
+	for r := range t.sums {
+		for v := range t.sums[r] {
+			f(&t.sums[r][v], operand.Mem{Base: c, Disp: v * vectorBytes})
+		}
+		build.ADDQ(t.field("cRow"), c)
+	}
+	return c
+}
+
+func (t *convTile) rowBytes() int { return len(t.sums[0]) * vectorBytes }
+
+// rowOfB loads the k-th row from the current one on.
+func (t *convTile) rowOfB(k int) (row []op) {
+	for v := range t.sums[0] {
+		row = append(row, inRegister(operand.Mem{Base: t.b, Disp: k*t.rowBytes() + v*vectorBytes}))
+	}
+	return row
+}
+
+// multiply adds the products of a row of B with one element for each row of the tile.
+func (t *convTile) multiply(k int, element func(r int) operand.Mem) {
+	row := t.rowOfB(k)
+	for r, sums := range t.sums {
+		factor := newVector()
+		t.vbroadcast(element(r), factor)
+		for v, sum := range sums {
+			t.vfma(row[v], factor, sum)
+		}
+	}
+}
+
+func (t *convTile) entry(r int) reg.Register {
+	p := build.GP64()
+	build.MOVQ(operand.Mem{Base: t.cursor, Disp: 8 * r}, p)
+	return p
+}
+
+func (t *convTile) emit(kind string) {
+	build.Label("tile")
+	t.eachOfC(func(sum *op, place operand.Mem) {
+		if *sum = inRegister(t.constant(0)[0]); place.Disp%64 == 0 {
+			build.PREFETCHT0(place)
+		}
+	})
+	t.b, t.cursor, t.at = t.word("b"), t.word("table"), t.word("shift")
+	runs := t.word("runs")
+	loopHead("run")
+	switch kind {
+	case "along":
+		t.along()
+	case "across":
+		p := t.entry(0)
+		t.multiply(0, func(r int) operand.Mem { return operand.Mem{Base: p, Index: t.at, Scale: 1, Disp: r * t.size} })
+		build.ADDQ(operand.U32(t.rowBytes()), t.b)
+	default:
+		row := t.rowOfB(0)
+		for r, sums := range t.sums {
+			p := t.entry(r)
+			build.ADDQ(t.at, p)
+			for v, sum := range sums {
+				t.vfma(operand.Mem{Base: p, Disp: v * vectorBytes}, row[v], sum)
+			}
+		}
+		build.ADDQ(operand.U32(t.rowBytes()), t.b)
+	}
+	build.ADDQ(t.field("runStep"), t.cursor)
+	build.DECQ(runs)
+	build.JNZ(operand.LabelRef("run"))
+
+	build.CMPB(t.field("accumulate"), operand.U8(0))
+	build.JE(operand.LabelRef("store"))
+	t.eachOfC(func(sum *op, place operand.Mem) { t.vadd(place, *sum, *sum) })
+	build.Label("store")
+	build.MOVQ(t.eachOfC(func(sum *op, place operand.Mem) { build.VMOVUPS(*sum, place) }), t.field("c"))
+	if kind == "across" {
+		build.ADDQ(operand.U8(len(t.sums)*t.size), t.field("shift"))
+	} else {
+		build.ADDQ(operand.U8(len(t.sums)*8), t.field("table"))
+	}
+	build.DECQ(t.field("tiles"))
+	build.JNZ(operand.LabelRef("tile"))
+	finish()
+}
+
+// along emits one run.
+func (t *convTile) along() {
+	var rows []reg.Register
+	for r := range t.sums {
+		rows = append(rows, t.entry(r))
+	}
+	k, left := t.at, t.word("length")
+	build.MOVQ(t.field("shift"), k)
+	steps := func(n int) {
+		for i := range n {
+			t.multiply(i, func(r int) operand.Mem { return operand.Mem{Base: rows[r], Index: k, Scale: 1, Disp: i * t.size} })
+		}
+		build.ADDQ(operand.U8(n*t.size), k)
+		build.ADDQ(operand.U32(n*t.rowBytes()), t.b)
+	}
+	if unroll := 4 * 32 / vectorBytes; len(rows) >= 5 {
+		ahead := t.word("ahead")
+		while("unrolled", left, unroll, func() {
+			steps(unroll)
+			for range (unroll*t.rowBytes() + 255) / 256 {
+				build.PREFETCHT1(operand.Mem{Base: ahead})
+				build.ADDQ(t.field("aheadStep"), ahead)
+			}
+		})
+		build.MOVQ(ahead, t.field("ahead"))
+	}
+	while("single", left, 1, func() { steps(1) })
+}
