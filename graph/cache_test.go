@@ -90,7 +90,7 @@ func TestAFullCacheKeepsAboutItsBound(t *testing.T) {
 			return []node{g.Read(graph.NewVariable(vector(make([]float32, 25_000)...)))}
 		}},
 		"windows": {1, 60, func(_ *graph.Graph, in []node) []node {
-			return []node{ops.AvgPool1D(ops.Reshape(in[0], 1, 1, -1), 2, ops.Stride(1))}
+			return []node{ops.AdaptiveAvgPool1D(ops.Reshape(in[0], 1, 1, -1), 23*in[0].Shape()[1])}
 		}},
 	} {
 		f := graph.NewFunc(graph.CPU(), c.build, graph.CacheBytes(bound))
