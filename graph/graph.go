@@ -35,6 +35,7 @@ type Graph struct {
 	nodes    int
 
 	variables map[*Variable]*variableUse
+	restored  map[restoredUse]*Node
 	rngs      []*rngUse
 	taps      []*Node
 	tapes     []*tape // of an export, with those of the open bodies last

@@ -23,7 +23,8 @@ type Variable struct {
 	frozen atomic.Bool
 	notes  bridge.Notes
 	// replaced is set once, under the lock; see grow.go.
-	replaced atomic.Bool
+	replaced  atomic.Bool
+	quantized atomic.Pointer[bridge.Quantized[*Variable]] // see quantized.go
 }
 
 var variableIDs atomic.Uint64
@@ -43,6 +44,9 @@ func (internals) Failed(err error) *Variable { return &Variable{err: err} }
 func (internals) Notes(v *Variable) *bridge.Notes { return &cmp.Or(v, new(Variable)).notes }
 
 func (internals) Lookups(g *Graph, v *Variable) *bridge.Lookups {
+	if v != nil && v.quantized.Load() != nil {
+		return new(bridge.Lookups) // they serve optimizers
+	}
 	l := &g.use("Read", v).lookups
 	for b := g.body; b != nil; b = b.parent {
 		if !b.IsStatic() && !slices.Contains(l.Paddings, 0) {
@@ -102,10 +106,13 @@ func (v *Variable) Value() (*storage.Tensor, error) {
 	if err := v.check(); err != nil {
 		return nil, err
 	}
+	if v.quantized.Load() != nil {
+		return v.restored()
+	}
 	v.mu.lock(false)
 	defer v.mu.unlock(false)
 	if v.replaced.Load() {
-		return nil, errReplaced
+		return nil, v.whyReplaced()
 	}
 	return snapshot(v.tensor)
 }
@@ -125,7 +132,7 @@ func (v *Variable) Set(t *storage.Tensor) error {
 	defer v.mu.unlock(true)
 	v.notes.Sets.Add(1)
 	if v.replaced.Load() {
-		return errReplaced
+		return v.whyReplaced()
 	}
 	return storage.Copy(v.tensor, t)
 }
@@ -138,8 +145,8 @@ func (v *Variable) SetFrozen(frozen bool) {
 }
 
 // Frozen reports whether optimizers leave the variable alone. A Func is built
-// again if the answer changes for a variable that it reads.
-func (v *Variable) Frozen() bool { return v != nil && v.frozen.Load() }
+// again if the answer changes for a variable that it reads. A quantised variable is always frozen.
+func (v *Variable) Frozen() bool { return v != nil && (v.frozen.Load() || v.quantized.Load() != nil) }
 
 // variableUse is what one graph does with a variable.
 type variableUse struct {
@@ -162,7 +169,7 @@ func (g *Graph) use(op string, v *Variable) *variableUse {
 	use := g.variables[v]
 	if use == nil {
 		if v.replaced.Load() {
-			panic(newError(op, nil, "%v", errReplaced))
+			panic(newError(op, nil, "%v", v.whyReplaced()))
 		}
 		use = &variableUse{Variable: v, slot: len(g.root.Sources), frozen: v.Frozen()}
 		use.latest, g.variables[v] = g.leaf("variable", use, v.tensor), use
@@ -175,7 +182,12 @@ func (g *Graph) use(op string, v *Variable) *variableUse {
 
 // Read returns the node that was last assigned to v in this graph, or else the
 // value that v has when the call begins.
-func (g *Graph) Read(v *Variable) *Node { return g.use("Read", v).latest }
+func (g *Graph) Read(v *Variable) *Node {
+	if v != nil && v.quantized.Load() != nil {
+		return g.readQuantized(v)
+	}
+	return g.use("Read", v).latest
+}
 
 // Assign makes n, which must have v's shape and type, the new value of v. All
 // assignments take effect together when the call ends, and none does if it fails.

@@ -132,6 +132,8 @@ func Save(path string, model any, opts ...FileOption) error {
 // weight and bias, num_batches_tracked may be missing, and it, position_ids and
 // rotary_emb.inv_freq may be spare.
 //
+// A weight that the file has quantised becomes so, as by [Quantize]. One that is quantised already takes floats too.
+//
 // Load needs little memory beside the model's. Large variables that already have values
 // keep those in a temporary file until it ends, which a model made with [Lazy] is spared.
 func Load(path string, model any, opts ...FileOption) error {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/reef-ml/reef/nn/internal/quant"
 	"github.com/reef-ml/reef/nn/internal/statefile"
 	"github.com/reef-ml/reef/nn/internal/walk"
 )
@@ -146,7 +147,10 @@ func (o *fileOptions) choose(model any, file *statefile.File) (*statefile.Variab
 			spare[walk.Join(o.prefix, walk.Join(n.Name, n.Embedded))] = true
 		}
 	})
-	inFile = slices.DeleteFunc(inFile, func(name string) bool { return !variables.Has(name) && (isSkipped(name) || spare[name]) })
+	isSpare := func(name string) bool { return !variables.Has(name) && (isSkipped(name) || spare[name]) }
+	inFile = slices.DeleteFunc(inFile, func(name string) bool {
+		return isSpare(name) || !variables.Has(name) && isSpare(quant.WeightName(name))
+	})
 	if i := slices.Index(used[:len(o.skip)], false); i >= 0 {
 		var parts []string
 		for _, p := range all {

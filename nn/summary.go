@@ -7,6 +7,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/nn/internal/quant"
 	"github.com/reef-ml/reef/nn/internal/walk"
 )
 
@@ -43,9 +44,15 @@ func Summary(model any) string {
 		} else {
 			names[v] = e.Name
 			totals[role] += count
-			bytes += count * v.DataType().Size()
+			for _, part := range quant.Parts(e.Name, v) {
+				bytes += layout.Count(part.Shape()) * part.DataType().Size()
+			}
 		}
-		fmt.Fprintf(table, "%s\t%v\t%v\t%d\t%s\n", e.Name, v.DataType(), v.Shape(), count, role)
+		kind := v.DataType().String()
+		if q := quant.Of(v); q != nil {
+			kind += " as " + formatOf(q).String()
+		}
+		fmt.Fprintf(table, "%s\t%v\t%v\t%d\t%s\n", e.Name, kind, v.Shape(), count, role)
 	}
 	table.Flush()
 	fmt.Fprintf(&text, "%d trainable, %d frozen, %d in buffers; %d bytes\n", totals["trainable"], totals["frozen"], totals["buffer"], bytes)

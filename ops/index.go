@@ -212,6 +212,10 @@ func elementsAt(x *ir.Value, axis int, index *ir.Value) (place layout.Layout, sh
 // takeSlices returns what slicesAt finds.
 func takeSlices(x *ir.Value, axis int, indices *ir.Value) *ir.Value {
 	outer, size, inner := around(x.Shape, axis)
+	if q, ok := x.Restores(); ok && axis == 0 { // only the rows that are taken are restored
+		rows := func(v *ir.Value) *ir.Value { return takeSlices(v, 0, indices).Reshape(indices.Len(), v.Shape[1]) }
+		return ir.Quantized{Codes: rows(q.Codes), Scales: rows(q.Scales)}.Restored(x.Type).Reshape(1, indices.Len(), inner)
+	}
 	if b := x.Builder(); b.Target.TakesRows && inner >= 4 && x.Op != ir.Const {
 		return b.Call(ir.TakeRows{}, x.Type, []int{outer, indices.Len(), inner}, x.Reshape(outer, size, inner), indices)
 	}

@@ -64,6 +64,12 @@ type Loop[N any] struct {
 // Unbounded is the Steps of a Loop that only its Test ends.
 const Unbounded = math.MaxInt
 
+// Quantized has the variables of an ir.Quantized.
+type Quantized[V any] struct {
+	Codes, Scales V
+	RoundsInput   bool
+}
+
 // Graphs is what package graph offers.
 type Graphs[G, N, V, R any] interface {
 	Tapes[G, N]
@@ -102,6 +108,11 @@ type Graphs[G, N, V, R any] interface {
 	// Grow replaces variables by ones of shapes that are no smaller, which have their elements and zeros
 	// besides. The old ones can no longer be used, and the Funcs that did are built again.
 	Grow(old []V, shapes [][]int) ([]V, error)
+	// Quantize gives a float matrix other variables to stand for it, and its memory to retire, which
+	// it calls between calls of Funcs. Unless that fails, the Funcs that used the matrix are built again.
+	Quantize(v V, q *Quantized[V], retire func(*mem.View) error) error
+	// Quantized returns what stands for a variable, or nil.
+	Quantized(v V) *Quantized[V]
 	// Failed returns a variable whose every use reports err.
 	Failed(err error) V
 }

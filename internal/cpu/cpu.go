@@ -18,7 +18,10 @@ type Backend struct{}
 
 // Target describes the CPU.
 func (Backend) Target() ir.Target {
-	return ir.Target{RecomputeCost: 12, TakesRows: true, CacheBytes: 4 << 20, Interprets: true, ChannelsLast: true, Attention: attentionTarget}
+	return ir.Target{
+		RecomputeCost: 12, TakesRows: true, CacheBytes: 4 << 20, Interprets: true, ChannelsLast: true,
+		Attention: attentionTarget, Quantized: quantizedTarget,
+	}
 }
 
 // NewExecutor returns an executor whose programs share their arenas.

@@ -34,6 +34,8 @@ func work(k *plan.Kernel) float64 {
 		return results + float64(r.Batch*r.Groups*r.H.Out*r.W.Out)*float64(r.In*r.Taps())*(1+multiplyAdd*float64(r.Out))
 	case ir.Attention:
 		return arguments + results + attentionWork(r)
+	case ir.QuantizedProduct, ir.ByteProduct:
+		return arguments + results + multiplyAdd*multiplyAdds(k)
 	case ir.Pool:
 		return 4 * (arguments + results + float64(r.Planes*r.H.Out*r.W.Out)*float64(r.H.Size*r.W.Size))
 	case ir.ArgSort:

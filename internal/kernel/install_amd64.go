@@ -47,6 +47,7 @@ var vectorCasts = map[[2]dtype.Type]Map{
 	{dtype.Float32, dtype.BFloat16}: bf16ToF32, {dtype.BFloat16, dtype.Float32}: f32ToBF16,
 	{dtype.Float32, dtype.Float64}: f64ToF32, {dtype.Float64, dtype.Float32}: f32ToF64,
 	{dtype.Float32, dtype.Uint8}: u8ToF32, {dtype.Float32, dtype.Bool}: u8ToF32,
+	{dtype.Float32, dtype.Int8}: i8ToF32, {dtype.Uint8, dtype.Float32}: f32ToU8,
 }
 
 type vectorReducer struct {

@@ -825,3 +825,93 @@ func winogradInWide(a *winogradArgs)
 
 //go:noescape
 func winogradOutWide(a *winogradArgs)
+
+//go:noescape
+func byteDots1Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+
+//go:noescape
+func byteDots2Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+
+//go:noescape
+func byteDots3Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+
+//go:noescape
+func byteDots4Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+
+//go:noescape
+func byteUnpackZ(dst pointer, codes pointer, scales pointer, dstRow int, codesRow int, scalesRow int, depth int, rows int)
+
+//go:noescape
+func nibbleDots1Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+
+//go:noescape
+func nibbleDots2Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+
+//go:noescape
+func nibbleDots3Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+
+//go:noescape
+func nibbleDots4Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+
+//go:noescape
+func nibbleUnpackZ(dst pointer, codes pointer, scales pointer, dstRow int, codesRow int, scalesRow int, depth int, rows int)
+
+//go:noescape
+func byteTile1Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+
+//go:noescape
+func vnniTile1Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+
+//go:noescape
+func byteTile2Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+
+//go:noescape
+func vnniTile2Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+
+//go:noescape
+func byteTile4Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+
+//go:noescape
+func vnniTile4Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+
+//go:noescape
+func byteTile8Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+
+//go:noescape
+func vnniTile8Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+
+//go:noescape
+func byteDots1Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+
+//go:noescape
+func byteDots2Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+
+//go:noescape
+func byteDots3Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+
+//go:noescape
+func byteUnpackY(dst pointer, codes pointer, scales pointer, dstRow int, codesRow int, scalesRow int, depth int, rows int)
+
+//go:noescape
+func nibbleDots1Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+
+//go:noescape
+func nibbleDots2Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+
+//go:noescape
+func nibbleUnpackY(dst pointer, codes pointer, scales pointer, dstRow int, codesRow int, scalesRow int, depth int, rows int)
+
+//go:noescape
+func byteTile1Y(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+
+//go:noescape
+func byteTile2Y(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+
+//go:noescape
+func byteTile4Y(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+
+//go:noescape
+func i8ToF32(a *Args)
+
+//go:noescape
+func f32ToU8(a *Args)

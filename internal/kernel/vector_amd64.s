@@ -32115,3 +32115,3496 @@ vector:
 	JNZ     square
 	VZEROUPPER
 	RET
+
+DATA nibbleLevels<>+0(SB)/8, $0xc0e00000c1000000
+DATA nibbleLevels<>+8(SB)/8, $0xc0a00000c0c00000
+DATA nibbleLevels<>+16(SB)/8, $0xc0400000c0800000
+DATA nibbleLevels<>+24(SB)/8, $0xbf800000c0000000
+DATA nibbleLevels<>+32(SB)/8, $0x3f80000000000000
+DATA nibbleLevels<>+40(SB)/8, $0x4040000040000000
+DATA nibbleLevels<>+48(SB)/8, $0x40a0000040800000
+DATA nibbleLevels<>+56(SB)/8, $0x40e0000040c00000
+GLOBL nibbleLevels<>(SB), RODATA|NOPTR, $64
+
+// func byteDots1Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·byteDots1Z(SB), NOSPLIT, $0-80
+	MOVQ y+0(FP), AX
+	MOVQ quads+72(FP), CX
+	MOVQ x+8(FP), DX
+	MOVQ xRow+40(FP), DX
+	LEAQ (DX)(DX*2), DX
+	MOVQ codes+16(FP), BX
+	MOVQ codesRow+48(FP), SI
+	LEAQ (SI)(SI*2), DI
+	MOVQ scales+24(FP), R8
+	MOVQ scalesRow+56(FP), R9
+	LEAQ (R9)(R9*2), DX
+
+quad:
+	MOVQ    x+8(FP), DX
+	LEAQ    2048(BX)(SI*4), R10
+	VMOVUPS k0000000000000000<>+0(SB), Z0
+	VMOVUPS k0000000000000000<>+0(SB), Z1
+	VMOVUPS k0000000000000000<>+0(SB), Z2
+	VMOVUPS k0000000000000000<>+0(SB), Z3
+	MOVQ    depth+64(FP), R11
+	PCALIGN $0x20
+
+group:
+	VMOVUPS         (DX), Z4
+	VMOVUPS         64(DX), Z5
+	VPMOVSXBD       (BX), Z6
+	VCVTDQ2PS       Z6, Z6
+	VFMADD231PS     Z4, Z6, Z0
+	VPMOVSXBD       16(BX), Z6
+	VCVTDQ2PS       Z6, Z6
+	VFMADD231PS     Z5, Z6, Z0
+	VPMOVSXBD       (BX)(SI*1), Z6
+	VCVTDQ2PS       Z6, Z6
+	VFMADD231PS     Z4, Z6, Z1
+	VPMOVSXBD       16(BX)(SI*1), Z6
+	VCVTDQ2PS       Z6, Z6
+	VFMADD231PS     Z5, Z6, Z1
+	VPMOVSXBD       (BX)(SI*2), Z6
+	VCVTDQ2PS       Z6, Z6
+	VFMADD231PS     Z4, Z6, Z2
+	VPMOVSXBD       16(BX)(SI*2), Z6
+	VCVTDQ2PS       Z6, Z6
+	VFMADD231PS     Z5, Z6, Z2
+	VPMOVSXBD       (BX)(DI*1), Z6
+	VCVTDQ2PS       Z6, Z6
+	VFMADD231PS     Z4, Z6, Z3
+	VPMOVSXBD       16(BX)(DI*1), Z4
+	VCVTDQ2PS       Z4, Z4
+	VFMADD231PS     Z5, Z4, Z3
+	PREFETCHT0      (R10)
+	PREFETCHT0      64(R10)
+	ADDQ            $0x00000080, R10
+	ADDQ            $0x00000080, DX
+	ADDQ            $0x20, BX
+	SUBQ            $0x20, R11
+	JG              group
+	MOVQ            AX, DX
+	VUNPCKLPS       Z1, Z0, Z4
+	VUNPCKHPS       Z1, Z0, Z0
+	VADDPS          Z0, Z4, Z0
+	VUNPCKLPS       Z3, Z2, Z1
+	VUNPCKHPS       Z3, Z2, Z2
+	VADDPS          Z2, Z1, Z1
+	VUNPCKLPD       Z1, Z0, Z2
+	VUNPCKHPD       Z1, Z0, Z0
+	VADDPS          Z0, Z2, Z0
+	VSHUFF32X4      $0x4e, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VSHUFF32X4      $0xb1, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VBROADCASTF32X4 (R8), Z1
+	VMULPS          Z1, Z0, Z0
+	VEXTRACTF32X4   $0x00, Z0, (DX)
+	ADDQ            yRow+32(FP), DX
+	MOVQ            depth+64(FP), DX
+	SUBQ            DX, BX
+	LEAQ            (BX)(SI*4), BX
+	LEAQ            (R8)(R9*4), R8
+	ADDQ            $0x10, AX
+	DECQ            CX
+	JNZ             quad
+	VZEROUPPER
+	RET
+
+// func byteDots2Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·byteDots2Z(SB), NOSPLIT, $0-80
+	MOVQ y+0(FP), AX
+	MOVQ quads+72(FP), CX
+	MOVQ x+8(FP), DX
+	MOVQ xRow+40(FP), BX
+	LEAQ (BX)(BX*2), DX
+	MOVQ codes+16(FP), SI
+	MOVQ codesRow+48(FP), DI
+	LEAQ (DI)(DI*2), R8
+	MOVQ scales+24(FP), R9
+	MOVQ scalesRow+56(FP), R10
+	LEAQ (R10)(R10*2), DX
+
+quad:
+	MOVQ    x+8(FP), DX
+	LEAQ    2048(SI)(DI*4), R11
+	VMOVUPS k0000000000000000<>+0(SB), Z0
+	VMOVUPS k0000000000000000<>+0(SB), Z1
+	VMOVUPS k0000000000000000<>+0(SB), Z2
+	VMOVUPS k0000000000000000<>+0(SB), Z3
+	VMOVUPS k0000000000000000<>+0(SB), Z4
+	VMOVUPS k0000000000000000<>+0(SB), Z5
+	VMOVUPS k0000000000000000<>+0(SB), Z6
+	VMOVUPS k0000000000000000<>+0(SB), Z7
+	MOVQ    depth+64(FP), R12
+	PCALIGN $0x20
+
+group:
+	VMOVUPS         (DX), Z8
+	VMOVUPS         64(DX), Z9
+	VMOVUPS         (DX)(BX*1), Z10
+	VMOVUPS         64(DX)(BX*1), Z11
+	VPMOVSXBD       (SI), Z12
+	VCVTDQ2PS       Z12, Z12
+	VFMADD231PS     Z8, Z12, Z0
+	VFMADD231PS     Z10, Z12, Z4
+	VPMOVSXBD       16(SI), Z12
+	VCVTDQ2PS       Z12, Z12
+	VFMADD231PS     Z9, Z12, Z0
+	VFMADD231PS     Z11, Z12, Z4
+	VPMOVSXBD       (SI)(DI*1), Z12
+	VCVTDQ2PS       Z12, Z12
+	VFMADD231PS     Z8, Z12, Z1
+	VFMADD231PS     Z10, Z12, Z5
+	VPMOVSXBD       16(SI)(DI*1), Z12
+	VCVTDQ2PS       Z12, Z12
+	VFMADD231PS     Z9, Z12, Z1
+	VFMADD231PS     Z11, Z12, Z5
+	VPMOVSXBD       (SI)(DI*2), Z12
+	VCVTDQ2PS       Z12, Z12
+	VFMADD231PS     Z8, Z12, Z2
+	VFMADD231PS     Z10, Z12, Z6
+	VPMOVSXBD       16(SI)(DI*2), Z12
+	VCVTDQ2PS       Z12, Z12
+	VFMADD231PS     Z9, Z12, Z2
+	VFMADD231PS     Z11, Z12, Z6
+	VPMOVSXBD       (SI)(R8*1), Z12
+	VCVTDQ2PS       Z12, Z12
+	VFMADD231PS     Z8, Z12, Z3
+	VFMADD231PS     Z10, Z12, Z7
+	VPMOVSXBD       16(SI)(R8*1), Z8
+	VCVTDQ2PS       Z8, Z8
+	VFMADD231PS     Z9, Z8, Z3
+	VFMADD231PS     Z11, Z8, Z7
+	PREFETCHT0      (R11)
+	PREFETCHT0      64(R11)
+	ADDQ            $0x00000080, R11
+	ADDQ            $0x00000080, DX
+	ADDQ            $0x20, SI
+	SUBQ            $0x20, R12
+	JG              group
+	MOVQ            AX, DX
+	VUNPCKLPS       Z1, Z0, Z8
+	VUNPCKHPS       Z1, Z0, Z0
+	VADDPS          Z0, Z8, Z0
+	VUNPCKLPS       Z3, Z2, Z1
+	VUNPCKHPS       Z3, Z2, Z2
+	VADDPS          Z2, Z1, Z1
+	VUNPCKLPD       Z1, Z0, Z2
+	VUNPCKHPD       Z1, Z0, Z0
+	VADDPS          Z0, Z2, Z0
+	VSHUFF32X4      $0x4e, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VSHUFF32X4      $0xb1, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VBROADCASTF32X4 (R9), Z1
+	VMULPS          Z1, Z0, Z0
+	VEXTRACTF32X4   $0x00, Z0, (DX)
+	ADDQ            yRow+32(FP), DX
+	VUNPCKLPS       Z5, Z4, Z0
+	VUNPCKHPS       Z5, Z4, Z1
+	VADDPS          Z1, Z0, Z0
+	VUNPCKLPS       Z7, Z6, Z1
+	VUNPCKHPS       Z7, Z6, Z2
+	VADDPS          Z2, Z1, Z1
+	VUNPCKLPD       Z1, Z0, Z2
+	VUNPCKHPD       Z1, Z0, Z0
+	VADDPS          Z0, Z2, Z0
+	VSHUFF32X4      $0x4e, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VSHUFF32X4      $0xb1, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VBROADCASTF32X4 (R9), Z1
+	VMULPS          Z1, Z0, Z0
+	VEXTRACTF32X4   $0x00, Z0, (DX)
+	ADDQ            yRow+32(FP), DX
+	MOVQ            depth+64(FP), DX
+	SUBQ            DX, SI
+	LEAQ            (SI)(DI*4), SI
+	LEAQ            (R9)(R10*4), R9
+	ADDQ            $0x10, AX
+	DECQ            CX
+	JNZ             quad
+	VZEROUPPER
+	RET
+
+// func byteDots3Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·byteDots3Z(SB), NOSPLIT, $0-80
+	MOVQ y+0(FP), AX
+	MOVQ quads+72(FP), CX
+	MOVQ x+8(FP), DX
+	MOVQ xRow+40(FP), BX
+	LEAQ (BX)(BX*2), DX
+	MOVQ codes+16(FP), SI
+	MOVQ codesRow+48(FP), DI
+	LEAQ (DI)(DI*2), R8
+	MOVQ scales+24(FP), R9
+	MOVQ scalesRow+56(FP), R10
+	LEAQ (R10)(R10*2), DX
+
+quad:
+	MOVQ    x+8(FP), DX
+	LEAQ    2048(SI)(DI*4), R11
+	VMOVUPS k0000000000000000<>+0(SB), Z0
+	VMOVUPS k0000000000000000<>+0(SB), Z1
+	VMOVUPS k0000000000000000<>+0(SB), Z2
+	VMOVUPS k0000000000000000<>+0(SB), Z3
+	VMOVUPS k0000000000000000<>+0(SB), Z4
+	VMOVUPS k0000000000000000<>+0(SB), Z5
+	VMOVUPS k0000000000000000<>+0(SB), Z6
+	VMOVUPS k0000000000000000<>+0(SB), Z7
+	VMOVUPS k0000000000000000<>+0(SB), Z8
+	VMOVUPS k0000000000000000<>+0(SB), Z9
+	VMOVUPS k0000000000000000<>+0(SB), Z10
+	VMOVUPS k0000000000000000<>+0(SB), Z11
+	MOVQ    depth+64(FP), R12
+	PCALIGN $0x20
+
+group:
+	VMOVUPS         (DX), Z12
+	VMOVUPS         64(DX), Z13
+	VMOVUPS         (DX)(BX*1), Z14
+	VMOVUPS         64(DX)(BX*1), Z15
+	VMOVUPS         (DX)(BX*2), Z16
+	VMOVUPS         64(DX)(BX*2), Z17
+	VPMOVSXBD       (SI), Z18
+	VCVTDQ2PS       Z18, Z18
+	VFMADD231PS     Z12, Z18, Z0
+	VFMADD231PS     Z14, Z18, Z4
+	VFMADD231PS     Z16, Z18, Z8
+	VPMOVSXBD       16(SI), Z18
+	VCVTDQ2PS       Z18, Z18
+	VFMADD231PS     Z13, Z18, Z0
+	VFMADD231PS     Z15, Z18, Z4
+	VFMADD231PS     Z17, Z18, Z8
+	VPMOVSXBD       (SI)(DI*1), Z18
+	VCVTDQ2PS       Z18, Z18
+	VFMADD231PS     Z12, Z18, Z1
+	VFMADD231PS     Z14, Z18, Z5
+	VFMADD231PS     Z16, Z18, Z9
+	VPMOVSXBD       16(SI)(DI*1), Z18
+	VCVTDQ2PS       Z18, Z18
+	VFMADD231PS     Z13, Z18, Z1
+	VFMADD231PS     Z15, Z18, Z5
+	VFMADD231PS     Z17, Z18, Z9
+	VPMOVSXBD       (SI)(DI*2), Z18
+	VCVTDQ2PS       Z18, Z18
+	VFMADD231PS     Z12, Z18, Z2
+	VFMADD231PS     Z14, Z18, Z6
+	VFMADD231PS     Z16, Z18, Z10
+	VPMOVSXBD       16(SI)(DI*2), Z18
+	VCVTDQ2PS       Z18, Z18
+	VFMADD231PS     Z13, Z18, Z2
+	VFMADD231PS     Z15, Z18, Z6
+	VFMADD231PS     Z17, Z18, Z10
+	VPMOVSXBD       (SI)(R8*1), Z18
+	VCVTDQ2PS       Z18, Z18
+	VFMADD231PS     Z12, Z18, Z3
+	VFMADD231PS     Z14, Z18, Z7
+	VFMADD231PS     Z16, Z18, Z11
+	VPMOVSXBD       16(SI)(R8*1), Z12
+	VCVTDQ2PS       Z12, Z12
+	VFMADD231PS     Z13, Z12, Z3
+	VFMADD231PS     Z15, Z12, Z7
+	VFMADD231PS     Z17, Z12, Z11
+	PREFETCHT0      (R11)
+	PREFETCHT0      64(R11)
+	ADDQ            $0x00000080, R11
+	ADDQ            $0x00000080, DX
+	ADDQ            $0x20, SI
+	SUBQ            $0x20, R12
+	JG              group
+	MOVQ            AX, DX
+	VUNPCKLPS       Z1, Z0, Z12
+	VUNPCKHPS       Z1, Z0, Z0
+	VADDPS          Z0, Z12, Z0
+	VUNPCKLPS       Z3, Z2, Z1
+	VUNPCKHPS       Z3, Z2, Z2
+	VADDPS          Z2, Z1, Z1
+	VUNPCKLPD       Z1, Z0, Z2
+	VUNPCKHPD       Z1, Z0, Z0
+	VADDPS          Z0, Z2, Z0
+	VSHUFF32X4      $0x4e, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VSHUFF32X4      $0xb1, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VBROADCASTF32X4 (R9), Z1
+	VMULPS          Z1, Z0, Z0
+	VEXTRACTF32X4   $0x00, Z0, (DX)
+	ADDQ            yRow+32(FP), DX
+	VUNPCKLPS       Z5, Z4, Z0
+	VUNPCKHPS       Z5, Z4, Z1
+	VADDPS          Z1, Z0, Z0
+	VUNPCKLPS       Z7, Z6, Z1
+	VUNPCKHPS       Z7, Z6, Z2
+	VADDPS          Z2, Z1, Z1
+	VUNPCKLPD       Z1, Z0, Z2
+	VUNPCKHPD       Z1, Z0, Z0
+	VADDPS          Z0, Z2, Z0
+	VSHUFF32X4      $0x4e, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VSHUFF32X4      $0xb1, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VBROADCASTF32X4 (R9), Z1
+	VMULPS          Z1, Z0, Z0
+	VEXTRACTF32X4   $0x00, Z0, (DX)
+	ADDQ            yRow+32(FP), DX
+	VUNPCKLPS       Z9, Z8, Z0
+	VUNPCKHPS       Z9, Z8, Z1
+	VADDPS          Z1, Z0, Z0
+	VUNPCKLPS       Z11, Z10, Z1
+	VUNPCKHPS       Z11, Z10, Z2
+	VADDPS          Z2, Z1, Z1
+	VUNPCKLPD       Z1, Z0, Z2
+	VUNPCKHPD       Z1, Z0, Z0
+	VADDPS          Z0, Z2, Z0
+	VSHUFF32X4      $0x4e, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VSHUFF32X4      $0xb1, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VBROADCASTF32X4 (R9), Z1
+	VMULPS          Z1, Z0, Z0
+	VEXTRACTF32X4   $0x00, Z0, (DX)
+	ADDQ            yRow+32(FP), DX
+	MOVQ            depth+64(FP), DX
+	SUBQ            DX, SI
+	LEAQ            (SI)(DI*4), SI
+	LEAQ            (R9)(R10*4), R9
+	ADDQ            $0x10, AX
+	DECQ            CX
+	JNZ             quad
+	VZEROUPPER
+	RET
+
+// func byteDots4Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·byteDots4Z(SB), NOSPLIT, $0-80
+	MOVQ y+0(FP), AX
+	MOVQ quads+72(FP), CX
+	MOVQ x+8(FP), DX
+	MOVQ xRow+40(FP), BX
+	LEAQ (BX)(BX*2), SI
+	MOVQ codes+16(FP), DI
+	MOVQ codesRow+48(FP), R8
+	LEAQ (R8)(R8*2), R9
+	MOVQ scales+24(FP), R10
+	MOVQ scalesRow+56(FP), R11
+	LEAQ (R11)(R11*2), DX
+
+quad:
+	MOVQ    x+8(FP), DX
+	LEAQ    2048(DI)(R8*4), R12
+	VMOVUPS k0000000000000000<>+0(SB), Z0
+	VMOVUPS k0000000000000000<>+0(SB), Z1
+	VMOVUPS k0000000000000000<>+0(SB), Z2
+	VMOVUPS k0000000000000000<>+0(SB), Z3
+	VMOVUPS k0000000000000000<>+0(SB), Z4
+	VMOVUPS k0000000000000000<>+0(SB), Z5
+	VMOVUPS k0000000000000000<>+0(SB), Z6
+	VMOVUPS k0000000000000000<>+0(SB), Z7
+	VMOVUPS k0000000000000000<>+0(SB), Z8
+	VMOVUPS k0000000000000000<>+0(SB), Z9
+	VMOVUPS k0000000000000000<>+0(SB), Z10
+	VMOVUPS k0000000000000000<>+0(SB), Z11
+	VMOVUPS k0000000000000000<>+0(SB), Z12
+	VMOVUPS k0000000000000000<>+0(SB), Z13
+	VMOVUPS k0000000000000000<>+0(SB), Z14
+	VMOVUPS k0000000000000000<>+0(SB), Z15
+	MOVQ    depth+64(FP), R13
+	PCALIGN $0x20
+
+group:
+	VMOVUPS         (DX), Z16
+	VMOVUPS         64(DX), Z17
+	VMOVUPS         (DX)(BX*1), Z18
+	VMOVUPS         64(DX)(BX*1), Z19
+	VMOVUPS         (DX)(BX*2), Z20
+	VMOVUPS         64(DX)(BX*2), Z21
+	VMOVUPS         (DX)(SI*1), Z22
+	VMOVUPS         64(DX)(SI*1), Z23
+	VPMOVSXBD       (DI), Z24
+	VCVTDQ2PS       Z24, Z24
+	VFMADD231PS     Z16, Z24, Z0
+	VFMADD231PS     Z18, Z24, Z4
+	VFMADD231PS     Z20, Z24, Z8
+	VFMADD231PS     Z22, Z24, Z12
+	VPMOVSXBD       16(DI), Z24
+	VCVTDQ2PS       Z24, Z24
+	VFMADD231PS     Z17, Z24, Z0
+	VFMADD231PS     Z19, Z24, Z4
+	VFMADD231PS     Z21, Z24, Z8
+	VFMADD231PS     Z23, Z24, Z12
+	VPMOVSXBD       (DI)(R8*1), Z24
+	VCVTDQ2PS       Z24, Z24
+	VFMADD231PS     Z16, Z24, Z1
+	VFMADD231PS     Z18, Z24, Z5
+	VFMADD231PS     Z20, Z24, Z9
+	VFMADD231PS     Z22, Z24, Z13
+	VPMOVSXBD       16(DI)(R8*1), Z24
+	VCVTDQ2PS       Z24, Z24
+	VFMADD231PS     Z17, Z24, Z1
+	VFMADD231PS     Z19, Z24, Z5
+	VFMADD231PS     Z21, Z24, Z9
+	VFMADD231PS     Z23, Z24, Z13
+	VPMOVSXBD       (DI)(R8*2), Z24
+	VCVTDQ2PS       Z24, Z24
+	VFMADD231PS     Z16, Z24, Z2
+	VFMADD231PS     Z18, Z24, Z6
+	VFMADD231PS     Z20, Z24, Z10
+	VFMADD231PS     Z22, Z24, Z14
+	VPMOVSXBD       16(DI)(R8*2), Z24
+	VCVTDQ2PS       Z24, Z24
+	VFMADD231PS     Z17, Z24, Z2
+	VFMADD231PS     Z19, Z24, Z6
+	VFMADD231PS     Z21, Z24, Z10
+	VFMADD231PS     Z23, Z24, Z14
+	VPMOVSXBD       (DI)(R9*1), Z24
+	VCVTDQ2PS       Z24, Z24
+	VFMADD231PS     Z16, Z24, Z3
+	VFMADD231PS     Z18, Z24, Z7
+	VFMADD231PS     Z20, Z24, Z11
+	VFMADD231PS     Z22, Z24, Z15
+	VPMOVSXBD       16(DI)(R9*1), Z16
+	VCVTDQ2PS       Z16, Z16
+	VFMADD231PS     Z17, Z16, Z3
+	VFMADD231PS     Z19, Z16, Z7
+	VFMADD231PS     Z21, Z16, Z11
+	VFMADD231PS     Z23, Z16, Z15
+	PREFETCHT0      (R12)
+	PREFETCHT0      64(R12)
+	ADDQ            $0x00000080, R12
+	ADDQ            $0x00000080, DX
+	ADDQ            $0x20, DI
+	SUBQ            $0x20, R13
+	JG              group
+	MOVQ            AX, DX
+	VUNPCKLPS       Z1, Z0, Z16
+	VUNPCKHPS       Z1, Z0, Z0
+	VADDPS          Z0, Z16, Z0
+	VUNPCKLPS       Z3, Z2, Z1
+	VUNPCKHPS       Z3, Z2, Z2
+	VADDPS          Z2, Z1, Z1
+	VUNPCKLPD       Z1, Z0, Z2
+	VUNPCKHPD       Z1, Z0, Z0
+	VADDPS          Z0, Z2, Z0
+	VSHUFF32X4      $0x4e, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VSHUFF32X4      $0xb1, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VBROADCASTF32X4 (R10), Z1
+	VMULPS          Z1, Z0, Z0
+	VEXTRACTF32X4   $0x00, Z0, (DX)
+	ADDQ            yRow+32(FP), DX
+	VUNPCKLPS       Z5, Z4, Z0
+	VUNPCKHPS       Z5, Z4, Z1
+	VADDPS          Z1, Z0, Z0
+	VUNPCKLPS       Z7, Z6, Z1
+	VUNPCKHPS       Z7, Z6, Z2
+	VADDPS          Z2, Z1, Z1
+	VUNPCKLPD       Z1, Z0, Z2
+	VUNPCKHPD       Z1, Z0, Z0
+	VADDPS          Z0, Z2, Z0
+	VSHUFF32X4      $0x4e, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VSHUFF32X4      $0xb1, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VBROADCASTF32X4 (R10), Z1
+	VMULPS          Z1, Z0, Z0
+	VEXTRACTF32X4   $0x00, Z0, (DX)
+	ADDQ            yRow+32(FP), DX
+	VUNPCKLPS       Z9, Z8, Z0
+	VUNPCKHPS       Z9, Z8, Z1
+	VADDPS          Z1, Z0, Z0
+	VUNPCKLPS       Z11, Z10, Z1
+	VUNPCKHPS       Z11, Z10, Z2
+	VADDPS          Z2, Z1, Z1
+	VUNPCKLPD       Z1, Z0, Z2
+	VUNPCKHPD       Z1, Z0, Z0
+	VADDPS          Z0, Z2, Z0
+	VSHUFF32X4      $0x4e, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VSHUFF32X4      $0xb1, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VBROADCASTF32X4 (R10), Z1
+	VMULPS          Z1, Z0, Z0
+	VEXTRACTF32X4   $0x00, Z0, (DX)
+	ADDQ            yRow+32(FP), DX
+	VUNPCKLPS       Z13, Z12, Z0
+	VUNPCKHPS       Z13, Z12, Z1
+	VADDPS          Z1, Z0, Z0
+	VUNPCKLPS       Z15, Z14, Z1
+	VUNPCKHPS       Z15, Z14, Z2
+	VADDPS          Z2, Z1, Z1
+	VUNPCKLPD       Z1, Z0, Z2
+	VUNPCKHPD       Z1, Z0, Z0
+	VADDPS          Z0, Z2, Z0
+	VSHUFF32X4      $0x4e, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VSHUFF32X4      $0xb1, Z0, Z0, Z1
+	VADDPS          Z1, Z0, Z0
+	VBROADCASTF32X4 (R10), Z1
+	VMULPS          Z1, Z0, Z0
+	VEXTRACTF32X4   $0x00, Z0, (DX)
+	ADDQ            yRow+32(FP), DX
+	MOVQ            depth+64(FP), DX
+	SUBQ            DX, DI
+	LEAQ            (DI)(R8*4), DI
+	LEAQ            (R10)(R11*4), R10
+	ADDQ            $0x10, AX
+	DECQ            CX
+	JNZ             quad
+	VZEROUPPER
+	RET
+
+// func byteUnpackZ(dst pointer, codes pointer, scales pointer, dstRow int, codesRow int, scalesRow int, depth int, rows int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·byteUnpackZ(SB), NOSPLIT, $0-64
+	MOVQ dst+0(FP), AX
+	MOVQ codes+8(FP), CX
+	MOVQ scales+16(FP), DX
+	MOVQ rows+56(FP), BX
+	MOVQ codesRow+32(FP), SI
+
+row:
+	MOVQ         AX, DI
+	MOVQ         CX, R8
+	MOVQ         DX, R9
+	MOVQ         depth+48(FP), R10
+	VBROADCASTSS (R9), Z0
+	CMPQ         R10, $0x20
+	JL           groupsEnd
+	PCALIGN      $0x20
+
+groups:
+	PREFETCHT0 (R8)(SI*8)
+	VPMOVSXBD  (R8), Z1
+	VCVTDQ2PS  Z1, Z1
+	VMULPS     Z0, Z1, Z1
+	VMOVUPS    Z1, (DI)
+	VPMOVSXBD  16(R8), Z1
+	VCVTDQ2PS  Z1, Z1
+	VMULPS     Z0, Z1, Z1
+	VMOVUPS    Z1, 64(DI)
+	ADDQ       $0x00000080, DI
+	ADDQ       $0x20, R8
+	ADDQ       $0x04, R9
+	SUBQ       $0x20, R10
+	CMPQ       R10, $0x20
+	JGE        groups
+
+groupsEnd:
+	ADDQ dstRow+24(FP), AX
+	ADDQ SI, CX
+	ADDQ scalesRow+40(FP), DX
+	DECQ BX
+	JNZ  row
+	VZEROUPPER
+	RET
+
+// func nibbleDots1Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·nibbleDots1Z(SB), NOSPLIT, $0-80
+	MOVQ    y+0(FP), AX
+	MOVQ    quads+72(FP), CX
+	VMOVUPS nibbleLevels<>+0(SB), Z0
+	MOVQ    x+8(FP), DX
+	MOVQ    xRow+40(FP), DX
+	LEAQ    (DX)(DX*2), DX
+	MOVQ    codes+16(FP), BX
+	MOVQ    codesRow+48(FP), SI
+	LEAQ    (SI)(SI*2), DI
+	MOVQ    scales+24(FP), R8
+	MOVQ    scalesRow+56(FP), R9
+	LEAQ    (R9)(R9*2), R10
+
+quad:
+	MOVQ    x+8(FP), DX
+	LEAQ    2048(BX)(SI*4), R11
+	VMOVUPS k0000000000000000<>+0(SB), Z1
+	VMOVUPS k0000000000000000<>+0(SB), Z2
+	VMOVUPS k0000000000000000<>+0(SB), Z3
+	VMOVUPS k0000000000000000<>+0(SB), Z4
+	MOVQ    depth+64(FP), R12
+	PCALIGN $0x20
+
+group:
+	VMOVUPS       (DX), Z5
+	VMOVUPS       64(DX), Z6
+	VMULPS.BCST   (R8), Z0, Z7
+	VPMOVZXBD     (BX), Z8
+	VPERMPS       Z7, Z8, Z9
+	VFMADD231PS   Z5, Z9, Z1
+	VPSRLD        $0x04, Z8, Z8
+	VPERMPS       Z7, Z8, Z7
+	VFMADD231PS   Z6, Z7, Z1
+	VMULPS.BCST   (R8)(R9*1), Z0, Z7
+	VPMOVZXBD     (BX)(SI*1), Z8
+	VPERMPS       Z7, Z8, Z9
+	VFMADD231PS   Z5, Z9, Z2
+	VPSRLD        $0x04, Z8, Z8
+	VPERMPS       Z7, Z8, Z7
+	VFMADD231PS   Z6, Z7, Z2
+	VMULPS.BCST   (R8)(R9*2), Z0, Z7
+	VPMOVZXBD     (BX)(SI*2), Z8
+	VPERMPS       Z7, Z8, Z9
+	VFMADD231PS   Z5, Z9, Z3
+	VPSRLD        $0x04, Z8, Z8
+	VPERMPS       Z7, Z8, Z7
+	VFMADD231PS   Z6, Z7, Z3
+	VMULPS.BCST   (R8)(R10*1), Z0, Z7
+	VPMOVZXBD     (BX)(DI*1), Z8
+	VPERMPS       Z7, Z8, Z9
+	VFMADD231PS   Z5, Z9, Z4
+	VPSRLD        $0x04, Z8, Z5
+	VPERMPS       Z7, Z5, Z5
+	VFMADD231PS   Z6, Z5, Z4
+	PREFETCHT0    (R11)
+	ADDQ          $0x00000040, R11
+	ADDQ          $0x00000080, DX
+	ADDQ          $0x10, BX
+	ADDQ          $0x04, R8
+	SUBQ          $0x20, R12
+	JG            group
+	MOVQ          AX, DX
+	VUNPCKLPS     Z2, Z1, Z5
+	VUNPCKHPS     Z2, Z1, Z1
+	VADDPS        Z1, Z5, Z1
+	VUNPCKLPS     Z4, Z3, Z2
+	VUNPCKHPS     Z4, Z3, Z3
+	VADDPS        Z3, Z2, Z2
+	VUNPCKLPD     Z2, Z1, Z3
+	VUNPCKHPD     Z2, Z1, Z1
+	VADDPS        Z1, Z3, Z1
+	VSHUFF32X4    $0x4e, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VSHUFF32X4    $0xb1, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VEXTRACTF32X4 $0x00, Z1, (DX)
+	ADDQ          yRow+32(FP), DX
+	MOVQ          depth+64(FP), DX
+	SHRQ          $0x03, DX
+	SUBQ          DX, R8
+	SHLQ          $0x02, DX
+	SUBQ          DX, BX
+	LEAQ          (BX)(SI*4), BX
+	LEAQ          (R8)(R9*4), R8
+	ADDQ          $0x10, AX
+	DECQ          CX
+	JNZ           quad
+	VZEROUPPER
+	RET
+
+// func nibbleDots2Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·nibbleDots2Z(SB), NOSPLIT, $0-80
+	MOVQ    y+0(FP), AX
+	MOVQ    quads+72(FP), CX
+	VMOVUPS nibbleLevels<>+0(SB), Z0
+	MOVQ    x+8(FP), DX
+	MOVQ    xRow+40(FP), BX
+	LEAQ    (BX)(BX*2), DX
+	MOVQ    codes+16(FP), SI
+	MOVQ    codesRow+48(FP), DI
+	LEAQ    (DI)(DI*2), R8
+	MOVQ    scales+24(FP), R9
+	MOVQ    scalesRow+56(FP), R10
+	LEAQ    (R10)(R10*2), R11
+
+quad:
+	MOVQ    x+8(FP), DX
+	LEAQ    2048(SI)(DI*4), R12
+	VMOVUPS k0000000000000000<>+0(SB), Z1
+	VMOVUPS k0000000000000000<>+0(SB), Z2
+	VMOVUPS k0000000000000000<>+0(SB), Z3
+	VMOVUPS k0000000000000000<>+0(SB), Z4
+	VMOVUPS k0000000000000000<>+0(SB), Z5
+	VMOVUPS k0000000000000000<>+0(SB), Z6
+	VMOVUPS k0000000000000000<>+0(SB), Z7
+	VMOVUPS k0000000000000000<>+0(SB), Z8
+	MOVQ    depth+64(FP), R13
+	PCALIGN $0x20
+
+group:
+	VMOVUPS       (DX), Z9
+	VMOVUPS       64(DX), Z10
+	VMOVUPS       (DX)(BX*1), Z11
+	VMOVUPS       64(DX)(BX*1), Z12
+	VMULPS.BCST   (R9), Z0, Z13
+	VPMOVZXBD     (SI), Z14
+	VPERMPS       Z13, Z14, Z15
+	VFMADD231PS   Z9, Z15, Z1
+	VFMADD231PS   Z11, Z15, Z5
+	VPSRLD        $0x04, Z14, Z14
+	VPERMPS       Z13, Z14, Z13
+	VFMADD231PS   Z10, Z13, Z1
+	VFMADD231PS   Z12, Z13, Z5
+	VMULPS.BCST   (R9)(R10*1), Z0, Z13
+	VPMOVZXBD     (SI)(DI*1), Z14
+	VPERMPS       Z13, Z14, Z15
+	VFMADD231PS   Z9, Z15, Z2
+	VFMADD231PS   Z11, Z15, Z6
+	VPSRLD        $0x04, Z14, Z14
+	VPERMPS       Z13, Z14, Z13
+	VFMADD231PS   Z10, Z13, Z2
+	VFMADD231PS   Z12, Z13, Z6
+	VMULPS.BCST   (R9)(R10*2), Z0, Z13
+	VPMOVZXBD     (SI)(DI*2), Z14
+	VPERMPS       Z13, Z14, Z15
+	VFMADD231PS   Z9, Z15, Z3
+	VFMADD231PS   Z11, Z15, Z7
+	VPSRLD        $0x04, Z14, Z14
+	VPERMPS       Z13, Z14, Z13
+	VFMADD231PS   Z10, Z13, Z3
+	VFMADD231PS   Z12, Z13, Z7
+	VMULPS.BCST   (R9)(R11*1), Z0, Z13
+	VPMOVZXBD     (SI)(R8*1), Z14
+	VPERMPS       Z13, Z14, Z15
+	VFMADD231PS   Z9, Z15, Z4
+	VFMADD231PS   Z11, Z15, Z8
+	VPSRLD        $0x04, Z14, Z9
+	VPERMPS       Z13, Z9, Z9
+	VFMADD231PS   Z10, Z9, Z4
+	VFMADD231PS   Z12, Z9, Z8
+	PREFETCHT0    (R12)
+	ADDQ          $0x00000040, R12
+	ADDQ          $0x00000080, DX
+	ADDQ          $0x10, SI
+	ADDQ          $0x04, R9
+	SUBQ          $0x20, R13
+	JG            group
+	MOVQ          AX, DX
+	VUNPCKLPS     Z2, Z1, Z9
+	VUNPCKHPS     Z2, Z1, Z1
+	VADDPS        Z1, Z9, Z1
+	VUNPCKLPS     Z4, Z3, Z2
+	VUNPCKHPS     Z4, Z3, Z3
+	VADDPS        Z3, Z2, Z2
+	VUNPCKLPD     Z2, Z1, Z3
+	VUNPCKHPD     Z2, Z1, Z1
+	VADDPS        Z1, Z3, Z1
+	VSHUFF32X4    $0x4e, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VSHUFF32X4    $0xb1, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VEXTRACTF32X4 $0x00, Z1, (DX)
+	ADDQ          yRow+32(FP), DX
+	VUNPCKLPS     Z6, Z5, Z1
+	VUNPCKHPS     Z6, Z5, Z2
+	VADDPS        Z2, Z1, Z1
+	VUNPCKLPS     Z8, Z7, Z2
+	VUNPCKHPS     Z8, Z7, Z3
+	VADDPS        Z3, Z2, Z2
+	VUNPCKLPD     Z2, Z1, Z3
+	VUNPCKHPD     Z2, Z1, Z1
+	VADDPS        Z1, Z3, Z1
+	VSHUFF32X4    $0x4e, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VSHUFF32X4    $0xb1, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VEXTRACTF32X4 $0x00, Z1, (DX)
+	ADDQ          yRow+32(FP), DX
+	MOVQ          depth+64(FP), DX
+	SHRQ          $0x03, DX
+	SUBQ          DX, R9
+	SHLQ          $0x02, DX
+	SUBQ          DX, SI
+	LEAQ          (SI)(DI*4), SI
+	LEAQ          (R9)(R10*4), R9
+	ADDQ          $0x10, AX
+	DECQ          CX
+	JNZ           quad
+	VZEROUPPER
+	RET
+
+// func nibbleDots3Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·nibbleDots3Z(SB), NOSPLIT, $0-80
+	MOVQ    y+0(FP), AX
+	MOVQ    quads+72(FP), CX
+	VMOVUPS nibbleLevels<>+0(SB), Z0
+	MOVQ    x+8(FP), DX
+	MOVQ    xRow+40(FP), BX
+	LEAQ    (BX)(BX*2), DX
+	MOVQ    codes+16(FP), SI
+	MOVQ    codesRow+48(FP), DI
+	LEAQ    (DI)(DI*2), R8
+	MOVQ    scales+24(FP), R9
+	MOVQ    scalesRow+56(FP), R10
+	LEAQ    (R10)(R10*2), R11
+
+quad:
+	MOVQ    x+8(FP), DX
+	LEAQ    2048(SI)(DI*4), R12
+	VMOVUPS k0000000000000000<>+0(SB), Z1
+	VMOVUPS k0000000000000000<>+0(SB), Z2
+	VMOVUPS k0000000000000000<>+0(SB), Z3
+	VMOVUPS k0000000000000000<>+0(SB), Z4
+	VMOVUPS k0000000000000000<>+0(SB), Z5
+	VMOVUPS k0000000000000000<>+0(SB), Z6
+	VMOVUPS k0000000000000000<>+0(SB), Z7
+	VMOVUPS k0000000000000000<>+0(SB), Z8
+	VMOVUPS k0000000000000000<>+0(SB), Z9
+	VMOVUPS k0000000000000000<>+0(SB), Z10
+	VMOVUPS k0000000000000000<>+0(SB), Z11
+	VMOVUPS k0000000000000000<>+0(SB), Z12
+	MOVQ    depth+64(FP), R13
+	PCALIGN $0x20
+
+group:
+	VMOVUPS       (DX), Z13
+	VMOVUPS       64(DX), Z14
+	VMOVUPS       (DX)(BX*1), Z15
+	VMOVUPS       64(DX)(BX*1), Z16
+	VMOVUPS       (DX)(BX*2), Z17
+	VMOVUPS       64(DX)(BX*2), Z18
+	VMULPS.BCST   (R9), Z0, Z19
+	VPMOVZXBD     (SI), Z20
+	VPERMPS       Z19, Z20, Z21
+	VFMADD231PS   Z13, Z21, Z1
+	VFMADD231PS   Z15, Z21, Z5
+	VFMADD231PS   Z17, Z21, Z9
+	VPSRLD        $0x04, Z20, Z20
+	VPERMPS       Z19, Z20, Z19
+	VFMADD231PS   Z14, Z19, Z1
+	VFMADD231PS   Z16, Z19, Z5
+	VFMADD231PS   Z18, Z19, Z9
+	VMULPS.BCST   (R9)(R10*1), Z0, Z19
+	VPMOVZXBD     (SI)(DI*1), Z20
+	VPERMPS       Z19, Z20, Z21
+	VFMADD231PS   Z13, Z21, Z2
+	VFMADD231PS   Z15, Z21, Z6
+	VFMADD231PS   Z17, Z21, Z10
+	VPSRLD        $0x04, Z20, Z20
+	VPERMPS       Z19, Z20, Z19
+	VFMADD231PS   Z14, Z19, Z2
+	VFMADD231PS   Z16, Z19, Z6
+	VFMADD231PS   Z18, Z19, Z10
+	VMULPS.BCST   (R9)(R10*2), Z0, Z19
+	VPMOVZXBD     (SI)(DI*2), Z20
+	VPERMPS       Z19, Z20, Z21
+	VFMADD231PS   Z13, Z21, Z3
+	VFMADD231PS   Z15, Z21, Z7
+	VFMADD231PS   Z17, Z21, Z11
+	VPSRLD        $0x04, Z20, Z20
+	VPERMPS       Z19, Z20, Z19
+	VFMADD231PS   Z14, Z19, Z3
+	VFMADD231PS   Z16, Z19, Z7
+	VFMADD231PS   Z18, Z19, Z11
+	VMULPS.BCST   (R9)(R11*1), Z0, Z19
+	VPMOVZXBD     (SI)(R8*1), Z20
+	VPERMPS       Z19, Z20, Z21
+	VFMADD231PS   Z13, Z21, Z4
+	VFMADD231PS   Z15, Z21, Z8
+	VFMADD231PS   Z17, Z21, Z12
+	VPSRLD        $0x04, Z20, Z13
+	VPERMPS       Z19, Z13, Z13
+	VFMADD231PS   Z14, Z13, Z4
+	VFMADD231PS   Z16, Z13, Z8
+	VFMADD231PS   Z18, Z13, Z12
+	PREFETCHT0    (R12)
+	ADDQ          $0x00000040, R12
+	ADDQ          $0x00000080, DX
+	ADDQ          $0x10, SI
+	ADDQ          $0x04, R9
+	SUBQ          $0x20, R13
+	JG            group
+	MOVQ          AX, DX
+	VUNPCKLPS     Z2, Z1, Z13
+	VUNPCKHPS     Z2, Z1, Z1
+	VADDPS        Z1, Z13, Z1
+	VUNPCKLPS     Z4, Z3, Z2
+	VUNPCKHPS     Z4, Z3, Z3
+	VADDPS        Z3, Z2, Z2
+	VUNPCKLPD     Z2, Z1, Z3
+	VUNPCKHPD     Z2, Z1, Z1
+	VADDPS        Z1, Z3, Z1
+	VSHUFF32X4    $0x4e, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VSHUFF32X4    $0xb1, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VEXTRACTF32X4 $0x00, Z1, (DX)
+	ADDQ          yRow+32(FP), DX
+	VUNPCKLPS     Z6, Z5, Z1
+	VUNPCKHPS     Z6, Z5, Z2
+	VADDPS        Z2, Z1, Z1
+	VUNPCKLPS     Z8, Z7, Z2
+	VUNPCKHPS     Z8, Z7, Z3
+	VADDPS        Z3, Z2, Z2
+	VUNPCKLPD     Z2, Z1, Z3
+	VUNPCKHPD     Z2, Z1, Z1
+	VADDPS        Z1, Z3, Z1
+	VSHUFF32X4    $0x4e, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VSHUFF32X4    $0xb1, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VEXTRACTF32X4 $0x00, Z1, (DX)
+	ADDQ          yRow+32(FP), DX
+	VUNPCKLPS     Z10, Z9, Z1
+	VUNPCKHPS     Z10, Z9, Z2
+	VADDPS        Z2, Z1, Z1
+	VUNPCKLPS     Z12, Z11, Z2
+	VUNPCKHPS     Z12, Z11, Z3
+	VADDPS        Z3, Z2, Z2
+	VUNPCKLPD     Z2, Z1, Z3
+	VUNPCKHPD     Z2, Z1, Z1
+	VADDPS        Z1, Z3, Z1
+	VSHUFF32X4    $0x4e, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VSHUFF32X4    $0xb1, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VEXTRACTF32X4 $0x00, Z1, (DX)
+	ADDQ          yRow+32(FP), DX
+	MOVQ          depth+64(FP), DX
+	SHRQ          $0x03, DX
+	SUBQ          DX, R9
+	SHLQ          $0x02, DX
+	SUBQ          DX, SI
+	LEAQ          (SI)(DI*4), SI
+	LEAQ          (R9)(R10*4), R9
+	ADDQ          $0x10, AX
+	DECQ          CX
+	JNZ           quad
+	VZEROUPPER
+	RET
+
+// func nibbleDots4Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·nibbleDots4Z(SB), NOSPLIT, $0-80
+	MOVQ    y+0(FP), AX
+	MOVQ    quads+72(FP), CX
+	VMOVUPS nibbleLevels<>+0(SB), Z0
+	MOVQ    x+8(FP), DX
+	MOVQ    xRow+40(FP), BX
+	LEAQ    (BX)(BX*2), SI
+	MOVQ    codes+16(FP), DI
+	MOVQ    codesRow+48(FP), R8
+	LEAQ    (R8)(R8*2), R9
+	MOVQ    scales+24(FP), R10
+	MOVQ    scalesRow+56(FP), R11
+	LEAQ    (R11)(R11*2), R12
+
+quad:
+	MOVQ    x+8(FP), DX
+	LEAQ    2048(DI)(R8*4), R13
+	VMOVUPS k0000000000000000<>+0(SB), Z1
+	VMOVUPS k0000000000000000<>+0(SB), Z2
+	VMOVUPS k0000000000000000<>+0(SB), Z3
+	VMOVUPS k0000000000000000<>+0(SB), Z4
+	VMOVUPS k0000000000000000<>+0(SB), Z5
+	VMOVUPS k0000000000000000<>+0(SB), Z6
+	VMOVUPS k0000000000000000<>+0(SB), Z7
+	VMOVUPS k0000000000000000<>+0(SB), Z8
+	VMOVUPS k0000000000000000<>+0(SB), Z9
+	VMOVUPS k0000000000000000<>+0(SB), Z10
+	VMOVUPS k0000000000000000<>+0(SB), Z11
+	VMOVUPS k0000000000000000<>+0(SB), Z12
+	VMOVUPS k0000000000000000<>+0(SB), Z13
+	VMOVUPS k0000000000000000<>+0(SB), Z14
+	VMOVUPS k0000000000000000<>+0(SB), Z15
+	VMOVUPS k0000000000000000<>+0(SB), Z16
+	MOVQ    depth+64(FP), R14
+	PCALIGN $0x20
+
+group:
+	VMOVUPS       (DX), Z17
+	VMOVUPS       64(DX), Z18
+	VMOVUPS       (DX)(BX*1), Z19
+	VMOVUPS       64(DX)(BX*1), Z20
+	VMOVUPS       (DX)(BX*2), Z21
+	VMOVUPS       64(DX)(BX*2), Z22
+	VMOVUPS       (DX)(SI*1), Z23
+	VMOVUPS       64(DX)(SI*1), Z24
+	VMULPS.BCST   (R10), Z0, Z25
+	VPMOVZXBD     (DI), Z26
+	VPERMPS       Z25, Z26, Z27
+	VFMADD231PS   Z17, Z27, Z1
+	VFMADD231PS   Z19, Z27, Z5
+	VFMADD231PS   Z21, Z27, Z9
+	VFMADD231PS   Z23, Z27, Z13
+	VPSRLD        $0x04, Z26, Z26
+	VPERMPS       Z25, Z26, Z25
+	VFMADD231PS   Z18, Z25, Z1
+	VFMADD231PS   Z20, Z25, Z5
+	VFMADD231PS   Z22, Z25, Z9
+	VFMADD231PS   Z24, Z25, Z13
+	VMULPS.BCST   (R10)(R11*1), Z0, Z25
+	VPMOVZXBD     (DI)(R8*1), Z26
+	VPERMPS       Z25, Z26, Z27
+	VFMADD231PS   Z17, Z27, Z2
+	VFMADD231PS   Z19, Z27, Z6
+	VFMADD231PS   Z21, Z27, Z10
+	VFMADD231PS   Z23, Z27, Z14
+	VPSRLD        $0x04, Z26, Z26
+	VPERMPS       Z25, Z26, Z25
+	VFMADD231PS   Z18, Z25, Z2
+	VFMADD231PS   Z20, Z25, Z6
+	VFMADD231PS   Z22, Z25, Z10
+	VFMADD231PS   Z24, Z25, Z14
+	VMULPS.BCST   (R10)(R11*2), Z0, Z25
+	VPMOVZXBD     (DI)(R8*2), Z26
+	VPERMPS       Z25, Z26, Z27
+	VFMADD231PS   Z17, Z27, Z3
+	VFMADD231PS   Z19, Z27, Z7
+	VFMADD231PS   Z21, Z27, Z11
+	VFMADD231PS   Z23, Z27, Z15
+	VPSRLD        $0x04, Z26, Z26
+	VPERMPS       Z25, Z26, Z25
+	VFMADD231PS   Z18, Z25, Z3
+	VFMADD231PS   Z20, Z25, Z7
+	VFMADD231PS   Z22, Z25, Z11
+	VFMADD231PS   Z24, Z25, Z15
+	VMULPS.BCST   (R10)(R12*1), Z0, Z25
+	VPMOVZXBD     (DI)(R9*1), Z26
+	VPERMPS       Z25, Z26, Z27
+	VFMADD231PS   Z17, Z27, Z4
+	VFMADD231PS   Z19, Z27, Z8
+	VFMADD231PS   Z21, Z27, Z12
+	VFMADD231PS   Z23, Z27, Z16
+	VPSRLD        $0x04, Z26, Z17
+	VPERMPS       Z25, Z17, Z17
+	VFMADD231PS   Z18, Z17, Z4
+	VFMADD231PS   Z20, Z17, Z8
+	VFMADD231PS   Z22, Z17, Z12
+	VFMADD231PS   Z24, Z17, Z16
+	PREFETCHT0    (R13)
+	ADDQ          $0x00000040, R13
+	ADDQ          $0x00000080, DX
+	ADDQ          $0x10, DI
+	ADDQ          $0x04, R10
+	SUBQ          $0x20, R14
+	JG            group
+	MOVQ          AX, DX
+	VUNPCKLPS     Z2, Z1, Z17
+	VUNPCKHPS     Z2, Z1, Z1
+	VADDPS        Z1, Z17, Z1
+	VUNPCKLPS     Z4, Z3, Z2
+	VUNPCKHPS     Z4, Z3, Z3
+	VADDPS        Z3, Z2, Z2
+	VUNPCKLPD     Z2, Z1, Z3
+	VUNPCKHPD     Z2, Z1, Z1
+	VADDPS        Z1, Z3, Z1
+	VSHUFF32X4    $0x4e, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VSHUFF32X4    $0xb1, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VEXTRACTF32X4 $0x00, Z1, (DX)
+	ADDQ          yRow+32(FP), DX
+	VUNPCKLPS     Z6, Z5, Z1
+	VUNPCKHPS     Z6, Z5, Z2
+	VADDPS        Z2, Z1, Z1
+	VUNPCKLPS     Z8, Z7, Z2
+	VUNPCKHPS     Z8, Z7, Z3
+	VADDPS        Z3, Z2, Z2
+	VUNPCKLPD     Z2, Z1, Z3
+	VUNPCKHPD     Z2, Z1, Z1
+	VADDPS        Z1, Z3, Z1
+	VSHUFF32X4    $0x4e, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VSHUFF32X4    $0xb1, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VEXTRACTF32X4 $0x00, Z1, (DX)
+	ADDQ          yRow+32(FP), DX
+	VUNPCKLPS     Z10, Z9, Z1
+	VUNPCKHPS     Z10, Z9, Z2
+	VADDPS        Z2, Z1, Z1
+	VUNPCKLPS     Z12, Z11, Z2
+	VUNPCKHPS     Z12, Z11, Z3
+	VADDPS        Z3, Z2, Z2
+	VUNPCKLPD     Z2, Z1, Z3
+	VUNPCKHPD     Z2, Z1, Z1
+	VADDPS        Z1, Z3, Z1
+	VSHUFF32X4    $0x4e, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VSHUFF32X4    $0xb1, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VEXTRACTF32X4 $0x00, Z1, (DX)
+	ADDQ          yRow+32(FP), DX
+	VUNPCKLPS     Z14, Z13, Z1
+	VUNPCKHPS     Z14, Z13, Z2
+	VADDPS        Z2, Z1, Z1
+	VUNPCKLPS     Z16, Z15, Z2
+	VUNPCKHPS     Z16, Z15, Z3
+	VADDPS        Z3, Z2, Z2
+	VUNPCKLPD     Z2, Z1, Z3
+	VUNPCKHPD     Z2, Z1, Z1
+	VADDPS        Z1, Z3, Z1
+	VSHUFF32X4    $0x4e, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VSHUFF32X4    $0xb1, Z1, Z1, Z2
+	VADDPS        Z2, Z1, Z1
+	VEXTRACTF32X4 $0x00, Z1, (DX)
+	ADDQ          yRow+32(FP), DX
+	MOVQ          depth+64(FP), DX
+	SHRQ          $0x03, DX
+	SUBQ          DX, R10
+	SHLQ          $0x02, DX
+	SUBQ          DX, DI
+	LEAQ          (DI)(R8*4), DI
+	LEAQ          (R10)(R11*4), R10
+	ADDQ          $0x10, AX
+	DECQ          CX
+	JNZ           quad
+	VZEROUPPER
+	RET
+
+// func nibbleUnpackZ(dst pointer, codes pointer, scales pointer, dstRow int, codesRow int, scalesRow int, depth int, rows int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·nibbleUnpackZ(SB), NOSPLIT, $0-64
+	MOVQ    dst+0(FP), AX
+	MOVQ    codes+8(FP), CX
+	MOVQ    scales+16(FP), DX
+	MOVQ    rows+56(FP), BX
+	VMOVUPS nibbleLevels<>+0(SB), Z0
+	MOVQ    codesRow+32(FP), SI
+
+row:
+	MOVQ    AX, DI
+	MOVQ    CX, R8
+	MOVQ    DX, R9
+	MOVQ    depth+48(FP), R10
+	CMPQ    R10, $0x20
+	JL      groupsEnd
+	PCALIGN $0x20
+
+groups:
+	PREFETCHT0  (R8)(SI*8)
+	VMULPS.BCST (R9), Z0, Z1
+	VPMOVZXBD   (R8), Z2
+	VPERMPS     Z1, Z2, Z3
+	VMOVUPS     Z3, (DI)
+	VPSRLD      $0x04, Z2, Z2
+	VPERMPS     Z1, Z2, Z1
+	VMOVUPS     Z1, 64(DI)
+	ADDQ        $0x00000080, DI
+	ADDQ        $0x10, R8
+	ADDQ        $0x04, R9
+	SUBQ        $0x20, R10
+	CMPQ        R10, $0x20
+	JGE         groups
+
+groupsEnd:
+	ADDQ dstRow+24(FP), AX
+	ADDQ SI, CX
+	ADDQ scalesRow+40(FP), DX
+	DECQ BX
+	JNZ  row
+	VZEROUPPER
+	RET
+
+// func byteTile1Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·byteTile1Z(SB), NOSPLIT, $0-80
+	MOVQ         zeros+16(FP), AX
+	MOVQ         panel+24(FP), CX
+	VMOVUPS      k0001000100010001<>+0(SB), Z0
+	VMOVUPS      (CX), Z1
+	VMOVUPS      64(CX), Z2
+	VBROADCASTSS (AX), Z3
+	VCVTPS2DQ    Z3, Z3
+	VPMULLD      Z3, Z1, Z1
+	VPMULLD      Z3, Z2, Z2
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+48(FP), DX
+	LEAQ         (DX)(DX*2), BX
+	LEAQ         (AX)(DX*4), BX
+	MOVQ         steps+56(FP), SI
+	CMPQ         SI, $0x01
+	JL           stepsEnd
+	PCALIGN      $0x20
+
+steps:
+	ADDQ         $0x00000080, CX
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	VMOVUPS      (CX), Z3
+	VMOVUPS      64(CX), Z4
+	VPBROADCASTD (AX), Z5
+	VPMADDUBSW   Z3, Z5, Z3
+	VPMADDWD     Z0, Z3, Z3
+	VPADDD       Z3, Z1, Z1
+	VPMADDUBSW   Z4, Z5, Z3
+	VPMADDWD     Z0, Z3, Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	SUBQ         $0x01, SI
+	CMPQ         SI, $0x01
+	JGE          steps
+
+stepsEnd:
+	MOVQ    extra+32(FP), AX
+	MOVQ    extras+64(FP), CX
+	CMPQ    CX, $0x01
+	JL      extrasEnd
+	PCALIGN $0x20
+
+extras:
+	MOVLQSX      (AX), BX
+	ADDQ         a+8(FP), BX
+	LEAQ         (DX)(DX*2), SI
+	LEAQ         (BX)(DX*4), SI
+	VMOVUPS      64(AX), Z3
+	VMOVUPS      128(AX), Z4
+	VPBROADCASTD (BX), Z5
+	VPMADDUBSW   Z3, Z5, Z3
+	VPMADDWD     Z0, Z3, Z3
+	VPADDD       Z3, Z1, Z1
+	VPMADDUBSW   Z4, Z5, Z3
+	VPMADDWD     Z0, Z3, Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         $0x000000c0, AX
+	SUBQ         $0x01, CX
+	CMPQ         CX, $0x01
+	JGE          extras
+
+extrasEnd:
+	MOVQ      toFloat+72(FP), AX
+	TESTQ     AX, AX
+	JZ        store
+	VCVTDQ2PS Z1, Z1
+	VCVTDQ2PS Z2, Z2
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+40(FP), CX
+	LEAQ    (CX)(CX*2), DX
+	LEAQ    (AX)(CX*4), CX
+	VMOVUPS Z1, (AX)
+	VMOVUPS Z2, 64(AX)
+	VZEROUPPER
+	RET
+
+DATA k0001000100010001<>+0(SB)/8, $0x0001000100010001
+DATA k0001000100010001<>+8(SB)/8, $0x0001000100010001
+DATA k0001000100010001<>+16(SB)/8, $0x0001000100010001
+DATA k0001000100010001<>+24(SB)/8, $0x0001000100010001
+DATA k0001000100010001<>+32(SB)/8, $0x0001000100010001
+DATA k0001000100010001<>+40(SB)/8, $0x0001000100010001
+DATA k0001000100010001<>+48(SB)/8, $0x0001000100010001
+DATA k0001000100010001<>+56(SB)/8, $0x0001000100010001
+GLOBL k0001000100010001<>(SB), RODATA|NOPTR, $64
+
+// func vnniTile1Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·vnniTile1Z(SB), NOSPLIT, $0-80
+	MOVQ         zeros+16(FP), AX
+	MOVQ         panel+24(FP), CX
+	VMOVUPS      (CX), Z0
+	VMOVUPS      64(CX), Z1
+	VBROADCASTSS (AX), Z2
+	VCVTPS2DQ    Z2, Z2
+	VPMULLD      Z2, Z0, Z0
+	VPMULLD      Z2, Z1, Z1
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+48(FP), DX
+	LEAQ         (DX)(DX*2), BX
+	LEAQ         (AX)(DX*4), BX
+	MOVQ         steps+56(FP), SI
+	CMPQ         SI, $0x01
+	JL           stepsEnd
+	PCALIGN      $0x20
+
+steps:
+	ADDQ         $0x00000080, CX
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	VMOVUPS      (CX), Z2
+	VMOVUPS      64(CX), Z3
+	VPBROADCASTD (AX), Z4
+	VPDPBUSD     Z2, Z4, Z0
+	VPDPBUSD     Z3, Z4, Z1
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	SUBQ         $0x01, SI
+	CMPQ         SI, $0x01
+	JGE          steps
+
+stepsEnd:
+	MOVQ    extra+32(FP), AX
+	MOVQ    extras+64(FP), CX
+	CMPQ    CX, $0x01
+	JL      extrasEnd
+	PCALIGN $0x20
+
+extras:
+	MOVLQSX      (AX), BX
+	ADDQ         a+8(FP), BX
+	LEAQ         (DX)(DX*2), SI
+	LEAQ         (BX)(DX*4), SI
+	VMOVUPS      64(AX), Z2
+	VMOVUPS      128(AX), Z3
+	VPBROADCASTD (BX), Z4
+	VPDPBUSD     Z2, Z4, Z0
+	VPDPBUSD     Z3, Z4, Z1
+	ADDQ         $0x000000c0, AX
+	SUBQ         $0x01, CX
+	CMPQ         CX, $0x01
+	JGE          extras
+
+extrasEnd:
+	MOVQ      toFloat+72(FP), AX
+	TESTQ     AX, AX
+	JZ        store
+	VCVTDQ2PS Z0, Z0
+	VCVTDQ2PS Z1, Z1
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+40(FP), CX
+	LEAQ    (CX)(CX*2), DX
+	LEAQ    (AX)(CX*4), CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VZEROUPPER
+	RET
+
+// func byteTile2Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·byteTile2Z(SB), NOSPLIT, $0-80
+	MOVQ         zeros+16(FP), AX
+	MOVQ         panel+24(FP), CX
+	VMOVUPS      k0001000100010001<>+0(SB), Z0
+	VMOVUPS      (CX), Z1
+	VMOVUPS      64(CX), Z2
+	VBROADCASTSS (AX), Z3
+	VCVTPS2DQ    Z3, Z3
+	VPMULLD      Z3, Z1, Z4
+	VPMULLD      Z3, Z2, Z3
+	VBROADCASTSS 4(AX), Z5
+	VCVTPS2DQ    Z5, Z5
+	VPMULLD      Z5, Z1, Z1
+	VPMULLD      Z5, Z2, Z2
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+48(FP), DX
+	LEAQ         (DX)(DX*2), BX
+	LEAQ         (AX)(DX*4), BX
+	MOVQ         steps+56(FP), SI
+	CMPQ         SI, $0x01
+	JL           stepsEnd
+	PCALIGN      $0x20
+
+steps:
+	ADDQ         $0x00000080, CX
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	VMOVUPS      (CX), Z5
+	VMOVUPS      64(CX), Z6
+	VPBROADCASTD (AX), Z7
+	VPMADDUBSW   Z5, Z7, Z8
+	VPMADDWD     Z0, Z8, Z8
+	VPADDD       Z8, Z4, Z4
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     Z0, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VPBROADCASTD (AX)(DX*1), Z7
+	VPMADDUBSW   Z5, Z7, Z5
+	VPMADDWD     Z0, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VPMADDUBSW   Z6, Z7, Z5
+	VPMADDWD     Z0, Z5, Z5
+	VPADDD       Z5, Z2, Z2
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	SUBQ         $0x01, SI
+	CMPQ         SI, $0x01
+	JGE          steps
+
+stepsEnd:
+	MOVQ    extra+32(FP), AX
+	MOVQ    extras+64(FP), CX
+	CMPQ    CX, $0x01
+	JL      extrasEnd
+	PCALIGN $0x20
+
+extras:
+	MOVLQSX      (AX), BX
+	ADDQ         a+8(FP), BX
+	LEAQ         (DX)(DX*2), SI
+	LEAQ         (BX)(DX*4), SI
+	VMOVUPS      64(AX), Z5
+	VMOVUPS      128(AX), Z6
+	VPBROADCASTD (BX), Z7
+	VPMADDUBSW   Z5, Z7, Z8
+	VPMADDWD     Z0, Z8, Z8
+	VPADDD       Z8, Z4, Z4
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     Z0, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VPBROADCASTD (BX)(DX*1), Z7
+	VPMADDUBSW   Z5, Z7, Z5
+	VPMADDWD     Z0, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VPMADDUBSW   Z6, Z7, Z5
+	VPMADDWD     Z0, Z5, Z5
+	VPADDD       Z5, Z2, Z2
+	ADDQ         $0x000000c0, AX
+	SUBQ         $0x01, CX
+	CMPQ         CX, $0x01
+	JGE          extras
+
+extrasEnd:
+	MOVQ      toFloat+72(FP), AX
+	TESTQ     AX, AX
+	JZ        store
+	VCVTDQ2PS Z4, Z4
+	VCVTDQ2PS Z3, Z3
+	VCVTDQ2PS Z1, Z1
+	VCVTDQ2PS Z2, Z2
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+40(FP), CX
+	LEAQ    (CX)(CX*2), DX
+	LEAQ    (AX)(CX*4), DX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z3, 64(AX)
+	VMOVUPS Z1, (AX)(CX*1)
+	VMOVUPS Z2, 64(AX)(CX*1)
+	VZEROUPPER
+	RET
+
+// func vnniTile2Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·vnniTile2Z(SB), NOSPLIT, $0-80
+	MOVQ         zeros+16(FP), AX
+	MOVQ         panel+24(FP), CX
+	VMOVUPS      (CX), Z0
+	VMOVUPS      64(CX), Z1
+	VBROADCASTSS (AX), Z2
+	VCVTPS2DQ    Z2, Z2
+	VPMULLD      Z2, Z0, Z3
+	VPMULLD      Z2, Z1, Z2
+	VBROADCASTSS 4(AX), Z4
+	VCVTPS2DQ    Z4, Z4
+	VPMULLD      Z4, Z0, Z0
+	VPMULLD      Z4, Z1, Z1
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+48(FP), DX
+	LEAQ         (DX)(DX*2), BX
+	LEAQ         (AX)(DX*4), BX
+	MOVQ         steps+56(FP), SI
+	CMPQ         SI, $0x01
+	JL           stepsEnd
+	PCALIGN      $0x20
+
+steps:
+	ADDQ         $0x00000080, CX
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	VMOVUPS      (CX), Z4
+	VMOVUPS      64(CX), Z5
+	VPBROADCASTD (AX), Z6
+	VPDPBUSD     Z4, Z6, Z3
+	VPDPBUSD     Z5, Z6, Z2
+	VPBROADCASTD (AX)(DX*1), Z6
+	VPDPBUSD     Z4, Z6, Z0
+	VPDPBUSD     Z5, Z6, Z1
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	SUBQ         $0x01, SI
+	CMPQ         SI, $0x01
+	JGE          steps
+
+stepsEnd:
+	MOVQ    extra+32(FP), AX
+	MOVQ    extras+64(FP), CX
+	CMPQ    CX, $0x01
+	JL      extrasEnd
+	PCALIGN $0x20
+
+extras:
+	MOVLQSX      (AX), BX
+	ADDQ         a+8(FP), BX
+	LEAQ         (DX)(DX*2), SI
+	LEAQ         (BX)(DX*4), SI
+	VMOVUPS      64(AX), Z4
+	VMOVUPS      128(AX), Z5
+	VPBROADCASTD (BX), Z6
+	VPDPBUSD     Z4, Z6, Z3
+	VPDPBUSD     Z5, Z6, Z2
+	VPBROADCASTD (BX)(DX*1), Z6
+	VPDPBUSD     Z4, Z6, Z0
+	VPDPBUSD     Z5, Z6, Z1
+	ADDQ         $0x000000c0, AX
+	SUBQ         $0x01, CX
+	CMPQ         CX, $0x01
+	JGE          extras
+
+extrasEnd:
+	MOVQ      toFloat+72(FP), AX
+	TESTQ     AX, AX
+	JZ        store
+	VCVTDQ2PS Z3, Z3
+	VCVTDQ2PS Z2, Z2
+	VCVTDQ2PS Z0, Z0
+	VCVTDQ2PS Z1, Z1
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+40(FP), CX
+	LEAQ    (CX)(CX*2), DX
+	LEAQ    (AX)(CX*4), DX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z2, 64(AX)
+	VMOVUPS Z0, (AX)(CX*1)
+	VMOVUPS Z1, 64(AX)(CX*1)
+	VZEROUPPER
+	RET
+
+// func byteTile4Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·byteTile4Z(SB), NOSPLIT, $0-80
+	MOVQ         zeros+16(FP), AX
+	MOVQ         panel+24(FP), CX
+	VMOVUPS      k0001000100010001<>+0(SB), Z0
+	VMOVUPS      (CX), Z1
+	VMOVUPS      64(CX), Z2
+	VBROADCASTSS (AX), Z3
+	VCVTPS2DQ    Z3, Z3
+	VPMULLD      Z3, Z1, Z4
+	VPMULLD      Z3, Z2, Z3
+	VBROADCASTSS 4(AX), Z5
+	VCVTPS2DQ    Z5, Z5
+	VPMULLD      Z5, Z1, Z6
+	VPMULLD      Z5, Z2, Z5
+	VBROADCASTSS 8(AX), Z7
+	VCVTPS2DQ    Z7, Z7
+	VPMULLD      Z7, Z1, Z8
+	VPMULLD      Z7, Z2, Z7
+	VBROADCASTSS 12(AX), Z9
+	VCVTPS2DQ    Z9, Z9
+	VPMULLD      Z9, Z1, Z1
+	VPMULLD      Z9, Z2, Z2
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+48(FP), DX
+	LEAQ         (DX)(DX*2), SI
+	LEAQ         (AX)(DX*4), BX
+	MOVQ         steps+56(FP), DI
+	CMPQ         DI, $0x01
+	JL           stepsEnd
+	PCALIGN      $0x20
+
+steps:
+	ADDQ         $0x00000080, CX
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	VMOVUPS      (CX), Z9
+	VMOVUPS      64(CX), Z10
+	VPBROADCASTD (AX), Z11
+	VPMADDUBSW   Z9, Z11, Z12
+	VPMADDWD     Z0, Z12, Z12
+	VPADDD       Z12, Z4, Z4
+	VPMADDUBSW   Z10, Z11, Z11
+	VPMADDWD     Z0, Z11, Z11
+	VPADDD       Z11, Z3, Z3
+	VPBROADCASTD (AX)(DX*1), Z11
+	VPMADDUBSW   Z9, Z11, Z12
+	VPMADDWD     Z0, Z12, Z12
+	VPADDD       Z12, Z6, Z6
+	VPMADDUBSW   Z10, Z11, Z11
+	VPMADDWD     Z0, Z11, Z11
+	VPADDD       Z11, Z5, Z5
+	VPBROADCASTD (AX)(DX*2), Z11
+	VPMADDUBSW   Z9, Z11, Z12
+	VPMADDWD     Z0, Z12, Z12
+	VPADDD       Z12, Z8, Z8
+	VPMADDUBSW   Z10, Z11, Z11
+	VPMADDWD     Z0, Z11, Z11
+	VPADDD       Z11, Z7, Z7
+	VPBROADCASTD (AX)(SI*1), Z11
+	VPMADDUBSW   Z9, Z11, Z9
+	VPMADDWD     Z0, Z9, Z9
+	VPADDD       Z9, Z1, Z1
+	VPMADDUBSW   Z10, Z11, Z9
+	VPMADDWD     Z0, Z9, Z9
+	VPADDD       Z9, Z2, Z2
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	SUBQ         $0x01, DI
+	CMPQ         DI, $0x01
+	JGE          steps
+
+stepsEnd:
+	MOVQ    extra+32(FP), AX
+	MOVQ    extras+64(FP), CX
+	CMPQ    CX, $0x01
+	JL      extrasEnd
+	PCALIGN $0x20
+
+extras:
+	MOVLQSX      (AX), BX
+	ADDQ         a+8(FP), BX
+	LEAQ         (DX)(DX*2), DI
+	LEAQ         (BX)(DX*4), SI
+	VMOVUPS      64(AX), Z9
+	VMOVUPS      128(AX), Z10
+	VPBROADCASTD (BX), Z11
+	VPMADDUBSW   Z9, Z11, Z12
+	VPMADDWD     Z0, Z12, Z12
+	VPADDD       Z12, Z4, Z4
+	VPMADDUBSW   Z10, Z11, Z11
+	VPMADDWD     Z0, Z11, Z11
+	VPADDD       Z11, Z3, Z3
+	VPBROADCASTD (BX)(DX*1), Z11
+	VPMADDUBSW   Z9, Z11, Z12
+	VPMADDWD     Z0, Z12, Z12
+	VPADDD       Z12, Z6, Z6
+	VPMADDUBSW   Z10, Z11, Z11
+	VPMADDWD     Z0, Z11, Z11
+	VPADDD       Z11, Z5, Z5
+	VPBROADCASTD (BX)(DX*2), Z11
+	VPMADDUBSW   Z9, Z11, Z12
+	VPMADDWD     Z0, Z12, Z12
+	VPADDD       Z12, Z8, Z8
+	VPMADDUBSW   Z10, Z11, Z11
+	VPMADDWD     Z0, Z11, Z11
+	VPADDD       Z11, Z7, Z7
+	VPBROADCASTD (BX)(DI*1), Z11
+	VPMADDUBSW   Z9, Z11, Z9
+	VPMADDWD     Z0, Z9, Z9
+	VPADDD       Z9, Z1, Z1
+	VPMADDUBSW   Z10, Z11, Z9
+	VPMADDWD     Z0, Z9, Z9
+	VPADDD       Z9, Z2, Z2
+	ADDQ         $0x000000c0, AX
+	SUBQ         $0x01, CX
+	CMPQ         CX, $0x01
+	JGE          extras
+
+extrasEnd:
+	MOVQ      toFloat+72(FP), AX
+	TESTQ     AX, AX
+	JZ        store
+	VCVTDQ2PS Z4, Z4
+	VCVTDQ2PS Z3, Z3
+	VCVTDQ2PS Z6, Z6
+	VCVTDQ2PS Z5, Z5
+	VCVTDQ2PS Z8, Z8
+	VCVTDQ2PS Z7, Z7
+	VCVTDQ2PS Z1, Z1
+	VCVTDQ2PS Z2, Z2
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+40(FP), CX
+	LEAQ    (CX)(CX*2), BX
+	LEAQ    (AX)(CX*4), DX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z3, 64(AX)
+	VMOVUPS Z6, (AX)(CX*1)
+	VMOVUPS Z5, 64(AX)(CX*1)
+	VMOVUPS Z8, (AX)(CX*2)
+	VMOVUPS Z7, 64(AX)(CX*2)
+	VMOVUPS Z1, (AX)(BX*1)
+	VMOVUPS Z2, 64(AX)(BX*1)
+	VZEROUPPER
+	RET
+
+// func vnniTile4Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·vnniTile4Z(SB), NOSPLIT, $0-80
+	MOVQ         zeros+16(FP), AX
+	MOVQ         panel+24(FP), CX
+	VMOVUPS      (CX), Z0
+	VMOVUPS      64(CX), Z1
+	VBROADCASTSS (AX), Z2
+	VCVTPS2DQ    Z2, Z2
+	VPMULLD      Z2, Z0, Z3
+	VPMULLD      Z2, Z1, Z2
+	VBROADCASTSS 4(AX), Z4
+	VCVTPS2DQ    Z4, Z4
+	VPMULLD      Z4, Z0, Z5
+	VPMULLD      Z4, Z1, Z4
+	VBROADCASTSS 8(AX), Z6
+	VCVTPS2DQ    Z6, Z6
+	VPMULLD      Z6, Z0, Z7
+	VPMULLD      Z6, Z1, Z6
+	VBROADCASTSS 12(AX), Z8
+	VCVTPS2DQ    Z8, Z8
+	VPMULLD      Z8, Z0, Z0
+	VPMULLD      Z8, Z1, Z1
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+48(FP), DX
+	LEAQ         (DX)(DX*2), SI
+	LEAQ         (AX)(DX*4), BX
+	MOVQ         steps+56(FP), DI
+	CMPQ         DI, $0x01
+	JL           stepsEnd
+	PCALIGN      $0x20
+
+steps:
+	ADDQ         $0x00000080, CX
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	VMOVUPS      (CX), Z8
+	VMOVUPS      64(CX), Z9
+	VPBROADCASTD (AX), Z10
+	VPDPBUSD     Z8, Z10, Z3
+	VPDPBUSD     Z9, Z10, Z2
+	VPBROADCASTD (AX)(DX*1), Z10
+	VPDPBUSD     Z8, Z10, Z5
+	VPDPBUSD     Z9, Z10, Z4
+	VPBROADCASTD (AX)(DX*2), Z10
+	VPDPBUSD     Z8, Z10, Z7
+	VPDPBUSD     Z9, Z10, Z6
+	VPBROADCASTD (AX)(SI*1), Z10
+	VPDPBUSD     Z8, Z10, Z0
+	VPDPBUSD     Z9, Z10, Z1
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	SUBQ         $0x01, DI
+	CMPQ         DI, $0x01
+	JGE          steps
+
+stepsEnd:
+	MOVQ    extra+32(FP), AX
+	MOVQ    extras+64(FP), CX
+	CMPQ    CX, $0x01
+	JL      extrasEnd
+	PCALIGN $0x20
+
+extras:
+	MOVLQSX      (AX), BX
+	ADDQ         a+8(FP), BX
+	LEAQ         (DX)(DX*2), DI
+	LEAQ         (BX)(DX*4), SI
+	VMOVUPS      64(AX), Z8
+	VMOVUPS      128(AX), Z9
+	VPBROADCASTD (BX), Z10
+	VPDPBUSD     Z8, Z10, Z3
+	VPDPBUSD     Z9, Z10, Z2
+	VPBROADCASTD (BX)(DX*1), Z10
+	VPDPBUSD     Z8, Z10, Z5
+	VPDPBUSD     Z9, Z10, Z4
+	VPBROADCASTD (BX)(DX*2), Z10
+	VPDPBUSD     Z8, Z10, Z7
+	VPDPBUSD     Z9, Z10, Z6
+	VPBROADCASTD (BX)(DI*1), Z10
+	VPDPBUSD     Z8, Z10, Z0
+	VPDPBUSD     Z9, Z10, Z1
+	ADDQ         $0x000000c0, AX
+	SUBQ         $0x01, CX
+	CMPQ         CX, $0x01
+	JGE          extras
+
+extrasEnd:
+	MOVQ      toFloat+72(FP), AX
+	TESTQ     AX, AX
+	JZ        store
+	VCVTDQ2PS Z3, Z3
+	VCVTDQ2PS Z2, Z2
+	VCVTDQ2PS Z5, Z5
+	VCVTDQ2PS Z4, Z4
+	VCVTDQ2PS Z7, Z7
+	VCVTDQ2PS Z6, Z6
+	VCVTDQ2PS Z0, Z0
+	VCVTDQ2PS Z1, Z1
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+40(FP), CX
+	LEAQ    (CX)(CX*2), BX
+	LEAQ    (AX)(CX*4), DX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z2, 64(AX)
+	VMOVUPS Z5, (AX)(CX*1)
+	VMOVUPS Z4, 64(AX)(CX*1)
+	VMOVUPS Z7, (AX)(CX*2)
+	VMOVUPS Z6, 64(AX)(CX*2)
+	VMOVUPS Z0, (AX)(BX*1)
+	VMOVUPS Z1, 64(AX)(BX*1)
+	VZEROUPPER
+	RET
+
+// func byteTile8Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·byteTile8Z(SB), NOSPLIT, $0-80
+	MOVQ         zeros+16(FP), AX
+	MOVQ         panel+24(FP), CX
+	VMOVUPS      k0001000100010001<>+0(SB), Z0
+	VMOVUPS      (CX), Z1
+	VMOVUPS      64(CX), Z2
+	VBROADCASTSS (AX), Z3
+	VCVTPS2DQ    Z3, Z3
+	VPMULLD      Z3, Z1, Z4
+	VPMULLD      Z3, Z2, Z3
+	VBROADCASTSS 4(AX), Z5
+	VCVTPS2DQ    Z5, Z5
+	VPMULLD      Z5, Z1, Z6
+	VPMULLD      Z5, Z2, Z5
+	VBROADCASTSS 8(AX), Z7
+	VCVTPS2DQ    Z7, Z7
+	VPMULLD      Z7, Z1, Z8
+	VPMULLD      Z7, Z2, Z7
+	VBROADCASTSS 12(AX), Z9
+	VCVTPS2DQ    Z9, Z9
+	VPMULLD      Z9, Z1, Z10
+	VPMULLD      Z9, Z2, Z9
+	VBROADCASTSS 16(AX), Z11
+	VCVTPS2DQ    Z11, Z11
+	VPMULLD      Z11, Z1, Z12
+	VPMULLD      Z11, Z2, Z11
+	VBROADCASTSS 20(AX), Z13
+	VCVTPS2DQ    Z13, Z13
+	VPMULLD      Z13, Z1, Z14
+	VPMULLD      Z13, Z2, Z13
+	VBROADCASTSS 24(AX), Z15
+	VCVTPS2DQ    Z15, Z15
+	VPMULLD      Z15, Z1, Z16
+	VPMULLD      Z15, Z2, Z15
+	VBROADCASTSS 28(AX), Z17
+	VCVTPS2DQ    Z17, Z17
+	VPMULLD      Z17, Z1, Z1
+	VPMULLD      Z17, Z2, Z2
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+48(FP), DX
+	LEAQ         (DX)(DX*2), SI
+	LEAQ         (AX)(DX*4), BX
+	MOVQ         steps+56(FP), DI
+	CMPQ         DI, $0x01
+	JL           stepsEnd
+	PCALIGN      $0x20
+
+steps:
+	ADDQ         $0x00000080, CX
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	VMOVUPS      (CX), Z17
+	VMOVUPS      64(CX), Z18
+	VPBROADCASTD (AX), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z0, Z20, Z20
+	VPADDD       Z20, Z4, Z4
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z0, Z19, Z19
+	VPADDD       Z19, Z3, Z3
+	VPBROADCASTD (AX)(DX*1), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z0, Z20, Z20
+	VPADDD       Z20, Z6, Z6
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z0, Z19, Z19
+	VPADDD       Z19, Z5, Z5
+	VPBROADCASTD (AX)(DX*2), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z0, Z20, Z20
+	VPADDD       Z20, Z8, Z8
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z0, Z19, Z19
+	VPADDD       Z19, Z7, Z7
+	VPBROADCASTD (AX)(SI*1), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z0, Z20, Z20
+	VPADDD       Z20, Z10, Z10
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z0, Z19, Z19
+	VPADDD       Z19, Z9, Z9
+	VPBROADCASTD (BX), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z0, Z20, Z20
+	VPADDD       Z20, Z12, Z12
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z0, Z19, Z19
+	VPADDD       Z19, Z11, Z11
+	VPBROADCASTD (BX)(DX*1), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z0, Z20, Z20
+	VPADDD       Z20, Z14, Z14
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z0, Z19, Z19
+	VPADDD       Z19, Z13, Z13
+	VPBROADCASTD (BX)(DX*2), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z0, Z20, Z20
+	VPADDD       Z20, Z16, Z16
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z0, Z19, Z19
+	VPADDD       Z19, Z15, Z15
+	VPBROADCASTD (BX)(SI*1), Z19
+	VPMADDUBSW   Z17, Z19, Z17
+	VPMADDWD     Z0, Z17, Z17
+	VPADDD       Z17, Z1, Z1
+	VPMADDUBSW   Z18, Z19, Z17
+	VPMADDWD     Z0, Z17, Z17
+	VPADDD       Z17, Z2, Z2
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	SUBQ         $0x01, DI
+	CMPQ         DI, $0x01
+	JGE          steps
+
+stepsEnd:
+	MOVQ    extra+32(FP), AX
+	MOVQ    extras+64(FP), CX
+	CMPQ    CX, $0x01
+	JL      extrasEnd
+	PCALIGN $0x20
+
+extras:
+	MOVLQSX      (AX), BX
+	ADDQ         a+8(FP), BX
+	LEAQ         (DX)(DX*2), DI
+	LEAQ         (BX)(DX*4), SI
+	VMOVUPS      64(AX), Z17
+	VMOVUPS      128(AX), Z18
+	VPBROADCASTD (BX), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z0, Z20, Z20
+	VPADDD       Z20, Z4, Z4
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z0, Z19, Z19
+	VPADDD       Z19, Z3, Z3
+	VPBROADCASTD (BX)(DX*1), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z0, Z20, Z20
+	VPADDD       Z20, Z6, Z6
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z0, Z19, Z19
+	VPADDD       Z19, Z5, Z5
+	VPBROADCASTD (BX)(DX*2), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z0, Z20, Z20
+	VPADDD       Z20, Z8, Z8
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z0, Z19, Z19
+	VPADDD       Z19, Z7, Z7
+	VPBROADCASTD (BX)(DI*1), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z0, Z20, Z20
+	VPADDD       Z20, Z10, Z10
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z0, Z19, Z19
+	VPADDD       Z19, Z9, Z9
+	VPBROADCASTD (SI), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z0, Z20, Z20
+	VPADDD       Z20, Z12, Z12
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z0, Z19, Z19
+	VPADDD       Z19, Z11, Z11
+	VPBROADCASTD (SI)(DX*1), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z0, Z20, Z20
+	VPADDD       Z20, Z14, Z14
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z0, Z19, Z19
+	VPADDD       Z19, Z13, Z13
+	VPBROADCASTD (SI)(DX*2), Z19
+	VPMADDUBSW   Z17, Z19, Z20
+	VPMADDWD     Z0, Z20, Z20
+	VPADDD       Z20, Z16, Z16
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     Z0, Z19, Z19
+	VPADDD       Z19, Z15, Z15
+	VPBROADCASTD (SI)(DI*1), Z19
+	VPMADDUBSW   Z17, Z19, Z17
+	VPMADDWD     Z0, Z17, Z17
+	VPADDD       Z17, Z1, Z1
+	VPMADDUBSW   Z18, Z19, Z17
+	VPMADDWD     Z0, Z17, Z17
+	VPADDD       Z17, Z2, Z2
+	ADDQ         $0x000000c0, AX
+	SUBQ         $0x01, CX
+	CMPQ         CX, $0x01
+	JGE          extras
+
+extrasEnd:
+	MOVQ      toFloat+72(FP), AX
+	TESTQ     AX, AX
+	JZ        store
+	VCVTDQ2PS Z4, Z4
+	VCVTDQ2PS Z3, Z3
+	VCVTDQ2PS Z6, Z6
+	VCVTDQ2PS Z5, Z5
+	VCVTDQ2PS Z8, Z8
+	VCVTDQ2PS Z7, Z7
+	VCVTDQ2PS Z10, Z10
+	VCVTDQ2PS Z9, Z9
+	VCVTDQ2PS Z12, Z12
+	VCVTDQ2PS Z11, Z11
+	VCVTDQ2PS Z14, Z14
+	VCVTDQ2PS Z13, Z13
+	VCVTDQ2PS Z16, Z16
+	VCVTDQ2PS Z15, Z15
+	VCVTDQ2PS Z1, Z1
+	VCVTDQ2PS Z2, Z2
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+40(FP), CX
+	LEAQ    (CX)(CX*2), BX
+	LEAQ    (AX)(CX*4), DX
+	VMOVUPS Z4, (AX)
+	VMOVUPS Z3, 64(AX)
+	VMOVUPS Z6, (AX)(CX*1)
+	VMOVUPS Z5, 64(AX)(CX*1)
+	VMOVUPS Z8, (AX)(CX*2)
+	VMOVUPS Z7, 64(AX)(CX*2)
+	VMOVUPS Z10, (AX)(BX*1)
+	VMOVUPS Z9, 64(AX)(BX*1)
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z11, 64(DX)
+	VMOVUPS Z14, (DX)(CX*1)
+	VMOVUPS Z13, 64(DX)(CX*1)
+	VMOVUPS Z16, (DX)(CX*2)
+	VMOVUPS Z15, 64(DX)(CX*2)
+	VMOVUPS Z1, (DX)(BX*1)
+	VMOVUPS Z2, 64(DX)(BX*1)
+	VZEROUPPER
+	RET
+
+// func vnniTile8Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
+TEXT ·vnniTile8Z(SB), NOSPLIT, $0-80
+	MOVQ         zeros+16(FP), AX
+	MOVQ         panel+24(FP), CX
+	VMOVUPS      (CX), Z0
+	VMOVUPS      64(CX), Z1
+	VBROADCASTSS (AX), Z2
+	VCVTPS2DQ    Z2, Z2
+	VPMULLD      Z2, Z0, Z3
+	VPMULLD      Z2, Z1, Z2
+	VBROADCASTSS 4(AX), Z4
+	VCVTPS2DQ    Z4, Z4
+	VPMULLD      Z4, Z0, Z5
+	VPMULLD      Z4, Z1, Z4
+	VBROADCASTSS 8(AX), Z6
+	VCVTPS2DQ    Z6, Z6
+	VPMULLD      Z6, Z0, Z7
+	VPMULLD      Z6, Z1, Z6
+	VBROADCASTSS 12(AX), Z8
+	VCVTPS2DQ    Z8, Z8
+	VPMULLD      Z8, Z0, Z9
+	VPMULLD      Z8, Z1, Z8
+	VBROADCASTSS 16(AX), Z10
+	VCVTPS2DQ    Z10, Z10
+	VPMULLD      Z10, Z0, Z11
+	VPMULLD      Z10, Z1, Z10
+	VBROADCASTSS 20(AX), Z12
+	VCVTPS2DQ    Z12, Z12
+	VPMULLD      Z12, Z0, Z13
+	VPMULLD      Z12, Z1, Z12
+	VBROADCASTSS 24(AX), Z14
+	VCVTPS2DQ    Z14, Z14
+	VPMULLD      Z14, Z0, Z15
+	VPMULLD      Z14, Z1, Z14
+	VBROADCASTSS 28(AX), Z16
+	VCVTPS2DQ    Z16, Z16
+	VPMULLD      Z16, Z0, Z0
+	VPMULLD      Z16, Z1, Z1
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+48(FP), DX
+	LEAQ         (DX)(DX*2), SI
+	LEAQ         (AX)(DX*4), BX
+	MOVQ         steps+56(FP), DI
+	CMPQ         DI, $0x01
+	JL           stepsEnd
+	PCALIGN      $0x20
+
+steps:
+	ADDQ         $0x00000080, CX
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	VMOVUPS      (CX), Z16
+	VMOVUPS      64(CX), Z17
+	VPBROADCASTD (AX), Z18
+	VPDPBUSD     Z16, Z18, Z3
+	VPDPBUSD     Z17, Z18, Z2
+	VPBROADCASTD (AX)(DX*1), Z18
+	VPDPBUSD     Z16, Z18, Z5
+	VPDPBUSD     Z17, Z18, Z4
+	VPBROADCASTD (AX)(DX*2), Z18
+	VPDPBUSD     Z16, Z18, Z7
+	VPDPBUSD     Z17, Z18, Z6
+	VPBROADCASTD (AX)(SI*1), Z18
+	VPDPBUSD     Z16, Z18, Z9
+	VPDPBUSD     Z17, Z18, Z8
+	VPBROADCASTD (BX), Z18
+	VPDPBUSD     Z16, Z18, Z11
+	VPDPBUSD     Z17, Z18, Z10
+	VPBROADCASTD (BX)(DX*1), Z18
+	VPDPBUSD     Z16, Z18, Z13
+	VPDPBUSD     Z17, Z18, Z12
+	VPBROADCASTD (BX)(DX*2), Z18
+	VPDPBUSD     Z16, Z18, Z15
+	VPDPBUSD     Z17, Z18, Z14
+	VPBROADCASTD (BX)(SI*1), Z18
+	VPDPBUSD     Z16, Z18, Z0
+	VPDPBUSD     Z17, Z18, Z1
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	SUBQ         $0x01, DI
+	CMPQ         DI, $0x01
+	JGE          steps
+
+stepsEnd:
+	MOVQ    extra+32(FP), AX
+	MOVQ    extras+64(FP), CX
+	CMPQ    CX, $0x01
+	JL      extrasEnd
+	PCALIGN $0x20
+
+extras:
+	MOVLQSX      (AX), BX
+	ADDQ         a+8(FP), BX
+	LEAQ         (DX)(DX*2), DI
+	LEAQ         (BX)(DX*4), SI
+	VMOVUPS      64(AX), Z16
+	VMOVUPS      128(AX), Z17
+	VPBROADCASTD (BX), Z18
+	VPDPBUSD     Z16, Z18, Z3
+	VPDPBUSD     Z17, Z18, Z2
+	VPBROADCASTD (BX)(DX*1), Z18
+	VPDPBUSD     Z16, Z18, Z5
+	VPDPBUSD     Z17, Z18, Z4
+	VPBROADCASTD (BX)(DX*2), Z18
+	VPDPBUSD     Z16, Z18, Z7
+	VPDPBUSD     Z17, Z18, Z6
+	VPBROADCASTD (BX)(DI*1), Z18
+	VPDPBUSD     Z16, Z18, Z9
+	VPDPBUSD     Z17, Z18, Z8
+	VPBROADCASTD (SI), Z18
+	VPDPBUSD     Z16, Z18, Z11
+	VPDPBUSD     Z17, Z18, Z10
+	VPBROADCASTD (SI)(DX*1), Z18
+	VPDPBUSD     Z16, Z18, Z13
+	VPDPBUSD     Z17, Z18, Z12
+	VPBROADCASTD (SI)(DX*2), Z18
+	VPDPBUSD     Z16, Z18, Z15
+	VPDPBUSD     Z17, Z18, Z14
+	VPBROADCASTD (SI)(DI*1), Z18
+	VPDPBUSD     Z16, Z18, Z0
+	VPDPBUSD     Z17, Z18, Z1
+	ADDQ         $0x000000c0, AX
+	SUBQ         $0x01, CX
+	CMPQ         CX, $0x01
+	JGE          extras
+
+extrasEnd:
+	MOVQ      toFloat+72(FP), AX
+	TESTQ     AX, AX
+	JZ        store
+	VCVTDQ2PS Z3, Z3
+	VCVTDQ2PS Z2, Z2
+	VCVTDQ2PS Z5, Z5
+	VCVTDQ2PS Z4, Z4
+	VCVTDQ2PS Z7, Z7
+	VCVTDQ2PS Z6, Z6
+	VCVTDQ2PS Z9, Z9
+	VCVTDQ2PS Z8, Z8
+	VCVTDQ2PS Z11, Z11
+	VCVTDQ2PS Z10, Z10
+	VCVTDQ2PS Z13, Z13
+	VCVTDQ2PS Z12, Z12
+	VCVTDQ2PS Z15, Z15
+	VCVTDQ2PS Z14, Z14
+	VCVTDQ2PS Z0, Z0
+	VCVTDQ2PS Z1, Z1
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+40(FP), CX
+	LEAQ    (CX)(CX*2), BX
+	LEAQ    (AX)(CX*4), DX
+	VMOVUPS Z3, (AX)
+	VMOVUPS Z2, 64(AX)
+	VMOVUPS Z5, (AX)(CX*1)
+	VMOVUPS Z4, 64(AX)(CX*1)
+	VMOVUPS Z7, (AX)(CX*2)
+	VMOVUPS Z6, 64(AX)(CX*2)
+	VMOVUPS Z9, (AX)(BX*1)
+	VMOVUPS Z8, 64(AX)(BX*1)
+	VMOVUPS Z11, (DX)
+	VMOVUPS Z10, 64(DX)
+	VMOVUPS Z13, (DX)(CX*1)
+	VMOVUPS Z12, 64(DX)(CX*1)
+	VMOVUPS Z15, (DX)(CX*2)
+	VMOVUPS Z14, 64(DX)(CX*2)
+	VMOVUPS Z0, (DX)(BX*1)
+	VMOVUPS Z1, 64(DX)(BX*1)
+	VZEROUPPER
+	RET
+
+// func byteDots1Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·byteDots1Y(SB), NOSPLIT, $0-80
+	MOVQ y+0(FP), AX
+	MOVQ quads+72(FP), CX
+	MOVQ x+8(FP), DX
+	MOVQ xRow+40(FP), DX
+	LEAQ (DX)(DX*2), DX
+	MOVQ codes+16(FP), BX
+	MOVQ codesRow+48(FP), SI
+	LEAQ (SI)(SI*2), DI
+	MOVQ scales+24(FP), R8
+	MOVQ scalesRow+56(FP), R9
+	LEAQ (R9)(R9*2), DX
+
+quad:
+	MOVQ    x+8(FP), DX
+	LEAQ    2048(BX)(SI*4), R10
+	VMOVUPS k0000000000000000<>+0(SB), Y0
+	VMOVUPS k0000000000000000<>+0(SB), Y1
+	VMOVUPS k0000000000000000<>+0(SB), Y2
+	VMOVUPS k0000000000000000<>+0(SB), Y3
+	MOVQ    depth+64(FP), R11
+	PCALIGN $0x20
+
+group:
+	VMOVUPS        (DX), Y4
+	VMOVUPS        32(DX), Y5
+	VMOVUPS        64(DX), Y6
+	VMOVUPS        96(DX), Y7
+	VPMOVSXBD      (BX), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    Y4, Y8, Y0
+	VPMOVSXBD      8(BX), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    Y5, Y8, Y0
+	VPMOVSXBD      16(BX), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    Y6, Y8, Y0
+	VPMOVSXBD      24(BX), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    Y7, Y8, Y0
+	VPMOVSXBD      (BX)(SI*1), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    Y4, Y8, Y1
+	VPMOVSXBD      8(BX)(SI*1), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    Y5, Y8, Y1
+	VPMOVSXBD      16(BX)(SI*1), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    Y6, Y8, Y1
+	VPMOVSXBD      24(BX)(SI*1), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    Y7, Y8, Y1
+	VPMOVSXBD      (BX)(SI*2), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    Y4, Y8, Y2
+	VPMOVSXBD      8(BX)(SI*2), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    Y5, Y8, Y2
+	VPMOVSXBD      16(BX)(SI*2), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    Y6, Y8, Y2
+	VPMOVSXBD      24(BX)(SI*2), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    Y7, Y8, Y2
+	VPMOVSXBD      (BX)(DI*1), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    Y4, Y8, Y3
+	VPMOVSXBD      8(BX)(DI*1), Y4
+	VCVTDQ2PS      Y4, Y4
+	VFMADD231PS    Y5, Y4, Y3
+	VPMOVSXBD      16(BX)(DI*1), Y4
+	VCVTDQ2PS      Y4, Y4
+	VFMADD231PS    Y6, Y4, Y3
+	VPMOVSXBD      24(BX)(DI*1), Y4
+	VCVTDQ2PS      Y4, Y4
+	VFMADD231PS    Y7, Y4, Y3
+	PREFETCHT0     (R10)
+	PREFETCHT0     64(R10)
+	ADDQ           $0x00000080, R10
+	ADDQ           $0x00000080, DX
+	ADDQ           $0x20, BX
+	SUBQ           $0x20, R11
+	JG             group
+	MOVQ           AX, DX
+	VUNPCKLPS      Y1, Y0, Y4
+	VUNPCKHPS      Y1, Y0, Y0
+	VADDPS         Y0, Y4, Y0
+	VUNPCKLPS      Y3, Y2, Y1
+	VUNPCKHPS      Y3, Y2, Y2
+	VADDPS         Y2, Y1, Y1
+	VUNPCKLPD      Y1, Y0, Y2
+	VUNPCKHPD      Y1, Y0, Y0
+	VADDPS         Y0, Y2, Y0
+	VPERM2F128     $0x01, Y0, Y0, Y1
+	VADDPS         Y1, Y0, Y0
+	VBROADCASTF128 (R8), Y1
+	VMULPS         Y1, Y0, Y0
+	VEXTRACTF128   $0x00, Y0, (DX)
+	ADDQ           yRow+32(FP), DX
+	MOVQ           depth+64(FP), DX
+	SUBQ           DX, BX
+	LEAQ           (BX)(SI*4), BX
+	LEAQ           (R8)(R9*4), R8
+	ADDQ           $0x10, AX
+	DECQ           CX
+	JNZ            quad
+	VZEROUPPER
+	RET
+
+// func byteDots2Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·byteDots2Y(SB), NOSPLIT, $0-80
+	MOVQ y+0(FP), AX
+	MOVQ quads+72(FP), CX
+	MOVQ x+8(FP), DX
+	MOVQ xRow+40(FP), BX
+	LEAQ (BX)(BX*2), DX
+	MOVQ codes+16(FP), SI
+	MOVQ codesRow+48(FP), DI
+	LEAQ (DI)(DI*2), R8
+	MOVQ scales+24(FP), R9
+	MOVQ scalesRow+56(FP), R10
+	LEAQ (R10)(R10*2), DX
+
+quad:
+	MOVQ    x+8(FP), DX
+	LEAQ    2048(SI)(DI*4), R11
+	VMOVUPS k0000000000000000<>+0(SB), Y0
+	VMOVUPS k0000000000000000<>+0(SB), Y1
+	VMOVUPS k0000000000000000<>+0(SB), Y2
+	VMOVUPS k0000000000000000<>+0(SB), Y3
+	VMOVUPS k0000000000000000<>+0(SB), Y4
+	VMOVUPS k0000000000000000<>+0(SB), Y5
+	VMOVUPS k0000000000000000<>+0(SB), Y6
+	VMOVUPS k0000000000000000<>+0(SB), Y7
+	MOVQ    depth+64(FP), R12
+	PCALIGN $0x20
+
+group:
+	VPMOVSXBD      (SI), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    (DX), Y8, Y0
+	VFMADD231PS    (DX)(BX*1), Y8, Y4
+	VPMOVSXBD      8(SI), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    32(DX), Y8, Y0
+	VFMADD231PS    32(DX)(BX*1), Y8, Y4
+	VPMOVSXBD      16(SI), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    64(DX), Y8, Y0
+	VFMADD231PS    64(DX)(BX*1), Y8, Y4
+	VPMOVSXBD      24(SI), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    96(DX), Y8, Y0
+	VFMADD231PS    96(DX)(BX*1), Y8, Y4
+	VPMOVSXBD      (SI)(DI*1), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    (DX), Y8, Y1
+	VFMADD231PS    (DX)(BX*1), Y8, Y5
+	VPMOVSXBD      8(SI)(DI*1), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    32(DX), Y8, Y1
+	VFMADD231PS    32(DX)(BX*1), Y8, Y5
+	VPMOVSXBD      16(SI)(DI*1), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    64(DX), Y8, Y1
+	VFMADD231PS    64(DX)(BX*1), Y8, Y5
+	VPMOVSXBD      24(SI)(DI*1), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    96(DX), Y8, Y1
+	VFMADD231PS    96(DX)(BX*1), Y8, Y5
+	VPMOVSXBD      (SI)(DI*2), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    (DX), Y8, Y2
+	VFMADD231PS    (DX)(BX*1), Y8, Y6
+	VPMOVSXBD      8(SI)(DI*2), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    32(DX), Y8, Y2
+	VFMADD231PS    32(DX)(BX*1), Y8, Y6
+	VPMOVSXBD      16(SI)(DI*2), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    64(DX), Y8, Y2
+	VFMADD231PS    64(DX)(BX*1), Y8, Y6
+	VPMOVSXBD      24(SI)(DI*2), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    96(DX), Y8, Y2
+	VFMADD231PS    96(DX)(BX*1), Y8, Y6
+	VPMOVSXBD      (SI)(R8*1), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    (DX), Y8, Y3
+	VFMADD231PS    (DX)(BX*1), Y8, Y7
+	VPMOVSXBD      8(SI)(R8*1), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    32(DX), Y8, Y3
+	VFMADD231PS    32(DX)(BX*1), Y8, Y7
+	VPMOVSXBD      16(SI)(R8*1), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    64(DX), Y8, Y3
+	VFMADD231PS    64(DX)(BX*1), Y8, Y7
+	VPMOVSXBD      24(SI)(R8*1), Y8
+	VCVTDQ2PS      Y8, Y8
+	VFMADD231PS    96(DX), Y8, Y3
+	VFMADD231PS    96(DX)(BX*1), Y8, Y7
+	PREFETCHT0     (R11)
+	PREFETCHT0     64(R11)
+	ADDQ           $0x00000080, R11
+	ADDQ           $0x00000080, DX
+	ADDQ           $0x20, SI
+	SUBQ           $0x20, R12
+	JG             group
+	MOVQ           AX, DX
+	VUNPCKLPS      Y1, Y0, Y8
+	VUNPCKHPS      Y1, Y0, Y0
+	VADDPS         Y0, Y8, Y0
+	VUNPCKLPS      Y3, Y2, Y1
+	VUNPCKHPS      Y3, Y2, Y2
+	VADDPS         Y2, Y1, Y1
+	VUNPCKLPD      Y1, Y0, Y2
+	VUNPCKHPD      Y1, Y0, Y0
+	VADDPS         Y0, Y2, Y0
+	VPERM2F128     $0x01, Y0, Y0, Y1
+	VADDPS         Y1, Y0, Y0
+	VBROADCASTF128 (R9), Y1
+	VMULPS         Y1, Y0, Y0
+	VEXTRACTF128   $0x00, Y0, (DX)
+	ADDQ           yRow+32(FP), DX
+	VUNPCKLPS      Y5, Y4, Y0
+	VUNPCKHPS      Y5, Y4, Y1
+	VADDPS         Y1, Y0, Y0
+	VUNPCKLPS      Y7, Y6, Y1
+	VUNPCKHPS      Y7, Y6, Y2
+	VADDPS         Y2, Y1, Y1
+	VUNPCKLPD      Y1, Y0, Y2
+	VUNPCKHPD      Y1, Y0, Y0
+	VADDPS         Y0, Y2, Y0
+	VPERM2F128     $0x01, Y0, Y0, Y1
+	VADDPS         Y1, Y0, Y0
+	VBROADCASTF128 (R9), Y1
+	VMULPS         Y1, Y0, Y0
+	VEXTRACTF128   $0x00, Y0, (DX)
+	ADDQ           yRow+32(FP), DX
+	MOVQ           depth+64(FP), DX
+	SUBQ           DX, SI
+	LEAQ           (SI)(DI*4), SI
+	LEAQ           (R9)(R10*4), R9
+	ADDQ           $0x10, AX
+	DECQ           CX
+	JNZ            quad
+	VZEROUPPER
+	RET
+
+// func byteDots3Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·byteDots3Y(SB), NOSPLIT, $0-80
+	MOVQ y+0(FP), AX
+	MOVQ quads+72(FP), CX
+	MOVQ x+8(FP), DX
+	MOVQ xRow+40(FP), BX
+	LEAQ (BX)(BX*2), DX
+	MOVQ codes+16(FP), SI
+	MOVQ codesRow+48(FP), DI
+	LEAQ (DI)(DI*2), R8
+	MOVQ scales+24(FP), R9
+	MOVQ scalesRow+56(FP), R10
+	LEAQ (R10)(R10*2), DX
+
+quad:
+	MOVQ    x+8(FP), DX
+	LEAQ    2048(SI)(DI*4), R11
+	VMOVUPS k0000000000000000<>+0(SB), Y0
+	VMOVUPS k0000000000000000<>+0(SB), Y1
+	VMOVUPS k0000000000000000<>+0(SB), Y2
+	VMOVUPS k0000000000000000<>+0(SB), Y3
+	VMOVUPS k0000000000000000<>+0(SB), Y4
+	VMOVUPS k0000000000000000<>+0(SB), Y5
+	VMOVUPS k0000000000000000<>+0(SB), Y6
+	VMOVUPS k0000000000000000<>+0(SB), Y7
+	VMOVUPS k0000000000000000<>+0(SB), Y8
+	VMOVUPS k0000000000000000<>+0(SB), Y9
+	VMOVUPS k0000000000000000<>+0(SB), Y10
+	VMOVUPS k0000000000000000<>+0(SB), Y11
+	MOVQ    depth+64(FP), R12
+	PCALIGN $0x20
+
+group:
+	VPMOVSXBD      (SI), Y12
+	VCVTDQ2PS      Y12, Y12
+	VFMADD231PS    (DX), Y12, Y0
+	VFMADD231PS    (DX)(BX*1), Y12, Y4
+	VFMADD231PS    (DX)(BX*2), Y12, Y8
+	VPMOVSXBD      8(SI), Y12
+	VCVTDQ2PS      Y12, Y12
+	VFMADD231PS    32(DX), Y12, Y0
+	VFMADD231PS    32(DX)(BX*1), Y12, Y4
+	VFMADD231PS    32(DX)(BX*2), Y12, Y8
+	VPMOVSXBD      16(SI), Y12
+	VCVTDQ2PS      Y12, Y12
+	VFMADD231PS    64(DX), Y12, Y0
+	VFMADD231PS    64(DX)(BX*1), Y12, Y4
+	VFMADD231PS    64(DX)(BX*2), Y12, Y8
+	VPMOVSXBD      24(SI), Y12
+	VCVTDQ2PS      Y12, Y12
+	VFMADD231PS    96(DX), Y12, Y0
+	VFMADD231PS    96(DX)(BX*1), Y12, Y4
+	VFMADD231PS    96(DX)(BX*2), Y12, Y8
+	VPMOVSXBD      (SI)(DI*1), Y12
+	VCVTDQ2PS      Y12, Y12
+	VFMADD231PS    (DX), Y12, Y1
+	VFMADD231PS    (DX)(BX*1), Y12, Y5
+	VFMADD231PS    (DX)(BX*2), Y12, Y9
+	VPMOVSXBD      8(SI)(DI*1), Y12
+	VCVTDQ2PS      Y12, Y12
+	VFMADD231PS    32(DX), Y12, Y1
+	VFMADD231PS    32(DX)(BX*1), Y12, Y5
+	VFMADD231PS    32(DX)(BX*2), Y12, Y9
+	VPMOVSXBD      16(SI)(DI*1), Y12
+	VCVTDQ2PS      Y12, Y12
+	VFMADD231PS    64(DX), Y12, Y1
+	VFMADD231PS    64(DX)(BX*1), Y12, Y5
+	VFMADD231PS    64(DX)(BX*2), Y12, Y9
+	VPMOVSXBD      24(SI)(DI*1), Y12
+	VCVTDQ2PS      Y12, Y12
+	VFMADD231PS    96(DX), Y12, Y1
+	VFMADD231PS    96(DX)(BX*1), Y12, Y5
+	VFMADD231PS    96(DX)(BX*2), Y12, Y9
+	VPMOVSXBD      (SI)(DI*2), Y12
+	VCVTDQ2PS      Y12, Y12
+	VFMADD231PS    (DX), Y12, Y2
+	VFMADD231PS    (DX)(BX*1), Y12, Y6
+	VFMADD231PS    (DX)(BX*2), Y12, Y10
+	VPMOVSXBD      8(SI)(DI*2), Y12
+	VCVTDQ2PS      Y12, Y12
+	VFMADD231PS    32(DX), Y12, Y2
+	VFMADD231PS    32(DX)(BX*1), Y12, Y6
+	VFMADD231PS    32(DX)(BX*2), Y12, Y10
+	VPMOVSXBD      16(SI)(DI*2), Y12
+	VCVTDQ2PS      Y12, Y12
+	VFMADD231PS    64(DX), Y12, Y2
+	VFMADD231PS    64(DX)(BX*1), Y12, Y6
+	VFMADD231PS    64(DX)(BX*2), Y12, Y10
+	VPMOVSXBD      24(SI)(DI*2), Y12
+	VCVTDQ2PS      Y12, Y12
+	VFMADD231PS    96(DX), Y12, Y2
+	VFMADD231PS    96(DX)(BX*1), Y12, Y6
+	VFMADD231PS    96(DX)(BX*2), Y12, Y10
+	VPMOVSXBD      (SI)(R8*1), Y12
+	VCVTDQ2PS      Y12, Y12
+	VFMADD231PS    (DX), Y12, Y3
+	VFMADD231PS    (DX)(BX*1), Y12, Y7
+	VFMADD231PS    (DX)(BX*2), Y12, Y11
+	VPMOVSXBD      8(SI)(R8*1), Y12
+	VCVTDQ2PS      Y12, Y12
+	VFMADD231PS    32(DX), Y12, Y3
+	VFMADD231PS    32(DX)(BX*1), Y12, Y7
+	VFMADD231PS    32(DX)(BX*2), Y12, Y11
+	VPMOVSXBD      16(SI)(R8*1), Y12
+	VCVTDQ2PS      Y12, Y12
+	VFMADD231PS    64(DX), Y12, Y3
+	VFMADD231PS    64(DX)(BX*1), Y12, Y7
+	VFMADD231PS    64(DX)(BX*2), Y12, Y11
+	VPMOVSXBD      24(SI)(R8*1), Y12
+	VCVTDQ2PS      Y12, Y12
+	VFMADD231PS    96(DX), Y12, Y3
+	VFMADD231PS    96(DX)(BX*1), Y12, Y7
+	VFMADD231PS    96(DX)(BX*2), Y12, Y11
+	PREFETCHT0     (R11)
+	PREFETCHT0     64(R11)
+	ADDQ           $0x00000080, R11
+	ADDQ           $0x00000080, DX
+	ADDQ           $0x20, SI
+	SUBQ           $0x20, R12
+	JG             group
+	MOVQ           AX, DX
+	VUNPCKLPS      Y1, Y0, Y12
+	VUNPCKHPS      Y1, Y0, Y0
+	VADDPS         Y0, Y12, Y0
+	VUNPCKLPS      Y3, Y2, Y1
+	VUNPCKHPS      Y3, Y2, Y2
+	VADDPS         Y2, Y1, Y1
+	VUNPCKLPD      Y1, Y0, Y2
+	VUNPCKHPD      Y1, Y0, Y0
+	VADDPS         Y0, Y2, Y0
+	VPERM2F128     $0x01, Y0, Y0, Y1
+	VADDPS         Y1, Y0, Y0
+	VBROADCASTF128 (R9), Y1
+	VMULPS         Y1, Y0, Y0
+	VEXTRACTF128   $0x00, Y0, (DX)
+	ADDQ           yRow+32(FP), DX
+	VUNPCKLPS      Y5, Y4, Y0
+	VUNPCKHPS      Y5, Y4, Y1
+	VADDPS         Y1, Y0, Y0
+	VUNPCKLPS      Y7, Y6, Y1
+	VUNPCKHPS      Y7, Y6, Y2
+	VADDPS         Y2, Y1, Y1
+	VUNPCKLPD      Y1, Y0, Y2
+	VUNPCKHPD      Y1, Y0, Y0
+	VADDPS         Y0, Y2, Y0
+	VPERM2F128     $0x01, Y0, Y0, Y1
+	VADDPS         Y1, Y0, Y0
+	VBROADCASTF128 (R9), Y1
+	VMULPS         Y1, Y0, Y0
+	VEXTRACTF128   $0x00, Y0, (DX)
+	ADDQ           yRow+32(FP), DX
+	VUNPCKLPS      Y9, Y8, Y0
+	VUNPCKHPS      Y9, Y8, Y1
+	VADDPS         Y1, Y0, Y0
+	VUNPCKLPS      Y11, Y10, Y1
+	VUNPCKHPS      Y11, Y10, Y2
+	VADDPS         Y2, Y1, Y1
+	VUNPCKLPD      Y1, Y0, Y2
+	VUNPCKHPD      Y1, Y0, Y0
+	VADDPS         Y0, Y2, Y0
+	VPERM2F128     $0x01, Y0, Y0, Y1
+	VADDPS         Y1, Y0, Y0
+	VBROADCASTF128 (R9), Y1
+	VMULPS         Y1, Y0, Y0
+	VEXTRACTF128   $0x00, Y0, (DX)
+	ADDQ           yRow+32(FP), DX
+	MOVQ           depth+64(FP), DX
+	SUBQ           DX, SI
+	LEAQ           (SI)(DI*4), SI
+	LEAQ           (R9)(R10*4), R9
+	ADDQ           $0x10, AX
+	DECQ           CX
+	JNZ            quad
+	VZEROUPPER
+	RET
+
+// func byteUnpackY(dst pointer, codes pointer, scales pointer, dstRow int, codesRow int, scalesRow int, depth int, rows int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·byteUnpackY(SB), NOSPLIT, $0-64
+	MOVQ dst+0(FP), AX
+	MOVQ codes+8(FP), CX
+	MOVQ scales+16(FP), DX
+	MOVQ rows+56(FP), BX
+	MOVQ codesRow+32(FP), SI
+
+row:
+	MOVQ         AX, DI
+	MOVQ         CX, R8
+	MOVQ         DX, R9
+	MOVQ         depth+48(FP), R10
+	VBROADCASTSS (R9), Y0
+	CMPQ         R10, $0x20
+	JL           groupsEnd
+	PCALIGN      $0x20
+
+groups:
+	PREFETCHT0 (R8)(SI*8)
+	VPMOVSXBD  (R8), Y1
+	VCVTDQ2PS  Y1, Y1
+	VMULPS     Y0, Y1, Y1
+	VMOVUPS    Y1, (DI)
+	VPMOVSXBD  8(R8), Y1
+	VCVTDQ2PS  Y1, Y1
+	VMULPS     Y0, Y1, Y1
+	VMOVUPS    Y1, 32(DI)
+	VPMOVSXBD  16(R8), Y1
+	VCVTDQ2PS  Y1, Y1
+	VMULPS     Y0, Y1, Y1
+	VMOVUPS    Y1, 64(DI)
+	VPMOVSXBD  24(R8), Y1
+	VCVTDQ2PS  Y1, Y1
+	VMULPS     Y0, Y1, Y1
+	VMOVUPS    Y1, 96(DI)
+	ADDQ       $0x00000080, DI
+	ADDQ       $0x20, R8
+	ADDQ       $0x04, R9
+	SUBQ       $0x20, R10
+	CMPQ       R10, $0x20
+	JGE        groups
+
+groupsEnd:
+	ADDQ dstRow+24(FP), AX
+	ADDQ SI, CX
+	ADDQ scalesRow+40(FP), DX
+	DECQ BX
+	JNZ  row
+	VZEROUPPER
+	RET
+
+// func nibbleDots1Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·nibbleDots1Y(SB), NOSPLIT, $0-80
+	MOVQ    y+0(FP), AX
+	MOVQ    quads+72(FP), CX
+	VMOVUPS k0000000f0000000f<>+0(SB), Y0
+	MOVQ    x+8(FP), DX
+	MOVQ    xRow+40(FP), DX
+	LEAQ    (DX)(DX*2), DX
+	MOVQ    codes+16(FP), BX
+	MOVQ    codesRow+48(FP), SI
+	LEAQ    (SI)(SI*2), DI
+	MOVQ    scales+24(FP), R8
+	MOVQ    scalesRow+56(FP), R9
+	LEAQ    (R9)(R9*2), R10
+
+quad:
+	MOVQ    x+8(FP), DX
+	LEAQ    2048(BX)(SI*4), R11
+	VMOVUPS k0000000000000000<>+0(SB), Y1
+	VMOVUPS k0000000000000000<>+0(SB), Y2
+	VMOVUPS k0000000000000000<>+0(SB), Y3
+	VMOVUPS k0000000000000000<>+0(SB), Y4
+	MOVQ    depth+64(FP), R12
+	PCALIGN $0x20
+
+group:
+	VMOVUPS      (DX), Y5
+	VMOVUPS      32(DX), Y6
+	VMOVUPS      64(DX), Y7
+	VMOVUPS      96(DX), Y8
+	VBROADCASTSS (R8), Y9
+	VMULPS       kc1000000c1000000<>+0(SB), Y9, Y10
+	VPMOVZXBD    (BX), Y11
+	VANDPS       Y0, Y11, Y12
+	VCVTDQ2PS    Y12, Y12
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  Y5, Y12, Y1
+	VPSRLD       $0x04, Y11, Y11
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y10, Y9, Y11
+	VFMADD231PS  Y7, Y11, Y1
+	VPMOVZXBD    8(BX), Y11
+	VANDPS       Y0, Y11, Y12
+	VCVTDQ2PS    Y12, Y12
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  Y6, Y12, Y1
+	VPSRLD       $0x04, Y11, Y11
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y10, Y9, Y11
+	VFMADD231PS  Y8, Y11, Y1
+	VBROADCASTSS (R8)(R9*1), Y9
+	VMULPS       kc1000000c1000000<>+0(SB), Y9, Y10
+	VPMOVZXBD    (BX)(SI*1), Y11
+	VANDPS       Y0, Y11, Y12
+	VCVTDQ2PS    Y12, Y12
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  Y5, Y12, Y2
+	VPSRLD       $0x04, Y11, Y11
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y10, Y9, Y11
+	VFMADD231PS  Y7, Y11, Y2
+	VPMOVZXBD    8(BX)(SI*1), Y11
+	VANDPS       Y0, Y11, Y12
+	VCVTDQ2PS    Y12, Y12
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  Y6, Y12, Y2
+	VPSRLD       $0x04, Y11, Y11
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y10, Y9, Y11
+	VFMADD231PS  Y8, Y11, Y2
+	VBROADCASTSS (R8)(R9*2), Y9
+	VMULPS       kc1000000c1000000<>+0(SB), Y9, Y10
+	VPMOVZXBD    (BX)(SI*2), Y11
+	VANDPS       Y0, Y11, Y12
+	VCVTDQ2PS    Y12, Y12
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  Y5, Y12, Y3
+	VPSRLD       $0x04, Y11, Y11
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y10, Y9, Y11
+	VFMADD231PS  Y7, Y11, Y3
+	VPMOVZXBD    8(BX)(SI*2), Y11
+	VANDPS       Y0, Y11, Y12
+	VCVTDQ2PS    Y12, Y12
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  Y6, Y12, Y3
+	VPSRLD       $0x04, Y11, Y11
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y10, Y9, Y11
+	VFMADD231PS  Y8, Y11, Y3
+	VBROADCASTSS (R8)(R10*1), Y9
+	VMULPS       kc1000000c1000000<>+0(SB), Y9, Y10
+	VPMOVZXBD    (BX)(DI*1), Y11
+	VANDPS       Y0, Y11, Y12
+	VCVTDQ2PS    Y12, Y12
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  Y5, Y12, Y4
+	VPSRLD       $0x04, Y11, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  Y10, Y9, Y5
+	VFMADD231PS  Y7, Y5, Y4
+	VPMOVZXBD    8(BX)(DI*1), Y5
+	VANDPS       Y0, Y5, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  Y10, Y9, Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VPSRLD       $0x04, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  Y10, Y9, Y5
+	VFMADD231PS  Y8, Y5, Y4
+	PREFETCHT0   (R11)
+	ADDQ         $0x00000040, R11
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, BX
+	ADDQ         $0x04, R8
+	SUBQ         $0x20, R12
+	JG           group
+	MOVQ         AX, DX
+	VUNPCKLPS    Y2, Y1, Y5
+	VUNPCKHPS    Y2, Y1, Y1
+	VADDPS       Y1, Y5, Y1
+	VUNPCKLPS    Y4, Y3, Y2
+	VUNPCKHPS    Y4, Y3, Y3
+	VADDPS       Y3, Y2, Y2
+	VUNPCKLPD    Y2, Y1, Y3
+	VUNPCKHPD    Y2, Y1, Y1
+	VADDPS       Y1, Y3, Y1
+	VPERM2F128   $0x01, Y1, Y1, Y2
+	VADDPS       Y2, Y1, Y1
+	VEXTRACTF128 $0x00, Y1, (DX)
+	ADDQ         yRow+32(FP), DX
+	MOVQ         depth+64(FP), DX
+	SHRQ         $0x03, DX
+	SUBQ         DX, R8
+	SHLQ         $0x02, DX
+	SUBQ         DX, BX
+	LEAQ         (BX)(SI*4), BX
+	LEAQ         (R8)(R9*4), R8
+	ADDQ         $0x10, AX
+	DECQ         CX
+	JNZ          quad
+	VZEROUPPER
+	RET
+
+DATA k0000000f0000000f<>+0(SB)/8, $0x0000000f0000000f
+DATA k0000000f0000000f<>+8(SB)/8, $0x0000000f0000000f
+DATA k0000000f0000000f<>+16(SB)/8, $0x0000000f0000000f
+DATA k0000000f0000000f<>+24(SB)/8, $0x0000000f0000000f
+DATA k0000000f0000000f<>+32(SB)/8, $0x0000000f0000000f
+DATA k0000000f0000000f<>+40(SB)/8, $0x0000000f0000000f
+DATA k0000000f0000000f<>+48(SB)/8, $0x0000000f0000000f
+DATA k0000000f0000000f<>+56(SB)/8, $0x0000000f0000000f
+GLOBL k0000000f0000000f<>(SB), RODATA|NOPTR, $64
+
+DATA kc1000000c1000000<>+0(SB)/8, $0xc1000000c1000000
+DATA kc1000000c1000000<>+8(SB)/8, $0xc1000000c1000000
+DATA kc1000000c1000000<>+16(SB)/8, $0xc1000000c1000000
+DATA kc1000000c1000000<>+24(SB)/8, $0xc1000000c1000000
+DATA kc1000000c1000000<>+32(SB)/8, $0xc1000000c1000000
+DATA kc1000000c1000000<>+40(SB)/8, $0xc1000000c1000000
+DATA kc1000000c1000000<>+48(SB)/8, $0xc1000000c1000000
+DATA kc1000000c1000000<>+56(SB)/8, $0xc1000000c1000000
+GLOBL kc1000000c1000000<>(SB), RODATA|NOPTR, $64
+
+// func nibbleDots2Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·nibbleDots2Y(SB), NOSPLIT, $0-80
+	MOVQ    y+0(FP), AX
+	MOVQ    quads+72(FP), CX
+	VMOVUPS k0000000f0000000f<>+0(SB), Y0
+	MOVQ    x+8(FP), DX
+	MOVQ    xRow+40(FP), BX
+	LEAQ    (BX)(BX*2), DX
+	MOVQ    codes+16(FP), SI
+	MOVQ    codesRow+48(FP), DI
+	LEAQ    (DI)(DI*2), R8
+	MOVQ    scales+24(FP), R9
+	MOVQ    scalesRow+56(FP), R10
+	LEAQ    (R10)(R10*2), R11
+
+quad:
+	MOVQ    x+8(FP), DX
+	LEAQ    2048(SI)(DI*4), R12
+	VMOVUPS k0000000000000000<>+0(SB), Y1
+	VMOVUPS k0000000000000000<>+0(SB), Y2
+	VMOVUPS k0000000000000000<>+0(SB), Y3
+	VMOVUPS k0000000000000000<>+0(SB), Y4
+	VMOVUPS k0000000000000000<>+0(SB), Y5
+	VMOVUPS k0000000000000000<>+0(SB), Y6
+	VMOVUPS k0000000000000000<>+0(SB), Y7
+	VMOVUPS k0000000000000000<>+0(SB), Y8
+	MOVQ    depth+64(FP), R13
+	PCALIGN $0x20
+
+group:
+	VBROADCASTSS (R9), Y9
+	VMULPS       kc1000000c1000000<>+0(SB), Y9, Y10
+	VPMOVZXBD    (SI), Y11
+	VANDPS       Y0, Y11, Y12
+	VCVTDQ2PS    Y12, Y12
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  (DX), Y12, Y1
+	VFMADD231PS  (DX)(BX*1), Y12, Y5
+	VPSRLD       $0x04, Y11, Y11
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y10, Y9, Y11
+	VFMADD231PS  64(DX), Y11, Y1
+	VFMADD231PS  64(DX)(BX*1), Y11, Y5
+	VPMOVZXBD    8(SI), Y11
+	VANDPS       Y0, Y11, Y12
+	VCVTDQ2PS    Y12, Y12
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  32(DX), Y12, Y1
+	VFMADD231PS  32(DX)(BX*1), Y12, Y5
+	VPSRLD       $0x04, Y11, Y11
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y10, Y9, Y11
+	VFMADD231PS  96(DX), Y11, Y1
+	VFMADD231PS  96(DX)(BX*1), Y11, Y5
+	VBROADCASTSS (R9)(R10*1), Y9
+	VMULPS       kc1000000c1000000<>+0(SB), Y9, Y10
+	VPMOVZXBD    (SI)(DI*1), Y11
+	VANDPS       Y0, Y11, Y12
+	VCVTDQ2PS    Y12, Y12
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  (DX), Y12, Y2
+	VFMADD231PS  (DX)(BX*1), Y12, Y6
+	VPSRLD       $0x04, Y11, Y11
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y10, Y9, Y11
+	VFMADD231PS  64(DX), Y11, Y2
+	VFMADD231PS  64(DX)(BX*1), Y11, Y6
+	VPMOVZXBD    8(SI)(DI*1), Y11
+	VANDPS       Y0, Y11, Y12
+	VCVTDQ2PS    Y12, Y12
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  32(DX), Y12, Y2
+	VFMADD231PS  32(DX)(BX*1), Y12, Y6
+	VPSRLD       $0x04, Y11, Y11
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y10, Y9, Y11
+	VFMADD231PS  96(DX), Y11, Y2
+	VFMADD231PS  96(DX)(BX*1), Y11, Y6
+	VBROADCASTSS (R9)(R10*2), Y9
+	VMULPS       kc1000000c1000000<>+0(SB), Y9, Y10
+	VPMOVZXBD    (SI)(DI*2), Y11
+	VANDPS       Y0, Y11, Y12
+	VCVTDQ2PS    Y12, Y12
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  (DX), Y12, Y3
+	VFMADD231PS  (DX)(BX*1), Y12, Y7
+	VPSRLD       $0x04, Y11, Y11
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y10, Y9, Y11
+	VFMADD231PS  64(DX), Y11, Y3
+	VFMADD231PS  64(DX)(BX*1), Y11, Y7
+	VPMOVZXBD    8(SI)(DI*2), Y11
+	VANDPS       Y0, Y11, Y12
+	VCVTDQ2PS    Y12, Y12
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  32(DX), Y12, Y3
+	VFMADD231PS  32(DX)(BX*1), Y12, Y7
+	VPSRLD       $0x04, Y11, Y11
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y10, Y9, Y11
+	VFMADD231PS  96(DX), Y11, Y3
+	VFMADD231PS  96(DX)(BX*1), Y11, Y7
+	VBROADCASTSS (R9)(R11*1), Y9
+	VMULPS       kc1000000c1000000<>+0(SB), Y9, Y10
+	VPMOVZXBD    (SI)(R8*1), Y11
+	VANDPS       Y0, Y11, Y12
+	VCVTDQ2PS    Y12, Y12
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  (DX), Y12, Y4
+	VFMADD231PS  (DX)(BX*1), Y12, Y8
+	VPSRLD       $0x04, Y11, Y11
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y10, Y9, Y11
+	VFMADD231PS  64(DX), Y11, Y4
+	VFMADD231PS  64(DX)(BX*1), Y11, Y8
+	VPMOVZXBD    8(SI)(R8*1), Y11
+	VANDPS       Y0, Y11, Y12
+	VCVTDQ2PS    Y12, Y12
+	VFMADD213PS  Y10, Y9, Y12
+	VFMADD231PS  32(DX), Y12, Y4
+	VFMADD231PS  32(DX)(BX*1), Y12, Y8
+	VPSRLD       $0x04, Y11, Y11
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  Y10, Y9, Y11
+	VFMADD231PS  96(DX), Y11, Y4
+	VFMADD231PS  96(DX)(BX*1), Y11, Y8
+	PREFETCHT0   (R12)
+	ADDQ         $0x00000040, R12
+	ADDQ         $0x00000080, DX
+	ADDQ         $0x10, SI
+	ADDQ         $0x04, R9
+	SUBQ         $0x20, R13
+	JG           group
+	MOVQ         AX, DX
+	VUNPCKLPS    Y2, Y1, Y9
+	VUNPCKHPS    Y2, Y1, Y1
+	VADDPS       Y1, Y9, Y1
+	VUNPCKLPS    Y4, Y3, Y2
+	VUNPCKHPS    Y4, Y3, Y3
+	VADDPS       Y3, Y2, Y2
+	VUNPCKLPD    Y2, Y1, Y3
+	VUNPCKHPD    Y2, Y1, Y1
+	VADDPS       Y1, Y3, Y1
+	VPERM2F128   $0x01, Y1, Y1, Y2
+	VADDPS       Y2, Y1, Y1
+	VEXTRACTF128 $0x00, Y1, (DX)
+	ADDQ         yRow+32(FP), DX
+	VUNPCKLPS    Y6, Y5, Y1
+	VUNPCKHPS    Y6, Y5, Y2
+	VADDPS       Y2, Y1, Y1
+	VUNPCKLPS    Y8, Y7, Y2
+	VUNPCKHPS    Y8, Y7, Y3
+	VADDPS       Y3, Y2, Y2
+	VUNPCKLPD    Y2, Y1, Y3
+	VUNPCKHPD    Y2, Y1, Y1
+	VADDPS       Y1, Y3, Y1
+	VPERM2F128   $0x01, Y1, Y1, Y2
+	VADDPS       Y2, Y1, Y1
+	VEXTRACTF128 $0x00, Y1, (DX)
+	ADDQ         yRow+32(FP), DX
+	MOVQ         depth+64(FP), DX
+	SHRQ         $0x03, DX
+	SUBQ         DX, R9
+	SHLQ         $0x02, DX
+	SUBQ         DX, SI
+	LEAQ         (SI)(DI*4), SI
+	LEAQ         (R9)(R10*4), R9
+	ADDQ         $0x10, AX
+	DECQ         CX
+	JNZ          quad
+	VZEROUPPER
+	RET
+
+// func nibbleUnpackY(dst pointer, codes pointer, scales pointer, dstRow int, codesRow int, scalesRow int, depth int, rows int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·nibbleUnpackY(SB), NOSPLIT, $0-64
+	MOVQ    dst+0(FP), AX
+	MOVQ    codes+8(FP), CX
+	MOVQ    scales+16(FP), DX
+	MOVQ    rows+56(FP), BX
+	VMOVUPS k0000000f0000000f<>+0(SB), Y0
+	MOVQ    codesRow+32(FP), SI
+
+row:
+	MOVQ    AX, DI
+	MOVQ    CX, R8
+	MOVQ    DX, R9
+	MOVQ    depth+48(FP), R10
+	CMPQ    R10, $0x20
+	JL      groupsEnd
+	PCALIGN $0x20
+
+groups:
+	PREFETCHT0   (R8)(SI*8)
+	VBROADCASTSS (R9), Y1
+	VMULPS       kc1000000c1000000<>+0(SB), Y1, Y2
+	VPMOVZXBD    (R8), Y3
+	VANDPS       Y0, Y3, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  Y2, Y1, Y4
+	VMOVUPS      Y4, (DI)
+	VPSRLD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  Y2, Y1, Y3
+	VMOVUPS      Y3, 64(DI)
+	VPMOVZXBD    8(R8), Y3
+	VANDPS       Y0, Y3, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  Y2, Y1, Y4
+	VMOVUPS      Y4, 32(DI)
+	VPSRLD       $0x04, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  Y2, Y1, Y3
+	VMOVUPS      Y3, 96(DI)
+	ADDQ         $0x00000080, DI
+	ADDQ         $0x10, R8
+	ADDQ         $0x04, R9
+	SUBQ         $0x20, R10
+	CMPQ         R10, $0x20
+	JGE          groups
+
+groupsEnd:
+	ADDQ dstRow+24(FP), AX
+	ADDQ SI, CX
+	ADDQ scalesRow+40(FP), DX
+	DECQ BX
+	JNZ  row
+	VZEROUPPER
+	RET
+
+// func byteTile1Y(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·byteTile1Y(SB), NOSPLIT, $0-80
+	MOVQ         zeros+16(FP), AX
+	MOVQ         panel+24(FP), CX
+	VMOVUPS      k0001000100010001<>+0(SB), Y0
+	VMOVUPS      (CX), Y1
+	VMOVUPS      32(CX), Y2
+	VBROADCASTSS (AX), Y3
+	VCVTPS2DQ    Y3, Y3
+	VPMULLD      Y3, Y1, Y1
+	VPMULLD      Y3, Y2, Y2
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+48(FP), DX
+	LEAQ         (DX)(DX*2), BX
+	LEAQ         (AX)(DX*4), BX
+	MOVQ         steps+56(FP), SI
+	CMPQ         SI, $0x01
+	JL           stepsEnd
+	PCALIGN      $0x20
+
+steps:
+	ADDQ         $0x00000040, CX
+	PREFETCHT0   2048(CX)
+	VMOVUPS      (CX), Y3
+	VMOVUPS      32(CX), Y4
+	VPBROADCASTD (AX), Y5
+	VPMADDUBSW   Y3, Y5, Y3
+	VPMADDWD     Y0, Y3, Y3
+	VPADDD       Y3, Y1, Y1
+	VPMADDUBSW   Y4, Y5, Y3
+	VPMADDWD     Y0, Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	SUBQ         $0x01, SI
+	CMPQ         SI, $0x01
+	JGE          steps
+
+stepsEnd:
+	MOVQ    extra+32(FP), AX
+	MOVQ    extras+64(FP), CX
+	CMPQ    CX, $0x01
+	JL      extrasEnd
+	PCALIGN $0x20
+
+extras:
+	MOVLQSX      (AX), BX
+	ADDQ         a+8(FP), BX
+	LEAQ         (DX)(DX*2), SI
+	LEAQ         (BX)(DX*4), SI
+	VMOVUPS      64(AX), Y3
+	VMOVUPS      96(AX), Y4
+	VPBROADCASTD (BX), Y5
+	VPMADDUBSW   Y3, Y5, Y3
+	VPMADDWD     Y0, Y3, Y3
+	VPADDD       Y3, Y1, Y1
+	VPMADDUBSW   Y4, Y5, Y3
+	VPMADDWD     Y0, Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         $0x00000080, AX
+	SUBQ         $0x01, CX
+	CMPQ         CX, $0x01
+	JGE          extras
+
+extrasEnd:
+	MOVQ      toFloat+72(FP), AX
+	TESTQ     AX, AX
+	JZ        store
+	VCVTDQ2PS Y1, Y1
+	VCVTDQ2PS Y2, Y2
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+40(FP), CX
+	LEAQ    (CX)(CX*2), DX
+	LEAQ    (AX)(CX*4), CX
+	VMOVUPS Y1, (AX)
+	VMOVUPS Y2, 32(AX)
+	VZEROUPPER
+	RET
+
+// func byteTile2Y(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·byteTile2Y(SB), NOSPLIT, $0-80
+	MOVQ         zeros+16(FP), AX
+	MOVQ         panel+24(FP), CX
+	VMOVUPS      k0001000100010001<>+0(SB), Y0
+	VMOVUPS      (CX), Y1
+	VMOVUPS      32(CX), Y2
+	VBROADCASTSS (AX), Y3
+	VCVTPS2DQ    Y3, Y3
+	VPMULLD      Y3, Y1, Y4
+	VPMULLD      Y3, Y2, Y3
+	VBROADCASTSS 4(AX), Y5
+	VCVTPS2DQ    Y5, Y5
+	VPMULLD      Y5, Y1, Y1
+	VPMULLD      Y5, Y2, Y2
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+48(FP), DX
+	LEAQ         (DX)(DX*2), BX
+	LEAQ         (AX)(DX*4), BX
+	MOVQ         steps+56(FP), SI
+	CMPQ         SI, $0x01
+	JL           stepsEnd
+	PCALIGN      $0x20
+
+steps:
+	ADDQ         $0x00000040, CX
+	PREFETCHT0   2048(CX)
+	VMOVUPS      (CX), Y5
+	VMOVUPS      32(CX), Y6
+	VPBROADCASTD (AX), Y7
+	VPMADDUBSW   Y5, Y7, Y8
+	VPMADDWD     Y0, Y8, Y8
+	VPADDD       Y8, Y4, Y4
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     Y0, Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VPBROADCASTD (AX)(DX*1), Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPMADDWD     Y0, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VPMADDUBSW   Y6, Y7, Y5
+	VPMADDWD     Y0, Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	SUBQ         $0x01, SI
+	CMPQ         SI, $0x01
+	JGE          steps
+
+stepsEnd:
+	MOVQ    extra+32(FP), AX
+	MOVQ    extras+64(FP), CX
+	CMPQ    CX, $0x01
+	JL      extrasEnd
+	PCALIGN $0x20
+
+extras:
+	MOVLQSX      (AX), BX
+	ADDQ         a+8(FP), BX
+	LEAQ         (DX)(DX*2), SI
+	LEAQ         (BX)(DX*4), SI
+	VMOVUPS      64(AX), Y5
+	VMOVUPS      96(AX), Y6
+	VPBROADCASTD (BX), Y7
+	VPMADDUBSW   Y5, Y7, Y8
+	VPMADDWD     Y0, Y8, Y8
+	VPADDD       Y8, Y4, Y4
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     Y0, Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VPBROADCASTD (BX)(DX*1), Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPMADDWD     Y0, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VPMADDUBSW   Y6, Y7, Y5
+	VPMADDWD     Y0, Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	ADDQ         $0x00000080, AX
+	SUBQ         $0x01, CX
+	CMPQ         CX, $0x01
+	JGE          extras
+
+extrasEnd:
+	MOVQ      toFloat+72(FP), AX
+	TESTQ     AX, AX
+	JZ        store
+	VCVTDQ2PS Y4, Y4
+	VCVTDQ2PS Y3, Y3
+	VCVTDQ2PS Y1, Y1
+	VCVTDQ2PS Y2, Y2
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+40(FP), CX
+	LEAQ    (CX)(CX*2), DX
+	LEAQ    (AX)(CX*4), DX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y3, 32(AX)
+	VMOVUPS Y1, (AX)(CX*1)
+	VMOVUPS Y2, 32(AX)(CX*1)
+	VZEROUPPER
+	RET
+
+// func byteTile4Y(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·byteTile4Y(SB), NOSPLIT, $0-80
+	MOVQ         zeros+16(FP), AX
+	MOVQ         panel+24(FP), CX
+	VMOVUPS      k0001000100010001<>+0(SB), Y0
+	VMOVUPS      (CX), Y1
+	VMOVUPS      32(CX), Y2
+	VBROADCASTSS (AX), Y3
+	VCVTPS2DQ    Y3, Y3
+	VPMULLD      Y3, Y1, Y4
+	VPMULLD      Y3, Y2, Y3
+	VBROADCASTSS 4(AX), Y5
+	VCVTPS2DQ    Y5, Y5
+	VPMULLD      Y5, Y1, Y6
+	VPMULLD      Y5, Y2, Y5
+	VBROADCASTSS 8(AX), Y7
+	VCVTPS2DQ    Y7, Y7
+	VPMULLD      Y7, Y1, Y8
+	VPMULLD      Y7, Y2, Y7
+	VBROADCASTSS 12(AX), Y9
+	VCVTPS2DQ    Y9, Y9
+	VPMULLD      Y9, Y1, Y1
+	VPMULLD      Y9, Y2, Y2
+	MOVQ         a+8(FP), AX
+	MOVQ         aRow+48(FP), DX
+	LEAQ         (DX)(DX*2), SI
+	LEAQ         (AX)(DX*4), BX
+	MOVQ         steps+56(FP), DI
+	CMPQ         DI, $0x01
+	JL           stepsEnd
+	PCALIGN      $0x20
+
+steps:
+	ADDQ         $0x00000040, CX
+	PREFETCHT0   2048(CX)
+	VMOVUPS      (CX), Y9
+	VMOVUPS      32(CX), Y10
+	VPBROADCASTD (AX), Y11
+	VPMADDUBSW   Y9, Y11, Y12
+	VPMADDWD     Y0, Y12, Y12
+	VPADDD       Y12, Y4, Y4
+	VPMADDUBSW   Y10, Y11, Y11
+	VPMADDWD     Y0, Y11, Y11
+	VPADDD       Y11, Y3, Y3
+	VPBROADCASTD (AX)(DX*1), Y11
+	VPMADDUBSW   Y9, Y11, Y12
+	VPMADDWD     Y0, Y12, Y12
+	VPADDD       Y12, Y6, Y6
+	VPMADDUBSW   Y10, Y11, Y11
+	VPMADDWD     Y0, Y11, Y11
+	VPADDD       Y11, Y5, Y5
+	VPBROADCASTD (AX)(DX*2), Y11
+	VPMADDUBSW   Y9, Y11, Y12
+	VPMADDWD     Y0, Y12, Y12
+	VPADDD       Y12, Y8, Y8
+	VPMADDUBSW   Y10, Y11, Y11
+	VPMADDWD     Y0, Y11, Y11
+	VPADDD       Y11, Y7, Y7
+	VPBROADCASTD (AX)(SI*1), Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPMADDWD     Y0, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPMADDUBSW   Y10, Y11, Y9
+	VPMADDWD     Y0, Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	SUBQ         $0x01, DI
+	CMPQ         DI, $0x01
+	JGE          steps
+
+stepsEnd:
+	MOVQ    extra+32(FP), AX
+	MOVQ    extras+64(FP), CX
+	CMPQ    CX, $0x01
+	JL      extrasEnd
+	PCALIGN $0x20
+
+extras:
+	MOVLQSX      (AX), BX
+	ADDQ         a+8(FP), BX
+	LEAQ         (DX)(DX*2), DI
+	LEAQ         (BX)(DX*4), SI
+	VMOVUPS      64(AX), Y9
+	VMOVUPS      96(AX), Y10
+	VPBROADCASTD (BX), Y11
+	VPMADDUBSW   Y9, Y11, Y12
+	VPMADDWD     Y0, Y12, Y12
+	VPADDD       Y12, Y4, Y4
+	VPMADDUBSW   Y10, Y11, Y11
+	VPMADDWD     Y0, Y11, Y11
+	VPADDD       Y11, Y3, Y3
+	VPBROADCASTD (BX)(DX*1), Y11
+	VPMADDUBSW   Y9, Y11, Y12
+	VPMADDWD     Y0, Y12, Y12
+	VPADDD       Y12, Y6, Y6
+	VPMADDUBSW   Y10, Y11, Y11
+	VPMADDWD     Y0, Y11, Y11
+	VPADDD       Y11, Y5, Y5
+	VPBROADCASTD (BX)(DX*2), Y11
+	VPMADDUBSW   Y9, Y11, Y12
+	VPMADDWD     Y0, Y12, Y12
+	VPADDD       Y12, Y8, Y8
+	VPMADDUBSW   Y10, Y11, Y11
+	VPMADDWD     Y0, Y11, Y11
+	VPADDD       Y11, Y7, Y7
+	VPBROADCASTD (BX)(DI*1), Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPMADDWD     Y0, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPMADDUBSW   Y10, Y11, Y9
+	VPMADDWD     Y0, Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	ADDQ         $0x00000080, AX
+	SUBQ         $0x01, CX
+	CMPQ         CX, $0x01
+	JGE          extras
+
+extrasEnd:
+	MOVQ      toFloat+72(FP), AX
+	TESTQ     AX, AX
+	JZ        store
+	VCVTDQ2PS Y4, Y4
+	VCVTDQ2PS Y3, Y3
+	VCVTDQ2PS Y6, Y6
+	VCVTDQ2PS Y5, Y5
+	VCVTDQ2PS Y8, Y8
+	VCVTDQ2PS Y7, Y7
+	VCVTDQ2PS Y1, Y1
+	VCVTDQ2PS Y2, Y2
+
+store:
+	MOVQ    y+0(FP), AX
+	MOVQ    yRow+40(FP), CX
+	LEAQ    (CX)(CX*2), BX
+	LEAQ    (AX)(CX*4), DX
+	VMOVUPS Y4, (AX)
+	VMOVUPS Y3, 32(AX)
+	VMOVUPS Y6, (AX)(CX*1)
+	VMOVUPS Y5, 32(AX)(CX*1)
+	VMOVUPS Y8, (AX)(CX*2)
+	VMOVUPS Y7, 32(AX)(CX*2)
+	VMOVUPS Y1, (AX)(BX*1)
+	VMOVUPS Y2, 32(AX)(BX*1)
+	VZEROUPPER
+	RET
+
+// func i8ToF32(a *Args)
+// Requires: AVX, AVX2
+TEXT ·i8ToF32(SB), NOSPLIT, $0-8
+	MOVQ    a+0(FP), AX
+	MOVQ    (AX), CX
+	MOVQ    8(AX), DX
+	MOVQ    16(AX), BX
+	MOVQ    24(AX), AX
+	ANDQ    $0x00000010, AX
+	PCALIGN $0x20
+
+loop:
+	VPMOVSXBD (BX), Y0
+	VPMOVSXBD 8(BX), Y1
+	VCVTDQ2PS Y0, Y0
+	VCVTDQ2PS Y1, Y1
+	VMOVUPS   Y0, (CX)
+	VMOVUPS   Y1, 32(CX)
+	LEAQ      (BX)(AX*1), BX
+	ADDQ      $0x00000040, CX
+	SUBQ      $0x10, DX
+	JG        loop
+	VZEROUPPER
+	RET
+
+// func f32ToU8(a *Args)
+// Requires: AVX, AVX2
+TEXT ·f32ToU8(SB), NOSPLIT, $0-8
+	MOVQ    a+0(FP), AX
+	MOVQ    (AX), CX
+	MOVQ    8(AX), DX
+	MOVQ    16(AX), BX
+	MOVQ    24(AX), AX
+	ANDQ    $0x00000040, AX
+	PCALIGN $0x20
+
+loop:
+	VMOVUPS      (BX), Y0
+	VMAXPS       k0000000000000000<>+0(SB), Y0, Y0
+	VMOVUPS      32(BX), Y1
+	VMAXPS       k0000000000000000<>+0(SB), Y1, Y1
+	VMINPS       k437f0000437f0000<>+0(SB), Y0, Y0
+	VMINPS       k437f0000437f0000<>+0(SB), Y1, Y1
+	VCVTTPS2DQ   Y0, Y0
+	VCVTTPS2DQ   Y1, Y1
+	VPACKUSDW    Y1, Y0, Y0
+	VPERMQ       $0xd8, Y0, Y0
+	VEXTRACTF128 $0x01, Y0, X1
+	VPACKUSWB    X1, X0, X1
+	VMOVDQU      X1, (CX)
+	LEAQ         (BX)(AX*1), BX
+	ADDQ         $0x00000010, CX
+	SUBQ         $0x10, DX
+	JG           loop
+	VZEROUPPER
+	RET
+
+DATA k437f0000437f0000<>+0(SB)/8, $0x437f0000437f0000
+DATA k437f0000437f0000<>+8(SB)/8, $0x437f0000437f0000
+DATA k437f0000437f0000<>+16(SB)/8, $0x437f0000437f0000
+DATA k437f0000437f0000<>+24(SB)/8, $0x437f0000437f0000
+DATA k437f0000437f0000<>+32(SB)/8, $0x437f0000437f0000
+DATA k437f0000437f0000<>+40(SB)/8, $0x437f0000437f0000
+DATA k437f0000437f0000<>+48(SB)/8, $0x437f0000437f0000
+DATA k437f0000437f0000<>+56(SB)/8, $0x437f0000437f0000
+GLOBL k437f0000437f0000<>(SB), RODATA|NOPTR, $64

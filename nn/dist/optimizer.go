@@ -13,6 +13,7 @@ import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/nn"
+	"github.com/reef-ml/reef/nn/internal/quant"
 	"github.com/reef-ml/reef/nn/internal/walk"
 	"github.com/reef-ml/reef/nn/optim"
 )
@@ -50,7 +51,9 @@ func Wrap(comm Communicator, model any, opt optim.Optimizer) (*Optimizer, error)
 	var all nn.Parameters
 	walk.Root(model).All(func(n walk.Node) {
 		if v := n.Variable(); v != nil {
-			all = append(all, nn.Parameter{Name: n.Name, Variable: v})
+			for name, part := range quant.Parts(n.Name, v) {
+				all = append(all, nn.Parameter{Name: name, Variable: part})
+			}
 		} else if n.Value.Type() == reflect.TypeFor[graph.RNG]() && n.Value.CanAddr() {
 			graphs.Branch(n.Value.Addr().Interface().(*graph.RNG), comm.Rank())
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/internal/override"
+	"github.com/reef-ml/reef/nn/internal/quant"
 	"github.com/reef-ml/reef/nn/internal/walk"
 	"github.com/reef-ml/reef/storage"
 )
@@ -131,7 +132,7 @@ func (a *adapter) keep(parts []string) error {
 		if isKept(s.name) && dt != trainingType(weight) {
 			s.over, dt = &widened{dt}, storage.Float32
 		}
-		if len(names) > 1 || dt != weight.DataType() {
+		if len(names) > 1 || dt != weight.DataType() || quant.Of(weight) != nil && isKept(s.name) {
 			if err := a.convert(s, dt); err != nil {
 				return err
 			}
@@ -139,6 +140,9 @@ func (a *adapter) keep(parts []string) error {
 	}
 	for _, v := range a.variables {
 		if isKept(v.Name) {
+			if quant.Of(v.Variable) != nil {
+				return fmt.Errorf("%s is quantised, so it cannot be kept and trained; leave it out of nn.Quantize", v.Name)
+			}
 			a.entries, a.trained = append(a.entries, v), append(a.trained, v.Variable)
 		}
 	}

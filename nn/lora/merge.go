@@ -5,12 +5,13 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn/internal/override"
+	"github.com/reef-ml/reef/nn/internal/quant"
 	"github.com/reef-ml/reef/ops"
 )
 
 // Merge adds a model's adapter to its weights and removes it, so that the model is as fast as
 // before and saves like any other. What [Attach] froze is thawed. Each weight is rounded
-// to its own type once, and one that is tied is untied first, so that no other layer changes.
+// to its own type once, and one that is tied is untied first, so that no other layer changes. It refuses quantised weights.
 func Merge(model any) error {
 	a, err := adapterOf(model)
 	if err == nil {
@@ -23,6 +24,11 @@ func Merge(model any) error {
 }
 
 func (a *adapter) merge() error {
+	for _, s := range a.layers {
+		if _, ok := override.Of(s.layer.Weight).(*lowRank); ok && quant.Of(s.layer.Weight) != nil {
+			return fmt.Errorf("%s is quantised, which would round most of the change away; load the adapter into the float model, merge that, and quantise it", s.name)
+		}
+	}
 	for _, p := range a.thawed {
 		p.Variable.SetFrozen(false)
 	}

@@ -33,6 +33,7 @@ type Model struct {
 	fixed           []id                   // the variables that are constants, in order
 	rng             *graph.RNG
 	runOptions      []graph.Option
+	turned          sync.Map // from a constant matrix to its transpose
 
 	mu      sync.Mutex
 	runners map[graph.Device]*runner

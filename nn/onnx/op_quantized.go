@@ -1,8 +1,14 @@
 package onnx
 
 import (
+	"cmp"
 	"slices"
 
+	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/bridge"
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -10,7 +16,7 @@ import (
 func init() {
 	define(map[string]func(*call) node{
 		"QuantizeLinear": quantizeOp, "DequantizeLinear": dequantizeOp, "QLinearMatMul": qLinearMatMulOp, "com.microsoft.MatMulNBits": matMulNBitsOp,
-		"MatMulInteger": func(c *call) node { return c.integerProduct(c.in(0), c.optional(2), c.in(1), c.optional(3)) },
+		"MatMulInteger": func(c *call) node { return c.integerProduct(c.in(0), c.optional(2), c.in(1), c.nonZero(3)) },
 	})
 	defineMany(map[string]func(*call) []node{"DynamicQuantizeLinear": dynamicQuantizeOp})
 }
@@ -48,8 +54,16 @@ func quantizeOp(c *call) node {
 }
 
 func dequantizeOp(c *call) node {
-	y := ops.Mul(ops.Sub(asFloat32(c.in(0)), asFloat32(c.perElement(2))), asFloat32(c.perElement(1)))
-	return ops.Cast(y, c.dataType("output_dtype", c.in(1).DataType()))
+	x, scales, dt := c.in(0), c.in(1), c.dataType("output_dtype", c.in(1).DataType())
+	if v := c.arg(0); v.variable != nil && v.static && x.DataType() == storage.Int8 && rank(x) == 2 && dt.IsFloat() &&
+		c.int("block_size", 0) == 0 && c.nonZero(2) == nil {
+		column := func(n int) node { return ops.Broadcast(ops.Reshape(asFloat32(scales), -1, 1), n, 1) }
+		if count(scales.Shape()) == 1 || c.axis(c.int("axis", 1), 2) == 0 {
+			return c.restored(x, column(size(x, 0)), dt)
+		}
+		return ops.Transpose(c.restored(c.turned(v.variable), column(size(x, 1)), dt))
+	}
+	return ops.Cast(ops.Mul(ops.Sub(asFloat32(x), asFloat32(c.perElement(2))), asFloat32(c.perElement(1))), dt)
 }
 
 func dynamicQuantizeOp(c *call) []node {
@@ -68,27 +82,74 @@ func perRow(p node) node {
 	return p
 }
 
-// integerProduct multiplies bytes less their zero points, which may be nil. It uses the fast Float32
-// product, on pieces that are short enough for their sums to be exact.
+// nonZero returns an input of zero points, or nil if it is absent or known to be all zeros.
+func (c *call) nonZero(i int) node {
+	if c.has(i) && c.arg(i).static && !slices.ContainsFunc(c.knownFloats(i), func(v float64) bool { return v != 0 }) {
+		return nil
+	}
+	return c.optional(i)
+}
+
+// lowered adds an op of the compiler's, through which no gradient passes.
+func (c *call) lowered(lower func(in []*ir.Value) *ir.Value, in ...node) node {
+	return graphs.Apply(c.g, bridge.Op[node]{Name: c.op, Lower: func(_ *ir.Builder, in []*ir.Value) *ir.Value { return lower(in) }}, in...)
+}
+
+// integerProduct multiplies bytes less their zero points, which may be nil, in exact sums.
 func (c *call) integerProduct(a, aZero, b, bZero node) node {
-	const piece = 1 << 24 / (256 * 256)
-	c.require(a.DataType().Size() == 1 && b.DataType().Size() == 1, "it takes int8 or uint8")
-	if a, b = asFloat32(a), asFloat32(b); aZero != nil {
-		a = ops.Sub(a, asFloat32(perRow(aZero)))
+	for _, x := range []node{a, b} {
+		c.require(x.DataType() == storage.Int8 || x.DataType() == storage.Uint8, "it takes int8 or uint8")
 	}
-	if bZero != nil {
-		b = ops.Sub(b, asFloat32(bZero))
+	c.require(aZero == nil || aZero.DataType() == a.DataType(), "a zero point must have the type of its operand")
+	c.require(bZero == nil || bZero.DataType() == b.DataType(), "a zero point must have the type of its operand")
+	if aZero = cmp.Or(aZero, ops.Zeros(c.g, a.DataType())); rank(a) > 1 {
+		aZero = perRow(aZero)
 	}
-	sum := ops.Zeros(c.g, storage.Int32, ops.MatMul(a, b).Shape()...)
-	for i := 0; i < size(a, -1); i += piece {
-		sum = ops.Add(sum, ops.Cast(ops.MatMul(ops.Slice(a, -1, i, i+piece), ops.Slice(b, max(rank(b)-2, 0), i, i+piece)), storage.Int32))
+	left, right := ops.Sub(asFloat32(a), asFloat32(aZero)), ops.Sub(asFloat32(b), asFloat32(cmp.Or(bZero, ops.Zeros(c.g, b.DataType()))))
+	shape, k := ops.MatMul(left, right).Shape(), size(a, -1)
+	if rank(b) == 2 {
+		m := count(shape[:len(shape)-1])
+		in := []node{ops.Reshape(a, m, k), ops.Reshape(ops.Broadcast(aZero, append(a.Shape()[:rank(a)-1], 1)...), m, 1), b}
+		if bZero != nil {
+			in = append(in, ops.Broadcast(bZero, 1, size(b, 1)))
+		}
+		return ops.Reshape(c.lowered(func(in []*ir.Value) *ir.Value { return ir.ByteProduct{}.Of(in[0], in[1], in[2], at(in, 3)) }, in...), shape...)
 	}
-	return sum
+	if rank(left) == 1 {
+		left = ops.Unsqueeze(left, 0)
+	}
+	if rank(right) == 1 {
+		right = ops.Unsqueeze(right, 1)
+	}
+	batch := ops.MatMul(left, right).Shape()
+	stacked := func(x node) node {
+		matrix := x.Shape()[rank(x)-2:]
+		return ops.Reshape(ops.Broadcast(x, slices.Concat(batch[:len(batch)-2], matrix)...), count(batch[:len(batch)-2]), matrix[0], matrix[1])
+	}
+	return ops.Reshape(c.lowered(func(in []*ir.Value) *ir.Value { return in[0].WholeProduct(in[1]) }, stacked(left), stacked(right)), shape...)
+}
+
+// restored returns the matrix that codes and scales stand for, as in ir.Quantized. A product reads it without making it.
+func (c *call) restored(codes, scales node, dt storage.DataType) node {
+	return c.lowered(func(in []*ir.Value) *ir.Value {
+		return ir.Quantized{Codes: in[0], Scales: in[1]}.Restored(dtype.Type(dt))
+	}, codes, scales)
+}
+
+// turned returns the transpose of a constant matrix, which the model keeps.
+func (c *call) turned(v *graph.Variable) node {
+	kept, ok := c.model.turned.Load(v)
+	if !ok {
+		out, err := graph.Eval(graph.CPU(), func(g *graph.Graph, _ []node) []node { return []node{ops.Transpose(g.Read(v))} })
+		raise(err)
+		kept, _ = c.model.turned.LoadOrStore(v, graph.NewVariable(out[0]))
+	}
+	return c.g.Read(kept.(*graph.Variable))
 }
 
 func qLinearMatMulOp(c *call) node {
 	scale := ops.Div(ops.Mul(asFloat32(perRow(c.in(1))), asFloat32(c.in(4))), asFloat32(c.in(6)))
-	return quantized(ops.Mul(asFloat32(c.integerProduct(c.in(0), c.in(2), c.in(3), c.in(5))), scale), c.in(7), c.in(7).DataType())
+	return quantized(ops.Mul(asFloat32(c.integerProduct(c.in(0), c.in(2), c.in(3), c.nonZero(5))), scale), c.in(7), c.in(7).DataType())
 }
 
 // unpacked returns the numbers of some bits in the bytes of a last axis, the lowest bits first.
@@ -105,17 +166,41 @@ func matMulNBitsOp(c *call) node {
 	k, n, bits, block := c.int("K", 0), c.int("N", 0), c.int("bits", 4), c.int("block_size", 0)
 	c.require((bits == 2 || bits == 4 || bits == 8) && block > 0 && !c.has(4), "it takes 2, 4 or 8 bits, in blocks, with no g_idx")
 	blocks := (k + block - 1) / block
-	weight, zero := ops.Reshape(c.unpacked(c.in(1), bits), n, blocks, block), ops.Full(c.g, storage.Float32, 1<<(bits-1))
+	x, scales, zero := c.in(0), ops.Reshape(c.in(2), n, blocks, 1), ops.Full(c.g, storage.Float32, 1<<(bits-1))
 	if c.has(3) {
 		if zero = ops.Reshape(c.in(3), n, -1); zero.DataType() == storage.Uint8 {
 			zero = ops.Slice(c.unpacked(zero, bits), 1, 0, blocks)
 		}
 		zero = ops.Reshape(asFloat32(zero), n, blocks, 1)
 	}
-	weight = mergeAxes(ops.Mul(ops.Sub(weight, zero), ops.Reshape(asFloat32(c.in(2)), n, blocks, 1)), 1)
-	y := ops.MatMul(c.in(0), ops.Transpose(ops.Cast(ops.Slice(weight, 1, 0, k), c.in(0).DataType())))
+	var y node
+	if bits == 4 && block%kernel.Group == 0 && k%block == 0 && c.in(1).DataType() == storage.Uint8 && rank(x) > 0 && size(x, -1) == k && count(x.Shape()) > 0 {
+		y = c.nibbleProduct(x, ops.Reshape(c.in(1), n, k/2), scales, zero)
+	} else {
+		weight := ops.Reshape(c.unpacked(c.in(1), bits), n, blocks, block)
+		weight = mergeAxes(ops.Mul(ops.Sub(weight, zero), asFloat32(scales)), 1)
+		y = ops.MatMul(x, ops.Transpose(ops.Cast(ops.Slice(weight, 1, 0, k), x.DataType())))
+	}
 	if c.has(5) {
 		y = ops.Add(y, c.in(5))
 	}
 	return y
+}
+
+// nibbleProduct multiplies by the file's codes where they lie. Their bytes hold neighbours, so the
+// inputs of each group are put in the order of ir.Quantized. Zero points other than 8 add a small product.
+func (c *call) nibbleProduct(x, codes, scales, zero node) node {
+	n, k, blocks := size(codes, 0), size(x, -1), size(scales, 1)
+	if !scales.DataType().IsFloat() || scales.DataType() == storage.Float64 {
+		scales = asFloat32(scales)
+	}
+	each := ops.Reshape(ops.Broadcast(scales, n, blocks, k/blocks/kernel.Group), n, k/kernel.Group)
+	ordered := ops.Reshape(ops.SwapAxes(ops.Reshape(x, -1, kernel.Group/2, 2), 1, 2), x.Shape()...)
+	y := ops.MatMul(ordered, ops.Transpose(c.restored(codes, each, x.DataType())))
+	if !c.has(3) {
+		return y
+	}
+	sums := ops.Sum(asFloat32(ops.Reshape(x, append(x.Shape()[:rank(x)-1], blocks, k/blocks)...)), -1)
+	offsets := ops.Reshape(ops.Mul(ops.Sub(8, zero), asFloat32(scales)), n, blocks)
+	return ops.Cast(ops.Add(asFloat32(y), ops.MatMul(sums, ops.Transpose(offsets))), x.DataType())
 }

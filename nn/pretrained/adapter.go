@@ -135,7 +135,7 @@ func (m *Model) loadAdapter(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := lora.Load(filepath.Dir(path), m.adaptable()); err != nil || s.tunable || s.dataType.Size() < 4 {
+	if err := lora.Load(filepath.Dir(path), m.adaptable()); err != nil || s.tunable || s.dataType.Size() < 4 || m.isQuantized() {
 		return err
 	}
 	return lora.Merge(m.Model)

@@ -12,6 +12,8 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
+	"github.com/reef-ml/reef/nn/internal/quant"
+	"github.com/reef-ml/reef/nn/internal/walk"
 	"github.com/reef-ml/reef/nn/pretrained/models"
 	"github.com/reef-ml/reef/nn/tokenizer"
 )
@@ -111,6 +113,15 @@ func (m *Model) loadWeights(ctx context.Context) error {
 		part, _, _ := strings.Cut(last, ".") // where the file may have another kind of head
 		opts = append(opts, nn.Optional(head[:len(head)-1]...), nn.Skip(last), nn.Ignore(part))
 	}
+	if format := m.source.format; format != 0 {
+		var floats []string
+		if classifies(m.head) {
+			floats = head
+		}
+		if err := nn.Quantize(m.Model, format, floats...); err != nil {
+			return err
+		}
+	}
 	err = nn.Load(path, m.Model, opts...)
 	misfit, ok := errors.AsType[*nn.MismatchError](err)
 	if !ok {
@@ -136,6 +147,12 @@ func (m *Model) headLayers() (layers []string) {
 		}
 	}
 	return slices.Compact(layers)
+}
+
+// isQuantized reports whether any weight is.
+func (m *Model) isQuantized() (found bool) {
+	walk.Root(m.Model).All(func(n walk.Node) { found = found || quant.Of(n.Variable()) != nil })
+	return found
 }
 
 func layerOf(parameter string) string {

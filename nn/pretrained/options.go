@@ -6,12 +6,13 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/pretrained/hub"
 	"github.com/reef-ml/reef/storage"
 )
 
-// Option configures [Load] or the constructor of a task. All of them take [Revision], [Hub], [DataType] and [Adapter], and each
-// lists what else it takes. Any other option is an error.
+// Option configures [Load] or the constructor of a task. All of them take [Revision], [Hub], [DataType], [Quantize] and [Adapter],
+// and each lists what else it takes. Any other option is an error.
 type Option struct {
 	name  string
 	apply func(*settings) error
@@ -20,6 +21,7 @@ type Option struct {
 type settings struct {
 	hub         []hub.Option
 	dataType    storage.DataType
+	format      nn.Quantization // or 0
 	funcs       []graph.Option
 	maxLength   int // 0 is the model's own
 	batchBytes  int
@@ -31,7 +33,7 @@ type settings struct {
 }
 
 // everywhere has the options that every constructor takes.
-var everywhere = []string{"Revision", "Hub", "DataType", "Adapter"}
+var everywhere = []string{"Revision", "Hub", "DataType", "Quantize", "Adapter"}
 
 func newSettings(opts []Option, allowed []string) (settings, error) {
 	s := settings{dataType: storage.Float32, batchBytes: 256 << 20}
@@ -65,6 +67,17 @@ func DataType(dt storage.DataType) Option {
 	return Option{"DataType", func(s *settings) error {
 		if s.dataType = dt; !dt.IsFloat() {
 			return fmt.Errorf("%v is not a float type", dt)
+		}
+		return nil
+	}}
+}
+
+// Quantize stores the weights in a narrow format as they are read, so the float model is never held. A classifier's
+// head stays in floats. See nn.Quantize. A folder that was saved quantised needs no option.
+func Quantize(format nn.Quantization) Option {
+	return Option{"Quantize", func(s *settings) error {
+		if s.format = format; format == 0 {
+			return errors.New("give nn.Int8, nn.Int4 or nn.Int8Activations")
 		}
 		return nil
 	}}

@@ -27,7 +27,7 @@ var companions = []string{
 // Save writes a folder that Reef and transformers both load: the weights, the config, and the files of the tokenizer
 // or the preprocessor, which it takes from where the model came from. A bare model keeps those of sentence-transformers too.
 // Of a model with a LoRA adapter it writes only that, for PEFT and Reef, with the name of the model that was loaded.
-// After lora.Merge it writes the whole.
+// After lora.Merge it writes the whole. Only Reef loads a quantised model.
 //
 // Nothing in dir changes until all is written. A model that was there is then replaced, and other files stay.
 func (m *Model) Save(ctx context.Context, dir string) (err error) {
@@ -76,6 +76,9 @@ func (m *Model) saveConfig(c config, path string) error {
 		return err
 	}
 	c.set("architectures", []string{class})
+	if m.isQuantized() { // the file says how
+		c.set("quantization_config", map[string]string{"quant_method": "reef"})
+	}
 	c.set("dtype", m.source.dataType.String())
 	c.set("torch_dtype", m.source.dataType.String())
 	return atomicfile.Write(path, func(w io.Writer) error {

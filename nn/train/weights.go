@@ -2,11 +2,13 @@ package train
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
+	"github.com/reef-ml/reef/nn/internal/quant"
 	"github.com/reef-ml/reef/nn/internal/walk"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
@@ -17,7 +19,7 @@ func variables(model any) map[string]*graph.Variable {
 	all := map[string]*graph.Variable{}
 	walk.Root(model).All(func(n walk.Node) {
 		if v := n.Variable(); v != nil {
-			all[n.Name] = v
+			maps.Insert(all, quant.Parts(n.Name, v))
 		}
 	})
 	return all

@@ -26,6 +26,7 @@ type Builder struct {
 
 	asUpdates map[*Value]*Value        // as Cheaper has noted them
 	plain     map[*Value]func() *Value // the other way round, for Plain
+	restored  map[*Value]Quantized     // by their Float32 values
 
 	memory struct {
 		values   slab.Of[Value]

@@ -19,6 +19,8 @@ func (v *Value) Cast(t dtype.Type) *Value {
 		return v.builder.constant(t, v.Shape, castBits(t, v.Type, v.Bits))
 	case v.Op == Cast && isExact(v.Type, v.Args[0].Type):
 		return v.Args[0].Cast(t)
+	case t == dtype.Float32 && v.isByteSums():
+		return v.floatSums()
 	}
 	if v.Op == View && dtype.Compute(v.Type) == v.Type && dtype.Compute(t) != t && v.Layout.Len() >= v.Args[0].Len() {
 		return v.Args[0].Cast(t).View(v.Layout) // so that all views of one value share the narrow copy

@@ -77,6 +77,9 @@ func (v *Value) Reduce(r Reduction, axes []int, result dtype.Type) *Value {
 
 // MatMul multiplies v, of shape [B,M,K], by w, of shape [B,K,N] and the same type.
 func (v *Value) MatMul(w *Value) *Value {
+	if y := v.quantizedProduct(w); y != nil {
+		return y
+	}
 	if v.builder.Mixed && v.Type == dtype.Float32 {
 		return v.Cast(dtype.BFloat16).product(w.Cast(dtype.BFloat16)).Cast(v.Type)
 	}

@@ -97,4 +97,6 @@ type Target struct {
 	TakesRows bool
 	// ChannelsLast and FiltersLast are what each Conv is to have for those settings. The second needs the first.
 	ChannelsLast, FiltersLast bool
+	// Quantized says where the device multiplies by quantised weights as they are.
+	Quantized QuantizedTarget
 }

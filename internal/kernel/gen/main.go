@@ -36,5 +36,6 @@ func main() {
 	moves()
 	pools()
 	convolutions()
+	quantized()
 	build.Generate()
 }

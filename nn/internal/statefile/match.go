@@ -29,16 +29,24 @@ func (m *Mismatch) Reject(name, format string, args ...any) {
 }
 
 // Match compares the variables with some entries of a file, going by its header alone. Any one name will do
-// for a tied variable. A lenient match converts floats, and treats a batch norm's counter as PyTorch does.
+// for a tied variable. A lenient match converts floats, quantises as stored says, and treats a batch norm's counter as PyTorch does.
 func (vs *Variables) Match(file *File, entries []string, lenient bool) (*Update, Mismatch) {
 	var m Mismatch
+	u, follows := &Update{file: file}, file
+	if !lenient {
+		follows = nil
+	}
+	vs, adopted, err := vs.stored(follows)
+	if u.adopted = adopted; err != nil {
+		m.Reject("the model", "%v", err)
+		return u, m
+	}
 	present := map[string]bool{}
 	for _, name := range entries {
 		if present[name] = true; !vs.Has(name) {
 			m.Unexpected = append(m.Unexpected, name)
 		}
 	}
-	u := &Update{file: file}
 	for _, v := range vs.list {
 		found := slices.ContainsFunc(vs.slots[v], func(s Slot) bool { return present[s.Name] })
 		var fitting []source

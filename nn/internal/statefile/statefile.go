@@ -66,6 +66,10 @@ func (vs *Variables) Has(name string) bool { return vs.byName[name] != nil }
 // Save writes one consistent state of the variables, beside some other tensors. A
 // tied variable is written under all its names, or just the first.
 func (vs *Variables) Save(path string, allNames bool, others map[string]*storage.Tensor, metadata map[string]string) error {
+	vs, _, err := vs.stored(nil)
+	if err != nil {
+		return err
+	}
 	return graphs.Lock(vs.list, false, func(views []*mem.View) error {
 		tensors, lacking := map[string]*storage.Tensor{}, map[string]int{}
 		maps.Copy(tensors, others)

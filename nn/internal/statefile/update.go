@@ -15,6 +15,7 @@ import (
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/internal/tensorio"
+	"github.com/reef-ml/reef/nn/internal/quant"
 )
 
 // Up to this many bytes of variables are replaced by way of a second copy in memory.
@@ -26,6 +27,7 @@ type Update struct {
 	variables []*graph.Variable
 	sources   [][]source  // of each variable
 	staged    []*mem.View // the new value of each, or nil
+	adopted   map[*graph.Variable]*quant.Weight
 }
 
 type source struct {
@@ -54,7 +56,7 @@ func (u *Update) check() error {
 		}
 	}
 	u.staged = make([]*mem.View, len(u.variables))
-	return nil
+	return u.encode()
 }
 
 func (u *Update) transfer(i int, to *mem.View) tensorio.Transfer {
@@ -116,12 +118,16 @@ func (u *Update) Apply() error {
 	if err = cmp.Or(err, u.stage(func(i int) bool { return vacant[i] || held <= maxDoubledBytes })); err != nil {
 		return err
 	}
-	return graphs.Lock(u.variables, true, func(views []*mem.View) error {
+	err = graphs.Lock(u.variables, true, func(views []*mem.View) error {
 		if err := u.overwrite(views); err != nil {
 			return err
 		}
 		return u.move(views)
 	})
+	if err != nil {
+		return err
+	}
+	return u.adopt()
 }
 
 // overwrite reads what is not staged into its variables. The file may fail or be cut short meanwhile,

@@ -118,7 +118,8 @@ func New(rng *rand.Rand, config []byte, head Head, dt storage.DataType) (Model, 
 	}
 	r.size("num_labels", r.labels)
 	r.supported(len(common.Pruned) == 0, "pruned_heads", common.Pruned)
-	r.supported(len(common.Quantization) == 0, "quantization_config", string(common.Quantization["quant_method"]))
+	method := string(common.Quantization["quant_method"])
+	r.supported(len(common.Quantization) == 0 || method == `"reef"`, "quantization_config", method)
 	var model Model
 	if r.err == nil {
 		var err error

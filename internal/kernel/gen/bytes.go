@@ -1,0 +1,93 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// byteCasts emits what goes into a product of bytes, and what restores Int8 codes.
+func byteCasts() {
+	mapLoop("i8ToF32", 4, []int{1}, func(dst reg.Register, src []reg.Register) {
+		store(pair(dst, 0, 32), unary(build.VCVTDQ2PS, unary(build.VPMOVSXBD, pair(src[0], 0, 8))))
+	})
+	mapLoop("f32ToU8", 1, []int{4}, func(dst reg.Register, src []reg.Register) {
+		x := binary(f32.vmin, binary(f32.vmax, pair(src[0], 0, 32), f32.constant(0)), f32.constant(255)) // in this order NaN gives 0
+		words := halves(packed(build.VPACKUSDW, unary(build.VCVTTPS2DQ, x)))
+		build.VPACKUSWB(words[1], words[0], words[1])
+		build.VMOVDQU(words[1], operand.Mem{Base: dst})
+	})
+}
+
+func byteTiles() {
+	for rows := 1; rows <= vectorBytes/8; rows *= 2 {
+		byteTile("byte", rows, func() func(a, w, sum op) {
+			ones := inRegister(bits32(0x00010001)[0])
+			return func(a, w, sum op) {
+				pairs := newVector()
+				build.VPMADDUBSW(w, a, pairs)
+				build.VPMADDWD(ones, pairs, pairs)
+				build.VPADDD(pairs, sum, sum)
+			}
+		})
+		if vectorBytes == 64 {
+			byteTile("vnni", rows, func() func(a, w, sum op) { return func(a, w, sum op) { build.VPDPBUSD(w, a, sum) } })
+		}
+	}
+}
+
+// byteTile keeps Int32 sums two vectors wide in registers. The emitter that
+// prepare returns adds to each lane the products of its four unsigned bytes of a and signed ones of w.
+func byteTile(name string, rows int, prepare func() func(a, w, sum op)) {
+	function(fmt.Sprintf("%sTile%d%s", name, rows, widthName()), "func(y, a, zeros, panel, extra pointer, yRow, aRow, steps, extras, toFloat int)")
+	zeros, panel, multiply := param(2, "zeros"), param(3, "panel"), prepare()
+	sums, columns := make([]vec, rows), load(pair(panel, 0, vectorBytes))
+	for r := range sums {
+		zero := newVector()
+		f32.vbroadcast(operand.Mem{Base: zeros, Disp: 4 * r}, zero)
+		build.VCVTPS2DQ(zero, zero)
+		sums[r] = binary(build.VPMULLD, columns, vec{zero, zero})
+	}
+	step := func(a strided, from vec) {
+		weights := load(from)
+		for r, sum := range sums {
+			four := newVector()
+			build.VPBROADCASTD(a.row(r), four)
+			multiply(four, weights[0], sum[0])
+			multiply(four, weights[1], sum[1])
+		}
+	}
+	a := newStrided(param(1, "a"), param(6, "aRow"))
+	while("steps", param(7, "steps"), 1, func() {
+		build.ADDQ(operand.U32(2*vectorBytes), panel)
+		build.PREFETCHT0(operand.Mem{Base: panel, Disp: 2048})
+		if vectorBytes == 64 {
+			build.PREFETCHT0(operand.Mem{Base: panel, Disp: 2048 + 64})
+		}
+		step(a, pair(panel, 0, vectorBytes))
+		a.advance(operand.U8(4))
+	})
+	extra := param(4, "extra")
+	while("extras", param(8, "extras"), 1, func() {
+		first := build.GP64()
+		build.MOVLQSX(operand.Mem{Base: extra}, first)
+		build.ADDQ(argument(1, "a"), first)
+		step(newStrided(first, a.stride), pair(extra, 64, vectorBytes))
+		build.ADDQ(operand.U32(64+2*vectorBytes), extra)
+	})
+	toFloat := param(9, "toFloat")
+	build.TESTQ(toFloat, toFloat)
+	build.JZ(operand.LabelRef("store"))
+	for _, sum := range sums {
+		build.VCVTDQ2PS(sum[0], sum[0])
+		build.VCVTDQ2PS(sum[1], sum[1])
+	}
+	build.Label("store")
+	y := newStrided(param(0, "y"), param(5, "yRow"))
+	for r, sum := range sums {
+		store(vec{y.row(r), y.row(r).Offset(vectorBytes)}, sum)
+	}
+	finish()
+}

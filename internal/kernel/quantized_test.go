@@ -1,0 +1,191 @@
+package kernel
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/reef-ml/reef/internal/dtype"
+)
+
+// withQuantizedSets runs a test with the portable kernels, and then with each set of assembly.
+var withQuantizedSets = func(t *testing.T, test func(*testing.T)) { t.Run("Go", test) }
+
+// tally counts how often each element is finished.
+type tally []int
+
+func (c tally) Finish(first, rows, cols, stride int, _ *Scratch) {
+	for i := range rows * cols {
+		c[first+i/cols*stride+i%cols]++
+	}
+}
+
+// fenced returns n elements between others that intact checks.
+func fenced[T comparable](n int, fence T) (inner []T, intact func() bool) {
+	const margin = 67
+	all := slices.Repeat([]T{fence}, n+2*margin)
+	return all[margin : margin+n], func() bool {
+		return !slices.ContainsFunc(slices.Concat(all[:margin], all[margin+n:]), func(v T) bool { return v != fence })
+	}
+}
+
+func TestQuantizedProducts(t *testing.T) {
+	withQuantizedSets(t, func(t *testing.T) {
+		rng := rand.New(rand.NewPCG(1, 2))
+		for _, size := range [][3]int{
+			{1, 1, 32}, {1, 7, 96}, {2, 64, 64}, {3, 37, 160}, {4, 5, 1056}, {7, 130, 576}, {16, 19, 32}, {17, 41, 64},
+			{1, 3, 5}, {2, 9, 45}, {20, 35, 79}, {33, 530, 32}, {18, 6, 1088}, {260, 3, 64},
+		} {
+			for i := range 4 {
+				q := Quantized{M: size[0], N: size[1], K: size[2], Nibbles: i&1 != 0, Transposed: i&2 != 0, ScaleType: dtype.Float32}
+				if !q.Nibbles || q.K%Group == 0 {
+					checkQuantized(t, rng, q)
+				}
+			}
+		}
+	})
+}
+
+func checkQuantized(t *testing.T, rng *rand.Rand, q Quantized) {
+	_, rowBytes, groups := q.format()
+	inner, width, nan := q.K, q.N, float32(math.NaN())
+	if q.Transposed {
+		inner, width = q.N, q.K
+	}
+	codes := make([]byte, q.N*rowBytes)
+	for i := range codes {
+		codes[i] = byte(rng.Uint32())
+	}
+	x, _ := fenced(q.M*inner, nan)
+	scales, _ := fenced(q.N*groups, nan)
+	for _, floats := range [][]float32{x, scales} {
+		for i := range floats {
+			floats[i] = float32(rng.NormFloat64())
+		}
+	}
+	weight := func(n, k int) float64 {
+		if !q.Nibbles {
+			return float64(int8(codes[n*q.K+k])) * float64(scales[n])
+		}
+		return float64(int(codes[n*rowBytes+k/32*16+k%16]>>(k%32/16*4)&15)-8) * float64(scales[n*groups+k/32])
+	}
+	var first []float32
+	for _, threads := range []int{1, 3} {
+		y, intact := fenced(q.M*width, float32(-7))
+		finished := make(tally, len(y))
+		for part := range q.Parts(threads) {
+			q.Do(&QuantizedOperands{Pointer(y), Pointer(x), Pointer(codes), Pointer(scales), finished}, part, threads, new(Scratch))
+		}
+		if !intact() || slices.Min(finished) != 1 || slices.Max(finished) != 1 || first != nil && !slices.Equal(y, first) {
+			t.Fatalf("%+v on %d threads: it wrote outside, did not finish each element once, or gave other bits", q, threads)
+		}
+		first = y
+	}
+	for i, got := range first {
+		var want, size float64
+		for k := range inner {
+			n, at := i%width, k
+			if q.Transposed {
+				n, at = at, n
+			}
+			term := float64(x[i/width*inner+k]) * weight(n, at)
+			want, size = want+term, size+math.Abs(term)
+		}
+		if !(math.Abs(float64(got)-want) <= 0x1p-21*size) {
+			t.Fatalf("%+v: element %d is %v, want %v", q, i, got, want)
+		}
+	}
+}
+
+func TestByteProductsAreExact(t *testing.T) {
+	withQuantizedSets(t, func(t *testing.T) {
+		rng := rand.New(rand.NewPCG(3, 4))
+		draws := []func() byte{
+			func() byte { return byte(rng.Uint32()) },
+			func() byte { return []byte{0, 127, 128, 255}[rng.IntN(4)] },
+			func() byte { return []byte{64, 65, 191, 192, 255}[rng.IntN(5)] }, // pairs on either side of saturation
+		}
+		for _, size := range [][3]int{{1, 1, 4}, {3, 17, 8}, {15, 32, 36}, {8, 70, 132}, {71, 5, 12}, {2, 400, 20}, {1, 33, 4096}} {
+			for i := range 16 {
+				p := ByteProduct{ByteWeights{K: size[2], N: size[1], Transposed: i&1 != 0, Unsigned: i&2 != 0}, size[0], i&4 != 0}
+				checkBytes(t, p, draws[i%3], i&8 != 0)
+			}
+		}
+	})
+}
+
+func checkBytes(t *testing.T, p ByteProduct, draw func() byte, withZeros bool) {
+	value := func(b byte) int32 {
+		if p.Unsigned {
+			return int32(b)
+		}
+		return int32(int8(b))
+	}
+	a, w, aZeros, wZeros := make([]byte, p.M*p.K), make([]byte, p.K*p.N), make([]float32, p.M), make([]float32, p.N)
+	for _, bytes := range [][]byte{a, w} {
+		for i := range bytes {
+			bytes[i] = draw()
+		}
+	}
+	for i := range aZeros {
+		aZeros[i] = float32(draw())
+	}
+	packed, packedIntact := fenced(p.PackedBytes()/4, int32(0x55555555))
+	y, intact := fenced(p.M*p.N, int32(-7))
+	finished := make(tally, len(y))
+	o := ByteOperands{Y: Pointer(y), A: Pointer(a), AZeros: Pointer(aZeros), Packed: Pointer(packed), Finisher: finished}
+	for i := 0; i < p.N && withZeros; i++ {
+		wZeros[i], o.WZeros = float32(value(draw())), wZeros
+	}
+	for panel := range p.Panels() {
+		p.Pack(o.Packed, Pointer(w), panel)
+	}
+	for part := range p.Parts() {
+		p.Do(&o, part, new(Scratch))
+	}
+	if !intact() || !packedIntact() || slices.Min(finished) != 1 || slices.Max(finished) != 1 {
+		t.Fatalf("%+v wrote outside, or did not finish each element once", p)
+	}
+	for i, got := range y {
+		r, c, want := i/p.N, i%p.N, int32(0)
+		for k := range p.K {
+			at := k*p.N + c
+			if p.Transposed {
+				at = c*p.K + k
+			}
+			want += (int32(a[r*p.K+k]) - int32(aZeros[r])) * (value(w[at]) - int32(wZeros[c]))
+		}
+		if p.Float {
+			want = int32(math.Float32bits(float32(want)))
+		}
+		if got != want {
+			t.Fatalf("%+v: element %d has the bits %#x, want %#x", p, i, got, want)
+		}
+	}
+}
+
+// BenchmarkQuantized multiplies on one thread by more weights than the caches hold, and by some that they do.
+func BenchmarkQuantized(b *testing.B) {
+	const n, k = 1536, 576
+	for _, c := range []struct{ rows, matrices int }{{1, 1}, {1, 256}, {8, 256}, {16, 256}, {17, 256}, {128, 256}} {
+		for _, nibbles := range []bool{false, true} {
+			b.Run(fmt.Sprintf("rows=%d/matrices=%d/nibbles=%v", c.rows, c.matrices, nibbles), func(b *testing.B) {
+				q, s := Quantized{M: c.rows, N: n, K: k, Nibbles: nibbles, ScaleType: dtype.BFloat16}, new(Scratch)
+				_, rowBytes, groups := q.format()
+				codes, scales, x, y := Aligned(c.matrices*n*rowBytes), Aligned(2*c.matrices*n*groups), Aligned(4*c.rows*k), Aligned(4*c.rows*n)
+				Fill(codes, 0x37)
+				Fill(scales, 0x37)
+				b.SetBytes(int64(n * (rowBytes + 2*groups)))
+				for i := 0; b.Loop(); i = (i + 1) % c.matrices {
+					o := QuantizedOperands{Y: Pointer(y), X: Pointer(x), Codes: Pointer(codes[i*n*rowBytes:]), Scales: Pointer(scales[2*i*n*groups:])}
+					for part := range q.Parts(1) {
+						q.Do(&o, part, 1, s)
+					}
+				}
+				b.ReportMetric(2*float64(c.rows*n*k*b.N)/float64(b.Elapsed()), "GFLOP/s")
+			})
+		}
+	}
+}

@@ -1,0 +1,68 @@
+package onnx
+
+import (
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/testing/tensortest"
+	"github.com/reef-ml/reef/storage"
+)
+
+// The numbers are small and whole, so every path is exact.
+func TestQuantizedWeightsAreMultipliedAsTheyAre(t *testing.T) {
+	const m, n, k = 3, 70, 128
+	rng := rand.New(rand.NewPCG(1, 2))
+	draw := func(dt storage.DataType, least, most int, shape ...int) (*storage.Tensor, []float64) {
+		values := make([]float64, count(shape))
+		for i := range values {
+			values[i] = float64(least + rng.IntN(most-least+1))
+		}
+		return tensortest.Of(dt, shape, values...), values
+	}
+	check := func(routine string, x *storage.Tensor, zero float64, weight func(col, i int) float64, parts ...message) {
+		t.Helper()
+		want, xs := make([]float64, m*n), tensortest.Values(x)
+		for j := range want {
+			for i := range k {
+				want[j] += (xs[j/n*k+i] - zero) * weight(j%n, i)
+			}
+		}
+		net := load(t, model(21, graphOf("x", "y", parts...)))
+		f := graph.NewFunc(graph.CPU(), func(_ *graph.Graph, in []node) []node { return net.Forward(in...) })
+		got := tensortest.Must(f.Call(x))[0]
+		tensortest.Equal(t, routine, got, tensortest.Of(got.DataType(), []int{1, m, n}, want...))
+		if plan := tensortest.Must(f.Plan(x)); !strings.Contains(plan, routine) {
+			t.Errorf("no %s in\n%s", routine, plan)
+		}
+	}
+
+	for dt, least := range map[storage.DataType]int{storage.Uint8: 0, storage.Int8: -128} {
+		a, _ := draw(dt, least, least+255, 1, m, k)
+		w, ws := draw(dt, least, least+255, k, n)
+		zeros, zs := draw(dt, least, least+255, n)
+		check("byte_product", a, 9, func(col, i int) float64 { return ws[i*n+col] - zs[col] },
+			initializer("w", w), initializer("az", tensortest.Of(dt, nil, 9)), initializer("wz", zeros), op("MatMulInteger", "x w az wz", "y"))
+	}
+
+	x, _ := draw(storage.Float32, -4, 4, 1, m, k)
+	w, ws := draw(storage.Int8, -128, 127, k, n)
+	for _, shape := range [][]int{{}, {n}} {
+		scales, ss := draw(storage.Float32, 1, 5, shape...)
+		check("quantized_product", x, 0, func(col, i int) float64 { return ws[i*n+col] * ss[col%len(ss)] },
+			initializer("w", w), initializer("s", scales), op("DequantizeLinear", "w s", "floats"), op("MatMul", "x floats", "y"))
+	}
+
+	nibble := func(bytes []float64, i int) float64 { return float64(int(bytes[i/2]) >> (i % 2 * 4) & 15) }
+	for _, block := range []int{32, 64} {
+		codes, cs := draw(storage.Uint8, 0, 255, n, k/block, block/2)
+		scales, ss := draw(storage.Float32, -3, 3, n*k/block)
+		zeros, zs := draw(storage.Uint8, 0, 255, n*k/block/2)
+		for inputs, zero := range map[string]func(i int) float64{"x w s": func(int) float64 { return 8 }, "x w s z": func(i int) float64 { return nibble(zs, i) }} {
+			check("quantized_product", x, 0, func(col, i int) float64 { return (nibble(cs, col*k+i) - zero((col*k+i)/block)) * ss[(col*k+i)/block] },
+				initializer("w", codes), initializer("s", scales), initializer("z", zeros),
+				op("com.microsoft.MatMulNBits", inputs, "y", attr("K", k), attr("N", n), attr("block_size", block)))
+		}
+	}
+}
