@@ -91,6 +91,8 @@ var gates = []struct {
 	{ops.SiLU, func(x float64) float64 { return 1 / (1 + math.Exp(-x)) }},
 }
 
+var gateErrors = map[storage.DataType]float64{storage.Float64: 1e-15, storage.Float32: 1e-7, storage.Float16: 2e-4, storage.BFloat16: 1e-3}
+
 // bend returns the curve of the call's result, or nil.
 func (c *call) bend() *curve {
 	f := analytic[c.op]
@@ -98,25 +100,29 @@ func (c *call) bend() *curve {
 		return nil
 	}
 	var in [2]curve
-	out := new(curve)
+	var x *value
 	for i, v := range c.args {
 		if !v.isTensor() {
 			return nil
 		} else if v.static {
-			copy(in[i].y[:], slices.Repeat([]float64{c.literal(v)}, len(probes)))
-			if math.IsNaN(in[i].y[0]) {
+			number := c.literal(v)
+			if math.IsNaN(number) {
 				return nil
+			}
+			for j := range probes {
+				in[i].y[j] = number
 			}
 			continue
 		}
 		if in[i] = (curve{v, probes}); v.curve != nil {
 			in[i] = *v.curve
 		}
-		if out.x != nil && !out.x.is(in[i].x.node) {
+		if x != nil && !x.is(in[i].x.node) {
 			return nil
 		}
-		out.x = in[i].x
+		x = in[i].x
 	}
+	out := &curve{x: x}
 	for i := range probes {
 		out.y[i] = f(in[0].y[i], in[1].y[i])
 	}
@@ -125,10 +131,10 @@ func (c *call) bend() *curve {
 
 // activation returns the nearest one, if the rounding of constants to the type explains the difference.
 func (k *curve) activation() (y node) {
-	if k == nil || !k.x.node.DataType().IsFloat() {
+	if k == nil {
 		return nil
 	}
-	least := map[storage.DataType]float64{storage.Float64: 1e-15, storage.Float32: 1e-7, storage.Float16: 2e-4, storage.BFloat16: 1e-3}[k.x.node.DataType()]
+	least := gateErrors[k.x.node.DataType()]
 	for _, g := range gates {
 		worst := 0.0
 		for i, x := range probes {

@@ -27,6 +27,7 @@ type Model struct {
 	Weights map[string]*graph.Variable `nn:",inline"`
 
 	main            *block
+	last            id
 	inputs, outputs []Info
 	constants       map[id]*storage.Tensor
 	variables       map[id]*graph.Variable // the weights, and large constants, so that programs share them
@@ -74,8 +75,8 @@ type options struct {
 	run     []graph.Option
 }
 
-// Outputs cuts the model at named values, which become its outputs. The nodes and the weights that
-// those do not need are left out, and need not be supported. The inputs stay the same.
+// Outputs cuts the model at named values, which become its outputs. The weights and the nodes that
+// those do not need are left out, and such ops need not be supported. The inputs stay the same.
 func Outputs(names ...string) Option { return func(o *options) { o.outputs = slices.Clone(names) } }
 
 // RNG sets the generator of the model's random ops. By default it has one of its own, with the seed 0.
@@ -119,7 +120,7 @@ func parse(path string, file *io.SectionReader, opts []Option) *Model {
 	r.file, r.unread = file, map[*storage.Tensor]tensorio.Stored{}
 	defer r.close()
 	b, names := r.model(data)
-	m := &Model{main: b, rng: o.rng, runOptions: o.run, runners: map[graph.Device]*runner{}}
+	m := &Model{main: b, last: r.last, rng: o.rng, runOptions: o.run, runners: map[graph.Device]*runner{}}
 	for _, v := range b.inputs {
 		m.inputs = append(m.inputs, r.info(r.infos[v]))
 	}

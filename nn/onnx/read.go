@@ -25,42 +25,6 @@ const (
 	newestOpset  = 26
 )
 
-// id numbers a value of a model. Each has its own, also in nested graphs and in calls of functions. 0 is an absent one.
-type id int
-
-// block is a graph of the file, with its functions inlined.
-type block struct {
-	inputs, outputs []id
-	steps           []*step
-	captures        []id       // the values that it takes from outside
-	lastUse         map[id]int // the last step that needs a value, or len(steps) for an output
-}
-
-// step is a node of the file.
-type step struct {
-	op, name        string
-	opset           int
-	inputs, outputs []id
-	attributes      map[string]*attribute
-	uses            []id // the inputs, and the captures of its graphs
-}
-
-func (s *step) String() string {
-	if s.name == "" {
-		return s.op + " node"
-	}
-	return fmt.Sprintf("%s node %q", s.op, s.name)
-}
-
-// attribute has a single number or string as a list of one.
-type attribute struct {
-	ints    []int
-	floats  []float64
-	strings []string
-	tensor  *storage.Tensor
-	graph   *block
-}
-
 // scope is what the nodes of one graph or function can name.
 type scope struct {
 	outer     *scope
@@ -77,7 +41,7 @@ func (s *scope) find(name string) id {
 		}
 	}
 	if name != "" {
-		refuse("the value %q is used before any node makes it: the graph is cyclic, out of order or incomplete", name)
+		refuse("the value %q is used, but nothing makes it", name)
 	}
 	return 0
 }
@@ -224,9 +188,7 @@ func (r *reader) graph(m message, s *scope) *block {
 			r.infos[r.last] = info
 		}
 	}
-	for _, part := range r.parts(m, 1) {
-		r.node(part, s, b)
-	}
+	r.nodes(r.parts(m, 1), s, b)
 	for _, info := range r.parts(m, 12) {
 		b.outputs = append(b.outputs, s.find(string(info.part(1))))
 	}
@@ -244,36 +206,21 @@ func (r *reader) graph(m message, s *scope) *block {
 	return b
 }
 
-// finish drops the steps that no output needs, and finds the last uses.
-func (b *block) finish() {
-	needed := map[id]bool{}
-	need := func(values []id) {
-		for _, v := range values {
-			needed[v] = v != 0
+// nodes takes them in any order, as some of ONNX Runtime's tools write them.
+func (r *reader) nodes(list []message, s *scope, b *block) {
+	outputs := make([][]id, len(list))
+	for i, m := range list {
+		for _, name := range r.parts(m, 2) {
+			outputs[i] = append(outputs[i], r.define(s, string(name)))
 		}
 	}
-	need(b.outputs)
-	var kept []*step
-	for _, s := range slices.Backward(b.steps) {
-		if slices.ContainsFunc(s.outputs, func(v id) bool { return needed[v] }) {
-			need(s.uses)
-			kept = append(kept, s)
-		}
-	}
-	slices.Reverse(kept)
-	b.steps, b.lastUse = kept, map[id]int{}
-	for i, s := range kept {
-		for _, v := range s.uses {
-			b.lastUse[v] = i
-		}
-	}
-	for _, v := range b.outputs {
-		b.lastUse[v] = len(kept)
+	for i, m := range list {
+		r.node(m, outputs[i], s, b)
 	}
 }
 
-func (r *reader) node(m message, s *scope, b *block) {
-	n := &step{op: qualified(m.part(7), m.part(4)), name: string(m.part(3)), opset: s.opsets[domainOf(string(m.part(7)))], attributes: map[string]*attribute{}}
+func (r *reader) node(m message, outputs []id, s *scope, b *block) {
+	n := &step{op: qualified(m.part(7), m.part(4)), name: string(m.part(3)), opset: s.opsets[domainOf(string(m.part(7)))], outputs: outputs, attributes: map[string]*attribute{}}
 	for _, name := range r.parts(m, 1) {
 		n.inputs = append(n.inputs, s.find(string(name)))
 	}
@@ -286,19 +233,15 @@ func (r *reader) node(m message, s *scope, b *block) {
 			}
 		}
 	}
-	outputs := r.parts(m, 2)
 	if f := r.functions[n.op+":"+string(m.part(8))]; f != nil {
 		results := r.inline(f, n, s, b)
 		if len(results) < len(outputs) {
 			refuse("%v has %d outputs, but its function has %d", n, len(outputs), len(results))
 		}
-		for i, name := range outputs {
-			s.bind(string(name), results[i])
+		for i := range outputs {
+			b.steps = append(b.steps, &step{op: "Identity", opset: newestOpset, inputs: results[i : i+1], uses: results[i : i+1], outputs: outputs[i : i+1]})
 		}
 		return
-	}
-	for _, name := range outputs {
-		n.outputs = append(n.outputs, r.define(s, string(name)))
 	}
 	if n.op == "Constant" && len(n.outputs) == 1 && n.outputs[0] != 0 {
 		r.constant(n)
@@ -323,9 +266,7 @@ func (r *reader) inline(f message, caller *step, outer *scope, b *block) (result
 	for i, name := range r.parts(f, 4) {
 		s.bind(string(name), at(caller.inputs, i))
 	}
-	for _, part := range r.parts(f, 7) {
-		r.node(part, s, b)
-	}
+	r.nodes(r.parts(f, 7), s, b)
 	for _, name := range r.parts(f, 5) {
 		results = append(results, s.find(string(name)))
 	}

@@ -69,6 +69,7 @@ func TestBadFiles(t *testing.T) {
 		"has no graph":     nil,
 		"is not ONNX":      message("<html>Not found</html>"),
 		"cyclic":           model(17, graphOf("x", "a", op("Add", "x b", "a"), op("Neg", "a", "b"))),
+		"nothing makes it": model(17, graphOf("x", "y", op("Add", "x b", "y"))),
 		"two values":       model(17, graphOf("x", "x", op("Neg", "x", "x"))),
 		"nested more than": model(17, graphOf("x", "z", op("If", "x", "z", attr("then_branch", nested)))),
 		"calls itself":     model(17, graphOf("x", "y", op("my.F", "x", "y")), function("F", "x", "y", op("my.F", "x", "y"))),
@@ -90,6 +91,26 @@ func TestBadFiles(t *testing.T) {
 	}
 	_, err := Load(t.TempDir())
 	expectError(t, err, "not a regular file")
+}
+
+func TestGraphsAsArgumentsCannotDoubleForEver(t *testing.T) {
+	use := func(output string) message {
+		return op("If", "c", output, put(5, putNames(1, "then_branch"), putNames(21, "g")))
+	}
+	functions := []message{function("F0", "c", "y", use("y"))}
+	for i := range 28 {
+		twice := graphOf("", "a b", use("a"), use("b"))
+		once := graphOf("", "y", op("If", "c", "a b", attr("then_branch", twice)), op("Identity", "a b", "y"))
+		functions = append(functions, function(fmt.Sprint("F", i+1), "c", "y", op(fmt.Sprint("my.F", i), "c", "y", attr("g", once))))
+	}
+	_, err := Load(fileOf(t, model(17, graphOf("c", "y", op("my.F28", "c", "y", attr("g", graphOf("", "c")))), functions...)))
+	expectError(t, err, "above the limit")
+}
+
+func TestNodesMayComeInAnyOrder(t *testing.T) {
+	branch := graphOf("", "d", op("Add", "c b", "d"), op("Neg", "a", "c"))
+	expectRun(t, load(t, model(17, graphOf("x p", "y", op("If", "p", "y", attr("then_branch", branch), attr("else_branch", branch)),
+		op("Mul", "a a", "b"), op("my.F", "x", "a")), function("F", "x", "y", op("Add", "h h", "y"), op("Neg", "x", "h")))), f32(42), f32(3), storage.Scalar(true))
 }
 
 func TestExternalData(t *testing.T) {

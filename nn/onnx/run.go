@@ -99,6 +99,8 @@ func (e *execution) value(v id) *value {
 	return e.model.own(v)
 }
 
+func (e *execution) set(name id, v *value) { e.values[name] = v }
+
 // elements returns the tensor of a value of an execution.
 func (v *value) elements() *storage.Tensor {
 	if v.tensor == nil {
@@ -109,7 +111,7 @@ func (v *value) elements() *storage.Tensor {
 
 // block runs b in stages, and returns its outputs.
 func (e *execution) block(b *block, in []*value) (out []*value) {
-	bind(e.values, b.inputs, in)
+	bind(e.set, b.inputs, in)
 	live := slices.Concat(b.captures, b.inputs)
 	for next := 0; next < len(b.steps); {
 		refuseIf(e.ctx.Err())
@@ -144,5 +146,5 @@ func (e *execution) eager(s *step) {
 	for _, v := range s.inputs {
 		c.args = append(c.args, e.value(v))
 	}
-	c.explain(catch(func() { bind(e.values, s.outputs, c.fit(operators[s.op].eager(e, c))) }))
+	c.explain(catch(func() { bind(e.set, s.outputs, c.fit(operators[s.op].eager(e, c))) }))
 }

@@ -34,14 +34,16 @@ type skimmer struct {
 	file   *io.SectionReader
 	next   *bufio.Reader
 	offset int64
+	out    message
 }
 
 func skim(file *io.SectionReader) message {
-	s := skimmer{file, bufio.NewReader(io.NewSectionReader(file, 0, file.Size())), 0}
-	return s.message(modelProto, file.Size(), 0)
+	s := skimmer{file, bufio.NewReader(io.NewSectionReader(file, 0, file.Size())), 0, nil}
+	s.message(modelProto, file.Size(), 0)
+	return s.out
 }
 
-func (s *skimmer) message(kind int, end int64, depth int) (m message) {
+func (s *skimmer) message(kind int, end int64, depth int) {
 	const shortBytes, headerBytes = 1 << 10, 20
 	for s.offset < end {
 		header, err := s.next.Peek(int(min(end-s.offset, headerBytes)))
@@ -49,7 +51,7 @@ func (s *skimmer) message(kind int, end int64, depth int) (m message) {
 		number, encoding, n := protowire.ConsumeTag(header)
 		if encoding != protowire.BytesType {
 			_, rest := consume(encoding, skip(header, n))
-			m = s.read(m, len(header)-len(rest))
+			s.read(len(header) - len(rest))
 			continue
 		}
 		body, rest := consume(protowire.VarintType, skip(header, n))
@@ -59,30 +61,32 @@ func (s *skimmer) message(kind int, end int64, depth int) (m message) {
 		}
 		length, inner := int64(body.number), innerKinds[kind][number]
 		if length < shortBytes || inner == 0 || depth > 3*maxDepth {
-			m = s.read(m, n+int(length))
+			s.read(n + int(length))
 			continue
 		}
-		var part message
-		if s.read(nil, n); inner == tensorData {
-			number, part = skippedField, protowire.AppendVarint(protowire.AppendVarint(nil, uint64(s.offset)), body.number)
-			s.offset += length
+		_, _ = s.next.Discard(n) // which it has peeked at
+		if s.offset += int64(n); inner == tensorData {
+			place := protowire.AppendVarint(protowire.AppendVarint(nil, uint64(s.offset)), body.number)
+			s.out, s.offset = protowire.AppendBytes(protowire.AppendTag(s.out, skippedField, protowire.BytesType), place), s.offset+length
 			s.next.Reset(io.NewSectionReader(s.file, s.offset, s.file.Size()-s.offset))
-		} else {
-			part = s.message(inner, s.offset+length, depth+1)
+			continue
 		}
-		m = protowire.AppendBytes(protowire.AppendTag(m, number, protowire.BytesType), part)
+		// The new length is not known yet, so it gets a varint of five bytes, whatever its value.
+		s.out = append(protowire.AppendTag(s.out, number, protowire.BytesType), 0x80, 0x80, 0x80, 0x80, 0)
+		start := len(s.out)
+		s.message(inner, s.offset+length, depth+1)
+		for i := range 5 {
+			s.out[start-5+i] |= byte((len(s.out)-start)>>(7*i)) & 0x7f
+		}
 	}
-	return m
 }
 
-// read appends the next n bytes.
-func (s *skimmer) read(m message, n int) message {
-	if len(m)+n > cap(m) {
-		refuseIf(mem.Afford(len(m) + n))
-		m = slices.Grow(m, n)
+// read copies the next n bytes.
+func (s *skimmer) read(n int) {
+	if len(s.out)+n > cap(s.out) {
+		refuseIf(mem.Afford(len(s.out) + n))
 	}
-	_, err := io.ReadFull(s.next, m[len(m):][:n])
+	s.out, s.offset = slices.Grow(s.out, n)[:len(s.out)+n], s.offset+int64(n)
+	_, err := io.ReadFull(s.next, s.out[len(s.out)-n:])
 	refuseIf(err)
-	s.offset += int64(n)
-	return m[:len(m)+n]
 }

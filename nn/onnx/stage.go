@@ -146,12 +146,12 @@ func (m *Model) stage(dev graph.Device, key stageKey, live []id, given []*value)
 
 func (s *stage) trace(t *tracer, in []node) (results []node) {
 	for i, name := range s.live {
-		t.values[name] = mapLeaves(s.given[i], func(v *value) *value {
+		t.set(name, mapLeaves(s.given[i], func(v *value) *value {
 			if v.static {
 				return constantOf(v.tensor)
 			}
 			return &value{node: pop(&in)}
-		})
+		}))
 	}
 	end, steps := &stageEnd{next: s.first}, s.block.steps
 	for end.next < len(steps) && t.try(steps[end.next], &end.needed) {
@@ -187,7 +187,7 @@ func (t *tracer) try(s *step, needed *id) bool {
 	} else if !isUnknown {
 		panic(r)
 	}
-	i := slices.IndexFunc(s.uses, func(v id) bool { return t.values[v] == u.value })
+	i := slices.IndexFunc(s.uses, func(v id) bool { return t.value(v) == u.value })
 	if i < 0 {
 		panic(graphs.Error(s.op, nil, "%v: the shapes in its body depend on values that it computes", s))
 	}

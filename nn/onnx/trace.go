@@ -49,7 +49,7 @@ type tracer struct {
 	model     *Model
 	g         *graph.Graph
 	rng       *graph.RNG
-	values    map[id]*value
+	values    []*value // by id
 	isForward bool
 	unrolled  int // steps of loops
 
@@ -65,7 +65,7 @@ type derivation struct {
 }
 
 func (m *Model) tracer(g *graph.Graph) *tracer {
-	return &tracer{model: m, g: g, rng: m.rng, values: map[id]*value{}, literals: map[string]node{}, derived: map[derivation]*storage.Tensor{}}
+	return &tracer{model: m, g: g, rng: m.rng, literals: map[string]node{}, derived: map[derivation]*storage.Tensor{}}
 }
 
 // own returns the value of a weight or a constant, or else nil.
@@ -80,10 +80,17 @@ func (m *Model) own(v id) *value {
 }
 
 func (t *tracer) value(v id) *value {
-	if t.values[v] == nil {
-		t.values[v] = t.model.own(v)
+	if at(t.values, int(v)) == nil {
+		t.set(v, t.model.own(v))
 	}
 	return t.values[v]
+}
+
+func (t *tracer) set(name id, v *value) {
+	if t.values == nil {
+		t.values = make([]*value, t.model.last+1)
+	}
+	t.values[name] = v
 }
 
 func (t *tracer) nodeOf(v *value) node {
@@ -101,6 +108,8 @@ func (t *tracer) nodeOf(v *value) node {
 		v.node = t.literals[key.String()]
 	case v.tensor.DataType() == storage.Int64: // as a number, which the compiler folds
 		v.node = ops.Full(t.g, storage.Int64, elements[int64](v.tensor)[0], v.tensor.Shape()...)
+	case v.tensor.DataType() == storage.Float32:
+		v.node = ops.Full(t.g, storage.Float32, elements[float32](v.tensor)[0], v.tensor.Shape()...)
 	default:
 		v.node = ops.Full(t.g, v.tensor.DataType(), elements[float64](v.tensor)[0], v.tensor.Shape()...)
 	}
@@ -109,7 +118,7 @@ func (t *tracer) nodeOf(v *value) node {
 
 // block traces b, and returns its outputs.
 func (t *tracer) block(b *block, in []*value) (out []*value) {
-	bind(t.values, b.inputs, in)
+	bind(t.set, b.inputs, in)
 	for _, s := range b.steps {
 		t.step(s)
 	}
@@ -119,23 +128,23 @@ func (t *tracer) block(b *block, in []*value) (out []*value) {
 	return out
 }
 
-func bind(values map[id]*value, names []id, given []*value) {
+func bind(set func(id, *value), names []id, given []*value) {
 	if len(given) != len(names) {
 		panic(graphs.Error("onnx", nil, "a graph takes or gives %d values where %d are needed", len(given), len(names)))
 	}
 	for i, v := range names {
 		if v != 0 {
-			values[v] = given[i]
+			set(v, given[i])
 		}
 	}
 }
 
 func (t *tracer) step(s *step) {
-	c := &call{tracer: t, step: s}
-	for _, v := range s.inputs {
-		c.args = append(c.args, t.value(v))
+	c := &call{tracer: t, step: s, args: make([]*value, len(s.inputs))}
+	for i, v := range s.inputs {
+		c.args[i] = t.value(v)
 	}
-	bind(t.values, s.outputs, c.apply())
+	bind(t.set, s.outputs, c.apply())
 }
 
 // apply runs an op, and returns a value for each output of its node.
@@ -275,9 +284,13 @@ func converted(t *storage.Tensor, dt storage.DataType) (*storage.Tensor, error) 
 }
 
 // elements returns those of t as Ts.
-func elements[T storage.Element](t *storage.Tensor) []T {
+func elements[T storage.Element](t *storage.Tensor) (list []T) {
 	if t.DataType() != storage.DataTypeOf[T]() {
 		t = must(converted(t, storage.DataTypeOf[T]()))
+	}
+	if t.IsContiguous() && t.Len() > 0 && t.Storage().Len() <= smallConstant { // a trace reads hundreds, and a general copy takes long to plan
+		raise(storage.Read(t.Storage(), func(all []T) { list = slices.Clone(all[t.Offset():][:t.Len()]) }))
+		return list
 	}
 	list, err := storage.ToSlice[T](t)
 	raise(err)
