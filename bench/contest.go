@@ -45,6 +45,9 @@ func (c *contest) side(name string) *side {
 
 // runs reports whether a peer can run the workload, and could be the fastest at it.
 func (w realWorkload) runs(peer string) bool {
+	if w.Integers {
+		return peer == ortPeer
+	}
 	switch peer {
 	case ortPeer:
 		return w.Optimizer == "" && !w.bfloat16

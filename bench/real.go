@@ -19,10 +19,11 @@ type job struct {
 	Shape     any     `json:"shape"`     // its arguments
 	Optimizer string  `json:"optimizer"` // "sgd", "adamw", "sparse sgd", "sparse adam", or "" for inference
 	Rate      float64 `json:"rate"`
-	Mixed     bool    `json:"mixed"`   // whether products are in bfloat16
-	Stream    bool    `json:"stream"`  // whether each call takes a new batch from the host
-	Calls     int     `json:"calls"`   // from a cold start, whose results are checked
-	Samples   int     `json:"samples"` // about how many values of each result are
+	Mixed     bool    `json:"mixed"`    // whether products are in bfloat16
+	Stream    bool    `json:"stream"`   // whether each call takes a new batch from the host
+	Integers  bool    `json:"integers"` // whether products round their inputs to int8, as ONNX Runtime's dynamic quantisation does
+	Calls     int     `json:"calls"`    // from a cold start, whose results are checked
+	Samples   int     `json:"samples"`  // about how many values of each result are
 }
 
 // realWorkload is a well-known model at work.
@@ -33,6 +34,7 @@ type realWorkload struct {
 	batch    func(i int) ([]*storage.Tensor, error) // an input on the host, and labels if it trains
 	bytes    float64                                // that a call must read, if that is its limit
 	bfloat16 bool                                   // whether the weights are
+	format   nn.Quantization                        // of the weights, or 0
 	images   bool                                   // whether a GPU uses TF32 convolutions
 	huge     bool                                   // whether it runs only on request, and with few sides
 }
@@ -79,6 +81,10 @@ func realWorkloads(s realShapes, gpu bool) (all []realWorkload) {
 	embedder, classifier := family("bert.embedder", s.bert, s.bert.Embedder), family("bert.classifier", s.bert, s.bert.Classifier)
 	for _, size := range [][2]int{{1, 16}, {1, 128}, {32, 64}} {
 		add(embedder.on(tokens(s.bert.Vocabulary, size[0], size[1])), "minilm/b%dx%d", size[0], size[1])
+		if w := embedder.on(tokens(s.bert.Vocabulary, size[0], size[1])); !gpu {
+			w.format, w.Integers = nn.Int8Activations, true
+			add(w, "minilm/b%dx%d/int8", size[0], size[1])
+		}
 	}
 
 	resnet18, resnet50 := family("resnet.classifier", s.resnet18, s.resnet18.Classifier), family("resnet.classifier", s.resnet50, s.resnet50.Classifier)
@@ -106,11 +112,26 @@ func realWorkloads(s realShapes, gpu bool) (all []realWorkload) {
 		w.bytes, w.bfloat16 = float64((c.Multiplied()+position*c.Cached())*dt.Size()), dt == storage.BFloat16
 		return w
 	}
+	quantized := func(c models.Llama, format nn.Quantization) realWorkload {
+		dt := storage.Float32
+		if gpu {
+			dt = storage.BFloat16
+		}
+		w := decode(c, dt, promptLength)
+		w.format, w.bytes = format, c.QuantizedBytes(format)+float64(promptLength*c.Cached()*dt.Size())
+		return w
+	}
 	add(gpt2.on(tokens(s.gpt2.Vocabulary, 1, promptLength)), "gpt2/prefill")
 	add(llama(s.llama, storage.Float32, 0).on(tokens(s.llama.Vocabulary, 1, promptLength)), "llama/prefill")
 	for _, dt := range []storage.DataType{storage.Float32, storage.BFloat16} {
 		add(decode(s.llama, dt, promptLength), "llama/decode/%v", dt)
 		add(decode(s.llama, dt, longContext), "llama/decode%d/%v", longContext, dt)
+	}
+	for _, format := range []nn.Quantization{nn.Int8, nn.Int4} {
+		w := llama(s.llama, storage.Float32, 0).on(tokens(s.llama.Vocabulary, 1, promptLength))
+		w.format = format
+		add(w, "llama/prefill/%v", format)
+		add(quantized(s.llama, format), "llama/decode/%v", format)
 	}
 
 	pictures, texts, length := 8, 4, 128
@@ -145,6 +166,11 @@ func realWorkloads(s realShapes, gpu bool) (all []realWorkload) {
 		w := decode(s.hugeLlama, storage.BFloat16, promptLength)
 		w.huge = true
 		add(w, "llama8b/decode/bfloat16")
+		for _, format := range []nn.Quantization{nn.Int8, nn.Int4} {
+			w := quantized(s.hugeLlama, format)
+			w.huge = true
+			add(w, "llama8b/decode/%v", format)
+		}
 	}
 	return all
 }
@@ -204,6 +230,8 @@ func (w realWorkload) trained(optimizer string, rate float64, classes, axes int)
 // tolerance is relative to the largest checked value.
 func (w realWorkload) tolerance() float64 {
 	switch {
+	case w.Integers:
+		return 0x1p-3 // each side rounds weights and inputs in its own way
 	case w.bfloat16:
 		return 0x1p-4 // every layer's result is rounded
 	case w.Mixed || w.images && w.Device == "cuda":

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -108,8 +109,9 @@ func (s *server) load(path string) (err error) {
 			named[fmt.Sprintf("%d.%d", i, j)] = t
 		}
 	}
-	if path != "" && net != nil {
-		err = errors.Join(nn.Save(filepath.Join(path, "weights.safetensors"), net), safetensors.Save(filepath.Join(path, "batches.safetensors"), named, nil))
+	floats, err := s.w.quantize(net, path != "")
+	if err == nil && path != "" && net != nil {
+		err = errors.Join(nn.Save(filepath.Join(path, "weights.safetensors"), floats), safetensors.Save(filepath.Join(path, "batches.safetensors"), named, nil))
 	}
 	if s.dev != graph.CPU() {
 		err = errors.Join(err, moveVariables(reflect.ValueOf(net), s.dev))
@@ -121,14 +123,38 @@ func (s *server) load(path string) (err error) {
 	return errors.Join(err, s.dev.Synchronize())
 }
 
+// quantize gives net the workload's format. For the peers it returns a float model: the one that
+// net was if they quantise it themselves, or else the one that its codes stand for.
+func (w realWorkload) quantize(net nn.Layer, forPeers bool) (nn.Layer, error) {
+	if w.format == 0 || net == nil {
+		return net, nil
+	}
+	own := nn.Params(net)
+	if err := nn.Quantize(net, w.format); err != nil || !forPeers {
+		return nil, err
+	}
+	floats := w.model(rand.New(rand.NewPCG(1, 2)))
+	if w.Integers {
+		return floats, nil
+	}
+	for i, p := range nn.Params(floats) {
+		value, err := own[i].Variable.Value()
+		if err = cmp.Or(err, p.Variable.Set(value)); err != nil {
+			return nil, err
+		}
+	}
+	return floats, nil
+}
+
 // moveVariables replaces the variables that v leads to with copies on dev, where a first call would upload them.
+// Quantised ones, which are frozen, are left to that call.
 func moveVariables(v reflect.Value, dev graph.Device) (err error) {
 	replace := func(v reflect.Value, set func(reflect.Value)) {
 		switch old, ok := v.Interface().(*graph.Variable); {
 		case err != nil:
 		case !ok:
 			err = moveVariables(v, dev)
-		case old != nil:
+		case old != nil && !old.Frozen():
 			var moved *graph.Variable
 			moved, err = copyOn(dev, old)
 			set(reflect.ValueOf(moved))

@@ -39,6 +39,9 @@ def export(job: Job) -> None:
             opset_version=17,
             dynamo=False,
         )
+    if job.integers:
+        quantization, path = importlib.import_module("onnxruntime.quantization"), f"{job.folder}/model.onnx"
+        quantization.quantize_dynamic(path, path, weight_type=quantization.QuantType.QInt8)
 
 
 def make_optimizers(job: Job, model: nn.Module) -> list[torch.optim.Optimizer]:

@@ -23,6 +23,7 @@ class Job:
     rate: float
     mixed: bool
     stream: bool
+    integers: bool
     calls: int
     samples: int
 

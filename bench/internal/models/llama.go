@@ -44,6 +44,17 @@ func (c Llama) Multiplied() int {
 	return c.Width * (c.Vocabulary + c.Layers*(2*c.Width+2*c.KeyHeads*c.Width/c.Heads+3*c.Hidden))
 }
 
+// QuantizedBytes returns the size of the Multiplied weights in Int8 or Int4, with their scales. A tied head stays Int8.
+func (c Llama) QuantizedBytes(format nn.Quantization) float64 {
+	weights, head := float64(c.Multiplied()), float64(c.Width*c.Vocabulary)
+	if format != nn.Int4 {
+		return weights + 4*float64(c.Vocabulary+c.Layers*(3*c.Width+2*c.KeyHeads*c.Width/c.Heads+2*c.Hidden))
+	} else if c.Tied {
+		return (weights-head)*4.5/8 + head + 4*float64(c.Vocabulary)
+	}
+	return weights * 4.5 / 8
+}
+
 // Cached returns the number of elements that the keys and values of one position have.
 func (c Llama) Cached() int { return 2 * c.Layers * c.KeyHeads * c.Width / c.Heads }
 
