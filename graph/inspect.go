@@ -64,10 +64,14 @@ type Profile []KernelTime
 type KernelTime struct {
 	Kernel string // for people; the format may change
 	Time   time.Duration
+	// Least is the machine's limit for the kernel: the longer of the times to do its products at the
+	// peak rate, and to read as many bytes as it reads and writes. It is zero where that is not known.
+	Least time.Duration
 }
 
 // Profile makes one call, which assigns variables as any other does, and times
-// its kernels. Call the Func a few times first, to warm its memory.
+// its kernels. Call the Func a few times first, to warm its memory. The first Profile
+// on the CPU also measures the machine, which takes a fraction of a second and 64 MiB.
 func (f *Func) Profile(in ...*storage.Tensor) (Profile, error) {
 	p, err := f.program(context.Background(), in)
 	if err != nil {
@@ -84,9 +88,12 @@ func (f *Func) Profile(in ...*storage.Tensor) (Profile, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	profile := make(Profile, len(times))
+	profile, least := make(Profile, len(times)), make([]time.Duration, len(times))
+	if limited, ok := p.Program.(backend.Limited); ok {
+		limited.Least(least)
+	}
 	for i, k := range p.plan.Kernels {
-		profile[i] = KernelTime{k.String(), times[i]}
+		profile[i] = KernelTime{k.String(), times[i], least[i]}
 	}
 	return profile, nil
 }
@@ -102,17 +109,24 @@ func (p timedProgram) Run(ctx context.Context, slots []mem.Ref) (mem.Outcome, er
 }
 
 // String returns a table with the slowest kernels first, and equal ones in one row.
+// A row has its share of the call's time, and how much of the machine's limit it reaches.
 func (p Profile) String() string {
-	times, counts := map[string]time.Duration{}, map[string]int{}
+	times, least, counts := map[string]time.Duration{}, map[string]time.Duration{}, map[string]int{}
 	var total time.Duration
 	for _, k := range p {
 		times[k.Kernel] += k.Time
+		least[k.Kernel] += k.Least
 		counts[k.Kernel]++
 		total += k.Time
 	}
+	hasLimits := slices.ContainsFunc(p, func(k KernelTime) bool { return k.Least > 0 })
 	table := fmt.Sprintf("%d kernels, %v\n", len(p), total.Round(time.Microsecond))
 	for _, name := range slices.SortedFunc(maps.Keys(times), func(a, b string) int { return cmp.Or(cmp.Compare(times[b], times[a]), cmp.Compare(a, b)) }) {
-		table += fmt.Sprintf("%10.1f µs %5.1f%% %3d× %s\n", times[name].Seconds()*1e6, 100*times[name].Seconds()/max(total, 1).Seconds(), counts[name], name)
+		table += fmt.Sprintf("%10.1f µs %5.1f%%", times[name].Seconds()*1e6, 100*times[name].Seconds()/max(total, 1).Seconds())
+		if hasLimits {
+			table += fmt.Sprintf(" %4.0f%% of limit", 100*least[name].Seconds()/max(times[name], 1).Seconds())
+		}
+		table += fmt.Sprintf(" %3d× %s\n", counts[name], name)
 	}
 	return table
 }

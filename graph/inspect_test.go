@@ -47,3 +47,24 @@ func TestProfileIsOneCallAndNamesEachKernel(t *testing.T) {
 	}
 	wantElements(t, must(v.Value()), 2)
 }
+
+func TestProfileKeepsConvolutionsApartAndHasTheirLimits(t *testing.T) {
+	profile := must(graph.NewFunc(graph.CPU(), func(_ *graph.Graph, in []node) []node {
+		y := ops.Conv2D(ops.Conv2D(in[0], in[1], ops.Padding(1), ops.Groups(8)), in[2])
+		return []node{ops.Conv2D(y, in[2], ops.Stride(2))}
+	}).Profile(zeros(2, 8, 30, 30), zeros(8, 1, 3, 3), zeros(8, 8, 1, 1)))
+	for _, row := range []string{
+		"% of limit   1× conv [2 8 30 30] to [2 8 30 30] window 3×3 padding 1×1 groups 8\n",
+		"% of limit   1× conv [2 8 30 30] to [2 8 30 30] window 1×1\n",
+		"% of limit   1× conv [2 8 30 30] to [2 8 15 15] window 1×1 stride 2×2\n",
+	} {
+		if !strings.Contains(profile.String(), row) {
+			t.Errorf("no row ends in %q: %v", row, profile)
+		}
+	}
+	for _, k := range profile {
+		if k.Least <= 0 {
+			t.Errorf("%s has no limit", k.Kernel)
+		}
+	}
+}

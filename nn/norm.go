@@ -125,7 +125,10 @@ func (l *BatchNorm) Forward(x *graph.Node) *graph.Node {
 	if !u.g.Training() {
 		half := halfDifference(x, ops.Reshape(mean, perChannel...))
 		scale := ops.Div(2, ops.Sqrt(ops.Add(variance, l.eps)))
-		y := u.affine(ops.Mul(half, ops.Reshape(scale, perChannel...)), l.Weight, l.Bias, perChannel...)
+		if l.Weight != nil {
+			scale = ops.Mul(scale, widen(u.read(l.Weight)))
+		}
+		y := u.affine(ops.Mul(half, ops.Reshape(scale, perChannel...)), nil, l.Bias, perChannel...)
 		return u.is(u.name, y, l.eps, x, u.optional(l.Weight), u.optional(l.Bias), mean, variance)
 	}
 	axes := slices.Delete(layout.AllAxes(len(x.Shape())), 1, 2)
@@ -134,9 +137,9 @@ func (l *BatchNorm) Forward(x *graph.Node) *graph.Node {
 	track := func(v *graph.Variable, old, share *graph.Node) {
 		u.g.Assign(v, ops.StopGradient(ops.Cast(ops.Add(ops.Mul(old, 1-l.momentum), share), v.DataType())))
 	}
-	track(l.RunningMean, mean, ops.Mul(ops.Mean(x, axes...), l.momentum))
-	// The biased deviation is the one that Standardize computes anyway.
+	// The biased deviation is the one that Standardize computes anyway, and it has the mean in it.
 	spread := ops.Std(x, 0, axes...)
+	track(l.RunningMean, mean, ops.Mul(ops.Mean(x, axes...), l.momentum))
 	track(l.RunningVar, variance, ops.Mul(spread, ops.Mul(spread, l.momentum*float64(count)/float64(count-1))))
 	u.g.Assign(l.NumBatchesTracked, ops.Add(u.g.Read(l.NumBatchesTracked), 1))
 	if l.Weight == nil || l.Bias == nil {

@@ -58,6 +58,15 @@ func NewConv(t dtype.Type, g layout.Conv, inputGradient bool) *Conv {
 	return c
 }
 
+// ConvProducts returns the multiplications of a convolution, or of either gradient.
+func ConvProducts(t dtype.Type, g layout.Conv) float64 {
+	each := float64(g.H.Out*g.W.Out) * float64(g.Taps())
+	if suitsWinograd(t, g) {
+		each = 16 * float64(ceilDiv(g.H.Out, 2)*ceilDiv(g.W.Out, 2))
+	}
+	return each * float64(g.Batch) * float64(g.Groups*g.In*g.Out)
+}
+
 // flattened makes the pixels of a pointwise convolution one long row.
 func flattened(g layout.Conv) layout.Conv {
 	line := func(n int) layout.Window { return layout.Window{In: n, Out: n, Size: 1, Stride: 1, Dilation: 1} }

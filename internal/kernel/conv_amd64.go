@@ -15,6 +15,7 @@ func init() {
 	vectorPools = [PoolSpread][2]func(*poolArgs){
 		PoolMax: {poolMax16, poolMax8}, PoolScatter: {poolScatter16, poolScatter8}, PoolAverage: {poolAverage16, poolAverage8},
 	}
+	vectorRamp = rampAVX2
 	type widths = [][len(tileHeights)]func(*convArgs)
 	convTiles[dtype.Float32] = &tileSet{4, 8, winogradInF32, winogradOutF32, [...]widths{
 		along: {

@@ -127,11 +127,18 @@ func (s source) locate(a *addresses, x unsafe.Pointer, h, w *phase, first, n int
 
 // ramp sets the entries from lo up to hi, which lie pitch apart, to addresses that lie step apart.
 func ramp(entries []uintptr, pitch, lo, hi int, address uintptr, step int) {
+	if pitch == 1 && hi-lo >= 8 && vectorRamp != nil {
+		vectorRamp(Pointer(entries[lo:hi]), hi-lo, address, step)
+		return
+	}
 	for i := lo * pitch; i < hi*pitch; i += pitch {
 		*at[uintptr](Pointer(entries), i) = address
 		address += uintptr(step)
 	}
 }
+
+// vectorRamp speeds ramp up for at least four entries side by side.
+var vectorRamp func(entries unsafe.Pointer, n int, address uintptr, step int)
 
 // keepInside sends the runs whose excess would lie beyond x to a copy of its end.
 func (s source) keepInside(a *addresses, x []byte, runs, n int) {

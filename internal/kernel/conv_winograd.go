@@ -11,15 +11,15 @@ import (
 // window of 4×4 and the weights are each transformed to 16 positions, each position is a matrix product,
 // and the 16 sums are transformed to the square. The factors are ±1 and ½, so whole numbers stay exact.
 
-// leastSquares is the number from which the products saved repay reading 16 weights for 9.
-const leastSquares = 32
+// LeastSquares is the number from which the products saved repay reading 16 weights for 9.
+var LeastSquares = 32
 
 func suitsWinograd(t dtype.Type, g layout.Conv) bool {
 	suits := func(w layout.Window) bool {
 		return w.Size == 3 && w.Stride == 1 && w.Dilation == 1 && min(w.In, w.Out) >= 4
 	}
 	return t == dtype.Float32 && suits(g.H) && suits(g.W) && g.Groups == 1 && (g.In|g.Out)%Lanes == 0 && g.In*g.Out > Lanes*Lanes &&
-		g.Batch*ceilDiv(g.H.Out, 2)*ceilDiv(g.W.Out, 2) >= leastSquares
+		g.Batch*ceilDiv(g.H.Out, 2)*ceilDiv(g.W.Out, 2) >= LeastSquares
 }
 
 // inPairs returns the windows of p for two results at a time, and where those lie.

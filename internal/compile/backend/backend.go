@@ -52,6 +52,12 @@ type Profiler interface {
 	Profile(ctx context.Context, slots []mem.Ref, times []time.Duration) (mem.Outcome, error)
 }
 
+// Limited is a Profiler that knows how fast its machine can go.
+type Limited interface {
+	// Least sets the time that each kernel of the plan needs for its products or for its bytes, or zero if it cannot tell.
+	Least(times []time.Duration)
+}
+
 // Owner is implemented by embedding a Handle, which adds no exported method to a public type.
 type Owner interface {
 	mem.Owner

@@ -60,12 +60,9 @@ func (b *Builder) add(v Value, s *settings, args ...*Value) *Value {
 	if v.Len() == 0 {
 		v, s, args = Value{Op: Const, Type: v.Type, Shape: v.Shape}, nil, nil
 	}
-	hash, mask := hashOf(&v, s, args), uint32(len(b.table)-1)
-	at := hash & mask
-	for ; b.table[at].number != 0; at = (at + 1) & mask {
-		if e := b.table[at]; e.hash == hash && b.values[e.number-1].equals(&v, s, args) {
-			return b.values[e.number-1]
-		}
+	old, hash, at := b.find(&v, s, args...)
+	if old != nil {
+		return old
 	}
 	made := b.memory.values.New(v)
 	made.ID, made.Args, made.settings, made.builder = int32(len(b.values)), b.memory.args.Clone(args), &noSettings, b
@@ -80,6 +77,17 @@ func (b *Builder) add(v Value, s *settings, args ...*Value) *Value {
 		b.growTable()
 	}
 	return made
+}
+
+// find returns the value if there is one already, and its hash and place in the table.
+func (b *Builder) find(v *Value, s *settings, args ...*Value) (_ *Value, hash, at uint32) {
+	hash, mask := hashOf(v, s, args), uint32(len(b.table)-1)
+	for at = hash & mask; b.table[at].number != 0; at = (at + 1) & mask {
+		if e := b.table[at]; e.hash == hash && b.values[e.number-1].equals(v, s, args) {
+			return b.values[e.number-1], hash, at
+		}
+	}
+	return nil, hash, at
 }
 
 func (b *Builder) growTable() {

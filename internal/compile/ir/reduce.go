@@ -72,7 +72,13 @@ func (v *Value) Reduce(r Reduction, axes []int, result dtype.Type) *Value {
 	case v.Type == dtype.Bool:
 		v = v.Cast(dtype.Float32) // exact in the accumulator, and it has vector kernels
 	}
-	return v.builder.add(Value{Op: Reduce, Type: result, Shape: shape}, &settings{Reduction: r, Axes: slices.Sorted(slices.Values(axes))}, v.Widen())
+	s := &settings{Reduction: r, Axes: slices.Sorted(slices.Values(axes))}
+	if v = v.Widen(); r.Kind == Sum && result == dtype.Float32 {
+		if wide, _, _ := v.builder.find(&Value{Op: Reduce, Type: dtype.Float64, Shape: shape}, s, v); wide != nil {
+			return wide.Cast(result) // the same bits, without a second pass
+		}
+	}
+	return v.builder.add(Value{Op: Reduce, Type: result, Shape: shape}, s, v)
 }
 
 // MatMul multiplies v, of shape [B,M,K], by w, of shape [B,K,N] and the same type.

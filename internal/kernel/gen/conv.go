@@ -29,6 +29,41 @@ func convolutions() {
 		}
 	}
 	vectorBytes = 32
+	ramp()
+}
+
+func ramp() {
+	function("rampAVX2", "func(entries pointer, n int, address uintptr, step int)")
+	entries, left, step := param(0, "entries"), param(1, "n"), param(3, "step")
+	splat := func(r reg.Register) reg.VecVirtual {
+		v := build.YMM()
+		build.VMOVQ(r, v.AsX())
+		build.VPBROADCASTQ(v.AsX(), v)
+		return v
+	}
+	address, steps := param(2, "address"), splat(step)
+	// A step may not fit 32 bits, so its multiples are sums.
+	once, twice, four := build.YMM(), build.YMM(), build.YMM()
+	build.VPAND(table("oddLanes", 0, 1<<64-1, 0, 1<<64-1), steps, once)
+	build.VPADDQ(steps, steps, steps)
+	build.VPAND(table("upperLanes", 0, 0, 1<<64-1, 1<<64-1), steps, twice)
+	build.VPADDQ(steps, steps, four)
+	build.VPADDQ(once, twice, once)
+
+	last, next := copyOf(left), splat(address)
+	build.SUBQ(operand.U8(4), last)
+	build.IMULQ(last, step)
+	build.ADDQ(step, address)
+	end := splat(address)
+	build.VPADDQ(once, end, end)
+	build.VMOVDQU(end, operand.Mem{Base: entries, Index: last, Scale: 8})
+	build.VPADDQ(once, next, next)
+	while("four", left, 4, func() {
+		build.VMOVDQU(next, operand.Mem{Base: entries})
+		build.VPADDQ(four, next, next)
+		build.ADDQ(operand.U8(32), entries)
+	})
+	finish()
 }
 
 type convTile struct {
