@@ -3,6 +3,7 @@ package graph_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
@@ -93,5 +94,21 @@ func TestWarmUpdatesInPlaceAllocateNothing(t *testing.T) {
 	state := []*storage.Tensor{zeros(5), must(zeros(3, 4).Transpose())}
 	if n := testing.AllocsPerRun(100, func() { must(0, f.CallInto(state, state...)) }); n != 0 {
 		t.Errorf("%v allocations per call", n)
+	}
+}
+
+func TestImagesAreTransposedOnlyAtTheEnds(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 1))
+	first, gate, last := nn.NewConv2D(rng, 3, 8, 3), nn.NewConv2D(rng, 8, 8, 1), nn.NewConv2D(rng, 16, 4, 3, nn.Groups(2))
+	norm := nn.NewBatchNorm(8)
+	text := must(graph.NewFunc(graph.CPU(), func(_ *graph.Graph, in []node) []node {
+		x := ops.MaxPool2D(ops.ReLU(norm.Forward(first.Forward(in[0]))), 2)
+		y := ops.Add(x, ops.Mul(x, ops.Sigmoid(gate.Forward(ops.AdaptiveAvgPool2D(x, 1, 1)))))
+		y = ops.Interpolate(ops.Pad(ops.Concat(1, x, y), 3, 1, 1, 0), ops.Nearest, []int{12, 18})
+		return graph.Grad(ops.Mean(ops.Tanh(last.Forward(y))), in[0])
+	}, graph.Training()).Plan(zeros(2, 3, 14, 16)))
+	// A transposition is the only access whose last axis neither steps by one nor repeats.
+	if found := regexp.MustCompile(`.* ([2-9]|\d\d+)\]\+\d+.*`).FindAllString(text, -1); len(found) != 2 {
+		t.Errorf("want one for the input and one for its gradient, got %q in %s", found, text)
 	}
 }
