@@ -827,6 +827,9 @@ func winogradInWide(a *winogradArgs)
 func winogradOutWide(a *winogradArgs)
 
 //go:noescape
+func rampAVX2(entries pointer, n int, address uintptr, step int)
+
+//go:noescape
 func byteDots1Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
 
 //go:noescape

@@ -32116,6 +32116,59 @@ vector:
 	VZEROUPPER
 	RET
 
+// func rampAVX2(entries pointer, n int, address uintptr, step int)
+// Requires: AVX, AVX2
+TEXT ·rampAVX2(SB), NOSPLIT, $0-32
+	MOVQ         entries+0(FP), AX
+	MOVQ         n+8(FP), CX
+	MOVQ         step+24(FP), DX
+	MOVQ         address+16(FP), BX
+	VMOVQ        DX, X0
+	VPBROADCASTQ X0, Y0
+	VPAND        oddLanes<>+0(SB), Y0, Y1
+	VPADDQ       Y0, Y0, Y0
+	VPAND        upperLanes<>+0(SB), Y0, Y2
+	VPADDQ       Y0, Y0, Y0
+	VPADDQ       Y1, Y2, Y1
+	MOVQ         CX, SI
+	VMOVQ        BX, X2
+	VPBROADCASTQ X2, Y2
+	SUBQ         $0x04, SI
+	IMULQ        SI, DX
+	ADDQ         DX, BX
+	VMOVQ        BX, X3
+	VPBROADCASTQ X3, Y3
+	VPADDQ       Y1, Y3, Y3
+	VMOVDQU      Y3, (AX)(SI*8)
+	VPADDQ       Y1, Y2, Y2
+	CMPQ         CX, $0x04
+	JL           fourEnd
+	PCALIGN      $0x20
+
+four:
+	VMOVDQU Y2, (AX)
+	VPADDQ  Y0, Y2, Y2
+	ADDQ    $0x20, AX
+	SUBQ    $0x04, CX
+	CMPQ    CX, $0x04
+	JGE     four
+
+fourEnd:
+	VZEROUPPER
+	RET
+
+DATA oddLanes<>+0(SB)/8, $0x0000000000000000
+DATA oddLanes<>+8(SB)/8, $0xffffffffffffffff
+DATA oddLanes<>+16(SB)/8, $0x0000000000000000
+DATA oddLanes<>+24(SB)/8, $0xffffffffffffffff
+GLOBL oddLanes<>(SB), RODATA|NOPTR, $32
+
+DATA upperLanes<>+0(SB)/8, $0x0000000000000000
+DATA upperLanes<>+8(SB)/8, $0x0000000000000000
+DATA upperLanes<>+16(SB)/8, $0xffffffffffffffff
+DATA upperLanes<>+24(SB)/8, $0xffffffffffffffff
+GLOBL upperLanes<>(SB), RODATA|NOPTR, $32
+
 DATA nibbleLevels<>+0(SB)/8, $0xc0e00000c1000000
 DATA nibbleLevels<>+8(SB)/8, $0xc0a00000c0c00000
 DATA nibbleLevels<>+16(SB)/8, $0xc0400000c0800000
