@@ -216,10 +216,7 @@ func takeSlices(x *ir.Value, axis int, indices *ir.Value) *ir.Value {
 		rows := func(v *ir.Value) *ir.Value { return takeSlices(v, 0, indices).Reshape(indices.Len(), v.Shape[1]) }
 		return ir.Quantized{Codes: rows(q.Codes), Scales: rows(q.Scales)}.Restored(x.Type).Reshape(1, indices.Len(), inner)
 	}
-	if b := x.Builder(); b.Target.TakesRows && inner >= 4 && x.Op != ir.Const {
-		return b.Call(ir.TakeRows{}, x.Type, []int{outer, indices.Len(), inner}, x.Reshape(outer, size, inner), indices)
-	}
-	return x.Take(slicesAt(x, axis, indices))
+	return x.Reshape(outer, size, inner).TakeRows(indices, func() *ir.Value { return x.Take(slicesAt(x, axis, indices)) })
 }
 
 // addSlices and addElements are IndexAdd and ScatterAdd in a pass over all of x.

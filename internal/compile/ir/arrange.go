@@ -3,6 +3,7 @@ package ir
 import (
 	"slices"
 
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
@@ -14,14 +15,18 @@ func Arrange(target Target, roots []*Value) []*Value {
 		return roots
 	}
 	old := roots[0].builder
-	if !slices.ContainsFunc(old.values, func(v *Value) bool { _, is := v.Routine.(Conv); return is }) {
+	if !old.convolves {
 		return roots
 	}
 	a := arranger{NewBuilder(target), make([]form, len(old.values))}
 	a.Mixed, a.Sources = old.Mixed, old.Sources
 	ids := make([]int32, len(old.values)+1)
 	for i, v := range old.values {
-		a.forms[i] = a.arrange(v)
+		if rows := old.asRows[v]; rows != nil && rows.ID < v.ID && a.forms[rows.ID].isTurned() {
+			a.forms[i] = a.forms[rows.ID]
+		} else {
+			a.forms[i] = a.arrange(v)
+		}
 		ids[i+1] = a.NextID()
 	}
 	moved := func(spans []Span) (out []Span) {
@@ -195,8 +200,24 @@ func (a arranger) reduce(v *Value, lies layout.Layout) form {
 	for i, axis := range kept {
 		kept[i] = slices.Index(sorted, axis)
 	}
-	arg := a.inOrder(v.Args[0], lies.Shape, order)
-	return turned(a.add(Value{Op: Reduce, Type: v.Type, Shape: layout.Without(arg.Shape, folded)}, &settings{Reduction: v.Reduction, Axes: folded}, arg), kept)
+	return turned(a.folded(a.inOrder(v.Args[0], lies.Shape, order), v.Reduction, folded, v.Type), kept)
+}
+
+// folded reduces x. Short runs that lie apart, as the groups of a group norm do, are first summed as columns.
+func (a arranger) folded(x *Value, r Reduction, axes []int, t dtype.Type) *Value {
+	reduce := func(x *Value, r Reduction, axes []int, t dtype.Type) *Value {
+		return a.add(Value{Op: Reduce, Type: t, Shape: layout.Without(x.Shape, axes)}, &settings{Reduction: r, Axes: axes}, x)
+	}
+	outer, run := axes, len(x.Shape) // the run is the last axes
+	for len(outer) > 0 && outer[len(outer)-1] == run-1 {
+		outer, run = outer[:len(outer)-1], run-1
+	}
+	if x.Type != dtype.Float32 || r.Kind != Sum && r.Kind != RootSquare ||
+		layout.Count(x.Shape[run:]) == 1 || layout.Count(layout.Pick(x.Shape, outer)) < 8 {
+		return reduce(x, r, axes, t)
+	}
+	columns := reduce(x, Reduction{Kind: r.Kind, Divisor: 1}, outer, dtype.Float64)
+	return reduce(columns, r, layout.AllAxes(len(columns.Shape))[run-len(outer):], t)
 }
 
 // assemble follows a part of the given shape.

@@ -26,6 +26,8 @@ type Builder struct {
 
 	asUpdates map[*Value]*Value        // as Cheaper has noted them
 	plain     map[*Value]func() *Value // the other way round, for Plain
+	asRows    map[*Value]*Value        // as TakeRows has noted them
+	convolves bool
 	restored  map[*Value]Quantized     // by their Float32 values
 
 	memory struct {
@@ -67,7 +69,8 @@ func (b *Builder) add(v Value, s *settings, args ...*Value) *Value {
 	made := b.memory.values.New(v)
 	made.ID, made.Args, made.settings, made.builder = int32(len(b.values)), b.memory.args.Clone(args), &noSettings, b
 	if s != nil {
-		made.settings = b.memory.settings.New(*s)
+		_, isConv := s.Routine.(Conv)
+		made.settings, b.convolves = b.memory.settings.New(*s), b.convolves || isConv
 	}
 	if made.Shape == nil {
 		made.Shape = []int{}

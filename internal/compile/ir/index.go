@@ -20,6 +20,25 @@ type (
 // TakeRows takes [Outer,N,Inner] of any type and M Int64 indices into N, and returns [Outer,M,Inner].
 type TakeRows struct{}
 
+// TakeRows applies that routine to v where it is faster, and else returns the same from gather.
+func (v *Value) TakeRows(indices *Value, gather func() *Value) *Value {
+	b := v.builder
+	isLong := v.Shape[2] >= 4
+	if !b.Target.TakesRows || v.Op == Const || !isLong && !b.convolves {
+		return gather()
+	}
+	rows := b.Call(TakeRows{}, v.Type, []int{v.Shape[0], indices.Len(), v.Shape[2]}, v, indices)
+	if isLong {
+		return rows
+	}
+	if b.asRows == nil {
+		b.asRows = map[*Value]*Value{}
+	}
+	gathered := gather()
+	b.asRows[gathered] = rows // which Arrange may make long
+	return gathered
+}
+
 // FirstEqual takes Int64 keys [B,M], and returns for each the position of the first equal one in its row.
 type FirstEqual struct {
 	Narrow bool // whether the keys fit 32 bits without a sign

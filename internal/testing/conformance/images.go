@@ -65,15 +65,15 @@ var imageSteps = []imageStep{
 
 // imageChains holds whole programs, in which a device may lay images out as it likes, against one call for each step.
 func imageChains(d device) {
-	for seed := range 24 {
-		d.run(fmt.Sprint(seed), func(d device) { imageChain(d, seeded(fmt.Sprint("images", seed))) })
+	for seed := range 2 * len(imageSteps) {
+		d.run(fmt.Sprint(seed), func(d device) { imageChain(d, floatTypes[seed%2], imageSteps[seed/2], seeded(fmt.Sprint("images", seed))) })
 	}
 }
 
-func imageChain(d device, rng *rand.Rand) {
-	tensor := func(a array) *storage.Tensor { return d.tensor(storage.Float64, a) }
-	steps, values := []imageStep{imageSteps[0]}, []array{small(1+rng.IntN(3), 3, 4+rng.IntN(4), 5).draw(rng)}
-	for range 6 {
+func imageChain(d device, dt storage.DataType, second imageStep, rng *rand.Rand) {
+	tensor := func(a array) *storage.Tensor { return d.tensor(dt, a) }
+	steps, values := []imageStep{imageSteps[0], second}, []array{small(1+rng.IntN(3), 3, 4+rng.IntN(4), 5).draw(rng)}
+	for range 3 {
 		steps = append(steps, imageSteps[rng.IntN(len(imageSteps))])
 	}
 	for i, step := range steps {
@@ -91,6 +91,6 @@ func imageChain(d device, rng *rand.Rand) {
 	for i := len(steps) - 1; i >= 0; i-- {
 		g = d.eval(func(_ *graph.Graph, in []node) []node { return graph.VJP(steps[i](in[0]), in[1], in[0]) }, tensor(values[i]), tensor(g))[0]
 	}
-	d.near("the value", got[0], y, 0, 1e-10*(1+y.largest()))
-	d.near("the gradient", got[1], g, 0, 1e-10*(1+g.largest()))
+	d.near("the value", got[0], y, 0, 1000*epsilon[dt]*(1+y.largest()))
+	d.near("the gradient", got[1], g, 0, 1000*epsilon[dt]*(1+g.largest()))
 }
