@@ -75,18 +75,19 @@ const mpnetBuckets = 32
 // bias returns [heads, queries, keys]. Half of the buckets are for keys after the query. Distances below 8 have one
 // each, and from there on a doubling has two.
 func (n *MPNet) bias(g *graph.Graph, time int) *graph.Node {
-	buckets := make([]int32, 2*time-1)
-	for d := range time {
+	const farthest = 128 // greater distances are in its bucket
+	buckets := make([]int32, 2*farthest+1)
+	for d := range farthest + 1 {
 		bucket := int32(d)
 		if d >= 8 {
 			bucket = min(int32(bits.Len64(uint64(d)*uint64(d)))+1, mpnetBuckets/2-1)
 		}
-		buckets[time-1+d] = bucket + mpnetBuckets/2
-		buckets[time-1-d] = bucket
+		buckets[farthest+d] = bucket + mpnetBuckets/2
+		buckets[farthest-d] = bucket
 	}
 	table, _ := storage.FromSlice(buckets)
 	at := ops.Arange(g, storage.Int32, time)
-	offsets := ops.Sub(ops.Add(at, time-1), ops.Unsqueeze(at, 1))
+	offsets := ops.Clamp(ops.Sub(ops.Add(at, farthest), ops.Unsqueeze(at, 1)), 0, 2*farthest)
 	return ops.IndexSelect(ops.Transpose(n.DistanceBias.Forward(ops.Const(g, table))), 1, offsets)
 }
 

@@ -2,12 +2,10 @@ package models
 
 import (
 	"encoding/json"
-	"math"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/ops"
-	"github.com/reef-ml/reef/storage"
 )
 
 // Extent is a height and a width. JSON may have one number for both.
@@ -66,47 +64,13 @@ func (e *patchEmbeddings) forward(model string, in Input) *graph.Node {
 	return e.Dropout.Forward(ops.Add(x, e.positions(g, Extent{s[2], s[3]})))
 }
 
-// positions stretches the learnt ones over another grid.
+// positions stretches the learnt ones over a grid. Their own changes nothing.
 func (e *patchEmbeddings) positions(g *graph.Graph, grid Extent) *graph.Node {
 	learnt := g.Read(e.PositionEmbeddings)
-	if grid == e.grid {
-		return learnt
-	}
-	dt, hidden := learnt.DataType(), learnt.Shape()[2]
+	hidden := learnt.Shape()[2]
 	parts := ops.Split(learnt, 1, 1, e.grid[0]*e.grid[1])
-	x := ops.Reshape(parts[1], e.grid[0], e.grid[1], hidden)
-	if dt != storage.Float64 {
-		x = ops.Cast(x, storage.Float32)
-	}
-	x = bicubic(bicubic(x, 0, grid[0]), 1, grid[1])
-	return ops.Concat(1, parts[0], ops.Cast(ops.Reshape(x, 1, -1, hidden), dt))
-}
-
-// bicubic resizes an axis of a value with three, as PyTorch's interpolate does without align_corners.
-func bicubic(x *graph.Node, axis, size int) (y *graph.Node) {
-	const a = -0.75
-	from, shape := x.Shape()[axis], []int{size, 1, 1}[:3-axis]
-	for tap := -1.0; tap <= 2; tap++ {
-		indices, weights := make([]int, size), make([]float64, size)
-		for i := range size {
-			centre := (float64(i)+0.5)*float64(from)/float64(size) - 0.5
-			at := math.Floor(centre) + tap
-			indices[i] = min(max(int(at), 0), from-1)
-			if d := math.Abs(centre - at); d <= 1 {
-				weights[i] = ((a+2)*d-(a+3))*d*d + 1
-			} else {
-				weights[i] = a * (((d-5)*d+8)*d - 4)
-			}
-		}
-		index, _ := storage.FromInts(indices) // the shapes fit
-		weight, _ := storage.FromSlice(weights, shape...)
-		term := ops.Mul(ops.IndexSelect(x, axis, ops.Const(x.Graph(), index)), ops.Cast(ops.Const(x.Graph(), weight), x.DataType()))
-		if y != nil {
-			term = ops.Add(y, term)
-		}
-		y = term
-	}
-	return y
+	image := ops.Transpose(ops.Reshape(parts[1], 1, e.grid[0], e.grid[1], hidden), 0, 3, 1, 2)
+	return ops.Concat(1, parts[0], ops.SwapAxes(ops.Flatten(ops.Interpolate(image, ops.Cubic, grid[:]), 2), 1, 2))
 }
 
 // patchAttention lets each token of an image see all the others.
