@@ -39,6 +39,7 @@ type Graph struct {
 	rngs      []*rngUse
 	taps      []*Node
 	tapes     []*tape // of an export, with those of the open bodies last
+	locates   bool    // whether their calls get the lines that they came from
 	assumptions
 
 	operands []*ir.Value // reused by apply

@@ -12,9 +12,9 @@ import (
 
 type tape = bridge.Tape[*Node]
 
-func (internals) Record(build func(g *Graph, in []*Node) []*Node, types []storage.DataType, shapes [][]int) (*tape, error) {
+func (internals) Record(build func(g *Graph, in []*Node) []*Node, types []storage.DataType, shapes [][]int, locate bool) (*tape, error) {
 	g, t := newGraph(backend.Of(CPU()).Target(), nil), new(tape)
-	g.tapes = []*tape{t}
+	g.tapes, g.locates = []*tape{t}, locate
 	return t, g.build(func() {
 		for i, dt := range types {
 			t.In = append(t.In, g.given("input", g.root.Param(i, dtype.Type(dt), slices.Clone(shapes[i]))))
@@ -48,10 +48,13 @@ func (internals) Body(g *Graph, in []*Node, build func() []*Node) *tape {
 
 // record adds a call to the innermost tape, or to the outermost if its result belongs to no body.
 func (g *Graph) record(op string, c bridge.Call[*Node]) {
-	t, at := g.tapes[0], siteOf(op, c.In)
+	t := g.tapes[0]
 	if len(c.Out) > 0 && c.Out[0].body != nil {
 		t = g.tapes[len(g.tapes)-1]
 	}
-	c.Fail = func(reason string) error { return at.error(reason) }
+	if g.locates {
+		at := siteOf(op, c.In)
+		c.Fail = func(reason string) error { return at.error(reason) }
+	}
 	t.Calls = append(t.Calls, c)
 }

@@ -58,6 +58,7 @@ func BatchNorm(x, weight, bias *graph.Node, eps float64) *graph.Node {
 		if eps >= 0x1p-200 { // the reciprocal fits
 			y = Mul(m.halfDeviation(x), Div(1, spread))
 		}
+		y = call{c.name, c.in[:1]}.as("Standardize", y, eps, m.axes...)
 		return Custom(Add(Mul(y, weight), Unsqueeze(c.in[2], m.axes...)), c.in, func(_, g node) []node {
 			along, level := keep(Mean, Mul(g, y), m.axes), keep(Mean, g, m.axes)
 			dx := Mul(Sub(g, Add(Mul(y, along), level)), Div(Mul(weight, 0.5), spread))

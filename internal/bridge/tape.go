@@ -20,14 +20,14 @@ type Call[N any] struct {
 	Bodies []*Tape[N]
 	// Opaque says that no op has described the node, so that only its name is known.
 	Opaque bool
-	// Fail returns an error that names the op and the line of the user's code.
+	// Fail returns an error that names the op and the line of the user's code. It is nil unless the tape is located.
 	Fail func(reason string) error
 }
 
 // Tapes is the part of Graphs that makes tapes.
 type Tapes[G, N any] interface {
-	// Record calls build as a Func on the CPU would, but compiles nothing.
-	Record(build func(g G, in []N) []N, types []storage.DataType, shapes [][]int) (*Tape[N], error)
+	// Record calls build as a Func on the CPU would, but compiles nothing. To locate the calls takes most of its time.
+	Record(build func(g G, in []N) []N, types []storage.DataType, shapes [][]int, locate bool) (*Tape[N], error)
 	// IsRecorded reports whether the graph of n has a tape.
 	IsRecorded(n N) bool
 	// Note describes the results of an op, and returns the nodes to use for them.

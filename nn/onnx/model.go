@@ -1,7 +1,8 @@
 // Package onnx runs, differentiates and fine-tunes models in ONNX files.
 //
 // [Load] reads a file, and [Model.Run] computes its outputs for inputs of any batch and length.
-// [Model.Forward] makes the model a part of your own graph, whose weights nn.Params finds.
+// [Model.Forward] makes the model a part of your own graph, whose weights nn.Params finds, and
+// [Model.Save] writes those back. [Export] makes a file of any Reef model.
 package onnx
 
 import (
@@ -35,6 +36,7 @@ type Model struct {
 	rng             *graph.RNG
 	runOptions      []graph.Option
 	turned          sync.Map // from a constant matrix to its transpose
+	source          source
 
 	mu      sync.Mutex
 	runners map[graph.Device]*runner
@@ -95,6 +97,7 @@ func Load(path string, opts ...Option) (m *Model, err error) {
 			refuse("it has %d bytes, above the limit of 2 GiB; larger models keep their weights as external data", size)
 		}
 		m = parse(path, io.NewSectionReader(file, 0, size), opts)
+		m.source.noteFile(path, file)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("onnx: %s: %w", path, err)
@@ -150,6 +153,7 @@ func parse(path string, file *io.SectionReader, opts []Option) *Model {
 		refuseIf(unsupportedError(slices.Sorted(maps.Keys(r.unsupported))))
 	}
 	m.adopt(r)
+	m.noteWeights(r)
 	return m
 }
 
@@ -228,7 +232,7 @@ func (m *Model) Forward(in ...*graph.Node) []*graph.Node {
 		panic(graphs.Error("Forward", in, "%v", err))
 	}
 	t := m.tracer(graphs.Check("Forward", in...))
-	t.isForward = true
+	t.isForward, t.isExport = true, graphs.IsRecorded(in[0])
 	values := make([]*value, len(in))
 	for i, n := range in {
 		values[i] = &value{node: n}

@@ -51,7 +51,8 @@ type tracer struct {
 	rng       *graph.RNG
 	values    []*value // by id
 	isForward bool
-	unrolled  int // steps of loops
+	isExport  bool // so it takes no shortcut that holds only for some sizes
+	unrolled  int  // steps of loops
 
 	// Layers repeat their arithmetic on shapes. With one node for equal constants, the compiler sees that, and each is computed once.
 	literals map[string]node
@@ -98,7 +99,7 @@ func (t *tracer) nodeOf(v *value) node {
 	case v.node != nil:
 	case v.variable != nil:
 		v.node = t.g.Read(v.variable)
-	case v.tensor.Len() > smallConstant:
+	case v.tensor.Len() > smallConstant || t.isExport && v.tensor.Len() != 1:
 		v.node = ops.Const(t.g, v.tensor)
 	case v.tensor.Len() != 1:
 		var key strings.Builder
@@ -173,7 +174,7 @@ func (c *call) trace() []*value {
 		c.require(n != nil || !c.wants(i), "its output %d is not supported", i)
 		c.results = append(c.results, &value{node: n, static: static, origin: c})
 	}
-	if len(c.results) == 1 && len(c.args) > 0 && !op.isRandom {
+	if len(c.results) == 1 && len(c.args) > 0 && !op.isRandom && !c.isExport {
 		// An op that changes nothing must not hide its argument's origin.
 		if y := c.results[0]; c.args[0].is(y.node) && !slices.ContainsFunc(c.args[1:], isDynamic) {
 			return c.fit(c.args[:1:1])
