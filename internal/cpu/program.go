@@ -68,7 +68,7 @@ func (e *executor) newStep(ctx context.Context, p *plan.Plan, k *plan.Kernel) (s
 	case ir.Reduce:
 		return newReduce(p, k), nil
 	case ir.MatMul:
-		return newMatMul(k), nil
+		return newMatMul(p, k), nil
 	}
 	compile := routines[k.Value.Routine.Name()]
 	if compile == nil {

@@ -186,7 +186,7 @@ func (a *Attention[T]) compare(c []T, pitch int, x, y []T, width int, s *Scratch
 		A: Matrix{Ptr: Pointer(x), Row: width, Col: 1}, B: Matrix{Ptr: Pointer(y), Row: 1, Col: width}, C: Matrix{Ptr: Pointer(c), Row: pitch, Col: 1},
 	}
 	var parts int
-	if min(a.Queries, a.Keys) <= maxDotRows && width >= minDotDepth {
+	if suitsDots(min(a.Queries, a.Keys), width) {
 		parts = g.splitDots(1)
 	} else {
 		parts = g.splitTiles(1)

@@ -98,3 +98,16 @@ func (a *Attention[T]) mixFew(c, weights []T, pitch int, y []T, width int, next 
 		}
 	}
 }
+
+// fourDots multiply x with four vectors that lie stride bytes apart, over a positive multiple of 64 bytes.
+var fourDots = [dtype.End]func(dst, x, y unsafe.Pointer, stride, bytes int){dtype.Float32: portableDots[float32], dtype.Float64: portableDots[float64]}
+
+func portableDots[T float](dst, x, y unsafe.Pointer, stride, bytes int) {
+	n := bytes / int(unsafe.Sizeof(T(0)))
+	a, b, c, d := Slice[T](y, n), Slice[T](unsafe.Add(y, stride), n), Slice[T](unsafe.Add(y, 2*stride), n), Slice[T](unsafe.Add(y, 3*stride), n)
+	var s0, s1, s2, s3 T
+	for k, v := range Slice[T](x, n) {
+		s0, s1, s2, s3 = s0+v*a[k], s1+v*b[k], s2+v*c[k], s3+v*d[k]
+	}
+	*(*[4]T)(dst) = [4]T{s0, s1, s2, s3}
+}

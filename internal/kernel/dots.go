@@ -1,71 +1,148 @@
 package kernel
 
 import (
+	"cmp"
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
 )
 
-// A product with few rows or columns would spend its time packing the other operand,
-// to use it just once or twice. If both operands are contiguous along K, as in a linear
-// layer on one example, it is computed as dot products.
-const maxDotRows, minDotDepth = 4, 32
+// suitsDots reports whether a product would spend its time packing one operand, to use it for just a few
+// rows. If both operands are contiguous along K, as in a linear layer on a few examples, it is computed
+// as dot products. Its time is then the memory's, which is fastest on several long streams.
+func suitsDots(rows, depth int) bool { return rows <= 4 && depth >= 32 || rows <= 12 && depth >= 256 }
 
-// fourDots multiply x with four vectors that lie stride bytes apart, over a positive multiple of 64 bytes.
-var fourDots = [dtype.End]func(dst, x, y unsafe.Pointer, stride, bytes int){dtype.Float32: portableDots[float32], dtype.Float64: portableDots[float64]}
+// dotAhead is how many bytes ahead each stream is fetched.
+const dotAhead = 1024
 
-func portableDots[T float](dst, x, y unsafe.Pointer, stride, bytes int) {
-	n := bytes / int(unsafe.Sizeof(T(0)))
-	a, b, c, d := Slice[T](y, n), Slice[T](unsafe.Add(y, stride), n), Slice[T](unsafe.Add(y, 2*stride), n), Slice[T](unsafe.Add(y, 3*stride), n)
-	var s0, s1, s2, s3 T
-	for k, v := range Slice[T](x, n) {
-		s0, s1, s2, s3 = s0+v*a[k], s1+v*b[k], s2+v*c[k], s3+v*d[k]
+// dotArgs describe the products of some rows of x with four vectors y, of a positive multiple of 64 bytes. Strides are in bytes.
+type dotArgs struct {
+	x, y, c     unsafe.Pointer
+	xRow, yStep int
+	cRow, cStep int
+	rows, bytes int
+	// For each 64 bytes of y, a kernel fetches four addresses yStep apart from ahead on, and adds step to that.
+	ahead uintptr
+	step  int
+}
+
+var portableDotKernels = [dtype.End]func(*dotArgs){
+	dtype.Float32:  func(a *dotArgs) { portableDotRows[float32](a) },
+	dtype.Float64:  func(a *dotArgs) { portableDotRows[float64](a) },
+	dtype.BFloat16: func(a *dotArgs) { portableHalfDots(a, BF16Value) },
+	dtype.Float16:  func(a *dotArgs) { portableHalfDots(a, F16Value) },
+}
+
+func portableDotRows[T float](a *dotArgs) {
+	for r := range a.rows {
+		var sums [4]T
+		portableDots[T](unsafe.Pointer(&sums), unsafe.Add(a.x, r*a.xRow), a.y, a.yStep, a.bytes)
+		for i, sum := range sums {
+			*(*T)(unsafe.Add(a.c, r*a.cRow+i*a.cStep)) = sum
+		}
 	}
-	*(*[4]T)(dst) = [4]T{s0, s1, s2, s3}
+}
+
+func portableHalfDots(a *dotArgs, value func(uint16) float64) {
+	for r := range a.rows {
+		for i := range 4 {
+			var sum float32
+			for k, h := range Slice[uint16](unsafe.Add(a.y, i*a.yStep), a.bytes/2) {
+				sum += *at[float32](unsafe.Add(a.x, r*a.xRow), k) * float32(value(h))
+			}
+			*(*float32)(unsafe.Add(a.c, r*a.cRow+i*a.cStep)) = sum
+		}
+	}
 }
 
 // splitDots turns the product so that A has the few rows, and is Split for it.
 func (g *Gemm) splitDots(threads int) int {
+	g.byDots, g.TypeA, g.TypeB = true, cmp.Or(g.TypeA, g.Type), cmp.Or(g.TypeB, g.Type)
 	if g.M > g.N {
 		turn := func(m Matrix) Matrix { return Matrix{m.Ptr, m.Batch, m.Col, m.Row} }
-		g.M, g.N, g.A, g.B, g.C = g.N, g.M, turn(g.B), turn(g.A), turn(g.C)
+		g.M, g.N, g.A, g.B, g.C, g.TypeA, g.TypeB = g.N, g.M, turn(g.B), turn(g.A), turn(g.C), g.TypeB, g.TypeA
 	}
-	g.tile, g.cols = nil, ceilDiv(g.N, 4*ceilDiv(threads, g.Batch))*4
+	const partElements = 1 << 19
+	across := ceilDiv(threads, g.Batch)
+	g.cols = roundUp(ceilDiv(g.N, across*ceilDiv(g.N*g.K, across*partElements)), Lanes)
 	return g.Batch * ceilDiv(g.N, g.cols)
 }
 
-func dots[T float](g *Gemm, part int, s *Scratch) {
-	across, size := ceilDiv(g.N, g.cols), g.Type.Size()
+func (g *Gemm) dots(part int, s *Scratch) {
+	across := ceilDiv(g.N, g.cols)
 	batch, left := part/across, part%across*g.cols
-	body, sums := g.K*size&^63/size, (*[4]T)(s.Memory(4*size))
-	for col, end := left, min(left+g.cols, g.N); col < end && !s.Stopped(); {
-		// The last columns go one by one, each as four equal vectors.
-		n, stride := 4, g.B.Col
-		if end-col < 4 {
-			n, stride = 1, 0
-		}
-		y := unsafe.Pointer(at[T](g.B.Ptr, batch*g.B.Batch+col*g.B.Col))
-		for row := range g.M {
-			x := unsafe.Slice(at[T](g.A.Ptr, batch*g.A.Batch+row*g.A.Row), g.K)
-			fourDots[g.Type](unsafe.Pointer(sums), Pointer(x), y, stride*size, body*size)
-			for i, sum := range sums[:n] {
-				for k := body; k < g.K; k++ {
-					sum += x[k] * *at[T](y, i*stride+k)
-				}
-				c := at[T](g.C.Ptr, batch*g.C.Batch+row*g.C.Row+(col+i)*g.C.Col)
-				if g.Accumulate {
-					sum += *c
-				}
-				*c = sum
+	a, b, c := g.A.operand(g.TypeA, batch), g.B.operand(g.TypeB, batch).from(0, left), g.C.operand(g.Type, batch).from(0, left)
+	const sumBytes = 4 * 8 * 8
+	sums, cols := s.Memory(sumBytes), min(g.cols, g.N-left)
+	if a.t != g.Type {
+		sums = s.Memory(sumBytes + 4*g.M*g.K)
+		widenRows(unsafe.Add(sums, sumBytes), g.K, a.ptr, a.row, a.t, g.M, g.K, s)
+		a = operand{unsafe.Add(sums, sumBytes), g.K, 1, 4, g.Type}
+	}
+	args, multiply, passes := &s.gemm.dots, tiles.dots[b.t], ceilDiv(g.M, tiles.dotRows)
+	height, quarter := ceilDiv(g.M, passes), cols/4
+	args.xRow, args.bytes, args.step = a.row*a.size, g.K*b.size&^(cacheLine-1), ceilDiv(cacheLine, passes)
+	body, distance := args.bytes/b.size, dotAhead
+	if passes > 1 {
+		distance += min(args.bytes, 16<<10)
+	}
+	// A call takes one column from each quarter. The last columns go one by one, each as four equal vectors.
+	for col, step := 0, quarter; col < cols && !s.Stopped(); col++ {
+		if col == quarter {
+			if col, step = 4*quarter, 0; col == cols {
+				break
 			}
 		}
-		col += n
+		args.y, args.yStep = b.from(0, col).ptr, step*b.col*b.size
+		args.ahead = uintptr(args.y) + uintptr(distance)
+		for row := 0; row < g.M; row += height {
+			args.x, args.rows = a.from(row, 0).ptr, min(height, g.M-row)
+			if body == g.K && !g.Accumulate {
+				args.c, args.cRow, args.cStep = c.from(row, col).ptr, c.row*c.size, step*c.col*c.size
+				multiply(args)
+				continue
+			}
+			if args.c, args.cRow, args.cStep = sums, 4*c.size, c.size; body > 0 {
+				multiply(args)
+			} else {
+				clear(Slice[byte](sums, sumBytes))
+			}
+			if g.Type == dtype.Float32 {
+				completeDots[float32](g, args, c.from(row, col), step, body)
+			} else {
+				completeDots[float64](g, args, c.from(row, col), step, body)
+			}
+		}
 	}
-	if n := min(g.cols, g.N-left); g.Finisher != nil && !s.Stopped() {
-		if first := batch*g.C.Batch + left*g.C.Col; g.C.Col == 1 && (g.M == 1 || g.C.Row > 1) {
-			g.Finisher.Finish(first, g.M, n, g.C.Row, s)
-		} else {
-			g.Finisher.Finish(first, n, g.M, g.C.Col, s)
+	switch first := batch*g.C.Batch + left*g.C.Col; {
+	case g.Finisher == nil || s.Stopped():
+	case g.C.Col == 1 && (g.M == 1 || g.C.Row > 1):
+		g.Finisher.Finish(first, g.M, cols, g.C.Row, s)
+	default:
+		g.Finisher.Finish(first, cols, g.M, g.C.Col, s)
+	}
+}
+
+// completeDots adds the terms from k on to the sums of a call, and puts those in columns of c that lie step apart.
+func completeDots[T float](g *Gemm, a *dotArgs, c operand, step, k int) {
+	for r := range a.rows {
+		for i := range max(4*min(step, 1), 1) {
+			sum, x, y := *at[T](a.c, 4*r+i), unsafe.Add(a.x, r*a.xRow), unsafe.Add(a.y, i*a.yStep)
+			for k := k; k < g.K; k++ {
+				switch g.TypeB {
+				case dtype.BFloat16:
+					sum += *at[T](x, k) * T(BF16Value(*at[uint16](y, k)))
+				case dtype.Float16:
+					sum += *at[T](x, k) * T(F16Value(*at[uint16](y, k)))
+				default:
+					sum += *at[T](x, k) * *at[T](y, k)
+				}
+			}
+			to := (*T)(c.from(r, i*step).ptr)
+			if g.Accumulate {
+				sum += *to
+			}
+			*to = sum
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"cmp"
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
@@ -15,47 +16,42 @@ type Matrix struct {
 // Gemm is a Job that sets C = A·B for each matrix of a batch, in Float32 or
 // Float64. A is M×K, B is K×N, and the rows of C are contiguous. No size is zero.
 // Each element sums over K in one fixed order, however the work is split.
+//
+// It keeps no copy of an operand. It packs B one block at a time, and multiplies that while the next
+// is on its way from memory, so that weights cost little more than if they were stored packed.
 type Gemm struct {
 	Type           dtype.Type
 	Batch, M, N, K int
 	A, B, C        Matrix
-	Accumulate     bool     // add to C instead
-	Finisher       Finisher // or nil; it gets indices of C
+	// TypeA and TypeB may say that an operand of a Float32 product holds halves. Its rows or its columns then are contiguous.
+	TypeA, TypeB dtype.Type
+	Accumulate   bool     // add to C instead
+	Finisher     Finisher // or nil; it gets indices of C
 
-	tile       *tiling // or nil, for dot products
-	rows, cols int     // of C, per part
+	byDots       bool
+	rows, cols   int // of C, per part
+	depth, width int // of a block of B
 }
 
-// A tile of C stays in registers, a panel of A in the L1 cache, and a packed
-// block of B in the L2 cache.
+// A tile of C stays in registers, its rows of A in the L1 cache, and a packed block of B in the L2 cache.
 const (
-	blockDepth = 256
-	blockBytes = 1024 // per row of B
-	bandRows   = 48   // of A that are packed at once; a multiple of every tile's
-)
-
-// tiling is a set of micro-kernels, keyed on the type and on their rows less one.
-type tiling struct {
-	rows, bytes int // of a whole tile, and of one of its rows
-	kernels     [dtype.End][]func(*tileArgs)
-}
-
-const narrowRows, narrowBytes = 6, 64
-
-// Both tilings do the same operations on each element, so they give the same bits.
-var (
-	narrowTiles = &tiling{narrowRows, narrowBytes, [dtype.End][]func(*tileArgs){
-		dtype.Float32: portableTiles[float32](), dtype.Float64: portableTiles[float64](),
-	}}
-	wideTiles = narrowTiles // unless there is AVX-512
+	blockDepth, blockBytes = 384, 768      // the bytes of one row; a multiple of every panel's
+	bandRows               = 48            // of A that are packed at once; a multiple of every tile's
+	partRows, partWork     = 384, 64 << 20 // the most that a part should have; work is in multiplications
+	cachedBytes            = 512 << 10     // of A that stay in the L2 cache beside a narrow block
 )
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
 
+func roundUp(n, unit int) int { return ceilDiv(n, unit) * unit }
+
+// pieceOf returns the size of the fewest equal pieces of n that have at most about the given size, in whole units.
+func pieceOf(n, most, unit int) int { return roundUp(ceilDiv(n, ceilDiv(n, most)), unit) }
+
 // Split shares the product among up to the given number of threads and returns
 // the number of parts to pass to Run.
 func (g *Gemm) Split(threads int) int {
-	if min(g.M, g.N) <= maxDotRows && g.K >= minDotDepth && g.A.Col == 1 && g.B.Row == 1 {
+	if suitsDots(min(g.M, g.N), g.K) && g.A.Col == 1 && g.B.Row == 1 {
 		return g.splitDots(threads)
 	}
 	return g.splitTiles(threads)
@@ -63,162 +59,171 @@ func (g *Gemm) Split(threads int) int {
 
 // splitTiles is Split for the micro-kernels, whatever the shape.
 func (g *Gemm) splitTiles(threads int) int {
+	g.byDots, g.TypeA, g.TypeB = false, cmp.Or(g.TypeA, g.Type), cmp.Or(g.TypeB, g.Type)
 	size := g.Type.Size()
-	if g.tile = wideTiles; g.N*size < 4*wideTiles.bytes && (g.N*size-1)%wideTiles.bytes < narrowBytes {
-		g.tile = narrowTiles // a half-empty last tile would waste too much
+	depth, bytes := blockDepth, blockBytes
+	switch {
+	case g.B.Col == 1 && g.M <= tiles.rows: // memory is fastest along its rows
+		depth, bytes = 16, 4*blockBytes
+	case g.B.Col == 1 && g.M <= bandRows:
+		depth /= 4
+	case g.B.Col != 1 && g.readsA() && min(g.M, partRows)*g.K*size <= cachedBytes:
+		bytes /= 4 // A is cheap to read again, and nothing overlaps the wait for the first block
 	}
-	width := g.tile.bytes / size
-	across, down := ceilDiv(g.N, blockBytes/size), 1
+	g.depth, g.width = min(pieceOf(g.K, depth, min(depth, 32)), g.K), bytes/size
+	if g.rows, g.cols = g.M, g.N; threads == 1 && g.M <= partRows {
+		return g.Batch
+	}
+	down := ceilDiv(g.M, partRows)
+	across := ceilDiv(g.N, max(partWork/g.K/max(g.M/down, bandRows), g.width))
 	// Parts side by side each pack their own B, so they are preferred until they get narrow.
-	for parts := g.Batch * across; parts < 4*threads && parts%threads != 0; parts = g.Batch * across * down {
+	for parts := g.Batch * across * down; parts < 8*threads && parts%threads != 0; parts = g.Batch * across * down {
 		if g.N/(across+1)*size >= 256 {
 			across++
-		} else if g.M/(down+1) >= g.tile.rows {
+		} else if g.M/(down+1) >= tiles.rows {
 			down++
 		} else {
 			break
 		}
 	}
-	g.cols = ceilDiv(ceilDiv(g.N, across), width) * width
-	g.rows = ceilDiv(ceilDiv(g.M, down), g.tile.rows) * g.tile.rows
+	g.rows, g.cols = ceilDiv(g.M, down), roundUp(ceilDiv(g.N, across), tiles.vector/size)
 	return g.Batch * ceilDiv(g.M, g.rows) * ceilDiv(g.N, g.cols)
 }
 
-// tileArgs describe one call of a micro-kernel. Strides are in bytes.
-type tileArgs struct {
-	a          unsafe.Pointer
-	aRow, aCol int
-	b          unsafe.Pointer // depth rows of a tile, packed
-	c          unsafe.Pointer
-	cRow       int
-	depth      int
-	accumulate int // if zero, C is overwritten
+// readsA reports whether the tiles read A where it lies.
+func (g *Gemm) readsA() bool { return g.A.Col == 1 && g.TypeA == g.Type }
+
+// operand is one matrix of a product.
+type operand struct {
+	ptr            unsafe.Pointer
+	row, col, size int
+	t              dtype.Type
 }
 
-// Do computes one block of C.
+func (m Matrix) operand(t dtype.Type, batch int) operand {
+	return operand{unsafe.Add(m.Ptr, batch*m.Batch*t.Size()), m.Row, m.Col, t.Size(), t}
+}
+
+// from returns the part of o that begins at a row and a column.
+func (o operand) from(row, col int) operand {
+	o.ptr = unsafe.Add(o.ptr, (row*o.row+col*o.col)*o.size)
+	return o
+}
+
+// gemmPart is one thread's state for some rows and columns of C.
+type gemmPart struct {
+	*Gemm
+	s                      *Scratch
+	size, height           int
+	panel                  int // its columns
+	packedA, packedB, edge unsafe.Pointer
+}
+
+// Do computes one part of C.
 func (g *Gemm) Do(part int, s *Scratch) {
-	switch {
-	case g.tile == nil && g.Type == dtype.Float32:
-		dots[float32](g, part, s)
-		return
-	case g.tile == nil:
-		dots[float64](g, part, s)
+	if g.byDots {
+		g.dots(part, s)
 		return
 	}
-	across, down := ceilDiv(g.N, g.cols), ceilDiv(g.M, g.rows)
-	batch, top, left := part/(across*down), part/across%down*g.rows, part%across*g.cols
-	rows, cols := min(g.rows, g.M-top), min(g.cols, g.N-left)
-	size := g.Type.Size()
-	corner := func(m Matrix, row, col int) unsafe.Pointer {
-		return unsafe.Add(m.Ptr, (batch*m.Batch+row*m.Row+col*m.Col)*size)
+	batch, top, left := part, 0, 0
+	if g.rows < g.M || g.cols < g.N {
+		across, down := ceilDiv(g.N, g.cols), ceilDiv(g.M, g.rows)
+		batch, top, left = part/(across*down), part/across%down*g.rows, part%across*g.cols
 	}
-
-	packedB := s.Memory(blockDepth*(blockBytes+bandRows*8) + g.tile.rows*g.tile.bytes)
-	packedA := unsafe.Add(packedB, blockDepth*blockBytes)
-	edge := unsafe.Add(packedA, blockDepth*bandRows*8)
-	t := &s.tile
-	step := ceilDiv(g.K, ceilDiv(g.K, blockDepth))
-	for k := 0; k < g.K && !s.Stopped(); k += step {
-		t.depth, t.accumulate = min(step, g.K-k), k
-		if g.Accumulate {
-			t.accumulate = 1
+	a, b, c := g.A.operand(g.TypeA, batch).from(top, 0), g.B.operand(g.TypeB, batch), g.C.operand(g.Type, batch).from(top, 0)
+	p := gemmPart{Gemm: g, s: s, size: c.size, height: min(g.rows, g.M-top)}
+	right, width := min(left+g.cols, g.N), g.width
+	if right-left > width {
+		width = pieceOf(right-left, width, tiles.bytes/p.size)
+	}
+	p.layOut(b, min(width, right-left))
+	for ; left < right; left += width {
+		if right-left <= width+tiles.vector/p.size {
+			width = right - left
 		}
-		pack(packedB, corner(g.B, k, left), size, g.B.Row, g.B.Col, t.depth, cols, g.tile.bytes/size)
-		for r := 0; r < rows && !s.Stopped(); r += g.tile.rows {
-			if g.A.Col == 1 {
-				t.a, t.aRow, t.aCol = corner(g.A, top+r, k), g.A.Row*size, size
-			} else {
-				if r%bandRows == 0 {
-					pack(packedA, corner(g.A, top+r, k), size, g.A.Col, g.A.Row, t.depth, min(bandRows, rows-r), g.tile.rows)
-				}
-				t.a, t.aRow, t.aCol = unsafe.Add(packedA, r%bandRows*t.depth*size), size, g.tile.rows*size
+		cols := width
+		if p.panel = tiles.bytes / p.size; (cols*p.size-1)>>tiles.shift == 3 {
+			p.panel = 2 * tiles.vector / p.size // rather than three vectors and one
+		}
+		for k := 0; k < g.K; k += g.depth {
+			if s.Stopped() {
+				return
 			}
-			g.sweep(t, packedB, corner(g.C, top+r, left), edge, min(g.tile.rows, rows-r), cols)
-		}
-	}
-	if g.Finisher != nil && !s.Stopped() {
-		g.Finisher.Finish(batch*g.C.Batch+top*g.C.Row+left, rows, cols, g.C.Row, s)
-	}
-}
-
-// sweep multiplies one panel of A with every panel of a packed block of B.
-func (g *Gemm) sweep(t *tileArgs, packedB, c, edge unsafe.Pointer, rows, cols int) {
-	size := g.Type.Size()
-	width := g.tile.bytes / size
-	multiply := g.tile.kernels[g.Type][rows-1]
-	for col := 0; col < cols; col += width {
-		t.b, t.c, t.cRow = unsafe.Add(packedB, col*t.depth*size), unsafe.Add(c, col*size), g.C.Row*size
-		if cols-col >= width {
-			multiply(t)
-			continue
-		}
-		narrow := t.c
-		t.c, t.cRow = edge, g.tile.bytes
-		if t.accumulate != 0 {
-			move(size, edge, width, 1, narrow, g.C.Row, 1, rows, cols-col)
-		}
-		multiply(t)
-		move(size, narrow, g.C.Row, 1, edge, width, 1, rows, cols-col)
-	}
-}
-
-// pack lays a depth×n matrix out as panels of the given width, padded with zeros.
-func pack(dst, src unsafe.Pointer, size, rowStride, colStride, depth, n, width int) {
-	done := 0
-	if packer := panelPackers[width*size/8]; packer != nil && colStride == 1 && n >= width {
-		packer(dst, src, rowStride*size, depth, n/width)
-		done = n / width * width
-	}
-	for ; done < n; done += width {
-		panel := unsafe.Add(dst, done*depth*size)
-		if n-done < width {
-			clear(Slice[byte](panel, depth*width*size))
-		}
-		move(size, panel, width, 1, unsafe.Add(src, done*colStride*size), rowStride, colStride, depth, min(width, n-done))
-	}
-}
-
-// panelPackers speed pack up for whole panels of contiguous rows. They are keyed
-// on the panel's width in 8-byte words, and their twin is pack's own loop.
-var panelPackers [128/8 + 1]func(dst, src unsafe.Pointer, rowBytes, depth, panels int)
-
-func portableTiles[T float]() []func(*tileArgs) {
-	kernels := make([]func(*tileArgs), narrowRows)
-	width := narrowBytes / int(unsafe.Sizeof(T(0)))
-	for last := range kernels {
-		kernels[last] = func(t *tileArgs) {
-			for r := range last + 1 {
-				for col := 0; col < width; col += 8 {
-					var s0, s1, s2, s3, s4, s5, s6, s7 T
-					for k := range t.depth {
-						a := *(*T)(unsafe.Add(t.a, r*t.aRow+k*t.aCol))
-						b := (*[8]T)(unsafe.Pointer(at[T](t.b, k*width+col)))
-						s0, s1, s2, s3 = s0+a*b[0], s1+a*b[1], s2+a*b[2], s3+a*b[3]
-						s4, s5, s6, s7 = s4+a*b[4], s5+a*b[5], s6+a*b[6], s7+a*b[7]
-					}
-					c := unsafe.Slice(at[T](unsafe.Add(t.c, r*t.cRow), col), 8)
-					if t.accumulate == 0 {
-						clear(c)
-					}
-					for i, s := range [8]T{s0, s1, s2, s3, s4, s5, s6, s7} {
-						c[i] += s
-					}
-				}
+			switch next := &s.gemm.next; {
+			case k+g.depth < g.K:
+				next.aim(b.from(k+g.depth, left).ptr, cols, min(g.depth, g.K-k-g.depth))
+			case left+width < right:
+				next.aim(b.from(0, left+width).ptr, min(width, right-left-width), g.depth)
+			default:
+				next.aim(nil, 0, 0)
 			}
+			p.multiply(a.from(0, k), b.from(k, left), c.from(0, left), min(g.depth, g.K-k), cols, k > 0 || g.Accumulate)
+		}
+		if g.Finisher != nil {
+			g.Finisher.Finish(batch*g.C.Batch+top*g.C.Row+left, p.height, cols, g.C.Row, s)
 		}
 	}
-	return kernels
 }
 
-// MultiplyInCache spends about that many Float32 operations in the micro-kernel,
-// on operands that stay in the L1 cache. Its time shows the processor's peak rate.
-func MultiplyInCache(flops float64) {
-	const depth = 128
-	rows, bytes := wideTiles.rows, wideTiles.bytes
-	data := make([]float32, 2*depth*bytes/4)
-	Fill(data, 0x1p-10)
-	t := tileArgs{a: Pointer(data), aRow: 4, aCol: 4 * rows, b: Pointer(data), c: Pointer(data[depth*bytes/4:]), cRow: bytes, depth: depth}
-	for range int(flops) / (2 * depth * rows * bytes / 4) {
-		wideTiles.kernels[dtype.Float32][rows-1](&t)
+// layOut takes the memory for blocks of about the given width, and lists their lines if B is worth fetching early.
+func (p *gemmPart) layOut(b operand, width int) {
+	var next lines
+	if p.K*p.N*b.size >= 64<<10 {
+		next = linesOf(b, width, p.depth)
+	}
+	bytesB, bytesA := roundUp(p.depth*(width*p.size+2*tiles.vector), cacheLine), roundUp(p.depth*bandRows*p.size, cacheLine)
+	p.packedB = p.s.Memory(bytesB + bytesA + tiles.rows*tiles.bytes + next.listBytes())
+	p.packedA, p.edge = unsafe.Add(p.packedB, bytesB), unsafe.Add(p.packedB, bytesB+bytesA)
+	p.s.gemm.next.list(next, unsafe.Add(p.edge, tiles.rows*tiles.bytes))
+}
+
+// multiply sets or adds the product of all the part's rows of A with a block of B.
+func (p *gemmPart) multiply(a, b, c operand, depth, cols int, adds bool) {
+	t, next := &p.s.gemm.tile, &p.s.gemm.next
+	size, width, lanes := p.size, p.panel, tiles.vector/p.size
+	// B is read where it lies if it is used once, or is as dense as a panel. No vector may reach past its columns.
+	direct := 0
+	if b.col == 1 && b.t == p.Type && (p.height <= tiles.rows || b.row*size <= 256) {
+		if direct = cols; cols&(lanes-1) != 0 {
+			direct = cols / width * width
+		}
+	}
+	if direct < cols {
+		p.pack(b.from(0, direct), depth, cols-direct)
+	}
+	if next.runs > 0 {
+		next.spread(ceilDiv(p.height, tiles.rows)*ceilDiv(cols, width), depth/tileUnroll)
+	}
+	if t.depth, t.ahead, t.accumulate = depth, &next.ahead, 0; adds {
+		t.accumulate = 1
+	}
+	kernels := tiles.kernels[p.Type]
+	for r := 0; r < p.height; r += t.rows {
+		if t.rows = min(tiles.rows, p.height-r); p.readsA() {
+			if rest := p.height - r; rest > tiles.rows && rest < 2*tiles.rows {
+				t.rows = (rest + 1) / 2 // few rows would leave the multipliers idle
+			}
+			t.a, t.aRow, t.aCol = a.from(r, 0).ptr, a.row*size, size
+		} else {
+			p.packA(a, r, depth)
+		}
+		for col := 0; col < cols; col += width {
+			n := min(width, cols-col)
+			vectors := (n*size + tiles.vector - 1) >> tiles.shift
+			if t.b, t.bRow = unsafe.Add(b.ptr, col*size), b.row*size; col >= direct {
+				t.b, t.bRow = unsafe.Add(p.packedB, (col-direct)*depth*size), vectors*tiles.vector
+			}
+			t.ahead.allow()
+			if t.c, t.cRow = c.from(r, col).ptr, c.row*size; n == vectors*lanes {
+				kernels[vectors-1](t)
+				continue
+			}
+			narrow := t.c
+			if t.c, t.cRow = p.edge, width*size; adds {
+				move(size, p.edge, width, 1, narrow, c.row, 1, t.rows, n)
+			}
+			kernels[vectors-1](t)
+			move(size, narrow, c.row, 1, p.edge, width, 1, t.rows, n)
+		}
 	}
 }

@@ -113,19 +113,11 @@ func init() {
 	}
 	transposeStrip, copyRows, splatRows = transposeStripAVX2, copyRowsAVX2, splatRowsAVX2
 	streamLines, prefetchLines = streamLinesAVX2, prefetchLinesAVX2
-	panelPackers[3], panelPackers[4], panelPackers[6], panelPackers[8], panelPackers[16] = pack24, pack32, pack48, pack64, pack128
-	narrowTiles.kernels[dtype.Float32] = []func(*tileArgs){tile1F32, tile2F32, tile3F32, tile4F32, tile5F32, tile6F32}
-	narrowTiles.kernels[dtype.Float64] = []func(*tileArgs){tile1F64, tile2F64, tile3F64, tile4F64, tile5F64, tile6F64}
+	installProducts()
 	fourDots[dtype.Float32], fourDots[dtype.Float64] = fourDotsF32, fourDotsF64
 	dotSweeps[dtype.Float32], dotSweeps[dtype.Float64] = dotSweepF32, dotSweepF64
 	mixSweeps[dtype.Float32] = [...]func(*sweepArgs){mixSweep1F32, mixSweep2F32, mixSweep4F32}
 	mixSweeps[dtype.Float64] = [...]func(*sweepArgs){mixSweep1F64, mixSweep2F64, mixSweep4F64}
-	if hasAVX512 {
-		wideTiles = &tiling{rows: 8, bytes: 128, kernels: [dtype.End][]func(*tileArgs){
-			dtype.Float32: {wideTile1F32, wideTile2F32, wideTile3F32, wideTile4F32, wideTile5F32, wideTile6F32, wideTile7F32, wideTile8F32},
-			dtype.Float64: {wideTile1F64, wideTile2F64, wideTile3F64, wideTile4F64, wideTile5F64, wideTile6F64, wideTile7F64, wideTile8F64},
-		}}
-	}
 }
 
 // withExactTail makes a cast touch exactly N elements, by leaving the last few to its twin.

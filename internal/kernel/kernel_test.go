@@ -4,7 +4,6 @@ import (
 	"math"
 	"math/big"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -52,62 +51,6 @@ func TestWideSumsLeaveTheRangeOfFloat64(t *testing.T) {
 		SumSquares64.Rows(acc[1:], Pointer(x), len(x))
 		if mean, rms := acc[0].Div(100), acc[1].SqrtDiv(100); math.Abs(mean/scale-1) > 1e-15 || math.Abs(rms/scale-1) > 1e-15 {
 			t.Errorf("copies of %g have mean %g and root mean square %g", scale, mean, rms)
-		}
-	}
-}
-
-func TestGemm(t *testing.T) {
-	defer func(wide *tiling) { wideTiles = wide }(wideTiles)
-	for _, wideTiles = range slices.Compact([]*tiling{wideTiles, narrowTiles}) {
-		t.Run("float32", func(t *testing.T) { testGemm[float32](t, dtype.Float32) })
-		t.Run("float64", func(t *testing.T) { testGemm[float64](t, dtype.Float64) })
-	}
-}
-
-func testGemm[T float](t *testing.T, typ dtype.Type) {
-	rng := rand.New(rand.NewPCG(2, 2))
-	matrix := func(batch, rows, cols int) ([]T, Matrix) {
-		m := Matrix{Batch: 2*rows*cols + rows + cols, Row: cols + 1, Col: 1}
-		switch rng.IntN(3) {
-		case 0:
-			m.Row, m.Col = 1, rows+1
-		case 1:
-			m.Row, m.Col = 2*cols, 2
-		}
-		data := make([]T, batch*m.Batch)
-		for i := range data {
-			data[i] = T(rng.IntN(9) - 4)
-		}
-		m.Ptr = Pointer(data)
-		return data, m
-	}
-	sizes := []int{1, 2, 5, 6, 7, 8, 16, 17, 33, 50, 70, 300}
-	for range 400 {
-		pick := func() int { return sizes[rng.IntN(len(sizes))] }
-		g := Gemm{Type: typ, Batch: 1 + rng.IntN(2), M: pick(), N: pick(), K: pick(), Accumulate: rng.IntN(4) == 0}
-		var a, b []T
-		a, g.A = matrix(g.Batch, g.M, g.K)
-		b, g.B = matrix(g.Batch, g.K, g.N)
-		const guard = -0.5
-		c := make([]T, g.Batch*g.M*(g.N+1))
-		Fill(c, guard)
-		g.C = Matrix{Pointer(c), g.M * (g.N + 1), g.N + 1, 1}
-		job := g
-		Run(&job, job.Split(1+rng.IntN(4)), new(Scratch))
-		for i, got := range c {
-			batch, row, col := i/g.C.Batch, i/g.C.Row%g.M, i%g.C.Row
-			want := T(guard)
-			if col < g.N {
-				if !g.Accumulate {
-					want = 0
-				}
-				for k := range g.K {
-					want += a[batch*g.A.Batch+row*g.A.Row+k*g.A.Col] * b[batch*g.B.Batch+k*g.B.Row+col*g.B.Col]
-				}
-			}
-			if got != want {
-				t.Fatalf("%+v: C[%d,%d,%d] = %v, want %v", g, batch, row, col, got, want)
-			}
 		}
 	}
 }

@@ -16,7 +16,7 @@ type Scratch struct {
 	// Stop, if set, is closed when the results of the job are no longer wanted.
 	Stop <-chan struct{}
 
-	tile     tileArgs
+	gemm     gemmState
 	sweep    sweepArgs
 	conv     convArgs
 	winograd winogradArgs
@@ -88,7 +88,7 @@ func (s *Scratch) Size() int { return len(s.bytes) }
 
 // Forget drops what an idle Scratch must not keep alive: its Stop, and pointers into tensors.
 func (s *Scratch) Forget() {
-	s.Args, s.tile, s.sweep, s.Stop = Args{}, tileArgs{}, sweepArgs{}, nil
+	s.Args, s.gemm, s.sweep, s.Stop = Args{}, gemmState{}, sweepArgs{}, nil
 	clear(s.Operands)
 	if s.aside != nil {
 		s.aside.Forget()

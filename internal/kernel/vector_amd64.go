@@ -365,109 +365,109 @@ func maxAbs64Cols(acc *float64, x pointer, n int, stride int)
 func maxAbs64FourCols(acc *float64, x pointer, n int, stride int)
 
 //go:noescape
+func tile1F32x64(a *tileArgs)
+
+//go:noescape
+func tile2F32x64(a *tileArgs)
+
+//go:noescape
+func tile3F32x64(a *tileArgs)
+
+//go:noescape
+func packBand32(dst pointer, src pointer, rowBytes int, depth int, panels int)
+
+//go:noescape
+func tile1F64x64(a *tileArgs)
+
+//go:noescape
+func tile2F64x64(a *tileArgs)
+
+//go:noescape
+func tile3F64x64(a *tileArgs)
+
+//go:noescape
+func packBand64(dst pointer, src pointer, rowBytes int, depth int, panels int)
+
+//go:noescape
+func packRowsF32x64(a *packArgs)
+
+//go:noescape
+func packColumnsF32x64(a *packArgs)
+
+//go:noescape
+func dotsF32x64(a *dotArgs)
+
+//go:noescape
+func packRowsBF16x64(a *packArgs)
+
+//go:noescape
+func packColumnsBF16x64(a *packArgs)
+
+//go:noescape
+func dotsBF16x64(a *dotArgs)
+
+//go:noescape
+func packRowsF16x64(a *packArgs)
+
+//go:noescape
+func packColumnsF16x64(a *packArgs)
+
+//go:noescape
+func dotsF16x64(a *dotArgs)
+
+//go:noescape
+func dotsF64x64(a *dotArgs)
+
+//go:noescape
+func tile1F32x32(a *tileArgs)
+
+//go:noescape
+func tile2F32x32(a *tileArgs)
+
+//go:noescape
+func packBand24(dst pointer, src pointer, rowBytes int, depth int, panels int)
+
+//go:noescape
+func tile1F64x32(a *tileArgs)
+
+//go:noescape
+func tile2F64x32(a *tileArgs)
+
+//go:noescape
+func packBand48(dst pointer, src pointer, rowBytes int, depth int, panels int)
+
+//go:noescape
+func packRowsF32x32(a *packArgs)
+
+//go:noescape
+func packColumnsF32x32(a *packArgs)
+
+//go:noescape
+func dotsF32x32(a *dotArgs)
+
+//go:noescape
+func packRowsBF16x32(a *packArgs)
+
+//go:noescape
+func packColumnsBF16x32(a *packArgs)
+
+//go:noescape
+func dotsBF16x32(a *dotArgs)
+
+//go:noescape
+func packRowsF16x32(a *packArgs)
+
+//go:noescape
+func packColumnsF16x32(a *packArgs)
+
+//go:noescape
+func dotsF16x32(a *dotArgs)
+
+//go:noescape
+func dotsF64x32(a *dotArgs)
+
+//go:noescape
 func fourDotsF32(dst pointer, x pointer, y pointer, stride int, bytes int)
-
-//go:noescape
-func tile1F32(t *tileArgs)
-
-//go:noescape
-func tile2F32(t *tileArgs)
-
-//go:noescape
-func tile3F32(t *tileArgs)
-
-//go:noescape
-func tile4F32(t *tileArgs)
-
-//go:noescape
-func tile5F32(t *tileArgs)
-
-//go:noescape
-func tile6F32(t *tileArgs)
-
-//go:noescape
-func wideTile1F32(t *tileArgs)
-
-//go:noescape
-func wideTile2F32(t *tileArgs)
-
-//go:noescape
-func wideTile3F32(t *tileArgs)
-
-//go:noescape
-func wideTile4F32(t *tileArgs)
-
-//go:noescape
-func wideTile5F32(t *tileArgs)
-
-//go:noescape
-func wideTile6F32(t *tileArgs)
-
-//go:noescape
-func wideTile7F32(t *tileArgs)
-
-//go:noescape
-func wideTile8F32(t *tileArgs)
-
-//go:noescape
-func fourDotsF64(dst pointer, x pointer, y pointer, stride int, bytes int)
-
-//go:noescape
-func tile1F64(t *tileArgs)
-
-//go:noescape
-func tile2F64(t *tileArgs)
-
-//go:noescape
-func tile3F64(t *tileArgs)
-
-//go:noescape
-func tile4F64(t *tileArgs)
-
-//go:noescape
-func tile5F64(t *tileArgs)
-
-//go:noescape
-func tile6F64(t *tileArgs)
-
-//go:noescape
-func wideTile1F64(t *tileArgs)
-
-//go:noescape
-func wideTile2F64(t *tileArgs)
-
-//go:noescape
-func wideTile3F64(t *tileArgs)
-
-//go:noescape
-func wideTile4F64(t *tileArgs)
-
-//go:noescape
-func wideTile5F64(t *tileArgs)
-
-//go:noescape
-func wideTile6F64(t *tileArgs)
-
-//go:noescape
-func wideTile7F64(t *tileArgs)
-
-//go:noescape
-func wideTile8F64(t *tileArgs)
-
-//go:noescape
-func pack24(dst pointer, src pointer, rowBytes int, depth int, panels int)
-
-//go:noescape
-func pack32(dst pointer, src pointer, rowBytes int, depth int, panels int)
-
-//go:noescape
-func pack48(dst pointer, src pointer, rowBytes int, depth int, panels int)
-
-//go:noescape
-func pack64(dst pointer, src pointer, rowBytes int, depth int, panels int)
-
-//go:noescape
-func pack128(dst pointer, src pointer, rowBytes int, depth int, panels int)
 
 //go:noescape
 func dotSweepF32(a *sweepArgs)
@@ -480,6 +480,9 @@ func mixSweep2F32(a *sweepArgs)
 
 //go:noescape
 func mixSweep4F32(a *sweepArgs)
+
+//go:noescape
+func fourDotsF64(dst pointer, x pointer, y pointer, stride int, bytes int)
 
 //go:noescape
 func dotSweepF64(a *sweepArgs)

@@ -84,6 +84,8 @@ func (v *Value) Builder() *Builder { return v.builder }
 type Target struct {
 	// HalfProducts says that MatMul takes Float16 and BFloat16 operands, which it sums in Float32.
 	HalfProducts bool
+	// WidensOperands says that a Float32 MatMul can read an operand from a tensor of halves.
+	WidensOperands bool
 	// RecomputeCost is the largest sum of Fn.Cost that is cheaper to compute again than to store.
 	RecomputeCost int
 	// Attention says where the device has that routine.

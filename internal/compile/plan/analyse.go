@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/slab"
 )
@@ -131,7 +132,7 @@ func (p *planner) requireBuffers(n *node) {
 	case ir.MatMul:
 		n.stored = true
 		for _, arg := range n.args {
-			use(arg.matrices().base)
+			use(p.matrices(arg).base)
 		}
 	case ir.Call:
 		n.stored = true
@@ -157,12 +158,23 @@ type matrix struct {
 	layout layout.Layout
 }
 
-// matrices looks through the views of a MatMul's operand as far as BLAS can follow.
-func (n *node) matrices() *matrix {
+// matrices returns where a MatMul reads its operand n. If the device can, it reads a tensor of halves as it is stored.
+func (p *planner) matrices(n *node) *matrix {
 	if n.matrix != nil {
 		return n.matrix
 	}
-	m := &matrix{n, layout.Contiguous(n.Shape)}
+	m := throughViews(matrix{n, layout.Contiguous(n.Shape)})
+	if cast := m.base; p.target.WidensOperands && cast.Op == ir.Cast && cast.Type == dtype.Float32 && cast.deadline == noDeadline {
+		if half := throughViews(matrix{cast.args[0], m.layout}); half.base.Op == ir.Param && dtype.IsFloat(half.base.Type) && half.base.Type.Size() == 2 {
+			m = half
+		}
+	}
+	n.matrix = &m
+	return n.matrix
+}
+
+// throughViews looks through views as far as BLAS can follow.
+func throughViews(m matrix) matrix {
 	for m.base.Op == ir.View && m.base.deadline == noDeadline {
 		through, ok := layout.Compose(m.layout, m.base.Layout)
 		if !ok || len(through.Shape) != 3 || !makeBLAS(through) {
@@ -170,7 +182,6 @@ func (n *node) matrices() *matrix {
 		}
 		m.base, m.layout = m.base.args[0], through
 	}
-	n.matrix = m
 	return m
 }
 

@@ -50,7 +50,8 @@ type Access struct {
 // the same for the row-major indices of [Outer, Len, Inner], folds the last
 // instruction's results over Len, and writes [Outer, Inner] results to Out.
 // A MatMul has In and Out of rank 3: Out is contiguous, and each matrix of In
-// has either contiguous rows or contiguous columns, as BLAS requires. A Call has
+// has either contiguous rows or contiguous columns, as BLAS requires. Its buffers
+// have its type, or halves if the target WidensOperands. A Call has
 // contiguous In and Out in the shapes of its value's arguments and result.
 type Kernel struct {
 	Op    ir.Op     // Map, Reduce, MatMul, Call or Grouped

@@ -9,19 +9,107 @@ import (
 )
 
 func products() {
-	for _, p := range []precision{f32, f64} {
-		fourDots(p)
-		for rows := 1; rows <= 6; rows++ {
-			microKernel("tile", build.YMM, p, rows)
+	for _, tile := range []struct{ vector, rows, vectors, dotRows int }{{64, 8, 3, 6}, {32, 6, 2, 3}} {
+		vectorBytes = tile.vector
+		for _, p := range []precision{f32, f64} {
+			for n := 1; n <= tile.vectors; n++ {
+				microKernel(p, tile.rows, n)
+			}
+			bandPacker(tile.rows * p.size)
 		}
-		for rows := 1; rows <= 8; rows++ {
-			microKernel("wideTile", build.ZMM, p, rows)
+		for _, f := range []format{singles, bfloats, halfFloats} {
+			rowPacker(f, tile.vectors)
+			columnPacker(f)
+			dots(f, tile.dotRows)
 		}
-	}
-	for _, width := range []int{24, 32, 48, 64, 128} {
-		packer(width)
+		dots(doubles, tile.dotRows)
 	}
 }
+
+// format is how the elements of an operand are stored.
+type format struct {
+	precision // that they are multiplied in
+	suffix    string
+	stored    int // bytes
+}
+
+var singles, doubles, bfloats, halfFloats = format{f32, "F32", 4}, format{f64, "F64", 8}, format{f32, "BF16", 2}, format{f32, "F16", 2}
+
+// storedBytes returns the bytes that make one vector.
+func (f format) storedBytes() int { return vectorBytes / f.size * f.stored }
+
+// fetch loads one vector.
+func (f format) fetch(m operand.Mem) op {
+	v := newVector()
+	switch f.suffix {
+	case "BF16":
+		build.VPMOVZXWD(m, v)
+		build.VPSLLD(operand.U8(16), v, v)
+	case "F16":
+		build.VCVTPH2PS(m, v)
+	default:
+		build.VMOVUPS(m, v)
+	}
+	return v
+}
+
+// fields are those of the struct that a kernel takes.
+type fields func(name string) operand.Mem
+
+// beginProduct starts a kernel, whose name ends in the bytes of its vectors.
+func beginProduct(name, argument string) fields {
+	function(fmt.Sprintf("%sx%d", name, vectorBytes), "func(a *"+argument+")")
+	args := build.Dereference(build.Param("a"))
+	return func(name string) operand.Mem { return address(args.Field(name)) }
+}
+
+func (f fields) load(name string) reg.Register {
+	r := build.GP64()
+	build.MOVQ(f(name), r)
+	return r
+}
+
+// byRows emits a body, which returns, for each count of rows. Its labels begin with the prefix.
+func (f fields) byRows(most int, body func(rows int, prefix string)) {
+	rows := f.load("rows")
+	for n := most - 1; n > 0; n-- {
+		build.CMPQ(rows, operand.U8(n))
+		build.JE(operand.LabelRef(fmt.Sprint("rows", n)))
+	}
+	for n := most; n > 0; n-- {
+		prefix := fmt.Sprint("rows", n)
+		build.Label(prefix)
+		body(n, prefix)
+	}
+}
+
+// lookahead follows a kernel.lookahead, whose first words are base, next, end and burst.
+type lookahead struct{ state, base, next reg.Register }
+
+func (f fields) lookahead() lookahead {
+	l := lookahead{f.load("ahead"), build.GP64(), build.GP64()}
+	build.MOVQ(l.word(0), l.base)
+	build.MOVQ(l.word(1), l.next)
+	return l
+}
+
+func (l lookahead) word(i int) operand.Mem { return operand.Mem{Base: l.state, Disp: 8 * i} }
+
+func (l lookahead) burst(label string) {
+	left, offset := build.GP64(), build.GP64()
+	build.CMPQ(l.next, l.word(2))
+	build.JAE(operand.LabelRef(label + "Fetched"))
+	build.MOVQ(l.word(3), left)
+	build.Label(label + "Fetch")
+	build.MOVLQSX(operand.Mem{Base: l.next}, offset)
+	build.PREFETCHT1(operand.Mem{Base: l.base, Index: offset, Scale: 1})
+	build.ADDQ(operand.U8(4), l.next)
+	build.DECQ(left)
+	build.JG(operand.LabelRef(label + "Fetch"))
+	build.Label(label + "Fetched")
+}
+
+func (l lookahead) save() { build.MOVQ(l.next, l.word(1)) }
 
 // strided addresses up to eight rows from two base registers.
 type strided struct {
@@ -54,141 +142,144 @@ func (s strided) advance(by op) {
 	build.ADDQ(by, s.bottom)
 }
 
-// microKernel keeps a tile of C, two vectors wide, in registers.
-func microKernel(name string, vector func() reg.VecVirtual, p precision, rows int) {
-	function(fmt.Sprintf("%s%d%s", name, rows, p.name), "func(t *tileArgs)")
-	args := build.Dereference(build.Param("t"))
-	field := func(name string) reg.Register { return word(args.Field(name)) }
-	a, aCol, b, depth := newStrided(field("a"), field("aRow")), field("aCol"), field("b"), field("depth")
-	c, size := newStrided(field("c"), field("cRow")), int(vector().Size())
-
-	sums := make([]vec, rows)
+// zeros returns rows of cleared vectors.
+func zeros(rows, vectors int) [][]op {
+	sums := make([][]op, rows)
 	for r := range sums {
-		for offset := 0; offset < 2*size; offset += 64 {
-			build.PREFETCHT0(c.row(r).Offset(offset))
-		}
-		build.PREFETCHT0(c.row(r).Offset(2*size - 1))
-		for i := range sums[r] {
-			sums[r][i] = vector()
-			p.vbroadcast(p.constant(0)[0], sums[r][i])
+		for range vectors {
+			v := newVector()
+			build.VMOVUPS(bits64(0)[0], v)
+			sums[r] = append(sums[r], v)
 		}
 	}
-	step := func(k int) {
-		weights := vec{vector(), vector()}
-		for i, m := range pair(b, 2*size*k, size) {
-			build.VMOVUPS(m, weights[i])
-		}
-		for r, sum := range sums {
-			factor := vector()
-			p.vbroadcast(a.row(r), factor)
-			p.vfma(weights[0], factor, sum[0])
-			p.vfma(weights[1], factor, sum[1])
-		}
-		a.advance(aCol)
-	}
-	const unroll = 4
-	build.SUBQ(operand.U8(unroll), depth)
-	build.JL(operand.LabelRef("rest"))
-	loopHead("unrolled")
-	for k := range unroll {
-		step(k)
-	}
-	build.ADDQ(operand.U32(2*size*unroll), b)
-	build.SUBQ(operand.U8(unroll), depth)
-	build.JGE(operand.LabelRef("unrolled"))
-	build.Label("rest")
-	build.ADDQ(operand.U8(unroll), depth)
-	build.JZ(operand.LabelRef("summed"))
-	build.Label("single")
-	step(0)
-	build.ADDQ(operand.U32(2*size), b)
-	build.DECQ(depth)
-	build.JNZ(operand.LabelRef("single"))
-
-	build.Label("summed")
-	accumulate := field("accumulate")
-	build.TESTQ(accumulate, accumulate)
-	build.JZ(operand.LabelRef("store"))
-	for r, sum := range sums {
-		for i := range sum {
-			p.vadd(c.row(r).Offset(size*i), sum[i], sum[i])
-		}
-	}
-	build.Label("store")
-	for r, sum := range sums {
-		store(vec{c.row(r), c.row(r).Offset(size)}, sum)
-	}
-	finish()
+	return sums
 }
 
-// fourDots multiplies a vector with four others, which lie stride bytes apart. They all have a positive multiple of 64 bytes.
-func fourDots(p precision) {
-	function("fourDots"+p.name, "func(dst, x, y pointer, stride, bytes int)")
-	multiplyFour(p, param(0, "dst"), param(1, "x"), newStrided(param(2, "y"), param(3, "stride")), param(4, "bytes"), func() {})
-	finish()
-}
-
-// multiplyFour is the body of fourDots. It advances x and y, and calls eachLine for each 64 bytes of each row.
-func multiplyFour(p precision, dst, x reg.Register, y strided, left reg.Register, eachLine func()) {
-	var sums [4]vec
-	for r := range sums {
-		sums[r] = load(p.constant(0))
-	}
-	while("lines", left, 64, func() {
-		for i, factor := range load(pair(x, 0, 32)) {
-			for r, sum := range sums {
-				p.vfma(y.row(r).Offset(32*i), factor, sum[i])
+// microKernel keeps a tile of C in registers.
+func microKernel(p precision, most, vectors int) {
+	args := beginProduct(fmt.Sprint("tile", vectors, p.name), "tileArgs")
+	args.byRows(most, func(rows int, label string) {
+		c := newStrided(args.load("c"), args.load("cRow"))
+		for r := range rows {
+			for offset := 0; offset < vectors*vectorBytes; offset += 64 {
+				build.PREFETCHT1(c.row(r).Offset(offset))
 			}
 		}
-		for range sums {
-			eachLine()
+		a, b, bRow, depth := newStrided(args.load("a"), args.load("aRow")), args.load("b"), args.load("bRow"), args.load("depth")
+		aCol, sums, next := args.load("aCol"), zeros(rows, vectors), args.lookahead()
+		step := func() {
+			weights := make([]op, vectors)
+			for i := range weights {
+				weights[i] = inRegister(operand.Mem{Base: b, Disp: i * vectorBytes})
+			}
+			for r, sum := range sums {
+				factor := newVector()
+				p.vbroadcast(a.row(r), factor)
+				for i, w := range weights {
+					p.vfma(w, factor, sum[i])
+				}
+			}
+			if build.ADDQ(aCol, a.top); rows > 4 {
+				build.ADDQ(aCol, a.bottom)
+			}
+			build.ADDQ(bRow, b)
 		}
-		build.ADDQ(operand.U8(64), x)
-		build.ADDQ(operand.U8(64), y.top)
+		const unroll = 4
+		while(label+"Unrolled", depth, unroll, func() {
+			next.burst(label)
+			for range unroll {
+				step()
+			}
+		})
+		while(label+"Single", depth, 1, step)
+		next.save()
+
+		c = newStrided(args.load("c"), args.load("cRow"))
+		build.CMPQ(args("accumulate"), operand.U8(0))
+		build.JE(operand.LabelRef(label + "Store"))
+		for r, sum := range sums {
+			for i, v := range sum {
+				p.vadd(c.row(r).Offset(i*vectorBytes), v, v)
+			}
+		}
+		build.Label(label + "Store")
+		for r, sum := range sums {
+			for i, v := range sum {
+				build.VMOVUPS(v, c.row(r).Offset(i*vectorBytes))
+			}
+		}
+		finish()
 	})
-	hadd := func(o ...op) { pick(p, build.VHADDPS, build.VHADDPD)(o[0], o[1], o[2]) }
-	first, second := vec{sums[0][0], sums[2][0]}, vec{sums[1][0], sums[3][0]}
-	pairs := binary(hadd, p.add(first, vec{sums[0][1], sums[2][1]}), p.add(second, vec{sums[1][1], sums[3][1]}))
-	if p.size == 4 {
-		pairs = binary(hadd, vec{pairs[0]}, vec{pairs[1]})
-	}
-	for i, v := range pairs {
-		if v != nil {
-			both := halves(v)
-			p.vadd(both[0], both[1], both[1])
-			build.VMOVUPS(both[1], operand.Mem{Base: dst, Disp: 16 * i})
-		}
-	}
 }
 
-// packer deals each row of the source out to panels that are width bytes wide.
-func packer(width int) {
-	function(fmt.Sprintf("pack%d", width), "func(dst, src pointer, rowBytes, depth, panels int)")
-	dst, src, rowBytes, depth, panels := param(0, "dst"), param(1, "src"), param(2, "rowBytes"), param(3, "depth"), param(4, "panels")
-	panelBytes, from, to, left := build.GP64(), build.GP64(), build.GP64(), build.GP64()
-	build.IMUL3Q(operand.U32(width), depth, panelBytes)
-	build.Label("row")
-	build.MOVQ(src, from)
-	build.MOVQ(dst, to)
-	build.MOVQ(panels, left)
-	build.Label("panel")
-	// The last move overlaps if the width is no power of two.
-	piece, v := 32, reg.Register(build.YMM())
-	if width < 32 {
-		piece, v = 16, build.XMM()
+// dots multiplies up to so many rows with four vectors. Each sum has one register, whose lanes are added last.
+func dots(f format, most int) {
+	args := beginProduct("dots"+f.suffix, "dotArgs")
+	args.byRows(most, func(rows int, label string) {
+		x, y := newStrided(args.load("x"), args.load("xRow")), newStrided(args.load("y"), args.load("yStep"))
+		ahead, left, sums := strided{top: args.load("ahead"), stride: y.stride, triple: y.triple}, args.load("bytes"), zeros(rows, 4)
+		parts := 64 / f.storedBytes()
+		while(label+"Lines", left, 64, func() {
+			for part := range parts {
+				factors := make([]op, rows)
+				for r := range factors {
+					factors[r] = inRegister(x.row(r).Offset(part * vectorBytes))
+				}
+				for i := range 4 {
+					w := f.fetch(y.row(i).Offset(part * f.storedBytes()))
+					for r, factor := range factors {
+						f.vfma(w, factor, sums[r][i])
+					}
+					if part == 0 {
+						build.PREFETCHT1(ahead.row(i))
+					}
+				}
+			}
+			build.ADDQ(args("step"), ahead.top)
+			build.ADDQ(operand.U8(64), y.top)
+			if build.ADDQ(operand.U32(parts*vectorBytes), x.top); rows > 4 {
+				build.ADDQ(operand.U32(parts*vectorBytes), x.bottom)
+			}
+		})
+		build.MOVQ(ahead.top, args("ahead"))
+		c := newStrided(args.load("c"), args.load("cStep"))
+		for _, sum := range sums {
+			f.storeTotals(sum, c)
+			build.ADDQ(args("cRow"), c.top)
+		}
+		finish()
+	})
+}
+
+// storeTotals writes the sum of the lanes of each of four vectors.
+func (p precision) storeTotals(v []op, to strided) {
+	// fold adds the neighbours in each 16 bytes of two vectors, and interleaves the sums.
+	fold := func(a, b op, low, high func(...op)) op {
+		return p.add(binary(low, vec{a}, vec{b}), binary(high, vec{a}, vec{b}))[0]
 	}
-	for start := 0; start < width; start += piece {
-		offset := min(start, width-piece)
-		build.VMOVUPS(operand.Mem{Base: from, Disp: offset}, v)
-		build.VMOVUPS(v, operand.Mem{Base: to, Disp: offset})
+	var totals []op
+	if p.size == 4 {
+		totals = []op{fold(fold(v[0], v[1], build.VUNPCKLPS, build.VUNPCKHPS), fold(v[2], v[3], build.VUNPCKLPS, build.VUNPCKHPS), build.VUNPCKLPD, build.VUNPCKHPD)}
+	} else {
+		totals = []op{fold(v[0], v[1], build.VUNPCKLPD, build.VUNPCKHPD), fold(v[2], v[3], build.VUNPCKLPD, build.VUNPCKHPD)}
 	}
-	build.ADDQ(operand.U32(width), from)
-	build.ADDQ(panelBytes, to)
-	build.DECQ(left)
-	build.JNZ(operand.LabelRef("panel"))
-	build.ADDQ(rowBytes, src)
-	build.ADDQ(operand.U32(width), dst)
-	build.DECQ(depth)
-	build.JNZ(operand.LabelRef("row"))
-	finish()
+	for i, total := range totals {
+		quarter := build.XMM()
+		if vectorBytes == 64 {
+			both := halves(total)
+			p.vadd(both[0], both[1], both[1])
+			total = both[1]
+			build.VEXTRACTF32X4(operand.U8(1), total, quarter)
+		} else {
+			build.VEXTRACTF128(operand.U8(1), total, quarter)
+		}
+		if p.vadd(low(total), quarter, quarter); p.size == 8 {
+			build.VMOVSD(quarter, to.row(2*i))
+			build.VMOVHPD(quarter, to.row(2*i+1))
+			continue
+		}
+		for lane := range 4 {
+			build.VEXTRACTPS(operand.U8(lane), quarter, to.row(lane))
+		}
+	}
 }

@@ -10,6 +10,7 @@ import (
 
 func sweeps() {
 	for _, p := range []precision{f32, f64} {
+		fourDots(p)
 		dotSweep(p)
 		for lines := 1; lines <= 4; lines *= 2 {
 			mixSweep(p, lines)
@@ -75,4 +76,44 @@ func mixSweep(p precision, lines int) {
 		store(pair(s.dst, 64*i, 32), p.add(sum, pair(s.dst, 64*i, 32)))
 	}
 	s.finish()
+}
+
+// fourDots multiplies a vector with four others, which lie stride bytes apart. They all have a positive multiple of 64 bytes.
+func fourDots(p precision) {
+	function("fourDots"+p.name, "func(dst, x, y pointer, stride, bytes int)")
+	multiplyFour(p, param(0, "dst"), param(1, "x"), newStrided(param(2, "y"), param(3, "stride")), param(4, "bytes"), func() {})
+	finish()
+}
+
+// multiplyFour is the body of fourDots. It advances x and y, and calls eachLine for each 64 bytes of each row.
+func multiplyFour(p precision, dst, x reg.Register, y strided, left reg.Register, eachLine func()) {
+	var sums [4]vec
+	for r := range sums {
+		sums[r] = load(p.constant(0))
+	}
+	while("lines", left, 64, func() {
+		for i, factor := range load(pair(x, 0, 32)) {
+			for r, sum := range sums {
+				p.vfma(y.row(r).Offset(32*i), factor, sum[i])
+			}
+		}
+		for range sums {
+			eachLine()
+		}
+		build.ADDQ(operand.U8(64), x)
+		build.ADDQ(operand.U8(64), y.top)
+	})
+	hadd := func(o ...op) { pick(p, build.VHADDPS, build.VHADDPD)(o[0], o[1], o[2]) }
+	first, second := vec{sums[0][0], sums[2][0]}, vec{sums[1][0], sums[3][0]}
+	pairs := binary(hadd, p.add(first, vec{sums[0][1], sums[2][1]}), p.add(second, vec{sums[1][1], sums[3][1]}))
+	if p.size == 4 {
+		pairs = binary(hadd, vec{pairs[0]}, vec{pairs[1]})
+	}
+	for i, v := range pairs {
+		if v != nil {
+			both := halves(v)
+			p.vadd(both[0], both[1], both[1])
+			build.VMOVUPS(both[1], operand.Mem{Base: dst, Disp: 16 * i})
+		}
+	}
 }
