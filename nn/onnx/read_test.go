@@ -2,6 +2,7 @@ package onnx
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -157,15 +158,33 @@ func FuzzLoad(f *testing.F) {
 	f.Add([]byte(tables(300)))
 	f.Add([]byte(model(17, graphOf("x", "y", op("my.F", "x", "y")), function("F", "x", "y", op("Split", "x", "y z", attr("axis", 0))))))
 	f.Add([]byte(model(17, graphOf("x", "y", op("Size", "x", "n"), op("Loop", "n _ x", "y", attr("body", graphOf("i c v", "c w", op("Concat", "v x", "w"))))))))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		var m *Model
-		if attempt(func() { m = parsed(data) }) != nil {
+	for _, path := range tensortest.Must(filepath.Glob(filepath.Join(unzipped(f, "testdata/variants.zip"), "*0_*", "model.onnx"))) {
+		f.Add(tensortest.Must(os.ReadFile(path)))
+	}
+	f.Fuzz(loadAndRun)
+}
+
+func loadAndRun(t *testing.T, data []byte) {
+	var m *Model
+	if attempt(func() { m = parsed(data) }) != nil {
+		return
+	}
+	var in []*storage.Tensor
+	for _, info := range m.Inputs() {
+		for axis, n := range info.Shape {
+			if n < 0 {
+				info.Shape[axis] = 2
+			}
+		}
+		x, err := storage.New(cmp.Or(info.DataType, storage.Float32), info.Shape...)
+		if err != nil || x.Len() > 1<<16 {
 			return
 		}
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		if out, err := m.RunContext(ctx, graph.CPU(), slices.Repeat([]*storage.Tensor{f32(1, 2)}, len(m.inputs))...); err == nil && len(out) != len(m.Outputs()) {
-			t.Errorf("got %d outputs for %v", len(out), m.Outputs())
-		}
-	})
+		in = append(in, x)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	if out, err := m.RunContext(ctx, graph.CPU(), in...); err == nil && len(out) != len(m.Outputs()) {
+		t.Errorf("got %d outputs for %v", len(out), m.Outputs())
+	}
 }

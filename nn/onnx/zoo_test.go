@@ -1,8 +1,10 @@
 package onnx
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
@@ -28,5 +30,47 @@ func runZoo(t *testing.T, dev graph.Device) {
 				t.Error(err)
 			}
 		})
+	}
+}
+
+// A detector runs in stages, whose programs and folded values all callers share.
+func TestDetectorServesManyGoroutines(t *testing.T) {
+	folder := filepath.Join(zoo(t), "mask_rcnn_script")
+	m := tensortest.Must(Load(filepath.Join(folder, "model.onnx")))
+	var callers sync.WaitGroup
+	for i := range 6 {
+		callers.Go(func() {
+			set := filepath.Join(folder, fmt.Sprint("test_data_set_", i%2))
+			got, err := m.Run(graph.CPU(), readTensors(set, "input", m.inputs)...)
+			for i, want := range readTensors(set, "output", m.outputs) {
+				if err == nil {
+					err = compareTensors(got[i], want, 1e-4, 2e-5)
+				}
+			}
+			if err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	callers.Wait()
+}
+
+func TestExportedAttentionIsRecognised(t *testing.T) {
+	for _, name := range []string{"bert_script", "bert_dynamo", "llama_script", "llama_dynamo", "t5_script", "t5_dynamo"} {
+		folder := filepath.Join(zoo(t), name)
+		m, pieces := tensortest.Must(Load(filepath.Join(folder, "model.onnx"))), 0
+		tensortest.Must(graph.Eval(graph.CPU(), func(g *graph.Graph, in []node) []node {
+			tracer := m.tracer(g)
+			tracer.block(m.main, valuesOf(in))
+			for _, s := range m.main.steps {
+				if weights := tracer.value(s.outputs[0]).of("MatMul"); weights.of("Softmax") != nil || weights.of("Where") != nil {
+					pieces++
+				}
+			}
+			return in
+		}, readTensors(filepath.Join(folder, "test_data_set_0"), "input", m.inputs)...))
+		if pieces > 0 {
+			t.Errorf("%s has %d attentions in pieces", name, pieces)
+		}
 	}
 }
