@@ -76,7 +76,7 @@ func (s *suite) prepare(w realWorkload) *contest {
 			c.peers = append(c.peers, s.startPeer(name))
 		}
 	}
-	if s.exports && w.runs(ortPeer) {
+	if s.exports && w.runs(ortPeer) && (w.format == 0 || w.Integers) { // or else the file has float weights
 		c.imported = []*side{s.startReef(importedSide, c)}
 	}
 	var wg sync.WaitGroup
