@@ -60,6 +60,9 @@ func (g *Graph) readQuantized(v *Variable) *Node {
 		g.restored[use] = g.apply(bridge.Op[*Node]{Name: "Dequantize", Lower: func(_ *ir.Builder, in []*ir.Value) *ir.Value {
 			return ir.Quantized{Codes: in[0], Scales: in[1], RoundsInput: q.RoundsInput}.Restored(t)
 		}}, codes, scales)
+		if g.tapes != nil && !q.RoundsInput { // with that, it is more than a matrix
+			g.record("Dequantize", bridge.Call[*Node]{Name: "Dequantize", In: []*Node{codes, scales}, Out: []*Node{g.restored[use]}})
+		}
 	}
 	return g.restored[use]
 }

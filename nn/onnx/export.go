@@ -1,10 +1,12 @@
 package onnx
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/nn/internal/quant"
 	"github.com/reef-ml/reef/nn/internal/walk"
 	"github.com/reef-ml/reef/nn/onnx/internal/export"
 )
@@ -30,8 +32,10 @@ func Export(path string, model any, build func(g *graph.Graph, in []*graph.Node)
 		m.Inputs = append(m.Inputs, export.Input(in))
 	}
 	walk.Root(model).All(func(n walk.Node) {
-		if v := n.Variable(); v != nil && m.Weights[v] == "" {
-			m.Weights[v] = n.Name
+		if v := n.Variable(); v != nil {
+			for name, part := range quant.Parts(n.Name, v) {
+				m.Weights[part] = cmp.Or(m.Weights[part], name)
+			}
 		}
 	})
 	if err := m.Write(path); err != nil {

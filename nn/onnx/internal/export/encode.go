@@ -84,7 +84,7 @@ func (e *emitter) encodeInfo(t *tensor, shape []size) message {
 		if s.isStatic() {
 			dim = encode.Ints(1, s[0])
 		}
-		for axis, name := range e.program.axes {
+		for axis, name := range e.axes {
 			if slices.EqualFunc(s, e.traces, func(n int, sizes []int) bool { return n == sizes[axis] }) {
 				dim = encode.Text(2, name)
 			}

@@ -110,6 +110,22 @@ func TestLayersWithMoreInputs(t *testing.T) {
 	}))
 }
 
+func TestQuantizedLayers(t *testing.T) {
+	s, rng := newSuite(t), source()
+	for _, format := range []nn.Quantization{nn.Int8, nn.Int4, nn.Int8Activations} {
+		net := nn.Sequential{nn.NewEmbedding(rng, 3, 64), nn.NewLinear(rng, 64, 200)}
+		tensortest.Must(net, nn.Quantize(net, format))
+		if format == nn.Int8Activations {
+			expectError(t, onnx.Export(s.path(), net, nil, infos("i b t", example)), "models_test.go:", "Dequantize", "cannot be exported")
+			continue
+		}
+		file, _ := os.ReadFile(s.exports(format.String(), "i b t", net, each(net.Forward)))
+		if len(file) > 2*64*200 || !bytes.Contains(file, []byte("1.weight_scale")) {
+			t.Errorf("%v: the file has %d bytes, or lacks the name of the scales", format, len(file))
+		}
+	}
+}
+
 func TestCachesAreRefused(t *testing.T) {
 	layer := nn.NewMultiheadAttention(source(), 4, 2)
 	cache := layer.NewCache(2, 8)

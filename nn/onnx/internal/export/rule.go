@@ -28,7 +28,7 @@ type call struct {
 
 func (c *call) require(ok bool, format string, args ...any) {
 	if !ok {
-		panic(failure{c.step.fail(fmt.Sprintf(format, args...))})
+		panic(failure{c.fail(fmt.Sprintf(format, args...))})
 	}
 }
 

@@ -20,7 +20,7 @@ func init() {
 		define(map[string]rule{name: func(c *call) *tensor { return c.op(op, c.args[0], c.args[1:]) }})
 	}
 	define(map[string]rule{
-		"add": add, "mul": mul, "where": where, "ReLU": relu, "cos": cos, "log1p": log1p, "atan2": atan2, "MatMul": matMul, "Einsum": einsum,
+		"add": add, "mul": mul, "where": where, "ReLU": relu, "cos": cos, "log1p": log1p, "atan2": atan2, "MatMul": matMul, "Einsum": einsum, "Dequantize": dequantize,
 		"Not": func(c *call) *tensor { return c.op("Not", c.cast(c.args[0], storage.Bool)) },
 		"FloorDiv": func(c *call) *tensor {
 			return c.op("Div", c.op("Sub", c.args[0], c.op("Mod", c.args[0], c.args[1])), c.args[1])
@@ -134,6 +134,17 @@ func matMul(c *call) *tensor {
 		return c.op("Gemm", a, n.in[0], attr{"transB", 1})
 	}
 	return c.op("MatMul", a, b)
+}
+
+// dequantize restores an ir.Quantized. The file stays small, and a runtime folds this as it loads.
+func dequantize(c *call) *tensor {
+	codes, scales := c.args[0], c.args[1]
+	if c.in[0].dt == storage.Int8 {
+		return c.op("Mul", c.cast(codes, scales.dt), scales)
+	}
+	codes = c.op("Reshape", codes, []int{0, c.in[1].shape[1][0], -1})
+	levels := c.op("Sub", c.concat(2, c.op("Mod", codes, 16.0), c.op("Div", codes, 16.0)), 8.0)
+	return c.op("Reshape", c.op("Mul", c.cast(levels, scales.dt), c.op("Unsqueeze", scales, []int{2})), []int{0, -1})
 }
 
 // einsum spells out the equation, since the standard has narrower rules for an ellipsis.
