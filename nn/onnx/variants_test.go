@@ -21,11 +21,13 @@ func unzipped(t testing.TB, path string) (root string) {
 	return root
 }
 
-// TestVariants compares with ONNX Runtime on the settings that the standard's cases leave out. testdata/variants.py writes its cases.
-func TestVariants(t *testing.T) {
+func TestVariants(t *testing.T) { runVariants(t, graph.CPU()) }
+
+// runVariants compares with ONNX Runtime on the settings that the standard's cases leave out. testdata/variants.py writes its cases.
+func runVariants(t *testing.T, dev graph.Device) {
 	root := unzipped(t, "testdata/variants.zip")
 	for _, entry := range tensortest.Must(os.ReadDir(root)) {
-		if err := runCase(graph.CPU(), filepath.Join(root, entry.Name())); err != nil {
+		if err := runCase(dev, filepath.Join(root, entry.Name())); err != nil {
 			t.Errorf("%s: %v", entry.Name(), err)
 		}
 	}
