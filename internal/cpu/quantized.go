@@ -23,8 +23,10 @@ func multiplyAdds(k *plan.Kernel) float64 {
 	return float64(k.Out.Layout.Len()) * float64(k.In[0].Layout.Shape[1])
 }
 
-// costOf is the cost of either for a pass.
-func costOf(k *plan.Kernel) int { return int(min(multiplyAdds(k)/4, math.MaxInt32)) }
+// costOf is that of either for a pass, if so many multiply-adds take the time of an addition.
+func costOf(k *plan.Kernel, perAddition float64) int {
+	return int(min(multiplyAdds(k)/perAddition, math.MaxInt32))
+}
 
 func newQuantizedProduct(k *plan.Kernel) step {
 	codes := k.Value.Args[1]
@@ -35,8 +37,9 @@ func newQuantizedProduct(k *plan.Kernel) step {
 	if q.Nibbles {
 		q.K *= 2
 	}
-	threads := min(max(costOf(k)/(minWork/2), 1), kernel.Threads())
-	return newPass(q.Parts(threads), 2*costOf(k), func(f *frame, part int, s *kernel.Scratch) {
+	cost := costOf(k, 1) // a weight that comes from memory takes as long as an addition
+	threads := min(max(cost/minWork, 1), kernel.Threads())
+	return newPass(q.Parts(threads), cost, func(f *frame, part int, s *kernel.Scratch) {
 		q.Do(&kernel.QuantizedOperands{
 			Y: f.buffers[k.Out.Buffer], X: f.buffers[k.In[0].Buffer], Codes: f.buffers[k.In[1].Buffer], Scales: f.buffers[k.In[2].Buffer], Finisher: f,
 		}, part, threads, s)
@@ -56,7 +59,7 @@ func newByteProduct(k *plan.Kernel) step {
 		Transposed: k.Value.Routine.(ir.ByteProduct).Transposed, Unsigned: k.Value.Args[2].Type == dtype.Uint8,
 	}
 	b := &byteStep{Kernel: k, ByteProduct: kernel.ByteProduct{ByteWeights: weights, M: k.Value.Shape[0], Float: k.Value.Type == dtype.Float32}, key: weights}
-	b.multiply = newPass(b.Parts(), costOf(k), func(f *frame, part int, s *kernel.Scratch) {
+	b.multiply = newPass(b.Parts(), costOf(k, 4), func(f *frame, part int, s *kernel.Scratch) {
 		o := kernel.ByteOperands{Y: f.buffers[k.Out.Buffer], A: f.buffers[k.In[0].Buffer], AZeros: f.buffers[k.In[1].Buffer], Packed: f.form, Finisher: f}
 		if len(k.In) > 3 {
 			o.WZeros = elements[float32](f, &k.In[3])
