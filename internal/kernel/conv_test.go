@@ -10,19 +10,19 @@ import (
 	"github.com/reef-ml/reef/internal/layout"
 )
 
-// fenced is a tensor between NaNs, which show in any result that read them.
-type fenced[T float] struct{ all, data []T }
+// guarded is a tensor between NaNs, which show in any result that read them.
+type guarded[T float] struct{ all, data []T }
 
-func newFenced[T float](n int, element func() T) fenced[T] {
+func newGuarded[T float](n int, element func() T) guarded[T] {
 	const fence = 67
 	all := slices.Repeat([]T{T(math.NaN())}, n+2*fence)
 	for i := range n {
 		all[fence+i] = element()
 	}
-	return fenced[T]{all, all[fence : fence+n]}
+	return guarded[T]{all, all[fence : fence+n]}
 }
 
-func (f fenced[T]) equal(o fenced[T]) bool {
+func (f guarded[T]) equal(o guarded[T]) bool {
 	return slices.EqualFunc(f.all, o.all, func(a, b T) bool { return a == b || a != a && b != b })
 }
 
@@ -60,7 +60,7 @@ func (c counted) Finish(first, rows, cols, stride int, _ *Scratch) {
 }
 
 // convolve sets each of out from the other two of x, w and y.
-func convolve[T float](t *testing.T, typ dtype.Type, g layout.Conv, in, out [3]fenced[T]) {
+func convolve[T float](t *testing.T, typ dtype.Type, g layout.Conv, in, out [3]guarded[T]) {
 	s := new(Scratch)
 	for _, i := range []int{0, 2} {
 		c, finished := NewConv(typ, g, i == 0), make(counted, len(out[i].data))
@@ -85,14 +85,14 @@ func convolve[T float](t *testing.T, typ dtype.Type, g layout.Conv, in, out [3]f
 	}
 }
 
-func convTensors[T float](g layout.Conv, element func() T) (all [3]fenced[T]) {
+func convTensors[T float](g layout.Conv, element func() T) (all [3]guarded[T]) {
 	for i, n := range [...]int{g.Batch * g.H.In * g.W.In * g.In, g.Out * g.In * g.Taps(), g.Batch * g.H.Out * g.W.Out * g.Out} {
-		all[i] = newFenced(g.Groups*n, element)
+		all[i] = newGuarded(g.Groups*n, element)
 	}
 	return all
 }
 
-func plainConv[T float](g layout.Conv, in [3]fenced[T]) [3]fenced[T] {
+func plainConv[T float](g layout.Conv, in [3]guarded[T]) [3]guarded[T] {
 	out := convTensors(g, func() T { return 0 })
 	for pixel := range g.Batch * g.H.Out * g.W.Out {
 		for tap := range g.Taps() {
@@ -147,13 +147,13 @@ func TestConvolutionsDoNotDependOnThreads(t *testing.T) {
 		g := randomConv(rng)
 		g.Batch *= 9
 		in := convTensors(g, rng.Float32)
-		var results [2][3]fenced[float32]
+		var results [2][3]guarded[float32]
 		for i, threads := range []int{1, 7} {
 			SetThreads(threads)
 			results[i] = convTensors(g, rng.Float32)
 			convolve(t, dtype.Float32, g, in, results[i])
 		}
-		if !slices.EqualFunc(results[0][:], results[1][:], fenced[float32].equal) {
+		if !slices.EqualFunc(results[0][:], results[1][:], guarded[float32].equal) {
 			t.Fatalf("%v differs", g)
 		}
 	}
@@ -171,15 +171,15 @@ func TestPoolsAgreeWithTwinsAndStayInBounds(t *testing.T) {
 		}
 		in, out := g.Planes*g.H.In*g.W.In, g.Planes*g.H.Out*g.W.Out
 		sizes := [...][3]int{PoolMax: {out, in}, PoolGather: {out, in, in}, PoolScatter: {in, in, out}, PoolAverage: {out, in}, PoolSpread: {in, out}}[kind]
-		a := newFenced(sizes[1], func() float32 { return []float32{-1, 0, 1, 1, 2, float32(math.NaN())}[rng.IntN(5+rng.IntN(2))] })
-		b := newFenced(sizes[2], rng.Float32)
-		var results [2]fenced[float32]
+		a := newGuarded(sizes[1], func() float32 { return []float32{-1, 0, 1, 1, 2, float32(math.NaN())}[rng.IntN(5+rng.IntN(2))] })
+		b := newGuarded(sizes[2], rng.Float32)
+		var results [2]guarded[float32]
 		for k := range results {
 			if vectorPools = vector; k > 0 {
 				clear(vectorPools[:])
 			}
 			p := NewPool[float32](kind, g, channels)
-			results[k] = newFenced(sizes[0], rng.Float32)
+			results[k] = newGuarded(sizes[0], rng.Float32)
 			for part := range p.Parts() {
 				p.Do(part, results[k].data, a.data, b.data, new(Scratch))
 			}
