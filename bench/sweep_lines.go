@@ -62,7 +62,7 @@ var smoothLines = []line{
 	{"Reciprocal", "positive.reciprocal()", ops.Reciprocal},
 	{"Pow", "positive ** x", ops.Pow[node, node]},
 	{"Pow/square", "x ** 2", with(ops.Pow[node, int], 2)},
-	{"Pow/float64", "positive ** 2.5", with(ops.Pow[node, float64], 2.5)},
+	{"Pow/float64", "positive ** 1.7", with(ops.Pow[node, float64], 1.7)},
 	{"Exp", "x.exp()", ops.Exp},
 	{"Exp/float64", "x.exp()", ops.Exp},
 	{"Expm1", "x.expm1()", ops.Expm1},
@@ -114,7 +114,7 @@ var smoothLines = []line{
 	{"Standardize/layer", "F.layer_norm(x, x.shape[1:], gain, bias)", func(x, gain, bias node) node {
 		return ops.Add(ops.Mul(ops.Standardize(x, 1e-5, 1), gain), bias)
 	}},
-	{"Standardize/batch", "F.batch_norm(image, None, None, training=True)", func(x node) node { return ops.Standardize(x, 1e-5, 0, 2, 3) }},
+	{"BatchNorm", "F.batch_norm(image, None, None, slopes, levels, True)", func(x, weight, bias node) node { return ops.BatchNorm(x, weight, bias, 1e-5) }},
 	{"RMSNorm", "F.rms_norm(x, x.shape[1:], eps=1e-5)", func(x node) node { return ops.RMSNorm(x, 1e-5, 1) }},
 	{"Normalize", "F.normalize(x)", func(x node) node { return ops.Normalize(x, 2, 1) }},
 	{"Renorm", "x.renorm(2, 0, 27)", func(x node) node { return ops.Renorm(x, 2, 0, 27) }},

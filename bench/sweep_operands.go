@@ -47,7 +47,7 @@ func sweepOperands(batch int) map[string]operand {
 		"q": heads, "k": heads, "v": heads,
 		"signal": normal(batch, 64, 3000), "image": normal(batch, 64, 56, 56), "volume": normal(batch, 16, 16, 28, 28),
 		"filter1": normal(64, 64, 3), "filter2": normal(64, 64, 3, 3), "filter3": normal(16, 16, 3, 3, 3),
-		"slopes": normal(64), "grid": {f32, between(-1.1, 1.1), []int{batch, 56, 56, 2}},
+		"slopes": normal(64), "levels": normal(64), "grid": {f32, between(-1.1, 1.1), []int{batch, 56, 56, 2}},
 		seeds: normal(max(batch*64*113*113, 2048*width)),
 	}
 }

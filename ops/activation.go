@@ -36,37 +36,36 @@ func LeakyReLU(x *graph.Node, slope float64) *graph.Node {
 	return c.as(c.name, Where(Greater(x, 0), x, Mul(x, slope)), slope)
 }
 
-// gated applies fn, which is x·gate(x) for a gate that rises from 0 to 1 with the given slope.
-func gated(name string, x node, fn *ir.Fn, gate, slope func(x node) node) node {
+// gated applies fn, which is x times a gate that rises from 0 to 1. slope is its derivative, and bend gives the second.
+func gated(name string, x node, fn, slope *ir.Fn, bend func(x node) node) node {
 	return pointwise(name, x, fn, func(x, _, g node) node {
-		x = Clamp(x, -1000, 1000) // beyond, the gate is flat, and x would turn its zero slope into NaN
-		return Mul(g, Add(gate(x), Mul(x, slope(x))))
+		return Mul(g, pointwise(name+"Slope", x, slope, func(x, _, g node) node {
+			return Mul(g, bend(Clamp(x, -1000, 1000))) // beyond, the gate is flat, and x would turn its zero slope into NaN
+		}))
 	})
 }
 
 // SiLU returns x·Sigmoid(x).
-func SiLU(x *graph.Node) *graph.Node { return gated("SiLU", x, ir.SiLU, Sigmoid, sigmoidSlope) }
+func SiLU(x *graph.Node) *graph.Node {
+	return gated("SiLU", x, ir.SiLU, ir.SiLUSlope, func(x node) node { return Mul(sigmoidSlope(x), Sub(2, Mul(x, Tanh(Mul(x, 0.5))))) })
+}
 
 // GELU returns x·Φ(x), where Φ is the normal distribution function.
 func GELU(x *graph.Node) *graph.Node {
-	density := func(x node) node { return Mul(Exp(Mul(Mul(x, x), -0.5)), 1/(math.Sqrt2*math.SqrtPi)) }
-	return gated("GELU", x, ir.GELU, func(x node) node {
-		return pointwise("GELU", x, ir.Phi, func(x, _, g node) node { return Mul(g, density(x)) })
-	}, density)
+	return gated("GELU", x, ir.GELU, ir.GELUSlope, func(x node) node {
+		return Mul(Mul(Exp(Mul(Mul(x, x), -0.5)), 1/(math.Sqrt2*math.SqrtPi)), Sub(2, Mul(x, x)))
+	})
 }
 
 // GELUTanh is the approximation of GELU by a hyperbolic tangent that GPT-2 uses.
 func GELUTanh(x *graph.Node) *graph.Node {
-	return pointwise("GELUTanh", x, ir.GELUTanh, func(x, _, g node) node {
-		return Mul(g, pointwise("GELUTanhSlope", x, ir.GELUTanhSlope, func(x, _, g node) node {
-			// The function is x·σ(u), since (1+tanh(u/2))/2 = σ(u).
-			const linear, cubic = 2 * math.Sqrt2 / math.SqrtPi, 2 * math.Sqrt2 / math.SqrtPi * 0.044715
-			x = Clamp(x, -1000, 1000)
-			square := Mul(x, x)
-			u, rate := Mul(x, Add(Mul(square, cubic), linear)), Add(Mul(square, 3*cubic), linear)
-			bend := Mul(Mul(x, Mul(rate, rate)), Tanh(Mul(u, -0.5)))
-			return Mul(g, Mul(sigmoidSlope(u), Add(Add(Mul(square, 12*cubic), 2*linear), bend)))
-		}))
+	return gated("GELUTanh", x, ir.GELUTanh, ir.GELUTanhSlope, func(x node) node {
+		// The function is x·σ(u), since (1+tanh(u/2))/2 = σ(u).
+		const linear, cubic = 2 * math.Sqrt2 / math.SqrtPi, 2 * math.Sqrt2 / math.SqrtPi * 0.044715
+		square := Mul(x, x)
+		u, rate := Mul(x, Add(Mul(square, cubic), linear)), Add(Mul(square, 3*cubic), linear)
+		bend := Mul(Mul(x, Mul(rate, rate)), Tanh(Mul(u, -0.5)))
+		return Mul(sigmoidSlope(u), Add(Add(Mul(square, 12*cubic), 2*linear), bend))
 	})
 }
 

@@ -16,7 +16,7 @@ func Softmax(x *graph.Node, axis int) *graph.Node {
 
 func softmax(x node, axes []int, grad func(y, g node) []node) node {
 	terms := Exp(Sub(x, peak(x, axes)))
-	return call{"Softmax", []node{x}}.is(Custom(Div(terms, keep(Sum, terms, axes)), []node{x}, grad), axes...)
+	return call{"Softmax", []node{x}}.is(Custom(Mul(terms, Div(1, keep(Sum, terms, axes))), []node{x}, grad), axes...)
 }
 
 func softmaxGrad(axes []int) func(y, g node) []node {

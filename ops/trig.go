@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/compile/ir"
 )
 
 // composite is pointwise for a function that value makes of other ops, whose own gradients do not count.
@@ -18,16 +19,12 @@ func oneMinusSquare(x node) node { return Mul(Sub(1, x), Add(1, x)) }
 
 // Asin returns the arcsine in radians, and NaN outside [-1, 1].
 func Asin(x *graph.Node) *graph.Node {
-	return composite("Asin", x,
-		func(x node) node { return Atan(Div(x, Sqrt(oneMinusSquare(x)))) },
-		func(x, g node) node { return Div(g, Sqrt(oneMinusSquare(x))) })
+	return pointwise("Asin", x, ir.Asin, func(x, _, g node) node { return Div(g, Sqrt(oneMinusSquare(x))) })
 }
 
 // Acos returns the arccosine in radians, and NaN outside [-1, 1].
 func Acos(x *graph.Node) *graph.Node {
-	return composite("Acos", x,
-		func(x node) node { return Mul(Atan(Sqrt(Div(Sub(1, x), Add(1, x)))), 2) },
-		func(x, g node) node { return Neg(Div(g, Sqrt(oneMinusSquare(x)))) })
+	return pointwise("Acos", x, ir.Acos, func(x, _, g node) node { return Neg(Div(g, Sqrt(oneMinusSquare(x)))) })
 }
 
 // Sinh returns the hyperbolic sine, accurately near zero.

@@ -54,11 +54,7 @@ func BatchNorm(x, weight, bias *graph.Node, eps float64) *graph.Node {
 		m, x := c.moments(slices.Delete(layout.AllAxes(rank(x)), 1, 2), 0), c.in[0]
 		m.eps = eps
 		spread, weight := m.halfSpread(x), Unsqueeze(c.in[1], m.axes...)
-		y := Div(m.halfDeviation(x), spread)
-		if eps >= 0x1p-200 { // the reciprocal fits
-			y = Mul(m.halfDeviation(x), Div(1, spread))
-		}
-		y = call{c.name, c.in[:1]}.as("Standardize", y, eps, m.axes...)
+		y := call{c.name, c.in[:1]}.as("Standardize", m.standardized(x, spread), eps, m.axes...)
 		return Custom(Add(Mul(y, weight), Unsqueeze(c.in[2], m.axes...)), c.in, func(_, g node) []node {
 			along, level := keep(Mean, Mul(g, y), m.axes), keep(Mean, g, m.axes)
 			dx := Mul(Sub(g, Add(Mul(y, along), level)), Div(Mul(weight, 0.5), spread))
@@ -79,7 +75,7 @@ func standardize(c call, eps float64, axes []int, centred bool) node {
 		m, x := c.moments(axes, 0), c.in[0]
 		m.eps, m.centred = eps, centred
 		spread := m.halfSpread(x)
-		return Custom(Div(m.halfDeviation(x), spread), c.in, func(y, g node) []node {
+		return Custom(m.standardized(x, spread), c.in, func(y, g node) []node {
 			along := Mul(y, keep(Mean, Mul(g, y), m.axes))
 			if centred {
 				along = Add(along, keep(Mean, g, m.axes))
@@ -103,6 +99,13 @@ func (c call) moments(axes []int, correction int) moments {
 }
 
 func (m moments) drop(x node) node { return Reshape(x, layout.Without(shapeOf(x), m.axes)...) }
+
+func (m moments) standardized(x, halfSpread node) node {
+	if m.eps >= 0x1p-200 { // the reciprocal fits
+		return Mul(m.halfDeviation(x), Div(1, halfSpread))
+	}
+	return Div(m.halfDeviation(x), halfSpread)
+}
 
 func (m moments) halfDeviation(x node) node {
 	return begin("Deviation", x).apply(

@@ -77,3 +77,14 @@ template <class T> INLINE T gelu_tanh_slope(T a) {
   const T large = quotient(T(1), 1 + e), small = e * large;
   return fma(x * fma(x * x, 3 * cubic, linear), small * large, x < 0 ? small : large);
 }
+
+template <class T> INLINE T silu_slope(T a) {
+  const T x = smaller(larger(a, T(-1000)), T(1000)), e = exp(-fabs(x));
+  const T large = quotient(T(1), 1 + e), small = e * large;
+  return fma(x, small * large, x < 0 ? small : large);
+}
+
+template <class T> INLINE T gelu_slope(T a) {
+  const T x = smaller(larger(a, T(-1000)), T(1000));
+  return fma(x * T(0.3989422804014327), exp(T(-0.5) * x * x), normcdf(x));
+}

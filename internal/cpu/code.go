@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"bytes"
+	"math/bits"
 	"slices"
 	"unsafe"
 
@@ -10,8 +12,8 @@ import (
 	"github.com/reef-ml/reef/internal/kernel"
 )
 
-// A fused expression runs over one tile at a time, with one kernel call per
-// instruction, so that intermediate values stay in the L1 cache.
+// A fused expression runs over one tile at a time, with one kernel call per instruction
+// or per chain of them, so that intermediate values stay in the L1 cache.
 const tile = 1024
 
 // code is the compiled form of a kernel's instructions.
@@ -19,91 +21,127 @@ type code struct {
 	ops     []op
 	once    []int // those that have the same result everywhere
 	perTile []int
-	distant []int // contiguous loads that are too large for the core's own caches
-	ahead   int   // how far ahead to ask for them: a tile, or a band
-	bytes   int   // of scratch memory
+	bytes   int // of scratch memory
 	cost    int
-	width   int // if not zero, tiles that stay within rows of this length need no copies
+	width   int  // if not zero, tiles that stay within rows of this length need no copies
+	isNear  bool // whether it runs on blocks, beyond which nothing is worth asking for
 }
 
 type op struct {
 	plan.Instr
-	size     int
-	kernel   kernel.Map
-	constant kernel.Operand
-	place    int         // of its results in the scratch memory
-	direct   *plan.Store // that may take its results instead
-	stream   bool        // whether they go there past the caches
-	uniform  bool        // whether it has the same result everywhere
-	isArg    bool        // of another instruction
-	lastUse  int         // the last that needs its results, or one past all
+	size      int
+	kernel    kernel.Map
+	constant  kernel.Operand
+	chain     *chain       // that it ends
+	shifts    *plan.Access // see strideGather
+	place     int          // of its results in the scratch memory
+	direct    *plan.Store  // that may take its results instead
+	stream    bool         // whether they go there past the caches
+	uniform   bool         // whether it has the same result everywhere
+	isArg     bool         // of another instruction
+	isLinked  bool         // into a chain
+	isStrided bool         // see strideGather
+	stage     int          // see schedule
+	turn      int          // in a tile
+	lastUse   int          // the last turn that needs its results, or one past all
 }
 
 func newCode(p *plan.Plan, instrs []plan.Instr, stores []plan.Store) code {
-	c, uniforms := code{ops: make([]op, len(instrs))}, 0
+	c := code{ops: make([]op, len(instrs))}
 	for i := range instrs {
-		in, o := &instrs[i], &c.ops[i]
-		o.Instr, o.size, o.lastUse = *in, in.Type.Size(), len(instrs)
-		o.uniform = !slices.ContainsFunc(in.Args, func(a int) bool { return !c.ops[a].uniform })
-		cost := 1
-		switch in.Op {
-		case ir.Const:
-			o.constant = ir.Uniform(in.Type, in.Bits)
-		case ir.Param, ir.Iota:
-			l := in.Access.Layout
-			o.uniform = len(l.Shape) == 1 && (l.Strides[0] == 0 || l.Shape[0] == 1)
-			if width := l.Shape[len(l.Shape)-1]; len(l.Shape) > 1 && width >= tile/4 && width%kernel.Lanes == 0 {
-				c.width = width
-			}
-			if in.Op == ir.Param && l.IsContiguous() && p.Buffers[in.Access.Buffer].Bytes() >= 1<<20 && len(instrs) > 3 {
-				if c.distant, c.ahead = append(c.distant, i), tile; p.IsBody {
-					c.ahead = l.Len()
-				}
-			}
-		case ir.Cast:
-			o.kernel = kernel.Cast(in.Type, instrs[in.Args[0]].Type)
-		case ir.Map:
-			o.kernel, cost = in.Fn.Kernels[instrs[in.Args[len(in.Args)-1]].Type], in.Fn.Cost
-		}
-		if o.uniform {
-			uniforms++
-		} else {
-			c.cost += cost
-		}
-		for _, a := range in.Args {
-			c.ops[a].lastUse, c.ops[a].isArg = i, true
-		}
+		c.prepare(instrs, i)
 	}
-	order := make([]int, len(instrs))
-	c.once, c.perTile = order[:0], order[uniforms:uniforms]
-	for i := range c.ops {
-		if c.ops[i].uniform {
-			c.once = append(c.once, i)
-		} else {
-			c.perTile = append(c.perTile, i)
-		}
-	}
-	c.cost++
+	kept := func(i int) { c.ops[i].lastUse = len(instrs) }
 	for _, s := range stores {
-		c.ops[s.Instr].lastUse = len(instrs)
+		if kept(s.Instr); s.Shift > 0 {
+			kept(s.Shift - 1)
+		}
+	}
+	if stores == nil {
+		kept(len(instrs) - 1)
+	}
+	c.listNeeded()
+	c.schedule()
+	for turn, i := range c.perTile {
+		c.ops[i].turn = turn
+		for _, a := range c.ops[i].Args {
+			c.ops[a].lastUse = max(c.ops[a].lastUse, turn)
+		}
 	}
 	for i, s := range stores {
-		if s.Shift > 0 {
-			c.ops[s.Shift-1].lastUse = len(instrs)
-			continue
-		}
-		stillRead := false
+		o, stillRead := &c.ops[s.Instr], s.Shift > 0
 		for j := range c.ops {
 			load := &c.ops[j]
-			stillRead = stillRead || load.Op == ir.Param && load.Access.Buffer == s.Buffer && load.lastUse > s.Instr
+			stillRead = stillRead || load.Op == ir.Param && load.Access.Buffer == s.Buffer && load.lastUse > o.turn ||
+				load.shifts != nil && load.shifts.Buffer == s.Buffer
 		}
-		o := &c.ops[s.Instr]
 		if stream := streams(p, s); !stillRead && (!stream || o.Op == ir.Map && dtype.IsFloat(o.Type) && !o.isArg) {
 			o.direct, o.stream = &stores[i], stream
 		}
 	}
 	c.placeResults()
+	c.formChains(p)
 	return c
+}
+
+func (c *code) prepare(instrs []plan.Instr, i int) {
+	in, o := &instrs[i], &c.ops[i]
+	o.Instr, o.size = *in, in.Type.Size()
+	o.uniform = !slices.ContainsFunc(in.Args, func(a int) bool { return !c.ops[a].uniform })
+	switch in.Op {
+	case ir.Const:
+		o.constant = ir.Uniform(in.Type, in.Bits)
+	case ir.Param, ir.Iota:
+		l := in.Access.Layout
+		o.uniform = len(l.Shape) == 1 && (l.Strides[0] == 0 || l.Shape[0] == 1)
+		if width := l.Shape[len(l.Shape)-1]; len(l.Shape) > 1 && width >= tile/4 && width%kernel.Lanes == 0 {
+			c.width = width
+		}
+	case ir.Cast:
+		o.kernel = kernel.Cast(in.Type, instrs[in.Args[0]].Type)
+	case ir.Map:
+		o.kernel = in.Fn.Kernels[instrs[in.Args[len(in.Args)-1]].Type]
+	case ir.Gather:
+		if !o.uniform {
+			o.strideGather(instrs)
+		}
+	}
+}
+
+// listNeeded sorts the instructions that lead to a kept result into those that run once and the others.
+func (c *code) listNeeded() {
+	order := make([]int, len(c.ops))
+	first, last := 0, len(order)
+	for i := len(c.ops) - 1; i >= 0; i-- {
+		o := &c.ops[i]
+		if !o.isArg && o.lastUse == 0 {
+			continue
+		}
+		for _, a := range o.Args {
+			c.ops[a].isArg = true
+		}
+		if o.uniform {
+			order[first], first = i, first+1
+			continue
+		}
+		last--
+		if order[last], c.cost = i, c.cost+1; o.Fn != nil {
+			c.cost += o.Fn.Cost - 1
+		}
+	}
+	c.once, c.perTile = order[:first], order[last:]
+	slices.Reverse(c.once)
+	c.cost++
+}
+
+// tableBytes is the memory of the chains.
+func (c *code) tableBytes() (total int) {
+	for i := range c.ops {
+		if ch := c.ops[i].chain; ch != nil {
+			total += int(unsafe.Sizeof(*ch)) + ch.Bytes()
+		}
+	}
+	return total
 }
 
 // streams reports whether a store is better written past the caches.
@@ -122,20 +160,22 @@ const uniformBytes = kernel.Lanes * 8
 // load would wait for an earlier store whose address ends in the same 12 bits.
 func (c *code) placeResults() {
 	c.bytes = len(c.ops) * uniformBytes
-	free := [2][]int{make([]int, 0, 16), make([]int, 0, 16)} // tiles for elements of up to 4 bytes, and of 8
+	var memory [4][8]int
+	free := [4][]int{memory[0][:0], memory[1][:0], memory[2][:0], memory[3][:0]} // by the size of the elements, which a chain must not mix
+	tiles := func(o *op) *[]int { return &free[bits.Len(uint(o.size))-1] }
 	for _, i := range c.perTile {
 		o := &c.ops[i]
 		release := func(inPlace bool) {
 			for j, a := range o.Args {
 				arg := &c.ops[a]
-				if arg.lastUse == i && !arg.uniform && !slices.Contains(o.Args[:j], a) && inPlace == (o.Op == ir.Map && arg.Type == o.Type) {
-					free[arg.size/8] = append(free[arg.size/8], arg.place)
+				if arg.lastUse == o.turn && !arg.uniform && !slices.Contains(o.Args[:j], a) && inPlace == (o.Op == ir.Map && arg.Type == o.Type) {
+					*tiles(arg) = append(*tiles(arg), arg.place)
 				}
 			}
 		}
 		release(true)
-		if places := free[o.size/8]; len(places) > 0 {
-			o.place, free[o.size/8] = places[len(places)-1], places[:len(places)-1]
+		if places := *tiles(o); len(places) > 0 {
+			o.place, *tiles(o) = places[len(places)-1], places[:len(places)-1]
 		} else {
 			o.place = c.bytes
 			c.bytes += tile * max(o.size, 4)
@@ -167,6 +207,11 @@ func (c *code) start(f *frame, s *kernel.Scratch, extraBytes int) machine {
 			m.execute(i, 0, 1)
 		}
 	}
+	for i := range c.ops {
+		if o := &c.ops[i]; o.isLinked {
+			m.results[i] = varying(unsafe.Add(m.memory, o.place))
+		}
+	}
 	return m
 }
 
@@ -180,28 +225,36 @@ func (c *code) next(start, end int) int {
 
 // evaluate computes every instruction for n indices from start on.
 func (m *machine) evaluate(start, n int) {
-	// The first instruction to touch a tile would wait for memory while the others
-	// leave it idle, so each asks for a share of what comes next.
-	share := ceilDiv(n, kernel.Lanes*max(len(m.perTile), 1)) * kernel.Lanes
-	for j, i := range m.perTile {
-		for _, load := range m.distant {
-			if o := &m.ops[load]; j*share < n {
-				kernel.Prefetch(m.frame.buffers[o.Access.Buffer], (o.Access.Layout.Offset+start+m.ahead+j*share)*o.size, share*o.size)
-			}
-		}
+	for _, i := range m.perTile {
 		m.execute(i, start, n)
 	}
+}
+
+// target returns where the results of a tile go, and whether that is the buffer that they are stored in.
+func (m *machine) target(o *op, start, n int) (_ unsafe.Pointer, isDirect bool) {
+	if o.direct != nil && n%kernel.Lanes == 0 {
+		if p, stride, ok := m.view(&o.direct.Access, o.size).Run(start, n); ok && stride == 1 {
+			return p, true
+		}
+	}
+	return unsafe.Add(m.memory, o.place), false
 }
 
 func (m *machine) execute(i, start, n int) {
 	o := &m.ops[i]
 	dst, uniform := unsafe.Add(m.memory, o.place), unsafe.Add(m.memory, i*uniformBytes)
-	switch o.Op {
-	case ir.Param:
-		m.results[i] = m.load(o, dst, uniform, start, n)
+	switch {
+	case o.Op == ir.Param:
+		m.results[i] = load(m.view(&o.Access, o.size), dst, uniform, start, n)
 		return
-	case ir.Iota:
+	case o.chain != nil:
+		m.runChain(o.chain, start, n)
+		return
+	case o.Op == ir.Iota:
 		m.results[i] = indices(&o.Access.Layout, dst, uniform, start, n)
+		return
+	case o.isStrided:
+		m.results[i] = m.gather(o, dst, uniform, start, n)
 		return
 	}
 	mask := 0
@@ -212,10 +265,8 @@ func (m *machine) execute(i, start, n int) {
 	}
 	if mask == 0 {
 		dst, n = uniform, kernel.Lanes
-	} else if o.direct != nil && n%kernel.Lanes == 0 {
-		if p, stride, ok := m.view(&o.direct.Access, o.size).Run(start, n); ok && stride == 1 {
-			dst, m.args.Stream = p, o.stream && kernel.OnLine(p)
-		}
+	} else if p, isDirect := m.target(o, start, n); isDirect {
+		dst, m.args.Stream = p, o.stream && kernel.OnLine(p)
 	}
 	m.args.Dst, m.args.N = dst, n
 	switch o.Op {
@@ -243,12 +294,11 @@ func (m *machine) view(a *plan.Access, size int) kernel.View {
 	return kernel.View{Base: m.frame.buffers[a.Buffer], Layout: &a.Layout, Size: size}
 }
 
-func (m *machine) load(o *op, dst, uniform unsafe.Pointer, start, n int) kernel.Operand {
-	view := m.view(&o.Access, o.size)
+func load(view kernel.View, dst, uniform unsafe.Pointer, start, n int) kernel.Operand {
 	p, stride, ok := view.Run(start, n)
 	switch {
 	case ok && (stride == 0 || n == 1):
-		kernel.Splat(uniform, p, o.size, kernel.Lanes)
+		kernel.Splat(uniform, p, view.Size, kernel.Lanes)
 		return kernel.Operand{Ptr: uniform}
 	case ok && stride == 1 && n%kernel.Lanes == 0: // maps read whole vectors
 		return varying(p)
@@ -260,6 +310,10 @@ func (m *machine) load(o *op, dst, uniform unsafe.Pointer, start, n int) kernel.
 func (m *machine) require(fault ir.Fault) {
 	ok, values := m.args.Src[0], m.args.Src[1]
 	dst := kernel.Slice[int64](m.args.Dst, m.args.N)
+	if ok.Mask&values.Mask != 0 && bytes.IndexByte(kernel.Slice[byte](ok.Ptr, len(dst)), 0) < 0 {
+		copy(dst, kernel.Slice[int64](values.Ptr, len(dst)))
+		return
+	}
 	for i := range dst {
 		dst[i] = *(*int64)(unsafe.Add(values.Ptr, 8*(i&values.Mask)))
 		if !*(*bool)(unsafe.Add(ok.Ptr, i&ok.Mask)) {

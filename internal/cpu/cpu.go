@@ -19,7 +19,7 @@ type Backend struct{}
 // Target describes the CPU.
 func (Backend) Target() ir.Target {
 	return ir.Target{
-		RecomputeCost: 12, TakesRows: true, CacheBytes: 4 << 20, Interprets: true, ChannelsLast: true, WidensOperands: true,
+		RecomputeCost: 8, TakesRows: true, CacheBytes: 4 << 20, Interprets: true, ChannelsLast: true, WidensOperands: true,
 		Attention: attentionTarget, Quantized: quantizedTarget,
 	}
 }

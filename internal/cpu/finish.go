@@ -142,13 +142,13 @@ type epilogue struct {
 func newFinished(p *plan.Plan, g *finished, main step) step {
 	m := newMap(p, g.Map).(*mapStep)
 	clear(m.streams) // a block's lines are in the cache, or only partly its own
-	m.distant = nil
+	m.isNear = true
 	blocks := m.code
 	blocks.ops = slices.Clone(m.ops)
 	for i := range m.ops {
 		m.ops[i].stream, blocks.ops[i].direct = false, nil
 	}
-	bytes := (&plan.Plan{Kernels: []*plan.Kernel{g.Main, g.Map}}).Bytes() + 2*len(m.ops)*int(unsafe.Sizeof(op{}))
+	bytes := (&plan.Plan{Kernels: []*plan.Kernel{g.Main, g.Map}}).Bytes() + 2*len(m.ops)*int(unsafe.Sizeof(op{})) + m.tableBytes()
 	return &finishedStep{main, epilogue{m, blocks}, bytes}
 }
 

@@ -84,11 +84,18 @@ func indices(l *layout.Layout, dst, uniform unsafe.Pointer, start, n int) kernel
 	for out := kernel.Slice[int64](dst, n); len(out) > 0; {
 		b := kernel.Blocks(l, start+n-len(out), len(out))
 		for r := range b.Rows {
-			for c := range out[:b.Cols] {
-				out[c] = int64(b.Pos + r*b.RowStride + c*b.ColStride)
-			}
+			count(out[:b.Cols], int64(b.Pos+r*b.RowStride), int64(b.ColStride))
 			out = out[b.Cols:]
 		}
 	}
 	return varying(dst)
+}
+
+func count(out []int64, first, step int64) {
+	for ; len(out) >= 4; out, first = out[4:], first+4*step {
+		out[0], out[1], out[2], out[3] = first, first+step, first+2*step, first+3*step
+	}
+	for i := range out {
+		out[i] = first + int64(i)*step
+	}
 }

@@ -47,20 +47,9 @@ type integer interface {
 
 func intCodec[T integer](lowest, highest T) codec {
 	return codec{
-		getInt: func(p unsafe.Pointer) int64 { return int64(*(*T)(p)) },
-		putInt: func(p unsafe.Pointer, v int64) { *(*T)(p) = T(v) },
-		putFloat: func(p unsafe.Pointer, v float64) {
-			switch out := (*T)(p); {
-			case v != v:
-				*out = 0
-			case v <= float64(lowest):
-				*out = lowest
-			case v >= float64(highest):
-				*out = highest
-			default:
-				*out = T(v)
-			}
-		},
+		getInt:   func(p unsafe.Pointer) int64 { return int64(*(*T)(p)) },
+		putInt:   func(p unsafe.Pointer, v int64) { *(*T)(p) = T(v) },
+		putFloat: func(p unsafe.Pointer, v float64) { *(*T)(p) = saturate(v, lowest, highest) },
 	}
 }
 
@@ -92,13 +81,57 @@ func portableCasts() (table [dtype.End][dtype.End]Map) {
 		size := to.Size()
 		table[to][to] = func(a *Args) { copy(Slice[byte](a.Dst, a.N*size), Slice[byte](a.Src[0].Ptr, a.N*size)) }
 	}
-	// Common pairs for which Go's own conversion is the rule.
+	// Between the types that Go has, loops need no call per element.
+	directCasts[uint8](&table, dtype.Uint8, 0, math.MaxUint8)
+	directCasts[int8](&table, dtype.Int8, math.MinInt8, math.MaxInt8)
+	directCasts[int16](&table, dtype.Int16, math.MinInt16, math.MaxInt16)
+	directCasts[int32](&table, dtype.Int32, math.MinInt32, math.MaxInt32)
+	directCasts[int64](&table, dtype.Int64, math.MinInt64, math.MaxInt64)
 	table[dtype.Float32][dtype.Float64], table[dtype.Float64][dtype.Float32] = convert[float32, float64], convert[float64, float32]
-	table[dtype.Float32][dtype.Bool], table[dtype.Float32][dtype.Uint8] = convert[float32, uint8], convert[float32, uint8]
-	table[dtype.Float32][dtype.Int64], table[dtype.Float64][dtype.Int64] = convert[float32, int64], convert[float64, int64]
-	table[dtype.Int64][dtype.Int32], table[dtype.Int32][dtype.Int64] = convert[int64, int32], convert[int32, int64]
-	table[dtype.Int64][dtype.Bool], table[dtype.Int64][dtype.Uint8] = convert[int64, uint8], convert[int64, uint8]
+	table[dtype.Float32][dtype.Bool], table[dtype.Float64][dtype.Bool] = convert[float32, uint8], convert[float64, uint8]
+	table[dtype.Bool][dtype.Float32], table[dtype.Bool][dtype.Int64] = truth[float32], truth[int64]
+	table[dtype.Int64][dtype.Bool] = convert[int64, uint8]
 	return table
+}
+
+func directCasts[T integer](table *[dtype.End][dtype.End]Map, t dtype.Type, lowest, highest T) {
+	table[dtype.Float32][t], table[dtype.Float64][t] = convert[float32, T], convert[float64, T]
+	table[t][dtype.Float32], table[t][dtype.Float64] = truncate[T, float32](lowest, highest), truncate[T, float64](lowest, highest)
+	if t != dtype.Int64 {
+		table[dtype.Int64][t], table[t][dtype.Int64] = convert[int64, T], convert[T, int64]
+	}
+}
+
+func saturate[D integer, S float](v S, lowest, highest D) D {
+	switch {
+	case v >= S(highest):
+		return highest
+	case v > S(lowest):
+		return D(v)
+	case v != v:
+		return 0
+	}
+	return lowest
+}
+
+func truncate[D integer, S float](lowest, highest D) Map {
+	return func(a *Args) {
+		dst, lo, hi := Slice[D](a.Dst, a.N), S(lowest), S(highest)
+		for i, v := range Slice[S](a.Src[0].Ptr, len(dst)) {
+			if v > lo && v < hi {
+				dst[i] = D(v)
+			} else {
+				dst[i] = saturate(v, lowest, highest)
+			}
+		}
+	}
+}
+
+func truth[S number](a *Args) {
+	dst := Slice[bool](a.Dst, a.N)
+	for i, v := range Slice[S](a.Src[0].Ptr, a.N) {
+		dst[i] = v != 0
+	}
 }
 
 func castThrough[W any](get func(unsafe.Pointer) W, from uintptr, put func(unsafe.Pointer, W), to uintptr) Map {

@@ -4,6 +4,7 @@ package kernel
 
 import (
 	"math"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/cpu"
@@ -31,23 +32,41 @@ var vectorMaps = map[string]vectorMap{
 	"exp":   {Exp, expF32, expF64}, "expm1": {Expm1, expm1F32, expm1F64},
 	"log": {Log, logF32, logF64}, "log1p": {Log1p, log1pF32, log1pF64},
 	"tanh": {Tanh, tanhF32, tanhF64}, "sigmoid": {Sigmoid, sigmoidF32, sigmoidF64},
-	"sin": {Sin, upTo[float32](0x1p28, sinF32, math.Sin), nil}, "cos": {Cos, upTo[float32](0x1p28, cosF32, math.Cos), nil},
-	"atan": {Atan, atanF32, nil}, "erf": {Erf, erfF32, nil}, "erfinv": {Erfinv, nil, upTo[float64](0.999, erfinvF64, math.Erfinv)},
-	"silu": {SiLU, siluF32, nil}, "geluTanh": {GELUTanh, geluTanhF32, nil},
-	"phi": {Phi, phiF32, nil}, "gelu": {GELU, geluF32, nil}, "geluTanhSlope": {GELUTanhSlope, geluTanhSlopeF32, nil},
-	"pow": {Pow, powF32, nil}, "powTerms": {PowTerms, powTermsF32, nil},
+	"sin":  {Sin, upTo[float32](0x1p17, sinF32, math.Sin), upTo[float64](0x1p28, sinF64, math.Sin)},
+	"cos":  {Cos, upTo[float32](0x1p17, cosF32, math.Cos), upTo[float64](0x1p28, cosF64, math.Cos)},
+	"tan":  {Tan, upTo[float32](0x1p17, tanF32, math.Tan), upTo[float64](0x1p28, tanF64, math.Tan)},
+	"asin": {Asin, asinF32, asinF64}, "acos": {Acos, acosF32, acosF64}, "atan": {Atan, atanF32, atanF64}, "atan2": {Atan2, atan2F32, atan2F64},
+	"erf": {Erf, erfF32, erfF64}, "erfinv": {Erfinv, nil, upTo[float64](0.999, erfinvF64, math.Erfinv)},
+	"silu": {SiLU, siluF32, siluF64}, "siluSlope": {SiLUSlope, siluSlopeF32, siluSlopeF64},
+	"gelu": {GELU, geluF32, geluF64}, "geluSlope": {GELUSlope, geluSlopeF32, geluSlopeF64},
+	"geluTanh": {GELUTanh, geluTanhF32, geluTanhF64}, "geluTanhSlope": {GELUTanhSlope, geluTanhSlopeF32, geluTanhSlopeF64},
+	"pow": {Pow, powF32, powF64}, "powTerms": {PowTerms, powTermsF32, nil},
 }
 
-var vectorLogic = map[*Family]Map{And: andBool, Or: orBool, Xor: xorBool}
+// named is a kernel with its name in the assembly.
+type named struct {
+	name string
+	Map
+}
 
-var vectorInts = map[*Family]Map{Equal: equalI64, Less: lessI64, LessEqual: lessEqualI64, Where: whereF64}
+var vectorLogic = map[*Family]named{And: {"andBool", andBool}, Or: {"orBool", orBool}, Xor: {"xorBool", xorBool}}
 
-var vectorCasts = map[[2]dtype.Type]Map{
-	{dtype.Float32, dtype.Float16}: f16ToF32, {dtype.Float16, dtype.Float32}: f32ToF16,
-	{dtype.Float32, dtype.BFloat16}: bf16ToF32, {dtype.BFloat16, dtype.Float32}: f32ToBF16,
-	{dtype.Float32, dtype.Float64}: f64ToF32, {dtype.Float64, dtype.Float32}: f32ToF64,
-	{dtype.Float32, dtype.Uint8}: u8ToF32, {dtype.Float32, dtype.Bool}: u8ToF32,
-	{dtype.Float32, dtype.Int8}: i8ToF32, {dtype.Uint8, dtype.Float32}: f32ToU8,
+var vectorInts = map[*Family]named{
+	Equal: {"equalI64", equalI64}, Less: {"lessI64", lessI64}, LessEqual: {"lessEqualI64", lessEqualI64}, Where: {"whereF64", whereF64},
+	Add: {"addI64", addI64}, Sub: {"subI64", subI64}, Mul: {"mulI64", mulI64}, Neg: {"negI64", negI64}, Max: {"maxI64", maxI64}, Min: {"minI64", minI64},
+	BitAnd: {"bitAndI64", bitAndI64}, BitOr: {"bitOrI64", bitOrI64}, BitXor: {"bitXorI64", bitXorI64},
+	BitsUp: {"bitsUpI64", bitsUpI64}, BitsDown: {"bitsDownI64", bitsDownI64},
+}
+
+var vectorCasts = map[[2]dtype.Type]named{
+	{dtype.Float32, dtype.Float16}: {"f16ToF32", f16ToF32}, {dtype.Float16, dtype.Float32}: {"f32ToF16", f32ToF16},
+	{dtype.Float32, dtype.BFloat16}: {"bf16ToF32", bf16ToF32}, {dtype.BFloat16, dtype.Float32}: {"f32ToBF16", f32ToBF16},
+	{dtype.Float32, dtype.Float64}: {"f64ToF32", f64ToF32}, {dtype.Float64, dtype.Float32}: {"f32ToF64", f32ToF64},
+	{dtype.Float32, dtype.Uint8}: {"u8ToF32", u8ToF32}, {dtype.Float32, dtype.Bool}: {"u8ToF32", u8ToF32},
+	{dtype.Int64, dtype.Uint8}: {"u8ToI64", u8ToI64}, {dtype.Int64, dtype.Bool}: {"u8ToI64", u8ToI64},
+	{dtype.Int64, dtype.Int32}: {"i32ToI64", i32ToI64}, {dtype.Int32, dtype.Int64}: {"i64ToI32", i64ToI32},
+	{dtype.Float32, dtype.Int32}: {"i32ToF32", i32ToF32}, {dtype.Float32, dtype.Int64}: {"i64ToF32", i64ToF32}, {dtype.Float64, dtype.Int64}: {"i64ToF64", i64ToF64},
+	{dtype.Float32, dtype.Int8}: {"i8ToF32", i8ToF32}, {dtype.Uint8, dtype.Float32}: {"f32ToU8", f32ToU8},
 }
 
 type vectorReducer struct {
@@ -87,26 +106,36 @@ func init() {
 		return
 	}
 	vectorized = true
-	for _, m := range vectorMaps {
-		twins.maps[m.family] = *m.family
-		if m.f32 != nil {
-			m.family[dtype.Float32] = m.f32
+	install := func(family *Family, t dtype.Type, m named) {
+		if _, ok := twins.maps[family]; !ok {
+			twins.maps[family] = *family
 		}
-		if m.f64 != nil {
-			m.family[dtype.Float64] = m.f64
+		if m.Map != nil {
+			family[t] = m.Map
 		}
+		if m.Map != nil && family != Sin && family != Cos && family != Tan && family != Erfinv { // which are partly Go
+			inRegisters := strings.TrimSuffix(m.name, "F32")
+			if _, ok := linkCodes[inRegisters]; inRegisters == m.name || !ok && family != Where {
+				inRegisters = ""
+			}
+			chained[mapKey{family: family, from: t}] = [2]string{m.name, inRegisters}
+		}
+	}
+	for name, m := range vectorMaps {
+		install(m.family, dtype.Float32, named{name + "F32", m.f32})
+		install(m.family, dtype.Float64, named{name + "F64", m.f64})
 	}
 	for family, m := range vectorLogic {
-		twins.maps[family] = *family
-		family[dtype.Bool] = m
+		install(family, dtype.Bool, m)
 	}
 	for family, m := range vectorInts {
-		family[dtype.Int64] = m
+		install(family, dtype.Int64, m)
 	}
 	for pair, m := range vectorCasts {
 		to, from := pair[0], pair[1]
-		casts[to][from] = withExactTail(m, casts[to][from], to.Size(), from.Size())
+		casts[to][from], chained[mapKey{to: to, from: from}] = withExactTail(m.Map, casts[to][from], to.Size(), from.Size()), [2]string{m.name}
 	}
+	installWide()
 	for name, v := range vectorReducers {
 		twins.reducers[name] = *v.reducer
 		v.install()

@@ -33,17 +33,21 @@ var (
 
 	Sin    = Unary(math.Sin)
 	Cos    = Unary(math.Cos)
+	Tan    = Unary(tan)
+	Asin   = Unary(asin)
+	Acos   = Unary(acos)
 	Atan   = Unary(math.Atan)
+	Atan2  = Binary(atan2)
 	Erf    = Unary(math.Erf)
 	Erfinv = Unary(math.Erfinv)
-
-	// Phi is the normal distribution function. Unlike 1+erf, it keeps its precision in the lower tail.
-	Phi = Unary(phi)
 
 	SiLU     = gated(sigmoid)
 	GELU     = gated(phi)
 	GELUTanh = gated(func(x float64) float64 { return sigmoid(geluScale * x * (1 + geluCubic*x*x)) })
-	// GELUTanhSlope is the derivative of GELUTanh.
+
+	// These are the derivatives of the three.
+	SiLUSlope     = Unary(siluSlope)
+	GELUSlope     = Unary(geluSlope)
 	GELUTanhSlope = Unary(geluTanhSlope)
 
 	Equal     = &Family{dtype.Float32: equal[float32], dtype.Float64: equal[float64], dtype.Int64: equal[int64]}

@@ -6,13 +6,6 @@ import "github.com/reef-ml/reef/internal/dtype"
 // the Philox block whose key is the seed and whose counter is stream<<64 | index/4.
 var RandomWord = &Family{dtype.Int64: randomWords}
 
-// ShiftRight shifts its first operand by its second.
-var ShiftRight = &Family{dtype.Int64: func(a *Args) {
-	for i, dst, x, y := 0, Slice[int64](a.Dst, a.N), a.Src[0], a.Src[1]; i < len(dst); i++ {
-		dst[i] = element[int64](x, i) >> (element[int64](y, i) & 63)
-	}
-}}
-
 // philoxRun is a run of consecutive blocks.
 type philoxRun [32 * 4]uint32
 
@@ -20,7 +13,7 @@ func randomWords(a *Args) {
 	var run philoxRun
 	var first, known uint64 // the words in run
 	dst, indices := Slice[uint64](a.Dst, a.N), a.Src[2]
-	for i := range dst {
+	for i := 0; i < len(dst); {
 		index := element[uint64](indices, i)
 		if index-first >= known {
 			seed, stream := element[uint64](a.Src[0], i), element[uint64](a.Src[1], i)
@@ -32,7 +25,22 @@ func randomWords(a *Args) {
 			}
 		}
 		dst[i] = uint64(run[(index-first)%uint64(len(run))])
+		i += 1 + run.pick(dst[i+1:], indices, i+1, first, known)
 	}
+}
+
+// pick fills dst with the words at the indices from the given one on, as long as the run has them. It returns how many it had.
+func (r *philoxRun) pick(dst []uint64, indices Operand, from int, first, known uint64) int {
+	if indices.Mask == 0 {
+		return 0
+	}
+	for i, index := range Slice[uint64](indices.Ptr, from+len(dst))[from:] {
+		if index-first >= known {
+			return i
+		}
+		dst[i] = uint64(r[(index-first)%uint64(len(r))])
+	}
+	return len(dst)
 }
 
 // fill computes blocks from low on, for about the wanted number of words, and returns the number of words.

@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"math"
+	"slices"
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
@@ -15,7 +16,9 @@ type Reducer[A any] struct {
 	Cols  func(acc []A, x unsafe.Pointer)           // folds x[c] into acc[c]
 	Merge func(a, b A) A
 
-	fourCols func(acc []A, x unsafe.Pointer, stride int) // optional
+	// These are optional.
+	fourCols func(acc []A, x unsafe.Pointer, stride int)
+	manyCols func(acc []A, x unsafe.Pointer, rows, stride int) (done int)
 }
 
 // MaxRow is the longest row that one call of Rows may get. Counts are kept in float32 that far.
@@ -24,6 +27,9 @@ const MaxRow = 1 << 24
 // ManyCols is Cols for each of some rows that lie stride bytes apart.
 func (r *Reducer[A]) ManyCols(acc []A, x unsafe.Pointer, rows, stride int) {
 	done := 0
+	if r.manyCols != nil {
+		done = r.manyCols(acc, x, rows, stride)
+	}
 	for ; r.fourCols != nil && done+4 <= rows; done += 4 {
 		r.fourCols(acc, unsafe.Add(x, done*stride), stride)
 	}
@@ -55,6 +61,29 @@ var (
 	LargestInt  = foldInts(math.MinInt64, func(a, b int64) int64 { return max(a, b) })
 	SmallestInt = foldInts(math.MaxInt64, func(a, b int64) int64 { return min(a, b) })
 )
+
+// The common rows of integers are written out, since a call per element would triple their time.
+func init() {
+	SumInt.Rows = intRows(func(sum int64, row []int64) int64 {
+		for ; len(row) >= 4; row = row[4:] {
+			sum += row[0] + row[1] + row[2] + row[3]
+		}
+		for _, v := range row {
+			sum += v
+		}
+		return sum
+	})
+	LargestInt.Rows = intRows(func(top int64, row []int64) int64 { return max(top, slices.Max(row)) })
+	SmallestInt.Rows = intRows(func(least int64, row []int64) int64 { return min(least, slices.Min(row)) })
+}
+
+func intRows(fold func(acc int64, row []int64) int64) func(acc []int64, x unsafe.Pointer, cols int) {
+	return func(acc []int64, x unsafe.Pointer, cols int) {
+		for r := range acc {
+			acc[r] = fold(acc[r], unsafe.Slice(at[int64](x, r*cols), cols))
+		}
+	}
+}
 
 func identity(x float64) float64   { return x }
 func square(x float64) float64     { return x * x }

@@ -7,11 +7,14 @@ func FloorDiv(a, b int64) int64 {
 	if b == 0 {
 		return 0
 	}
-	q := a / b
-	if a%b != 0 && (a < 0) != (b < 0) {
-		q--
+	var q int64
+	if a == int64(int32(a)) && b == int64(int32(b)) {
+		q = int64(float64(a) / float64(b)) // exact, and several times as fast on many processors
+	} else {
+		q = a / b
 	}
-	return q
+	rest := a - q*b
+	return q + (rest|-rest)&(rest^b)>>63 // one less if the rest is not zero and lacks the sign of b
 }
 
 func powInt(base, n int64) int64 {
@@ -48,7 +51,42 @@ func geluTanhSlope(x float64) float64 {
 	return sigmoid(u) * (1 + x*geluScale*(1+3*geluCubic*x*x)*sigmoid(-u))
 }
 
-func phi(x float64) float64 { return math.Erfc(-x/math.Sqrt2) / 2 }
+func siluSlope(x float64) float64 {
+	x = min(max(x, -1000), 1000)
+	return sigmoid(x) * (1 + x*sigmoid(-x))
+}
+
+func geluSlope(x float64) float64 {
+	x = min(max(x, -1000), 1000)
+	square := x * x
+	return phi(x) + x*math.Exp(-square/2)*(1-math.FMA(x, x, -square)/2)/(math.Sqrt2*math.SqrtPi)
+}
+
+// phi is the normal distribution function. Its lower tail would magnify the rounding of x/√2, so that is put back.
+func phi(x float64) float64 {
+	const root = 0x1.6a09e667f3bcdp-1
+	u := float64(-x * root)
+	if !(u > 0.5 && u < 30) {
+		return math.Erfc(u) / 2
+	}
+	lost := math.FMA(-x, root, -u) - x*(math.Sqrt2/2-root)
+	return math.Erfc(u) / 2 * (1 - lost*(u+math.Sqrt(u*u+1.5)))
+}
+
+// asin and acos keep their precision near ±1, which those of package math do not.
+func asin(x float64) float64 { return math.Atan(x / math.Sqrt((1-x)*(1+x))) }
+func acos(x float64) float64 { return 2 * math.Atan(math.Sqrt((1-x)/(1+x))) }
+
+// tan is math.Tan, which drops the cubic term too soon.
+func tan(x float64) float64 {
+	if math.Abs(x) < 1e-6 {
+		return x + x*x*x/3
+	}
+	return math.Tan(x)
+}
+
+// atan2 is math.Atan2, which loses the sign of y where y/x underflows.
+func atan2(y, x float64) float64 { return math.Copysign(math.Atan2(y, x), y) }
 
 // exp is math.Exp, whose amd64 assembly overflows from 709.44 on, not 709.78.
 func exp(x float64) float64 {

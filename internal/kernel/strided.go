@@ -16,12 +16,36 @@ type View struct {
 // Run returns the address of index start and the stride from there on, if the
 // next n indices lie on one line.
 func (v View) Run(start, n int) (p unsafe.Pointer, stride int, ok bool) {
-	l := v.Layout
-	last := len(l.Shape) - 1
-	if last > 0 && start%l.Shape[last]+n > l.Shape[last] {
+	pos, col := locate(v.Layout, start)
+	last := len(v.Layout.Shape) - 1
+	if last > 0 && col+n > v.Layout.Shape[last] {
 		return nil, 0, false
 	}
-	return unsafe.Add(v.Base, l.At(start)*v.Size), l.Strides[last], true
+	return unsafe.Add(v.Base, pos*v.Size), v.Layout.Strides[last], true
+}
+
+// locate returns the position of an index, and the part of the index that is on the last axis.
+func locate(l *layout.Layout, index int) (pos, col int) {
+	last := len(l.Shape) - 1
+	if last == 0 {
+		return l.Offset + index*l.Strides[0], index
+	}
+	index, col = divide(index, l.Shape[last])
+	pos = l.Offset + col*l.Strides[last]
+	for axis := last - 1; axis > 0; axis-- {
+		var at int
+		index, at = divide(index, l.Shape[axis])
+		pos += at * l.Strides[axis]
+	}
+	return pos + index*l.Strides[0], col
+}
+
+// divide takes a third of the time where 32 bits will do.
+func divide(a, b int) (quotient, rest int) {
+	if uint64(a|b)>>32 == 0 {
+		return int(uint32(a) / uint32(b)), int(uint32(a) % uint32(b))
+	}
+	return a / b, a % b
 }
 
 // Read copies the n elements from index start on to dst.
@@ -56,17 +80,28 @@ type Block struct {
 func Blocks(l *layout.Layout, start, n int) Block {
 	last := len(l.Shape) - 1
 	width := l.Shape[last]
-	row, col := start/width, start%width
-	b := Block{Pos: l.At(start), Rows: 1, Cols: min(width-col, n), ColStride: l.Strides[last]}
+	pos, col := locate(l, start)
+	b := Block{Pos: pos, Rows: 1, Cols: min(width-col, n), ColStride: l.Strides[last]}
 	if last > 0 && b.Cols == width {
-		height := l.Shape[last-1]
-		b.Rows, b.RowStride = min(n/width, height-row%height), l.Strides[last-1]
+		b.Rows, _ = divide(n, width)
+		if b.RowStride = l.Strides[last-1]; last > 1 {
+			row, _ := divide(start, width)
+			_, row = divide(row, l.Shape[last-1])
+			b.Rows = min(b.Rows, l.Shape[last-1]-row)
+		}
 	}
 	return b
 }
 
 // Splat writes n copies of the element of the given size at src.
-func Splat(dst, src unsafe.Pointer, size, n int) { move(size, dst, 0, 1, src, 0, 0, 1, n) }
+func Splat(dst, src unsafe.Pointer, size, n int) {
+	if size == 4 && n == Lanes { // a uniform operand
+		v, to := uint64(*(*uint32)(src))*(1<<32+1), (*[Lanes / 2]uint64)(dst)
+		to[0], to[1], to[2], to[3], to[4], to[5], to[6], to[7] = v, v, v, v, v, v, v, v
+		return
+	}
+	move(size, dst, 0, 1, src, 0, 0, 1, n)
+}
 
 // move copies a rectangle. Strides are in elements.
 func move(size int, dst unsafe.Pointer, dstRow, dstCol int, src unsafe.Pointer, srcRow, srcCol, rows, cols int) {
@@ -102,6 +137,10 @@ func moveAs[T any](dst unsafe.Pointer, dstRow, dstCol int, src unsafe.Pointer, s
 		copyRows(dst, dstRow*size, src, srcRow*size, rows, cols*size)
 	case vector && srcCol == 0 && size == 4:
 		splatRows(dst, dstRow*size, src, srcRow*size, rows, cols*size)
+	case cols < 8 && rows > cols:
+		for c := range cols {
+			moveLine[T](unsafe.Add(dst, c*dstCol*size), dstRow*size, unsafe.Add(src, c*srcCol*size), srcRow*size, rows)
+		}
 	case dstCol == 1 && srcCol == 1:
 		for r := range rows {
 			copy(unsafe.Slice(at[T](dst, r*dstRow), cols), unsafe.Slice(at[T](src, r*srcRow), cols))
@@ -111,15 +150,30 @@ func moveAs[T any](dst unsafe.Pointer, dstRow, dstCol int, src unsafe.Pointer, s
 			Fill(unsafe.Slice(at[T](dst, r*dstRow), cols), *at[T](src, r*srcRow))
 		}
 	default:
-		// Narrow strips keep the lines of a transposed side in the cache.
-		const strip = 32
+		strip := cols
+		if rows > 1 && max(dstCol, -dstCol, srcCol, -srcCol)*size >= cacheLine {
+			strip = 32 // narrow strips keep the lines of a transposed side in the cache
+		}
 		for first := 0; first < cols; first += strip {
 			for r := range rows {
-				for c := first; c < min(first+strip, cols); c++ {
-					*at[T](dst, r*dstRow+c*dstCol) = *at[T](src, r*srcRow+c*srcCol)
-				}
+				moveLine[T](unsafe.Add(dst, (r*dstRow+first*dstCol)*size), dstCol*size, unsafe.Add(src, (r*srcRow+first*srcCol)*size), srcCol*size, min(strip, cols-first))
 			}
 		}
+	}
+}
+
+// moveLine copies n elements. Its steps are in bytes.
+//
+//go:noinline
+func moveLine[T any](dst unsafe.Pointer, dstStep int, src unsafe.Pointer, srcStep, n int) {
+	for ; n > 4; n -= 4 {
+		*(*T)(dst), *(*T)(unsafe.Add(dst, dstStep)) = *(*T)(src), *(*T)(unsafe.Add(src, srcStep))
+		dst, src = unsafe.Add(dst, 2*dstStep), unsafe.Add(src, 2*srcStep)
+		*(*T)(dst), *(*T)(unsafe.Add(dst, dstStep)) = *(*T)(src), *(*T)(unsafe.Add(src, srcStep))
+		dst, src = unsafe.Add(dst, 2*dstStep), unsafe.Add(src, 2*srcStep)
+	}
+	for i := range n {
+		*(*T)(unsafe.Add(dst, i*dstStep)) = *(*T)(unsafe.Add(src, i*srcStep))
 	}
 }
 
@@ -153,25 +207,4 @@ var transposeStrip = transposeStripGo
 
 func transposeStripGo(dst unsafe.Pointer, dstRow int, src unsafe.Pointer, srcCol, rows int) {
 	moveAs[uint32](dst, dstRow, 1, src, 1, srcCol, rows, 8)
-}
-
-// Gather sets dst[i] = src[indices[i]] for elements of the given size.
-func Gather(dst, src unsafe.Pointer, size int, indices []int64) {
-	switch size {
-	case 1:
-		gatherAs[uint8](dst, src, indices)
-	case 2:
-		gatherAs[uint16](dst, src, indices)
-	case 4:
-		gatherAs[uint32](dst, src, indices)
-	default:
-		gatherAs[uint64](dst, src, indices)
-	}
-}
-
-func gatherAs[T any](dst, src unsafe.Pointer, indices []int64) {
-	out := Slice[T](dst, len(indices))
-	for i, index := range indices {
-		out[i] = *at[T](src, int(index))
-	}
 }

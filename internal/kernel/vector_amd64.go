@@ -83,6 +83,57 @@ func roundF64(a *Args)
 func signF64(a *Args)
 
 //go:noescape
+func addI64(a *Args)
+
+//go:noescape
+func subI64(a *Args)
+
+//go:noescape
+func bitAndI64(a *Args)
+
+//go:noescape
+func bitOrI64(a *Args)
+
+//go:noescape
+func bitXorI64(a *Args)
+
+//go:noescape
+func bitsUpI64(a *Args)
+
+//go:noescape
+func negI64(a *Args)
+
+//go:noescape
+func mulI64(a *Args)
+
+//go:noescape
+func maxI64(a *Args)
+
+//go:noescape
+func minI64(a *Args)
+
+//go:noescape
+func bitsDownI64(a *Args)
+
+//go:noescape
+func i32ToI64(a *Args)
+
+//go:noescape
+func u8ToI64(a *Args)
+
+//go:noescape
+func i32ToF32(a *Args)
+
+//go:noescape
+func i64ToI32(a *Args)
+
+//go:noescape
+func i64ToF64(a *Args)
+
+//go:noescape
+func i64ToF32(a *Args)
+
+//go:noescape
 func equalF32(a *Args)
 
 //go:noescape
@@ -182,19 +233,7 @@ func logF64(a *Args)
 func log1pF64(a *Args)
 
 //go:noescape
-func siluF32(a *Args)
-
-//go:noescape
-func phiF32(a *Args)
-
-//go:noescape
-func geluF32(a *Args)
-
-//go:noescape
 func geluTanhF32(a *Args)
-
-//go:noescape
-func geluTanhSlopeF32(a *Args)
 
 //go:noescape
 func erfF32(a *Args)
@@ -206,6 +245,15 @@ func erfinvF64(a *Args)
 func powF32(a *Args)
 
 //go:noescape
+func powF64(a *Args)
+
+//go:noescape
+func geluTanhF64(a *Args)
+
+//go:noescape
+func erfF64(a *Args)
+
+//go:noescape
 func powTermsF32(a *Args)
 
 //go:noescape
@@ -215,7 +263,70 @@ func sinF32(a *Args)
 func cosF32(a *Args)
 
 //go:noescape
+func tanF32(a *Args)
+
+//go:noescape
 func atanF32(a *Args)
+
+//go:noescape
+func atan2F32(a *Args)
+
+//go:noescape
+func asinF32(a *Args)
+
+//go:noescape
+func acosF32(a *Args)
+
+//go:noescape
+func siluF32(a *Args)
+
+//go:noescape
+func siluSlopeF32(a *Args)
+
+//go:noescape
+func geluTanhSlopeF32(a *Args)
+
+//go:noescape
+func geluF32(a *Args)
+
+//go:noescape
+func geluSlopeF32(a *Args)
+
+//go:noescape
+func sinF64(a *Args)
+
+//go:noescape
+func cosF64(a *Args)
+
+//go:noescape
+func tanF64(a *Args)
+
+//go:noescape
+func atanF64(a *Args)
+
+//go:noescape
+func atan2F64(a *Args)
+
+//go:noescape
+func asinF64(a *Args)
+
+//go:noescape
+func acosF64(a *Args)
+
+//go:noescape
+func siluF64(a *Args)
+
+//go:noescape
+func siluSlopeF64(a *Args)
+
+//go:noescape
+func geluTanhSlopeF64(a *Args)
+
+//go:noescape
+func geluF64(a *Args)
+
+//go:noescape
+func geluSlopeF64(a *Args)
 
 //go:noescape
 func philoxAVX2(dst *uint32, key uint64, high uint64, low uint64, blocks int)
@@ -267,6 +378,54 @@ func sumTermsCols(acc *float64, x pointer, n int, stride int)
 
 //go:noescape
 func sumTermsFourCols(acc *float64, x pointer, n int, stride int)
+
+//go:noescape
+func sumAbsTermsRows(acc *float64, x pointer, rows int, cols int)
+
+//go:noescape
+func sumAbsTermsFourRows(acc *float64, x pointer, rows int, cols int)
+
+//go:noescape
+func sumAbsTermsCols(acc *float64, x pointer, n int, stride int)
+
+//go:noescape
+func sumAbsTermsFourCols(acc *float64, x pointer, n int, stride int)
+
+//go:noescape
+func sumSquareTermsRows(acc *float64, x pointer, rows int, cols int)
+
+//go:noescape
+func sumSquareTermsFourRows(acc *float64, x pointer, rows int, cols int)
+
+//go:noescape
+func sumSquareTermsCols(acc *float64, x pointer, n int, stride int)
+
+//go:noescape
+func sumSquareTermsFourCols(acc *float64, x pointer, n int, stride int)
+
+//go:noescape
+func productRows(acc *float64, x pointer, rows int, cols int)
+
+//go:noescape
+func productFourRows(acc *float64, x pointer, rows int, cols int)
+
+//go:noescape
+func productCols(acc *float64, x pointer, n int, stride int)
+
+//go:noescape
+func productFourCols(acc *float64, x pointer, n int, stride int)
+
+//go:noescape
+func product64Rows(acc *float64, x pointer, rows int, cols int)
+
+//go:noescape
+func product64FourRows(acc *float64, x pointer, rows int, cols int)
+
+//go:noescape
+func product64Cols(acc *float64, x pointer, n int, stride int)
+
+//go:noescape
+func product64FourCols(acc *float64, x pointer, n int, stride int)
 
 //go:noescape
 func nonZerosRows(acc *float64, x pointer, rows int, cols int)
@@ -921,3 +1080,6 @@ func i8ToF32(a *Args)
 
 //go:noescape
 func f32ToU8(a *Args)
+
+//go:noescape
+func runChain(links *link, operands *Operand, n int, stream int)

@@ -102,6 +102,7 @@ func TestVectorMapsAgreeWithTwins(t *testing.T) {
 func compareWithTwin[T float](t *testing.T, name string, vector, twin Map, x, y []T) {
 	n, src := len(x), []unsafe.Pointer{Pointer(x), Pointer(y)}
 	agree := func(got, want T, _ int) bool { return ulps(got, want) == 0 }
+	epsilon := []float64{0x1p-23, 0x1p-52}[unsafe.Sizeof(x[0])/8]
 	switch name {
 	case "equal", "less", "lessEqual":
 		if !slices.Equal(callMap[uint8](vector, n, src...), callMap[uint8](twin, n, src...)) {
@@ -113,12 +114,23 @@ func compareWithTwin[T float](t *testing.T, name string, vector, twin Map, x, y 
 	case "max", "min":
 		agree = func(got, want T, i int) bool { return ulps(got, want) == 0 || x[i] == y[i] } // either zero will do
 	case "geluTanhSlope": // it passes through zero, so its error is absolute
-		agree = func(got, want T, _ int) bool { return ulps(got, want) == 0 || math.Abs(float64(got-want)) <= 4e-7 }
+		agree = func(got, want T, _ int) bool {
+			return ulps(got, want) == 0 || math.Abs(float64(got-want)) <= 3.3*epsilon
+		}
+	case "siluSlope", "geluSlope": // their lower tails are precise too, as far as they are normal
+		agree = func(got, want T, i int) bool {
+			tiny := math.Abs(float64(got-want)) <= []float64{0x1p-126, 0x1p-1022}[unsafe.Sizeof(got)/8]
+			return ulps(got, want) <= 8 || tiny || x[i] > -2 && math.Abs(float64(got-want)) <= 2*epsilon
+		}
 	case "erfinv": // it only serves to draw normal numbers
 		agree = func(got, want T, _ int) bool { return ulps(got, want) <= 256 }
-	case "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "silu", "phi", "gelu", "geluTanh", "pow", "sin", "cos", "atan", "erf":
+	case "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "silu", "gelu", "geluTanh", "pow", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "erf":
 		// A float32 twin is within half an ulp of the truth. A float64 one has errors of its own.
-		agree = func(got, want T, _ int) bool { return ulps(got, want) <= float64(2+unsafe.Sizeof(got)/4) }
+		// Those are large where its gate is subnormal.
+		isGated := name == "silu" || name == "gelu" || name == "geluTanh"
+		agree = func(got, want T, _ int) bool {
+			return ulps(got, want) <= float64(2+unsafe.Sizeof(got)/4) || isGated && got != want && math.Abs(float64(got-want)) <= 0x1p-1064
+		}
 	}
 	got, want := callMap[T](vector, n, src...), callMap[T](twin, n, src...)
 	for i := range got {
@@ -135,7 +147,7 @@ func TestSineKeepsItsPrecisionNearZeros(t *testing.T) {
 	for i := range x {
 		x[i] = float32(float64(i*(1+i/16)) * math.Pi / 2)
 	}
-	for _, name := range []string{"sin", "cos"} {
+	for _, name := range []string{"sin", "cos", "tan"} {
 		m := vectorMaps[name]
 		compareWithTwin(t, name, m.f32, twins.maps[m.family][dtype.Float32], x, x)
 	}
@@ -186,7 +198,7 @@ func TestVectorLogicAgreesWithTwins(t *testing.T) {
 	needVectors(t)
 	x, y := bytes.Repeat([]byte{0, 0, 1, 1}, 8), bytes.Repeat([]byte{0, 1}, 16)
 	for family, m := range vectorLogic {
-		got, want := callMap[byte](m, 32, Pointer(x), Pointer(y)), callMap[byte](twins.maps[family][dtype.Bool], 32, Pointer(x), Pointer(y))
+		got, want := callMap[byte](m.Map, 32, Pointer(x), Pointer(y)), callMap[byte](twins.maps[family][dtype.Bool], 32, Pointer(x), Pointer(y))
 		if !bytes.Equal(got, want) {
 			t.Errorf("got %v, want %v", got, want)
 		}

@@ -45,17 +45,20 @@ var (
 
 	Sin   = &Fn{"sin", 16, kernel.Sin, "sin(a)"}
 	Cos   = &Fn{"cos", 16, kernel.Cos, "cos(a)"}
-	Tan   = &Fn{"tan", 100, kernel.Unary(math.Tan), "tan(a)"}
+	Tan   = &Fn{"tan", 16, kernel.Tan, "tan(a)"}
+	Asin  = &Fn{"asin", 13, kernel.Asin, "asin(a)"}
+	Acos  = &Fn{"acos", 13, kernel.Acos, "acos(a)"}
 	Atan  = &Fn{"atan", 13, kernel.Atan, "atan(a)"}
-	Atan2 = &Fn{"atan2", 100, kernel.Binary(math.Atan2), "atan2(a, b)"}
+	Atan2 = &Fn{"atan2", 20, kernel.Atan2, "atan2(a, b)"}
 	Erf   = &Fn{"erf", 16, kernel.Erf, "erf(a)"}
-	Phi   = &Fn{"phi", 24, kernel.Phi, "normcdf(a)"}
 
 	// These are primitives because in the lower tail a Float32 gate turns subnormal, or magnifies its argument's rounding.
 	SiLU     = &Fn{"silu", 12, kernel.SiLU, "silu(a)"}
 	GELU     = &Fn{"gelu", 24, kernel.GELU, "gelu(a)"}
 	GELUTanh = &Fn{"gelu_tanh", 16, kernel.GELUTanh, "gelu_tanh(a)"}
 
+	SiLUSlope     = &Fn{"silu_slope", 14, kernel.SiLUSlope, "silu_slope(a)"}
+	GELUSlope     = &Fn{"gelu_slope", 24, kernel.GELUSlope, "gelu_slope(a)"}
 	GELUTanhSlope = &Fn{"gelu_tanh_slope", 14, kernel.GELUTanhSlope, "gelu_tanh_slope(a)"}
 
 	Equal     = &Fn{"equal", 1, kernel.Equal, "a == b"}

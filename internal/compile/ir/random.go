@@ -11,8 +11,8 @@ var (
 	// RandomWord is the 32-bit word number c in stream b of the seed a; see kernel.RandomWord.
 	RandomWord = &Fn{"random_word", 30, kernel.RandomWord, "random_word(a, b, c)"}
 	// ShiftRight takes integers that are not negative, and shifts below 64.
-	ShiftRight = &Fn{"shift_right", 1, kernel.ShiftRight, "a >> b"}
-	Erfinv     = &Fn{"erfinv", 60, kernel.Erfinv, "erfinv(a)"}
+	ShiftRight = &Fn{"shift_right", 1, kernel.BitsDown, "a >> b"}
+	Erfinv     = &Fn{"erfinv", 40, kernel.Erfinv, "erfinv(a)"}
 )
 
 // Dropout is the probability with which an element is dropped.

@@ -4,6 +4,8 @@ import (
 	"math"
 
 	"github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
 )
 
 // exponentials emits the functions that exist in both precisions.
@@ -86,6 +88,20 @@ func (p precision) expm1(x vec) vec {
 // positive finite x.
 func (p precision) logParts(x vec) (e, f vec) {
 	sqrtHalf, one := p.bitsOf(math.Sqrt2/2), p.constant(1)
+	if vectorBytes == 64 {
+		m := each(x, func(i int, dst reg.VecVirtual) { pick(p, build.VGETMANTPS, build.VGETMANTPD)(operand.U8(4), x[i], dst) })
+		e = unary(pick(p, build.VGETEXPPS, build.VGETEXPPD), x)
+		for i := range m {
+			if m[i] == nil {
+				continue
+			}
+			k := build.K()
+			p.vcmp(operand.U8(cmpNotLT), p.constant(math.Sqrt2)[i], m[i], k)
+			p.vadd(one[i], e[i], k, e[i])
+			p.vmul(p.constant(0.5)[i], m[i], k, m[i])
+		}
+		return e, p.sub(m, one)
+	}
 	subnormal := p.compare(cmpLT, x, p.constant(math.Ldexp(1, 1-p.bias)))
 	x = p.mul(x, choose(subnormal, p.constant(0x1p64), one))
 	moved := binary(p.vaddInt, x, p.integer(p.bitsOf(1)-sqrtHalf)) // so that the exponent steps at √2
@@ -97,8 +113,8 @@ func (p precision) logParts(x vec) (e, f vec) {
 
 // logEdges replaces y by the logarithm of x where x is zero, infinite or NaN.
 func (p precision) logEdges(y, x vec) vec {
-	y = choose(p.compare(cmpNotLT, x, p.constant(math.Inf(1))), x, y)
-	return choose(p.compare(cmpEQ, x, p.constant(0)), p.constant(math.Inf(-1)), y)
+	y = p.when(cmpNotLT, x, p.constant(math.Inf(1)), x, y)
+	return p.when(cmpEQ, x, p.constant(0), p.constant(math.Inf(-1)), y)
 }
 
 func (p precision) ln(x vec) vec {
@@ -108,5 +124,12 @@ func (p precision) ln(x vec) vec {
 	e, f := p.logParts(x)
 	y := p.fma(p.mul(f, f), p.poly(f, tail), p.mul(e, p.constant(lo)))
 	y = p.fma(e, p.constant(hi), p.add(y, f))
+	if vectorBytes == 64 {
+		// From the lowest digit on: NaNs stay, zero gives -Inf, one y, -Inf NaN, +Inf itself, a negative x NaN, and any other y.
+		for i := range y {
+			pick(p, build.VFIXUPIMMPS, build.VFIXUPIMMPD)(operand.U8(0), p.integer(0x03530422)[i], inRegister(x[i]), y[i])
+		}
+		return y
+	}
 	return or(p.logEdges(y, x), p.compare(cmpLT, x, p.constant(0)))
 }

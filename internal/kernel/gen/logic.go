@@ -14,11 +14,16 @@ func comparison(name string, size int, test func(a, b vec) vec) {
 		if size == 8 {
 			mask = vec{packed(build.VPACKSSDW, mask), packed(build.VPACKSSDW, masks(64))}
 		}
-		words := halves(packed(build.VPACKSSDW, mask))
-		build.VPACKSSWB(words[1], words[0], words[1])
-		build.VPABSB(words[1], words[1])
-		build.VMOVDQU(words[1], operand.Mem{Base: dst})
+		storeBools(operand.Mem{Base: dst}, mask)
 	})
+}
+
+// storeBools writes a byte for each 32-bit lane of two AVX2 masks.
+func storeBools(dst op, mask vec) {
+	words := halves(packed(build.VPACKSSDW, mask))
+	build.VPACKSSWB(words[1], words[0], words[1])
+	build.VPABSB(words[1], words[1])
+	build.VMOVDQU(words[1], dst)
 }
 
 // packed narrows two vectors into one, in order.

@@ -23,12 +23,16 @@ func main() {
 	build.ConstraintExpr("!noasm")
 	arithmetic(f32)
 	arithmetic(f64)
+	integers()
 	logic()
 	casts()
 	exponentials(f32)
 	exponentials(f64)
 	transcendentals()
-	trigonometry()
+	for _, p := range []precision{f32, f64} {
+		trigonometry(p)
+		activations(p)
+	}
 	philox()
 	reducers()
 	products()
@@ -37,5 +41,6 @@ func main() {
 	pools()
 	convolutions()
 	quantized()
+	chains()
 	build.Generate()
 }

@@ -22,6 +22,7 @@ type mapCode struct {
 // newMap starts a map. The sizes are those of the result's and the operands' elements.
 func newMap(name string, dstSize int, srcSizes []int) mapCode {
 	function(name, "func(a *Args)")
+	mapNames = append(mapNames, name)
 	args := build.Dereference(build.Param("a"))
 	m := mapCode{dst: word(args.Field("Dst")), n: word(args.Field("N")), dstSize: dstSize}
 	m.stream = address(args.Field("Stream"))
@@ -44,9 +45,13 @@ func (m mapCode) advance(groups int) {
 
 var stores int // numbers their labels
 
-// store writes two vectors of results, past the caches if the caller allows it.
-func (m mapCode) store(offset int, x vec) {
-	x, dst := load(x), pair(m.dst, offset, vectorBytes)
+// store writes pairs of vectors of results, past the caches if the caller allows it.
+func (m mapCode) store(offset int, pairs ...vec) {
+	var x, dst []op
+	for i, both := range pairs {
+		both, to := load(both), pair(m.dst, offset+2*i*vectorBytes, vectorBytes)
+		x, dst = append(x, both[:]...), append(dst, to[:]...)
+	}
 	stores++
 	cached, stored := fmt.Sprint("cached", stores), fmt.Sprint("stored", stores)
 	build.CMPB(m.stream, operand.U8(0))
@@ -56,7 +61,9 @@ func (m mapCode) store(offset int, x vec) {
 	}
 	build.JMP(operand.LabelRef(stored))
 	build.Label(cached)
-	store(dst, x)
+	for i := range x {
+		build.VMOVUPS(x[i], dst[i])
+	}
 	build.Label(stored)
 }
 
@@ -100,32 +107,43 @@ func float32Map(name string, dstSize, arity int, body func(m mapCode, x ...vec))
 	m.loop(func() { body(m, x...) })
 }
 
-// mapOf emits a map whose operands and result are all of precision p. The
-// operands that f gets are in memory.
+// mapOf emits a map whose operands and result are all of precision p. The operands that f gets are
+// in memory. Where there is AVX-512, it takes four vectors at a time as far as it can, with the same results.
 func (p precision) mapOf(name string, arity int, f func(x ...vec) vec) {
-	if p.size == 4 {
-		float32Map(name+p.name, 4, arity, func(m mapCode, x ...vec) { m.store(0, f(x...)) })
-		return
+	mapBodies[name+p.name] = f
+	m, groups := newMap(name+p.name, p.size, slices.Repeat([]int{p.size}, arity)), 16/p.size
+	unlessAVX512("loop")
+	build.CMPQ(m.n, operand.U8((groups-1)*lanes))
+	build.JLE(operand.LabelRef("loop"))
+	loopHead("wide")
+	vectorBytes = 64
+	var x [2][]vec
+	for i, src := range m.src {
+		further := build.GP64()
+		build.LEAQ(operand.Mem{Base: src, Index: m.steps[i], Scale: uint8(groups / 2)}, further)
+		for half, base := range []reg.Register{src, further} {
+			if x[half] = append(x[half], pair(base, 0, 64)); p.size == 4 {
+				x[half][i][1] = operand.Mem{Base: base, Index: m.steps[i], Scale: 1}
+			}
+		}
 	}
-	m := newMap(name+p.name, p.size, slices.Repeat([]int{p.size}, arity))
-	group := func() {
-		for offset := 0; offset < lanes*p.size; offset += 2 * vectorBytes {
+	var y [2]vec
+	inTurns(func() { y[0] = f(x[0]...) }, func() { y[1] = f(x[1]...) })
+	m.store(0, y[:]...)
+	vectorBytes = 32
+	m.advance(groups)
+	build.JLE(operand.LabelRef("done"))
+	build.CMPQ(m.n, operand.U8((groups-1)*lanes))
+	build.JG(operand.LabelRef("wide"))
+	m.loop(func() {
+		for offset := 0; offset < lanes*p.size; offset += 64 {
 			var x []vec
 			for _, s := range m.src {
-				x = append(x, pair(s, offset, vectorBytes))
+				x = append(x, pair(s, offset, 32))
 			}
 			m.store(offset, f(x...))
 		}
-	}
-	unlessAVX512("loop")
-	loopHead("wide")
-	vectorBytes = 64
-	group()
-	vectorBytes = 32
-	m.advance(1)
-	build.JG(operand.LabelRef("wide"))
-	finish()
-	m.loop(group)
+	})
 }
 
 func arithmetic(p precision) {

@@ -13,28 +13,12 @@ var (
 	exp2Tail = fit(series(func(k float64) float64 { return math.Pow(math.Ln2, k+1) / math.Gamma(k+2) }), -0.501, 0.501, 5)
 	// log2(1+f) = f·log2Ratio(f) for 1+f in [√½, √2].
 	log2Ratio = fit(series(func(k float64) float64 { return math.Pow(-1, k) / (k + 1) / math.Ln2 }), -0.293, 0.4143, 8)
-	// Φ(-a) = e^(-a²/2)·t·millsRatio(t) for t = 4/(4+a) and a in [0, 15].
-	millsRatio = fit(func(t float64) float64 {
-		a := 4/t - 4
-		return math.Erfc(a/math.Sqrt2) / 2 * math.Exp(a*a/2) / t
-	}, 0.21, 1, 10)
 	// log2(1+f) = s·atanhRatio(s²) for s = f/(2+f).
 	atanhRatio = fit(series(func(k float64) float64 { return 2 / (2*k + 1) / math.Ln2 }), 0, 0.0295, 4)
 )
 
-// transcendentals emits the functions that exist in float32 alone.
+// transcendentals emits the functions that each precision computes in a way of its own.
 func transcendentals() {
-	f32.mapOf("silu", 1, func(x ...vec) vec {
-		n, q := f32.expParts(f32.atLeast(or(x[0], f32.signBit()), -120))
-		return gated(x[0], n, f32.add(q, k32(1)))
-	})
-	f32.mapOf("phi", 1, func(x ...vec) vec {
-		tail := normalTail(x[0], false)
-		return choose(x[0], tail, f32.sub(k32(1), tail))
-	})
-	f32.mapOf("gelu", 1, func(x ...vec) vec {
-		return or(f32.sub(f32.atLeast(x[0], 0), normalTail(x[0], true)), and(x[0], f32.signBit()))
-	})
 	f32.mapOf("geluTanh", 1, func(x ...vec) vec {
 		// The exponent grows to about 100, so it needs 31 bits.
 		const linear, cubic = -2 * math.Sqrt2 / math.SqrtPi * math.Log2E, 0.044715
@@ -45,16 +29,7 @@ func transcendentals() {
 			whole := f64.round(toNearest, t)
 			n[i], r[i] = narrow(whole), narrow(f64.sub(t, whole))
 		}
-		return gated(x[0], n, exp2Fraction(r))
-	})
-	f32.mapOf("geluTanhSlope", 1, func(x ...vec) vec {
-		const linear, cubic = 2 * math.Sqrt2 / math.SqrtPi, 2 * math.Sqrt2 / math.SqrtPi * 0.044715
-		v := f32.atLeast(f32.atMost(x[0], 12), -12)
-		square := f32.mul(v, v)
-		e := f32.exp(or(f32.mul(v, f32.fma(square, k32(cubic), k32(linear))), f32.signBit()))
-		large := f32.div(k32(1), f32.add(e, k32(1)))
-		small := f32.mul(e, large)
-		return f32.fma(f32.mul(v, f32.fma(square, k32(3*cubic), k32(linear))), f32.mul(small, large), choose(v, small, large))
+		return f32.gated(x[0], n, exp2Fraction(r))
 	})
 	f32.mapOf("erf", 1, func(x ...vec) vec {
 		// erf(a) = 1 - e^(-a-a·rate(a)). Past the end of the fit, that power hardly counts.
@@ -73,32 +48,23 @@ func transcendentals() {
 		return f64.mul(x[0], f64.poly(f64.sub(f64.constant(-middle), w), ratio))
 	})
 	f32.mapOf("pow", 2, func(x ...vec) vec { return pow(x[0], x[1]) })
+	f64.mapOf("pow", 2, func(x ...vec) vec { return widePow(x[0], x[1]) })
+	f64.mapOf("geluTanh", 1, func(x ...vec) vec {
+		a := f64.atMost(f64.abs(x[0]), 25)
+		u := f64.mul(f64.mul(a, f64.constant(-geluScale)), f64.add(f64.mul(f64.mul(a, f64.constant(geluCubic)), a), f64.constant(1)))
+		n, q := f64.expParts(u)
+		return f64.gated(x[0], n, f64.add(q, f64.constant(1)))
+	})
+	f64.mapOf("erf", 1, func(x ...vec) vec {
+		near := fit(series(func(k float64) float64 { return 2 / math.SqrtPi * math.Pow(-1, k) / math.Gamma(k+1) / (2*k + 1) }), 0, 1, 11)
+		near[0]--
+		t := f64.atMost(f64.mul(f64.abs(x[0]), f64.constant(math.Sqrt2)), 9)
+		r := f64.div(f64.constant(1), f64.add(t, f64.constant(f64.millsPole())))
+		far := f64.fma(f64.bell(t, f64.mul(f64.mills(f64.mul(t, r)), r)), f64.constant(-2), f64.constant(1))
+		a := f64.abs(x[0])
+		return or(f64.when(cmpLT, a, f64.constant(1), f64.fma(a, f64.poly(f64.mul(a, a), near), a), far), and(x[0], f64.signBit()))
+	})
 	float32Map("powTermsF32", 8, 3, powTerms)
-}
-
-// gated returns x·σ(u), given that u has the sign of x and e^-|u| = w·2^n. The
-// power of two comes last, since σ turns subnormal before the product does.
-func gated(x, n, w vec) vec {
-	quotient := f32.div(f32.atLeast(x, -1000), f32.add(f32.scale(w, n), k32(1)))
-	return choose(x, f32.scale(f32.mul(quotient, w), n), quotient)
-}
-
-// normalTail returns Φ(-|x|), or |x| times that. The part before the exponential is formed in float64.
-func normalTail(x vec, timesX bool) vec {
-	var n, r, factor vec
-	for i, abs := range f32.atMost(f32.abs(x), 15) {
-		a := widen(abs)
-		t := f64.div(f64.constant(4), f64.add(a, f64.constant(4)))
-		ratio := f64.mul(t, f64.poly(t, millsRatio))
-		if timesX {
-			ratio = f64.mul(ratio, a)
-		}
-		factor[i] = narrow(ratio)
-		power := f64.mul(f64.mul(a, a), f64.constant(-math.Log2E/2))
-		whole := f64.round(toNearest, power)
-		n[i], r[i] = narrow(whole), narrow(f64.sub(power, whole))
-	}
-	return f32.scale(f32.fma(f32.mul(factor, r), f32.poly(r, exp2Tail), factor), n)
 }
 
 func exp2Fraction(r vec) vec { return f32.fma(r, f32.poly(r, exp2Tail), k32(1)) }
@@ -119,17 +85,60 @@ func pow(x, y vec) vec {
 		whole := f64.round(toNearest, t)
 		n[i], r[i] = narrow(whole), narrow(f64.sub(t, whole))
 	}
-	result := f32.scale(exp2Fraction(r), n)
+	return f32.powEdges(f32.scale(exp2Fraction(r), n), x, y)
+}
 
-	// The special cases of IEEE 754's pow.
-	whole := f32.compare(cmpEQ, f32.round(toNearest, y), y)
-	result = choose(and(f32.compare(cmpEQ, f32.abs(x), k32(1)), whole), k32(1), result)
-	half := f32.mul(y, k32(0.5))
-	odd := and(whole, f32.compare(cmpNE, f32.round(toNearest, half), half))
-	result = xor(result, and(and(odd, x), f32.signBit()))
-	negative := and(f32.compare(cmpLT, x, k32(0)), f32.compare(cmpNE, x, k32(math.Inf(-1))))
+// widePow is pow in float64, where the logarithm and its product with y are each a sum of two.
+func widePow(x, y vec) vec {
+	const ln2Hi, thirdsHi = 0x1.62e42ffp-1, 0x1.5555555555555p-1
+	p, k := f64, f64.constant
+	neg := func(x vec) vec { return xor(x, p.signBit()) }
+	var out vec
+	for i := range x { // one at a time, or the registers would not do
+		x, y := vec{x[i]}, vec{y[i]}
+		e, f := p.logParts(p.abs(x))
+		// ln(1+f) = 2s + 2s³/3 + s⁵·tail(s²) for s = f/(2+f).
+		tail := fit(series(func(k float64) float64 { return 2 / (2*k + 5) }), 0, 0.0295, 7)
+		r := p.div(vec{k(1)[0]}, p.add(f, k(2)))
+		s := p.mul(f, r)
+		sLo := p.mul(p.fma(neg(s), f, p.fma(s, k(-2), f)), r)
+		square := p.mul(s, s)
+		cube := p.mul(square, s)
+		cubeLo := p.fma(p.fma(s, s, neg(square)), s, p.fma(square, s, neg(cube)))
+		third := p.mul(cube, k(thirdsHi))
+		lo := p.fma(cube, k(2.0/3-thirdsHi), p.fma(cubeLo, k(thirdsHi), p.fma(cube, k(thirdsHi), neg(third))))
+		lo = p.fma(p.mul(cube, square), p.poly(square, tail), p.fma(p.add(sLo, sLo), p.add(square, k(1)), lo))
+		lo = p.fma(e, k(math.Ln2-ln2Hi), lo)
+		hi, rest := p.mul(e, k(ln2Hi)), vec{}
+		for j, term := range []vec{p.add(s, s), third, lo} {
+			sum := p.add(hi, term)
+			lost := p.add(p.sub(hi, sum), term)
+			if hi = sum; j > 0 {
+				lost = p.add(lost, rest)
+			}
+			rest = lost
+		}
+		hi = p.logEdges(hi, p.abs(x))
+		t := p.mul(hi, y)
+		rest = p.when(cmpLT, p.abs(t), k(750), p.fma(rest, y, p.fma(hi, y, neg(t))), k(0))
+		t = p.when(cmpLT, t, k(-750), k(-750), p.when(cmpLT, t, k(750), t, p.when(cmpNaN, t, t, t, k(750))))
+		n, q := p.expParts(t)
+		out[i] = p.powEdges(p.scale(p.add(p.fma(rest, p.add(q, k(1)), q), k(1)), n), x, y)[0]
+	}
+	return out
+}
+
+// powEdges gives |x|^y the special cases of IEEE 754's pow.
+func (p precision) powEdges(result, x, y vec) vec {
+	one, zero := p.constant(1), p.constant(0)
+	whole := p.compare(cmpEQ, p.round(toNearest, y), y)
+	result = choose(and(p.compare(cmpEQ, p.abs(x), one), whole), one, result)
+	half := p.mul(y, p.constant(0.5))
+	odd := and(whole, p.compare(cmpNE, p.round(toNearest, half), half))
+	result = xor(result, and(and(odd, x), p.signBit()))
+	negative := and(p.compare(cmpLT, x, zero), p.compare(cmpNE, x, p.constant(math.Inf(-1))))
 	result = or(result, unless(whole, negative))
-	return choose(or(f32.compare(cmpEQ, x, k32(1)), f32.compare(cmpEQ, y, k32(0))), k32(1), result)
+	return choose(or(p.compare(cmpEQ, x, one), p.compare(cmpEQ, y, zero)), one, result)
 }
 
 // powTerms keeps the large part of p·log2|x|, p times the exponent, exact, and

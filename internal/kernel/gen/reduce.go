@@ -35,6 +35,12 @@ func reducers() {
 		return larger(p, x, acc)
 	}
 
+	// A product that has lost bits by underflow becomes zero, and stays so.
+	times := func(p precision, x, acc vec) vec {
+		y := p.mul(x, acc)
+		return p.when(cmpLT, p.abs(y), p.constant(0x1p-1022), p.constant(0), y)
+	}
+
 	// Loading at masks+32-4n sets the first n 32-bit lanes.
 	const all = math.MaxUint64
 	masks := table("tailMasks", all, all, all, all, 0, 0, 0, 0)
@@ -43,6 +49,10 @@ func reducers() {
 		{"sumAbs", 4, f64, 0, precision.abs, precision.add},
 		{"sumSquares", 4, f64, 0, square, precision.add},
 		{"sumTerms", 8, f64, 0, same, precision.add},
+		{"sumAbsTerms", 8, f64, 0, precision.abs, precision.add},
+		{"sumSquareTerms", 8, f64, 0, square, precision.add},
+		{"product", 4, f64, 1, same, times},
+		{"product64", 8, f64, 1, same, times},
 		{"nonZeros", 4, f32, 0, nonZero, precision.add},
 		{"largest", 4, f32, math.Inf(-1), same, larger},
 		{"smallest", 4, f32, math.Inf(1), same, smaller},

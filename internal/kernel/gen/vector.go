@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"iter"
 	"log"
 	"math"
 	"slices"
@@ -135,7 +136,35 @@ func each(like vec, emit func(i int, dst reg.VecVirtual)) (out vec) {
 			out[i] = dst
 		}
 	}
+	pause()
 	return out
+}
+
+// pause follows each operation on a vec.
+var pause = func() {}
+
+// inTurns emits the operations of independent pieces of code alternately. The processor looks too
+// few instructions ahead to overlap long dependency chains by itself.
+func inTurns(pieces ...func()) {
+	defer func(outer func()) { pause = outer }(pause)
+	var steps []func() (struct{}, bool)
+	for _, piece := range pieces {
+		next, stop := iter.Pull(func(yield func(struct{}) bool) {
+			var own func()
+			own = func() { yield(struct{}{}); pause = own }
+			pause = own
+			piece()
+		})
+		defer stop()
+		steps = append(steps, next)
+	}
+	for busy := true; busy; {
+		busy = false
+		for _, next := range steps {
+			_, more := next()
+			busy = busy || more
+		}
+	}
 }
 
 func inRegister(x op) op {
@@ -176,8 +205,13 @@ func choose(mask, yes, no vec) vec {
 		}
 		k := build.K()
 		build.VPMOVD2M(inRegister(mask[i]), k)
-		build.VBLENDMPS(yes[i], inRegister(no[i]), k, dst)
+		blend("VBLENDMPS", yes[i], inRegister(no[i]), k, dst)
 	})
+}
+
+// blend is an AVX-512 blend. avo's own would read dst, and so keep it alive from the function's start.
+func blend(opcode string, yes, no, k, dst op) {
+	build.Instruction(&ir.Instruction{Opcode: opcode, Operands: []op{yes, no, k, dst}, Inputs: []op{yes, no, k}, Outputs: []op{dst}, ISA: []string{"AVX512F"}})
 }
 
 func (p precision) add(a, b vec) vec { return binary(p.vadd, a, b) }
@@ -207,6 +241,18 @@ func (p precision) compare(predicate uint8, a, b vec) vec {
 	})
 }
 
+// when is choose for the mask of one comparison.
+func (p precision) when(predicate uint8, a, b, yes, no vec) vec {
+	if vectorBytes == 32 {
+		return choose(p.compare(predicate, a, b), yes, no)
+	}
+	return each(a, func(i int, dst reg.VecVirtual) {
+		k := build.K()
+		p.vcmp(operand.U8(predicate), b[i], inRegister(a[i]), k)
+		blend(pick(p, "VBLENDMPS", "VBLENDMPD"), yes[i], inRegister(no[i]), k, dst)
+	})
+}
+
 func (p precision) round(mode uint8, x vec) vec {
 	return each(x, func(i int, dst reg.VecVirtual) {
 		if vectorBytes == 32 {
@@ -227,12 +273,23 @@ func (p precision) fma(a, b, c vec) vec {
 
 // poly evaluates a polynomial, lowest coefficient first.
 func (p precision) poly(x vec, coefficients []float64) vec {
+	if len(coefficients) > 14 { // two chains of half the length overlap
+		var parts [2][]float64
+		for i, c := range coefficients[1:] {
+			parts[i%2] = append(parts[i%2], c)
+		}
+		square := p.mul(x, x)
+		return p.fma(p.fma(p.poly(square, parts[1]), x, p.poly(square, parts[0])), x, p.constant(coefficients[0]))
+	}
 	step, last := pick(p, build.VFMADD213PS, build.VFMADD213PD), len(coefficients)-1
-	sum := load(p.constant(coefficients[last]))
+	sum := each(x, func(i int, dst reg.VecVirtual) { build.VMOVUPS(p.constant(coefficients[last])[i], dst) })
 	for k := last - 1; k >= 0; k-- {
 		for i := range sum {
-			step(p.constant(coefficients[k])[i], x[i], sum[i])
+			if sum[i] != nil {
+				step(p.constant(coefficients[k])[i], x[i], sum[i])
+			}
 		}
+		pause()
 	}
 	return sum
 }

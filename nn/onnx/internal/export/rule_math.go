@@ -10,7 +10,7 @@ import (
 
 // plain has the rules that are one op of the same inputs.
 const plain = `sub:Sub div:Div neg:Neg abs:Abs Sign:Sign max:Max min:Min pow:Pow sqrt:Sqrt floor:Floor ceil:Ceil round:Round Mod:Mod
-	exp:Exp log:Log erf:Erf sin:Sin tan:Tan atan:Atan tanh:Tanh Asin:Asin Acos:Acos Sinh:Sinh Cosh:Cosh Asinh:Asinh Acosh:Acosh Atanh:Atanh
+	exp:Exp log:Log erf:Erf sin:Sin tan:Tan atan:Atan tanh:Tanh asin:Asin acos:Acos Sinh:Sinh Cosh:Cosh Asinh:Asinh Acosh:Acosh Atanh:Atanh
 	sigmoid:Sigmoid gelu:Gelu Softplus:Softplus Mish:Mish Hardswish:HardSwish PReLU:PRelu
 	equal:Equal less:Less less_equal:LessOrEqual and:And or:Or xor:Xor bit_and:BitwiseAnd bit_or:BitwiseOr bit_xor:BitwiseXor`
 

@@ -1,0 +1,112 @@
+package cpu
+
+import (
+	"cmp"
+	"slices"
+	"unsafe"
+
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
+	"github.com/reef-ml/reef/internal/kernel"
+)
+
+// chain is instructions that run in one kernel call. The last of them stands for all among the steps of a tile.
+type chain struct {
+	kernel.Chain
+	direct   []int // those that may write right into a buffer
+	streamed []int
+}
+
+func (c *code) step(i int) kernel.Step {
+	o := &c.ops[i]
+	if o.Op != ir.Map && o.Op != ir.Cast {
+		return kernel.Step{}
+	}
+	s := kernel.Step{To: o.Type, From: c.ops[o.Args[len(o.Args)-1]].Type, Result: i, Args: o.Args, Streamed: o.stream}
+	if o.Op == ir.Map {
+		s.Family = o.Fn.Kernels
+	}
+	return s
+}
+
+// schedule orders the instructions of a tile in stages: those that cannot be chained, then those that can, and so on in turn.
+func (c *code) schedule() {
+	for _, i := range c.perTile {
+		o := &c.ops[i]
+		for _, a := range o.Args {
+			o.stage = max(o.stage, c.ops[a].stage)
+		}
+		if c.step(i).Chains() != (o.stage%2 == 1) {
+			o.stage++
+		}
+	}
+	slices.SortStableFunc(c.perTile, func(a, b int) int { return cmp.Compare(c.ops[a].stage, c.ops[b].stage) })
+}
+
+// formChains replaces the stages that can be chained.
+func (c *code) formChains(p *plan.Plan) {
+	order, loads := c.perTile, []int(nil) // that are distant, and that no chain asks for yet
+	for _, i := range order {
+		if o := &c.ops[i]; o.Op == ir.Param && isDistant(p, &o.Access) {
+			loads = append(loads, i)
+		}
+	}
+	c.perTile = order[:0]
+	for len(order) > 0 {
+		stage, n := c.ops[order[0]].stage, 1
+		for stage%2 == 1 && n < len(order) && c.ops[order[n]].stage == stage {
+			n++
+		}
+		// One map alone keeps the memory busy by itself, unless it is among the many small ones of a band.
+		if n > 1 || stage%2 == 1 && p.IsBody && len(loads) > 0 {
+			c.ops[order[n-1]].chain, loads = c.newChain(p, order[:n], loads), nil
+		}
+		c.perTile, order = append(c.perTile, order[n-1]), order[n:]
+	}
+}
+
+func (c *code) newChain(p *plan.Plan, members, distant []int) *chain {
+	ch, steps := new(chain), make([]kernel.Step, len(members))
+	prefetch := func(i int, a *plan.Access) {
+		ahead := tile
+		if p.IsBody {
+			ahead = min(a.Layout.Len(), 1<<16) // the next band
+		}
+		ch.Prefetch(i, c.ops[i].size, ahead)
+	}
+	for _, i := range distant {
+		prefetch(i, &c.ops[i].Access)
+	}
+	for j, i := range members {
+		o := &c.ops[i]
+		steps[j], o.isLinked = c.step(i), true
+		steps[j].Kept = o.lastUse > c.ops[members[len(members)-1]].turn
+		if o.direct != nil {
+			ch.direct = append(ch.direct, i)
+		}
+		if o.stream {
+			ch.streamed = append(ch.streamed, i)
+		} else if o.direct != nil && isDistant(p, &o.direct.Access) {
+			prefetch(i, &o.direct.Access)
+		}
+	}
+	ch.Append(steps)
+	return ch
+}
+
+// isDistant reports whether an access goes in order through a buffer that is too large for the core's own caches.
+func isDistant(p *plan.Plan, a *plan.Access) bool {
+	return a.Layout.IsContiguous() && p.Buffers[a.Buffer].Bytes() >= 1<<20
+}
+
+func (m *machine) runChain(c *chain, start, n int) {
+	for _, i := range c.direct {
+		m.results[i].Ptr, _ = m.target(&m.ops[i], start, n)
+	}
+	stream := len(c.streamed) > 0
+	for _, i := range c.streamed {
+		o, p := &m.ops[i], m.results[i].Ptr
+		stream = stream && o.stream && p != unsafe.Add(m.memory, o.place) && kernel.OnLine(p)
+	}
+	c.Run(m.results, n, !m.isNear, stream)
+}
