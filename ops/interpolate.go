@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/resample"
 	"github.com/reef-ml/reef/storage"
@@ -78,7 +79,8 @@ func Interpolate(x *graph.Node, mode Interpolation, sizes []int, opts ...SampleO
 			if s.Adjust != nil {
 				s.Adjust(i, &a)
 			}
-			y = c.resample(y, lead+i, a)
+			indices, weights := a.Taps()
+			y = c.resample(y, lead+i, resample.Table{In: a.In, Out: a.Out, Indices: indices, Weights: weights})
 		}
 		if s.Adjust != nil || s.AlignCorners && s.Antialias { // an export has these as tables
 			return y
@@ -107,39 +109,65 @@ func resampling(mode Interpolation, s resample.Settings, in, out int) resample.A
 	return a
 }
 
-// fewTaps is how many terms are added in one pass, and not by a reduction.
-const fewTaps = 4
+const (
+	fewTaps   = 8 // how many terms are added in one pass, and not by a reduction
+	fewCopies = 4 // how many copies of a tensor are quicker than a view with so short an axis
+)
 
-func (c call) resample(x node, axis int, a resample.Axis) node {
-	indices, weights := a.Taps()
-	taps := len(indices) / a.Out
+// resample has the transposed table for its gradient, which then gathers and need not scatter.
+func (c call) resample(x node, axis int, t resample.Table) node {
+	y := c.weigh(x, axis, t)
+	if !x.DataType().IsFloat() || graphs.IsRecorded(x) || !t.Transposes() {
+		return y
+	}
+	return Custom(y, []node{x}, func(_, g node) []node { return []node{c.weigh(g, axis, t.Transposed())} })
+}
+
+func (c call) weigh(x node, axis int, t resample.Table) node {
+	taps := len(t.Indices) / t.Out
 	table := func(t *storage.Tensor, err error) node {
 		c.check(err)
 		return Const(x.Graph(), t)
 	}
-	if weights == nil && repeats(indices, a.In) {
-		shape := resized(x, axis, a.Out)
-		if x = Unsqueeze(x, axis+1); a.Out > a.In && a.Out <= fewTaps*a.In { // a few copies are quicker than a view with so short an axis
-			return Reshape(Concat(axis+1, slices.Repeat([]node{x}, a.Out/a.In)...), shape...)
+	if t.Weights == nil && repeats(t.Indices, t.In) {
+		shape := resized(x, axis, t.Out)
+		if x = Unsqueeze(x, axis+1); t.Out > t.In && t.Out <= fewCopies*t.In {
+			return Reshape(Concat(axis+1, slices.Repeat([]node{x}, t.Out/t.In)...), shape...)
 		}
-		return Reshape(Broadcast(x, resized(x, axis+1, a.Out/a.In)...), shape...)
+		return Reshape(Broadcast(x, resized(x, axis+1, t.Out/t.In)...), shape...)
 	}
-	if weights == nil {
-		return indexSelect(x, axis, table(storage.FromSlice(indices, a.Out)))
+	if t.Weights == nil {
+		return indexSelect(x, axis, table(storage.FromSlice(t.Indices, t.Out)))
 	}
 	terms := func(first, end int, shape ...int) node {
-		from, to := first*a.Out, end*a.Out
-		w := table(storage.FromSlice(weights[from:to], append(shape, slices.Repeat([]int{1}, rank(x)-axis-1)...)...))
-		return Mul(indexSelect(x, axis, table(storage.FromSlice(indices[from:to], shape...))), Cast(w, x.DataType()))
+		from, to := first*t.Out, end*t.Out
+		w := Cast(table(storage.FromSlice(t.Weights[from:to], append(shape, slices.Repeat([]int{1}, rank(x)-axis-1)...)...)), x.DataType())
+		y := Mul(fusedSelect(x, axis, table(storage.FromSlice(t.Indices[from:to], shape...))), w)
+		if t.IsRagged && slices.Contains(t.Weights[from:to], 0) {
+			return Where(Equal(w, 0), 0, y)
+		}
+		return y
 	}
 	if taps > fewTaps {
-		return Sum(terms(0, taps, taps, a.Out), axis)
+		return Sum(terms(0, taps, taps, t.Out), axis)
 	}
-	sum := terms(0, 1, a.Out)
-	for t := 1; t < taps; t++ {
-		sum = Add(sum, terms(t, t+1, a.Out))
+	sum := terms(0, 1, t.Out)
+	for tap := 1; tap < taps; tap++ {
+		sum = Add(sum, terms(tap, tap+1, t.Out))
 	}
 	return sum
+}
+
+// fusedSelect is indexSelect for slices that are only terms, and so are never stored.
+func fusedSelect(x node, axis int, indices node) node {
+	if graphs.IsRecorded(x) {
+		return indexSelect(x, axis, indices)
+	}
+	return call{"IndexSelect", []node{x, indices}}.apply(
+		func(in []*ir.Value) *ir.Value {
+			return in[0].Take(slicesAt(in[0], axis, in[1])).Reshape(selectedShape(x, axis, indices)...)
+		},
+		func(at backward, _ int) node { return indexAdd(zerosLike(at.In[0]), axis, at.In[1], at.Grad) })
 }
 
 // repeats reports whether the indices count up to size, each as often as the others.

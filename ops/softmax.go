@@ -40,7 +40,10 @@ func LogSoftmax(x *graph.Node, axis int) *graph.Node {
 		shifted := Sub(c.in[0], peak(c.in[0], axes))
 		return c.is(Custom(Sub(shifted, logSumShifted(shifted, axes)), c.in, func(y, g node) []node {
 			total := keep(Sum, g, axes)
-			nearOne := Sub(Sub(g, total), Mul(total, Expm1(y)))
+			if count(y, axes) == 0 {
+				return []node{g}
+			}
+			nearOne := Sub(Sub(g, total), Mul(total, Expm1(keep(Max, y, axes)))) // only the largest can be
 			return []node{Where(Greater(y, -0.5), nearOne, Sub(g, Mul(total, Exp(y))))}
 		}), axes...)
 	})

@@ -217,7 +217,9 @@ func (c *code) start(f *frame, s *kernel.Scratch, extraBytes int) machine {
 
 // next returns the length of the tile that begins at start.
 func (c *code) next(start, end int) int {
-	if c.width > 0 {
+	if c.width > 0 && uint64(start|c.width)>>32 == 0 { // which divides three times as fast
+		end = min(end, start+c.width-int(uint32(start)%uint32(c.width)))
+	} else if c.width > 0 {
 		end = min(end, start+c.width-start%c.width)
 	}
 	return min(end-start, tile)

@@ -30,6 +30,9 @@ func newArgSort(k *plan.Kernel) step {
 	a := &argSort{Kernel: k, rows: shape[0], n: shape[1], runs: 1, Sorter: kernel.Sorter{
 		Type: k.Value.Args[0].Type, Descending: k.Value.Routine.(ir.ArgSort).Descending, K: k.Out.Layout.Shape[1],
 	}}
+	if a.K == a.n && a.n >= longRow {
+		return newLongSort(k, a.Sorter)
+	}
 	for a.rows*a.runs < kernel.Threads() && a.n/a.runs >= 2*minRun {
 		a.runs *= 2
 	}

@@ -24,6 +24,7 @@ type Sorter struct {
 
 const (
 	keyTile      = 256 // keys are made this many at a time
+	topBlock     = 16  // elements that are passed over together
 	maxInsertion = 48  // the most items that insertion sorts faster than radix passes do
 )
 
@@ -35,22 +36,38 @@ func (o Sorter) Sort(row unsafe.Pointer, first, end int, s *Scratch) []Item {
 	room := min(end-first, o.K+max(o.K, 8))
 	memory := Slice[Item](s.Memory((2*room+keyTile/2)*int(unsafe.Sizeof(Item{}))), 2*room+keyTile/2)
 	items, spare, keys := memory[:0:room], memory[room:2*room], Slice[uint64](Pointer(memory[2*room:]), keyTile)
-	limit, limited := uint64(0), false
+	limit, limited := Item{}, false
+	tops, largest := Slice[float64](Pointer(keys[keyTile-keyTile/topBlock:]), keyTile/topBlock), Largest[o.Type]
 	for ; first < end; first += keyTile {
 		if s.Stopped() {
 			return nil
 		}
-		keys = keys[:min(keyTile, end-first)]
-		o.keys(keys, unsafe.Add(row, first*o.Type.Size()))
-		for i, key := range keys {
-			if limited && key >= limit {
+		// A vector pass finds the blocks in which nothing beats the limit. Their keys leave room for its results.
+		n, block := min(keyTile, end-first), keyTile
+		if limited && o.Descending && largest != nil && n == keyTile {
+			block = topBlock
+			Fill(tops, largest.Zero)
+			largest.Rows(tops, unsafe.Add(row, first*o.Type.Size()), block)
+		}
+		for b := 0; b*block < n; b++ {
+			if block == topBlock && tops[b] <= codecs[o.Type].getFloat(unsafe.Add(row, int(limit.Index)*o.Type.Size())) {
 				continue
 			}
-			if len(items) == room {
-				items, spare = sortItems(items, spare, s)
-				items, limit, limited = items[:o.K], items[o.K-1].Key, true
+			from, some := first+b*block, keys[:min(block, n)]
+			o.keys(some, unsafe.Add(row, from*o.Type.Size()))
+			for i, key := range some {
+				if limited && key >= limit.Key {
+					continue
+				}
+				if len(items) == room {
+					items, spare = sortItems(items, spare, s)
+					if s.Stopped() {
+						return nil
+					}
+					items, limit, limited = items[:o.K], items[o.K-1], true
+				}
+				items = append(items, Item{key, int64(from + i)})
 			}
-			items = append(items, Item{key, int64(first + i)})
 		}
 	}
 	items, _ = sortItems(items, spare, s)
