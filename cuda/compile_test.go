@@ -83,7 +83,7 @@ func everyExactFn(in []*ir.Value) (out []*ir.Value) {
 		for _, fn := range []*ir.Fn{ir.Add, ir.Sub, ir.Mul, ir.Div, ir.Max, ir.Min, ir.Pow} {
 			y = y.Map(fn, x)
 		}
-		for _, fn := range []*ir.Fn{ir.Neg, ir.Abs, ir.Sign, ir.Floor, ir.Ceil, ir.Round} {
+		for _, fn := range []*ir.Fn{ir.Neg, ir.Abs, ir.Sign, ir.Floor, ir.Ceil, ir.Round, ir.Asin, ir.Acos, ir.SiLUSlope, ir.GELUSlope} {
 			if fn.Kernels[t] != nil {
 				y = y.Map(fn)
 			}

@@ -160,7 +160,7 @@ func (c call) weigh(x node, axis int, t resample.Table) node {
 
 // fusedSelect is indexSelect for slices that are only terms, and so are never stored.
 func fusedSelect(x node, axis int, indices node) node {
-	if graphs.IsRecorded(x) {
+	if graphs.IsRecorded(x) || graphs.Value(x).Builder().Convolves() { // the layout of images can follow whole rows
 		return indexSelect(x, axis, indices)
 	}
 	return call{"IndexSelect", []node{x, indices}}.apply(

@@ -20,6 +20,9 @@ type (
 // TakeRows takes [Outer,N,Inner] of any type and M Int64 indices into N, and returns [Outer,M,Inner].
 type TakeRows struct{}
 
+// Convolves reports whether the program has a convolution so far.
+func (b *Builder) Convolves() bool { return b.convolves }
+
 // TakeRows applies that routine to v where it is faster, and else returns the same from gather.
 func (v *Value) TakeRows(indices *Value, gather func() *Value) *Value {
 	b := v.builder

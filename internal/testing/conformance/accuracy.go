@@ -180,6 +180,8 @@ func pointwiseAccuracy(d device) {
 		"sqrt": one(ops.Sqrt, math.Sqrt), "rsqrt": one(ops.Rsqrt, func(a float64) float64 { return 1 / math.Sqrt(a) }),
 		"sin": one(ops.Sin, math.Sin), "cos": one(ops.Cos, math.Cos), "tan": one(ops.Tan, math.Tan), "atan": one(ops.Atan, math.Atan),
 		"tanh": one(ops.Tanh, math.Tanh), "erf": one(ops.Erf, math.Erf), "sigmoid": one(ops.Sigmoid, sigmoid), "softplus": one(ops.Softplus, softplus),
+		"asin":      one(ops.Asin, func(a float64) float64 { return math.Atan(a / math.Sqrt((1-a)*(1+a))) }),
+		"acos":      one(ops.Acos, func(a float64) float64 { return 2 * math.Atan(math.Sqrt((1-a)/(1+a))) }),
 		"silu":      one(ops.SiLU, gated(sigmoid)),
 		"gelu":      one(ops.GELU, gated(func(a float64) float64 { return math.Erfc(-a/math.Sqrt2) / 2 })),
 		"gelu tanh": one(ops.GELUTanh, gated(func(a float64) float64 { return sigmoid(math.Sqrt(8/math.Pi) * (a + 0.044715*a*a*a)) })),
