@@ -129,14 +129,13 @@ func Prod(x *graph.Node, axes ...int) *graph.Node {
 	return c.is(c.reduce(ir.Reduction{Kind: ir.Product}, axes, func(x, _, g node) node {
 		// The product of the others. Zeros are kept apart, since they cannot be divided out,
 		// and the work is in Float64, since the whole product may be out of x's range.
-		wide := Cast(x, storage.Float64)
-		zero := Equal(wide, 0)
-		factors, zeros := Where(zero, 1, wide), Where(zero, wide, 0)
-		flags := Cast(zero, storage.Float64)
+		zero := Equal(x, 0)
+		factors, zeros := Cast(Where(zero, 1, x), storage.Float64), Where(zero, x, 0)
+		flags := Cast(zero, storage.Float32)
 		otherZeros := Sub(keep(Sum, flags, axes), flags)
 		// One other zero stays in the formula as itself, for the sake of second derivatives.
 		rest := Where(Equal(otherZeros, 0), 1, Where(Equal(otherZeros, 1), Sub(keep(Sum, zeros, axes), zeros), 0))
-		others := Mul(Div(keep(Prod, factors, axes), factors), rest)
+		others := Mul(Div(keep(Prod, factors, axes), factors), Cast(rest, storage.Float64))
 		return Cast(Mul(Cast(g, storage.Float64), others), x.DataType())
 	}), axes...)
 }

@@ -2,7 +2,7 @@ package main
 
 import (
 	"fmt"
-	"go/format"
+	gofmt "go/format"
 	"log"
 	"os"
 	"slices"
@@ -76,7 +76,7 @@ func chains() {
 	for i, name := range mapNames {
 		text += fmt.Sprintf("%q: %d,\n", name, len(chainCodes)+i)
 	}
-	source, err := format.Source([]byte(text + "}\n"))
+	source, err := gofmt.Source([]byte(text + "}\n"))
 	if err == nil {
 		err = os.WriteFile("links_amd64.go", source, 0o644)
 	}
