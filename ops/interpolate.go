@@ -117,7 +117,7 @@ const (
 // resample has the transposed table for its gradient, which then gathers and need not scatter.
 func (c call) resample(x node, axis int, t resample.Table) node {
 	y := c.weigh(x, axis, t)
-	if !x.DataType().IsFloat() || graphs.IsRecorded(x) || !t.Transposes() {
+	if !x.DataType().IsFloat() || needsPlainOps(x) || !t.Transposes() {
 		return y
 	}
 	return Custom(y, []node{x}, func(_, g node) []node { return []node{c.weigh(g, axis, t.Transposed())} })
@@ -158,9 +158,14 @@ func (c call) weigh(x node, axis int, t resample.Table) node {
 	return sum
 }
 
+// needsPlainOps reports whether an export, or the layout of images after a convolution, must follow the resampling of x.
+func needsPlainOps(x node) bool {
+	return graphs.IsRecorded(x) || graphs.Value(x).Builder().Convolves()
+}
+
 // fusedSelect is indexSelect for slices that are only terms, and so are never stored.
 func fusedSelect(x node, axis int, indices node) node {
-	if graphs.IsRecorded(x) || graphs.Value(x).Builder().Convolves() { // the layout of images can follow whole rows
+	if needsPlainOps(x) {
 		return indexSelect(x, axis, indices)
 	}
 	return call{"IndexSelect", []node{x, indices}}.apply(
