@@ -22,8 +22,8 @@ func (c tally) Finish(first, rows, cols, stride int, _ *Scratch) {
 	}
 }
 
-// fenced returns n elements between others that intact checks.
-func fenced[T comparable](n int, fence T) (inner []T, intact func() bool) {
+// fencedIn returns n elements between others that intact checks.
+func fencedIn[T comparable](n int, fence T) (inner []T, intact func() bool) {
 	const margin = 67
 	all := slices.Repeat([]T{fence}, n+2*margin)
 	return all[margin : margin+n], func() bool {
@@ -58,8 +58,8 @@ func checkQuantized(t *testing.T, rng *rand.Rand, q Quantized) {
 	for i := range codes {
 		codes[i] = byte(rng.Uint32())
 	}
-	x, _ := fenced(q.M*inner, nan)
-	scales, _ := fenced(q.N*groups, nan)
+	x, _ := fencedIn(q.M*inner, nan)
+	scales, _ := fencedIn(q.N*groups, nan)
 	for _, floats := range [][]float32{x, scales} {
 		for i := range floats {
 			floats[i] = float32(rng.NormFloat64())
@@ -73,7 +73,7 @@ func checkQuantized(t *testing.T, rng *rand.Rand, q Quantized) {
 	}
 	var first []float32
 	for _, threads := range []int{1, 3} {
-		y, intact := fenced(q.M*width, float32(-7))
+		y, intact := fencedIn(q.M*width, float32(-7))
 		finished := make(tally, len(y))
 		for part := range q.Parts(threads) {
 			q.Do(&QuantizedOperands{Pointer(y), Pointer(x), Pointer(codes), Pointer(scales), finished}, part, threads, new(Scratch))
@@ -132,8 +132,8 @@ func checkBytes(t *testing.T, p ByteProduct, draw func() byte, withZeros bool) {
 	for i := range aZeros {
 		aZeros[i] = float32(draw())
 	}
-	packed, packedIntact := fenced(p.PackedBytes()/4, int32(0x55555555))
-	y, intact := fenced(p.M*p.N, int32(-7))
+	packed, packedIntact := fencedIn(p.PackedBytes()/4, int32(0x55555555))
+	y, intact := fencedIn(p.M*p.N, int32(-7))
 	finished := make(tally, len(y))
 	o := ByteOperands{Y: Pointer(y), A: Pointer(a), AZeros: Pointer(aZeros), Packed: Pointer(packed), Finisher: finished}
 	for i := 0; i < p.N && withZeros; i++ {
