@@ -64,6 +64,9 @@ func (e *executor) newStep(ctx context.Context, p *plan.Plan, k *plan.Kernel) (s
 	}
 	switch k.Op {
 	case ir.Map:
+		if s := newShiftedCopy(k); s != nil {
+			return s, nil
+		}
 		return newMap(p, k), nil
 	case ir.Reduce:
 		return newReduce(p, k), nil

@@ -4,18 +4,27 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // storeShifted writes the n results from start on of a store that has a Shift.
 func (m *machine) storeShifted(s *plan.Store, start, n int) {
 	view := m.view(&s.Access, m.ops[s.Instr].size)
 	src, shifts := m.result(s.Instr, n, m.extra), m.results[s.Shift-1]
-	switch {
+	switch run := runOf(&m.ops[s.Shift-1].Instr, &s.Layout); {
 	case shifts.Mask == 0:
 		view.Base = unsafe.Add(view.Base, int(*(*int64)(shifts.Ptr))*view.Size)
 		view.Write(src, start, n)
+	case run >= longRun:
+		for i := 0; i < n; {
+			length, shift := min(run-(start+i)%run, n-i)*view.Size, int(kernel.Slice[int64](shifts.Ptr, n)[i])
+			to := unsafe.Add(view.Base, (s.Layout.At(start+i)+shift)*view.Size)
+			copy(kernel.Slice[byte](to, length), kernel.Slice[byte](unsafe.Add(src, i*view.Size), length))
+			i += length / view.Size
+		}
 	case view.Size == 1:
 		scatterAs(view, kernel.Slice[uint8](src, n), shifts.Ptr, start)
 	case view.Size == 2:
@@ -25,6 +34,37 @@ func (m *machine) storeShifted(s *plan.Store, start, n int) {
 	default:
 		scatterAs(view, kernel.Slice[uint64](src, n), shifts.Ptr, start)
 	}
+}
+
+// longRun is the fewest elements that are worth moving as one.
+const longRun = 16
+
+// runOf returns how many indices at a time have the same shift and neighbouring places, as those of a row do.
+func runOf(shift *plan.Instr, places *layout.Layout) int {
+	by := &shift.Access.Layout
+	if shift.Op != ir.Param || by.Strides[len(by.Shape)-1] != 0 || places.Strides[len(places.Shape)-1] != 1 {
+		return 1
+	}
+	return gcd(by.Shape[len(by.Shape)-1], places.Shape[len(places.Shape)-1])
+}
+
+// newShiftedCopy returns nil unless a Map only gathers runs at shifted places, as the one that saves what an update replaces does.
+func newShiftedCopy(k *plan.Kernel) step {
+	c := k.Code
+	if len(c) != 4 || c[1].Op != ir.Iota || c[2].Fn != ir.Add || c[2].Args[0]+c[2].Args[1] != 1 || c[3].Op != ir.Gather || c[3].Args[0] != 2 ||
+		len(k.Stores) > 1 || k.Stores[0].Instr != 3 || k.Stores[0].Shift > 0 || !k.Stores[0].Layout.Covers(k.N) {
+		return nil
+	}
+	shifts, places, size := &c[0].Access, &c[1].Access.Layout, c[3].Type.Size()
+	run := runOf(&c[0], places)
+	if run < longRun || run > 64*tile {
+		return nil
+	}
+	return newPass(k.N/run, k.N, func(f *frame, i int, _ *kernel.Scratch) {
+		shift := *(*int64)(unsafe.Add(f.buffers[shifts.Buffer], 8*shifts.Layout.At(i*run)))
+		from := unsafe.Add(f.buffers[c[3].Access.Buffer], (places.At(i*run)+int(shift))*size)
+		copy(kernel.Slice[byte](unsafe.Add(f.buffers[k.Stores[0].Buffer], i*run*size), run*size), kernel.Slice[byte](from, run*size))
+	})
 }
 
 func scatterAs[T any](to kernel.View, src []T, by unsafe.Pointer, start int) {

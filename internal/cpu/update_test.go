@@ -73,3 +73,33 @@ func TestUpdatesWithoutUndo(t *testing.T) {
 		t.Errorf("got %v with the sum %d and %v, want %v", x, sum, err, want)
 	}
 }
+
+func TestLongRowsArePutAndPutBackWhole(t *testing.T) {
+	const rows, width = 40, 48 // so that some cross the end of a tile
+	b := ir.NewBuilder(Backend{}.Target())
+	x := b.Param(nil, dtype.Int64, []int{2 * rows, width}).Put(b.Param(nil, dtype.Int64, []int{rows}), b.Iota(rows*width).Reshape(rows, width))
+	sum := x.Reduce(ir.Reduction{Kind: ir.Sum}, []int{0, 1}, dtype.Int64)
+	p := compiled(t, plan.Build(Backend{}.Target(), []plan.Binding{{Slot: 2, Value: sum}}, []plan.Binding{{Slot: 0, Value: x}}))
+	old, places := make([]int64, 2*rows*width), make([]int64, rows)
+	for i := range old {
+		old[i] = int64(-i)
+	}
+	want := slices.Clone(old)
+	for r := range places {
+		places[r] = int64(r * 7 % (2 * rows))
+		for c := range width {
+			want[int(places[r])*width+c] = int64(r*width + c)
+		}
+	}
+	for _, want := range [][]int64{want, old} {
+		got := slices.Clone(old)
+		ctx, cancel := context.WithCancel(t.Context())
+		if last := &p.steps[p.firstCommit-1]; slices.Equal(want, old) {
+			*last = followed{*last, cancel}
+		}
+		_, _ = p.Run(ctx, []mem.Ref{{Host: kernel.Pointer(got)}, {Host: kernel.Pointer(places)}, {Host: kernel.Pointer(make([]int64, 1))}})
+		if cancel(); !slices.Equal(got, want) {
+			t.Errorf("got other rows from %v", p.plan)
+		}
+	}
+}

@@ -178,7 +178,7 @@ func (a *Attention[T]) outputs(result []T, batch int, queries interval) (out, st
 // bits in a tile of any size, which the backward pass needs: an exponential magnifies any difference.
 func (a *Attention[T]) compare(c []T, pitch int, x, y []T, width int, s *Scratch) {
 	if a.isFew {
-		a.compareFew(c, pitch, x, y, width, nil, s)
+		a.compareFew(c, pitch, x, floatRows(y, a.t, width), nil, s)
 		return
 	}
 	g := Gemm{

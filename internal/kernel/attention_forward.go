@@ -102,11 +102,11 @@ func (t *weightTile[T]) attend(split int, damping float64) {
 				t.drop(strip)
 			}
 		}
-		if v := t.seenRows(t.x.V, t.ValueWidth, t.spareV); t.isFew {
+		if t.isFew {
 			next := t.storedRows(t.x.K, t.Width, t.keyBlock(block+t.splits).within(visible))
-			t.mixFew(mixed, t.weights, t.pitch, v, t.ValueWidth, next, t.s)
+			t.mixFew(mixed, t.weights, t.pitch, t.fewRows(t.x.V, t.ValueWidth, t.spareV), next, t.s)
 		} else {
-			t.mix(mixed, Matrix{Ptr: Pointer(t.weights), Row: t.pitch, Col: 1}, v, t.ValueWidth, t.s)
+			t.mix(mixed, Matrix{Ptr: Pointer(t.weights), Row: t.pitch, Col: 1}, t.seenRows(t.x.V, t.ValueWidth, t.spareV), t.ValueWidth, t.s)
 		}
 	}
 }

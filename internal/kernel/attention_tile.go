@@ -148,13 +148,21 @@ func (t *weightTile[T]) seenRows(stack []byte, width int, spare []T) []T {
 	return spare[:len(rows)]
 }
 
+// fewRows is seenRows for the kernels of few queries, which need no conversion.
+func (t *weightTile[T]) fewRows(stack []byte, width int, spare []T) keyMatrix {
+	if t.t == dtype.Float32 && tiles.kernels[t.Stored] != nil && t.Stored.Size() == 2 && width*2%cacheLine == 0 && !t.x.isMasked() {
+		return keyMatrix{t.storedRows(stack, width, t.keys), t.Stored, width}
+	}
+	return floatRows(t.seenRows(stack, width, spare), t.t, width)
+}
+
 // multiply sets the weights to q·kᵀ.
 func (t *weightTile[T]) multiply() {
-	q, k := rowsOf(t.x.Q, t.batch, t.Queries, t.Width, t.queries), t.keyRows(t.x.K, t.Width, t.spareK)
+	q := rowsOf(t.x.Q, t.batch, t.Queries, t.Width, t.queries)
 	if t.isFew {
-		t.compareFew(t.weights, t.pitch, q, k, t.Width, t.storedRows(t.x.V, t.ValueWidth, t.keys), t.s)
+		t.compareFew(t.weights, t.pitch, q, t.fewRows(t.x.K, t.Width, t.spareK), t.storedRows(t.x.V, t.ValueWidth, t.keys), t.s)
 	} else {
-		t.compare(t.weights, t.pitch, q, k, t.Width, t.s)
+		t.compare(t.weights, t.pitch, q, t.keyRows(t.x.K, t.Width, t.spareK), t.Width, t.s)
 	}
 }
 

@@ -21,37 +21,48 @@ type dotArgs struct {
 	xRow, yStep int
 	cRow, cStep int
 	rows, bytes int
+	// A kernel goes on with the vectors that follow each of y, and the next elements of c, until it has done count.
+	count int
 	// For each 64 bytes of y, a kernel fetches four addresses yStep apart from ahead on, and adds step to that.
 	ahead uintptr
 	step  int
 }
 
 var portableDotKernels = [dtype.End]func(*dotArgs){
-	dtype.Float32:  func(a *dotArgs) { portableDotRows[float32](a) },
-	dtype.Float64:  func(a *dotArgs) { portableDotRows[float64](a) },
-	dtype.BFloat16: func(a *dotArgs) { portableHalfDots(a, BF16Value) },
-	dtype.Float16:  func(a *dotArgs) { portableHalfDots(a, F16Value) },
+	dtype.Float32: portableDots(floatDots[float32]), dtype.Float64: portableDots(floatDots[float64]),
+	dtype.BFloat16: portableDots(halfDots(BF16Value)), dtype.Float16: portableDots(halfDots(F16Value)),
 }
 
-func portableDotRows[T float](a *dotArgs) {
-	for r := range a.rows {
-		var sums [4]T
-		portableDots[T](unsafe.Pointer(&sums), unsafe.Add(a.x, r*a.xRow), a.y, a.yStep, a.bytes)
-		for i, sum := range sums {
-			*(*T)(unsafe.Add(a.c, r*a.cRow+i*a.cStep)) = sum
+func portableDots[T float](four func(x, y unsafe.Pointer, stride, bytes int) [4]T) func(*dotArgs) {
+	return func(a *dotArgs) {
+		for n := range a.count {
+			for r := range a.rows {
+				for i, sum := range four(unsafe.Add(a.x, r*a.xRow), unsafe.Add(a.y, n*a.bytes), a.yStep, a.bytes) {
+					*at[T](unsafe.Add(a.c, r*a.cRow+i*a.cStep), n) = sum
+				}
+			}
 		}
 	}
 }
 
-func portableHalfDots(a *dotArgs, value func(uint16) float64) {
-	for r := range a.rows {
-		for i := range 4 {
-			var sum float32
-			for k, h := range Slice[uint16](unsafe.Add(a.y, i*a.yStep), a.bytes/2) {
-				sum += *at[float32](unsafe.Add(a.x, r*a.xRow), k) * float32(value(h))
+func floatDots[T float](x, y unsafe.Pointer, stride, bytes int) [4]T {
+	n := bytes / int(unsafe.Sizeof(T(0)))
+	a, b, c, d := Slice[T](y, n), Slice[T](unsafe.Add(y, stride), n), Slice[T](unsafe.Add(y, 2*stride), n), Slice[T](unsafe.Add(y, 3*stride), n)
+	var s0, s1, s2, s3 T
+	for k, v := range Slice[T](x, n) {
+		s0, s1, s2, s3 = s0+v*a[k], s1+v*b[k], s2+v*c[k], s3+v*d[k]
+	}
+	return [4]T{s0, s1, s2, s3}
+}
+
+func halfDots(value func(uint16) float64) func(x, y unsafe.Pointer, stride, bytes int) [4]float32 {
+	return func(x, y unsafe.Pointer, stride, bytes int) (sums [4]float32) {
+		for i := range sums {
+			for k, h := range Slice[uint16](unsafe.Add(y, i*stride), bytes/2) {
+				sums[i] += *at[float32](x, k) * float32(value(h))
 			}
-			*(*float32)(unsafe.Add(a.c, r*a.cRow+i*a.cStep)) = sum
 		}
+		return sums
 	}
 }
 
@@ -81,7 +92,7 @@ func (g *Gemm) dots(part int, s *Scratch) {
 	}
 	args, multiply, passes := &s.gemm.dots, tiles.dots[b.t], ceilDiv(g.M, tiles.dotRows)
 	height, quarter := ceilDiv(g.M, passes), cols/4
-	args.xRow, args.bytes, args.step = a.row*a.size, g.K*b.size&^(cacheLine-1), ceilDiv(cacheLine, passes)
+	args.count, args.xRow, args.bytes, args.step = 1, a.row*a.size, g.K*b.size&^(cacheLine-1), ceilDiv(cacheLine, passes)
 	body, distance := args.bytes/b.size, dotAhead
 	if passes > 1 {
 		distance += min(args.bytes, 16<<10)

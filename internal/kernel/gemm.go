@@ -67,7 +67,9 @@ func (g *Gemm) splitTiles(threads int) int {
 		depth, bytes = 16, 4*blockBytes
 	case g.B.Col == 1 && g.M <= bandRows:
 		depth /= 4
-	case g.B.Col != 1 && g.readsA() && min(g.M, partRows)*g.K*size <= cachedBytes:
+	case !g.readsA(): // A is packed again for each block of columns
+		depth, bytes = depth/2, 2*bytes
+	case g.B.Col != 1 && min(g.M, partRows)*g.K*size <= cachedBytes:
 		bytes /= 4 // A is cheap to read again, and nothing overlaps the wait for the first block
 	}
 	g.depth, g.width = min(pieceOf(g.K, depth, min(depth, 32)), g.K), bytes/size
@@ -136,7 +138,7 @@ func (g *Gemm) Do(part int, s *Scratch) {
 	if right-left > width {
 		width = pieceOf(right-left, width, tiles.bytes/p.size)
 	}
-	p.layOut(b, min(width, right-left))
+	p.layOut(a, b, min(width, right-left))
 	for ; left < right; left += width {
 		if right-left <= width+tiles.vector/p.size {
 			width = right - left
@@ -149,15 +151,17 @@ func (g *Gemm) Do(part int, s *Scratch) {
 			if s.Stopped() {
 				return
 			}
+			following := a.ptr
 			switch next := &s.gemm.next; {
 			case k+g.depth < g.K:
+				following = a.from(0, k+g.depth).ptr
 				next.aim(b.from(k+g.depth, left).ptr, cols, min(g.depth, g.K-k-g.depth))
 			case left+width < right:
 				next.aim(b.from(0, left+width).ptr, min(width, right-left-width), g.depth)
 			default:
 				next.aim(nil, 0, 0)
 			}
-			p.multiply(a.from(0, k), b.from(k, left), c.from(0, left), min(g.depth, g.K-k), cols, k > 0 || g.Accumulate)
+			p.multiply(a.from(0, k), b.from(k, left), c.from(0, left), following, min(g.depth, g.K-k), cols, k > 0 || g.Accumulate)
 		}
 		if g.Finisher != nil {
 			g.Finisher.Finish(batch*g.C.Batch+top*g.C.Row+left, p.height, cols, g.C.Row, s)
@@ -165,25 +169,29 @@ func (g *Gemm) Do(part int, s *Scratch) {
 	}
 }
 
-// layOut takes the memory for blocks of about the given width, and lists their lines if B is worth fetching early.
-func (p *gemmPart) layOut(b operand, width int) {
-	var next lines
+// layOut takes the memory for blocks of about the given width, and lists the lines of the operands that are worth fetching early.
+func (p *gemmPart) layOut(a, b operand, width int) {
+	var next, nextA lines
+	if !p.readsA() && p.M*p.K*a.size > cachedBytes {
+		nextA = linesOf(operand{row: a.col, col: a.row, size: a.size}, bandRows, p.depth)
+	}
 	if p.K*p.N*b.size >= 64<<10 {
 		next = linesOf(b, width, p.depth)
 	}
 	bytesB, bytesA := roundUp(p.depth*(width*p.size+2*tiles.vector), cacheLine), roundUp(p.depth*bandRows*p.size, cacheLine)
-	p.packedB = p.s.Memory(bytesB + bytesA + tiles.rows*tiles.bytes + next.listBytes())
+	p.packedB = p.s.Memory(bytesB + bytesA + tiles.rows*tiles.bytes + next.listBytes() + nextA.listBytes())
 	p.packedA, p.edge = unsafe.Add(p.packedB, bytesB), unsafe.Add(p.packedB, bytesB+bytesA)
 	p.s.gemm.next.list(next, unsafe.Add(p.edge, tiles.rows*tiles.bytes))
+	p.s.gemm.nextA.list(nextA, unsafe.Add(p.edge, tiles.rows*tiles.bytes+next.listBytes()))
 }
 
-// multiply sets or adds the product of all the part's rows of A with a block of B.
-func (p *gemmPart) multiply(a, b, c operand, depth, cols int, adds bool) {
+// multiply sets or adds the product of all the part's rows of A with a block of B. The next call has the following A.
+func (p *gemmPart) multiply(a, b, c operand, following unsafe.Pointer, depth, cols int, adds bool) {
 	t, next := &p.s.gemm.tile, &p.s.gemm.next
 	size, width, lanes := p.size, p.panel, tiles.vector/p.size
 	// B is read where it lies if it is used once, or is as dense as a panel. No vector may reach past its columns.
 	direct := 0
-	if b.col == 1 && b.t == p.Type && (p.height <= tiles.rows || b.row*size <= 256) {
+	if b.col == 1 && (p.height <= tiles.rows && tiles.kernels[b.t] != nil || b.t == p.Type && b.row*size <= 256) {
 		if direct = cols; cols&(lanes-1) != 0 {
 			direct = cols / width * width
 		}
@@ -191,13 +199,18 @@ func (p *gemmPart) multiply(a, b, c operand, depth, cols int, adds bool) {
 	if direct < cols {
 		p.pack(b.from(0, direct), depth, cols-direct)
 	}
-	if next.runs > 0 {
-		next.spread(ceilDiv(p.height, tiles.rows)*ceilDiv(cols, width), depth/tileUnroll)
+	// If A is packed too, every other panel fetches its next band.
+	panels, nextA := ceilDiv(cols, width), &p.s.gemm.nextA
+	fetchesA := nextA.runs > 0 && panels > 1
+	if forB := panels; next.runs > 0 {
+		if fetchesA {
+			forB /= 2
+		}
+		next.spread(ceilDiv(p.height, tiles.rows)*forB, depth/tileUnroll)
 	}
-	if t.depth, t.ahead, t.accumulate = depth, &next.ahead, 0; adds {
+	if t.depth, t.accumulate = depth, 0; adds {
 		t.accumulate = 1
 	}
-	kernels := tiles.kernels[p.Type]
 	for r := 0; r < p.height; r += t.rows {
 		if t.rows = min(tiles.rows, p.height-r); p.readsA() {
 			if rest := p.height - r; rest > tiles.rows && rest < 2*tiles.rows {
@@ -205,13 +218,26 @@ func (p *gemmPart) multiply(a, b, c operand, depth, cols int, adds bool) {
 			}
 			t.a, t.aRow, t.aCol = a.from(r, 0).ptr, a.row*size, size
 		} else {
-			p.packA(a, r, depth)
+			if p.packA(a, r, depth); fetchesA && r%bandRows == 0 {
+				if r+bandRows < p.height {
+					nextA.aim(a.from(r+bandRows, 0).ptr, bandRows, depth)
+				} else {
+					nextA.aim(following, bandRows, depth)
+				}
+				nextA.spread(ceilDiv(min(bandRows, p.height-r), tiles.rows)*(panels-panels/2), depth/tileUnroll)
+			}
 		}
-		for col := 0; col < cols; col += width {
+		for panel := range panels {
+			col := panel * width
 			n := min(width, cols-col)
 			vectors := (n*size + tiles.vector - 1) >> tiles.shift
-			if t.b, t.bRow = unsafe.Add(b.ptr, col*size), b.row*size; col >= direct {
+			kernels := tiles.kernels[b.t]
+			if t.b, t.bRow = unsafe.Add(b.ptr, col*b.size), b.row*b.size; col >= direct {
+				kernels = tiles.kernels[p.Type]
 				t.b, t.bRow = unsafe.Add(p.packedB, (col-direct)*depth*size), vectors*tiles.vector
+			}
+			if t.ahead = &next.ahead; fetchesA && panel&1 == 0 {
+				t.ahead = &nextA.ahead
 			}
 			t.ahead.allow()
 			if t.c, t.cRow = c.from(r, col).ptr, c.row*size; n == vectors*lanes {

@@ -67,6 +67,20 @@ func (f *fetcher) aim(block unsafe.Pointer, cols, rows int) {
 	f.ahead = lookahead{base: uintptr(block), next: f.offsets, limit: f.offsets + uintptr(4*min(rows, f.runs)*f.each)}
 }
 
+// runOffsets are those of the lines of a contiguous block.
+var runOffsets = func() (offsets [2048 + maxBurst]int32) {
+	for i := range offsets {
+		offsets[i] = int32(i * cacheLine)
+	}
+	return offsets
+}()
+
+// aimAtRun starts on some contiguous bytes, or on as many as runOffsets has.
+func (f *fetcher) aimAtRun(run []byte) {
+	first := uintptr(unsafe.Pointer(&runOffsets))
+	f.ahead = lookahead{base: uintptr(Pointer(run)), next: first, limit: first + uintptr(4*min(len(run)/cacheLine, len(runOffsets)-maxBurst))}
+}
+
 // spread shares what is left of the block among some calls, whose loops have so many rounds.
 func (f *fetcher) spread(calls, rounds int) {
 	if l := &f.ahead; l.next < l.limit {

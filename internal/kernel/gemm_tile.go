@@ -8,10 +8,10 @@ import (
 
 // gemmState is what a product hands to its kernels.
 type gemmState struct {
-	tile tileArgs
-	pack packArgs
-	dots dotArgs
-	next fetcher
+	tile        tileArgs
+	pack        packArgs
+	dots        dotArgs
+	next, nextA fetcher
 }
 
 // tiling is the kernels of products for one width of vectors. All tilings do the same operations on each
@@ -19,7 +19,7 @@ type gemmState struct {
 type tiling struct {
 	rows, bytes   int // of a whole tile, and of one of its rows
 	vector, shift int // the bytes of a vector, and their logarithm
-	// kernels are keyed on the type, and on the tile's vectors less one.
+	// kernels are keyed on the stored type of B, and on the tile's vectors less one. The twin of those for halves is pack.
 	kernels [dtype.End][]func(*tileArgs)
 	// These are keyed on the stored type. Where there is none, pack's own loops serve.
 	packRows, packColumns [dtype.End]func(*packArgs)

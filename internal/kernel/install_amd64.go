@@ -143,10 +143,6 @@ func init() {
 	transposeStrip, copyRows, splatRows = transposeStripAVX2, copyRowsAVX2, splatRowsAVX2
 	streamLines, prefetchLines = streamLinesAVX2, prefetchLinesAVX2
 	installProducts()
-	fourDots[dtype.Float32], fourDots[dtype.Float64] = fourDotsF32, fourDotsF64
-	dotSweeps[dtype.Float32], dotSweeps[dtype.Float64] = dotSweepF32, dotSweepF64
-	mixSweeps[dtype.Float32] = [...]func(*sweepArgs){mixSweep1F32, mixSweep2F32, mixSweep4F32}
-	mixSweeps[dtype.Float64] = [...]func(*sweepArgs){mixSweep1F64, mixSweep2F64, mixSweep4F64}
 }
 
 // withExactTail makes a cast touch exactly N elements, by leaving the last few to its twin.

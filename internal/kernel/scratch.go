@@ -17,7 +17,6 @@ type Scratch struct {
 	Stop <-chan struct{}
 
 	gemm     gemmState
-	sweep    sweepArgs
 	conv     convArgs
 	winograd winogradArgs
 	pool     poolArgs
@@ -88,7 +87,7 @@ func (s *Scratch) Size() int { return len(s.bytes) }
 
 // Forget drops what an idle Scratch must not keep alive: its Stop, and pointers into tensors.
 func (s *Scratch) Forget() {
-	s.Args, s.gemm, s.sweep, s.Stop = Args{}, gemmState{}, sweepArgs{}, nil
+	s.Args, s.gemm, s.Stop = Args{}, gemmState{}, nil
 	clear(s.Operands)
 	if s.aside != nil {
 		s.aside.Forget()

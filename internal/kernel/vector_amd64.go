@@ -533,7 +533,13 @@ func tile2F32x64(a *tileArgs)
 func tile3F32x64(a *tileArgs)
 
 //go:noescape
-func packBand32(dst pointer, src pointer, rowBytes int, depth int, panels int)
+func dotsF32x64(a *dotArgs)
+
+//go:noescape
+func packRowsF32x64(a *packArgs)
+
+//go:noescape
+func packColumnsF32x64(a *packArgs)
 
 //go:noescape
 func tile1F64x64(a *tileArgs)
@@ -545,16 +551,19 @@ func tile2F64x64(a *tileArgs)
 func tile3F64x64(a *tileArgs)
 
 //go:noescape
-func packBand64(dst pointer, src pointer, rowBytes int, depth int, panels int)
+func dotsF64x64(a *dotArgs)
 
 //go:noescape
-func packRowsF32x64(a *packArgs)
+func tile1BF16x64(a *tileArgs)
 
 //go:noescape
-func packColumnsF32x64(a *packArgs)
+func tile2BF16x64(a *tileArgs)
 
 //go:noescape
-func dotsF32x64(a *dotArgs)
+func tile3BF16x64(a *tileArgs)
+
+//go:noescape
+func dotsBF16x64(a *dotArgs)
 
 //go:noescape
 func packRowsBF16x64(a *packArgs)
@@ -563,7 +572,16 @@ func packRowsBF16x64(a *packArgs)
 func packColumnsBF16x64(a *packArgs)
 
 //go:noescape
-func dotsBF16x64(a *dotArgs)
+func tile1F16x64(a *tileArgs)
+
+//go:noescape
+func tile2F16x64(a *tileArgs)
+
+//go:noescape
+func tile3F16x64(a *tileArgs)
+
+//go:noescape
+func dotsF16x64(a *dotArgs)
 
 //go:noescape
 func packRowsF16x64(a *packArgs)
@@ -572,10 +590,10 @@ func packRowsF16x64(a *packArgs)
 func packColumnsF16x64(a *packArgs)
 
 //go:noescape
-func dotsF16x64(a *dotArgs)
+func packBand32(dst pointer, src pointer, rowBytes int, depth int, panels int)
 
 //go:noescape
-func dotsF64x64(a *dotArgs)
+func packBand64(dst pointer, src pointer, rowBytes int, depth int, panels int)
 
 //go:noescape
 func tile1F32x32(a *tileArgs)
@@ -584,16 +602,7 @@ func tile1F32x32(a *tileArgs)
 func tile2F32x32(a *tileArgs)
 
 //go:noescape
-func packBand24(dst pointer, src pointer, rowBytes int, depth int, panels int)
-
-//go:noescape
-func tile1F64x32(a *tileArgs)
-
-//go:noescape
-func tile2F64x32(a *tileArgs)
-
-//go:noescape
-func packBand48(dst pointer, src pointer, rowBytes int, depth int, panels int)
+func dotsF32x32(a *dotArgs)
 
 //go:noescape
 func packRowsF32x32(a *packArgs)
@@ -602,7 +611,22 @@ func packRowsF32x32(a *packArgs)
 func packColumnsF32x32(a *packArgs)
 
 //go:noescape
-func dotsF32x32(a *dotArgs)
+func tile1F64x32(a *tileArgs)
+
+//go:noescape
+func tile2F64x32(a *tileArgs)
+
+//go:noescape
+func dotsF64x32(a *dotArgs)
+
+//go:noescape
+func tile1BF16x32(a *tileArgs)
+
+//go:noescape
+func tile2BF16x32(a *tileArgs)
+
+//go:noescape
+func dotsBF16x32(a *dotArgs)
 
 //go:noescape
 func packRowsBF16x32(a *packArgs)
@@ -611,7 +635,13 @@ func packRowsBF16x32(a *packArgs)
 func packColumnsBF16x32(a *packArgs)
 
 //go:noescape
-func dotsBF16x32(a *dotArgs)
+func tile1F16x32(a *tileArgs)
+
+//go:noescape
+func tile2F16x32(a *tileArgs)
+
+//go:noescape
+func dotsF16x32(a *dotArgs)
 
 //go:noescape
 func packRowsF16x32(a *packArgs)
@@ -620,40 +650,10 @@ func packRowsF16x32(a *packArgs)
 func packColumnsF16x32(a *packArgs)
 
 //go:noescape
-func dotsF16x32(a *dotArgs)
+func packBand24(dst pointer, src pointer, rowBytes int, depth int, panels int)
 
 //go:noescape
-func dotsF64x32(a *dotArgs)
-
-//go:noescape
-func fourDotsF32(dst pointer, x pointer, y pointer, stride int, bytes int)
-
-//go:noescape
-func dotSweepF32(a *sweepArgs)
-
-//go:noescape
-func mixSweep1F32(a *sweepArgs)
-
-//go:noescape
-func mixSweep2F32(a *sweepArgs)
-
-//go:noescape
-func mixSweep4F32(a *sweepArgs)
-
-//go:noescape
-func fourDotsF64(dst pointer, x pointer, y pointer, stride int, bytes int)
-
-//go:noescape
-func dotSweepF64(a *sweepArgs)
-
-//go:noescape
-func mixSweep1F64(a *sweepArgs)
-
-//go:noescape
-func mixSweep2F64(a *sweepArgs)
-
-//go:noescape
-func mixSweep4F64(a *sweepArgs)
+func packBand48(dst pointer, src pointer, rowBytes int, depth int, panels int)
 
 //go:noescape
 func copyRowsAVX2(dst pointer, dstRow int, src pointer, srcRow int, rows int, bytes int)

@@ -11,18 +11,17 @@ import (
 func products() {
 	for _, tile := range []struct{ vector, rows, vectors, dotRows int }{{64, 8, 3, 6}, {32, 6, 2, 3}} {
 		vectorBytes = tile.vector
-		for _, p := range []precision{f32, f64} {
+		for _, f := range []format{singles, doubles, bfloats, halfFloats} {
 			for n := 1; n <= tile.vectors; n++ {
-				microKernel(p, tile.rows, n)
+				microKernel(f, tile.rows, n)
 			}
-			bandPacker(tile.rows * p.size)
+			if dots(f, tile.dotRows); f.size == 4 {
+				rowPacker(f, tile.vectors)
+				columnPacker(f)
+			}
 		}
-		for _, f := range []format{singles, bfloats, halfFloats} {
-			rowPacker(f, tile.vectors)
-			columnPacker(f)
-			dots(f, tile.dotRows)
-		}
-		dots(doubles, tile.dotRows)
+		bandPacker(tile.rows * 4)
+		bandPacker(tile.rows * 8)
 	}
 }
 
@@ -156,8 +155,8 @@ func zeros(rows, vectors int) [][]op {
 }
 
 // microKernel keeps a tile of C in registers.
-func microKernel(p precision, most, vectors int) {
-	args := beginProduct(fmt.Sprint("tile", vectors, p.name), "tileArgs")
+func microKernel(p format, most, vectors int) {
+	args := beginProduct(fmt.Sprint("tile", vectors, p.suffix), "tileArgs")
 	args.byRows(most, func(rows int, label string) {
 		c := newStrided(args.load("c"), args.load("cRow"))
 		for r := range rows {
@@ -170,7 +169,7 @@ func microKernel(p precision, most, vectors int) {
 		step := func() {
 			weights := make([]op, vectors)
 			for i := range weights {
-				weights[i] = inRegister(operand.Mem{Base: b, Disp: i * vectorBytes})
+				weights[i] = p.fetch(operand.Mem{Base: b, Disp: i * p.storedBytes()})
 			}
 			for r, sum := range sums {
 				factor := newVector()
@@ -216,8 +215,10 @@ func microKernel(p precision, most, vectors int) {
 func dots(f format, most int) {
 	args := beginProduct("dots"+f.suffix, "dotArgs")
 	args.byRows(most, func(rows int, label string) {
-		x, y := newStrided(args.load("x"), args.load("xRow")), newStrided(args.load("y"), args.load("yStep"))
-		ahead, left, sums := strided{top: args.load("ahead"), stride: y.stride, triple: y.triple}, args.load("bytes"), zeros(rows, 4)
+		y, count, out := newStrided(args.load("y"), args.load("yStep")), args.load("count"), args.load("c")
+		ahead := strided{top: args.load("ahead"), stride: y.stride, triple: y.triple}
+		build.Label(label + "Next")
+		x, left, sums := newStrided(args.load("x"), args.load("xRow")), args.load("bytes"), zeros(rows, 4)
 		parts := 64 / f.storedBytes()
 		while(label+"Lines", left, 64, func() {
 			for part := range parts {
@@ -241,12 +242,15 @@ func dots(f format, most int) {
 				build.ADDQ(operand.U32(parts*vectorBytes), x.bottom)
 			}
 		})
-		build.MOVQ(ahead.top, args("ahead"))
-		c := newStrided(args.load("c"), args.load("cStep"))
+		c := newStrided(copyOf(out), args.load("cStep"))
 		for _, sum := range sums {
 			f.storeTotals(sum, c)
 			build.ADDQ(args("cRow"), c.top)
 		}
+		build.ADDQ(operand.U8(f.size), out)
+		build.DECQ(count)
+		build.JG(operand.LabelRef(label + "Next"))
+		build.MOVQ(ahead.top, args("ahead"))
 		finish()
 	})
 }

@@ -36,7 +36,6 @@ func main() {
 	philox()
 	reducers()
 	products()
-	sweeps()
 	moves()
 	pools()
 	convolutions()
