@@ -78,9 +78,9 @@ func (g *Gemm) splitTiles(threads int) int {
 	}
 	down := ceilDiv(g.M, partRows)
 	across := ceilDiv(g.N, max(partWork/g.K/max(g.M/down, bandRows), g.width))
-	// Parts side by side each pack their own B, so they are preferred until they get narrow.
+	// Parts side by side each pack their own B, so they are preferred until they get narrow, unless they pack A too.
 	for parts := g.Batch * across * down; parts < 8*threads && parts%threads != 0; parts = g.Batch * across * down {
-		if g.N/(across+1)*size >= 256 {
+		if g.N/(across+1)*size >= 256 && (g.readsA() || g.N/(across+1) > g.M/(down+1)) {
 			across++
 		} else if g.M/(down+1) >= tiles.rows {
 			down++
@@ -114,7 +114,7 @@ func (o operand) from(row, col int) operand {
 
 // gemmPart is one thread's state for some rows and columns of C.
 type gemmPart struct {
-	*Gemm
+	Gemm                   // a copy, or the original would escape to the heap
 	s                      *Scratch
 	size, height           int
 	panel                  int // its columns
@@ -133,7 +133,7 @@ func (g *Gemm) Do(part int, s *Scratch) {
 		batch, top, left = part/(across*down), part/across%down*g.rows, part%across*g.cols
 	}
 	a, b, c := g.A.operand(g.TypeA, batch).from(top, 0), g.B.operand(g.TypeB, batch), g.C.operand(g.Type, batch).from(top, 0)
-	p := gemmPart{Gemm: g, s: s, size: c.size, height: min(g.rows, g.M-top)}
+	p := gemmPart{Gemm: *g, s: s, size: c.size, height: min(g.rows, g.M-top)}
 	right, width := min(left+g.cols, g.N), g.width
 	if right-left > width {
 		width = pieceOf(right-left, width, tiles.bytes/p.size)
