@@ -34,7 +34,7 @@ var vectorMaps = map[string]vectorMap{
 	"tanh": {Tanh, tanhF32, tanhF64}, "sigmoid": {Sigmoid, sigmoidF32, sigmoidF64},
 	"sin":  {Sin, upTo[float32](0x1p17, sinF32, math.Sin), upTo[float64](0x1p28, sinF64, math.Sin)},
 	"cos":  {Cos, upTo[float32](0x1p17, cosF32, math.Cos), upTo[float64](0x1p28, cosF64, math.Cos)},
-	"tan":  {Tan, upTo[float32](0x1p17, tanF32, math.Tan), upTo[float64](0x1p28, tanF64, math.Tan)},
+	"tan":  {Tan, upTo[float32](0x1p17, tanF32, tan), upTo[float64](0x1p28, tanF64, tan)},
 	"asin": {Asin, asinF32, asinF64}, "acos": {Acos, acosF32, acosF64}, "atan": {Atan, atanF32, atanF64}, "atan2": {Atan2, atan2F32, atan2F64},
 	"erf": {Erf, erfF32, erfF64}, "erfinv": {Erfinv, nil, upTo[float64](0.999, erfinvF64, math.Erfinv)},
 	"silu": {SiLU, siluF32, siluF64}, "siluSlope": {SiLUSlope, siluSlopeF32, siluSlopeF64},
@@ -162,19 +162,18 @@ func withExactTail(vector, twin Map, toSize, fromSize int) Map {
 // upTo completes a kernel that only takes |x| up to a limit, by giving each other element to the scalar function.
 func upTo[T float](limit float64, vector Map, scalar func(float64) float64) Map {
 	return func(a *Args) {
-		x, largest := a.Src[0], 0.0
-		if n := max(a.N&x.Mask, 1); unsafe.Sizeof(T(0)) == 4 {
-			maxAbsRows(&largest, x.Ptr, 1, n)
-		} else {
-			maxAbs64Rows(&largest, x.Ptr, 1, n)
-		}
-		if largest <= limit {
+		x := a.Src[0]
+		if isWithin[T](limit, x.Ptr, max(a.N&x.Mask, 1)) {
 			vector(a)
 			return
 		}
 		var saved [4 * Lanes]T // since Dst may be the source
 		for first, dst := 0, Slice[T](a.Dst, a.N); first < len(dst); first += len(saved) {
 			a.Dst, a.Src[0].Ptr, a.N = Pointer(dst[first:]), unsafe.Pointer(at[T](x.Ptr, first&x.Mask)), min(len(saved), len(dst)-first)
+			if isWithin[T](limit, a.Src[0].Ptr, max(a.N&x.Mask, 1)) {
+				vector(a)
+				continue
+			}
 			for i := range a.N {
 				saved[i] = element[T](a.Src[0], i)
 			}
@@ -186,6 +185,16 @@ func upTo[T float](limit float64, vector Map, scalar func(float64) float64) Map 
 			}
 		}
 	}
+}
+
+func isWithin[T float](limit float64, x unsafe.Pointer, n int) bool {
+	largest := 0.0
+	if unsafe.Sizeof(T(0)) == 4 {
+		maxAbsRows(&largest, x, 1, n)
+	} else {
+		maxAbs64Rows(&largest, x, 1, n)
+	}
+	return largest <= limit
 }
 
 // vectorPhilox fills a multiple of eight blocks, if it can. It is no variable, as r would then escape to the heap.
