@@ -34,16 +34,17 @@ type op struct {
 	constant  kernel.Operand
 	chain     *chain       // that it ends
 	shifts    *plan.Access // see strideGather
-	place     int          // of its results in the scratch memory
-	direct    *plan.Store  // that may take its results instead
-	stream    bool         // whether they go there past the caches
-	uniform   bool         // whether it has the same result everywhere
-	isArg     bool         // of another instruction
-	isLinked  bool         // into a chain
-	isStrided bool         // see strideGather
-	stage     int          // see schedule
-	turn      int          // in a tile
-	lastUse   int          // the last turn that needs its results, or one past all
+	period    period
+	place     int         // of its results in the scratch memory
+	direct    *plan.Store // that may take its results instead
+	stream    bool        // whether they go there past the caches
+	uniform   bool        // whether it has the same result everywhere
+	isArg     bool        // of another instruction
+	isLinked  bool        // into a chain
+	isStrided bool        // see strideGather
+	stage     int         // see schedule
+	turn      int         // in a tile
+	lastUse   int         // the last turn that needs its results, or one past all
 }
 
 func newCode(p *plan.Plan, instrs []plan.Instr, stores []plan.Store) code {
@@ -94,7 +95,10 @@ func (c *code) prepare(instrs []plan.Instr, i int) {
 	case ir.Param, ir.Iota:
 		l := in.Access.Layout
 		o.uniform = len(l.Shape) == 1 && (l.Strides[0] == 0 || l.Shape[0] == 1)
-		if width := l.Shape[len(l.Shape)-1]; len(l.Shape) > 1 && width >= tile/4 && width%kernel.Lanes == 0 {
+		if in.Op == ir.Param {
+			o.period = periodOf(l)
+		}
+		if width := l.Shape[len(l.Shape)-1]; o.period.length == 0 && len(l.Shape) > 1 && width >= tile/4 && width%kernel.Lanes == 0 {
 			c.width = width
 		}
 	case ir.Cast:
@@ -165,10 +169,13 @@ func (c *code) placeResults() {
 	tiles := func(o *op) *[]int { return &free[bits.Len(uint(o.size))-1] }
 	for _, i := range c.perTile {
 		o := &c.ops[i]
+		if o.period.length > 0 {
+			continue
+		}
 		release := func(inPlace bool) {
 			for j, a := range o.Args {
 				arg := &c.ops[a]
-				if arg.lastUse == o.turn && !arg.uniform && !slices.Contains(o.Args[:j], a) && inPlace == (o.Op == ir.Map && arg.Type == o.Type) {
+				if arg.lastUse == o.turn && !arg.uniform && arg.period.length == 0 && !slices.Contains(o.Args[:j], a) && inPlace == (o.Op == ir.Map && arg.Type == o.Type) {
 					*tiles(arg) = append(*tiles(arg), arg.place)
 				}
 			}
@@ -181,6 +188,11 @@ func (c *code) placeResults() {
 			c.bytes += tile * max(o.size, 4)
 		}
 		release(false)
+	}
+	for _, i := range c.perTile {
+		if o := &c.ops[i]; o.period.length > 0 {
+			o.place, c.bytes = c.bytes, c.bytes+(o.period.elements()+kernel.Lanes)*max(o.size, 4)
+		}
 	}
 }
 
@@ -210,6 +222,8 @@ func (c *code) start(f *frame, s *kernel.Scratch, extraBytes int) machine {
 	for i := range c.ops {
 		if o := &c.ops[i]; o.isLinked {
 			m.results[i] = varying(unsafe.Add(m.memory, o.place))
+		} else if o.period.length > 0 {
+			*m.laidOut(i) = laidOut{}
 		}
 	}
 	return m
@@ -246,6 +260,9 @@ func (m *machine) execute(i, start, n int) {
 	o := &m.ops[i]
 	dst, uniform := unsafe.Add(m.memory, o.place), unsafe.Add(m.memory, i*uniformBytes)
 	switch {
+	case o.period.length > 0:
+		m.results[i] = m.loadPeriodic(i, start, n)
+		return
 	case o.Op == ir.Param:
 		m.results[i] = load(m.view(&o.Access, o.size), dst, uniform, start, n)
 		return

@@ -178,18 +178,20 @@ func (f *frame) Finish(first, rows, cols, stride int, s *kernel.Scratch) {
 	default:
 		vm, height := e.blocks.start(f, s.Aside(), 8*tile), tile/cols
 		for r := 0; r < rows; r += height {
-			e.gathered(&vm, kernel.Rectangle{First: first + r*stride, Rows: min(height, rows-r), Cols: cols, Stride: stride})
+			e.gathered(&vm, kernel.Rectangle{First: first + r*stride, Rows: min(height, rows-r), Cols: cols, Stride: stride}, r > 0)
 		}
 	}
 }
 
-// gathered treats some short rows as one tile.
-func (e *epilogue) gathered(vm *machine, r kernel.Rectangle) {
+// gathered treats some short rows as one tile. If they follow others, what is equal in all rows is still in place.
+func (e *epilogue) gathered(vm *machine, r kernel.Rectangle, follows bool) {
 	n := r.Rows * r.Cols
 	for _, i := range vm.perTile {
 		if o := &vm.ops[i]; o.Op == ir.Param {
 			vm.results[i] = varying(unsafe.Add(vm.memory, o.place))
-			vm.view(&o.Access, o.size).ReadRectangle(vm.results[i].Ptr, r)
+			if !follows || !o.period.isRow || uint32(r.Stride)%o.period.length != 0 {
+				vm.view(&o.Access, o.size).ReadRectangle(vm.results[i].Ptr, r)
+			}
 		} else {
 			vm.execute(i, 0, n)
 		}

@@ -130,7 +130,8 @@ var peakRate = sync.OnceValue(func() float64 {
 var readRates = func() (rates [6]func() float64) {
 	for class := range rates {
 		rates[class] = sync.OnceValue(func() float64 {
-			data := bytes.Repeat([]byte{1}, 64<<10<<(2*class))
+			data := kernel.Aligned(64 << 10 << (2 * class))
+			kernel.Fill(data, 1)
 			each, repeats := len(data)/kernel.Threads(), max(32<<20/len(data), 1)
 			return float64(len(data)*repeats) / onAllThreads(func(thread int) {
 				for range repeats {
