@@ -137,6 +137,7 @@ type finishedStep struct {
 type epilogue struct {
 	runs   *mapStep
 	blocks code
+	affine *affine // or nil
 }
 
 func newFinished(p *plan.Plan, g *finished, main step) step {
@@ -149,7 +150,7 @@ func newFinished(p *plan.Plan, g *finished, main step) step {
 		m.ops[i].stream, blocks.ops[i].direct = false, nil
 	}
 	bytes := (&plan.Plan{Kernels: []*plan.Kernel{g.Main, g.Map}}).Bytes() + 2*len(m.ops)*int(unsafe.Sizeof(op{})) + m.tableBytes()
-	return &finishedStep{main, epilogue{m, blocks}, bytes}
+	return &finishedStep{main, epilogue{m, blocks, affineOf(g.Map)}, bytes}
 }
 
 func (s *finishedStep) tableBytes() int {
@@ -168,7 +169,7 @@ func (s *finishedStep) run(f *frame) {
 // Finish runs the Map that was joined to the current step, if any, on a block of the step's result.
 func (f *frame) Finish(first, rows, cols, stride int, s *kernel.Scratch) {
 	switch e := f.epilogue; {
-	case e == nil:
+	case e == nil || e.affine != nil && e.affine.run(f, first, rows, cols, stride, s):
 	case cols == stride:
 		e.runs.over(f, first, first+rows*cols, s.Aside())
 	case rows == 1 || 2*cols > tile:

@@ -19,6 +19,7 @@ type Conv struct {
 	pixels        int // of the largest phase
 	block, blocks int // its pixels in a part, at most
 	sets          int
+	steps         int  // of the depth that a tile takes at a time
 	setsFirst     bool // whether parts that follow each other share their weights, and not their pixels
 	staged        bool // whether results go through a block of their own, since tiles do not fit the image
 	scratchBytes  int
@@ -47,6 +48,7 @@ func NewConv(t dtype.Type, g layout.Conv, inputGradient bool) *Conv {
 	}
 	c.source, c.pixels = c.filters.source(g.Batch), g.Batch*c.rows[0].Out*c.cols[0].Out
 	c.staged = c.columns%c.lanes != 0 || len(c.rows)*len(c.cols) > 1
+	c.steps = ChunkBytes / (c.widest() * c.size)
 	c.split(Threads())
 	var m carver
 	if c.pairs != nil {
@@ -147,7 +149,7 @@ func (c *Conv) Do(part int, t *ConvOperands, s *Scratch) {
 	runs, taps := c.runs(h, w)
 	for i := from; i < to && !s.Stopped(); i++ {
 		p := c.at(i)
-		b := unsafe.Add(t.Packed, c.place(p, (h.before*c.w+h.Size*w.before)%c.taps())) // a phase may have no taps
+		b := unsafe.Add(t.Packed, c.place(p, min(h.before*c.w+h.Size*w.before, c.taps()-1))) // a phase may have no taps
 		c.sum(unsafe.Add(out, (p.column-left)*c.size), pitch, end-first, p.width, &a, c.shift(p), runs, taps*c.depth, b, s)
 	}
 
@@ -175,10 +177,13 @@ func (c *Conv) sum(out unsafe.Pointer, pitch, n, width int, table *addresses, sh
 		}
 		return
 	}
-	a, steps := &s.conv, ChunkBytes/(c.widest()*c.size)
+	a, steps := &s.conv, c.steps
 	b := uintptr(packed)
-	*a = convArgs{runStep: table.runStep * entryBytes, cRow: pitch * c.size, aheadStep: min(ceilDiv(6*256, n), cacheLine)}
-	atOnce, piece := evenly(runs, max(steps/length, 1)), evenly(length, steps)
+	*a = convArgs{runStep: table.runStep * entryBytes, cRow: pitch * c.size, aheadStep: min(int(6*256/uint32(n))+1, cacheLine)}
+	atOnce, piece := runs, length
+	if runs*length > steps {
+		atOnce, piece = evenly(runs, max(steps/length, 1)), evenly(length, steps)
+	}
 	for run := 0; run < runs; run += atOnce {
 		for k := 0; k < length && !s.Stopped(); k += piece {
 			a.table, a.runs = addressOf(table.table[run*table.runStep:]), min(atOnce, runs-run)
@@ -192,4 +197,9 @@ func (c *Conv) sum(out unsafe.Pointer, pitch, n, width int, table *addresses, sh
 }
 
 // evenly returns the size of the fewest nearly equal pieces of n, none above the limit.
-func evenly(n, limit int) int { return ceilDiv(n, ceilDiv(n, limit)) }
+func evenly(n, limit int) int {
+	if n <= limit {
+		return n
+	}
+	return ceilDiv(n, ceilDiv(n, limit))
+}

@@ -15,7 +15,7 @@ func init() {
 	vectorPools = [PoolSpread][2]func(*poolArgs){
 		PoolMax: {poolMax16, poolMax8}, PoolScatter: {poolScatter16, poolScatter8}, PoolAverage: {poolAverage16, poolAverage8},
 	}
-	vectorRamp = rampAVX2
+	vectorRamp, affine = rampAVX2, affineAVX2
 	type widths = [][len(tileHeights)]func(*convArgs)
 	convTiles[dtype.Float32] = &tileSet{4, 8, winogradInF32, winogradOutF32, [...]widths{
 		along: {
@@ -46,6 +46,7 @@ func init() {
 		},
 	}}
 	if hasAVX512 {
+		affine = affineAVX512
 		wideConvTiles = &tileSet{4, 16, winogradInWide, winogradOutWide, [...]widths{
 			along: {
 				{along6x1Wide, along5x1Wide, along3x1Wide, along1x1Wide},

@@ -77,11 +77,13 @@ func (t *tileSet) multiply(kind tileKind, a *convArgs, rows, width int) {
 type panels struct {
 	*tileSet
 	columns, vectors, each int // of a group
+	least, wider           int // the vectors of a panel, and how many have one more
 }
 
 func (t *tileSet) panels(columns int) panels {
 	vectors := ceilDiv(columns, t.lanes)
-	return panels{t, columns, vectors, ceilDiv(vectors, len(t.kernels[along]))}
+	each := ceilDiv(vectors, len(t.kernels[along]))
+	return panels{t, columns, vectors, each, vectors / each, vectors % each}
 }
 
 // panel is some columns of one group.
@@ -92,13 +94,17 @@ type panel struct {
 }
 
 func (p *panels) at(i int) panel {
-	group, i := i/p.each, i%p.each
-	first, end := i*p.vectors/p.each*p.lanes, (i+1)*p.vectors/p.each*p.lanes
+	group := 0
+	if i >= p.each {
+		group, i = i/p.each, i%p.each
+	}
+	first := (i*p.least + min(i, p.wider)) * p.lanes
+	end := first + (p.least+flag(i < p.wider))*p.lanes
 	return panel{group, first, min(end, p.columns) - first, end - first, group*p.columns + first, group*p.vectors*p.lanes + first}
 }
 
 // widest is the width that no panel exceeds.
-func (p *panels) widest() int { return ceilDiv(p.vectors, p.each) * p.lanes }
+func (p *panels) widest() int { return (p.least + min(p.wider, 1)) * p.lanes }
 
 func addressOf[T any](s []T) uintptr { return uintptr(Pointer(s)) }
 

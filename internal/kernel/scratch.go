@@ -17,6 +17,7 @@ type Scratch struct {
 	Stop <-chan struct{}
 
 	gemm     gemmState
+	affine   Affine
 	conv     convArgs
 	winograd winogradArgs
 	pool     poolArgs

@@ -992,6 +992,12 @@ func winogradOutWide(a *winogradArgs)
 func rampAVX2(entries pointer, n int, address uintptr, step int)
 
 //go:noescape
+func affineAVX2(a *Affine)
+
+//go:noescape
+func affineAVX512(a *Affine)
+
+//go:noescape
 func byteDots1Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
 
 //go:noescape

@@ -75187,6 +75187,148 @@ DATA upperLanes<>+16(SB)/8, $0xffffffffffffffff
 DATA upperLanes<>+24(SB)/8, $0xffffffffffffffff
 GLOBL upperLanes<>(SB), RODATA|NOPTR, $32
 
+// func affineAVX2(a *Affine)
+// Requires: AVX, MMX+
+TEXT ·affineAVX2(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         (AX), CX
+	MOVQ         8(AX), DX
+	MOVQ         16(AX), BX
+	MOVQ         24(AX), SI
+	MOVQ         32(AX), DI
+	MOVQ         40(AX), R8
+	MOVQ         64(AX), R9
+	MOVQ         80(AX), R11
+	MOVQ         88(AX), R12
+	IMULQ        R9, R11
+	LEAQ         (DX)(R11*4), R11
+	IMULQ        R9, R12
+	LEAQ         (BX)(R12*4), R12
+	VBROADCASTSS 48(AX), Y0
+	VBROADCASTSS 52(AX), Y1
+	VBROADCASTSS 56(AX), Y2
+
+row:
+	XORQ    R10, R10
+	MOVQ    72(AX), R13
+	CMPQ    R13, $0x08
+	JL      vectorsEnd
+	PCALIGN $0x20
+
+vectors:
+	PREFETCHT1 (R11)(R10*4)
+	PREFETCHT1 (R12)(R10*4)
+	VMULPS     (DX)(R10*4), Y0, Y3
+	VSUBPS     (SI)(R10*4), Y3, Y3
+	VMULPS     (DI)(R10*4), Y3, Y3
+	VADDPS     (R8)(R10*4), Y3, Y3
+	VADDPS     (BX)(R10*4), Y3, Y3
+	VMAXPS     Y1, Y3, Y4
+	VMINPS     Y2, Y4, Y4
+	VCMPPS     $0x03, Y3, Y3, Y3
+	VORPS      Y3, Y4, Y3
+	VMOVUPS    Y3, (CX)(R10*4)
+	ADDQ       $0x08, R10
+	SUBQ       $0x08, R13
+	CMPQ       R13, $0x08
+	JGE        vectors
+
+vectorsEnd:
+	MOVQ 80(AX), R10
+	LEAQ (CX)(R10*4), CX
+	LEAQ (DX)(R10*4), DX
+	LEAQ (R11)(R10*4), R11
+	MOVQ 88(AX), R10
+	LEAQ (BX)(R10*4), BX
+	LEAQ (R12)(R10*4), R12
+	DECQ R9
+	JNZ  row
+	VZEROUPPER
+	RET
+
+// func affineAVX512(a *Affine)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·affineAVX512(SB), NOSPLIT, $0-8
+	MOVQ         a+0(FP), AX
+	MOVQ         (AX), CX
+	MOVQ         8(AX), DX
+	MOVQ         16(AX), BX
+	MOVQ         24(AX), SI
+	MOVQ         32(AX), DI
+	MOVQ         40(AX), R8
+	MOVQ         64(AX), R9
+	MOVQ         80(AX), R11
+	MOVQ         88(AX), R12
+	IMULQ        R9, R11
+	LEAQ         (DX)(R11*4), R11
+	IMULQ        R9, R12
+	LEAQ         (BX)(R12*4), R12
+	VBROADCASTSS 48(AX), Z0
+	VBROADCASTSS 52(AX), Z1
+	VBROADCASTSS 56(AX), Z2
+
+row:
+	XORQ    R10, R10
+	MOVQ    72(AX), R13
+	CMPQ    R13, $0x10
+	JL      vectorsEnd
+	PCALIGN $0x20
+
+vectors:
+	PREFETCHT1 (R11)(R10*4)
+	PREFETCHT1 (R12)(R10*4)
+	VMULPS     (DX)(R10*4), Z0, Z3
+	VSUBPS     (SI)(R10*4), Z3, Z3
+	VMULPS     (DI)(R10*4), Z3, Z3
+	VADDPS     (R8)(R10*4), Z3, Z3
+	VADDPS     (BX)(R10*4), Z3, Z3
+	VMAXPS     Z1, Z3, Z4
+	VMINPS     Z2, Z4, Z4
+	VCMPPS     $0x03, Z3, Z3, K1
+	VPMOVM2D   K1, Z3
+	VORPS      Z3, Z4, Z3
+	VMOVUPS    Z3, (CX)(R10*4)
+	ADDQ       $0x10, R10
+	SUBQ       $0x10, R13
+	CMPQ       R13, $0x10
+	JGE        vectors
+
+vectorsEnd:
+	CMPQ    R13, $0x08
+	JL      halfEnd
+	PCALIGN $0x20
+
+half:
+	PREFETCHT1 (R11)(R10*4)
+	PREFETCHT1 (R12)(R10*4)
+	VMULPS     (DX)(R10*4), Y0, Y3
+	VSUBPS     (SI)(R10*4), Y3, Y3
+	VMULPS     (DI)(R10*4), Y3, Y3
+	VADDPS     (R8)(R10*4), Y3, Y3
+	VADDPS     (BX)(R10*4), Y3, Y3
+	VMAXPS     Y1, Y3, Y4
+	VMINPS     Y2, Y4, Y4
+	VCMPPS     $0x03, Y3, Y3, Y3
+	VORPS      Y3, Y4, Y3
+	VMOVUPS    Y3, (CX)(R10*4)
+	ADDQ       $0x08, R10
+	SUBQ       $0x08, R13
+	CMPQ       R13, $0x08
+	JGE        half
+
+halfEnd:
+	MOVQ 80(AX), R10
+	LEAQ (CX)(R10*4), CX
+	LEAQ (DX)(R10*4), DX
+	LEAQ (R11)(R10*4), R11
+	MOVQ 88(AX), R10
+	LEAQ (BX)(R10*4), BX
+	LEAQ (R12)(R10*4), R12
+	DECQ R9
+	JNZ  row
+	VZEROUPPER
+	RET
+
 DATA nibbleLevels<>+0(SB)/8, $0xc0e00000c1000000
 DATA nibbleLevels<>+8(SB)/8, $0xc0a00000c0c00000
 DATA nibbleLevels<>+16(SB)/8, $0xc0400000c0800000

@@ -30,6 +30,8 @@ func convolutions() {
 	}
 	vectorBytes = 32
 	ramp()
+	affine("affineAVX2", 32)
+	affine("affineAVX512", 64)
 }
 
 func ramp() {
