@@ -59,7 +59,7 @@ func affineOf(m *plan.Kernel) *affine {
 		}
 		if first, second := &m.Code[value.Args[0]], &m.Code[value.Args[1]]; step.takes(second) {
 			value = first
-		} else if step.fn == ir.Add && step.takes(first) {
+		} else if step.fn == ir.Add && second.Op == ir.Map && step.takes(first) {
 			value = second
 		}
 	}

@@ -65,11 +65,9 @@ func newConv(k *plan.Kernel) step {
 	c.sums = newPass(c.Parts(), cost, func(f *frame, part int, s *kernel.Scratch) {
 		c.Do(part, &kernel.ConvOperands{Result: f.buffers[k.Out.Buffer], Source: f.buffers[source], Packed: f.form, Finisher: f}, s)
 	})
-	c.sums.chunk = max(c.sums.chunk, c.Parts()/(ChunkParts*kernel.Threads())) // a block asks for the memory of the next
+	c.sums.chunk = max(c.sums.chunk, c.Parts()/(8*kernel.Threads())) // a block asks for the memory of the next
 	return c
 }
-
-var ChunkParts = 4
 
 type convStep struct {
 	*kernel.Conv

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -97,5 +98,52 @@ func TestAFormIsKeptFromItsSecondUseUntilAWrite(t *testing.T) {
 	got = append(got, use(mem.Read, 1), use(mem.Read, 1), use(mem.Read, 1))
 	if want := []int64{1, 2, 2, 3, 2, 4, 5, 5, 6, 7, 8}; !slices.Equal(got, want) {
 		t.Errorf("got the forms %v, want %v", got, want)
+	}
+}
+
+func TestAnAffineEpilogueHasTheBitsThatItHasAlone(t *testing.T) {
+	rng := rand.New(rand.NewPCG(3, 4))
+	odd := []float32{0, float32(math.Copysign(0, -1)), float32(math.Inf(1)), float32(math.NaN()), 1e-40}
+	for steps := range 128 {
+		m, n := 1+rng.IntN(40), []int{8, 24, 50, 64, 600}[rng.IntN(5)]
+		b, slots := ir.NewBuilder(Backend{}.Target()), []mem.Ref(nil)
+		param := func(shape ...int) *ir.Value {
+			v := b.Param(nil, dtype.Float32, shape)
+			data := make([]float32, v.Len())
+			for i := range data {
+				if data[i] = float32(4 * rng.NormFloat64()); rng.IntN(3) == 0 {
+					data[i] = odd[rng.IntN(len(odd))]
+				}
+			}
+			slots = append(slots, mem.Ref{Host: kernel.Pointer(data)})
+			return v
+		}
+		y := param(1, m, 1).MatMul(param(1, 1, n))
+		operands := []*ir.Value{y.Like(0.3), param(n), param(n), param(n), param(1, m, n), y.Like(0), y.Like(6)}
+		for i, fn := range []*ir.Fn{ir.Mul, ir.Sub, ir.Mul, ir.Add, ir.Add, ir.Max, ir.Min} {
+			if steps>>i&1 != 0 {
+				y = y.Map(fn, operands[i])
+			}
+		}
+		build := func() *plan.Plan { return plan.Build(b.Target, []plan.Binding{{Slot: len(slots), Value: y}}, nil) }
+		run := func(p *program) []float32 {
+			out := make([]float32, m*n+kernel.Lanes)
+			if _, err := p.Run(t.Context(), append(slices.Clip(slots), mem.Ref{Host: kernel.Pointer(out)})); err != nil {
+				t.Fatal(err)
+			}
+			return out
+		}
+		apart, joined := build(), compiled(t, build())
+		apart.Arena = plan.Place(apart.Buffers, apart.Kernels)
+		alone, err := new(executor).compile(t.Context(), apart, new(mem.Idle[frame]))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if s, _ := joined.steps[0].(*finishedStep); steps&0b1110 != 0 && m > 1 && kernel.Vectorized() && (s == nil || s.affine == nil) {
+			t.Fatalf("it is not affine: %v", joined.plan)
+		}
+		if !slices.EqualFunc(run(joined), run(alone), func(a, b float32) bool { return math.Float32bits(a) == math.Float32bits(b) || a != a && b != b }) {
+			t.Fatalf("the results differ: %v", joined.plan)
+		}
 	}
 }

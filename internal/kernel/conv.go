@@ -21,6 +21,7 @@ type Conv struct {
 	sets          int
 	steps         int  // of the depth that a tile takes at a time
 	setsFirst     bool // whether parts that follow each other share their weights, and not their pixels
+	isLight       bool // whether the weights stay in the cache, so that the tiles ask for the next block of the source instead
 	staged        bool // whether results go through a block of their own, since tiles do not fit the image
 	scratchBytes  int
 }
@@ -31,12 +32,14 @@ type ConvOperands struct {
 	Finisher
 }
 
-var (
-	WinoColumns, WinoBlock = 128, 54
-	// A step over the pixels takes up to so many bytes of the weights.
-	ChunkBytes = 32 << 10
-	// A block has about so many bytes of the source, and of results.
-	SourceBytes, ResultBytes = 256 << 10, 96 << 10
+const (
+	chunkBytes  = 32 << 10  // of the weights, that go over all pixels of a block at a time
+	lightBytes  = 512 << 10 // of all weights; see isLight
+	sourceBytes = 256 << 10 // of a block, about
+	resultBytes = 96 << 10
+	// The pixels of a block, and the columns of a set.
+	leastPixels, mostPixels, mostColumns = 54, 384, 384
+	squaresAtOnce, squareColumns         = 54, 128
 )
 
 // NewConv plans the work for a geometry in which no size is zero.
@@ -48,8 +51,9 @@ func NewConv(t dtype.Type, g layout.Conv, inputGradient bool) *Conv {
 	}
 	c.source, c.pixels = c.filters.source(g.Batch), g.Batch*c.rows[0].Out*c.cols[0].Out
 	c.staged = c.columns%c.lanes != 0 || len(c.rows)*len(c.cols) > 1
-	c.steps = ChunkBytes / (c.widest() * c.size)
+	c.steps = chunkBytes / (c.widest() * c.size)
 	c.split(Threads())
+	c.isLight = c.PackedBytes() <= lightBytes && c.blocks >= 4
 	var m carver
 	if c.pairs != nil {
 		c.layOutTransformed(&m)
@@ -80,11 +84,11 @@ func flattened(g layout.Conv) layout.Conv {
 
 func (c *Conv) split(threads int) {
 	count, phases := c.groups*c.each, len(c.rows)*len(c.cols)
-	c.sets = ceilDiv(count*c.widest(), 384)
+	c.sets = ceilDiv(count*c.widest(), mostColumns)
 	columns := ceilDiv(count, c.sets) * c.widest()
-	c.block = min(max(min(SourceBytes/c.bytes, ResultBytes/(columns*c.size)), 54), 384, c.mostPixels())
+	c.block = min(max(min(sourceBytes/c.bytes, resultBytes/(columns*c.size)), leastPixels), mostPixels, c.pixelLimit())
 	if c.pairs != nil {
-		c.sets, c.block = ceilDiv(c.columns, WinoColumns), WinoBlock
+		c.sets, c.block = ceilDiv(c.columns, squareColumns), squaresAtOnce
 	}
 	c.blocks = ceilDiv(c.pixels, c.block)
 	c.setsFirst = c.kind == along && c.columns*c.taps() > c.pixels*phases
@@ -132,6 +136,10 @@ func (c *Conv) Do(part int, t *ConvOperands, s *Scratch) {
 		return
 	}
 	from, to := share(set, c.sets, c.groups*c.each)
+	if c.isLight {
+		requests := c.requests(c.kind, end-first, h.Size*w.Size*c.depth, (to-from)*c.widest())
+		s.conv.ahead, s.conv.aheadStep = c.next(t.Source, h, w, end, end-first, requests)
+	}
 	if c.pairs != nil {
 		c.doTransformed(first, end, from, to, t, s)
 		return
@@ -179,7 +187,9 @@ func (c *Conv) sum(out unsafe.Pointer, pitch, n, width int, table *addresses, sh
 	}
 	a, steps := &s.conv, c.steps
 	b := uintptr(packed)
-	*a = convArgs{runStep: table.runStep * entryBytes, cRow: pitch * c.size, aheadStep: min(int(6*256/uint32(n))+1, cacheLine)}
+	if a.runStep, a.cRow = table.runStep*entryBytes, pitch*c.size; !c.isLight {
+		a.aheadStep = min(int(6*256/uint32(n))+1, cacheLine)
+	}
 	atOnce, piece := runs, length
 	if runs*length > steps {
 		atOnce, piece = evenly(runs, max(steps/length, 1)), evenly(length, steps)
@@ -189,8 +199,9 @@ func (c *Conv) sum(out unsafe.Pointer, pitch, n, width int, table *addresses, sh
 			a.table, a.runs = addressOf(table.table[run*table.runStep:]), min(atOnce, runs-run)
 			a.shift, a.length = (shift+k)*c.size, min(piece, length-k)
 			a.b, a.c, a.accumulate = b, uintptr(out), run+k > 0
-			b += uintptr(a.runs * a.length * row)
-			a.ahead = b
+			if b += uintptr(a.runs * a.length * row); !c.isLight {
+				a.ahead = b
+			}
 			c.multiply(c.kind, a, n, width)
 		}
 	}

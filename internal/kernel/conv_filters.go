@@ -61,8 +61,8 @@ func (f *filters) source(images int) source {
 	return source{images: images, bytes: f.groups * f.depth * f.size, joinsTaps: f.groups == 1 && f.depth < 16 && f.cols[0].Dilation == 1}
 }
 
-// mostPixels keeps the table of a block small, and the runs that it may have to patch.
-func (f *filters) mostPixels() int { return max(1<<15/f.taps(), tileHeights[0]) }
+// pixelLimit keeps the table of a block small, and the runs that it may have to patch.
+func (f *filters) pixelLimit() int { return max(1<<15/f.taps(), tileHeights[0]) }
 
 // shift returns the first channel of the source that a panel reads.
 func (f *filters) shift(p panel) int {

@@ -125,6 +125,13 @@ func (s source) locate(a *addresses, x unsafe.Pointer, h, w *phase, first, n int
 	}
 }
 
+// next returns where the source of the n windows after those up to end begins to be new,
+// and the step that goes through it in so many requests.
+func (s source) next(x unsafe.Pointer, h, w *phase, end, n, requests int) (ahead uintptr, step int) {
+	each, reach := float64(h.In*w.In*s.bytes)/float64(h.Out*w.Out), (h.Size-1)*h.Dilation+1-h.Stride-h.Padding
+	return uintptr(x) + uintptr(int(each*float64(end))+reach*w.In*s.bytes), min(int(each*float64(n)/float64(requests))+1, cacheLine)
+}
+
 // ramp sets the entries from lo up to hi, which lie pitch apart, to addresses that lie step apart.
 func ramp(entries []uintptr, pitch, lo, hi int, address uintptr, step int) {
 	if pitch == 1 && hi-lo >= 8 && vectorRamp != nil {

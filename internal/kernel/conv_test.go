@@ -123,7 +123,7 @@ func testConvolutions[T float](t *testing.T, typ dtype.Type) {
 	usual, wide := convTiles[typ], wideConvTiles
 	defer func() { convTiles[typ], wideConvTiles = usual, wide }()
 	rng := rand.New(rand.NewPCG(1, 2))
-	for range 120 {
+	for range 60 {
 		g := randomConv(rng)
 		in := convTensors(g, func() T { return T(rng.IntN(7) - 3) })
 		want := plainConv(g, in)

@@ -17,7 +17,7 @@ type convArgs struct {
 	b, c          uintptr
 	cRow, tiles   int
 	accumulate    bool
-	// The kernels ask for the line at ahead once for each 256 bytes of B, and then move it on.
+	// Now and then the kernels ask for the line at ahead, and move it on. See requests.
 	ahead     uintptr
 	aheadStep int
 }
@@ -71,6 +71,11 @@ func (t *tileSet) multiply(kind tileKind, a *convArgs, rows, width int) {
 			kernels[i](a)
 		}
 	}
+}
+
+// requests returns about how many lines the tiles ask for, for so many rows and steps of the given elements.
+func (t *tileSet) requests(kind tileKind, rows, steps, width int) int {
+	return max(rows/tileHeights[0]*steps*width*t.size/[...]int{along: 256, across: t.tileBytes(), lanewise: cacheLine}[kind], 1)
 }
 
 // panels cuts the columns of each of some groups into nearly equal panels, none wider than a tile.

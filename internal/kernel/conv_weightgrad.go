@@ -20,13 +20,11 @@ type WeightGrad struct {
 	scratchBytes           int
 }
 
-var (
-	GradBlock = 96
-	SumsBytes = 320 << 10 // about how much of the gradient a part holds
+const (
+	gradBlock   = 96        // pixels
+	sumsBytes   = 320 << 10 // about how much of the gradient a part holds
+	wantedParts = 16        // pixels are cut into slabs until there are so many
 )
-
-// Pixels are cut into slabs until there are so many parts.
-const wantedParts = 16
 
 // NewWeightGrad plans the work for a geometry in which no size is zero.
 func NewWeightGrad(t dtype.Type, g layout.Conv) *WeightGrad {
@@ -35,13 +33,13 @@ func NewWeightGrad(t dtype.Type, g layout.Conv) *WeightGrad {
 	if c.pairs != nil {
 		c.pixels = g.Batch * c.rows[0].Out * c.cols[0].Out
 	}
-	c.source, c.block = c.filters.source(g.Batch), min(GradBlock, c.mostPixels(), c.pixels)
+	c.source, c.block = c.filters.source(g.Batch), min(gradBlock, c.pixelLimit(), c.pixels)
 	column := c.taps() * c.depth * c.size
 	if !c.joinsTaps {
-		c.pieces = ceilDiv(c.depth, max(SumsBytes/(64*c.taps()*c.size)/Lanes, 1)*Lanes)
+		c.pieces = ceilDiv(c.depth, max(sumsBytes/(64*c.taps()*c.size)/Lanes, 1)*Lanes)
 	}
-	c.sets = min(ceilDiv(c.groups*c.columns*column/c.pieces, SumsBytes), c.groups*c.each)
-	c.slabs = min(ceilDiv(wantedParts, ceilDiv(c.groups*c.columns*column, SumsBytes)), ceilDiv(c.pixels, 4*GradBlock))
+	c.sets = min(ceilDiv(c.groups*c.columns*column/c.pieces, sumsBytes), c.groups*c.each)
+	c.slabs = min(ceilDiv(wantedParts, ceilDiv(c.groups*c.columns*column, sumsBytes)), ceilDiv(c.pixels, 4*gradBlock))
 	for c.Parts() < 4*Threads() && c.sets < c.groups*c.each {
 		c.sets++
 	}
@@ -95,6 +93,7 @@ func (c *WeightGrad) Do(part int, dw, partials, x, y unsafe.Pointer, s *Scratch)
 	for pixel, block := first, evenly(end-first, c.block); pixel < end; pixel += block {
 		n := min(block, end-pixel)
 		c.locate(&table, x, h, w, pixel, n)
+		ahead := c.lookAhead(x, y, pixel+n, n, c.requests(max(c.kind, across), runs*length, n, (to-from)*c.widest()))
 		for i := from; i < to && !s.Stopped(); i++ {
 			p := c.at(i)
 			if p.count < p.width {
@@ -107,12 +106,12 @@ func (c *WeightGrad) Do(part int, dw, partials, x, y unsafe.Pointer, s *Scratch)
 			}
 			if c.kind == lanewise {
 				a.table, a.shift = addressOf(table.table), c.shift(p)*c.size
-				c.multiply(lanewise, a, runs, p.width)
+				ahead.multiply(c, a, runs, p.width)
 				continue
 			}
 			for run := range runs {
 				a.table, a.shift = addressOf(table.table[run*table.runStep:]), (c.shift(p)+top)*c.size
-				c.multiply(across, a, length, p.width)
+				ahead.multiply(c, a, length, p.width)
 			}
 		}
 		if s.Stopped() {
@@ -121,6 +120,34 @@ func (c *WeightGrad) Do(part int, dw, partials, x, y unsafe.Pointer, s *Scratch)
 	}
 	for i := from; i < to; i++ {
 		c.unpack(dw, Pointer(sums[(i-from)*panelBytes:]), Pointer(temp), c.at(i), top, bottom)
+	}
+}
+
+// nextBlock is what the tiles ask for: the next block of x, and then that of y.
+type nextBlock struct {
+	at, end [2]uintptr
+	step    int
+}
+
+func (c *WeightGrad) lookAhead(x, y unsafe.Pointer, end, n, requests int) (b nextBlock) {
+	if c.pieces*c.sets > 2*Threads() {
+		return b // a part reads little of each pixel
+	}
+	h, w, row := &c.rows[0], &c.cols[0], c.groups*c.columns*c.size*(1+3*flag(c.pairs != nil))
+	b.at[0], _ = c.next(x, h, w, end, n, 1)
+	b.end[0], _ = c.next(x, h, w, end+n, n, 1)
+	b.at[1], b.end[1] = uintptr(y)+uintptr(end*row), uintptr(y)+uintptr((end+n)*row)
+	b.step = min((int(b.end[0]-b.at[0])+n*row)/requests*5/4+1, cacheLine)
+	return b
+}
+
+func (b *nextBlock) multiply(c *WeightGrad, a *convArgs, rows, width int) {
+	i := flag(b.at[0] >= b.end[0])
+	if a.ahead, a.aheadStep = b.at[i], b.step; b.at[i] >= b.end[i] {
+		a.ahead, a.aheadStep = a.b, 0
+	}
+	if c.multiply(max(c.kind, across), a, rows, width); a.aheadStep > 0 {
+		b.at[i] = a.ahead
 	}
 }
 

@@ -11,15 +11,15 @@ import (
 // window of 4×4 and the weights are each transformed to 16 positions, each position is a matrix product,
 // and the 16 sums are transformed to the square. The factors are ±1 and ½, so whole numbers stay exact.
 
-// LeastSquares is the number from which the products saved repay reading 16 weights for 9.
-var LeastSquares = 32
+// leastSquares is the number from which the products saved repay reading 16 weights for 9.
+const leastSquares = 32
 
 func suitsWinograd(t dtype.Type, g layout.Conv) bool {
 	suits := func(w layout.Window) bool {
 		return w.Size == 3 && w.Stride == 1 && w.Dilation == 1 && min(w.In, w.Out) >= 4
 	}
 	return t == dtype.Float32 && suits(g.H) && suits(g.W) && g.Groups == 1 && (g.In|g.Out)%Lanes == 0 && g.In*g.Out > Lanes*Lanes &&
-		g.Batch*ceilDiv(g.H.Out, 2)*ceilDiv(g.W.Out, 2) >= LeastSquares
+		g.Batch*ceilDiv(g.H.Out, 2)*ceilDiv(g.W.Out, 2) >= leastSquares
 }
 
 // inPairs returns the windows of p for two results at a time, and where those lie.
@@ -216,6 +216,7 @@ func (c *WeightGrad) doTransformed(first, end, from, to, top, bottom int, dw, x,
 		n := min(block, end-square)
 		c.locate(&q.windows, x, &c.rows[0], &c.cols[0], square, n)
 		c.locateSquares(&q.results, y, square, n)
+		ahead := c.lookAhead(x, y, square+n, n, c.requests(across, 16*depth, n, (to-from)*c.widest()))
 		for row := range 4 {
 			c.transformRow(row, &q.windows, n, top, depth, q.positions, q.step, 4*depth, s)
 			for i := from; i < to; i++ {
@@ -227,7 +228,7 @@ func (c *WeightGrad) doTransformed(first, end, from, to, top, bottom int, dw, x,
 						table: addressOf(q.rows.table), runs: n, runStep: entryBytes, shift: 4 * j * depth, b: addressOf(packed[j*n*bytes:]),
 						c: addressOf(sums(i)[(4*row+j)*bytes:]), cRow: c.sumsStep(), accumulate: square > first,
 					}
-					c.multiply(across, &s.conv, depth, p.width)
+					ahead.multiply(c, &s.conv, depth, p.width)
 				}
 			}
 		}

@@ -70,9 +70,9 @@ func ramp() {
 
 type convTile struct {
 	precision
-	field         func(name string) operand.Mem
-	sums          [][]op
-	b, cursor, at reg.Register
+	field                func(name string) operand.Mem
+	sums                 [][]op
+	b, cursor, at, ahead reg.Register
 }
 
 func newConvTile(p precision, rows, vectors int) *convTile {
@@ -139,6 +139,7 @@ func (t *convTile) emit(kind string) {
 	})
 	t.b, t.cursor, t.at = t.word("b"), t.word("table"), t.word("shift")
 	runs := t.word("runs")
+	t.ahead = t.word("ahead")
 	loopHead("run")
 	switch kind {
 	case "along":
@@ -147,6 +148,7 @@ func (t *convTile) emit(kind string) {
 		p := t.entry(0)
 		t.multiply(0, func(r int) operand.Mem { return operand.Mem{Base: p, Index: t.at, Scale: 1, Disp: r * t.size} })
 		build.ADDQ(operand.U32(t.rowBytes()), t.b)
+		t.prefetch(1)
 	default:
 		row := t.rowOfB(0)
 		for r, sums := range t.sums {
@@ -157,10 +159,12 @@ func (t *convTile) emit(kind string) {
 			}
 		}
 		build.ADDQ(operand.U32(t.rowBytes()), t.b)
+		t.prefetch((t.rowBytes() + 63) / 64)
 	}
 	build.ADDQ(t.field("runStep"), t.cursor)
 	build.DECQ(runs)
 	build.JNZ(operand.LabelRef("run"))
+	build.MOVQ(t.ahead, t.field("ahead"))
 
 	build.CMPB(t.field("accumulate"), operand.U8(0))
 	build.JE(operand.LabelRef("store"))
@@ -175,6 +179,13 @@ func (t *convTile) emit(kind string) {
 	build.DECQ(t.field("tiles"))
 	build.JNZ(operand.LabelRef("tile"))
 	finish()
+}
+
+func (t *convTile) prefetch(lines int) {
+	for range lines {
+		build.PREFETCHT1(operand.Mem{Base: t.ahead})
+		build.ADDQ(t.field("aheadStep"), t.ahead)
+	}
 }
 
 // along emits one run.
@@ -193,15 +204,10 @@ func (t *convTile) along() {
 		build.ADDQ(operand.U32(n*t.rowBytes()), t.b)
 	}
 	if unroll := 4 * 32 / vectorBytes; len(rows) >= 5 {
-		ahead := t.word("ahead")
 		while("unrolled", left, unroll, func() {
 			steps(unroll)
-			for range (unroll*t.rowBytes() + 255) / 256 {
-				build.PREFETCHT1(operand.Mem{Base: ahead})
-				build.ADDQ(t.field("aheadStep"), ahead)
-			}
+			t.prefetch((unroll*t.rowBytes() + 255) / 256)
 		})
-		build.MOVQ(ahead, t.field("ahead"))
 	}
 	while("single", left, 1, func() { steps(1) })
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-func init() { suites["chains of image ops"] = imageChains }
+func init() { suites["chains of image ops"], suites["operands by channel"] = imageChains, byChannel }
 
 // imageStep maps one image to the next.
 type imageStep func(x node) node
@@ -93,4 +93,26 @@ func imageChain(d device, dt storage.DataType, second imageStep, rng *rand.Rand)
 	}
 	d.near("the value", got[0], y, 0, 1000*epsilon[dt]*(1+y.largest()))
 	d.near("the gradient", got[1], g, 0, 1000*epsilon[dt]*(1+g.largest()))
+}
+
+// byChannel has operands that repeat a few elements for many pixels: by channel, by image and channel, and by group.
+func byChannel(d device) {
+	for _, c := range [][4]int{{3, 701, 2, 3}, {2, 90, 3, 16}, {2, 11, 25, 40}, {1, 33, 4, 64}} {
+		images, pixels, groups, each := c[0], c[1], c[2], c[3]
+		rng, draw := seeded(fmt.Sprint(c)), func(shape ...int) input { return ints(-9, 9, shape...) }
+		x, scale, gate, mean := draw(c[:]...).draw(rng), draw(groups, each).draw(rng), draw(images, 1, groups, each).draw(rng), draw(images, 1, groups, 1).draw(rng)
+		want, sums := zeroArray(c[:]...), zeroArray(images, groups, each)
+		for i, v := range x.data {
+			channel := i/(pixels*groups*each)*groups*each + i%(groups*each)
+			want.data[i] = (v-mean.data[channel/each])*scale.data[i%(groups*each)] + gate.data[channel]
+			sums.data[channel] += v * gate.data[channel]
+		}
+		for _, dt := range floatTypes[:2] {
+			got := d.eval(func(_ *graph.Graph, in []node) []node {
+				return []node{ops.Add(ops.Mul(ops.Sub(in[0], in[3]), in[1]), in[2]), ops.Sum(ops.Mul(in[0], in[2]), 1)}
+			}, d.tensor(dt, x), d.tensor(dt, scale), d.tensor(dt, gate), d.tensor(dt, mean))
+			d.equal(fmt.Sprint(dt, c), got[0], want)
+			d.equal(fmt.Sprint(dt, " sums of ", c), got[1], sums)
+		}
+	}
 }
