@@ -94,6 +94,10 @@ func products(k *plan.Kernel) (count float64) {
 	switch r := k.Value.Routine.(type) {
 	case ir.Conv:
 		return kernel.ConvProducts(k.Value.Type, r.Conv)
+	case ir.QuantizedProduct:
+		return multiplyAdds(k)
+	case ir.ByteProduct:
+		return multiplyAdds(k) / 4 // a lane has four bytes
 	case ir.Attention:
 		if r.Sequences == 0 {
 			return attentionWork(r) / weightWork(r) * float64(r.Width+r.ValueWidth)

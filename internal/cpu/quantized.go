@@ -59,12 +59,15 @@ func newByteProduct(k *plan.Kernel) step {
 		Transposed: k.Value.Routine.(ir.ByteProduct).Transposed, Unsigned: k.Value.Args[2].Type == dtype.Uint8,
 	}
 	b := &byteStep{Kernel: k, ByteProduct: kernel.ByteProduct{ByteWeights: weights, M: k.Value.Shape[0], Float: k.Value.Type == dtype.Float32}, key: weights}
-	b.multiply = newPass(b.Parts(), costOf(k, 4), func(f *frame, part int, s *kernel.Scratch) {
+	rounds, threads := k.Value.Routine.(ir.ByteProduct).Rounds, kernel.Threads()
+	b.multiply = newPass(b.Parts(threads), costOf(k, 4), func(f *frame, part int, s *kernel.Scratch) {
 		o := kernel.ByteOperands{Y: f.buffers[k.Out.Buffer], A: f.buffers[k.In[0].Buffer], AZeros: f.buffers[k.In[1].Buffer], Packed: f.form, Finisher: f}
-		if len(k.In) > 3 {
+		if rounds {
+			o.AZeros, o.WScales = nil, elements[float32](f, &k.In[1])
+		} else if len(k.In) > 3 {
 			o.WZeros = elements[float32](f, &k.In[3])
 		}
-		b.Do(&o, part, s)
+		b.Do(&o, part, threads, s)
 	})
 	return b
 }

@@ -48,9 +48,6 @@ func (q *Quantized) format() (kernels *codeKernels, rowBytes, groups int) {
 	return &byteCodes, q.K, 1
 }
 
-// evenBlock returns the size, a multiple of unit, of the fewest equal blocks of about the limit that cover n.
-func evenBlock(n, limit, unit int) int { return ceilDiv(ceilDiv(n, ceilDiv(n, limit)), unit) * unit }
-
 // blocks returns the size of a part of Y, and Y's columns. That of a Gemm does not depend on the threads, as its bits might.
 func (q *Quantized) blocks(threads int) (rows, cols, width int) {
 	switch {
@@ -58,9 +55,9 @@ func (q *Quantized) blocks(threads int) (rows, cols, width int) {
 		parts := threads * min(ceilDiv(q.N*q.K, threads<<19), 16)
 		return q.M, ceilDiv(ceilDiv(q.N, parts), Lanes) * Lanes, q.N
 	case q.Transposed:
-		return evenBlock(q.M, unpackedRows, 1), evenBlock(ceilDiv(q.K, 2), unpackedCols, Group), q.K
+		return pieceOf(q.M, unpackedRows, 1), pieceOf(ceilDiv(q.K, 2), unpackedCols, Group), q.K
 	}
-	return evenBlock(q.M, unpackedRows, 1), evenBlock(ceilDiv(q.N, 2), unpackedCols, Lanes), q.N
+	return pieceOf(q.M, unpackedRows, 1), pieceOf(ceilDiv(q.N, 2), unpackedCols, Lanes), q.N
 }
 
 // Parts returns how many parts there are for some threads.
@@ -97,7 +94,7 @@ func (q *Quantized) widened(o *QuantizedOperands, first, end int, s *Scratch) {
 	kernels, rowBytes, groups := q.format()
 	const spareBytes = 4 * 4 * maxWidenedRows
 	// Each few rows of X read the weights again, which must then be in the cache.
-	block, rows, depth := max(32<<10/rowBytes&^(Lanes-1), Lanes), evenBlock(q.M, len(kernels.dots), 1), q.K&^(Group-1)
+	block, rows, depth := max(32<<10/rowBytes&^(Lanes-1), Lanes), pieceOf(q.M, len(kernels.dots), 1), q.K&^(Group-1)
 	spare := s.Memory(spareBytes + 4*(block*groups+4))
 	scales := unsafe.Add(spare, spareBytes)
 	for ; first < end && !s.Stopped(); first += block {
@@ -134,7 +131,7 @@ func (q *Quantized) unpacked(o *QuantizedOperands, top, left, rows, cols int, s 
 		inner, width = q.N, q.K
 	}
 	_, _, groups := q.format()
-	step := evenBlock(inner, unpackedDepth, Group)
+	step := pieceOf(inner, unpackedDepth, Group)
 	floats := s.panels(4 * ((step+Lanes)*(cols+Lanes) + max(step, cols)*groups))
 	scales := unsafe.Add(floats, 4*(step+Lanes)*(cols+Lanes))
 	if !q.Transposed {

@@ -8,10 +8,7 @@ import (
 	"golang.org/x/sys/cpu"
 )
 
-type (
-	codeDots  = func(y, x, codes, scales unsafe.Pointer, yRow, xRow, codesRow, scalesRow, depth, quads int)
-	byteTiler = func(y, a, zeros, panel, extra unsafe.Pointer, yRow, aRow, steps, extras, toFloat int)
-)
+type codeDots = func(y, x, codes, scales unsafe.Pointer, yRow, xRow, codesRow, scalesRow, depth, quads int)
 
 // quantizedSets has the kernels for each kind of processor, the best last.
 var quantizedSets = []struct {
@@ -39,6 +36,6 @@ func init() {
 		if !set.runs {
 			return
 		}
-		byteCodes, nibbleCodes, byteTiles = set.bytes, set.nibbles, set.tiles
+		byteCodes, nibbleCodes, byteTiles, toBytes = set.bytes, set.nibbles, set.tiles, toBytesAVX2
 	}
 }

@@ -10,7 +10,10 @@ func init() {
 			byteCodes, nibbleCodes, byteTiles = bytes, nibbles, tiles
 		}(byteCodes, nibbleCodes, byteTiles)
 		byteCodes, nibbleCodes, byteTiles = portableCodes(false), portableCodes(true), portableByteTiles()
+		vector := toBytes
+		toBytes = portableToBytes
 		t.Run("Go", test)
+		toBytes = vector
 		for _, set := range quantizedSets {
 			t.Run(set.name, func(t *testing.T) {
 				if !set.runs {

@@ -116,6 +116,45 @@ func TestByteProductsAreExact(t *testing.T) {
 	})
 }
 
+// Each row has both ends of a range of 255 steps, so rounding gives back the bytes that it was made from.
+func TestRoundedByteProducts(t *testing.T) {
+	withQuantizedSets(t, func(t *testing.T) {
+		rng := rand.New(rand.NewPCG(5, 6))
+		for _, size := range [][3]int{{1, 1, 4}, {3, 17, 16}, {15, 232, 36}, {71, 5, 300}} {
+			p := ByteProduct{ByteWeights{K: size[2], N: size[1], Transposed: true}, size[0], true}
+			x, levels, w, scales := make([]float32, p.M*p.K), make([]int, p.M*p.K), make([]int8, p.N*p.K), make([]float32, p.N)
+			for i := range x {
+				r, level, noise := i/p.K, rng.IntN(254)+1, 0.9*rng.Float32()-0.45
+				if end := (i + r) % p.K; end < 2 {
+					level, noise = 255*end, 0
+				}
+				levels[i] = level - 3*r
+				x[i] = (float32(levels[i]) + noise) * float32(r+1)
+			}
+			for i := range w {
+				w[i], scales[i/p.K] = int8(rng.Uint32()), rng.Float32()
+			}
+			y, intact := fencedIn(p.M*p.N, float32(-7))
+			o := ByteOperands{Y: Pointer(y), A: Pointer(x), Packed: Pointer(Aligned(p.PackedBytes())), WScales: scales}
+			for panel := range p.Panels() {
+				p.Pack(o.Packed, Pointer(w), panel)
+			}
+			for part := range p.Parts(2) {
+				p.Do(&o, part, 2, new(Scratch))
+			}
+			for i, got := range y {
+				r, c, sum := i/p.N, i%p.N, 0
+				for k := range p.K {
+					sum += levels[r*p.K+k] * int(w[c*p.K+k])
+				}
+				if want := float64(sum*(r+1)) * float64(scales[c]); !intact() || !(math.Abs(float64(got)-want) <= 0x1p-21*math.Abs(want)) {
+					t.Fatalf("%+v wrote outside, or element %d is %v, want %v", p, i, got, want)
+				}
+			}
+		}
+	})
+}
+
 func checkBytes(t *testing.T, p ByteProduct, draw func() byte, withZeros bool) {
 	value := func(b byte) int32 {
 		if p.Unsigned {
@@ -142,8 +181,8 @@ func checkBytes(t *testing.T, p ByteProduct, draw func() byte, withZeros bool) {
 	for panel := range p.Panels() {
 		p.Pack(o.Packed, Pointer(w), panel)
 	}
-	for part := range p.Parts() {
-		p.Do(&o, part, new(Scratch))
+	for part := range p.Parts(3) {
+		p.Do(&o, part, 3, new(Scratch))
 	}
 	if !intact() || !packedIntact() || slices.Min(finished) != 1 || slices.Max(finished) != 1 {
 		t.Fatalf("%+v wrote outside, or did not finish each element once", p)

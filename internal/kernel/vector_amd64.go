@@ -1028,28 +1028,28 @@ func nibbleDots4Z(y pointer, x pointer, codes pointer, scales pointer, yRow int,
 func nibbleUnpackZ(dst pointer, codes pointer, scales pointer, dstRow int, codesRow int, scalesRow int, depth int, rows int)
 
 //go:noescape
-func byteTile1Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+func byteTile1Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 
 //go:noescape
-func vnniTile1Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+func vnniTile1Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 
 //go:noescape
-func byteTile2Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+func byteTile2Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 
 //go:noescape
-func vnniTile2Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+func vnniTile2Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 
 //go:noescape
-func byteTile4Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+func byteTile4Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 
 //go:noescape
-func vnniTile4Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+func vnniTile4Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 
 //go:noescape
-func byteTile8Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+func byteTile8Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 
 //go:noescape
-func vnniTile8Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+func vnniTile8Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 
 //go:noescape
 func byteDots1Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
@@ -1073,19 +1073,22 @@ func nibbleDots2Y(y pointer, x pointer, codes pointer, scales pointer, yRow int,
 func nibbleUnpackY(dst pointer, codes pointer, scales pointer, dstRow int, codesRow int, scalesRow int, depth int, rows int)
 
 //go:noescape
-func byteTile1Y(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+func byteTile1Y(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 
 //go:noescape
-func byteTile2Y(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+func byteTile2Y(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 
 //go:noescape
-func byteTile4Y(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+func byteTile4Y(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 
 //go:noescape
 func i8ToF32(a *Args)
 
 //go:noescape
 func f32ToU8(a *Args)
+
+//go:noescape
+func toBytesAVX2(dst pointer, x pointer, n int, factor float32, offset float32)
 
 //go:noescape
 func runChain(links *link, operands *Operand, n int, stream int)

@@ -76844,9 +76844,9 @@ groupsEnd:
 	VZEROUPPER
 	RET
 
-// func byteTile1Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// func byteTile1Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·byteTile1Z(SB), NOSPLIT, $0-80
+TEXT ·byteTile1Z(SB), NOSPLIT, $0-112
 	MOVQ         zeros+16(FP), AX
 	MOVQ         panel+24(FP), CX
 	VMOVUPS      k0001000100010001<>+0(SB), Z0
@@ -76860,8 +76860,11 @@ TEXT ·byteTile1Z(SB), NOSPLIT, $0-80
 	MOVQ         aRow+48(FP), DX
 	LEAQ         (DX)(DX*2), BX
 	LEAQ         (AX)(DX*4), BX
-	MOVQ         steps+56(FP), SI
-	CMPQ         SI, $0x01
+	MOVQ         ahead+96(FP), SI
+	MOVQ         pace+104(FP), DI
+	ADDQ         CX, SI
+	MOVQ         steps+56(FP), R8
+	CMPQ         R8, $0x01
 	JL           stepsEnd
 	PCALIGN      $0x20
 
@@ -76869,6 +76872,8 @@ steps:
 	ADDQ         $0x00000080, CX
 	PREFETCHT0   2048(CX)
 	PREFETCHT0   2112(CX)
+	PREFETCHT1   (SI)
+	ADDQ         DI, SI
 	VMOVUPS      (CX), Z3
 	VMOVUPS      64(CX), Z4
 	VPBROADCASTD (AX), Z5
@@ -76880,8 +76885,8 @@ steps:
 	VPADDD       Z3, Z2, Z2
 	ADDQ         $0x04, AX
 	ADDQ         $0x04, BX
-	SUBQ         $0x01, SI
-	CMPQ         SI, $0x01
+	SUBQ         $0x01, R8
+	CMPQ         R8, $0x01
 	JGE          steps
 
 stepsEnd:
@@ -76911,11 +76916,21 @@ extras:
 	JGE          extras
 
 extrasEnd:
-	MOVQ      toFloat+72(FP), AX
-	TESTQ     AX, AX
-	JZ        store
-	VCVTDQ2PS Z1, Z1
-	VCVTDQ2PS Z2, Z2
+	MOVQ         result+72(FP), AX
+	CMPQ         AX, $0x01
+	JL           store
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	JE           store
+	MOVQ         rowScales+80(FP), AX
+	MOVQ         colScales+88(FP), CX
+	VMOVUPS      (CX), Z0
+	VMOVUPS      64(CX), Z3
+	VBROADCASTSS (AX), Z4
+	VMULPS       Z4, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VMULPS       Z4, Z2, Z2
+	VMULPS       Z3, Z2, Z2
 
 store:
 	MOVQ    y+0(FP), AX
@@ -76937,9 +76952,9 @@ DATA k0001000100010001<>+48(SB)/8, $0x0001000100010001
 DATA k0001000100010001<>+56(SB)/8, $0x0001000100010001
 GLOBL k0001000100010001<>(SB), RODATA|NOPTR, $64
 
-// func vnniTile1Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// func vnniTile1Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·vnniTile1Z(SB), NOSPLIT, $0-80
+TEXT ·vnniTile1Z(SB), NOSPLIT, $0-112
 	MOVQ         zeros+16(FP), AX
 	MOVQ         panel+24(FP), CX
 	VMOVUPS      (CX), Z0
@@ -76952,8 +76967,11 @@ TEXT ·vnniTile1Z(SB), NOSPLIT, $0-80
 	MOVQ         aRow+48(FP), DX
 	LEAQ         (DX)(DX*2), BX
 	LEAQ         (AX)(DX*4), BX
-	MOVQ         steps+56(FP), SI
-	CMPQ         SI, $0x01
+	MOVQ         ahead+96(FP), SI
+	MOVQ         pace+104(FP), DI
+	ADDQ         CX, SI
+	MOVQ         steps+56(FP), R8
+	CMPQ         R8, $0x01
 	JL           stepsEnd
 	PCALIGN      $0x20
 
@@ -76961,6 +76979,8 @@ steps:
 	ADDQ         $0x00000080, CX
 	PREFETCHT0   2048(CX)
 	PREFETCHT0   2112(CX)
+	PREFETCHT1   (SI)
+	ADDQ         DI, SI
 	VMOVUPS      (CX), Z2
 	VMOVUPS      64(CX), Z3
 	VPBROADCASTD (AX), Z4
@@ -76968,8 +76988,8 @@ steps:
 	VPDPBUSD     Z3, Z4, Z1
 	ADDQ         $0x04, AX
 	ADDQ         $0x04, BX
-	SUBQ         $0x01, SI
-	CMPQ         SI, $0x01
+	SUBQ         $0x01, R8
+	CMPQ         R8, $0x01
 	JGE          steps
 
 stepsEnd:
@@ -76995,11 +77015,21 @@ extras:
 	JGE          extras
 
 extrasEnd:
-	MOVQ      toFloat+72(FP), AX
-	TESTQ     AX, AX
-	JZ        store
-	VCVTDQ2PS Z0, Z0
-	VCVTDQ2PS Z1, Z1
+	MOVQ         result+72(FP), AX
+	CMPQ         AX, $0x01
+	JL           store
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	JE           store
+	MOVQ         rowScales+80(FP), AX
+	MOVQ         colScales+88(FP), CX
+	VMOVUPS      (CX), Z2
+	VMOVUPS      64(CX), Z3
+	VBROADCASTSS (AX), Z4
+	VMULPS       Z4, Z0, Z0
+	VMULPS       Z2, Z0, Z0
+	VMULPS       Z4, Z1, Z1
+	VMULPS       Z3, Z1, Z1
 
 store:
 	MOVQ    y+0(FP), AX
@@ -77011,9 +77041,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func byteTile2Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// func byteTile2Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·byteTile2Z(SB), NOSPLIT, $0-80
+TEXT ·byteTile2Z(SB), NOSPLIT, $0-112
 	MOVQ         zeros+16(FP), AX
 	MOVQ         panel+24(FP), CX
 	VMOVUPS      k0001000100010001<>+0(SB), Z0
@@ -77031,8 +77061,11 @@ TEXT ·byteTile2Z(SB), NOSPLIT, $0-80
 	MOVQ         aRow+48(FP), DX
 	LEAQ         (DX)(DX*2), BX
 	LEAQ         (AX)(DX*4), BX
-	MOVQ         steps+56(FP), SI
-	CMPQ         SI, $0x01
+	MOVQ         ahead+96(FP), SI
+	MOVQ         pace+104(FP), DI
+	ADDQ         CX, SI
+	MOVQ         steps+56(FP), R8
+	CMPQ         R8, $0x01
 	JL           stepsEnd
 	PCALIGN      $0x20
 
@@ -77040,6 +77073,8 @@ steps:
 	ADDQ         $0x00000080, CX
 	PREFETCHT0   2048(CX)
 	PREFETCHT0   2112(CX)
+	PREFETCHT1   (SI)
+	ADDQ         DI, SI
 	VMOVUPS      (CX), Z5
 	VMOVUPS      64(CX), Z6
 	VPBROADCASTD (AX), Z7
@@ -77058,8 +77093,8 @@ steps:
 	VPADDD       Z5, Z2, Z2
 	ADDQ         $0x04, AX
 	ADDQ         $0x04, BX
-	SUBQ         $0x01, SI
-	CMPQ         SI, $0x01
+	SUBQ         $0x01, R8
+	CMPQ         R8, $0x01
 	JGE          steps
 
 stepsEnd:
@@ -77096,13 +77131,28 @@ extras:
 	JGE          extras
 
 extrasEnd:
-	MOVQ      toFloat+72(FP), AX
-	TESTQ     AX, AX
-	JZ        store
-	VCVTDQ2PS Z4, Z4
-	VCVTDQ2PS Z3, Z3
-	VCVTDQ2PS Z1, Z1
-	VCVTDQ2PS Z2, Z2
+	MOVQ         result+72(FP), AX
+	CMPQ         AX, $0x01
+	JL           store
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	JE           store
+	MOVQ         rowScales+80(FP), AX
+	MOVQ         colScales+88(FP), CX
+	VMOVUPS      (CX), Z0
+	VMOVUPS      64(CX), Z5
+	VBROADCASTSS (AX), Z6
+	VMULPS       Z6, Z4, Z4
+	VMULPS       Z0, Z4, Z4
+	VMULPS       Z6, Z3, Z3
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS 4(AX), Z6
+	VMULPS       Z6, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VMULPS       Z6, Z2, Z2
+	VMULPS       Z5, Z2, Z2
 
 store:
 	MOVQ    y+0(FP), AX
@@ -77116,9 +77166,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func vnniTile2Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// func vnniTile2Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·vnniTile2Z(SB), NOSPLIT, $0-80
+TEXT ·vnniTile2Z(SB), NOSPLIT, $0-112
 	MOVQ         zeros+16(FP), AX
 	MOVQ         panel+24(FP), CX
 	VMOVUPS      (CX), Z0
@@ -77135,8 +77185,11 @@ TEXT ·vnniTile2Z(SB), NOSPLIT, $0-80
 	MOVQ         aRow+48(FP), DX
 	LEAQ         (DX)(DX*2), BX
 	LEAQ         (AX)(DX*4), BX
-	MOVQ         steps+56(FP), SI
-	CMPQ         SI, $0x01
+	MOVQ         ahead+96(FP), SI
+	MOVQ         pace+104(FP), DI
+	ADDQ         CX, SI
+	MOVQ         steps+56(FP), R8
+	CMPQ         R8, $0x01
 	JL           stepsEnd
 	PCALIGN      $0x20
 
@@ -77144,6 +77197,8 @@ steps:
 	ADDQ         $0x00000080, CX
 	PREFETCHT0   2048(CX)
 	PREFETCHT0   2112(CX)
+	PREFETCHT1   (SI)
+	ADDQ         DI, SI
 	VMOVUPS      (CX), Z4
 	VMOVUPS      64(CX), Z5
 	VPBROADCASTD (AX), Z6
@@ -77154,8 +77209,8 @@ steps:
 	VPDPBUSD     Z5, Z6, Z1
 	ADDQ         $0x04, AX
 	ADDQ         $0x04, BX
-	SUBQ         $0x01, SI
-	CMPQ         SI, $0x01
+	SUBQ         $0x01, R8
+	CMPQ         R8, $0x01
 	JGE          steps
 
 stepsEnd:
@@ -77184,13 +77239,28 @@ extras:
 	JGE          extras
 
 extrasEnd:
-	MOVQ      toFloat+72(FP), AX
-	TESTQ     AX, AX
-	JZ        store
-	VCVTDQ2PS Z3, Z3
-	VCVTDQ2PS Z2, Z2
-	VCVTDQ2PS Z0, Z0
-	VCVTDQ2PS Z1, Z1
+	MOVQ         result+72(FP), AX
+	CMPQ         AX, $0x01
+	JL           store
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	JE           store
+	MOVQ         rowScales+80(FP), AX
+	MOVQ         colScales+88(FP), CX
+	VMOVUPS      (CX), Z4
+	VMOVUPS      64(CX), Z5
+	VBROADCASTSS (AX), Z6
+	VMULPS       Z6, Z3, Z3
+	VMULPS       Z4, Z3, Z3
+	VMULPS       Z6, Z2, Z2
+	VMULPS       Z5, Z2, Z2
+	VBROADCASTSS 4(AX), Z6
+	VMULPS       Z6, Z0, Z0
+	VMULPS       Z4, Z0, Z0
+	VMULPS       Z6, Z1, Z1
+	VMULPS       Z5, Z1, Z1
 
 store:
 	MOVQ    y+0(FP), AX
@@ -77204,9 +77274,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func byteTile4Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// func byteTile4Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·byteTile4Z(SB), NOSPLIT, $0-80
+TEXT ·byteTile4Z(SB), NOSPLIT, $0-112
 	MOVQ         zeros+16(FP), AX
 	MOVQ         panel+24(FP), CX
 	VMOVUPS      k0001000100010001<>+0(SB), Z0
@@ -77232,8 +77302,11 @@ TEXT ·byteTile4Z(SB), NOSPLIT, $0-80
 	MOVQ         aRow+48(FP), DX
 	LEAQ         (DX)(DX*2), SI
 	LEAQ         (AX)(DX*4), BX
-	MOVQ         steps+56(FP), DI
-	CMPQ         DI, $0x01
+	MOVQ         ahead+96(FP), DI
+	MOVQ         pace+104(FP), R8
+	ADDQ         CX, DI
+	MOVQ         steps+56(FP), R9
+	CMPQ         R9, $0x01
 	JL           stepsEnd
 	PCALIGN      $0x20
 
@@ -77241,6 +77314,8 @@ steps:
 	ADDQ         $0x00000080, CX
 	PREFETCHT0   2048(CX)
 	PREFETCHT0   2112(CX)
+	PREFETCHT1   (DI)
+	ADDQ         R8, DI
 	VMOVUPS      (CX), Z9
 	VMOVUPS      64(CX), Z10
 	VPBROADCASTD (AX), Z11
@@ -77273,8 +77348,8 @@ steps:
 	VPADDD       Z9, Z2, Z2
 	ADDQ         $0x04, AX
 	ADDQ         $0x04, BX
-	SUBQ         $0x01, DI
-	CMPQ         DI, $0x01
+	SUBQ         $0x01, R9
+	CMPQ         R9, $0x01
 	JGE          steps
 
 stepsEnd:
@@ -77325,17 +77400,42 @@ extras:
 	JGE          extras
 
 extrasEnd:
-	MOVQ      toFloat+72(FP), AX
-	TESTQ     AX, AX
-	JZ        store
-	VCVTDQ2PS Z4, Z4
-	VCVTDQ2PS Z3, Z3
-	VCVTDQ2PS Z6, Z6
-	VCVTDQ2PS Z5, Z5
-	VCVTDQ2PS Z8, Z8
-	VCVTDQ2PS Z7, Z7
-	VCVTDQ2PS Z1, Z1
-	VCVTDQ2PS Z2, Z2
+	MOVQ         result+72(FP), AX
+	CMPQ         AX, $0x01
+	JL           store
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z8, Z8
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	JE           store
+	MOVQ         rowScales+80(FP), AX
+	MOVQ         colScales+88(FP), CX
+	VMOVUPS      (CX), Z0
+	VMOVUPS      64(CX), Z9
+	VBROADCASTSS (AX), Z10
+	VMULPS       Z10, Z4, Z4
+	VMULPS       Z0, Z4, Z4
+	VMULPS       Z10, Z3, Z3
+	VMULPS       Z9, Z3, Z3
+	VBROADCASTSS 4(AX), Z10
+	VMULPS       Z10, Z6, Z6
+	VMULPS       Z0, Z6, Z6
+	VMULPS       Z10, Z5, Z5
+	VMULPS       Z9, Z5, Z5
+	VBROADCASTSS 8(AX), Z10
+	VMULPS       Z10, Z8, Z8
+	VMULPS       Z0, Z8, Z8
+	VMULPS       Z10, Z7, Z7
+	VMULPS       Z9, Z7, Z7
+	VBROADCASTSS 12(AX), Z10
+	VMULPS       Z10, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VMULPS       Z10, Z2, Z2
+	VMULPS       Z9, Z2, Z2
 
 store:
 	MOVQ    y+0(FP), AX
@@ -77353,9 +77453,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func vnniTile4Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// func vnniTile4Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·vnniTile4Z(SB), NOSPLIT, $0-80
+TEXT ·vnniTile4Z(SB), NOSPLIT, $0-112
 	MOVQ         zeros+16(FP), AX
 	MOVQ         panel+24(FP), CX
 	VMOVUPS      (CX), Z0
@@ -77380,8 +77480,11 @@ TEXT ·vnniTile4Z(SB), NOSPLIT, $0-80
 	MOVQ         aRow+48(FP), DX
 	LEAQ         (DX)(DX*2), SI
 	LEAQ         (AX)(DX*4), BX
-	MOVQ         steps+56(FP), DI
-	CMPQ         DI, $0x01
+	MOVQ         ahead+96(FP), DI
+	MOVQ         pace+104(FP), R8
+	ADDQ         CX, DI
+	MOVQ         steps+56(FP), R9
+	CMPQ         R9, $0x01
 	JL           stepsEnd
 	PCALIGN      $0x20
 
@@ -77389,6 +77492,8 @@ steps:
 	ADDQ         $0x00000080, CX
 	PREFETCHT0   2048(CX)
 	PREFETCHT0   2112(CX)
+	PREFETCHT1   (DI)
+	ADDQ         R8, DI
 	VMOVUPS      (CX), Z8
 	VMOVUPS      64(CX), Z9
 	VPBROADCASTD (AX), Z10
@@ -77405,8 +77510,8 @@ steps:
 	VPDPBUSD     Z9, Z10, Z1
 	ADDQ         $0x04, AX
 	ADDQ         $0x04, BX
-	SUBQ         $0x01, DI
-	CMPQ         DI, $0x01
+	SUBQ         $0x01, R9
+	CMPQ         R9, $0x01
 	JGE          steps
 
 stepsEnd:
@@ -77441,17 +77546,42 @@ extras:
 	JGE          extras
 
 extrasEnd:
-	MOVQ      toFloat+72(FP), AX
-	TESTQ     AX, AX
-	JZ        store
-	VCVTDQ2PS Z3, Z3
-	VCVTDQ2PS Z2, Z2
-	VCVTDQ2PS Z5, Z5
-	VCVTDQ2PS Z4, Z4
-	VCVTDQ2PS Z7, Z7
-	VCVTDQ2PS Z6, Z6
-	VCVTDQ2PS Z0, Z0
-	VCVTDQ2PS Z1, Z1
+	MOVQ         result+72(FP), AX
+	CMPQ         AX, $0x01
+	JL           store
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	JE           store
+	MOVQ         rowScales+80(FP), AX
+	MOVQ         colScales+88(FP), CX
+	VMOVUPS      (CX), Z8
+	VMOVUPS      64(CX), Z9
+	VBROADCASTSS (AX), Z10
+	VMULPS       Z10, Z3, Z3
+	VMULPS       Z8, Z3, Z3
+	VMULPS       Z10, Z2, Z2
+	VMULPS       Z9, Z2, Z2
+	VBROADCASTSS 4(AX), Z10
+	VMULPS       Z10, Z5, Z5
+	VMULPS       Z8, Z5, Z5
+	VMULPS       Z10, Z4, Z4
+	VMULPS       Z9, Z4, Z4
+	VBROADCASTSS 8(AX), Z10
+	VMULPS       Z10, Z7, Z7
+	VMULPS       Z8, Z7, Z7
+	VMULPS       Z10, Z6, Z6
+	VMULPS       Z9, Z6, Z6
+	VBROADCASTSS 12(AX), Z10
+	VMULPS       Z10, Z0, Z0
+	VMULPS       Z8, Z0, Z0
+	VMULPS       Z10, Z1, Z1
+	VMULPS       Z9, Z1, Z1
 
 store:
 	MOVQ    y+0(FP), AX
@@ -77469,9 +77599,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func byteTile8Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// func byteTile8Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·byteTile8Z(SB), NOSPLIT, $0-80
+TEXT ·byteTile8Z(SB), NOSPLIT, $0-112
 	MOVQ         zeros+16(FP), AX
 	MOVQ         panel+24(FP), CX
 	VMOVUPS      k0001000100010001<>+0(SB), Z0
@@ -77513,8 +77643,11 @@ TEXT ·byteTile8Z(SB), NOSPLIT, $0-80
 	MOVQ         aRow+48(FP), DX
 	LEAQ         (DX)(DX*2), SI
 	LEAQ         (AX)(DX*4), BX
-	MOVQ         steps+56(FP), DI
-	CMPQ         DI, $0x01
+	MOVQ         ahead+96(FP), DI
+	MOVQ         pace+104(FP), R8
+	ADDQ         CX, DI
+	MOVQ         steps+56(FP), R9
+	CMPQ         R9, $0x01
 	JL           stepsEnd
 	PCALIGN      $0x20
 
@@ -77522,6 +77655,8 @@ steps:
 	ADDQ         $0x00000080, CX
 	PREFETCHT0   2048(CX)
 	PREFETCHT0   2112(CX)
+	PREFETCHT1   (DI)
+	ADDQ         R8, DI
 	VMOVUPS      (CX), Z17
 	VMOVUPS      64(CX), Z18
 	VPBROADCASTD (AX), Z19
@@ -77582,8 +77717,8 @@ steps:
 	VPADDD       Z17, Z2, Z2
 	ADDQ         $0x04, AX
 	ADDQ         $0x04, BX
-	SUBQ         $0x01, DI
-	CMPQ         DI, $0x01
+	SUBQ         $0x01, R9
+	CMPQ         R9, $0x01
 	JGE          steps
 
 stepsEnd:
@@ -77662,25 +77797,70 @@ extras:
 	JGE          extras
 
 extrasEnd:
-	MOVQ      toFloat+72(FP), AX
-	TESTQ     AX, AX
-	JZ        store
-	VCVTDQ2PS Z4, Z4
-	VCVTDQ2PS Z3, Z3
-	VCVTDQ2PS Z6, Z6
-	VCVTDQ2PS Z5, Z5
-	VCVTDQ2PS Z8, Z8
-	VCVTDQ2PS Z7, Z7
-	VCVTDQ2PS Z10, Z10
-	VCVTDQ2PS Z9, Z9
-	VCVTDQ2PS Z12, Z12
-	VCVTDQ2PS Z11, Z11
-	VCVTDQ2PS Z14, Z14
-	VCVTDQ2PS Z13, Z13
-	VCVTDQ2PS Z16, Z16
-	VCVTDQ2PS Z15, Z15
-	VCVTDQ2PS Z1, Z1
-	VCVTDQ2PS Z2, Z2
+	MOVQ         result+72(FP), AX
+	CMPQ         AX, $0x01
+	JL           store
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z8, Z8
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z10, Z10
+	VCVTDQ2PS    Z9, Z9
+	VCVTDQ2PS    Z12, Z12
+	VCVTDQ2PS    Z11, Z11
+	VCVTDQ2PS    Z14, Z14
+	VCVTDQ2PS    Z13, Z13
+	VCVTDQ2PS    Z16, Z16
+	VCVTDQ2PS    Z15, Z15
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	JE           store
+	MOVQ         rowScales+80(FP), AX
+	MOVQ         colScales+88(FP), CX
+	VMOVUPS      (CX), Z0
+	VMOVUPS      64(CX), Z17
+	VBROADCASTSS (AX), Z18
+	VMULPS       Z18, Z4, Z4
+	VMULPS       Z0, Z4, Z4
+	VMULPS       Z18, Z3, Z3
+	VMULPS       Z17, Z3, Z3
+	VBROADCASTSS 4(AX), Z18
+	VMULPS       Z18, Z6, Z6
+	VMULPS       Z0, Z6, Z6
+	VMULPS       Z18, Z5, Z5
+	VMULPS       Z17, Z5, Z5
+	VBROADCASTSS 8(AX), Z18
+	VMULPS       Z18, Z8, Z8
+	VMULPS       Z0, Z8, Z8
+	VMULPS       Z18, Z7, Z7
+	VMULPS       Z17, Z7, Z7
+	VBROADCASTSS 12(AX), Z18
+	VMULPS       Z18, Z10, Z10
+	VMULPS       Z0, Z10, Z10
+	VMULPS       Z18, Z9, Z9
+	VMULPS       Z17, Z9, Z9
+	VBROADCASTSS 16(AX), Z18
+	VMULPS       Z18, Z12, Z12
+	VMULPS       Z0, Z12, Z12
+	VMULPS       Z18, Z11, Z11
+	VMULPS       Z17, Z11, Z11
+	VBROADCASTSS 20(AX), Z18
+	VMULPS       Z18, Z14, Z14
+	VMULPS       Z0, Z14, Z14
+	VMULPS       Z18, Z13, Z13
+	VMULPS       Z17, Z13, Z13
+	VBROADCASTSS 24(AX), Z18
+	VMULPS       Z18, Z16, Z16
+	VMULPS       Z0, Z16, Z16
+	VMULPS       Z18, Z15, Z15
+	VMULPS       Z17, Z15, Z15
+	VBROADCASTSS 28(AX), Z18
+	VMULPS       Z18, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VMULPS       Z18, Z2, Z2
+	VMULPS       Z17, Z2, Z2
 
 store:
 	MOVQ    y+0(FP), AX
@@ -77706,9 +77886,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func vnniTile8Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// func vnniTile8Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·vnniTile8Z(SB), NOSPLIT, $0-80
+TEXT ·vnniTile8Z(SB), NOSPLIT, $0-112
 	MOVQ         zeros+16(FP), AX
 	MOVQ         panel+24(FP), CX
 	VMOVUPS      (CX), Z0
@@ -77749,8 +77929,11 @@ TEXT ·vnniTile8Z(SB), NOSPLIT, $0-80
 	MOVQ         aRow+48(FP), DX
 	LEAQ         (DX)(DX*2), SI
 	LEAQ         (AX)(DX*4), BX
-	MOVQ         steps+56(FP), DI
-	CMPQ         DI, $0x01
+	MOVQ         ahead+96(FP), DI
+	MOVQ         pace+104(FP), R8
+	ADDQ         CX, DI
+	MOVQ         steps+56(FP), R9
+	CMPQ         R9, $0x01
 	JL           stepsEnd
 	PCALIGN      $0x20
 
@@ -77758,6 +77941,8 @@ steps:
 	ADDQ         $0x00000080, CX
 	PREFETCHT0   2048(CX)
 	PREFETCHT0   2112(CX)
+	PREFETCHT1   (DI)
+	ADDQ         R8, DI
 	VMOVUPS      (CX), Z16
 	VMOVUPS      64(CX), Z17
 	VPBROADCASTD (AX), Z18
@@ -77786,8 +77971,8 @@ steps:
 	VPDPBUSD     Z17, Z18, Z1
 	ADDQ         $0x04, AX
 	ADDQ         $0x04, BX
-	SUBQ         $0x01, DI
-	CMPQ         DI, $0x01
+	SUBQ         $0x01, R9
+	CMPQ         R9, $0x01
 	JGE          steps
 
 stepsEnd:
@@ -77834,25 +78019,70 @@ extras:
 	JGE          extras
 
 extrasEnd:
-	MOVQ      toFloat+72(FP), AX
-	TESTQ     AX, AX
-	JZ        store
-	VCVTDQ2PS Z3, Z3
-	VCVTDQ2PS Z2, Z2
-	VCVTDQ2PS Z5, Z5
-	VCVTDQ2PS Z4, Z4
-	VCVTDQ2PS Z7, Z7
-	VCVTDQ2PS Z6, Z6
-	VCVTDQ2PS Z9, Z9
-	VCVTDQ2PS Z8, Z8
-	VCVTDQ2PS Z11, Z11
-	VCVTDQ2PS Z10, Z10
-	VCVTDQ2PS Z13, Z13
-	VCVTDQ2PS Z12, Z12
-	VCVTDQ2PS Z15, Z15
-	VCVTDQ2PS Z14, Z14
-	VCVTDQ2PS Z0, Z0
-	VCVTDQ2PS Z1, Z1
+	MOVQ         result+72(FP), AX
+	CMPQ         AX, $0x01
+	JL           store
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z9, Z9
+	VCVTDQ2PS    Z8, Z8
+	VCVTDQ2PS    Z11, Z11
+	VCVTDQ2PS    Z10, Z10
+	VCVTDQ2PS    Z13, Z13
+	VCVTDQ2PS    Z12, Z12
+	VCVTDQ2PS    Z15, Z15
+	VCVTDQ2PS    Z14, Z14
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	JE           store
+	MOVQ         rowScales+80(FP), AX
+	MOVQ         colScales+88(FP), CX
+	VMOVUPS      (CX), Z16
+	VMOVUPS      64(CX), Z17
+	VBROADCASTSS (AX), Z18
+	VMULPS       Z18, Z3, Z3
+	VMULPS       Z16, Z3, Z3
+	VMULPS       Z18, Z2, Z2
+	VMULPS       Z17, Z2, Z2
+	VBROADCASTSS 4(AX), Z18
+	VMULPS       Z18, Z5, Z5
+	VMULPS       Z16, Z5, Z5
+	VMULPS       Z18, Z4, Z4
+	VMULPS       Z17, Z4, Z4
+	VBROADCASTSS 8(AX), Z18
+	VMULPS       Z18, Z7, Z7
+	VMULPS       Z16, Z7, Z7
+	VMULPS       Z18, Z6, Z6
+	VMULPS       Z17, Z6, Z6
+	VBROADCASTSS 12(AX), Z18
+	VMULPS       Z18, Z9, Z9
+	VMULPS       Z16, Z9, Z9
+	VMULPS       Z18, Z8, Z8
+	VMULPS       Z17, Z8, Z8
+	VBROADCASTSS 16(AX), Z18
+	VMULPS       Z18, Z11, Z11
+	VMULPS       Z16, Z11, Z11
+	VMULPS       Z18, Z10, Z10
+	VMULPS       Z17, Z10, Z10
+	VBROADCASTSS 20(AX), Z18
+	VMULPS       Z18, Z13, Z13
+	VMULPS       Z16, Z13, Z13
+	VMULPS       Z18, Z12, Z12
+	VMULPS       Z17, Z12, Z12
+	VBROADCASTSS 24(AX), Z18
+	VMULPS       Z18, Z15, Z15
+	VMULPS       Z16, Z15, Z15
+	VMULPS       Z18, Z14, Z14
+	VMULPS       Z17, Z14, Z14
+	VBROADCASTSS 28(AX), Z18
+	VMULPS       Z18, Z0, Z0
+	VMULPS       Z16, Z0, Z0
+	VMULPS       Z18, Z1, Z1
+	VMULPS       Z17, Z1, Z1
 
 store:
 	MOVQ    y+0(FP), AX
@@ -78757,9 +78987,9 @@ groupsEnd:
 	VZEROUPPER
 	RET
 
-// func byteTile1Y(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// func byteTile1Y(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 // Requires: AVX, AVX2, MMX+
-TEXT ·byteTile1Y(SB), NOSPLIT, $0-80
+TEXT ·byteTile1Y(SB), NOSPLIT, $0-112
 	MOVQ         zeros+16(FP), AX
 	MOVQ         panel+24(FP), CX
 	VMOVUPS      k0001000100010001<>+0(SB), Y0
@@ -78773,14 +79003,19 @@ TEXT ·byteTile1Y(SB), NOSPLIT, $0-80
 	MOVQ         aRow+48(FP), DX
 	LEAQ         (DX)(DX*2), BX
 	LEAQ         (AX)(DX*4), BX
-	MOVQ         steps+56(FP), SI
-	CMPQ         SI, $0x01
+	MOVQ         ahead+96(FP), SI
+	MOVQ         pace+104(FP), DI
+	ADDQ         CX, SI
+	MOVQ         steps+56(FP), R8
+	CMPQ         R8, $0x01
 	JL           stepsEnd
 	PCALIGN      $0x20
 
 steps:
 	ADDQ         $0x00000040, CX
 	PREFETCHT0   2048(CX)
+	PREFETCHT1   (SI)
+	ADDQ         DI, SI
 	VMOVUPS      (CX), Y3
 	VMOVUPS      32(CX), Y4
 	VPBROADCASTD (AX), Y5
@@ -78792,8 +79027,8 @@ steps:
 	VPADDD       Y3, Y2, Y2
 	ADDQ         $0x04, AX
 	ADDQ         $0x04, BX
-	SUBQ         $0x01, SI
-	CMPQ         SI, $0x01
+	SUBQ         $0x01, R8
+	CMPQ         R8, $0x01
 	JGE          steps
 
 stepsEnd:
@@ -78823,11 +79058,21 @@ extras:
 	JGE          extras
 
 extrasEnd:
-	MOVQ      toFloat+72(FP), AX
-	TESTQ     AX, AX
-	JZ        store
-	VCVTDQ2PS Y1, Y1
-	VCVTDQ2PS Y2, Y2
+	MOVQ         result+72(FP), AX
+	CMPQ         AX, $0x01
+	JL           store
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	JE           store
+	MOVQ         rowScales+80(FP), AX
+	MOVQ         colScales+88(FP), CX
+	VMOVUPS      (CX), Y0
+	VMOVUPS      32(CX), Y3
+	VBROADCASTSS (AX), Y4
+	VMULPS       Y4, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMULPS       Y4, Y2, Y2
+	VMULPS       Y3, Y2, Y2
 
 store:
 	MOVQ    y+0(FP), AX
@@ -78839,9 +79084,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func byteTile2Y(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// func byteTile2Y(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 // Requires: AVX, AVX2, MMX+
-TEXT ·byteTile2Y(SB), NOSPLIT, $0-80
+TEXT ·byteTile2Y(SB), NOSPLIT, $0-112
 	MOVQ         zeros+16(FP), AX
 	MOVQ         panel+24(FP), CX
 	VMOVUPS      k0001000100010001<>+0(SB), Y0
@@ -78859,14 +79104,19 @@ TEXT ·byteTile2Y(SB), NOSPLIT, $0-80
 	MOVQ         aRow+48(FP), DX
 	LEAQ         (DX)(DX*2), BX
 	LEAQ         (AX)(DX*4), BX
-	MOVQ         steps+56(FP), SI
-	CMPQ         SI, $0x01
+	MOVQ         ahead+96(FP), SI
+	MOVQ         pace+104(FP), DI
+	ADDQ         CX, SI
+	MOVQ         steps+56(FP), R8
+	CMPQ         R8, $0x01
 	JL           stepsEnd
 	PCALIGN      $0x20
 
 steps:
 	ADDQ         $0x00000040, CX
 	PREFETCHT0   2048(CX)
+	PREFETCHT1   (SI)
+	ADDQ         DI, SI
 	VMOVUPS      (CX), Y5
 	VMOVUPS      32(CX), Y6
 	VPBROADCASTD (AX), Y7
@@ -78885,8 +79135,8 @@ steps:
 	VPADDD       Y5, Y2, Y2
 	ADDQ         $0x04, AX
 	ADDQ         $0x04, BX
-	SUBQ         $0x01, SI
-	CMPQ         SI, $0x01
+	SUBQ         $0x01, R8
+	CMPQ         R8, $0x01
 	JGE          steps
 
 stepsEnd:
@@ -78923,13 +79173,28 @@ extras:
 	JGE          extras
 
 extrasEnd:
-	MOVQ      toFloat+72(FP), AX
-	TESTQ     AX, AX
-	JZ        store
-	VCVTDQ2PS Y4, Y4
-	VCVTDQ2PS Y3, Y3
-	VCVTDQ2PS Y1, Y1
-	VCVTDQ2PS Y2, Y2
+	MOVQ         result+72(FP), AX
+	CMPQ         AX, $0x01
+	JL           store
+	VCVTDQ2PS    Y4, Y4
+	VCVTDQ2PS    Y3, Y3
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	JE           store
+	MOVQ         rowScales+80(FP), AX
+	MOVQ         colScales+88(FP), CX
+	VMOVUPS      (CX), Y0
+	VMOVUPS      32(CX), Y5
+	VBROADCASTSS (AX), Y6
+	VMULPS       Y6, Y4, Y4
+	VMULPS       Y0, Y4, Y4
+	VMULPS       Y6, Y3, Y3
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS 4(AX), Y6
+	VMULPS       Y6, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMULPS       Y6, Y2, Y2
+	VMULPS       Y5, Y2, Y2
 
 store:
 	MOVQ    y+0(FP), AX
@@ -78943,9 +79208,9 @@ store:
 	VZEROUPPER
 	RET
 
-// func byteTile4Y(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, toFloat int)
+// func byteTile4Y(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 // Requires: AVX, AVX2, MMX+
-TEXT ·byteTile4Y(SB), NOSPLIT, $0-80
+TEXT ·byteTile4Y(SB), NOSPLIT, $0-112
 	MOVQ         zeros+16(FP), AX
 	MOVQ         panel+24(FP), CX
 	VMOVUPS      k0001000100010001<>+0(SB), Y0
@@ -78971,14 +79236,19 @@ TEXT ·byteTile4Y(SB), NOSPLIT, $0-80
 	MOVQ         aRow+48(FP), DX
 	LEAQ         (DX)(DX*2), SI
 	LEAQ         (AX)(DX*4), BX
-	MOVQ         steps+56(FP), DI
-	CMPQ         DI, $0x01
+	MOVQ         ahead+96(FP), DI
+	MOVQ         pace+104(FP), R8
+	ADDQ         CX, DI
+	MOVQ         steps+56(FP), R9
+	CMPQ         R9, $0x01
 	JL           stepsEnd
 	PCALIGN      $0x20
 
 steps:
 	ADDQ         $0x00000040, CX
 	PREFETCHT0   2048(CX)
+	PREFETCHT1   (DI)
+	ADDQ         R8, DI
 	VMOVUPS      (CX), Y9
 	VMOVUPS      32(CX), Y10
 	VPBROADCASTD (AX), Y11
@@ -79011,8 +79281,8 @@ steps:
 	VPADDD       Y9, Y2, Y2
 	ADDQ         $0x04, AX
 	ADDQ         $0x04, BX
-	SUBQ         $0x01, DI
-	CMPQ         DI, $0x01
+	SUBQ         $0x01, R9
+	CMPQ         R9, $0x01
 	JGE          steps
 
 stepsEnd:
@@ -79063,17 +79333,42 @@ extras:
 	JGE          extras
 
 extrasEnd:
-	MOVQ      toFloat+72(FP), AX
-	TESTQ     AX, AX
-	JZ        store
-	VCVTDQ2PS Y4, Y4
-	VCVTDQ2PS Y3, Y3
-	VCVTDQ2PS Y6, Y6
-	VCVTDQ2PS Y5, Y5
-	VCVTDQ2PS Y8, Y8
-	VCVTDQ2PS Y7, Y7
-	VCVTDQ2PS Y1, Y1
-	VCVTDQ2PS Y2, Y2
+	MOVQ         result+72(FP), AX
+	CMPQ         AX, $0x01
+	JL           store
+	VCVTDQ2PS    Y4, Y4
+	VCVTDQ2PS    Y3, Y3
+	VCVTDQ2PS    Y6, Y6
+	VCVTDQ2PS    Y5, Y5
+	VCVTDQ2PS    Y8, Y8
+	VCVTDQ2PS    Y7, Y7
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	JE           store
+	MOVQ         rowScales+80(FP), AX
+	MOVQ         colScales+88(FP), CX
+	VMOVUPS      (CX), Y0
+	VMOVUPS      32(CX), Y9
+	VBROADCASTSS (AX), Y10
+	VMULPS       Y10, Y4, Y4
+	VMULPS       Y0, Y4, Y4
+	VMULPS       Y10, Y3, Y3
+	VMULPS       Y9, Y3, Y3
+	VBROADCASTSS 4(AX), Y10
+	VMULPS       Y10, Y6, Y6
+	VMULPS       Y0, Y6, Y6
+	VMULPS       Y10, Y5, Y5
+	VMULPS       Y9, Y5, Y5
+	VBROADCASTSS 8(AX), Y10
+	VMULPS       Y10, Y8, Y8
+	VMULPS       Y0, Y8, Y8
+	VMULPS       Y10, Y7, Y7
+	VMULPS       Y9, Y7, Y7
+	VBROADCASTSS 12(AX), Y10
+	VMULPS       Y10, Y1, Y1
+	VMULPS       Y0, Y1, Y1
+	VMULPS       Y10, Y2, Y2
+	VMULPS       Y9, Y2, Y2
 
 store:
 	MOVQ    y+0(FP), AX
@@ -79157,6 +79452,44 @@ DATA k437f0000437f0000<>+40(SB)/8, $0x437f0000437f0000
 DATA k437f0000437f0000<>+48(SB)/8, $0x437f0000437f0000
 DATA k437f0000437f0000<>+56(SB)/8, $0x437f0000437f0000
 GLOBL k437f0000437f0000<>(SB), RODATA|NOPTR, $64
+
+// func toBytesAVX2(dst pointer, x pointer, n int, factor float32, offset float32)
+// Requires: AVX, AVX2
+TEXT ·toBytesAVX2(SB), NOSPLIT, $0-32
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+8(FP), CX
+	VBROADCASTSS factor+24(FP), Y0
+	VBROADCASTSS offset+28(FP), Y1
+	MOVQ         n+16(FP), DX
+	CMPQ         DX, $0x10
+	JL           groupsEnd
+	PCALIGN      $0x20
+
+groups:
+	VMULPS       (CX), Y0, Y2
+	VMULPS       32(CX), Y0, Y3
+	VADDPS       Y1, Y2, Y2
+	VADDPS       Y1, Y3, Y3
+	VMAXPS       k0000000000000000<>+0(SB), Y2, Y2
+	VMAXPS       k0000000000000000<>+0(SB), Y3, Y3
+	VMINPS       k437f0000437f0000<>+0(SB), Y2, Y2
+	VMINPS       k437f0000437f0000<>+0(SB), Y3, Y3
+	VCVTTPS2DQ   Y2, Y2
+	VCVTTPS2DQ   Y3, Y3
+	VPACKUSDW    Y3, Y2, Y2
+	VPERMQ       $0xd8, Y2, Y2
+	VEXTRACTF128 $0x01, Y2, X3
+	VPACKUSWB    X3, X2, X3
+	VMOVDQU      X3, (AX)
+	ADDQ         $0x40, CX
+	ADDQ         $0x10, AX
+	SUBQ         $0x10, DX
+	CMPQ         DX, $0x10
+	JGE          groups
+
+groupsEnd:
+	VZEROUPPER
+	RET
 
 DATA chainedMaps<>+0(SB)/8, $·addF32(SB)
 DATA chainedMaps<>+8(SB)/8, $·subF32(SB)

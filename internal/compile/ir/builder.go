@@ -28,7 +28,7 @@ type Builder struct {
 	plain     map[*Value]func() *Value // the other way round, for Plain
 	asRows    map[*Value]*Value        // as TakeRows has noted them
 	convolves bool
-	restored  map[*Value]Quantized     // by their Float32 values
+	restored  map[*Value]Quantized // by their Float32 values
 
 	memory struct {
 		values   slab.Of[Value]

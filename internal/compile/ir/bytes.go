@@ -8,7 +8,9 @@ import (
 // ByteProduct is the routine for (a - aZero)·(w - wZero) in exact Int32 sums, which wrap. A Float32 result is their cast.
 // It takes Uint8 a [M,K], Float32 aZero [M], Int8 or Uint8 w [K,N], or [N,K] if Transposed, and perhaps Float32 wZero [N].
 // The zeros are values of their operand's type, and 4 divides K.
-type ByteProduct struct{ Transposed bool }
+//
+// One that Rounds is all of Quantized.RoundsInput. It takes Float32 x [M,K], the Float32 scales [N] and the codes.
+type ByteProduct struct{ Transposed, Rounds bool }
 
 // Name implements Routine.
 func (ByteProduct) Name() string { return "byte_product" }

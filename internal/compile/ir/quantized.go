@@ -94,7 +94,7 @@ func (v *Value) quantizedProduct(w *Value) *Value {
 	switch {
 	case !forward && w != matrix:
 		return nil
-	case forward && q.RoundsInput:
+	case forward && q.RoundsInput && k <= 1<<16: // more terms could overflow their sum
 		return q.roundedProduct(x.Cast(dtype.Float32)).Cast(v.Type).Reshape(1, m, n)
 	case v.Type != dtype.Float64 && m <= target.MaxRows && k%target.Multiple == 0 && (forward || target.Transposed):
 		if !target.Half {
@@ -111,6 +111,10 @@ func (v *Value) quantizedProduct(w *Value) *Value {
 // roundedProduct maps the range of each row of x, widened to take in zero, to that of a byte.
 func (q Quantized) roundedProduct(x *Value) *Value {
 	const steps = 255
+	scales := q.Scales.Cast(x.Type).Reshape(q.Scales.Len())
+	if b, k := x.builder, x.Shape[1]; b.Target.Quantized.Bytes && k%4 == 0 {
+		return b.Call(ByteProduct{Transposed: true, Rounds: true}, x.Type, []int{x.Shape[0], scales.Len()}, x, scales, q.Codes)
+	}
 	end := func(kind Reducer, fn *Fn) *Value {
 		return x.Reduce(Reduction{Kind: kind}, []int{1}, x.Type).Reshape(x.Shape[0], 1).Map(fn, x.Like(0)).Map(Mul, x.Like(1.0/steps))
 	}
@@ -119,5 +123,5 @@ func (q Quantized) roundedProduct(x *Value) *Value {
 	zero := low.Map(Div, step).Map(Mul, x.Like(-steps)).Map(Round)
 	bytes := x.Map(Mul, x.Like(1).Map(Div, step)).Map(Add, zero.Map(Add, x.Like(0.5))).Cast(dtype.Uint8) // which truncates and saturates
 	sums := ByteProduct{Transposed: true}.Of(bytes, zero, q.Codes, nil).Cast(x.Type)
-	return sums.Map(Mul, step).Map(Mul, q.Scales.Cast(x.Type).Reshape(q.Scales.Len()))
+	return sums.Map(Mul, step).Map(Mul, scales)
 }

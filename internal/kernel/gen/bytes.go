@@ -13,12 +13,24 @@ func byteCasts() {
 	mapLoop("i8ToF32", 4, []int{1}, func(dst reg.Register, src []reg.Register) {
 		store(pair(dst, 0, 32), unary(build.VCVTDQ2PS, unary(build.VPMOVSXBD, pair(src[0], 0, 8))))
 	})
-	mapLoop("f32ToU8", 1, []int{4}, func(dst reg.Register, src []reg.Register) {
-		x := binary(f32.vmin, binary(f32.vmax, pair(src[0], 0, 32), f32.constant(0)), f32.constant(255)) // in this order NaN gives 0
+	storeBytes := func(dst reg.Register, x vec) {
+		x = binary(f32.vmin, binary(f32.vmax, x, f32.constant(0)), f32.constant(255)) // in this order NaN gives 0
 		words := halves(packed(build.VPACKUSDW, unary(build.VCVTTPS2DQ, x)))
 		build.VPACKUSWB(words[1], words[0], words[1])
 		build.VMOVDQU(words[1], operand.Mem{Base: dst})
+	}
+	mapLoop("f32ToU8", 1, []int{4}, func(dst reg.Register, src []reg.Register) { storeBytes(dst, pair(src[0], 0, 32)) })
+
+	function("toBytesAVX2", "func(dst, x pointer, n int, factor, offset float32)")
+	dst, x, factor, offset := param(0, "dst"), param(1, "x"), newVector(), newVector()
+	f32.vbroadcast(address(build.Param("factor")), factor)
+	f32.vbroadcast(address(build.Param("offset")), offset)
+	while("groups", param(2, "n"), 16, func() {
+		storeBytes(dst, f32.add(f32.mul(vec{factor, factor}, pair(x, 0, 32)), vec{offset, offset}))
+		build.ADDQ(operand.U8(64), x)
+		build.ADDQ(operand.U8(16), dst)
 	})
+	finish()
 }
 
 func byteTiles() {
@@ -41,7 +53,7 @@ func byteTiles() {
 // byteTile keeps Int32 sums two vectors wide in registers. The emitter that
 // prepare returns adds to each lane the products of its four unsigned bytes of a and signed ones of w.
 func byteTile(name string, rows int, prepare func() func(a, w, sum op)) {
-	function(fmt.Sprintf("%sTile%d%s", name, rows, widthName()), "func(y, a, zeros, panel, extra pointer, yRow, aRow, steps, extras, toFloat int)")
+	function(fmt.Sprintf("%sTile%d%s", name, rows, widthName()), "func(y, a, zeros, panel, extra pointer, yRow, aRow, steps, extras, result int, rowScales, colScales pointer, ahead, pace int)")
 	zeros, panel, multiply := param(2, "zeros"), param(3, "panel"), prepare()
 	sums, columns := make([]vec, rows), load(pair(panel, 0, vectorBytes))
 	for r := range sums {
@@ -60,12 +72,16 @@ func byteTile(name string, rows int, prepare func() func(a, w, sum op)) {
 		}
 	}
 	a := newStrided(param(1, "a"), param(6, "aRow"))
+	ahead, pace := param(12, "ahead"), param(13, "pace")
+	build.ADDQ(panel, ahead)
 	while("steps", param(7, "steps"), 1, func() {
 		build.ADDQ(operand.U32(2*vectorBytes), panel)
 		build.PREFETCHT0(operand.Mem{Base: panel, Disp: 2048})
 		if vectorBytes == 64 {
 			build.PREFETCHT0(operand.Mem{Base: panel, Disp: 2048 + 64})
 		}
+		build.PREFETCHT1(operand.Mem{Base: ahead})
+		build.ADDQ(pace, ahead)
 		step(a, pair(panel, 0, vectorBytes))
 		a.advance(operand.U8(4))
 	})
@@ -77,12 +93,22 @@ func byteTile(name string, rows int, prepare func() func(a, w, sum op)) {
 		step(newStrided(first, a.stride), pair(extra, 64, vectorBytes))
 		build.ADDQ(operand.U32(64+2*vectorBytes), extra)
 	})
-	toFloat := param(9, "toFloat")
-	build.TESTQ(toFloat, toFloat)
-	build.JZ(operand.LabelRef("store"))
+	result := param(9, "result")
+	build.CMPQ(result, operand.U8(1))
+	build.JL(operand.LabelRef("store"))
 	for _, sum := range sums {
 		build.VCVTDQ2PS(sum[0], sum[0])
 		build.VCVTDQ2PS(sum[1], sum[1])
+	}
+	build.JE(operand.LabelRef("store"))
+	rowScales, colScales := param(10, "rowScales"), load(pair(param(11, "colScales"), 0, vectorBytes))
+	for r, sum := range sums {
+		scale := newVector()
+		f32.vbroadcast(operand.Mem{Base: rowScales, Disp: 4 * r}, scale)
+		for i := range sum {
+			f32.vmul(scale, sum[i], sum[i])
+			f32.vmul(colScales[i], sum[i], sum[i])
+		}
 	}
 	build.Label("store")
 	y := newStrided(param(0, "y"), param(5, "yRow"))
