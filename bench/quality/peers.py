@@ -58,7 +58,9 @@ def write_gguf(path: Path) -> None:
 
 
 def output_of(*command: object) -> str:
-    return subprocess.run([str(word) for word in command], check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+    return subprocess.run(
+        [str(word) for word in command], check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ).stdout
 
 
 def perplexities(text: Path, folder: Path) -> None:
@@ -68,7 +70,9 @@ def perplexities(text: Path, folder: Path) -> None:
         model = folder / f"{kind}.gguf"
         if kind != "F32":
             output_of("llama-quantize", folder / "F32.gguf", model, kind)
-        log = output_of("llama-perplexity", "-m", model, "-f", text, "--no-escape", "-c", CHUNK, "-b", CHUNK, "--chunks", CHUNKS)
+        log = output_of(
+            "llama-perplexity", "-m", model, "-f", text, "--no-escape", "-c", CHUNK, "-b", CHUNK, "--chunks", CHUNKS
+        )
         print(f"llama.cpp {kind}: perplexity", *re.findall(r"PPL = (\S+)", log), flush=True)
 
 
