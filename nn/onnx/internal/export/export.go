@@ -1,6 +1,6 @@
 // Package export turns a build function into an ONNX model.
 //
-// It records what the build does at many sizes of the dynamic axes (probe.go), requires the same calls each
+// It records what the build does at many sizes of the dynamic axes (probe.go, sweep.go), requires the same calls each
 // time (program.go), and writes each call by a rule (rule_*.go). A number that differs between the traces
 // becomes an expression of shapes that gives it in all of them (size.go).
 package export

@@ -54,6 +54,50 @@ func TestSizesBetweenStrides(t *testing.T) {
 	}
 }
 
+// expectCount requires the file for a count of one axis to be right at a range of sizes. It returns the error of the export.
+func expectCount(t *testing.T, name string, example, from, to int, count func(n int) int) error {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "model.onnx")
+	f := one(func(x node) nodes { return nodes{ops.Full(x.Graph(), storage.Int64, count(dim(x, 0)))} })
+	if err := onnx.Export(path, nil, f, infos("f t", map[string]int{"t": example})); err != nil {
+		return err
+	}
+	m := tensortest.Must(onnx.Load(path))
+	for n := from; n <= to; n++ {
+		got := tensortest.Must(m.Run(graph.CPU(), tensortest.Must(storage.New(storage.Float32, n))))[0]
+		if tensortest.Values(got)[0] != float64(count(n)) {
+			t.Errorf("%s of %d is %v, want %d", name, n, got, count(n))
+			break
+		}
+	}
+	return nil
+}
+
+func TestCountsFollowTheirAxis(t *testing.T) {
+	upTo512 := func(n int) int { return make([]int, 513)[n] + n }
+	for _, c := range []struct {
+		name            string
+		example, around int
+		count           func(n int) int
+	}{
+		{"frames", 16000, 2000, func(n int) int { return len(make([]byte, n-400))/160 + 1 }},
+		{"blocks", 5, 1536, func(n int) int { return (n + 511) / 512 }},
+		{"the start of a window", 5, 700, func(n int) int { return max(n-700, 0) }},
+		{"what a short one lacks", 50, 40, func(n int) int { return max(40-n, 0) }},
+		{"a bound near the model's limit", 5, 384, func(n int) int { return min(upTo512(n), 384) }},
+	} {
+		if err := expectCount(t, c.name, c.example, c.around-2, c.around+2, c.count); err != nil {
+			t.Errorf("%s: %v", c.name, err)
+		}
+	}
+	for name, count := range map[string]func(n int) int{
+		"a far threshold":            func(n int) int { return min(n/9000, 1) },
+		"a threshold near the limit": func(n int) int { return min(upTo512(n)/300, 1) * (n % 7) },
+	} {
+		expectError(t, expectCount(t, name, 5, 300, 302, count), "no expression of the shapes")
+	}
+}
+
 func TestModelThatTakesOnlySomeSizes(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "model.onnx")
 	f := one(func(x node) nodes { return nodes{ops.Sum(ops.Reshape(x, 4, dim(x, 0)/20, 5), 0)} })

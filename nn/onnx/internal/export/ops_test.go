@@ -107,6 +107,25 @@ var opCases = []struct {
 		x, y = ops.Sub(ops.Mul(x, 7), 8), ops.Sub(ops.Mul(y, 4), 3)
 		return nodes{ops.FloorDiv(x, y), ops.Mod(x, y), ops.BitwiseAnd(x, y), ops.BitwiseOr(x, y), ops.BitwiseXor(x, y), ops.BitwiseNot(x), ops.Cast(ops.Mul(x, 50), storage.Int8)}
 	})},
+	{"casts that saturate", "f b t", one(func(x node) (out nodes) {
+		for _, dt := range []storage.DataType{storage.Uint8, storage.Int8, storage.Int16, storage.Int32, storage.Int64} {
+			huge := ops.Div(ops.Round(x), ops.Round(ops.Flip(x))) // with NaN and both infinities
+			out = append(out, ops.Cast(ops.Mul(x, math.Exp2(float64(8*dt.Size()))), dt), ops.Cast(huge, dt), ops.Cast(ops.Cast(huge, storage.Float16), dt))
+		}
+		return out
+	})},
+	{"NaN and infinities", "f b t 3", one(func(x node) nodes {
+		x = ops.Div(ops.Round(x), ops.Round(ops.Flip(x)))
+		clean := ops.MaskedFill(x, ops.IsNaN(x), math.Inf(-1))
+		return nodes{ops.Maximum(x, 0), ops.Minimum(1, x), ops.Clamp(x, -1, 1), ops.ReLU(x), ops.ReLU6(x), ops.Sign(x), ops.Sigmoid(x), ops.Tanh(x), ops.Softplus(x), ops.Cast(x, storage.Bool),
+			ops.Max(clean, 2), ops.Min(clean, 1), ops.ArgMax(clean, 2), ops.LogSumExp(clean, 2), ops.Softmax(ops.Minimum(clean, 9), 2), ops.LogSoftmax(ops.Minimum(clean, 9), 2), ops.Exp(clean), ops.Expm1(clean)}
+	})},
+	{"large integers", "i b t 3", one(func(x node) nodes {
+		x = ops.Add(ops.Mul(ops.Sub(x, 1), 1<<60+1<<31), ops.Flip(x))
+		exact := func(y node) node { return ops.Mod(y, 1000003) }
+		return nodes{exact(x), exact(ops.Max(x, 2)), exact(ops.Min(x, 1)), exact(ops.Sum(x, 2)), exact(ops.Maximum(x, ops.Flip(x, 1))), exact(ops.Minimum(x, 5)), ops.ArgMax(x, 2),
+			exact(ops.FloorDiv(x, 7)), exact(ops.CumSum(x, 2)), exact(ops.Abs(x)), ops.Sign(x), ops.Less(x, ops.Flip(x, 1))}
+	})},
 	{"comparisons", "i b t, i t", two(func(x, y node) nodes {
 		return nodes{ops.Equal(x, y), ops.NotEqual(x, y), ops.Less(x, y), ops.LessEqual(x, y), ops.Greater(x, y), ops.GreaterEqual(x, 1)}
 	})},
@@ -136,7 +155,8 @@ var opCases = []struct {
 			ops.SliceStep(x, 1, 1, t, 3), ops.SliceStep(x, 1, math.MaxInt, math.MinInt, -2), ops.SliceStep(x, 1, -8, math.MinInt, -1))
 	})},
 	{"pads", "f b t 4", one(func(x node) nodes {
-		return nodes{ops.Pad(x, 1, 1, (8-dim(x, 1)%8)%8, 0.5), ops.ReflectPad(x, 1, 2, 7), ops.ReflectPad(x, 2, 2, 3), ops.ReplicatePad(x, 1, 2, 0), ops.CircularPad(x, 1, 7, 1), ops.CircularPad(x, 2, 3, 1)}
+		return nodes{ops.Pad(x, 1, 1, (8-dim(x, 1)%8)%8, 0.5), ops.Pad(x, 1, 0, -dim(x, 1)&255, 0),
+			ops.ReflectPad(x, 1, 2, 7), ops.ReflectPad(x, 2, 2, 3), ops.ReplicatePad(x, 1, 2, 0), ops.CircularPad(x, 1, 7, 1), ops.CircularPad(x, 2, 3, 1)}
 	})},
 	{"constants", "i b t", one(func(x node) nodes {
 		g, b, t := x.Graph(), dim(x, 0), dim(x, 1)

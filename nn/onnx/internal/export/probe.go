@@ -12,18 +12,14 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-const (
-	farthest = 1<<14 + 1 // of the sizes that are tried, unless the example is near it
-	stride   = 8         // sizes on each side of the example, between looks at whether those are enough
-	reach    = 128       // from the example, of the run of sizes
-	mixtures = 12        // traces that change all axes at once
-)
+const mixtures = 12 // traces that change all axes at once
 
 // program is a build function, as it was at several sizes of its dynamic axes.
 type program struct {
 	Model
 	axes   []string
 	traces [][]int // the sizes of the axes, first in the example
+	stairs []stair
 	main   *block
 }
 
@@ -64,56 +60,6 @@ func (p *program) findAxes() (example []int) {
 		}
 	}
 	return example
-}
-
-// vary traces other sizes of one axis, and returns in order all that the model takes.
-func (p *program) vary(axis int) []int {
-	n, first := p.traces[0][axis], len(p.traces)
-	tried, taken := map[int]bool{n: true}, []int{n}
-	var refusal error
-	try := func(size int) {
-		if size < 1 || tried[size] || size > max(farthest, 3*n+reach) {
-			return
-		}
-		sizes := slices.Clone(p.traces[0])
-		sizes[axis], tried[size] = size, true
-		if err := p.try(sizes); err == nil {
-			taken = append(taken, size)
-		} else if refusal == nil {
-			refusal = fmt.Errorf("with %s: %w", p.describe(sizes), err)
-		}
-	}
-	for _, size := range []int{n + 1, 2 * n, 1, 2, 3, n / 2, 3 * n, 16, 65, 256, 8 * n, 1025, 4096, 64 * n, farthest} {
-		try(size)
-	}
-	// Strides make numbers change in steps. The run goes on until it has seen a whole step of each.
-	for d := 1; d <= reach; d++ {
-		try(n + d)
-		if try(n - d); d%stride == 0 && p.hasWholeSteps(axis, first, d) {
-			break
-		}
-	}
-	if len(taken) < 3 {
-		fail("the axis %q cannot be dynamic: %w", p.axes[axis], refusal)
-	}
-	return slices.Sorted(slices.Values(taken))
-}
-
-// hasWholeSteps reports whether each number that changes in the traces from first on has three values within d of the example.
-func (p *program) hasWholeSteps(axis, first, d int) bool {
-	n := p.traces[0][axis]
-	for s := range p.main.numbers {
-		near := []int{s[0]}
-		for i := first; i < len(s) && len(near) < 3; i++ {
-			if at := p.traces[i][axis]; n-d <= at && at <= n+d && !slices.Contains(near, s[i]) {
-				near = append(near, s[i])
-			}
-		}
-		if len(near) < 3 && slices.ContainsFunc(s[first:], func(v int) bool { return v != s[0] }) {
-			return false
-		}
-	}
-	return true
 }
 
 // try adds a trace, unless the model refuses the sizes.

@@ -1,10 +1,11 @@
 package export
 
 import (
-	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/maphash"
+	"math"
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
@@ -39,6 +40,8 @@ type block struct {
 	in, out []*value
 	steps   []*step
 }
+
+var seed = maphash.MakeSeed()
 
 func newBlock(t *bridge.Tape[*graph.Node]) *block {
 	c := converter{map[*graph.Node]*value{}, map[*graph.Node]bool{}}
@@ -75,9 +78,10 @@ func (c converter) block(t *bridge.Tape[*graph.Node]) *block {
 			}
 			s.content = nil
 		} else if ok {
-			hash := sha256.New()
-			check(tensorio.Write(hash, t, binary.LittleEndian))
-			s.content = fmt.Sprint(t.Shape(), hash.Sum(nil))
+			var hash maphash.Hash
+			hash.SetSeed(seed)
+			check(tensorio.Write(&hash, t, binary.LittleEndian))
+			s.content = fmt.Sprint(t.Shape(), hash.Sum64())
 		}
 		for _, body := range call.Bodies {
 			s.bodies = append(s.bodies, c.block(body))
@@ -165,10 +169,17 @@ func (b *block) agreement(other *block) (n int) {
 	return n
 }
 
-// numbers yields the settings and the sizes of the results.
+// numbers yields the settings, a float as its bits, and the sizes of the results.
 func (b *block) numbers(yield func(size) bool) {
 	for _, s := range b.steps {
 		all := slices.Clip(s.settings)
+		if !s.isFloatStatic() {
+			bits := make(size, len(s.floats))
+			for i, f := range s.floats {
+				bits[i] = int(math.Float64bits(f))
+			}
+			all = append(all, bits)
+		}
 		for _, v := range s.out {
 			all = append(all, v.shape...)
 		}

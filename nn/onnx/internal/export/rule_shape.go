@@ -1,6 +1,7 @@
 package export
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -10,10 +11,9 @@ import (
 
 func init() {
 	define(map[string]rule{
-		"Read": read, "Const": literal, "Full": full, "Transpose": transpose, "Slice": slice, "Broadcast": broadcast,
+		"Read": read, "Copy": converted, "Const": literal, "Full": full, "Transpose": transpose, "Slice": slice, "Broadcast": broadcast,
 		"Pad": pad("constant"), "ReflectPad": pad("reflect"), "ReplicatePad": pad("edge"), "CircularPad": pad("wrap"),
 		"Tril": triangle(0), "Triu": triangle(1),
-		"Copy":    func(c *call) *tensor { return c.args[0] },
 		"Arange":  func(c *call) *tensor { return c.arange(c.shape()[0]) },
 		"Reshape": func(c *call) *tensor { return c.reshape(c.args[0], c.in[0].shape, c.shape()) },
 		"Flip":    func(c *call) *tensor { return c.flip(c.args[0], c.static(c.settings...)...) },
@@ -39,6 +39,24 @@ func read(c *call) *tensor {
 	v := c.held.(*graph.Variable)
 	c.weights[v], c.variables = c.newTensor(v.DataType(), nil), append(c.variables, v)
 	return c.weights[v]
+}
+
+// converted makes floats saturate as integers, with NaN as 0. ONNX leaves that open, and ONNX Runtime wraps.
+func converted(c *call) *tensor {
+	x, dt := c.args[0], c.out[0].dt
+	if !x.dt.IsFloat() || dt.IsFloat() || dt == storage.Bool {
+		return x
+	}
+	highest := int64(math.MaxInt64) >> (64 - 8*dt.Size())
+	lowest := -highest - 1
+	if dt == storage.Uint8 {
+		lowest, highest = 0, math.MaxUint8
+	}
+	if x.dt != storage.Float64 {
+		x = c.cast(x, storage.Float32)
+	}
+	x, dt = c.op("Where", c.op("Equal", x, x), c.op("Max", x, float64(lowest)), 0.0), cmp.Or(wider[dt], dt)
+	return c.op("Where", c.op("Less", x, float64(highest)+1), c.cast(x, dt), c.constant(storage.Scalar(highest), dt))
 }
 
 func literal(c *call) *tensor {

@@ -81,8 +81,12 @@ func (e *emitter) combine(op string, a, b term) term {
 
 const maxDivisor = 128
 
-// terms yields the axes, their products, and their quotients by small numbers, rounded down and up.
-func (e *emitter) terms(axes []term) iter.Seq[term] {
+// terms yields what s may be a multiple of, the simplest first: the axes, their
+// products, the stairs that were found, the axes with a bound, and small quotients.
+func (e *emitter) terms(axes []term, s size) iter.Seq[term] {
+	quotient := func(t term, offset, width int) term {
+		return e.combine("Div", e.combine("Add", t, e.number(offset)), e.number(width))
+	}
 	return func(yield func(term) bool) {
 		all := slices.Clone(axes)
 		for i, a := range axes {
@@ -90,7 +94,11 @@ func (e *emitter) terms(axes []term) iter.Seq[term] {
 				all = append(all, e.combine("Mul", a, b))
 			}
 		}
-		for _, t := range all {
+		first := slices.Clone(all)
+		for _, stair := range e.stairs { // the first axes are those of the inputs
+			first = append(first, quotient(axes[stair.axis], stair.offset, stair.width))
+		}
+		for _, t := range append(first, e.bounded(axes, s)...) {
 			if !yield(t) {
 				return
 			}
@@ -104,14 +112,30 @@ func (e *emitter) terms(axes []term) iter.Seq[term] {
 		}
 		for q := 2; q <= maxDivisor; q++ {
 			for _, t := range all {
-				for _, up := range slices.Compact([]int{0, 1, q - 1}) {
-					if !yield(e.combine("Div", e.combine("Add", t, e.number(up)), e.number(q))) {
+				for _, offset := range slices.Compact([]int{0, 1, q - 1}) {
+					if !yield(quotient(t, offset, q)) {
 						return
 					}
 				}
 			}
 		}
 	}
+}
+
+// bounded returns each axis, held from above and from below to the range of s. Any
+// number that differs in one far trace would fit, so it takes a third value or a trace at the bound.
+func (e *emitter) bounded(axes []term, s size) (terms []term) {
+	values := slices.Compact(slices.Sorted(slices.Values(s)))
+	width := values[len(values)-1] - values[0]
+	for _, a := range axes {
+		if top := slices.Min(a.size) + width; len(values) > 2 || slices.Contains(a.size, top) {
+			terms = append(terms, e.combine("Min", a, e.number(top)))
+		}
+		if bottom := slices.Max(a.size) - width; len(values) > 2 || slices.Contains(a.size, bottom) {
+			terms = append(terms, e.combine("Max", a, e.number(bottom)))
+		}
+	}
+	return terms
 }
 
 // line returns a·t+b, if that is s for whole numbers a and b.
@@ -126,6 +150,9 @@ func (e *emitter) line(t term, s size) (term, bool) {
 		if a*v+b != s[i] {
 			return t, false
 		}
+	}
+	if a == 0 {
+		return e.number(b), true
 	}
 	return e.combine("Add", e.combine("Mul", t, e.number(a)), e.number(b)), true
 }
@@ -142,25 +169,19 @@ func (e *emitter) express(s size) (term, bool) {
 			return t, true
 		}
 	}
-	for t := range e.terms(axes) {
+	var less, more []size
+	for _, a := range axes {
+		less, more = append(less, s.with(a.size, arithmetic["Sub"])), append(more, s.with(a.size, arithmetic["Add"]))
+	}
+	for t := range e.terms(axes, s) {
 		if t, ok := e.line(t, s); ok {
 			return t, true
 		}
-	}
-	for _, a := range axes {
-		for _, t := range []term{
-			e.combine("Min", a, e.number(slices.Max(s))), e.combine("Min", a, e.number(-slices.Min(s))), e.combine("Max", a, e.number(slices.Min(s))),
-		} {
-			if t, ok := e.line(t, s); ok {
-				return t, true
-			}
-		}
-		less, more := s.with(a.size, arithmetic["Sub"]), s.with(a.size, arithmetic["Add"])
-		for t := range e.terms(axes) {
-			if t, ok := e.line(t, less); ok {
-				return e.combine("Add", t, a), true
-			} else if t, ok := e.line(t, more); ok {
-				return e.combine("Sub", t, a), true
+		for i, a := range axes {
+			if sum, ok := e.line(t, less[i]); ok {
+				return e.combine("Add", sum, a), true
+			} else if sum, ok := e.line(t, more[i]); ok {
+				return e.combine("Sub", sum, a), true
 			}
 		}
 	}
