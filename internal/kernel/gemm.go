@@ -38,7 +38,8 @@ const (
 	blockDepth, blockBytes = 384, 768      // the bytes of one row; a multiple of every panel's
 	bandRows               = 48            // of A that are packed at once; a multiple of every tile's
 	partRows, partWork     = 384, 64 << 20 // the most that a part should have; work is in multiplications
-	cachedBytes            = 512 << 10     // of A that stay in the L2 cache beside a narrow block
+	cachedBytes            = 512 << 10     // of A or C that stay in the L2 cache beside a block
+	farBytes               = 64 << 10      // from which on B is likely not to be in the cache
 )
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
@@ -65,11 +66,11 @@ func (g *Gemm) splitTiles(threads int) int {
 	switch {
 	case g.B.Col == 1 && g.M <= tiles.rows: // memory is fastest along its rows
 		depth, bytes = 16, 4*blockBytes
-	case g.B.Col == 1 && g.M <= bandRows:
+	case g.B.Col == 1 && g.M <= bandRows/2:
 		depth /= 4
 	case !g.readsA(): // A is packed again for each block of columns
 		depth, bytes = depth/2, 2*bytes
-	case g.B.Col != 1 && min(g.M, partRows)*g.K*size <= cachedBytes:
+	case g.B.Col != 1 && g.K*g.N*size >= farBytes && min(g.M, partRows)*g.K*size <= cachedBytes:
 		bytes /= 4 // A is cheap to read again, and nothing overlaps the wait for the first block
 	}
 	g.depth, g.width = min(pieceOf(g.K, depth, min(depth, 32)), g.K), bytes/size
@@ -139,7 +140,7 @@ func (g *Gemm) Do(part int, s *Scratch) {
 		width = pieceOf(right-left, width, tiles.bytes/p.size)
 	}
 	p.layOut(a, b, min(width, right-left))
-	for ; left < right; left += width {
+	for finished := left; left < right; left += width {
 		if right-left <= width+tiles.vector/p.size {
 			width = right - left
 		}
@@ -163,8 +164,10 @@ func (g *Gemm) Do(part int, s *Scratch) {
 			}
 			p.multiply(a.from(0, k), b.from(k, left), c.from(0, left), following, min(g.depth, g.K-k), cols, k > 0 || g.Accumulate)
 		}
-		if g.Finisher != nil {
-			g.Finisher.Finish(batch*g.C.Batch+top*g.C.Row+left, p.height, cols, g.C.Row, s)
+		// Long rows are cheaper to finish, so it waits for as many blocks as stay in the cache.
+		if end := left + cols; g.Finisher != nil && (end == right || p.height*(end+cols-finished)*p.size > cachedBytes) {
+			g.Finisher.Finish(batch*g.C.Batch+top*g.C.Row+finished, p.height, end-finished, g.C.Row, s)
+			finished = end
 		}
 	}
 }
@@ -175,7 +178,7 @@ func (p *gemmPart) layOut(a, b operand, width int) {
 	if !p.readsA() && p.M*p.K*a.size > cachedBytes {
 		nextA = linesOf(operand{row: a.col, col: a.row, size: a.size}, bandRows, p.depth)
 	}
-	if p.K*p.N*b.size >= 64<<10 {
+	if p.K*p.N*b.size >= farBytes {
 		next = linesOf(b, width, p.depth)
 	}
 	bytesB, bytesA := roundUp(p.depth*(width*p.size+2*tiles.vector), cacheLine), roundUp(p.depth*bandRows*p.size, cacheLine)
