@@ -148,8 +148,7 @@ func (a attention) scoreShape(c call) (shape []int, group int) {
 	if a.variesByRow() {
 		firstHeads = 1
 	}
-	shared, err := layout.Broadcast(leads[1:]...)
-	c.check(err)
+	shared := c.leading(leads[1], leads[2])
 	if group = 1; len(own) > firstHeads && len(shared) > 0 {
 		heads, keyHeads := own[len(own)-1], &shared[len(shared)-1]
 		if *keyHeads > 0 && heads > *keyHeads && (a.grouped || *keyHeads == 1) {
@@ -157,11 +156,18 @@ func (a attention) scoreShape(c call) (shape []int, group int) {
 				c.fail("%d heads of queries do not split among %d of keys", heads, *keyHeads)
 			}
 			group, *keyHeads = heads / *keyHeads, heads
+		} else if *keyHeads > 1 && heads > *keyHeads && heads%*keyHeads == 0 {
+			c.fail("the shapes do not broadcast: axis -3 has %d heads of queries, but %d of keys; to share those, use GroupedHeads", heads, *keyHeads)
 		}
 	}
-	lead, err := layout.Broadcast(own, shared)
-	c.check(err)
-	shape = append(lead, q[0], k[0])
+	shape = append(c.leading(own, shared), q[0], k[0])
 	c.check(layout.Check(shape, c.in[0].DataType().Size()))
 	return shape, group
+}
+
+// leading broadcasts the axes before two matrices. Its error counts axes as in the operands.
+func (c call) leading(a, b []int) []int {
+	shape, err := layout.Broadcast(append(slices.Clip(a), 1, 1), append(slices.Clip(b), 1, 1))
+	c.check(err)
+	return shape[:len(shape)-2]
 }
