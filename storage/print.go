@@ -14,7 +14,28 @@ const (
 
 // String returns the type, the shape and the elements in aligned rows. The middle
 // of a large tensor is left out.
-func (t *Tensor) String() string {
+func (t *Tensor) String() string { return t.text("") }
+
+// Format prints as String does, and gives each element a verb for numbers with its flags, width and precision,
+// as in %.2f, %+8.1e or %03d. Bools and integers take the verbs of floats too. %.3v is %.3g for floats.
+func (t *Tensor) Format(f fmt.State, verb rune) {
+	if f == nil {
+		return
+	}
+	_, hasWidth := f.Width()
+	_, hasPrecision := f.Precision()
+	switch format := fmt.FormatString(f, verb); {
+	case verb == 's' || verb == 'q':
+		fmt.Fprintf(f, format, t.String())
+	case verb == 'v' && !hasWidth && (!hasPrecision || !t.DataType().IsFloat()):
+		fmt.Fprint(f, t.String())
+	default:
+		fmt.Fprint(f, t.text(format))
+	}
+}
+
+// text takes the format of an element, or "" for the usual one.
+func (t *Tensor) text(format string) string {
 	if t.isNil() {
 		return "<nil>"
 	}
@@ -34,7 +55,7 @@ func (t *Tensor) String() string {
 		}
 		shown.Shape, shown.Strides = append(shown.Shape, size), append(shown.Strides, stride)
 	}
-	cells, err := t.with(shown).cells()
+	cells, err := t.with(shown).cells(format)
 	if err != nil {
 		return fmt.Sprintf("%s (%v)", header, err)
 	}
@@ -51,8 +72,10 @@ func (t *Tensor) String() string {
 	return p.String()
 }
 
-func (t *Tensor) cells() ([]string, error) {
+func (t *Tensor) cells(format string) ([]string, error) {
 	switch dt := t.DataType(); {
+	case format != "":
+		return t.cellsAs(format)
 	case dt == Bool:
 		return formatted(t, strconv.FormatBool)
 	case !dt.IsFloat():
@@ -62,6 +85,24 @@ func (t *Tensor) cells() ([]string, error) {
 	default:
 		return formatted(t, func(v float64) string { return strconv.FormatFloat(v, 'g', 2+dt.Size(), 32) })
 	}
+}
+
+// cellsAs gives fmt the Go type that suits both the elements and the verb.
+func (t *Tensor) cellsAs(format string) ([]string, error) {
+	switch dt, verb := t.DataType(), format[len(format)-1:]; {
+	case dt == Bool && strings.Contains("tv", verb):
+		return sprinted[bool](t, format)
+	case !dt.IsFloat() && !strings.Contains("eEfFgG", verb):
+		return sprinted[int64](t, format)
+	case dt.IsFloat() && dt != Float64:
+		return sprinted[float32](t, format)
+	default:
+		return sprinted[float64](t, format)
+	}
+}
+
+func sprinted[T Element](t *Tensor, format string) ([]string, error) {
+	return formatted(t, func(v T) string { return fmt.Sprintf(format, v) })
 }
 
 func formatted[T Element](t *Tensor, format func(T) string) ([]string, error) {
