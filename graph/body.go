@@ -21,6 +21,7 @@ type body struct {
 	nodes    []*Node // that ops made, in order
 	rngs     []*rngUse
 	counter  int // the slot of the carry that counts the steps, if there is a Test
+	watched  int // the slot of the first carry of a watch, if there is one
 
 	// standIns has, for each node of a closed body that this one repeats, the node here.
 	// Gradient rules may have kept the former.

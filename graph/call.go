@@ -2,6 +2,7 @@ package graph
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -41,13 +42,18 @@ func (f *Func) run(ctx context.Context, p *program, out, in []*storage.Tensor) e
 	for i := range p.taps {
 		all = append(all, newLike(&p.taps[i].view))
 	}
-	if err := f.runInto(ctx, p, all, in); err != nil {
+	taps, err := all[len(out):], f.runInto(ctx, p, all, in)
+	if failed, ok := errors.AsType[*examined](err); ok {
+		taps, err = failed.taps, failed.error
+	} else if err != nil {
 		return err
 	}
-	for i, t := range all[len(out):] {
-		p.taps[i].show(t)
+	for i, t := range taps {
+		if t != nil {
+			p.taps[i].show(t)
+		}
 	}
-	return nil
+	return err
 }
 
 func (f *Func) runInto(ctx context.Context, p *program, out, in []*storage.Tensor) error {
@@ -123,7 +129,9 @@ func (c *call) execute(ctx context.Context, p *program, out, in []*storage.Tenso
 			return fmt.Errorf("graph: result %d: %w", i, err)
 		}
 	}
-	outcome, err = p.Run(ctx, c.refs)
+	if outcome, err = p.Run(ctx, c.refs); p.postmortem != nil {
+		return c.examine(ctx, p, outcome, err)
+	}
 	return err
 }
 

@@ -20,8 +20,9 @@ type Error struct {
 	File   string // of the call in your code that led to the op
 	Line   int
 
-	called string // the function named in that call, such as "nn.CrossEntropy"
-	astray bool   // whether it arose on a goroutine with none of the user's code
+	called  string // the function named in that call, such as "nn.CrossEntropy"
+	astray  bool   // whether it arose on a goroutine with none of the user's code
+	watched bool   // whether WatchNaN or WatchInf raised it
 }
 
 func (e *Error) Error() string {
@@ -80,13 +81,13 @@ func (s site) error(reason string) *Error {
 	return e
 }
 
-// locate looks for the user's code among the callers.
-func (e *Error) locate(callers []uintptr) {
+// locate looks for the user's code among the callers, and returns its place there.
+func (e *Error) locate(callers []uintptr) (pc uintptr) {
 	frames := runtime.CallersFrames(callers)
 	for more := true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
-		e.File, e.Line, e.astray = frame.File, frame.Line, frame.Function == "runtime.goexit"
+		pc, e.File, e.Line, e.astray = frame.PC, frame.File, frame.Line, frame.Function == "runtime.goexit"
 		name, inModule := strings.CutPrefix(frame.Function, modulePrefix)
 		top := name[:max(strings.IndexAny(name, "./"), 0)]
 		if !inModule || top != "graph" && top != "ops" && top != "nn" || strings.HasSuffix(frame.File, "_test.go") {
@@ -97,4 +98,5 @@ func (e *Error) locate(callers []uintptr) {
 			e.called = parts[0] + "." + parts[2] // a promoted method, of a type that the caller never sees
 		}
 	}
+	return pc
 }

@@ -46,7 +46,7 @@ func NewFunc(dev Device, build func(g *Graph, in []*Node) []*Node, opts ...Optio
 	case build == nil:
 		f.err = errors.New("graph.NewFunc: the build callback is nil")
 	case !reflect.ValueOf(f.options.machineOptions).IsZero():
-		f.err = errors.New("graph.NewFunc: Watch, WatchNaN, WatchInf and BindDualValues are options of a Machine; to see a value in a Func, use ops.Tap")
+		f.err = errors.New("graph.NewFunc: Watch and BindDualValues are options of a Machine; to see a value in a Func, use ops.Tap")
 	default:
 		f.executor = backend.Of(dev).NewExecutor()
 	}

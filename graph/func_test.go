@@ -164,7 +164,7 @@ func TestNilOptionsDoNothing(t *testing.T) {
 }
 
 func TestFuncRefusesTheOptionsOfAMachine(t *testing.T) {
-	for _, option := range []graph.Option{graph.Watch(), graph.WatchNaN(), graph.WatchInf(), graph.BindDualValues()} {
+	for _, option := range []graph.Option{graph.Watch(), graph.BindDualValues()} {
 		_, err := graph.NewFunc(graph.CPU(), func(_ *graph.Graph, in []node) []node { return in }, option).Call(vector(1))
 		wantError(t, err, "options of a Machine")
 	}

@@ -53,6 +53,7 @@ func (g *Graph) Adopt(n *gorgonia.Node) *Node {
 		adopted.value = g.builder.Param(n, dtype.Type(dt), stock.Shape(n))
 	}
 	g.stock.add(adopted)
+	g.watch.note(adopted)
 	return adopted
 }
 

@@ -64,7 +64,7 @@ func (f *Func) compileHostCalls(ctx context.Context, p *program, target ir.Targe
 		var args []plan.Binding
 		for i, n := range h.args {
 			args = append(args, plan.Binding{Slot: len(p.sources) + i, Value: n.value})
-			h.in = append(h.in, form{dtype: n.stock.Dtype(), view: blank(n)})
+			h.in = append(h.in, form{dtype: n.stock.Dtype(), view: blank(n.value)})
 		}
 		h.op, h.out = h.node.Op(), form{dtype: h.node.Dtype(), shape: h.node.Shape()}
 		if h.node, h.args = nil, nil; len(args) == 0 {

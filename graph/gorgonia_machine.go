@@ -38,9 +38,8 @@ var errClosed = errors.New("graph: the machine is closed, or is not from NewMach
 
 // machineOptions are the options that mean nothing to a Func.
 type machineOptions struct {
-	watched, summed    gorgonia.Nodes
-	watchAll, sumAll   bool
-	watchNaN, watchInf bool
+	watched, summed  gorgonia.Nodes
+	watchAll, sumAll bool
 }
 
 // EvalMode is the opposite of [Training]. It is the default for a Func, but not for a Machine.
@@ -60,13 +59,6 @@ func Watch(nodes ...*gorgonia.Node) Option {
 	return func(o *options) { o.watched, o.watchAll = append(o.watched, nodes...), o.watchAll || len(nodes) == 0 }
 }
 
-// WatchNaN makes a Machine watch all nodes, and fail a run with the name of the
-// first that has a NaN. A Func refuses it.
-func WatchNaN() Option { return func(o *options) { o.watchNaN, o.watchAll = true, true } }
-
-// WatchInf is [WatchNaN] for infinities.
-func WatchInf() Option { return func(o *options) { o.watchInf, o.watchAll = true, true } }
-
 // NewMachine returns a machine for the nodes that eg has now, which it compiles on
 // the first run. Like gorgonia.NewTapeMachine, it puts the graph's ops in training
 // mode, unless it has the option [EvalMode].
@@ -81,6 +73,7 @@ func NewMachine(eg *gorgonia.ExprGraph, dev Device, opts ...Option) (*Machine, e
 	if err := m.options.set(opts); err != nil {
 		return nil, fmt.Errorf("graph.NewMachine: %w", err)
 	}
+	m.options.watchAll = m.options.watchAll || m.options.watchNaN || m.options.watchInf
 	for _, n := range m.options.summed {
 		if n != nil && !n.IsVar() && slices.Contains(eg.AllNodes(), n) {
 			m.options.watched = append(m.options.watched, n)
@@ -167,7 +160,7 @@ func (m *Machine) HostOps() gorgonia.Nodes {
 }
 
 // checkWatched fails for a value that WatchNaN or WatchInf is looking for.
-func (o *machineOptions) checkWatched(v gorgonia.Value) error {
+func (o *options) checkWatched(v gorgonia.Value) error {
 	if !o.watchNaN && !o.watchInf {
 		return nil
 	}

@@ -92,7 +92,9 @@ func (g *Graph) sweep(seeds []seeded, wrt []*Node, passes func(*Node) bool) (gra
 		}
 	}
 	results := map[*Node][]seeded{} // by loop, which takes the gradients of all its results back at once
+	defer func(was *Node) { g.differentiating = was }(g.differentiating)
 	for _, n := range slices.Backward(reached) {
+		g.differentiating = n
 		switch outer := grads[n]; {
 		case results[n] != nil:
 			for i, grad := range g.reverse(n, results[n], needed) {

@@ -42,6 +42,10 @@ type Graph struct {
 	locates   bool    // whether their calls get the lines that they came from
 	assumptions
 
+	watch           *watch // nil without WatchNaN and WatchInf
+	differentiating *Node  // the node whose gradient is being made, if any
+	onUse           func(*Variable, *Node)
+
 	operands []*ir.Value // reused by apply
 	memory   slab.Of[Node]
 	inputs   slab.Of[*Node]
@@ -198,6 +202,7 @@ func (g *Graph) add(op bridge.Op[*Node], in ...*Node) *Node {
 func (g *Graph) newNode(op bridge.Op[*Node], value *ir.Value, in []*Node) *Node {
 	n := &g.memory.Make(1)[0]
 	n.graph, n.op, n.value, n.in = g, op, value, g.inputs.Clone(in)
+	g.watch.note(n)
 	return n
 }
 

@@ -90,6 +90,7 @@ func (g *Graph) loop(name string, steps int, reverse bool, count *Node, build fu
 		}
 		build(b)
 		g.carryRNGs(b)
+		g.watch.carry(g)
 	})
 	if refused := b.Close(); refused != nil {
 		panic(newError(name, nil, "%s cannot be used inside it", refused.Name()))

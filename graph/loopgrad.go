@@ -97,6 +97,7 @@ func (b *body) repeat(g *Graph, loop *Node) {
 			again.effort = n.effort
 		}
 		again.result, again.unused, b.standIns[n] = n.result, n.unused, again
+		g.watch.alias(again, n)
 	}
 	for older, n := range forward.standIns {
 		if standIn := b.standIns[n]; standIn != nil {

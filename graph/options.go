@@ -10,9 +10,10 @@ import (
 type Option func(*options)
 
 type options struct {
-	training, mixed bool
-	tf32            plan.TF32
-	cacheBytes      int
+	training, mixed    bool
+	tf32               plan.TF32
+	cacheBytes         int
+	watchNaN, watchInf bool
 	machineOptions
 }
 

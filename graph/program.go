@@ -13,6 +13,7 @@ import (
 	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/internal/collective"
 	"github.com/reef-ml/reef/internal/compile/backend"
+	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/mem"
@@ -20,7 +21,7 @@ import (
 )
 
 // program is a Func compiled for one set of inputs. The slots of its plan are
-// those of sources, followed by the outputs. It keeps nothing of its graph.
+// those of sources, followed by the outputs. It keeps no node of its graph.
 type program struct {
 	backend.Program
 	plan            *plan.Plan
@@ -29,6 +30,7 @@ type program struct {
 	buffers         []*plan.Buffer // by slot; nil for a tensor that no kernel touches
 	variables       []*variableUse // in locking order
 	taps            []tap          // their slots follow the outputs'
+	postmortem      *postmortem    // nil without taps and a watch
 	usesHost        bool
 	group           *collective.Group   // the ranks that run it together, if any
 	places          *semaphore.Weighted // of which a run takes one, if any
@@ -74,6 +76,7 @@ func (f *Func) trace(ctx context.Context, in []*storage.Tensor) (g *Graph, resul
 	defer f.building.Release(1)
 	g = newGraph(backend.Of(f.device).Target(), nil)
 	g.ctx, g.training, g.builder.Mixed = ctx, f.options.training, f.options.mixed
+	g.watch = newWatch(&f.options)
 	err = g.build(func() {
 		leaves := make([]*Node, len(in))
 		for i, t := range in {
@@ -98,13 +101,12 @@ func (f *Func) compile(ctx context.Context, in []*storage.Tensor) (*program, err
 	var outputs, assignments []plan.Binding
 	for i, n := range results {
 		outputs = append(outputs, plan.Binding{Slot: len(p.sources) + i, Value: n.value})
-		p.outputs = append(p.outputs, blank(n))
-	}
-	for _, n := range g.taps {
-		outputs = append(outputs, plan.Binding{Slot: len(p.sources) + len(outputs), Value: n.value})
-		p.taps = append(p.taps, tap{blank(n), n.op.Tap})
+		p.outputs = append(p.outputs, blank(n.value))
 	}
 	p.variables = slices.SortedFunc(maps.Values(g.variables), func(a, b *variableUse) int { return cmp.Compare(a.id, b.id) })
+	for _, v := range f.addTaps(p, g, results) {
+		outputs = append(outputs, plan.Binding{Slot: len(p.sources) + len(outputs), Value: v})
+	}
 	for _, v := range p.variables {
 		if v.assigned {
 			assignments = append(assignments, plan.Binding{Slot: v.slot, Value: v.latest.value})
@@ -130,6 +132,32 @@ func (f *Func) compile(ctx context.Context, in []*storage.Tensor) (*program, err
 	p.places = placesFor(p)
 	p.bytes += p.ownBytes(lastOld)
 	return p, nil
+}
+
+// addTaps returns the values of the taps that it gives p. The last is the verdict of a watch, if there is one.
+func (f *Func) addTaps(p *program, g *Graph, results []*Node) []*ir.Value {
+	if g.taps == nil && g.watch == nil {
+		return nil
+	}
+	const valueBytes = 200
+	m := &postmortem{device: backend.Of(f.device), tf32: f.options.tf32}
+	p.postmortem, p.bytes = m, p.bytes+valueBytes*int(g.root.NextID())
+	for _, n := range g.taps {
+		m.taps, p.taps = append(m.taps, n.value), append(p.taps, tap{blank(n.value), n.op.Tap})
+	}
+	if g.watch == nil {
+		return m.taps
+	}
+	roots := slices.Concat(results, g.taps)
+	for _, v := range p.variables {
+		if v.assigned {
+			roots = append(roots, v.latest)
+		}
+	}
+	m.verdicts = g.watch.verdicts(g, roots)
+	verdict := m.verdicts[len(m.verdicts)-1]
+	p.taps = append(p.taps, tap{blank(verdict), func(*storage.Tensor) {}})
+	return append(slices.Clip(m.taps), verdict)
 }
 
 // compilePlan also notes in p which of the first slots the plan uses, and its size.
@@ -170,6 +198,6 @@ func newLike(v *mem.View) *storage.Tensor {
 	return bridge.TensorOf(mem.NewView(v.Type, v.Layout.Shape))
 }
 
-func blank(n *Node) mem.View {
-	return mem.View{Type: n.value.Type, Layout: layout.Contiguous(n.Shape())}
+func blank(v *ir.Value) mem.View {
+	return mem.View{Type: v.Type, Layout: layout.Contiguous(slices.Clone(v.Shape))}
 }

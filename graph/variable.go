@@ -117,6 +117,19 @@ func (v *Variable) Value() (*storage.Tensor, error) {
 	return snapshot(v.tensor)
 }
 
+// String returns the value as storage.Tensor.String does, or else why there is none.
+func (v *Variable) String() string { return fmt.Sprint(v) }
+
+// Format prints the value as storage.Tensor.Format does.
+func (v *Variable) Format(f fmt.State, verb rune) {
+	switch value, err := v.Value(); {
+	case v == nil || err == nil || f == nil:
+		value.Format(f, verb)
+	default:
+		fmt.Fprintf(f, "(%v)", err)
+	}
+}
+
 // Set copies t, which must have the variable's shape and type.
 func (v *Variable) Set(t *storage.Tensor) error {
 	if err := v.check(); err != nil {
@@ -173,6 +186,9 @@ func (g *Graph) use(op string, v *Variable) *variableUse {
 		}
 		use = &variableUse{Variable: v, slot: len(g.root.Sources), frozen: v.Frozen()}
 		use.latest, g.variables[v] = g.leaf("variable", use, v.tensor), use
+		if g.onUse != nil {
+			g.onUse(v, use.latest)
+		}
 		if g.tapes != nil {
 			g.record(op, bridge.Call[*Node]{Name: "Read", Out: []*Node{use.latest}, Held: v})
 		}
@@ -201,4 +217,14 @@ func (g *Graph) Assign(v *Variable, n *Node) {
 		panic(newError("Assign", []*Node{n}, "it cannot be exported, since a file keeps no state; take the state as an input and return the new one"))
 	}
 	use.latest, use.assigned = n, true
+}
+
+func (internals) OnUse(g *Graph, f func(*Variable, *Node)) { g.onUse = f }
+
+func (internals) Influences(y *Node, nodes []*Node) []bool {
+	reached, found := ancestors([]*Node{y}, (*Node).differentiable), make([]bool, len(nodes))
+	for i, n := range nodes {
+		found[i] = contains(reached, n)
+	}
+	return found
 }

@@ -38,8 +38,9 @@ func Custom(y *graph.Node, in []*graph.Node, grad func(out, outGrad *graph.Node)
 	}), 0)
 }
 
-// Tap is for debugging. It returns x unchanged, and has each call that succeeds
-// hand the value of x to show, even if no result depends on it.
+// Tap is for debugging. It returns x unchanged, and has each call hand the value of x to show, even
+// if no result depends on it. So does a call that fails, unless the fault lies on the way to x.
+// A call with a tap waits for its GPU.
 //
 // show runs on the calling goroutine before Call returns, after the assignments,
 // and may keep the tensor. Taps run in the order in which they were made. To see

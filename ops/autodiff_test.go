@@ -49,7 +49,7 @@ func TestCustomChecksItsRule(t *testing.T) {
 	}
 }
 
-func TestTapIsSilentInAFailedCall(t *testing.T) {
+func TestTapIsSilentBehindAFault(t *testing.T) {
 	_, err := graph.Eval(graph.CPU(), func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
 		ops.Tap(ops.OneHot(in[0], 2, storage.Bool), func(v *storage.Tensor) { t.Errorf("the tap got %v", v) })
 		return nil

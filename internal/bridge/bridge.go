@@ -96,6 +96,10 @@ type Graphs[G, N, V, R any] interface {
 	Value(n N) *ir.Value
 	// IsUnused reports whether Grad returned n for a node that y does not depend on.
 	IsUnused(n N) bool
+	// Influences reports for each node whether a gradient of y would reach it.
+	Influences(y N, nodes []N) []bool
+	// OnUse has f called at the first use of each variable, with the node that it then reads as. f may be nil.
+	OnUse(g G, f func(V, N))
 	// Lock calls f with the memory of each variable, between calls of Funcs: f sees
 	// one consistent state, and if it writes, no call sees a part of that.
 	Lock(variables []V, write bool, f func([]*mem.View) error) error
