@@ -25,7 +25,8 @@ import (
 type Loop struct {
 	Device graph.Device
 	// Model is what checkpoints and early stopping save. It must hold all the
-	// state that Objective uses, random state included, in exported fields.
+	// state that Objective uses, random state included, in exported fields. Progress
+	// gets a warning if the loss depends on a trainable variable that it does not hold.
 	Model     any
 	Optimizer optim.Optimizer
 	Objective Objective
@@ -79,7 +80,7 @@ type Epoch struct {
 // ErrNotFinite is wrapped by the error of a run whose loss or weights became NaN or infinite.
 var ErrNotFinite = errors.New("NaN or infinite")
 
-const notFiniteAdvice = "check the data for NaN and for large values, lower the learning rate, or use optim.ClipNorm"
+const notFiniteAdvice = "check the data for NaN and for large values, lower the learning rate, or use optim.ClipNorm; graph.WatchNaN() and graph.WatchInf() in Options name the op"
 
 // Run trains until Epochs are done, Patience runs out, ctx is cancelled or
 // something fails. It returns the finished epochs even with an error, which after a
@@ -188,8 +189,9 @@ func newRun(l Loop, ranks *team) *run {
 	if r.Monitor == "" {
 		r.Monitor = lossName
 	}
+	objective := r.warningOfUnheld(l.Objective)
 	r.step = graph.NewFunc(l.Device, func(g *graph.Graph, batch []*graph.Node) []*graph.Node {
-		metrics := l.Objective(g, batch)
+		metrics := objective(g, batch)
 		loss := metrics[lossName]
 		if loss == nil {
 			panic(graphs.Error("Objective", nil, "no metric is called %q; there are %q", lossName, sortedNames(metrics)))
