@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/ops"
 )
 
@@ -12,15 +13,24 @@ import (
 type Dropout struct {
 	RNG *graph.RNG // a checkpoint saves it
 
-	p float64
+	p    float64
+	axes int // how many leading ones are drawn for, or 0 for all
 }
 
 // NewDropout drops each element with probability p. It takes its seed from rng.
-func NewDropout(rng *rand.Rand, p float64) *Dropout {
+func NewDropout(rng *rand.Rand, p float64) *Dropout { return newDropout(rng, p, 0) }
+
+// NewChannelDropout drops whole channels of [batch, channels, ...], as PyTorch's Dropout1d, 2d and 3d do.
+func NewChannelDropout(rng *rand.Rand, p float64) *Dropout { return newDropout(rng, p, 2) }
+
+// NewDropPath drops whole examples of [batch, ...]. At the end of the Body of a [Residual] it gives stochastic depth.
+func NewDropPath(rng *rand.Rand, p float64) *Dropout { return newDropout(rng, p, 1) }
+
+func newDropout(rng *rand.Rand, p float64, axes int) *Dropout {
 	if rng == nil {
-		return &Dropout{p: p}
+		return &Dropout{p: p, axes: axes}
 	}
-	return &Dropout{graph.NewRNG(rng.Uint64()), p}
+	return &Dropout{graph.NewRNG(rng.Uint64()), p, axes}
 }
 
 // innerDropout is the dropout that the option DropoutRate asks for, or nil.
@@ -36,7 +46,15 @@ func (l *Dropout) Forward(x *graph.Node) *graph.Node {
 	if l == nil {
 		return x
 	}
-	return ops.Dropout(x, l.p, l.source(begin("Dropout", x)))
+	u, shape := begin("Dropout", x), x.Shape()
+	u.require(len(shape) >= l.axes, "the input must have a rank of at least %d", l.axes)
+	if l.axes == 0 || l.p == 0 || !u.g.Training() {
+		return ops.Dropout(x, l.p, l.source(u))
+	}
+	u.floats(x)
+	wide := widen(x)
+	ones := ops.Ones(u.g, wide.DataType(), layout.Collapsed(shape, layout.AllAxes(len(shape))[l.axes:])...)
+	return ops.Cast(ops.Mul(wide, ops.Dropout(ones, l.p, l.source(u))), x.DataType())
 }
 
 func (l *Dropout) source(u use) *graph.RNG {

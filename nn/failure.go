@@ -63,3 +63,11 @@ func constructed[T any](layer *T) *T {
 	}
 	return layer
 }
+
+// failureOf returns why a variable has no value, or nil.
+func failureOf(v *graph.Variable) (err error) {
+	if v.DataType() == 0 {
+		_, err = v.Value()
+	}
+	return err
+}

@@ -1,6 +1,12 @@
 package nn
 
-import "github.com/reef-ml/reef/graph"
+import (
+	"slices"
+
+	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/nn/internal/walk"
+	"github.com/reef-ml/reef/ops"
+)
 
 // Layer maps one node to another.
 type Layer interface {
@@ -8,6 +14,7 @@ type Layer interface {
 }
 
 // LayerFunc makes a Layer of a function without parameters, as in LayerFunc(ops.ReLU).
+// A layer that the function captures is neither trained nor saved, unless the model holds it elsewhere too.
 type LayerFunc func(x *graph.Node) *graph.Node
 
 // Forward returns f(x).
@@ -26,4 +33,21 @@ func (s Sequential) Forward(x *graph.Node) *graph.Node {
 		x = layer.Forward(x)
 	}
 	return x
+}
+
+// Residual adds the result of Body to its input, or to what Shortcut makes of that.
+type Residual struct {
+	Body     Layer
+	Shortcut Layer // or nil
+}
+
+// Forward needs terms of one shape. They do not broadcast.
+func (r Residual) Forward(x *graph.Node) *graph.Node {
+	begin("Residual", x).require(!walk.IsNil(r.Body), "the Body is nil")
+	y := r.Body.Forward(x)
+	if !walk.IsNil(r.Shortcut) {
+		x = r.Shortcut.Forward(x)
+	}
+	begin("Residual", x, y).require(slices.Equal(x.Shape(), y.Shape()), "the shapes of the shortcut and the body differ; set a Shortcut that gives the body's")
+	return ops.Add(x, y)
 }

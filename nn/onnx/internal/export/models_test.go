@@ -76,6 +76,7 @@ func TestLayers(t *testing.T) {
 		{"f b t 8", "Softmax -Exp", nn.NewMultiheadAttention(rng, 8, 4, nn.Causal(), nn.KeyValueHeads(2), nn.Rotary(100), nn.SlidingWindow(3))},
 		{"f b t 8", "Softmax Gelu -Where", nn.NewTransformerBlock(rng, 8, 2, 6, nn.NormFirst(), nn.Activation(ops.GELU))},
 		{"f b 4", "Relu", nn.Sequential{nn.Recompute(nn.NewLinear(rng, 4, 4)), nn.NewDropout(rng, 0.5), nn.LayerFunc(ops.ReLU)}},
+		{"f b 4 t", "Conv Add -Mul", nn.Residual{Body: nn.Sequential{nn.NewChannelDropout(rng, 0.5), nn.NewConv1D(rng, 4, 4, 1), nn.NewDropPath(rng, 0.5)}}},
 		{"f b t 4", "MatMul", adapted},
 	} {
 		path := s.exports(c.ops, c.inputs, shaken(c.layer), each(c.layer.Forward))
