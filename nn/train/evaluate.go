@@ -9,7 +9,7 @@ import (
 	"github.com/reef-ml/reef/nn/data"
 )
 
-// Evaluate returns the means of the objective's metrics over all of source, with
+// Evaluate returns the scores of the objective's metrics over all of source, with
 // layers such as dropout as they are outside training. No metric needs to be "loss".
 func Evaluate(ctx context.Context, dev graph.Device, objective Objective, source data.Source, batchSize int, opts ...graph.Option) (Scores, error) {
 	if ctx == nil || objective == nil {
@@ -25,13 +25,16 @@ func Evaluate(ctx context.Context, dev graph.Device, objective Objective, source
 // evaluator keeps its compiled programs from one run to the next.
 type evaluator struct {
 	tally
+	collector
 	step *graph.Func
 }
 
 func newEvaluator(dev graph.Device, objective Objective, opts []graph.Option, ranks *team) *evaluator {
 	e := &evaluator{tally: tally{team: ranks}}
 	e.step = graph.NewFunc(dev, func(g *graph.Graph, batch []*graph.Node) []*graph.Node {
-		return e.add(g, batch, objective(g, batch), nil)
+		means, wholes := objective.trace(g, batch)
+		e.watch(wholes)
+		return e.add(g, batch, means, nil)
 	}, opts...)
 	return e
 }
@@ -60,10 +63,18 @@ func (e *evaluator) compile(source data.Source, batchSize int) error {
 }
 
 func (e *evaluator) run(ctx context.Context, source data.Source, batchSize int) (Scores, error) {
+	defer e.forget()
 	if err := e.team.agree("evaluating", e.sum(ctx, source, batchSize)); err != nil {
 		return nil, err
 	}
-	return e.scores()
+	scores, err := e.scores()
+	if err == nil {
+		err = e.score(e.team, scores)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return scores, nil
 }
 
 // sum tallies this rank's part of the source.
@@ -81,6 +92,9 @@ func (e *evaluator) sum(ctx context.Context, source data.Source, batchSize int) 
 		}
 		if err == nil {
 			err = e.call(e.step, loader, batch)
+		}
+		if err == nil {
+			err = e.keep(loader)
 		}
 		if err != nil {
 			return err

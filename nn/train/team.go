@@ -8,6 +8,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/bridge"
@@ -137,6 +138,52 @@ func (t *team) total(sums []float64) ([]float64, error) {
 	}
 	totals, err := storage.ToSlice[float64](all)
 	return append(sums[:examplesAt], totals...), err
+}
+
+// join returns the values of all batches end to end, with the parts of each in the order of the ranks.
+func (t *team) join(batches [][]float64) (joined []float64, err error) {
+	own := slices.Concat(batches...)
+	if t == nil {
+		return own, nil
+	}
+	var lengths []float64
+	for _, batch := range batches {
+		lengths = append(lengths, float64(len(batch)))
+	}
+	lengthsOf, err := t.gather(append(lengths, float64(len(own))))
+	if err != nil {
+		return nil, err
+	}
+	room := 1
+	for _, lengths := range lengthsOf {
+		room = max(room, int(lengths[len(batches)]))
+	}
+	valuesOf, err := t.gather(append(own, make([]float64, room-len(own))...))
+	if err != nil {
+		return nil, err
+	}
+	for batch := range batches {
+		for rank, values := range valuesOf {
+			n := int(lengthsOf[rank][batch])
+			joined, valuesOf[rank] = append(joined, values[:n]...), values[n:]
+		}
+	}
+	return joined, nil
+}
+
+// gather returns the values of each rank. All have equally many, and at least one.
+func (t *team) gather(values []float64) ([][]float64, error) {
+	comm := t.Communicator()
+	all, _ := storage.FromSlice(values) // with no shape it cannot fail
+	all, err := all.To(comm.Device())
+	if err == nil {
+		all, err = comm.AllGather(all)
+	}
+	if err != nil {
+		return nil, err
+	}
+	flat, err := storage.ToSlice[float64](all)
+	return slices.Collect(slices.Chunk(flat, len(values))), err
 }
 
 // spreadBuffers gives all ranks the running statistics of rank 0, which are those that are saved.

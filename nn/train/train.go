@@ -39,7 +39,7 @@ type Loop struct {
 	// beat the best score on Validation. The model ends as it was after its best epoch.
 	Patience int
 	// Monitor names the metric that Patience watches, "loss" by default. Lower is
-	// better, unless Maximize is set.
+	// better, unless Maximize is set. It is an error if that metric is NaN.
 	Monitor  string
 	Maximize bool
 
@@ -77,7 +77,7 @@ type Epoch struct {
 	Validation Scores // at the end, or nil
 }
 
-// ErrNotFinite is wrapped by the error of a run whose loss or weights became NaN or infinite.
+// ErrNotFinite is wrapped by the error of a run whose loss or weights became NaN or infinite, or whose monitored metric is NaN.
 var ErrNotFinite = errors.New("NaN or infinite")
 
 const notFiniteAdvice = "check the data for NaN and for large values, lower the learning rate, or use optim.ClipNorm; graph.WatchNaN() and graph.WatchInf() in Options name the op"
@@ -191,9 +191,11 @@ func newRun(l Loop, ranks *team) *run {
 	}
 	objective := r.warningOfUnheld(l.Objective)
 	r.step = graph.NewFunc(l.Device, func(g *graph.Graph, batch []*graph.Node) []*graph.Node {
-		metrics := objective(g, batch)
+		metrics, wholes := objective.trace(g, batch)
 		loss := metrics[lossName]
-		if loss == nil {
+		if _, ok := wholes[lossName]; ok {
+			panic(graphs.Error("Objective", nil, "a metric of the whole set has no gradient, and cannot be the loss; Monitor it under another name"))
+		} else if loss == nil {
 			panic(graphs.Error("Objective", nil, "no metric is called %q; there are %q", lossName, sortedNames(metrics)))
 		}
 		// A GPU takes the next step once this one's checks have run, so they come before the backward pass.
@@ -226,8 +228,8 @@ func (r *run) begin() error {
 		if err := r.validator.compile(r.Validation, r.Data.BatchSize()); err != nil {
 			return fmt.Errorf("validation: %w", err)
 		}
-		if r.Patience > 0 && !slices.Contains(r.validator.names, r.Monitor) {
-			return fmt.Errorf("cannot Monitor %q: the metrics are %q", r.Monitor, r.validator.names)
+		if names := slices.Concat(r.validator.names, sortedNames(r.validator.kept)); r.Patience > 0 && !slices.Contains(names, r.Monitor) {
+			return fmt.Errorf("cannot Monitor %q: the metrics are %q", r.Monitor, names)
 		}
 	}
 	resumed, err := r.resume()

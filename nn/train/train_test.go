@@ -61,7 +61,7 @@ func TestEarlyStopping(t *testing.T) {
 		maximize     bool
 		epochs, best int
 	}{
-		{0, "", false, 10, 0}, {3, "", false, 5, 2}, {20, "", false, 10, 2}, {1, "capped", true, 4, 3}, {2, "late", false, 4, 2},
+		{0, "", false, 10, 0}, {3, "", false, 5, 2}, {20, "", false, 10, 2}, {1, "capped", true, 4, 3},
 	} {
 		path := filepath.Join(t.TempDir(), "run")
 		for range 2 { // the second run finds its work done
@@ -256,15 +256,16 @@ func TestMistakes(t *testing.T) {
 				return metrics
 			}
 		},
-		"at least two classes": objective(func(x *graph.Node) train.Metrics {
-			return train.Metrics{"loss": train.Accuracy(ops.Unsqueeze(x, 1), ops.Cast(x, storage.Int64))}
+		"cannot be the loss": objective(func(x *graph.Node) train.Metrics { return train.Metrics{"loss": train.AUC(x, x)} }),
+		"or go with one logit each": objective(func(x *graph.Node) train.Metrics {
+			return train.Metrics{"loss": train.Accuracy(ops.Stack(1, x, x), ops.Stack(1, x, x))}
 		}),
 		"a Model, an Optimizer":              func(l *train.Loop) { l.Optimizer = (*optim.AdamW)(nil) },
 		"an Optimizer, an Objective":         func(l *train.Loop) { l.Optimizer = (*dist.Optimizer)(nil) },
 		`no metric is called "loss"`:         objective(func(x *graph.Node) train.Metrics { return train.Metrics{"Loss": ops.Sum(x)} }),
 		`the metric "loss" must be a scalar`: objective(func(x *graph.Node) train.Metrics { return train.Metrics{"loss": x} }),
 		`Metrics["a"](nil): a node is nil`:   objective(func(*graph.Node) train.Metrics { return train.Metrics{"a": nil} }),
-		"the labels must be integers":        objective(func(x *graph.Node) train.Metrics { return train.Metrics{"loss": train.Accuracy(x, x)} }),
+		"the labels must be integers":        objective(func(x *graph.Node) train.Metrics { return train.Metrics{"loss": train.Accuracy(ops.Stack(1, x, x), x)} }),
 	} {
 		l, m := walk()
 		change(&l)

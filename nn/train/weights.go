@@ -76,16 +76,20 @@ func (r *run) afterEpoch() error {
 	return err
 }
 
-// keepBest copies the model if its latest epoch is its best. NaN is the worst score.
+// keepBest copies the model if its latest epoch is its best.
 func (r *run) keepBest() error {
 	if r.Patience == 0 {
 		return nil
 	}
 	h := &r.history
 	score := h.Epochs[len(h.Epochs)-1].Validation[r.Monitor]
+	if math.IsNaN(score) {
+		return fmt.Errorf("the monitored metric %q is %w on Validation, so no epoch can be the best; check that data for NaN, "+
+			"and that it has examples of each class", r.Monitor, ErrNotFinite)
+	}
 	if h.Best > 0 {
 		best := h.Epochs[h.Best-1].Validation[r.Monitor]
-		if better := r.Maximize && score > best || !r.Maximize && score < best; !better && !math.IsNaN(best) || math.IsNaN(score) {
+		if better := r.Maximize && score > best || !r.Maximize && score < best; !better && !math.IsNaN(best) { // an older checkpoint may hold NaN
 			return nil
 		}
 	}

@@ -31,7 +31,16 @@ func NewModel(seed int) *Model {
 // Objective is a train.Objective.
 func (m *Model) Objective(_ *graph.Graph, batch []*graph.Node) train.Metrics {
 	logits := m.Out.Forward(ops.Sigmoid(m.Hidden.Forward(batch[0])))
-	return train.Metrics{"loss": nn.CrossEntropy(logits, batch[1]), "accuracy": train.Accuracy(logits, batch[1])}
+	inOrder := func(values [][]float64) (sum float64) { // shows an example that is lost, repeated or out of place
+		for i, x := range values[0] {
+			sum += float64(i+1) * x
+		}
+		return sum
+	}
+	return train.Metrics{
+		"loss": nn.CrossEntropy(logits, batch[1]), "accuracy": train.Accuracy(logits, batch[1]),
+		"auc": train.AUC(logits, batch[1]), "f1": train.F1(logits, batch[1]), "order": train.Whole(inOrder, batch[0]),
+	}
 }
 
 // Examples returns n random examples for a Model.
@@ -72,7 +81,8 @@ func Identical(comm dist.Communicator, values []float64) bool {
 // Scores returns all the numbers of a history.
 func Scores(h train.History) (all []float64) {
 	for _, e := range h.Epochs {
-		all = append(all, e.Train["loss"], e.Train["accuracy"], e.Validation["loss"], e.Validation["accuracy"])
+		all = append(all, e.Train["loss"], e.Train["accuracy"], e.Validation["loss"], e.Validation["accuracy"],
+			e.Validation["auc"], e.Validation["f1"], e.Validation["order"])
 	}
 	return all
 }
