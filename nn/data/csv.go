@@ -1,8 +1,8 @@
 package data
 
 import (
+	"bufio"
 	"cmp"
-	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
@@ -16,33 +16,41 @@ import (
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/internal/tensorio"
-	"github.com/reef-ml/reef/storage"
 )
-
-// Table is the contents of a CSV file, with one example per row.
-type Table struct {
-	Features *storage.Tensor // Float32 [rows, columns]
-	Columns  []string        // the names of the features; see [OneHot]
-
-	// Labels are Int64 [rows] indices into Classes. With [NumericLabel] they are
-	// Float32 [rows, 1] and there are no classes. With [NoLabel] they are nil.
-	Labels  *storage.Tensor
-	Label   string   // the name of their column
-	Classes []string // sorted, by value if all are numbers; see [Classes]
-}
 
 // CSVOption configures ReadCSV. The names of columns match whatever their letter case.
 type CSVOption func(*csvOptions)
 
 type csvOptions struct {
+	csvForm
 	label                 string
 	numericLabel, noLabel bool
 	columns, ignored      []string
-	classes, oneHot       []string
-	fills                 []fill
-	separator, decimal    rune
-	skip                  int
-	noHeader              bool
+	classes               []string
+	rules                 []rule
+	textual               []string // the columns of dates and categories
+	fills                 bool
+	holdOut               *float64
+	seed                  uint64
+	fitted                *Encoder
+}
+
+// csvForm is how a file is written.
+type csvForm struct {
+	separator, decimal rune
+	dateLayout         string
+	skip               int
+	noHeader           bool
+}
+
+func newCSVOptions(opts []CSVOption) *csvOptions {
+	o := new(csvOptions)
+	for _, opt := range opts {
+		if opt != nil {
+			opt(o)
+		}
+	}
+	return o
 }
 
 // Label names the column of labels. Without it, or with an empty name, that is
@@ -77,6 +85,16 @@ func Separator(r rune) CSVOption { return func(o *csvOptions) { o.separator = r 
 // Decimal sets the decimal mark, '.' or ','. The other may then group thousands.
 func Decimal(mark rune) CSVOption { return func(o *csvOptions) { o.decimal = mark } }
 
+// DateLayout says how the [Dates] are written, in the way of time.Parse: "2/1/2006" has the day first.
+// It may leave out the time. Without it, the file must show which of the day and the month comes first.
+func DateLayout(layout string) CSVOption { return func(o *csvOptions) { o.dateLayout = layout } }
+
+// HoldOut moves the fraction of the rows that [Split] would to the table's HeldOut.
+// Categories and scales are fitted to the other rows alone.
+func HoldOut(fraction float64, seed uint64) CSVOption {
+	return func(o *csvOptions) { o.holdOut, o.seed = &fraction, seed }
+}
+
 // SkipLines ignores the first n lines, for a preamble that looks like a part of the table.
 func SkipLines(n int) CSVOption { return func(o *csvOptions) { o.skip = n } }
 
@@ -106,218 +124,107 @@ func (o *csvOptions) check() error {
 // The text is UTF-8, or UTF-16 with a byte-order mark.
 //
 // It takes files as spreadsheets save them: it finds the separator and the decimal
-// mark, and skips a title above the header, empty rows, spaces around cells, and a
-// first column with no name, where pandas and R put row names. It does not guess:
+// mark, and skips a title above the header, empty rows, comments, spaces around cells, and
+// the row names of pandas and R. True and False are 1 and 0, and 12% is 0.12. It does not guess:
 // a feature that is empty or not a finite number, a number such as 1,234 that the
 // file does not settle, and labels that differ only in letter case are errors. They
 // give the column and the row, which is the line of the file, both counted from 1.
-// [OneHot] and [FillMissing] admit features that are text or missing.
+// [Categories], [OneHot], [Dates] and [FillMissing] admit features that are text or missing.
 func ReadCSV(r io.Reader, opts ...CSVOption) (*Table, error) {
-	var o csvOptions
-	for _, opt := range opts {
-		if opt != nil {
-			opt(&o)
-		}
-	}
-	t, err := readCSV(r, &o)
+	t, err := readCSV(r, newCSVOptions(opts))
 	if err != nil {
 		return nil, fmt.Errorf("data.ReadCSV: %w", err)
 	}
 	return t, nil
 }
 
-// Reading takes up to about this many bytes for each of the text, as copies and numbers.
-const csvMemoryFactor = 8
+// Reading takes up to about this many bytes for each of the text, as copies, and for each cell.
+const csvMemoryFactor, bytesPerCell = 8, 16
 
 func readCSV(r io.Reader, o *csvOptions) (*Table, error) {
 	if err := o.check(); err != nil {
 		return nil, err
 	}
-	if r == nil {
-		return nil, tensorio.ErrNilReader
-	}
-	decoded, err := tensorio.ReadUpTo(transform.NewReader(r, unicode.BOMOverride(encoding.UTF8Validator)), layout.MaxBytes)
-	if err := mem.Afford(csvMemoryFactor * len(decoded)); err != nil {
-		return nil, fmt.Errorf("after %d bytes of text: %w", len(decoded), err)
-	}
-	text := strings.ReplaceAll(strings.ReplaceAll(string(decoded), "\r\n", "\n"), "\r", "\n")
+	text, err := readText(r)
 	if err != nil {
-		if errors.Is(err, encoding.ErrInvalidUTF8) {
-			err = errors.New(`the file is not UTF-8 text; save it as "CSV UTF-8"`)
-		}
-		return nil, fmt.Errorf("row %d: %w", strings.Count(text, "\n")+1, err)
+		return nil, err
 	}
 	header, body, err := findTable(text, o)
 	if err != nil {
 		return nil, err
 	}
-	columns, err := chooseColumns(header, o)
-	if err != nil {
-		return nil, err
-	}
-	features, err := newFeatureReader(columns, o)
-	if err != nil {
-		return nil, err
-	}
-	if len(o.fills) > 0 { // short rows then fill the table, so the size of the text does not bound it
-		shape := []int{strings.Count(text, "\n"), len(columns.inputs)}
-		if err := cmp.Or(layout.Check(shape, csvMemoryFactor), mem.Afford(csvMemoryFactor*layout.Count(shape))); err != nil {
-			return nil, fmt.Errorf("with its missing values filled, the table is too large: %w", err)
+	if e := o.fitted; e != nil && !o.noLabel {
+		if o.noLabel = e.schema.Label == "" || len(matching(header, e.schema.Label)) == 0; !o.noLabel {
+			o.label, o.classes, o.numericLabel = e.schema.Label, e.schema.Classes, len(e.schema.Classes) == 0
 		}
 	}
-	b := tableBuilder{
-		columns: columns, features: features, numericLabel: o.numericLabel,
-		numbers: numberReader{mark: byte(o.decimal)}, labels: labelReader{terms: labelTerms},
+	b := tableBuilder{options: o, numbers: numberReader{mark: byte(o.decimal)}, labels: labelReader{terms: &labelTerms}}
+	if b.columns, err = chooseColumns(header, o); err != nil {
+		return nil, err
+	}
+	if b.inputs, err = newInputs(b.columns, o); err != nil {
+		return nil, err
+	}
+	shape := []int{strings.Count(text, "\n"), len(b.inputs)}
+	if !slices.ContainsFunc(b.inputs, func(in *input) bool { return in.Fill != nil }) { // or short rows could fill the table
+		shape[0] = min(shape[0], len(text)/(2*len(b.inputs)))
+	}
+	if err := cmp.Or(layout.Check(shape, bytesPerCell), mem.Afford(bytesPerCell*layout.Count(shape))); err != nil {
+		return nil, fmt.Errorf("the table is too large: %w", err)
+	}
+	for _, in := range b.inputs {
+		if in.Kind == numeric {
+			in.values = make([]float64, 0, shape[0])
+		}
 	}
 	for {
 		row, err := body.next()
 		if errors.Is(err, io.EOF) {
-			return b.finish(body.Comma, o.classes)
-		}
-		if err == nil {
-			err = b.add(row)
+			return b.finish(body.Comma)
 		}
 		if err != nil {
+			return nil, err
+		}
+		if err := b.add(row); err != nil {
+			if slices.ContainsFunc(row.cells, totalWord.MatchString) {
+				err = fmt.Errorf("%w; if it is a row of totals, delete it", err)
+			}
 			return nil, err
 		}
 	}
 }
 
-// row has trimmed cells, of which the last is not empty.
-type row struct {
-	line  int
-	cells []string
+// notText has the advice for files that begin in these ways.
+var notText = map[string]string{
+	"\x1f\x8b":   "the file is compressed with gzip; unpack it, or read it through gzip.NewReader",
+	"PK\x03\x04": `the file is a zip archive or a spreadsheet; unpack it, or save it as "CSV UTF-8"`,
 }
 
-// rows reads the rows that are not empty.
-type rows struct {
-	*csv.Reader
-	linesBefore int
-}
-
-func newRows(text string, separator rune, linesBefore int) rows {
-	r := csv.NewReader(strings.NewReader(text))
-	// Trimming lets a quote follow a space, but would also swallow tabs that separate empty cells.
-	r.Comma, r.FieldsPerRecord, r.TrimLeadingSpace = separator, -1, separator != '\t'
-	return rows{r, linesBefore}
-}
-
-func (r rows) next() (row, error) {
-	for {
-		cells, err := r.Read()
-		if bad := (*csv.ParseError)(nil); errors.As(err, &bad) {
-			return row{}, fmt.Errorf("row %d: %w; close each quote, and double one that is part of a cell", r.linesBefore+bad.StartLine, bad.Err)
-		} else if err != nil {
-			return row{}, err
-		}
-		width := 0
-		for i := range cells {
-			if cells[i] = strings.TrimSpace(cells[i]); cells[i] != "" {
-				width = i + 1
-			}
-		}
-		if width > 0 {
-			line, _ := r.FieldPos(0)
-			return row{r.linesBefore + line, cells[:width]}, nil
+// readText returns the file with plain line ends.
+func readText(r io.Reader) (string, error) {
+	if r == nil {
+		return "", tensorio.ErrNilReader
+	}
+	buffered := bufio.NewReader(r)
+	start, err := buffered.Peek(4)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return "", err
+	}
+	for magic, advice := range notText {
+		if strings.HasPrefix(string(start), magic) {
+			return "", errors.New(advice)
 		}
 	}
-}
-
-// cell is a cell's text and its place, for messages.
-type cell struct {
-	text, name   string
-	line, column int
-}
-
-func (c cell) place() string {
-	if c.name == "" {
-		return fmt.Sprintf("row %d, column %d", c.line, c.column+1)
+	decoded, err := tensorio.ReadUpTo(transform.NewReader(buffered, unicode.BOMOverride(encoding.UTF8Validator)), layout.MaxBytes)
+	if err := mem.Afford(csvMemoryFactor * len(decoded)); err != nil {
+		return "", fmt.Errorf("after %d bytes of text: %w", len(decoded), err)
 	}
-	return fmt.Sprintf("row %d, column %d (%.60q)", c.line, c.column+1, c.name)
-}
-
-func (c cell) errorf(format string, args ...any) error {
-	return fmt.Errorf("%s: %s", c.place(), fmt.Sprintf(format, args...))
-}
-
-type tableBuilder struct {
-	columns
-	numericLabel bool
-	numbers      numberReader
-	labels       labelReader
-	features     *featureReader
-	targets      []float32
-	rows         int
-}
-
-func (b *tableBuilder) cell(r row, column int) cell {
-	c := cell{line: r.line, column: column}
-	if column < len(b.names) {
-		c.name = b.names[column]
+	text := strings.ReplaceAll(strings.ReplaceAll(string(decoded), "\r\n", "\n"), "\r", "\n")
+	if errors.Is(err, encoding.ErrInvalidUTF8) {
+		err = errors.New(`the file is not UTF-8 text; save it as "CSV UTF-8"`)
 	}
-	if column < len(r.cells) {
-		c.text = r.cells[column]
+	if err != nil {
+		return "", fmt.Errorf("row %d: %w", strings.Count(text, "\n")+1, err)
 	}
-	return c
-}
-
-func (b *tableBuilder) add(r row) error {
-	if len(r.cells) > len(b.names) {
-		return fmt.Errorf("row %d has %d cells, but the table has %d columns; name each column, and put quotes around a cell that "+
-			"has the separator in it, as with a decimal comma", r.line, len(r.cells), len(b.names))
-	}
-	for _, column := range b.blank {
-		if c := b.cell(r, column); c.text != "" {
-			return c.errorf("%.60q is in a column that has no name; name it in the header", c.text)
-		}
-	}
-	for _, column := range b.inputs {
-		c := b.cell(r, column)
-		if err := b.features.read(c, b.rows, &b.numbers); err != nil {
-			return b.explain(r, c, err)
-		}
-	}
-	b.rows++
-	switch {
-	case b.label < 0:
-		return nil
-	case b.numericLabel:
-		return b.numbers.read(&b.targets, b.cell(r, b.label))
-	}
-	return b.labels.read(b.cell(r, b.label))
-}
-
-// explain adds the likely cause to the error of a feature.
-func (b *tableBuilder) explain(r row, c cell, err error) error {
-	switch {
-	case b.features.inputOf[c.column].oneHot != nil:
-		return err
-	case isMissing(c.text):
-		return fmt.Errorf("%w; fill it in, or use FillMissing", err)
-	case len(b.inputs) > 1 && !slices.ContainsFunc(r.cells, isNumber):
-		return fmt.Errorf("%w; the row has no numbers at all: if it is a second header, units or a note, delete it, "+
-			"and if the column has categories, use OneHot", err)
-	case b.rows == 0 && errors.Is(err, errNotNumber):
-		return fmt.Errorf("%w; if the column is not a feature, ignore it or make it the label, and if it has categories, use OneHot", err)
-	}
-	return err
-}
-
-func (b *tableBuilder) finish(separator rune, classes []string) (t *Table, err error) {
-	if b.rows == 0 {
-		return nil, errors.New("the file has a header, but no rows of data")
-	}
-	if err := b.numbers.finish(separator); err != nil {
-		return nil, err
-	}
-	t = new(Table)
-	if t.Features, t.Columns, err = b.features.finish(b.rows, b.numbers.mark); err != nil || b.label < 0 {
-		return t, err
-	}
-	if t.Label = b.names[b.label]; b.numericLabel {
-		t.Labels, err = storage.FromSlice(b.targets, b.rows, 1)
-	} else if t.Classes, err = b.labels.finish(classes, b.numbers.mark); err == nil {
-		t.Labels, err = storage.FromSlice(b.labels.labels)
-	}
-	return t, err
+	return text, nil
 }

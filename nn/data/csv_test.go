@@ -57,6 +57,14 @@ func TestCSVAsPeopleSaveIt(t *testing.T) {
 		"group names":          "measured,,known\n" + clean,
 		"Excel's hint":         "sep=;\n" + with(",", ";"),
 		"row names":            "," + with("\n1", "\n0,1", "\n-", "\n1,-", "\n4", "\n2,4"),
+		"NumPy's header":       "# made by a script, in May, 2024\n# " + clean,
+		"comment on top":       "# sizes, masses, kinds\n" + clean,
+		"comments":             with("tea\n", "tea\n# recalibrated\n#again\n# the \"good\" one\n# padded,,\n# a, b, c, d\n"),
+		"percentages":          with("1.125", "112.5%", "1200", "120000 %"),
+		"R's row names":        with("\n1", "\n\"7\",1", "\n-", "\n\"2\",-", "\n4", "\n\"9\",4"),
+		"R's bare row names":   with("\n1", "\n1,1", "\n-", "\n2,-", "\n4", "\n3,4"),
+		"R's row names, text":  with("\n1", "\nAda,1", "\n-", "\nBo,-", "\n4", "\nCy,4"),
+		"index saved twice":    ",Unnamed: 0.1,Unnamed: 0," + with("\n1", "\n0,0,0,1", "\n-", "\n1,1,1,-", "\n4", "\n2,2,2,4"),
 		"decomposed accent":    with("é", "e\u0301"),
 	} {
 		for _, opts := range []options{nil, {data.Label("KIND")}} {
@@ -75,6 +83,21 @@ func TestCSVOptions(t *testing.T) {
 		opts       options
 	}{
 		{"Label,x\n10,1\n9.0,2\n9,3\n", "[x] [1 2 3] Label[9 10] [1 0 0]", nil},
+		{"# label,a,b\n0,1.5,2\n1,3,4\n", "[a b] [1.5 2 3 4] label[0 1] [0 1]", nil},
+		{"# x y\n1 2\n", "[x] [1] y[2] [0]", options{data.Separator(' ')}},
+		{"# of legs,y\n4,a\n", "[# of legs] [4] y[a] [0]", nil},
+		{"# legs,y\n4,a\n", "[# legs] [4] y[a] [0]", options{data.Columns("# legs")}},
+		{"# c,y\nc,y\nred,a\n", "[c=red] [1] y[a] [0]", options{data.OneHot("c")}},
+		{"label,x,z\n#f00,1,2\n#0f0,3\n", "[x z] [1 2 3 0] label[#0f0 #f00] [1 0]", options{data.FillMissing(0)}},
+		{",x,y\n7,1,a\n", "[] [7] y[a] [0]", options{data.Columns("")}},
+		{"x,y\n1,total\n2,none\n3,total\n", "[x] [1 2 3] y[none total] [1 0 1]", nil},
+		{"film,x,z,w,y\nUp,1,5,5,a\nIt,0,6,6,b\nTotal Recall,1,7,7,a\n", "[x z w] [1 5 5 0 6 6 1 7 7] y[a b] [0 1 0]", options{data.Ignore("film")}},
+		{"#,x,y\n#1,2,a\n# 2,3,b\n", "[x] [2 3] y[a b] [0 1]", options{data.Ignore("#")}},
+		{"x,z,y\nTrue,no,True\nFALSE,Yes,False\n", "[x z] [1 0 0 1] y[False True] [1 0]", nil},
+		{"x;5%;y\n1,250%;2,5%;10%\n", "[x 5%] [0.0125 0.025] y[10%] [0]", nil},
+		{"Unnamed: 0,x,y\n5,1,a\n", "[Unnamed: 0] [5] y[a] [0]", options{data.Columns("Unnamed: 0"), data.Label("y")}},
+		{"x,y\n1,none\n2,partial\n9,total\n", "[x] [1 2 9] y[none partial total] [0 1 2]", nil},
+		{"x,y\n1,a\n2,a\n3,total\n", "[x] [1 2 3] y[a total] [0 0 1]", options{data.Classes("a", "total")}},
 		{"x,y\n1.234,1.000000e+00\n", "[x] [1.234] y[1] [0]", nil},
 		{"x,spam\n1,spam\n2,ham\n", "[x] [1 2] spam[ham spam] [1 0]", options{data.Label("spam")}},
 		{"x,y\n1,label\n2,other\n", "[x] [1 2] y[label other] [0 1]", nil},
@@ -167,6 +190,20 @@ func TestCSVErrors(t *testing.T) {
 		{"c,x,y\n,1,a\n", "only missing values", options{data.OneHot("c"), data.FillMissing(0)}},
 		{"c,x,y\nred,1,a\nRed,1,a\n", `or list the categories in Columns, each as "column=category"`, options{data.OneHot("c")}},
 		{clean + "1,2 kg,tea\n", `"2 kg" is not a number`, options{data.FillMissing(0)}},
+		{clean + "2.625,1208.5,Total\n", `row 5, column 3 ("kind"): "Total" is a row of totals`, nil},
+		{"id,x,y\na,1,2\nb,3,4\nGrand Total,2,6\n", "is a row of totals", options{data.Ignore("id"), data.NumericLabel()}},
+		{"id,x,y\na,1,u\nTotal,1,\n", "if it is a row of totals", options{data.Ignore("id")}},
+		{zipped(clean), "compressed with gzip", nil},
+		{"PK\x03\x04", "a zip archive or a spreadsheet", nil},
+		{"x,y\n1.5,2,a\n2.5,3,b\n", "row 2 has 3 cells", nil},
+		{"t,y\n01/02/2024,a\n", `row 2, column 1 ("t"): "01/02/2024" could have the day or the month first`, options{data.Dates("t")}},
+		{"t,y\n13/02/2024,a\n02/13/2024,a\n", `row 3, column 1 ("t"): "02/13/2024" is not a date like "2/1/2006"`, options{data.Dates("t")}},
+		{"t,y\n2023-02-29,a\n", "is not a date", options{data.Dates("t")}},
+		{"t,y\n1/2/24,a\n", "use DateLayout", options{data.Dates("t")}},
+		{plans, "can be only one of", options{data.Categories("plan"), data.Dates("plan")}},
+		{plans, `Standardize is not for a column such as "plan"`, options{data.Standardize("plan"), data.Categories("plan")}},
+		{plans, "ask OtherCategory for fewer", options{data.Categories("plan"), data.FillMissing(0), data.OtherCategory(2)}},
+		{clean, "HoldOut: the fraction must be", options{data.HoldOut(20, 1)}},
 		{clean, "cannot be a separator", options{data.Separator('"')}},
 		{clean, "decimal mark must be", options{data.Decimal('x')}},
 		{clean, "NoLabel does not go with", options{data.NoLabel(), data.Label("kind")}},
@@ -184,7 +221,8 @@ func FuzzReadCSV(f *testing.F) {
 	f.Add("title\n;x;y\n0;1.234,5;\"a\"\n", uint8(1))
 	f.Fuzz(func(t *testing.T, file string, option uint8) {
 		opts := options{data.Label(""), data.Label("y"), data.NoHeader(), data.NoLabel(), data.NumericLabel(), data.SkipLines(1)}
-		more := []options{nil, {data.OneHot("size")}, {data.OneHot("size"), data.FillMissing(0)}}
+		more := []options{nil, {data.OneHot("size")}, {data.OneHot("size"), data.FillMissing(0)},
+			{data.Categories("size"), data.OtherCategory(1), data.HoldOut(0.5, 1)}, {data.Dates("size"), data.Standardize(), data.FillMissing(0)}}
 		table, err := data.ReadCSV(strings.NewReader(file), append(more[int(option)/len(opts)%len(more)], opts[int(option)%len(opts)])...)
 		if err == nil && (table.Features.Shape()[1] != len(table.Columns) || table.Labels != nil && table.Labels.Len() != table.Features.Shape()[0]) {
 			t.Errorf("inconsistent table %s", describe(table))

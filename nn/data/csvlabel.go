@@ -37,12 +37,12 @@ var (
 	}
 )
 
-// labelReader collects labels, and numbers their classes once it has seen them all.
+// labelReader collects the texts of a column, so that each is interpreted once, when all are known.
 type labelReader struct {
-	terms
+	*terms
 	spellings []cell // the first cell with each text
 	index     map[string]int64
-	labels    []int64 // indices into spellings, and after finish into the classes; -1 for none
+	labels    []int64 // indices into spellings, or -1 for none
 }
 
 func (l *labelReader) read(c cell) error {
@@ -64,70 +64,104 @@ func (l *labelReader) skip() { l.labels = append(l.labels, -1) }
 
 // className returns the one way to write a label: with accents composed, and 2.0 as 2.
 func className(text string, mark byte) string {
-	if v, ok := parseNumber(text, mark); ok && strings.Contains(text, string(mark)) && v == math.Trunc(v) && math.Abs(v) < 1<<53 {
+	if strings.IndexByte(text, mark) < 0 {
+		return norm.NFC.String(text)
+	}
+	if v, ok := parseNumber(text, mark); ok && v == math.Trunc(v) && math.Abs(v) < 1<<53 {
 		return strconv.FormatInt(int64(v), 10)
 	}
 	return norm.NFC.String(text)
 }
 
-// finish turns the labels into indices of the classes, and returns those. It finds them unless they are given.
-func (l *labelReader) finish(classes []string, mark byte) (_ []string, err error) {
-	mark = cmp.Or(mark, '.')
-	if len(classes) == 0 {
-		if classes, err = l.findClasses(mark); err != nil {
-			return nil, err
-		}
-	}
-	exact, loose := map[string]int{}, map[string][]int{}
-	for i, class := range classes {
-		name := className(class, mark)
-		if _, twice := exact[name]; twice {
-			return nil, fmt.Errorf("%q is listed twice among the %s", class, l.classes)
-		}
-		exact[name], loose[loosely(name)] = i, append(loose[loosely(name)], i)
-	}
-	classOf := make([]int, len(l.spellings))
+// mapLabels returns, for each row, the value of its text, or none.
+func mapLabels[T any](l *labelReader, none T, value func(text string) (T, error)) (_ []T, err error) {
+	values := make([]T, 1+len(l.spellings))
+	values[0] = none
 	for i, c := range l.spellings {
-		name := className(c.text, mark)
-		if class, ok := exact[name]; ok {
-			classOf[i] = class
-		} else if similar := loose[loosely(name)]; len(similar) == 1 {
-			classOf[i] = similar[0]
-		} else {
-			return nil, c.errorf("the %s %.60q is not one of the %s %s", l.cell, c.text, l.classes, listing(classes))
+		if values[1+i], err = value(c.text); err != nil {
+			return nil, c.errorf("%v", err)
 		}
 	}
-	for i, spelling := range l.labels {
-		if spelling >= 0 {
-			l.labels[i] = int64(classOf[spelling])
-		}
+	byRow := make([]T, len(l.labels))
+	for row, spelling := range l.labels {
+		byRow[row] = values[1+spelling]
 	}
-	return slices.Clone(classes), nil
+	return byRow, nil
 }
 
-func (l *labelReader) findClasses(mark byte) ([]string, error) {
-	numeric := !slices.ContainsFunc(l.spellings, func(c cell) bool { return !isNumber(c.text) })
-	values, first := map[string]float64{}, map[string]cell{}
-	for _, c := range l.spellings {
+// vocabulary finds the class that a text stands for.
+type vocabulary struct {
+	terms        terms
+	names        []string
+	exact, loose map[string]int // the second has -1 for several
+}
+
+func newVocabulary(names []string, t terms, mark byte) (vocabulary, error) {
+	v := vocabulary{t, names, make(map[string]int, len(names)), make(map[string]int, len(names))}
+	for i, class := range names {
+		name := className(class, mark)
+		if _, twice := v.exact[name]; twice {
+			return v, fmt.Errorf("%q is listed twice among the %s", class, t.classes)
+		}
+		key := loosely(name)
+		_, several := v.loose[key]
+		if v.exact[name], v.loose[key] = i, i; several {
+			v.loose[key] = -1
+		}
+	}
+	return v, nil
+}
+
+func (v *vocabulary) find(text string, mark byte) (int, bool) {
+	name := className(text, mark)
+	if i, ok := v.exact[name]; ok {
+		return i, true
+	}
+	i, ok := v.loose[loosely(name)]
+	return i, ok && i >= 0
+}
+
+func (v *vocabulary) lacks(text string) error {
+	return fmt.Errorf("the %s %.60q is not one of the %s %s", v.terms.cell, text, v.terms.classes, listing(v.names))
+}
+
+// findClasses returns the sorted classes of some texts. If it is lenient, it merges those that
+// are loosely the same under the first, sorts them whatever their spelling, and admits numbers with a fraction.
+func findClasses(spellings []cell, t terms, mark byte, lenient bool) ([]string, error) {
+	numbers := !slices.ContainsFunc(spellings, func(c cell) bool { return !isNumber(c.text) })
+	type rank struct {
+		value float64
+		text  string
+	}
+	ranks, first := map[string]rank{}, map[string]cell{}
+	for _, c := range spellings {
 		name := className(c.text, mark)
 		key := loosely(name)
 		if slices.Contains(missingValues, key) {
-			return nil, c.errorf("the %s %q stands for a missing value; %s %s", l.cell, c.text, l.ifMissing, l.list)
+			return nil, c.errorf("the %s %q stands for a missing value; %s %s", t.cell, c.text, t.ifMissing, t.list)
 		}
 		if other, seen := first[key]; !seen {
 			first[key] = c
+		} else if lenient {
+			continue
 		} else if className(other.text, mark) != name {
 			return nil, c.errorf("the %s %.60q differs from %.60q in row %d only in letter case, spacing or punctuation; "+
-				"spell them alike, or %s", l.cell, c.text, other.text, other.line, l.list)
+				"spell them alike, or %s", t.cell, c.text, other.text, other.line, t.list)
 		}
-		values[name] = 0
-		if numeric {
-			value, ok := parseNumber(c.text, mark)
-			if values[name] = value; !ok || value != math.Trunc(value) {
+		r := rank{text: name}
+		if lenient {
+			r.text = key
+		}
+		if numbers {
+			var ok bool
+			if r.value, ok = parseNumber(c.text, mark); !lenient && (!ok || r.value != math.Trunc(r.value)) {
 				return nil, c.errorf("the %s %q is not a whole number, so the column seems to hold no %s; %s or %s",
-					l.cell, c.text, l.classes, l.ifFraction, l.list)
+					t.cell, c.text, t.classes, t.ifFraction, t.list)
 			}
 		}
+		ranks[name] = r
 	}
-	return slices.SortedFunc(maps.Keys(values), func(a, b string) int { return cmp.Or(cmp.Compare(values[a], values[b]), cmp.Compare(a, b)) }), nil
+	return slices.SortedFunc(maps.Keys(ranks), func(a, b string) int {
+		return cmp.Or(cmp.Compare(ranks[a].value, ranks[b].value), cmp.Compare(ranks[a].text, ranks[b].text))
+	}), nil
 }

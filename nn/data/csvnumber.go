@@ -1,6 +1,7 @@
 package data
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -42,6 +43,46 @@ func isNumber(text string) bool {
 	return ok
 }
 
+// withoutUnit returns a truth value or a percentage as a plain number, and what to divide that by.
+// Only a cell that must be a number is read so: as a name or a label, each stays text.
+func withoutUnit(text string) (number string, divisor float64) {
+	if endsInDigit(text) {
+		return text, 1
+	}
+	if number, ok := strings.CutSuffix(text, "%"); ok {
+		return strings.TrimSpace(number), 100
+	}
+	return cmp.Or(truthValues[strings.ToLower(text)], text), 1
+}
+
+func endsInDigit(text string) bool { return text != "" && text[len(text)-1]-'0' <= 9 }
+
+// isQuantity reports whether a cell could be read as a number.
+func isQuantity(text string) bool {
+	bare, _ := withoutUnit(text)
+	return isNumber(bare)
+}
+
+var truthValues = map[string]string{"true": "1", "yes": "1", "false": "0", "no": "0"}
+
+// parseLoneNumber reads a number that has no others around it to show the decimal mark.
+// That is the point, unless the number has a comma or there is other cause for doubt.
+func parseLoneNumber(text string, doubt bool) (float64, error) {
+	bare, divisor := withoutUnit(text)
+	value, pointFits := parseNumber(bare, '.')
+	if !pointFits || doubt || strings.Contains(bare, ",") {
+		switch withComma, commaFits := parseNumber(bare, ','); {
+		case !pointFits && !commaFits:
+			return 0, fmt.Errorf("%.60q %w", text, errNotNumber)
+		case !pointFits:
+			value = withComma
+		case commaFits && withComma != value:
+			return 0, fmt.Errorf("%.60q could be %v or %v; give it as a number, not as text", text, value, withComma)
+		}
+	}
+	return value / divisor, nil
+}
+
 // numberReader learns a file's decimal mark from the first number that only one mark explains.
 type numberReader struct {
 	mark     byte // or 0
@@ -53,33 +94,36 @@ type numberReader struct {
 }
 
 type openNumber struct {
-	in        *[]float32
+	in        *[]float64
 	index     int
-	withComma float32
+	withComma float64
 }
 
 var errNotNumber = errors.New("is not a number")
 
 // read appends the cell's number to values.
-func (n *numberReader) read(values *[]float32, c cell) error {
-	value, ok := n.parse(values, c)
+func (n *numberReader) read(values *[]float64, c cell) error {
+	text, divisor := withoutUnit(c.text)
+	bare := c
+	bare.text = text
+	value, ok := n.parse(values, bare, divisor)
 	switch {
 	case c.text == "":
 		return c.errorf("the cell is empty")
-	case !ok && isNumber(c.text) && n.evidence.text != "":
+	case !ok && isNumber(text) && n.evidence.text != "":
 		return c.errorf("%q has another decimal mark than %q at %s; use one throughout", c.text, n.evidence.text, n.evidence.place())
-	case !ok && isNumber(c.text):
+	case !ok && isNumber(text):
 		return c.errorf("%q is not a number with the decimal mark %q", c.text, n.mark)
 	case !ok:
 		return fmt.Errorf("%s: %.60q %w", c.place(), c.text, errNotNumber)
 	case math.IsInf(float64(float32(value)), 0):
 		return c.errorf("%.60q is too large for a float32", c.text)
 	}
-	*values = append(*values, float32(value))
+	*values = append(*values, value/divisor)
 	return nil
 }
 
-func (n *numberReader) parse(values *[]float32, c cell) (float64, bool) {
+func (n *numberReader) parse(values *[]float64, c cell, divisor float64) (float64, bool) {
 	if n.mark != 0 {
 		return parseNumber(c.text, n.mark)
 	}
@@ -94,7 +138,7 @@ func (n *numberReader) parse(values *[]float32, c cell) (float64, bool) {
 		if len(n.open) == 0 || strings.Contains(c.text, ",") && !strings.Contains(n.firstOpen.text, ",") {
 			n.firstOpen = c
 		}
-		n.open = append(n.open, openNumber{values, len(*values), float32(withComma)})
+		n.open = append(n.open, openNumber{values, len(*values), withComma / divisor})
 	case pointFits:
 		n.mark, n.evidence = '.', c
 	case commaFits:

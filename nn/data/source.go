@@ -1,4 +1,4 @@
-// Package data gets examples to a training step: it reads CSV and IDX files, and
+// Package data gets examples to a training step: it reads CSV and IDX files, encodes tables, and
 // serves seeded, shuffled batches from tensors or from a [Source] of your own.
 package data
 
@@ -112,19 +112,28 @@ func withBytes(t *storage.Tensor, mode mem.Mode, f func([]byte) error) error {
 // Split sets aside a random fraction of the examples, for validation or testing,
 // and returns the rest too. Each part has at least one example, in its old order.
 func Split(source Source, fraction float64, seed uint64) (rest, heldOut Source, err error) {
-	switch {
-	case source == nil:
+	if source == nil {
 		return nil, nil, errors.New("data.Split: the source is nil")
-	case !(fraction > 0 && fraction < 1):
-		return nil, nil, fmt.Errorf("data.Split: the fraction must be between 0 and 1, but is %v", fraction)
-	case source.Len() < 2:
-		return nil, nil, fmt.Errorf("data.Split: it takes at least 2 examples, but there are %d", source.Len())
 	}
-	order := stream(seed, splitting, 0, 0).Perm(source.Len())
-	held := min(max(int(math.Round(fraction*float64(len(order)))), 1), len(order)-1)
+	kept, held, err := splitRows(source.Len(), fraction, seed)
+	if err != nil {
+		return nil, nil, fmt.Errorf("data.Split: %w", err)
+	}
+	return &subset{source, kept}, &subset{source, held}, nil
+}
+
+func splitRows(n int, fraction float64, seed uint64) (rest, heldOut []int, err error) {
+	switch {
+	case !(fraction > 0 && fraction < 1):
+		return nil, nil, fmt.Errorf("the fraction must be between 0 and 1, but is %v", fraction)
+	case n < 2:
+		return nil, nil, fmt.Errorf("it takes at least 2 examples, but there are %d", n)
+	}
+	order := stream(seed, splitting, 0, 0).Perm(n)
+	held := min(max(int(math.Round(fraction*float64(n))), 1), n-1)
 	slices.Sort(order[:held])
 	slices.Sort(order[held:])
-	return &subset{source, order[held:]}, &subset{source, order[:held]}, nil
+	return order[held:], order[:held], nil
 }
 
 type subset struct {
