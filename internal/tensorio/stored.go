@@ -2,6 +2,7 @@ package tensorio
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -18,12 +19,13 @@ import (
 
 // Stored is a tensor that lies in a file. A change of its Layout gives a view of it.
 type Stored struct {
-	Data   *io.SectionReader
-	Order  binary.ByteOrder
-	Type   dtype.Type // Float32 if there is a Float8
-	Float8 *Float8
-	Layout layout.Layout // with no negative stride
-	Err    error         // why it cannot be read
+	Data     *io.SectionReader
+	Order    binary.ByteOrder
+	Type     dtype.Type // Float32 if there is a Float8
+	Float8   *Float8
+	Unsigned int           // the bytes of a uint16, uint32 or uint64, of which Type is the Widened one; or else 0
+	Layout   layout.Layout // with no negative stride
+	Err      error         // why it cannot be read
 }
 
 // ElementSize returns the bytes of an element in the file.
@@ -31,7 +33,7 @@ func (s Stored) ElementSize() int {
 	if s.Float8 != nil {
 		return 1
 	}
-	return s.Type.Size()
+	return cmp.Or(s.Unsigned, s.Type.Size())
 }
 
 // Locator is embedded by a public reader, to tell Reef's own packages where its tensors lie.
@@ -62,7 +64,7 @@ type piece struct {
 }
 
 func (p *piece) isDirect() bool {
-	return p.src.Type == p.dst.Type && p.src.Float8 == nil && p.src.Layout.IsContiguous() && p.dst.Layout.IsContiguous()
+	return p.src.Type == p.dst.Type && p.src.Float8 == nil && p.src.Unsigned == 0 && p.src.Layout.IsContiguous() && p.dst.Layout.IsContiguous()
 }
 
 // split halves p along its longest stride until each part is a short and fairly dense run of the file.
@@ -123,6 +125,13 @@ func (r *reader) read(p piece) error {
 	if p.src.Float8 != nil {
 		wide := sized(&r.wide, 4*len(raw))
 		p.src.Float8.widen(kernel.Slice[float32](kernel.Pointer(wide), len(raw)), raw)
+		raw = wide
+	}
+	if p.src.Unsigned != 0 {
+		wide := sized(&r.wide, (hi-lo)*p.src.Type.Size())
+		if err := readWidened(bytes.NewReader(raw), wide, size, binary.NativeEndian); err != nil {
+			return fmt.Errorf("tensor %q: %w", p.name, err)
+		}
 		raw = wide
 	}
 	src := mem.View{Block: mem.Borrow(raw), Type: p.src.Type, Layout: p.src.Layout}
@@ -186,7 +195,7 @@ func readPieces(pieces iter.Seq[piece]) error {
 
 // Equal reports whether two tensors of one shape have the same type and bits.
 func Equal(name string, a, b Stored) (equal bool, err error) {
-	if a.Type != b.Type || a.Float8 != b.Float8 {
+	if a.Type != b.Type || a.Float8 != b.Float8 || a.Unsigned != b.Unsigned {
 		return false, nil
 	}
 	if *a.Data == *b.Data && a.Layout.Equal(b.Layout) {

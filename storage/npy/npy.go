@@ -3,7 +3,8 @@
 // It reads format versions 1.0, 2.0 and 3.0, in either memory order and either
 // byte order, and returns row-major tensors in host memory. It writes the logical
 // values of any view on any device. A type that the other side lacks, such as
-// NumPy's uint32 or Reef's BFloat16, is an error. Nothing is ever unpickled.
+// NumPy's complex64 or Reef's BFloat16, is an error, except that uint16 is read as Int32,
+// and uint32 and uint64 as Int64, if their values fit. Nothing is ever unpickled.
 package npy
 
 import (
@@ -16,7 +17,7 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/internal/atomicfile"
-	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/internal/npyheader"
 	"github.com/reef-ml/reef/internal/tensorio"
 	"github.com/reef-ml/reef/storage"
 )
@@ -107,34 +108,40 @@ func read(r io.Reader, size int64) (*storage.Tensor, error) {
 	if r == nil {
 		return nil, tensorio.ErrNilReader
 	}
-	h, headerBytes, err := readHeader(r)
+	h, headerBytes, err := npyheader.Read(r)
 	if err != nil {
 		return nil, err
 	}
-	need, have := int64(layout.Count(h.shape)*h.dataType.Size()), size-headerBytes
+	have := size - headerBytes
 	if size == unknownSize {
-		data, err := tensorio.ReadUpTo(r, int(need))
+		data, err := tensorio.ReadUpTo(r, int(h.Bytes()))
 		if err != nil {
 			return nil, err
 		}
 		r, have = bytes.NewReader(data), int64(len(data))
 	}
-	if have < need {
-		return nil, fmt.Errorf("the file is truncated: %v%v needs %d bytes, and %d follow the header", h.dataType, h.shape, need, have)
+	if err := h.CheckSize(have); err != nil {
+		return nil, err
 	}
-	if !h.fortran {
-		return tensorio.Read(r, h.dataType, h.shape, h.order)
+	elements := func(shape []int) (*storage.Tensor, error) {
+		if h.Unsigned {
+			return tensorio.ReadUnsigned(r, h.Type.Size(), shape, h.Order)
+		}
+		return tensorio.Read(r, h.Type, shape, h.Order)
 	}
-	reversed := slices.Clone(h.shape)
+	if !h.Fortran {
+		return elements(h.Shape)
+	}
+	reversed := slices.Clone(h.Shape)
 	slices.Reverse(reversed)
-	columns, err := tensorio.Read(r, h.dataType, reversed, h.order)
+	columns, err := elements(reversed)
 	if err != nil {
 		return nil, err
 	}
 	if columns, err = columns.Transpose(); err != nil {
 		return nil, err
 	}
-	t, err := storage.New(h.dataType, h.shape...)
+	t, err := storage.New(columns.DataType(), h.Shape...)
 	if err != nil {
 		return nil, err
 	}
@@ -168,14 +175,14 @@ func checkWritable(t *storage.Tensor) error {
 	if err := tensorio.Check(t); err != nil {
 		return err
 	}
-	if typeCodes[t.DataType()] == "" {
+	if !npyheader.Has(t.DataType()) {
 		return fmt.Errorf("type %v has no counterpart in NumPy; cast the tensor, or use safetensors", t.DataType())
 	}
 	return nil
 }
 
 func (o options) write(w io.Writer, t *storage.Tensor) error {
-	_, err := w.Write(header{t.DataType(), o.order, o.fortran, t.Shape()}.encode())
+	_, err := w.Write(npyheader.Header{Type: t.DataType(), Order: o.order, Fortran: o.fortran, Shape: t.Shape()}.Encode())
 	if err == nil && o.fortran {
 		t, err = t.Transpose()
 	}

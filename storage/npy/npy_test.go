@@ -102,13 +102,14 @@ func TestOtherSpellingsOfTypes(t *testing.T) {
 		"|b1": "? |? bool bool_", "|u1": "B <B uint8 ubyte", "|i1": "b |b int8 byte",
 		"=i2": "h int16 short", "=i4": "i int32 intc", "=i8": "q int64 longlong",
 		"=f2": "e float16 half", "=f4": "f =f float32 single", "=f8": "d float64 double float",
+		"=u2": "H uint16 ushort", "=u4": "I uint32 uintc", "=u8": "Q uint64 ulonglong",
 		">i2": ">h", "<f8": "<d", ">f8": ">d",
 	} {
 		for other := range strings.FieldsSeq(others) {
 			tt.Equal(t, other, tt.Must(read(other)), tt.Must(read(usual)))
 		}
 	}
-	for _, descr := range []string{"<float32", "<l", "long", "int", "p", "H", "uint16"} {
+	for _, descr := range []string{"<float32", "<l", "long", "int", "p", "L", "uint"} {
 		if _, err := read(descr); err == nil {
 			t.Errorf("%q was read", descr)
 		}
@@ -138,8 +139,26 @@ func TestBoolBytes(t *testing.T) {
 	tt.Equal(t, "bytes", tt.Must(raw, storage.CopyBytes(raw.Storage(), got.Storage())), tt.Of(storage.Uint8, []int{3}, 0, 1, 1))
 }
 
+func TestWideUnsigned(t *testing.T) {
+	read := func(file []byte) (*storage.Tensor, error) { return npy.Read(bytes.NewReader(file)) }
+	tt.Equal(t, "uint16", tt.Must(read(array("<u2", "(2,)", 7, 0, 0x50, 0xc4))), tt.Of(storage.Int32, []int{2}, 7, 50256))
+	tt.Equal(t, "uint32", tt.Must(read(array(">u4", "()", 255, 255, 255, 254))), tt.Of(storage.Int64, []int{}, 1<<32-2))
+	tt.Equal(t, "uint64", tt.Must(read(array("<u8", "(1,)", 0, 0, 0, 0, 0, 1, 0, 0))), tt.Of(storage.Int64, []int{1}, 1<<40))
+	tt.Equal(t, "empty", tt.Must(read(array("<u2", "(0, 3)"))), tt.Of(storage.Int32, []int{0, 3}))
+	tt.Equal(t, "NumPy's", tt.Must(npy.LoadNPZ("testdata/foreign.npz", "uint32"))["uint32"], tt.Of(storage.Int64, []int{1}, 0))
+	columns := file("{'descr': '>u2', 'fortran_order': True, 'shape': (2, 2)}", 0, 1, 0, 2, 0, 3, 255, 255)
+	tt.Equal(t, "by columns", tt.Must(read(columns)), tt.Of(storage.Int32, []int{2, 2}, 1, 3, 2, 65535))
+	for want, file := range map[string][]byte{
+		"9223372036854775808 does not fit": array(">u8", "(1,)", 128, 0, 0, 0, 0, 0, 0, 0), "uint16[2] needs 4 bytes": array("<u2", "(2,)", 7, 0),
+	} {
+		if _, err := read(file); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
 func TestRefusals(t *testing.T) {
-	for _, name := range []string{"uint32", "complex64", "object", "str", "datetime64", "structured"} {
+	for _, name := range []string{"complex64", "object", "str", "datetime64", "structured"} {
 		_, err := npy.LoadNPZ("testdata/foreign.npz", "int8", name)
 		if err == nil || strings.Count(err.Error(), name) != 2 || !strings.Contains(err.Error(), "no counterpart") {
 			t.Errorf("%s: got %v", name, err)

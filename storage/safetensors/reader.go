@@ -78,8 +78,14 @@ func readHeader(file *io.SectionReader) ([]byte, error) {
 	}
 }
 
+// unsigned has the sizes of the types that are read into a wider one.
+var unsigned = map[string]int{"U16": 2, "U32": 4, "U64": 8}
+
 // dataType returns 0 for a type that Reef lacks.
 func (e entry) dataType() storage.DataType {
+	if size := unsigned[e.Type]; size != 0 {
+		return tensorio.Widened(size)
+	}
 	return storage.DataType(max(slices.Index(typeNames, e.Type), 0))
 }
 
@@ -90,7 +96,7 @@ func (e entry) check() error {
 	if e.Offsets[0] < 0 || e.Offsets[1] < e.Offsets[0] {
 		return fmt.Errorf("data_offsets %v are not a range of bytes", e.Offsets)
 	}
-	size := e.dataType().Size()
+	size := cmp.Or(unsigned[e.Type], e.dataType().Size())
 	if float8s[e.Type] != nil {
 		size = 1
 	}
@@ -155,7 +161,7 @@ func (r *Reader) locate(name string) tensorio.Stored {
 	e := r.entries[name]
 	s := tensorio.Stored{
 		Data: io.NewSectionReader(r.data, e.Offsets[0], e.Offsets[1]-e.Offsets[0]), Order: binary.LittleEndian,
-		Type: dtype.Float32, Float8: float8s[e.Type], Layout: layout.Contiguous(e.Shape),
+		Type: dtype.Float32, Float8: float8s[e.Type], Unsigned: unsigned[e.Type], Layout: layout.Contiguous(e.Shape),
 	}
 	if s.Float8 == nil {
 		dt, _, err := r.Describe(name)
@@ -165,13 +171,18 @@ func (r *Reader) locate(name string) tensorio.Stored {
 }
 
 // Tensor reads a tensor into new host memory. Any byte but 0 is a true Bool.
+// U16 is read as Int32, and U32 and U64 as Int64.
 func (r *Reader) Tensor(name string) (*storage.Tensor, error) {
 	dt, shape, err := r.Describe(name)
 	if err != nil {
 		return nil, err
 	}
-	offsets := r.entries[name].Offsets
-	t, err := tensorio.Read(io.NewSectionReader(r.data, offsets[0], offsets[1]-offsets[0]), dt, shape, binary.LittleEndian)
+	var t *storage.Tensor
+	if s := r.locate(name); s.Unsigned != 0 {
+		t, err = tensorio.ReadUnsigned(s.Data, s.Unsigned, shape, s.Order)
+	} else {
+		t, err = tensorio.Read(s.Data, dt, shape, s.Order)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("safetensors: tensor %q: %w", name, err)
 	}

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/reef-ml/reef/internal/mem"
+	"github.com/reef-ml/reef/internal/tensorio"
 	tt "github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/storage"
 	"github.com/reef-ml/reef/storage/safetensors"
@@ -88,10 +90,25 @@ func TestForeignType(t *testing.T) {
 	}
 	r := tt.Must(open(tt.Must(os.ReadFile("testdata/foreign.safetensors"))))
 	tt.Equal(t, "beside them", tt.Must(r.Tensor("float32")), tt.Of(storage.Float32, []int{2}, 1, 1))
-	for name, want := range map[string]string{"uint16": "U16", "absent": `no tensor "absent"`} {
+	for name, want := range map[string]string{"float8_e4m3fn": "F8_E4M3", "absent": `no tensor "absent"`} {
 		if _, err := r.Tensor(name); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", name, err)
 		}
+	}
+}
+
+func TestWideUnsigned(t *testing.T) {
+	header := `{"a":{"dtype":"U16","shape":[2],"data_offsets":[0,4]},"b":{"dtype":"U32","shape":[],"data_offsets":[4,8]},` +
+		`"c":{"dtype":"U64","shape":[1],"data_offsets":[8,16]}}`
+	r := tt.Must(open(file(header, 7, 0, 0x50, 0xc4, 254, 255, 255, 255, 0, 0, 0, 0, 0, 0, 0, 128)))
+	for name, want := range map[string]*storage.Tensor{"a": tt.Of(storage.Int32, []int{2}, 7, 50256), "b": tt.Of(storage.Int64, []int{}, 1<<32-2)} {
+		tt.Equal(t, name, tt.Must(r.Tensor(name)), want)
+		into := tt.Must(storage.New(want.DataType(), want.Shape()...))
+		err := tensorio.ReadAll([]tensorio.Transfer{{Name: name, From: tensorio.Locate(r, name), To: mem.ViewOf(into)}})
+		tt.Equal(t, name+" as nn.Load reads it", tt.Must(into, err), want)
+	}
+	if _, err := r.Tensor("c"); err == nil || !strings.Contains(err.Error(), "9223372036854775808 does not fit") {
+		t.Errorf("got %v", err)
 	}
 }
 

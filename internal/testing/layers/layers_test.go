@@ -16,7 +16,7 @@ var order = strings.Fields(`
 	internal/dtype internal/layout internal/slab internal/atomicfile internal/resample
 	internal/kernel internal/mem
 	internal/compile/ir internal/compile/plan internal/compile/backend
-	storage internal/tensorio internal/bridge storage/
+	storage internal/tensorio internal/npyheader internal/bridge storage/
 	internal/collective internal/stock
 	internal/cpu
 	graph ops

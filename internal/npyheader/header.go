@@ -1,4 +1,5 @@
-package npy
+// Package npyheader reads and writes the header of a NumPy .npy file.
+package npyheader
 
 import (
 	"cmp"
@@ -16,7 +17,8 @@ import (
 )
 
 const (
-	magic          = "\x93NUMPY"
+	// Magic is how every file begins.
+	Magic          = "\x93NUMPY"
 	dataAlignment  = 64
 	maxHeaderBytes = 1 << 16 // NumPy's own reader stops at 10,000
 )
@@ -31,43 +33,67 @@ var typeCodes = []string{
 // NumPy writes typeCodes, but the format allows whatever numpy.dtype takes. A letter may follow a byte order,
 // and a name may not. Those whose size depends on the writer's machine, such as "l" and "int", are left out.
 var (
-	typeLetters = map[string]string{"?": "b1", "B": "u1", "b": "i1", "h": "i2", "i": "i4", "q": "i8", "e": "f2", "f": "f4", "d": "f8"}
-	typeNames   = map[string]string{
+	typeLetters = map[string]string{
+		"?": "b1", "B": "u1", "H": "u2", "I": "u4", "Q": "u8", "b": "i1", "h": "i2", "i": "i4", "q": "i8", "e": "f2", "f": "f4", "d": "f8",
+	}
+	typeNames = map[string]string{
 		"bool": "b1", "bool_": "b1", "uint8": "u1", "ubyte": "u1", "int8": "i1", "byte": "i1",
 		"int16": "i2", "short": "i2", "int32": "i4", "intc": "i4", "int64": "i8", "longlong": "i8",
+		"uint16": "u2", "ushort": "u2", "uint32": "u4", "uintc": "u4", "uint64": "u8", "ulonglong": "u8",
 		"float16": "f2", "half": "f2", "float32": "f4", "single": "f4", "float64": "f8", "double": "f8", "float": "f8",
 	}
 )
 
-type header struct {
-	dataType storage.DataType
-	order    binary.ByteOrder
-	fortran  bool
-	shape    []int
+// Has reports whether NumPy has a type.
+func Has(dt storage.DataType) bool { return typeCodes[dt] != "" }
+
+// Header describes the array that follows it.
+type Header struct {
+	Type     storage.DataType // of the same size, if Unsigned
+	Unsigned bool             // for uint16, uint32 and uint64, which Reef lacks
+	Order    binary.ByteOrder
+	Fortran  bool
+	Shape    []int
 }
 
-func (h header) encode() []byte {
+// CheckSize returns an error if the array needs more than the bytes that follow the header.
+func (h Header) CheckSize(have int64) error {
+	if need := h.Bytes(); have < need {
+		name := h.Type.String()
+		if h.Unsigned {
+			name = "u" + name
+		}
+		return fmt.Errorf("the file is truncated: %s%v needs %d bytes, and %d follow the header", name, h.Shape, need, have)
+	}
+	return nil
+}
+
+// Bytes returns the size of the array in the file.
+func (h Header) Bytes() int64 { return int64(layout.Count(h.Shape) * h.Type.Size()) }
+
+// Encode returns the header in format version 1.0. Its Type must be one that NumPy has.
+func (h Header) Encode() []byte {
 	order, fortran := "<", "False"
-	if h.dataType.Size() == 1 {
+	if h.Type.Size() == 1 {
 		order = "|"
-	} else if h.order == binary.BigEndian {
+	} else if h.Order == binary.BigEndian {
 		order = ">"
 	}
-	if h.fortran {
+	if h.Fortran {
 		fortran = "True"
 	}
-	sizes := strings.ReplaceAll(strings.Trim(fmt.Sprint(h.shape), "[]"), " ", ", ")
-	if len(h.shape) == 1 {
+	sizes := strings.ReplaceAll(strings.Trim(fmt.Sprint(h.Shape), "[]"), " ", ", ")
+	if len(h.Shape) == 1 {
 		sizes += ","
 	}
-	text := fmt.Sprintf("{'descr': '%s%s', 'fortran_order': %s, 'shape': (%s), }", order, typeCodes[h.dataType], fortran, sizes)
-	prefix := []byte(magic + "\x01\x00")
+	text := fmt.Sprintf("{'descr': '%s%s', 'fortran_order': %s, 'shape': (%s), }", order, typeCodes[h.Type], fortran, sizes)
+	prefix := []byte(Magic + "\x01\x00")
 	text += strings.Repeat(" ", -(len(prefix)+2+len(text)+1)&(dataAlignment-1)) + "\n"
 	return append(binary.LittleEndian.AppendUint16(prefix, uint16(len(text))), text...)
 }
 
-// readHeader also returns how many bytes it read. The error is io.EOF only if there were none.
-func readHeader(r io.Reader) (h header, total int64, err error) {
+// Read also returns how many bytes it read. The error is io.EOF only if there were none.
+func Read(r io.Reader) (h Header, total int64, err error) {
 	next := func(n int) ([]byte, error) {
 		bytes := make([]byte, n)
 		got, err := io.ReadFull(r, bytes)
@@ -76,15 +102,15 @@ func readHeader(r io.Reader) (h header, total int64, err error) {
 		}
 		return bytes, err
 	}
-	prefix, err := next(len(magic) + 2)
+	prefix, err := next(len(Magic) + 2)
 	if err != nil {
 		return h, 0, err
 	}
 	lengthBytes := 4
-	switch major, minor := prefix[len(magic)], prefix[len(magic)+1]; {
+	switch major, minor := prefix[len(Magic)], prefix[len(Magic)+1]; {
 	case string(prefix[:2]) == "PK":
 		return h, 0, errors.New("this is a zip archive, not a .npy file; use LoadNPZ")
-	case string(prefix[:len(magic)]) != magic:
+	case string(prefix[:len(Magic)]) != Magic:
 		return h, 0, errors.New("not a .npy file")
 	case major < 1 || major > 3 || minor != 0:
 		return h, 0, fmt.Errorf("format version %d.%d is not one of 1.0, 2.0 and 3.0", major, minor)
@@ -110,7 +136,7 @@ func readHeader(r io.Reader) (h header, total int64, err error) {
 // item matches the next key of a Python dict, with a string, a name, a flat tuple or the start of a list.
 var item = regexp.MustCompile(`^\s*u?['"](\w+)['"]\s*:\s*(?:\[|(u?'[^']*'|u?"[^"]*"|\w+|\([^()]*\))\s*(?:,\s*|$))`)
 
-func parseHeader(text string) (h header, err error) {
+func parseHeader(text string) (h Header, err error) {
 	malformed := fmt.Errorf("the header is not a dict of descr, fortran_order and shape: %.200q", strings.TrimSpace(text))
 	rest, ok := inside(strings.TrimSpace(text), "{", "}")
 	values := map[string]string{}
@@ -125,11 +151,11 @@ func parseHeader(text string) (h header, err error) {
 		values[match[1]], rest = match[2], rest[len(match[0]):]
 	}
 	sizes, isTuple := inside(values["shape"], "(", ")")
-	h.fortran = values["fortran_order"] == "True"
-	if len(values) != 3 || !isTuple || values["descr"] == "" || !h.fortran && values["fortran_order"] != "False" {
+	h.Fortran = values["fortran_order"] == "True"
+	if len(values) != 3 || !isTuple || values["descr"] == "" || !h.Fortran && values["fortran_order"] != "False" {
 		return h, malformed
 	}
-	if h.dataType, h.order, err = parseType(strings.Trim(strings.TrimPrefix(values["descr"], "u"), `'"`)); err != nil {
+	if err = h.parseType(strings.Trim(strings.TrimPrefix(values["descr"], "u"), `'"`)); err != nil {
 		return h, err
 	}
 	if sizes != "" {
@@ -138,10 +164,10 @@ func parseHeader(text string) (h header, err error) {
 			if err != nil {
 				return h, fmt.Errorf("shape %.200s: %w", values["shape"], errors.Unwrap(err))
 			}
-			h.shape = append(h.shape, d)
+			h.Shape = append(h.Shape, d)
 		}
 	}
-	return h, layout.Check(h.shape, h.dataType.Size())
+	return h, layout.Check(h.Shape, h.Type.Size())
 }
 
 func inside(text, opening, closing string) (string, bool) {
@@ -150,16 +176,21 @@ func inside(text, opening, closing string) (string, bool) {
 	return strings.TrimSpace(text), opened && closed
 }
 
-func parseType(descr string) (storage.DataType, binary.ByteOrder, error) {
+func (h *Header) parseType(descr string) error {
 	code := strings.TrimLeft(descr, "<>|=")
-	order := map[string]binary.ByteOrder{
+	h.Order = map[string]binary.ByteOrder{
 		"<": binary.LittleEndian, ">": binary.BigEndian, "|": binary.NativeEndian, "=": binary.NativeEndian, "": binary.NativeEndian,
 	}[strings.TrimSuffix(descr, code)]
-	dt := slices.Index(typeCodes, cmp.Or(typeNames[descr], typeLetters[code], code))
-	if dt <= 0 || order == nil {
-		return 0, nil, fmt.Errorf("type %.40q (%s) has no counterpart in Reef", descr, typeName(code))
+	usual := cmp.Or(typeNames[descr], typeLetters[code], code)
+	if h.Unsigned = slices.Contains([]string{"u2", "u4", "u8"}, usual); h.Unsigned {
+		usual = "i" + usual[1:]
 	}
-	return storage.DataType(dt), order, nil
+	dt := slices.Index(typeCodes, usual)
+	if dt <= 0 || h.Order == nil {
+		return fmt.Errorf("type %.40q (%s) has no counterpart in Reef", descr, typeName(code))
+	}
+	h.Type = storage.DataType(dt)
+	return nil
 }
 
 // typeName returns what NumPy calls a type that Reef lacks.
