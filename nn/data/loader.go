@@ -29,10 +29,12 @@ type Loader struct {
 type LoaderOption func(*loaderOptions)
 
 type loaderOptions struct {
-	shuffle, dropLast bool
-	seed              uint64
-	prefetch          int
+	shuffle, dropLast, grouped bool
+	seed                       uint64
+	prefetch, workers          int
 }
+
+const maxWorkers = 4096
 
 // Shuffle gives each epoch a random order of its own, which depends only on the
 // seed and the number of the epoch. The seed also sets what the Source draws.
@@ -43,16 +45,25 @@ func Shuffle(seed uint64) LoaderOption {
 // DropLast leaves out the last batch of an epoch if it is short.
 func DropLast() LoaderOption { return func(o *loaderOptions) { o.dropLast = true } }
 
-// Prefetch sets how many batches a goroutine prepares ahead of the loop, 2 by
+// Prefetch sets how many batches each worker prepares ahead of the loop, 2 by
 // default. With 0, the loop's own goroutine fetches each when it is needed.
 func Prefetch(batches int) LoaderOption { return func(o *loaderOptions) { o.prefetch = batches } }
+
+// Workers sets how many goroutines fetch batches, 1 by default and at most 4,096. 0 is as Prefetch(0). The batches, their
+// order and the position do not depend on it. With more than 1, the Source must allow calls side by side, as all of Reef's do.
+func Workers(n int) LoaderOption { return func(o *loaderOptions) { o.workers = n } }
+
+// GroupByLength puts examples of about the same length in a batch, so that there is little padding. With Shuffle,
+// each epoch has other batches, in a random order. Without, the longest come first. The Source must be [Ragged],
+// or be made from one by Split or Zip.
+func GroupByLength() LoaderOption { return func(o *loaderOptions) { o.grouped = true } }
 
 // NewLoader returns a loader at the start of its first epoch. It is an error if an epoch has no batch.
 func NewLoader(source Source, batchSize int, opts ...LoaderOption) (*Loader, error) {
 	if source == nil {
 		return nil, errors.New("data.NewLoader: the source is nil")
 	}
-	l := &Loader{loaderOptions: loaderOptions{prefetch: 2}, source: source, examples: source.Len(), size: batchSize, ranks: 1, share: 1}
+	l := &Loader{loaderOptions: loaderOptions{prefetch: 2, workers: 1}, source: source, examples: source.Len(), size: batchSize, ranks: 1, share: 1}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&l.loaderOptions)
@@ -63,6 +74,10 @@ func NewLoader(source Source, batchSize int, opts ...LoaderOption) (*Loader, err
 		return nil, fmt.Errorf("data.NewLoader: the batch size must be at least 1, but is %d", batchSize)
 	case l.prefetch < 0:
 		return nil, fmt.Errorf("data.NewLoader: cannot prefetch %d batches", l.prefetch)
+	case l.workers < 0 || l.workers > maxWorkers:
+		return nil, fmt.Errorf("data.NewLoader: the number of workers must be from 0 to %d, but is %d", maxWorkers, l.workers)
+	case l.grouped && lengthsOf(source) == nil:
+		return nil, fmt.Errorf("data.NewLoader: GroupByLength needs examples that have lengths, as those of Padded do; a %T is not Ragged", source)
 	case l.examples < 1:
 		return nil, errors.New("data.NewLoader: the source has no examples")
 	case l.Len() == 0:
@@ -105,7 +120,7 @@ func (l *Loader) Position() (epoch, batch int) {
 // checkpoint taken in the loop's body, or another loop after a break, goes on with the next.
 //
 // An error ends the loop, and leaves the position at the batch that failed. However
-// the loop ends, it first waits for any call of the Source in progress.
+// the loop ends, it first waits for all calls of the Source in progress.
 func (l *Loader) Batches() iter.Seq2[[]*storage.Tensor, error] {
 	return func(yield func([]*storage.Tensor, error) bool) {
 		if err := l.check(); err != nil {
@@ -118,11 +133,14 @@ func (l *Loader) Batches() iter.Seq2[[]*storage.Tensor, error] {
 		}
 		l.iterating = true
 		defer func() { l.iterating = false }()
-		batches := l.fetch(l.epoch, l.next)
-		if l.prefetch > 0 {
-			batches = ahead(batches, min(l.prefetch, l.Len()))
+		epoch, first := l.epoch, l.next
+		order, err := l.order(epoch)
+		if err != nil {
+			yield(nil, fmt.Errorf("data: %w", err))
+			return
 		}
-		for batch, err := range batches {
+		fetch := func(i int) ([]*storage.Tensor, error) { return l.fetch(order, epoch, first+i) }
+		for batch, err := range inOrder(l.Len()-first, l.workers, l.workers*min(l.prefetch, l.Len()), fetch) {
 			if err == nil {
 				l.share = l.shareOf(l.next)
 				if l.next++; l.next == l.Len() {
@@ -136,66 +154,17 @@ func (l *Loader) Batches() iter.Seq2[[]*storage.Tensor, error] {
 	}
 }
 
-// fetch yields an epoch's batches from the given one on, up to the first error.
-func (l *Loader) fetch(epoch, first int) iter.Seq2[[]*storage.Tensor, error] {
-	return func(yield func([]*storage.Tensor, error) bool) {
-		order := make([]int, l.examples)
-		for i := range order {
-			order[i] = i
-		}
-		if l.shuffle {
-			stream(l.seed, shuffling, epoch, 0).Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
-		}
-		for i := first; i < l.Len(); i++ {
-			start, end := l.part(i)
-			if start == end {
-				start, end = i*l.size, i*l.size+1
-			}
-			batch, err := l.source.Batch(stream(l.seed, drawing+l.rank, epoch, i), order[start:end:end])
-			if err != nil {
-				yield(nil, fmt.Errorf("data: batch %d of epoch %d: %w", i, epoch, err))
-				return
-			}
-			if !yield(batch, nil) {
-				return
-			}
-		}
+// fetch returns this rank's part of batch i of an epoch.
+func (l *Loader) fetch(order []int, epoch, i int) ([]*storage.Tensor, error) {
+	start, end := l.part(i)
+	if start == end {
+		start, end = i*l.size, i*l.size+1
 	}
-}
-
-// ahead runs seq in a goroutine that is at most depth items ahead, and ends with the loop.
-func ahead[T any](seq iter.Seq2[T, error], depth int) iter.Seq2[T, error] {
-	type item struct {
-		value T
-		err   error
+	batch, err := l.source.Batch(stream(l.seed, drawing+l.rank, epoch, i), order[start:end:end])
+	if err != nil {
+		return nil, fmt.Errorf("data: batch %d of epoch %d: %w", i, epoch, err)
 	}
-	return func(yield func(T, error) bool) {
-		items, stop := make(chan item, depth-1), make(chan struct{})
-		go func() {
-			defer close(items)
-			for value, err := range seq {
-				select {
-				case items <- item{value, err}:
-				case <-stop:
-				}
-				select {
-				case <-stop:
-					return
-				default:
-				}
-			}
-		}()
-		defer func() {
-			close(stop)
-			for range items { // until the goroutine has ended
-			}
-		}()
-		for it := range items {
-			if !yield(it.value, it.err) {
-				return
-			}
-		}
-	}
+	return batch, nil
 }
 
 // The uses of a seed, which must not share random numbers.
@@ -221,14 +190,19 @@ type savedLoader struct {
 	Seed, Epoch, NextBatch uint64
 }
 
-var loaderFormat = [8]byte([]byte("loader/1"))
+var loaderFormat, groupedFormat = [8]byte([]byte("loader/1")), [8]byte([]byte("groups/1"))
 
 func (s savedLoader) settings() string {
-	return fmt.Sprintf("%d examples in batches of %d (Shuffle %v, DropLast %v)", s.Examples, s.Size, s.Shuffle, s.DropLast)
+	return fmt.Sprintf("%d examples in batches of %d (Shuffle %v, DropLast %v, GroupByLength %v)",
+		s.Examples, s.Size, s.Shuffle, s.DropLast, s.Format == groupedFormat)
 }
 
 func (l *Loader) saved() savedLoader {
-	return savedLoader{loaderFormat, uint64(l.examples), uint64(l.size), l.shuffle, l.dropLast, l.seed, uint64(l.epoch), uint64(l.next)}
+	format := loaderFormat
+	if l.grouped {
+		format = groupedFormat
+	}
+	return savedLoader{format, uint64(l.examples), uint64(l.size), l.shuffle, l.dropLast, l.seed, uint64(l.epoch), uint64(l.next)}
 }
 
 // MarshalBinary returns the position and the seed.
@@ -240,15 +214,15 @@ func (l *Loader) MarshalBinary() ([]byte, error) {
 }
 
 // UnmarshalBinary restores the position and the seed. The loader must come from
-// NewLoader, with the number of examples, the batch size and the use of Shuffle and
-// DropLast of the one that was saved, and must not be in a loop.
+// NewLoader, with the number of examples, the batch size and the use of Shuffle, DropLast and
+// GroupByLength of the one that was saved, and must not be in a loop.
 func (l *Loader) UnmarshalBinary(data []byte) error {
 	if err := l.check(); err != nil {
 		return err
 	}
 	var s savedLoader
 	switch n, err := binary.Decode(data, binary.LittleEndian, &s); {
-	case err != nil || n != len(data) || s.Format != loaderFormat:
+	case err != nil || n != len(data) || s.Format != loaderFormat && s.Format != groupedFormat:
 		return errors.New("data: the bytes are not a loader's position")
 	case l.iterating:
 		return errors.New("data: cannot restore a loader's position during its loop")

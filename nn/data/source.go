@@ -20,9 +20,9 @@ type Source interface {
 	// Len returns the number of examples.
 	Len() int
 	// Batch returns the examples at the indices, which it must neither change nor keep.
-	// A Loader calls it from one goroutine at a time, possibly while earlier batches
-	// are in use, so it must return new tensors. If it takes all its randomness from
-	// rng, as for augmentation, a resumed run sees the same batches.
+	// A Loader calls it from one goroutine at a time, unless it has more [Workers], and
+	// possibly while earlier batches are in use, so it must return new tensors. If it takes
+	// all its randomness from rng, as for augmentation, a resumed run sees the same batches.
 	Batch(rng *rand.Rand, indices []int) ([]*storage.Tensor, error)
 }
 
@@ -119,7 +119,7 @@ func Split(source Source, fraction float64, seed uint64) (rest, heldOut Source, 
 	if err != nil {
 		return nil, nil, fmt.Errorf("data.Split: %w", err)
 	}
-	return &subset{source, kept}, &subset{source, held}, nil
+	return &subset{source, kept}, &subset{plain(source), held}, nil
 }
 
 func splitRows(n int, fraction float64, seed uint64) (rest, heldOut []int, err error) {

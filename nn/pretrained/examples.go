@@ -163,6 +163,9 @@ type exampleSource struct {
 
 func (s *exampleSource) Len() int { return len(s.all) }
 
+// Length makes the source a data.Ragged.
+func (s *exampleSource) Length(i int) int { return len(s.all[i].ids) }
+
 func (s *exampleSource) Batch(_ *rand.Rand, indices []int) (batch []*storage.Tensor, err error) {
 	m, n, time := s.model, len(indices), 1
 	rows, images, values := make([]row, n), make([]image.Image, n), make([]float32, n)
