@@ -6,17 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"image"
-	"image/color"
 	"runtime"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/reef-ml/reef/nn/internal/walk"
+	"github.com/reef-ml/reef/nn/internal/pillow"
 	"github.com/reef-ml/reef/storage"
 )
-
-// These bound the images that a user gives.
-const maxImageSide, maxImagePixels = 1 << 16, 1 << 28
 
 // Preprocess returns the Float32 Pixels of a models.Input: images resized, cropped and normalised as the model's
 // preprocessor_config.json says, with the resampling of Pillow. They must all come to the same size, as they do for
@@ -63,18 +59,10 @@ func (p *preprocessor) sizes(images []image.Image) (sizes []image.Point, err err
 }
 
 func (p *preprocessor) sizeOf(img image.Image) (size image.Point, err error) {
-	if walk.IsNil(img) {
-		return size, errors.New("the image is nil")
+	if err := pillow.Check(img); err != nil {
+		return size, err
 	}
-	from := img.Bounds().Size()
-	if img.Bounds().Empty() {
-		return size, errors.New("the image is empty")
-	}
-	if min(from.X, from.Y) < 1 || max(from.X, from.Y) > maxImageSide || from.X > maxImagePixels/from.Y {
-		return size, fmt.Errorf("the bounds are %v; the limit is %d pixels a side and %d in all", img.Bounds(), maxImageSide, maxImagePixels)
-	}
-	_, window, _ := p.geometry(from)
-	if size = window.Size(); max(size.X, size.Y) > maxInputSide {
+	if size = p.view(img).Size(); max(size.X, size.Y) > maxInputSide {
 		return size, fmt.Errorf("it comes to %v pixels, as the model does not crop; the limit is %d a side", size, maxInputSide)
 	}
 	return size, nil
@@ -93,37 +81,11 @@ func (p *preprocessor) pixels(ctx context.Context, images []image.Image, first i
 					err = fmt.Errorf("image %d, a %T, cannot be read: %v", first+i, img, r)
 				}
 			}()
-			return p.fill(ctx, values[i*each:][:each], img)
+			return p.view(img).Planes(ctx, values[i*each:][:each], p.levels)
 		})
 	}
 	if err := cmp.Or(group.Wait(), ctx.Err()); err != nil {
 		return nil, err
 	}
 	return storage.FromSlice(values, len(images), len(p.levels), size.Y, size.X)
-}
-
-// fill writes one image, channel by channel.
-func (p *preprocessor) fill(ctx context.Context, out []float32, img image.Image) error {
-	size, window, shown := p.geometry(img.Bounds().Size())
-	rgb, err := p.Filter.Window(ctx, img, size, shown)
-	if err != nil {
-		return err
-	}
-	for i := 0; len(p.levels) == 1 && i < len(rgb); i += 3 {
-		rgb[i] = color.GrayModel.Convert(color.RGBA{R: rgb[i], G: rgb[i+1], B: rgb[i+2], A: 255}).(color.Gray).Y
-	}
-	width, corner := window.Dx(), shown.Min.Sub(window.Min)
-	for c := range p.levels {
-		levels, plane := &p.levels[c], out[c*width*window.Dy():][:width*window.Dy()]
-		for i := 0; shown != window && i < len(plane); i++ {
-			plane[i] = levels[0]
-		}
-		for y := range shown.Dy() {
-			from, to := rgb[3*y*shown.Dx()+c:], plane[(corner.Y+y)*width+corner.X:][:shown.Dx()]
-			for x := range to {
-				to[x] = levels[from[3*x]]
-			}
-		}
-	}
-	return nil
 }

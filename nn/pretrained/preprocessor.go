@@ -11,7 +11,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/reef-ml/reef/nn/pretrained/internal/resample"
+	"github.com/reef-ml/reef/nn/internal/pillow"
 )
 
 const preprocessorFile = "preprocessor_config.json"
@@ -21,18 +21,18 @@ const maxInputSide = 2048
 
 // preprocessor is a preprocessor_config.json.
 type preprocessor struct {
-	Resize    bool            `json:"do_resize"`
-	Size      imageSize       `json:"size"`
-	Filter    resample.Filter `json:"resample"`
-	CropShare float64         `json:"crop_pct"`
-	Crop      bool            `json:"do_center_crop"`
-	CropSize  imageSize       `json:"crop_size"`
-	Rescale   bool            `json:"do_rescale"`
-	Factor    float64         `json:"rescale_factor"`
-	Normalize bool            `json:"do_normalize"`
-	Mean      perChannel      `json:"image_mean"`
-	Std       perChannel      `json:"image_std"`
-	Pad       bool            `json:"do_pad"`
+	Resize    bool          `json:"do_resize"`
+	Size      imageSize     `json:"size"`
+	Filter    pillow.Filter `json:"resample"`
+	CropShare float64       `json:"crop_pct"`
+	Crop      bool          `json:"do_center_crop"`
+	CropSize  imageSize     `json:"crop_size"`
+	Rescale   bool          `json:"do_rescale"`
+	Factor    float64       `json:"rescale_factor"`
+	Normalize bool          `json:"do_normalize"`
+	Mean      perChannel    `json:"image_mean"`
+	Std       perChannel    `json:"image_std"`
+	Pad       bool          `json:"do_pad"`
 
 	kind   string
 	levels [][256]float32 // what each byte of each channel becomes
@@ -41,12 +41,12 @@ type preprocessor struct {
 // newPreprocessor returns the defaults of one of transformers' classes.
 func newPreprocessor(kind string) *preprocessor {
 	p := &preprocessor{
-		kind: kind, Resize: true, Size: imageSize{side: 224}, Filter: resample.Bicubic, CropShare: 0.875,
+		kind: kind, Resize: true, Size: imageSize{side: 224}, Filter: pillow.Bicubic, CropShare: 0.875,
 		Rescale: true, Factor: 1.0 / 255, Normalize: true, Mean: perChannel{0.5}, Std: perChannel{0.5},
 	}
 	switch kind {
 	case "ViT":
-		p.Filter = resample.Bilinear
+		p.Filter = pillow.Bilinear
 	case "DeiT":
 		p.Size.side, p.Crop, p.CropSize.side = 256, true, 224
 	case "ConvNext":
@@ -107,7 +107,7 @@ func (p *preprocessor) prepare(channels int) error {
 		return fmt.Errorf("the model has %d channels, and an image gives 1 or 3", channels)
 	case p.Pad:
 		return errors.New("do_pad = true is not supported")
-	case p.Filter < resample.Nearest || p.Filter > resample.Hamming:
+	case p.Filter < pillow.Nearest || p.Filter > pillow.Hamming:
 		return fmt.Errorf("resample = %d is not one of Pillow's filters", p.Filter)
 	case p.Resize && (!p.Size.valid() || p.kind == "ConvNext" && p.Size.Shortest == 0):
 		return fmt.Errorf("size = %.100s is not supported; it takes a shortest_edge or, except for ConvNext, a height and a width, up to %d", p.Size.text, maxInputSide)
@@ -136,9 +136,9 @@ func (p *preprocessor) prepare(channels int) error {
 	return nil
 }
 
-// geometry returns the size to which an image is resized, the window of that which the model gets, and the part of the
-// window that shows the image. The rest is black.
-func (p *preprocessor) geometry(from image.Point) (size image.Point, window, shown image.Rectangle) {
+// view returns what the model gets of an image.
+func (p *preprocessor) view(img image.Image) *pillow.View {
+	from := img.Bounds().Size()
 	size, shortest := from, p.Size.Shortest
 	var crops []image.Point
 	if p.Resize && p.kind == "ConvNext" && shortest < 384 {
@@ -156,13 +156,13 @@ func (p *preprocessor) geometry(from image.Point) (size image.Point, window, sho
 	if p.Crop {
 		crops = append(crops, image.Pt(p.CropSize.Width, p.CropSize.Height))
 	}
-	window, shown = image.Rectangle{Max: size}, image.Rectangle{Max: size}
+	v := pillow.NewView(img, p.Filter)
+	v.Resize(size)
 	for _, crop := range crops {
-		corner := window.Min.Add(image.Pt((window.Dx()-crop.X)>>1, (window.Dy()-crop.Y)>>1))
-		window = image.Rectangle{Min: corner, Max: corner.Add(crop)}
-		shown = shown.Intersect(window)
+		spare := v.Size().Sub(crop)
+		v.Crop(image.Pt(spare.X>>1, spare.Y>>1), crop)
 	}
-	return size, window, shown
+	return v
 }
 
 // imageSize is one number in older files, and may be a list of the height and the width.

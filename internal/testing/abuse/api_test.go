@@ -20,7 +20,7 @@ import (
 var packages = []string{
 	"storage", "storage/npy", "storage/safetensors", "storage/dlpack", "graph", "ops",
 	"nn", "nn/optim", "nn/data", "nn/train", "nn/train/curves", "nn/checkpoint", "nn/dist", "cuda",
-	"nn/lora", "nn/onnx", "nn/tokenizer", "nn/pretrained", "nn/pretrained/hub",
+	"nn/data/vision", "nn/lora", "nn/onnx", "nn/tokenizer", "nn/pretrained", "nn/pretrained/hub",
 }
 
 // api has every exported function, and a new zero value of every exported struct.

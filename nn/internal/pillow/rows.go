@@ -1,4 +1,4 @@
-package resample
+package pillow
 
 import (
 	"image"
@@ -20,6 +20,8 @@ func rows(img image.Image, left, right int) func(y int) []uint8 {
 		}
 	}
 	switch img := img.(type) {
+	case *Photo:
+		return img.rows(left, right)
 	case *image.NRGBA:
 		return func(y int) []uint8 { return img.Pix[img.PixOffset(left, y):] }
 	case *image.RGBA:
