@@ -163,7 +163,8 @@ type exampleSource struct {
 
 func (s *exampleSource) Len() int { return len(s.all) }
 
-// Length makes the source a data.Ragged.
+var _ data.Ragged = (*exampleSource)(nil)
+
 func (s *exampleSource) Length(i int) int { return len(s.all[i].ids) }
 
 func (s *exampleSource) Batch(_ *rand.Rand, indices []int) (batch []*storage.Tensor, err error) {

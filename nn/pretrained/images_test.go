@@ -57,6 +57,16 @@ func TestPreprocessMatchesPillow(t *testing.T) {
 	}
 }
 
+func TestImageInput(t *testing.T) {
+	for config, want := range map[string][]float64{
+		`{"size": [9, 7], "image_mean": [0.1, 0.2, 0.3], "image_std": 0.25}`:           {9, 7, 0.1, 0.2, 0.3, 0.25, 0.25, 0.25},
+		`{"do_resize": false, "rescale_factor": 0.00784313725, "do_normalize": false}`: {224, 224, 0, 0, 0, 0.5, 0.5, 0.5},
+	} {
+		in := tensortest.Must(withPreprocessor(t, "vit", config).ImageInput())
+		families.Near(t, config, slices.Concat([]float64{float64(in.Height), float64(in.Width)}, in.Mean, in.Std), want, 1e-6)
+	}
+}
+
 // unknown hides the type of an image.
 type unknown struct{ image.Image }
 

@@ -27,6 +27,31 @@ func (m *Model) Preprocess(images []image.Image) (_ *storage.Tensor, err error) 
 	return m.preprocess(context.Background(), images)
 }
 
+// ImageInput is what a model expects of an image, for transforms of your own, such as those of nn/data/vision.
+type ImageInput struct {
+	Height, Width int
+	Mean, Std     []float64 // of each channel, for values from 0 to 1
+}
+
+// ImageInput returns the size and the normalisation that [Model.Preprocess] gives an image of 224 by 224 pixels.
+func (m *Model) ImageInput() (in ImageInput, err error) {
+	if m == nil || m.source == nil {
+		return in, errNotLoaded
+	}
+	defer explain(&err, "Model.ImageInput", m.source.repo.String())
+	p, err := m.preprocessor()
+	if err != nil {
+		return in, err
+	}
+	size := p.view(&image.Gray{Rect: image.Rect(0, 0, 224, 224)}).Size()
+	in.Height, in.Width = size.Y, size.X
+	for _, levels := range p.levels {
+		std := 1 / (float64(levels[255]) - float64(levels[0]))
+		in.Mean, in.Std = append(in.Mean, -float64(levels[0])*std), append(in.Std, std)
+	}
+	return in, nil
+}
+
 func (m *Model) preprocess(ctx context.Context, images []image.Image) (*storage.Tensor, error) {
 	p, err := m.preprocessor()
 	if err != nil {

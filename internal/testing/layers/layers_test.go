@@ -35,6 +35,7 @@ var forbidden = map[string][]string{
 	"cuda/internal/driver": {"internal/compile/", "internal/collective"},
 	"cuda":                 {"internal/cpu", "graph"},
 	"nn":                   {"cuda"},
+	"nn/data":              {"nn/internal/pillow"},
 }
 
 // place returns the index of a package in order, or -1.
