@@ -11,6 +11,7 @@ import (
 )
 
 //go:generate go -C gen run . -out vector_amd64.s -stubs vector_amd64.go -pkg kernel
+//go:generate go -C gen run . -neon -out vector_arm64.s -stubs vector_arm64.go -pkg kernel
 
 // Lanes is the granularity of a Map: it may read and write up to the next
 // multiple of Lanes elements.

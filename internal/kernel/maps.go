@@ -43,7 +43,7 @@ var (
 
 	SiLU     = gated(sigmoid)
 	GELU     = gated(phi)
-	GELUTanh = gated(func(x float64) float64 { return sigmoid(geluScale * x * (1 + geluCubic*x*x)) })
+	GELUTanh = gated(func(x float64) float64 { return sigmoid(geluScale * x * (1 + float64(geluCubic*x*x))) })
 
 	// These are the derivatives of the three.
 	SiLUSlope     = Unary(siluSlope)

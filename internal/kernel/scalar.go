@@ -70,7 +70,8 @@ func phi(x float64) float64 {
 		return math.Erfc(u) / 2
 	}
 	lost := math.FMA(-x, root, -u) - x*(math.Sqrt2/2-root)
-	return math.Erfc(u) / 2 * (1 - lost*(u+math.Sqrt(u*u+1.5)))
+	tail := math.Erfc(u) / 2
+	return math.FMA(-tail, lost*(u+math.Sqrt(u*u+1.5)), tail)
 }
 
 // asin and acos keep their precision near ±1, which those of package math do not.

@@ -35,7 +35,7 @@ func affine(name string, bytes int) {
 		build.PREFETCHT1(at(ahead)[0])
 		build.PREFETCHT1(at(residualAhead)[0])
 		x := f32.add(f32.add(f32.mul(f32.sub(f32.mul(number(0), at(src)), at(mean)), at(scale)), at(bias)), at(residual))
-		y := or(binary(f32.vmin, binary(f32.vmax, x, number(1)), number(2)), f32.compare(cmpNaN, x, x))
+		y := f32.keepNaN(binary(f32.vmin, binary(f32.vmax, x, number(1)), number(2)), x)
 		build.VMOVUPS(y[0], at(dst)[0])
 		build.ADDQ(operand.U8(vectorBytes/4), k)
 	}

@@ -6,6 +6,8 @@ import (
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/reef-ml/reef/internal/kernel/gen/neon"
 )
 
 // byteCasts emits what goes into a product of bytes, and what restores Int8 codes.
@@ -21,7 +23,7 @@ func byteCasts() {
 	}
 	mapLoop("f32ToU8", 1, []int{4}, func(dst reg.Register, src []reg.Register) { storeBytes(dst, pair(src[0], 0, 32)) })
 
-	function("toBytesAVX2", "func(dst, x pointer, n int, factor, offset float32)")
+	function("toBytes"+isa, "func(dst, x pointer, n int, factor, offset float32)")
 	dst, x, factor, offset := param(0, "dst"), param(1, "x"), newVector(), newVector()
 	f32.vbroadcast(address(build.Param("factor")), factor)
 	f32.vbroadcast(address(build.Param("offset")), offset)
@@ -35,6 +37,12 @@ func byteCasts() {
 
 func byteTiles() {
 	for rows := 1; rows <= vectorBytes/8; rows *= 2 {
+		if isNEON {
+			for _, kind := range [][2]string{{"byte", "sadalp"}, {"dot", "sdot"}} {
+				byteTile(kind[0], rows, func() func(a, w, sum op) { return func(a, w, sum op) { neon.Op(kind[1])(a, w, sum) } })
+			}
+			continue
+		}
 		byteTile("byte", rows, func() func(a, w, sum op) {
 			ones := inRegister(bits32(0x00010001)[0])
 			return func(a, w, sum op) {
@@ -52,6 +60,7 @@ func byteTiles() {
 
 // byteTile keeps Int32 sums two vectors wide in registers. The emitter that
 // prepare returns adds to each lane the products of its four unsigned bytes of a and signed ones of w.
+// NEON multiplies only bytes of one kind, so there a and its zeros are taken less 128.
 func byteTile(name string, rows int, prepare func() func(a, w, sum op)) {
 	function(fmt.Sprintf("%sTile%d%s", name, rows, widthName()), "func(y, a, zeros, panel, extra pointer, yRow, aRow, steps, extras, result int, rowScales, colScales pointer, ahead, pace int)")
 	zeros, panel, multiply := param(2, "zeros"), param(3, "panel"), prepare()
@@ -59,14 +68,19 @@ func byteTile(name string, rows int, prepare func() func(a, w, sum op)) {
 	for r := range sums {
 		zero := newVector()
 		f32.vbroadcast(operand.Mem{Base: zeros, Disp: 4 * r}, zero)
-		build.VCVTPS2DQ(zero, zero)
+		if build.VCVTPS2DQ(zero, zero); isNEON {
+			build.VPADDD(bits32(1<<32 - 128)[0], zero, zero)
+		}
 		sums[r] = binary(build.VPMULLD, columns, vec{zero, zero})
 	}
 	step := func(a strided, from vec) {
 		weights := load(from)
 		for r, sum := range sums {
 			four := newVector()
-			build.VPBROADCASTD(a.row(r), four)
+			if build.VPBROADCASTD(a.row(r), four); isNEON {
+				build.VPXOR(bits32(0x80808080)[0], four.AsX(), four.AsX())
+				build.VPBROADCASTD(four.AsX(), four)
+			}
 			multiply(four, weights[0], sum[0])
 			multiply(four, weights[1], sum[1])
 		}
@@ -74,7 +88,8 @@ func byteTile(name string, rows int, prepare func() func(a, w, sum op)) {
 	a := newStrided(param(1, "a"), param(6, "aRow"))
 	ahead, pace := param(12, "ahead"), param(13, "pace")
 	build.ADDQ(panel, ahead)
-	while("steps", param(7, "steps"), 1, func() {
+	steps := param(7, "steps")
+	nextStep := func() vec {
 		build.ADDQ(operand.U32(2*vectorBytes), panel)
 		build.PREFETCHT0(operand.Mem{Base: panel, Disp: 2048})
 		if vectorBytes == 64 {
@@ -82,7 +97,30 @@ func byteTile(name string, rows int, prepare func() func(a, w, sum op)) {
 		}
 		build.PREFETCHT1(operand.Mem{Base: ahead})
 		build.ADDQ(pace, ahead)
-		step(a, pair(panel, 0, vectorBytes))
+		return pair(panel, 0, vectorBytes)
+	}
+	if isNEON { // a register holds four steps of a row
+		while("quads", steps, 4, func() {
+			quads := make([]op, rows)
+			for r := range quads {
+				quads[r] = build.XMM()
+				build.VMOVUPS(a.row(r), quads[r])
+				build.VPXOR(bits32(0x80808080)[0], quads[r], quads[r])
+			}
+			for lane := range 4 {
+				weights := load(nextStep())
+				for r, sum := range sums {
+					four := newVector()
+					neon.Op("dup.4s")(operand.U8(lane), quads[r], four)
+					multiply(four, weights[0], sum[0])
+					multiply(four, weights[1], sum[1])
+				}
+			}
+			a.advance(operand.U8(16))
+		})
+	}
+	while("steps", steps, 1, func() {
+		step(a, nextStep())
 		a.advance(operand.U8(4))
 	})
 	extra := param(4, "extra")

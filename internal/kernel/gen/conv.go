@@ -30,12 +30,12 @@ func convolutions() {
 	}
 	vectorBytes = 32
 	ramp()
-	affine("affineAVX2", 32)
+	affine("affine"+isa, 32)
 	affine("affineAVX512", 64)
 }
 
 func ramp() {
-	function("rampAVX2", "func(entries pointer, n int, address uintptr, step int)")
+	function("ramp"+isa, "func(entries pointer, n int, address uintptr, step int)")
 	entries, left, step := param(0, "entries"), param(1, "n"), param(3, "step")
 	splat := func(r reg.Register) reg.VecVirtual {
 		v := build.YMM()

@@ -6,6 +6,8 @@ import (
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/reef-ml/reef/internal/kernel/gen/neon"
 )
 
 func products() {
@@ -40,11 +42,13 @@ func (f format) storedBytes() int { return vectorBytes / f.size * f.stored }
 // fetch loads one vector.
 func (f format) fetch(m operand.Mem) op {
 	v := newVector()
-	switch f.suffix {
-	case "BF16":
+	switch {
+	case f.suffix == "BF16" && isNEON:
+		neon.Op("shll")(m, v)
+	case f.suffix == "BF16":
 		build.VPMOVZXWD(m, v)
 		build.VPSLLD(operand.U8(16), v, v)
-	case "F16":
+	case f.suffix == "F16":
 		build.VCVTPH2PS(m, v)
 	default:
 		build.VMOVUPS(m, v)

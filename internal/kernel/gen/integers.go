@@ -4,6 +4,8 @@ import (
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/reef-ml/reef/internal/kernel/gen/neon"
 )
 
 // integers emits the int64 maps, and the casts from and to integers.
@@ -75,8 +77,11 @@ func greater(a, b vec) vec {
 	})
 }
 
-// fromInteger puts each half of an int64 in the low bits of a float64, and adds the two.
+// fromInteger puts each half of an int64 in the low bits of a float64, and adds the two. NEON has an instruction for it.
 func fromInteger(x vec) vec {
+	if isNEON {
+		return unary(neon.Op("scvtf.2d"), x)
+	}
 	high := xor(shift(build.VPSRLQ, x, 32), f64.constant(0x1p84+0x1p63))
 	low := or(and(x, bits64(1<<32-1)), f64.constant(0x1p52))
 	return f64.add(f64.sub(high, f64.constant(0x1p84+0x1p63+0x1p52)), low)

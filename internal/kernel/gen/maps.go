@@ -1,12 +1,13 @@
 package main
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/reef-ml/reef/internal/kernel/gen/neon"
 )
 
 const lanes = 16 // kernel.Lanes
@@ -43,8 +44,6 @@ func (m mapCode) advance(groups int) {
 	build.SUBQ(operand.U8(groups*lanes), m.n)
 }
 
-var stores int // numbers their labels
-
 // store writes pairs of vectors of results, past the caches if the caller allows it.
 func (m mapCode) store(offset int, pairs ...vec) {
 	var x, dst []op
@@ -52,8 +51,13 @@ func (m mapCode) store(offset int, pairs ...vec) {
 		both, to := load(both), pair(m.dst, offset+2*i*vectorBytes, vectorBytes)
 		x, dst = append(x, both[:]...), append(dst, to[:]...)
 	}
-	stores++
-	cached, stored := fmt.Sprint("cached", stores), fmt.Sprint("stored", stores)
+	if isNEON { // whose stores are all alike
+		for i := range x {
+			build.VMOVUPS(x[i], dst[i])
+		}
+		return
+	}
+	cached, stored := newLabel("cached"), newLabel("stored")
 	build.CMPB(m.stream, operand.U8(0))
 	build.JE(operand.LabelRef(cached))
 	for i := range x {
@@ -173,7 +177,12 @@ func casts() {
 		})
 	}
 	toF32("f16ToF32", 2, func(x vec) vec { return unary(build.VCVTPH2PS, x) })
-	toF32("bf16ToF32", 2, func(x vec) vec { return shift(build.VPSLLD, unary(build.VPMOVZXWD, x), 16) })
+	toF32("bf16ToF32", 2, func(x vec) vec {
+		if isNEON {
+			return unary(neon.Op("shll"), x)
+		}
+		return shift(build.VPSLLD, unary(build.VPMOVZXWD, x), 16)
+	})
 	toF32("u8ToF32", 1, func(x vec) vec { return unary(build.VCVTDQ2PS, unary(build.VPMOVZXBD, x)) })
 	toF32("f64ToF32", 8, func(x vec) vec {
 		eight := func(m op) op { return narrow(vec{m, m.(operand.Mem).Offset(32)}) }
@@ -190,11 +199,22 @@ func casts() {
 			build.VCVTPS2PH(operand.U8(0), x, pair(dst, 0, 16)[i])
 		}
 	})
-	mapLoop("f32ToBF16", 2, []int{4}, func(dst reg.Register, src []reg.Register) {
-		x := load(pair(src[0], 0, 32))
+	m := newMap("f32ToBF16", 2, []int{4})
+	if isNEON {
+		unlessSet("hasBF16", "loop")
+		loopHead("extended")
+		for i, x := range pair(m.src[0], 0, 32) {
+			neon.Op("bfcvtn")(x, pair(m.dst, 0, 16)[i])
+		}
+		m.advance(1)
+		build.JG(operand.LabelRef("extended"))
+		finish()
+	}
+	m.loop(func() {
+		x := load(pair(m.src[0], 0, 32))
 		odd := and(shift(build.VPSRLD, x, 16), bits32(1))
 		rounded := shift(build.VPSRLD, binary(build.VPADDD, binary(build.VPADDD, x, bits32(0x7fff)), odd), 16)
 		both := choose(f32.compare(cmpNaN, x, x), bits32(0x7fff), rounded)
-		build.VMOVDQU(packed(build.VPACKUSDW, both), operand.Mem{Base: dst})
+		build.VMOVDQU(packed(build.VPACKUSDW, both), operand.Mem{Base: m.dst})
 	})
 }

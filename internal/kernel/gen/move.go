@@ -7,11 +7,11 @@ import (
 )
 
 func moves() {
-	rowMover("copyRowsAVX2", false)
-	rowMover("splatRowsAVX2", true)
+	rowMover("copyRows"+isa, false)
+	rowMover("splatRows"+isa, true)
 	transposeStrip()
 
-	function("streamLinesAVX2", "func(dst, src pointer, lines int)")
+	function("streamLines"+isa, "func(dst, src pointer, lines int)")
 	dst, src, lines := param(0, "dst"), param(1, "src"), param(2, "lines")
 	loopHead("line")
 	for i, v := range load(pair(src, 0, 32)) {
@@ -23,7 +23,7 @@ func moves() {
 	build.JG(operand.LabelRef("line"))
 	finish()
 
-	function("prefetchLinesAVX2", "func(src pointer, offset, lines int)")
+	function("prefetchLines"+isa, "func(src pointer, offset, lines int)")
 	src, lines = param(0, "src"), param(2, "lines")
 	build.ADDQ(param(1, "offset"), src)
 	build.Label("line")
@@ -72,7 +72,7 @@ func rowMover(name string, splat bool) {
 }
 
 func transposeStrip() {
-	function("transposeStripAVX2", "func(dst pointer, dstRow int, src pointer, srcCol, rows int)")
+	function("transposeStrip"+isa, "func(dst pointer, dstRow int, src pointer, srcCol, rows int)")
 	dstRow, srcCol, rows := param(1, "dstRow"), param(3, "srcCol"), param(4, "rows")
 	build.SHLQ(operand.U8(2), dstRow)
 	build.SHLQ(operand.U8(2), srcCol)

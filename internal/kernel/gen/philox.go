@@ -8,7 +8,7 @@ import (
 // philox emits Philox4x32-10 for eight blocks at a time. Each word has a 64-bit lane,
 // whose upper half holds leftovers that no multiplication reads.
 func philox() {
-	function("philoxAVX2", "func(dst *uint32, key, high, low uint64, blocks int)")
+	function("philox"+isa, "func(dst *uint32, key, high, low uint64, blocks int)")
 	dst, blocks := param(0, "dst"), param(4, "blocks")
 	spread := func(index int, name string) vec {
 		return unary(build.VPBROADCASTQ, vec{operand.NewParamAddr(name, 8*index), operand.NewParamAddr(name, 8*index)})

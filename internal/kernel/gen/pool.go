@@ -110,7 +110,7 @@ func (w windowCode) peak(label string) vec {
 	w.taps(label, func(x reg.Register) {
 		in := load(w.at(x))
 		w.update(largest, binary(f32.vmax, largest, in))
-		w.update(odd, or(odd, f32.compare(cmpNaN, in, in)))
+		w.update(odd, f32.keepNaN(odd, in))
 	})
 	return or(largest, odd)
 }

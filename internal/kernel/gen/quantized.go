@@ -7,6 +7,8 @@ import (
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/reef-ml/reef/internal/kernel/gen/neon"
 )
 
 // group is the weights that a step of these kernels takes from each row.
@@ -30,7 +32,12 @@ func quantized() {
 	byteCasts()
 }
 
-func widthName() string { return map[int]string{32: "Y", 64: "Z"}[vectorBytes] }
+func widthName() string {
+	if isNEON {
+		return isa
+	}
+	return map[int]string{32: "Y", 64: "Z"}[vectorBytes]
+}
 
 // coding is a format of weights.
 type coding struct {
@@ -62,6 +69,8 @@ func (c coding) widener() func(codes, scale operand.Mem, use func(i int, w op)) 
 	}
 	floats, lanes := func(x op) op { return one(build.VCVTDQ2PS, x) }, vectorBytes/4
 	switch {
+	case isNEON && vectorBytes == 32:
+		return c.tableWidener()
 	case !c.isNibbles():
 		return func(codes, _ operand.Mem, use func(int, op)) {
 			for i := range group / lanes {
@@ -89,6 +98,42 @@ func (c coding) widener() func(codes, scale operand.Mem, use func(i int, w op)) 
 			bytes := one(build.VPMOVZXBD, codes.Offset(8*i))
 			use(i, scaled(one(build.VANDPS, mask, bytes)))
 			use(2+i, scaled(one(build.VPSRLD, operand.U8(4), bytes)))
+		}
+	}
+}
+
+// tableWidener is the widener for NEON. One lookup puts four codes at the top of four lanes, which then convert as fixed-point numbers.
+func (c coding) tableWidener() func(codes, scale operand.Mem, use func(i int, w op)) {
+	var places [2]vec
+	for i := range places {
+		var words []uint64
+		for code := uint64(8 * i); len(words) < 4; code += 2 {
+			words = append(words, (code+1)<<56|code<<24|0x00ffffff00ffffff)
+		}
+		places[i] = load(vec{table(newLabel("topBytes"), words...)})
+	}
+	floats := func(codes op, i int, bits uint8) vec {
+		return shift(neon.Op("scvtf.4s"), binary(neon.Op("tbl"), vec{codes}, places[i]), 32-bits)
+	}
+	if !c.isNibbles() {
+		return func(codes, _ operand.Mem, use func(int, op)) {
+			for half := range 2 {
+				bytes := build.XMM()
+				build.VMOVUPS(codes.Offset(16*half), bytes)
+				use(2*half, floats(bytes, 0, 8)[0])
+				use(2*half+1, floats(bytes, 1, 8)[0])
+			}
+		}
+	}
+	return func(codes, scale operand.Mem, use func(int, op)) {
+		factor, lower, upper := newVector(), build.XMM(), build.XMM()
+		f32.vbroadcast(scale, factor)
+		build.VMOVUPS(codes, upper)
+		build.VPXOR(bits32(0x88888888)[0], upper, upper) // which subtracts 8
+		neon.Op("shl.16b")(operand.U8(4), upper, lower)
+		build.VPAND(bits32(0xf0f0f0f0)[0], upper, upper)
+		for i := range 4 {
+			use(i, f32.mul(floats([]op{lower, upper}[i/2], i%2, 4), vec{factor})[0])
 		}
 	}
 }

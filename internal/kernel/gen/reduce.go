@@ -106,6 +106,9 @@ func (r reducer) tail(masks operand.Mem, cols reg.Register) (bytes reg.Register,
 	bytes, table, mask := copyOf(cols), build.GP64(), build.YMM()
 	build.ANDQ(operand.U8(r.perVector()-1), bytes)
 	build.IMUL3Q(operand.U8(r.size), bytes, bytes)
+	if isNEON {
+		return bytes, func(x operand.Mem) op { return r.inPieces(x, bytes) }
+	}
 	build.LEAQ(masks.Offset(32), table)
 	build.SUBQ(bytes, table)
 	build.VMOVUPS(operand.Mem{Base: table}, mask)
@@ -117,6 +120,31 @@ func (r reducer) tail(masks operand.Mem, cols reg.Register) (bytes reg.Register,
 		}
 		return rest
 	}
+}
+
+// inPieces loads less than a vector without a masked load. The elements are in no order, among neutral ones.
+func (r reducer) inPieces(x operand.Mem, bytes reg.Register) op {
+	neutral := map[int]precision{4: f32, 8: f64}[r.size].constant(r.neutral)
+	from, parts := build.GP64(), load(neutral)
+	lower, upper, at := low(parts[0]), low(parts[1]), operand.Mem{Base: from}
+	build.LEAQ(x, from)
+	for size := 16; size >= r.size; size /= 2 {
+		skip := newLabel("skip")
+		build.TESTQ(operand.U32(size), bytes)
+		build.JZ(operand.LabelRef(skip))
+		switch size {
+		case 16:
+			build.VMOVUPS(at, upper)
+		case 8:
+			build.VPINSRQ(operand.U8(1), at, lower, lower)
+		default:
+			build.VPINSRD(operand.U8(0), at, lower, lower)
+		}
+		build.ADDQ(operand.U8(size), from)
+		build.Label(skip)
+	}
+	build.VINSERTF128(operand.U8(1), upper, parts[0], parts[0])
+	return parts[0]
 }
 
 // while repeats body as long as left is at least step, and takes step off each time.

@@ -60,12 +60,21 @@ const (
 	upward    = 10
 )
 
-// vectorBytes is the width of the code being emitted: 32 for AVX2, 64 for AVX-512.
+// vectorBytes is the width of the code being emitted: 32 for AVX2 and for a pair of NEON registers, 64 for AVX-512.
 var vectorBytes = 32
 
 // unlessAVX512 jumps to the label on a processor without AVX-512.
 func unlessAVX512(label string) {
-	build.CMPB(operand.NewDataAddr(operand.Symbol{Name: "·hasAVX512"}, 0), operand.U8(0))
+	if isNEON {
+		build.JMP(operand.LabelRef(label))
+		return
+	}
+	unlessSet("hasAVX512", label)
+}
+
+// unlessSet jumps to the label if a variable of package kernel is false.
+func unlessSet(variable, label string) {
+	build.CMPB(operand.NewDataAddr(operand.Symbol{Name: "·" + variable}, 0), operand.U8(0))
 	build.JE(operand.LabelRef(label))
 }
 
@@ -226,7 +235,15 @@ func (p precision) atMost(x vec, limit float64) vec  { return binary(p.vmin, p.c
 // extreme is vmax or vmin with a NaN on either side giving NaN.
 func (p precision) extreme(inst func(...op), a, b vec) vec {
 	a = load(a)
-	return or(binary(inst, a, b), p.compare(cmpNaN, a, a))
+	return p.keepNaN(binary(inst, a, b), a)
+}
+
+// keepNaN makes y a NaN where x is one, given that y came from x by vmax and vmin. Those of NEON do so themselves.
+func (p precision) keepNaN(y, x vec) vec {
+	if isNEON {
+		return y
+	}
+	return or(y, p.compare(cmpNaN, x, x))
 }
 
 func (p precision) compare(predicate uint8, a, b vec) vec {
@@ -365,6 +382,14 @@ func param(index int, name string) reg.Register {
 func finish() {
 	build.VZEROUPPER()
 	build.RET()
+}
+
+var labels = map[string]int{}
+
+// newLabel numbers those that begin alike.
+func newLabel(prefix string) string {
+	labels[prefix]++
+	return fmt.Sprint(prefix, labels[prefix])
 }
 
 func loopHead(label string) {

@@ -1,4 +1,4 @@
-//go:build !noasm
+//go:build (amd64 || arm64) && !noasm
 
 package kernel
 
@@ -104,7 +104,7 @@ func (c *chainTrial) values(k, operand int) []uint64 {
 
 func TestChainsGiveTheBitsOfTheirMaps(t *testing.T) {
 	needVectors(t)
-	defer func(had bool) { hasAVX512 = had }(hasAVX512)
+	defer func(had bool) { *extension = had }(*extension)
 	keys := slices.SortedFunc(maps.Keys(chained), func(a, b mapKey) int {
 		return cmp.Or(cmp.Compare(chained[a][0], chained[b][0]), cmp.Compare(a.from, b.from))
 	})
@@ -115,9 +115,9 @@ func TestChainsGiveTheBitsOfTheirMaps(t *testing.T) {
 		return k.family == PowTerms || k.family == Atan2 // whose result has the sign of a NaN
 	})
 	inRegisters := slices.DeleteFunc(slices.Clone(keys), func(k mapKey) bool { return chained[k][1] == "" })
-	rng, wide := rand.New(rand.NewPCG(9, 9)), hasAVX512
+	rng, wide := rand.New(rand.NewPCG(9, 9)), *extension
 	for trial := range 1500 {
-		hasAVX512 = wide && trial%2 == 0
+		*extension = wide && trial%2 == 0
 		c := chainTrial{rng: rng, n: 1 + rng.IntN(400)}
 		for range 1 + rng.IntN(12) {
 			from := [][]mapKey{keys, inRegisters, inRegisters}[rng.IntN(3)]
@@ -140,13 +140,13 @@ func TestChainsGiveTheBitsOfTheirMaps(t *testing.T) {
 
 func TestVectorIntegersAgreeWithTwins(t *testing.T) {
 	needVectors(t)
-	defer func(had bool) { hasAVX512 = had }(hasAVX512)
+	defer func(had bool) { *extension = had }(*extension)
 	var x, y []int64
 	values := []int64{math.MinInt64, -1 << 32, -0x123456789abcdef, -64, -7, -1, 0, 1, 5, 63, 64, 1 << 31, 1 << 32, 1<<62 + 1<<38 + 1, 0x7edcba9876543210, math.MaxInt64}
 	for i := range 256 {
 		x, y = append(x, values[i/16]), append(y, values[i%16])
 	}
-	for _, hasAVX512 = range []bool{hasAVX512, false} {
+	for _, *extension = range []bool{*extension, false} {
 		for family, m := range vectorInts {
 			if family != Where && !slices.Equal(callMap[int64](m.Map, 256, Pointer(x), Pointer(y)), callMap[int64](twins.maps[family][dtype.Int64], 256, Pointer(x), Pointer(y))) {
 				t.Errorf("%s differs from its twin", m.name)
