@@ -92,6 +92,10 @@ func (r reducer) take(x, sum op) {
 
 func (r reducer) newSum() op { return inRegister(r.lanes.constant(r.neutral)[0]) }
 
+func (r reducer) neutralElements() vec {
+	return map[int]precision{4: f32, 8: f64}[r.size].constant(r.neutral)
+}
+
 // wide turns a sum into four float64 lanes.
 func (r reducer) wide(sum op) op {
 	if r.lanes.size == 8 {
@@ -116,7 +120,7 @@ func (r reducer) tail(masks operand.Mem, cols reg.Register) (bytes reg.Register,
 		rest := build.YMM()
 		build.VMASKMOVPS(x, mask, rest)
 		if r.neutral != 0 {
-			build.VBLENDVPS(mask, rest, r.newSum(), rest)
+			build.VBLENDVPS(mask, rest, inRegister(r.neutralElements()[0]), rest)
 		}
 		return rest
 	}
@@ -124,8 +128,7 @@ func (r reducer) tail(masks operand.Mem, cols reg.Register) (bytes reg.Register,
 
 // inPieces loads less than a vector without a masked load. The elements are in no order, among neutral ones.
 func (r reducer) inPieces(x operand.Mem, bytes reg.Register) op {
-	neutral := map[int]precision{4: f32, 8: f64}[r.size].constant(r.neutral)
-	from, parts := build.GP64(), load(neutral)
+	from, parts := build.GP64(), load(r.neutralElements())
 	lower, upper, at := low(parts[0]), low(parts[1]), operand.Mem{Base: from}
 	build.LEAQ(x, from)
 	for size := 16; size >= r.size; size /= 2 {
