@@ -13,12 +13,14 @@ import (
 // Grad returns the gradient of y, which has one element, with respect to each
 // node of wrt: zeros for one that y does not depend on. The results are ordinary
 // nodes, so Grad can be applied to them in turn.
-func Grad(y *Node, wrt ...*Node) []*Node {
-	graphOf("Grad", y)
+func Grad(y *Node, wrt ...*Node) []*Node { return gradients("Grad", y, wrt) }
+
+func gradients(name string, y *Node, wrt []*Node) []*Node {
+	graphOf(name, y)
 	if y.value.Len() != 1 {
-		panic(newError("Grad", []*Node{y}, "y must be a scalar: reduce it with Sum or Mean, or use VJP"))
+		panic(newError(name, []*Node{y}, "y must be a scalar: reduce it with Sum or Mean, or use VJP"))
 	}
-	return backward("Grad", y, fill(y, 1), wrt)
+	return backward(name, []seeded{{y, fill(y, 1)}}, wrt)
 }
 
 // VJP is Grad for a y of any shape: it returns the gradients of the sum of y
@@ -28,25 +30,31 @@ func VJP(y, weights *Node, wrt ...*Node) []*Node {
 	if !weights.matches(y.DataType(), y.value.Shape) {
 		panic(newError("VJP", []*Node{y, weights}, "the weights must have the shape and type of y"))
 	}
-	return backward("VJP", y, weights, wrt)
+	return backward("VJP", []seeded{{y, weights}}, wrt)
 }
 
 // backward keeps no state on the nodes. gorgonia.Grad does, which makes its
 // second call on a graph silently wrong.
-func backward(name string, y, seed *Node, wrt []*Node) []*Node {
-	g := y.graph
+func backward(name string, seeds []seeded, wrt []*Node) []*Node {
+	g := seeds[0].node.graph
 	defer g.builder.EndPass(g.builder.NextID())
-	nodes, oldest := append([]*Node{y}, wrt...), int32(math.MaxInt32)
-	for i, n := range nodes {
+	wrt, oldest := slices.Clone(wrt), int32(math.MaxInt32)
+	resolved := func(n *Node) *Node {
 		if g.check(name, n); !n.DataType().IsFloat() {
 			panic(newError(name, []*Node{n}, "only floats have gradients; use Cast"))
 		}
-		nodes[i] = g.resolve(n)
-		oldest = min(oldest, nodes[i].order)
+		n = g.resolve(n)
+		oldest = min(oldest, n.order)
+		return n
 	}
-	y, wrt = nodes[0], nodes[1:]
+	for i := range seeds {
+		seeds[i].node = resolved(seeds[i].node)
+	}
+	for i := range wrt {
+		wrt[i] = resolved(wrt[i])
+	}
 	// The nodes before the oldest cannot depend on wrt, so a Grad in a loop does not go through earlier rounds.
-	grads, reached := g.sweep([]seeded{{y, seed}}, wrt, func(n *Node) bool { return n.order > oldest })
+	grads, reached := g.sweep(seeds, wrt, func(n *Node) bool { return n.order > oldest })
 	out := make([]*Node, len(wrt))
 	for i, n := range wrt {
 		if out[i] = grads[n]; out[i] == nil {
