@@ -69,6 +69,7 @@ var smoothLines = []line{
 	{"Log", "positive.log()", ops.Log},
 	{"Log/float64", "positive.log()", ops.Log},
 	{"Log1p", "positive.log1p()", ops.Log1p},
+	{"Lgamma", "positive.lgamma()", ops.Lgamma},
 	{"Erf", "x.erf()", ops.Erf},
 	{"Erf/float64", "x.erf()", ops.Erf},
 	{"Sin", "x.sin()", ops.Sin},
@@ -139,6 +140,7 @@ var smoothLines = []line{
 	{"CumSum/columns", "x.cumsum(0)", with(ops.CumSum, 0)},
 	{"Sort", "x.sort(dim=1, stable=True)", func(x node) (node, node) { return ops.Sort(x, 1) }},
 	{"Sort/all", "x.flatten().sort(stable=True)", func(x node) (node, node) { return ops.Sort(ops.Flatten(x, 0), 0) }},
+	{"Quantile", "x.quantile(0.3, 1)", func(x node) node { return ops.Quantile(x, 0.3, 1) }},
 	{"TopK", "x.topk(8)", func(x node) (node, node) { return ops.TopK(x, 8, 1) }},
 	{"TopK/long", "x.view(-1, 49152).topk(50)", func(x node) (node, node) { return ops.TopK(ops.Reshape(x, -1, 49152), 50, 1) }},
 
@@ -162,6 +164,7 @@ var smoothLines = []line{
 	{"CopyAt", "x.slice_scatter(y[:, :500], 1, int(start), int(start) + 500)", func(x, y, start node) node {
 		return ops.CopyAt(x, 1, start, ops.Slice(y, 1, 0, 500))
 	}},
+	{"Diag", "bias.diag()", ops.Diag},
 	{"Tril", "q.tril()", with(ops.Tril, 0)},
 	{"Triu", "x.triu(1)", with(ops.Triu, 1)},
 	{"Pad", "F.pad(image, [2] * 4)", padded(func(x node, axis, before, after int) node { return ops.Pad(x, axis, before, after, 0) })},
@@ -203,6 +206,33 @@ var smoothLines = []line{
 	{"AdaptiveAvgPool2D", "F.adaptive_avg_pool2d(image, 1)", func(x node) node { return ops.AdaptiveAvgPool2D(x, 1, 1) }},
 	{"AdaptiveAvgPool3D", "F.adaptive_avg_pool3d(volume, 5)", func(x node) node { return ops.AdaptiveAvgPool3D(x, 5, 5, 5) }},
 
+	{"Cholesky/float64", "torch.linalg.cholesky(dominant(weight @ weight.T))", func(a node) node {
+		return ops.Cholesky(dominant(ops.MatMul(a, ops.Transpose(a))))
+	}},
+	{"Solve/float64", "torch.linalg.solve(dominant(weight), x.T)", func(a, x node) node { return ops.Solve(dominant(a), ops.Transpose(x)) }},
+	{"SolveTriangular/float64", "torch.linalg.solve_triangular(dominant(weight), x.T, upper=True)", func(a, x node) node {
+		return ops.SolveTriangular(dominant(a), ops.Transpose(x), true)
+	}},
+	{"CholeskySolve/float64", "torch.linalg.solve_triangular(dominant(weight).T, torch.linalg.solve_triangular(dominant(weight), x.T, upper=False), upper=True)", func(a, x node) node {
+		return ops.CholeskySolve(dominant(a), ops.Transpose(x))
+	}},
+	{"Inverse/float64", "dominant(weight).inverse()", func(a node) node { return ops.Inverse(dominant(a)) }},
+	{"LogDet/float64", "weight.slogdet()[::-1]", ops.LogDet},
+	{"QR/float64", "tuple(torch.linalg.qr(weight))", ops.QR},
+	{"Eigh/float64", "(lambda values, vectors: (values, vectors.abs()))(*torch.linalg.eigh(weight[:256, :256]))", func(a node) (node, node) {
+		values, vectors := ops.Eigh(corner(a))
+		return values, ops.Abs(vectors)
+	}},
+	{"Eigvalsh/float64", "torch.linalg.eigvalsh(weight[:256, :256])", func(a node) node { return ops.Eigvalsh(corner(a)) }},
+	{"SVD/float64", "(lambda u, s, vt: u @ vt)(*torch.linalg.svd(weight[:256, :256]))", func(a node) node {
+		u, _, vt := ops.SVD(corner(a))
+		return ops.MatMul(u, vt)
+	}},
+	{"SVDVals/float64", "torch.linalg.svdvals(weight[:256, :256])", func(a node) node { return ops.SVDVals(corner(a)) }},
+	{"RFFT/float64", "torch.view_as_real(torch.fft.rfft(x)).unbind(2)", func(x node) (node, node) { return ops.RFFT(x, 1) }},
+	{"IRFFT/float64", "torch.fft.irfft(torch.complex(x, y), 1024)", func(x, y node) node { return ops.IRFFT(x, y, 1, 1024) }},
+	{"HostMap", "x.sin()", func(x node) node { return ops.HostMap(x, math.Sin, math.Cos) }},
+
 	{"Cond", "x.tanh() if start > 0 else -x", func(x, start node) node {
 		return ops.Cond(ops.Greater(start, 0), func() []node { return []node{ops.Tanh(x)} }, func() []node { return []node{ops.Neg(x)} })[0]
 	}},
@@ -220,6 +250,14 @@ var smoothLines = []line{
 	}},
 	{"Dropout", "F.dropout(x, 0.1)", func(x node) node { return ops.Dropout(x, 0.1, sweepRNG) }},
 }
+
+// dominant makes a square matrix well-conditioned.
+func dominant(a node) node {
+	n := a.Shape()[0]
+	return ops.Add(a, ops.Mul(ops.Eye(a.Graph(), a.DataType(), n), n))
+}
+
+func corner(a node) node { return ops.Slice(ops.Slice(a, 0, 0, 256), 1, 0, 256) }
 
 func rotated(op func(x, positions, frequencies node) node) func(node) node {
 	return func(x node) node {
@@ -274,6 +312,11 @@ var plainLines = []line{
 	{"Zeros", "torch.zeros_like(x)", func(x node) node { return ops.Zeros(x.Graph(), x.DataType(), x.Shape()...) }},
 	{"Ones", "torch.ones_like(x)", func(x node) node { return ops.Ones(x.Graph(), x.DataType(), x.Shape()...) }},
 	{"Full", "torch.full_like(x, torch.pi)", func(x node) node { return ops.Full(x.Graph(), x.DataType(), math.Pi, x.Shape()...) }},
+	{"Eye", "torch.eye(len(x))", func(x node) node { return ops.Eye(x.Graph(), x.DataType(), x.Shape()[0]) }},
+	{"Linspace", "torch.linspace(-1, 1, x.numel())", func(x node) node { return ops.Linspace(x.Graph(), x.DataType(), -1, 1, x.Shape()[0]*x.Shape()[1]) }},
+	{"Host", "x.cpu().double().float().to(x.device)", func(x node) node {
+		return ops.Host([]node{x}, x.Shape(), func(x [][]float64) ([]float64, error) { return x[0], nil }, nil)
+	}},
 	{"Arange", "torch.arange(i.numel())", func(i node) node { return ops.Arange(i.Graph(), i.DataType(), i.Shape()[0]*i.Shape()[1]) }},
 	{"Const", "x * torch.tensor([1.0, 2.0]).repeat(384)", func(x node) node {
 		pair, _ := storage.FromSlice([]float32{1, 2})

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"math"
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
@@ -49,6 +50,44 @@ func Arange(g *graph.Graph, dt storage.DataType, n int) *graph.Node {
 		c.integer(dt, max(n-1, 0)) // the type must hold the last one
 	}
 	return c.is(graphs.Apply(g, op{Name: c.name, Lower: func(b *ir.Builder, _ []*ir.Value) *ir.Value { return b.Iota(n).Cast(dtype.Type(dt)) }}))
+}
+
+// Linspace returns n evenly spaced floats, of which the first is start and the last is stop.
+func Linspace(g *graph.Graph, dt storage.DataType, start, stop float64, n int) *graph.Node {
+	c := call{name: "Linspace"}
+	if c.dataType(dt); !dt.IsFloat() {
+		c.fail("it makes floats, not %v; use Arange", dt)
+	}
+	c.check(layout.Check([]int{n}, storage.Float64.Size()))
+	gaps := float64(max(n-1, 1))
+	step := (stop - start) / gaps
+	if math.IsInf(step, 0) {
+		step = min(max(stop/gaps-start/gaps, -math.MaxFloat64), math.MaxFloat64)
+	}
+	// Each half counts from its own end, so both ends are exact.
+	i := Arange(g, storage.Float64, n)
+	return Cast(Where(Less(i, float64(n)/2), Add(Mul(i, step), start), Sub(stop, Mul(Sub(gaps, i), step))), dt)
+}
+
+// Eye returns the identity matrix of n rows.
+func Eye(g *graph.Graph, dt storage.DataType, n int) *graph.Node {
+	c := call{name: "Eye"}
+	c.dataType(dt)
+	c.check(layout.Check([]int{n, n}, dt.Size()))
+	i := Arange(g, storage.Int64, n)
+	return Cast(Equal(Unsqueeze(i, 1), i), dt)
+}
+
+// Diag returns the square matrix that has the vector x on its diagonal. Given matrices, in the last two axes, it returns their diagonals.
+func Diag(x *graph.Node) *graph.Node {
+	switch c := begin("Diag", x); rank(x) {
+	case 0:
+		c.fail("it takes a vector or matrices, not a scalar")
+	case 1:
+		return Where(Eye(x.Graph(), storage.Bool, shapeOf(x)[0]), x, 0)
+	}
+	_, rows, cols := matrices(x)
+	return SliceStep(Flatten(x, -2), -1, 0, min(rows, cols)*(cols+1), cols+1)
 }
 
 // OneHot returns, for each of the Int32 or Int64 indices, a vector of the given

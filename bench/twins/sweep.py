@@ -50,6 +50,10 @@ def recur(xs: Tensor) -> Tensor:
     return torch.stack(states[1:])
 
 
+def dominant(a: Tensor) -> Tensor:
+    return a + len(a) * torch.eye(len(a), dtype=a.dtype)
+
+
 def shrink(x: Tensor) -> Tensor:
     while x.max() > 1:
         x = x * 0.5

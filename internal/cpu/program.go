@@ -28,6 +28,9 @@ func (e *executor) Compile(ctx context.Context, p *plan.Plan) (backend.Program, 
 	for _, k := range p.Kernels {
 		total += work(k)
 	}
+	if slices.ContainsFunc(p.Kernels, mayWait) {
+		total = 0
+	}
 	place(p, 0)
 	out, err := e.compile(ctx, p, e.framesFor(p.Arena))
 	if err != nil {

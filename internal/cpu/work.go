@@ -40,6 +40,8 @@ func work(k *plan.Kernel) float64 {
 		return 4 * (arguments + results + float64(r.Planes*r.H.Out*r.W.Out)*float64(r.H.Size*r.W.Size))
 	case ir.ArgSort:
 		return sortCost * arguments
+	case ir.Host:
+		return arguments + results*r.Computer.Work()
 	case ir.TakeRows:
 		return results
 	}

@@ -40,6 +40,7 @@ var (
 	Atan2  = Binary(atan2)
 	Erf    = Unary(math.Erf)
 	Erfinv = Unary(math.Erfinv)
+	Lgamma = Unary(lgamma)
 
 	SiLU     = gated(sigmoid)
 	GELU     = gated(phi)

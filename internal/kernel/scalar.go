@@ -158,3 +158,12 @@ func twoSum(a, b float64) (sum, err float64) {
 }
 
 func isFinite(x float64) bool { return math.Abs(x) <= math.MaxFloat64 }
+
+// lgamma is C's, which unlike Go's gives +Inf for -Inf.
+func lgamma(x float64) float64 {
+	if math.IsInf(x, -1) {
+		return -x
+	}
+	y, _ := math.Lgamma(x)
+	return y
+}

@@ -42,7 +42,7 @@ type Program interface {
 // Blocking is a Program that computes on the host's cores while Run lasts, in working
 // memory that each run has to itself. Package graph bounds how many of these run at once.
 type Blocking interface {
-	// Work estimates the time of a run, in additions.
+	// Work estimates the time of a run, in additions. It is zero if a run may wait for others, and so must not queue.
 	Work() float64
 }
 

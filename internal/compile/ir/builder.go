@@ -114,7 +114,7 @@ func (v *Value) equals(w *Value, s *settings, args []*Value) bool {
 		slices.Equal(v.Shape, w.Shape) && slices.Equal(v.Args, args) && (s == nil || s.equal(v.settings))
 }
 
-// equal ignores the Fault, so of two equal checks the first one reports.
+// equal ignores the Fault and the Blame, so of two equal checks the first one reports.
 func (s *settings) equal(o *settings) bool {
 	return s.Layout.Equal(o.Layout) && slices.EqualFunc(s.Pieces, o.Pieces, layout.Layout.Equal) &&
 		s.Reduction == o.Reduction && slices.Equal(s.Axes, o.Axes) && s.Routine == o.Routine

@@ -52,6 +52,8 @@ var (
 	Atan2 = &Fn{"atan2", 20, kernel.Atan2, "atan2(a, b)"}
 	Erf   = &Fn{"erf", 16, kernel.Erf, "erf(a)"}
 
+	Lgamma = &Fn{"lgamma", 100, kernel.Lgamma, "lgamma(a)"}
+
 	// These are primitives because in the lower tail a Float32 gate turns subnormal, or magnifies its argument's rounding.
 	SiLU     = &Fn{"silu", 12, kernel.SiLU, "silu(a)"}
 	GELU     = &Fn{"gelu", 24, kernel.GELU, "gelu(a)"}

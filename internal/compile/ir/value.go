@@ -52,6 +52,7 @@ type settings struct {
 	Reduction Reduction
 	Axes      []int
 	Routine   Routine
+	Blame     func(cause error) error // of a Host
 }
 
 var noSettings settings

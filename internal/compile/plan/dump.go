@@ -115,6 +115,8 @@ func (l *listing) routine(v *ir.Value) {
 		}
 	case ir.Pool:
 		l.say("pool ", r.Kind.String(), " ").list(r.Planes, r.H.In, r.W.In).say(" to ").list(r.Planes, r.H.Out, r.W.Out).window(r.H, r.W)
+	case ir.Host:
+		l.say("host ", r.Computer.Name(), " ").list(v.Shape...)
 	default:
 		l.say(r.Name(), " ").list(v.Shape...)
 	}

@@ -14,7 +14,7 @@ const module = "github.com/reef-ml/reef/"
 // stands for the packages below it that have no entry of their own, in any order.
 var order = strings.Fields(`
 	internal/dtype internal/layout internal/slab internal/atomicfile internal/resample
-	internal/kernel internal/mem
+	internal/kernel internal/linalg internal/mem
 	internal/compile/ir internal/compile/plan internal/compile/backend
 	storage internal/tensorio internal/npyheader internal/bridge storage/
 	internal/collective internal/stock
