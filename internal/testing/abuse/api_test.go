@@ -19,7 +19,7 @@ import (
 
 var packages = []string{
 	"storage", "storage/npy", "storage/safetensors", "storage/dlpack", "graph", "ops",
-	"nn", "nn/optim", "nn/data", "nn/train", "nn/train/curves", "nn/checkpoint", "nn/dist", "cuda",
+	"nn", "nn/optim", "nn/optim/objective", "nn/data", "nn/train", "nn/train/curves", "nn/checkpoint", "nn/dist", "cuda",
 	"nn/data/vision", "nn/lora", "nn/onnx", "nn/tokenizer", "nn/pretrained", "nn/pretrained/hub",
 }
 
