@@ -59,7 +59,7 @@ func (c *cache) add(key cacheKey, p *program, limit int) {
 	if n := growths.Load(); n != c.growths {
 		c.growths = n
 		for e, next := c.recent.Front(), (*list.Element)(nil); e != nil; e = next {
-			if next = e.Next(); e.Value.(entry).isStale() {
+			if next = e.Next(); !e.Value.(entry).hasItsVariables() {
 				c.drop(e)
 			}
 		}

@@ -65,9 +65,6 @@ func (f *Func) runInto(ctx context.Context, p *program, out, in []*storage.Tenso
 		}
 		return err
 	}
-	if p.isStale() {
-		return errStale
-	}
 	if err := p.assumptions.confirm(); err != nil {
 		return err
 	}

@@ -45,6 +45,6 @@ func (in internals) Grow(old []*Variable, shapes [][]int) ([]*Variable, error) {
 	return grown, err
 }
 
-func (p *program) isStale() bool {
-	return slices.ContainsFunc(p.variables, func(v *variableUse) bool { return v.replaced.Load() })
+func (p *program) hasItsVariables() bool {
+	return !slices.ContainsFunc(p.variables, func(v *variableUse) bool { return v.replaced.Load() })
 }

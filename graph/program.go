@@ -65,7 +65,7 @@ func (p *program) suits(in []*storage.Tensor) bool {
 			return false
 		}
 	}
-	return p.assumptions.hold() && !slices.ContainsFunc(p.variables, func(v *variableUse) bool { return v.frozen != v.Frozen() || v.replaced.Load() })
+	return p.assumptions.hold() && !slices.ContainsFunc(p.variables, func(v *variableUse) bool { return v.frozen != v.Frozen() })
 }
 
 // trace calls the build callback, in its turn.
@@ -94,7 +94,8 @@ func (f *Func) compile(ctx context.Context, in []*storage.Tensor) (*program, err
 	if err != nil {
 		return nil, err
 	}
-	p := &program{sources: slices.Clone(g.builder.Sources), assumptions: g.assumptions}
+	p := &program{sources: slices.Clone(g.builder.Sources)}
+	p.assumptions = append(g.assumptions, bridge.Assumption{Holds: p.hasItsVariables})
 	for _, t := range in {
 		p.inputs = append(p.inputs, mem.View{Type: viewOf(t).Type, Layout: viewOf(t).Layout})
 	}
