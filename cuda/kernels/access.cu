@@ -46,6 +46,8 @@ template <i64 Offset, i64 Size, i64 Stride, i64... Outer> struct Layout {
   }
 };
 
+using Contiguous = Layout<0, 1, 1>;
+
 // A layout of the general form. A kernel takes packs only if each stays within the
 // innermost axis, and is aligned if that has a stride of 1, which Unit says.
 template <class Index, bool Unit, int Rank> struct Strided {

@@ -39,6 +39,14 @@ template <class T> INLINE T lowest() {
   else return T(~highest<T>());
 }
 
+// A kernel may start while the one before it still runs, which hides the time of its launch. It
+// must call this before it touches memory. That waits for the other's end, and lets the next one start.
+INLINE void follow() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 // Conversions
 
 INLINE float widen(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }

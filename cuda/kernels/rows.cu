@@ -1,6 +1,6 @@
 // Kernels that load a row into registers once, and then fold it and map it any number
 // of times, as a softmax or a layer norm does. K is generated from a schedule.Rows,
-// with the method run(block) and these numbers, beside those that reduce.cu explains:
+// with the method run and these numbers, beside those that reduce.cu explains:
 //
 //   Count, Len  the rows, and the elements of each, which are whole groups
 //   Teams       rows of a block
@@ -35,6 +35,11 @@ template <class K> struct Row {
   INLINE Index index(int u) const { return number * k.Len + (((inside(u) ? group(u) : groups - 1) << k.Shift) + (u & ((1 << k.Shift) - 1))) * K::V; }
   INLINE bool owns(int u) const { return exists && inside(u); }
   INLINE bool leads() const { return exists && lane == 0; }
+
+  // Stores a pack among the rows of the block alone.
+  template <class T> INLINE void keep(T* rows, int u, const Pack<T, K::V>& x) const {
+    if (owns(u)) store(Contiguous{}, rows, index(u) - (number - team) * k.Len, x);
+  }
 
   // Gives every lane the same result. All threads of the block must call it.
   template <class R, class Out> INLINE Out fold(const Part<K, typename R::Element>& part, double divisor) const {

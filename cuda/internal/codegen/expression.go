@@ -52,6 +52,7 @@ type functor struct {
 	g       *Generator
 	params  []Param
 	layouts []layout.Layout // of the general form, each of which is a member
+	result  int             // the buffer for whose loads apply takes a value, or noBuffer
 }
 
 // newFunctor takes the number of indices, and all that they address.
@@ -61,7 +62,7 @@ func (g *Generator) newFunctor(n int, accesses []plan.Access, t tiling) *functor
 		n = max(n, hi)
 	}
 	// Half of u32's range stays free, because threads count past the end, and for Divisor and position.
-	f := &functor{Sizes: g.Sizes("u32"), g: g}
+	f := &functor{Sizes: g.Sizes("u32"), g: g, result: noBuffer}
 	if f.members.Grow(4096); n > math.MaxInt32 {
 		f.index = "u64"
 	}
@@ -159,13 +160,13 @@ func variable(instr int) string { return "v" + strconv.Itoa(instr) }
 func (f *functor) writeFetch(k *plan.Kernel) {
 	f.write("  template <int V> struct Inputs {\n")
 	for i, in := range k.Code {
-		if in.Op == ir.Param {
+		if in.Op == ir.Param && in.Access.Buffer != f.result {
 			f.write("    Pack<", TypeName(in.Type), ", V> x", strconv.Itoa(i), ";\n")
 		}
 	}
 	f.write("  };\n  template <int V> INLINE Inputs<V> fetch(Index i) const {\n    return {\n")
 	for _, in := range k.Code {
-		if in.Op != ir.Param {
+		if in.Op != ir.Param || in.Access.Buffer == f.result {
 			continue
 		}
 		p, l := f.g.Pointer(in.Access.Buffer), in.Access.Layout
@@ -187,7 +188,11 @@ func (f *functor) writeApply(k *plan.Kernel) {
 	if last := len(k.Code) - 1; k.Op == ir.Reduce {
 		results, returns = append(results, last), "Pack<"+TypeName(k.Code[last].Type)+", V>"
 	}
-	f.write("  template <int V> INLINE ", returns, " apply(Index i, const Inputs<V>& in) const {\n")
+	result := ""
+	if f.result != noBuffer {
+		result = ", " + TypeName(f.g.Buffers[f.result].Type) + " result"
+	}
+	f.write("  template <int V> INLINE ", returns, " apply(Index i, const Inputs<V>& in", result, ") const {\n")
 	for n, instr := range results {
 		f.write("    Pack<", TypeName(k.Code[instr].Type), ", V> y", strconv.Itoa(n), ";\n")
 	}
@@ -220,7 +225,9 @@ func (f *functor) statement(i int, in plan.Instr, variable func(instr int) strin
 	var value string
 	switch in.Op {
 	case ir.Param:
-		value = "in.x" + strconv.Itoa(i) + "[j]"
+		if value = "result"; in.Access.Buffer != f.result {
+			value = "in.x" + strconv.Itoa(i) + "[j]"
+		}
 	case ir.Const:
 		value = f.constant(in.Type, in.Bits)
 	case ir.Iota:

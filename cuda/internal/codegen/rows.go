@@ -23,9 +23,9 @@ type rowWriter struct {
 // eachPack begins a loop over the packs that a thread holds.
 const eachPack = "    UNROLL for (int u = 0; u < Unroll; u++) if (u < Loads) "
 
-// Rows returns the kernel that keeps each row in registers.
-func (g *Generator) Rows(r *schedule.Rows) Kernel {
-	var ofElements, ofRows []plan.Access
+// accessesOfRows returns all that the code reaches through an index, and of that what has the index of an element.
+func accessesOfRows(r *schedule.Rows) (all, ofElements []plan.Access) {
+	var ofRows []plan.Access
 	note := func(a plan.Access, perRow bool) {
 		if perRow {
 			ofRows = append(ofRows, a)
@@ -41,22 +41,47 @@ func (g *Generator) Rows(r *schedule.Rows) Kernel {
 	for _, s := range r.Stores {
 		note(s.Access, s.PerRow)
 	}
-	t, accesses := g.tileHeldRows(r, ofElements), append(ofRows, ofElements...)
+	return append(ofRows, ofElements...), ofElements
+}
+
+// Rows returns the kernel that keeps each row in registers.
+func (g *Generator) Rows(r *schedule.Rows) Kernel {
+	accesses, ofElements := accessesOfRows(r)
+	t := g.tileHeldRows(r, ofElements)
 	if !g.General {
-		return g.writeRows(r, accesses, t)
+		return g.writeRows(r, accesses, t, keepsNothing)
 	}
 	vector := g.widestVector(ofElements)
 	return g.either(t.vector == vector && takesPacks(ofElements, vector), func(g *Generator, packs bool) Kernel {
-		return g.writeRows(r, accesses, tileAnyHeldRows(t, heldElements(r), packsOf(packs, vector)))
+		return g.writeRows(r, accesses, tileAnyHeldRows(t, heldElements(r), packsOf(packs, vector)), keepsNothing)
 	})
 }
 
-func (g *Generator) writeRows(r *schedule.Rows, accesses []plan.Access, t tiling) Kernel {
+// keptRows returns the code by which a block of products puts its chunk of the input at kept. Only if writes is set does it store anything else.
+func (g *Generator) keptRows(p *schedule.Products) Kernel {
+	accesses, ofElements := accessesOfRows(p.Before)
+	t := tiling{vector: dividing(p.Depth, g.widestVector(ofElements)), lanes: blockThreads / p.Chunk(), threads: blockThreads}
+	for t.vector > 1 && (p.Depth/t.vector <= t.lanes/2 || !takesPacks(ofElements, t.vector)) {
+		t.vector /= 2
+	}
+	t.unroll = ceilDiv(p.Depth/t.vector, t.lanes)
+	t.loads = t.unroll
+	return g.writeRows(p.Before, accesses, t, p.Kept)
+}
+
+const keepsNothing = -1
+
+// writeRows takes the instruction whose results go to shared memory.
+func (g *Generator) writeRows(r *schedule.Rows, accesses []plan.Access, t tiling, kept int) Kernel {
+	given, taken := "block, true", "u32 block, bool writes"
+	if kept != keepsNothing {
+		given, taken = "block, writes, kept", taken+", T* kept"
+	}
 	w := rowWriter{functor: g.newFunctor(r.Count*r.Len, accesses, t), Rows: r}
 	w.Size("Index", "Count", r.Count)
 	w.Size("Index", "Len", r.Len)
 	w.writeLanes(t)
-	w.write("  INLINE void run(u32 block) const {\n    const Row<K> row(*this, block);\n")
+	w.write("  INLINE void run(", taken, ") const {\n    const Row<K> row(*this, block);\n")
 	for i, in := range r.Code {
 		if !in.PerRow {
 			w.write("    Part<K, ", TypeName(in.Type), "> ", variable(i), ";\n")
@@ -66,7 +91,9 @@ func (g *Generator) writeRows(r *schedule.Rows, accesses []plan.Access, t tiling
 		}
 	}
 	for i := range r.Code {
-		w.writeInstr(i)
+		if w.writeInstr(i); i == kept {
+			write(&w.stores, "      row.keep(kept, u, ", w.part(i), "[u]);\n")
+		}
 		for _, s := range r.Stores {
 			if s.Instr == i {
 				w.writeStore(s)
@@ -76,7 +103,7 @@ func (g *Generator) writeRows(r *schedule.Rows, accesses []plan.Access, t tiling
 	w.endLoop()
 	w.write("  }\n")
 	out, value := w.finish("rows.cu", t)
-	out.Declarations, out.Body = w.folds.String()+out.Declarations, value+".run(block);"
+	out.Declarations, out.Body = w.folds.String()+out.Declarations, value+".run("+given+");"
 	return out
 }
 
@@ -127,9 +154,9 @@ func (w *rowWriter) writeInstr(i int) {
 
 func (w *rowWriter) writeStore(s schedule.Store) {
 	if s.PerRow {
-		w.write("    if (row.leads()) ", w.ofRow(s.Access), " = ", variable(s.Instr), ";\n")
+		w.write("    if (writes && row.leads()) ", w.ofRow(s.Access), " = ", variable(s.Instr), ";\n")
 	} else {
-		write(&w.stores, "      if (row.owns(u)) store(", w.layout(s.Layout), ", ", w.pointer(s.Buffer), ", row.index(u), ", w.part(s.Instr), "[u]);\n")
+		write(&w.stores, "      if (writes && row.owns(u)) store(", w.layout(s.Layout), ", ", w.pointer(s.Buffer), ", row.index(u), ", w.part(s.Instr), "[u]);\n")
 	}
 }
 

@@ -16,6 +16,9 @@ type Source struct {
 
 // Source returns the kernel's source. Its entry point's name begins with label, which must suit an identifier.
 func (k Kernel) Source(label string) Source {
+	if !k.Follows {
+		k.Body = "follow();\n  " + k.Body
+	}
 	return Source{label, k.Header, k.Declarations, k.signature(), k.Body, cmp.Or(k.MaxThreads, k.Threads), k.Resident}
 }
 

@@ -157,8 +157,13 @@ func (c *context) Function(m Module, name string) (f Function, err error) {
 
 func (c *context) Launch(s Stream, l *Launch) error {
 	defer runtime.KeepAlive(l)
-	return c.doHeap(&cu.launch, uintptr(l.Function), uintptr(l.Blocks), 1, 1, uintptr(l.Threads), 1, 1, 0,
-		uintptr(s), uintptr(unsafe.Pointer(unsafe.SliceData(l.Args))), 0)
+	f := frames.Get().(*frame)
+	defer frames.Put(f)
+	f.launch = launchConfig{grid: [3]uint32{uint32(l.Blocks), 1, 1}, block: [3]uint32{uint32(l.Threads), 1, 1}, stream: s}
+	if l.Follows && c.properties.Arch >= 90 && c.properties.DriverVersion >= 12030 && !zzOff { // since when a graph keeps the overlap
+		f.launch.attributes, f.launch.count = &startsEarly, 1
+	}
+	return c.doHeap(&cu.launch, uintptr(unsafe.Pointer(&f.launch)), uintptr(l.Function), uintptr(unsafe.Pointer(unsafe.SliceData(l.Args))), 0)
 }
 
 // A relaxed capture is not tied to a thread, and forbids other threads nothing.

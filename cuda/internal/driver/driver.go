@@ -43,6 +43,8 @@ type Launch struct {
 	Blocks, Threads int
 	Args            []unsafe.Pointer
 	TakesStructs    bool // whether any argument has other than eight bytes
+	// Follows says that the kernel waits by itself for the one before, so it may start early.
+	Follows bool
 }
 
 // Context is all that Reef needs of the driver for one device. Any goroutine may

@@ -54,7 +54,7 @@ var driverFunctions = map[string]*function{
 	"cuModuleLoadData":                  &cu.load,
 	"cuModuleUnload":                    &cu.unload,
 	"cuModuleGetFunction":               &cu.function,
-	"cuLaunchKernel":                    &cu.launch,
+	"cuLaunchKernelEx":                  &cu.launch,
 	"cuStreamBeginCapture_v2":           &cu.beginCapture,
 	"cuStreamGetCaptureInfo_v2":         &cu.captureInfo,
 	"cuStreamEndCapture":                &cu.endCapture,
@@ -84,6 +84,8 @@ const (
 	eventDisableTiming  = 2
 	eventRecordExternal = 1
 	captureModeRelaxed  = 2
+
+	launchProgrammaticSerialization = 6
 )
 
 // kernelNodeParams is CUDA_KERNEL_NODE_PARAMS_v2.
@@ -94,6 +96,23 @@ type kernelNodeParams struct {
 	args        *unsafe.Pointer
 	_           [3]uintptr // extra, kern, ctx
 }
+
+// launchConfig is CUlaunchConfig.
+type launchConfig struct {
+	grid, block [3]uint32
+	_           uint32 // sharedMemBytes
+	stream      Stream
+	attributes  *launchAttribute
+	count       uint32
+}
+
+// launchAttribute is CUlaunchAttribute.
+type launchAttribute struct {
+	id    uint64
+	value [8]uint64
+}
+
+var startsEarly = launchAttribute{launchProgrammaticSerialization, [8]uint64{1}}
 
 // callError is a CUresult other than success.
 type callError struct {

@@ -151,8 +151,9 @@ func (l library) openHelpers(dir string) {
 
 // frame is heap memory for the arguments of one call, which would otherwise be allocated anew.
 type frame struct {
-	args [24]uintptr
-	node kernelNodeParams
+	args   [24]uintptr
+	node   kernelNodeParams
+	launch launchConfig
 }
 
 var frames = sync.Pool{New: func() any { return new(frame) }}

@@ -60,6 +60,9 @@ func (b *builder) generate(t *schedule.Task, alone bool) codegen.Kernel {
 	case t.Publishes():
 		b.label = "publish"
 		return codegen.Call("fault.cu", fmt.Sprintf("publish<%d>", VerdictRing), 1, 1, b.Pointer(codegen.Faults), b.Pointer(codegen.Verdicts))
+	case t.Products != nil:
+		b.label = "products"
+		return b.Products(t.Products)
 	case t.Rows != nil:
 		b.label = "rows"
 		return b.once(t, alone, func() codegen.Kernel { return b.Rows(t.Rows) })

@@ -36,9 +36,8 @@ func (f *fuser) fuseEpilogues(tasks []*Task, accepts func(*Task) bool) []*Task {
 func (f *fuser) withEpilogue(product, next *Task) *Task {
 	k, m := *product.Kernel, next.Kernel
 	sums, shape := f.Buffers[k.Out.Buffer], k.Out.Layout.Shape
-	elsewhere := func(reader int) bool { return !slices.Contains(next.Origins, reader) }
 	if m == nil || m.Op != ir.Map || m.Commit || m.Updates || len(m.Stores) != 1 || shape[0] != 1 || sums.Type != dtype.Compute(sums.Type) ||
-		sums.Slot != plan.Arena || !k.Out.Layout.Covers(sums.Len) || slices.ContainsFunc(f.readers[k.Out.Buffer], elsewhere) {
+		!k.Out.Layout.Covers(sums.Len) || f.isReadOutside(k.Out.Buffer, next.Origins) {
 		return nil
 	}
 	store := m.Stores[0]

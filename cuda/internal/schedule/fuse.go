@@ -56,6 +56,11 @@ func newFuser(p *plan.Plan) *fuser {
 	return f
 }
 
+// isReadOutside reports whether the caller reads a buffer, or any kernel but some.
+func (f *fuser) isReadOutside(buffer int, kernels []int) bool {
+	return f.Buffers[buffer].Slot != plan.Arena || slices.ContainsFunc(f.readers[buffer], func(reader int) bool { return !slices.Contains(kernels, reader) })
+}
+
 func (f *fuser) tasks() (tasks []*Task) {
 	canFail := false
 	for i, k := range f.Kernels {
@@ -202,25 +207,30 @@ func (f *fuser) fuseRows(origins []int) *Task {
 		return nil
 	}
 	m := f.newMerger(origins, shape.Outer, shape.Len)
+	if !m.mergeRows(origins) {
+		return nil
+	}
+	t := m.finish()
+	t.Rows, f.spare = &Rows{m.Count, m.Len, m.Code, m.Stores}, Rows{}
+	return t
+}
+
+// mergeRows reports whether the kernels all work on the merger's rows, and fit its registers.
+func (m *merger) mergeRows(origins []int) bool {
 	for _, i := range origins {
-		k := f.Kernels[i]
+		k := m.Kernels[i]
 		perRow := k.Op == ir.Map && k.N == m.Count
 		if !perRow && k.N != m.Count*m.Len || k.Op == ir.Reduce && (k.Inner != 1 || k.Len != m.Len) {
-			return nil
+			return false
 		}
 		last, ok := m.merge(i, perRow)
 		if !ok {
-			return nil
+			return false
 		}
 		if k.Op == ir.Reduce {
 			result := m.emit(Instr{plan.Instr{Op: ir.Reduce, Type: k.Value.Type, Args: []int{last}}, true, k.Value.Reduction})
 			m.store(result, k.Out, true)
 		}
 	}
-	if m.Len*m.Words() > maxRowWords || m.Len > longRow && m.cost() > maxLongRowCost {
-		return nil
-	}
-	t := m.finish()
-	t.Rows, f.spare = &Rows{m.Count, m.Len, m.Code, m.Stores}, Rows{}
-	return t
+	return m.Len*m.Words() <= maxRowWords && (m.Len <= longRow || m.cost() <= maxLongRowCost)
 }

@@ -134,10 +134,7 @@ func (m *merger) store(instr int, to plan.Access, perRow bool) {
 
 // finish drops the stores that no other kernel reads, and returns a task with the footprint of the rest.
 func (m *merger) finish() *Task {
-	m.Stores = slices.DeleteFunc(m.Stores, func(s Store) bool {
-		outside := func(reader int) bool { return !slices.Contains(m.origins, reader) }
-		return m.Buffers[s.Buffer].Slot == plan.Arena && !slices.ContainsFunc(m.readers[s.Buffer], outside)
-	})
+	m.Stores = slices.DeleteFunc(m.Stores, func(s Store) bool { return !m.isReadOutside(s.Buffer, m.origins) })
 	t := &Task{Origins: m.origins}
 	for _, in := range m.Code {
 		switch in.Op {

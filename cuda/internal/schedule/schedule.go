@@ -28,14 +28,15 @@ type Launch struct {
 	footprint
 }
 
-// Task does the work of some of the plan's kernels, as a Kernel or as Rows. The one
-// that has neither publishes the call's verdict, after all checks and before any assignment.
+// Task does the work of some of the plan's kernels, as a Kernel, Rows or Products. The one
+// that has none of these publishes the call's verdict, after all checks and before any assignment.
 type Task struct {
 	Origins []int // indices into the plan's kernels
 	// Kernel is as in a plan, except that a Reduce may have Stores too, and an
 	// Out of another type than its Value, to which it casts.
-	Kernel *plan.Kernel
-	Rows   *Rows
+	Kernel   *plan.Kernel
+	Rows     *Rows
+	Products *Products
 	// Epilogue is nil unless a MatMul has one.
 	Epilogue *Epilogue
 	footprint
@@ -48,11 +49,11 @@ type footprint struct{ reads, writes []int }
 const verdict = -1
 
 // Reads and Writes make a Launch a plan.Step.
-func (f footprint) Reads() []int  { return withoutVerdict(f.reads) }
-func (f footprint) Writes() []int { return withoutVerdict(f.writes) }
+func (f footprint) Reads() []int  { return without(f.reads, verdict) }
+func (f footprint) Writes() []int { return without(f.writes, verdict) }
 
-func withoutVerdict(buffers []int) []int {
-	return slices.DeleteFunc(slices.Clone(buffers), func(b int) bool { return b == verdict })
+func without(buffers []int, unwanted int) []int {
+	return slices.DeleteFunc(slices.Clone(buffers), func(b int) bool { return b == unwanted })
 }
 
 func (f *footprint) include(other footprint) {
@@ -85,7 +86,7 @@ func New(p *plan.Plan, hasEpilogue func(*Task) bool) *Schedule {
 		p = withoutCopies(p)
 	}
 	f := newFuser(p)
-	tasks := f.fuseEpilogues(f.tasks(), hasEpilogue)
+	tasks := f.fuseEpilogues(f.fuseProducts(f.tasks()), hasEpilogue)
 	for i, t := range slices.Backward(tasks) {
 		if slices.Contains(t.writes, verdict) && !p.IsBody {
 			tasks = slices.Insert(tasks, i+1, &Task{footprint: footprint{writes: []int{verdict}}})
@@ -107,6 +108,7 @@ const (
 	// Up to these sizes a task is small. Larger ones repay a launch, and registers, of their own.
 	smallMap       = 1 << 21
 	smallReduction = 1 << 15
+	tinyMap        = 1 << 13
 	// A kernel's parameters may take 4 KiB. A load of one element may have a pointer to itself.
 	maxPointers = 448
 	// Reductions take up to 6 KiB of shared memory each, of the 48 that a block has.
@@ -115,8 +117,9 @@ const (
 	launchWindow = 256
 )
 
-// launchFor returns the latest launch that can take a task, or a new one.
-func (s *Schedule) launchFor(t *Task) *Launch {
+// launchFor returns the latest launch that can take a task, or a new one. A tiny Map
+// holds no memory to speak of, so it takes the earliest, which lets its readers move up too.
+func (s *Schedule) launchFor(t *Task) (found *Launch) {
 	for i := len(s.Launches) - 1; i >= max(len(s.Launches)-launchWindow, 0) && t.isSmall(); i-- {
 		l := s.Launches[i]
 		// Assignments stay last, so that a call that cannot be queued makes none but its updates in place.
@@ -124,8 +127,13 @@ func (s *Schedule) launchFor(t *Task) *Launch {
 			break
 		}
 		if l.Tasks[0].isSmall() && l.hasRoom(t) {
-			return l
+			if found = l; t.Kernel == nil || t.Kernel.Op != ir.Map || t.Kernel.N > tinyMap {
+				break
+			}
 		}
+	}
+	if found != nil {
+		return found
 	}
 	s.Launches = append(s.Launches, new(Launch))
 	return s.Launches[len(s.Launches)-1]
@@ -142,7 +150,7 @@ func (l *Launch) hasRoom(t *Task) bool {
 }
 
 // Publishes reports whether the task is the one that publishes the verdict.
-func (t *Task) Publishes() bool { return t.Kernel == nil && t.Rows == nil }
+func (t *Task) Publishes() bool { return t.Kernel == nil && t.Rows == nil && t.Products == nil }
 
 // Commits reports whether the task assigns variables.
 func (t *Task) Commits() bool { return t.Kernel != nil && t.Kernel.Commit }
@@ -152,7 +160,7 @@ func (t *Task) isSmall() bool {
 	case t.Rows != nil:
 		return t.Rows.Count*t.Rows.Len <= smallReduction
 	case k == nil:
-		return true
+		return t.Publishes()
 	default:
 		return k.Op == ir.Map && k.N <= smallMap || k.Op == ir.Reduce && k.N <= smallReduction
 	}

@@ -1,0 +1,190 @@
+package schedule
+
+import (
+	"slices"
+
+	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/compile/plan"
+	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
+)
+
+// Products multiplies one matrix of a few rows by several others, in one launch with the work before and after.
+type Products struct {
+	Count, Depth int         // the rows of the input, and their length
+	Input        plan.Access // whose elements are contiguous from its offset
+	// Before, unless nil, computes the input as its instruction Kept. Each block does so again for its own rows.
+	Before *Rows
+	Kept   int
+	Each   []Product
+}
+
+// Product is one of Products.
+type Product struct {
+	Columns    int
+	Weights    plan.Access // floats or codes, in lines that begin at its offset
+	AlongDepth bool        // whether a line is a column
+	Lead       int         // how far apart the lines are
+	Scales     int         // the buffer of those of codes
+	// After is a Map over the results, which stand in for its loads of the buffer Result.
+	After  *plan.Kernel
+	Result int
+}
+
+const (
+	// MaxChunk is the most rows that a block takes. With no more, a product only streams its weights.
+	MaxChunk = 4
+	// Up to these rows and weights, a product takes little more than its launch.
+	fewRows, fewWeights = 32, 1 << 20
+	// A longer sum would want several blocks.
+	maxDepth = 1 << 15
+	// Blocks compute their own input if it fits their registers, and there are not too many of them.
+	maxKept, maxWeightsAfterKept = 1 << 12, 1 << 24
+	maxProducts                  = 4
+)
+
+// Chunk returns the rows that a block takes.
+func (p *Products) Chunk() int {
+	if p.Count > 2 {
+		return MaxChunk
+	}
+	return p.Count
+}
+
+// productOf returns nil unless a task is a product that suits Products.
+func (f *fuser) productOf(t *Task) *Products {
+	k := t.Kernel
+	if k == nil || k.Op != ir.MatMul && k.Op != ir.Call {
+		return nil
+	}
+	shape := k.Out.Layout.Shape
+	if _, ok := k.Value.Routine.(ir.QuantizedProduct); ok {
+		one := Product{Columns: shape[1], Weights: k.In[1], AlongDepth: true, Lead: k.In[1].Layout.Shape[1], Scales: k.In[2].Buffer, Result: k.Out.Buffer}
+		return &Products{Count: shape[0], Depth: k.In[0].Layout.Shape[1], Input: k.In[0], Each: []Product{one}}
+	}
+	if k.Op != ir.MatMul || shape[0] != 1 || k.Value.Type == dtype.Float64 {
+		return nil
+	}
+	x, w, size := k.In[0], k.In[1], k.Value.Type.Size()
+	rows, columns, depth, alongDepth := shape[1], shape[2], x.Layout.Shape[2], w.Layout.Strides[2] != 1
+	lead := max(w.Layout.Strides[1], w.Layout.Strides[2])
+	isFew := rows <= MaxChunk && depth <= maxDepth || rows <= fewRows && depth*columns <= fewWeights && depth <= maxDepth
+	isAligned := ((x.Layout.Offset|w.Layout.Offset|lead|depth)*size|f.Buffers[x.Buffer].Stride|f.Buffers[w.Buffer].Stride)%16 == 0
+	if !isFew || !isAligned || x.Layout.Strides[2] != 1 || rows > 1 && x.Layout.Strides[1] != depth || !alongDepth && columns%4 != 0 || max(columns, lead) >= 1<<30 {
+		return nil
+	}
+	one := Product{Columns: columns, Weights: w, AlongDepth: alongDepth, Lead: lead, Scales: w.Buffer, Result: k.Out.Buffer}
+	return &Products{Count: rows, Depth: depth, Input: x, Each: []Product{one}}
+}
+
+// joiner makes one task of products. Its footprint leaves out that they read the input.
+type joiner struct {
+	*fuser
+	*Task
+}
+
+// fuseProducts makes Products of all that suit them.
+func (f *fuser) fuseProducts(tasks []*Task) []*Task {
+	isFree := func(t *Task, between []*Task) bool {
+		return !slices.ContainsFunc(between, func(other *Task) bool { return other != nil && other.conflicts(t.footprint) })
+	}
+	for i, first := range tasks {
+		if first == nil || f.productOf(first) == nil {
+			continue
+		}
+		j := joiner{f, &Task{Products: f.productOf(first)}}
+		j.Products.Each = nil
+		for n := i; n < min(i+fusionWindow, len(tasks)); n++ {
+			if t := tasks[n]; t != nil && isFree(t, tasks[i:n]) && (j.addProduct(t) || j.addAfter(t)) {
+				tasks[n] = nil
+			}
+		}
+		j.storeResults()
+		for n := i - 1; n >= max(i-fusionWindow, 0); n-- {
+			if t := tasks[n]; t != nil && slices.Contains(t.writes, j.Products.Input.Buffer) {
+				if isFree(t, tasks[n+1:i]) && j.addBefore(t) {
+					tasks[n] = nil
+				}
+				break
+			}
+		}
+		if tasks[i] = j.Task; j.Products.Before == nil {
+			j.reads = append(j.reads, j.Products.Input.Buffer)
+		}
+	}
+	return slices.DeleteFunc(tasks, func(t *Task) bool { return t == nil })
+}
+
+func (j joiner) addProduct(t *Task) bool {
+	p, own := j.Products, j.productOf(t)
+	if own == nil || len(p.Each) == maxProducts || own.Input.Buffer != p.Input.Buffer || own.Input.Layout.Offset != p.Input.Layout.Offset ||
+		own.Count != p.Count || own.Depth != p.Depth || t.conflicts(j.footprint) {
+		return false
+	}
+	p.Each, j.Origins = append(p.Each, own.Each...), append(j.Origins, t.Origins...)
+	j.include(footprint{[]int{own.Each[0].Weights.Buffer, own.Each[0].Scales}, t.writes})
+	return true
+}
+
+// addAfter takes a Map that needs of the products only the result at its own index.
+func (j joiner) addAfter(t *Task) bool {
+	k, p := t.Kernel, j.Products
+	i := slices.IndexFunc(p.Each, func(one Product) bool { return one.After == nil && slices.Contains(t.reads, one.Result) })
+	if i < 0 || k == nil || k.Op != ir.Map || k.Updates || k.Commit && !j.IsBody || canFail(k) || k.N != p.Count*p.Each[i].Columns {
+		return false
+	}
+	result := p.Each[i].Result
+	rest := footprint{without(t.reads, result), t.writes}
+	if rest.conflicts(j.footprint) || slices.Contains(t.writes, p.Input.Buffer) || slices.ContainsFunc(k.Code, func(in plan.Instr) bool {
+		return in.Access.Buffer == result && (in.Op == ir.Gather || in.Op == ir.Param && !in.Access.Layout.Covers(k.N))
+	}) {
+		return false
+	}
+	p.Each[i].After, j.Origins = k, append(j.Origins, t.Origins...)
+	j.include(rest)
+	return true
+}
+
+// storeResults has After store those that other kernels read.
+func (j joiner) storeResults() {
+	for i := range j.Products.Each {
+		one := &j.Products.Each[i]
+		if one.After != nil && !j.isReadOutside(one.Result, j.Origins) {
+			j.writes = without(j.writes, one.Result)
+			continue
+		}
+		k := plan.Kernel{Op: ir.Map, N: j.Products.Count * one.Columns}
+		if one.After != nil {
+			k = *one.After
+		}
+		all := plan.Access{Buffer: one.Result, Layout: layout.Contiguous([]int{k.N})}
+		k.Stores = append(slices.Clip(k.Stores), plan.Store{Instr: len(k.Code), Access: all})
+		k.Code = append(slices.Clip(k.Code), plan.Instr{Op: ir.Param, Type: j.Buffers[one.Result].Type, Access: all})
+		one.After = &k
+	}
+}
+
+// addBefore takes a task that computes the input row by row.
+func (j joiner) addBefore(t *Task) bool {
+	p, weights := j.Products, 0
+	for _, one := range p.Each {
+		weights += one.Columns * p.Depth
+	}
+	if p.Chunk()*p.Depth > maxKept || weights > maxWeightsAfterKept || p.Input.Layout.Offset != 0 || t.conflicts(j.footprint) || slices.Contains(t.writes, verdict) ||
+		slices.ContainsFunc(t.Origins, func(i int) bool { return !j.facts[i].fuses || j.Kernels[i].Commit }) {
+		return false
+	}
+	m := j.newMerger(slices.Concat(t.Origins, j.Origins), p.Count, p.Depth)
+	if !m.mergeRows(t.Origins) {
+		return false
+	}
+	input := slices.IndexFunc(m.Stores, func(s Store) bool { return s.Buffer == p.Input.Buffer && !s.PerRow && s.Layout.Covers(p.Count*p.Depth) })
+	if input < 0 {
+		return false
+	}
+	p.Kept = m.Stores[input].Instr
+	before := m.finish()
+	p.Before, j.Origins, j.spare = &Rows{m.Count, m.Len, m.Code, m.Stores}, before.Origins, Rows{}
+	j.include(before.footprint)
+	return true
+}
