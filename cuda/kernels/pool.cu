@@ -1,5 +1,5 @@
 // Max and average pooling and their gradients: the kinds of ir.Pool. G is generated
-// by lower/pooling.go and has the fields of layout.Pool. Each thread gathers what its own
+// by lower/pooling.go and has the fields of layout.Pool. Tensors are [Planes / Channels, rows, columns, Channels]. Each thread gathers what its own
 // element needs, so there are no atomics.
 #pragma once
 #include "window.cu"
@@ -54,6 +54,16 @@ template <class G> struct Pooling {
   static INLINE PoolAxis<G, H> down(const G& g) { return {g.InH, g.OutH}; }
   static INLINE PoolAxis<G, W> across(const G& g) { return {g.InW, g.OutW}; }
 
+  // An element of the input or the output.
+  struct Place { Index image, row, col, channel; };
+
+  static INLINE Place input(const G& g, Index i) { return {i / G::Channels / g.Plane, i / G::Channels / g.InW % g.InH, i / G::Channels % g.InW, i % G::Channels}; }
+  static INLINE Place output(const G& g, Index i) { return {i / G::Channels / g.Pixels, i / G::Channels / g.OutW % g.OutH, i / G::Channels % g.OutW, i % G::Channels}; }
+
+  // The index of a pixel in the plane of p.
+  static INLINE Index in_input(const G& g, Place p, Index row, Index col) { return (p.image * g.Plane + row * g.InW + col) * G::Channels + p.channel; }
+  static INLINE Index in_output(const G& g, Place p, Index row, Index col) { return (p.image * g.Pixels + row * g.OutW + col) * G::Channels + p.channel; }
+
   // Finds the first largest element or first NaN, whichever way its window is shared out.
   template <class T> struct Peak {
     struct State { Computed<T> value; Index at; };
@@ -69,11 +79,12 @@ template <class G> struct Pooling {
   template <class T, class F> static INLINE void find_peaks(const G& g, const T* x, F found) {
     const Index thread = thread_index<Index>(), o = thread / g.Lanes;
     if (o >= g.Planes * g.Pixels) return;
-    const auto rows = down(g).reads(o / g.OutW % g.OutH), cols = across(g).reads(o % g.OutW);
+    const Place p = output(g, o);
+    const auto rows = down(g).reads(p.row), cols = across(g).reads(p.col);
     typename Peak<T>::State peak{lowest<Computed<T>>(), none};
     for (Index i = 0; i < rows.count; i++) {
       for (Index j = thread % g.Lanes; j < cols.count; j += g.Lanes) {
-        const Index at = o / g.Pixels * g.Plane + (rows.first + i * H::dilation) * g.InW + cols.first + j * W::dilation;
+        const Index at = in_input(g, p, rows.first + i * H::dilation, cols.first + j * W::dilation);
         peak = Peak<T>::merge(peak, {convert<Computed<T>>(x[position(at)]), at});
       }
     }
@@ -97,11 +108,12 @@ template <class G> struct Pooling {
   template <class T, class Stored> static INLINE void scatter(const G& g, T* v, const Stored* peaks, const T* y) {
     const Index at = thread_index<Index>();
     if (at >= g.Planes * g.Plane) return;
-    const auto rows = down(g).readers(at / g.InW % g.InH), cols = across(g).readers(at % g.InW);
+    const Place p = input(g, at);
+    const auto rows = down(g).readers(p.row), cols = across(g).readers(p.col);
     Computed<T> sum = 0;
     for (Index i = 0; i < rows.count; i++) {
       for (Index j = 0; j < cols.count; j++) {
-        const Index o = at / g.Plane * g.Pixels + (rows.first + i) * g.OutW + cols.first + j;
+        const Index o = in_output(g, p, rows.first + i, cols.first + j);
         if (Index(peaks[position(o)]) == at) sum += convert<Computed<T>>(y[position(o)]);
       }
     }
@@ -124,19 +136,21 @@ template <class G> struct Pooling {
   }
 
   template <class T> static INLINE void average(const G& g, T* y, const T* x) {
-    const Index thread = thread_index<Index>(), o = thread / g.Lanes, r = o / g.OutW % g.OutH, c = o % g.OutW;
+    const Index thread = thread_index<Index>(), o = thread / g.Lanes;
     if (o >= g.Planes * g.Pixels) return;
-    const auto sum = add_up<Computed<T>>(g.Lanes, down(g).reads(r), across(g).reads(c), [&](Index i, Index j) {
-      return convert<Computed<T>>(x[position(o / g.Pixels * g.Plane + i * g.InW + j)]);
+    const Place p = output(g, o);
+    const auto sum = add_up<Computed<T>>(g.Lanes, down(g).reads(p.row), across(g).reads(p.col), [&](Index i, Index j) {
+      return convert<Computed<T>>(x[position(in_input(g, p, i, j))]);
     });
-    if (thread % g.Lanes == 0) y[o] = convert<T>(sum.over(double(down(g).divisor(r)) * across(g).divisor(c)));
+    if (thread % g.Lanes == 0) y[o] = convert<T>(sum.over(double(down(g).divisor(p.row)) * across(g).divisor(p.col)));
   }
 
   template <class T> static INLINE void spread(const G& g, T* x, const T* y) {
     const Index at = thread_index<Index>();
     if (at >= g.Planes * g.Plane) return;
-    const auto sum = add_up<Computed<T>>(1, down(g).readers(at / g.InW % g.InH), across(g).readers(at % g.InW), [&](Index r, Index c) {
-      return convert<Computed<T>>(y[position(at / g.Plane * g.Pixels + r * g.OutW + c)]) / (Computed<T>(down(g).divisor(r)) * across(g).divisor(c));
+    const Place p = input(g, at);
+    const auto sum = add_up<Computed<T>>(1, down(g).readers(p.row), across(g).readers(p.col), [&](Index r, Index c) {
+      return convert<Computed<T>>(y[position(in_output(g, p, r, c))]) / (Computed<T>(down(g).divisor(r)) * across(g).divisor(c));
     });
     x[at] = convert<T>(sum.over(1));
   }

@@ -47,7 +47,7 @@ template <class K, class W> struct Patch {
 };
 
 // Neighbouring threads read neighbouring weights, whichever way those lie.
-template <class K, class W> struct Product {
+template <class K, class W> struct FewRows {
   using P = Patch<K, W>;
   static constexpr int V = P::V, Height = K::Height, Width = K::Width, Teams = K::Threads / K::Lanes, Across = Teams * Width;
   // The threads of a team that are in one warp differ in the bits from Low up to High.

@@ -1,7 +1,7 @@
 // The kernels that fold [Outer, Len, Inner] over Len: short rows, long rows (of
 // which a whole tensor is one) and columns. R is a reducer from reducers.cu. K is
 // generated as for map.cu, except that apply returns the pack to fold and put
-// stores results. A pack may be applied twice, which stores the same values again.
+// stores results. fetch also takes the first index of the line, where it loads what is the same all down a column. A pack may be applied twice, which stores the same values again.
 // The numbers, which codegen/tiling.go chooses, are
 //
 //   Shift   a thread takes a group of V << Shift neighbouring elements of a row together
@@ -35,7 +35,7 @@ template <class R, class K> struct Batch {
       inside[u] = (K::Exact && !ragged) || group < count;
       // A branch on inside would keep the loads from overlapping.
       index[u] = start + (inside[u] ? group : count - 1) * stride + (u & ((1 << k.Shift) - 1)) * K::V;
-      if (u < k.Loads) inputs[u] = k.template fetch<K::V>(index[u]);
+      if (u < k.Loads) inputs[u] = k.template fetch<K::V>(index[u], start);
     }
   }
 

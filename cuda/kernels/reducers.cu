@@ -281,6 +281,41 @@ template <class K> struct Product<i64, K> : Exact<i64, Product<i64, K>> {
   static INLINE i64 merge(i64 a, i64 b) { return times(a, b); }
 };
 
+template <class A, class B> struct Two {
+  A first;
+  B second;
+};
+
+template <class A, class B, int N> INLINE Pack<A, N> firsts(const Pack<Two<A, B>, N>& x) {
+  Pack<A, N> y;
+  UNROLL for (int i = 0; i < N; i++) y[i] = x[i].first;
+  return y;
+}
+
+template <class A, class B, int N> INLINE Pack<B, N> seconds(const Pack<Two<A, B>, N>& x) {
+  Pack<B, N> y;
+  UNROLL for (int i = 0; i < N; i++) y[i] = x[i].second;
+  return y;
+}
+
+// Two reducers that share a pass. K::Out has the types of both results.
+template <class R, class S, class K> struct Both {
+  using Element = Two<typename R::Element, typename S::Element>;
+  using State = Two<typename R::State, typename S::State>;
+  static INLINE State zero() { return {R::zero(), S::zero()}; }
+  static INLINE Element neutral() { return {R::neutral(), S::neutral()}; }
+  static INLINE State merge(State a, State b) { return {R::merge(a.first, b.first), S::merge(a.second, b.second)}; }
+
+  template <int N> static INLINE void add(State& state, const Pack<Element, N>& x) {
+    R::add(state.first, firsts(x));
+    S::add(state.second, seconds(x));
+  }
+
+  static INLINE typename K::Out finish(State state, Two<double, double> n) {
+    return {convert<decltype(K::Out::first)>(R::finish(state.first, n.first)), convert<decltype(K::Out::second)>(S::finish(state.second, n.second))};
+  }
+};
+
 // Adder<T> is the Sum that takes one element at a time, for routines.
 template <class T> struct SameType { using Out = T; };
 

@@ -53,6 +53,7 @@ type functor struct {
 	params  []Param
 	layouts []layout.Layout // of the general form, each of which is a member
 	result  int             // the buffer for whose loads apply takes a value, or noBuffer
+	paired  bool            // whether it folds its last two instructions
 }
 
 // newFunctor takes the number of indices, and all that they address.
@@ -164,7 +165,7 @@ func (f *functor) writeFetch(k *plan.Kernel) {
 			f.write("    Pack<", TypeName(in.Type), ", V> x", strconv.Itoa(i), ";\n")
 		}
 	}
-	f.write("  };\n  template <int V> INLINE Inputs<V> fetch(Index i) const {\n    return {\n")
+	f.write("  };\n  template <int V> INLINE Inputs<V> fetch(Index i, Index top = 0) const {\n    return {\n")
 	for _, in := range k.Code {
 		if in.Op != ir.Param || in.Access.Buffer == f.result {
 			continue
@@ -173,7 +174,11 @@ func (f *functor) writeFetch(k *plan.Kernel) {
 		if lo, hi := l.Span(); hi-lo == 1 { // so that kernels that each take their own entry of a table have one source
 			p.Offset, l = lo*in.Type.Size(), layout.Layout{Shape: []int{l.Len()}, Strides: []int{0}}
 		}
-		f.write("      load<V>(", f.layout(l), ", ", f.member(p), ", i),\n")
+		index := "i"
+		if staysInColumn(k, l) {
+			index = "top"
+		}
+		f.write("      load<V>(", f.layout(l), ", ", f.member(p), ", ", index, "),\n")
 	}
 	f.write("    };\n  }\n")
 }
@@ -181,27 +186,31 @@ func (f *functor) writeFetch(k *plan.Kernel) {
 // writeApply writes the method that computes and stores a pack. That of a Reduce returns the pack to fold.
 func (f *functor) writeApply(k *plan.Kernel) {
 	returns := "void"
-	var results []int
+	var types, values []string // of the packs that it fills
 	for _, s := range k.Stores {
-		results = append(results, s.Instr)
+		types, values = append(types, TypeName(k.Code[s.Instr].Type)), append(values, variable(s.Instr))
 	}
 	if last := len(k.Code) - 1; k.Op == ir.Reduce {
-		results, returns = append(results, last), "Pack<"+TypeName(k.Code[last].Type)+", V>"
+		t, value := TypeName(k.Code[last].Type), variable(last)
+		if f.paired {
+			t, value = "Two<"+t+", "+t+">", "{"+value+", "+variable(last-1)+"}"
+		}
+		types, values, returns = append(types, t), append(values, value), "Pack<"+t+", V>"
 	}
 	result := ""
 	if f.result != noBuffer {
 		result = ", " + TypeName(f.g.Buffers[f.result].Type) + " result"
 	}
 	f.write("  template <int V> INLINE ", returns, " apply(Index i, const Inputs<V>& in", result, ") const {\n")
-	for n, instr := range results {
-		f.write("    Pack<", TypeName(k.Code[instr].Type), ", V> y", strconv.Itoa(n), ";\n")
+	for n, t := range types {
+		f.write("    Pack<", t, ", V> y", strconv.Itoa(n), ";\n")
 	}
 	f.write("    UNROLL for (int j = 0; j < V; j++) {\n")
 	for i, in := range k.Code {
 		f.write("      ", TypeName(in.Type), " ", variable(i), "; ", f.statement(i, in, variable, "at<V>(i, j)"), "\n")
 	}
-	for n, instr := range results {
-		f.write("      y", strconv.Itoa(n), "[j] = ", variable(instr), ";\n")
+	for n, value := range values {
+		f.write("      y", strconv.Itoa(n), "[j] = ", value, ";\n")
 	}
 	for _, s := range k.Stores {
 		if s.Shift > 0 { // which may break the alignment of a pack, or scatter it

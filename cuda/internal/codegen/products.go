@@ -98,7 +98,7 @@ func (g *Generator) writeProduct(p *schedule.Products, one schedule.Product, t p
 	weights.Offset = one.Weights.Layout.Offset * g.Buffers[weights.Buffer].Type.Size()
 	w, scales := f.member(weights), f.pointer(one.Scales)
 	out, value := f.finish("", own)
-	out.Body = "using P = Product<K, " + weights.Type + ">;\n  if constexpr (Early) P::prefetch(" + value + ", tile, " + w + ");\n" +
+	out.Body = "using P = FewRows<K, " + weights.Type + ">;\n  if constexpr (Early) P::prefetch(" + value + ", tile, " + w + ");\n" +
 		"  else P::run(" + value + ", tile, chunk, x, " + w + ", " + scales + ");"
 	return out
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // reducers has the struct of reducers.cu for each ir.Reducer.
@@ -46,28 +47,28 @@ func (f *functor) writeLanes(t tiling) {
 
 // Reduce returns the kernel of a plan's Reduce. It rounds each result to the type of
 // the kernel's Value, and casts that if the output has another. Unless the kernel
-// will run alone, it does not split, which takes scratch memory and a counter.
-func (g *Generator) Reduce(k *plan.Kernel, alone bool) Kernel {
+// will run alone, it does not split, which takes scratch memory and a counter. second is as in a schedule.Task.
+func (g *Generator) Reduce(k, second *plan.Kernel, alone bool) Kernel {
 	accesses := accessesOf(k)
 	t := g.tileReduce(k, accesses)
 	if !alone {
 		t.splits = 1
 	}
 	if !g.General {
-		return g.writeReduce(k, accesses, t)
+		return g.writeReduce(k, second, accesses, t)
 	}
 	vector, packed := g.widestVector(accesses), accesses
 	if t.template == columns {
 		vector, packed = min(vector, maxStrip), append(slices.Clip(accesses), k.Out)
 	}
 	return g.either(t.vector == vector && takesPacks(packed, vector), func(g *Generator, packs bool) Kernel {
-		return g.writeReduce(k, accesses, g.tileAnyReduce(k, t, vector, packs))
+		return g.writeReduce(k, second, accesses, g.tileAnyReduce(k, t, vector, packs))
 	})
 }
 
-func (g *Generator) writeReduce(k *plan.Kernel, accesses []plan.Access, t tiling) Kernel {
-	f, r := g.newFunctor(k.N, append(slices.Clip(accesses), k.Out), t), k.Value.Reduction
-	f.write(reducerSettings(r, k.Value.Type), "  INLINE double divisor() const { return ", f.divisorOf(r), "; }\n")
+func (g *Generator) writeReduce(k, second *plan.Kernel, accesses []plan.Access, t tiling) Kernel {
+	f := g.newFunctor(k.N, append(slices.Clip(accesses), k.Out), t)
+	settings, reducer := f.writeFolds(k, second)
 	f.Size("Index", "Outer", k.Outer)
 	f.Size("Index", "Len", k.Len)
 	f.writeLanes(t)
@@ -82,8 +83,6 @@ func (g *Generator) writeReduce(k *plan.Kernel, accesses []plan.Access, t tiling
 	}
 	f.writeFetch(k)
 	f.writeApply(k)
-	f.write("  template <int V> INLINE void put(Index i, const Pack<Out, V>& y) const { store(", f.layout(k.Out.Layout), ", ",
-		f.pointer(k.Out.Buffer), ", i, convert_all<", TypeName(g.Buffers[k.Out.Buffer].Type), ">(y)); }\n")
 
 	out, args := f.finish("reduce.cu", t)
 	if args += ", block"; t.template != shortRows {
@@ -93,6 +92,38 @@ func (g *Generator) writeReduce(k *plan.Kernel, accesses []plan.Access, t tiling
 		}
 		args, out.Params = args+", p"+strconv.Itoa(len(out.Params)), append(out.Params, partials)
 	}
-	out.Body = t.template + "<" + reducers[r.Kind] + "<" + TypeName(k.Code[len(k.Code)-1].Type) + ", K>>(" + args + ");"
+	out.Declarations, out.Body = settings+out.Declarations, t.template+"<"+reducer+">("+args+");"
 	return out
+}
+
+// writeFolds writes the members that deal with results. It returns the reducer, and the structs that this needs.
+func (f *functor) writeFolds(k, second *plan.Kernel) (settings, reducer string) {
+	fold := func(name string, r *plan.Kernel) string {
+		settings += "struct " + name + " {\n" + reducerSettings(r.Value.Reduction, r.Value.Type) + "};\n"
+		return reducers[r.Value.Reduction.Kind] + "<" + TypeName(k.Code[len(k.Code)-1].Type) + ", " + name + ">"
+	}
+	put := func(r *plan.Kernel, results string) string {
+		return "store(" + f.layout(r.Out.Layout) + ", " + f.pointer(r.Out.Buffer) + ", i, convert_all<" + TypeName(f.g.Buffers[r.Out.Buffer].Type) + ">(" + results + ")); "
+	}
+	reducer = fold("First", k)
+	out, divisor, stores := "First::Out", "double("+f.divisorOf(k.Value.Reduction)+")", put(k, "y")
+	if f.paired = second != nil; f.paired {
+		reducer, out = "Both<"+reducer+", "+fold("Second", second)+", K>", "Two<First::Out, Second::Out>"
+		divisor, stores = "Two<double, double>{"+divisor+", "+f.divisorOf(second.Value.Reduction)+"}", put(k, "firsts(y)")+put(second, "seconds(y)")
+	}
+	f.write("  using Out = ", out, ";\n  INLINE auto divisor() const { return ", divisor, "; }\n",
+		"  template <int V> INLINE void put(Index i, const Pack<Out, V>& y) const { ", stores, "}\n")
+	return settings, reducer
+}
+
+// staysInColumn reports whether a load of a Reduce gives all elements of a column the same value.
+func staysInColumn(k *plan.Kernel, l layout.Layout) bool {
+	inside := 1
+	for axis, size := range slices.Backward(l.Shape) {
+		if k.Op == ir.Reduce && k.Inner > 1 && l.Strides[axis] == 0 && k.Inner%inside == 0 && inside*size%(k.Inner*k.Len) == 0 {
+			return true
+		}
+		inside *= size
+	}
+	return false
 }

@@ -89,6 +89,8 @@ func unrolling(k *plan.Kernel, limit int) int {
 	weight := 0
 	for _, in := range k.Code {
 		switch {
+		case in.Op == ir.Param && staysInColumn(k, in.Access.Layout):
+			weight += 2
 		case in.Op == ir.Param:
 			weight += 16
 		case in.Fn != nil:

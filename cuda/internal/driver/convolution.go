@@ -11,7 +11,7 @@ import (
 	"github.com/reef-ml/reef/internal/mem"
 )
 
-// Conv is a convolution of contiguous tensors whose addresses are aligned to mem.Alignment.
+// Conv is a convolution of tensors with their channels last, whose addresses are aligned to mem.Alignment.
 type Conv struct {
 	layout.Conv
 	Result       ConvPart
@@ -137,12 +137,9 @@ func (op *convolution) tensor(part ConvPart, t dtype.Type, shape ...int) uintptr
 	if op.err == nil && layout.Count(shape) > math.MaxInt32 {
 		op.err = errors.New("many kernels of cuDNN index with 32 bits")
 	}
-	sizes, strides := make([]int64, len(shape)), make([]int64, len(shape))
-	for i, size := range shape {
-		sizes[i], strides[i] = int64(size), int64(layout.Count(shape[i+1:]))
-	}
+	n, c, h, w := int64(shape[0]), int64(shape[1]), int64(shape[2]), int64(shape[3])
 	return op.finished(dnnTensor, attr(tensorType, typeDataType, dnnTypes.codes[t]),
-		attr(tensorShape, typeInt64, sizes...), attr(tensorStrides, typeInt64, strides...),
+		attr(tensorShape, typeInt64, n, c, h, w), attr(tensorStrides, typeInt64, h*w*c, 1, w*c, c),
 		attr(tensorID, typeInt64, tensorIDs[part]), attr(tensorAlignment, typeInt64, int64(mem.Alignment)))
 }
 

@@ -1,7 +1,6 @@
 package lower
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 
@@ -54,18 +53,15 @@ const (
 	busyThreads = 4 * windowThreads
 )
 
-// convTiling is a block's rows and columns of results, or with none, the lanes that share a result.
-type convTiling struct{ rows, cols, lanes int }
+// convTiling is a block's rows and columns of results. With none, each thread has one result.
+type convTiling struct{ rows, cols int }
 
 // fitTile returns the least side of a tile that holds a size, up to a limit.
 func fitTile(size, limit int) int { return min(max(ceilPow2(size), tileSide), limit) }
 
 func (p implicitProduct) tile(t dtype.Type, multiprocessors int) convTiling {
-	switch {
-	case p.m < minTiledRows && p.name == "WeightGrad": // there K runs along memory
-		return convTiling{lanes: warp}
-	case p.m < minTiledRows:
-		return convTiling{lanes: 1}
+	if p.m < minTiledRows {
+		return convTiling{}
 	}
 	// Large tiles gather each element less often, but take more registers and make fewer blocks.
 	if large := (convTiling{rows: fitTile(p.m, 128), cols: fitTile(p.n, 128)}); t != dtype.Float64 && p.threads(large) >= multiprocessors*windowThreads {
@@ -76,14 +72,21 @@ func (p implicitProduct) tile(t dtype.Type, multiprocessors int) convTiling {
 
 // threads returns how many a slab takes.
 func (p implicitProduct) threads(t convTiling) int {
-	if t.lanes > 0 {
-		return p.count * p.m * p.n * t.lanes
+	if t.rows == 0 {
+		return p.count * p.m * p.n
 	}
 	return p.count * divideUp(p.m, t.rows) * divideUp(p.n, t.cols) * windowThreads
 }
 
 func (b *builder) convolve(k *plan.Kernel) error {
 	r, results := k.Value.Routine.(ir.Conv), k.Value.Len()
+	if isDepthwise(r) {
+		b.convolveDepthwise(r, k)
+		return nil
+	}
+	if isPointwise(r) {
+		return b.convolveUnfolded(r, k)
+	}
 	if err := b.convolveInDNN(r, k); !errors.Is(err, driver.ErrDeclined) {
 		return err
 	}
@@ -93,39 +96,35 @@ func (b *builder) convolve(k *plan.Kernel) error {
 	p := newImplicitProduct(r, k.In[0].Buffer, k.In[1].Buffer)
 	t := p.tile(k.Value.Type, b.Multiprocessors)
 	// The slabs take scratch memory only while there are few threads, which bounds it.
-	step := cmp.Or(t.lanes, tileSide)
+	step := max(min(t.rows, tileSide), 1)
 	slabs := max(min(b.Multiprocessors*busyThreads/p.threads(t), p.k/(minSlabSteps*step)), 1)
 	depth := divideUp(divideUp(p.k, slabs), step) * step
 	slabs = divideUp(p.k, depth)
-	if b.General && t.lanes == 0 { // the slabs decide the bits, and the tiles do not
+	if b.General && t.rows > 0 { // the slabs decide the bits, and the tiles do not
 		t.rows, t.cols = fitTile(p.m, 64), 64
 	}
-	threads, adders := slabs*p.threads(t), 1
-	if slabs >= 2*warp {
-		adders = warp
-	}
+	threads := slabs * p.threads(t)
 
 	g := b.newGeometry(r.H, r.W, k.In[0].Layout.Len(), k.In[1].Layout.Len(), slabs*results, threads)
 	g.Printf("  static constexpr Index groups = %d, in = %d, out = %d, period_h = %d, period_w = %d, M = %d;\n",
 		r.Groups, r.In, r.Out, tapPeriod(r.H), tapPeriod(r.W), p.m)
-	g.Size("Index", "Count", p.count)
+	g.Divisor("Count", p.count)
 	g.Size("Index", "K", p.k)
 	g.Size("Index", "Len", results)
 	g.Size("Index", "Depth", depth)
 	g.Divisor("N", p.n)
 	g.Divisor("Slabs", slabs)
-	g.Divisor("Lanes", adders)
 	for i, w := range []layout.Window{r.H, r.W} {
 		g.Divisor("Phases"+"HW"[i:i+1], min(w.Stride, w.In))
 		g.Divisor("Length"+"HW"[i:i+1], divideUp(w.In, w.Stride))
 	}
 	function := fmt.Sprintf("tiled<%s<G>, %d, %d>", p.name, t.rows, t.cols)
-	if t.lanes > 0 {
+	if t.rows == 0 {
 		unroll := 4
-		if !b.General && depth/t.lanes <= maxUnrolledSteps {
+		if !b.General && depth <= maxUnrolledSteps {
 			unroll = maxUnrolledSteps
 		}
-		function = fmt.Sprintf("direct<%s<G>, %d, %d>", p.name, t.lanes, unroll)
+		function = fmt.Sprintf("direct<%s<G>, %d>", p.name, unroll)
 	} else {
 		g.Divisor("Across", divideUp(p.n, t.cols))
 	}
@@ -135,6 +134,16 @@ func (b *builder) convolve(k *plan.Kernel) error {
 	}
 	sums := b.scratch(dtype.Compute(k.Value.Type), slabs*results)
 	b.slide(g, "conv.cu", function, threads, sums, p.a, p.b)
-	b.slide(g, "conv.cu", "add_slabs", results*adders, k.Out.Buffer, sums)
+	b.addSlabs(plan.Access{Buffer: k.Out.Buffer, Layout: k.Out.Layout.Coalesced()}, sums)
 	return nil
+}
+
+// addSlabs sums a buffer that has several times the elements of out.
+func (b *builder) addSlabs(out plan.Access, slabs int) {
+	t, n, results := b.Buffers[slabs].Type, b.Buffers[slabs].Len, out.Layout.Len()
+	sum := ir.NewBuilder(Target).Param(0, t, []int{2}).Reduce(ir.Reduction{Kind: ir.Sum}, []int{0}, t)
+	b.launch(b.Reduce(&plan.Kernel{
+		Op: ir.Reduce, Value: sum, N: n, Outer: 1, Len: n / results, Inner: results, Out: out,
+		Code: []plan.Instr{{Op: ir.Param, Type: t, Access: plan.Access{Buffer: slabs, Layout: layout.Contiguous([]int{n})}}},
+	}, nil, true))
 }

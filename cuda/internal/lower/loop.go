@@ -96,29 +96,32 @@ func (b *builder) inner(p *plan.Plan, l *Loop, start int) (*Sequence, error) {
 
 // aligned has a routine work on copies of those of its buffers that are not aligned for vector loads.
 func (b *builder) aligned(k *plan.Kernel, routine func(*builder, *plan.Kernel) error) error {
-	staged, label := *k, b.label
+	staged := *k
 	staged.In = slices.Clone(k.In)
 	for i, in := range k.In {
 		if buffer := b.Buffers[in.Buffer]; !codegen.IsAligned(buffer) {
 			staged.In[i].Buffer = b.scratch(buffer.Type, buffer.Len)
-			b.copy(staged.In[i].Buffer, in.Buffer, buffer.Type, buffer.Len)
+			b.copy(staged.In[i].Buffer, b.whole(in.Buffer))
 		}
 	}
 	out := b.Buffers[k.Out.Buffer]
-	if b.label = label; codegen.IsAligned(out) {
+	if codegen.IsAligned(out) {
 		return routine(b, &staged)
 	}
 	staged.Out.Buffer = b.scratch(out.Type, out.Len)
 	err := routine(b, &staged)
-	b.copy(k.Out.Buffer, staged.Out.Buffer, out.Type, out.Len)
+	b.copy(k.Out.Buffer, b.whole(staged.Out.Buffer))
 	return err
 }
 
-func (b *builder) copy(dst, src int, t dtype.Type, n int) {
-	all := layout.Contiguous([]int{n})
-	b.label = "map"
+func (b *builder) whole(buffer int) plan.Access {
+	return plan.Access{Buffer: buffer, Layout: layout.Contiguous([]int{b.Buffers[buffer].Len})}
+}
+
+// copy fills a buffer.
+func (b *builder) copy(dst int, src plan.Access) {
 	b.launch(b.Map(&plan.Kernel{
-		Op: ir.Map, N: n, Code: []plan.Instr{{Op: ir.Param, Type: t, Access: plan.Access{Buffer: src, Layout: all}}},
-		Stores: []plan.Store{{Access: plan.Access{Buffer: dst, Layout: all}}},
+		Op: ir.Map, N: b.Buffers[dst].Len, Code: []plan.Instr{{Op: ir.Param, Type: b.Buffers[dst].Type, Access: src}},
+		Stores: []plan.Store{{Access: b.whole(dst)}},
 	}))
 }

@@ -11,11 +11,12 @@ func init() { routines[ir.Pool{}.Name()] = (*builder).pool }
 func (b *builder) pool(k *plan.Kernel) error {
 	r := k.Value.Routine.(ir.Pool)
 	inputs, outputs, lanes := r.Planes*r.H.In*r.W.In, r.Planes*r.H.Out*r.W.Out, 1
-	if r.W.Reads(r.W.Out/2).Count >= warp {
+	channels := max(r.Channels, 1)
+	if r.W.Reads(r.W.Out/2).Count >= warp && channels < warp {
 		lanes = warp
 	}
 	g := b.newGeometry(r.H, r.W, inputs, outputs*lanes)
-	g.Printf("  static constexpr Index Threads = %d, count_padding = %t;\n", windowThreads, r.CountPadding)
+	g.Printf("  static constexpr Index Threads = %d, Channels = %d, count_padding = %t;\n", windowThreads, channels, r.CountPadding)
 	g.Size("Index", "Planes", r.Planes)
 	g.Divisor("Lanes", lanes)
 	launch := func(function string, threads int, buffers ...int) {

@@ -71,7 +71,7 @@ func (b *builder) generate(t *schedule.Task, alone bool) codegen.Kernel {
 		return b.once(t, alone, func() codegen.Kernel { return b.Map(k) })
 	default:
 		b.label = k.Value.Reduction.Kind.String()
-		return b.once(t, alone, func() codegen.Kernel { return b.Reduce(k, alone) })
+		return b.once(t, alone, func() codegen.Kernel { return b.Reduce(k, t.Second, alone) })
 	}
 }
 

@@ -1,6 +1,8 @@
 package lower
 
 import (
+	"slices"
+
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/dtype"
@@ -29,42 +31,50 @@ func shouldUnfold(r ir.Conv, t dtype.Type) bool {
 	return r.Out >= minOut && depth >= 64 && r.Batch*r.H.Out*r.W.Out <= maxUnfoldedBytes/columnBytes
 }
 
-// convolveUnfolded makes each of the three results one product, batched over the
-// groups, of the matrices that unfold.cu describes: channels = weights·patches.
-func (b *builder) convolveUnfolded(r ir.Conv, k *plan.Kernel) (err error) {
-	depth, columns := r.In*r.Taps(), r.Batch*r.H.Out*r.W.Out
-	g := b.newGeometry(r.H, r.W, k.In[0].Layout.Len(), k.Value.Len()) // the matrices are bounded, and x is one of these
-	g.Printf("  static constexpr Index in = %d, out = %d;\n", r.Groups*r.In, r.Groups*r.Out)
-	g.Size("Index", "Batch", r.Batch)
-	g.Divisor("Columns", columns)
-	run := func(function string, result, input int) {
+// isPointwise reports whether the input of a convolution is its own patches.
+func isPointwise(r ir.Conv) bool {
+	return r.Groups == 1 && r.Taps() == 1 && r.H.Stride == 1 && r.W.Stride == 1 && r.H.Padding == 0 && r.W.Padding == 0 && r.H.In == r.H.Out && r.W.In == r.W.Out
+}
+
+// convolveUnfolded makes each of the three results one product, batched over the groups: y = patches·wᵀ.
+func (b *builder) convolveUnfolded(r ir.Conv, k *plan.Kernel) error {
+	depth, pixels := r.In*r.Taps(), r.Batch*r.H.Out*r.W.Out
+	tensors := slices.Insert([]int{k.In[0].Buffer, k.In[1].Buffer}, int(r.Result), k.Out.Buffer)
+	x, patches := tensors[ir.ConvInput], tensors[ir.ConvInput]
+	move := func(function string, result, input int) {
+		if isPointwise(r) {
+			return
+		}
+		g := b.newGeometry(r.H, r.W, r.Batch*r.H.In*r.W.In*r.Groups*r.In) // the patches are bounded
+		g.Printf("  static constexpr Index groups = %d, in = %d;\n", r.Groups, r.In)
+		g.Size("Index", "Batch", r.Batch)
 		b.slide(g, "unfold.cu", "Unfolded<G>::"+function, b.Buffers[result].Len, result, input)
 	}
-	matrices := func(buffer, rows, cols int) plan.Access {
-		return plan.Access{Buffer: buffer, Layout: layout.Contiguous([]int{r.Groups, rows, cols})}
+	if !isPointwise(r) {
+		patches = b.scratch(patchType(r, k.Value.Type), pixels*r.Groups*depth)
 	}
-	transposed := func(a plan.Access) plan.Access {
-		return plan.Access{Buffer: a.Buffer, Layout: a.Layout.Permute([]int{0, 2, 1})}
+	matrices := func(buffer int, shape []int, order ...int) plan.Access {
+		return plan.Access{Buffer: buffer, Layout: layout.Contiguous(shape).Permute(order)}
+	}
+	p := matrices(patches, []int{pixels, r.Groups, depth}, 1, 0, 2)
+	w := func(order ...int) plan.Access {
+		return matrices(tensors[ir.ConvWeight], []int{r.Groups, r.Out, depth}, order...)
+	}
+	y := func(order ...int) plan.Access {
+		return matrices(tensors[ir.ConvOutput], []int{pixels, r.Groups, r.Out}, order...)
 	}
 	multiply := func(out, x, y plan.Access) error {
 		return b.multiply(product{out: out, x: x, y: y, tf32: b.tf32.Convolutions})
 	}
-	patches := matrices(b.scratch(patchType(r, k.Value.Type), r.Groups*depth*columns), depth, columns)
-	channels := matrices(b.scratch(k.Value.Type, r.Groups*r.Out*columns), r.Out, columns)
-
-	switch out, first, second := k.Out.Buffer, k.In[0].Buffer, k.In[1].Buffer; r.Result {
+	switch r.Result {
 	case ir.ConvOutput:
-		run("unfold", patches.Buffer, first)
-		err = multiply(channels, matrices(second, r.Out, depth), patches)
-		run("to_images", out, channels.Buffer)
-	case ir.ConvInput:
-		run("to_channels", channels.Buffer, second)
-		err = multiply(patches, transposed(matrices(first, r.Out, depth)), channels)
-		run("fold", out, patches.Buffer)
+		move("unfold", patches, x)
+		return multiply(y(1, 0, 2), p, w(0, 2, 1))
 	case ir.ConvWeight:
-		run("unfold", patches.Buffer, first)
-		run("to_channels", channels.Buffer, second)
-		err = multiply(matrices(out, r.Out, depth), channels, transposed(patches))
+		move("unfold", patches, x)
+		return multiply(w(0, 1, 2), y(1, 2, 0), p)
 	}
+	err := multiply(p, y(1, 0, 2), w(0, 1, 2))
+	move("fold", x, patches)
 	return err
 }

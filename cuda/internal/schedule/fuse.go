@@ -5,6 +5,7 @@ import (
 
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
+	"github.com/reef-ml/reef/internal/dtype"
 )
 
 const (
@@ -144,10 +145,11 @@ func (f *fuser) fuse(origins []int) *Task {
 	return f.fuseRows(origins)
 }
 
-// fuseElements takes kernels over the same indices, of which one may be a Reduce of any shape.
+// fuseElements takes kernels over the same indices, of which one may be a Reduce of any shape, or two if they pair.
 func (f *fuser) fuseElements(origins []int) *Task {
 	fused := plan.Kernel{Op: ir.Map, N: f.Kernels[origins[0]].N}
-	m, folded := f.newMerger(origins, 0, 0), 0
+	m, folded := f.newMerger(origins, 0, 0), []int{}
+	var second *plan.Kernel
 	for _, i := range origins {
 		k := f.Kernels[i]
 		if f.castsResults(k, &fused) {
@@ -155,7 +157,7 @@ func (f *fuser) fuseElements(origins []int) *Task {
 			m.written = append(m.written, fused.Out.Buffer)
 			continue
 		}
-		if k.N != fused.N || k.Op == ir.Reduce && fused.Op == ir.Reduce {
+		if k.N != fused.N || k.Op == ir.Reduce && fused.Op == ir.Reduce && (second != nil || !pair(&fused, k)) {
 			return nil
 		}
 		last, ok := m.merge(i, false)
@@ -163,7 +165,12 @@ func (f *fuser) fuseElements(origins []int) *Task {
 			return nil
 		}
 		if k.Op == ir.Reduce {
-			fused, folded = *k, last
+			if fused.Op == ir.Reduce {
+				second = k
+			} else {
+				fused = *k
+			}
+			folded = append(folded, last)
 			m.written = append(m.written, k.Out.Buffer)
 		}
 	}
@@ -175,13 +182,26 @@ func (f *fuser) fuseElements(origins []int) *Task {
 	for _, s := range m.Stores {
 		fused.Stores = append(fused.Stores, s.Store)
 	}
+	if t.Second = second; second != nil {
+		t.writes = append(t.writes, second.Out.Buffer)
+	}
 	if fused.Op == ir.Reduce {
 		t.writes = append(t.writes, fused.Out.Buffer)
-		if folded != len(fused.Code)-1 {
-			fused.Code = append(fused.Code, plan.Instr{Op: ir.Cast, Type: fused.Code[folded].Type, Args: []int{folded}})
+	}
+	for _, last := range slices.Backward(folded) {
+		if second != nil || last != len(fused.Code)-1 {
+			fused.Code = append(fused.Code, plan.Instr{Op: ir.Cast, Type: fused.Code[last].Type, Args: []int{last}})
 		}
 	}
 	return t
+}
+
+// pair reports whether two Reduces are large sums of Float32 over the same columns, as a batch norm has them.
+func pair(a, b *plan.Kernel) bool {
+	isSum := func(k *plan.Kernel) bool {
+		return k.Value.Reduction.Kind == ir.Sum && k.Code[len(k.Code)-1].Type == dtype.Float32
+	}
+	return isSum(a) && isSum(b) && a.N > smallReduction && a.Inner > 1 && a.Inner == b.Inner && a.Len == b.Len && a.Out.Layout.Equal(b.Out.Layout)
 }
 
 // castsResults reports whether k only casts the results of a Reduce, and is their only reader. Half

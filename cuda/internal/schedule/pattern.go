@@ -37,9 +37,14 @@ func (p *Pattern) Set(t *Task, buffers []plan.Buffer) {
 	}
 	k := t.Kernel
 	if p.add(int(k.Op), bit(k.Commit), bit(k.Undoes != nil), k.N, len(k.Code)); k.Op == ir.Reduce {
-		p.add(k.Outer, k.Len, k.Inner, int(k.Value.Type))
-		p.reduction(k.Value.Reduction)
-		p.access(k.Out, true)
+		p.add(k.Outer, k.Len, k.Inner, bit(t.Second != nil))
+		for _, each := range [...]*plan.Kernel{k, t.Second} {
+			if each != nil {
+				p.add(int(each.Value.Type))
+				p.reduction(each.Value.Reduction)
+				p.access(each.Out, true)
+			}
+		}
 	}
 	for i := range k.Code {
 		p.instr(&k.Code[i], false)

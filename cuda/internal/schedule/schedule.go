@@ -34,7 +34,9 @@ type Task struct {
 	Origins []int // indices into the plan's kernels
 	// Kernel is as in a plan, except that a Reduce may have Stores too, and an
 	// Out of another type than its Value, to which it casts.
-	Kernel   *plan.Kernel
+	Kernel *plan.Kernel
+	// Second, unless nil, is another Reduce that shares the pass of Kernel, as the instruction before its last.
+	Second   *plan.Kernel
 	Rows     *Rows
 	Products *Products
 	// Epilogue is nil unless a MatMul has one.

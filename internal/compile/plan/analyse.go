@@ -65,6 +65,16 @@ func (s *sources) add(more sources) {
 	}
 }
 
+// bytes returns those of one element of each.
+func (s *sources) bytes() (total int) {
+	for _, n := range s {
+		if n != nil {
+			total += n.Type.Size()
+		}
+	}
+	return total
+}
+
 const noBuffer, noDeadline = -1, math.MaxInt32
 
 // Kernels take the position of their value. These follow all of them.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
@@ -168,7 +169,7 @@ func (p *planner) shouldStore(n *node) bool {
 	if n.Len()*n.Type.Size() <= p.target.CacheBytes {
 		limit = cachedCost
 	}
-	cheap := n.cost <= limit && (n.sources[1] == nil || n.sources[2] == nil && len(n.demands) == 2)
+	cheap := n.cost <= limit && (n.sources[1] == nil || n.sources[2] == nil && (len(n.demands) == 2 || n.sources.bytes() <= n.Type.Size()))
 	if p.IsBody && !p.target.Interprets && n.Len() <= launchBound {
 		cheap = cheap || n.cost <= cachedCost
 	}
@@ -182,7 +183,8 @@ func (d *draft) isTooFullFor(n *node) bool {
 
 // storesForBroadcast reports whether n is better stored than computed for each of some uses.
 func (p *planner) storesForBroadcast(n *node, uses int) bool {
-	return n.cost > broadcastCost || p.target.Interprets && n.Len() > 1 && uses >= 1024
+	isSlow := p.target.Interprets || n.Op == ir.Cast && n.args[0].Type == dtype.Float64
+	return n.cost > broadcastCost || isSlow && n.Len() > 1 && uses >= 1024
 }
 
 // through returns the layout at which a view's argument is needed, or nil if strides cannot express that.
