@@ -53,6 +53,10 @@ var rowPrograms = map[string]struct {
 		y := ops.Exp(ops.Mul(x, g))
 		return []*graph.Node{y, ops.Sum(y, 0), ops.Neg(y)}
 	}},
+	"two column sums": {1, func(x, g *graph.Node) []*graph.Node {
+		y := ops.Mul(ops.Add(x, ops.Slice(g, 0, 0, 1)), g)
+		return []*graph.Node{ops.Mean(y, 0), ops.Sum(ops.Abs(g), 0)}
+	}},
 	"one of each": {1, func(x, g *graph.Node) []*graph.Node {
 		top := ops.Max(x, 1)
 		return []*graph.Node{ops.Broadcast(ops.Unsqueeze(top, 1), x.Shape()...), ops.ArgMax(x, 1), ops.Norm(ops.Add(x, g), 2.5, 1), ops.Norm(x, 0, 1)}
@@ -75,6 +79,17 @@ func TestRowProgramsTakeFewLaunches(t *testing.T) {
 	}
 }
 
+// expectFuncAsOnTheCPU takes a tolerance relative to the largest element of each result.
+func expectFuncAsOnTheCPU(t *testing.T, name string, dev *Device, newFunc func(graph.Device) *graph.Func, tolerance float64, in ...*storage.Tensor) {
+	t.Helper()
+	got := must(newFunc(dev).Call(in...))
+	for i, result := range must(newFunc(graph.CPU()).Call(in...)) {
+		want := values(result)
+		bound := tolerance * max(slices.Max(want), -slices.Min(want))
+		expectNear(t, fmt.Sprint(name, ", result ", i), values(got[i]), want, func(int) float64 { return bound })
+	}
+}
+
 func TestRowProgramsMatchTheCPU(t *testing.T) {
 	dev := openTwice(t)
 	for dt, tolerance := range map[storage.DataType]float64{storage.Float32: 2e-6, storage.Float64: 1e-13, storage.BFloat16: 0x1p-7} {
@@ -83,12 +98,7 @@ func TestRowProgramsMatchTheCPU(t *testing.T) {
 				t.Parallel()
 				x, g := filled(dt, normal(1, 1), shape...), filled(dt, normal(2, 1), shape...)
 				for name := range rowPrograms {
-					got := must(rowFunc(name)(dev).Call(x, g))
-					for i, result := range must(rowFunc(name)(graph.CPU()).Call(x, g)) {
-						want := values(result)
-						bound := tolerance * max(slices.Max(want), -slices.Min(want))
-						expectNear(t, fmt.Sprint(name, ", result ", i), values(got[i]), want, func(int) float64 { return bound })
-					}
+					expectFuncAsOnTheCPU(t, name, dev, rowFunc(name), tolerance, x, g)
 				}
 			})
 		}

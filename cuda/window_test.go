@@ -8,6 +8,7 @@ import (
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/cuda/internal/lower"
+	"github.com/reef-ml/reef/cuda/internal/schedule"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/layout"
@@ -41,10 +42,33 @@ func TestWindowKernelsCompile(t *testing.T) {
 	sources := []source{
 		windowsSource(storage.BFloat16, layout.Conv{Batch: 8, Groups: 1, In: 16, Out: 32, H: strided, W: strided}),
 		windowsSource(storage.Float16, layout.Conv{Batch: 8, Groups: 1, In: 6, Out: 12, H: strided, W: strided}),
+		windowsSource(storage.BFloat16, layout.Conv{Batch: 8, Groups: 24, In: 1, Out: 1, H: strided, W: strided}),
 		windowsSource(storage.Float64, layout.Conv{Batch: 1, Groups: 2, In: 1, Out: 1, H: strided, W: long}),
 	}
 	for i, source := range sources {
 		source.expectCompiles(t, fmt.Sprint(i), architectures...)
+	}
+}
+
+// Sums of small integers are exact in any order.
+func TestEachWayOfConvolvingMatchesTheCPU(t *testing.T) {
+	dev := openTwice(t)
+	for i, c := range []struct{ groups, in, out, side, size, stride, padding, dilation int }{
+		{24, 1, 1, 14, 3, 1, 1, 1}, {16, 1, 1, 15, 3, 2, 1, 1}, {12, 1, 1, 9, 7, 1, 3, 1}, {5, 1, 1, 13, 5, 2, 0, 2}, {8, 1, 1, 6, 2, 2, 3, 1}, {8, 1, 1, 10, 3, 3, 1, 1},
+		{1, 24, 10, 7, 1, 1, 0, 1}, {1, 24, 10, 7, 1, 2, 0, 1}, {2, 8, 128, 7, 3, 2, 1, 1}, {1, 3, 16, 17, 7, 2, 3, 1}, {3, 2, 3, 11, 3, 1, 2, 2}, {2, 6, 7, 21, 3, 2, 1, 1},
+	} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			t.Parallel()
+			dt := []storage.DataType{storage.Float32, storage.Float16, storage.Float64}[i%3]
+			in := []*storage.Tensor{wholeNumbers(dt, 3, c.groups*c.in, c.side-1, c.side), wholeNumbers(dt, c.groups*c.out, c.in, c.size, c.size)}
+			expectFuncAsOnTheCPU(t, dt.String(), dev, func(dev graph.Device) *graph.Func {
+				return graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+					y := ops.Conv2D(in[0], in[1], ops.Groups(c.groups), ops.Stride(c.stride), ops.Padding(c.padding), ops.Dilation(c.dilation))
+					pooled := ops.Add(ops.MaxPool2D(y, 2, ops.Stride(1)), ops.AvgPool2D(y, 2, ops.Stride(1)))
+					return append(graph.VJP(pooled, ops.Sign(pooled), in...), y, pooled)
+				})
+			}, 0, in...)
+		})
 	}
 }
 
@@ -56,8 +80,8 @@ func TestConvolutionsTakeBoundedScratch(t *testing.T) {
 			return []*ir.Value{in[0].Convolve(ir.Conv{Conv: c, Result: ir.ConvWeight}, in[0], []int{128, 128, 3, 3})}
 		}).plan(lower.Target, like(storage.Float32, batch, 128, 56, 56))
 		l := new(offline)
-		if b := lowered(planned, l); b.Arena > 512<<20 || (len(l.products) > 0) != (batch < 4096) {
-			t.Errorf("a batch of %d takes %d bytes and %d products", batch, b.Arena, len(l.products))
+		if scratch := lowered(planned, l).Arena - schedule.New(planned, everyEpilogue).Arena; scratch > 512<<20 || (len(l.products) > 0) != (batch < 4096) {
+			t.Errorf("a batch of %d takes %d bytes and %d products", batch, scratch, len(l.products))
 		}
 	}
 }
@@ -81,7 +105,7 @@ func TestWindowsPast32Bits(t *testing.T) {
 				ends = append(ends, last, ops.Slice(grads[0], 1, -3*period, math.MaxInt), grads[1], grads[2])
 			}
 			return ends
-		}, wholeNumbers(channels, 1, period), wholeNumbers(channels, channels, 3), wholeNumbers(channels, 1, 3))
+		}, wholeNumbers(storage.Float16, channels, 1, period), wholeNumbers(storage.Float16, channels, channels, 3), wholeNumbers(storage.Float16, channels, 1, 3))
 		if errors.Is(err, driver.ErrOutOfMemory) {
 			t.Skip(err)
 		}
@@ -93,9 +117,9 @@ func TestWindowsPast32Bits(t *testing.T) {
 	}
 }
 
-func wholeNumbers(shape ...int) *storage.Tensor {
+func wholeNumbers(dt storage.DataType, shape ...int) *storage.Tensor {
 	next := normal(uint64(layout.Count(shape)), 2)
-	return filled(storage.Float16, func(i int) float64 { return math.Round(next(i)) }, shape...)
+	return filled(dt, func(i int) float64 { return math.Round(next(i)) }, shape...)
 }
 
 // BenchmarkWindows times the value and all gradients.

@@ -1,0 +1,101 @@
+package cuda
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/reef-ml/reef/cuda/internal/schedule"
+	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/ops"
+	"github.com/reef-ml/reef/storage"
+)
+
+// fewRowPrograms take rows, and two functions that multiply such by weights of one shape.
+var fewRowPrograms = map[string]struct {
+	launches int
+	build    func(x *graph.Node, a, b func(*graph.Node) *graph.Node) []*graph.Node
+}{
+	"plain": {1, func(x *graph.Node, a, _ func(*graph.Node) *graph.Node) []*graph.Node { return []*graph.Node{a(x)} }},
+	"norm before, input kept": {1, func(x *graph.Node, a, b func(*graph.Node) *graph.Node) []*graph.Node {
+		h := ops.RMSNorm(x, 1e-5, 1)
+		return []*graph.Node{a(h), b(h), h, ops.Max(x, 1)}
+	}},
+	"activation after, product kept": {1, func(x *graph.Node, a, b func(*graph.Node) *graph.Node) []*graph.Node {
+		h := ops.Neg(x)
+		y := a(h)
+		return []*graph.Node{ops.Tanh(y), y, ops.Add(b(h), ops.Slice(x, 1, 0, 1))}
+	}},
+	"gated": {2, func(x *graph.Node, a, b func(*graph.Node) *graph.Node) []*graph.Node {
+		return []*graph.Node{ops.Mul(ops.SiLU(a(x)), b(x))}
+	}},
+	"other columns after": {2, func(x *graph.Node, a, _ func(*graph.Node) *graph.Node) []*graph.Node {
+		return []*graph.Node{ops.Add(a(x), ops.Flip(a(x), 1))}
+	}},
+	"input read after": {2, func(x *graph.Node, a, _ func(*graph.Node) *graph.Node) []*graph.Node {
+		h := ops.Standardize(x, 1e-5, 1)
+		return []*graph.Node{h, ops.Add(a(h), ops.Slice(h, 1, 0, 1))}
+	}},
+}
+
+func fewRowFunc(name string, alongDepth bool) func(graph.Device) *graph.Func {
+	return func(dev graph.Device) *graph.Func {
+		return graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+			by := func(w *graph.Node) func(*graph.Node) *graph.Node {
+				if alongDepth {
+					w = ops.Transpose(w)
+				}
+				return func(x *graph.Node) *graph.Node { return ops.MatMul(x, w) }
+			}
+			return fewRowPrograms[name].build(in[0], by(in[1]), by(in[2]))
+		})
+	}
+}
+
+func fewRowInputs(dt storage.DataType, rows, depth, columns int, alongDepth bool) []*storage.Tensor {
+	shape, scale := []int{depth, columns}, 1/math.Sqrt(float64(depth))
+	if alongDepth {
+		slices.Reverse(shape)
+	}
+	return []*storage.Tensor{filled(dt, normal(1, 1), rows, depth), filled(dt, normal(2, scale), shape...), filled(dt, normal(3, scale), shape...)}
+}
+
+func TestProductsOfFewRowsTakeFewLaunches(t *testing.T) {
+	for name, c := range fewRowPrograms {
+		for _, alongDepth := range []bool{false, true} {
+			p, l := planOf(fewRowFunc(name, alongDepth), fewRowInputs(storage.Float32, 3, 96, 40, alongDepth)...), new(offline)
+			if s := schedule.New(p, everyEpilogue); len(s.Launches) != c.launches {
+				t.Errorf("%s takes %d launches, want %d, for\n%v", name, len(s.Launches), c.launches, p)
+			}
+			if lowered(p, l); len(l.products) > 0 {
+				t.Errorf("%s calls cuBLAS", name)
+			}
+		}
+	}
+}
+
+func TestProductKernelsCompile(t *testing.T) {
+	for dt, alongDepth := range map[storage.DataType]bool{storage.BFloat16: true, storage.Float32: false} {
+		p := planOf(fewRowFunc("norm before, input kept", alongDepth), fewRowInputs(dt, 3, 576, 192, alongDepth)...)
+		sourceOfPlan(p).expectCompiles(t, dt.String(), architectures...)
+	}
+}
+
+func TestProductsOfFewRowsMatchTheCPU(t *testing.T) {
+	dev := openTwice(t)
+	types := []storage.DataType{storage.Float32, storage.BFloat16, storage.Float16}
+	for i, size := range [][3]int{{1, 8, 4}, {1, 576, 192}, {2, 1544, 52}, {3, 72, 1001}, {4, 5000, 12}, {30, 256, 68}, {1, 2104, 700}} {
+		for j, alongDepth := range []bool{false, true} {
+			dt := types[(i+j)%len(types)]
+			tolerance := map[storage.DataType]float64{storage.Float32: 2e-6, storage.BFloat16: 0x1p-6, storage.Float16: 0x1p-9}[dt]
+			t.Run(fmt.Sprint(dt, size, alongDepth), func(t *testing.T) {
+				t.Parallel()
+				in := fewRowInputs(dt, size[0], size[1], size[2], alongDepth)
+				for name := range fewRowPrograms {
+					expectFuncAsOnTheCPU(t, name, dev, fewRowFunc(name, alongDepth), tolerance, in...)
+				}
+			})
+		}
+	}
+}
