@@ -22,7 +22,10 @@ var routines = map[string]func(b *builder, k *plan.Kernel) error{}
 const VerdictRing = 256
 
 // Target describes every GPU. Arithmetic is cheap there, and memory traffic is not.
-var Target = ir.Target{HalfProducts: true, RecomputeCost: 80, ChannelsLast: true, FiltersLast: true}
+var Target = ir.Target{
+	HalfProducts: true, RecomputeCost: 80, ChannelsLast: true, FiltersLast: true,
+	Quantized: ir.QuantizedTarget{MaxRows: 16, Multiple: 16, Half: true},
+}
 
 // Libraries prepares the calls that one program makes to NVIDIA's libraries.
 type Libraries interface {
