@@ -65,7 +65,7 @@ test)
 conform)
 	unpack tests
 	for ((i = 0; i < shards; i++)); do
-		start "conform$i" env REEF_TEST_SHARD="$i/$shards" "${tests[@]}" -test.run "^TestConformance\$/${2:-}"
+		start "conform$i" env REEF_TEST_SHARD="$i/$shards" "${tests[@]}" -test.run "^TestConformance\$/(${2:-})"
 	done
 	report
 	;;

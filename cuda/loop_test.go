@@ -51,6 +51,18 @@ func TestTheKernelsOfLoopsCompile(t *testing.T) {
 	}, must(storage.New(storage.Float32, 1031, 67)))).expectCompiles(t, "while", 90)
 }
 
+// Rows that are not aligned take single elements, of which a thread has more in flight than of packs.
+func TestSumsOfUnalignedRowsHaveRoomForTheirLoads(t *testing.T) {
+	sourceOfPlan(planOf(func(dev graph.Device) *graph.Func {
+		return graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+			final, _ := ops.Scan(3, []*graph.Node{ops.Sum(in[0], 0, 1)}, in, func(c, x []*graph.Node) (_, _ []*graph.Node) {
+				return []*graph.Node{ops.Mul(ops.Add(c[0], ops.Sum(x[0], 0)), ops.Sum(x[0]))}, nil
+			})
+			return final
+		})
+	}, must(storage.New(storage.Float32, 3, 1031, 67)))).expectCompiles(t, "sums", 90)
+}
+
 func TestALoopIsQueuedAndThenReplayed(t *testing.T) {
 	dev, m := openMock(t, t.TempDir())
 	f := graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {

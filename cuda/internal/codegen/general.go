@@ -55,6 +55,7 @@ func (t *tiling) regroup(vector, unroll int) {
 func (g *Generator) tileAnyReduce(k *plan.Kernel, t tiling, widest int, packs bool) tiling {
 	// The most tiles that are split: half of rowBlocks for rows, and as many for single columns.
 	t.maxThreads, t.maxTiles, t.resident = blockThreads, g.Multiprocessors*max(rowBlocks, maxStrip*columnBlocks)/2, 0
+	packs = packs && widest > 1 // single elements have more loads in flight
 	switch {
 	case t.template == columns && packs:
 		t.vector, t.unroll = widest, unrolling(k, 8)

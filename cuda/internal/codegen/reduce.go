@@ -35,6 +35,9 @@ func (f *functor) divisorOf(r ir.Reduction) string {
 
 // writeLanes writes the numbers of a tiling that reduce.cu and rows.cu share.
 func (f *functor) writeLanes(t tiling) {
+	if t.loads > t.unroll {
+		panic("codegen: a batch has more loads than places")
+	}
 	if t.vector == 1 && t.template != columns {
 		f.Size("int", "Shift", t.shift)
 	} else {
