@@ -25,11 +25,10 @@ func Uniform(g *graph.Graph, rng *graph.RNG, dt storage.DataType, shape ...int) 
 // the same numbers but for rounding. They reach ±6.3, and in Float64 ±8.2.
 func Normal(g *graph.Graph, rng *graph.RNG, dt storage.DataType, shape ...int) *graph.Node {
 	return call{name: "Normal"}.drawFloats(g, rng, dt, shape, func(s stream, t dtype.Type) *ir.Value {
-		precision := 32
-		if t == float64Type {
-			precision = 52
+		if t != float64Type {
+			return s.split().quantile()
 		}
-		u := s.open(precision)
+		u := s.open(52)
 		return u.Map(ir.Add, u).Map(ir.Sub, u.Like(1)).Map(ir.Erfinv).Map(ir.Mul, u.Like(math.Sqrt2))
 	})
 }
@@ -42,12 +41,13 @@ func Categorical(logits *graph.Node, rng *graph.RNG) *graph.Node {
 	if rank(logits) == 0 || shapeOf(logits)[rank(logits)-1] == 0 {
 		c.fail("the logits need at least one class on their last axis")
 	}
+	wide := max(logits.DataType(), storage.Float32)
 	// The largest of the logits plus Gumbel noise has that distribution.
 	minusNoise := c.draw(logits.Graph(), rng).node(logits.Shape(), func(s stream) *ir.Value {
-		return s.open(32).Map(ir.Log).Map(ir.Neg).Map(ir.Log)
+		return s.split().log().Map(ir.Neg).Map(ir.Log).Cast(dtype.Type(wide))
 	})
-	top := Cast(Max(logits, -1), storage.Float64)
-	choice := ArgMax(Sub(Sub(Cast(logits, storage.Float64), Unsqueeze(top, -1)), minusNoise), -1)
+	top := Cast(Max(logits, -1), wide)
+	choice := ArgMax(Sub(Sub(Cast(logits, wide), Unsqueeze(top, -1)), minusNoise), -1)
 	fault := graphs.Fault(c.name, c.in, "row %d of the logits has NaN, +Inf or nothing but -Inf")
 	return call{c.name, []node{choice, IsFinite(top)}}.apply(func(in []*ir.Value) *ir.Value {
 		return in[0].After(in[0].Builder().Iota(in[0].Len()).Reshape(in[0].Shape...).Require(in[1], fault))
@@ -111,4 +111,40 @@ func (s stream) bits(n int) *ir.Value {
 func (s stream) open(n int) *ir.Value {
 	v := s.bits(n).Cast(float64Type)
 	return v.Map(ir.Add, v.Like(0.5)).Map(ir.Mul, v.Like(math.Ldexp(1, -n)))
+}
+
+// parts is a number u of open(32) as the sum of two Float32s. So u, 1-u and u-½ each take one
+// rounding, which keeps both tails and the middle of a distribution without Float64.
+type parts struct{ high, low *ir.Value }
+
+func (s stream) split() parts {
+	word := s.bits(32)
+	high, low := word.Map(ir.ShiftRight, word.Like(16)).Cast(float32Type), word.Map(ir.BitAnd, word.Like(0xffff)).Cast(float32Type)
+	return parts{high.Map(ir.Mul, high.Like(0x1p-16)), low.Map(ir.Add, low.Like(0.5)).Map(ir.Mul, low.Like(0x1p-32))}
+}
+
+func (u parts) minus(c float64) *ir.Value {
+	return u.high.Map(ir.Sub, u.high.Like(c)).Map(ir.Add, u.low)
+}
+
+func (u parts) log() *ir.Value {
+	return u.high.Map(ir.Less, u.high.Like(0.5)).Map(ir.Where, u.minus(0).Map(ir.Log), u.minus(1).Map(ir.Log1p))
+}
+
+// quantile returns that of the normal distribution, within 4 ulp. Divided by 2u-1 it is smooth
+// in w = -ln(4u(1-u)), and from w = 4 on in √w. The polynomials are least-squares fits.
+func (u parts) quantile() *ir.Value {
+	polynomial := func(x *ir.Value, centre float64, factors ...float64) *ir.Value {
+		sum := x.Like(factors[0])
+		for _, factor := range factors[1:] {
+			sum = sum.Map(ir.Mul, x.Map(ir.Sub, x.Like(centre))).Map(ir.Add, x.Like(factor))
+		}
+		return sum
+	}
+	half := u.minus(0.5)
+	w := u.minus(0).Map(ir.Mul, u.minus(1)).Map(ir.Mul, half.Like(-4)).Map(ir.Log).Map(ir.Neg)
+	middle := polynomial(w, 1, 9.7583204e-08, -4.7497727e-07, -6.3222233e-06, 5.3570624e-05, 0.00014222911, -0.0033605145, 0.006011096, 0.35048857, 1.5943482)
+	tail := polynomial(w.Map(ir.Sqrt), 3, -2.9441147e-05, 0.00018525154, -0.00037510906, -0.0001076797, 0.0020398598, -0.0050753853,
+		0.0080693895, -0.01080269, 0.013353355, 1.4165823, 4.0064344)
+	return w.Map(ir.Less, w.Like(4)).Map(ir.Where, middle, tail).Map(ir.Mul, half.Map(ir.Add, half))
 }

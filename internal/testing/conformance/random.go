@@ -38,6 +38,11 @@ func knownDraws(d device) {
 		d.near(fmt.Sprint("the distribution function of normal ", dt), each(4, func(i int) float64 { return normalCDF(cdf.data[i]) }),
 			each(4, func(i int) float64 { return float64(words[i]) * 0x1p-32 }), 0, step)
 	}
+	const many = 100_000
+	uniform, normals := first(ops.Uniform, storage.Float64, many), first(ops.Normal, storage.Float32, 2*many)
+	d.near("normal float32", each(many, func(i int) float64 { return normals.data[2*i] }), each(many, func(i int) float64 {
+		return math.Sqrt2 * math.Erfinv((math.Floor(uniform.data[i]*0x1p32)+0.5)*0x1p-31-1)
+	}), 4*epsilon[storage.Float32], 0)
 	doubles := each(2, func(i int) float64 { return float64((words[2*i]<<32|words[2*i+1])>>11) * 0x1p-53 })
 	d.equal("uniform float64", first(ops.Uniform, storage.Float64, 2), doubles)
 	normal := first(ops.Normal, storage.Float64, 2)
