@@ -102,8 +102,12 @@ func newGenerator(ctx context.Context, dev graph.Device, model string, opts []Op
 	} else if s.maxLength > 0 {
 		g.limitedBy = "MaxLength"
 	}
+	greatest := 0
+	if dev != graph.CPU() {
+		greatest = 128 // which leaves room for the usual top-k of 50, and a penalty
+	}
 	g.engine = batch.New(batch.Model{
-		Device: dev, Options: s.funcs, Rows: maxRequests, Chunk: min(chunk, size.Positions), Positions: positions,
+		Device: dev, Options: s.funcs, Rows: maxRequests, Chunk: min(chunk, size.Positions), Positions: positions, Greatest: greatest,
 		NewCache: func() *nn.Cache { return nn.NewCache(size.Layers, size.KeyHeads, size.HeadSize, nn.DataType(dt)) },
 		Logits: func(ids, counts *graph.Node, step *nn.CacheStep) *graph.Node {
 			return net.Forward(models.Input{IDs: ids, Lengths: counts, Cache: step, LastOnly: true})

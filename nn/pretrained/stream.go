@@ -137,7 +137,7 @@ type writer struct {
 	ready  chan struct{}
 }
 
-func (w *writer) next(logits []float32) (token int, more bool) {
+func (w *writer) next(logits sample.Logits) (token int, more bool) {
 	var p piece
 	if token, p.err = w.sampler.Next(logits); p.err == nil {
 		p = w.write(token)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
+	"github.com/reef-ml/reef/nn/pretrained/internal/sample"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -30,13 +31,14 @@ type Model struct {
 	Rows      int // requests at a time; a power of two
 	Chunk     int // tokens of a prompt in one turn
 	Positions int // of all rows together; a power of two, and no request may be longer
+	Greatest  int // logits that the device picks out, or 0
 }
 
 // Request is a sequence to be continued. The engine calls its functions one at a time, and they must not block.
 type Request struct {
 	Tokens []int // not empty; the engine's, once it is submitted
 	// Next takes the logits after the tokens, which it may overwrite, and returns the next token or that there is none.
-	Next func(logits []float32) (token int, more bool)
+	Next func(logits sample.Logits) (token int, more bool)
 	Fail func(error)
 	// Reused is how many tokens of the prompt were in the cache.
 	Reused atomic.Int64
@@ -162,22 +164,21 @@ func (e *Engine) step(requests []*Request, width int) error {
 	if err != nil {
 		return err
 	}
-	logits, err := storage.ToSlice[float32](out[0])
+	logitsOf, err := fetch(out)
 	if err != nil {
 		return err
 	}
-	vocabulary := out[0].Shape()[1]
 	var others sync.WaitGroup // sampling a batch would take one core longer than the step takes a GPU
 	for i := 1; i < len(requests); i++ {
-		others.Go(func() { requests[i].take(logits[i*vocabulary:][:vocabulary]) })
+		others.Go(func() { requests[i].take(logitsOf(i)) })
 	}
-	requests[0].take(logits[:vocabulary])
+	requests[0].take(logitsOf(0))
 	others.Wait()
 	return nil
 }
 
 // take adds a token, if the logits are those after all that it has.
-func (r *Request) take(logits []float32) {
+func (r *Request) take(logits sample.Logits) {
 	if len(r.unread()) > 0 || r.ended.Load() {
 		return
 	}
@@ -194,6 +195,6 @@ func (m Model) pass(cache *nn.Cache) *graph.Func {
 		column := func(i int) *graph.Node { return ops.Squeeze(ops.Slice(in[0], 1, i, i+1), 1) }
 		ids, counts := ops.Slice(in[0], 1, 3, in[0].Shape()[1]), column(2)
 		logits := m.Logits(ids, counts, cache.Extend(ids, column(0), column(1), counts))
-		return []*graph.Node{ops.Cast(logits, storage.Float32)}
+		return m.results(ops.Cast(logits, storage.Float32))
 	}, append(slices.Clip(m.Options), graph.EvalMode())...)
 }

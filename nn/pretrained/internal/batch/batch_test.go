@@ -8,7 +8,9 @@ import (
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/nn"
+	"github.com/reef-ml/reef/nn/pretrained/internal/sample"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -40,7 +42,8 @@ func newRig(t *testing.T, rows, positions int) *rig {
 func (r *rig) submit(prompt []int, n int, each func(made int)) *Request {
 	r.done.Add(1)
 	request := &Request{Tokens: slices.Clone(prompt), Fail: func(err error) { r.Error(err); r.done.Done() }}
-	request.Next = func(logits []float32) (int, bool) {
+	request.Next = func(l sample.Logits) (int, bool) {
+		logits, _ := l.All()
 		sum, made := 0, len(request.Tokens)-len(prompt)+1
 		for _, id := range request.Tokens {
 			sum += id
@@ -133,4 +136,13 @@ func TestAFailureEndsOnlyItsBatch(t *testing.T) {
 	}
 	r.submit([]int{1, 2}, 3, nil)
 	r.done.Wait()
+}
+
+func TestTheDevicePicksOutTheGreatestLogits(t *testing.T) {
+	logits := tensortest.Must(storage.FromSlice([]float32{1, 9, 3, 7, 8, 2, 0, 4}, 2, 4))
+	out := tensortest.Must(graph.Eval(graph.CPU(), func(_ *graph.Graph, in []*graph.Node) []*graph.Node { return Model{Greatest: 2}.results(in[0]) }, logits))
+	l := tensortest.Must(fetch(out))(1)
+	if all := tensortest.Must(l.All()); !slices.Equal(l.IDs, []int{0, 3}) || !slices.Equal(l.Greatest, []float32{8, 4}) || !slices.Equal(all, []float32{8, 2, 0, 4}) {
+		t.Errorf("the second row has %v at %v, of %v", l.Greatest, l.IDs, all)
+	}
 }

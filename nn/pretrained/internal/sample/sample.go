@@ -2,10 +2,12 @@
 package sample
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"math/bits"
 	"math/rand/v2"
+	"slices"
 	"sync"
 )
 
@@ -43,21 +45,74 @@ type scratch struct{ kept []candidate }
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
-// Next returns a token. It overwrites logits.
-func (s *Sampler) Next(logits []float32) (int, error) {
-	if s.Penalty != 1 {
-		for id := range s.seen {
-			if x := logits[id]; x < 0 {
-				logits[id] = max(x*float32(s.Penalty), -math.MaxFloat32)
-			} else if x > 0 {
-				logits[id] = min(x/float32(s.Penalty), math.MaxFloat32)
+// Logits are those of one step.
+type Logits struct {
+	// Greatest, if there are any, are the greatest logits, and IDs their tokens in ascending order.
+	// A device finds them, so that the rest need not leave it.
+	Greatest []float32
+	IDs      []int
+	All      func() ([]float32, error)
+}
+
+// Next returns a token, which is the same with Greatest as without. It overwrites the logits.
+func (s *Sampler) Next(l Logits) (int, error) {
+	if len(l.Greatest) > 0 && s.Penalty >= 1 {
+		others := slices.Min(l.Greatest) // which none of the rest exceeds
+		for i, id := range l.IDs {
+			if s.seen[id] {
+				l.Greatest[i] = s.penalized(l.Greatest[i])
 			}
 		}
+		needed := 1
+		if s.Temperature > 0 {
+			needed = cmp.Or(s.TopK, math.MaxInt)
+		}
+		for _, x := range l.Greatest {
+			if x > others {
+				needed--
+			}
+		}
+		if needed <= 0 {
+			return s.choose(l.Greatest, l.IDs)
+		}
 	}
+	logits, err := l.All()
+	if err != nil {
+		return 0, err
+	}
+	if s.Penalty != 1 {
+		for id := range s.seen {
+			logits[id] = s.penalized(logits[id])
+		}
+	}
+	return s.choose(logits, nil)
+}
+
+func (s *Sampler) penalized(x float32) float32 {
+	switch {
+	case s.Penalty == 1 || x == 0:
+		return x
+	case x < 0:
+		return max(x*float32(s.Penalty), -math.MaxFloat32)
+	}
+	return min(x/float32(s.Penalty), math.MaxFloat32)
+}
+
+// tokens are those of some logits, or nil for all.
+type tokens []int
+
+func (t tokens) at(i int) int {
+	if t == nil {
+		return i
+	}
+	return t[i]
+}
+
+func (s *Sampler) choose(logits []float32, ids tokens) (int, error) {
 	best, top := 0, float32(math.Inf(-1))
-	for id, x := range logits {
+	for i, x := range logits {
 		if !(x <= top) {
-			if best, top = id, x; math.IsNaN(float64(x)) {
+			if best, top = i, x; math.IsNaN(float64(x)) {
 				break
 			}
 		}
@@ -66,10 +121,10 @@ func (s *Sampler) Next(logits []float32) (int, error) {
 		return 0, errors.New("the model's logits are not finite: its weights are damaged, or overflow their data type")
 	}
 	if s.Temperature > 0 {
-		best = s.draw(logits, best, s.floor(logits, top))
+		best = s.draw(logits, ids, best, s.floor(logits, top))
 	}
-	s.seen[best] = true
-	return best, nil
+	s.seen[ids.at(best)] = true
+	return ids.at(best), nil
 }
 
 // floor returns the least logit that may be drawn. Those equal to it all stay.
@@ -137,18 +192,18 @@ func cut(c []candidate, want float64) (logit float32) {
 
 // draw takes the greatest of the logits plus Gumbel noise. A token's noise depends only on its id and the step, so
 // a logit's rounding, which varies with the batch, decides only between two tokens that nearly tie.
-func (s *Sampler) draw(logits []float32, likeliest int, floor float32) int {
+func (s *Sampler) draw(logits []float32, ids tokens, likeliest int, floor float32) int {
 	key, top := s.rng.Uint64(), float64(logits[likeliest])
 	best, record, scale := likeliest, math.Inf(-1), min(1/s.Temperature, math.MaxFloat64)
-	for id, x := range logits {
+	for i, x := range logits {
 		if x < floor {
 			continue
 		}
 		// With u = noise/2⁶⁴, the Gumbel value -log(-log(1-u)) is below -log(u), which the leading zeros bound.
-		noise, score := mix(key+uint64(id)*0x9e3779b97f4a7c15), (float64(x)-top)*scale
+		noise, score := mix(key+uint64(ids.at(i))*0x9e3779b97f4a7c15), (float64(x)-top)*scale
 		if score+math.Ln2*float64(bits.LeadingZeros64(noise)+1) > record {
 			if score -= math.Log(-math.Log1p(-(float64(noise>>12) + 0.5) / (1 << 52))); score > record {
-				best, record = id, score
+				best, record = i, score
 			}
 		}
 	}

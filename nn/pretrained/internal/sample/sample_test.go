@@ -60,7 +60,7 @@ func TestDrawsInProportion(t *testing.T) {
 	for _, s := range []Settings{{1, 1, 0, 1, 0, 1}, {1, 0.6, 10, 0.9, 0, 2}, {1, 1e-300, 0, 0.5, 0, 3}} {
 		sampler, counts := New(s, nil), make([]float64, len(logits))
 		for range draws {
-			id, _ := sampler.Next(logits)
+			id, _ := sampler.Next(all(logits))
 			counts[id]++
 		}
 		for id, p := range probabilities(s, logits) {
@@ -74,7 +74,7 @@ func TestDrawsInProportion(t *testing.T) {
 func TestRefusesLogitsThatAreNotFinite(t *testing.T) {
 	nan, inf := float32(math.NaN()), float32(math.Inf(1))
 	for _, logits := range [][]float32{{1, nan, 2}, {1, inf}, {-inf, -inf}} {
-		if id, err := New(Settings{Penalty: 1}, nil).Next(logits); err == nil {
+		if id, err := New(Settings{Penalty: 1}, nil).Next(all(logits)); err == nil {
 			t.Errorf("%v gave token %d", logits, id)
 		}
 	}
@@ -85,8 +85,40 @@ func BenchmarkNext(b *testing.B) {
 	for _, s := range []Settings{{1, 0, 0, 1, 0, 0}, {1, 1, 50, 0.9, 0, 0}, {1, 1, 0, 1, 0, 0}, {1, 1, 0, 0.9, 0, 0}} {
 		b.Run(fmt.Sprintf("t=%v,k=%d,p=%v", s.Temperature, s.TopK, s.TopP), func(b *testing.B) {
 			for sampler := New(s, nil); b.Loop(); {
-				_, _ = sampler.Next(logits)
+				_, _ = sampler.Next(all(logits))
 			}
 		})
+	}
+}
+
+func all(logits []float32) Logits {
+	return Logits{All: func() ([]float32, error) { return logits, nil }}
+}
+
+func TestTheGreatestLogitsGiveTheSameTokens(t *testing.T) {
+	rng, spared := rand.New(rand.NewPCG(5, 6)), 0
+	for seed := range uint64(300) {
+		pick := func(of ...float64) float64 { return of[rng.IntN(len(of))] }
+		s := Settings{pick(1, 1, 1.5, 0.7), pick(0, 0.7, 2), int(pick(0, 1, 10, 15, 16, 40)), pick(1, 0.8), pick(0, 0.1), seed}
+		whole, part := New(s, []int{1, 2}), New(s, []int{1, 2})
+		for step := range 20 {
+			logits, ids := normal(rng, 60, 2), make([]int, 60)
+			for i := range ids {
+				ids[i], logits[i] = i, float32(math.Round(float64(logits[i])*8))/8 // with ties
+			}
+			slices.SortFunc(ids, func(i, j int) int { return cmp.Or(cmp.Compare(logits[j], logits[i]), j-i) })
+			l := Logits{IDs: slices.Sorted(slices.Values(ids[:16])), All: func() ([]float32, error) { spared--; return slices.Clone(logits), nil }}
+			for _, id := range l.IDs {
+				l.Greatest = append(l.Greatest, logits[id])
+			}
+			spared++
+			got, _ := part.Next(l)
+			if want, _ := whole.Next(all(logits)); got != want {
+				t.Fatalf("%+v, step %d: the token is %d, want %d", s, step, got, want)
+			}
+		}
+	}
+	if spared < 2000 {
+		t.Errorf("only %d of 6,000 steps did without all logits", spared)
 	}
 }
