@@ -79,7 +79,7 @@ func peak[T float](a *poolArgs, x *T) uintptr {
 	for i := 0; i < a.rows && least == least; i++ {
 		for j := 0; j < a.cols && least == least; j++ {
 			v := -tap(a, x, i, j)
-			offset += (i*a.rowStep + j*a.colStep - offset) & -flag(!(v >= least))
+			offset += (i*a.rowStep + j*a.colStep - offset) & (flag(v >= least) - 1)
 			least = min(least, v)
 		}
 	}

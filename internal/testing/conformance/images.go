@@ -66,7 +66,9 @@ var imageSteps = []imageStep{
 // imageChains holds whole programs, in which a device may lay images out as it likes, against one call for each step.
 func imageChains(d device) {
 	for seed := range 2 * len(imageSteps) {
-		d.run(fmt.Sprint(seed), func(d device) { imageChain(d, floatTypes[seed%2], imageSteps[seed/2], seeded(fmt.Sprint("images", seed))) })
+		d.run(fmt.Sprint(seed), func(d device) {
+			imageChain(d, floatTypes[seed%2], imageSteps[seed/2], seeded(fmt.Sprint("images", seed)))
+		})
 	}
 }
 

@@ -40,9 +40,10 @@ func window(op string) rule {
 		} else {
 			args = append(args, attr{"kernel_shape", c.static(c.in[1].shape[2:]...)}, attr{"group", settings[0]})
 		}
-		if op == "AveragePool" {
+		switch op {
+		case "AveragePool":
 			args = append(args, attr{"count_include_pad", 1 - settings[2]})
-		} else if op == "ConvTranspose" {
+		case "ConvTranspose":
 			args = append(args, attr{"output_padding", lists[4]})
 		}
 		if settings[1] == 1 {
