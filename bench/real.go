@@ -21,6 +21,7 @@ type job struct {
 	Rate      float64 `json:"rate"`
 	Mixed     bool    `json:"mixed"`    // whether products are in bfloat16
 	Stream    bool    `json:"stream"`   // whether each call takes a new batch from the host
+	Fed       bool    `json:"fed"`      // whether each call takes the same one from there
 	Integers  bool    `json:"integers"` // whether products round their inputs to int8, as ONNX Runtime's dynamic quantisation does
 	Calls     int     `json:"calls"`    // from a cold start, whose results are checked
 	Samples   int     `json:"samples"`  // about how many values of each result are
@@ -144,6 +145,9 @@ func realWorkloads(s realShapes, gpu bool) (all []realWorkload) {
 	add(classifier.on(tokens(s.bert.Vocabulary, 16, 64)).trained("adamw", fineTuning, 2, 1), "minilm/train")
 	add(onImages(resnet18, pictures).trained("sgd", 0.01, models.ImageClasses, 1), "resnet18/train")
 	if gpu {
+		fed := onImages(resnet18, pictures).trained("sgd", 0.01, models.ImageClasses, 1)
+		fed.Fed = true
+		add(fed, "resnet18/train/host")
 		add(onImages(resnet50, pictures).trained("sgd", 0.01, models.ImageClasses, 1), "resnet50/train")
 	}
 	add(onImages(mobilenet, pictures).trained("sgd", 0.003, models.ImageClasses, 1), "mobilenet/train")

@@ -115,7 +115,7 @@ func (s *server) load(path string) (err error) {
 	}
 	if s.dev != graph.CPU() {
 		err = errors.Join(err, moveVariables(reflect.ValueOf(net), s.dev))
-		for j := 0; !s.w.Stream && err == nil && j < len(s.batches[0]); j++ {
+		for j := 0; !s.w.Stream && !s.w.Fed && err == nil && j < len(s.batches[0]); j++ {
 			s.batches[0][j], err = s.batches[0][j].To(s.dev)
 		}
 	}

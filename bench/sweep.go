@@ -43,7 +43,7 @@ type sweepRow struct {
 	times    row
 }
 
-func sweepRows(wanted *regexp.Regexp, operands map[string]operand) (rows []*sweepRow) {
+func sweepRows(wanted *regexp.Regexp, operands map[string]operand, more ...line) (rows []*sweepRow) {
 	words := regexp.MustCompile(`[.']?\w+`)
 	add := func(l line, suffix string) {
 		r := &sweepRow{line: l, grad: suffix != "", floats: storage.Float32}
@@ -61,7 +61,7 @@ func sweepRows(wanted *regexp.Regexp, operands map[string]operand) (rows []*swee
 			rows = append(rows, r)
 		}
 	}
-	for _, l := range smoothLines {
+	for _, l := range slices.Concat(smoothLines, more) {
 		add(l, "")
 		add(l, "/grad")
 	}
@@ -73,6 +73,9 @@ func sweepRows(wanted *regexp.Regexp, operands map[string]operand) (rows []*swee
 
 // op is the name in package ops.
 func (r *sweepRow) op() string { return strings.Split(r.name, "/")[1] }
+
+// isMixed reports whether both sides round values within the op to BFloat16.
+func (r *sweepRow) isMixed() bool { return r.op() == "Attention" && r.floats == storage.BFloat16 }
 
 // build returns the op's results, and then the gradients of the first one for all float operands.
 func (r *sweepRow) build(_ *graph.Graph, in []node) (out []node) {
@@ -92,7 +95,11 @@ func (r *sweepRow) build(_ *graph.Graph, in []node) (out []node) {
 }
 
 func (r *sweepRow) compile(s *supply) error {
-	r.own = &reef{dev: s.dev, f: graph.NewFunc(s.dev, r.build, graph.Training())}
+	opts := []graph.Option{graph.Training()}
+	if r.isMixed() {
+		opts = append(opts, graph.MixedPrecision())
+	}
+	r.own = &reef{dev: s.dev, f: graph.NewFunc(s.dev, r.build, opts...)}
 	names := r.operands
 	if r.grad {
 		names = append(slices.Clip(names), seeds)
@@ -141,7 +148,7 @@ func (r *sweepRow) measure(torch *sweepPeer) (err error) {
 
 func (r *sweepRow) check(results [][]float64) error {
 	if len(results) != len(r.own.out) {
-		return fmt.Errorf("Reef has %d results, but PyTorch has %d", len(r.own.out), len(results))
+		return fmt.Errorf("there are %d results in Reef, but %d in PyTorch", len(r.own.out), len(results))
 	}
 	for n, want := range results {
 		got, err := stridedSample(r.own.out[n])
@@ -153,6 +160,9 @@ func (r *sweepRow) check(results [][]float64) error {
 		}
 		mean, deviation := stat.PopMeanStdDev(want, nil)
 		tolerance := map[storage.DataType]float64{storage.Float64: 1e-10, storage.Float32: 1e-4, storage.BFloat16: 0x1p-7}[r.own.out[n].DataType()]
+		if r.isMixed() {
+			tolerance = 0x1p-4
+		}
 		if slices.Contains(randomOps, r.op()) {
 			got[0], got[1] = stat.PopMeanStdDev(got, nil)
 			want, tolerance = []float64{mean, deviation}, 0.15
@@ -212,10 +222,11 @@ func (p *sweepPeer) time(repeats int) (seconds float64, err error) {
 // reportSweep compiles all rows side by side, and then measures one after another.
 func reportSweep(out io.Writer, dev graph.Device, wanted *regexp.Regexp) (failures error) {
 	s := &supply{dev: dev, operands: sweepOperands(8)}
+	var more []line
 	if dev != graph.CPU() {
-		s.operands = sweepOperands(64)
+		s.operands, more = sweepOperands(64), longAttentionLines()
 	}
-	rows := sweepRows(wanted, s.operands)
+	rows := sweepRows(wanted, s.operands, more...)
 	if len(rows) == 0 {
 		return errors.New("no op matches; their names are like op/GELU, op/GELU/grad and op/Sum/columns/float64")
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"math"
 
 	"github.com/reef-ml/reef/graph"
@@ -258,6 +259,22 @@ func dominant(a node) node {
 }
 
 func corner(a node) node { return ops.Slice(ops.Slice(a, 0, 0, 256), 1, 0, 256) }
+
+// longAttentionLines are for a GPU. They are causal, and four heads of queries share each of keys.
+func longAttentionLines() (lines []line) {
+	for _, length := range []int{512, 2048, 16384} {
+		for _, width := range []int{64, 128, 256} {
+			heads := func(x node) node { return ops.Reshape(x, -1, x.Shape()[1]/width, length, width) }
+			lines = append(lines, line{
+				fmt.Sprintf("Attention/%dx%d/bfloat16", length, width), fmt.Sprintf("causal(queries, keys, values, %d, %d)", length, width),
+				func(q, k, v node) node {
+					return ops.Attention(heads(q), heads(k), heads(v), ops.Causal(), ops.GroupedHeads())
+				},
+			})
+		}
+	}
+	return lines
+}
 
 func rotated(op func(x, positions, frequencies node) node) func(node) node {
 	return func(x node) node {

@@ -44,7 +44,7 @@ func sweepOperands(batch int) map[string]operand {
 		"mask": mask(0.5), "sparse": mask(0.001),
 		"i": matrix(i64, -1e5, 1e5), "j": matrix(i64, 1, 20), "small": matrix(storage.Int32, -1e5, 1e5), "index": matrix(i64, 0, width),
 		"rows": {i64, between(0, float64(rows)), []int{rows}}, "columns": {i64, between(0, width), []int{width}}, "start": {i64, between(50, 200), nil},
-		"q": heads, "k": heads, "v": heads,
+		"q": heads, "k": heads, "v": heads, "queries": normal(rows, 1024), "keys": normal(rows, 256), "values": normal(rows, 256),
 		"signal": normal(batch, 64, 3000), "image": normal(batch, 64, 56, 56), "volume": normal(batch, 16, 16, 28, 28),
 		"filter1": normal(64, 64, 3), "filter2": normal(64, 64, 3, 3), "filter3": normal(16, 16, 3, 3, 3),
 		"slopes": normal(64), "levels": normal(64), "grid": {f32, between(-1.1, 1.1), []int{batch, 56, 56, 2}},

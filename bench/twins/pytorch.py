@@ -41,7 +41,8 @@ def export(job: Job) -> None:
         )
     if job.integers:
         quantization, path = importlib.import_module("onnxruntime.quantization"), f"{job.folder}/model.onnx"
-        quantization.quantize_dynamic(path, path, weight_type=quantization.QuantType.QInt8)
+        # Without VNNI its sums of two products saturate, unless the weights have seven bits. The time is the same.
+        quantization.quantize_dynamic(path, path, weight_type=quantization.QuantType.QInt8, reduce_range=True)
 
 
 def make_optimizers(job: Job, model: nn.Module) -> list[torch.optim.Optimizer]:
@@ -74,6 +75,7 @@ class Eager(Side):
             for layer in model.modules():
                 if isinstance(layer, nn.Conv2d):
                     layer.to(memory_format=torch.channels_last)
+        self.feeds = [(t, t.cpu().pin_memory()) for t in self.inputs[0]] if job.fed else []
         self.step = self.training_step(model) if job.optimizer else self.inference_step(model)
         self.wait()
 
@@ -96,6 +98,8 @@ class Eager(Side):
         forward = torch.compile(loss_of) if self.compiles else loss_of
 
         def step(x: Tensor, labels: Tensor) -> Tensor:
+            for target, source in self.feeds:
+                target.copy_(source, non_blocking=True)
             for optimizer in optimizers:
                 optimizer.zero_grad()
             with torch.autocast(job.device, torch.bfloat16, enabled=job.mixed, cache_enabled=False):

@@ -23,6 +23,7 @@ class Job:
     rate: float
     mixed: bool
     stream: bool
+    fed: bool
     integers: bool
     calls: int
     samples: int

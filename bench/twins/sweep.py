@@ -43,6 +43,11 @@ def rotary_interleaved(x: Tensor) -> Tensor:
     return torch.view_as_real(torch.view_as_complex(x.unflatten(3, (-1, 2))) * torch.complex(*turns(x))).flatten(3)
 
 
+def causal(q: Tensor, k: Tensor, v: Tensor, length: int, width: int) -> Tensor:
+    q, k, v = (x.view(-1, x.shape[1] // width, length, width) for x in (q, k, v))
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+
 def recur(xs: Tensor) -> Tensor:
     states = [torch.zeros_like(xs[0])]
     for x in xs:
@@ -91,6 +96,10 @@ class Peer:
             y.detach().clone(memory_format=torch.contiguous_format) if view else y
             for y, view in zip(results(), views, strict=True)
         ]
+        if "conv" in expression:  # cuDNN's own algorithms can be off by more than the tolerance
+            given_inputs, inputs = inputs, [t.detach().double().requires_grad_(grad) for t in inputs]
+            given_wrt, wrt = wrt, inputs
+            first, inputs, wrt = results(), given_inputs, given_wrt
         steps = [y.numel() // samples | 1 for y in first]
         return [y.detach().flatten()[step - 1 :: step].double().tolist() for y, step in zip(first, steps, strict=True)]
 
