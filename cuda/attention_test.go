@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/backend"
@@ -51,7 +52,7 @@ type attending struct{ *planner }
 
 func (a attending) Target() ir.Target {
 	t := a.planner.Target()
-	t.Attention = lower.AttentionTarget(90)
+	t.Attention = lower.AttentionTarget(driver.Properties{Arch: 90})
 	return t
 }
 
@@ -80,7 +81,7 @@ func TestACachedStepCopiesNoCache(t *testing.T) {
 // openForAttention returns a device that fuses attention of any size.
 func openForAttention(t testing.TB) *Device {
 	dev := inBothForms(t, openOwn(t))
-	dev.gpu.Attention.MinBytes = 0
+	dev.gpu.Attention.MinBytes, dev.gpu.Attention.RecomputedBytes = 0, 0
 	return dev
 }
 
@@ -268,15 +269,16 @@ func attentionGradients(dev *Device, p precision, kind string) *graph.Func {
 func TestLongAttentionStoresNoWeights(t *testing.T) {
 	const length = 1 << 14
 	dev, p := inBothForms(t, openOwn(t)), precisions["float32"]
+	dev.gpu.Attention.RecomputedBytes = 4*length*length - 1
 	values(must(attentionGradients(dev, p, "dropout").Call(p.rounded(1, length, 32), p.rounded(2, length, 32), p.rounded(3, length, 32)))[0])
 	if peak := dev.MemoryStats().Peak; peak > length*length/4 {
 		t.Errorf("it took %d bytes, where the weights have %d", peak, 4*length*length)
 	}
 }
 
-// BenchmarkAttention times the gradients both ways, which is what attentionTarget rests on.
+// BenchmarkAttention times the gradients each way, which is what AttentionTarget rests on.
 func BenchmarkAttention(b *testing.B) {
-	devices := map[string]*Device{"fused": openForAttention(b), "composed": openForAttention(b)}
+	devices := map[string]*Device{"fused": openForAttention(b), "composed": openForAttention(b), "chosen": inBothForms(b, openOwn(b))}
 	devices["composed"].gpu.Attention.MaxWidth = 0
 	for _, length := range []int{512, 4096} {
 		for _, name := range []string{"float32", "mixed"} {
@@ -289,6 +291,35 @@ func BenchmarkAttention(b *testing.B) {
 					})
 				}
 			}
+		}
+	}
+}
+
+// withAttention is a planner that has the routine.
+type withAttention struct {
+	*planner
+	attention ir.AttentionTarget
+}
+
+func (w withAttention) Target() ir.Target {
+	t := lower.Target
+	t.Attention = w.attention
+	return t
+}
+
+func TestLargeFloat32AttentionKeepsTheWeightsOfNoLayer(t *testing.T) {
+	const layers, weights = 8, 4 * 8 * 4096 * 4096
+	for memory, routines := range map[int]bool{80 << 30: false, 8 << 30: true} {
+		p := withAttention{new(planner), lower.AttentionTarget(driver.Properties{Arch: 90, Memory: memory})}
+		listing := must(graph.NewFunc(&Device{handle: backend.NewHandle(p, nil)}, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+			x := in[0]
+			for range layers {
+				x = ops.Attention(x, x, x)
+			}
+			return graph.Grad(ops.Mean(ops.Sin(x)), in...)
+		}).Plan(must(storage.New(storage.Float32, 8, 4096, 64))))
+		if arena := lowered(p.plan, new(offline)).Arena; arena > 5*weights || strings.Contains(listing, "attention") != routines {
+			t.Errorf("with %d bytes, it takes %d, and has the routine: %t", memory, arena, strings.Contains(listing, "attention"))
 		}
 	}
 }

@@ -13,8 +13,10 @@ import (
 	"testing"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
+	"github.com/reef-ml/reef/cuda/internal/schedule"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/collective"
+	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/internal/testing/disttest"
@@ -83,8 +85,8 @@ func TestJointStepVotesBeforeItCommits(t *testing.T) {
 		return nil
 	})
 	m.calls()
-	order := regexp.MustCompile(`^AllReduce 5 Int64 op=Max .*stream=71 .*\n([a-z_]+\n){4,}AllReduce 60000 Float32 op=Sum .*stream=71 .*\n` +
-		`vote\nAllReduce 1 Int32 op=Max .*stream=71 .*\nadopt\npublish(\n(map|bundle))+$`)
+	order := regexp.MustCompile(`^AllReduce 5 Int64 op=Max .*stream=71 .*\n([a-z_]+\n){4,}Follow 73\nAllReduce 60000 Float32 op=Sum .*stream=73 .*\n` +
+		`Follow 71\nvote\nFollow 73\nAllReduce 1 Int32 op=Max .*stream=73 .*\nFollow 71\nadopt\npublish(\n(map|bundle))+$`)
 	for call := range uint64(3) {
 		must(step.Call(must(storage.New(storage.Int64, 300))))
 		if got := strings.Join(m.calls(), "\n"); !order.MatchString(got) {
@@ -94,5 +96,40 @@ func TestJointStepVotesBeforeItCommits(t *testing.T) {
 	}
 	if len(m.graphs) != 1 {
 		t.Errorf("%d graphs were captured, want one of the work before the total", len(m.graphs))
+	}
+}
+
+func TestABucketCrossesWhileTheBackwardPassGoesOn(t *testing.T) {
+	dev, _ := openMockNCCL(t)
+	group := collective.NewGroup(must(dev.gpu.Connect(must(dev.gpu.NewID()), 1, 2)), 1, 2)
+	comm := collective.Open[dist.Communicator, graph.Device]().New(group, dev)
+	var params nn.Parameters
+	for i := range 6 { // of 16 MiB each, so that no two share a bucket
+		params = append(params, nn.Parameter{Name: fmt.Sprint(i), Variable: graph.NewVariable(must(storage.New(storage.Float32, 2048, 2048)))})
+	}
+	opt := must(dist.Wrap(comm, nil, optim.NewSGD(params, 1)))
+	p := planOf(func(dev graph.Device) *graph.Func {
+		return graph.NewFunc(dev, func(g *graph.Graph, in []*graph.Node) []*graph.Node {
+			x := in[0]
+			for _, w := range params.Read(g) {
+				x = ops.Tanh(ops.MatMul(x, w))
+			}
+			opt.Minimize(ops.Mean(x))
+			return nil
+		})
+	}, must(storage.New(storage.Float32, 64, 2048)))
+	order := ""
+	for _, l := range schedule.New(p, everyEpilogue).Launches {
+		if l.Awaits {
+			order += "await "
+		}
+		if task := l.Tasks[0]; task.IsTotal() {
+			order += "total "
+		} else if task.Kernel != nil && task.Kernel.Op == ir.MatMul {
+			order += "product "
+		}
+	}
+	if !regexp.MustCompile(`^((product )+total ){6}await $`).MatchString(order) {
+		t.Errorf("the launches are %s", order)
 	}
 }

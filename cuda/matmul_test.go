@@ -18,14 +18,19 @@ type offline struct {
 	driver.Operation
 	lower.Libraries
 	lacks        driver.Epilogue
+	hasDNN       bool
 	products     []driver.Gemm
 	convolutions []driver.Conv
 }
 
 func (o *offline) Convolution(c driver.Conv) (driver.Convolution, error) {
-	o.convolutions = append(o.convolutions, c)
+	if o.convolutions = append(o.convolutions, c); o.hasDNN {
+		return o, nil
+	}
 	return nil, driver.ErrDeclined
 }
+
+func (*offline) WorkspaceBytes() int { return 0 }
 
 func (o *offline) Product(g driver.Gemm) (driver.Operation, error) {
 	if g.Epilogue != 0 && g.Epilogue == o.lacks {

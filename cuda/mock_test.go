@@ -89,6 +89,13 @@ func (m *mockGPU) LaunchReplay(_ driver.Stream, r driver.Replay) error {
 	return err
 }
 
+func (m *mockGPU) Follow(s driver.Stream, _ driver.Event) error {
+	_, err := fmt.Fprintln(m.log, "Follow", s)
+	return err
+}
+
+func (*mockGPU) Record(driver.Event, driver.Stream) error { return nil }
+func (*mockGPU) DestroyEvent(driver.Event) error          { return nil }
 func (*mockGPU) Properties() driver.Properties {
 	return driver.Properties{Arch: exec.OldestArch, Multiprocessors: 40}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
 
@@ -146,4 +147,18 @@ func testReductions(t *testing.T, dev *Device, dt storage.DataType, shape []int,
 			expectEqual(t, what+", run again", values(again[k]), g)
 		}
 	}
+}
+
+// The columns are constant, nearly so, far from zero, and huge.
+func TestOnePassStatisticsOfBFloat16(t *testing.T) {
+	noise := normal(1, 1)
+	x := filled(storage.BFloat16, func(i int) float64 {
+		return []float64{99.5, 1000 + 4*float64(1/(1+i/8)), 100 + noise(i), noise(i), 1e37 * (3 + noise(i)), 1e-30 * noise(i), 0, -3 * math.Abs(noise(i))}[i%8]
+	}, 100_003, 8)
+	expectFuncAsOnTheCPU(t, "std", openTwice(t), func(dev graph.Device) *graph.Func {
+		return graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+			spread := ops.Std(ops.Cast(in[0], storage.Float32), 1, 0)
+			return []*graph.Node{ops.Div(spread, ops.Where(ops.Equal(spread, 0), 1, ops.Cast(ops.Std(ops.Cast(in[0], storage.Float64), 1, 0), storage.Float32)))}
+		})
+	}, 2e-6, x)
 }

@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
 	"testing"
 
+	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/cuda/internal/schedule"
@@ -50,12 +52,36 @@ func TestWindowKernelsCompile(t *testing.T) {
 	}
 }
 
+func TestTheFirstLayersOfAResNet(t *testing.T) {
+	p := planOf(func(dev graph.Device) *graph.Func {
+		return graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+			y := ops.BatchNorm(ops.Conv2D(in[0], in[1], ops.Stride(2), ops.Padding(3)), in[2], in[2], 1e-5)
+			return graph.Grad(ops.Mean(ops.Sin(ops.MaxPool2D(ops.ReLU(y), 3, ops.Stride(2)))), in[1:]...)
+		}, graph.MixedPrecision())
+	}, must(storage.New(storage.Float32, 8, 3, 224, 224)), must(storage.New(storage.Float32, 64, 3, 7, 7)), must(storage.New(storage.Float32, 64)))
+	l, kernels := &offline{hasDNN: true}, []codegen.Source{}
+	for _, s := range lowered(p, l).All() {
+		if s.Library == nil {
+			kernels = append(kernels, s.Source)
+		}
+	}
+	module := codegen.Module(kernels...)
+	if len(l.convolutions) != 2 || l.convolutions[0].In != 24 || l.convolutions[1].In != 24 {
+		t.Errorf("cuDNN gets %+v, want two with the taps of a row as channels", l.convolutions)
+	}
+	if pairs := strings.Count(module, "Both<"); pairs != 2 || strings.Count(module, "RootSquare<") != 1 {
+		t.Errorf("%d passes have two sums, want those of the statistics and of their gradients", pairs)
+	}
+	source{module, module}.expectCompiles(t, "stem", 90)
+}
+
 // Sums of small integers are exact in any order.
 func TestEachWayOfConvolvingMatchesTheCPU(t *testing.T) {
 	dev := openTwice(t)
 	for i, c := range []struct{ groups, in, out, side, size, stride, padding, dilation int }{
 		{24, 1, 1, 14, 3, 1, 1, 1}, {16, 1, 1, 15, 3, 2, 1, 1}, {12, 1, 1, 9, 7, 1, 3, 1}, {5, 1, 1, 13, 5, 2, 0, 2}, {8, 1, 1, 6, 2, 2, 3, 1}, {8, 1, 1, 10, 3, 3, 1, 1},
 		{1, 24, 10, 7, 1, 1, 0, 1}, {1, 24, 10, 7, 1, 2, 0, 1}, {2, 8, 128, 7, 3, 2, 1, 1}, {1, 3, 16, 17, 7, 2, 3, 1}, {3, 2, 3, 11, 3, 1, 2, 2}, {2, 6, 7, 21, 3, 2, 1, 1},
+		{1, 3, 32, 12, 3, 2, 1, 1}, {1, 3, 16, 17, 7, 2, 3, 1}, {1, 1, 16, 17, 5, 1, 2, 2}, {1, 4, 24, 9, 4, 4, 0, 1}, {1, 1, 16, 11, 2, 1, 3, 2},
 	} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			t.Parallel()
@@ -66,7 +92,7 @@ func TestEachWayOfConvolvingMatchesTheCPU(t *testing.T) {
 					y := ops.Conv2D(in[0], in[1], ops.Groups(c.groups), ops.Stride(c.stride), ops.Padding(c.padding), ops.Dilation(c.dilation))
 					pooled := ops.Add(ops.MaxPool2D(y, 2, ops.Stride(1)), ops.AvgPool2D(y, 2, ops.Stride(1)))
 					return append(graph.VJP(pooled, ops.Sign(pooled), in...), y, pooled)
-				})
+				}, graph.TF32Convolutions())
 			}, 0, in...)
 		})
 	}

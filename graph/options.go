@@ -35,7 +35,7 @@ func Training() Option { return func(o *options) { o.training = true } }
 
 // MixedPrecision makes Float32 matrix products, convolutions and attention round
 // their operands and results to BFloat16, which a GPU multiplies much faster.
-// Nodes and variables stay Float32.
+// So do max pools that follow them. Nodes and variables stay Float32.
 func MixedPrecision() Option { return func(o *options) { o.mixed = true } }
 
 // TF32Products lets a GPU of compute capability 8.0 or later round the Float32 operands

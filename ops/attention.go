@@ -74,7 +74,8 @@ func OnWeights(f func(weights *graph.Node) *graph.Node) AttentionOption {
 //
 // Large weights are not stored, so memory grows linearly with the length, and what [Causal], [SlidingWindow]
 // and [KeyLengths] hide is skipped. They are stored if there is OnWeights, more than one float Mask, a
-// gradient of one or through KeyRows, or a second derivative, and on a GPU if D or E is above 128.
+// gradient of one or through KeyRows, or a second derivative, and on a GPU if D or E is above 128. Where that is
+// faster, a GPU makes them whole for a moment, which takes up to an eighth of its memory.
 //
 // Its other options are [Mask], [GroupedHeads], [QueryStarts], [KeyRows], [Scale], [DropWeights] and [OnWeights].
 func Attention(q, k, v *graph.Node, opts ...AttentionOption) *graph.Node {
@@ -102,26 +103,35 @@ func Attention(q, k, v *graph.Node, opts ...AttentionOption) *graph.Node {
 			c.fail("the mask does not broadcast to the shape of the scores, %v", a.shape)
 		}
 	}
-	return c.widened(func(wide call) node {
-		if c.isRecorded() && a.hooks == nil && a.rows == nil && c.dropout(a.rate, a.rng).p == 0 {
+	return c.widened(func(wide call) (y node) {
+		compose := func() { y = a.composed(wide.in, func(weights node) node { return a.changed(c, weights) }) }
+		switch {
+		case c.isRecorded() && a.hooks == nil && a.rows == nil && c.dropout(a.rate, a.rng).p == 0:
 			return a.plain(wide.in)
-		} else if !c.isRecorded() && a.fuses(wide.in) {
+		case c.isRecorded() || !a.fuses(wide.in):
+			compose()
+		case a.routine().LosesToProducts(graphs.Value(wide.in[0]), graphs.Value(wide.in[2]), a.shape):
+			q.Graph().Recompute(compose)
+		default:
 			return a.fused(wide, c.dropout(a.rate, a.rng))
 		}
-		return a.composed(wide.in, func(weights node) node {
-			for _, hook := range a.hooks {
-				if hook == nil {
-					c.fail("the function of OnWeights is nil")
-				}
-				old := weights
-				weights = hook(old)
-				if begin(c.name, old, weights); weights.DataType() != old.DataType() || !slices.Equal(weights.Shape(), old.Shape()) {
-					c.fail("the function of OnWeights turned %v into %v", old, weights)
-				}
-			}
-			return a.drop(weights, c.dropout(a.rate, a.rng))
-		})
+		return y
 	})
+}
+
+// changed returns the weights after the hooks and dropout.
+func (a attention) changed(c call, weights node) node {
+	for _, hook := range a.hooks {
+		if hook == nil {
+			c.fail("the function of OnWeights is nil")
+		}
+		old := weights
+		weights = hook(old)
+		if begin(c.name, old, weights); weights.DataType() != old.DataType() || !slices.Equal(weights.Shape(), old.Shape()) {
+			c.fail("the function of OnWeights turned %v into %v", old, weights)
+		}
+	}
+	return a.drop(weights, c.dropout(a.rate, a.rng))
 }
 
 // scoreShape checks the shapes of the queries, keys and values. It returns

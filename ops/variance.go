@@ -6,6 +6,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
@@ -119,10 +120,7 @@ func (m moments) lowerDeviation(x *ir.Value) *ir.Value {
 	if !m.centred {
 		return halve(x)
 	}
-	mean := func(v *ir.Value) *ir.Value {
-		n := float64(layout.Count(layout.Pick(v.Shape, m.axes)))
-		return v.Reduce(ir.Reduction{Kind: ir.Sum, Divisor: n}, m.axes, float64Type).Reshape(layout.Collapsed(v.Shape, m.axes)...)
-	}
+	mean := func(v *ir.Value) *ir.Value { return m.wide(ir.Sum, v).Reshape(layout.Collapsed(v.Shape, m.axes)...) }
 	whole := halve(mean(x))
 	high := whole.Cast(x.Type)
 	rough := halve(x).Map(ir.Sub, high)
@@ -130,6 +128,31 @@ func (m moments) lowerDeviation(x *ir.Value) *ir.Value {
 		return rough.Map(ir.Sub, mean(rough))
 	}
 	return rough.Map(ir.Sub, whole.Map(ir.Sub, high.Cast(float64Type)).Cast(x.Type))
+}
+
+func (m moments) count(x *ir.Value) float64 {
+	return float64(layout.Count(layout.Pick(x.Shape, m.axes)))
+}
+
+// wide returns the mean or the root mean square, in Float64.
+func (m moments) wide(kind ir.Reducer, x *ir.Value) *ir.Value {
+	return x.Reduce(ir.Reduction{Kind: kind, Divisor: m.count(x)}, m.axes, float64Type)
+}
+
+// lowerSpread needs no second pass over a batch of widened BFloat16s, if the device adds a few squares at a time. Those of
+// elements that are close then add exactly, so all that the difference of two means loses is n·2⁻³⁶, at worst.
+func (m moments) lowerSpread(x *ir.Value) *ir.Value {
+	source := x
+	for source.Op == ir.View || source.Op == ir.Cast && source.Type == float32Type {
+		source = source.Args[0]
+	}
+	n := m.count(x)
+	if !m.centred || !x.Builder().Target.PairsSums || source.Type != dtype.BFloat16 || n <= 1<<11 || n > 1<<22 || m.divisor == 0 || m.axes[0] != 0 {
+		return m.lowerDeviation(x).Reduce(ir.Reduction{Kind: ir.RootSquare, Divisor: m.divisor}, m.axes, x.Type)
+	}
+	root, mean := m.wide(ir.RootSquare, x), m.wide(ir.Sum, x)
+	variance := root.Map(ir.Sub, mean).Map(ir.Mul, root.Map(ir.Add, mean)).Map(ir.Max, root.Like(0))
+	return variance.Map(ir.Mul, root.Like(n/m.divisor/4)).Map(ir.Sqrt).Cast(x.Type)
 }
 
 // hypot is √(a²+b²) for a >= 0 and b > 0, without the squares, which could overflow or underflow.
@@ -142,7 +165,7 @@ func hypot(a, b *ir.Value) *ir.Value {
 // halfSpread keeps the reduced axes.
 func (m moments) halfSpread(x node) node {
 	return begin("Spread", x).apply(func(in []*ir.Value) *ir.Value {
-		spread := m.lowerDeviation(in[0]).Reduce(ir.Reduction{Kind: ir.RootSquare, Divisor: m.divisor}, m.axes, in[0].Type)
+		spread := m.lowerSpread(in[0])
 		if m.divisor == 0 {
 			spread = spread.Map(ir.Div, spread.Like(0))
 		}

@@ -1,7 +1,8 @@
 // Max and average pooling and their gradients: the kinds of ir.Pool. G is generated
-// by lower/pooling.go and has the fields of layout.Pool. Tensors are [Planes / Channels, rows, columns, Channels]. Each thread gathers what its own
-// element needs, so there are no atomics.
+// by lower/pooling.go and has the fields of layout.Pool. Tensors are [Planes / Channels, rows, columns, Channels].
+// Each thread gathers what V neighbouring channels of its own pixel need, so there are no atomics.
 #pragma once
+#include "running.cu"
 #include "window.cu"
 
 template <class Index> struct Span { Index first, count; };
@@ -54,15 +55,28 @@ template <class G> struct Pooling {
   static INLINE PoolAxis<G, H> down(const G& g) { return {g.InH, g.OutH}; }
   static INLINE PoolAxis<G, W> across(const G& g) { return {g.InW, g.OutW}; }
 
-  // An element of the input or the output.
+  static constexpr int V = G::V;
+  template <class T> using Wide = Pack<Computed<T>, V>;
+
+  // A pack of the input or the output.
   struct Place { Index image, row, col, channel; };
 
   static INLINE Place input(const G& g, Index i) { return {i / G::Channels / g.Plane, i / G::Channels / g.InW % g.InH, i / G::Channels % g.InW, i % G::Channels}; }
   static INLINE Place output(const G& g, Index i) { return {i / G::Channels / g.Pixels, i / G::Channels / g.OutW % g.OutH, i / G::Channels % g.OutW, i % G::Channels}; }
 
-  // The index of a pixel in the plane of p.
-  static INLINE Index in_input(const G& g, Place p, Index row, Index col) { return (p.image * g.Plane + row * g.InW + col) * G::Channels + p.channel; }
-  static INLINE Index in_output(const G& g, Place p, Index row, Index col) { return (p.image * g.Pixels + row * g.OutW + col) * G::Channels + p.channel; }
+  // The pack of another pixel in the planes of p.
+  template <class T> static INLINE auto in_input(const G& g, const T* x, Place p, Index row, Index col) {
+    return load<V>(Contiguous{}, x, position((p.image * g.Plane + row * g.InW + col) * G::Channels + p.channel));
+  }
+  template <class T> static INLINE auto in_output(const G& g, const T* y, Place p, Index row, Index col) {
+    return load<V>(Contiguous{}, y, position((p.image * g.Pixels + row * g.OutW + col) * G::Channels + p.channel));
+  }
+
+  // Numbers the pixels that an output reads, in their order. A byte counts within the window, and a wider Stored within the plane.
+  template <class Stored> static INLINE Index number(const G& g, Index out_row, Index out_col, Index row, Index col) {
+    if constexpr (sizeof(Stored) > 1) return row * g.InW + col;
+    else return (row - H::at(out_row, 0)) * ((W::size - 1) * W::dilation + 1) + (col - W::at(out_col, 0));
+  }
 
   // Finds the first largest element or first NaN, whichever way its window is shared out.
   template <class T> struct Peak {
@@ -75,83 +89,100 @@ template <class G> struct Pooling {
     }
   };
 
-  // Calls found(output, peak) with indices into the whole tensors. g.Lanes threads share a window.
-  template <class T, class F> static INLINE void find_peaks(const G& g, const T* x, F found) {
-    const Index thread = thread_index<Index>(), o = thread / g.Lanes;
+  // Stores result(place, channel, peak) in out. g.Lanes threads share a window.
+  template <class Stored, class Out, class T, class F> static INLINE void find_peaks(const G& g, Out* out, const T* x, F result) {
+    const Index thread = thread_index<Index>(), o = thread / g.Lanes * V;
     if (o >= g.Planes * g.Pixels) return;
     const Place p = output(g, o);
     const auto rows = down(g).reads(p.row), cols = across(g).reads(p.col);
-    typename Peak<T>::State peak{lowest<Computed<T>>(), none};
+    typename Peak<T>::State peaks[V];
+    UNROLL for (int c = 0; c < V; c++) peaks[c] = {lowest<Computed<T>>(), none};
     for (Index i = 0; i < rows.count; i++) {
       for (Index j = thread % g.Lanes; j < cols.count; j += g.Lanes) {
-        const Index at = in_input(g, p, rows.first + i * H::dilation, cols.first + j * W::dilation);
-        peak = Peak<T>::merge(peak, {convert<Computed<T>>(x[position(at)]), at});
+        const Index row = rows.first + i * H::dilation, col = cols.first + j * W::dilation, at = number<Stored>(g, p.row, p.col, row, col);
+        const auto values = convert_all<Computed<T>>(in_input(g, x, p, row, col));
+        UNROLL for (int c = 0; c < V; c++) {
+          const auto old = peaks[c].value;
+          if (peaks[c].at == none || old == old && !(values[c] <= old)) peaks[c] = {values[c], at};
+        }
       }
     }
-    peak = merge_lanes<Peak<T>, G::Threads>(peak, g.Lanes);
-    if (thread % g.Lanes == 0) found(o, peak);
+    Pack<Out, V> results;
+    UNROLL for (int c = 0; c < V; c++) results[c] = result(p, p.channel + c, merge_lanes<Peak<T>, G::Threads>(peaks[c], g.Lanes));
+    if (thread % g.Lanes == 0) store(Contiguous{}, out, o, results);
   }
 
   template <class T> static INLINE void largest(const G& g, T* y, const T* x) {
-    find_peaks(g, x, [&](Index o, auto peak) { y[o] = convert<T>(peak.value); });
+    find_peaks<Index>(g, y, x, [](Place, Index, auto peak) { return convert<T>(peak.value); });
   }
 
   template <class T> static INLINE void gather(const G& g, T* y, const T* x, const T* v) {
-    find_peaks(g, x, [&](Index o, auto peak) { y[o] = peak.at == none ? T{} : v[peak.at]; });
+    find_peaks<Index>(g, y, x, [&](Place p, Index channel, auto peak) {
+      return peak.at == none ? T{} : v[position((p.image * g.Plane + peak.at) * G::Channels + channel)];
+    });
   }
 
   template <class Stored, class T> static INLINE void locate(const G& g, Stored* peaks, const T* x) {
-    find_peaks(g, x, [&](Index o, auto peak) { peaks[o] = peak.at; });
+    find_peaks<Stored>(g, peaks, x, [](Place, Index, auto peak) { return Stored(peak.at); });
   }
 
   // Takes the peaks that locate has found.
   template <class T, class Stored> static INLINE void scatter(const G& g, T* v, const Stored* peaks, const T* y) {
-    const Index at = thread_index<Index>();
+    const Index at = thread_index<Index>() * V;
     if (at >= g.Planes * g.Plane) return;
     const Place p = input(g, at);
     const auto rows = down(g).readers(p.row), cols = across(g).readers(p.col);
-    Computed<T> sum = 0;
-    for (Index i = 0; i < rows.count; i++) {
-      for (Index j = 0; j < cols.count; j++) {
-        const Index o = in_output(g, p, rows.first + i, cols.first + j);
-        if (Index(peaks[position(o)]) == at) sum += convert<Computed<T>>(y[position(o)]);
+    Wide<T> sums{};
+    for (Index row = rows.first; row < rows.first + rows.count; row++) {
+      for (Index col = cols.first; col < cols.first + cols.count; col++) {
+        const auto found = in_output(g, peaks, p, row, col);
+        const auto terms = convert_all<Computed<T>>(in_output(g, y, p, row, col));
+        UNROLL for (int c = 0; c < V; c++) sums[c] += found[c] == Stored(number<Stored>(g, row, col, p.row, p.col)) ? terms[c] : 0;
       }
     }
-    v[at] = convert<T>(sum);
+    store(Contiguous{}, v, at, convert_all<T>(sums));
   }
 
-  // Sums term(i, j) over a rectangle as accurately as a reduction does. So many lanes share it.
-  template <class T, class F> static INLINE Accumulator<T> add_up(Index lanes, Span<Index> rows, Span<Index> cols, F term) {
-    using R = Sum<T, SameType<T>>;
-    constexpr int batch = 4;
-    Accumulator<T> sum = R::zero();
+  template <class T> struct Merging {
+    using State = Running<T>;
+    static INLINE State merge(State a, State b) { return a + b; }
+  };
+
+  // Sums the packs term(row, col) over a rectangle, which so many lanes share, and divides that.
+  template <class T, class F> static INLINE Pack<T, V> add_up(Index lanes, Span<Index> rows, Span<Index> cols, Computed<T> divisor, F term) {
+    using Sum = Running<Computed<T>>;
+    Sum sums[V] = {};
     for (Index i = 0; i < rows.count; i++) {
-      for (Index j = threadIdx.x & (lanes - 1); j < cols.count; j += batch * lanes) {
-        Pack<T, batch> terms;
-        UNROLL for (int u = 0; u < batch; u++) terms[u] = j + u * lanes < cols.count ? term(rows.first + i, cols.first + j + u * lanes) : 0;
-        R::add(sum, terms);
+      for (Index j = threadIdx.x & (lanes - 1); j < cols.count; j += lanes) {
+        const Wide<T> terms = term(rows.first + i, cols.first + j);
+        UNROLL for (int c = 0; c < V; c++) sums[c] = sums[c] + Sum::of(terms[c]);
       }
     }
-    return merge_lanes<R, G::Threads>(sum, lanes);
+    Pack<T, V> results;
+    UNROLL for (int c = 0; c < V; c++) results[c] = convert<T>(merge_lanes<Merging<Computed<T>>, G::Threads>(sums[c], lanes).over(divisor));
+    return results;
   }
+
+  template <class T> static INLINE T divisor(const G& g, Index row, Index col) { return T(down(g).divisor(row)) * across(g).divisor(col); }
 
   template <class T> static INLINE void average(const G& g, T* y, const T* x) {
-    const Index thread = thread_index<Index>(), o = thread / g.Lanes;
+    const Index thread = thread_index<Index>(), o = thread / g.Lanes * V;
     if (o >= g.Planes * g.Pixels) return;
     const Place p = output(g, o);
-    const auto sum = add_up<Computed<T>>(g.Lanes, down(g).reads(p.row), across(g).reads(p.col), [&](Index i, Index j) {
-      return convert<Computed<T>>(x[position(in_input(g, p, i, j))]);
+    const auto means = add_up<T>(g.Lanes, down(g).reads(p.row), across(g).reads(p.col), divisor<Computed<T>>(g, p.row, p.col), [&](Index row, Index col) {
+      return convert_all<Computed<T>>(in_input(g, x, p, row, col));
     });
-    if (thread % g.Lanes == 0) y[o] = convert<T>(sum.over(double(down(g).divisor(p.row)) * across(g).divisor(p.col)));
+    if (thread % g.Lanes == 0) store(Contiguous{}, y, o, means);
   }
 
   template <class T> static INLINE void spread(const G& g, T* x, const T* y) {
-    const Index at = thread_index<Index>();
+    const Index at = thread_index<Index>() * V;
     if (at >= g.Planes * g.Plane) return;
     const Place p = input(g, at);
-    const auto sum = add_up<Computed<T>>(1, down(g).readers(p.row), across(g).readers(p.col), [&](Index r, Index c) {
-      return convert<Computed<T>>(y[position(in_output(g, p, r, c))]) / (Computed<T>(down(g).divisor(r)) * across(g).divisor(c));
-    });
-    x[at] = convert<T>(sum.over(1));
+    store(Contiguous{}, x, at, add_up<T>(1, down(g).readers(p.row), across(g).readers(p.col), 1, [&](Index row, Index col) {
+      auto terms = convert_all<Computed<T>>(in_output(g, y, p, row, col));
+      UNROLL for (int c = 0; c < V; c++) terms[c] /= divisor<Computed<T>>(g, row, col);
+      return terms;
+    }));
   }
 };

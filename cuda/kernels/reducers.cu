@@ -315,10 +315,3 @@ template <class R, class S, class K> struct Both {
     return {convert<decltype(K::Out::first)>(R::finish(state.first, n.first)), convert<decltype(K::Out::second)>(S::finish(state.second, n.second))};
   }
 };
-
-// Adder<T> is the Sum that takes one element at a time, for routines.
-template <class T> struct SameType { using Out = T; };
-
-template <class T> struct Adder : Sum<T, SameType<T>> {
-  template <class State> static INLINE void take(State& state, T x) { Adder::add(state, Pack<T, 1>{x}); }
-};

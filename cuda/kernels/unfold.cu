@@ -17,6 +17,19 @@ template <class G> struct Unfolded {
     patches[i] = r < g.InH && c < g.InW ? x[position((image * g.Plane + r * g.InW + c) * channels + channel)] : T{};
   }
 
+  // Puts the taps of each output column side by side, with zeros up to G::Joined channels. A thread writes 16 bytes.
+  template <class T> static INLINE void join(const G& g, T* joined, const T* x) {
+    constexpr int V = 16 / sizeof(T);
+    const Index i = thread_index<Index>() * V, row = i / G::Joined / g.OutW, col = i / G::Joined % g.OutW;
+    if (row >= g.Rows) return;
+    Pack<T, V> pack;
+    UNROLL for (int j = 0; j < V; j++) {
+      const Index channel = i % G::Joined + j, c = W::at(col, channel / G::in);
+      pack[j] = channel < W::size * G::in && c < g.InW ? x[position((row * g.InW + c) * G::in + channel % G::in)] : T{};
+    }
+    store(Contiguous{}, joined, i, pack);
+  }
+
   // The transpose of unfold.
   template <class T> static INLINE void fold(const G& g, T* x, const Computed<T>* patches) {
     const Index i = thread_index<Index>(), pixel = i / channels, image = pixel / g.Plane, first = i % channels / G::in * (taps * G::in) + i % G::in;

@@ -83,6 +83,7 @@ func (o *Optimizer) crossing(param int) storage.DataType {
 
 func (o *Optimizer) buckets(order []int) (all []*bucket) {
 	size := func(i int) int { return layout.Count(o.params[i].Variable.Shape()) }
+	slices.Reverse(order) // as the backward pass finishes them, so that a bucket can cross while that goes on
 	// With odd sizes last, the others start at addresses that suit vector loads.
 	slices.SortStableFunc(order, func(i, j int) int { return cmp.Compare(min(size(i)%16, 1), min(size(j)%16, 1)) })
 	open := map[storage.DataType]*bucket{}

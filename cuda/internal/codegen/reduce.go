@@ -35,9 +35,6 @@ func (f *functor) divisorOf(r ir.Reduction) string {
 
 // writeLanes writes the numbers of a tiling that reduce.cu and rows.cu share.
 func (f *functor) writeLanes(t tiling) {
-	if t.loads > t.unroll {
-		panic("codegen: a batch has more loads than places")
-	}
 	if t.vector == 1 && t.template != columns {
 		f.Size("int", "Shift", t.shift)
 	} else {
@@ -64,7 +61,11 @@ func (g *Generator) Reduce(k, second *plan.Kernel, alone bool) Kernel {
 	if t.template == columns {
 		vector, packed = min(vector, maxStrip), append(slices.Clip(accesses), k.Out)
 	}
-	return g.either(t.vector == vector && takesPacks(packed, vector), func(g *Generator, packs bool) Kernel {
+	packs := t.vector == vector && takesPacks(packed, vector)
+	if own := g.tileAnyReduce(k, t, vector, packs); own.loads > own.unroll {
+		panic("codegen: a batch has more loads than places")
+	}
+	return g.either(packs, func(g *Generator, packs bool) Kernel {
 		return g.writeReduce(k, second, accesses, g.tileAnyReduce(k, t, vector, packs))
 	})
 }

@@ -12,10 +12,12 @@ import (
 
 var _ collective.Connector = (*GPU)(nil)
 
-// ncclEngine queues collectives on the stream of all other work.
+// ncclEngine queues collectives on the stream of all other work, and those of a program on one beside that.
 type ncclEngine struct {
 	*driver.NCCL
-	gpu *GPU
+	gpu    *GPU
+	beside driver.Stream
+	event  driver.Event
 }
 
 // NewID implements collective.Connector.
@@ -36,7 +38,19 @@ func (g *GPU) Connect(id collective.ID, rank, size int) (collective.Engine, erro
 	if err := g.allocating(func() error { return nccl.Connect(id, rank, size) }); err != nil {
 		return nil, err
 	}
-	return &ncclEngine{nccl, g}, nil
+	e := &ncclEngine{NCCL: nccl, gpu: g}
+	if e.beside, err = g.NewStream(); err == nil {
+		e.event, err = g.NewEvent()
+	}
+	return e, err
+}
+
+// order makes a stream's later work wait for all that another has so far.
+func (e *ncclEngine) order(first, then driver.Stream) error {
+	if err := e.gpu.Record(e.event, first); err != nil {
+		return err
+	}
+	return e.gpu.Follow(then, e.event)
 }
 
 func (*ncclEngine) Name() string       { return "NCCL" }
@@ -74,7 +88,7 @@ func (e *ncclEngine) Close(together bool) error {
 	}
 	e.gpu.queue.Lock()
 	defer e.gpu.queue.Unlock()
-	return errors.Join(e.gpu.Synchronize(e.gpu.stream), e.Destroy())
+	return errors.Join(e.gpu.Synchronize(e.gpu.stream), e.Destroy(), e.gpu.DestroyEvent(e.event))
 }
 
 // joint is what the program of a plan with totals has in addition.
@@ -104,7 +118,10 @@ type exchange struct {
 }
 
 func (e exchange) Queue(s driver.Stream, at []uint64) error {
-	return e.engine.queue(s, e.request, at[0], at[1])
+	if err := e.engine.order(s, e.engine.beside); err != nil {
+		return err
+	}
+	return e.engine.queue(e.engine.beside, e.request, at[0], at[1])
 }
 
 func (exchange) Release() {}
@@ -112,3 +129,11 @@ func (exchange) Release() {}
 func (l *libraries) Collective(r collective.Request) driver.Operation {
 	return exchange{l.joint.engine, r}
 }
+
+// arrival is the driver.Operation that waits for the exchanges.
+type arrival struct{ engine *ncclEngine }
+
+func (a arrival) Queue(s driver.Stream, _ []uint64) error { return a.engine.order(a.engine.beside, s) }
+func (arrival) Release()                                  {}
+
+func (l *libraries) Await() driver.Operation { return arrival{l.joint.engine} }

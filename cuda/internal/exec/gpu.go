@@ -80,7 +80,7 @@ func Open(context driver.Context, ordinal int, files fs.FS) (*GPU, error) {
 
 // New is Open with its libraries given.
 func New(context driver.Context, ordinal int, compiler *Compiler, blas *driver.BLAS) (g *GPU, err error) {
-	g = &GPU{Context: context, Ordinal: ordinal, compiler: compiler, blas: blas, queue: newTurn(), Attention: lower.AttentionTarget(context.Properties().Arch)}
+	g = &GPU{Context: context, Ordinal: ordinal, compiler: compiler, blas: blas, queue: newTurn(), Attention: lower.AttentionTarget(context.Properties())}
 	g.Pool, g.space = pool.New(poolSource{g}), &space{gpu: g}
 	g.DNN, g.WantsDNN = sync.OnceValues(func() (*driver.DNN, error) { return driver.LoadDNN(blas) }), suitsDNN
 	if g.stream, err = g.NewStream(); err != nil {

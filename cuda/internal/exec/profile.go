@@ -65,6 +65,11 @@ func (p *program) submitTimed(t *timer) (err error) {
 			if err := errors.Join(record(t.events[i], stream), s.run(g, stream)); err != nil {
 				return err
 			}
+			if s.communicates { // so that the time is its own
+				if err := (arrival{p.joint.engine}).Queue(stream, nil); err != nil {
+					return err
+				}
+			}
 		}
 		return record(t.events[len(p.steps)], stream)
 	}

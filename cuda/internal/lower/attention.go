@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/cuda/internal/codegen"
+	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/dtype"
@@ -15,8 +16,8 @@ func init() { routines[ir.Attention{}.Name()] = (*builder).attend }
 const halfAttentionArch = 80
 
 // AttentionTarget says where a GPU has the routine: up to the width for which the kernels have the registers.
-func AttentionTarget(arch int) ir.AttentionTarget {
-	return ir.AttentionTarget{MaxWidth: 128, Half: arch >= halfAttentionArch, MinBytes: 256 << 20, FewQueries: 16}
+func AttentionTarget(gpu driver.Properties) ir.AttentionTarget {
+	return ir.AttentionTarget{MaxWidth: 128, Half: gpu.Arch >= halfAttentionArch, MinBytes: 256 << 20, RecomputedBytes: gpu.Memory / 32, FewQueries: 16}
 }
 
 func (b *builder) attend(k *plan.Kernel) error {

@@ -23,7 +23,7 @@ const VerdictRing = 256
 
 // Target describes every GPU. Arithmetic is cheap there, and memory traffic is not.
 var Target = ir.Target{
-	HalfProducts: true, RecomputeCost: 80, ChannelsLast: true, FiltersLast: true,
+	HalfProducts: true, RecomputeCost: 80, PairsSums: true, ChannelsLast: true, FiltersLast: true,
 	Quantized: ir.QuantizedTarget{MaxRows: 16, Multiple: 16, Half: true},
 }
 
@@ -33,8 +33,9 @@ type Libraries interface {
 	Product(g driver.Gemm) (driver.Operation, error)
 	// Convolution returns driver.ErrDeclined if cuDNN is missing, or is not the way to compute it.
 	Convolution(c driver.Conv) (driver.Convolution, error)
-	// Collective is for a plan with totals.
+	// Collective is for a plan with totals. It runs beside the steps after it, until the next Await.
 	Collective(r collective.Request) driver.Operation
+	Await() driver.Operation
 }
 
 // Program is a plan, lowered.
@@ -66,7 +67,7 @@ type Step struct {
 
 	// Library queues the step instead, if it is not one of Reef's kernels.
 	Library driver.Operation
-	// Communicates marks a call of NCCL.
+	// Communicates marks a call of NCCL, or the wait for those.
 	Communicates bool
 	// Loop, unless nil, is what the step does instead of either.
 	Loop *Loop
@@ -134,6 +135,9 @@ func (b *builder) lower(p *plan.Plan, start int) (*Sequence, error) {
 	for _, l := range s.Launches {
 		first := len(b.steps)
 		b.scratchEnd = start + s.Arena
+		if l.Awaits {
+			b.await()
+		}
 		if err := b.add(l.Tasks); err != nil {
 			return nil, err
 		}

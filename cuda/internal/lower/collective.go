@@ -21,6 +21,10 @@ func (b *builder) communicate(r collective.Request, dst, src int) {
 	b.steps[len(b.steps)-1].Communicates = true
 }
 
+func (b *builder) await() {
+	b.steps = append(b.steps, &Step{Library: b.libraries.Await(), Communicates: true})
+}
+
 // shareFaults makes the verdict that comes next a fault on all ranks if it is one on any.
 func (b *builder) shareFaults() {
 	ballot := b.scratch(dtype.Int32, 1)
@@ -33,5 +37,6 @@ func (b *builder) shareFaults() {
 	})
 	launch("vote", fmt.Sprintf("vote<%d>", b.group.Rank))
 	b.communicate(collective.Request{Kind: collective.AllReduce, Op: collective.Max, Type: dtype.Int32, Count: 1}, ballot, ballot)
+	b.await()
 	launch("adopt", fmt.Sprintf("adopt<%d>", len(b.Faults)))
 }

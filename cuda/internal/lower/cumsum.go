@@ -63,10 +63,10 @@ func (b *builder) cumSum(out, x int, t dtype.Type, element string, outer, n, inn
 
 // runningSums returns scratch memory for n of running.cu's sums of the given type.
 func (b *builder) runningSums(t dtype.Type, n int) int {
-	if t == dtype.Float64 {
+	if t != dtype.Int64 {
 		n *= 3
 	}
-	return b.scratch(dtype.Int64, n)
+	return b.scratch(t, n)
 }
 
 func ceilPow2(n int) int { return 1 << bits.Len(uint(n-1)) }

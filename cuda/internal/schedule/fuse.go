@@ -26,6 +26,7 @@ type fuser struct {
 	*plan.Plan
 	readers [][]int // the kernels that read each buffer
 	facts   []facts // by kernel
+	steps   bool    // as isStep
 	spare   Rows    // memory for the merger at work, since most attempts fail
 }
 
@@ -37,7 +38,7 @@ type facts struct {
 }
 
 func newFuser(p *plan.Plan) *fuser {
-	f := &fuser{Plan: p, readers: make([][]int, len(p.Buffers)), facts: make([]facts, len(p.Kernels))}
+	f := &fuser{Plan: p, steps: isStep(p), readers: make([][]int, len(p.Buffers)), facts: make([]facts, len(p.Kernels))}
 	for i, k := range p.Kernels {
 		own := facts{footprint: footprintOf(k)}
 		for _, b := range own.reads {
@@ -196,12 +197,12 @@ func (f *fuser) fuseElements(origins []int) *Task {
 	return t
 }
 
-// pair reports whether two Reduces are large sums of Float32 over the same columns, as a batch norm has them.
+// pair reports whether two Reduces are sums of Float32, or of its squares, over the same columns, as a batch norm has them.
 func pair(a, b *plan.Kernel) bool {
 	isSum := func(k *plan.Kernel) bool {
-		return k.Value.Reduction.Kind == ir.Sum && k.Code[len(k.Code)-1].Type == dtype.Float32
+		return (k.Value.Reduction.Kind == ir.Sum || k.Value.Reduction.Kind == ir.RootSquare) && k.Code[len(k.Code)-1].Type == dtype.Float32
 	}
-	return isSum(a) && isSum(b) && a.N > smallReduction && a.Inner > 1 && a.Inner == b.Inner && a.Len == b.Len && a.Out.Layout.Equal(b.Out.Layout)
+	return isSum(a) && isSum(b) && a.Inner > 1 && a.Inner == b.Inner && a.Len == b.Len && a.Out.Layout.Equal(b.Out.Layout)
 }
 
 // castsResults reports whether k only casts the results of a Reduce, and is their only reader. Half

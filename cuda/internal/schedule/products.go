@@ -69,12 +69,25 @@ func (f *fuser) productOf(t *Task) *Products {
 	rows, columns, depth, alongDepth := shape[1], shape[2], x.Layout.Shape[2], w.Layout.Strides[2] != 1
 	lead := max(w.Layout.Strides[1], w.Layout.Strides[2])
 	isFew := rows <= MaxChunk && depth <= maxDepth || rows <= fewRows && depth*columns <= fewWeights && depth <= maxDepth
+	isFew = isFew && (rows == 1 || f.steps)
 	isAligned := ((x.Layout.Offset|w.Layout.Offset|lead|depth)*size|f.Buffers[x.Buffer].Stride|f.Buffers[w.Buffer].Stride)%16 == 0
 	if !isFew || !isAligned || x.Layout.Strides[2] != 1 || rows > 1 && x.Layout.Strides[1] != depth || !alongDepth && columns%4 != 0 || max(columns, lead) >= 1<<30 {
 		return nil
 	}
 	one := Product{Columns: columns, Weights: w, AlongDepth: alongDepth, Lead: lead, Scales: w.Buffer, Result: k.Out.Buffer}
 	return &Products{Count: rows, Depth: depth, Input: x, Each: []Product{one}}
+}
+
+// isStep reports whether a plan is one step of a loop or of decoding. In any other the rows may count
+// tokens, and a short text must not need kernels of its own.
+func isStep(p *plan.Plan) bool {
+	return p.IsBody || slices.ContainsFunc(p.Kernels, func(k *plan.Kernel) bool {
+		if k.Op != ir.Call {
+			return false
+		}
+		r, _ := k.Value.Routine.(ir.Attention)
+		return r.Decodes && r.Queries == 1
+	})
 }
 
 // joiner makes one task of products. Its footprint leaves out that they read the input.

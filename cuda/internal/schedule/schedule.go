@@ -19,12 +19,14 @@ type Schedule struct {
 	Launches []*Launch
 	Arena    int // bytes
 
-	isBody bool
+	isBody, isJoint bool
 }
 
 // Launch is tasks that may run side by side. If there are several, all are small.
 type Launch struct {
 	Tasks []*Task
+	// Awaits says that the totals before it must have ended.
+	Awaits bool
 	footprint
 }
 
@@ -89,18 +91,20 @@ func New(p *plan.Plan, hasEpilogue func(*Task) bool) *Schedule {
 	}
 	f := newFuser(p)
 	tasks := f.fuseEpilogues(f.fuseProducts(f.tasks()), hasEpilogue)
+	hoistTotals(tasks)
 	for i, t := range slices.Backward(tasks) {
 		if slices.Contains(t.writes, verdict) && !p.IsBody {
 			tasks = slices.Insert(tasks, i+1, &Task{footprint: footprint{writes: []int{verdict}}})
 			break
 		}
 	}
-	s := &Schedule{Buffers: slices.Clone(p.Buffers), isBody: p.IsBody}
+	s := &Schedule{Buffers: slices.Clone(p.Buffers), isBody: p.IsBody, isJoint: slices.ContainsFunc(tasks, (*Task).IsTotal)}
 	for _, t := range tasks {
 		l := s.launchFor(t)
 		l.Tasks = append(l.Tasks, t)
 		l.include(t.footprint)
 	}
+	s.awaitTotals()
 	// A buffer whose values stay in registers gets no place.
 	s.Arena = plan.Place(s.Buffers, s.Launches)
 	return s
@@ -120,7 +124,7 @@ const (
 )
 
 // launchFor returns the latest launch that can take a task, or a new one. A tiny Map
-// holds no memory to speak of, so it takes the earliest, which lets its readers move up too.
+// holds no memory to speak of, so it takes the earliest, which lets its readers move up too. It could await a total there, though.
 func (s *Schedule) launchFor(t *Task) (found *Launch) {
 	for i := len(s.Launches) - 1; i >= max(len(s.Launches)-launchWindow, 0) && t.isSmall(); i-- {
 		l := s.Launches[i]
@@ -129,7 +133,7 @@ func (s *Schedule) launchFor(t *Task) (found *Launch) {
 			break
 		}
 		if l.Tasks[0].isSmall() && l.hasRoom(t) {
-			if found = l; t.Kernel == nil || t.Kernel.Op != ir.Map || t.Kernel.N > tinyMap {
+			if found = l; t.Kernel == nil || t.Kernel.Op != ir.Map || t.Kernel.N > tinyMap || s.isJoint {
 				break
 			}
 		}

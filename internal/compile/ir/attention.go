@@ -55,6 +55,8 @@ type AttentionTarget struct {
 	Half bool
 	// MinBytes is the size of the weights from which the other types should use it. With spans, all do.
 	MinBytes int
+	// RecomputedBytes is the size up to which they should rather make the weights twice, unless the routine can skip some.
+	RecomputedBytes int
 	// FewQueries is the most queries for which the routine Decodes.
 	FewQueries int
 	// Hides says that a NaN has no effect in a key or a value that masks hide from all queries.
@@ -192,4 +194,10 @@ func (r Attention) part(result *Value, start int, shape []int) *Value {
 	l := layout.Contiguous(layout.Pick(shape, order)).Permute(order)
 	l.Offset = start
 	return result.View(l)
+}
+
+// LosesToProducts reports whether products are faster, even twice, than a routine that Suits.
+func (r Attention) LosesToProducts(q, v *Value, scores []int) bool {
+	return r.Sequences == 0 && r.Window == 0 && !r.Causal && attentionType(q, v) != dtype.BFloat16 &&
+		layout.Count(scores)*q.Type.Size() <= q.builder.Target.Attention.RecomputedBytes
 }

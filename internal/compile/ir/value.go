@@ -98,6 +98,8 @@ type Target struct {
 	Interprets bool
 	// TakesRows says that the device has TakeRows, because a Gather of whole rows is much slower there.
 	TakesRows bool
+	// PairsSums says that two sums of the same columns share a pass, and that no sum adds more than 32 elements in Float32.
+	PairsSums bool
 	// ChannelsLast and FiltersLast are what each Conv is to have for those settings. The second needs the first.
 	ChannelsLast, FiltersLast bool
 	// Quantized says where the device multiplies by quantised weights as they are.

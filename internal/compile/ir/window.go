@@ -1,6 +1,8 @@
 package ir
 
 import (
+	"slices"
+
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
@@ -72,7 +74,21 @@ func (Pool) Name() string { return "pool" }
 
 // Pool applies p to v and the other argument, if it has one. The result has the given shape.
 func (v *Value) Pool(p Pool, shape []int, others ...*Value) *Value {
-	return v.builder.callFloats(p, shape, append([]*Value{v}, others...)...)
+	args := append([]*Value{v}, others...)
+	if v.builder.Mixed && v.Type == dtype.Float32 && p.Kind <= PoolScatter && v.followsRounding(16) {
+		for i, a := range args {
+			args[i] = a.Cast(dtype.BFloat16)
+		}
+	}
+	return v.builder.callFloats(p, shape, args...).Cast(v.Type)
+}
+
+// followsRounding reports whether v comes from BFloat16s through a few maps.
+func (v *Value) followsRounding(steps int) bool {
+	for ; steps > 0 && v.Type != dtype.BFloat16 && (v.Op == Map || v.Op == View || v.Op == Cast); steps-- {
+		v = v.Args[max(slices.IndexFunc(v.Args, func(a *Value) bool { return a.Type == v.Type && a.Op != Const && (a.Op != View || !a.Layout.Repeats()) }), 0)]
+	}
+	return v.Type == dtype.BFloat16
 }
 
 // callFloats calls a routine whose arguments and result have one float type. It

@@ -183,8 +183,8 @@ func (d *draft) isTooFullFor(n *node) bool {
 
 // storesForBroadcast reports whether n is better stored than computed for each of some uses.
 func (p *planner) storesForBroadcast(n *node, uses int) bool {
-	isSlow := p.target.Interprets || n.Op == ir.Cast && n.args[0].Type == dtype.Float64
-	return n.cost > broadcastCost || isSlow && n.Len() > 1 && uses >= 1024
+	isSlow := p.target.Interprets && uses >= 1024 || !p.target.Interprets && n.Op == ir.Cast && n.args[0].Type == dtype.Float64
+	return n.cost > broadcastCost || isSlow && n.Len() > 1
 }
 
 // through returns the layout at which a view's argument is needed, or nil if strides cannot express that.
