@@ -1,7 +1,6 @@
 package ops
 
 import (
-	"math"
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
@@ -59,14 +58,11 @@ func Linspace(g *graph.Graph, dt storage.DataType, start, stop float64, n int) *
 		c.fail("it makes floats, not %v; use Arange", dt)
 	}
 	c.check(layout.Check([]int{n}, storage.Float64.Size()))
-	gaps := float64(max(n-1, 1))
-	step := (stop - start) / gaps
-	if math.IsInf(step, 0) {
-		step = min(max(stop/gaps-start/gaps, -math.MaxFloat64), math.MaxFloat64)
-	}
+	gaps, i := max(n-1, 1), Arange(g, storage.Float64, n)
+	halfStep := Div(Full(g, storage.Float64, stop/2-start/2), gaps) // a whole one may overflow
 	// Each half counts from its own end, so both ends are exact.
-	i := Arange(g, storage.Float64, n)
-	return Cast(Where(Less(i, float64(n)/2), Add(Mul(i, step), start), Sub(stop, Mul(Sub(gaps, i), step))), dt)
+	fromStart, fromStop := Mul(i, 2), Mul(Sub(gaps, i), 2)
+	return Cast(Where(Less(fromStart, n), Add(Mul(fromStart, halfStep), start), Sub(stop, Mul(fromStop, halfStep))), dt)
 }
 
 // Eye returns the identity matrix of n rows.
@@ -87,7 +83,7 @@ func Diag(x *graph.Node) *graph.Node {
 		return Where(Eye(x.Graph(), storage.Bool, shapeOf(x)[0]), x, 0)
 	}
 	_, rows, cols := matrices(x)
-	return SliceStep(Flatten(x, -2), -1, 0, min(rows, cols)*(cols+1), cols+1)
+	return indexSelect(Flatten(x, -2), rank(x)-2, Mul(Arange(x.Graph(), storage.Int64, min(rows, cols)), cols+1))
 }
 
 // OneHot returns, for each of the Int32 or Int64 indices, a vector of the given

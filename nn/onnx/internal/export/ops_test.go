@@ -241,6 +241,10 @@ var opCases = []struct {
 		}
 		return append(out, ops.Cond(ops.Greater(ops.Sum(x), 0), func() nodes { return nodes{x, ops.Mean(x, 0)} }, func() nodes { return nodes{ops.Neg(x), ops.Max(x, 0)} })...)
 	})},
+	{"diagonals and quantiles", "f b t 5", one(func(x node) nodes {
+		return nodes{ops.Diag(ops.Sum(x, 0, 2)), ops.Diag(ops.MatMul(x, ops.SwapAxes(x, 1, 2))), ops.Eye(x.Graph(), x.DataType(), dim(x, 1)),
+			ops.Linspace(x.Graph(), x.DataType(), -1, 2, dim(x, 1)), ops.Quantile(x, 0.3, 2)}
+	})},
 }
 
 func TestOps(t *testing.T) {
@@ -266,10 +270,38 @@ var refused = map[string]map[string]func(x node) node{
 		"Normal":      func(x node) node { return ops.Normal(x.Graph(), graph.NewRNG(1), storage.Float32, 2) },
 		"Categorical": func(x node) node { return ops.Categorical(ops.Cast(x, storage.Float32), graph.NewRNG(1)) },
 	},
+	"ONNX has no such operator": {
+		"Lgamma":          ofMatrix(ops.Lgamma),
+		"Cholesky":        ofMatrix(ops.Cholesky),
+		"Inverse":         ofMatrix(ops.Inverse),
+		"Eigvalsh":        ofMatrix(ops.Eigvalsh),
+		"SVDVals":         ofMatrix(ops.SVDVals),
+		"Solve":           ofMatrix(func(a node) node { return ops.Solve(a, a) }),
+		"SolveTriangular": ofMatrix(func(a node) node { return ops.SolveTriangular(a, a, true) }),
+		"CholeskySolve":   ofMatrix(func(a node) node { return ops.CholeskySolve(a, a) }),
+		"LogDet":          ofMatrix(func(a node) node { return pair(ops.LogDet(a))[0] }),
+		"QR":              ofMatrix(func(a node) node { return pair(ops.QR(a))[0] }),
+		"Eigh":            ofMatrix(func(a node) node { return pair(ops.Eigh(a))[0] }),
+		"SVD":             ofMatrix(func(a node) node { u, _, _ := ops.SVD(a); return u }),
+	},
+	"no rule writes ONNX's DFT": {
+		"RFFT":  ofMatrix(func(a node) node { return pair(ops.RFFT(a, 0))[0] }),
+		"IRFFT": ofMatrix(func(a node) node { return ops.IRFFT(a, a, 0, 4) }),
+	},
+	"a file holds no Go code": {
+		"HostMap": ofMatrix(func(a node) node { return ops.HostMap(a, math.J0) }),
+		"Host": func(x node) node {
+			return ops.Host(nodes{x}, x.Shape(), func(x [][]float64) ([]float64, error) { return x[0], nil }, nil)
+		},
+	},
 	"ONNX shifts only unsigned integers": {
 		"BitwiseLeftShift":  func(x node) node { return ops.BitwiseLeftShift(x, 1) },
 		"BitwiseRightShift": func(x node) node { return ops.BitwiseRightShift(x, 1) },
 	},
+}
+
+func ofMatrix(f func(a node) node) func(x node) node {
+	return func(x node) node { return f(ops.Diag(ops.Add(ops.Abs(ops.Cast(x, storage.Float32)), 1))) }
 }
 
 func TestRefusedOps(t *testing.T) {
