@@ -23,28 +23,33 @@ func (f QR) Compute(out []float64, in [][]float64, s *kernel.Scratch) error {
 	m, n := f.M, f.N
 	return each(len(in[0])/(m*n), 4*volume(m, n, n), s, func(i int, s *kernel.Scratch) error {
 		both := matrixAt(out, i, m+n, n)
-		q, r := both.block(0, m, 0, n), both.block(m, m+n, 0, n)
-		copy(q.data, item(in[0], i, m*n))
-		var blocks []reflection
-		for first := 0; first < n; first += reflectors {
-			end := min(first+reflectors, n)
-			h := reduce(q.block(first, m, first, end))
-			h.apply(h.t.transposed(), q.block(first, m, end, n), s)
-			blocks = append(blocks, h)
-		}
-		for k := range n {
-			clear(r.row(k)[:k])
-			copy(r.row(k)[k:], q.row(k)[k:])
-		}
-		clear(q.data[:m*n])
-		for k := range n {
-			q.row(k)[k] = 1
-		}
-		for b := len(blocks) - 1; b >= 0; b-- {
-			blocks[b].apply(blocks[b].t, q.block(b*reflectors, m, b*reflectors, n), s)
-		}
+		copy(both.data, item(in[0], i, m*n))
+		orthogonalise(both.block(0, m, 0, n), both.block(m, m+n, 0, n), s)
 		return nil
 	})
+}
+
+// orthogonalise replaces a contiguous matrix by its Q, and sets r.
+func orthogonalise(q, r matrix, s *kernel.Scratch) {
+	m, n := q.rows, q.cols
+	var blocks []reflection
+	for first := 0; first < n; first += reflectors {
+		end := min(first+reflectors, n)
+		h := reduce(q.block(first, m, first, end))
+		h.apply(h.t.transposed(), q.block(first, m, end, n), s)
+		blocks = append(blocks, h)
+	}
+	for k := range n {
+		clear(r.row(k)[:k])
+		copy(r.row(k)[k:], q.row(k)[k:])
+	}
+	clear(q.data[:m*n])
+	for k := range n {
+		q.row(k)[k] = 1
+	}
+	for b := len(blocks) - 1; b >= 0; b-- {
+		blocks[b].apply(blocks[b].t, q.block(b*reflectors, m, b*reflectors, n), s)
+	}
 }
 
 // reflection is a product of Householder reflections, as I + vᵀ·t·v.

@@ -95,17 +95,32 @@ func (f SVD) Work() float64 { return 40 * volume(f.M, f.N, f.N) / float64(f.Size
 // Compute implements ir.Computer.
 func (f SVD) Compute(out []float64, in [][]float64, s *kernel.Scratch) error {
 	m, n := f.M, f.N
-	return each(len(out)/f.Size(), 40*volume(m, n, n), s, func(i int, _ *kernel.Scratch) error {
-		result, a := item(out, i, f.Size()), slices.Clone(item(in[0], i, m*n))
-		if !isFinite(a) {
+	return each(len(out)/f.Size(), 40*volume(m, n, n), s, func(i int, s *kernel.Scratch) error {
+		result, a := item(out, i, f.Size()), matrixAt(slices.Clone(item(in[0], i, m*n)), 0, m, n)
+		switch {
+		case !isFinite(a.data):
 			return errNotFinite
+		case !f.Vectors:
+			return singular(lapackapi.SVDNone, a, result, nil, nil)
 		}
-		job, u, vt := lapackapi.SVDNone, []float64(nil), []float64(nil)
-		if f.Vectors {
-			job, u, vt = lapackapi.SVDStore, result[n:][:m*n], result[n+m*n:]
+		values, u, vt := result[:n], matrixAt(result[n:], 0, m, n), result[n+m*n:]
+		if m < 2*n || n < reflectors {
+			return singular(lapackapi.SVDStore, a, values, u.data, vt)
 		}
-		return withWork(func(work []float64, size int) bool {
-			return lapack.Dgesvd(job, job, m, n, a, n, result[:n], u, n, vt, n, work, size)
-		})
+		// Most of the work for a tall matrix is then in Gemm.
+		memory := make([]float64, 2*n*n)
+		r, inner := matrixAt(memory, 0, n, n), matrixAt(memory, 1, n, n)
+		orthogonalise(a, r, s)
+		err := singular(lapackapi.SVDStore, r, values, inner.data, vt)
+		clear(u.data)
+		u.addProduct(a, inner, s)
+		return err
+	})
+}
+
+// singular overwrites a.
+func singular(job lapackapi.SVDJob, a matrix, values, u, vt []float64) error {
+	return withWork(func(work []float64, size int) bool {
+		return lapack.Dgesvd(job, job, a.rows, a.cols, a.data, a.down, values, u, a.cols, vt, a.cols, work, size)
 	})
 }

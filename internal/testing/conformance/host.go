@@ -140,7 +140,7 @@ func refusedMatrices(d device) {
 func largerMatrices(d device) {
 	for _, n := range []int{9, 41, 150} {
 		rng := seeded("larger")
-		a, b := small(2, n, n).draw(rng), small(2, n+23, n).draw(rng)
+		a, b := small(2, n, n).draw(rng), small(2, n+47, n).draw(rng)
 		sides := d.eval(func(g *graph.Graph, in []node) []node {
 			a, b, eye := in[0], in[1], ops.Broadcast(ops.Eye(g, storage.Float64, n), 2, n, n)
 			t := func(x node) node { return ops.SwapAxes(x, -1, -2) }
