@@ -41,11 +41,12 @@ var sources = map[string]func(r resizing, i float64) float64{
 
 func (r resizing) halfPixel(i float64) float64 { return (i+0.5)/r.scale - 0.5 }
 
+// aligned follows the standard's text, PyTorch and ONNX Runtime. The standard's cases divide by the length before rounding.
 func (r resizing) aligned(i float64) float64 {
 	if r.out == 1 {
 		return 0
 	}
-	return i * float64(r.in-1) / (r.length - 1)
+	return i * float64(r.in-1) / float64(r.out-1)
 }
 
 var roundings = map[string]func(float64) float64{
@@ -63,9 +64,17 @@ func resizeOp(c *call) node {
 	}
 	c.require(mode != ops.Nearest || !c.flag("antialias"), "its antialias is not supported with the mode nearest")
 	axes := c.resizings(isOld, crops)
+	if opts, ok := c.asInterpolate(mode, axes, isOld); ok && c.isExport {
+		var sizes []int
+		for _, r := range axes[2:] {
+			sizes = append(sizes, r.out)
+		}
+		return ops.Interpolate(x, mode, sizes, opts...)
+	}
 	changes := func(r resizing) bool { return r.scale != 1 || r.start != 0 || r.end != 1 }
 	first := slices.IndexFunc(axes, changes)
-	if first < 0 {
+	// As in PyTorch and ONNX Runtime, scales that leave the shape as it is move nothing.
+	if first < 0 || !crops && !slices.ContainsFunc(axes, func(r resizing) bool { return r.out != r.in }) {
 		return x
 	}
 	var sizes []int
@@ -107,6 +116,26 @@ func resizeOp(c *call) node {
 		return roundedTo(y, c.in(0).DataType())
 	}
 	return y
+}
+
+// asInterpolate returns the options with which ops.Interpolate does the same, if there are any.
+// An export can follow that through dynamic axes, and has any other resizing as tables.
+func (c *call) asInterpolate(mode ops.Interpolation, axes []resizing, isOld bool) (opts []ops.SampleOption, ok bool) {
+	if len(axes) < 3 || axes[0].scale != 1 || axes[1].scale != 1 || isOld || !c.in(0).DataType().IsFloat() ||
+		c.flag("antialias") || c.flag("exclude_outside") || c.float("cubic_coeff_a", -0.75) != -0.75 {
+		return nil, false
+	}
+	isWhole := !slices.ContainsFunc(axes, func(r resizing) bool { return r.length != float64(r.out) })
+	switch source := c.string("coordinate_transformation_mode", "half_pixel"); {
+	case mode == ops.Nearest:
+		return nil, isWhole && source == "asymmetric" && c.string("nearest_mode", "") == "floor"
+	case source == "align_corners":
+		return []ops.SampleOption{ops.AlignCorners()}, true
+	case source == "pytorch_half_pixel":
+		return nil, isWhole && !slices.ContainsFunc(axes, func(r resizing) bool { return r.out == 1 && r.in > 1 })
+	default:
+		return nil, isWhole && source == "half_pixel"
+	}
 }
 
 // resizings reads the scales or sizes, and the crop.
