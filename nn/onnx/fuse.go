@@ -21,6 +21,10 @@ func (c *call) fuse(y *value) {
 		whole = c.wholeRotary()
 	case "MatMul":
 		whole = c.wholeAttention()
+	case "Where":
+		if c.isForward {
+			c.guardGradient(y)
+		}
 	}
 	if whole != nil && whole.DataType() == y.node.DataType() && slices.Equal(whole.Shape(), y.node.Shape()) {
 		y.node, y.origin = whole, nil

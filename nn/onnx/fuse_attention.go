@@ -26,8 +26,8 @@ type masking struct {
 // wholeAttention recognises the product of values with the softmax of scaled and masked scores.
 func (c *call) wholeAttention() node {
 	weights, v := uncast(c.args[0]), c.in(1)
-	if test, zero := weights.from("Where"); test.of("IsNaN") != nil && c.literal(zero) == 0 && test.of("IsNaN").is(weights.origin.in(2)) {
-		weights = uncast(test.of("IsNaN")) // how PyTorch gives zeros to a query that sees no key
+	if inner := c.unguarded(weights); inner != nil {
+		weights = uncast(inner)
 	}
 	scores := uncast(weights.of("Softmax"))
 	if scores == nil || min(rank(scores.node), rank(v)) < 2 || count(scores.node.Shape()) == 0 {
@@ -53,6 +53,22 @@ func (c *call) wholeAttention() node {
 		opts = append(opts, ops.GroupedHeads())
 	}
 	return ops.Attention(q, k, v, opts...)
+}
+
+// unguarded returns x of Where(IsNaN(x), 0, x), or nil. That is how PyTorch gives zeros to a query that sees no key.
+func (t *tracer) unguarded(v *value) *value {
+	if test, zero := v.from("Where"); test.of("IsNaN") != nil && t.literal(zero) == 0 && test.of("IsNaN").is(v.origin.in(2)) {
+		return test.of("IsNaN")
+	}
+	return nil
+}
+
+// guardGradient keeps the NaNs of a guarded softmax out of the gradient too, in case its attention stays in pieces.
+func (c *call) guardGradient(y *value) {
+	if weights := c.unguarded(y); weights.of("Softmax") != nil {
+		again := &call{tracer: c.tracer, step: weights.origin.step, args: valuesOf([]node{ops.Where(c.in(0), 0, weights.origin.in(0))})}
+		y.node = ops.Where(c.in(0), c.in(1), again.trace()[0].node)
+	}
 }
 
 // uncast looks past a cast between floats.
@@ -117,7 +133,10 @@ func (m *masking) peel(v *value) *value {
 		}
 		args[3-fill] = constantOf(must(converted(storage.Int(0), v.node.DataType())))
 		m.add(v.origin.as("Where", nil, args...))
-		v = v.origin.args[3-fill]
+		// Not so for a mask beneath it, which would still tell apart the keys of a query that has them all filled.
+		if v = v.origin.args[3-fill]; !math.IsInf(m.literal(args[fill]), -1) {
+			break
+		}
 	}
 	return m.unscaled(v)
 }

@@ -145,6 +145,22 @@ func TestPiecesEndOnTheKernelsOfWholeOps(t *testing.T) {
 	}
 }
 
+// A padded query may have all its scores filled. They are then equal, whatever was added before.
+func TestFillHidesTheMaskBeneath(t *testing.T) {
+	m := load(t, program(17, "x bias mask", "t=Transpose x; p=MatMul x t; a=Add p bias; s=Where mask a -3e38; w=Softmax s; y=MatMul w x"))
+	expectRun(t, m, as(f32(2, 2), 2, 1), as(f32(1, 3), 2, 1), f32(0, -3e38), storage.Scalar(false))
+}
+
+func TestGuardedSoftmaxHasAFiniteGradient(t *testing.T) {
+	m := load(t, program(17, "x bias", "s=Add x bias; w=Softmax s; n=IsNaN w; y=Where n 0 w"))
+	got := tensortest.Must(graph.Eval(graph.CPU(), func(_ *graph.Graph, in []node) []node {
+		y := m.Forward(in...)[0]
+		return append(graph.Grad(ops.Sum(ops.Slice(y, 1, 0, 1)), in[0]), y)
+	}, as(f32(1, 1, 1, 1), 2, 2), as(f32(math.Inf(-1), 0), 2, 1)))
+	tensortest.Equal(t, "the gradient", got[0], as(f32(0, 0, 0.25, -0.25), 2, 2))
+	tensortest.Equal(t, "the weights", got[1], as(f32(0, 0, 0.5, 0.5), 2, 2))
+}
+
 func TestFoldedMasksAreNotTrained(t *testing.T) {
 	for _, n := range []int{2, 100} {
 		mask := make([]float64, n)
