@@ -29,6 +29,9 @@ func (c *call) likeQueries(y node) node {
 	if rank(c.in(0)) == 3 {
 		y = ops.Flatten(ops.SwapAxes(y, 1, 2), 2)
 	}
+	if !c.in(0).DataType().IsFloat() { // codes
+		return y
+	}
 	return ops.Cast(y, c.in(0).DataType())
 }
 

@@ -16,22 +16,26 @@ func init() {
 	})
 }
 
+// matrix returns an input of a Gemm, transposed if an attribute says so.
+func (c *call) matrix(i int, transposed string) node {
+	if c.require(rank(c.in(i)) == 2, "it takes matrices"); c.flag(transposed) {
+		return ops.Transpose(c.in(i))
+	}
+	return c.in(i)
+}
+
+// times multiplies x by an attribute, if there is one.
+func (c *call) times(x node, factor string) node {
+	if c.float(factor, 1) == 1 {
+		return x
+	}
+	return ops.Mul(x, c.float(factor, 1))
+}
+
 func gemmOp(c *call) node {
-	matrix := func(i int, transposed string) node {
-		if c.require(rank(c.in(i)) == 2, "it takes matrices"); c.flag(transposed) {
-			return ops.Transpose(c.in(i))
-		}
-		return c.in(i)
-	}
-	scaled := func(x node, factor string) node {
-		if c.float(factor, 1) == 1 {
-			return x
-		}
-		return ops.Mul(x, c.float(factor, 1))
-	}
-	y := scaled(ops.MatMul(matrix(0, "transA"), matrix(1, "transB")), "alpha")
+	y := c.times(ops.MatMul(c.matrix(0, "transA"), c.matrix(1, "transB")), "alpha")
 	if c.has(2) && c.float("beta", 1) != 0 {
-		y = ops.Add(y, ops.Broadcast(scaled(c.in(2), "beta"), y.Shape()...))
+		y = ops.Add(y, ops.Broadcast(c.times(c.in(2), "beta"), y.Shape()...))
 	}
 	return y
 }

@@ -45,17 +45,23 @@ func quantized(x, zero node, dt storage.DataType) node {
 	return ops.Cast(ops.Add(ops.Round(asFloat32(x)), asFloat32(zero)), dt)
 }
 
+// inSteps returns the input of a QuantizeLinear over its scale.
+func (c *call) inSteps() node {
+	precision := c.dataType("precision", c.in(1).DataType())
+	return ops.Div(ops.Cast(c.in(0), precision), ops.Cast(c.perElement(1), precision))
+}
+
 func quantizeOp(c *call) node {
-	dt, precision := c.dataType("output_dtype", storage.Uint8), c.dataType("precision", c.in(1).DataType())
+	dt := c.dataType("output_dtype", storage.Uint8)
 	if c.has(2) {
 		dt = c.in(2).DataType()
 	}
-	return quantized(ops.Div(ops.Cast(c.in(0), precision), ops.Cast(c.perElement(1), precision)), c.perElement(2), dt)
+	return quantized(c.inSteps(), c.perElement(2), dt)
 }
 
 func dequantizeOp(c *call) node {
 	x, scales, dt := c.in(0), c.in(1), c.dataType("output_dtype", c.in(1).DataType())
-	if v := c.arg(0); v.variable != nil && v.static && x.DataType() == storage.Int8 && rank(x) == 2 && dt.IsFloat() &&
+	if v := c.arg(0); v.variable != nil && v.static && !c.isExport && x.DataType() == storage.Int8 && rank(x) == 2 && dt.IsFloat() &&
 		c.int("block_size", 0) == 0 && c.nonZero(2) == nil {
 		column := func(n int) node { return ops.Broadcast(ops.Reshape(asFloat32(scales), -1, 1), n, 1) }
 		if count(scales.Shape()) == 1 || c.axis(c.int("axis", 1), 2) == 0 {
@@ -63,7 +69,18 @@ func dequantizeOp(c *call) node {
 		}
 		return ops.Transpose(c.restored(c.turned(v.variable), column(size(x, 1)), dt))
 	}
-	return ops.Cast(ops.Mul(ops.Sub(asFloat32(x), asFloat32(c.perElement(2))), asFloat32(c.perElement(1))), dt)
+	y := ops.Cast(ops.Mul(ops.Sub(asFloat32(x), asFloat32(c.perElement(2))), asFloat32(c.perElement(1))), dt)
+	floats := c.arg(0).of("QuantizeLinear")
+	if floats == nil || !c.isForward || !floats.node.DataType().IsFloat() {
+		return y
+	}
+	// As in quantisation-aware training, the gradient passes the rounding, but not the saturation.
+	return ops.Custom(y, []node{floats.node}, func(_, grad node) []node {
+		first := c.arg(0).origin
+		fits := ops.Equal(ops.Add(ops.Round(asFloat32(first.inSteps())), asFloat32(first.perElement(2))), asFloat32(x))
+		slope := ops.Div(asFloat32(c.perElement(1)), asFloat32(first.perElement(1)))
+		return []node{ops.Cast(ops.Where(fits, ops.Mul(asFloat32(grad), slope), 0), floats.node.DataType())}
+	})
 }
 
 func dynamicQuantizeOp(c *call) []node {
@@ -174,7 +191,7 @@ func matMulNBitsOp(c *call) node {
 		zero = ops.Reshape(asFloat32(zero), n, blocks, 1)
 	}
 	var y node
-	if bits == 4 && block%kernel.Group == 0 && k%block == 0 && c.in(1).DataType() == storage.Uint8 && rank(x) > 0 && size(x, -1) == k && count(x.Shape()) > 0 {
+	if !c.isExport && bits == 4 && block%kernel.Group == 0 && k%block == 0 && c.in(1).DataType() == storage.Uint8 && rank(x) > 0 && size(x, -1) == k && count(x.Shape()) > 0 {
 		y = c.nibbleProduct(x, ops.Reshape(c.in(1), n, k/2), scales, zero)
 	} else {
 		weight := ops.Reshape(c.unpacked(c.in(1), bits), n, blocks, block)

@@ -7,7 +7,7 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-// These are the ops that ONNX Runtime's tools put into the optimised and quantised transformers on the hub.
+// These are the ops that ONNX Runtime's tools put into optimised models.
 func init() {
 	define(map[string]func(*call) node{
 		"com.microsoft.Gelu":            unary(ops.GELU),
@@ -15,7 +15,15 @@ func init() {
 		"com.microsoft.FastGelu":        func(c *call) node { return ops.GELUTanh(plus(c.in(0), c.optional(1))) },
 		"com.microsoft.QuickGelu":       func(c *call) node { return ops.Mul(c.in(0), ops.Sigmoid(ops.Mul(c.in(0), c.float("alpha", 1.702)))) },
 		"com.microsoft.RotaryEmbedding": runtimeRotaryOp,
-		"SimplifiedLayerNormalization":  rmsNormOp,
+		"com.microsoft.FusedMatMul":     fusedMatMulOp,
+		"com.microsoft.FusedGemm": func(c *call) node {
+			return c.activated(gemmOp(c), c.float("activation_alpha", 0), c.float("activation_beta", 0))
+		},
+		"com.microsoft.FusedConv": func(c *call) node {
+			settings := c.floats("activation_params")
+			return c.activated(plus(biased(c.convolve(c.in(0), c.in(1)), c.optional(2)), c.optional(3)), at(settings, 0), at(settings, 1))
+		},
+		"SimplifiedLayerNormalization": rmsNormOp,
 	})
 	defineMany(map[string]func(*call) []node{
 		"com.microsoft.SkipLayerNormalization":           func(c *call) []node { return c.skipNorm(ops.Standardize, c.optional(3), c.optional(4)) },
@@ -42,6 +50,30 @@ func (c *call) lacks(input int, attributes ...string) {
 	for _, name := range attributes {
 		c.require(at(c.ints(name), 0) <= 0 && at(c.floats(name), 0) <= 0, "its %s is not supported", name)
 	}
+}
+
+func (c *call) activated(x node, alpha, beta float64) node {
+	switch c.string("activation", "") {
+	case "":
+		return x
+	case "Clip":
+		return ops.Clamp(x, alpha, beta)
+	}
+	return choice(c, "activation", "", activations).apply(x, alpha, beta)
+}
+
+func fusedMatMulOp(c *call) node {
+	in := []node{c.in(0), c.in(1)}
+	for i, name := range []string{"A", "B"} {
+		n := rank(in[i])
+		if c.flag("transBatch" + name) {
+			in[i] = ops.Transpose(in[i], append(span(1, n-1), 0, n-1)...)
+		}
+		if c.flag("trans"+name) && n > 1 {
+			in[i] = ops.SwapAxes(in[i], -1, -2)
+		}
+	}
+	return c.times(ops.MatMul(in[0], in[1]), "alpha")
 }
 
 type norm = func(x node, eps float64, axes ...int) node
@@ -125,13 +157,19 @@ func (c *call) scaledAttention(q, k, v, bias node, opts []ops.AttentionOption) n
 }
 
 func projectedAttentionOp(c *call) []node {
-	c.lacks(6, "do_rotary", "past_present_share_buffer")
+	c.lacks(6)
+	return c.projectedAttention(plus(ops.MatMul(c.in(0), c.in(1)), c.optional(2)), c.optional(3), c.optional(4), c.optional(5))
+}
+
+// projectedAttention takes the queries, keys and values side by side, and the past keys and values stacked.
+func (c *call) projectedAttention(qkv, mask, stacked, bias node) []node {
+	c.lacks(len(c.args), "do_rotary", "past_present_share_buffer")
 	sizes := c.ints("qkv_hidden_sizes", slices.Repeat([]int{size(c.in(1), -1) / 3}, 3)...)
 	var past []node
-	for i := 0; c.has(4) && i < 2; i++ {
-		past = append(past, ops.Squeeze(ops.Slice(c.in(4), 0, i, i+1), 0))
+	for i := 0; stacked != nil && i < 2; i++ {
+		past = append(past, ops.Squeeze(ops.Slice(stacked, 0, i, i+1), 0))
 	}
-	out := c.attend(ops.Split(plus(ops.MatMul(c.in(0), c.in(1)), c.optional(2)), -1, sizes...), past, c.optional(3), c.optional(5))
+	out := c.attend(ops.Split(qkv, -1, sizes...), past, mask, bias)
 	if !c.wants(1) {
 		return out[:1]
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/testing/tensortest"
+	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
 
@@ -65,4 +66,14 @@ func TestQuantizedWeightsAreMultipliedAsTheyAre(t *testing.T) {
 				op("com.microsoft.MatMulNBits", inputs, "y", attr("K", k), attr("N", n), attr("block_size", block)))
 		}
 	}
+}
+
+func TestGradientsPassRoundingButNotSaturation(t *testing.T) {
+	m := load(t, model(21, graphOf("x", "y", initializer("w", f32(0.3, -63.9, 63.7, 64, -70)), initializer("s", storage.Scalar[float32](0.5)),
+		initializer("z", storage.Scalar[int8](0)), op("QuantizeLinear", "w s z", "q"), op("DequantizeLinear", "q s z", "d"), op("Mul", "d x", "y"))))
+	got := tensortest.Must(graph.Eval(graph.CPU(), func(g *graph.Graph, in []node) []node {
+		return graph.Grad(ops.Sum(m.Forward(in...)[0]), g.Read(m.Weights["w"]), in[0])
+	}, f32(1, 2, 3, 4, 5)))
+	tensortest.Equal(t, "the weight's", got[0], f32(1, 2, 3, 0, 0))
+	tensortest.Equal(t, "the input's", got[1], f32(0.5, -64, 63.5, 63.5, -64))
 }

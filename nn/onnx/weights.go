@@ -20,6 +20,7 @@ var settingsFrom = map[string]int{
 	"Shape": 0, "Size": 0, "Range": 0, "NonMaxSuppression": 0, "Equal": 0, "Less": 0, "LessOrEqual": 0, "Greater": 0, "GreaterOrEqual": 0,
 	"Resize": 1, "Upsample": 1, "OneHot": 1, "Pad": 1, "Clip": 1, "Pow": 1, "Dropout": 1, "CastLike": 1, "QuantizeLinear": 1, "DequantizeLinear": 1,
 	"Reshape": 1, "Expand": 1, "Slice": 1, "Gather": 1, "BatchNormalization": 3, "com.microsoft.MatMulNBits": 1,
+	"QLinearConv": 0, "QLinearMatMul": 0, "com.microsoft.QGemm": 0,
 }
 
 // markLearned adds the values that reach a learned output of b other than as a setting. It notes all that are used as false.

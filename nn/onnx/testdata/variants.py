@@ -151,10 +151,64 @@ def runtime() -> Iterator[Case]:
         yield ms + "GroupQueryAttention", 17, packed, 3, grouped | {"do_rotary": 1, "rotary_interleaved": time % 2}
 
 
+def fractions() -> Iterator[Case]:
+    """Scales that give no whole size."""
+    x = floats(1, 2, 5, 9)
+    for mode, scale in itertools.product(["nearest", "linear", "cubic"], [0.5, 1.1, 1.7]):
+        for transform in ["align_corners", "asymmetric"]:
+            settings = {"mode": mode, "coordinate_transformation_mode": transform, "nearest_mode": "floor"}
+            yield "Resize", 13, [x + 1, None, np.array([1, 1, scale, scale], np.float32)], 1, settings
+
+
+def fused() -> Iterator[Case]:
+    ms, x = "com.microsoft.", floats(2, 3, 4, 4) - 0.5
+    for flags in [{"transB": 1, "alpha": 0.3}, {"transA": 1}, {"transBatchA": 1, "transBatchB": 1, "transB": 1}]:
+        yield ms + "FusedMatMul", 17, [x + 1, floats(2, 3, 4, 4)], 1, flags
+    convolved = [x, floats(3, 3, 1, 1), floats(3) - 0.5, floats(2, 3, 4, 4) - 0.5]
+    yield ms + "FusedConv", 17, convolved, 1, {"activation": "Relu"}
+    for name, params in {"Clip": [-0.1, 0.3], "HardSigmoid": [0.25, 0.125], "LeakyRelu": [0.5]}.items():
+        yield ms + "FusedConv", 17, convolved[:3], 1, {"activation": name, "activation_params": params}
+    leaky = {"activation": "LeakyRelu", "activation_alpha": 0.25, "transB": 1}
+    yield ms + "FusedGemm", 17, [x[0, 0], floats(3, 4), floats(3)], 1, leaky
+
+
+def quantized() -> Iterator[Case]:
+    """The ops of ONNX Runtime's quantiser."""
+    ms = "com.microsoft."
+
+    def codes(dtype: DTypeLike, *shape: int) -> list[NDArray[Any]]:
+        low = -60 if dtype == np.int8 else 0  # so that no kernel of ONNX Runtime saturates a pair of products
+        scale = np.asarray(RNG.uniform(0.01, 0.03), np.float32)
+        return [integers(dtype, low, low + 120, *shape), scale, integers(dtype, low + 40, low + 80)]
+
+    for dtype in (np.uint8, np.int8):
+        a, result = codes(dtype, 2, 3, 4, 4), codes(dtype)[1:]
+        for op in ["Add", "Mul"]:
+            yield ms + "QLinear" + op, 17, [*a, *codes(dtype, 3, 1, 1), *result], 1, {}
+        unary: dict[str, dict[str, Any]] = {"Sigmoid": {}, "LeakyRelu": {"alpha": 0.3}, "GlobalAveragePool": {}}
+        unary["AveragePool"] = {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1], "strides": [2, 2]}
+        for op, settings in unary.items():
+            yield ms + "QLinear" + op, 17, [*a, *result], 1, settings
+        shares = [np.float32(1 / 256), np.asarray(-128 if dtype == np.int8 else 0, dtype)]
+        for opset in (11, 13):
+            yield ms + "QLinearSoftmax", 17, [*codes(dtype, 2, 3, 2), *shares], 1, {"axis": 1, "opset": opset}
+        yield ms + "QLinearConcat", 17, [*result, *a, *codes(dtype, 2, 1, 4, 4)], 1, {"axis": 1}
+        product = [*codes(dtype, 3, 8), *codes(dtype, 5, 8), integers(np.int32, -999, 999, 5)]
+        yield ms + "QGemm", 17, product, 1, {"transB": 1, "alpha": 0.5}
+        yield ms + "QGemm", 17, product + result, 1, {"transB": 1}
+    (x, unit, zero), (w, _, _), units = codes(np.uint8, 2, 3, 8), codes(np.int8, 8, 24), floats(24, scale=0.02)
+    zeros, bias = integers(np.int8, -3, 3, 24), floats(24) + 4
+    yield ms + "MatMulIntegerToFloat", 17, [x, w, unit, units, zero, zeros, bias], 1, {}
+    yield ms + "DynamicQuantizeMatMul", 17, [floats(2, 3, 8) - 0.3, w, units, zeros, bias], 1, {}
+    yield ms + "QAttention", 17, [x, w, bias, unit, units, np.array([3, 2], np.int32), zero, zeros], 1, {"num_heads": 2}
+
+
 def main() -> None:
     onnxruntime.set_default_logger_severity(3)
     with zipfile.ZipFile(Path(__file__).with_suffix(".zip"), "w") as archive:
-        cases = itertools.chain(windows(), resizes(), recurrences(), others(), runtime())
+        cases = itertools.chain(
+            windows(), resizes(), recurrences(), others(), runtime(), fractions(), fused(), quantized()
+        )
         for number, (op, opset, inputs, results, attributes) in enumerate(cases):
             given = {f"x{i}": np.asarray(x) for i, x in enumerate(inputs) if x is not None}
             outputs = [f"y{i}" for i in range(results)]
