@@ -82,7 +82,7 @@ func (e *emitter) combine(op string, a, b term) term {
 const maxDivisor = 128
 
 // terms yields what s may be a multiple of, the simplest first: the axes, their
-// products, the stairs that were found, the axes with a bound, and small quotients.
+// products, the stairs that were found, the axes with a bound, the lesser or greater of two, and small quotients.
 func (e *emitter) terms(axes []term, s size) iter.Seq[term] {
 	quotient := func(t term, offset, width int) term {
 		return e.combine("Div", e.combine("Add", t, e.number(offset)), e.number(width))
@@ -101,6 +101,13 @@ func (e *emitter) terms(axes []term, s size) iter.Seq[term] {
 		for _, t := range append(first, e.bounded(axes, s)...) {
 			if !yield(t) {
 				return
+			}
+		}
+		for i, a := range axes {
+			for _, b := range axes[:i] {
+				if !yield(e.combine("Min", a, b)) || !yield(e.combine("Max", a, b)) {
+					return
+				}
 			}
 		}
 		for _, pair := range all[len(axes):] {

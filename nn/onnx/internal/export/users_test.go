@@ -78,3 +78,10 @@ func TestTagger(t *testing.T) {
 		return nodes{last[0], ops.ArgMax(last[0], 1)}
 	}))
 }
+
+func TestLesserAndGreaterOfTwoAxes(t *testing.T) {
+	newSuite(t).exports("square", "f b h w", nil, each(func(x node) node {
+		side := min(dim(x, 1), dim(x, 2))
+		return ops.Div(ops.Slice(ops.Slice(x, 1, 0, side), 2, 0, side), max(dim(x, 1), dim(x, 2)))
+	}))
+}
