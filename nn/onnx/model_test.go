@@ -263,6 +263,16 @@ func TestRandomOpsDrawAnew(t *testing.T) {
 	}
 }
 
+func TestRandomOpsFollowTheSeed(t *testing.T) {
+	draw := func(seed uint64) []float64 {
+		m := load(t, model(18, graphOf("", "y", op("RandomNormal", "", "y", attr("shape", []int{4})))), RNG(graph.NewRNG(seed)))
+		return tensortest.Values(tensortest.Must(m.Run(graph.CPU()))[0])
+	}
+	if a, again, b := draw(1), draw(1), draw(2); !slices.Equal(a, again) || slices.Equal(a, b) {
+		t.Errorf("one seed gives %v and %v, and another %v", a, again, b)
+	}
+}
+
 func TestErrorsNameTheCause(t *testing.T) {
 	declared := put(11, putNames(1, "x"), put(2, put(1, putInts(1, 1), put(2, put(1, putNames(2, "batch")), put(1, putInts(1, 2))))))
 	m := load(t, model(17, graphOf("i", "y", declared, op("GatherND", "x i", "y", putNames(3, "pick")))))

@@ -151,8 +151,8 @@ func (r *reader) opsets(imports []message) map[string]int {
 
 // model returns the main graph, and its scope.
 func (r *reader) model(m message) (*block, *scope) {
-	if m.part(7) == nil {
-		refuse("the file has no graph: it is truncated, or is not ONNX")
+	if m.part(7) == nil || m.part(8) == nil {
+		refuse("the file has no graph or no opset: it is truncated, or is not ONNX")
 	}
 	for _, f := range r.parts(m, 25) {
 		r.functions[qualified(f.part(10), f.part(1))+":"+string(f.part(13))] = f

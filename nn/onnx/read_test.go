@@ -69,6 +69,8 @@ func TestBadFiles(t *testing.T) {
 	for want, file := range map[string]message{
 		"has no graph":     nil,
 		"is not ONNX":      message("<html>Not found</html>"),
+		"no opset":         put(7, graphOf("x", "y", op("Neg", "x", "y"))),
+		"Git LFS":          message("version https://git-lfs.github.com/spec/v1\n"),
 		"cyclic":           model(17, graphOf("x", "a", op("Add", "x b", "a"), op("Neg", "a", "b"))),
 		"nothing makes it": model(17, graphOf("x", "y", op("Add", "x b", "y"))),
 		"two values":       model(17, graphOf("x", "x", op("Neg", "x", "x"))),

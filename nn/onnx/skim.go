@@ -39,6 +39,10 @@ type skimmer struct {
 
 func skim(file *io.SectionReader) message {
 	s := skimmer{file, bufio.NewReader(io.NewSectionReader(file, 0, file.Size())), 0, nil}
+	const pointer = "version https://git-lfs"
+	if start, _ := s.next.Peek(len(pointer)); string(start) == pointer {
+		refuse("it is a Git LFS pointer; git lfs pull fetches the file")
+	}
 	s.message(modelProto, file.Size(), 0)
 	return s.out
 }
