@@ -52,7 +52,7 @@ func declared(t *testing.T, dirs ...string) map[string]bool {
 }
 
 func TestPyTorchPageNamesRealThings(t *testing.T) {
-	names := declared(t, "storage", "storage/npy", "graph", "cuda", "ops", "nn", "nn/optim", "nn/data", "nn/data/vision", "nn/train", "nn/checkpoint", "nn/dist")
+	names := declared(t, "storage", "storage/npy", "graph", "cuda", "ops", "nn", "nn/optim", "nn/data", "nn/data/vision", "nn/train", "nn/checkpoint", "nn/dist", "nn/onnx")
 	page, err := os.ReadFile("pytorch.md")
 	if err != nil {
 		t.Fatal(err)
