@@ -162,7 +162,8 @@ def fractions() -> Iterator[Case]:
 
 def fused() -> Iterator[Case]:
     ms, x = "com.microsoft.", floats(2, 3, 4, 4) - 0.5
-    for flags in [{"transB": 1, "alpha": 0.3}, {"transA": 1}, {"transBatchA": 1, "transBatchB": 1, "transB": 1}]:
+    batched: dict[str, Any] = {"transBatchA": 1, "transBatchB": 1, "transB": 1}
+    for flags in ({"transB": 1, "alpha": 0.3}, {"transA": 1}, batched):
         yield ms + "FusedMatMul", 17, [x + 1, floats(2, 3, 4, 4)], 1, flags
     convolved = [x, floats(3, 3, 1, 1), floats(3) - 0.5, floats(2, 3, 4, 4) - 0.5]
     yield ms + "FusedConv", 17, convolved, 1, {"activation": "Relu"}
