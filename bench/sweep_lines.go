@@ -220,7 +220,7 @@ var smoothLines = []line{
 	{"Inverse/float64", "dominant(weight).inverse()", func(a node) node { return ops.Inverse(dominant(a)) }},
 	{"LogDet/float64", "weight.slogdet()[::-1]", ops.LogDet},
 	{"QR/float64", "tuple(torch.linalg.qr(weight))", ops.QR},
-	{"Eigh/float64", "(lambda values, vectors: (values, vectors.abs()))(*torch.linalg.eigh(weight[:256, :256]))", func(a node) (node, node) {
+	{"Eigh/float64", "(lambda spectrum, basis: (spectrum, basis.abs()))(*torch.linalg.eigh(weight[:256, :256]))", func(a node) (node, node) {
 		values, vectors := ops.Eigh(corner(a))
 		return values, ops.Abs(vectors)
 	}},
