@@ -104,12 +104,12 @@ func (g *Gemm) dots(part int, s *Scratch) {
 				break
 			}
 		}
-		args.y, args.yStep = b.from(0, col).ptr, step*b.col*b.size
+		args.y, args.yStep = b.at(0, col), step*b.col*b.size
 		args.ahead = uintptr(args.y) + uintptr(distance)
 		for row := 0; row < g.M; row += height {
-			args.x, args.rows = a.from(row, 0).ptr, min(height, g.M-row)
+			args.x, args.rows = a.at(row, 0), min(height, g.M-row)
 			if body == g.K && !g.Accumulate {
-				args.c, args.cRow, args.cStep = c.from(row, col).ptr, c.row*c.size, step*c.col*c.size
+				args.c, args.cRow, args.cStep = c.at(row, col), c.row*c.size, step*c.col*c.size
 				multiply(args)
 				continue
 			}
@@ -149,7 +149,7 @@ func completeDots[T float](g *Gemm, a *dotArgs, c operand, step, k int) {
 					sum += *at[T](x, k) * *at[T](y, k)
 				}
 			}
-			to := (*T)(c.from(r, i*step).ptr)
+			to := (*T)(c.at(r, i*step))
 			if g.Accumulate {
 				sum += *to
 			}

@@ -107,9 +107,14 @@ func (m Matrix) operand(t dtype.Type, batch int) operand {
 	return operand{unsafe.Add(m.Ptr, batch*m.Batch*t.Size()), m.Row, m.Col, t.Size(), t}
 }
 
-// from returns the part of o that begins at a row and a column.
+func (o *operand) at(row, col int) unsafe.Pointer {
+	return unsafe.Add(o.ptr, (row*o.row+col*o.col)*o.size)
+}
+
+// from returns the part of o that begins at a row and a column. Inner loops use at: a copy
+// of the struct reads a store that cannot be forwarded, and so waits for those of the last tile.
 func (o operand) from(row, col int) operand {
-	o.ptr = unsafe.Add(o.ptr, (row*o.row+col*o.col)*o.size)
+	o.ptr = o.at(row, col)
 	return o
 }
 
@@ -155,10 +160,10 @@ func (g *Gemm) Do(part int, s *Scratch) {
 			following := a.ptr
 			switch next := &s.gemm.next; {
 			case k+g.depth < g.K:
-				following = a.from(0, k+g.depth).ptr
-				next.aim(b.from(k+g.depth, left).ptr, cols, min(g.depth, g.K-k-g.depth))
+				following = a.at(0, k+g.depth)
+				next.aim(b.at(k+g.depth, left), cols, min(g.depth, g.K-k-g.depth))
 			case left+width < right:
-				next.aim(b.from(0, left+width).ptr, min(width, right-left-width), g.depth)
+				next.aim(b.at(0, left+width), min(width, right-left-width), g.depth)
 			default:
 				next.aim(nil, 0, 0)
 			}
@@ -219,11 +224,11 @@ func (p *gemmPart) multiply(a, b, c operand, following unsafe.Pointer, depth, co
 			if rest := p.height - r; rest > tiles.rows && rest < 2*tiles.rows {
 				t.rows = (rest + 1) / 2 // few rows would leave the multipliers idle
 			}
-			t.a, t.aRow, t.aCol = a.from(r, 0).ptr, a.row*size, size
+			t.a, t.aRow, t.aCol = a.at(r, 0), a.row*size, size
 		} else {
 			if p.packA(a, r, depth); fetchesA && r%bandRows == 0 {
 				if r+bandRows < p.height {
-					nextA.aim(a.from(r+bandRows, 0).ptr, bandRows, depth)
+					nextA.aim(a.at(r+bandRows, 0), bandRows, depth)
 				} else {
 					nextA.aim(following, bandRows, depth)
 				}
@@ -243,7 +248,7 @@ func (p *gemmPart) multiply(a, b, c operand, following unsafe.Pointer, depth, co
 				t.ahead = &nextA.ahead
 			}
 			t.ahead.allow()
-			if t.c, t.cRow = c.from(r, col).ptr, c.row*size; n == vectors*lanes {
+			if t.c, t.cRow = c.at(r, col), c.row*size; n == vectors*lanes {
 				kernels[vectors-1](t)
 				continue
 			}

@@ -47,10 +47,10 @@ func (p *gemmPart) pack(b operand, depth, cols int) {
 		args.dstRow, args.srcStride = pitch*p.size, b.col*b.size
 		for col := 0; col < n; col += lanes {
 			col := min(col, n-lanes)
-			args.dst, args.src, args.depth = unsafe.Add(panel, col*p.size), b.from(0, done+col).ptr, depth&-chunk
+			args.dst, args.src, args.depth = unsafe.Add(panel, col*p.size), b.at(0, done+col), depth&-chunk
 			next.ahead.allow()
 			if turn(args); args.depth < depth {
-				args.dst, args.src, args.depth = unsafe.Add(args.dst, (depth-chunk)*args.dstRow), b.from(depth-chunk, done+col).ptr, chunk
+				args.dst, args.src, args.depth = unsafe.Add(args.dst, (depth-chunk)*args.dstRow), b.at(depth-chunk, done+col), chunk
 				turn(args)
 			}
 		}
@@ -67,7 +67,7 @@ func (p *gemmPart) copyBlock(dst unsafe.Pointer, pitch int, o operand, rows, col
 	default:
 		for col := 0; col < cols; col += bandRows {
 			n := min(bandRows, cols-col)
-			widenRows(p.packedA, rows, o.from(0, col).ptr, o.col, o.t, n, rows, p.s)
+			widenRows(p.packedA, rows, o.at(0, col), o.col, o.t, n, rows, p.s)
 			move(p.size, unsafe.Add(dst, col*p.size), pitch, 1, p.packedA, 1, rows, rows, n)
 		}
 	}
@@ -93,7 +93,7 @@ func (p *gemmPart) packA(a operand, r, depth int) {
 			done = rows / tiles.rows * tiles.rows
 		}
 		for ; within == 0 && done < rows; done += tiles.rows {
-			move(size, unsafe.Add(p.packedA, done*depth*size), tiles.rows, 1, a.from(done, 0).ptr, a.col, a.row, depth, min(tiles.rows, rows-done))
+			move(size, unsafe.Add(p.packedA, done*depth*size), tiles.rows, 1, a.at(done, 0), a.col, a.row, depth, min(tiles.rows, rows-done))
 		}
 	case a.col == 1:
 		t.a, t.aRow, t.aCol = p.packedA, depth*size, size
