@@ -12,18 +12,22 @@ type filler interface {
 	fill(f *frame, dst unsafe.Pointer)
 }
 
-// derived returns the form of a buffer that a comparable key describes, and notes it in f.form for the parts of the step.
-// That of a constant is kept with it. Any other is made anew, and lasts until the next is.
-func (f *frame) derived(buffer int, key any, bytes int, maker filler) unsafe.Pointer {
+// kept returns the form of a constant that a comparable key describes, from its second use on. Otherwise it returns nil.
+func (f *frame) kept(buffer int, key any, bytes int, maker filler) unsafe.Pointer {
 	source := f.buffers[buffer]
-	f.form = nil
-	if i := slices.IndexFunc(f.slots, func(r mem.Ref) bool { return r.Host == source && r.Forms != nil }); i >= 0 {
-		f.form = f.slots[i].Forms.Get(source, key, bytes, func(dst unsafe.Pointer) bool {
-			maker.fill(f, dst)
-			return !f.scratch.Stopped()
-		})
+	i := slices.IndexFunc(f.slots, func(r mem.Ref) bool { return r.Host == source && r.Forms != nil })
+	if i < 0 {
+		return nil
 	}
-	if f.form == nil {
+	return f.slots[i].Forms.Get(source, key, bytes, func(dst unsafe.Pointer) bool {
+		maker.fill(f, dst)
+		return !f.scratch.Stopped()
+	})
+}
+
+// derived notes the form of a buffer in f.form, for the parts of the step. Unless it is kept, it is made anew, and lasts until the next is.
+func (f *frame) derived(buffer int, key any, bytes int, maker filler) unsafe.Pointer {
+	if f.form = f.kept(buffer, key, bytes, maker); f.form == nil {
 		f.form = f.forms.Memory(bytes)
 		maker.fill(f, f.form)
 	}

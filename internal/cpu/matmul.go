@@ -11,24 +11,94 @@ import (
 type matMulStep struct {
 	*plan.Kernel
 	typeA, typeB dtype.Type
+	turned       any // the key of the weights' transpose, if that is worth keeping
 }
+
+type turnedKey struct{ offset, depth, cols int }
+
+// maxTurned is the most bytes that a program may take in, for its weights to be kept twice.
+const maxTurned = 256 << 20
 
 func newMatMul(p *plan.Plan, k *plan.Kernel) step {
-	return &matMulStep{k, p.Buffers[k.In[0].Buffer].Type, p.Buffers[k.In[1].Buffer].Type}
+	m := &matMulStep{Kernel: k, typeA: p.Buffers[k.In[0].Buffer].Type, typeB: p.Buffers[k.In[1].Buffer].Type}
+	if g := m.gemm(); g.WantsTurned() && !p.IsBody && p.Buffers[k.In[1].Buffer].Slot != plan.Arena && !p.Kernels[len(p.Kernels)-1].Commit {
+		bytes := 0
+		for _, b := range p.Buffers {
+			if b.Slot != plan.Arena {
+				bytes += b.Bytes()
+			}
+		}
+		if bytes <= maxTurned {
+			m.turned = turnedKey{k.In[1].Layout.Offset, g.K, g.N}
+		}
+	}
+	return m
 }
 
-func (m *matMulStep) run(f *frame) {
-	matrix := func(a *plan.Access, t dtype.Type) kernel.Matrix {
-		strides := a.Layout.Strides
-		return kernel.Matrix{Ptr: unsafe.Add(f.buffers[a.Buffer], a.Layout.Offset*t.Size()), Batch: strides[0], Row: strides[1], Col: strides[2]}
+// gemm returns the product without its addresses.
+func (m *matMulStep) gemm() kernel.Gemm {
+	matrix := func(a *plan.Access) kernel.Matrix {
+		return kernel.Matrix{Batch: a.Layout.Strides[0], Row: a.Layout.Strides[1], Col: a.Layout.Strides[2]}
 	}
-	t, shape := m.Value.Type, m.Out.Layout.Shape
-	f.gemm = kernel.Gemm{
-		Type: t, TypeA: m.typeA, TypeB: m.typeB, Batch: shape[0], M: shape[1], N: shape[2], K: m.In[0].Layout.Shape[2],
-		A: matrix(&m.In[0], m.typeA), B: matrix(&m.In[1], m.typeB), C: matrix(&m.Out, t),
+	shape := m.Out.Layout.Shape
+	return kernel.Gemm{
+		Type: m.Value.Type, TypeA: m.typeA, TypeB: m.typeB, Batch: shape[0], M: shape[1], N: shape[2], K: m.In[0].Layout.Shape[2],
+		A: matrix(&m.In[0]), B: matrix(&m.In[1]), C: matrix(&m.Out),
+	}
+}
+
+func (*matMulStep) fill(f *frame, dst unsafe.Pointer) { f.gemm.Turn(dst) }
+
+func (m *matMulStep) run(f *frame) {
+	address := func(a *plan.Access, t dtype.Type) unsafe.Pointer {
+		return unsafe.Add(f.buffers[a.Buffer], a.Layout.Offset*t.Size())
+	}
+	g := &f.gemm
+	*g = m.gemm()
+	g.A.Ptr, g.B.Ptr, g.C.Ptr = address(&m.In[0], m.typeA), address(&m.In[1], m.typeB), address(&m.Out, g.Type)
+	if m.turned != nil {
+		g.Turned = f.kept(m.In[1].Buffer, m.turned, g.K*g.N*g.Type.Size(), m)
 	}
 	if f.epilogue != nil {
 		f.gemm.Finisher = f
+	}
+	if slabs := slabsOf(&f.gemm); slabs > 1 {
+		f.multiplyInSlabs(slabs)
+	} else {
+		f.multiply()
+	}
+}
+
+// slabsOf returns into how many pieces to cut the depth of a product. If a few rows wait for
+// weights with short rows, threads must share out those rows, to each read contiguous memory.
+func slabsOf(g *kernel.Gemm) int {
+	const fewRows, longRow, leastSlab, mostSlabs = 8, 1 << 13, 1 << 15, 8
+	slabs := 1
+	if g.Batch == 1 && g.M <= fewRows && g.B.Col == 1 && g.N > g.M && g.N < longRow && g.C.Row == g.N && g.C.Col == 1 {
+		for slabs < mostSlabs && g.K%(16*slabs) == 0 && g.K*g.N >= 2*slabs*leastSlab {
+			slabs *= 2
+		}
+	}
+	return slabs
+}
+
+// multiplyInSlabs adds up the products of the slabs, as a row of ones times those.
+func (f *frame) multiplyInSlabs(slabs int) {
+	whole, g, size := f.gemm, &f.gemm, f.gemm.Type.Size()
+	n := g.M * g.N
+	partial := f.scratch.Panels((n + 1) * slabs * size)
+	g.Batch, g.K, g.Finisher = slabs, g.K/slabs, nil
+	g.A.Batch, g.B.Batch, g.C.Batch, g.C.Ptr = g.K*g.A.Col, g.K*g.B.Row, n, partial
+	f.multiply()
+	ones := unsafe.Add(partial, n*slabs*size)
+	if g.Type == dtype.Float32 {
+		kernel.Fill(kernel.Slice[float32](ones, slabs), 1)
+	} else {
+		kernel.Fill(kernel.Slice[float64](ones, slabs), 1)
+	}
+	*g = kernel.Gemm{
+		Type: g.Type, Batch: 1, M: 1, N: n, K: slabs, Finisher: whole.Finisher,
+		A: kernel.Matrix{Ptr: ones, Row: slabs, Col: 1}, B: kernel.Matrix{Ptr: partial, Row: n, Col: 1}, C: kernel.Matrix{Ptr: whole.C.Ptr, Row: n, Col: 1},
 	}
 	f.multiply()
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -33,6 +34,34 @@ func TestHalfWeightsAreNeverWidenedAsAWhole(t *testing.T) {
 					t.Errorf("%d rows with weights of %v: result %d is not that of the same weights in Float32", rows, dt, i)
 				}
 			}
+		}
+	}
+}
+
+// These products are cut into slabs, stream their weights, or read a transposed copy from the second call on.
+func TestFewRowsGiveTheSameBitsInEveryCall(t *testing.T) {
+	for _, size := range [][3]int{{1, 512, 520}, {2, 1031, 171}, {5, 256, 300}, {16, 500, 384}, {31, 900, 1000}} {
+		x, weights := normal(storage.Float32, 1, size[0], size[1]), graph.NewVariable(normal(storage.Float32, 2, size[1], size[2]))
+		f := graph.NewFunc(graph.CPU(), func(g *graph.Graph, in []node) []node {
+			exact := ops.MatMul(ops.Cast(in[0], storage.Float64), ops.Cast(g.Read(weights), storage.Float64))
+			y := ops.Neg(ops.MatMul(in[0], g.Read(weights)))
+			return []node{y, ops.Max(ops.Abs(ops.Add(ops.Cast(y, storage.Float64), exact)))}
+		})
+		for seed := range uint64(2) {
+			var first []float32
+			for threads := 1; threads <= 3; threads++ {
+				restore := kernel.SetThreads(threads)
+				out := must(f.Call(x))
+				restore()
+				got := must(storage.ToSlice[float32](out[0]))
+				if threads == 1 {
+					first = got
+				}
+				if off := must(out[1].Item()); off > 2e-4 || !slices.Equal(got, first) {
+					t.Errorf("%v, call %d: it is off by %v, and as in the first call: %t", size, threads, off, slices.Equal(got, first))
+				}
+			}
+			must(0, weights.Set(normal(storage.Float32, 3+seed, size[1], size[2])))
 		}
 	}
 }

@@ -75,7 +75,7 @@ func (a *Attention[T]) Prepare(part int, x AttentionArgs[T], s *Scratch) {
 	// The mean is the product of the output and its gradient. It is rounded
 	// as the slopes are, so that the two cancel where one key has all the weight.
 	batch, block := part/a.queryBlocks, a.queryBlock(part%a.queryBlocks)
-	products := Slice[T](s.panels(Lanes*Lanes*a.t.Size()), Lanes*Lanes)
+	products := Slice[T](s.Panels(Lanes*Lanes*a.t.Size()), Lanes*Lanes)
 	for first := block.first; first < block.end; first += Lanes {
 		queries := interval{first, min(first+Lanes, block.end)}
 		out, _ := a.outputs(x.Result, batch, queries)

@@ -51,7 +51,7 @@ func wholeLanes(n int) int { return ceilDiv(n, Lanes) * Lanes }
 // newTile takes its memory from s.
 func (a *Attention[T]) newTile(x AttentionArgs[T], batch int, s *Scratch) weightTile[T] {
 	t := weightTile[T]{Attention: a, x: x, s: s, batch: batch, span: a.spanOf(&x, batch)}
-	t.layOut(s.panels(t.layOut(nil)))
+	t.layOut(s.Panels(t.layOut(nil)))
 	return t
 }
 

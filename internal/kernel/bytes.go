@@ -159,7 +159,7 @@ func (p *ByteProduct) Do(o *ByteOperands, part, threads int, s *Scratch) {
 func (a *byteBand) round(x unsafe.Pointer, k int, s *Scratch) {
 	const steps = 255
 	n := a.count
-	memory := s.panels(n * (24 + k))
+	memory := s.Panels(n * (24 + k))
 	ends := Slice[float64](memory, 2*n)
 	a.zeros, a.scales, a.bytes = unsafe.Add(memory, 16*n), unsafe.Add(memory, 20*n), unsafe.Add(memory, 24*n)
 	clear(ends)

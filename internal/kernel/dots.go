@@ -1,7 +1,6 @@
 package kernel
 
 import (
-	"cmp"
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
@@ -68,7 +67,7 @@ func halfDots(value func(uint16) float64) func(x, y unsafe.Pointer, stride, byte
 
 // splitDots turns the product so that A has the few rows, and is Split for it.
 func (g *Gemm) splitDots(threads int) int {
-	g.byDots, g.TypeA, g.TypeB = true, cmp.Or(g.TypeA, g.Type), cmp.Or(g.TypeB, g.Type)
+	g.way = byDots
 	if g.M > g.N {
 		turn := func(m Matrix) Matrix { return Matrix{m.Ptr, m.Batch, m.Col, m.Row} }
 		g.M, g.N, g.A, g.B, g.C, g.TypeA, g.TypeB = g.N, g.M, turn(g.B), turn(g.A), turn(g.C), g.TypeB, g.TypeA

@@ -25,13 +25,24 @@ type Gemm struct {
 	A, B, C        Matrix
 	// TypeA and TypeB may say that an operand of a Float32 product holds halves. Its rows or its columns then are contiguous.
 	TypeA, TypeB dtype.Type
-	Accumulate   bool     // add to C instead
-	Finisher     Finisher // or nil; it gets indices of C
+	Turned       unsafe.Pointer // nil, or if WantsTurned, the transpose of B, which changes only the time
+	Accumulate   bool           // add to C instead
+	Finisher     Finisher       // or nil; it gets indices of C
 
-	byDots       bool
+	way          way
 	rows, cols   int // of C, per part
 	depth, width int // of a block of B
 }
+
+// way is how a Gemm computes.
+type way uint8
+
+const (
+	byTiles way = iota
+	byDots
+	bySums
+	byTurnedTiles
+)
 
 // A tile of C stays in registers, its rows of A in the L1 cache, and a packed block of B in the L2 cache.
 const (
@@ -52,15 +63,23 @@ func pieceOf(n, most, unit int) int { return roundUp(ceilDiv(n, ceilDiv(n, most)
 // Split shares the product among up to the given number of threads and returns
 // the number of parts to pass to Run.
 func (g *Gemm) Split(threads int) int {
-	if suitsDots(min(g.M, g.N), g.K) && g.A.Col == 1 && g.B.Row == 1 {
+	switch g.TypeA, g.TypeB = cmp.Or(g.TypeA, g.Type), cmp.Or(g.TypeB, g.Type); {
+	case suitsDots(min(g.M, g.N), g.K) && g.A.Col == 1 && g.B.Row == 1:
 		return g.splitDots(threads)
+	case g.suitsSums():
+		return g.splitColumns(bySums, threads)
+	case g.Turned != nil || g.B.Row == 1 && g.suitsTurned():
+		if g.splitTiles(1); g.Turned != nil { // whose depth decides the bits
+			g.B = Matrix{Ptr: g.Turned, Row: 1, Col: g.K}
+		}
+		return g.splitColumns(byTurnedTiles, threads)
 	}
 	return g.splitTiles(threads)
 }
 
 // splitTiles is Split for the micro-kernels, whatever the shape.
 func (g *Gemm) splitTiles(threads int) int {
-	g.byDots, g.TypeA, g.TypeB = false, cmp.Or(g.TypeA, g.Type), cmp.Or(g.TypeB, g.Type)
+	g.way, g.TypeA, g.TypeB = byTiles, cmp.Or(g.TypeA, g.Type), cmp.Or(g.TypeB, g.Type)
 	size := g.Type.Size()
 	depth, bytes := blockDepth, blockBytes
 	switch {
@@ -129,8 +148,11 @@ type gemmPart struct {
 
 // Do computes one part of C.
 func (g *Gemm) Do(part int, s *Scratch) {
-	if g.byDots {
+	if g.way == byDots {
 		g.dots(part, s)
+		return
+	} else if g.way != byTiles {
+		g.columns(part, s)
 		return
 	}
 	batch, top, left := part, 0, 0

@@ -38,10 +38,12 @@ func testGemm[T float](t *testing.T, types ...dtype.Type) {
 		return data, m, stored
 	}
 	sizes := []int{1, 2, 3, 4, 5, 6, 7, 8, 16, 17, 32, 33, 50, 64, 70, 128, 300, 400, 1100}
-	for range 400 {
+	for trial := range 400 {
 		pick := func() int { return sizes[rng.IntN(len(sizes))] }
 		g := Gemm{Type: typ, Batch: 1 + rng.IntN(2), M: pick(), N: pick(), K: pick(), Accumulate: rng.IntN(4) == 0}
-		if g.M*g.N*g.K > 1<<19 || max(g.M*g.K, g.K*g.N, g.M*g.N) > 1<<16 {
+		if trial%8 == 0 { // a few rows, by weights that come from memory
+			g.M, g.N, g.K = 1+rng.IntN(24), 128+rng.IntN(100), 130+rng.IntN(300)
+		} else if g.M*g.N*g.K > 1<<19 || max(g.M*g.K, g.K*g.N, g.M*g.N) > 1<<16 {
 			continue
 		}
 		var a, b []T

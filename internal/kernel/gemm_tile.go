@@ -26,6 +26,8 @@ type tiling struct {
 	// dots are keyed on the stored type of the long operand, and take up to dotRows of the other.
 	dots    [dtype.End]func(*dotArgs)
 	dotRows int
+	// sums are keyed on the stored type of B.
+	sums [dtype.End]func(*tileArgs)
 }
 
 var (
@@ -35,7 +37,7 @@ var (
 			dtype.Float32: {portableTile[float32](8), portableTile[float32](16)},
 			dtype.Float64: {portableTile[float64](4), portableTile[float64](8)},
 		},
-		dots: portableDotKernels,
+		dots: portableDotKernels, sums: portableSumKernels,
 	}
 	tiles = portableTiles
 	// tilings are all that this processor can run.

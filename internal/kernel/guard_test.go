@@ -206,6 +206,9 @@ func TestGuardedProducts(t *testing.T) {
 			if stored == dtype.Float64 {
 				g.Type = stored
 			}
+			if i%13 == 0 { // few rows, by weights that come from memory
+				g.M, g.N, g.K = g.M+i%8, 160+i%4*(i%11), 128+i%5*(i%3)
+			}
 			g.A, g.B, g.C = []Matrix{{Row: g.K, Col: 1}, {Row: 1, Col: g.M}}[i&1], []Matrix{{Row: g.N, Col: 1}, {Row: 1, Col: g.K}}[i>>1&1], Matrix{Row: g.N, Col: 1}
 			a, b, c, s := small(rng, g.Type, g.M*g.K), small(rng, stored, g.K*g.N), small(rng, g.Type, g.M*g.N), new(Scratch)
 			run := func(r *rooms) []byte {

@@ -30,6 +30,7 @@ func installOwn() {
 		packRows:    packers{dtype.Float32: packRowsF32x64, dtype.Float64: packRowsF32x64, dtype.BFloat16: packRowsBF16x64, dtype.Float16: packRowsF16x64},
 		packColumns: packers{dtype.Float32: packColumnsF32x64, dtype.BFloat16: packColumnsBF16x64, dtype.Float16: packColumnsF16x64},
 		dots:        dotters{dtype.Float32: dotsF32x64, dtype.Float64: dotsF64x64, dtype.BFloat16: dotsBF16x64, dtype.Float16: dotsF16x64},
+		sums:        summers{dtype.Float32: sumsF32x64, dtype.Float64: sumsF64x64, dtype.BFloat16: sumsBF16x64, dtype.Float16: sumsF16x64},
 	})
 	affine = affineAVX512
 	wideConvTiles = &tileSet{4, 16, winogradInWide, winogradOutWide, [...]tileWidths{

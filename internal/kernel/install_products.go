@@ -11,6 +11,7 @@ import (
 type (
 	packers    = [dtype.End]func(*packArgs)
 	dotters    = [dtype.End]func(*dotArgs)
+	summers    = [dtype.End]func(*tileArgs)
 	tileWidths = [][len(tileHeights)]func(*convArgs)
 	codeDots   = func(y, x, codes, scales unsafe.Pointer, yRow, xRow, codesRow, scalesRow, depth, quads int)
 )
@@ -26,6 +27,7 @@ func installProducts() {
 		packRows:    packers{dtype.Float32: packRowsF32x32, dtype.Float64: packRowsF32x32, dtype.BFloat16: packRowsBF16x32, dtype.Float16: packRowsF16x32},
 		packColumns: packers{dtype.Float32: packColumnsF32x32, dtype.BFloat16: packColumnsBF16x32, dtype.Float16: packColumnsF16x32},
 		dots:        dotters{dtype.Float32: dotsF32x32, dtype.Float64: dotsF64x32, dtype.BFloat16: dotsBF16x32, dtype.Float16: dotsF16x32},
+		sums:        summers{dtype.Float32: sumsF32x32, dtype.Float64: sumsF64x32, dtype.BFloat16: sumsBF16x32, dtype.Float16: sumsF16x32},
 	})
 }
 

@@ -132,7 +132,7 @@ func (q *Quantized) unpacked(o *QuantizedOperands, top, left, rows, cols int, s 
 	}
 	_, _, groups := q.format()
 	step := pieceOf(inner, unpackedDepth, Group)
-	floats := s.panels(4 * ((step+Lanes)*(cols+Lanes) + max(step, cols)*groups))
+	floats := s.Panels(4 * ((step+Lanes)*(cols+Lanes) + max(step, cols)*groups))
 	scales := unsafe.Add(floats, 4*(step+Lanes)*(cols+Lanes))
 	if !q.Transposed {
 		q.floatScales(scales, o, left, cols, s)

@@ -23,7 +23,7 @@ type Scratch struct {
 	pool     poolArgs
 	bytes    []byte
 	peak     int      // the most bytes asked for since the last trim
-	outer    *Scratch // see panels
+	outer    *Scratch // see Panels
 	aside    *Scratch
 }
 
@@ -63,8 +63,8 @@ func (s *Scratch) Memory(n int) unsafe.Pointer {
 	return Pointer(s.bytes)
 }
 
-// panels is Memory for a job that also runs a Gemm, which takes Memory for itself.
-func (s *Scratch) panels(n int) unsafe.Pointer {
+// Panels is Memory for a job that also runs a Gemm, which takes Memory for itself.
+func (s *Scratch) Panels(n int) unsafe.Pointer {
 	if s.outer == nil {
 		s.outer = new(Scratch)
 	}

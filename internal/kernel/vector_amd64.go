@@ -533,6 +533,9 @@ func tile2F32x64(a *tileArgs)
 func tile3F32x64(a *tileArgs)
 
 //go:noescape
+func sumsF32x64(a *tileArgs)
+
+//go:noescape
 func dotsF32x64(a *dotArgs)
 
 //go:noescape
@@ -551,6 +554,9 @@ func tile2F64x64(a *tileArgs)
 func tile3F64x64(a *tileArgs)
 
 //go:noescape
+func sumsF64x64(a *tileArgs)
+
+//go:noescape
 func dotsF64x64(a *dotArgs)
 
 //go:noescape
@@ -561,6 +567,9 @@ func tile2BF16x64(a *tileArgs)
 
 //go:noescape
 func tile3BF16x64(a *tileArgs)
+
+//go:noescape
+func sumsBF16x64(a *tileArgs)
 
 //go:noescape
 func dotsBF16x64(a *dotArgs)
@@ -579,6 +588,9 @@ func tile2F16x64(a *tileArgs)
 
 //go:noescape
 func tile3F16x64(a *tileArgs)
+
+//go:noescape
+func sumsF16x64(a *tileArgs)
 
 //go:noescape
 func dotsF16x64(a *dotArgs)
@@ -602,6 +614,9 @@ func tile1F32x32(a *tileArgs)
 func tile2F32x32(a *tileArgs)
 
 //go:noescape
+func sumsF32x32(a *tileArgs)
+
+//go:noescape
 func dotsF32x32(a *dotArgs)
 
 //go:noescape
@@ -617,6 +632,9 @@ func tile1F64x32(a *tileArgs)
 func tile2F64x32(a *tileArgs)
 
 //go:noescape
+func sumsF64x32(a *tileArgs)
+
+//go:noescape
 func dotsF64x32(a *dotArgs)
 
 //go:noescape
@@ -624,6 +642,9 @@ func tile1BF16x32(a *tileArgs)
 
 //go:noescape
 func tile2BF16x32(a *tileArgs)
+
+//go:noescape
+func sumsBF16x32(a *tileArgs)
 
 //go:noescape
 func dotsBF16x32(a *dotArgs)
@@ -639,6 +660,9 @@ func tile1F16x32(a *tileArgs)
 
 //go:noescape
 func tile2F16x32(a *tileArgs)
+
+//go:noescape
+func sumsF16x32(a *tileArgs)
 
 //go:noescape
 func dotsF16x32(a *dotArgs)

@@ -536,6 +536,9 @@ func tile1F32x32(a *tileArgs)
 func tile2F32x32(a *tileArgs)
 
 //go:noescape
+func sumsF32x32(a *tileArgs)
+
+//go:noescape
 func dotsF32x32(a *dotArgs)
 
 //go:noescape
@@ -551,6 +554,9 @@ func tile1F64x32(a *tileArgs)
 func tile2F64x32(a *tileArgs)
 
 //go:noescape
+func sumsF64x32(a *tileArgs)
+
+//go:noescape
 func dotsF64x32(a *dotArgs)
 
 //go:noescape
@@ -558,6 +564,9 @@ func tile1BF16x32(a *tileArgs)
 
 //go:noescape
 func tile2BF16x32(a *tileArgs)
+
+//go:noescape
+func sumsBF16x32(a *tileArgs)
 
 //go:noescape
 func dotsBF16x32(a *dotArgs)
@@ -573,6 +582,9 @@ func tile1F16x32(a *tileArgs)
 
 //go:noescape
 func tile2F16x32(a *tileArgs)
+
+//go:noescape
+func sumsF16x32(a *tileArgs)
 
 //go:noescape
 func dotsF16x32(a *dotArgs)

@@ -31050,6 +31050,147 @@ rows1Store:
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
 	RET
 
+// func sumsF32x32(a *tileArgs)
+TEXT ·sumsF32x32(SB), NOSPLIT, $0-8
+	MOVD a+0(FP), R0
+	MOVD 0(R0), R1
+	MOVD 32(R0), R2
+	ADD R2<<1, R2, R3
+	ADD R2<<2, R1, R4
+	WORD $0xbd400020 // ldr s0, [x1]
+	WORD $0xbc626821 // ldr s1, [x1, x2]
+	ADD R2<<1, R1, R5
+	WORD $0xbd4000a2 // ldr s2, [x5]
+	WORD $0xbc636823 // ldr s3, [x1, x3]
+	WORD $0xbd400084 // ldr s4, [x4]
+	WORD $0xbc626885 // ldr s5, [x4, x2]
+	ADD R2<<1, R4, R1
+	WORD $0xbd400026 // ldr s6, [x1]
+	WORD $0xbc636887 // ldr s7, [x4, x3]
+	MOVD 8(R0), R1
+	MOVD 40(R0), R2
+	ADD R2<<1, R2, R3
+	ADD R2<<2, R1, R4
+	MOVD 16(R0), R5
+	MOVD 24(R0), R6
+	ADD R6, R1, R7
+	ADD R6, R4, R8
+	MOVD 64(R0), R0
+	CMP $0x40, R0
+	WORD $0x4e040408 // dup v8.4s, v0.s[0]
+	WORD $0x4e040400 // dup v0.4s, v0.s[0]
+	WORD $0x4e040429 // dup v9.4s, v1.s[0]
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4e04044a // dup v10.4s, v2.s[0]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4e04046b // dup v11.4s, v3.s[0]
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4e04048c // dup v12.4s, v4.s[0]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4e0404ad // dup v13.4s, v5.s[0]
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4e0404ce // dup v14.4s, v6.s[0]
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4e0404ef // dup v15.4s, v7.s[0]
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	BLT linesEnd
+	PCALIGN $16
+
+lines:
+	CMP $0x00, R6
+	BEQ fetched
+	WORD $0xf98000e2 // prfm pldl2keep, [x7]
+	WORD $0xf8a268e2 // prfm pldl2keep, [x7, x2]
+	ADD R2<<1, R7, R9
+	WORD $0xf9800122 // prfm pldl2keep, [x9]
+	WORD $0xf8a368e2 // prfm pldl2keep, [x7, x3]
+	WORD $0xf9800102 // prfm pldl2keep, [x8]
+	WORD $0xf8a26902 // prfm pldl2keep, [x8, x2]
+	ADD R2<<1, R8, R9
+	WORD $0xf9800122 // prfm pldl2keep, [x9]
+	WORD $0xf8a36902 // prfm pldl2keep, [x8, x3]
+	ADD $0x40, R7, R7
+	ADD $0x40, R8, R8
+
+fetched:
+	WORD $0xad404430 // ldp q16, q17, [x1]
+	WORD $0x6e28de10 // fmul v16.4s, v16.4s, v8.4s
+	WORD $0x6e20de31 // fmul v17.4s, v17.4s, v0.4s
+	ADD R2, R1, R9
+	WORD $0xad404d32 // ldp q18, q19, [x9]
+	WORD $0x4e32cd30 // fmla v16.4s, v9.4s, v18.4s
+	WORD $0x4e33cc31 // fmla v17.4s, v1.4s, v19.4s
+	ADD R2<<1, R1, R9
+	WORD $0xad404d32 // ldp q18, q19, [x9]
+	WORD $0x4e32cd50 // fmla v16.4s, v10.4s, v18.4s
+	WORD $0x4e33cc51 // fmla v17.4s, v2.4s, v19.4s
+	ADD R3, R1, R9
+	WORD $0xad404d32 // ldp q18, q19, [x9]
+	WORD $0x4e32cd70 // fmla v16.4s, v11.4s, v18.4s
+	WORD $0x4e33cc71 // fmla v17.4s, v3.4s, v19.4s
+	WORD $0xad404c92 // ldp q18, q19, [x4]
+	WORD $0x4e32cd90 // fmla v16.4s, v12.4s, v18.4s
+	WORD $0x4e33cc91 // fmla v17.4s, v4.4s, v19.4s
+	ADD R2, R4, R9
+	WORD $0xad404d32 // ldp q18, q19, [x9]
+	WORD $0x4e32cdb0 // fmla v16.4s, v13.4s, v18.4s
+	WORD $0x4e33ccb1 // fmla v17.4s, v5.4s, v19.4s
+	ADD R2<<1, R4, R9
+	WORD $0xad404d32 // ldp q18, q19, [x9]
+	WORD $0x4e32cdd0 // fmla v16.4s, v14.4s, v18.4s
+	WORD $0x4e33ccd1 // fmla v17.4s, v6.4s, v19.4s
+	ADD R3, R4, R9
+	WORD $0xad404d32 // ldp q18, q19, [x9]
+	WORD $0x4e32cdf0 // fmla v16.4s, v15.4s, v18.4s
+	WORD $0x4e33ccf1 // fmla v17.4s, v7.4s, v19.4s
+	WORD $0xad404cb2 // ldp q18, q19, [x5]
+	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
+	WORD $0x4e33d631 // fadd v17.4s, v17.4s, v19.4s
+	WORD $0xad0044b0 // stp q16, q17, [x5]
+	WORD $0xad414430 // ldp q16, q17, [x1, #32]
+	WORD $0x6e28de10 // fmul v16.4s, v16.4s, v8.4s
+	WORD $0x6e20de31 // fmul v17.4s, v17.4s, v0.4s
+	ADD R2, R1, R9
+	WORD $0xad414d32 // ldp q18, q19, [x9, #32]
+	WORD $0x4e32cd30 // fmla v16.4s, v9.4s, v18.4s
+	WORD $0x4e33cc31 // fmla v17.4s, v1.4s, v19.4s
+	ADD R2<<1, R1, R9
+	WORD $0xad414d32 // ldp q18, q19, [x9, #32]
+	WORD $0x4e32cd50 // fmla v16.4s, v10.4s, v18.4s
+	WORD $0x4e33cc51 // fmla v17.4s, v2.4s, v19.4s
+	ADD R3, R1, R9
+	WORD $0xad414d32 // ldp q18, q19, [x9, #32]
+	WORD $0x4e32cd70 // fmla v16.4s, v11.4s, v18.4s
+	WORD $0x4e33cc71 // fmla v17.4s, v3.4s, v19.4s
+	WORD $0xad414c92 // ldp q18, q19, [x4, #32]
+	WORD $0x4e32cd90 // fmla v16.4s, v12.4s, v18.4s
+	WORD $0x4e33cc91 // fmla v17.4s, v4.4s, v19.4s
+	ADD R2, R4, R9
+	WORD $0xad414d32 // ldp q18, q19, [x9, #32]
+	WORD $0x4e32cdb0 // fmla v16.4s, v13.4s, v18.4s
+	WORD $0x4e33ccb1 // fmla v17.4s, v5.4s, v19.4s
+	ADD R2<<1, R4, R9
+	WORD $0xad414d32 // ldp q18, q19, [x9, #32]
+	WORD $0x4e32cdd0 // fmla v16.4s, v14.4s, v18.4s
+	WORD $0x4e33ccd1 // fmla v17.4s, v6.4s, v19.4s
+	ADD R3, R4, R9
+	WORD $0xad414d32 // ldp q18, q19, [x9, #32]
+	WORD $0x4e32cdf0 // fmla v16.4s, v15.4s, v18.4s
+	WORD $0x4e33ccf1 // fmla v17.4s, v7.4s, v19.4s
+	WORD $0xad414cb2 // ldp q18, q19, [x5, #32]
+	WORD $0x4e32d610 // fadd v16.4s, v16.4s, v18.4s
+	WORD $0x4e33d631 // fadd v17.4s, v17.4s, v19.4s
+	WORD $0xad0144b0 // stp q16, q17, [x5, #32]
+	ADD $0x40, R1, R1
+	ADD $0x40, R4, R4
+	ADD $0x00000040, R5, R5
+	SUB $0x40, R0, R0
+	CMP $0x40, R0
+	BGE lines
+
+linesEnd:
+	RET
+
 // func dotsF32x32(a *dotArgs)
 TEXT ·dotsF32x32(SB), NOSPLIT, $0-8
 	MOVD a+0(FP), R0
@@ -34008,6 +34149,147 @@ rows1Store:
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
 	RET
 
+// func sumsF64x32(a *tileArgs)
+TEXT ·sumsF64x32(SB), NOSPLIT, $0-8
+	MOVD a+0(FP), R0
+	MOVD 0(R0), R1
+	MOVD 32(R0), R2
+	ADD R2<<1, R2, R3
+	ADD R2<<2, R1, R4
+	WORD $0xfd400020 // ldr d0, [x1]
+	WORD $0xfc626821 // ldr d1, [x1, x2]
+	ADD R2<<1, R1, R5
+	WORD $0xfd4000a2 // ldr d2, [x5]
+	WORD $0xfc636823 // ldr d3, [x1, x3]
+	WORD $0xfd400084 // ldr d4, [x4]
+	WORD $0xfc626885 // ldr d5, [x4, x2]
+	ADD R2<<1, R4, R1
+	WORD $0xfd400026 // ldr d6, [x1]
+	WORD $0xfc636887 // ldr d7, [x4, x3]
+	MOVD 8(R0), R1
+	MOVD 40(R0), R2
+	ADD R2<<1, R2, R3
+	ADD R2<<2, R1, R4
+	MOVD 16(R0), R5
+	MOVD 24(R0), R6
+	ADD R6, R1, R7
+	ADD R6, R4, R8
+	MOVD 64(R0), R0
+	CMP $0x40, R0
+	WORD $0x4e080408 // dup v8.2d, v0.d[0]
+	WORD $0x4e080400 // dup v0.2d, v0.d[0]
+	WORD $0x4e080429 // dup v9.2d, v1.d[0]
+	WORD $0x4e080421 // dup v1.2d, v1.d[0]
+	WORD $0x4e08044a // dup v10.2d, v2.d[0]
+	WORD $0x4e080442 // dup v2.2d, v2.d[0]
+	WORD $0x4e08046b // dup v11.2d, v3.d[0]
+	WORD $0x4e080463 // dup v3.2d, v3.d[0]
+	WORD $0x4e08048c // dup v12.2d, v4.d[0]
+	WORD $0x4e080484 // dup v4.2d, v4.d[0]
+	WORD $0x4e0804ad // dup v13.2d, v5.d[0]
+	WORD $0x4e0804a5 // dup v5.2d, v5.d[0]
+	WORD $0x4e0804ce // dup v14.2d, v6.d[0]
+	WORD $0x4e0804c6 // dup v6.2d, v6.d[0]
+	WORD $0x4e0804ef // dup v15.2d, v7.d[0]
+	WORD $0x4e0804e7 // dup v7.2d, v7.d[0]
+	BLT linesEnd
+	PCALIGN $16
+
+lines:
+	CMP $0x00, R6
+	BEQ fetched
+	WORD $0xf98000e2 // prfm pldl2keep, [x7]
+	WORD $0xf8a268e2 // prfm pldl2keep, [x7, x2]
+	ADD R2<<1, R7, R9
+	WORD $0xf9800122 // prfm pldl2keep, [x9]
+	WORD $0xf8a368e2 // prfm pldl2keep, [x7, x3]
+	WORD $0xf9800102 // prfm pldl2keep, [x8]
+	WORD $0xf8a26902 // prfm pldl2keep, [x8, x2]
+	ADD R2<<1, R8, R9
+	WORD $0xf9800122 // prfm pldl2keep, [x9]
+	WORD $0xf8a36902 // prfm pldl2keep, [x8, x3]
+	ADD $0x40, R7, R7
+	ADD $0x40, R8, R8
+
+fetched:
+	WORD $0xad404430 // ldp q16, q17, [x1]
+	WORD $0x6e68de10 // fmul v16.2d, v16.2d, v8.2d
+	WORD $0x6e60de31 // fmul v17.2d, v17.2d, v0.2d
+	ADD R2, R1, R9
+	WORD $0xad404d32 // ldp q18, q19, [x9]
+	WORD $0x4e72cd30 // fmla v16.2d, v9.2d, v18.2d
+	WORD $0x4e73cc31 // fmla v17.2d, v1.2d, v19.2d
+	ADD R2<<1, R1, R9
+	WORD $0xad404d32 // ldp q18, q19, [x9]
+	WORD $0x4e72cd50 // fmla v16.2d, v10.2d, v18.2d
+	WORD $0x4e73cc51 // fmla v17.2d, v2.2d, v19.2d
+	ADD R3, R1, R9
+	WORD $0xad404d32 // ldp q18, q19, [x9]
+	WORD $0x4e72cd70 // fmla v16.2d, v11.2d, v18.2d
+	WORD $0x4e73cc71 // fmla v17.2d, v3.2d, v19.2d
+	WORD $0xad404c92 // ldp q18, q19, [x4]
+	WORD $0x4e72cd90 // fmla v16.2d, v12.2d, v18.2d
+	WORD $0x4e73cc91 // fmla v17.2d, v4.2d, v19.2d
+	ADD R2, R4, R9
+	WORD $0xad404d32 // ldp q18, q19, [x9]
+	WORD $0x4e72cdb0 // fmla v16.2d, v13.2d, v18.2d
+	WORD $0x4e73ccb1 // fmla v17.2d, v5.2d, v19.2d
+	ADD R2<<1, R4, R9
+	WORD $0xad404d32 // ldp q18, q19, [x9]
+	WORD $0x4e72cdd0 // fmla v16.2d, v14.2d, v18.2d
+	WORD $0x4e73ccd1 // fmla v17.2d, v6.2d, v19.2d
+	ADD R3, R4, R9
+	WORD $0xad404d32 // ldp q18, q19, [x9]
+	WORD $0x4e72cdf0 // fmla v16.2d, v15.2d, v18.2d
+	WORD $0x4e73ccf1 // fmla v17.2d, v7.2d, v19.2d
+	WORD $0xad404cb2 // ldp q18, q19, [x5]
+	WORD $0x4e72d610 // fadd v16.2d, v16.2d, v18.2d
+	WORD $0x4e73d631 // fadd v17.2d, v17.2d, v19.2d
+	WORD $0xad0044b0 // stp q16, q17, [x5]
+	WORD $0xad414430 // ldp q16, q17, [x1, #32]
+	WORD $0x6e68de10 // fmul v16.2d, v16.2d, v8.2d
+	WORD $0x6e60de31 // fmul v17.2d, v17.2d, v0.2d
+	ADD R2, R1, R9
+	WORD $0xad414d32 // ldp q18, q19, [x9, #32]
+	WORD $0x4e72cd30 // fmla v16.2d, v9.2d, v18.2d
+	WORD $0x4e73cc31 // fmla v17.2d, v1.2d, v19.2d
+	ADD R2<<1, R1, R9
+	WORD $0xad414d32 // ldp q18, q19, [x9, #32]
+	WORD $0x4e72cd50 // fmla v16.2d, v10.2d, v18.2d
+	WORD $0x4e73cc51 // fmla v17.2d, v2.2d, v19.2d
+	ADD R3, R1, R9
+	WORD $0xad414d32 // ldp q18, q19, [x9, #32]
+	WORD $0x4e72cd70 // fmla v16.2d, v11.2d, v18.2d
+	WORD $0x4e73cc71 // fmla v17.2d, v3.2d, v19.2d
+	WORD $0xad414c92 // ldp q18, q19, [x4, #32]
+	WORD $0x4e72cd90 // fmla v16.2d, v12.2d, v18.2d
+	WORD $0x4e73cc91 // fmla v17.2d, v4.2d, v19.2d
+	ADD R2, R4, R9
+	WORD $0xad414d32 // ldp q18, q19, [x9, #32]
+	WORD $0x4e72cdb0 // fmla v16.2d, v13.2d, v18.2d
+	WORD $0x4e73ccb1 // fmla v17.2d, v5.2d, v19.2d
+	ADD R2<<1, R4, R9
+	WORD $0xad414d32 // ldp q18, q19, [x9, #32]
+	WORD $0x4e72cdd0 // fmla v16.2d, v14.2d, v18.2d
+	WORD $0x4e73ccd1 // fmla v17.2d, v6.2d, v19.2d
+	ADD R3, R4, R9
+	WORD $0xad414d32 // ldp q18, q19, [x9, #32]
+	WORD $0x4e72cdf0 // fmla v16.2d, v15.2d, v18.2d
+	WORD $0x4e73ccf1 // fmla v17.2d, v7.2d, v19.2d
+	WORD $0xad414cb2 // ldp q18, q19, [x5, #32]
+	WORD $0x4e72d610 // fadd v16.2d, v16.2d, v18.2d
+	WORD $0x4e73d631 // fadd v17.2d, v17.2d, v19.2d
+	WORD $0xad0144b0 // stp q16, q17, [x5, #32]
+	ADD $0x40, R1, R1
+	ADD $0x40, R4, R4
+	ADD $0x00000040, R5, R5
+	SUB $0x40, R0, R0
+	CMP $0x40, R0
+	BGE lines
+
+linesEnd:
+	RET
+
 // func dotsF64x32(a *dotArgs)
 TEXT ·dotsF64x32(SB), NOSPLIT, $0-8
 	MOVD a+0(FP), R0
@@ -36945,6 +37227,279 @@ rows1SingleEnd:
 rows1Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
+	RET
+
+// func sumsBF16x32(a *tileArgs)
+TEXT ·sumsBF16x32(SB), NOSPLIT, $0-8
+	MOVD a+0(FP), R0
+	MOVD 0(R0), R1
+	MOVD 32(R0), R2
+	ADD R2<<1, R2, R3
+	ADD R2<<2, R1, R4
+	WORD $0xbd400020 // ldr s0, [x1]
+	WORD $0xbc626821 // ldr s1, [x1, x2]
+	ADD R2<<1, R1, R5
+	WORD $0xbd4000a2 // ldr s2, [x5]
+	WORD $0xbc636823 // ldr s3, [x1, x3]
+	WORD $0xbd400084 // ldr s4, [x4]
+	WORD $0xbc626885 // ldr s5, [x4, x2]
+	ADD R2<<1, R4, R1
+	WORD $0xbd400026 // ldr s6, [x1]
+	WORD $0xbc636887 // ldr s7, [x4, x3]
+	MOVD 8(R0), R1
+	MOVD 40(R0), R2
+	ADD R2<<1, R2, R3
+	ADD R2<<2, R1, R4
+	MOVD 16(R0), R5
+	MOVD 24(R0), R6
+	ADD R6, R1, R7
+	ADD R6, R4, R8
+	MOVD 64(R0), R0
+	CMP $0x40, R0
+	WORD $0x4e040408 // dup v8.4s, v0.s[0]
+	WORD $0x4e040400 // dup v0.4s, v0.s[0]
+	WORD $0x4e040429 // dup v9.4s, v1.s[0]
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4e04044a // dup v10.4s, v2.s[0]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4e04046b // dup v11.4s, v3.s[0]
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4e04048c // dup v12.4s, v4.s[0]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4e0404ad // dup v13.4s, v5.s[0]
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4e0404ce // dup v14.4s, v6.s[0]
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4e0404ef // dup v15.4s, v7.s[0]
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	BLT linesEnd
+	PCALIGN $16
+
+lines:
+	CMP $0x00, R6
+	BEQ fetched
+	WORD $0xf98000e2 // prfm pldl2keep, [x7]
+	WORD $0xf8a268e2 // prfm pldl2keep, [x7, x2]
+	ADD R2<<1, R7, R9
+	WORD $0xf9800122 // prfm pldl2keep, [x9]
+	WORD $0xf8a368e2 // prfm pldl2keep, [x7, x3]
+	WORD $0xf9800102 // prfm pldl2keep, [x8]
+	WORD $0xf8a26902 // prfm pldl2keep, [x8, x2]
+	ADD R2<<1, R8, R9
+	WORD $0xf9800122 // prfm pldl2keep, [x9]
+	WORD $0xf8a36902 // prfm pldl2keep, [x8, x3]
+	ADD $0x40, R7, R7
+	ADD $0x40, R8, R8
+
+fetched:
+	WORD $0x3dc00030 // ldr q16, [x1]
+	WORD $0x2e613a11 // shll v17.4s, v16.4h, #16
+	WORD $0x6e613a10 // shll2 v16.4s, v16.8h, #16
+	WORD $0x6e28de31 // fmul v17.4s, v17.4s, v8.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	ADD R2, R1, R9
+	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cd31 // fmla v17.4s, v9.4s, v19.4s
+	WORD $0x4e32cc30 // fmla v16.4s, v1.4s, v18.4s
+	ADD R2<<1, R1, R9
+	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cd51 // fmla v17.4s, v10.4s, v19.4s
+	WORD $0x4e32cc50 // fmla v16.4s, v2.4s, v18.4s
+	ADD R3, R1, R9
+	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cd71 // fmla v17.4s, v11.4s, v19.4s
+	WORD $0x4e32cc70 // fmla v16.4s, v3.4s, v18.4s
+	WORD $0x3dc00092 // ldr q18, [x4]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cd91 // fmla v17.4s, v12.4s, v19.4s
+	WORD $0x4e32cc90 // fmla v16.4s, v4.4s, v18.4s
+	ADD R2, R4, R9
+	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cdb1 // fmla v17.4s, v13.4s, v19.4s
+	WORD $0x4e32ccb0 // fmla v16.4s, v5.4s, v18.4s
+	ADD R2<<1, R4, R9
+	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cdd1 // fmla v17.4s, v14.4s, v19.4s
+	WORD $0x4e32ccd0 // fmla v16.4s, v6.4s, v18.4s
+	ADD R3, R4, R9
+	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cdf1 // fmla v17.4s, v15.4s, v19.4s
+	WORD $0x4e32ccf0 // fmla v16.4s, v7.4s, v18.4s
+	WORD $0xad404cb2 // ldp q18, q19, [x5]
+	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
+	WORD $0x4e33d610 // fadd v16.4s, v16.4s, v19.4s
+	WORD $0xad0040b1 // stp q17, q16, [x5]
+	WORD $0x3dc00430 // ldr q16, [x1, #16]
+	WORD $0x2e613a11 // shll v17.4s, v16.4h, #16
+	WORD $0x6e613a10 // shll2 v16.4s, v16.8h, #16
+	WORD $0x6e28de31 // fmul v17.4s, v17.4s, v8.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	ADD R2, R1, R9
+	WORD $0x3dc00532 // ldr q18, [x9, #16]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cd31 // fmla v17.4s, v9.4s, v19.4s
+	WORD $0x4e32cc30 // fmla v16.4s, v1.4s, v18.4s
+	ADD R2<<1, R1, R9
+	WORD $0x3dc00532 // ldr q18, [x9, #16]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cd51 // fmla v17.4s, v10.4s, v19.4s
+	WORD $0x4e32cc50 // fmla v16.4s, v2.4s, v18.4s
+	ADD R3, R1, R9
+	WORD $0x3dc00532 // ldr q18, [x9, #16]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cd71 // fmla v17.4s, v11.4s, v19.4s
+	WORD $0x4e32cc70 // fmla v16.4s, v3.4s, v18.4s
+	WORD $0x3dc00492 // ldr q18, [x4, #16]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cd91 // fmla v17.4s, v12.4s, v19.4s
+	WORD $0x4e32cc90 // fmla v16.4s, v4.4s, v18.4s
+	ADD R2, R4, R9
+	WORD $0x3dc00532 // ldr q18, [x9, #16]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cdb1 // fmla v17.4s, v13.4s, v19.4s
+	WORD $0x4e32ccb0 // fmla v16.4s, v5.4s, v18.4s
+	ADD R2<<1, R4, R9
+	WORD $0x3dc00532 // ldr q18, [x9, #16]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cdd1 // fmla v17.4s, v14.4s, v19.4s
+	WORD $0x4e32ccd0 // fmla v16.4s, v6.4s, v18.4s
+	ADD R3, R4, R9
+	WORD $0x3dc00532 // ldr q18, [x9, #16]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cdf1 // fmla v17.4s, v15.4s, v19.4s
+	WORD $0x4e32ccf0 // fmla v16.4s, v7.4s, v18.4s
+	WORD $0xad414cb2 // ldp q18, q19, [x5, #32]
+	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
+	WORD $0x4e33d610 // fadd v16.4s, v16.4s, v19.4s
+	WORD $0xad0140b1 // stp q17, q16, [x5, #32]
+	WORD $0x3dc00830 // ldr q16, [x1, #32]
+	WORD $0x2e613a11 // shll v17.4s, v16.4h, #16
+	WORD $0x6e613a10 // shll2 v16.4s, v16.8h, #16
+	WORD $0x6e28de31 // fmul v17.4s, v17.4s, v8.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	ADD R2, R1, R9
+	WORD $0x3dc00932 // ldr q18, [x9, #32]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cd31 // fmla v17.4s, v9.4s, v19.4s
+	WORD $0x4e32cc30 // fmla v16.4s, v1.4s, v18.4s
+	ADD R2<<1, R1, R9
+	WORD $0x3dc00932 // ldr q18, [x9, #32]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cd51 // fmla v17.4s, v10.4s, v19.4s
+	WORD $0x4e32cc50 // fmla v16.4s, v2.4s, v18.4s
+	ADD R3, R1, R9
+	WORD $0x3dc00932 // ldr q18, [x9, #32]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cd71 // fmla v17.4s, v11.4s, v19.4s
+	WORD $0x4e32cc70 // fmla v16.4s, v3.4s, v18.4s
+	WORD $0x3dc00892 // ldr q18, [x4, #32]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cd91 // fmla v17.4s, v12.4s, v19.4s
+	WORD $0x4e32cc90 // fmla v16.4s, v4.4s, v18.4s
+	ADD R2, R4, R9
+	WORD $0x3dc00932 // ldr q18, [x9, #32]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cdb1 // fmla v17.4s, v13.4s, v19.4s
+	WORD $0x4e32ccb0 // fmla v16.4s, v5.4s, v18.4s
+	ADD R2<<1, R4, R9
+	WORD $0x3dc00932 // ldr q18, [x9, #32]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cdd1 // fmla v17.4s, v14.4s, v19.4s
+	WORD $0x4e32ccd0 // fmla v16.4s, v6.4s, v18.4s
+	ADD R3, R4, R9
+	WORD $0x3dc00932 // ldr q18, [x9, #32]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cdf1 // fmla v17.4s, v15.4s, v19.4s
+	WORD $0x4e32ccf0 // fmla v16.4s, v7.4s, v18.4s
+	WORD $0xad424cb2 // ldp q18, q19, [x5, #64]
+	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
+	WORD $0x4e33d610 // fadd v16.4s, v16.4s, v19.4s
+	WORD $0xad0240b1 // stp q17, q16, [x5, #64]
+	WORD $0x3dc00c30 // ldr q16, [x1, #48]
+	WORD $0x2e613a11 // shll v17.4s, v16.4h, #16
+	WORD $0x6e613a10 // shll2 v16.4s, v16.8h, #16
+	WORD $0x6e28de31 // fmul v17.4s, v17.4s, v8.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	ADD R2, R1, R9
+	WORD $0x3dc00d32 // ldr q18, [x9, #48]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cd31 // fmla v17.4s, v9.4s, v19.4s
+	WORD $0x4e32cc30 // fmla v16.4s, v1.4s, v18.4s
+	ADD R2<<1, R1, R9
+	WORD $0x3dc00d32 // ldr q18, [x9, #48]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cd51 // fmla v17.4s, v10.4s, v19.4s
+	WORD $0x4e32cc50 // fmla v16.4s, v2.4s, v18.4s
+	ADD R3, R1, R9
+	WORD $0x3dc00d32 // ldr q18, [x9, #48]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cd71 // fmla v17.4s, v11.4s, v19.4s
+	WORD $0x4e32cc70 // fmla v16.4s, v3.4s, v18.4s
+	WORD $0x3dc00c92 // ldr q18, [x4, #48]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cd91 // fmla v17.4s, v12.4s, v19.4s
+	WORD $0x4e32cc90 // fmla v16.4s, v4.4s, v18.4s
+	ADD R2, R4, R9
+	WORD $0x3dc00d32 // ldr q18, [x9, #48]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cdb1 // fmla v17.4s, v13.4s, v19.4s
+	WORD $0x4e32ccb0 // fmla v16.4s, v5.4s, v18.4s
+	ADD R2<<1, R4, R9
+	WORD $0x3dc00d32 // ldr q18, [x9, #48]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cdd1 // fmla v17.4s, v14.4s, v19.4s
+	WORD $0x4e32ccd0 // fmla v16.4s, v6.4s, v18.4s
+	ADD R3, R4, R9
+	WORD $0x3dc00d32 // ldr q18, [x9, #48]
+	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
+	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
+	WORD $0x4e33cdf1 // fmla v17.4s, v15.4s, v19.4s
+	WORD $0x4e32ccf0 // fmla v16.4s, v7.4s, v18.4s
+	WORD $0xad434cb2 // ldp q18, q19, [x5, #96]
+	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
+	WORD $0x4e33d610 // fadd v16.4s, v16.4s, v19.4s
+	WORD $0xad0340b1 // stp q17, q16, [x5, #96]
+	ADD $0x40, R1, R1
+	ADD $0x40, R4, R4
+	ADD $0x00000080, R5, R5
+	SUB $0x40, R0, R0
+	CMP $0x40, R0
+	BGE lines
+
+linesEnd:
 	RET
 
 // func dotsBF16x32(a *dotArgs)
@@ -40389,6 +40944,279 @@ rows1SingleEnd:
 rows1Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
+	RET
+
+// func sumsF16x32(a *tileArgs)
+TEXT ·sumsF16x32(SB), NOSPLIT, $0-8
+	MOVD a+0(FP), R0
+	MOVD 0(R0), R1
+	MOVD 32(R0), R2
+	ADD R2<<1, R2, R3
+	ADD R2<<2, R1, R4
+	WORD $0xbd400020 // ldr s0, [x1]
+	WORD $0xbc626821 // ldr s1, [x1, x2]
+	ADD R2<<1, R1, R5
+	WORD $0xbd4000a2 // ldr s2, [x5]
+	WORD $0xbc636823 // ldr s3, [x1, x3]
+	WORD $0xbd400084 // ldr s4, [x4]
+	WORD $0xbc626885 // ldr s5, [x4, x2]
+	ADD R2<<1, R4, R1
+	WORD $0xbd400026 // ldr s6, [x1]
+	WORD $0xbc636887 // ldr s7, [x4, x3]
+	MOVD 8(R0), R1
+	MOVD 40(R0), R2
+	ADD R2<<1, R2, R3
+	ADD R2<<2, R1, R4
+	MOVD 16(R0), R5
+	MOVD 24(R0), R6
+	ADD R6, R1, R7
+	ADD R6, R4, R8
+	MOVD 64(R0), R0
+	CMP $0x40, R0
+	WORD $0x4e040408 // dup v8.4s, v0.s[0]
+	WORD $0x4e040400 // dup v0.4s, v0.s[0]
+	WORD $0x4e040429 // dup v9.4s, v1.s[0]
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4e04044a // dup v10.4s, v2.s[0]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4e04046b // dup v11.4s, v3.s[0]
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4e04048c // dup v12.4s, v4.s[0]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4e0404ad // dup v13.4s, v5.s[0]
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4e0404ce // dup v14.4s, v6.s[0]
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4e0404ef // dup v15.4s, v7.s[0]
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	BLT linesEnd
+	PCALIGN $16
+
+lines:
+	CMP $0x00, R6
+	BEQ fetched
+	WORD $0xf98000e2 // prfm pldl2keep, [x7]
+	WORD $0xf8a268e2 // prfm pldl2keep, [x7, x2]
+	ADD R2<<1, R7, R9
+	WORD $0xf9800122 // prfm pldl2keep, [x9]
+	WORD $0xf8a368e2 // prfm pldl2keep, [x7, x3]
+	WORD $0xf9800102 // prfm pldl2keep, [x8]
+	WORD $0xf8a26902 // prfm pldl2keep, [x8, x2]
+	ADD R2<<1, R8, R9
+	WORD $0xf9800122 // prfm pldl2keep, [x9]
+	WORD $0xf8a36902 // prfm pldl2keep, [x8, x3]
+	ADD $0x40, R7, R7
+	ADD $0x40, R8, R8
+
+fetched:
+	WORD $0x3dc00030 // ldr q16, [x1]
+	WORD $0x0e217a11 // fcvtl v17.4s, v16.4h
+	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
+	WORD $0x6e28de31 // fmul v17.4s, v17.4s, v8.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	ADD R2, R1, R9
+	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cd31 // fmla v17.4s, v9.4s, v19.4s
+	WORD $0x4e32cc30 // fmla v16.4s, v1.4s, v18.4s
+	ADD R2<<1, R1, R9
+	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cd51 // fmla v17.4s, v10.4s, v19.4s
+	WORD $0x4e32cc50 // fmla v16.4s, v2.4s, v18.4s
+	ADD R3, R1, R9
+	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cd71 // fmla v17.4s, v11.4s, v19.4s
+	WORD $0x4e32cc70 // fmla v16.4s, v3.4s, v18.4s
+	WORD $0x3dc00092 // ldr q18, [x4]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cd91 // fmla v17.4s, v12.4s, v19.4s
+	WORD $0x4e32cc90 // fmla v16.4s, v4.4s, v18.4s
+	ADD R2, R4, R9
+	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cdb1 // fmla v17.4s, v13.4s, v19.4s
+	WORD $0x4e32ccb0 // fmla v16.4s, v5.4s, v18.4s
+	ADD R2<<1, R4, R9
+	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cdd1 // fmla v17.4s, v14.4s, v19.4s
+	WORD $0x4e32ccd0 // fmla v16.4s, v6.4s, v18.4s
+	ADD R3, R4, R9
+	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cdf1 // fmla v17.4s, v15.4s, v19.4s
+	WORD $0x4e32ccf0 // fmla v16.4s, v7.4s, v18.4s
+	WORD $0xad404cb2 // ldp q18, q19, [x5]
+	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
+	WORD $0x4e33d610 // fadd v16.4s, v16.4s, v19.4s
+	WORD $0xad0040b1 // stp q17, q16, [x5]
+	WORD $0x3dc00430 // ldr q16, [x1, #16]
+	WORD $0x0e217a11 // fcvtl v17.4s, v16.4h
+	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
+	WORD $0x6e28de31 // fmul v17.4s, v17.4s, v8.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	ADD R2, R1, R9
+	WORD $0x3dc00532 // ldr q18, [x9, #16]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cd31 // fmla v17.4s, v9.4s, v19.4s
+	WORD $0x4e32cc30 // fmla v16.4s, v1.4s, v18.4s
+	ADD R2<<1, R1, R9
+	WORD $0x3dc00532 // ldr q18, [x9, #16]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cd51 // fmla v17.4s, v10.4s, v19.4s
+	WORD $0x4e32cc50 // fmla v16.4s, v2.4s, v18.4s
+	ADD R3, R1, R9
+	WORD $0x3dc00532 // ldr q18, [x9, #16]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cd71 // fmla v17.4s, v11.4s, v19.4s
+	WORD $0x4e32cc70 // fmla v16.4s, v3.4s, v18.4s
+	WORD $0x3dc00492 // ldr q18, [x4, #16]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cd91 // fmla v17.4s, v12.4s, v19.4s
+	WORD $0x4e32cc90 // fmla v16.4s, v4.4s, v18.4s
+	ADD R2, R4, R9
+	WORD $0x3dc00532 // ldr q18, [x9, #16]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cdb1 // fmla v17.4s, v13.4s, v19.4s
+	WORD $0x4e32ccb0 // fmla v16.4s, v5.4s, v18.4s
+	ADD R2<<1, R4, R9
+	WORD $0x3dc00532 // ldr q18, [x9, #16]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cdd1 // fmla v17.4s, v14.4s, v19.4s
+	WORD $0x4e32ccd0 // fmla v16.4s, v6.4s, v18.4s
+	ADD R3, R4, R9
+	WORD $0x3dc00532 // ldr q18, [x9, #16]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cdf1 // fmla v17.4s, v15.4s, v19.4s
+	WORD $0x4e32ccf0 // fmla v16.4s, v7.4s, v18.4s
+	WORD $0xad414cb2 // ldp q18, q19, [x5, #32]
+	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
+	WORD $0x4e33d610 // fadd v16.4s, v16.4s, v19.4s
+	WORD $0xad0140b1 // stp q17, q16, [x5, #32]
+	WORD $0x3dc00830 // ldr q16, [x1, #32]
+	WORD $0x0e217a11 // fcvtl v17.4s, v16.4h
+	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
+	WORD $0x6e28de31 // fmul v17.4s, v17.4s, v8.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	ADD R2, R1, R9
+	WORD $0x3dc00932 // ldr q18, [x9, #32]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cd31 // fmla v17.4s, v9.4s, v19.4s
+	WORD $0x4e32cc30 // fmla v16.4s, v1.4s, v18.4s
+	ADD R2<<1, R1, R9
+	WORD $0x3dc00932 // ldr q18, [x9, #32]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cd51 // fmla v17.4s, v10.4s, v19.4s
+	WORD $0x4e32cc50 // fmla v16.4s, v2.4s, v18.4s
+	ADD R3, R1, R9
+	WORD $0x3dc00932 // ldr q18, [x9, #32]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cd71 // fmla v17.4s, v11.4s, v19.4s
+	WORD $0x4e32cc70 // fmla v16.4s, v3.4s, v18.4s
+	WORD $0x3dc00892 // ldr q18, [x4, #32]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cd91 // fmla v17.4s, v12.4s, v19.4s
+	WORD $0x4e32cc90 // fmla v16.4s, v4.4s, v18.4s
+	ADD R2, R4, R9
+	WORD $0x3dc00932 // ldr q18, [x9, #32]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cdb1 // fmla v17.4s, v13.4s, v19.4s
+	WORD $0x4e32ccb0 // fmla v16.4s, v5.4s, v18.4s
+	ADD R2<<1, R4, R9
+	WORD $0x3dc00932 // ldr q18, [x9, #32]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cdd1 // fmla v17.4s, v14.4s, v19.4s
+	WORD $0x4e32ccd0 // fmla v16.4s, v6.4s, v18.4s
+	ADD R3, R4, R9
+	WORD $0x3dc00932 // ldr q18, [x9, #32]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cdf1 // fmla v17.4s, v15.4s, v19.4s
+	WORD $0x4e32ccf0 // fmla v16.4s, v7.4s, v18.4s
+	WORD $0xad424cb2 // ldp q18, q19, [x5, #64]
+	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
+	WORD $0x4e33d610 // fadd v16.4s, v16.4s, v19.4s
+	WORD $0xad0240b1 // stp q17, q16, [x5, #64]
+	WORD $0x3dc00c30 // ldr q16, [x1, #48]
+	WORD $0x0e217a11 // fcvtl v17.4s, v16.4h
+	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
+	WORD $0x6e28de31 // fmul v17.4s, v17.4s, v8.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	ADD R2, R1, R9
+	WORD $0x3dc00d32 // ldr q18, [x9, #48]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cd31 // fmla v17.4s, v9.4s, v19.4s
+	WORD $0x4e32cc30 // fmla v16.4s, v1.4s, v18.4s
+	ADD R2<<1, R1, R9
+	WORD $0x3dc00d32 // ldr q18, [x9, #48]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cd51 // fmla v17.4s, v10.4s, v19.4s
+	WORD $0x4e32cc50 // fmla v16.4s, v2.4s, v18.4s
+	ADD R3, R1, R9
+	WORD $0x3dc00d32 // ldr q18, [x9, #48]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cd71 // fmla v17.4s, v11.4s, v19.4s
+	WORD $0x4e32cc70 // fmla v16.4s, v3.4s, v18.4s
+	WORD $0x3dc00c92 // ldr q18, [x4, #48]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cd91 // fmla v17.4s, v12.4s, v19.4s
+	WORD $0x4e32cc90 // fmla v16.4s, v4.4s, v18.4s
+	ADD R2, R4, R9
+	WORD $0x3dc00d32 // ldr q18, [x9, #48]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cdb1 // fmla v17.4s, v13.4s, v19.4s
+	WORD $0x4e32ccb0 // fmla v16.4s, v5.4s, v18.4s
+	ADD R2<<1, R4, R9
+	WORD $0x3dc00d32 // ldr q18, [x9, #48]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cdd1 // fmla v17.4s, v14.4s, v19.4s
+	WORD $0x4e32ccd0 // fmla v16.4s, v6.4s, v18.4s
+	ADD R3, R4, R9
+	WORD $0x3dc00d32 // ldr q18, [x9, #48]
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4e33cdf1 // fmla v17.4s, v15.4s, v19.4s
+	WORD $0x4e32ccf0 // fmla v16.4s, v7.4s, v18.4s
+	WORD $0xad434cb2 // ldp q18, q19, [x5, #96]
+	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
+	WORD $0x4e33d610 // fadd v16.4s, v16.4s, v19.4s
+	WORD $0xad0340b1 // stp q17, q16, [x5, #96]
+	ADD $0x40, R1, R1
+	ADD $0x40, R4, R4
+	ADD $0x00000080, R5, R5
+	SUB $0x40, R0, R0
+	CMP $0x40, R0
+	BGE lines
+
+linesEnd:
 	RET
 
 // func dotsF16x32(a *dotArgs)

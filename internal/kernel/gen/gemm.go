@@ -17,6 +17,7 @@ func products() {
 			for n := 1; n <= tile.vectors; n++ {
 				microKernel(f, tile.rows, n)
 			}
+			sums(f)
 			if dots(f, tile.dotRows); f.size == 4 {
 				rowPacker(f, tile.vectors)
 				columnPacker(f)
@@ -213,6 +214,41 @@ func microKernel(p format, most, vectors int) {
 		}
 		finish()
 	})
+}
+
+// sums adds eight rows of B, each times its factor, to one of C.
+func sums(f format) {
+	args := beginProduct("sums"+f.suffix, "tileArgs")
+	a, factors := newStrided(args.load("a"), args.load("aCol")), make([]op, 8)
+	for k := range factors {
+		factors[k] = newVector()
+		f.vbroadcast(a.row(k), factors[k])
+	}
+	b, c, distance := newStrided(args.load("b"), args.load("bRow")), args.load("c"), args.load("aRow")
+	ahead := strided{copyOf(b.top), copyOf(b.bottom), b.stride, b.triple}
+	ahead.advance(distance)
+	parts := 64 / f.storedBytes()
+	while("lines", args.load("depth"), 64, func() {
+		build.CMPQ(distance, operand.U8(0))
+		build.JE(operand.LabelRef("fetched"))
+		for k := range factors {
+			build.PREFETCHT1(ahead.row(k))
+		}
+		ahead.advance(operand.U8(64))
+		build.Label("fetched")
+		for part := range parts {
+			sum := f.mul(vec{f.fetch(b.row(0).Offset(part * f.storedBytes()))}, vec{factors[0]})[0]
+			for k := 1; k < len(factors); k++ {
+				f.vfma(f.fetch(b.row(k).Offset(part*f.storedBytes())), factors[k], sum)
+			}
+			to := operand.Mem{Base: c, Disp: part * vectorBytes}
+			f.vadd(to, sum, sum)
+			build.VMOVUPS(sum, to)
+		}
+		b.advance(operand.U8(64))
+		build.ADDQ(operand.U32(parts*vectorBytes), c)
+	})
+	finish()
 }
 
 // dots multiplies up to so many rows with four vectors. Each sum has one register, whose lanes are added last.
