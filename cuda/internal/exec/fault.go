@@ -57,7 +57,7 @@ type verdict struct {
 	number  uint64
 	faults  []ir.Fault
 	commits bool
-	// cancelled says that the host ended a loop of the call.
+	// cancelled says that the host ended a loop of the call, or that Go code failed in it.
 	cancelled bool
 	err       error
 }

@@ -73,7 +73,7 @@ func (p *program) submitTimed(t *timer) (err error) {
 		}
 		return record(t.events[len(p.steps)], stream)
 	}
-	if p.ranDirectly == 0 || slices.ContainsFunc(p.steps, func(s *step) bool { return s.communicates || s.loop != nil && s.loop.Cancelled != 0 }) {
+	if p.ranDirectly == 0 || slices.ContainsFunc(p.steps, func(s *step) bool { return s.standsAlone() && (s.loop == nil || s.loop.Cancelled != 0) }) {
 		p.ranDirectly++
 		return queue(g.stream, g.Record)
 	}

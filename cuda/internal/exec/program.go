@@ -120,7 +120,7 @@ func (p *program) setSteps(from *lower.Sequence, kernels map[*lower.Step]*entry)
 
 // standsAlone reports whether a step is kept out of the graph of those around it. A loop has its own, if any. NCCL is never
 // captured: a graph would keep its communicator from being destroyed, and the ranks would have to capture in step.
-func (s *step) standsAlone() bool { return s.communicates || s.loop != nil }
+func (s *step) standsAlone() bool { return s.communicates || s.loop != nil || s.isOnHost() }
 
 // split makes a part of each step that stands alone, and of each run of steps between them.
 func (p *program) split() {

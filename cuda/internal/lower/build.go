@@ -29,6 +29,8 @@ var Target = ir.Target{
 
 // Libraries prepares the calls that one program makes to NVIDIA's libraries.
 type Libraries interface {
+	// Host is for Go code, which no graph may capture.
+	Host(h *Host) driver.Operation
 	// Product returns driver.ErrDeclined only for an epilogue.
 	Product(g driver.Gemm) (driver.Operation, error)
 	// Convolution returns driver.ErrDeclined if cuDNN is missing, or is not the way to compute it.

@@ -16,7 +16,7 @@ func IsBrief(l *plan.Loop) bool { return kernelsRun(l) <= maxBrief }
 
 // kernelsRun counts only up to a little more than maxBrief.
 func kernelsRun(l *plan.Loop) (kernels int) {
-	if !l.IsStatic() || l.Steps > maxBrief {
+	if !l.IsStatic() || l.Steps > maxBrief || slices.ContainsFunc(l.Body.Kernels, isOnHost) {
 		return maxBrief + 1
 	}
 	for _, k := range l.Body.Kernels {
@@ -34,7 +34,11 @@ func canFail(k *plan.Kernel) bool {
 	if l, ok := k.Group.(*plan.Loop); ok {
 		return !IsBrief(l) || slices.ContainsFunc(l.Body.Kernels, canFail)
 	}
-	return slices.ContainsFunc(k.Code, func(in plan.Instr) bool { return in.Op == ir.Require })
+	return isOnHost(k) || slices.ContainsFunc(k.Code, func(in plan.Instr) bool { return in.Op == ir.Require })
+}
+
+func isOnHost(k *plan.Kernel) bool {
+	return k.Op == ir.Call && k.Value.Routine.Name() == ir.Host{}.Name()
 }
 
 // withoutCopies returns a body in which a product or a routine writes a carry itself, if nothing reads the old one from then on.
