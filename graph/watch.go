@@ -202,7 +202,7 @@ func (w *watch) carry(g *Graph) {
 }
 
 // verdicts returns scalars that fail the call with the first origin. The last one covers all that
-// the roots need, and the others only what precedes a check of the data, which might fail first.
+// the roots need, and the others only what precedes a check of the data, Go code or a loop, which might fail first.
 func (w *watch) verdicts(g *Graph, roots []*Node) (verdicts []*ir.Value) {
 	suspects, symptoms := w.suspects, w.symptoms
 	fault := func(code int64) error {
@@ -211,7 +211,10 @@ func (w *watch) verdicts(g *Graph, roots []*Node) (verdicts []*ir.Value) {
 		e.watched = true
 		return e
 	}
-	checks := slices.DeleteFunc(slices.Clone(g.root.Since(0)), func(v *ir.Value) bool { return v.Op != ir.Require })
+	checks := slices.DeleteFunc(slices.Clone(g.root.Since(0)), func(v *ir.Value) bool {
+		_, isLoop := v.Routine.(*ir.Loop)
+		return !isLoop && !v.CanFail()
+	})
 	nodes := ancestors(roots, func(*Node) bool { return true })
 	var origins []map[*Node]*ir.Value
 	for which := range symptoms {

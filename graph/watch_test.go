@@ -97,6 +97,14 @@ func TestAWatchNamesTheOpAndTheLine(t *testing.T) {
 			logits := ops.Log(x) // guilty
 			return ops.Cast(ops.Categorical(logits, graph.NewRNG(1)), storage.Float32)
 		}},
+		{vector(1, -1), "it made a NaN; after that", func(x node) node {
+			variances := ops.Sqrt(x) // guilty
+			return ops.Cholesky(ops.Diag(variances))
+		}},
+		{vector(1, -1), "it made a NaN; after that", func(x node) node {
+			variances := ops.Sqrt(x) // guilty
+			return thrice(ops.Diag(variances), ops.Cholesky)
+		}},
 	} {
 		err := watched(c.build, c.x, graph.WatchNaN(), graph.WatchInf())
 		wantError(t, err, "watch_test.go:", c.want)

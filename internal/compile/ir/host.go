@@ -27,8 +27,8 @@ func (b *Builder) Host(c Computer, blame func(error) error, shape []int, args ..
 	return b.add(Value{Op: Call, Type: dtype.Float64, Shape: shape}, &settings{Routine: Host{c}, Blame: blame}, args...)
 }
 
-// canFail reports whether computing v may fail the call.
-func (v *Value) canFail() bool {
+// CanFail reports whether computing v may fail the call.
+func (v *Value) CanFail() bool {
 	_, isHost := v.Routine.(Host)
 	return isHost || v.Op == Require
 }

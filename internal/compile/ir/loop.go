@@ -102,7 +102,7 @@ func (l *Loop) Close() (refused Routine) {
 			l.varies[v.ID] = l.Inputs[v.Slot].Role == Row || l.Inputs[v.Slot].Role == Carry
 			continue
 		}
-		stays := isLoop || isBranch && len(v.Args) > 0 && v.Op != View || v.canFail() && !l.IsStatic()
+		stays := isLoop || isBranch && len(v.Args) > 0 && v.Op != View || v.CanFail() && !l.IsStatic()
 		l.varies[v.ID] = stays || slices.ContainsFunc(v.Args, l.Varies)
 	}
 	for _, v := range l.Body.values {
