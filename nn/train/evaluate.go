@@ -10,7 +10,8 @@ import (
 )
 
 // Evaluate returns the scores of the objective's metrics over all of source, with
-// layers such as dropout as they are outside training. No metric needs to be "loss".
+// layers such as dropout as they are outside training, and a data.Augmented source
+// in its plain form. No metric needs to be "loss".
 func Evaluate(ctx context.Context, dev graph.Device, objective Objective, source data.Source, batchSize int, opts ...graph.Option) (Scores, error) {
 	if ctx == nil || objective == nil {
 		return nil, errors.New("train.Evaluate: the context or the objective is nil")
@@ -40,6 +41,9 @@ func newEvaluator(dev graph.Device, objective Objective, opts []graph.Option, ra
 }
 
 func (e *evaluator) loader(source data.Source, batchSize int, opts ...data.LoaderOption) (*data.Loader, error) {
+	if augmented, ok := source.(data.Augmented); ok {
+		source = augmented.Plain()
+	}
 	loader, err := data.NewLoader(source, batchSize, opts...)
 	if err != nil {
 		return nil, err
