@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/nn/internal/quant"
 	"github.com/reef-ml/reef/ops"
 )
 
@@ -200,7 +201,11 @@ func (l *MultiheadAttention) projectHeads(u use) (q, k, v *graph.Node) {
 				weight = u.read(own)
 			}
 			u.features([]string{"the query", "the key", "the value"}[i], u.in[i], sizeOf(weight, -1))
-			parts = append(parts, project(u.in[i], weight, share(bias, i)))
+			if quant.Of(l.InProjWeight) == nil {
+				parts = append(parts, project(u.in[i], weight, share(bias, i)))
+			} else { // only a product with the whole weight reads its codes
+				parts = append(parts, ops.Slice(project(u.in[i], joint, bias), -1, starts[i], starts[i+1]))
+			}
 		}
 	}
 	for i, part := range parts {

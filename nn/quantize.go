@@ -1,7 +1,6 @@
 package nn
 
 import (
-	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
@@ -46,8 +45,8 @@ func formatOf(w *quant.Weight) Quantization {
 	return Int8
 }
 
-// Quantize stores the weights of a model's [Linear] and [Embedding] layers in a narrow format, and frees their floats.
-// It leaves out the parts that except names, as [Skip] would, adapters, and what is quantised already.
+// Quantize stores the weights of a model's [Linear], [Embedding] and [MultiheadAttention] layers in a narrow format,
+// and frees their floats. It leaves out the parts that except names, as [Skip] would, adapters, and what is quantised already.
 //
 // A quantised weight keeps its shape and type, and reads as what its codes stand for. It is frozen for good, but
 // gradients pass through its layer. Funcs that use the model are built again. If a weight fails, as one
@@ -102,18 +101,31 @@ func (q Quantization) apply(model any, except []string) error {
 	return nil
 }
 
-// matricesOf returns the weights of a model's own Linear and Embedding layers, and which the latter have.
+var quantizable = []reflect.Type{reflect.TypeFor[Linear](), reflect.TypeFor[Embedding](), reflect.TypeFor[MultiheadAttention]()}
+
+// matricesOf returns the weights of a model's own quantizable layers, and which of them are embeddings.
 func matricesOf(model any) (weights Parameters, isTable map[*graph.Variable]bool) {
 	isTable, added := map[*graph.Variable]bool{}, map[*graph.Variable]bool{}
 	walk.Root(model).All(func(n walk.Node) {
-		t := n.Value.Type()
-		if t != override.Layer && t != reflect.TypeFor[Embedding]() || !n.Value.CanInterface() {
+		if !slices.Contains(quantizable, n.Value.Type()) || !n.Value.CanInterface() {
 			return
 		}
-		v := n.Value.FieldByName("Weight").Interface().(*graph.Variable)
-		weights, isTable[v] = append(weights, Parameter{walk.Join(n.Name, "weight"), v}), cmp.Or(isTable[v], t != override.Layer)
-		for _, e := range entries(override.Of(v)) {
-			added[e.Variable] = true
+		var own Parameters
+		switch l := n.Value.Interface().(type) {
+		case Linear:
+			own = Parameters{{"weight", l.Weight}}
+		case Embedding:
+			own, isTable[l.Weight] = Parameters{{"weight", l.Weight}}, true
+		case MultiheadAttention:
+			own = slices.DeleteFunc(Parameters{
+				{"in_proj_weight", l.InProjWeight}, {"q_proj_weight", l.QProjWeight}, {"k_proj_weight", l.KProjWeight}, {"v_proj_weight", l.VProjWeight},
+			}, func(p Parameter) bool { return p.Variable == nil })
+		}
+		for _, p := range own {
+			weights = append(weights, Parameter{walk.Join(n.Name, p.Name), p.Variable})
+			for _, e := range entries(override.Of(p.Variable)) {
+				added[e.Variable] = true
+			}
 		}
 	})
 	return slices.DeleteFunc(weights, func(p Parameter) bool { return added[p.Variable] }), isTable

@@ -1,6 +1,7 @@
 package nn_test
 
 import (
+	"errors"
 	"math"
 	"math/rand/v2"
 	"path/filepath"
@@ -84,6 +85,35 @@ func TestQuantizeStaysNearAndRebuilds(t *testing.T) {
 		nn.SetFrozen(m, false)
 		if params := nn.Params(m); len(params) != 2 || !slices.Equal(m.Up.Weight.Shape(), []int{50, 64}) || !strings.Contains(nn.Summary(m), "float32 as "+format.String()) {
 			t.Errorf("%v leaves\n%s", format, nn.Summary(m))
+		}
+	}
+}
+
+func TestQuantizeCoversAttention(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "narrow")
+	for _, keySize := range []int{64, 32} {
+		attention := func(seed uint64) *nn.MultiheadAttention {
+			return nn.NewMultiheadAttention(source(seed), 64, 4, nn.KeyValueHeads(2), nn.KeyValueSizes(keySize, keySize))
+		}
+		attend := func(l *nn.MultiheadAttention) *graph.Func {
+			return graph.NewFunc(graph.CPU(), func(g *graph.Graph, _ []*graph.Node) []*graph.Node {
+				x := ops.Reshape(ops.Sin(ops.Arange(g, storage.Float32, 3*64)), 1, 3, 64)
+				memory := ops.Reshape(ops.Cos(ops.Arange(g, storage.Float32, 5*keySize)), 1, 5, keySize)
+				return []*graph.Node{l.ForwardWith(x, memory, memory)}
+			})
+		}
+		for _, format := range quantizations {
+			l, floats, loaded := attention(1), attention(2), attention(2)
+			f := attend(l)
+			resultOf(f)
+			mustWork(t, errors.Join(nn.Quantize(l, format), nn.Copy(floats, l), nn.Save(path, l), nn.Load(path, loaded)))
+			if plan := tensortest.Must(f.Plan(someIDs)); len(nn.Params(l)) != 2 || strings.Contains(plan, "[8192]") {
+				t.Errorf("%v leaves weights as floats, or restores them:\n%s%s", format, nn.Summary(l), plan)
+			}
+			bound := map[bool]float64{false: 1e-5, true: 0.05}[format == nn.Int8Activations]
+			if got := resultOf(f); !(relativeError(got, resultOf(attend(floats))) < bound) || !slices.Equal(got, resultOf(attend(loaded))) {
+				t.Errorf("%v with keys of %d differs from its restored or its loaded copy", format, keySize)
+			}
 		}
 	}
 }
