@@ -93,7 +93,7 @@ func (s *server) load(path string) (err error) {
 	var net nn.Layer
 	if filepath.Ext(path) != ".onnx" {
 		net = s.w.model(rand.New(rand.NewPCG(1, 2)))
-	} else if s.imported, err = onnx.Load(path, onnx.RunOptions(graph.TF32Convolutions())); err != nil {
+	} else if s.imported, err = onnx.Load(path, onnx.FuncOptions(graph.TF32Convolutions())); err != nil {
 		return err
 	}
 	s.batches = make([][]*storage.Tensor, 1)

@@ -84,8 +84,8 @@ func Outputs(names ...string) Option { return func(o *options) { o.outputs = sli
 // RNG sets the generator of the model's random ops. By default it has one of its own, with the seed 0.
 func RNG(rng *graph.RNG) Option { return func(o *options) { o.rng = rng } }
 
-// RunOptions sets those of the programs of [Model.Run], such as graph.MixedPrecision or graph.CacheBytes.
-func RunOptions(opts ...graph.Option) Option { return func(o *options) { o.run = slices.Clone(opts) } }
+// FuncOptions sets the options of the programs of [Model.Run], such as graph.MixedPrecision or graph.CacheBytes.
+func FuncOptions(opts ...graph.Option) Option { return func(o *options) { o.run = slices.Clone(opts) } }
 
 // Load reads a model and its external data, which must lie in the model's folder. If the model has ops or
 // types that Reef lacks, the error lists them all and wraps [errors.ErrUnsupported].
