@@ -5,6 +5,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/nn/internal/applied"
 	"github.com/reef-ml/reef/nn/internal/sparse"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
@@ -42,6 +43,7 @@ func (o *optimizer) Apply(grads []*graph.Node) {
 	for i, grad := range grads {
 		if grad != nil {
 			reached[1+i] = 1
+			applied.Note(o.params[i].Variable, grad)
 		}
 	}
 	coefficients, advance := o.coefficientTable(g), constants(g, reached)

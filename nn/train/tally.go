@@ -5,8 +5,6 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/bridge"
-	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/nn/data"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
@@ -53,7 +51,7 @@ func (t *tally) add(g *graph.Graph, batch []*graph.Node, metrics Metrics, mustBe
 	}
 	batches := ops.Add(ops.Cast(ops.Reshape(ops.Slice(sums, 0, batchesAt, batchesAt+1)), storage.Int64), 1)
 	if mustBeFinite != nil {
-		batches = requireFinite(batches, mustBeFinite)
+		batches = requireFinite(batches, suspect{mustBeFinite, "the loss", notFiniteAdvice})
 	}
 	g.Assign(t.sums, ops.Where(ops.Equal(index, batchesAt), ops.Cast(batches, storage.Float64), ops.Add(sums, ops.Mul(added, t.team.counted(g, examples)))))
 	return []*graph.Node{batches}
@@ -68,17 +66,6 @@ func (t *tally) call(f *graph.Func, from *data.Loader, batch []*storage.Tensor) 
 		t.result[0] = storage.Int(0)
 	}
 	return f.CallInto(t.result[:], batch...)
-}
-
-// requireFinite returns step, or fails the call with it if the loss is not finite.
-func requireFinite(step, loss *graph.Node) *graph.Node {
-	fault := func(step int64) error {
-		return fmt.Errorf("the loss of step %d is %w, so that step changed nothing; %s", step, ErrNotFinite, notFiniteAdvice)
-	}
-	return graphs.Apply(step.Graph(), bridge.Op[*graph.Node]{
-		Name:  "RequireFinite",
-		Lower: func(_ *ir.Builder, in []*ir.Value) *ir.Value { return in[0].Require(in[1], fault) },
-	}, step, ops.IsFinite(ops.Reshape(loss)))
 }
 
 func (t *tally) start(names []string, sums []float64) {

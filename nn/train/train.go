@@ -13,6 +13,7 @@ import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/data"
+	"github.com/reef-ml/reef/nn/internal/applied"
 	"github.com/reef-ml/reef/nn/internal/walk"
 	"github.com/reef-ml/reef/nn/optim"
 )
@@ -36,7 +37,8 @@ type Loop struct {
 	// Validation is evaluated after each epoch, in batches of Data's size.
 	Validation data.Source
 	// Patience, if above 0, ends the run after that many epochs in a row that do not
-	// beat the best score on Validation. The model ends as it was after its best epoch.
+	// beat the best score on Validation. The model ends as it was after its best epoch,
+	// also if the run fails, but not if it is cancelled.
 	Patience int
 	// Monitor names the metric that Patience watches, "loss" by default. Lower is
 	// better, unless Maximize is set. It is an error if that metric is NaN.
@@ -77,18 +79,16 @@ type Epoch struct {
 	Validation Scores // at the end, or nil
 }
 
-// ErrNotFinite is wrapped by the error of a run whose loss or weights became NaN or infinite, or whose monitored metric is NaN.
+// ErrNotFinite is wrapped by the error of a run whose loss, gradients or weights became NaN or infinite, or whose monitored metric is NaN.
 var ErrNotFinite = errors.New("NaN or infinite")
-
-const notFiniteAdvice = "check the data for NaN and for large values, lower the learning rate, or use optim.ClipNorm; graph.WatchNaN() and graph.WatchInf() in Options name the op"
 
 // Run trains until Epochs are done, Patience runs out, ctx is cancelled or
 // something fails. It returns the finished epochs even with an error, which after a
 // cancellation wraps ctx.Err().
 //
-// A step whose loss is not finite changes nothing and ends the run, and weights
-// that are not finite never replace a checkpoint. Metrics are summed on the device,
-// and the loop waits for it only a few times a second, to show progress.
+// A step whose loss or gradients are not finite changes nothing and ends the run, and
+// weights that are not finite never replace a checkpoint. Metrics are summed on the
+// device, and the loop reads them only a few times a second, to show progress.
 func (l Loop) Run(ctx context.Context) (History, error) {
 	if walk.IsNil(l.Optimizer) {
 		l.Optimizer = nil
@@ -113,8 +113,14 @@ func (l Loop) run(ctx context.Context, ranks *team) (History, error) {
 	for len(r.history.Epochs) < l.Epochs && !r.outOfPatience() {
 		number := len(r.history.Epochs) + 1
 		if err := r.epoch(ctx); err != nil {
+			if ctx.Err() == nil && !ranks.isCancellation(ctx, err) {
+				err = errors.Join(err, r.restoreBest())
+			}
 			return r.history, fmt.Errorf("epoch %d: %w", number, err)
 		}
+	}
+	if r.history.Best == len(r.history.Epochs) {
+		return r.history, nil
 	}
 	return r.history, r.restoreBest()
 }
@@ -198,10 +204,8 @@ func newRun(l Loop, ranks *team) *run {
 		} else if loss == nil {
 			panic(graphs.Error("Objective", nil, "no metric is called %q; there are %q", lossName, sortedNames(metrics)))
 		}
-		// A GPU takes the next step once this one's checks have run, so they come before the backward pass.
-		results := r.tally.add(g, batch, metrics, loss)
-		r.minimize(g, loss)
-		return results
+		step := r.tally.add(g, batch, metrics, loss)[0]
+		return []*graph.Node{requireFinite(step, r.minimize(g, loss)...)}
 	}, append(slices.Clone(l.Options), graph.Training())...)
 	if l.Patience > 0 {
 		r.best = copies(l.Model)
@@ -209,14 +213,27 @@ func newRun(l Loop, ranks *team) *run {
 	return r
 }
 
-// minimize refuses a step that would leave the model as it is.
-func (r *run) minimize(g *graph.Graph, loss *graph.Node) {
+// minimize refuses a step that would leave the model as it is. It returns what must be finite: the
+// gradients or, where an optimizer of the user's keeps those to itself, the new weights.
+func (r *run) minimize(g *graph.Graph, loss *graph.Node) (suspects []suspect) {
 	params := nn.Params(r.Model)
 	before := params.Read(g)
-	if r.Optimizer.Minimize(loss); len(params) > 0 && slices.Equal(before, params.Read(g)) {
+	grads := applied.During(g, func() { r.Optimizer.Minimize(loss) })
+	after := params.Read(g)
+	if len(params) > 0 && slices.Equal(before, after) {
 		panic(graphs.Error("Loop", nil, "the step changes no parameter of the Model; make the Optimizer from nn.Params of that model, "+
 			"and the loss from its output, and do not call Minimize in the Objective"))
 	}
+	// A bad gradient spreads toward the first layers, so the last parameter that has one is nearest to the cause.
+	for i, p := range slices.Backward(params) {
+		for _, grad := range grads[p.Variable] {
+			suspects = append(suspects, suspect{grad, fmt.Sprintf("the gradient for parameter %q", p.Name), gradientAdvice})
+		}
+		if len(grads) == 0 && after[i] != before[i] {
+			suspects = append(suspects, suspect{after[i], fmt.Sprintf("the update for parameter %q", p.Name), gradientAdvice})
+		}
+	}
+	return suspects
 }
 
 func (r *run) begin() error {

@@ -130,11 +130,12 @@ func TestWeightsThatAreNotFiniteSpareTheCheckpoint(t *testing.T) {
 	l, m := walk()
 	l.Checkpoint, l.Validation = filepath.Join(t.TempDir(), "run"), nil
 	l.Objective = func(g *graph.Graph, _ []*graph.Node) train.Metrics {
-		w := g.Read(m.W) // at 3, in the last step of epoch 2, the loss is finite but its gradient is not
-		return train.Metrics{"loss": ops.Sub(ops.Mul(ops.Sqrt(ops.Sub(3, w)), 0), w)}
+		w := g.Read(m.W) // at 3, in the last step of epoch 2, the loss and its gradient are finite, but the update overflows
+		return train.Metrics{"loss": ops.Mul(w, ops.Where(ops.Less(w, 3), -0x1p-1000, ops.Mul(ops.StopGradient(w), -0x1p100)))}
 	}
+	must(0, l.Optimizer.SetLR(0x1p1000))
 	_, err := l.Run(t.Context())
-	if !errors.Is(err, train.ErrNotFinite) || !strings.Contains(err.Error(), `epoch 2: parameter "w" has become NaN or infinite`) || !math.IsNaN(item(m.W)) {
+	if !errors.Is(err, train.ErrNotFinite) || !strings.Contains(err.Error(), `epoch 2: parameter "w" has become NaN or infinite`) || !math.IsInf(item(m.W), 1) {
 		t.Errorf("got %v", err)
 	}
 	if must(0, nn.Load(l.Checkpoint, m, nn.Prefix("model"))); item(m.W) != 2 {
@@ -291,5 +292,40 @@ func TestNeedsNoPlottingLibrary(t *testing.T) {
 	imports := string(must(exec.Command("go", "list", "-deps", ".").Output()))
 	if !strings.Contains(imports, "progressbar") || strings.Contains(imports, "gonum.org/v1/plot") {
 		t.Errorf("the imports are\n%s", imports)
+	}
+}
+
+// plain is an optimizer that shows nobody its gradients.
+type plain struct{ optim.Optimizer }
+
+func (p plain) Minimize(loss *graph.Node) {
+	g, v := loss.Graph(), p.Params()[0].Variable
+	g.Assign(v, ops.Sub(g.Read(v), graph.Grad(loss, g.Read(v))[0]))
+}
+
+func TestGradientThatIsNotFiniteLeavesTheBestEpoch(t *testing.T) {
+	for _, c := range []struct {
+		own      bool
+		patience int
+		at, want float64
+		phrase   string
+	}{
+		{false, 0, 7, 7, `epoch 4: the gradient for parameter "w" of step 2 is NaN or infinite, so that step changed nothing`},
+		{false, 5, 7, 4, "epoch 4: the gradient"},
+		{false, 5, 5, 4, "epoch 3: the gradient"}, // the best epoch is the latest
+		{true, 0, 6, 6, `epoch 4: the update for parameter "w" of step 1 is`},
+	} {
+		l, m := walk()
+		sound := l.Objective
+		l.Patience, l.Objective = c.patience, func(g *graph.Graph, batch []*graph.Node) train.Metrics {
+			return train.Metrics{"loss": ops.Add(sound(g, batch)["loss"], ops.Mul(ops.Sqrt(ops.Sub(c.at, g.Read(m.W))), 0))}
+		}
+		if c.own {
+			l.Optimizer = plain{l.Optimizer}
+		}
+		_, err := l.Run(t.Context())
+		if !errors.Is(err, train.ErrNotFinite) || !strings.Contains(err.Error(), c.phrase) || item(m.W) != c.want || item(m.Seen) != c.want {
+			t.Errorf("%+v: the weight is %v and the buffer %v after %v", c, item(m.W), item(m.Seen), err)
+		}
 	}
 }

@@ -4,13 +4,10 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"slices"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/internal/quant"
 	"github.com/reef-ml/reef/nn/internal/walk"
-	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
 
@@ -103,39 +100,9 @@ func (r *run) outOfPatience() bool {
 
 func (r *run) restoreBest() error {
 	h := r.history
-	if h.Best == 0 || h.Best == len(h.Epochs) {
+	if h.Best == 0 {
 		return nil
 	}
 	r.progress.line("keeping the weights of epoch %d, which had the best validation %s", h.Best, r.Monitor)
 	return assign(variables(r.Model), r.best)
-}
-
-func (r *run) buildFinite(g *graph.Graph, _ []*graph.Node) []*graph.Node {
-	var finite []*graph.Node
-	for _, w := range r.params.Read(g) {
-		if !w.DataType().IsFloat() {
-			w = ops.Zeros(g, storage.Float32)
-		}
-		finite = append(finite, ops.All(ops.IsFinite(w)))
-	}
-	return []*graph.Node{ops.Stack(0, finite...)}
-}
-
-// checkWeights finds what a finite loss with a gradient that is not finite has done.
-func (r *run) checkWeights() error {
-	if params := nn.Params(r.Model); !slices.Equal(params, r.params) { // at first, and after freezing or thawing
-		r.params, r.finite = params, graph.NewFunc(r.Device, r.buildFinite)
-	}
-	if len(r.params) == 0 {
-		return nil
-	}
-	out, err := r.finite.Call()
-	if err != nil {
-		return err
-	}
-	finite, err := storage.ToSlice[bool](out[0])
-	if i := slices.Index(finite, false); i >= 0 {
-		return fmt.Errorf("parameter %q has become %w; %s", r.params[i].Name, ErrNotFinite, notFiniteAdvice)
-	}
-	return err
 }

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/reef-ml/reef/graph"
@@ -23,6 +24,7 @@ import (
 func init() {
 	suites["a loop resumes exactly"] = loopResumes
 	suites["a loop stops at a loss that is not finite"] = loopStopsAtNaN
+	suites["a loop stops at a gradient that is not finite"] = loopStopsAtGradient
 	suites["evaluation weighs batches by size"] = evaluation
 }
 
@@ -122,6 +124,52 @@ func loopStopsAtNaN(d device) {
 			d.Errorf("got %v, want %s", err, want)
 		}
 		d.equal("the weight", d.value(w), vector(float64(11-step)))
+	}
+}
+
+// loopStopsAtGradient has a third step whose loss is finite, while one element of one gradient is not.
+func loopStopsAtGradient(d device) {
+	for _, c := range []struct {
+		size, at int
+		factor   float64 // of the root of zero, whose gradient is then infinite or NaN
+		options  []optim.Option
+	}{
+		{1, 0, 1, nil},
+		{37, 36, 0, []optim.Option{optim.ClipNorm(1)}},
+		{70001, 40000, 0, []optim.Option{optim.Accumulate(2)}},
+		{70001, 0, -1, nil},
+	} {
+		run := func(steps int) (state nn.Parameters, err error) {
+			x := make([]float64, steps*c.size)
+			for i := range x {
+				if i != 2*c.size+c.at {
+					x[i] = 1
+				}
+			}
+			ones := func() *graph.Variable { return d.variable(vector(slices.Repeat([]float64{1}, c.size)...)) }
+			m := struct{ First, Root, Last *graph.Variable }{ones(), ones(), ones()}
+			loader, err := data.NewLoader(d.source(d.tensor(storage.Float32, vector(x...).shaped(steps, c.size))), 1)
+			d.check(err)
+			opt := optim.NewAdam(nn.Params(m), 0.01, c.options...)
+			_, err = train.Loop{
+				Device: d.dev, Model: m, Optimizer: opt, Data: loader, Epochs: 1, Progress: io.Discard,
+				Objective: func(g *graph.Graph, batch []node) train.Metrics {
+					w := g.Read(m.Root)
+					root := ops.Mul(ops.Sqrt(ops.Where(ops.Equal(batch[0], 0), ops.Sub(w, ops.StopGradient(w)), w)), c.factor)
+					return train.Metrics{"loss": ops.Mean(ops.Add(root, ops.Mul(g.Read(m.First), g.Read(m.Last))))}
+				},
+			}.Run(d.Context())
+			return append(nn.Params(m), opt.State()...), err
+		}
+		want, err := run(2)
+		d.check(err)
+		got, err := run(5)
+		if want := `epoch 1: the gradient for parameter "root" of step 3 is NaN or infinite`; !errors.Is(err, train.ErrNotFinite) || !strings.Contains(err.Error(), want) {
+			d.Errorf("%+v: got %v, want %s", c, err, want)
+		}
+		for i, p := range got {
+			d.equal(p.Name, d.value(p.Variable), d.value(want[i].Variable))
+		}
 	}
 }
 
