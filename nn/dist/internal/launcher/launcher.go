@@ -4,6 +4,7 @@ package launcher
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -53,16 +54,35 @@ var launchers = []variables{
 	{"a launcher that sets RANK", NoMPI, "RANK", "RANK", "WORLD_SIZE", "LOCAL_RANK", torchName},
 }
 
+// generic are the last two, whose variables anything may set, such as a job script that copies the values of srun.
+var generic = launchers[len(launchers)-2:]
+
 func isSet(variable string) bool { return os.Getenv(variable) != "" }
+
+func (v variables) areSet() bool { return isSet(v.sign) && isSet(v.rank) && isSet(v.size) }
+
+// ranks returns 0 if the size is no number.
+func (v variables) ranks() int {
+	size, _ := strconv.Atoi(os.Getenv(v.size))
+	return size
+}
+
+// started reports whether v has started another launcher and not the program: srun runs one on each machine,
+// which knows of more ranks than srun has tasks. So may any launcher that has started a single process.
+func (v variables) started(inner variables) bool {
+	return inner.areSet() && inner.ranks() > v.ranks() && (v.launcher == "srun" || v.ranks() == 1)
+}
 
 // Find returns the job.
 func Find() (Job, error) {
-	for _, v := range launchers {
-		if isSet(v.sign) && isSet(v.rank) && isSet(v.size) {
-			return v.read()
-		}
+	first := slices.IndexFunc(launchers, variables.areSet)
+	if first < 0 {
+		return Job{Size: 1}, nil
 	}
-	return Job{Size: 1}, nil
+	if inner := slices.IndexFunc(generic, launchers[first].started); inner >= 0 {
+		return generic[inner].read()
+	}
+	return launchers[first].read()
 }
 
 func (v variables) read() (Job, error) {
