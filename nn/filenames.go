@@ -18,9 +18,29 @@ type placed struct {
 	slot statefile.Slot
 }
 
-// place finds the variables of a model, and their slots.
-func (o *fileOptions) place(model any) ([]placed, error) {
+// named returns the variables of a model, where those in a list of Parameters go by their own names.
+// Checkpoints and older files have them as a walk does, "0.variable" and so on, so a file with such a name decides. Save has none.
+func (o *fileOptions) named(model any, file *statefile.File) []entry {
+	names := map[string]string{}
+	walk.Root(model).All(func(n walk.Node) {
+		if list := reflect.TypeFor[Parameters](); n.Value.Type().AssignableTo(list) && n.Value.CanInterface() {
+			for i, p := range n.Value.Convert(list).Interface().(Parameters) {
+				names[walk.Join(n.Name, fmt.Sprint(i, ".variable"))] = walk.Join(n.Name, p.Name)
+			}
+		}
+	})
 	found := entries(model)
+	for i, e := range found {
+		if name, ok := names[e.Name]; ok && (file == nil || !file.Has(walk.Join(o.prefix, e.Name))) {
+			found[i].Name = name
+		}
+	}
+	return found
+}
+
+// place finds the variables of a model, and their slots.
+func (o *fileOptions) place(model any, file *statefile.File) ([]placed, error) {
+	found := o.named(model, file)
 	if len(found) == 0 {
 		return nil, fmt.Errorf("the model, a %T, has no variables in its exported fields", model)
 	}
@@ -110,7 +130,7 @@ func (o *fileOptions) ignores(name string) bool {
 
 // choose returns the variables of the model and the entries of the file that the options keep. Save has no file.
 func (o *fileOptions) choose(model any, file *statefile.File) (*statefile.Variables, []string, error) {
-	all, err := o.place(model)
+	all, err := o.place(model, file)
 	if err != nil {
 		return nil, nil, err
 	}
