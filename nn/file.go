@@ -111,6 +111,9 @@ func (e *MismatchError) Error() string {
 // included, random state is not, and a tied variable appears under each name.
 // What unexported fields hold is left out, and [Summary] lists those.
 //
+// The model may be [Parameters], which keep their names: Save(path, Params(m))
+// writes only what trains, and Load(path, Params(m)) reads that.
+//
 // The file holds one consistent state: calls that assign the variables wait for
 // Save. If it fails or the process dies, a file that was at path is intact.
 func Save(path string, model any, opts ...FileOption) error {
@@ -161,8 +164,7 @@ func (o *fileOptions) save(path string, model any) error {
 	if err != nil {
 		return err
 	}
-	// Hugging Face's loaders go by this mark of PyTorch's layouts.
-	return variables.Save(path, true, nil, map[string]string{"format": "pt"})
+	return variables.Save(path)
 }
 
 func (o *fileOptions) load(path string, model any) error {

@@ -18,8 +18,8 @@
 // settings and are not saved. A layer or variable in an unexported field is an error
 // too, unless it has that tag or belongs to one of the parts above.
 //
-// A checkpoint is a safetensors file with a format version. It opens in every
-// later version of Reef.
+// A checkpoint is a safetensors file with a format version and checksums. It
+// opens in every later version of Reef.
 package checkpoint
 
 import (
@@ -54,6 +54,7 @@ func Save(path string, state any) error {
 //
 // The error wraps fs.ErrNotExist if there is no file, and an *nn.MismatchError if
 // names, shapes or types differ. Unlike nn.Load, it converts no floats.
+// A file whose tensors do not match their checksums is refused.
 func Load(path string, state any) error {
 	if err := load(path, state); err != nil {
 		return fmt.Errorf("checkpoint.Load %s: %w", path, err)
@@ -70,7 +71,7 @@ func save(path string, state any) error {
 	if err != nil {
 		return err
 	}
-	return p.variables.Save(path, false, tensors, map[string]string{versionKey: strconv.Itoa(version)})
+	return p.variables.SaveCheckpoint(path, tensors, map[string]string{versionKey: strconv.Itoa(version)})
 }
 
 func load(path string, state any) error {

@@ -2,7 +2,9 @@ package checkpoint_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
+	"fmt"
 	"io/fs"
 	"math"
 	"math/rand/v2"
@@ -94,8 +96,17 @@ func saved(t *testing.T, state any) string {
 func edited(t *testing.T, edit func(tensors map[string]*storage.Tensor, metadata map[string]string)) string {
 	path := saved(t, newRun(3))
 	tensors, metadata, _ := safetensors.Load(path)
+	delete(metadata, "reef.crc32c")
 	edit(tensors, metadata)
 	return tt.Must(path, safetensors.Save(path, tensors, metadata))
+}
+
+// withoutChecksums returns a file as the first release wrote it.
+func withoutChecksums(path string) []byte {
+	tensors, metadata, err := safetensors.Load(path)
+	delete(metadata, "reef.crc32c")
+	var file bytes.Buffer
+	return tt.Must(&file, errors.Join(err, safetensors.Write(&file, tensors, metadata))).Bytes()
 }
 
 func TestRoundTrip(t *testing.T) {
@@ -117,7 +128,7 @@ func TestVersion1(t *testing.T) {
 		t.Fatal(err)
 	}
 	expect(t, r, 3)
-	if !bytes.Equal(tt.Must(os.ReadFile(saved(t, r))), tt.Must(os.ReadFile(path))) {
+	if !bytes.Equal(withoutChecksums(saved(t, r)), tt.Must(os.ReadFile(path))) {
 		t.Error("Save no longer writes version 1 as it did")
 	}
 	model := newRun(1).Model
@@ -125,6 +136,41 @@ func TestVersion1(t *testing.T) {
 		t.Fatal(err)
 	}
 	tt.Equal(t, "the model alone", tt.Must(model.Weight.Value()), storage.Scalar[float32](3))
+}
+
+func TestNoFlippedBitLoadsAnotherState(t *testing.T) {
+	path := saved(t, newRun(3))
+	sound := tt.Must(os.ReadFile(path))
+	data, weightsRefused := 8+int(binary.LittleEndian.Uint64(sound)), 0
+	for at := range sound {
+		damaged := bytes.Clone(sound)
+		damaged[at] ^= 1 << (at % 8)
+		tt.Must(0, os.WriteFile(path, damaged, 0o600))
+		r := newRun(1)
+		switch err := checkpoint.Load(path, r); {
+		case at >= data && !strings.Contains(fmt.Sprint(err), "does not match its checksum"):
+			t.Fatalf("a bit of byte %d gave %v", at, err)
+		case err != nil:
+			expect(t, r, 1)
+		default: // it was in the key of the checksums
+			expect(t, r, 3)
+		}
+		if model := newRun(1).Model; nn.Load(path, model, nn.Prefix("model")) == nil {
+			tt.Equal(t, "the model alone", tt.Must(model.Weight.Value()), storage.Scalar[float32](3))
+		} else if at >= data {
+			weightsRefused++
+		}
+	}
+	if weightsRefused < 4 {
+		t.Errorf("nn.Load noticed only %d bytes", weightsRefused)
+	}
+}
+
+func TestChecksumsAreCRC32CInTheOrderOfTheNames(t *testing.T) {
+	_, metadata, err := safetensors.Load(saved(t, struct{ B, A string }{"", "123456789"}))
+	if got := metadata["reef.crc32c"]; err != nil || got != "e3069283 00000000" {
+		t.Errorf("got %q, %v", got, err)
+	}
 }
 
 func TestFailedLoadChangesNothing(t *testing.T) {

@@ -48,6 +48,7 @@ func FuzzPart(f *testing.F) {
 	path := filepath.Join(f.TempDir(), "checkpoint")
 	tt.Must(0, checkpoint.Save(path, state{graph.NewVariable(storage.Int(1)), graph.NewRNG(1), newKinds(true).Numbers}))
 	sound, metadata, _ := safetensors.Load(path)
+	delete(metadata, "reef.crc32c")
 	for _, name := range []string{"rng", "timing.started", "bytes"} {
 		f.Add(name, tt.Must(storage.ToSlice[byte](sound[name])), "1")
 	}

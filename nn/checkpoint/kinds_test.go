@@ -109,7 +109,7 @@ func TestVersion1Kinds(t *testing.T) {
 	if got, want := k.contents(), newKinds(true).contents(); !reflect.DeepEqual(got, want) {
 		t.Errorf("the state is %v, want %v", got, want)
 	}
-	if !bytes.Equal(tt.Must(os.ReadFile(saved(t, k))), tt.Must(os.ReadFile(path))) {
+	if !bytes.Equal(withoutChecksums(saved(t, k)), tt.Must(os.ReadFile(path))) {
 		t.Error("Save no longer writes version 1 as it did")
 	}
 }

@@ -84,7 +84,7 @@ func (a *adapter) save(dir string, base Base, module func(string) string) error 
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err
 	}
-	if err := variables.Save(filepath.Join(dir, weightsFile), true, nil, map[string]string{"format": "pt"}); err != nil {
+	if err := variables.Save(filepath.Join(dir, weightsFile)); err != nil {
 		return err
 	}
 	return atomicfile.Write(filepath.Join(dir, configFile), func(w io.Writer) error {

@@ -17,6 +17,7 @@ import (
 	"github.com/reef-ml/reef/nn/optim"
 	"github.com/reef-ml/reef/nn/train"
 	"github.com/reef-ml/reef/storage"
+	"github.com/reef-ml/reef/storage/safetensors"
 )
 
 // version1Loop returns a run that has every kind of state: three epochs of four batches.
@@ -62,7 +63,7 @@ func TestResumesVersion1(t *testing.T) {
 		}
 		cancelled, cancel := context.WithCancel(t.Context())
 		cancel()
-		if _, err := resume(cancelled); !errors.Is(err, context.Canceled) || !bytes.Equal(must(os.ReadFile(path)), file) {
+		if _, err := resume(cancelled); !errors.Is(err, context.Canceled) || !bytes.Equal(withoutChecksums(path), file) {
 			t.Errorf("%s: loading and saving did not give the same file: %v", optimizer, err)
 		}
 		h := must(resume(t.Context()))
@@ -72,4 +73,12 @@ func TestResumesVersion1(t *testing.T) {
 			}
 		}
 	}
+}
+
+// withoutChecksums returns a file as the first release wrote it.
+func withoutChecksums(path string) []byte {
+	tensors, metadata, err := safetensors.Load(path)
+	delete(metadata, "reef.crc32c")
+	var file bytes.Buffer
+	return must(&file, errors.Join(err, safetensors.Write(&file, tensors, metadata))).Bytes()
 }

@@ -21,10 +21,11 @@ import (
 
 // File is the tensors of a file or of its shards, of which only the headers have been read.
 type File struct {
-	tensors  map[string]tensorio.Stored
-	metadata map[string]string
-	size     int64
-	open     []fs.File
+	tensors   map[string]tensorio.Stored
+	metadata  map[string]string
+	size      int64
+	checksums map[*io.SectionReader]string // nil if it has none
+	open      []fs.File
 }
 
 // Open reads a safetensors file, one of torch.save, an index of shards, or a folder with
@@ -141,6 +142,7 @@ func (f *File) parse(data *io.SectionReader, start []byte) (err error) {
 	for _, name := range r.Names() {
 		f.tensors[name] = tensorio.Locate(r, name)
 	}
+	f.expectChecksums()
 	return nil
 }
 
@@ -209,6 +211,9 @@ func (f *File) Differ(a, b string) (bool, error) {
 func (f *File) Tensor(name string) (*storage.Tensor, error) {
 	dt, shape, err := f.Describe(name)
 	if err != nil {
+		return nil, err
+	}
+	if err := f.verify(name, f.tensors[name].Data); err != nil {
 		return nil, err
 	}
 	t, err := storage.New(dt, shape...)

@@ -63,16 +63,33 @@ func (vs *Variables) Len() int { return len(vs.list) }
 // Has reports whether a variable has this name.
 func (vs *Variables) Has(name string) bool { return vs.byName[name] != nil }
 
-// Save writes one consistent state of the variables, beside some other tensors. A
-// tied variable is written under all its names, or just the first.
-func (vs *Variables) Save(path string, allNames bool, others map[string]*storage.Tensor, metadata map[string]string) error {
+// Save writes one consistent state of the variables, with a tied one under all its names.
+func (vs *Variables) Save(path string) error {
+	return vs.gather(true, func(tensors map[string]*storage.Tensor) error {
+		// Hugging Face's loaders go by this mark of PyTorch's layouts.
+		return safetensors.Save(path, tensors, map[string]string{"format": "pt"})
+	})
+}
+
+// SaveCheckpoint is Save with some other tensors, with a tied variable under its first name, and with checksums added to the metadata.
+func (vs *Variables) SaveCheckpoint(path string, others map[string]*storage.Tensor, metadata map[string]string) error {
+	return vs.gather(false, func(tensors map[string]*storage.Tensor) error {
+		maps.Copy(tensors, others)
+		if err := addChecksums(metadata, tensors); err != nil {
+			return err
+		}
+		return safetensors.Save(path, tensors, metadata)
+	})
+}
+
+// gather calls f with the entries of a file, while nothing can assign the variables.
+func (vs *Variables) gather(allNames bool, f func(map[string]*storage.Tensor) error) error {
 	vs, _, err := vs.stored(nil)
 	if err != nil {
 		return err
 	}
 	return graphs.Lock(vs.list, false, func(views []*mem.View) error {
 		tensors, lacking := map[string]*storage.Tensor{}, map[string]int{}
-		maps.Copy(tensors, others)
 		for i, v := range vs.list {
 			slots := vs.slots[v]
 			if !allNames {
@@ -103,6 +120,6 @@ func (vs *Variables) Save(path string, allNames bool, others map[string]*storage
 				return fmt.Errorf("only some parts of %s are skipped", name)
 			}
 		}
-		return safetensors.Save(path, tensors, metadata)
+		return f(tensors)
 	})
 }

@@ -38,7 +38,7 @@ type source struct {
 // Len returns the number of variables that the update sets.
 func (u *Update) Len() int { return len(u.variables) }
 
-// check refuses tied variables that differ in the file, and a small file whose strides make it stand for a huge model.
+// check refuses damaged entries, tied variables that differ in the file, and a small file whose strides make it stand for a huge model.
 func (u *Update) check() error {
 	room := 16*u.file.size + 64<<20
 	for _, sources := range u.sources {
@@ -47,6 +47,9 @@ func (u *Update) check() error {
 		}
 	}
 	for _, sources := range u.sources {
+		if err := u.file.verify(sources[0].name, sources[0].Data); err != nil {
+			return err
+		}
 		for _, twin := range sources[1:] {
 			if equal, err := tensorio.Equal(twin.name, sources[0].Stored, twin.Stored); err != nil {
 				return err
