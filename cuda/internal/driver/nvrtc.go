@@ -5,6 +5,8 @@ import (
 	"runtime"
 	"slices"
 	"unsafe"
+
+	"github.com/reef-ml/reef/internal/signals"
 )
 
 // NVRTC is the run-time compiler. Many goroutines may use it at once.
@@ -70,7 +72,13 @@ func (n *NVRTC) Target(arch int) (string, error) {
 }
 
 // Compile returns an image for Context.Load.
-func (n *NVRTC) Compile(source string, headers []Header, options []string) ([]byte, error) {
+func (n *NVRTC) Compile(source string, headers []Header, options []string) (image []byte, err error) {
+	// NVRTC would answer SIGINT and SIGTERM by ending the process.
+	signals.Shielded(func() { image, err = n.build(source, headers, options) })
+	return image, err
+}
+
+func (n *NVRTC) build(source string, headers []Header, options []string) ([]byte, error) {
 	var names, texts, flags []*byte
 	for _, h := range headers {
 		names, texts = append(names, cString(h.Name)), append(texts, cString(h.Text))

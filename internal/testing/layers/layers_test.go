@@ -13,7 +13,7 @@ const module = "github.com/reef-ml/reef/"
 // order has each package after all that it may import. A name that ends in a slash
 // stands for the packages below it that have no entry of their own, in any order.
 var order = strings.Fields(`
-	internal/dtype internal/layout internal/slab internal/atomicfile internal/resample
+	internal/dtype internal/layout internal/slab internal/atomicfile internal/resample internal/signals
 	internal/kernel internal/linalg internal/mem
 	internal/compile/ir internal/compile/plan internal/compile/backend
 	storage internal/tensorio internal/npyheader internal/bridge storage/
