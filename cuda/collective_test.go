@@ -67,7 +67,8 @@ func TestCallsMatchTheNCCLHeader(t *testing.T) {
 		want = append(want, strings.Replace(c.call, "#", "5000000000", 1)+" stream=71 100>200")
 	}
 	check(engine.Close(true))
-	if got := m.calls(); !slices.Equal(got, append(want, "CommDestroy")) {
+	check(must(dev.gpu.Connect(must(dev.gpu.NewID()), 0, 2)).(collective.Aborter).Abort())
+	if got := m.calls(); !slices.Equal(got, append(want, "CommDestroy", "InitRank 0 of 2", "CommAbort")) {
 		t.Errorf("NCCL got\n%s\nwant\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
 	}
 }

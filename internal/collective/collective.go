@@ -41,6 +41,8 @@ type Request struct {
 	// Count is the number of elements, above zero: for AllGather and ReduceScatter, those of one rank's part.
 	Count int
 	Root  int
+	// Untimed lifts the limit on the wait for the other ranks.
+	Untimed bool
 }
 
 // Engine is a library that connects the ranks. One goroutine at a time uses it.

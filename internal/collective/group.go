@@ -28,6 +28,8 @@ type Group struct {
 	Rank, Size int
 	// Parent, if set, is how the ranks found each other. They close it too, if they close together.
 	Parent io.Closer
+	// Watch is set if the Engine is an Aborter and there are other ranks.
+	Watch Watch
 
 	ballot          mem.View
 	wantsStop, stop bool
@@ -74,7 +76,14 @@ func (g *Group) meet(doing string, failure error) (apart bool, err error) {
 	votes := [ballotLen]int64{
 		hashAt: sum, complementAt: ^sum, failedAt: bit(failure != nil), stopAt: bit(g.wantsStop), closingAt: bit(doing == closing),
 	}
-	if err := g.vote(&votes); err != nil {
+	// Closing has no time limit, since another rank may go on alone for long, to evaluate or to save.
+	vote := func() error { return g.vote(&votes, doing == closing) }
+	if g.Watch == nil || doing == closing {
+		err = vote()
+	} else {
+		err = g.watch(vote)
+	}
+	if err != nil {
 		g.ended = err
 		return false, errors.Join(failure, err)
 	}
@@ -95,11 +104,11 @@ func bit(b bool) int64 {
 	return 0
 }
 
-func (g *Group) vote(votes *[ballotLen]int64) error {
+func (g *Group) vote(votes *[ballotLen]int64, untimed bool) error {
 	if err := onHost(&g.ballot, mem.Overwrite, func(own []int64) { copy(own, votes[:]) }); err != nil {
 		return err
 	}
-	if err := g.run(Request{Kind: AllReduce, Op: Max, Type: dtype.Int64, Count: ballotLen}, &g.ballot, &g.ballot); err != nil {
+	if err := g.run(Request{Kind: AllReduce, Op: Max, Type: dtype.Int64, Count: ballotLen, Untimed: untimed}, &g.ballot, &g.ballot); err != nil {
 		return err
 	}
 	return onHost(&g.ballot, mem.Read, func(largest []int64) { copy(votes[:], largest) })

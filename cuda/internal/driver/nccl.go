@@ -16,8 +16,8 @@ type NCCL struct {
 	handle  uintptr
 	id      NCCLID // here so that it is on the heap
 
-	errorString, lastError, uniqueID, initRank, destroy    function
-	broadcast, reduce, allReduce, allGather, reduceScatter function
+	errorString, lastError, uniqueID, initRank, destroy, abort function
+	broadcast, reduce, allReduce, allGather, reduceScatter     function
 }
 
 // NCCLID is ncclUniqueId.
@@ -45,7 +45,7 @@ func LoadNCCL(c Context) (*NCCL, error) {
 	n := &NCCL{context: c}
 	return n, ncclLibrary.load(map[string]*function{
 		"ncclGetErrorString": &n.errorString, "ncclGetLastError": &n.lastError,
-		"ncclGetUniqueId": &n.uniqueID, "ncclCommInitRank": &n.initRank, "ncclCommDestroy": &n.destroy,
+		"ncclGetUniqueId": &n.uniqueID, "ncclCommInitRank": &n.initRank, "ncclCommDestroy": &n.destroy, "ncclCommAbort": &n.abort,
 		"ncclBroadcast": &n.broadcast, "ncclReduce": &n.reduce, "ncclAllReduce": &n.allReduce,
 		"ncclAllGather": &n.allGather, "ncclReduceScatter": &n.reduceScatter,
 	})
@@ -133,4 +133,16 @@ func (n *NCCL) Destroy() error {
 	handle := n.handle
 	n.handle = 0
 	return n.do(&n.destroy, handle)
+}
+
+// Abort ends the collectives that are queued, and the communicator. Another goroutine may be waiting for their stream.
+func (n *NCCL) Abort() error {
+	if err := n.context.Bind(); err != nil {
+		return err
+	}
+	defer n.context.Unbind()
+	if result := uint32(n.abort.call(n.handle)); result != 0 { // do would ask the freed communicator for details
+		return fmt.Errorf("%s: %s", n.abort.name, goString(n.errorString.call(uintptr(result))))
+	}
+	return nil
 }

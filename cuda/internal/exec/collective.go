@@ -10,7 +10,10 @@ import (
 	"github.com/reef-ml/reef/internal/mem"
 )
 
-var _ collective.Connector = (*GPU)(nil)
+var (
+	_ collective.Connector = (*GPU)(nil)
+	_ collective.Aborter   = (*ncclEngine)(nil)
+)
 
 // ncclEngine queues collectives on the stream of all other work, and those of a program on one beside that.
 type ncclEngine struct {

@@ -33,6 +33,11 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   return check(comm);
 }
 
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  NOTE("CommAbort\n");
+  return check(comm);
+}
+
 static ncclResult_t note(const char* name, const void* from, void* to, size_t count, ncclDataType_t type, const char* op, int root, ncclComm_t comm, cudaStream_t stream) {
   NOTE("%s %zu %s op=%s root=%d stream=%zu %zu>%zu\n", name, count, types[type], op, root, (size_t)stream, (size_t)from, (size_t)to);
   return check(comm);

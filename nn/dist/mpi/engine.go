@@ -13,6 +13,8 @@ import (
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/mem"
+	"github.com/reef-ml/reef/internal/signals"
+	"github.com/reef-ml/reef/nn/dist/internal/launcher"
 )
 
 // engine is the collective.Engine of MPI_COMM_WORLD.
@@ -20,6 +22,8 @@ type engine struct {
 	*library
 	rank, size int
 	finalize   chan chan error
+	limit      time.Duration
+	timedOut   error // after which a collective is pending, and MPI takes no more
 
 	// What calls point at lies here, on the heap, so that they allocate nothing.
 	args    [9]uintptr
@@ -28,9 +32,13 @@ type engine struct {
 	wide    []int32
 }
 
-// start initializes MPI on a thread that stays, since the same one must finalize it.
-func start(l *library) (*engine, error) {
-	e, ready := &engine{library: l, finalize: make(chan chan error)}, make(chan error)
+// start loads and initializes MPI on a thread that stays, since the same one must finalize it.
+func start(job launcher.Job, limit time.Duration) (*engine, error) {
+	l, err := load(job)
+	if err != nil {
+		return nil, err
+	}
+	e, ready := &engine{library: l, limit: limit, finalize: make(chan chan error)}, make(chan error)
 	go func() {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread() // a thread that ended would run destructors of the unloaded library
@@ -68,19 +76,25 @@ func (*engine) Reduces(t dtype.Type) bool {
 }
 
 // Close leaves MPI_Finalize out of a job that has failed. The launcher then ends the other ranks along with this one.
-func (e *engine) Close(together bool) error {
+func (e *engine) Close(together bool) (err error) {
 	if !together {
 		return nil
 	}
 	result := make(chan error)
-	e.finalize <- result
-	return <-result
+	signals.Restoring(func() {
+		e.finalize <- result
+		err = <-result
+	})
+	return err
 }
 
 // pieceBytes keeps counts, and the sizes that libraries compute from them, within C's int.
 const pieceBytes = 1 << 30
 
 func (e *engine) Run(r collective.Request, dst, src mem.Ref) error {
+	if e.timedOut != nil {
+		return e.timedOut
+	}
 	run, sentSize := (*engine).runPiece, r.Type.Size()
 	if sentSize < dtype.Int32.Size() && r.Kind != collective.Broadcast && r.Kind != collective.AllGather {
 		run, sentSize = (*engine).runWidened, dtype.Int32.Size()
@@ -152,23 +166,10 @@ func (e *engine) runPiece(r collective.Request, dst, src unsafe.Pointer) error {
 		args = append(args, from, to, count, t, op)
 	}
 	if args = append(args, e.handles[commWorld]); r.Count*r.Type.Size() > patientBytes {
-		return e.callHeap(collectives[r.Kind][0], args)
+		return e.block(collectives[r.Kind][0], args, dst, src)
 	}
 	if err := e.callHeap(collectives[r.Kind][1], append(args, uintptr(unsafe.Pointer(&e.request)))); err != nil {
 		return err
 	}
-	return e.wait()
-}
-
-// wait spins at first, and then sleeps for a small share of the time so far.
-func (e *engine) wait() error {
-	args := append(e.args[:0], uintptr(unsafe.Pointer(&e.request)), uintptr(unsafe.Pointer(&e.done)), e.ignoreStatus)
-	for start := time.Now(); ; {
-		if err := e.callHeap("MPI_Test", args); err != nil || e.done != 0 {
-			return err
-		}
-		if waited := time.Since(start); waited > 100*time.Microsecond {
-			nap(min(waited/32, time.Millisecond))
-		}
-	}
+	return e.wait(r.Untimed)
 }

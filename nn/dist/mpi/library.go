@@ -50,6 +50,7 @@ var (
 	}
 	otherFunctions = []string{
 		"MPI_Init_thread", "MPI_Finalize", "MPI_Comm_rank", "MPI_Comm_size", "MPI_Comm_set_errhandler", "MPI_Error_string", "MPI_Test",
+		"MPI_Isend", "MPI_Iprobe",
 	}
 )
 
@@ -68,6 +69,7 @@ type library struct {
 	handles   map[handle]uintptr
 	// MPI_IN_PLACE and MPI_STATUS_IGNORE.
 	inPlace, ignoreStatus uintptr
+	anySource             int
 }
 
 func load(job launcher.Job) (*library, error) {
@@ -95,7 +97,7 @@ func load(job launcher.Job) (*library, error) {
 }
 
 func bind(path string, opened uintptr) (l *library, err error) {
-	l = &library{path: path, opened: opened, functions: map[string]uintptr{}, handles: map[handle]uintptr{}, inPlace: ^uintptr(0), ignoreStatus: 1}
+	l = &library{path: path, opened: opened, functions: map[string]uintptr{}, handles: map[handle]uintptr{}, inPlace: ^uintptr(0), ignoreStatus: 1, anySource: -2}
 	find := func(name string) uintptr {
 		address, missing := findSymbol(opened, name)
 		if missing != nil && err == nil {
@@ -112,7 +114,7 @@ func bind(path string, opened uintptr) (l *library, err error) {
 	resolve := func(h handle) { l.handles[h] = h.mpich }
 	if _, notOpenMPI := findSymbol(opened, commWorld.openMPI); notOpenMPI == nil {
 		resolve = func(h handle) { l.handles[h] = find(h.openMPI) }
-		l.isOpenMPI, l.inPlace, l.ignoreStatus = true, 1, 0
+		l.isOpenMPI, l.inPlace, l.ignoreStatus, l.anySource = true, 1, 0, -1
 	}
 	resolve(commWorld)
 	resolve(errorsReturn)

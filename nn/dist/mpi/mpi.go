@@ -14,6 +14,7 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/collective"
+	"github.com/reef-ml/reef/internal/signals"
 	"github.com/reef-ml/reef/nn/dist"
 	"github.com/reef-ml/reef/nn/dist/internal/launcher"
 	"github.com/reef-ml/reef/storage"
@@ -27,6 +28,9 @@ var started atomic.Bool
 //
 // Ranks that may run on the same cores divide them: Init lowers GOMAXPROCS, unless
 // the environment variable of that name is set.
+//
+// A rank waits for the others for 30 minutes, or for the time in the environment variable
+// REEF_DIST_TIMEOUT. The error then names those that are missing, and wraps os.ErrDeadlineExceeded.
 func Init() (dist.Communicator, error) {
 	comm, err := join()
 	if err != nil {
@@ -47,17 +51,19 @@ func join() (dist.Communicator, error) {
 	case started.Swap(true):
 		return nil, errors.New("this process has called Init before, and MPI starts only once")
 	}
-	l, err := load(job)
+	limit, err := collective.Timeout()
 	if err != nil {
 		return nil, err
 	}
-	e, err := start(l)
+	var e *engine
+	// MPICH takes SIGUSR1, with which a scheduler warns, and would keep it even once it is unloaded.
+	signals.Restoring(func() { e, err = start(job, limit) })
 	if err != nil {
 		return nil, err
 	}
 	if e.size != job.Size {
 		return nil, fmt.Errorf("%s started %d ranks, but %s finds %d; set %s to the library of that launcher",
-			job.Launcher, job.Size, l.path, e.size, libraryVariable)
+			job.Launcher, job.Size, e.path, e.size, libraryVariable)
 	}
 	comm := collective.Open[dist.Communicator, graph.Device]().New(collective.NewGroup(e, e.rank, e.size), graph.CPU())
 	return comm, divideCores(comm)

@@ -74,6 +74,33 @@ func TestKilledJobResumes(t *testing.T) {
 	})
 }
 
+func TestRankThatHangsIsNamedAndTheJobResumes(t *testing.T) {
+	t.Parallel()
+	disttest.EachMPI(t, func(t *testing.T, mpiexec disttest.Launcher) {
+		folder := t.TempDir()
+		out, err := job(t, mpiexec, 3, folder, "hangs", "REEF_DIST_TIMEOUT=3s")
+		mustFail(t, out, err)
+		const phrase = "rank 2 kept the others waiting for 3s"
+		said := func(file string) error {
+			return errors.New(string(disttest.Must(os.ReadFile(filepath.Join(folder, file)))))
+		}
+		disttest.Refused(t, said("killed"), "epoch 2", phrase, " true")
+		disttest.Refused(t, said("other"), phrase)
+		mustPass(t, mpiexec, 3, folder, "resumed")
+	})
+}
+
+func TestRankThatFreezesInATransferEndsTheJob(t *testing.T) {
+	t.Parallel()
+	disttest.EachMPI(t, func(t *testing.T, mpiexec disttest.Launcher) {
+		folder := t.TempDir()
+		out, err := job(t, mpiexec, 2, folder, "freezes", "REEF_DIST_TIMEOUT=2s")
+		mustFail(t, out, err)
+		disttest.Refused(t, errors.New(string(disttest.Must(os.ReadFile(filepath.Join(folder, "error"))))),
+			"i/o timeout; then dist: Barrier: a rank kept the others waiting for 2s")
+	})
+}
+
 func TestRankThatGivesUpEndsTheJob(t *testing.T) {
 	disttest.EachMPI(t, func(t *testing.T, mpiexec disttest.Launcher) {
 		folder := t.TempDir()

@@ -13,6 +13,10 @@ import (
 	"time"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/collective"
+	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/internal/testing/disttest"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/data"
@@ -43,6 +47,8 @@ func TestRank(t *testing.T) {
 	})
 	t.Run("killed", killed)
 	t.Run("resumed", resumed)
+	t.Run("hangs", hangs)
+	t.Run("freezes", freezes)
 	t.Run("gives_up", givesUp)
 }
 
@@ -234,6 +240,33 @@ func killed(t *testing.T) {
 	l.CheckpointEvery = 1
 	_, err := l.Run(t.Context())
 	t.Errorf("the run returned %v", err)
+}
+
+// hangs leaves what killed does. The last rank stays alive, and the first ends the job once all others have reported.
+func hangs(*testing.T) {
+	l := interrupted(inFolder("checkpoint"), func() error { time.Sleep(time.Hour); return nil })
+	l.CheckpointEvery = 1
+	_, err := l.Run(context.Background())
+	if comm.Rank() > 0 {
+		disttest.Check(os.WriteFile(inFolder("next"), fmt.Append(nil, err), 0o600))
+		disttest.Check(os.Rename(inFolder("next"), inFolder("other")))
+		time.Sleep(time.Hour)
+	}
+	disttest.Check(os.WriteFile(inFolder("killed"), fmt.Append(nil, err, errors.Is(err, os.ErrDeadlineExceeded)), 0o600))
+	for _, err := os.Stat(inFolder("other")); err != nil; _, err = os.Stat(inFolder("other")) {
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+// freezes has the last rank stay out of a large transfer, as if it had stopped right after the meeting.
+func freezes(*testing.T) {
+	if isLast() {
+		time.Sleep(time.Hour)
+	}
+	data := make([]float32, 1<<16)
+	at, engine := mem.Ref{Host: kernel.Pointer(data)}, collective.Open[dist.Communicator, graph.Device]().Group(comm).Engine
+	err := engine.Run(collective.Request{Kind: collective.AllReduce, Type: dtype.Float32, Count: len(data)}, at, at)
+	disttest.Check(os.WriteFile(inFolder("error"), fmt.Append(nil, err, "; then ", comm.Barrier()), 0o600))
 }
 
 // resumed takes any batch of the second epoch, since rank 0 may not have lived to save the last.

@@ -24,6 +24,8 @@ import (
 // Under mpiexec the ranks find each other through MPI. Under torchrun or srun they do
 // so through a short-lived file in the folder that the environment variable
 // REEF_NCCL_DIR names, by default the working directory. All ranks must see that folder.
+//
+// Waits have the time limit that mpi.Init describes. Through that folder the ranks also find out which of them is missing.
 func Init() (dist.Communicator, error) {
 	comm, err := join()
 	if err != nil {
@@ -63,7 +65,10 @@ func open(local int) (*cuda.Device, error) {
 func connect(gpu collective.Connector, job launcher.Job) (*collective.Group, error) {
 	var id collective.ID
 	var parent dist.Communicator
-	var err error
+	limit, err := collective.Timeout()
+	if err != nil {
+		return nil, err
+	}
 	if job.Rank == 0 {
 		if id, err = gpu.NewID(); err != nil {
 			return nil, err
@@ -91,6 +96,9 @@ func connect(gpu collective.Connector, job launcher.Job) (*collective.Group, err
 	}
 	group := collective.NewGroup(engine, job.Rank, job.Size)
 	group.Parent = parent
+	if aborter, ok := engine.(collective.Aborter); ok && job.Size > 1 {
+		group.Watch = watch(aborter, id, job, limit)
+	}
 	return group, nil
 }
 

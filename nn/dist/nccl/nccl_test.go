@@ -9,10 +9,12 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/collective"
+	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/internal/testing/disttest"
 	"github.com/reef-ml/reef/nn/dist"
 	"github.com/reef-ml/reef/nn/dist/internal/launcher"
@@ -96,4 +98,49 @@ func TestDeadRankEndsTheJob(t *testing.T) {
 			t.Errorf("%v\n%s", err, out)
 		}
 	})
+}
+
+// stuck is a GPU whose collectives end only when they are let go or aborted.
+type stuck struct {
+	collective.Engine
+	letGo chan struct{}
+}
+
+func (s stuck) Run(collective.Request, mem.Ref, mem.Ref) error { <-s.letGo; return nil }
+func (s stuck) Abort() error                                   { close(s.letGo); return nil }
+
+func TestARankThatStaysAwayIsNamed(t *testing.T) {
+	folder := t.TempDir()
+	t.Setenv(folderVariable, folder)
+	synctest.Test(t, func(t *testing.T) {
+		var ranks sync.WaitGroup
+		join := func(rank int, letGoAfter ...time.Duration) *collective.Group {
+			engine := stuck{collective.Open[dist.Communicator, graph.Device]().Group(dist.Single()).Engine, make(chan struct{})}
+			for _, wait := range letGoAfter {
+				time.AfterFunc(wait, func() { engine.letGo <- struct{}{} })
+			}
+			g := collective.NewGroup(engine, rank, 4)
+			g.Watch = watch(engine, collective.ID{}, launcher.Job{Rank: rank, Size: 4}, time.Hour)
+			return g
+		}
+		slow := join(2, 59*time.Minute, 10*time.Hour)
+		disttest.Check(errors.Join(slow.Agree("in a step", nil), slow.Close()))
+		for _, rank := range []int{0, 1, 3} {
+			ranks.Go(func() {
+				time.Sleep(time.Duration(rank) * time.Minute)
+				g := join(rank)
+				disttest.Refused(t, g.Agree("in a step", nil), "rank 2 kept the others waiting for 1h0m0s")
+				if err := g.Close(); !errors.Is(err, os.ErrDeadlineExceeded) {
+					t.Errorf("Close gave %v", err)
+				}
+			})
+		}
+		ranks.Wait()
+	})
+}
+
+func TestBadTimeoutIsRefused(t *testing.T) {
+	t.Setenv("REEF_DIST_TIMEOUT", "600")
+	_, err := connect(connector(nil), launcher.Job{Size: 1})
+	disttest.Refused(t, err, `REEF_DIST_TIMEOUT="600" is not a time`)
 }
