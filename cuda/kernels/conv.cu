@@ -12,6 +12,7 @@
 //   place(m, n)              where a result goes, or Len if nowhere
 //   a_along_k, b_along_k     whether an operand's neighbours in memory lie along K
 //   out_along_m              whether a result's lie along M
+//   has_gaps, exists(k, n)   whether some zeros of b stand for terms that do not exist, and which do
 #pragma once
 #include "window.cu"
 
@@ -20,6 +21,7 @@ template <class G> struct Convolution {
   using H = typename G::H;
   using W = typename G::W;
   static constexpr Index taps = H::size * W::size;
+  static constexpr bool has_gaps = false;
 
   const G& g;
   Index group;
@@ -89,7 +91,7 @@ template <class G> struct InputGrad : Convolution<G> {
   using Index = typename G::Index;
   using Rows = Phase<Index, typename G::H, G::period_h>;
   using Cols = Phase<Index, typename G::W, G::period_w>;
-  static constexpr bool a_along_k = false, b_along_k = true, out_along_m = true;
+  static constexpr bool a_along_k = false, b_along_k = true, out_along_m = true, has_gaps = true;
 
   using C::g;
   Rows rows;
@@ -102,9 +104,12 @@ template <class G> struct InputGrad : Convolution<G> {
     return i < G::H::size && j < G::W::size ? convert<Computed<T>>(w[C::in_w(k % G::out, (i * G::W::size + j) * G::in + m)]) : 0;
   }
 
+  INLINE Index row(Index k, Index n) const { return rows.output(n / g.LengthW % g.LengthH, k / G::out / Cols::taps); }
+  INLINE Index col(Index k, Index n) const { return cols.output(n % g.LengthW, k / G::out % Cols::taps); }
+  INLINE bool exists(Index k, Index n) const { return row(k, n) < g.OutH && col(k, n) < g.OutW; }
+
   template <class T> INLINE Computed<T> b(const T* y, Index k, Index n) const {
-    const Index i = rows.output(n / g.LengthW % g.LengthH, k / G::out / Cols::taps), j = cols.output(n % g.LengthW, k / G::out % Cols::taps);
-    return i < g.OutH && j < g.OutW ? convert<Computed<T>>(y[position(C::in_y(n / g.LengthW / g.LengthH, k % G::out, i * g.OutW + j))]) : 0;
+    return exists(k, n) ? convert<Computed<T>>(y[position(C::in_y(n / g.LengthW / g.LengthH, k % G::out, row(k, n) * g.OutW + col(k, n)))]) : 0;
   }
 
   INLINE Index place(Index m, Index n) const {
@@ -112,6 +117,15 @@ template <class G> struct InputGrad : Convolution<G> {
     return i < g.InH && j < g.InW ? C::in_x(n / g.LengthW / g.LengthH, m, i * g.InW + j) : g.Len;
   }
 };
+
+// One slab of a result without its gaps, which an infinite weight would turn into NaN.
+template <class G, class P, class T, class Index> INLINE Computed<T> without_gaps(const G& g, const P& p, const T* a, const T* b, Index slab, Index m, Index n) {
+  Computed<T> sum = 0;
+  _Pragma("unroll 1") for (Index k = slab * g.Depth; k < min(Index((slab + 1) * g.Depth), Index(g.K)) && sum == sum; k++) {
+    if (p.exists(k, n)) sum = fma(p.a(a, m, k), p.b(b, k, n), sum);
+  }
+  return sum;
+}
 
 template <class G, class P, class Out, class Sum, class Index> INLINE void put(const G& g, const P& p, Out* out, Index slab, Index m, Index n, Sum sum) {
   const Index at = p.place(m, n);
@@ -181,10 +195,20 @@ template <class P, int Rows, int Cols, class G, class Out, class T> INLINE void 
     }
     __syncthreads();
   }
+  u64 spoilt = 0;
   UNROLL for (int j = 0; j < B::each; j++) {
     UNROLL for (int i = 0; i < A::each; i++) {
       const Index m = top + A::owned(row, i), n = left + B::owned(col, j);
-      if (m < G::M && n < g.N) put(g, p, out, slab, m, n, sums[i][j]);
+      if (m >= G::M || n >= g.N) continue;
+      put(g, p, out, slab, m, n, sums[i][j]);
+      spoilt |= u64(sums[i][j] != sums[i][j]) << (j * A::each + i);
+    }
+  }
+  if constexpr (P::has_gaps) {
+    for (; spoilt != 0; spoilt &= spoilt - 1) {
+      const int e = __ffsll(spoilt) - 1;
+      const Index m = top + A::owned(row, e % A::each), n = left + B::owned(col, e / A::each);
+      put(g, p, out, slab, m, n, without_gaps(g, p, a, b, slab, m, n));
     }
   }
 }
@@ -200,6 +224,9 @@ template <class P, int Unroll, class G, class Out, class T> INLINE void direct(c
   for (Index step = 0; step < g.Depth; step++) {
     const Index k = slab * g.Depth + step;
     if (k < g.K) sum = fma(p.a(a, m, k), p.b(b, k, n), sum);
+  }
+  if constexpr (P::has_gaps) {
+    if (sum != sum) sum = without_gaps(g, p, a, b, slab, m, n);
   }
   put(g, p, out, slab, m, n, sum);
 }

@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"math"
+	"slices"
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/compile/ir"
@@ -58,12 +60,26 @@ func newConv(k *plan.Kernel) step {
 	if r.Result == ir.ConvInput {
 		source, c.weight = c.weight, source
 	}
-	c.key = c.Form()
+	c.key, c.bytes = [2]any{c.Form(), r.Result}, c.PackedBytes()+8*c.PackParts()
+	largest := func(f *frame) []float64 { // of each share of the weights, after the packed ones
+		return kernel.Slice[float64](unsafe.Add(f.form, c.PackedBytes()), c.PackParts())
+	}
 	c.packing = newPass(c.PackParts(), c.PackedBytes(), func(f *frame, part int, s *kernel.Scratch) {
 		c.Pack(part, f.form, f.buffers[c.weight], s)
+		if t, own := k.Value.Type, largest(f)[part:part+1]; r.Result == ir.ConvInput {
+			n, each := k.In[0].Layout.Len(), ceilDiv(k.In[0].Layout.Len(), c.PackParts())
+			own[0] = 0
+			for first := part * each; first < min((part+1)*each, n); first += kernel.MaxRow {
+				kernel.MaxAbs[t].Rows(own, unsafe.Add(f.buffers[c.weight], first*t.Size()), min(min((part+1)*each, n)-first, kernel.MaxRow))
+			}
+		}
 	})
 	c.sums = newPass(c.Parts(), cost, func(f *frame, part int, s *kernel.Scratch) {
-		c.Do(part, &kernel.ConvOperands{Result: f.buffers[k.Out.Buffer], Source: f.buffers[source], Packed: f.form, Finisher: f}, s)
+		operands := kernel.ConvOperands{Result: f.buffers[k.Out.Buffer], Source: f.buffers[source], Packed: f.form, Finisher: f}
+		if r.Result == ir.ConvInput && !(slices.Max(largest(f)) <= math.MaxFloat64) {
+			operands.Finisher = mender{f, k}
+		}
+		c.Do(part, &operands, s)
 	})
 	c.sums.chunk = max(c.sums.chunk, c.Parts()/(8*kernel.Threads())) // a block asks for the memory of the next
 	return c
@@ -71,7 +87,7 @@ func newConv(k *plan.Kernel) step {
 
 type convStep struct {
 	*kernel.Conv
-	weight        int
+	weight, bytes int
 	key           any
 	packing, sums *pass
 }
@@ -84,7 +100,7 @@ func (c *convStep) fill(f *frame, dst unsafe.Pointer) {
 }
 
 func (c *convStep) run(f *frame) {
-	f.derived(c.weight, c.key, c.PackedBytes(), c)
+	f.derived(c.weight, c.key, c.bytes, c)
 	c.sums.run(f)
 }
 

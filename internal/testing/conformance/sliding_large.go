@@ -13,6 +13,7 @@ import (
 func init() {
 	suites["large convolutions"] = largeConvolutions
 	suites["random convolutions"] = randomConvolutions
+	suites["infinite weights"] = infiniteWeights
 	suites["large pools"] = largePools
 	suites["hard pools"] = hardPools
 	suites["mixed convolution and attention"] = mixedHeavyOps
@@ -223,5 +224,25 @@ func mixedHeavyOps(d device) {
 				d.Errorf("result %d is %v, want %v", i, t.DataType(), dt)
 			}
 		}
+	}
+}
+
+// infiniteWeights has a transposed convolution of ones, whose first weight is infinite. Only the results that this reaches are.
+func infiniteWeights(d device) {
+	for _, c := range []struct{ in, out, side, size, stride int }{{1, 1, 2, 2, 1}, {2, 3, 4, 3, 2}, {3, 9, 5, 2, 1}, {16, 16, 13, 3, 1}} {
+		ones := func(int) float64 { return 1 }
+		x, w := generated(ones, 1, c.in, c.side, c.side), generated(ones, c.in, c.out, c.size, c.size)
+		w.data[0] = math.Inf(1)
+		got := d.eval(func(_ *graph.Graph, in []node) []node {
+			return []node{ops.Neg(ops.ConvTranspose2D(in[0], in[1], ops.Stride(c.stride)))}
+		}, d.tensor(storage.Float32, x), d.tensor(storage.Float32, w))[0]
+		axis := slide{(c.side-1)*c.stride + c.size, c.size, c.stride, 0, 1}
+		want := zeroArray(1, c.out, axis.in, axis.in)
+		eachTap(axis, axis, func(at, tap, _ int) {
+			for filter := range c.in * c.out {
+				want.data[filter%c.out*axis.in*axis.in+at] -= w.data[filter*c.size*c.size+tap]
+			}
+		})
+		d.equal(fmt.Sprint(c), got, want)
 	}
 }
