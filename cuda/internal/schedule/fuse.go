@@ -66,7 +66,7 @@ func (f *fuser) isReadOutside(buffer int, kernels []int) bool {
 func (f *fuser) tasks() (tasks []*Task) {
 	canFail := false
 	for i, k := range f.Kernels {
-		if canFail = canFail || slices.Contains(f.facts[i].writes, verdict); canFail || k.Undoes == nil {
+		if canFail = canFail || slices.Contains(f.facts[i].writes, verdict); (canFail || k.Undoes == nil) && (k.Op != ir.Map || k.N > 0) {
 			tasks = f.add(tasks, &Task{Origins: []int{i}, Kernel: k, footprint: f.facts[i].footprint})
 		}
 	}
