@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/graph"
@@ -321,5 +322,23 @@ func TestLargeFloat32AttentionKeepsTheWeightsOfNoLayer(t *testing.T) {
 		if arena := lowered(p.plan, new(offline)).Arena; arena > 5*weights || strings.Contains(listing, "attention") != routines {
 			t.Errorf("with %d bytes, it takes %d, and has the routine: %t", memory, arena, strings.Contains(listing, "attention"))
 		}
+	}
+}
+
+func TestAttentionCompilesForWarpgroups(t *testing.T) {
+	for _, width := range []int{64, 128} {
+		p, _ := primitives(func(in []*ir.Value) []*ir.Value {
+			r := ir.Attention{Group: 1, Scale: 0.25, Causal: true}
+			return []*ir.Value{r.Gradient([]*ir.Value{in[0], in[0], in[0]}, in[0], 1)}
+		}).plan(lower.Target, like(storage.BFloat16, 2, 700, width))
+		var kernels []codegen.Source
+		for _, s := range must(lower.Build(p, lower.Options{Arch: 90, Multiprocessors: 132})).All() {
+			kernels = append(kernels, s.Source)
+		}
+		module := codegen.Module(kernels...)
+		if strings.Count(module, "GroupTile") != 3 {
+			t.Errorf("a width of %d does not reach warpgroups.cu", width)
+		}
+		source{module, module}.expectCompiles(t, fmt.Sprint(width), 90)
 	}
 }

@@ -65,7 +65,7 @@ func (*mockGPU) Copy(_ driver.Stream, dst, src uint64, bytes int) error {
 	return nil
 }
 
-func (m *mockGPU) Function(_ driver.Module, name string) (driver.Function, error) {
+func (m *mockGPU) Function(_ driver.Module, name string, _ int) (driver.Function, error) {
 	m.kernels = append(m.kernels, name[:strings.LastIndex(name, "_")])
 	return driver.Function(len(m.kernels) - 1), nil
 }

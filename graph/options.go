@@ -34,7 +34,7 @@ func (o *options) set(opts []Option) error {
 func Training() Option { return func(o *options) { o.training = true } }
 
 // MixedPrecision makes Float32 matrix products, convolutions and attention round
-// their operands and results to BFloat16, which a GPU multiplies much faster.
+// their operands and results to BFloat16, which a GPU from Ampere on multiplies much faster.
 // So do max pools that follow them. Nodes and variables stay Float32.
 func MixedPrecision() Option { return func(o *options) { o.mixed = true } }
 

@@ -82,32 +82,16 @@ template <int Columns> struct Sums {
 
 // Rows of a matrix in shared memory. The padding spreads a column over the banks.
 template <int Rows, int Columns> struct alignas(16) Tile {
+  static constexpr int rows = Rows, columns = Columns;
+  static constexpr bool takes_tiles = false;  // as the left operand of dots
+
   bf16 at[Rows][Columns + 8];
 
-  // Starts to copy the rows from `first` on of a matrix that has `rows`. Those past its end, and the first
-  // `skipped` of the tile, become zeros. Elements of another type are rounded, which is done when it returns.
-  template <int Threads, class E> INLINE void request(const E* matrix, i64 first, i64 rows, i64 stride, int skipped) {
-    constexpr int per_row = Columns / 8, pieces = Rows * per_row;
-    UNROLL for (int round = 0; round < (pieces + Threads - 1) / Threads; round++) {
-      const int piece = round * Threads + threadIdx.x, row = piece / per_row, column = piece % per_row * 8;
-      if (pieces % Threads != 0 && piece >= pieces) break;
-      const E* from = matrix + min(first + row, rows - 1) * stride + column;
-      const bool exists = row >= skipped && first + row < rows;
-      if constexpr (is_same<E, bf16>) {
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address(row, column)), "l"(from), "r"(exists ? 16 : 0) : "memory");
-      } else {
-        Pack<uint4, sizeof(E) / 2> words;
-        UNROLL for (int w = 0; w < sizeof(E) / 2; w++) words[w] = reinterpret_cast<const uint4*>(from)[w];
-        const auto x = bit_cast<Pack<E, 8>>(words);
-        const auto pair = [&](int i) { return exists ? narrow_pair(convert<float>(x[2 * i]), convert<float>(x[2 * i + 1])) : 0u; };
-        *reinterpret_cast<uint4*>(&at[row][column]) = uint4{pair(0), pair(1), pair(2), pair(3)};
-      }
-    }
-  }
+  INLINE bf16* piece(int row, int column) { return &at[row][column]; }
 
-  // Returns strip · tileᵀ.
-  INLINE Sums<Rows> dots(const Strip<Columns>& strip) const {
-    Sums<Rows> sums;
+  // Sets the sums to strip · tileᵀ.
+  INLINE void dots(Sums<Rows>& sums, const Strip<Columns>& strip) const {
+    sums = {};
     const int lane = threadIdx.x % 32;
     UNROLL for (int k = 0; k < Columns; k += 16) {
       UNROLL for (int n = 0; n < Rows; n += 16) {
@@ -118,7 +102,6 @@ template <int Rows, int Columns> struct alignas(16) Tile {
         multiply(sums, n, strip, k, b);
       }
     }
-    return sums;
   }
 
   // Adds strip · tile to the sums.
@@ -135,6 +118,10 @@ template <int Rows, int Columns> struct alignas(16) Tile {
     }
   }
 
+  // Only the tiles of warpgroups.cu need these.
+  template <class... Used> static INLINE void finish(Used&...) {}
+  static INLINE void publish() {}
+
  private:
   INLINE u32 address(int row, int column) const { return u32(__cvta_generic_to_shared(&at[row][column])); }
 
@@ -150,8 +137,41 @@ template <int Rows, int Columns> struct alignas(16) Tile {
   }
 };
 
+// Starts to copy so many bytes to shared memory, or to write zeros there.
+template <int Bytes> INLINE void request_bytes(void* to, const void* from, bool exists) {
+  const u32 place = u32(__cvta_generic_to_shared(to));
+  if constexpr (Bytes == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(place), "l"(from), "r"(exists ? 16 : 0) : "memory");
+  else asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(place), "l"(from), "n"(Bytes), "r"(exists ? Bytes : 0) : "memory");
+}
+
+// Starts to copy the rows from `first` on of a matrix that has `rows`. Those past its end, and the first
+// `skipped` of the tile, become zeros. Elements of another type are rounded, which is done when it returns.
+template <int Threads, i64 Stride, class T, class E> INLINE void request(T& tile, const E* matrix, i64 first, i64 rows, int skipped = 0) {
+  constexpr u32 per_row = T::columns / 8, pieces = T::rows * per_row;
+  constexpr bool keeps_column = Threads % per_row == 0;
+  const int count = min(rows - first, i64(T::rows));
+  const E* corner = matrix + first * Stride;
+  UNROLL for (u32 round = 0; round < (pieces + Threads - 1) / Threads; round++) {
+    const u32 piece = round * Threads + threadIdx.x, column = (keeps_column ? threadIdx.x : piece) % per_row * 8;
+    const int row = keeps_column ? threadIdx.x / per_row + round * (Threads / per_row) : piece / per_row;
+    if (pieces % Threads != 0 && piece >= pieces) break;
+    const bool exists = row >= skipped && row < count;
+    const E* from = exists ? corner + (row * Stride + column) : matrix;
+    if constexpr (is_same<E, bf16>) {
+      request_bytes<16>(tile.piece(row, column), from, exists);
+    } else {
+      Pack<uint4, sizeof(E) / 2> words;
+      UNROLL for (int w = 0; w < sizeof(E) / 2; w++) words[w] = reinterpret_cast<const uint4*>(from)[w];
+      const auto x = bit_cast<Pack<E, 8>>(words);
+      const auto pair = [&](int i) { return exists ? narrow_pair(convert<float>(x[2 * i]), convert<float>(x[2 * i + 1])) : 0u; };
+      *reinterpret_cast<uint4*>(tile.piece(row, column)) = uint4{pair(0), pair(1), pair(2), pair(3)};
+    }
+  }
+}
+
 // Waits for the tiles that the block has requested, and for all of its threads.
-INLINE void await_tiles() {
+template <class T> INLINE void await_tiles() {
   asm volatile("cp.async.wait_all;" ::: "memory");
+  T::publish();
   __syncthreads();
 }

@@ -23,6 +23,8 @@ type Kernel struct {
 	MaxThreads int
 	// Resident, unless zero, is the blocks per multiprocessor among which the compiler divides the registers.
 	Resident int
+	// SharedBytes is the dynamic shared memory of a block.
+	SharedBytes int
 	// Follows says that the Body calls prelude.cu's follow itself, which otherwise comes first.
 	Follows bool
 	// Sibling, unless nil, returns a kernel that other shapes are likely to need beside this one, or in its place.

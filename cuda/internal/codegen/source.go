@@ -11,7 +11,7 @@ import (
 // Source is all that decides a kernel's code. Launches with equal ones share it.
 type Source struct {
 	label, header, declarations, signature, body string
-	threads, resident                            int
+	threads, resident, sharedBytes               int
 }
 
 // Source returns the kernel's source. Its entry point's name begins with label, which must suit an identifier.
@@ -19,7 +19,7 @@ func (k Kernel) Source(label string) Source {
 	if !k.Follows {
 		k.Body = "follow();\n  " + k.Body
 	}
-	return Source{label, k.Header, k.Declarations, k.signature(), k.Body, cmp.Or(k.MaxThreads, k.Threads), k.Resident}
+	return Source{label, k.Header, k.Declarations, k.signature(), k.Body, cmp.Or(k.MaxThreads, k.Threads), k.Resident, k.SharedBytes}
 }
 
 // Entry returns the name of the entry point, which differs between sources that do.
@@ -27,6 +27,9 @@ func (s Source) Entry() string {
 	sum := sha256.Sum256([]byte(s.text("")))
 	return fmt.Sprintf("%s_%x", s.label, sum[:16])
 }
+
+// SharedBytes is as in a Kernel.
+func (s Source) SharedBytes() int { return s.sharedBytes }
 
 // Len is a measure of the work of compiling it.
 func (s Source) Len() int { return len(s.declarations) + len(s.body) }

@@ -141,7 +141,10 @@ func (c *cuContext) Unload(m Module) error {
 	return c.bound("cu.Module.Unload", as[gorgonia.Module](m).Unload)
 }
 
-func (c *cuContext) Function(m Module, name string) (f Function, err error) {
+func (c *cuContext) Function(m Module, name string, sharedBytes int) (f Function, err error) {
+	if sharedBytes > 0 { // which cu cannot allow
+		return c.context.Function(m, name, sharedBytes)
+	}
 	err = c.bound("cu.Module.Function", func() error {
 		function, err := as[gorgonia.Module](m).Function(name)
 		f = as[Function](function)
@@ -155,7 +158,7 @@ func (c *cuContext) Launch(s Stream, l *Launch) error {
 		return c.context.Launch(s, l)
 	}
 	return c.bound("cu.Function.Launch", func() error {
-		return as[gorgonia.Function](l.Function).Launch(l.Blocks, 1, 1, l.Threads, 1, 1, 0, as[gorgonia.Stream](s), l.Args)
+		return as[gorgonia.Function](l.Function).Launch(l.Blocks, 1, 1, l.Threads, 1, 1, l.SharedBytes, as[gorgonia.Stream](s), l.Args)
 	})
 }
 

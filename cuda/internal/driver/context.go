@@ -150,8 +150,11 @@ func (c *context) Load(image []byte) (m Module, err error) {
 
 func (c *context) Unload(m Module) error { return c.doHeap(&cu.unload, uintptr(m)) }
 
-func (c *context) Function(m Module, name string) (f Function, err error) {
+func (c *context) Function(m Module, name string, sharedBytes int) (f Function, err error) {
 	err = c.do(&cu.function, uintptr(unsafe.Pointer(&f)), uintptr(m), uintptr(unsafe.Pointer(cString(name))))
+	if err == nil && sharedBytes > 0 {
+		err = c.doHeap(&cu.setAttribute, uintptr(f), functionMaxDynamicShared, uintptr(sharedBytes))
+	}
 	return f, err
 }
 
@@ -159,7 +162,7 @@ func (c *context) Launch(s Stream, l *Launch) error {
 	defer runtime.KeepAlive(l)
 	f := frames.Get().(*frame)
 	defer frames.Put(f)
-	f.launch = launchConfig{grid: [3]uint32{uint32(l.Blocks), 1, 1}, block: [3]uint32{uint32(l.Threads), 1, 1}, stream: s}
+	f.launch = launchConfig{grid: [3]uint32{uint32(l.Blocks), 1, 1}, block: [3]uint32{uint32(l.Threads), 1, 1}, sharedBytes: uint32(l.SharedBytes), stream: s}
 	if l.Follows && c.properties.Arch >= 90 && c.properties.DriverVersion >= 12030 { // since when a graph keeps the overlap
 		f.launch.attributes, f.launch.count = &startsEarly, 1
 	}
@@ -204,7 +207,8 @@ func (c *context) Instantiate(g Graph) (r Replay, err error) {
 func (c *context) SetLaunch(r Replay, n Node, l *Launch) error {
 	f := frames.Get().(*frame)
 	f.node = kernelNodeParams{
-		function: l.Function, grid: [3]uint32{uint32(l.Blocks), 1, 1}, block: [3]uint32{uint32(l.Threads), 1, 1}, args: unsafe.SliceData(l.Args),
+		function: l.Function, grid: [3]uint32{uint32(l.Blocks), 1, 1}, block: [3]uint32{uint32(l.Threads), 1, 1},
+		sharedBytes: uint32(l.SharedBytes), args: unsafe.SliceData(l.Args),
 	}
 	err := c.doHeap(&cu.setParams, uintptr(r), uintptr(n), uintptr(unsafe.Pointer(&f.node)))
 	f.node.args = nil

@@ -41,6 +41,7 @@ type Properties struct {
 type Launch struct {
 	Function        Function
 	Blocks, Threads int
+	SharedBytes     int
 	Args            []unsafe.Pointer
 	TakesStructs    bool // whether any argument has other than eight bytes
 	// Follows says that the kernel waits by itself for the one before, so it may start early.
@@ -98,7 +99,8 @@ type Queues interface {
 type Code interface {
 	Load(image []byte) (Module, error)
 	Unload(m Module) error
-	Function(m Module, name string) (Function, error)
+	// Function takes the dynamic shared memory of its launches.
+	Function(m Module, name string, sharedBytes int) (Function, error)
 	Launch(s Stream, l *Launch) error
 }
 

@@ -15,7 +15,7 @@ var cu struct {
 	alloc, free, hostAlloc, hostAddress, memset, upload, download, copy        function
 	streamCreate, streamSync, streamQuery, eventCreate, eventRecord, eventSync function
 	eventRecordFlags, eventElapsed, eventDestroy, totalMemory, enablePeer      function
-	streamWait, load, unload, function, launch                                 function
+	streamWait, load, unload, function, setAttribute, launch                   function
 	beginCapture, captureInfo, endCapture, graphDestroy                        function
 	instantiate, setParams, update, graphLaunch, execDestroy                   function
 }
@@ -54,6 +54,7 @@ var driverFunctions = map[string]*function{
 	"cuModuleLoadData":                  &cu.load,
 	"cuModuleUnload":                    &cu.unload,
 	"cuModuleGetFunction":               &cu.function,
+	"cuFuncSetAttribute":                &cu.setAttribute,
 	"cuLaunchKernelEx":                  &cu.launch,
 	"cuStreamBeginCapture_v2":           &cu.beginCapture,
 	"cuStreamGetCaptureInfo_v2":         &cu.captureInfo,
@@ -86,13 +87,14 @@ const (
 	captureModeRelaxed  = 2
 
 	launchProgrammaticSerialization = 6
+	functionMaxDynamicShared        = 8
 )
 
 // kernelNodeParams is CUDA_KERNEL_NODE_PARAMS_v2.
 type kernelNodeParams struct {
 	function    Function
 	grid, block [3]uint32
-	_           uint32 // sharedMemBytes
+	sharedBytes uint32
 	args        *unsafe.Pointer
 	_           [3]uintptr // extra, kern, ctx
 }
@@ -100,7 +102,7 @@ type kernelNodeParams struct {
 // launchConfig is CUlaunchConfig.
 type launchConfig struct {
 	grid, block [3]uint32
-	_           uint32 // sharedMemBytes
+	sharedBytes uint32
 	stream      Stream
 	attributes  *launchAttribute
 	count       uint32

@@ -60,7 +60,9 @@ func (n *NVRTC) Version() int { return n.version }
 // Target returns the --gpu-architecture for a compute capability. For a GPU that
 // is newer than the compiler, that is a virtual one, whose PTX the driver finishes.
 func (n *NVRTC) Target(arch int) (string, error) {
-	if slices.Contains(n.archs, int32(arch)) {
+	if arch == 90 {
+		return "sm_90a", nil // which adds wgmma, and which every NVRTC from 12.0 on has
+	} else if slices.Contains(n.archs, int32(arch)) {
 		return fmt.Sprint("sm_", arch), nil
 	}
 	for _, older := range slices.Backward(n.archs) {

@@ -80,7 +80,7 @@ func (c *copier) start(g *GPU) error {
 	c.launch.Threads, c.launch.TakesStructs = 256, true
 	c.launch.Args = []unsafe.Pointer{unsafe.Pointer(&c.dst), unsafe.Pointer(&c.src), unsafe.Pointer(&c.n)}
 	return g.allocating(func() (err error) {
-		c.launch.Function, err = g.Function(module, "copy")
+		c.launch.Function, err = g.Function(module, "copy", 0)
 		return err
 	})
 }

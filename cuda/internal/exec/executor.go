@@ -87,7 +87,9 @@ func (g *GPU) lower(p *plan.Plan, general bool) (d draft, err error) {
 	if d.libraries.joint, err = jointOf(p); err != nil {
 		return d, err
 	}
-	d.Program, err = lower.Build(p, lower.Options{Multiprocessors: g.Properties().Multiprocessors, Libraries: d.libraries, General: general, Has: g.has})
+	d.Program, err = lower.Build(p, lower.Options{
+		Arch: g.Properties().Arch, Multiprocessors: g.Properties().Multiprocessors, Libraries: d.libraries, General: general, Has: g.has,
+	})
 	return d, err
 }
 

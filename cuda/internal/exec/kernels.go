@@ -141,6 +141,6 @@ func (g *GPU) load(e *entry, key cacheKey, image []byte) (err error) {
 		return m.err
 	}
 	e.module = m
-	e.function, err = allocated(g, func() (driver.Function, error) { return g.Function(m.handle, e.source.Entry()) })
+	e.function, err = allocated(g, func() (driver.Function, error) { return g.Function(m.handle, e.source.Entry(), e.source.SharedBytes()) })
 	return err
 }

@@ -58,7 +58,7 @@ func newStep(from *lower.Step, kernel *entry) *step {
 		return s
 	}
 	copy(s.arguments[len(s.operands):], from.Numbers)
-	s.launch = driver.Launch{Function: kernel.function, Blocks: from.Blocks, Threads: from.Threads, TakesStructs: from.TakesTable, Follows: true}
+	s.launch = driver.Launch{Function: kernel.function, Blocks: from.Blocks, Threads: from.Threads, SharedBytes: from.Source.SharedBytes(), TakesStructs: from.TakesTable, Follows: true}
 	count := len(s.arguments)
 	if from.TakesTable {
 		count = 1

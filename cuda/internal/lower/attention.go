@@ -15,6 +15,9 @@ func init() { routines[ir.Attention{}.Name()] = (*builder).attend }
 // halfAttentionArch is the first with the bfloat16 tensor cores that attention_half.cu needs.
 const halfAttentionArch = 80
 
+// warpgroupArch is the only one that has the instructions of warpgroups.cu.
+const warpgroupArch = 90
+
 // AttentionTarget says where a GPU has the routine: up to the width for which the kernels have the registers.
 func AttentionTarget(gpu driver.Properties) ir.AttentionTarget {
 	return ir.AttentionTarget{MaxWidth: 128, Half: gpu.Arch >= halfAttentionArch, MinBytes: 256 << 20, RecomputedBytes: gpu.Memory / 32, FewQueries: 16}
@@ -30,16 +33,17 @@ func (b *builder) attend(k *plan.Kernel) error {
 		b.decode(r, t, params)
 		return nil
 	}
-	// A block owns `side` queries or keys.
-	file, class, threads, side := "attention.cu", "Attention<G>::", 256, 256/t.Size()
-	if t == dtype.BFloat16 {
-		file, class, threads, side = "attention_half.cu", "HalfAttention<G>::", 128, 64
-	}
 	element, stored := params[0].Type, params[2].Type
 	launch := func(function string, matrices, rows int) {
-		g, blocks := b.attentionSizes(r, element, stored), divideUp(rows, side)
-		g.Divisor("Blocks", blocks)
-		b.launch(g.Call(file, class+function, matrices*blocks, threads, params...))
+		g := b.attentionSizes(r, element, stored)
+		file, class, block := "attention.cu", "Attention<G>::", attentionBlock{threads: 256, owned: 256 / t.Size()}
+		if t == dtype.BFloat16 {
+			file, class, block = "attention_half.cu", "HalfAttention<G>::", b.halfAttentionBlock(g, function, r.Width)
+		}
+		g.Divisor("Blocks", divideUp(rows, block.owned))
+		k := g.Call(file, class+function, matrices*divideUp(rows, block.owned), block.threads, params...)
+		k.SharedBytes = block.sharedBytes
+		b.launch(k)
 	}
 	if !r.Backward {
 		launch("forward", r.Batch, r.Queries)
@@ -49,6 +53,26 @@ func (b *builder) attend(k *plan.Kernel) error {
 	launch("query_gradient", r.Batch, r.Queries)
 	launch("key_gradients", r.Batch/r.Group, r.Keys)
 	return nil
+}
+
+// attentionBlock is a block that owns some queries or keys.
+type attentionBlock struct{ threads, owned, sharedBytes int }
+
+// halfAttentionBlock adds the members of G that only attention_half.cu has.
+func (b *builder) halfAttentionBlock(g *codegen.Sizes, function string, width int) attentionBlock {
+	tile, step, pitch, tiles := "Tile", 64, width+8, 4
+	if b.options.Arch == warpgroupArch && width%64 == 0 {
+		if tile, pitch, tiles = "GroupTile", width, 6; function == "forward" {
+			tiles = 5
+		}
+	} else if width > 64 {
+		step = 32
+	}
+	const rest = 3 << 10 // for alignment, and the numbers of each query
+	block := attentionBlock{threads: 128, owned: 64, sharedBytes: tiles*step*pitch*2 + rest}
+	g.Printf("  using Passing = %s<%d, %d>;\n", tile, step, width)
+	g.Fixed("int", "SharedBytes", block.sharedBytes)
+	return block
 }
 
 // decode launches the kernels of attention_decode.cu. params are the result and the arguments.

@@ -98,8 +98,8 @@ type builder struct {
 
 // Options says what to build for.
 type Options struct {
-	Multiprocessors int
-	Libraries       Libraries
+	Arch, Multiprocessors int
+	Libraries             Libraries
 	// General asks for kernels that serve other shapes too.
 	General bool
 	// Has, unless nil, reports whether a source needs no compiling. Bundles have only the exact form, so a general

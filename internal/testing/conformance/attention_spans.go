@@ -12,7 +12,7 @@ import (
 )
 
 func init() {
-	suites["attention over spans"] = attentionSpans
+	suites["attention over spans"], divided["attention over spans"] = attentionSpans, true
 	suites["attention over spans, second derivatives"] = spanSecondDerivatives
 	suites["attention over spans, faults"] = spanFaults
 	suites["attention hides NaN"] = hiddenNaN
@@ -43,6 +43,9 @@ var spanCases = []spanCase{
 	{2, 1, 30, 700, 16, 16, true, 100, nil, []float64{600, 71}, []float64{630, 75}, true},
 	{4, 2, 40, 300, 16, 16, true, 0, []float64{2, 0}, []float64{0, 255}, []float64{40, 290}, false},
 	{1, 1, 20, 90, 16, 16, false, 3, nil, []float64{60, 9}, nil, false},
+	// The widths that have tiles of their own on a GPU.
+	{4, 2, 200, 330, 64, 64, true, 150, nil, []float64{120, 3}, []float64{320, 140}, false},
+	{4, 2, 270, 270, 128, 128, true, 0, nil, nil, nil, false},
 	// Decoding.
 	{9, 3, 1, 2600, 64, 64, true, 0, []float64{1, 2}, []float64{2599, 0}, []float64{2600, 1}, false},
 	{2, 2, 1, 700, 80, 48, true, 0, nil, []float64{258, 0}, []float64{259, 0}, false},
@@ -163,6 +166,9 @@ var composing = ops.OnWeights(func(w node) node { return w })
 
 func attentionSpans(d device) {
 	for _, c := range spanCases {
+		if !isMine(fmt.Sprint(c)) {
+			continue
+		}
 		in := c.inputs(seeded(fmt.Sprint(c)))
 		want := c.reference(in)
 		for name, way := range map[string]struct {
