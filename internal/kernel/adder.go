@@ -14,7 +14,8 @@ var (
 	Adder32  = plainAdder[float64, float32](Sum32)
 	AdderInt = plainAdder[int64, int64](SumInt)
 	Adder64  = &Adder[Wide, float64]{
-		Reducer: Sum64,
+		// Not Sum64, whose long blocks in vectors would start a scan's segments some ulps off.
+		Reducer: wideSum(Wide.addValue, sumBlock, sumOfFour, 0),
 		Round: func(dst []float64, acc []Wide) {
 			for i, w := range acc {
 				dst[i] = w.rounded()
