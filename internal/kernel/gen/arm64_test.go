@@ -110,21 +110,18 @@ func only(code []string, mnemonic string) []string {
 	return slices.DeleteFunc(slices.Clone(code), func(line string) bool { return strings.Fields(line)[0] != mnemonic })
 }
 
-// busiestLoop returns the loop with the most of an instruction, among those that have none in a loop within them.
-func busiestLoop(code []string, mnemonic string) (best []string) {
+// loopsWith returns the innermost loops that have so many of an instruction.
+func loopsWith(code []string, mnemonic string, count int) (loops [][]string) {
 	back, inner := regexp.MustCompile(`^\tb\.\w+\t#-(\d+)`), -1
 	for end, line := range code {
 		if m := back.FindStringSubmatch(line); m != nil {
 			distance, _ := strconv.Atoi(m[1])
-			first := end - distance/4
-			if n := len(only(code[first:end], mnemonic)); n > 0 && first > inner {
-				if inner = end; n > len(only(best, mnemonic)) {
-					best = code[first : end+1]
-				}
+			if first := end - distance/4; first > inner && len(only(code[first:end], mnemonic)) == count {
+				loops, inner = append(loops, code[first:end+1]), end
 			}
 		}
 	}
-	return best
+	return loops
 }
 
 // cycles returns those of one round of a loop in LLVM's model of a core. All memory is in the L1 cache.
@@ -138,14 +135,21 @@ func cycles(t *testing.T, core string, loop []string) float64 {
 // The peak is that of a loop with only the multiplications. With -v it prints the estimates in docs/performance.md.
 func TestProductsComeNearThePeak(t *testing.T) {
 	code := machineCode(t)
-	for _, k := range [][2]string{{"tile2F32x32", "fmla"}, {"tile2F64x32", "fmla"}, {"along6x2F32", "fmla"}, {"dotTile4NEON", "sdot"}} {
-		loop := busiestLoop(code[k[0]], k[1])
-		products := only(loop, k[1])
-		for _, core := range []string{"neoverse-n1", "neoverse-v2", "apple-m1"} {
-			peak, taken := cycles(t, core, products), cycles(t, core, loop)
-			t.Logf("%s on %s: %d %s among %d instructions take %.1f cycles, and %.1f alone: %.0f%%", k[0], core, len(products), k[1], len(loop), taken, peak, 100*peak/taken)
-			if !(peak/taken >= 0.9) {
-				t.Errorf("%s is below 90%% of the peak of %s", k[0], core)
+	for _, k := range []struct {
+		name, mnemonic string
+		count          int // in a round of a whole tile
+	}{{"tile2F32x32", "fmla", 96}, {"tile2F64x32", "fmla", 96}, {"along6x2F32", "fmla", 96}, {"dotTile4NEON", "sdot", 64}} {
+		loops := loopsWith(code[k.name], k.mnemonic, k.count)
+		if len(loops) == 0 {
+			t.Errorf("%s has no loop with %d %s", k.name, k.count, k.mnemonic)
+		}
+		for _, loop := range loops {
+			for _, core := range []string{"neoverse-n1", "neoverse-v2", "apple-m1"} {
+				peak, taken := cycles(t, core, only(loop, k.mnemonic)), cycles(t, core, loop)
+				t.Logf("%s on %s: %d instructions take %.1f cycles, which is %.0f%% of the peak", k.name, core, len(loop), taken, 100*peak/taken)
+				if !(peak/taken >= 0.9) {
+					t.Error("that is too little")
+				}
 			}
 		}
 	}

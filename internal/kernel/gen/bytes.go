@@ -110,8 +110,7 @@ func byteTile(name string, rows int, prepare func() func(a, w, sum op)) {
 			for lane := range 4 {
 				weights := load(nextStep())
 				for r, sum := range sums {
-					four := newVector()
-					neon.Op("dup.4s")(operand.U8(lane), quads[r], four)
+					four := f32.lane(quads[r], lane)
 					multiply(four, weights[0], sum[0])
 					multiply(four, weights[1], sum[1])
 				}

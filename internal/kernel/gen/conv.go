@@ -197,8 +197,13 @@ func (t *convTile) along() {
 	k, left := t.at, t.word("length")
 	build.MOVQ(t.field("shift"), k)
 	steps := func(n int) {
-		for i := range n {
-			t.multiply(i, func(r int) operand.Mem { return operand.Mem{Base: rows[r], Index: k, Scale: 1, Disp: i * t.size} })
+		row := func(r int) operand.Mem { return operand.Mem{Base: rows[r], Index: k, Scale: 1} }
+		if isNEON && n > 1 {
+			t.byLanes(t.sums, n, row, func(i int) operand.Mem { return operand.Mem{Base: t.b, Disp: i * t.rowBytes()} })
+		} else {
+			for i := range n {
+				t.multiply(i, func(r int) operand.Mem { return row(r).Offset(i * t.size) })
+			}
 		}
 		build.ADDQ(operand.U8(n*t.size), k)
 		build.ADDQ(operand.U32(n*t.rowBytes()), t.b)

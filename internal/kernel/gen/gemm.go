@@ -159,6 +159,30 @@ func zeros(rows, vectors int) [][]op {
 	return sums
 }
 
+// byLanes takes some steps of a tile whose rows of A are contiguous. NEON multiplies by one lane of a register, so a load
+// serves several steps. Six rows, their 24 sums and one vector of B fill the 32 registers.
+func (p precision) byLanes(sums [][]op, steps int, rowOfA, rowOfB func(int) operand.Mem) {
+	factors, lanes := make([]op, len(sums)), 16/p.size
+	for k := range steps {
+		for r := 0; r < len(factors) && k%lanes == 0; r++ {
+			factors[r] = build.XMM()
+			build.VMOVUPS(rowOfA(r).Offset(k*p.size), factors[r])
+		}
+		row := rowOfB(k)
+		for v := range sums[0] {
+			w := inRegister(row.Offset(v * vectorBytes))
+			for r, sum := range sums {
+				p.vfma(w, p.lane(factors[r], k%lanes), sum[v])
+			}
+		}
+	}
+}
+
+// lane repeats one element of 16 bytes, which costs NEON's multiplications nothing.
+func (p precision) lane(x op, i int) op {
+	return shift(neon.Op(pick(p, "dup.4s", "dup.2d")), vec{x}, uint8(i))[0]
+}
+
 // microKernel keeps a tile of C in registers.
 func microKernel(p format, most, vectors int) {
 	args := beginProduct(fmt.Sprint("tile", vectors, p.suffix), "tileArgs")
@@ -189,6 +213,22 @@ func microKernel(p format, most, vectors int) {
 			build.ADDQ(bRow, b)
 		}
 		const unroll = 4
+		if isNEON && p.stored == p.size { // halves need registers to be widened in
+			build.CMPQ(aCol, operand.U8(p.size))
+			build.JNE(operand.LabelRef(label + "Strided"))
+			while(label+"Lanes", depth, unroll, func() {
+				next.burst(label + "Lanes")
+				p.byLanes(sums, unroll, a.row, func(k int) operand.Mem {
+					if k > 0 {
+						build.ADDQ(bRow, b)
+					}
+					return operand.Mem{Base: b}
+				})
+				build.ADDQ(bRow, b)
+				a.advance(operand.U8(unroll * p.size))
+			})
+			build.Label(label + "Strided")
+		}
 		while(label+"Unrolled", depth, unroll, func() {
 			next.burst(label)
 			for range unroll {

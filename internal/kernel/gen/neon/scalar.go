@@ -11,7 +11,7 @@ import (
 )
 
 var (
-	branches   = map[string]string{"JMP": "B", "JE": "BEQ", "JZ": "BEQ", "JNZ": "BNE", "JL": "BLT", "JLE": "BLE", "JG": "BGT", "JGE": "BGE", "JAE": "BHS"}
+	branches   = map[string]string{"JMP": "B", "JE": "BEQ", "JZ": "BEQ", "JNE": "BNE", "JNZ": "BNE", "JL": "BLT", "JLE": "BLE", "JG": "BGT", "JGE": "BGE", "JAE": "BHS"}
 	moves      = map[string]string{"MOVQ": "MOVD", "MOVLQSX": "MOVW", "MOVLQZX": "MOVWU", "MOVWQZX": "MOVHU", "MOVBQZX": "MOVBU"}
 	arithmetic = map[string]string{"ADDQ": "ADD", "SUBQ": "SUB", "ANDQ": "AND", "SHLQ": "LSL", "SHRQ": "LSR"}
 	hints      = map[string]int{"PREFETCHT0": 1, "PREFETCHT1": 2, "PREFETCHT2": 3} // the level of the cache
@@ -151,7 +151,7 @@ type place struct {
 
 // locate returns a place for an access of so many bytes.
 func (f *function) locate(m operand.Mem, bytes int) place {
-	if m.Index != nil && m.Scale == 1 && m.Disp == 0 && bytes < 16 {
+	if m.Index != nil && m.Scale == 1 && m.Disp == 0 && bytes <= 16 {
 		return place{base: f.word(m.Base, "MOVD"), index: f.word(m.Index, "MOVD"), indexed: true}
 	}
 	reaches := m.Disp >= -256 && m.Disp < 240 || m.Disp > 0 && m.Disp%min(bytes, 16) == 0 && m.Disp < 4095*min(bytes, 16)

@@ -89,11 +89,7 @@ var natives = map[string]rule{
 		x := f.in(f.read(o[0], 16)[0])
 		f.write(o[1], value{r: f.compute("shll v%d.4s, v%d.4h, #16", 0x2e613800, x)}, value{r: f.compute("shll2 v%d.4s, v%d.8h, #16", 0x6e613800, x)})
 	},
-	// dup.4s repeats the numbered lane of 16 bytes.
-	"dup.4s": func(f *function, o []op) {
-		x := value{form: splat, r: f.in(f.read(o[1], 16)[0]), size: 4, lane: number(o[0])}
-		f.write(o[2], x, x)
-	},
+	"dup.4s": repeat(4), "dup.2d": repeat(8),
 	// tbl takes the bytes that the first operand numbers, and zero for a number past 15.
 	"tbl": lanewise(func(f *function, x []value) value {
 		return value{r: f.compute("tbl v%d.16b, {v%d.16b}, v%d.16b", 0x4e000000, f.in(x[0]), f.in(x[1]))}
@@ -174,6 +170,14 @@ func broadcast(size int) rule {
 	return func(f *function, o []op) {
 		x := value{form: splat, r: f.in(f.read(o[0], size)[0]), size: size}
 		f.write(o[1], x, x)
+	}
+}
+
+// repeat fills a vector with the numbered lane of 16 bytes.
+func repeat(size int) rule {
+	return func(f *function, o []op) {
+		x := value{form: splat, r: f.in(f.read(o[1], 16)[0]), size: size, lane: number(o[0])}
+		f.write(o[2], x, x)
 	}
 }
 
