@@ -92,12 +92,13 @@ func mapLabels[T any](l *labelReader, none T, value func(text string) (T, error)
 // vocabulary finds the class that a text stands for.
 type vocabulary struct {
 	terms        terms
+	mark         byte // the decimal mark of the names
 	names        []string
 	exact, loose map[string]int // the second has -1 for several
 }
 
 func newVocabulary(names []string, t terms, mark byte) (vocabulary, error) {
-	v := vocabulary{t, names, make(map[string]int, len(names)), make(map[string]int, len(names))}
+	v := vocabulary{t, mark, names, make(map[string]int, len(names)), make(map[string]int, len(names))}
 	for i, class := range names {
 		name := className(class, mark)
 		if _, twice := v.exact[name]; twice {
@@ -117,8 +118,13 @@ func (v *vocabulary) find(text string, mark byte) (int, bool) {
 	if i, ok := v.exact[name]; ok {
 		return i, true
 	}
-	i, ok := v.loose[loosely(name)]
-	return i, ok && i >= 0
+	if i, ok := v.loose[loosely(name)]; ok || mark == v.mark {
+		return i, ok && i >= 0
+	}
+	if _, ok := parseNumber(text, mark); !ok || strings.IndexByte(text, v.mark) >= 0 {
+		return 0, false
+	}
+	return v.find(strings.Replace(text, string(mark), string(v.mark), 1), v.mark)
 }
 
 func (v *vocabulary) lacks(text string) error {

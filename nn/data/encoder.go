@@ -36,6 +36,13 @@ type schema struct {
 	DecimalComma bool     `json:"decimalComma,omitempty"`
 }
 
+func (s *schema) mark() byte {
+	if s.DecimalComma {
+		return ','
+	}
+	return '.'
+}
+
 // newEncoder checks a schema, which may come from a file.
 func newEncoder(s schema) (_ *Encoder, err error) {
 	e, width := &Encoder{schema: s}, 0
@@ -46,7 +53,7 @@ func newEncoder(s schema) (_ *Encoder, err error) {
 	taken := make([]bool, width)
 	for i := range s.Fields {
 		f := &s.Fields[i]
-		if err := f.prepare(); err != nil {
+		if err := f.prepare(s.mark()); err != nil {
 			return nil, err
 		}
 		for part, at := range f.At {
@@ -178,6 +185,9 @@ func (e *Encoder) valueOf(f *field, value any) (float64, error) {
 	case text == "" && f.Fill == nil:
 		return 0, errors.New("the value is missing, and the table was read without FillMissing")
 	case f.Kind == oneHot || f.Kind == categorical:
+		if strings.Contains(text, ",") {
+			return f.category(text, e.schema.mark())
+		}
 		return f.category(text, '.')
 	case f.Fill != nil && isMissing(text):
 		return math.NaN(), nil

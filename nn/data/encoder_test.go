@@ -140,6 +140,28 @@ const version1 = "encoder/1\n" + `{"fields":[{"name":"x","kind":"number","at":[2
 	`{"name":"c","kind":"oneHot","at":[1,0],"scale":1,"categories":["a","b"]},{"name":"t","kind":"date","at":[3],"scale":1,"layout":"2/1/2006"},` +
 	`{"name":"k","kind":"categories","scale":1,"categories":["u"],"other":true}],"label":"y","classes":["n","p"],"decimalComma":true}`
 
+func TestCategoriesThatAreNumbersMatchWithEitherMark(t *testing.T) {
+	fitted := read("size;x;label\n2,5;0,5;a\n3,0;1,5;b\n1;2,5;a\n1.000;3,5;b\n", data.Categories("size"), data.OtherCategory(0))
+	loaded := new(data.Encoder)
+	if err := loaded.UnmarshalBinary(must(fitted.Encoder.MarshalBinary())); err != nil {
+		t.Fatal(err)
+	}
+	want := must(storage.ToSlice[int64](fitted.Indices))
+	for _, e := range []*data.Encoder{fitted.Encoder, loaded} {
+		for row, spellings := range [][]any{{"2,5", "2.5", 2.5}, {"3,0", "3.0", 3}, {1, "1,0"}, {"1.000"}} {
+			for _, size := range spellings {
+				if got := must(must(e.Encode(map[string]any{"size": size, "x": 0}))[1].Item()); int64(got) != want[row] {
+					t.Errorf("the size %#v has the index %v, want %d", size, got, want[row])
+				}
+			}
+		}
+		other := must(e.ReadCSV(strings.NewReader("size,x\n2.5,0.5\n3.0,1.5\n")))
+		if got := must(storage.ToSlice[int64](other.Indices)); !slices.Equal(got, want[:2]) {
+			t.Errorf("a file with decimal points has the indices %v, want %v", got, want[:2])
+		}
+	}
+}
+
 func TestEncoderOfVersion1(t *testing.T) {
 	e := new(data.Encoder)
 	must(0, e.UnmarshalBinary([]byte(version1)))

@@ -53,14 +53,14 @@ var cycles = [...]struct {
 }{{"year", 365.2425, 0}, {"week", 7, -3}, {"day", 1, 0}}
 
 // prepare checks the field, and indexes its categories.
-func (f *field) prepare() (err error) {
+func (f *field) prepare(mark byte) (err error) {
 	n := len(f.At)
 	fits := map[kind]bool{numeric: n > 0, date: n%2 == 1 && n/2 <= len(cycles), oneHot: n == len(f.Categories), categorical: n == 0}
 	if !fits[f.Kind] || !(f.Scale > 0) {
 		return fmt.Errorf("the column %.60q cannot be of the kind %.60q, with %d features and the scale %v", f.Name, f.Kind, n, f.Scale)
 	}
 	if f.vocabulary.exact == nil {
-		f.vocabulary, err = newVocabulary(f.Categories, categoryTerms, '.')
+		f.vocabulary, err = newVocabulary(f.Categories, categoryTerms, mark)
 	}
 	return err
 }
