@@ -46,6 +46,7 @@ func RMSNorm(x *graph.Node, eps float64, axes ...int) *graph.Node {
 
 // BatchNorm returns [Standardize] of x, of shape [batch, channels, ...], over all axes but the
 // second, times weight, plus bias. Those are [channels]. Its gradients take half the sums that these steps would.
+// It always uses the statistics of the batch; the layer nn.BatchNorm also keeps running ones, for inference.
 func BatchNorm(x, weight, bias *graph.Node, eps float64) *graph.Node {
 	c := begin("BatchNorm", x, weight, bias).floats().withEps(eps)
 	if rank(x) < 2 || !slices.Equal(shapeOf(weight), shapeOf(x)[1:2]) || !slices.Equal(shapeOf(bias), shapeOf(weight)) {
