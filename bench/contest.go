@@ -29,6 +29,7 @@ type contest struct {
 	own, peers []*side // own[0] is reefSide
 	imported   []*side // importedSide, if there is a file
 	err        error   // of the preparation
+	least      float64 // the seconds that Reef's kernels would take at the machine's limits, or 0
 }
 
 func (c *contest) sides() []*side { return slices.Concat(c.own, c.imported, c.peers) }
@@ -165,6 +166,9 @@ func (c *contest) run() {
 	for i, s := range timed {
 		s.warm = times[i]
 		s.measurePeak()
+	}
+	if c.Device == "cpu" && c.bytes == 0 {
+		c.least = sum(c.own[0].ask("least").Seconds)
 	}
 	if *profile {
 		c.own[0].ask("profile")

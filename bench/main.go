@@ -84,7 +84,7 @@ func run() error {
 	if i := slices.IndexFunc(reals, func(w realWorkload) bool { return w.name == *served }); i >= 0 {
 		return serve(dev, reals[i], os.Stdin, os.Stdout)
 	}
-	onlySmall := *asRank != "" || *ranks != 0 || *scaling || *peakOf != ""
+	onlySmall := *asRank != "" || *ranks != 0 || *peakOf != ""
 	reals = slices.DeleteFunc(reals, func(w realWorkload) bool {
 		return onlySmall || !wanted.MatchString(w.name) || w.huge && !strings.Contains(*pattern, "8b")
 	})
@@ -98,7 +98,7 @@ func run() error {
 		return reportRanks(os.Stdout, chosen)
 	}
 	if *scaling {
-		return reportScaling(os.Stdout, dev, wanted, *rounds)
+		return errors.Join(reportScaling(os.Stdout, dev, wanted, *rounds), reportRealScaling(os.Stdout, dev, reals, *rounds))
 	}
 	if *peakOf != "" {
 		bytes, err := ownPeak(chosen[0])

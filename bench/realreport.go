@@ -58,6 +58,8 @@ func (s *suite) writeRow(out io.Writer, c *contest, l limits) row {
 	share := ""
 	if c.bytes > 0 {
 		share = fmt.Sprintf("%.0f%%", 100*l.share(r.workload, r.reef.median()))
+	} else if c.least > 0 {
+		share = fmt.Sprintf("%.0f%%", 100*c.least/r.reef.median())
 	}
 	timed, started := s.columns()
 	fmt.Fprintf(out, "| %s | %s | %s | %s | %s | %s | %s |\n", c.name,

@@ -77,6 +77,12 @@ func (s *server) handle(request []any) (a answer, err error) {
 		a.Seconds[0], err = timed(int(request[1].(float64)), s.step, s.dev.Synchronize)
 	case "peak":
 		a.Bytes = s.dev.(*cuda.Device).MemoryStats().Peak
+	case "least":
+		var kernels graph.Profile
+		kernels, err = s.f.Profile(s.in...)
+		for _, k := range kernels {
+			a.Seconds = append(a.Seconds, k.Least.Seconds())
+		}
 	case "profile":
 		var kernels graph.Profile
 		kernels, err = s.f.Profile(s.in...)
