@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"cmp"
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
@@ -67,7 +68,7 @@ func halfDots(value func(uint16) float64) func(x, y unsafe.Pointer, stride, byte
 
 // splitDots turns the product so that A has the few rows, and is Split for it.
 func (g *Gemm) splitDots(threads int) int {
-	g.way = byDots
+	g.way, g.TypeA, g.TypeB = byDots, cmp.Or(g.TypeA, g.Type), cmp.Or(g.TypeB, g.Type)
 	if g.M > g.N {
 		turn := func(m Matrix) Matrix { return Matrix{m.Ptr, m.Batch, m.Col, m.Row} }
 		g.M, g.N, g.A, g.B, g.C, g.TypeA, g.TypeB = g.N, g.M, turn(g.B), turn(g.A), turn(g.C), g.TypeB, g.TypeA

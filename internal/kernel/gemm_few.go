@@ -97,15 +97,16 @@ func (g *Gemm) sums(a, b, c operand, cols int, s *Scratch) {
 			}
 		}
 	}
-	g.byTiles(a.from(0, depth), b.from(depth, 0), c, g.K-depth, whole, true, s)
-	g.byTiles(a, b.from(0, whole), c.from(0, whole), g.K, cols-whole, g.Accumulate, s)
+	if depth < g.K && whole > 0 {
+		g.byTiles(a.from(0, depth), b.from(depth, 0), c, g.K-depth, whole, true, s)
+	}
+	if whole < cols {
+		g.byTiles(a, b.from(0, whole), c.from(0, whole), g.K, cols-whole, g.Accumulate, s)
+	}
 }
 
-// byTiles computes a product of g's rows, which may be empty.
+// byTiles computes a product of g's rows.
 func (g *Gemm) byTiles(a, b, c operand, depth, cols int, adds bool, s *Scratch) {
-	if depth == 0 || cols == 0 {
-		return
-	}
 	matrix := func(o operand) Matrix { return Matrix{Ptr: o.ptr, Row: o.row, Col: o.col} }
 	rest := Gemm{Type: g.Type, TypeA: a.t, TypeB: b.t, Batch: 1, M: g.M, N: cols, K: depth, A: matrix(a), B: matrix(b), C: matrix(c), Accumulate: adds}
 	rest.splitTiles(1)

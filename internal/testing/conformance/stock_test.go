@@ -43,11 +43,26 @@ func TestOpsInStockPrograms(t *testing.T) {
 			if slices.ContainsFunc(append(c.inputs(), want...), isEmpty) || strings.Contains(c.torch, "load(") || testing.Short() && i%8 != 0 {
 				continue
 			}
+			// Nor can its machines run control flow.
+			if table == "science" && c.loops(d) {
+				continue
+			}
 			for name, machine := range stockMachines {
 				d.inTurn(name+"/"+c.name(), func(d device) { c.compareStock(d, typeSets[i%2], want, machine) })
 			}
 		}
 	}
+}
+
+// loops reports whether the case's plan has a loop.
+func (c opCase) loops(d device) bool {
+	var in []*storage.Tensor
+	for i, a := range c.inputs() {
+		in = append(in, d.tensor(typeSets[0][c.in[i].kind], a))
+	}
+	listing, err := graph.NewFunc(d.dev, func(_ *graph.Graph, in []node) []node { return []node{c.op(in)} }).Plan(in...)
+	d.check(err)
+	return strings.Contains(listing, "loop of")
 }
 
 func (c opCase) compareStock(d device, types map[string]storage.DataType, want []array, run func(p *stockProgram, cost stockNode)) {
