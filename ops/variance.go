@@ -148,6 +148,9 @@ func (m moments) lowerSpread(x *ir.Value) *ir.Value {
 		source = source.Args[0]
 	}
 	n := m.count(x)
+	if !m.centred && x.Builder().Target.Interprets { // the divisor halves it, which saves a pass
+		return x.Reduce(ir.Reduction{Kind: ir.RootSquare, Divisor: 4 * m.divisor}, m.axes, x.Type)
+	}
 	if !m.centred || !x.Builder().Target.PairsSums || source.Type != dtype.BFloat16 || n <= 1<<11 || n > 1<<22 || m.divisor == 0 || m.axes[0] != 0 {
 		return m.lowerDeviation(x).Reduce(ir.Reduction{Kind: ir.RootSquare, Divisor: m.divisor}, m.axes, x.Type)
 	}

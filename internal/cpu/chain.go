@@ -47,7 +47,7 @@ func (c *code) schedule() {
 func (c *code) formChains(p *plan.Plan) {
 	order, loads := c.perTile, []int(nil) // that are distant, and that no chain asks for yet
 	for _, i := range order {
-		if o := &c.ops[i]; o.Op == ir.Param && isDistant(p, &o.Access) {
+		if o := &c.ops[i]; o.Op == ir.Param && isDistant(p, &o.Access) && c.fetches(p, o.Access.Buffer) {
 			loads = append(loads, i)
 		}
 	}
@@ -99,9 +99,18 @@ func isDistant(p *plan.Plan, a *plan.Access) bool {
 	return a.Layout.IsContiguous() && p.Buffers[a.Buffer].Bytes() >= 1<<20
 }
 
+// fetches reports whether it falls to this code to ask for a buffer. In a band that is the first kernel that computes with it.
+func (c *code) fetches(p *plan.Plan, buffer int) bool {
+	if !p.IsBody {
+		return true
+	}
+	first := slices.IndexFunc(p.Kernels, func(k *plan.Kernel) bool { return len(k.Code) > 1 && slices.Contains(k.Reads(), buffer) })
+	return first < 0 || &p.Kernels[first].Code[0] == c.first
+}
+
 func (m *machine) runChain(c *chain, start, n int) {
 	for _, i := range c.direct {
-		m.results[i].Ptr, _ = m.target(&m.ops[i], start, n)
+		m.results[i].Ptr, _ = m.target(i, start, n)
 	}
 	stream := len(c.streamed) > 0
 	for _, i := range c.streamed {

@@ -19,7 +19,8 @@ const tile = 1024
 // code is the compiled form of a kernel's instructions.
 type code struct {
 	ops     []op
-	once    []int // those that have the same result everywhere
+	first   *plan.Instr // of the kernel
+	once    []int       // those that have the same result everywhere
 	perTile []int
 	bytes   int // of scratch memory
 	cost    int
@@ -48,7 +49,7 @@ type op struct {
 }
 
 func newCode(p *plan.Plan, instrs []plan.Instr, stores []plan.Store) code {
-	c := code{ops: make([]op, len(instrs))}
+	c := code{ops: make([]op, len(instrs)), first: &instrs[0]}
 	for i := range instrs {
 		c.prepare(instrs, i)
 	}
@@ -155,15 +156,14 @@ func streams(p *plan.Plan, s plan.Store) bool {
 	})
 }
 
-// uniformBytes is the room that each instruction has, at the start of the scratch
-// memory, for a result that is the same all over a tile.
-const uniformBytes = kernel.Lanes * 8
+// At the start of the scratch memory each instruction has room for a result that is the same all over a tile, and for its cursor.
+const uniformBytes, stateBytes = kernel.Lanes * 8, uniformBytes + 64
 
 // placeResults lets a map overwrite an operand that is no longer needed, which keeps
 // the tiles few. They lie whole pages apart: at any small offset from that, each
 // load would wait for an earlier store whose address ends in the same 12 bits.
 func (c *code) placeResults() {
-	c.bytes = len(c.ops) * uniformBytes
+	c.bytes = len(c.ops) * stateBytes
 	var memory [4][8]int
 	free := [4][]int{memory[0][:0], memory[1][:0], memory[2][:0], memory[3][:0]} // by the size of the elements, which a chain must not mix
 	tiles := func(o *op) *[]int { return &free[bits.Len(uint(o.size))-1] }
@@ -212,18 +212,20 @@ func (c *code) start(f *frame, s *kernel.Scratch, extraBytes int) machine {
 	}
 	m := machine{code: c, frame: f, args: &s.Args, results: s.Operands, memory: s.Memory(c.bytes + extraBytes + 1)}
 	m.extra = unsafe.Add(m.memory, c.bytes)
+	for i := range c.ops {
+		at := m.cursor(i)
+		at.left, at.offset = 0, 0
+		if o := &c.ops[i]; o.isLinked {
+			m.results[i] = varying(unsafe.Add(m.memory, o.place))
+		} else if o.period.length > 0 {
+			*m.laidOut(i) = laidOut{}
+		}
+	}
 	for _, i := range c.once {
 		if o := &c.ops[i]; o.Op == ir.Const {
 			m.results[i] = o.constant
 		} else {
 			m.execute(i, 0, 1)
-		}
-	}
-	for i := range c.ops {
-		if o := &c.ops[i]; o.isLinked {
-			m.results[i] = varying(unsafe.Add(m.memory, o.place))
-		} else if o.period.length > 0 {
-			*m.laidOut(i) = laidOut{}
 		}
 	}
 	return m
@@ -242,38 +244,31 @@ func (c *code) next(start, end int) int {
 // evaluate computes every instruction for n indices from start on.
 func (m *machine) evaluate(start, n int) {
 	for _, i := range m.perTile {
-		m.execute(i, start, n)
-	}
-}
-
-// target returns where the results of a tile go, and whether that is the buffer that they are stored in.
-func (m *machine) target(o *op, start, n int) (_ unsafe.Pointer, isDirect bool) {
-	if o.direct != nil && n%kernel.Lanes == 0 {
-		if p, stride, ok := m.view(&o.direct.Access, o.size).Run(start, n); ok && stride == 1 {
-			return p, true
+		if o := &m.ops[i]; o.Op == ir.Param {
+			m.load(i, start, n)
+		} else if o.chain != nil {
+			m.runChain(o.chain, start, n)
+		} else {
+			m.execute(i, start, n)
 		}
 	}
-	return unsafe.Add(m.memory, o.place), false
 }
 
 func (m *machine) execute(i, start, n int) {
 	o := &m.ops[i]
-	dst, uniform := unsafe.Add(m.memory, o.place), unsafe.Add(m.memory, i*uniformBytes)
+	dst, uniform := unsafe.Add(m.memory, o.place), unsafe.Add(m.memory, i*stateBytes)
 	switch {
-	case o.period.length > 0:
-		m.results[i] = m.loadPeriodic(i, start, n)
-		return
 	case o.Op == ir.Param:
-		m.results[i] = load(m.view(&o.Access, o.size), dst, uniform, start, n)
+		m.load(i, start, n)
 		return
 	case o.chain != nil:
 		m.runChain(o.chain, start, n)
 		return
 	case o.Op == ir.Iota:
-		m.results[i] = indices(&o.Access.Layout, dst, uniform, start, n)
+		m.results[i] = m.indices(&o.Access.Layout, dst, uniform, start, n)
 		return
 	case o.isStrided:
-		m.results[i] = m.gather(o, dst, uniform, start, n)
+		m.results[i] = m.gather(i, dst, start, n)
 		return
 	}
 	mask := 0
@@ -284,7 +279,7 @@ func (m *machine) execute(i, start, n int) {
 	}
 	if mask == 0 {
 		dst, n = uniform, kernel.Lanes
-	} else if p, isDirect := m.target(o, start, n); isDirect {
+	} else if p, isDirect := m.target(i, start, n); isDirect {
 		dst, m.args.Stream = p, o.stream && kernel.OnLine(p)
 	}
 	m.args.Dst, m.args.N = dst, n
@@ -311,19 +306,6 @@ func varying(p unsafe.Pointer) kernel.Operand { return kernel.Operand{Ptr: p, Ma
 
 func (m *machine) view(a *plan.Access, size int) kernel.View {
 	return kernel.View{Base: m.frame.buffers[a.Buffer], Layout: &a.Layout, Size: size}
-}
-
-func load(view kernel.View, dst, uniform unsafe.Pointer, start, n int) kernel.Operand {
-	p, stride, ok := view.Run(start, n)
-	switch {
-	case ok && (stride == 0 || n == 1):
-		kernel.Splat(uniform, p, view.Size, kernel.Lanes)
-		return kernel.Operand{Ptr: uniform}
-	case ok && stride == 1 && n%kernel.Lanes == 0: // maps read whole vectors
-		return varying(p)
-	}
-	view.Read(dst, start, n)
-	return varying(dst)
 }
 
 func (m *machine) require(fault ir.Fault) {

@@ -1,10 +1,12 @@
 package cpu
 
 import (
+	"sync"
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/layout"
 )
@@ -48,6 +50,9 @@ func (m *mapStep) over(f *frame, start, end int, s *kernel.Scratch) {
 				vm.storeShifted(store, start, n)
 				continue
 			}
+			if vm.isStored(store) {
+				continue
+			}
 			view := vm.view(&store.Access, m.ops[store.Instr].size)
 			switch p, stride, ok := view.Run(start, n); {
 			case !ok || stride != 1:
@@ -75,11 +80,24 @@ func (c *copyStep) run(f *frame) {
 	kernel.Run(&f.copier, f.copier.Parts(), &f.scratch)
 }
 
-// indices writes the positions that l gives to n indices from start on.
-func indices(l *layout.Layout, dst, uniform unsafe.Pointer, start, n int) kernel.Operand {
-	if b := kernel.Blocks(l, start, n); b.Cols == n && (b.ColStride == 0 || n == 1) {
-		kernel.Fill(kernel.Slice[int64](uniform, kernel.Lanes), int64(b.Pos))
-		return kernel.Operand{Ptr: uniform}
+// counting holds its own indices.
+var counting = sync.OnceValue(func() []int64 {
+	all := kernel.Slice[int64](kernel.Pointer(kernel.Aligned(8*4*tile)), 4*tile)
+	count(all, 0, 1)
+	return all
+})
+
+// indices returns the positions that l gives to n indices from start on.
+func (m *machine) indices(l *layout.Layout, dst, uniform unsafe.Pointer, start, n int) kernel.Operand {
+	if pos, stride, _, lines := kernel.Lines(l, start, n); lines > 0 && (stride == 0 || stride == 1 || n == 1) {
+		if stride == 1 && n > 1 && pos+n+kernel.Lanes <= len(counting()) {
+			return varying(kernel.Pointer(counting()[pos:]))
+		}
+		kernel.Fill(kernel.Slice[int64](uniform, kernel.Lanes), int64(pos))
+		if stride == 0 || n == 1 {
+			return kernel.Operand{Ptr: uniform}
+		}
+		return varying(m.call(kernel.Add[dtype.Int64], dst, n, varying(kernel.Pointer(counting())), kernel.Operand{Ptr: uniform}))
 	}
 	for out := kernel.Slice[int64](dst, n); len(out) > 0; {
 		b := kernel.Blocks(l, start+n-len(out), len(out))

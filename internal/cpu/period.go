@@ -32,15 +32,12 @@ func (p period) elements() int { return ceilDiv(tile+int(p.length), kernel.Lanes
 // laidOut says what the room of a period holds. It lies in the instruction's room for a uniform result.
 type laidOut struct{ first, filled int }
 
-func (m *machine) laidOut(i int) *laidOut { return (*laidOut)(unsafe.Add(m.memory, i*uniformBytes)) }
+func (m *machine) laidOut(i int) *laidOut { return (*laidOut)(unsafe.Add(m.memory, i*stateBytes)) }
 
 func (m *machine) loadPeriodic(i, start, n int) kernel.Operand {
 	o, has := &m.ops[i], m.laidOut(i)
 	p, view, room := o.period, m.view(&o.Access, o.size), unsafe.Add(m.memory, o.place)
 	phase := int(uint32(start) % p.length)
-	if p.isRow && phase+n <= int(p.length) && n%kernel.Lanes == 0 {
-		return varying(unsafe.Add(view.Base, (o.Access.Layout.Offset+phase)*o.size))
-	}
 	if start < has.first || start+n > has.first+int(p.span) {
 		if *has = (laidOut{first: start - int(uint32(start)%p.span)}); start+n > has.first+int(p.span) {
 			view.Read(room, start, n)

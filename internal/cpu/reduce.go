@@ -154,7 +154,7 @@ func (r *reduceStep[A]) foldRows(w *workspace[A], row, from int) []A {
 		r.Rows(acc, r.terms(w, row*r.length+from, 0), length)
 		return acc
 	}
-	if rows := tile / r.length; rows > 1 {
+	if rows := tile / r.length; rows > 1 && r.width != r.length {
 		if rows > kernel.Lanes {
 			rows &^= kernel.Lanes - 1 // so that tiles are whole vectors
 		}

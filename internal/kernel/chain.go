@@ -73,7 +73,7 @@ func (c *Chain) Append(steps []Step) {
 		c.links = append(c.links, l)
 	}
 	c.links = slices.Grow(c.links, 2*len(steps)+1)
-	held := -1 // the operand that is in the registers
+	held, mask := -1, -1 // the operands that are in the registers and in the chain's mask
 	for i, s := range steps {
 		names := s.names()
 		if names[1] == "" {
@@ -85,13 +85,22 @@ func (c *Chain) Append(steps []Step) {
 			own = len(s.Args) / 3 // not the mask of Where
 			add("load", 0, s.Args[own])
 		}
-		name, operands := names[1], append(make([]int, 0, 4), s.Result)
+		if s.Family == Where && s.Args[0] != mask {
+			mask = s.Args[0]
+			add("loadMask", 0, mask)
+		}
+		name, other := names[1], s.Args[len(s.Args)-1]
+		if own == len(s.Args)-1 {
+			other = s.Args[max(own-1, 0)]
+		}
 		if _, ok := linkCodes[name+"012"[own:own+1]]; ok { // or else the operands commute
 			name += "012"[own : own+1]
 		}
-		add(name, append(append(operands, s.Args[:own]...), s.Args[own+1:]...)...)
+		add(name, 0, other)
 		if held = s.Result; s.To == dtype.Bool {
-			held = s.Args[own]
+			if held, mask = s.Args[own], s.Result; s.Kept || readsBools(steps[i+1:], mask) {
+				add("storeMask", mask)
+			}
 		} else if s.Streamed {
 			add("stream", s.Result)
 		} else if s.Kept || readsFromMemory(steps[i+1:], s.Result) {
@@ -111,6 +120,19 @@ func readsFromMemory(steps []Step, operand int) bool {
 			return true
 		}
 		held = held && s.To == dtype.Bool
+	}
+	return false
+}
+
+// readsBools reports whether the chain's mask is not enough to hand a comparison to the steps that follow it.
+func readsBools(steps []Step, operand int) bool {
+	held := true
+	for _, s := range steps {
+		inRegisters := s.names()[1] != ""
+		if slices.Contains(s.Args, operand) && !(held && inRegisters) {
+			return true
+		}
+		held = held && !(inRegisters && (s.To == dtype.Bool || s.Family == Where && s.Args[0] != operand))
 	}
 	return false
 }

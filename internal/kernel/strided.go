@@ -24,6 +24,21 @@ func (v View) Run(start, n int) (p unsafe.Pointer, stride int, ok bool) {
 	return unsafe.Add(v.Base, pos*v.Size), v.Layout.Strides[last], true
 }
 
+// Lines counts the runs of n indices from start on that each lie on one line, at even steps.
+// It also returns the position of the first, and the stride within each.
+func Lines(l *layout.Layout, start, n int) (pos, stride, step, count int) {
+	pos, col := locate(l, start)
+	last := len(l.Shape) - 1
+	width, stride := l.Shape[last], l.Strides[last]
+	if last == 0 || n != width || col > 0 {
+		count, _ = divide(width-col, n)
+		return pos, stride, n * stride, count
+	}
+	row, _ := divide(start, width)
+	_, row = divide(row, l.Shape[last-1])
+	return pos, stride, l.Strides[last-1], l.Shape[last-1] - row
+}
+
 // locate returns the position of an index, and the part of the index that is on the last axis.
 func locate(l *layout.Layout, index int) (pos, col int) {
 	last := len(l.Shape) - 1

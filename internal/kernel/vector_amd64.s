@@ -80433,7 +80433,7 @@ GLOBL chainedMaps<>(SB), RODATA|NOPTR, $880
 
 // func runChain(links *link, operands *Operand, n int, stream int)
 // Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, FMA3, MMX+
-TEXT ·runChain(SB), NOSPLIT, $96-32
+TEXT ·runChain(SB), NOSPLIT, $384-32
 	MOVQ    operands+8(FP), CX
 	XORQ    DX, DX
 	CMPB    ·hasAVX512+0(SB), $0x00
@@ -80446,30 +80446,104 @@ TEXT ·runChain(SB), NOSPLIT, $96-32
 	VMOVUPS k0000000000000000<>+0(SB), Z5
 	VMOVUPS k0000000000000000<>+0(SB), Z6
 	VMOVUPS k0000000000000000<>+0(SB), Z7
-
-at1:
 	MOVQ    n+16(FP), AX
 	SUBQ    DX, AX
 	CMPQ    AX, $0x00000080
-	JL      at3
+	JL      at1
 	MOVQ    links+0(FP), AX
-	SUBQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at3
+	CMPQ    BX, $0x05
+	JE      at8
+	JMP     at2
 	PCALIGN $0x20
 
 at2:
-	ADDQ    $0x18, AX
-	MOVWQZX (AX), BX
-	CMPQ    BX, $0x1a
-	JGE     at4
-	CMPQ    BX, $0x08
-	JGE     at5
-	CMPQ    BX, $0x02
-	JGE     at6
-	CMPQ    BX, $0x01
-	JGE     at7
+	CMPQ BX, $0x1c
+	JGE  at31
+	CMPQ BX, $0x0e
+	JGE  at32
+	CMPQ BX, $0x07
+	JGE  at33
+	CMPQ BX, $0x03
+	JGE  at34
+	CMPQ BX, $0x01
+	JE   at4
+	CMPQ BX, $0x02
+	JE   at5
+	JMP  at3
+
+at34:
+	CMPQ BX, $0x04
+	JE   at7
+	CMPQ BX, $0x05
+	JE   at8
+	CMPQ BX, $0x06
+	JE   at9
+	JMP  at6
+
+at33:
+	CMPQ BX, $0x0a
+	JGE  at35
+	CMPQ BX, $0x08
+	JE   at11
+	CMPQ BX, $0x09
+	JE   at12
+	JMP  at10
+
+at35:
+	CMPQ BX, $0x0b
+	JE   at14
+	CMPQ BX, $0x0c
+	JE   at15
+	CMPQ BX, $0x0d
+	JE   at16
+	JMP  at13
+
+at32:
+	CMPQ BX, $0x15
+	JGE  at36
+	CMPQ BX, $0x11
+	JGE  at37
+	CMPQ BX, $0x0f
+	JE   at18
+	CMPQ BX, $0x10
+	JE   at19
+	JMP  at17
+
+at37:
+	CMPQ BX, $0x12
+	JE   at21
+	CMPQ BX, $0x13
+	JE   at22
+	CMPQ BX, $0x14
+	JE   at23
+	JMP  at20
+
+at36:
+	CMPQ BX, $0x18
+	JGE  at38
+	CMPQ BX, $0x16
+	JE   at25
+	CMPQ BX, $0x17
+	JE   at26
+	JMP  at24
+
+at38:
+	CMPQ BX, $0x19
+	JE   at28
+	CMPQ BX, $0x1a
+	JE   at29
+	CMPQ BX, $0x1b
+	JE   at30
+	JMP  at27
+	PCALIGN $0x20
+
+at3:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at8
+	JE      at39
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMOVUPS (BX), Z0
@@ -80480,24 +80554,43 @@ at2:
 	VMOVUPS 320(BX), Z5
 	VMOVUPS 384(BX), Z6
 	VMOVUPS 448(BX), Z7
-	JMP     at9
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x03
+	JE      at6
+	JMP     at2
 
-at8:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Z7
-	VMOVUPS Z7, Z0
-	VMOVUPS Z7, Z1
-	VMOVUPS Z7, Z2
-	VMOVUPS Z7, Z3
-	VMOVUPS Z7, Z4
-	VMOVUPS Z7, Z5
-	VMOVUPS Z7, Z6
-	VMOVUPS Z7, Z7
+at39:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z7
+	VMOVUPS      Z7, Z0
+	VMOVUPS      Z7, Z1
+	VMOVUPS      Z7, Z2
+	VMOVUPS      Z7, Z3
+	VMOVUPS      Z7, Z4
+	VMOVUPS      Z7, Z5
+	VMOVUPS      Z7, Z6
+	VMOVUPS      Z7, Z7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x03
+	JE           at6
+	JMP          at2
+	PCALIGN $0x20
 
-at9:
-	JMP at2
-
-at7:
+at4:
 	MOVLQZX 4(AX), BX
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
@@ -80509,16 +80602,23 @@ at7:
 	VMOVUPS Z5, 320(BX)
 	VMOVUPS Z6, 384(BX)
 	VMOVUPS Z7, 448(BX)
-	JMP     at2
-
-at6:
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x1b
+	JE      at30
+	CMPQ    BX, $0x00
+	JE      at3
+	CMPQ    BX, $0x02
+	JE      at5
 	CMPQ    BX, $0x04
-	JGE     at10
-	CMPQ    BX, $0x03
-	JGE     at11
+	JE      at7
+	JMP     at2
+	PCALIGN $0x20
+
+at5:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at12
+	JE      at40
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMULPS  (BX), Z0, Z0
@@ -80529,27 +80629,46 @@ at6:
 	VMULPS  320(BX), Z5, Z5
 	VMULPS  384(BX), Z6, Z6
 	VMULPS  448(BX), Z7, Z7
-	JMP     at13
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x03
+	JE      at6
+	JMP     at2
 
-at12:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Z8
-	VMULPS  Z8, Z0, Z0
-	VMULPS  Z8, Z1, Z1
-	VMULPS  Z8, Z2, Z2
-	VMULPS  Z8, Z3, Z3
-	VMULPS  Z8, Z4, Z4
-	VMULPS  Z8, Z5, Z5
-	VMULPS  Z8, Z6, Z6
-	VMULPS  Z8, Z7, Z7
+at40:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	VMULPS       Z8, Z0, Z0
+	VMULPS       Z8, Z1, Z1
+	VMULPS       Z8, Z2, Z2
+	VMULPS       Z8, Z3, Z3
+	VMULPS       Z8, Z4, Z4
+	VMULPS       Z8, Z5, Z5
+	VMULPS       Z8, Z6, Z6
+	VMULPS       Z8, Z7, Z7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x03
+	JE           at6
+	JMP          at2
+	PCALIGN $0x20
 
-at13:
-	JMP at2
-
-at11:
+at6:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at14
+	JE      at41
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VADDPS  (BX), Z0, Z0
@@ -80560,29 +80679,46 @@ at11:
 	VADDPS  320(BX), Z5, Z5
 	VADDPS  384(BX), Z6, Z6
 	VADDPS  448(BX), Z7, Z7
-	JMP     at15
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x03
+	JE      at6
+	JMP     at2
 
-at14:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Z8
-	VADDPS  Z8, Z0, Z0
-	VADDPS  Z8, Z1, Z1
-	VADDPS  Z8, Z2, Z2
-	VADDPS  Z8, Z3, Z3
-	VADDPS  Z8, Z4, Z4
-	VADDPS  Z8, Z5, Z5
-	VADDPS  Z8, Z6, Z6
-	VADDPS  Z8, Z7, Z7
+at41:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	VADDPS       Z8, Z0, Z0
+	VADDPS       Z8, Z1, Z1
+	VADDPS       Z8, Z2, Z2
+	VADDPS       Z8, Z3, Z3
+	VADDPS       Z8, Z4, Z4
+	VADDPS       Z8, Z5, Z5
+	VADDPS       Z8, Z6, Z6
+	VADDPS       Z8, Z7, Z7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x03
+	JE           at6
+	JMP          at2
+	PCALIGN $0x20
 
-at15:
-	JMP at2
-
-at10:
-	CMPQ    BX, $0x05
-	JGE     at16
+at7:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at17
+	JE      at42
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VSUBPS  (BX), Z0, Z0
@@ -80593,26 +80729,43 @@ at10:
 	VSUBPS  320(BX), Z5, Z5
 	VSUBPS  384(BX), Z6, Z6
 	VSUBPS  448(BX), Z7, Z7
-	JMP     at18
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x03
+	JE      at6
+	JMP     at2
 
-at17:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Z8
-	VSUBPS  Z8, Z0, Z0
-	VSUBPS  Z8, Z1, Z1
-	VSUBPS  Z8, Z2, Z2
-	VSUBPS  Z8, Z3, Z3
-	VSUBPS  Z8, Z4, Z4
-	VSUBPS  Z8, Z5, Z5
-	VSUBPS  Z8, Z6, Z6
-	VSUBPS  Z8, Z7, Z7
+at42:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	VSUBPS       Z8, Z0, Z0
+	VSUBPS       Z8, Z1, Z1
+	VSUBPS       Z8, Z2, Z2
+	VSUBPS       Z8, Z3, Z3
+	VSUBPS       Z8, Z4, Z4
+	VSUBPS       Z8, Z5, Z5
+	VSUBPS       Z8, Z6, Z6
+	VSUBPS       Z8, Z7, Z7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x03
+	JE           at6
+	JMP          at2
+	PCALIGN $0x20
 
-at18:
-	JMP at2
-
-at16:
-	CMPQ       BX, $0x06
-	JGE        at19
+at8:
 	MOVLQZX    4(AX), BX
 	MOVQ       (CX)(BX*1), BX
 	MOVLQZX    8(AX), SI
@@ -80627,14 +80780,19 @@ at16:
 	PREFETCHT1 320(BX)(SI*1)
 	PREFETCHT1 384(BX)(SI*1)
 	PREFETCHT1 448(BX)(SI*1)
+	ADDQ       $0x18, AX
+	MOVWQZX    (AX), BX
+	CMPQ       BX, $0x00
+	JE         at3
+	CMPQ       BX, $0x05
+	JE         at8
 	JMP        at2
+	PCALIGN $0x20
 
-at19:
-	CMPQ    BX, $0x07
-	JGE     at20
+at9:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at21
+	JE      at43
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VDIVPS  (BX), Z0, Z0
@@ -80645,27 +80803,46 @@ at19:
 	VDIVPS  320(BX), Z5, Z5
 	VDIVPS  384(BX), Z6, Z6
 	VDIVPS  448(BX), Z7, Z7
-	JMP     at22
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x03
+	JE      at6
+	JMP     at2
 
-at21:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Z8
-	VDIVPS  Z8, Z0, Z0
-	VDIVPS  Z8, Z1, Z1
-	VDIVPS  Z8, Z2, Z2
-	VDIVPS  Z8, Z3, Z3
-	VDIVPS  Z8, Z4, Z4
-	VDIVPS  Z8, Z5, Z5
-	VDIVPS  Z8, Z6, Z6
-	VDIVPS  Z8, Z7, Z7
+at43:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	VDIVPS       Z8, Z0, Z0
+	VDIVPS       Z8, Z1, Z1
+	VDIVPS       Z8, Z2, Z2
+	VDIVPS       Z8, Z3, Z3
+	VDIVPS       Z8, Z4, Z4
+	VDIVPS       Z8, Z5, Z5
+	VDIVPS       Z8, Z6, Z6
+	VDIVPS       Z8, Z7, Z7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x03
+	JE           at6
+	JMP          at2
+	PCALIGN $0x20
 
-at22:
-	JMP at2
-
-at20:
+at10:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at23
+	JE      at44
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMOVUPS (BX), Z8
@@ -80692,41 +80869,54 @@ at20:
 	VMOVUPS Z5, Z5
 	VMOVUPS Z6, Z6
 	VMOVUPS Z7, Z7
-	JMP     at24
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x03
+	JE      at6
+	JMP     at2
 
-at23:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Z8
-	VSUBPS  Z0, Z8, Z0
-	VSUBPS  Z1, Z8, Z1
-	VSUBPS  Z2, Z8, Z2
-	VSUBPS  Z3, Z8, Z3
-	VMOVUPS Z0, Z0
-	VMOVUPS Z1, Z1
-	VMOVUPS Z2, Z2
-	VMOVUPS Z3, Z3
-	VSUBPS  Z4, Z8, Z4
-	VSUBPS  Z5, Z8, Z5
-	VSUBPS  Z6, Z8, Z6
-	VSUBPS  Z7, Z8, Z7
-	VMOVUPS Z4, Z4
-	VMOVUPS Z5, Z5
-	VMOVUPS Z6, Z6
-	VMOVUPS Z7, Z7
+at44:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	VSUBPS       Z0, Z8, Z0
+	VSUBPS       Z1, Z8, Z1
+	VSUBPS       Z2, Z8, Z2
+	VSUBPS       Z3, Z8, Z3
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z3, Z3
+	VSUBPS       Z4, Z8, Z4
+	VSUBPS       Z5, Z8, Z5
+	VSUBPS       Z6, Z8, Z6
+	VSUBPS       Z7, Z8, Z7
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z7, Z7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x03
+	JE           at6
+	JMP          at2
+	PCALIGN $0x20
 
-at24:
-	JMP at2
-
-at5:
-	CMPQ    BX, $0x0e
-	JGE     at25
-	CMPQ    BX, $0x0a
-	JGE     at26
-	CMPQ    BX, $0x09
-	JGE     at27
+at11:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at28
+	JE      at45
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMOVUPS (BX), Z8
@@ -80753,35 +80943,54 @@ at5:
 	VMOVUPS Z5, Z5
 	VMOVUPS Z6, Z6
 	VMOVUPS Z7, Z7
-	JMP     at29
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x03
+	JE      at6
+	JMP     at2
 
-at28:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Z8
-	VDIVPS  Z0, Z8, Z0
-	VDIVPS  Z1, Z8, Z1
-	VDIVPS  Z2, Z8, Z2
-	VDIVPS  Z3, Z8, Z3
-	VMOVUPS Z0, Z0
-	VMOVUPS Z1, Z1
-	VMOVUPS Z2, Z2
-	VMOVUPS Z3, Z3
-	VDIVPS  Z4, Z8, Z4
-	VDIVPS  Z5, Z8, Z5
-	VDIVPS  Z6, Z8, Z6
-	VDIVPS  Z7, Z8, Z7
-	VMOVUPS Z4, Z4
-	VMOVUPS Z5, Z5
-	VMOVUPS Z6, Z6
-	VMOVUPS Z7, Z7
+at45:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	VDIVPS       Z0, Z8, Z0
+	VDIVPS       Z1, Z8, Z1
+	VDIVPS       Z2, Z8, Z2
+	VDIVPS       Z3, Z8, Z3
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z3, Z3
+	VDIVPS       Z4, Z8, Z4
+	VDIVPS       Z5, Z8, Z5
+	VDIVPS       Z6, Z8, Z6
+	VDIVPS       Z7, Z8, Z7
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z7, Z7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x03
+	JE           at6
+	JMP          at2
+	PCALIGN $0x20
 
-at29:
-	JMP at2
-
-at27:
+at12:
 	MOVLQZX  8(AX), BX
 	CMPQ     8(CX)(BX*1), $0x00
-	JE       at30
+	JE       at46
 	MOVQ     (CX)(BX*1), BX
 	LEAQ     (BX)(DX*4), BX
 	VMAXPS   (BX), Z0, Z8
@@ -80824,61 +81033,78 @@ at27:
 	VMOVUPS  Z5, Z5
 	VMOVUPS  Z6, Z6
 	VMOVUPS  Z7, Z7
-	JMP      at31
+	ADDQ     $0x18, AX
+	MOVWQZX  (AX), BX
+	CMPQ     BX, $0x02
+	JE       at5
+	CMPQ     BX, $0x01
+	JE       at4
+	CMPQ     BX, $0x04
+	JE       at7
+	CMPQ     BX, $0x03
+	JE       at6
+	JMP      at2
 
-at30:
-	MOVQ     (CX)(BX*1), BX
-	VMOVUPS  (BX), Z8
-	VMAXPS   Z8, Z0, Z9
-	VMAXPS   Z8, Z1, Z10
-	VMAXPS   Z8, Z2, Z11
-	VMAXPS   Z8, Z3, Z12
-	VCMPPS   $0x03, Z0, Z0, K1
-	VPMOVM2D K1, Z0
-	VCMPPS   $0x03, Z1, Z1, K1
-	VPMOVM2D K1, Z1
-	VCMPPS   $0x03, Z2, Z2, K1
-	VPMOVM2D K1, Z2
-	VCMPPS   $0x03, Z3, Z3, K1
-	VPMOVM2D K1, Z3
-	VORPS    Z0, Z9, Z0
-	VORPS    Z1, Z10, Z1
-	VORPS    Z2, Z11, Z2
-	VORPS    Z3, Z12, Z3
-	VMOVUPS  Z0, Z0
-	VMOVUPS  Z1, Z1
-	VMOVUPS  Z2, Z2
-	VMOVUPS  Z3, Z3
-	VMAXPS   Z8, Z4, Z9
-	VMAXPS   Z8, Z5, Z10
-	VMAXPS   Z8, Z6, Z11
-	VMAXPS   Z8, Z7, Z8
-	VCMPPS   $0x03, Z4, Z4, K1
-	VPMOVM2D K1, Z4
-	VCMPPS   $0x03, Z5, Z5, K1
-	VPMOVM2D K1, Z5
-	VCMPPS   $0x03, Z6, Z6, K1
-	VPMOVM2D K1, Z6
-	VCMPPS   $0x03, Z7, Z7, K1
-	VPMOVM2D K1, Z7
-	VORPS    Z4, Z9, Z4
-	VORPS    Z5, Z10, Z5
-	VORPS    Z6, Z11, Z6
-	VORPS    Z7, Z8, Z7
-	VMOVUPS  Z4, Z4
-	VMOVUPS  Z5, Z5
-	VMOVUPS  Z6, Z6
-	VMOVUPS  Z7, Z7
+at46:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	VMAXPS       Z8, Z0, Z9
+	VMAXPS       Z8, Z1, Z10
+	VMAXPS       Z8, Z2, Z11
+	VMAXPS       Z8, Z3, Z12
+	VCMPPS       $0x03, Z0, Z0, K1
+	VPMOVM2D     K1, Z0
+	VCMPPS       $0x03, Z1, Z1, K1
+	VPMOVM2D     K1, Z1
+	VCMPPS       $0x03, Z2, Z2, K1
+	VPMOVM2D     K1, Z2
+	VCMPPS       $0x03, Z3, Z3, K1
+	VPMOVM2D     K1, Z3
+	VORPS        Z0, Z9, Z0
+	VORPS        Z1, Z10, Z1
+	VORPS        Z2, Z11, Z2
+	VORPS        Z3, Z12, Z3
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z3, Z3
+	VMAXPS       Z8, Z4, Z9
+	VMAXPS       Z8, Z5, Z10
+	VMAXPS       Z8, Z6, Z11
+	VMAXPS       Z8, Z7, Z8
+	VCMPPS       $0x03, Z4, Z4, K1
+	VPMOVM2D     K1, Z4
+	VCMPPS       $0x03, Z5, Z5, K1
+	VPMOVM2D     K1, Z5
+	VCMPPS       $0x03, Z6, Z6, K1
+	VPMOVM2D     K1, Z6
+	VCMPPS       $0x03, Z7, Z7, K1
+	VPMOVM2D     K1, Z7
+	VORPS        Z4, Z9, Z4
+	VORPS        Z5, Z10, Z5
+	VORPS        Z6, Z11, Z6
+	VORPS        Z7, Z8, Z7
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z7, Z7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x03
+	JE           at6
+	JMP          at2
+	PCALIGN $0x20
 
-at31:
-	JMP at2
-
-at26:
-	CMPQ     BX, $0x0b
-	JGE      at32
+at13:
 	MOVLQZX  8(AX), BX
 	CMPQ     8(CX)(BX*1), $0x00
-	JE       at33
+	JE       at47
 	MOVQ     (CX)(BX*1), BX
 	LEAQ     (BX)(DX*4), BX
 	VMOVUPS  (BX), Z8
@@ -80929,61 +81155,78 @@ at26:
 	VMOVUPS  Z5, Z5
 	VMOVUPS  Z6, Z6
 	VMOVUPS  Z7, Z7
-	JMP      at34
+	ADDQ     $0x18, AX
+	MOVWQZX  (AX), BX
+	CMPQ     BX, $0x02
+	JE       at5
+	CMPQ     BX, $0x01
+	JE       at4
+	CMPQ     BX, $0x04
+	JE       at7
+	CMPQ     BX, $0x03
+	JE       at6
+	JMP      at2
 
-at33:
-	MOVQ     (CX)(BX*1), BX
-	VMOVUPS  (BX), Z8
-	VMAXPS   Z0, Z8, Z0
-	VMAXPS   Z1, Z8, Z1
-	VMAXPS   Z2, Z8, Z2
-	VMAXPS   Z3, Z8, Z3
-	VCMPPS   $0x03, Z8, Z8, K1
-	VPMOVM2D K1, Z9
-	VCMPPS   $0x03, Z8, Z8, K1
-	VPMOVM2D K1, Z10
-	VCMPPS   $0x03, Z8, Z8, K1
-	VPMOVM2D K1, Z11
-	VCMPPS   $0x03, Z8, Z8, K1
-	VPMOVM2D K1, Z12
-	VORPS    Z9, Z0, Z0
-	VORPS    Z10, Z1, Z1
-	VORPS    Z11, Z2, Z2
-	VORPS    Z12, Z3, Z3
-	VMOVUPS  Z0, Z0
-	VMOVUPS  Z1, Z1
-	VMOVUPS  Z2, Z2
-	VMOVUPS  Z3, Z3
-	VMAXPS   Z4, Z8, Z4
-	VMAXPS   Z5, Z8, Z5
-	VMAXPS   Z6, Z8, Z6
-	VMAXPS   Z7, Z8, Z7
-	VCMPPS   $0x03, Z8, Z8, K1
-	VPMOVM2D K1, Z9
-	VCMPPS   $0x03, Z8, Z8, K1
-	VPMOVM2D K1, Z10
-	VCMPPS   $0x03, Z8, Z8, K1
-	VPMOVM2D K1, Z11
-	VCMPPS   $0x03, Z8, Z8, K1
-	VPMOVM2D K1, Z8
-	VORPS    Z9, Z4, Z4
-	VORPS    Z10, Z5, Z5
-	VORPS    Z11, Z6, Z6
-	VORPS    Z8, Z7, Z7
-	VMOVUPS  Z4, Z4
-	VMOVUPS  Z5, Z5
-	VMOVUPS  Z6, Z6
-	VMOVUPS  Z7, Z7
+at47:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VCMPPS       $0x03, Z8, Z8, K1
+	VPMOVM2D     K1, Z9
+	VCMPPS       $0x03, Z8, Z8, K1
+	VPMOVM2D     K1, Z10
+	VCMPPS       $0x03, Z8, Z8, K1
+	VPMOVM2D     K1, Z11
+	VCMPPS       $0x03, Z8, Z8, K1
+	VPMOVM2D     K1, Z12
+	VORPS        Z9, Z0, Z0
+	VORPS        Z10, Z1, Z1
+	VORPS        Z11, Z2, Z2
+	VORPS        Z12, Z3, Z3
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z3, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	VCMPPS       $0x03, Z8, Z8, K1
+	VPMOVM2D     K1, Z9
+	VCMPPS       $0x03, Z8, Z8, K1
+	VPMOVM2D     K1, Z10
+	VCMPPS       $0x03, Z8, Z8, K1
+	VPMOVM2D     K1, Z11
+	VCMPPS       $0x03, Z8, Z8, K1
+	VPMOVM2D     K1, Z8
+	VORPS        Z9, Z4, Z4
+	VORPS        Z10, Z5, Z5
+	VORPS        Z11, Z6, Z6
+	VORPS        Z8, Z7, Z7
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z7, Z7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x03
+	JE           at6
+	JMP          at2
+	PCALIGN $0x20
 
-at34:
-	JMP at2
-
-at32:
-	CMPQ     BX, $0x0c
-	JGE      at35
+at14:
 	MOVLQZX  8(AX), BX
 	CMPQ     8(CX)(BX*1), $0x00
-	JE       at36
+	JE       at48
 	MOVQ     (CX)(BX*1), BX
 	LEAQ     (BX)(DX*4), BX
 	VMINPS   (BX), Z0, Z8
@@ -81026,61 +81269,78 @@ at32:
 	VMOVUPS  Z5, Z5
 	VMOVUPS  Z6, Z6
 	VMOVUPS  Z7, Z7
-	JMP      at37
+	ADDQ     $0x18, AX
+	MOVWQZX  (AX), BX
+	CMPQ     BX, $0x02
+	JE       at5
+	CMPQ     BX, $0x01
+	JE       at4
+	CMPQ     BX, $0x04
+	JE       at7
+	CMPQ     BX, $0x03
+	JE       at6
+	JMP      at2
 
-at36:
-	MOVQ     (CX)(BX*1), BX
-	VMOVUPS  (BX), Z8
-	VMINPS   Z8, Z0, Z9
-	VMINPS   Z8, Z1, Z10
-	VMINPS   Z8, Z2, Z11
-	VMINPS   Z8, Z3, Z12
-	VCMPPS   $0x03, Z0, Z0, K1
-	VPMOVM2D K1, Z0
-	VCMPPS   $0x03, Z1, Z1, K1
-	VPMOVM2D K1, Z1
-	VCMPPS   $0x03, Z2, Z2, K1
-	VPMOVM2D K1, Z2
-	VCMPPS   $0x03, Z3, Z3, K1
-	VPMOVM2D K1, Z3
-	VORPS    Z0, Z9, Z0
-	VORPS    Z1, Z10, Z1
-	VORPS    Z2, Z11, Z2
-	VORPS    Z3, Z12, Z3
-	VMOVUPS  Z0, Z0
-	VMOVUPS  Z1, Z1
-	VMOVUPS  Z2, Z2
-	VMOVUPS  Z3, Z3
-	VMINPS   Z8, Z4, Z9
-	VMINPS   Z8, Z5, Z10
-	VMINPS   Z8, Z6, Z11
-	VMINPS   Z8, Z7, Z8
-	VCMPPS   $0x03, Z4, Z4, K1
-	VPMOVM2D K1, Z4
-	VCMPPS   $0x03, Z5, Z5, K1
-	VPMOVM2D K1, Z5
-	VCMPPS   $0x03, Z6, Z6, K1
-	VPMOVM2D K1, Z6
-	VCMPPS   $0x03, Z7, Z7, K1
-	VPMOVM2D K1, Z7
-	VORPS    Z4, Z9, Z4
-	VORPS    Z5, Z10, Z5
-	VORPS    Z6, Z11, Z6
-	VORPS    Z7, Z8, Z7
-	VMOVUPS  Z4, Z4
-	VMOVUPS  Z5, Z5
-	VMOVUPS  Z6, Z6
-	VMOVUPS  Z7, Z7
+at48:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	VMINPS       Z8, Z0, Z9
+	VMINPS       Z8, Z1, Z10
+	VMINPS       Z8, Z2, Z11
+	VMINPS       Z8, Z3, Z12
+	VCMPPS       $0x03, Z0, Z0, K1
+	VPMOVM2D     K1, Z0
+	VCMPPS       $0x03, Z1, Z1, K1
+	VPMOVM2D     K1, Z1
+	VCMPPS       $0x03, Z2, Z2, K1
+	VPMOVM2D     K1, Z2
+	VCMPPS       $0x03, Z3, Z3, K1
+	VPMOVM2D     K1, Z3
+	VORPS        Z0, Z9, Z0
+	VORPS        Z1, Z10, Z1
+	VORPS        Z2, Z11, Z2
+	VORPS        Z3, Z12, Z3
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z3, Z3
+	VMINPS       Z8, Z4, Z9
+	VMINPS       Z8, Z5, Z10
+	VMINPS       Z8, Z6, Z11
+	VMINPS       Z8, Z7, Z8
+	VCMPPS       $0x03, Z4, Z4, K1
+	VPMOVM2D     K1, Z4
+	VCMPPS       $0x03, Z5, Z5, K1
+	VPMOVM2D     K1, Z5
+	VCMPPS       $0x03, Z6, Z6, K1
+	VPMOVM2D     K1, Z6
+	VCMPPS       $0x03, Z7, Z7, K1
+	VPMOVM2D     K1, Z7
+	VORPS        Z4, Z9, Z4
+	VORPS        Z5, Z10, Z5
+	VORPS        Z6, Z11, Z6
+	VORPS        Z7, Z8, Z7
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z7, Z7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x03
+	JE           at6
+	JMP          at2
+	PCALIGN $0x20
 
-at37:
-	JMP at2
-
-at35:
-	CMPQ     BX, $0x0d
-	JGE      at38
+at15:
 	MOVLQZX  8(AX), BX
 	CMPQ     8(CX)(BX*1), $0x00
-	JE       at39
+	JE       at49
 	MOVQ     (CX)(BX*1), BX
 	LEAQ     (BX)(DX*4), BX
 	VMOVUPS  (BX), Z8
@@ -81131,683 +81391,693 @@ at35:
 	VMOVUPS  Z5, Z5
 	VMOVUPS  Z6, Z6
 	VMOVUPS  Z7, Z7
-	JMP      at40
-
-at39:
-	MOVQ     (CX)(BX*1), BX
-	VMOVUPS  (BX), Z8
-	VMINPS   Z0, Z8, Z0
-	VMINPS   Z1, Z8, Z1
-	VMINPS   Z2, Z8, Z2
-	VMINPS   Z3, Z8, Z3
-	VCMPPS   $0x03, Z8, Z8, K1
-	VPMOVM2D K1, Z9
-	VCMPPS   $0x03, Z8, Z8, K1
-	VPMOVM2D K1, Z10
-	VCMPPS   $0x03, Z8, Z8, K1
-	VPMOVM2D K1, Z11
-	VCMPPS   $0x03, Z8, Z8, K1
-	VPMOVM2D K1, Z12
-	VORPS    Z9, Z0, Z0
-	VORPS    Z10, Z1, Z1
-	VORPS    Z11, Z2, Z2
-	VORPS    Z12, Z3, Z3
-	VMOVUPS  Z0, Z0
-	VMOVUPS  Z1, Z1
-	VMOVUPS  Z2, Z2
-	VMOVUPS  Z3, Z3
-	VMINPS   Z4, Z8, Z4
-	VMINPS   Z5, Z8, Z5
-	VMINPS   Z6, Z8, Z6
-	VMINPS   Z7, Z8, Z7
-	VCMPPS   $0x03, Z8, Z8, K1
-	VPMOVM2D K1, Z9
-	VCMPPS   $0x03, Z8, Z8, K1
-	VPMOVM2D K1, Z10
-	VCMPPS   $0x03, Z8, Z8, K1
-	VPMOVM2D K1, Z11
-	VCMPPS   $0x03, Z8, Z8, K1
-	VPMOVM2D K1, Z8
-	VORPS    Z9, Z4, Z4
-	VORPS    Z10, Z5, Z5
-	VORPS    Z11, Z6, Z6
-	VORPS    Z8, Z7, Z7
-	VMOVUPS  Z4, Z4
-	VMOVUPS  Z5, Z5
-	VMOVUPS  Z6, Z6
-	VMOVUPS  Z7, Z7
-
-at40:
-	JMP at2
-
-at38:
-	MOVLQZX    8(AX), BX
-	CMPQ       8(CX)(BX*1), $0x00
-	JE         at41
-	MOVQ       (CX)(BX*1), BX
-	LEAQ       (BX)(DX*4), BX
-	MOVLQZX    4(AX), SI
-	MOVQ       (CX)(SI*1), SI
-	LEAQ       (SI)(DX*1), SI
-	VCMPPS     $0x11, (BX), Z0, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, (SI)
-	VCMPPS     $0x11, 64(BX), Z1, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 16(SI)
-	VCMPPS     $0x11, 128(BX), Z2, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 32(SI)
-	VCMPPS     $0x11, 192(BX), Z3, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 48(SI)
-	VCMPPS     $0x11, 256(BX), Z4, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 64(SI)
-	VCMPPS     $0x11, 320(BX), Z5, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 80(SI)
-	VCMPPS     $0x11, 384(BX), Z6, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 96(SI)
-	VCMPPS     $0x11, 448(BX), Z7, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 112(SI)
-	JMP        at42
-
-at41:
-	MOVQ       (CX)(BX*1), BX
-	VMOVUPS    (BX), Z8
-	MOVLQZX    4(AX), BX
-	MOVQ       (CX)(BX*1), BX
-	LEAQ       (BX)(DX*1), BX
-	VCMPPS     $0x11, Z8, Z0, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, (BX)
-	VCMPPS     $0x11, Z8, Z1, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 16(BX)
-	VCMPPS     $0x11, Z8, Z2, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 32(BX)
-	VCMPPS     $0x11, Z8, Z3, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 48(BX)
-	VCMPPS     $0x11, Z8, Z4, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 64(BX)
-	VCMPPS     $0x11, Z8, Z5, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 80(BX)
-	VCMPPS     $0x11, Z8, Z6, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 96(BX)
-	VCMPPS     $0x11, Z8, Z7, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 112(BX)
-
-at42:
-	JMP at2
-
-at25:
-	CMPQ       BX, $0x12
-	JGE        at43
-	CMPQ       BX, $0x0f
-	JGE        at44
-	MOVLQZX    8(AX), BX
-	CMPQ       8(CX)(BX*1), $0x00
-	JE         at45
-	MOVQ       (CX)(BX*1), BX
-	LEAQ       (BX)(DX*4), BX
-	MOVLQZX    4(AX), SI
-	MOVQ       (CX)(SI*1), SI
-	LEAQ       (SI)(DX*1), SI
-	VCMPPS     $0x1e, (BX), Z0, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, (SI)
-	VCMPPS     $0x1e, 64(BX), Z1, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 16(SI)
-	VCMPPS     $0x1e, 128(BX), Z2, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 32(SI)
-	VCMPPS     $0x1e, 192(BX), Z3, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 48(SI)
-	VCMPPS     $0x1e, 256(BX), Z4, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 64(SI)
-	VCMPPS     $0x1e, 320(BX), Z5, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 80(SI)
-	VCMPPS     $0x1e, 384(BX), Z6, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 96(SI)
-	VCMPPS     $0x1e, 448(BX), Z7, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 112(SI)
-	JMP        at46
-
-at45:
-	MOVQ       (CX)(BX*1), BX
-	VMOVUPS    (BX), Z8
-	MOVLQZX    4(AX), BX
-	MOVQ       (CX)(BX*1), BX
-	LEAQ       (BX)(DX*1), BX
-	VCMPPS     $0x1e, Z8, Z0, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, (BX)
-	VCMPPS     $0x1e, Z8, Z1, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 16(BX)
-	VCMPPS     $0x1e, Z8, Z2, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 32(BX)
-	VCMPPS     $0x1e, Z8, Z3, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 48(BX)
-	VCMPPS     $0x1e, Z8, Z4, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 64(BX)
-	VCMPPS     $0x1e, Z8, Z5, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 80(BX)
-	VCMPPS     $0x1e, Z8, Z6, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 96(BX)
-	VCMPPS     $0x1e, Z8, Z7, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 112(BX)
-
-at46:
-	JMP at2
-
-at44:
-	CMPQ       BX, $0x10
-	JGE        at47
-	MOVLQZX    8(AX), BX
-	CMPQ       8(CX)(BX*1), $0x00
-	JE         at48
-	MOVQ       (CX)(BX*1), BX
-	LEAQ       (BX)(DX*4), BX
-	MOVLQZX    4(AX), SI
-	MOVQ       (CX)(SI*1), SI
-	LEAQ       (SI)(DX*1), SI
-	VCMPPS     $0x12, (BX), Z0, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, (SI)
-	VCMPPS     $0x12, 64(BX), Z1, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 16(SI)
-	VCMPPS     $0x12, 128(BX), Z2, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 32(SI)
-	VCMPPS     $0x12, 192(BX), Z3, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 48(SI)
-	VCMPPS     $0x12, 256(BX), Z4, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 64(SI)
-	VCMPPS     $0x12, 320(BX), Z5, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 80(SI)
-	VCMPPS     $0x12, 384(BX), Z6, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 96(SI)
-	VCMPPS     $0x12, 448(BX), Z7, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 112(SI)
-	JMP        at49
-
-at48:
-	MOVQ       (CX)(BX*1), BX
-	VMOVUPS    (BX), Z8
-	MOVLQZX    4(AX), BX
-	MOVQ       (CX)(BX*1), BX
-	LEAQ       (BX)(DX*1), BX
-	VCMPPS     $0x12, Z8, Z0, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, (BX)
-	VCMPPS     $0x12, Z8, Z1, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 16(BX)
-	VCMPPS     $0x12, Z8, Z2, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 32(BX)
-	VCMPPS     $0x12, Z8, Z3, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 48(BX)
-	VCMPPS     $0x12, Z8, Z4, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 64(BX)
-	VCMPPS     $0x12, Z8, Z5, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 80(BX)
-	VCMPPS     $0x12, Z8, Z6, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 96(BX)
-	VCMPPS     $0x12, Z8, Z7, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 112(BX)
+	ADDQ     $0x18, AX
+	MOVWQZX  (AX), BX
+	CMPQ     BX, $0x02
+	JE       at5
+	CMPQ     BX, $0x01
+	JE       at4
+	CMPQ     BX, $0x04
+	JE       at7
+	CMPQ     BX, $0x03
+	JE       at6
+	JMP      at2
 
 at49:
-	JMP at2
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VCMPPS       $0x03, Z8, Z8, K1
+	VPMOVM2D     K1, Z9
+	VCMPPS       $0x03, Z8, Z8, K1
+	VPMOVM2D     K1, Z10
+	VCMPPS       $0x03, Z8, Z8, K1
+	VPMOVM2D     K1, Z11
+	VCMPPS       $0x03, Z8, Z8, K1
+	VPMOVM2D     K1, Z12
+	VORPS        Z9, Z0, Z0
+	VORPS        Z10, Z1, Z1
+	VORPS        Z11, Z2, Z2
+	VORPS        Z12, Z3, Z3
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z3, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+	VCMPPS       $0x03, Z8, Z8, K1
+	VPMOVM2D     K1, Z9
+	VCMPPS       $0x03, Z8, Z8, K1
+	VPMOVM2D     K1, Z10
+	VCMPPS       $0x03, Z8, Z8, K1
+	VPMOVM2D     K1, Z11
+	VCMPPS       $0x03, Z8, Z8, K1
+	VPMOVM2D     K1, Z8
+	VORPS        Z9, Z4, Z4
+	VORPS        Z10, Z5, Z5
+	VORPS        Z11, Z6, Z6
+	VORPS        Z8, Z7, Z7
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z7, Z7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x03
+	JE           at6
+	JMP          at2
+	PCALIGN $0x20
 
-at47:
-	CMPQ       BX, $0x11
-	JGE        at50
-	MOVLQZX    8(AX), BX
-	CMPQ       8(CX)(BX*1), $0x00
-	JE         at51
-	MOVQ       (CX)(BX*1), BX
-	LEAQ       (BX)(DX*4), BX
-	MOVLQZX    4(AX), SI
-	MOVQ       (CX)(SI*1), SI
-	LEAQ       (SI)(DX*1), SI
-	VCMPPS     $0x1d, (BX), Z0, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, (SI)
-	VCMPPS     $0x1d, 64(BX), Z1, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 16(SI)
-	VCMPPS     $0x1d, 128(BX), Z2, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 32(SI)
-	VCMPPS     $0x1d, 192(BX), Z3, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 48(SI)
-	VCMPPS     $0x1d, 256(BX), Z4, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 64(SI)
-	VCMPPS     $0x1d, 320(BX), Z5, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 80(SI)
-	VCMPPS     $0x1d, 384(BX), Z6, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 96(SI)
-	VCMPPS     $0x1d, 448(BX), Z7, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 112(SI)
-	JMP        at52
-
-at51:
-	MOVQ       (CX)(BX*1), BX
-	VMOVUPS    (BX), Z8
-	MOVLQZX    4(AX), BX
-	MOVQ       (CX)(BX*1), BX
-	LEAQ       (BX)(DX*1), BX
-	VCMPPS     $0x1d, Z8, Z0, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, (BX)
-	VCMPPS     $0x1d, Z8, Z1, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 16(BX)
-	VCMPPS     $0x1d, Z8, Z2, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 32(BX)
-	VCMPPS     $0x1d, Z8, Z3, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 48(BX)
-	VCMPPS     $0x1d, Z8, Z4, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 64(BX)
-	VCMPPS     $0x1d, Z8, Z5, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 80(BX)
-	VCMPPS     $0x1d, Z8, Z6, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 96(BX)
-	VCMPPS     $0x1d, Z8, Z7, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 112(BX)
-
-at52:
-	JMP at2
+at16:
+	MOVLQZX 8(AX), BX
+	CMPQ    8(CX)(BX*1), $0x00
+	JE      at50
+	MOVQ    (CX)(BX*1), BX
+	LEAQ    (BX)(DX*4), BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	VCMPPS  $0x11, (BX), Z0, K1
+	KMOVW   K1, (SI)
+	VCMPPS  $0x11, 64(BX), Z1, K1
+	KMOVW   K1, 32(SI)
+	VCMPPS  $0x11, 128(BX), Z2, K1
+	KMOVW   K1, 64(SI)
+	VCMPPS  $0x11, 192(BX), Z3, K1
+	KMOVW   K1, 96(SI)
+	VCMPPS  $0x11, 256(BX), Z4, K1
+	KMOVW   K1, 128(SI)
+	VCMPPS  $0x11, 320(BX), Z5, K1
+	KMOVW   K1, 160(SI)
+	VCMPPS  $0x11, 384(BX), Z6, K1
+	KMOVW   K1, 192(SI)
+	VCMPPS  $0x11, 448(BX), Z7, K1
+	KMOVW   K1, 224(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x03
+	JE      at6
+	JMP     at2
 
 at50:
-	MOVLQZX    8(AX), BX
-	CMPQ       8(CX)(BX*1), $0x00
-	JE         at53
-	MOVQ       (CX)(BX*1), BX
-	LEAQ       (BX)(DX*4), BX
-	MOVLQZX    4(AX), SI
-	MOVQ       (CX)(SI*1), SI
-	LEAQ       (SI)(DX*1), SI
-	VCMPPS     $0x00, (BX), Z0, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, (SI)
-	VCMPPS     $0x00, 64(BX), Z1, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 16(SI)
-	VCMPPS     $0x00, 128(BX), Z2, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 32(SI)
-	VCMPPS     $0x00, 192(BX), Z3, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 48(SI)
-	VCMPPS     $0x00, 256(BX), Z4, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 64(SI)
-	VCMPPS     $0x00, 320(BX), Z5, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 80(SI)
-	VCMPPS     $0x00, 384(BX), Z6, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 96(SI)
-	VCMPPS     $0x00, 448(BX), Z7, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 112(SI)
-	JMP        at54
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	VCMPPS       $0x11, Z8, Z0, K1
+	KMOVW        K1, (BX)
+	VCMPPS       $0x11, Z8, Z1, K1
+	KMOVW        K1, 32(BX)
+	VCMPPS       $0x11, Z8, Z2, K1
+	KMOVW        K1, 64(BX)
+	VCMPPS       $0x11, Z8, Z3, K1
+	KMOVW        K1, 96(BX)
+	VCMPPS       $0x11, Z8, Z4, K1
+	KMOVW        K1, 128(BX)
+	VCMPPS       $0x11, Z8, Z5, K1
+	KMOVW        K1, 160(BX)
+	VCMPPS       $0x11, Z8, Z6, K1
+	KMOVW        K1, 192(BX)
+	VCMPPS       $0x11, Z8, Z7, K1
+	KMOVW        K1, 224(BX)
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x03
+	JE           at6
+	JMP          at2
+	PCALIGN $0x20
+
+at17:
+	MOVLQZX 8(AX), BX
+	CMPQ    8(CX)(BX*1), $0x00
+	JE      at51
+	MOVQ    (CX)(BX*1), BX
+	LEAQ    (BX)(DX*4), BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	VCMPPS  $0x1e, (BX), Z0, K1
+	KMOVW   K1, (SI)
+	VCMPPS  $0x1e, 64(BX), Z1, K1
+	KMOVW   K1, 32(SI)
+	VCMPPS  $0x1e, 128(BX), Z2, K1
+	KMOVW   K1, 64(SI)
+	VCMPPS  $0x1e, 192(BX), Z3, K1
+	KMOVW   K1, 96(SI)
+	VCMPPS  $0x1e, 256(BX), Z4, K1
+	KMOVW   K1, 128(SI)
+	VCMPPS  $0x1e, 320(BX), Z5, K1
+	KMOVW   K1, 160(SI)
+	VCMPPS  $0x1e, 384(BX), Z6, K1
+	KMOVW   K1, 192(SI)
+	VCMPPS  $0x1e, 448(BX), Z7, K1
+	KMOVW   K1, 224(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x03
+	JE      at6
+	JMP     at2
+
+at51:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	VCMPPS       $0x1e, Z8, Z0, K1
+	KMOVW        K1, (BX)
+	VCMPPS       $0x1e, Z8, Z1, K1
+	KMOVW        K1, 32(BX)
+	VCMPPS       $0x1e, Z8, Z2, K1
+	KMOVW        K1, 64(BX)
+	VCMPPS       $0x1e, Z8, Z3, K1
+	KMOVW        K1, 96(BX)
+	VCMPPS       $0x1e, Z8, Z4, K1
+	KMOVW        K1, 128(BX)
+	VCMPPS       $0x1e, Z8, Z5, K1
+	KMOVW        K1, 160(BX)
+	VCMPPS       $0x1e, Z8, Z6, K1
+	KMOVW        K1, 192(BX)
+	VCMPPS       $0x1e, Z8, Z7, K1
+	KMOVW        K1, 224(BX)
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x03
+	JE           at6
+	JMP          at2
+	PCALIGN $0x20
+
+at18:
+	MOVLQZX 8(AX), BX
+	CMPQ    8(CX)(BX*1), $0x00
+	JE      at52
+	MOVQ    (CX)(BX*1), BX
+	LEAQ    (BX)(DX*4), BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	VCMPPS  $0x12, (BX), Z0, K1
+	KMOVW   K1, (SI)
+	VCMPPS  $0x12, 64(BX), Z1, K1
+	KMOVW   K1, 32(SI)
+	VCMPPS  $0x12, 128(BX), Z2, K1
+	KMOVW   K1, 64(SI)
+	VCMPPS  $0x12, 192(BX), Z3, K1
+	KMOVW   K1, 96(SI)
+	VCMPPS  $0x12, 256(BX), Z4, K1
+	KMOVW   K1, 128(SI)
+	VCMPPS  $0x12, 320(BX), Z5, K1
+	KMOVW   K1, 160(SI)
+	VCMPPS  $0x12, 384(BX), Z6, K1
+	KMOVW   K1, 192(SI)
+	VCMPPS  $0x12, 448(BX), Z7, K1
+	KMOVW   K1, 224(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x03
+	JE      at6
+	JMP     at2
+
+at52:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	VCMPPS       $0x12, Z8, Z0, K1
+	KMOVW        K1, (BX)
+	VCMPPS       $0x12, Z8, Z1, K1
+	KMOVW        K1, 32(BX)
+	VCMPPS       $0x12, Z8, Z2, K1
+	KMOVW        K1, 64(BX)
+	VCMPPS       $0x12, Z8, Z3, K1
+	KMOVW        K1, 96(BX)
+	VCMPPS       $0x12, Z8, Z4, K1
+	KMOVW        K1, 128(BX)
+	VCMPPS       $0x12, Z8, Z5, K1
+	KMOVW        K1, 160(BX)
+	VCMPPS       $0x12, Z8, Z6, K1
+	KMOVW        K1, 192(BX)
+	VCMPPS       $0x12, Z8, Z7, K1
+	KMOVW        K1, 224(BX)
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x03
+	JE           at6
+	JMP          at2
+	PCALIGN $0x20
+
+at19:
+	MOVLQZX 8(AX), BX
+	CMPQ    8(CX)(BX*1), $0x00
+	JE      at53
+	MOVQ    (CX)(BX*1), BX
+	LEAQ    (BX)(DX*4), BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	VCMPPS  $0x1d, (BX), Z0, K1
+	KMOVW   K1, (SI)
+	VCMPPS  $0x1d, 64(BX), Z1, K1
+	KMOVW   K1, 32(SI)
+	VCMPPS  $0x1d, 128(BX), Z2, K1
+	KMOVW   K1, 64(SI)
+	VCMPPS  $0x1d, 192(BX), Z3, K1
+	KMOVW   K1, 96(SI)
+	VCMPPS  $0x1d, 256(BX), Z4, K1
+	KMOVW   K1, 128(SI)
+	VCMPPS  $0x1d, 320(BX), Z5, K1
+	KMOVW   K1, 160(SI)
+	VCMPPS  $0x1d, 384(BX), Z6, K1
+	KMOVW   K1, 192(SI)
+	VCMPPS  $0x1d, 448(BX), Z7, K1
+	KMOVW   K1, 224(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x03
+	JE      at6
+	JMP     at2
 
 at53:
-	MOVQ       (CX)(BX*1), BX
-	VMOVUPS    (BX), Z8
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	VCMPPS       $0x1d, Z8, Z0, K1
+	KMOVW        K1, (BX)
+	VCMPPS       $0x1d, Z8, Z1, K1
+	KMOVW        K1, 32(BX)
+	VCMPPS       $0x1d, Z8, Z2, K1
+	KMOVW        K1, 64(BX)
+	VCMPPS       $0x1d, Z8, Z3, K1
+	KMOVW        K1, 96(BX)
+	VCMPPS       $0x1d, Z8, Z4, K1
+	KMOVW        K1, 128(BX)
+	VCMPPS       $0x1d, Z8, Z5, K1
+	KMOVW        K1, 160(BX)
+	VCMPPS       $0x1d, Z8, Z6, K1
+	KMOVW        K1, 192(BX)
+	VCMPPS       $0x1d, Z8, Z7, K1
+	KMOVW        K1, 224(BX)
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x03
+	JE           at6
+	JMP          at2
+	PCALIGN $0x20
+
+at20:
+	MOVLQZX 8(AX), BX
+	CMPQ    8(CX)(BX*1), $0x00
+	JE      at54
+	MOVQ    (CX)(BX*1), BX
+	LEAQ    (BX)(DX*4), BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	VCMPPS  $0x00, (BX), Z0, K1
+	KMOVW   K1, (SI)
+	VCMPPS  $0x00, 64(BX), Z1, K1
+	KMOVW   K1, 32(SI)
+	VCMPPS  $0x00, 128(BX), Z2, K1
+	KMOVW   K1, 64(SI)
+	VCMPPS  $0x00, 192(BX), Z3, K1
+	KMOVW   K1, 96(SI)
+	VCMPPS  $0x00, 256(BX), Z4, K1
+	KMOVW   K1, 128(SI)
+	VCMPPS  $0x00, 320(BX), Z5, K1
+	KMOVW   K1, 160(SI)
+	VCMPPS  $0x00, 384(BX), Z6, K1
+	KMOVW   K1, 192(SI)
+	VCMPPS  $0x00, 448(BX), Z7, K1
+	KMOVW   K1, 224(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x03
+	JE      at6
+	JMP     at2
+
+at54:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	VCMPPS       $0x00, Z8, Z0, K1
+	KMOVW        K1, (BX)
+	VCMPPS       $0x00, Z8, Z1, K1
+	KMOVW        K1, 32(BX)
+	VCMPPS       $0x00, Z8, Z2, K1
+	KMOVW        K1, 64(BX)
+	VCMPPS       $0x00, Z8, Z3, K1
+	KMOVW        K1, 96(BX)
+	VCMPPS       $0x00, Z8, Z4, K1
+	KMOVW        K1, 128(BX)
+	VCMPPS       $0x00, Z8, Z5, K1
+	KMOVW        K1, 160(BX)
+	VCMPPS       $0x00, Z8, Z6, K1
+	KMOVW        K1, 192(BX)
+	VCMPPS       $0x00, Z8, Z7, K1
+	KMOVW        K1, 224(BX)
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x03
+	JE           at6
+	JMP          at2
+	PCALIGN $0x20
+
+at21:
+	MOVLQZX   8(AX), BX
+	CMPQ      8(CX)(BX*1), $0x00
+	JE        at55
+	MOVQ      (CX)(BX*1), BX
+	LEAQ      (BX)(DX*4), BX
+	LEAQ      127(SP), SI
+	ANDQ      $-32, SI
+	VMOVUPS   (BX), Z8
+	KMOVW     (SI), K1
+	VBLENDMPS Z0, Z8, K1, Z0
+	VMOVUPS   64(BX), Z8
+	KMOVW     32(SI), K1
+	VBLENDMPS Z1, Z8, K1, Z1
+	VMOVUPS   128(BX), Z8
+	KMOVW     64(SI), K1
+	VBLENDMPS Z2, Z8, K1, Z2
+	VMOVUPS   192(BX), Z8
+	KMOVW     96(SI), K1
+	VBLENDMPS Z3, Z8, K1, Z3
+	VMOVUPS   256(BX), Z8
+	KMOVW     128(SI), K1
+	VBLENDMPS Z4, Z8, K1, Z4
+	VMOVUPS   320(BX), Z8
+	KMOVW     160(SI), K1
+	VBLENDMPS Z5, Z8, K1, Z5
+	VMOVUPS   384(BX), Z8
+	KMOVW     192(SI), K1
+	VBLENDMPS Z6, Z8, K1, Z6
+	VMOVUPS   448(BX), Z8
+	KMOVW     224(SI), K1
+	VBLENDMPS Z7, Z8, K1, Z7
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x02
+	JE        at5
+	CMPQ      BX, $0x01
+	JE        at4
+	CMPQ      BX, $0x04
+	JE        at7
+	CMPQ      BX, $0x03
+	JE        at6
+	JMP       at2
+
+at55:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	KMOVW        (BX), K1
+	VBLENDMPS    Z0, Z8, K1, Z0
+	KMOVW        32(BX), K1
+	VBLENDMPS    Z1, Z8, K1, Z1
+	KMOVW        64(BX), K1
+	VBLENDMPS    Z2, Z8, K1, Z2
+	KMOVW        96(BX), K1
+	VBLENDMPS    Z3, Z8, K1, Z3
+	KMOVW        128(BX), K1
+	VBLENDMPS    Z4, Z8, K1, Z4
+	KMOVW        160(BX), K1
+	VBLENDMPS    Z5, Z8, K1, Z5
+	KMOVW        192(BX), K1
+	VBLENDMPS    Z6, Z8, K1, Z6
+	KMOVW        224(BX), K1
+	VBLENDMPS    Z7, Z8, K1, Z7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x03
+	JE           at6
+	JMP          at2
+	PCALIGN $0x20
+
+at22:
+	MOVLQZX   8(AX), BX
+	CMPQ      8(CX)(BX*1), $0x00
+	JE        at56
+	MOVQ      (CX)(BX*1), BX
+	LEAQ      (BX)(DX*4), BX
+	LEAQ      127(SP), SI
+	ANDQ      $-32, SI
+	KMOVW     (SI), K1
+	VBLENDMPS (BX), Z0, K1, Z0
+	KMOVW     32(SI), K1
+	VBLENDMPS 64(BX), Z1, K1, Z1
+	KMOVW     64(SI), K1
+	VBLENDMPS 128(BX), Z2, K1, Z2
+	KMOVW     96(SI), K1
+	VBLENDMPS 192(BX), Z3, K1, Z3
+	KMOVW     128(SI), K1
+	VBLENDMPS 256(BX), Z4, K1, Z4
+	KMOVW     160(SI), K1
+	VBLENDMPS 320(BX), Z5, K1, Z5
+	KMOVW     192(SI), K1
+	VBLENDMPS 384(BX), Z6, K1, Z6
+	KMOVW     224(SI), K1
+	VBLENDMPS 448(BX), Z7, K1, Z7
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x02
+	JE        at5
+	CMPQ      BX, $0x01
+	JE        at4
+	CMPQ      BX, $0x04
+	JE        at7
+	CMPQ      BX, $0x03
+	JE        at6
+	JMP       at2
+
+at56:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	KMOVW        (BX), K1
+	VBLENDMPS    Z8, Z0, K1, Z0
+	KMOVW        32(BX), K1
+	VBLENDMPS    Z8, Z1, K1, Z1
+	KMOVW        64(BX), K1
+	VBLENDMPS    Z8, Z2, K1, Z2
+	KMOVW        96(BX), K1
+	VBLENDMPS    Z8, Z3, K1, Z3
+	KMOVW        128(BX), K1
+	VBLENDMPS    Z8, Z4, K1, Z4
+	KMOVW        160(BX), K1
+	VBLENDMPS    Z8, Z5, K1, Z5
+	KMOVW        192(BX), K1
+	VBLENDMPS    Z8, Z6, K1, Z6
+	KMOVW        224(BX), K1
+	VBLENDMPS    Z8, Z7, K1, Z7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x03
+	JE           at6
+	JMP          at2
+	PCALIGN $0x20
+
+at23:
+	MOVLQZX  8(AX), BX
+	CMPQ     8(CX)(BX*1), $0x00
+	JE       at57
+	MOVQ     (CX)(BX*1), BX
+	LEAQ     (BX)(DX*1), BX
+	LEAQ     127(SP), SI
+	ANDQ     $-32, SI
+	VMOVDQU  (BX), X8
+	VPTESTMB X8, X8, K1
+	KMOVW    K1, (SI)
+	VMOVDQU  16(BX), X8
+	VPTESTMB X8, X8, K1
+	KMOVW    K1, 32(SI)
+	VMOVDQU  32(BX), X8
+	VPTESTMB X8, X8, K1
+	KMOVW    K1, 64(SI)
+	VMOVDQU  48(BX), X8
+	VPTESTMB X8, X8, K1
+	KMOVW    K1, 96(SI)
+	VMOVDQU  64(BX), X8
+	VPTESTMB X8, X8, K1
+	KMOVW    K1, 128(SI)
+	VMOVDQU  80(BX), X8
+	VPTESTMB X8, X8, K1
+	KMOVW    K1, 160(SI)
+	VMOVDQU  96(BX), X8
+	VPTESTMB X8, X8, K1
+	KMOVW    K1, 192(SI)
+	VMOVDQU  112(BX), X8
+	VPTESTMB X8, X8, K1
+	KMOVW    K1, 224(SI)
+	ADDQ     $0x18, AX
+	MOVWQZX  (AX), BX
+	CMPQ     BX, $0x12
+	JE       at21
+	CMPQ     BX, $0x13
+	JE       at22
+	JMP      at2
+
+at57:
+	MOVQ     (CX)(BX*1), BX
+	LEAQ     127(SP), SI
+	ANDQ     $-32, SI
+	VMOVDQU  (BX), X8
+	VPTESTMB X8, X8, K1
+	KMOVW    K1, (SI)
+	VMOVDQU  (BX), X8
+	VPTESTMB X8, X8, K1
+	KMOVW    K1, 32(SI)
+	VMOVDQU  (BX), X8
+	VPTESTMB X8, X8, K1
+	KMOVW    K1, 64(SI)
+	VMOVDQU  (BX), X8
+	VPTESTMB X8, X8, K1
+	KMOVW    K1, 96(SI)
+	VMOVDQU  (BX), X8
+	VPTESTMB X8, X8, K1
+	KMOVW    K1, 128(SI)
+	VMOVDQU  (BX), X8
+	VPTESTMB X8, X8, K1
+	KMOVW    K1, 160(SI)
+	VMOVDQU  (BX), X8
+	VPTESTMB X8, X8, K1
+	KMOVW    K1, 192(SI)
+	VMOVDQU  (BX), X8
+	VPTESTMB X8, X8, K1
+	KMOVW    K1, 224(SI)
+	ADDQ     $0x18, AX
+	MOVWQZX  (AX), BX
+	CMPQ     BX, $0x12
+	JE       at21
+	CMPQ     BX, $0x13
+	JE       at22
+	JMP      at2
+	PCALIGN $0x20
+
+at24:
 	MOVLQZX    4(AX), BX
 	MOVQ       (CX)(BX*1), BX
 	LEAQ       (BX)(DX*1), BX
-	VCMPPS     $0x00, Z8, Z0, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, (BX)
-	VCMPPS     $0x00, Z8, Z1, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 16(BX)
-	VCMPPS     $0x00, Z8, Z2, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 32(BX)
-	VCMPPS     $0x00, Z8, Z3, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 48(BX)
-	VCMPPS     $0x00, Z8, Z4, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 64(BX)
-	VCMPPS     $0x00, Z8, Z5, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 80(BX)
-	VCMPPS     $0x00, Z8, Z6, K1
-	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X9
-	VMOVDQU    X9, 96(BX)
-	VCMPPS     $0x00, Z8, Z7, K1
+	LEAQ       127(SP), SI
+	ANDQ       $-32, SI
+	KMOVW      (SI), K1
+	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
+	VMOVDQU    X8, (BX)
+	KMOVW      32(SI), K1
+	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
+	VMOVDQU    X8, 16(BX)
+	KMOVW      64(SI), K1
+	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
+	VMOVDQU    X8, 32(BX)
+	KMOVW      96(SI), K1
+	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
+	VMOVDQU    X8, 48(BX)
+	KMOVW      128(SI), K1
+	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
+	VMOVDQU    X8, 64(BX)
+	KMOVW      160(SI), K1
+	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
+	VMOVDQU    X8, 80(BX)
+	KMOVW      192(SI), K1
+	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
+	VMOVDQU    X8, 96(BX)
+	KMOVW      224(SI), K1
 	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
 	VMOVDQU    X8, 112(BX)
+	ADDQ       $0x18, AX
+	MOVWQZX    (AX), BX
+	CMPQ       BX, $0x02
+	JE         at5
+	CMPQ       BX, $0x01
+	JE         at4
+	CMPQ       BX, $0x04
+	JE         at7
+	CMPQ       BX, $0x03
+	JE         at6
+	JMP        at2
+	PCALIGN $0x20
 
-at54:
-	JMP at2
-
-at43:
-	CMPQ      BX, $0x14
-	JGE       at55
-	CMPQ      BX, $0x13
-	JGE       at56
-	MOVLQZX   8(AX), BX
-	CMPQ      8(CX)(BX*1), $0x00
-	JE        at57
-	MOVQ      (CX)(BX*1), BX
-	LEAQ      (BX)(DX*1), BX
-	MOVLQZX   12(AX), SI
-	CMPQ      8(CX)(SI*1), $0x00
-	JE        at59
-	MOVQ      (CX)(SI*1), SI
-	LEAQ      (SI)(DX*4), SI
-	VMOVDQU   (BX), X8
-	VPTESTNMB X8, X8, K1
-	VBLENDMPS (SI), Z0, K1, Z0
-	VMOVDQU   16(BX), X8
-	VPTESTNMB X8, X8, K1
-	VBLENDMPS 64(SI), Z1, K1, Z1
-	VMOVDQU   32(BX), X8
-	VPTESTNMB X8, X8, K1
-	VBLENDMPS 128(SI), Z2, K1, Z2
-	VMOVDQU   48(BX), X8
-	VPTESTNMB X8, X8, K1
-	VBLENDMPS 192(SI), Z3, K1, Z3
-	VMOVDQU   64(BX), X8
-	VPTESTNMB X8, X8, K1
-	VBLENDMPS 256(SI), Z4, K1, Z4
-	VMOVDQU   80(BX), X8
-	VPTESTNMB X8, X8, K1
-	VBLENDMPS 320(SI), Z5, K1, Z5
-	VMOVDQU   96(BX), X8
-	VPTESTNMB X8, X8, K1
-	VBLENDMPS 384(SI), Z6, K1, Z6
-	VMOVDQU   112(BX), X8
-	VPTESTNMB X8, X8, K1
-	VBLENDMPS 448(SI), Z7, K1, Z7
-	JMP       at60
-
-at59:
-	MOVQ      (CX)(SI*1), SI
-	VMOVUPS   (SI), Z8
-	VMOVDQU   (BX), X9
-	VPTESTNMB X9, X9, K1
-	VBLENDMPS Z8, Z0, K1, Z0
-	VMOVDQU   16(BX), X9
-	VPTESTNMB X9, X9, K1
-	VBLENDMPS Z8, Z1, K1, Z1
-	VMOVDQU   32(BX), X9
-	VPTESTNMB X9, X9, K1
-	VBLENDMPS Z8, Z2, K1, Z2
-	VMOVDQU   48(BX), X9
-	VPTESTNMB X9, X9, K1
-	VBLENDMPS Z8, Z3, K1, Z3
-	VMOVDQU   64(BX), X9
-	VPTESTNMB X9, X9, K1
-	VBLENDMPS Z8, Z4, K1, Z4
-	VMOVDQU   80(BX), X9
-	VPTESTNMB X9, X9, K1
-	VBLENDMPS Z8, Z5, K1, Z5
-	VMOVDQU   96(BX), X9
-	VPTESTNMB X9, X9, K1
-	VBLENDMPS Z8, Z6, K1, Z6
-	VMOVDQU   112(BX), X9
-	VPTESTNMB X9, X9, K1
-	VBLENDMPS Z8, Z7, K1, Z7
-
-at60:
-	JMP at58
-
-at57:
-	MOVQ      (CX)(BX*1), BX
-	MOVLQZX   12(AX), SI
-	CMPQ      8(CX)(SI*1), $0x00
-	JE        at61
-	MOVQ      (CX)(SI*1), SI
-	LEAQ      (SI)(DX*4), SI
-	VMOVDQU   (BX), X8
-	VPTESTNMB X8, X8, K1
-	VBLENDMPS (SI), Z0, K1, Z0
-	VMOVDQU   (BX), X8
-	VPTESTNMB X8, X8, K1
-	VBLENDMPS 64(SI), Z1, K1, Z1
-	VMOVDQU   (BX), X8
-	VPTESTNMB X8, X8, K1
-	VBLENDMPS 128(SI), Z2, K1, Z2
-	VMOVDQU   (BX), X8
-	VPTESTNMB X8, X8, K1
-	VBLENDMPS 192(SI), Z3, K1, Z3
-	VMOVDQU   (BX), X8
-	VPTESTNMB X8, X8, K1
-	VBLENDMPS 256(SI), Z4, K1, Z4
-	VMOVDQU   (BX), X8
-	VPTESTNMB X8, X8, K1
-	VBLENDMPS 320(SI), Z5, K1, Z5
-	VMOVDQU   (BX), X8
-	VPTESTNMB X8, X8, K1
-	VBLENDMPS 384(SI), Z6, K1, Z6
-	VMOVDQU   (BX), X8
-	VPTESTNMB X8, X8, K1
-	VBLENDMPS 448(SI), Z7, K1, Z7
-	JMP       at62
-
-at61:
-	MOVQ      (CX)(SI*1), SI
-	VMOVUPS   (SI), Z8
-	VMOVDQU   (BX), X9
-	VPTESTNMB X9, X9, K1
-	VBLENDMPS Z8, Z0, K1, Z0
-	VMOVDQU   (BX), X9
-	VPTESTNMB X9, X9, K1
-	VBLENDMPS Z8, Z1, K1, Z1
-	VMOVDQU   (BX), X9
-	VPTESTNMB X9, X9, K1
-	VBLENDMPS Z8, Z2, K1, Z2
-	VMOVDQU   (BX), X9
-	VPTESTNMB X9, X9, K1
-	VBLENDMPS Z8, Z3, K1, Z3
-	VMOVDQU   (BX), X9
-	VPTESTNMB X9, X9, K1
-	VBLENDMPS Z8, Z4, K1, Z4
-	VMOVDQU   (BX), X9
-	VPTESTNMB X9, X9, K1
-	VBLENDMPS Z8, Z5, K1, Z5
-	VMOVDQU   (BX), X9
-	VPTESTNMB X9, X9, K1
-	VBLENDMPS Z8, Z6, K1, Z6
-	VMOVDQU   (BX), X9
-	VPTESTNMB X9, X9, K1
-	VBLENDMPS Z8, Z7, K1, Z7
-
-at62:
-at58:
-	JMP at2
-
-at56:
-	MOVLQZX   8(AX), BX
-	CMPQ      8(CX)(BX*1), $0x00
-	JE        at63
-	MOVQ      (CX)(BX*1), BX
-	LEAQ      (BX)(DX*1), BX
-	MOVLQZX   12(AX), SI
-	CMPQ      8(CX)(SI*1), $0x00
-	JE        at65
-	MOVQ      (CX)(SI*1), SI
-	LEAQ      (SI)(DX*4), SI
-	VMOVDQU   (BX), X8
-	VPTESTMB  X8, X8, K1
-	VBLENDMPS (SI), Z0, K1, Z0
-	VMOVDQU   16(BX), X8
-	VPTESTMB  X8, X8, K1
-	VBLENDMPS 64(SI), Z1, K1, Z1
-	VMOVDQU   32(BX), X8
-	VPTESTMB  X8, X8, K1
-	VBLENDMPS 128(SI), Z2, K1, Z2
-	VMOVDQU   48(BX), X8
-	VPTESTMB  X8, X8, K1
-	VBLENDMPS 192(SI), Z3, K1, Z3
-	VMOVDQU   64(BX), X8
-	VPTESTMB  X8, X8, K1
-	VBLENDMPS 256(SI), Z4, K1, Z4
-	VMOVDQU   80(BX), X8
-	VPTESTMB  X8, X8, K1
-	VBLENDMPS 320(SI), Z5, K1, Z5
-	VMOVDQU   96(BX), X8
-	VPTESTMB  X8, X8, K1
-	VBLENDMPS 384(SI), Z6, K1, Z6
-	VMOVDQU   112(BX), X8
-	VPTESTMB  X8, X8, K1
-	VBLENDMPS 448(SI), Z7, K1, Z7
-	JMP       at66
-
-at65:
-	MOVQ      (CX)(SI*1), SI
-	VMOVUPS   (SI), Z8
-	VMOVDQU   (BX), X9
-	VPTESTMB  X9, X9, K1
-	VBLENDMPS Z8, Z0, K1, Z0
-	VMOVDQU   16(BX), X9
-	VPTESTMB  X9, X9, K1
-	VBLENDMPS Z8, Z1, K1, Z1
-	VMOVDQU   32(BX), X9
-	VPTESTMB  X9, X9, K1
-	VBLENDMPS Z8, Z2, K1, Z2
-	VMOVDQU   48(BX), X9
-	VPTESTMB  X9, X9, K1
-	VBLENDMPS Z8, Z3, K1, Z3
-	VMOVDQU   64(BX), X9
-	VPTESTMB  X9, X9, K1
-	VBLENDMPS Z8, Z4, K1, Z4
-	VMOVDQU   80(BX), X9
-	VPTESTMB  X9, X9, K1
-	VBLENDMPS Z8, Z5, K1, Z5
-	VMOVDQU   96(BX), X9
-	VPTESTMB  X9, X9, K1
-	VBLENDMPS Z8, Z6, K1, Z6
-	VMOVDQU   112(BX), X9
-	VPTESTMB  X9, X9, K1
-	VBLENDMPS Z8, Z7, K1, Z7
-
-at66:
-	JMP at64
-
-at63:
-	MOVQ      (CX)(BX*1), BX
-	MOVLQZX   12(AX), SI
-	CMPQ      8(CX)(SI*1), $0x00
-	JE        at67
-	MOVQ      (CX)(SI*1), SI
-	LEAQ      (SI)(DX*4), SI
-	VMOVDQU   (BX), X8
-	VPTESTMB  X8, X8, K1
-	VBLENDMPS (SI), Z0, K1, Z0
-	VMOVDQU   (BX), X8
-	VPTESTMB  X8, X8, K1
-	VBLENDMPS 64(SI), Z1, K1, Z1
-	VMOVDQU   (BX), X8
-	VPTESTMB  X8, X8, K1
-	VBLENDMPS 128(SI), Z2, K1, Z2
-	VMOVDQU   (BX), X8
-	VPTESTMB  X8, X8, K1
-	VBLENDMPS 192(SI), Z3, K1, Z3
-	VMOVDQU   (BX), X8
-	VPTESTMB  X8, X8, K1
-	VBLENDMPS 256(SI), Z4, K1, Z4
-	VMOVDQU   (BX), X8
-	VPTESTMB  X8, X8, K1
-	VBLENDMPS 320(SI), Z5, K1, Z5
-	VMOVDQU   (BX), X8
-	VPTESTMB  X8, X8, K1
-	VBLENDMPS 384(SI), Z6, K1, Z6
-	VMOVDQU   (BX), X8
-	VPTESTMB  X8, X8, K1
-	VBLENDMPS 448(SI), Z7, K1, Z7
-	JMP       at68
-
-at67:
-	MOVQ      (CX)(SI*1), SI
-	VMOVUPS   (SI), Z8
-	VMOVDQU   (BX), X9
-	VPTESTMB  X9, X9, K1
-	VBLENDMPS Z8, Z0, K1, Z0
-	VMOVDQU   (BX), X9
-	VPTESTMB  X9, X9, K1
-	VBLENDMPS Z8, Z1, K1, Z1
-	VMOVDQU   (BX), X9
-	VPTESTMB  X9, X9, K1
-	VBLENDMPS Z8, Z2, K1, Z2
-	VMOVDQU   (BX), X9
-	VPTESTMB  X9, X9, K1
-	VBLENDMPS Z8, Z3, K1, Z3
-	VMOVDQU   (BX), X9
-	VPTESTMB  X9, X9, K1
-	VBLENDMPS Z8, Z4, K1, Z4
-	VMOVDQU   (BX), X9
-	VPTESTMB  X9, X9, K1
-	VBLENDMPS Z8, Z5, K1, Z5
-	VMOVDQU   (BX), X9
-	VPTESTMB  X9, X9, K1
-	VBLENDMPS Z8, Z6, K1, Z6
-	VMOVDQU   (BX), X9
-	VPTESTMB  X9, X9, K1
-	VBLENDMPS Z8, Z7, K1, Z7
-
-at68:
-at64:
-	JMP at2
-
-at55:
-	CMPQ    BX, $0x16
-	JGE     at69
-	CMPQ    BX, $0x15
-	JGE     at70
+at25:
 	VXORPS  k8000000080000000<>+0(SB), Z0, Z0
 	VXORPS  k8000000080000000<>+0(SB), Z1, Z1
 	VXORPS  k8000000080000000<>+0(SB), Z2, Z2
@@ -81824,9 +82094,20 @@ at55:
 	VMOVUPS Z5, Z5
 	VMOVUPS Z6, Z6
 	VMOVUPS Z7, Z7
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x03
+	JE      at6
 	JMP     at2
+	PCALIGN $0x20
 
-at70:
+at26:
 	VANDPS  k7fffffff7fffffff<>+0(SB), Z0, Z0
 	VANDPS  k7fffffff7fffffff<>+0(SB), Z1, Z1
 	VANDPS  k7fffffff7fffffff<>+0(SB), Z2, Z2
@@ -81843,11 +82124,20 @@ at70:
 	VMOVUPS Z5, Z5
 	VMOVUPS Z6, Z6
 	VMOVUPS Z7, Z7
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x03
+	JE      at6
 	JMP     at2
+	PCALIGN $0x20
 
-at69:
-	CMPQ    BX, $0x17
-	JGE     at71
+at27:
 	VSQRTPS Z0, Z0
 	VSQRTPS Z1, Z1
 	VSQRTPS Z2, Z2
@@ -81864,11 +82154,20 @@ at69:
 	VMOVUPS Z5, Z5
 	VMOVUPS Z6, Z6
 	VMOVUPS Z7, Z7
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x03
+	JE      at6
 	JMP     at2
+	PCALIGN $0x20
 
-at71:
-	CMPQ        BX, $0x18
-	JGE         at72
+at28:
 	VMOVUPS     k42b2000042b20000<>+0(SB), Z8
 	VMINPS      Z0, Z8, Z0
 	VMOVUPS     k42b2000042b20000<>+0(SB), Z8
@@ -82045,13 +82344,22 @@ at71:
 	VMOVUPS     Z5, Z5
 	VMOVUPS     Z6, Z6
 	VMOVUPS     Z7, Z7
+	ADDQ        $0x18, AX
+	MOVWQZX     (AX), BX
+	CMPQ        BX, $0x02
+	JE          at5
+	CMPQ        BX, $0x01
+	JE          at4
+	CMPQ        BX, $0x04
+	JE          at7
+	CMPQ        BX, $0x03
+	JE          at6
 	JMP         at2
+	PCALIGN $0x20
 
-at72:
-	CMPQ     BX, $0x19
-	JGE      at73
+at29:
 	CMPQ     stream+24(FP), $0x00
-	JE       at74
+	JE       at58
 	MOVLQZX  4(AX), BX
 	MOVQ     (CX)(BX*1), BX
 	LEAQ     (BX)(DX*4), BX
@@ -82063,9 +82371,9 @@ at72:
 	VMOVNTPS Z5, 320(BX)
 	VMOVNTPS Z6, 384(BX)
 	VMOVNTPS Z7, 448(BX)
-	JMP      at75
+	JMP      at59
 
-at74:
+at58:
 	MOVLQZX 4(AX), BX
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
@@ -82078,14 +82386,29 @@ at74:
 	VMOVUPS Z6, 384(BX)
 	VMOVUPS Z7, 448(BX)
 
-at75:
-	JMP at2
+at59:
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x1b
+	JE      at30
+	JMP     at2
+	PCALIGN $0x20
 
-at73:
-	ADDQ $0x00000080, DX
-	JMP  at1
+at30:
+	ADDQ    $0x00000080, DX
+	MOVQ    n+16(FP), AX
+	SUBQ    DX, AX
+	CMPQ    AX, $0x00000080
+	JL      at1
+	MOVQ    links+0(FP), AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at3
+	CMPQ    BX, $0x05
+	JE      at8
+	JMP     at2
 
-at4:
+at31:
 	MOVBQZX 20(AX), SI
 	IMULQ   DX, SI
 	MOVLQZX 4(AX), DI
@@ -82101,7 +82424,7 @@ at4:
 	MOVQ    SI, 24(SP)
 	MOVBQZX 22(AX), SI
 	TESTQ   SI, SI
-	JZ      at76
+	JZ      at60
 	IMULQ   DX, SI
 	MOVLQZX 12(AX), R8
 	MOVQ    8(CX)(R8*1), DI
@@ -82111,7 +82434,7 @@ at4:
 	MOVQ    SI, 40(SP)
 	MOVBQZX 23(AX), SI
 	TESTQ   SI, SI
-	JZ      at76
+	JZ      at60
 	IMULQ   DX, SI
 	MOVLQZX 16(AX), R8
 	MOVQ    8(CX)(R8*1), DI
@@ -82120,7 +82443,7 @@ at4:
 	ADDQ    (CX)(R8*1), SI
 	MOVQ    SI, 56(SP)
 
-at76:
+at60:
 	MOVQ    $0x00000080, 16(SP)
 	MOVBQZX 2(AX), CX
 	ANDQ    stream+24(FP), CX
@@ -82130,14 +82453,20 @@ at76:
 	MOVQ    AX, 80(SP)
 	MOVQ    DX, 88(SP)
 	LEAQ    chainedMaps<>+0(SB), CX
-	MOVQ    -208(CX)(BX*8), CX
+	MOVQ    -224(CX)(BX*8), CX
 	CALL    CX
 	MOVQ    80(SP), AX
 	MOVQ    88(SP), DX
 	MOVQ    operands+8(FP), CX
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at3
+	CMPQ    BX, $0x1b
+	JE      at30
 	JMP     at2
 
-at3:
+at1:
 narrow:
 	VMOVUPS k0000000000000000<>+0(SB), Y0
 	VMOVUPS k0000000000000000<>+0(SB), Y1
@@ -82147,30 +82476,104 @@ narrow:
 	VMOVUPS k0000000000000000<>+0(SB), Y5
 	VMOVUPS k0000000000000000<>+0(SB), Y6
 	VMOVUPS k0000000000000000<>+0(SB), Y7
-
-at77:
 	MOVQ    n+16(FP), AX
 	SUBQ    DX, AX
 	CMPQ    AX, $0x00000040
-	JL      at79
+	JL      at61
 	MOVQ    links+0(FP), AX
-	SUBQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at63
+	CMPQ    BX, $0x05
+	JE      at68
+	JMP     at62
 	PCALIGN $0x20
 
-at78:
-	ADDQ    $0x18, AX
-	MOVWQZX (AX), BX
-	CMPQ    BX, $0x1a
-	JGE     at80
-	CMPQ    BX, $0x08
-	JGE     at81
-	CMPQ    BX, $0x02
-	JGE     at82
-	CMPQ    BX, $0x01
-	JGE     at83
+at62:
+	CMPQ BX, $0x1c
+	JGE  at91
+	CMPQ BX, $0x0e
+	JGE  at92
+	CMPQ BX, $0x07
+	JGE  at93
+	CMPQ BX, $0x03
+	JGE  at94
+	CMPQ BX, $0x01
+	JE   at64
+	CMPQ BX, $0x02
+	JE   at65
+	JMP  at63
+
+at94:
+	CMPQ BX, $0x04
+	JE   at67
+	CMPQ BX, $0x05
+	JE   at68
+	CMPQ BX, $0x06
+	JE   at69
+	JMP  at66
+
+at93:
+	CMPQ BX, $0x0a
+	JGE  at95
+	CMPQ BX, $0x08
+	JE   at71
+	CMPQ BX, $0x09
+	JE   at72
+	JMP  at70
+
+at95:
+	CMPQ BX, $0x0b
+	JE   at74
+	CMPQ BX, $0x0c
+	JE   at75
+	CMPQ BX, $0x0d
+	JE   at76
+	JMP  at73
+
+at92:
+	CMPQ BX, $0x15
+	JGE  at96
+	CMPQ BX, $0x11
+	JGE  at97
+	CMPQ BX, $0x0f
+	JE   at78
+	CMPQ BX, $0x10
+	JE   at79
+	JMP  at77
+
+at97:
+	CMPQ BX, $0x12
+	JE   at81
+	CMPQ BX, $0x13
+	JE   at82
+	CMPQ BX, $0x14
+	JE   at83
+	JMP  at80
+
+at96:
+	CMPQ BX, $0x18
+	JGE  at98
+	CMPQ BX, $0x16
+	JE   at85
+	CMPQ BX, $0x17
+	JE   at86
+	JMP  at84
+
+at98:
+	CMPQ BX, $0x19
+	JE   at88
+	CMPQ BX, $0x1a
+	JE   at89
+	CMPQ BX, $0x1b
+	JE   at90
+	JMP  at87
+	PCALIGN $0x20
+
+at63:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at84
+	JE      at99
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMOVUPS (BX), Y0
@@ -82181,24 +82584,43 @@ at78:
 	VMOVUPS 160(BX), Y5
 	VMOVUPS 192(BX), Y6
 	VMOVUPS 224(BX), Y7
-	JMP     at85
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
 
-at84:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y7
-	VMOVUPS Y7, Y0
-	VMOVUPS Y7, Y1
-	VMOVUPS Y7, Y2
-	VMOVUPS Y7, Y3
-	VMOVUPS Y7, Y4
-	VMOVUPS Y7, Y5
-	VMOVUPS Y7, Y6
-	VMOVUPS Y7, Y7
+at99:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y7
+	VMOVUPS      Y7, Y0
+	VMOVUPS      Y7, Y1
+	VMOVUPS      Y7, Y2
+	VMOVUPS      Y7, Y3
+	VMOVUPS      Y7, Y4
+	VMOVUPS      Y7, Y5
+	VMOVUPS      Y7, Y6
+	VMOVUPS      Y7, Y7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
 
-at85:
-	JMP at78
-
-at83:
+at64:
 	MOVLQZX 4(AX), BX
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
@@ -82210,16 +82632,23 @@ at83:
 	VMOVUPS Y5, 160(BX)
 	VMOVUPS Y6, 192(BX)
 	VMOVUPS Y7, 224(BX)
-	JMP     at78
-
-at82:
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x1b
+	JE      at90
+	CMPQ    BX, $0x00
+	JE      at63
+	CMPQ    BX, $0x02
+	JE      at65
 	CMPQ    BX, $0x04
-	JGE     at86
-	CMPQ    BX, $0x03
-	JGE     at87
+	JE      at67
+	JMP     at62
+	PCALIGN $0x20
+
+at65:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at88
+	JE      at100
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMULPS  (BX), Y0, Y0
@@ -82230,27 +82659,46 @@ at82:
 	VMULPS  160(BX), Y5, Y5
 	VMULPS  192(BX), Y6, Y6
 	VMULPS  224(BX), Y7, Y7
-	JMP     at89
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
 
-at88:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y8
-	VMULPS  Y8, Y0, Y0
-	VMULPS  Y8, Y1, Y1
-	VMULPS  Y8, Y2, Y2
-	VMULPS  Y8, Y3, Y3
-	VMULPS  Y8, Y4, Y4
-	VMULPS  Y8, Y5, Y5
-	VMULPS  Y8, Y6, Y6
-	VMULPS  Y8, Y7, Y7
+at100:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y8
+	VMULPS       Y8, Y0, Y0
+	VMULPS       Y8, Y1, Y1
+	VMULPS       Y8, Y2, Y2
+	VMULPS       Y8, Y3, Y3
+	VMULPS       Y8, Y4, Y4
+	VMULPS       Y8, Y5, Y5
+	VMULPS       Y8, Y6, Y6
+	VMULPS       Y8, Y7, Y7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
 
-at89:
-	JMP at78
-
-at87:
+at66:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at90
+	JE      at101
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VADDPS  (BX), Y0, Y0
@@ -82261,29 +82709,46 @@ at87:
 	VADDPS  160(BX), Y5, Y5
 	VADDPS  192(BX), Y6, Y6
 	VADDPS  224(BX), Y7, Y7
-	JMP     at91
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
 
-at90:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y8
-	VADDPS  Y8, Y0, Y0
-	VADDPS  Y8, Y1, Y1
-	VADDPS  Y8, Y2, Y2
-	VADDPS  Y8, Y3, Y3
-	VADDPS  Y8, Y4, Y4
-	VADDPS  Y8, Y5, Y5
-	VADDPS  Y8, Y6, Y6
-	VADDPS  Y8, Y7, Y7
+at101:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y8
+	VADDPS       Y8, Y0, Y0
+	VADDPS       Y8, Y1, Y1
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y8, Y3, Y3
+	VADDPS       Y8, Y4, Y4
+	VADDPS       Y8, Y5, Y5
+	VADDPS       Y8, Y6, Y6
+	VADDPS       Y8, Y7, Y7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
 
-at91:
-	JMP at78
-
-at86:
-	CMPQ    BX, $0x05
-	JGE     at92
+at67:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at93
+	JE      at102
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VSUBPS  (BX), Y0, Y0
@@ -82294,26 +82759,43 @@ at86:
 	VSUBPS  160(BX), Y5, Y5
 	VSUBPS  192(BX), Y6, Y6
 	VSUBPS  224(BX), Y7, Y7
-	JMP     at94
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
 
-at93:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y8
-	VSUBPS  Y8, Y0, Y0
-	VSUBPS  Y8, Y1, Y1
-	VSUBPS  Y8, Y2, Y2
-	VSUBPS  Y8, Y3, Y3
-	VSUBPS  Y8, Y4, Y4
-	VSUBPS  Y8, Y5, Y5
-	VSUBPS  Y8, Y6, Y6
-	VSUBPS  Y8, Y7, Y7
+at102:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y8
+	VSUBPS       Y8, Y0, Y0
+	VSUBPS       Y8, Y1, Y1
+	VSUBPS       Y8, Y2, Y2
+	VSUBPS       Y8, Y3, Y3
+	VSUBPS       Y8, Y4, Y4
+	VSUBPS       Y8, Y5, Y5
+	VSUBPS       Y8, Y6, Y6
+	VSUBPS       Y8, Y7, Y7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
 
-at94:
-	JMP at78
-
-at92:
-	CMPQ       BX, $0x06
-	JGE        at95
+at68:
 	MOVLQZX    4(AX), BX
 	MOVQ       (CX)(BX*1), BX
 	MOVLQZX    8(AX), SI
@@ -82324,14 +82806,19 @@ at92:
 	PREFETCHT1 64(BX)(SI*1)
 	PREFETCHT1 128(BX)(SI*1)
 	PREFETCHT1 192(BX)(SI*1)
-	JMP        at78
+	ADDQ       $0x18, AX
+	MOVWQZX    (AX), BX
+	CMPQ       BX, $0x00
+	JE         at63
+	CMPQ       BX, $0x05
+	JE         at68
+	JMP        at62
+	PCALIGN $0x20
 
-at95:
-	CMPQ    BX, $0x07
-	JGE     at96
+at69:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at97
+	JE      at103
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VDIVPS  (BX), Y0, Y0
@@ -82342,91 +82829,123 @@ at95:
 	VDIVPS  160(BX), Y5, Y5
 	VDIVPS  192(BX), Y6, Y6
 	VDIVPS  224(BX), Y7, Y7
-	JMP     at98
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
 
-at97:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y8
-	VDIVPS  Y8, Y0, Y0
-	VDIVPS  Y8, Y1, Y1
-	VDIVPS  Y8, Y2, Y2
-	VDIVPS  Y8, Y3, Y3
-	VDIVPS  Y8, Y4, Y4
-	VDIVPS  Y8, Y5, Y5
-	VDIVPS  Y8, Y6, Y6
-	VDIVPS  Y8, Y7, Y7
+at103:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y8
+	VDIVPS       Y8, Y0, Y0
+	VDIVPS       Y8, Y1, Y1
+	VDIVPS       Y8, Y2, Y2
+	VDIVPS       Y8, Y3, Y3
+	VDIVPS       Y8, Y4, Y4
+	VDIVPS       Y8, Y5, Y5
+	VDIVPS       Y8, Y6, Y6
+	VDIVPS       Y8, Y7, Y7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
 
-at98:
-	JMP at78
-
-at96:
-	MOVLQZX 8(AX), BX
-	CMPQ    8(CX)(BX*1), $0x00
-	JE      at99
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMOVUPS (BX), Y8
-	VSUBPS  Y0, Y8, Y0
-	VMOVUPS 32(BX), Y8
-	VSUBPS  Y1, Y8, Y1
-	VMOVUPS Y0, Y0
-	VMOVUPS Y1, Y1
-	VMOVUPS 64(BX), Y8
-	VSUBPS  Y2, Y8, Y2
-	VMOVUPS 96(BX), Y8
-	VSUBPS  Y3, Y8, Y3
-	VMOVUPS Y2, Y2
-	VMOVUPS Y3, Y3
-	VMOVUPS 128(BX), Y8
-	VSUBPS  Y4, Y8, Y4
-	VMOVUPS 160(BX), Y8
-	VSUBPS  Y5, Y8, Y5
-	VMOVUPS Y4, Y4
-	VMOVUPS Y5, Y5
-	VMOVUPS 192(BX), Y8
-	VSUBPS  Y6, Y8, Y6
-	VMOVUPS 224(BX), Y8
-	VSUBPS  Y7, Y8, Y7
-	VMOVUPS Y6, Y6
-	VMOVUPS Y7, Y7
-	JMP     at100
-
-at99:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y8
-	VSUBPS  Y0, Y8, Y0
-	VSUBPS  Y1, Y8, Y1
-	VMOVUPS Y0, Y0
-	VMOVUPS Y1, Y1
-	VSUBPS  Y2, Y8, Y2
-	VSUBPS  Y3, Y8, Y3
-	VMOVUPS Y2, Y2
-	VMOVUPS Y3, Y3
-	VSUBPS  Y4, Y8, Y4
-	VSUBPS  Y5, Y8, Y5
-	VMOVUPS Y4, Y4
-	VMOVUPS Y5, Y5
-	VSUBPS  Y6, Y8, Y6
-	VSUBPS  Y7, Y8, Y7
-	VMOVUPS Y6, Y6
-	VMOVUPS Y7, Y7
-
-at100:
-	JMP at78
-
-at81:
-	CMPQ    BX, $0x0e
-	JGE     at101
-	CMPQ    BX, $0x0a
-	JGE     at102
-	CMPQ    BX, $0x09
-	JGE     at103
+at70:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
 	JE      at104
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMOVUPS (BX), Y8
+	VSUBPS  Y0, Y8, Y0
+	VMOVUPS 32(BX), Y8
+	VSUBPS  Y1, Y8, Y1
+	VMOVUPS Y0, Y0
+	VMOVUPS Y1, Y1
+	VMOVUPS 64(BX), Y8
+	VSUBPS  Y2, Y8, Y2
+	VMOVUPS 96(BX), Y8
+	VSUBPS  Y3, Y8, Y3
+	VMOVUPS Y2, Y2
+	VMOVUPS Y3, Y3
+	VMOVUPS 128(BX), Y8
+	VSUBPS  Y4, Y8, Y4
+	VMOVUPS 160(BX), Y8
+	VSUBPS  Y5, Y8, Y5
+	VMOVUPS Y4, Y4
+	VMOVUPS Y5, Y5
+	VMOVUPS 192(BX), Y8
+	VSUBPS  Y6, Y8, Y6
+	VMOVUPS 224(BX), Y8
+	VSUBPS  Y7, Y8, Y7
+	VMOVUPS Y6, Y6
+	VMOVUPS Y7, Y7
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
+
+at104:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y8
+	VSUBPS       Y0, Y8, Y0
+	VSUBPS       Y1, Y8, Y1
+	VMOVUPS      Y0, Y0
+	VMOVUPS      Y1, Y1
+	VSUBPS       Y2, Y8, Y2
+	VSUBPS       Y3, Y8, Y3
+	VMOVUPS      Y2, Y2
+	VMOVUPS      Y3, Y3
+	VSUBPS       Y4, Y8, Y4
+	VSUBPS       Y5, Y8, Y5
+	VMOVUPS      Y4, Y4
+	VMOVUPS      Y5, Y5
+	VSUBPS       Y6, Y8, Y6
+	VSUBPS       Y7, Y8, Y7
+	VMOVUPS      Y6, Y6
+	VMOVUPS      Y7, Y7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
+
+at71:
+	MOVLQZX 8(AX), BX
+	CMPQ    8(CX)(BX*1), $0x00
+	JE      at105
+	MOVQ    (CX)(BX*1), BX
+	LEAQ    (BX)(DX*4), BX
+	VMOVUPS (BX), Y8
 	VDIVPS  Y0, Y8, Y0
 	VMOVUPS 32(BX), Y8
 	VDIVPS  Y1, Y8, Y1
@@ -82450,32 +82969,51 @@ at81:
 	VDIVPS  Y7, Y8, Y7
 	VMOVUPS Y6, Y6
 	VMOVUPS Y7, Y7
-	JMP     at105
-
-at104:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y8
-	VDIVPS  Y0, Y8, Y0
-	VDIVPS  Y1, Y8, Y1
-	VMOVUPS Y0, Y0
-	VMOVUPS Y1, Y1
-	VDIVPS  Y2, Y8, Y2
-	VDIVPS  Y3, Y8, Y3
-	VMOVUPS Y2, Y2
-	VMOVUPS Y3, Y3
-	VDIVPS  Y4, Y8, Y4
-	VDIVPS  Y5, Y8, Y5
-	VMOVUPS Y4, Y4
-	VMOVUPS Y5, Y5
-	VDIVPS  Y6, Y8, Y6
-	VDIVPS  Y7, Y8, Y7
-	VMOVUPS Y6, Y6
-	VMOVUPS Y7, Y7
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
 
 at105:
-	JMP at78
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y8
+	VDIVPS       Y0, Y8, Y0
+	VDIVPS       Y1, Y8, Y1
+	VMOVUPS      Y0, Y0
+	VMOVUPS      Y1, Y1
+	VDIVPS       Y2, Y8, Y2
+	VDIVPS       Y3, Y8, Y3
+	VMOVUPS      Y2, Y2
+	VMOVUPS      Y3, Y3
+	VDIVPS       Y4, Y8, Y4
+	VDIVPS       Y5, Y8, Y5
+	VMOVUPS      Y4, Y4
+	VMOVUPS      Y5, Y5
+	VDIVPS       Y6, Y8, Y6
+	VDIVPS       Y7, Y8, Y7
+	VMOVUPS      Y6, Y6
+	VMOVUPS      Y7, Y7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
 
-at103:
+at72:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
 	JE      at106
@@ -82513,53 +83051,70 @@ at103:
 	VORPS   Y7, Y9, Y7
 	VMOVUPS Y6, Y6
 	VMOVUPS Y7, Y7
-	JMP     at107
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
 
 at106:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y8
-	VMAXPS  Y8, Y0, Y9
-	VMAXPS  Y8, Y1, Y10
-	VCMPPS  $0x03, Y0, Y0, Y0
-	VCMPPS  $0x03, Y1, Y1, Y1
-	VORPS   Y0, Y9, Y0
-	VORPS   Y1, Y10, Y1
-	VMOVUPS Y0, Y0
-	VMOVUPS Y1, Y1
-	VMAXPS  Y8, Y2, Y9
-	VMAXPS  Y8, Y3, Y10
-	VCMPPS  $0x03, Y2, Y2, Y2
-	VCMPPS  $0x03, Y3, Y3, Y3
-	VORPS   Y2, Y9, Y2
-	VORPS   Y3, Y10, Y3
-	VMOVUPS Y2, Y2
-	VMOVUPS Y3, Y3
-	VMAXPS  Y8, Y4, Y9
-	VMAXPS  Y8, Y5, Y10
-	VCMPPS  $0x03, Y4, Y4, Y4
-	VCMPPS  $0x03, Y5, Y5, Y5
-	VORPS   Y4, Y9, Y4
-	VORPS   Y5, Y10, Y5
-	VMOVUPS Y4, Y4
-	VMOVUPS Y5, Y5
-	VMAXPS  Y8, Y6, Y9
-	VMAXPS  Y8, Y7, Y8
-	VCMPPS  $0x03, Y6, Y6, Y6
-	VCMPPS  $0x03, Y7, Y7, Y7
-	VORPS   Y6, Y9, Y6
-	VORPS   Y7, Y8, Y7
-	VMOVUPS Y6, Y6
-	VMOVUPS Y7, Y7
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y8
+	VMAXPS       Y8, Y0, Y9
+	VMAXPS       Y8, Y1, Y10
+	VCMPPS       $0x03, Y0, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y1
+	VORPS        Y0, Y9, Y0
+	VORPS        Y1, Y10, Y1
+	VMOVUPS      Y0, Y0
+	VMOVUPS      Y1, Y1
+	VMAXPS       Y8, Y2, Y9
+	VMAXPS       Y8, Y3, Y10
+	VCMPPS       $0x03, Y2, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y3
+	VORPS        Y2, Y9, Y2
+	VORPS        Y3, Y10, Y3
+	VMOVUPS      Y2, Y2
+	VMOVUPS      Y3, Y3
+	VMAXPS       Y8, Y4, Y9
+	VMAXPS       Y8, Y5, Y10
+	VCMPPS       $0x03, Y4, Y4, Y4
+	VCMPPS       $0x03, Y5, Y5, Y5
+	VORPS        Y4, Y9, Y4
+	VORPS        Y5, Y10, Y5
+	VMOVUPS      Y4, Y4
+	VMOVUPS      Y5, Y5
+	VMAXPS       Y8, Y6, Y9
+	VMAXPS       Y8, Y7, Y8
+	VCMPPS       $0x03, Y6, Y6, Y6
+	VCMPPS       $0x03, Y7, Y7, Y7
+	VORPS        Y6, Y9, Y6
+	VORPS        Y7, Y8, Y7
+	VMOVUPS      Y6, Y6
+	VMOVUPS      Y7, Y7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
 
-at107:
-	JMP at78
-
-at102:
-	CMPQ    BX, $0x0b
-	JGE     at108
+at73:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at109
+	JE      at107
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMOVUPS (BX), Y8
@@ -82602,53 +83157,70 @@ at102:
 	VORPS   Y9, Y7, Y7
 	VMOVUPS Y6, Y6
 	VMOVUPS Y7, Y7
-	JMP     at110
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
 
-at109:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y8
-	VMAXPS  Y0, Y8, Y0
-	VMAXPS  Y1, Y8, Y1
-	VCMPPS  $0x03, Y8, Y8, Y9
-	VCMPPS  $0x03, Y8, Y8, Y10
-	VORPS   Y9, Y0, Y0
-	VORPS   Y10, Y1, Y1
-	VMOVUPS Y0, Y0
-	VMOVUPS Y1, Y1
-	VMAXPS  Y2, Y8, Y2
-	VMAXPS  Y3, Y8, Y3
-	VCMPPS  $0x03, Y8, Y8, Y9
-	VCMPPS  $0x03, Y8, Y8, Y10
-	VORPS   Y9, Y2, Y2
-	VORPS   Y10, Y3, Y3
-	VMOVUPS Y2, Y2
-	VMOVUPS Y3, Y3
-	VMAXPS  Y4, Y8, Y4
-	VMAXPS  Y5, Y8, Y5
-	VCMPPS  $0x03, Y8, Y8, Y9
-	VCMPPS  $0x03, Y8, Y8, Y10
-	VORPS   Y9, Y4, Y4
-	VORPS   Y10, Y5, Y5
-	VMOVUPS Y4, Y4
-	VMOVUPS Y5, Y5
-	VMAXPS  Y6, Y8, Y6
-	VMAXPS  Y7, Y8, Y7
-	VCMPPS  $0x03, Y8, Y8, Y9
-	VCMPPS  $0x03, Y8, Y8, Y8
-	VORPS   Y9, Y6, Y6
-	VORPS   Y8, Y7, Y7
-	VMOVUPS Y6, Y6
-	VMOVUPS Y7, Y7
+at107:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VCMPPS       $0x03, Y8, Y8, Y9
+	VCMPPS       $0x03, Y8, Y8, Y10
+	VORPS        Y9, Y0, Y0
+	VORPS        Y10, Y1, Y1
+	VMOVUPS      Y0, Y0
+	VMOVUPS      Y1, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VCMPPS       $0x03, Y8, Y8, Y9
+	VCMPPS       $0x03, Y8, Y8, Y10
+	VORPS        Y9, Y2, Y2
+	VORPS        Y10, Y3, Y3
+	VMOVUPS      Y2, Y2
+	VMOVUPS      Y3, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VCMPPS       $0x03, Y8, Y8, Y9
+	VCMPPS       $0x03, Y8, Y8, Y10
+	VORPS        Y9, Y4, Y4
+	VORPS        Y10, Y5, Y5
+	VMOVUPS      Y4, Y4
+	VMOVUPS      Y5, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	VCMPPS       $0x03, Y8, Y8, Y9
+	VCMPPS       $0x03, Y8, Y8, Y8
+	VORPS        Y9, Y6, Y6
+	VORPS        Y8, Y7, Y7
+	VMOVUPS      Y6, Y6
+	VMOVUPS      Y7, Y7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
 
-at110:
-	JMP at78
-
-at108:
-	CMPQ    BX, $0x0c
-	JGE     at111
+at74:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at112
+	JE      at108
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMINPS  (BX), Y0, Y8
@@ -82683,53 +83255,70 @@ at108:
 	VORPS   Y7, Y9, Y7
 	VMOVUPS Y6, Y6
 	VMOVUPS Y7, Y7
-	JMP     at113
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
 
-at112:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y8
-	VMINPS  Y8, Y0, Y9
-	VMINPS  Y8, Y1, Y10
-	VCMPPS  $0x03, Y0, Y0, Y0
-	VCMPPS  $0x03, Y1, Y1, Y1
-	VORPS   Y0, Y9, Y0
-	VORPS   Y1, Y10, Y1
-	VMOVUPS Y0, Y0
-	VMOVUPS Y1, Y1
-	VMINPS  Y8, Y2, Y9
-	VMINPS  Y8, Y3, Y10
-	VCMPPS  $0x03, Y2, Y2, Y2
-	VCMPPS  $0x03, Y3, Y3, Y3
-	VORPS   Y2, Y9, Y2
-	VORPS   Y3, Y10, Y3
-	VMOVUPS Y2, Y2
-	VMOVUPS Y3, Y3
-	VMINPS  Y8, Y4, Y9
-	VMINPS  Y8, Y5, Y10
-	VCMPPS  $0x03, Y4, Y4, Y4
-	VCMPPS  $0x03, Y5, Y5, Y5
-	VORPS   Y4, Y9, Y4
-	VORPS   Y5, Y10, Y5
-	VMOVUPS Y4, Y4
-	VMOVUPS Y5, Y5
-	VMINPS  Y8, Y6, Y9
-	VMINPS  Y8, Y7, Y8
-	VCMPPS  $0x03, Y6, Y6, Y6
-	VCMPPS  $0x03, Y7, Y7, Y7
-	VORPS   Y6, Y9, Y6
-	VORPS   Y7, Y8, Y7
-	VMOVUPS Y6, Y6
-	VMOVUPS Y7, Y7
+at108:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y8
+	VMINPS       Y8, Y0, Y9
+	VMINPS       Y8, Y1, Y10
+	VCMPPS       $0x03, Y0, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y1
+	VORPS        Y0, Y9, Y0
+	VORPS        Y1, Y10, Y1
+	VMOVUPS      Y0, Y0
+	VMOVUPS      Y1, Y1
+	VMINPS       Y8, Y2, Y9
+	VMINPS       Y8, Y3, Y10
+	VCMPPS       $0x03, Y2, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y3
+	VORPS        Y2, Y9, Y2
+	VORPS        Y3, Y10, Y3
+	VMOVUPS      Y2, Y2
+	VMOVUPS      Y3, Y3
+	VMINPS       Y8, Y4, Y9
+	VMINPS       Y8, Y5, Y10
+	VCMPPS       $0x03, Y4, Y4, Y4
+	VCMPPS       $0x03, Y5, Y5, Y5
+	VORPS        Y4, Y9, Y4
+	VORPS        Y5, Y10, Y5
+	VMOVUPS      Y4, Y4
+	VMOVUPS      Y5, Y5
+	VMINPS       Y8, Y6, Y9
+	VMINPS       Y8, Y7, Y8
+	VCMPPS       $0x03, Y6, Y6, Y6
+	VCMPPS       $0x03, Y7, Y7, Y7
+	VORPS        Y6, Y9, Y6
+	VORPS        Y7, Y8, Y7
+	VMOVUPS      Y6, Y6
+	VMOVUPS      Y7, Y7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
 
-at113:
-	JMP at78
-
-at111:
-	CMPQ    BX, $0x0d
-	JGE     at114
+at75:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at115
+	JE      at109
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMOVUPS (BX), Y8
@@ -82772,771 +83361,689 @@ at111:
 	VORPS   Y9, Y7, Y7
 	VMOVUPS Y6, Y6
 	VMOVUPS Y7, Y7
-	JMP     at116
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
 
-at115:
+at109:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VCMPPS       $0x03, Y8, Y8, Y9
+	VCMPPS       $0x03, Y8, Y8, Y10
+	VORPS        Y9, Y0, Y0
+	VORPS        Y10, Y1, Y1
+	VMOVUPS      Y0, Y0
+	VMOVUPS      Y1, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VCMPPS       $0x03, Y8, Y8, Y9
+	VCMPPS       $0x03, Y8, Y8, Y10
+	VORPS        Y9, Y2, Y2
+	VORPS        Y10, Y3, Y3
+	VMOVUPS      Y2, Y2
+	VMOVUPS      Y3, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VCMPPS       $0x03, Y8, Y8, Y9
+	VCMPPS       $0x03, Y8, Y8, Y10
+	VORPS        Y9, Y4, Y4
+	VORPS        Y10, Y5, Y5
+	VMOVUPS      Y4, Y4
+	VMOVUPS      Y5, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+	VCMPPS       $0x03, Y8, Y8, Y9
+	VCMPPS       $0x03, Y8, Y8, Y8
+	VORPS        Y9, Y6, Y6
+	VORPS        Y8, Y7, Y7
+	VMOVUPS      Y6, Y6
+	VMOVUPS      Y7, Y7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
+
+at76:
+	MOVLQZX 8(AX), BX
+	CMPQ    8(CX)(BX*1), $0x00
+	JE      at110
 	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y8
-	VMINPS  Y0, Y8, Y0
-	VMINPS  Y1, Y8, Y1
-	VCMPPS  $0x03, Y8, Y8, Y9
-	VCMPPS  $0x03, Y8, Y8, Y10
-	VORPS   Y9, Y0, Y0
-	VORPS   Y10, Y1, Y1
-	VMOVUPS Y0, Y0
-	VMOVUPS Y1, Y1
-	VMINPS  Y2, Y8, Y2
-	VMINPS  Y3, Y8, Y3
-	VCMPPS  $0x03, Y8, Y8, Y9
-	VCMPPS  $0x03, Y8, Y8, Y10
-	VORPS   Y9, Y2, Y2
-	VORPS   Y10, Y3, Y3
-	VMOVUPS Y2, Y2
-	VMOVUPS Y3, Y3
-	VMINPS  Y4, Y8, Y4
-	VMINPS  Y5, Y8, Y5
-	VCMPPS  $0x03, Y8, Y8, Y9
-	VCMPPS  $0x03, Y8, Y8, Y10
-	VORPS   Y9, Y4, Y4
-	VORPS   Y10, Y5, Y5
-	VMOVUPS Y4, Y4
-	VMOVUPS Y5, Y5
-	VMINPS  Y6, Y8, Y6
-	VMINPS  Y7, Y8, Y7
-	VCMPPS  $0x03, Y8, Y8, Y9
-	VCMPPS  $0x03, Y8, Y8, Y8
-	VORPS   Y9, Y6, Y6
-	VORPS   Y8, Y7, Y7
-	VMOVUPS Y6, Y6
-	VMOVUPS Y7, Y7
+	LEAQ    (BX)(DX*4), BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	VCMPPS  $0x11, (BX), Y0, Y8
+	VMOVUPS Y8, (SI)
+	VCMPPS  $0x11, 32(BX), Y1, Y8
+	VMOVUPS Y8, 32(SI)
+	VCMPPS  $0x11, 64(BX), Y2, Y8
+	VMOVUPS Y8, 64(SI)
+	VCMPPS  $0x11, 96(BX), Y3, Y8
+	VMOVUPS Y8, 96(SI)
+	VCMPPS  $0x11, 128(BX), Y4, Y8
+	VMOVUPS Y8, 128(SI)
+	VCMPPS  $0x11, 160(BX), Y5, Y8
+	VMOVUPS Y8, 160(SI)
+	VCMPPS  $0x11, 192(BX), Y6, Y8
+	VMOVUPS Y8, 192(SI)
+	VCMPPS  $0x11, 224(BX), Y7, Y8
+	VMOVUPS Y8, 224(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
 
-at116:
-	JMP at78
+at110:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y8
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	VCMPPS       $0x11, Y8, Y0, Y9
+	VMOVUPS      Y9, (BX)
+	VCMPPS       $0x11, Y8, Y1, Y9
+	VMOVUPS      Y9, 32(BX)
+	VCMPPS       $0x11, Y8, Y2, Y9
+	VMOVUPS      Y9, 64(BX)
+	VCMPPS       $0x11, Y8, Y3, Y9
+	VMOVUPS      Y9, 96(BX)
+	VCMPPS       $0x11, Y8, Y4, Y9
+	VMOVUPS      Y9, 128(BX)
+	VCMPPS       $0x11, Y8, Y5, Y9
+	VMOVUPS      Y9, 160(BX)
+	VCMPPS       $0x11, Y8, Y6, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCMPPS       $0x11, Y8, Y7, Y8
+	VMOVUPS      Y8, 224(BX)
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
+
+at77:
+	MOVLQZX 8(AX), BX
+	CMPQ    8(CX)(BX*1), $0x00
+	JE      at111
+	MOVQ    (CX)(BX*1), BX
+	LEAQ    (BX)(DX*4), BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	VCMPPS  $0x1e, (BX), Y0, Y8
+	VMOVUPS Y8, (SI)
+	VCMPPS  $0x1e, 32(BX), Y1, Y8
+	VMOVUPS Y8, 32(SI)
+	VCMPPS  $0x1e, 64(BX), Y2, Y8
+	VMOVUPS Y8, 64(SI)
+	VCMPPS  $0x1e, 96(BX), Y3, Y8
+	VMOVUPS Y8, 96(SI)
+	VCMPPS  $0x1e, 128(BX), Y4, Y8
+	VMOVUPS Y8, 128(SI)
+	VCMPPS  $0x1e, 160(BX), Y5, Y8
+	VMOVUPS Y8, 160(SI)
+	VCMPPS  $0x1e, 192(BX), Y6, Y8
+	VMOVUPS Y8, 192(SI)
+	VCMPPS  $0x1e, 224(BX), Y7, Y8
+	VMOVUPS Y8, 224(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
+
+at111:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y8
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	VCMPPS       $0x1e, Y8, Y0, Y9
+	VMOVUPS      Y9, (BX)
+	VCMPPS       $0x1e, Y8, Y1, Y9
+	VMOVUPS      Y9, 32(BX)
+	VCMPPS       $0x1e, Y8, Y2, Y9
+	VMOVUPS      Y9, 64(BX)
+	VCMPPS       $0x1e, Y8, Y3, Y9
+	VMOVUPS      Y9, 96(BX)
+	VCMPPS       $0x1e, Y8, Y4, Y9
+	VMOVUPS      Y9, 128(BX)
+	VCMPPS       $0x1e, Y8, Y5, Y9
+	VMOVUPS      Y9, 160(BX)
+	VCMPPS       $0x1e, Y8, Y6, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCMPPS       $0x1e, Y8, Y7, Y8
+	VMOVUPS      Y8, 224(BX)
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
+
+at78:
+	MOVLQZX 8(AX), BX
+	CMPQ    8(CX)(BX*1), $0x00
+	JE      at112
+	MOVQ    (CX)(BX*1), BX
+	LEAQ    (BX)(DX*4), BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	VCMPPS  $0x12, (BX), Y0, Y8
+	VMOVUPS Y8, (SI)
+	VCMPPS  $0x12, 32(BX), Y1, Y8
+	VMOVUPS Y8, 32(SI)
+	VCMPPS  $0x12, 64(BX), Y2, Y8
+	VMOVUPS Y8, 64(SI)
+	VCMPPS  $0x12, 96(BX), Y3, Y8
+	VMOVUPS Y8, 96(SI)
+	VCMPPS  $0x12, 128(BX), Y4, Y8
+	VMOVUPS Y8, 128(SI)
+	VCMPPS  $0x12, 160(BX), Y5, Y8
+	VMOVUPS Y8, 160(SI)
+	VCMPPS  $0x12, 192(BX), Y6, Y8
+	VMOVUPS Y8, 192(SI)
+	VCMPPS  $0x12, 224(BX), Y7, Y8
+	VMOVUPS Y8, 224(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
+
+at112:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y8
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	VCMPPS       $0x12, Y8, Y0, Y9
+	VMOVUPS      Y9, (BX)
+	VCMPPS       $0x12, Y8, Y1, Y9
+	VMOVUPS      Y9, 32(BX)
+	VCMPPS       $0x12, Y8, Y2, Y9
+	VMOVUPS      Y9, 64(BX)
+	VCMPPS       $0x12, Y8, Y3, Y9
+	VMOVUPS      Y9, 96(BX)
+	VCMPPS       $0x12, Y8, Y4, Y9
+	VMOVUPS      Y9, 128(BX)
+	VCMPPS       $0x12, Y8, Y5, Y9
+	VMOVUPS      Y9, 160(BX)
+	VCMPPS       $0x12, Y8, Y6, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCMPPS       $0x12, Y8, Y7, Y8
+	VMOVUPS      Y8, 224(BX)
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
+
+at79:
+	MOVLQZX 8(AX), BX
+	CMPQ    8(CX)(BX*1), $0x00
+	JE      at113
+	MOVQ    (CX)(BX*1), BX
+	LEAQ    (BX)(DX*4), BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	VCMPPS  $0x1d, (BX), Y0, Y8
+	VMOVUPS Y8, (SI)
+	VCMPPS  $0x1d, 32(BX), Y1, Y8
+	VMOVUPS Y8, 32(SI)
+	VCMPPS  $0x1d, 64(BX), Y2, Y8
+	VMOVUPS Y8, 64(SI)
+	VCMPPS  $0x1d, 96(BX), Y3, Y8
+	VMOVUPS Y8, 96(SI)
+	VCMPPS  $0x1d, 128(BX), Y4, Y8
+	VMOVUPS Y8, 128(SI)
+	VCMPPS  $0x1d, 160(BX), Y5, Y8
+	VMOVUPS Y8, 160(SI)
+	VCMPPS  $0x1d, 192(BX), Y6, Y8
+	VMOVUPS Y8, 192(SI)
+	VCMPPS  $0x1d, 224(BX), Y7, Y8
+	VMOVUPS Y8, 224(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
+
+at113:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y8
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	VCMPPS       $0x1d, Y8, Y0, Y9
+	VMOVUPS      Y9, (BX)
+	VCMPPS       $0x1d, Y8, Y1, Y9
+	VMOVUPS      Y9, 32(BX)
+	VCMPPS       $0x1d, Y8, Y2, Y9
+	VMOVUPS      Y9, 64(BX)
+	VCMPPS       $0x1d, Y8, Y3, Y9
+	VMOVUPS      Y9, 96(BX)
+	VCMPPS       $0x1d, Y8, Y4, Y9
+	VMOVUPS      Y9, 128(BX)
+	VCMPPS       $0x1d, Y8, Y5, Y9
+	VMOVUPS      Y9, 160(BX)
+	VCMPPS       $0x1d, Y8, Y6, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCMPPS       $0x1d, Y8, Y7, Y8
+	VMOVUPS      Y8, 224(BX)
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
+
+at80:
+	MOVLQZX 8(AX), BX
+	CMPQ    8(CX)(BX*1), $0x00
+	JE      at114
+	MOVQ    (CX)(BX*1), BX
+	LEAQ    (BX)(DX*4), BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	VCMPPS  $0x00, (BX), Y0, Y8
+	VMOVUPS Y8, (SI)
+	VCMPPS  $0x00, 32(BX), Y1, Y8
+	VMOVUPS Y8, 32(SI)
+	VCMPPS  $0x00, 64(BX), Y2, Y8
+	VMOVUPS Y8, 64(SI)
+	VCMPPS  $0x00, 96(BX), Y3, Y8
+	VMOVUPS Y8, 96(SI)
+	VCMPPS  $0x00, 128(BX), Y4, Y8
+	VMOVUPS Y8, 128(SI)
+	VCMPPS  $0x00, 160(BX), Y5, Y8
+	VMOVUPS Y8, 160(SI)
+	VCMPPS  $0x00, 192(BX), Y6, Y8
+	VMOVUPS Y8, 192(SI)
+	VCMPPS  $0x00, 224(BX), Y7, Y8
+	VMOVUPS Y8, 224(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
 
 at114:
-	MOVLQZX      8(AX), BX
-	CMPQ         8(CX)(BX*1), $0x00
-	JE           at117
 	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*4), BX
-	MOVLQZX      4(AX), SI
-	MOVQ         (CX)(SI*1), SI
-	LEAQ         (SI)(DX*1), SI
-	VCMPPS       $0x11, (BX), Y0, Y8
-	VCMPPS       $0x11, 32(BX), Y1, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, (SI)
-	VCMPPS       $0x11, 64(BX), Y2, Y8
-	VCMPPS       $0x11, 96(BX), Y3, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 16(SI)
-	VCMPPS       $0x11, 128(BX), Y4, Y8
-	VCMPPS       $0x11, 160(BX), Y5, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 32(SI)
-	VCMPPS       $0x11, 192(BX), Y6, Y8
-	VCMPPS       $0x11, 224(BX), Y7, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 48(SI)
-	JMP          at118
+	VBROADCASTSS (BX), Y8
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	VCMPPS       $0x00, Y8, Y0, Y9
+	VMOVUPS      Y9, (BX)
+	VCMPPS       $0x00, Y8, Y1, Y9
+	VMOVUPS      Y9, 32(BX)
+	VCMPPS       $0x00, Y8, Y2, Y9
+	VMOVUPS      Y9, 64(BX)
+	VCMPPS       $0x00, Y8, Y3, Y9
+	VMOVUPS      Y9, 96(BX)
+	VCMPPS       $0x00, Y8, Y4, Y9
+	VMOVUPS      Y9, 128(BX)
+	VCMPPS       $0x00, Y8, Y5, Y9
+	VMOVUPS      Y9, 160(BX)
+	VCMPPS       $0x00, Y8, Y6, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCMPPS       $0x00, Y8, Y7, Y8
+	VMOVUPS      Y8, 224(BX)
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
+
+at81:
+	MOVLQZX   8(AX), BX
+	CMPQ      8(CX)(BX*1), $0x00
+	JE        at115
+	MOVQ      (CX)(BX*1), BX
+	LEAQ      (BX)(DX*4), BX
+	LEAQ      127(SP), SI
+	ANDQ      $-32, SI
+	VMOVUPS   (BX), Y8
+	VMOVUPS   (SI), Y9
+	VBLENDVPS Y9, Y0, Y8, Y0
+	VMOVUPS   32(BX), Y8
+	VMOVUPS   32(SI), Y9
+	VBLENDVPS Y9, Y1, Y8, Y1
+	VMOVUPS   64(BX), Y8
+	VMOVUPS   64(SI), Y9
+	VBLENDVPS Y9, Y2, Y8, Y2
+	VMOVUPS   96(BX), Y8
+	VMOVUPS   96(SI), Y9
+	VBLENDVPS Y9, Y3, Y8, Y3
+	VMOVUPS   128(BX), Y8
+	VMOVUPS   128(SI), Y9
+	VBLENDVPS Y9, Y4, Y8, Y4
+	VMOVUPS   160(BX), Y8
+	VMOVUPS   160(SI), Y9
+	VBLENDVPS Y9, Y5, Y8, Y5
+	VMOVUPS   192(BX), Y8
+	VMOVUPS   192(SI), Y9
+	VBLENDVPS Y9, Y6, Y8, Y6
+	VMOVUPS   224(BX), Y8
+	VMOVUPS   224(SI), Y9
+	VBLENDVPS Y9, Y7, Y8, Y7
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x02
+	JE        at65
+	CMPQ      BX, $0x01
+	JE        at64
+	CMPQ      BX, $0x04
+	JE        at67
+	CMPQ      BX, $0x03
+	JE        at66
+	JMP       at62
+
+at115:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y8
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	VMOVUPS      (BX), Y9
+	VBLENDVPS    Y9, Y0, Y8, Y0
+	VMOVUPS      32(BX), Y9
+	VBLENDVPS    Y9, Y1, Y8, Y1
+	VMOVUPS      64(BX), Y9
+	VBLENDVPS    Y9, Y2, Y8, Y2
+	VMOVUPS      96(BX), Y9
+	VBLENDVPS    Y9, Y3, Y8, Y3
+	VMOVUPS      128(BX), Y9
+	VBLENDVPS    Y9, Y4, Y8, Y4
+	VMOVUPS      160(BX), Y9
+	VBLENDVPS    Y9, Y5, Y8, Y5
+	VMOVUPS      192(BX), Y9
+	VBLENDVPS    Y9, Y6, Y8, Y6
+	VMOVUPS      224(BX), Y9
+	VBLENDVPS    Y9, Y7, Y8, Y7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
+
+at82:
+	MOVLQZX   8(AX), BX
+	CMPQ      8(CX)(BX*1), $0x00
+	JE        at116
+	MOVQ      (CX)(BX*1), BX
+	LEAQ      (BX)(DX*4), BX
+	LEAQ      127(SP), SI
+	ANDQ      $-32, SI
+	VMOVUPS   (SI), Y8
+	VBLENDVPS Y8, (BX), Y0, Y0
+	VMOVUPS   32(SI), Y8
+	VBLENDVPS Y8, 32(BX), Y1, Y1
+	VMOVUPS   64(SI), Y8
+	VBLENDVPS Y8, 64(BX), Y2, Y2
+	VMOVUPS   96(SI), Y8
+	VBLENDVPS Y8, 96(BX), Y3, Y3
+	VMOVUPS   128(SI), Y8
+	VBLENDVPS Y8, 128(BX), Y4, Y4
+	VMOVUPS   160(SI), Y8
+	VBLENDVPS Y8, 160(BX), Y5, Y5
+	VMOVUPS   192(SI), Y8
+	VBLENDVPS Y8, 192(BX), Y6, Y6
+	VMOVUPS   224(SI), Y8
+	VBLENDVPS Y8, 224(BX), Y7, Y7
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x02
+	JE        at65
+	CMPQ      BX, $0x01
+	JE        at64
+	CMPQ      BX, $0x04
+	JE        at67
+	CMPQ      BX, $0x03
+	JE        at66
+	JMP       at62
+
+at116:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y8
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	VMOVUPS      (BX), Y9
+	VBLENDVPS    Y9, Y8, Y0, Y0
+	VMOVUPS      32(BX), Y9
+	VBLENDVPS    Y9, Y8, Y1, Y1
+	VMOVUPS      64(BX), Y9
+	VBLENDVPS    Y9, Y8, Y2, Y2
+	VMOVUPS      96(BX), Y9
+	VBLENDVPS    Y9, Y8, Y3, Y3
+	VMOVUPS      128(BX), Y9
+	VBLENDVPS    Y9, Y8, Y4, Y4
+	VMOVUPS      160(BX), Y9
+	VBLENDVPS    Y9, Y8, Y5, Y5
+	VMOVUPS      192(BX), Y9
+	VBLENDVPS    Y9, Y8, Y6, Y6
+	VMOVUPS      224(BX), Y9
+	VBLENDVPS    Y9, Y8, Y7, Y7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
+
+at83:
+	MOVLQZX   8(AX), BX
+	CMPQ      8(CX)(BX*1), $0x00
+	JE        at117
+	MOVQ      (CX)(BX*1), BX
+	LEAQ      (BX)(DX*1), BX
+	LEAQ      127(SP), SI
+	ANDQ      $-32, SI
+	VPMOVZXBD (BX), Y8
+	VPSLLD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, (SI)
+	VPMOVZXBD 8(BX), Y8
+	VPSLLD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 32(SI)
+	VPMOVZXBD 16(BX), Y8
+	VPSLLD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 64(SI)
+	VPMOVZXBD 24(BX), Y8
+	VPSLLD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 96(SI)
+	VPMOVZXBD 32(BX), Y8
+	VPSLLD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 128(SI)
+	VPMOVZXBD 40(BX), Y8
+	VPSLLD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 160(SI)
+	VPMOVZXBD 48(BX), Y8
+	VPSLLD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 192(SI)
+	VPMOVZXBD 56(BX), Y8
+	VPSLLD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 224(SI)
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x12
+	JE        at81
+	CMPQ      BX, $0x13
+	JE        at82
+	JMP       at62
 
 at117:
-	MOVQ         (CX)(BX*1), BX
-	VMOVUPS      (BX), Y8
-	MOVLQZX      4(AX), BX
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*1), BX
-	VCMPPS       $0x11, Y8, Y0, Y9
-	VCMPPS       $0x11, Y8, Y1, Y10
-	VPACKSSDW    Y10, Y9, Y9
-	VPERMQ       $0xd8, Y9, Y9
-	VEXTRACTF128 $0x01, Y9, X10
-	VPACKSSWB    X10, X9, X10
-	VPABSB       X10, X10
-	VMOVDQU      X10, (BX)
-	VCMPPS       $0x11, Y8, Y2, Y9
-	VCMPPS       $0x11, Y8, Y3, Y10
-	VPACKSSDW    Y10, Y9, Y9
-	VPERMQ       $0xd8, Y9, Y9
-	VEXTRACTF128 $0x01, Y9, X10
-	VPACKSSWB    X10, X9, X10
-	VPABSB       X10, X10
-	VMOVDQU      X10, 16(BX)
-	VCMPPS       $0x11, Y8, Y4, Y9
-	VCMPPS       $0x11, Y8, Y5, Y10
-	VPACKSSDW    Y10, Y9, Y9
-	VPERMQ       $0xd8, Y9, Y9
-	VEXTRACTF128 $0x01, Y9, X10
-	VPACKSSWB    X10, X9, X10
-	VPABSB       X10, X10
-	VMOVDQU      X10, 32(BX)
-	VCMPPS       $0x11, Y8, Y6, Y9
-	VCMPPS       $0x11, Y8, Y7, Y8
-	VPACKSSDW    Y8, Y9, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 48(BX)
-
-at118:
-	JMP at78
-
-at101:
-	CMPQ         BX, $0x12
-	JGE          at119
-	CMPQ         BX, $0x0f
-	JGE          at120
-	MOVLQZX      8(AX), BX
-	CMPQ         8(CX)(BX*1), $0x00
-	JE           at121
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*4), BX
-	MOVLQZX      4(AX), SI
-	MOVQ         (CX)(SI*1), SI
-	LEAQ         (SI)(DX*1), SI
-	VCMPPS       $0x1e, (BX), Y0, Y8
-	VCMPPS       $0x1e, 32(BX), Y1, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, (SI)
-	VCMPPS       $0x1e, 64(BX), Y2, Y8
-	VCMPPS       $0x1e, 96(BX), Y3, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 16(SI)
-	VCMPPS       $0x1e, 128(BX), Y4, Y8
-	VCMPPS       $0x1e, 160(BX), Y5, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 32(SI)
-	VCMPPS       $0x1e, 192(BX), Y6, Y8
-	VCMPPS       $0x1e, 224(BX), Y7, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 48(SI)
-	JMP          at122
-
-at121:
-	MOVQ         (CX)(BX*1), BX
-	VMOVUPS      (BX), Y8
-	MOVLQZX      4(AX), BX
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*1), BX
-	VCMPPS       $0x1e, Y8, Y0, Y9
-	VCMPPS       $0x1e, Y8, Y1, Y10
-	VPACKSSDW    Y10, Y9, Y9
-	VPERMQ       $0xd8, Y9, Y9
-	VEXTRACTF128 $0x01, Y9, X10
-	VPACKSSWB    X10, X9, X10
-	VPABSB       X10, X10
-	VMOVDQU      X10, (BX)
-	VCMPPS       $0x1e, Y8, Y2, Y9
-	VCMPPS       $0x1e, Y8, Y3, Y10
-	VPACKSSDW    Y10, Y9, Y9
-	VPERMQ       $0xd8, Y9, Y9
-	VEXTRACTF128 $0x01, Y9, X10
-	VPACKSSWB    X10, X9, X10
-	VPABSB       X10, X10
-	VMOVDQU      X10, 16(BX)
-	VCMPPS       $0x1e, Y8, Y4, Y9
-	VCMPPS       $0x1e, Y8, Y5, Y10
-	VPACKSSDW    Y10, Y9, Y9
-	VPERMQ       $0xd8, Y9, Y9
-	VEXTRACTF128 $0x01, Y9, X10
-	VPACKSSWB    X10, X9, X10
-	VPABSB       X10, X10
-	VMOVDQU      X10, 32(BX)
-	VCMPPS       $0x1e, Y8, Y6, Y9
-	VCMPPS       $0x1e, Y8, Y7, Y8
-	VPACKSSDW    Y8, Y9, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 48(BX)
-
-at122:
-	JMP at78
-
-at120:
-	CMPQ         BX, $0x10
-	JGE          at123
-	MOVLQZX      8(AX), BX
-	CMPQ         8(CX)(BX*1), $0x00
-	JE           at124
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*4), BX
-	MOVLQZX      4(AX), SI
-	MOVQ         (CX)(SI*1), SI
-	LEAQ         (SI)(DX*1), SI
-	VCMPPS       $0x12, (BX), Y0, Y8
-	VCMPPS       $0x12, 32(BX), Y1, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, (SI)
-	VCMPPS       $0x12, 64(BX), Y2, Y8
-	VCMPPS       $0x12, 96(BX), Y3, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 16(SI)
-	VCMPPS       $0x12, 128(BX), Y4, Y8
-	VCMPPS       $0x12, 160(BX), Y5, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 32(SI)
-	VCMPPS       $0x12, 192(BX), Y6, Y8
-	VCMPPS       $0x12, 224(BX), Y7, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 48(SI)
-	JMP          at125
-
-at124:
-	MOVQ         (CX)(BX*1), BX
-	VMOVUPS      (BX), Y8
-	MOVLQZX      4(AX), BX
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*1), BX
-	VCMPPS       $0x12, Y8, Y0, Y9
-	VCMPPS       $0x12, Y8, Y1, Y10
-	VPACKSSDW    Y10, Y9, Y9
-	VPERMQ       $0xd8, Y9, Y9
-	VEXTRACTF128 $0x01, Y9, X10
-	VPACKSSWB    X10, X9, X10
-	VPABSB       X10, X10
-	VMOVDQU      X10, (BX)
-	VCMPPS       $0x12, Y8, Y2, Y9
-	VCMPPS       $0x12, Y8, Y3, Y10
-	VPACKSSDW    Y10, Y9, Y9
-	VPERMQ       $0xd8, Y9, Y9
-	VEXTRACTF128 $0x01, Y9, X10
-	VPACKSSWB    X10, X9, X10
-	VPABSB       X10, X10
-	VMOVDQU      X10, 16(BX)
-	VCMPPS       $0x12, Y8, Y4, Y9
-	VCMPPS       $0x12, Y8, Y5, Y10
-	VPACKSSDW    Y10, Y9, Y9
-	VPERMQ       $0xd8, Y9, Y9
-	VEXTRACTF128 $0x01, Y9, X10
-	VPACKSSWB    X10, X9, X10
-	VPABSB       X10, X10
-	VMOVDQU      X10, 32(BX)
-	VCMPPS       $0x12, Y8, Y6, Y9
-	VCMPPS       $0x12, Y8, Y7, Y8
-	VPACKSSDW    Y8, Y9, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 48(BX)
-
-at125:
-	JMP at78
-
-at123:
-	CMPQ         BX, $0x11
-	JGE          at126
-	MOVLQZX      8(AX), BX
-	CMPQ         8(CX)(BX*1), $0x00
-	JE           at127
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*4), BX
-	MOVLQZX      4(AX), SI
-	MOVQ         (CX)(SI*1), SI
-	LEAQ         (SI)(DX*1), SI
-	VCMPPS       $0x1d, (BX), Y0, Y8
-	VCMPPS       $0x1d, 32(BX), Y1, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, (SI)
-	VCMPPS       $0x1d, 64(BX), Y2, Y8
-	VCMPPS       $0x1d, 96(BX), Y3, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 16(SI)
-	VCMPPS       $0x1d, 128(BX), Y4, Y8
-	VCMPPS       $0x1d, 160(BX), Y5, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 32(SI)
-	VCMPPS       $0x1d, 192(BX), Y6, Y8
-	VCMPPS       $0x1d, 224(BX), Y7, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 48(SI)
-	JMP          at128
-
-at127:
-	MOVQ         (CX)(BX*1), BX
-	VMOVUPS      (BX), Y8
-	MOVLQZX      4(AX), BX
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*1), BX
-	VCMPPS       $0x1d, Y8, Y0, Y9
-	VCMPPS       $0x1d, Y8, Y1, Y10
-	VPACKSSDW    Y10, Y9, Y9
-	VPERMQ       $0xd8, Y9, Y9
-	VEXTRACTF128 $0x01, Y9, X10
-	VPACKSSWB    X10, X9, X10
-	VPABSB       X10, X10
-	VMOVDQU      X10, (BX)
-	VCMPPS       $0x1d, Y8, Y2, Y9
-	VCMPPS       $0x1d, Y8, Y3, Y10
-	VPACKSSDW    Y10, Y9, Y9
-	VPERMQ       $0xd8, Y9, Y9
-	VEXTRACTF128 $0x01, Y9, X10
-	VPACKSSWB    X10, X9, X10
-	VPABSB       X10, X10
-	VMOVDQU      X10, 16(BX)
-	VCMPPS       $0x1d, Y8, Y4, Y9
-	VCMPPS       $0x1d, Y8, Y5, Y10
-	VPACKSSDW    Y10, Y9, Y9
-	VPERMQ       $0xd8, Y9, Y9
-	VEXTRACTF128 $0x01, Y9, X10
-	VPACKSSWB    X10, X9, X10
-	VPABSB       X10, X10
-	VMOVDQU      X10, 32(BX)
-	VCMPPS       $0x1d, Y8, Y6, Y9
-	VCMPPS       $0x1d, Y8, Y7, Y8
-	VPACKSSDW    Y8, Y9, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 48(BX)
-
-at128:
-	JMP at78
-
-at126:
-	MOVLQZX      8(AX), BX
-	CMPQ         8(CX)(BX*1), $0x00
-	JE           at129
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*4), BX
-	MOVLQZX      4(AX), SI
-	MOVQ         (CX)(SI*1), SI
-	LEAQ         (SI)(DX*1), SI
-	VCMPPS       $0x00, (BX), Y0, Y8
-	VCMPPS       $0x00, 32(BX), Y1, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, (SI)
-	VCMPPS       $0x00, 64(BX), Y2, Y8
-	VCMPPS       $0x00, 96(BX), Y3, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 16(SI)
-	VCMPPS       $0x00, 128(BX), Y4, Y8
-	VCMPPS       $0x00, 160(BX), Y5, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 32(SI)
-	VCMPPS       $0x00, 192(BX), Y6, Y8
-	VCMPPS       $0x00, 224(BX), Y7, Y9
-	VPACKSSDW    Y9, Y8, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 48(SI)
-	JMP          at130
-
-at129:
-	MOVQ         (CX)(BX*1), BX
-	VMOVUPS      (BX), Y8
-	MOVLQZX      4(AX), BX
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*1), BX
-	VCMPPS       $0x00, Y8, Y0, Y9
-	VCMPPS       $0x00, Y8, Y1, Y10
-	VPACKSSDW    Y10, Y9, Y9
-	VPERMQ       $0xd8, Y9, Y9
-	VEXTRACTF128 $0x01, Y9, X10
-	VPACKSSWB    X10, X9, X10
-	VPABSB       X10, X10
-	VMOVDQU      X10, (BX)
-	VCMPPS       $0x00, Y8, Y2, Y9
-	VCMPPS       $0x00, Y8, Y3, Y10
-	VPACKSSDW    Y10, Y9, Y9
-	VPERMQ       $0xd8, Y9, Y9
-	VEXTRACTF128 $0x01, Y9, X10
-	VPACKSSWB    X10, X9, X10
-	VPABSB       X10, X10
-	VMOVDQU      X10, 16(BX)
-	VCMPPS       $0x00, Y8, Y4, Y9
-	VCMPPS       $0x00, Y8, Y5, Y10
-	VPACKSSDW    Y10, Y9, Y9
-	VPERMQ       $0xd8, Y9, Y9
-	VEXTRACTF128 $0x01, Y9, X10
-	VPACKSSWB    X10, X9, X10
-	VPABSB       X10, X10
-	VMOVDQU      X10, 32(BX)
-	VCMPPS       $0x00, Y8, Y6, Y9
-	VCMPPS       $0x00, Y8, Y7, Y8
-	VPACKSSDW    Y8, Y9, Y8
-	VPERMQ       $0xd8, Y8, Y8
-	VEXTRACTF128 $0x01, Y8, X9
-	VPACKSSWB    X9, X8, X9
-	VPABSB       X9, X9
-	VMOVDQU      X9, 48(BX)
-
-at130:
-	JMP at78
-
-at119:
-	CMPQ      BX, $0x14
-	JGE       at131
+	MOVQ      (CX)(BX*1), BX
+	LEAQ      127(SP), SI
+	ANDQ      $-32, SI
+	VPMOVZXBD (BX), Y8
+	VPSLLD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, (SI)
+	VPMOVZXBD (BX), Y8
+	VPSLLD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 32(SI)
+	VPMOVZXBD (BX), Y8
+	VPSLLD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 64(SI)
+	VPMOVZXBD (BX), Y8
+	VPSLLD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 96(SI)
+	VPMOVZXBD (BX), Y8
+	VPSLLD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 128(SI)
+	VPMOVZXBD (BX), Y8
+	VPSLLD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 160(SI)
+	VPMOVZXBD (BX), Y8
+	VPSLLD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 192(SI)
+	VPMOVZXBD (BX), Y8
+	VPSLLD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 224(SI)
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x12
+	JE        at81
 	CMPQ      BX, $0x13
-	JGE       at132
-	MOVLQZX   8(AX), BX
-	CMPQ      8(CX)(BX*1), $0x00
-	JE        at133
-	MOVQ      (CX)(BX*1), BX
-	LEAQ      (BX)(DX*1), BX
-	MOVLQZX   12(AX), SI
-	CMPQ      8(CX)(SI*1), $0x00
-	JE        at135
-	MOVQ      (CX)(SI*1), SI
-	LEAQ      (SI)(DX*4), SI
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   (SI), Y9
-	VBLENDVPS Y8, Y0, Y9, Y0
-	VPMOVZXBD 8(BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   32(SI), Y9
-	VBLENDVPS Y8, Y1, Y9, Y1
-	VPMOVZXBD 16(BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   64(SI), Y9
-	VBLENDVPS Y8, Y2, Y9, Y2
-	VPMOVZXBD 24(BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   96(SI), Y9
-	VBLENDVPS Y8, Y3, Y9, Y3
-	VPMOVZXBD 32(BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   128(SI), Y9
-	VBLENDVPS Y8, Y4, Y9, Y4
-	VPMOVZXBD 40(BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   160(SI), Y9
-	VBLENDVPS Y8, Y5, Y9, Y5
-	VPMOVZXBD 48(BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   192(SI), Y9
-	VBLENDVPS Y8, Y6, Y9, Y6
-	VPMOVZXBD 56(BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   224(SI), Y9
-	VBLENDVPS Y8, Y7, Y9, Y7
-	JMP       at136
+	JE        at82
+	JMP       at62
+	PCALIGN $0x20
 
-at135:
-	MOVQ      (CX)(SI*1), SI
-	VMOVUPS   (SI), Y8
-	VPMOVZXBD (BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y0, Y8, Y0
-	VPMOVZXBD 8(BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y1, Y8, Y1
-	VPMOVZXBD 16(BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y2, Y8, Y2
-	VPMOVZXBD 24(BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y3, Y8, Y3
-	VPMOVZXBD 32(BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y4, Y8, Y4
-	VPMOVZXBD 40(BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y5, Y8, Y5
-	VPMOVZXBD 48(BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y6, Y8, Y6
-	VPMOVZXBD 56(BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y7, Y8, Y7
+at84:
+	MOVLQZX      4(AX), BX
+	MOVQ         (CX)(BX*1), BX
+	LEAQ         (BX)(DX*1), BX
+	LEAQ         127(SP), SI
+	ANDQ         $-32, SI
+	VMOVUPS      (SI), Y8
+	VPACKSSDW    32(SI), Y8, Y8
+	VPERMQ       $0xd8, Y8, Y8
+	VEXTRACTF128 $0x01, Y8, X9
+	VPACKSSWB    X9, X8, X9
+	VPABSB       X9, X9
+	VMOVDQU      X9, (BX)
+	VMOVUPS      64(SI), Y8
+	VPACKSSDW    96(SI), Y8, Y8
+	VPERMQ       $0xd8, Y8, Y8
+	VEXTRACTF128 $0x01, Y8, X9
+	VPACKSSWB    X9, X8, X9
+	VPABSB       X9, X9
+	VMOVDQU      X9, 16(BX)
+	VMOVUPS      128(SI), Y8
+	VPACKSSDW    160(SI), Y8, Y8
+	VPERMQ       $0xd8, Y8, Y8
+	VEXTRACTF128 $0x01, Y8, X9
+	VPACKSSWB    X9, X8, X9
+	VPABSB       X9, X9
+	VMOVDQU      X9, 32(BX)
+	VMOVUPS      192(SI), Y8
+	VPACKSSDW    224(SI), Y8, Y8
+	VPERMQ       $0xd8, Y8, Y8
+	VEXTRACTF128 $0x01, Y8, X9
+	VPACKSSWB    X9, X8, X9
+	VPABSB       X9, X9
+	VMOVDQU      X9, 48(BX)
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at65
+	CMPQ         BX, $0x01
+	JE           at64
+	CMPQ         BX, $0x04
+	JE           at67
+	CMPQ         BX, $0x03
+	JE           at66
+	JMP          at62
+	PCALIGN $0x20
 
-at136:
-	JMP at134
-
-at133:
-	MOVQ      (CX)(BX*1), BX
-	MOVLQZX   12(AX), SI
-	CMPQ      8(CX)(SI*1), $0x00
-	JE        at137
-	MOVQ      (CX)(SI*1), SI
-	LEAQ      (SI)(DX*4), SI
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   (SI), Y9
-	VBLENDVPS Y8, Y0, Y9, Y0
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   32(SI), Y9
-	VBLENDVPS Y8, Y1, Y9, Y1
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   64(SI), Y9
-	VBLENDVPS Y8, Y2, Y9, Y2
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   96(SI), Y9
-	VBLENDVPS Y8, Y3, Y9, Y3
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   128(SI), Y9
-	VBLENDVPS Y8, Y4, Y9, Y4
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   160(SI), Y9
-	VBLENDVPS Y8, Y5, Y9, Y5
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   192(SI), Y9
-	VBLENDVPS Y8, Y6, Y9, Y6
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   224(SI), Y9
-	VBLENDVPS Y8, Y7, Y9, Y7
-	JMP       at138
-
-at137:
-	MOVQ      (CX)(SI*1), SI
-	VMOVUPS   (SI), Y8
-	VPMOVZXBD (BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y0, Y8, Y0
-	VPMOVZXBD (BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y1, Y8, Y1
-	VPMOVZXBD (BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y2, Y8, Y2
-	VPMOVZXBD (BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y3, Y8, Y3
-	VPMOVZXBD (BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y4, Y8, Y4
-	VPMOVZXBD (BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y5, Y8, Y5
-	VPMOVZXBD (BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y6, Y8, Y6
-	VPMOVZXBD (BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y7, Y8, Y7
-
-at138:
-at134:
-	JMP at78
-
-at132:
-	MOVLQZX   8(AX), BX
-	CMPQ      8(CX)(BX*1), $0x00
-	JE        at139
-	MOVQ      (CX)(BX*1), BX
-	LEAQ      (BX)(DX*1), BX
-	MOVLQZX   12(AX), SI
-	CMPQ      8(CX)(SI*1), $0x00
-	JE        at141
-	MOVQ      (CX)(SI*1), SI
-	LEAQ      (SI)(DX*4), SI
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VBLENDVPS Y8, (SI), Y0, Y0
-	VPMOVZXBD 8(BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VBLENDVPS Y8, 32(SI), Y1, Y1
-	VPMOVZXBD 16(BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VBLENDVPS Y8, 64(SI), Y2, Y2
-	VPMOVZXBD 24(BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VBLENDVPS Y8, 96(SI), Y3, Y3
-	VPMOVZXBD 32(BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VBLENDVPS Y8, 128(SI), Y4, Y4
-	VPMOVZXBD 40(BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VBLENDVPS Y8, 160(SI), Y5, Y5
-	VPMOVZXBD 48(BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VBLENDVPS Y8, 192(SI), Y6, Y6
-	VPMOVZXBD 56(BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VBLENDVPS Y8, 224(SI), Y7, Y7
-	JMP       at142
-
-at141:
-	MOVQ      (CX)(SI*1), SI
-	VMOVUPS   (SI), Y8
-	VPMOVZXBD (BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y8, Y0, Y0
-	VPMOVZXBD 8(BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y8, Y1, Y1
-	VPMOVZXBD 16(BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y8, Y2, Y2
-	VPMOVZXBD 24(BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y8, Y3, Y3
-	VPMOVZXBD 32(BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y8, Y4, Y4
-	VPMOVZXBD 40(BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y8, Y5, Y5
-	VPMOVZXBD 48(BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y8, Y6, Y6
-	VPMOVZXBD 56(BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y8, Y7, Y7
-
-at142:
-	JMP at140
-
-at139:
-	MOVQ      (CX)(BX*1), BX
-	MOVLQZX   12(AX), SI
-	CMPQ      8(CX)(SI*1), $0x00
-	JE        at143
-	MOVQ      (CX)(SI*1), SI
-	LEAQ      (SI)(DX*4), SI
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VBLENDVPS Y8, (SI), Y0, Y0
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VBLENDVPS Y8, 32(SI), Y1, Y1
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VBLENDVPS Y8, 64(SI), Y2, Y2
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VBLENDVPS Y8, 96(SI), Y3, Y3
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VBLENDVPS Y8, 128(SI), Y4, Y4
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VBLENDVPS Y8, 160(SI), Y5, Y5
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VBLENDVPS Y8, 192(SI), Y6, Y6
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
-	VBLENDVPS Y8, 224(SI), Y7, Y7
-	JMP       at144
-
-at143:
-	MOVQ      (CX)(SI*1), SI
-	VMOVUPS   (SI), Y8
-	VPMOVZXBD (BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y8, Y0, Y0
-	VPMOVZXBD (BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y8, Y1, Y1
-	VPMOVZXBD (BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y8, Y2, Y2
-	VPMOVZXBD (BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y8, Y3, Y3
-	VPMOVZXBD (BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y8, Y4, Y4
-	VPMOVZXBD (BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y8, Y5, Y5
-	VPMOVZXBD (BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y8, Y6, Y6
-	VPMOVZXBD (BX), Y9
-	VPSLLD    $0x1f, Y9, Y9
-	VBLENDVPS Y9, Y8, Y7, Y7
-
-at144:
-at140:
-	JMP at78
-
-at131:
-	CMPQ    BX, $0x16
-	JGE     at145
-	CMPQ    BX, $0x15
-	JGE     at146
+at85:
 	VXORPS  k8000000080000000<>+0(SB), Y0, Y0
 	VXORPS  k8000000080000000<>+0(SB), Y1, Y1
 	VMOVUPS Y0, Y0
@@ -83553,9 +84060,20 @@ at131:
 	VXORPS  k8000000080000000<>+0(SB), Y7, Y7
 	VMOVUPS Y6, Y6
 	VMOVUPS Y7, Y7
-	JMP     at78
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
+	PCALIGN $0x20
 
-at146:
+at86:
 	VANDPS  k7fffffff7fffffff<>+0(SB), Y0, Y0
 	VANDPS  k7fffffff7fffffff<>+0(SB), Y1, Y1
 	VMOVUPS Y0, Y0
@@ -83572,11 +84090,20 @@ at146:
 	VANDPS  k7fffffff7fffffff<>+0(SB), Y7, Y7
 	VMOVUPS Y6, Y6
 	VMOVUPS Y7, Y7
-	JMP     at78
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
+	PCALIGN $0x20
 
-at145:
-	CMPQ    BX, $0x17
-	JGE     at147
+at87:
 	VSQRTPS Y0, Y0
 	VSQRTPS Y1, Y1
 	VMOVUPS Y0, Y0
@@ -83593,11 +84120,20 @@ at145:
 	VSQRTPS Y7, Y7
 	VMOVUPS Y6, Y6
 	VMOVUPS Y7, Y7
-	JMP     at78
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at65
+	CMPQ    BX, $0x01
+	JE      at64
+	CMPQ    BX, $0x04
+	JE      at67
+	CMPQ    BX, $0x03
+	JE      at66
+	JMP     at62
+	PCALIGN $0x20
 
-at147:
-	CMPQ        BX, $0x18
-	JGE         at148
+at88:
 	VMOVUPS     k42b2000042b20000<>+0(SB), Y8
 	VMINPS      Y0, Y8, Y0
 	VMOVUPS     k42b2000042b20000<>+0(SB), Y8
@@ -83838,13 +84374,22 @@ at147:
 	VMULPS      Y9, Y7, Y7
 	VMOVUPS     Y6, Y6
 	VMOVUPS     Y7, Y7
-	JMP         at78
+	ADDQ        $0x18, AX
+	MOVWQZX     (AX), BX
+	CMPQ        BX, $0x02
+	JE          at65
+	CMPQ        BX, $0x01
+	JE          at64
+	CMPQ        BX, $0x04
+	JE          at67
+	CMPQ        BX, $0x03
+	JE          at66
+	JMP         at62
+	PCALIGN $0x20
 
-at148:
-	CMPQ     BX, $0x19
-	JGE      at149
+at89:
 	CMPQ     stream+24(FP), $0x00
-	JE       at150
+	JE       at118
 	MOVLQZX  4(AX), BX
 	MOVQ     (CX)(BX*1), BX
 	LEAQ     (BX)(DX*4), BX
@@ -83856,9 +84401,9 @@ at148:
 	VMOVNTPS Y5, 160(BX)
 	VMOVNTPS Y6, 192(BX)
 	VMOVNTPS Y7, 224(BX)
-	JMP      at151
+	JMP      at119
 
-at150:
+at118:
 	MOVLQZX 4(AX), BX
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
@@ -83871,14 +84416,29 @@ at150:
 	VMOVUPS Y6, 192(BX)
 	VMOVUPS Y7, 224(BX)
 
-at151:
-	JMP at78
+at119:
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x1b
+	JE      at90
+	JMP     at62
+	PCALIGN $0x20
 
-at149:
-	ADDQ $0x00000040, DX
-	JMP  at77
+at90:
+	ADDQ    $0x00000040, DX
+	MOVQ    n+16(FP), AX
+	SUBQ    DX, AX
+	CMPQ    AX, $0x00000040
+	JL      at61
+	MOVQ    links+0(FP), AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at63
+	CMPQ    BX, $0x05
+	JE      at68
+	JMP     at62
 
-at80:
+at91:
 	MOVBQZX 20(AX), SI
 	IMULQ   DX, SI
 	MOVLQZX 4(AX), DI
@@ -83894,7 +84454,7 @@ at80:
 	MOVQ    SI, 24(SP)
 	MOVBQZX 22(AX), SI
 	TESTQ   SI, SI
-	JZ      at152
+	JZ      at120
 	IMULQ   DX, SI
 	MOVLQZX 12(AX), R8
 	MOVQ    8(CX)(R8*1), DI
@@ -83904,7 +84464,7 @@ at80:
 	MOVQ    SI, 40(SP)
 	MOVBQZX 23(AX), SI
 	TESTQ   SI, SI
-	JZ      at152
+	JZ      at120
 	IMULQ   DX, SI
 	MOVLQZX 16(AX), R8
 	MOVQ    8(CX)(R8*1), DI
@@ -83913,7 +84473,7 @@ at80:
 	ADDQ    (CX)(R8*1), SI
 	MOVQ    SI, 56(SP)
 
-at152:
+at120:
 	MOVQ    $0x00000040, 16(SP)
 	MOVBQZX 2(AX), CX
 	ANDQ    stream+24(FP), CX
@@ -83923,130 +84483,289 @@ at152:
 	MOVQ    AX, 80(SP)
 	MOVQ    DX, 88(SP)
 	LEAQ    chainedMaps<>+0(SB), CX
-	MOVQ    -208(CX)(BX*8), CX
+	MOVQ    -224(CX)(BX*8), CX
 	CALL    CX
 	MOVQ    80(SP), AX
 	MOVQ    88(SP), DX
 	MOVQ    operands+8(FP), CX
-	JMP     at78
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at63
+	CMPQ    BX, $0x1b
+	JE      at90
+	JMP     at62
 
-at79:
+at61:
 	VMOVUPS k0000000000000000<>+0(SB), Y0
 	VMOVUPS k0000000000000000<>+0(SB), Y1
-
-at153:
 	MOVQ    n+16(FP), AX
 	SUBQ    DX, AX
 	ADDQ    $0x0f, AX
 	CMPQ    AX, $0x00000010
-	JL      at155
+	JL      at121
 	MOVQ    links+0(FP), AX
-	SUBQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at123
+	CMPQ    BX, $0x05
+	JE      at128
+	JMP     at122
 	PCALIGN $0x20
 
+at122:
+	CMPQ BX, $0x1c
+	JGE  at151
+	CMPQ BX, $0x0e
+	JGE  at152
+	CMPQ BX, $0x07
+	JGE  at153
+	CMPQ BX, $0x03
+	JGE  at154
+	CMPQ BX, $0x01
+	JE   at124
+	CMPQ BX, $0x02
+	JE   at125
+	JMP  at123
+
 at154:
-	ADDQ    $0x18, AX
-	MOVWQZX (AX), BX
-	CMPQ    BX, $0x1a
-	JGE     at156
-	CMPQ    BX, $0x08
-	JGE     at157
-	CMPQ    BX, $0x02
-	JGE     at158
-	CMPQ    BX, $0x01
-	JGE     at159
+	CMPQ BX, $0x04
+	JE   at127
+	CMPQ BX, $0x05
+	JE   at128
+	CMPQ BX, $0x06
+	JE   at129
+	JMP  at126
+
+at153:
+	CMPQ BX, $0x0a
+	JGE  at155
+	CMPQ BX, $0x08
+	JE   at131
+	CMPQ BX, $0x09
+	JE   at132
+	JMP  at130
+
+at155:
+	CMPQ BX, $0x0b
+	JE   at134
+	CMPQ BX, $0x0c
+	JE   at135
+	CMPQ BX, $0x0d
+	JE   at136
+	JMP  at133
+
+at152:
+	CMPQ BX, $0x15
+	JGE  at156
+	CMPQ BX, $0x11
+	JGE  at157
+	CMPQ BX, $0x0f
+	JE   at138
+	CMPQ BX, $0x10
+	JE   at139
+	JMP  at137
+
+at157:
+	CMPQ BX, $0x12
+	JE   at141
+	CMPQ BX, $0x13
+	JE   at142
+	CMPQ BX, $0x14
+	JE   at143
+	JMP  at140
+
+at156:
+	CMPQ BX, $0x18
+	JGE  at158
+	CMPQ BX, $0x16
+	JE   at145
+	CMPQ BX, $0x17
+	JE   at146
+	JMP  at144
+
+at158:
+	CMPQ BX, $0x19
+	JE   at148
+	CMPQ BX, $0x1a
+	JE   at149
+	CMPQ BX, $0x1b
+	JE   at150
+	JMP  at147
+	PCALIGN $0x20
+
+at123:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at160
+	JE      at159
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMOVUPS (BX), Y0
 	VMOVUPS 32(BX), Y1
-	JMP     at161
-
-at160:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y1
-	VMOVUPS Y1, Y0
-	VMOVUPS Y1, Y1
-
-at161:
-	JMP at154
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
 
 at159:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y1
+	VMOVUPS      Y1, Y0
+	VMOVUPS      Y1, Y1
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
+
+at124:
 	MOVLQZX 4(AX), BX
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMOVUPS Y0, (BX)
 	VMOVUPS Y1, 32(BX)
-	JMP     at154
-
-at158:
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x1b
+	JE      at150
+	CMPQ    BX, $0x00
+	JE      at123
+	CMPQ    BX, $0x02
+	JE      at125
 	CMPQ    BX, $0x04
-	JGE     at162
-	CMPQ    BX, $0x03
-	JGE     at163
+	JE      at127
+	JMP     at122
+	PCALIGN $0x20
+
+at125:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at164
+	JE      at160
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMULPS  (BX), Y0, Y0
 	VMULPS  32(BX), Y1, Y1
-	JMP     at165
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
 
-at164:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y2
-	VMULPS  Y2, Y0, Y0
-	VMULPS  Y2, Y1, Y1
+at160:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y2
+	VMULPS       Y2, Y0, Y0
+	VMULPS       Y2, Y1, Y1
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
 
-at165:
-	JMP at154
-
-at163:
+at126:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at166
+	JE      at161
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VADDPS  (BX), Y0, Y0
 	VADDPS  32(BX), Y1, Y1
-	JMP     at167
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
 
-at166:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y2
-	VADDPS  Y2, Y0, Y0
-	VADDPS  Y2, Y1, Y1
+at161:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y2
+	VADDPS       Y2, Y0, Y0
+	VADDPS       Y2, Y1, Y1
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
 
-at167:
-	JMP at154
-
-at162:
-	CMPQ    BX, $0x05
-	JGE     at168
+at127:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at169
+	JE      at162
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VSUBPS  (BX), Y0, Y0
 	VSUBPS  32(BX), Y1, Y1
-	JMP     at170
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
 
-at169:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y2
-	VSUBPS  Y2, Y0, Y0
-	VSUBPS  Y2, Y1, Y1
+at162:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y2
+	VSUBPS       Y2, Y0, Y0
+	VSUBPS       Y2, Y1, Y1
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
 
-at170:
-	JMP at154
-
-at168:
-	CMPQ       BX, $0x06
-	JGE        at171
+at128:
 	MOVLQZX    4(AX), BX
 	MOVQ       (CX)(BX*1), BX
 	MOVLQZX    8(AX), SI
@@ -84054,33 +84773,57 @@ at168:
 	ADDQ       DX, SI
 	IMULQ      DI, SI
 	PREFETCHT1 (BX)(SI*1)
-	JMP        at154
+	ADDQ       $0x18, AX
+	MOVWQZX    (AX), BX
+	CMPQ       BX, $0x00
+	JE         at123
+	CMPQ       BX, $0x05
+	JE         at128
+	JMP        at122
+	PCALIGN $0x20
 
-at171:
-	CMPQ    BX, $0x07
-	JGE     at172
+at129:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at173
+	JE      at163
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VDIVPS  (BX), Y0, Y0
 	VDIVPS  32(BX), Y1, Y1
-	JMP     at174
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
 
-at173:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y2
-	VDIVPS  Y2, Y0, Y0
-	VDIVPS  Y2, Y1, Y1
+at163:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y2
+	VDIVPS       Y2, Y0, Y0
+	VDIVPS       Y2, Y1, Y1
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
 
-at174:
-	JMP at154
-
-at172:
+at130:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at175
+	JE      at164
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMOVUPS (BX), Y2
@@ -84089,29 +84832,42 @@ at172:
 	VSUBPS  Y1, Y2, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
-	JMP     at176
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
 
-at175:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y2
-	VSUBPS  Y0, Y2, Y0
-	VSUBPS  Y1, Y2, Y1
-	VMOVUPS Y0, Y0
-	VMOVUPS Y1, Y1
+at164:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y2
+	VSUBPS       Y0, Y2, Y0
+	VSUBPS       Y1, Y2, Y1
+	VMOVUPS      Y0, Y0
+	VMOVUPS      Y1, Y1
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
 
-at176:
-	JMP at154
-
-at157:
-	CMPQ    BX, $0x0e
-	JGE     at177
-	CMPQ    BX, $0x0a
-	JGE     at178
-	CMPQ    BX, $0x09
-	JGE     at179
+at131:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at180
+	JE      at165
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMOVUPS (BX), Y2
@@ -84120,23 +84876,42 @@ at157:
 	VDIVPS  Y1, Y2, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
-	JMP     at181
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
 
-at180:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y2
-	VDIVPS  Y0, Y2, Y0
-	VDIVPS  Y1, Y2, Y1
-	VMOVUPS Y0, Y0
-	VMOVUPS Y1, Y1
+at165:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y2
+	VDIVPS       Y0, Y2, Y0
+	VDIVPS       Y1, Y2, Y1
+	VMOVUPS      Y0, Y0
+	VMOVUPS      Y1, Y1
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
 
-at181:
-	JMP at154
-
-at179:
+at132:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at182
+	JE      at166
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMAXPS  (BX), Y0, Y2
@@ -84147,29 +84922,46 @@ at179:
 	VORPS   Y1, Y3, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
-	JMP     at183
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
 
-at182:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y2
-	VMAXPS  Y2, Y0, Y3
-	VMAXPS  Y2, Y1, Y2
-	VCMPPS  $0x03, Y0, Y0, Y0
-	VCMPPS  $0x03, Y1, Y1, Y1
-	VORPS   Y0, Y3, Y0
-	VORPS   Y1, Y2, Y1
-	VMOVUPS Y0, Y0
-	VMOVUPS Y1, Y1
+at166:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y2
+	VMAXPS       Y2, Y0, Y3
+	VMAXPS       Y2, Y1, Y2
+	VCMPPS       $0x03, Y0, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y1
+	VORPS        Y0, Y3, Y0
+	VORPS        Y1, Y2, Y1
+	VMOVUPS      Y0, Y0
+	VMOVUPS      Y1, Y1
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
 
-at183:
-	JMP at154
-
-at178:
-	CMPQ    BX, $0x0b
-	JGE     at184
+at133:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at185
+	JE      at167
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMOVUPS (BX), Y2
@@ -84182,29 +84974,46 @@ at178:
 	VORPS   Y3, Y1, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
-	JMP     at186
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
 
-at185:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y2
-	VMAXPS  Y0, Y2, Y0
-	VMAXPS  Y1, Y2, Y1
-	VCMPPS  $0x03, Y2, Y2, Y3
-	VCMPPS  $0x03, Y2, Y2, Y2
-	VORPS   Y3, Y0, Y0
-	VORPS   Y2, Y1, Y1
-	VMOVUPS Y0, Y0
-	VMOVUPS Y1, Y1
+at167:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y2
+	VMAXPS       Y0, Y2, Y0
+	VMAXPS       Y1, Y2, Y1
+	VCMPPS       $0x03, Y2, Y2, Y3
+	VCMPPS       $0x03, Y2, Y2, Y2
+	VORPS        Y3, Y0, Y0
+	VORPS        Y2, Y1, Y1
+	VMOVUPS      Y0, Y0
+	VMOVUPS      Y1, Y1
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
 
-at186:
-	JMP at154
-
-at184:
-	CMPQ    BX, $0x0c
-	JGE     at187
+at134:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at188
+	JE      at168
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMINPS  (BX), Y0, Y2
@@ -84215,29 +85024,46 @@ at184:
 	VORPS   Y1, Y3, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
-	JMP     at189
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
 
-at188:
-	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y2
-	VMINPS  Y2, Y0, Y3
-	VMINPS  Y2, Y1, Y2
-	VCMPPS  $0x03, Y0, Y0, Y0
-	VCMPPS  $0x03, Y1, Y1, Y1
-	VORPS   Y0, Y3, Y0
-	VORPS   Y1, Y2, Y1
-	VMOVUPS Y0, Y0
-	VMOVUPS Y1, Y1
+at168:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y2
+	VMINPS       Y2, Y0, Y3
+	VMINPS       Y2, Y1, Y2
+	VCMPPS       $0x03, Y0, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y1
+	VORPS        Y0, Y3, Y0
+	VORPS        Y1, Y2, Y1
+	VMOVUPS      Y0, Y0
+	VMOVUPS      Y1, Y1
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
 
-at189:
-	JMP at154
-
-at187:
-	CMPQ    BX, $0x0d
-	JGE     at190
+at135:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at191
+	JE      at169
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMOVUPS (BX), Y2
@@ -84250,376 +85076,488 @@ at187:
 	VORPS   Y3, Y1, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
-	JMP     at192
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
 
-at191:
+at169:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y2
+	VMINPS       Y0, Y2, Y0
+	VMINPS       Y1, Y2, Y1
+	VCMPPS       $0x03, Y2, Y2, Y3
+	VCMPPS       $0x03, Y2, Y2, Y2
+	VORPS        Y3, Y0, Y0
+	VORPS        Y2, Y1, Y1
+	VMOVUPS      Y0, Y0
+	VMOVUPS      Y1, Y1
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
+
+at136:
+	MOVLQZX 8(AX), BX
+	CMPQ    8(CX)(BX*1), $0x00
+	JE      at170
 	MOVQ    (CX)(BX*1), BX
-	VMOVUPS (BX), Y2
-	VMINPS  Y0, Y2, Y0
-	VMINPS  Y1, Y2, Y1
-	VCMPPS  $0x03, Y2, Y2, Y3
-	VCMPPS  $0x03, Y2, Y2, Y2
-	VORPS   Y3, Y0, Y0
-	VORPS   Y2, Y1, Y1
-	VMOVUPS Y0, Y0
-	VMOVUPS Y1, Y1
+	LEAQ    (BX)(DX*4), BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	VCMPPS  $0x11, (BX), Y0, Y2
+	VMOVUPS Y2, (SI)
+	VCMPPS  $0x11, 32(BX), Y1, Y2
+	VMOVUPS Y2, 32(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
 
-at192:
-	JMP at154
-
-at190:
-	MOVLQZX      8(AX), BX
-	CMPQ         8(CX)(BX*1), $0x00
-	JE           at193
+at170:
 	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*4), BX
-	MOVLQZX      4(AX), SI
-	MOVQ         (CX)(SI*1), SI
-	LEAQ         (SI)(DX*1), SI
-	VCMPPS       $0x11, (BX), Y0, Y2
-	VCMPPS       $0x11, 32(BX), Y1, Y3
-	VPACKSSDW    Y3, Y2, Y2
-	VPERMQ       $0xd8, Y2, Y2
-	VEXTRACTF128 $0x01, Y2, X3
-	VPACKSSWB    X3, X2, X3
-	VPABSB       X3, X3
-	VMOVDQU      X3, (SI)
-	JMP          at194
-
-at193:
-	MOVQ         (CX)(BX*1), BX
-	VMOVUPS      (BX), Y2
-	MOVLQZX      4(AX), BX
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*1), BX
+	VBROADCASTSS (BX), Y2
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
 	VCMPPS       $0x11, Y2, Y0, Y3
+	VMOVUPS      Y3, (BX)
 	VCMPPS       $0x11, Y2, Y1, Y2
-	VPACKSSDW    Y2, Y3, Y2
-	VPERMQ       $0xd8, Y2, Y2
-	VEXTRACTF128 $0x01, Y2, X3
-	VPACKSSWB    X3, X2, X3
-	VPABSB       X3, X3
-	VMOVDQU      X3, (BX)
+	VMOVUPS      Y2, 32(BX)
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
 
-at194:
-	JMP at154
+at137:
+	MOVLQZX 8(AX), BX
+	CMPQ    8(CX)(BX*1), $0x00
+	JE      at171
+	MOVQ    (CX)(BX*1), BX
+	LEAQ    (BX)(DX*4), BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	VCMPPS  $0x1e, (BX), Y0, Y2
+	VMOVUPS Y2, (SI)
+	VCMPPS  $0x1e, 32(BX), Y1, Y2
+	VMOVUPS Y2, 32(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
+
+at171:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y2
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	VCMPPS       $0x1e, Y2, Y0, Y3
+	VMOVUPS      Y3, (BX)
+	VCMPPS       $0x1e, Y2, Y1, Y2
+	VMOVUPS      Y2, 32(BX)
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
+
+at138:
+	MOVLQZX 8(AX), BX
+	CMPQ    8(CX)(BX*1), $0x00
+	JE      at172
+	MOVQ    (CX)(BX*1), BX
+	LEAQ    (BX)(DX*4), BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	VCMPPS  $0x12, (BX), Y0, Y2
+	VMOVUPS Y2, (SI)
+	VCMPPS  $0x12, 32(BX), Y1, Y2
+	VMOVUPS Y2, 32(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
+
+at172:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y2
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	VCMPPS       $0x12, Y2, Y0, Y3
+	VMOVUPS      Y3, (BX)
+	VCMPPS       $0x12, Y2, Y1, Y2
+	VMOVUPS      Y2, 32(BX)
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
+
+at139:
+	MOVLQZX 8(AX), BX
+	CMPQ    8(CX)(BX*1), $0x00
+	JE      at173
+	MOVQ    (CX)(BX*1), BX
+	LEAQ    (BX)(DX*4), BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	VCMPPS  $0x1d, (BX), Y0, Y2
+	VMOVUPS Y2, (SI)
+	VCMPPS  $0x1d, 32(BX), Y1, Y2
+	VMOVUPS Y2, 32(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
+
+at173:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y2
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	VCMPPS       $0x1d, Y2, Y0, Y3
+	VMOVUPS      Y3, (BX)
+	VCMPPS       $0x1d, Y2, Y1, Y2
+	VMOVUPS      Y2, 32(BX)
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
+
+at140:
+	MOVLQZX 8(AX), BX
+	CMPQ    8(CX)(BX*1), $0x00
+	JE      at174
+	MOVQ    (CX)(BX*1), BX
+	LEAQ    (BX)(DX*4), BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	VCMPPS  $0x00, (BX), Y0, Y2
+	VMOVUPS Y2, (SI)
+	VCMPPS  $0x00, 32(BX), Y1, Y2
+	VMOVUPS Y2, 32(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
+
+at174:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y2
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	VCMPPS       $0x00, Y2, Y0, Y3
+	VMOVUPS      Y3, (BX)
+	VCMPPS       $0x00, Y2, Y1, Y2
+	VMOVUPS      Y2, 32(BX)
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
+
+at141:
+	MOVLQZX   8(AX), BX
+	CMPQ      8(CX)(BX*1), $0x00
+	JE        at175
+	MOVQ      (CX)(BX*1), BX
+	LEAQ      (BX)(DX*4), BX
+	LEAQ      127(SP), SI
+	ANDQ      $-32, SI
+	VMOVUPS   (BX), Y2
+	VMOVUPS   (SI), Y3
+	VBLENDVPS Y3, Y0, Y2, Y0
+	VMOVUPS   32(BX), Y2
+	VMOVUPS   32(SI), Y3
+	VBLENDVPS Y3, Y1, Y2, Y1
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x02
+	JE        at125
+	CMPQ      BX, $0x01
+	JE        at124
+	CMPQ      BX, $0x04
+	JE        at127
+	CMPQ      BX, $0x03
+	JE        at126
+	JMP       at122
+
+at175:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y2
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	VMOVUPS      (BX), Y3
+	VBLENDVPS    Y3, Y0, Y2, Y0
+	VMOVUPS      32(BX), Y3
+	VBLENDVPS    Y3, Y1, Y2, Y1
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
+
+at142:
+	MOVLQZX   8(AX), BX
+	CMPQ      8(CX)(BX*1), $0x00
+	JE        at176
+	MOVQ      (CX)(BX*1), BX
+	LEAQ      (BX)(DX*4), BX
+	LEAQ      127(SP), SI
+	ANDQ      $-32, SI
+	VMOVUPS   (SI), Y2
+	VBLENDVPS Y2, (BX), Y0, Y0
+	VMOVUPS   32(SI), Y2
+	VBLENDVPS Y2, 32(BX), Y1, Y1
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x02
+	JE        at125
+	CMPQ      BX, $0x01
+	JE        at124
+	CMPQ      BX, $0x04
+	JE        at127
+	CMPQ      BX, $0x03
+	JE        at126
+	JMP       at122
+
+at176:
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y2
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	VMOVUPS      (BX), Y3
+	VBLENDVPS    Y3, Y2, Y0, Y0
+	VMOVUPS      32(BX), Y3
+	VBLENDVPS    Y3, Y2, Y1, Y1
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
+
+at143:
+	MOVLQZX   8(AX), BX
+	CMPQ      8(CX)(BX*1), $0x00
+	JE        at177
+	MOVQ      (CX)(BX*1), BX
+	LEAQ      (BX)(DX*1), BX
+	LEAQ      127(SP), SI
+	ANDQ      $-32, SI
+	VPMOVZXBD (BX), Y2
+	VPSLLD    $0x1f, Y2, Y2
+	VMOVUPS   Y2, (SI)
+	VPMOVZXBD 8(BX), Y2
+	VPSLLD    $0x1f, Y2, Y2
+	VMOVUPS   Y2, 32(SI)
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x12
+	JE        at141
+	CMPQ      BX, $0x13
+	JE        at142
+	JMP       at122
 
 at177:
-	CMPQ         BX, $0x12
-	JGE          at195
-	CMPQ         BX, $0x0f
-	JGE          at196
-	MOVLQZX      8(AX), BX
-	CMPQ         8(CX)(BX*1), $0x00
-	JE           at197
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*4), BX
-	MOVLQZX      4(AX), SI
-	MOVQ         (CX)(SI*1), SI
-	LEAQ         (SI)(DX*1), SI
-	VCMPPS       $0x1e, (BX), Y0, Y2
-	VCMPPS       $0x1e, 32(BX), Y1, Y3
-	VPACKSSDW    Y3, Y2, Y2
-	VPERMQ       $0xd8, Y2, Y2
-	VEXTRACTF128 $0x01, Y2, X3
-	VPACKSSWB    X3, X2, X3
-	VPABSB       X3, X3
-	VMOVDQU      X3, (SI)
-	JMP          at198
-
-at197:
-	MOVQ         (CX)(BX*1), BX
-	VMOVUPS      (BX), Y2
-	MOVLQZX      4(AX), BX
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*1), BX
-	VCMPPS       $0x1e, Y2, Y0, Y3
-	VCMPPS       $0x1e, Y2, Y1, Y2
-	VPACKSSDW    Y2, Y3, Y2
-	VPERMQ       $0xd8, Y2, Y2
-	VEXTRACTF128 $0x01, Y2, X3
-	VPACKSSWB    X3, X2, X3
-	VPABSB       X3, X3
-	VMOVDQU      X3, (BX)
-
-at198:
-	JMP at154
-
-at196:
-	CMPQ         BX, $0x10
-	JGE          at199
-	MOVLQZX      8(AX), BX
-	CMPQ         8(CX)(BX*1), $0x00
-	JE           at200
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*4), BX
-	MOVLQZX      4(AX), SI
-	MOVQ         (CX)(SI*1), SI
-	LEAQ         (SI)(DX*1), SI
-	VCMPPS       $0x12, (BX), Y0, Y2
-	VCMPPS       $0x12, 32(BX), Y1, Y3
-	VPACKSSDW    Y3, Y2, Y2
-	VPERMQ       $0xd8, Y2, Y2
-	VEXTRACTF128 $0x01, Y2, X3
-	VPACKSSWB    X3, X2, X3
-	VPABSB       X3, X3
-	VMOVDQU      X3, (SI)
-	JMP          at201
-
-at200:
-	MOVQ         (CX)(BX*1), BX
-	VMOVUPS      (BX), Y2
-	MOVLQZX      4(AX), BX
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*1), BX
-	VCMPPS       $0x12, Y2, Y0, Y3
-	VCMPPS       $0x12, Y2, Y1, Y2
-	VPACKSSDW    Y2, Y3, Y2
-	VPERMQ       $0xd8, Y2, Y2
-	VEXTRACTF128 $0x01, Y2, X3
-	VPACKSSWB    X3, X2, X3
-	VPABSB       X3, X3
-	VMOVDQU      X3, (BX)
-
-at201:
-	JMP at154
-
-at199:
-	CMPQ         BX, $0x11
-	JGE          at202
-	MOVLQZX      8(AX), BX
-	CMPQ         8(CX)(BX*1), $0x00
-	JE           at203
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*4), BX
-	MOVLQZX      4(AX), SI
-	MOVQ         (CX)(SI*1), SI
-	LEAQ         (SI)(DX*1), SI
-	VCMPPS       $0x1d, (BX), Y0, Y2
-	VCMPPS       $0x1d, 32(BX), Y1, Y3
-	VPACKSSDW    Y3, Y2, Y2
-	VPERMQ       $0xd8, Y2, Y2
-	VEXTRACTF128 $0x01, Y2, X3
-	VPACKSSWB    X3, X2, X3
-	VPABSB       X3, X3
-	VMOVDQU      X3, (SI)
-	JMP          at204
-
-at203:
-	MOVQ         (CX)(BX*1), BX
-	VMOVUPS      (BX), Y2
-	MOVLQZX      4(AX), BX
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*1), BX
-	VCMPPS       $0x1d, Y2, Y0, Y3
-	VCMPPS       $0x1d, Y2, Y1, Y2
-	VPACKSSDW    Y2, Y3, Y2
-	VPERMQ       $0xd8, Y2, Y2
-	VEXTRACTF128 $0x01, Y2, X3
-	VPACKSSWB    X3, X2, X3
-	VPABSB       X3, X3
-	VMOVDQU      X3, (BX)
-
-at204:
-	JMP at154
-
-at202:
-	MOVLQZX      8(AX), BX
-	CMPQ         8(CX)(BX*1), $0x00
-	JE           at205
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*4), BX
-	MOVLQZX      4(AX), SI
-	MOVQ         (CX)(SI*1), SI
-	LEAQ         (SI)(DX*1), SI
-	VCMPPS       $0x00, (BX), Y0, Y2
-	VCMPPS       $0x00, 32(BX), Y1, Y3
-	VPACKSSDW    Y3, Y2, Y2
-	VPERMQ       $0xd8, Y2, Y2
-	VEXTRACTF128 $0x01, Y2, X3
-	VPACKSSWB    X3, X2, X3
-	VPABSB       X3, X3
-	VMOVDQU      X3, (SI)
-	JMP          at206
-
-at205:
-	MOVQ         (CX)(BX*1), BX
-	VMOVUPS      (BX), Y2
-	MOVLQZX      4(AX), BX
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*1), BX
-	VCMPPS       $0x00, Y2, Y0, Y3
-	VCMPPS       $0x00, Y2, Y1, Y2
-	VPACKSSDW    Y2, Y3, Y2
-	VPERMQ       $0xd8, Y2, Y2
-	VEXTRACTF128 $0x01, Y2, X3
-	VPACKSSWB    X3, X2, X3
-	VPABSB       X3, X3
-	VMOVDQU      X3, (BX)
-
-at206:
-	JMP at154
-
-at195:
-	CMPQ      BX, $0x14
-	JGE       at207
+	MOVQ      (CX)(BX*1), BX
+	LEAQ      127(SP), SI
+	ANDQ      $-32, SI
+	VPMOVZXBD (BX), Y2
+	VPSLLD    $0x1f, Y2, Y2
+	VMOVUPS   Y2, (SI)
+	VPMOVZXBD (BX), Y2
+	VPSLLD    $0x1f, Y2, Y2
+	VMOVUPS   Y2, 32(SI)
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x12
+	JE        at141
 	CMPQ      BX, $0x13
-	JGE       at208
-	MOVLQZX   8(AX), BX
-	CMPQ      8(CX)(BX*1), $0x00
-	JE        at209
-	MOVQ      (CX)(BX*1), BX
-	LEAQ      (BX)(DX*1), BX
-	MOVLQZX   12(AX), SI
-	CMPQ      8(CX)(SI*1), $0x00
-	JE        at211
-	MOVQ      (CX)(SI*1), SI
-	LEAQ      (SI)(DX*4), SI
-	VPMOVZXBD (BX), Y2
-	VPSLLD    $0x1f, Y2, Y2
-	VMOVUPS   (SI), Y3
-	VBLENDVPS Y2, Y0, Y3, Y0
-	VPMOVZXBD 8(BX), Y2
-	VPSLLD    $0x1f, Y2, Y2
-	VMOVUPS   32(SI), Y3
-	VBLENDVPS Y2, Y1, Y3, Y1
-	JMP       at212
+	JE        at142
+	JMP       at122
+	PCALIGN $0x20
 
-at211:
-	MOVQ      (CX)(SI*1), SI
-	VMOVUPS   (SI), Y2
-	VPMOVZXBD (BX), Y3
-	VPSLLD    $0x1f, Y3, Y3
-	VBLENDVPS Y3, Y0, Y2, Y0
-	VPMOVZXBD 8(BX), Y3
-	VPSLLD    $0x1f, Y3, Y3
-	VBLENDVPS Y3, Y1, Y2, Y1
+at144:
+	MOVLQZX      4(AX), BX
+	MOVQ         (CX)(BX*1), BX
+	LEAQ         (BX)(DX*1), BX
+	LEAQ         127(SP), SI
+	ANDQ         $-32, SI
+	VMOVUPS      (SI), Y2
+	VPACKSSDW    32(SI), Y2, Y2
+	VPERMQ       $0xd8, Y2, Y2
+	VEXTRACTF128 $0x01, Y2, X3
+	VPACKSSWB    X3, X2, X3
+	VPABSB       X3, X3
+	VMOVDQU      X3, (BX)
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x02
+	JE           at125
+	CMPQ         BX, $0x01
+	JE           at124
+	CMPQ         BX, $0x04
+	JE           at127
+	CMPQ         BX, $0x03
+	JE           at126
+	JMP          at122
+	PCALIGN $0x20
 
-at212:
-	JMP at210
-
-at209:
-	MOVQ      (CX)(BX*1), BX
-	MOVLQZX   12(AX), SI
-	CMPQ      8(CX)(SI*1), $0x00
-	JE        at213
-	MOVQ      (CX)(SI*1), SI
-	LEAQ      (SI)(DX*4), SI
-	VPMOVZXBD (BX), Y2
-	VPSLLD    $0x1f, Y2, Y2
-	VMOVUPS   (SI), Y3
-	VBLENDVPS Y2, Y0, Y3, Y0
-	VPMOVZXBD (BX), Y2
-	VPSLLD    $0x1f, Y2, Y2
-	VMOVUPS   32(SI), Y3
-	VBLENDVPS Y2, Y1, Y3, Y1
-	JMP       at214
-
-at213:
-	MOVQ      (CX)(SI*1), SI
-	VMOVUPS   (SI), Y2
-	VPMOVZXBD (BX), Y3
-	VPSLLD    $0x1f, Y3, Y3
-	VBLENDVPS Y3, Y0, Y2, Y0
-	VPMOVZXBD (BX), Y3
-	VPSLLD    $0x1f, Y3, Y3
-	VBLENDVPS Y3, Y1, Y2, Y1
-
-at214:
-at210:
-	JMP at154
-
-at208:
-	MOVLQZX   8(AX), BX
-	CMPQ      8(CX)(BX*1), $0x00
-	JE        at215
-	MOVQ      (CX)(BX*1), BX
-	LEAQ      (BX)(DX*1), BX
-	MOVLQZX   12(AX), SI
-	CMPQ      8(CX)(SI*1), $0x00
-	JE        at217
-	MOVQ      (CX)(SI*1), SI
-	LEAQ      (SI)(DX*4), SI
-	VPMOVZXBD (BX), Y2
-	VPSLLD    $0x1f, Y2, Y2
-	VBLENDVPS Y2, (SI), Y0, Y0
-	VPMOVZXBD 8(BX), Y2
-	VPSLLD    $0x1f, Y2, Y2
-	VBLENDVPS Y2, 32(SI), Y1, Y1
-	JMP       at218
-
-at217:
-	MOVQ      (CX)(SI*1), SI
-	VMOVUPS   (SI), Y2
-	VPMOVZXBD (BX), Y3
-	VPSLLD    $0x1f, Y3, Y3
-	VBLENDVPS Y3, Y2, Y0, Y0
-	VPMOVZXBD 8(BX), Y3
-	VPSLLD    $0x1f, Y3, Y3
-	VBLENDVPS Y3, Y2, Y1, Y1
-
-at218:
-	JMP at216
-
-at215:
-	MOVQ      (CX)(BX*1), BX
-	MOVLQZX   12(AX), SI
-	CMPQ      8(CX)(SI*1), $0x00
-	JE        at219
-	MOVQ      (CX)(SI*1), SI
-	LEAQ      (SI)(DX*4), SI
-	VPMOVZXBD (BX), Y2
-	VPSLLD    $0x1f, Y2, Y2
-	VBLENDVPS Y2, (SI), Y0, Y0
-	VPMOVZXBD (BX), Y2
-	VPSLLD    $0x1f, Y2, Y2
-	VBLENDVPS Y2, 32(SI), Y1, Y1
-	JMP       at220
-
-at219:
-	MOVQ      (CX)(SI*1), SI
-	VMOVUPS   (SI), Y2
-	VPMOVZXBD (BX), Y3
-	VPSLLD    $0x1f, Y3, Y3
-	VBLENDVPS Y3, Y2, Y0, Y0
-	VPMOVZXBD (BX), Y3
-	VPSLLD    $0x1f, Y3, Y3
-	VBLENDVPS Y3, Y2, Y1, Y1
-
-at220:
-at216:
-	JMP at154
-
-at207:
-	CMPQ    BX, $0x16
-	JGE     at221
-	CMPQ    BX, $0x15
-	JGE     at222
+at145:
 	VXORPS  k8000000080000000<>+0(SB), Y0, Y0
 	VXORPS  k8000000080000000<>+0(SB), Y1, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
-	JMP     at154
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
+	PCALIGN $0x20
 
-at222:
+at146:
 	VANDPS  k7fffffff7fffffff<>+0(SB), Y0, Y0
 	VANDPS  k7fffffff7fffffff<>+0(SB), Y1, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
-	JMP     at154
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
+	PCALIGN $0x20
 
-at221:
-	CMPQ    BX, $0x17
-	JGE     at223
+at147:
 	VSQRTPS Y0, Y0
 	VSQRTPS Y1, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
-	JMP     at154
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at125
+	CMPQ    BX, $0x01
+	JE      at124
+	CMPQ    BX, $0x04
+	JE      at127
+	CMPQ    BX, $0x03
+	JE      at126
+	JMP     at122
+	PCALIGN $0x20
 
-at223:
-	CMPQ        BX, $0x18
-	JGE         at224
+at148:
 	VMOVUPS     k42b2000042b20000<>+0(SB), Y2
 	VMINPS      Y0, Y2, Y0
 	VMOVUPS     k42b2000042b20000<>+0(SB), Y2
@@ -84680,35 +85618,60 @@ at223:
 	VMULPS      Y3, Y1, Y1
 	VMOVUPS     Y0, Y0
 	VMOVUPS     Y1, Y1
-	JMP         at154
+	ADDQ        $0x18, AX
+	MOVWQZX     (AX), BX
+	CMPQ        BX, $0x02
+	JE          at125
+	CMPQ        BX, $0x01
+	JE          at124
+	CMPQ        BX, $0x04
+	JE          at127
+	CMPQ        BX, $0x03
+	JE          at126
+	JMP         at122
+	PCALIGN $0x20
 
-at224:
-	CMPQ     BX, $0x19
-	JGE      at225
+at149:
 	CMPQ     stream+24(FP), $0x00
-	JE       at226
+	JE       at178
 	MOVLQZX  4(AX), BX
 	MOVQ     (CX)(BX*1), BX
 	LEAQ     (BX)(DX*4), BX
 	VMOVNTPS Y0, (BX)
 	VMOVNTPS Y1, 32(BX)
-	JMP      at227
+	JMP      at179
 
-at226:
+at178:
 	MOVLQZX 4(AX), BX
 	MOVQ    (CX)(BX*1), BX
 	LEAQ    (BX)(DX*4), BX
 	VMOVUPS Y0, (BX)
 	VMOVUPS Y1, 32(BX)
 
-at227:
-	JMP at154
+at179:
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x1b
+	JE      at150
+	JMP     at122
+	PCALIGN $0x20
 
-at225:
-	ADDQ $0x00000010, DX
-	JMP  at153
+at150:
+	ADDQ    $0x00000010, DX
+	MOVQ    n+16(FP), AX
+	SUBQ    DX, AX
+	ADDQ    $0x0f, AX
+	CMPQ    AX, $0x00000010
+	JL      at121
+	MOVQ    links+0(FP), AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at123
+	CMPQ    BX, $0x05
+	JE      at128
+	JMP     at122
 
-at156:
+at151:
 	MOVBQZX 20(AX), SI
 	IMULQ   DX, SI
 	MOVLQZX 4(AX), DI
@@ -84724,7 +85687,7 @@ at156:
 	MOVQ    SI, 24(SP)
 	MOVBQZX 22(AX), SI
 	TESTQ   SI, SI
-	JZ      at228
+	JZ      at180
 	IMULQ   DX, SI
 	MOVLQZX 12(AX), R8
 	MOVQ    8(CX)(R8*1), DI
@@ -84734,7 +85697,7 @@ at156:
 	MOVQ    SI, 40(SP)
 	MOVBQZX 23(AX), SI
 	TESTQ   SI, SI
-	JZ      at228
+	JZ      at180
 	IMULQ   DX, SI
 	MOVLQZX 16(AX), R8
 	MOVQ    8(CX)(R8*1), DI
@@ -84743,7 +85706,7 @@ at156:
 	ADDQ    (CX)(R8*1), SI
 	MOVQ    SI, 56(SP)
 
-at228:
+at180:
 	MOVQ    $0x00000010, 16(SP)
 	MOVBQZX 2(AX), CX
 	ANDQ    stream+24(FP), CX
@@ -84753,14 +85716,20 @@ at228:
 	MOVQ    AX, 80(SP)
 	MOVQ    DX, 88(SP)
 	LEAQ    chainedMaps<>+0(SB), CX
-	MOVQ    -208(CX)(BX*8), CX
+	MOVQ    -224(CX)(BX*8), CX
 	CALL    CX
 	MOVQ    80(SP), AX
 	MOVQ    88(SP), DX
 	MOVQ    operands+8(FP), CX
-	JMP     at154
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at123
+	CMPQ    BX, $0x1b
+	JE      at150
+	JMP     at122
 
-at155:
+at121:
 	VZEROUPPER
 	RET
 

@@ -55635,10 +55635,13 @@ groupsEnd:
 	RET
 
 // func runChain(links *link, operands *Operand, n int, stream int)
-TEXT ·runChain(SB), NOSPLIT, $120-32
+TEXT ·runChain(SB), NOSPLIT, $392-32
 	MOVD $constants<>(SB), R0
 	MOVD operands+8(FP), R1
 	MOVD $0x00, R2
+	MOVD n+16(FP), R3
+	SUB R2, R3, R3
+	CMP $0x00000040, R3
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -55655,33 +55658,100 @@ TEXT ·runChain(SB), NOSPLIT, $120-32
 	WORD $0x6f00e40d // movi v13.2d, #0
 	WORD $0x6f00e40e // movi v14.2d, #0
 	WORD $0x6f00e40f // movi v15.2d, #0
-	FMOVQ F15, 112(RSP)
-
-at77:
-	MOVD n+16(FP), R3
-	SUB R2, R3, R3
-	CMP $0x00000040, R3
-	BLT at79
+	BLT at61
 	MOVD links+0(FP), R3
-	SUB $0x18, R3, R3
-	PCALIGN $16
-
-at78:
-	ADD $0x18, R3, R3
 	MOVHU 0(R3), R4
-	CMP $0x1a, R4
-	BGE at80
-	CMP $0x08, R4
-	BGE at81
-	CMP $0x02, R4
-	BGE at82
+	CMP $0x00, R4
+	BEQ at63
+	CMP $0x05, R4
+	BEQ at68
+
+at62:
+	CMP $0x1c, R4
+	BGE at91
+	CMP $0x0e, R4
+	BGE at92
+	CMP $0x07, R4
+	BGE at93
+	CMP $0x03, R4
+	BGE at94
 	CMP $0x01, R4
-	BGE at83
+	BEQ at64
+	CMP $0x02, R4
+	BEQ at65
+	B at63
+
+at94:
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x05, R4
+	BEQ at68
+	CMP $0x06, R4
+	BEQ at69
+	B at66
+
+at93:
+	CMP $0x0a, R4
+	BGE at95
+	CMP $0x08, R4
+	BEQ at71
+	CMP $0x09, R4
+	BEQ at72
+	B at70
+
+at95:
+	CMP $0x0b, R4
+	BEQ at74
+	CMP $0x0c, R4
+	BEQ at75
+	CMP $0x0d, R4
+	BEQ at76
+	B at73
+
+at92:
+	CMP $0x15, R4
+	BGE at96
+	CMP $0x11, R4
+	BGE at97
+	CMP $0x0f, R4
+	BEQ at78
+	CMP $0x10, R4
+	BEQ at79
+	B at77
+
+at97:
+	CMP $0x12, R4
+	BEQ at81
+	CMP $0x13, R4
+	BEQ at82
+	CMP $0x14, R4
+	BEQ at83
+	B at80
+
+at96:
+	CMP $0x18, R4
+	BGE at98
+	CMP $0x16, R4
+	BEQ at85
+	CMP $0x17, R4
+	BEQ at86
+	B at84
+
+at98:
+	CMP $0x19, R4
+	BEQ at88
+	CMP $0x1a, R4
+	BEQ at89
+	CMP $0x1b, R4
+	BEQ at90
+	B at87
+
+at63:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
 	CMP $0x00, R5
-	BEQ at84
+	BEQ at99
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
@@ -55693,33 +55763,51 @@ at78:
 	WORD $0xad452c8a // ldp q10, q11, [x4, #160]
 	WORD $0xad46348c // ldp q12, q13, [x4, #192]
 	WORD $0xad473c8e // ldp q14, q15, [x4, #224]
-	FMOVQ F15, 112(RSP)
-	B at85
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
-at84:
+at99:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
-	WORD $0xad40008e // ldp q14, q0, [x4]
-	FMOVQ F0, 112(RSP)
-	WORD $0x4eae1dc0 // mov v0.16b, v14.16b
-	FMOVQ 112(RSP), F1
-	WORD $0x4eae1dc2 // mov v2.16b, v14.16b
-	FMOVQ 112(RSP), F3
-	WORD $0x4eae1dc4 // mov v4.16b, v14.16b
-	FMOVQ 112(RSP), F5
-	WORD $0x4eae1dc6 // mov v6.16b, v14.16b
-	FMOVQ 112(RSP), F7
-	WORD $0x4eae1dc8 // mov v8.16b, v14.16b
-	FMOVQ 112(RSP), F9
-	WORD $0x4eae1dca // mov v10.16b, v14.16b
-	FMOVQ 112(RSP), F11
-	WORD $0x4eae1dcc // mov v12.16b, v14.16b
-	FMOVQ 112(RSP), F13
+	WORD $0xbd40008f // ldr s15, [x4]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	WORD $0x4e0405e0 // dup v0.4s, v15.s[0]
+	WORD $0x4e0405e1 // dup v1.4s, v15.s[0]
+	WORD $0x4e0405e2 // dup v2.4s, v15.s[0]
+	WORD $0x4e0405e3 // dup v3.4s, v15.s[0]
+	WORD $0x4e0405e4 // dup v4.4s, v15.s[0]
+	WORD $0x4e0405e5 // dup v5.4s, v15.s[0]
+	WORD $0x4e0405e6 // dup v6.4s, v15.s[0]
+	WORD $0x4e0405e7 // dup v7.4s, v15.s[0]
+	WORD $0x4e0405e8 // dup v8.4s, v15.s[0]
+	WORD $0x4e0405e9 // dup v9.4s, v15.s[0]
+	WORD $0x4e0405ea // dup v10.4s, v15.s[0]
+	WORD $0x4e0405eb // dup v11.4s, v15.s[0]
+	WORD $0x4e0405ec // dup v12.4s, v15.s[0]
+	WORD $0x4e0405ed // dup v13.4s, v15.s[0]
+	WORD $0x4e0405ee // dup v14.4s, v15.s[0]
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
-at85:
-	B at78
-
-at83:
+at64:
 	MOVWU 4(R3), R4
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
@@ -55731,208 +55819,253 @@ at83:
 	WORD $0xad042488 // stp q8, q9, [x4, #128]
 	WORD $0xad052c8a // stp q10, q11, [x4, #160]
 	WORD $0xad06348c // stp q12, q13, [x4, #192]
-	FMOVQ 112(RSP), F15
 	WORD $0xad073c8e // stp q14, q15, [x4, #224]
-	B at78
-
-at82:
-	CMP $0x04, R4
-	BGE at86
-	CMP $0x03, R4
-	BGE at87
-	MOVWU 8(R3), R4
-	ADD R4, R1, R5
-	MOVD 8(R5), R5
-	CMP $0x00, R5
-	BEQ at88
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2<<2, R4, R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x6e2fdc00 // fmul v0.4s, v0.4s, v15.4s
-	WORD $0x6e30dc21 // fmul v1.4s, v1.4s, v16.4s
-	WORD $0xad41408f // ldp q15, q16, [x4, #32]
-	WORD $0x6e2fdc42 // fmul v2.4s, v2.4s, v15.4s
-	WORD $0x6e30dc63 // fmul v3.4s, v3.4s, v16.4s
-	WORD $0xad42408f // ldp q15, q16, [x4, #64]
-	WORD $0x6e2fdc84 // fmul v4.4s, v4.4s, v15.4s
-	WORD $0x6e30dca5 // fmul v5.4s, v5.4s, v16.4s
-	WORD $0xad43408f // ldp q15, q16, [x4, #96]
-	WORD $0x6e2fdcc6 // fmul v6.4s, v6.4s, v15.4s
-	WORD $0x6e30dce7 // fmul v7.4s, v7.4s, v16.4s
-	WORD $0xad44408f // ldp q15, q16, [x4, #128]
-	WORD $0x6e2fdd08 // fmul v8.4s, v8.4s, v15.4s
-	WORD $0x6e30dd29 // fmul v9.4s, v9.4s, v16.4s
-	WORD $0xad45408f // ldp q15, q16, [x4, #160]
-	WORD $0x6e2fdd4a // fmul v10.4s, v10.4s, v15.4s
-	WORD $0x6e30dd6b // fmul v11.4s, v11.4s, v16.4s
-	WORD $0xad46408f // ldp q15, q16, [x4, #192]
-	WORD $0x6e2fdd8c // fmul v12.4s, v12.4s, v15.4s
-	WORD $0x6e30ddad // fmul v13.4s, v13.4s, v16.4s
-	WORD $0xad47408f // ldp q15, q16, [x4, #224]
-	WORD $0x6e2fddce // fmul v14.4s, v14.4s, v15.4s
-	FMOVQ 112(RSP), F15
-	WORD $0x6e30ddef // fmul v15.4s, v15.4s, v16.4s
-	FMOVQ F15, 112(RSP)
-	B at89
-
-at88:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x6e2fdc00 // fmul v0.4s, v0.4s, v15.4s
-	WORD $0x6e30dc21 // fmul v1.4s, v1.4s, v16.4s
-	WORD $0x6e2fdc42 // fmul v2.4s, v2.4s, v15.4s
-	WORD $0x6e30dc63 // fmul v3.4s, v3.4s, v16.4s
-	WORD $0x6e2fdc84 // fmul v4.4s, v4.4s, v15.4s
-	WORD $0x6e30dca5 // fmul v5.4s, v5.4s, v16.4s
-	WORD $0x6e2fdcc6 // fmul v6.4s, v6.4s, v15.4s
-	WORD $0x6e30dce7 // fmul v7.4s, v7.4s, v16.4s
-	WORD $0x6e2fdd08 // fmul v8.4s, v8.4s, v15.4s
-	WORD $0x6e30dd29 // fmul v9.4s, v9.4s, v16.4s
-	WORD $0x6e2fdd4a // fmul v10.4s, v10.4s, v15.4s
-	WORD $0x6e30dd6b // fmul v11.4s, v11.4s, v16.4s
-	WORD $0x6e2fdd8c // fmul v12.4s, v12.4s, v15.4s
-	WORD $0x6e30ddad // fmul v13.4s, v13.4s, v16.4s
-	WORD $0x6e2fddce // fmul v14.4s, v14.4s, v15.4s
-	FMOVQ 112(RSP), F15
-	WORD $0x6e30ddef // fmul v15.4s, v15.4s, v16.4s
-	FMOVQ F15, 112(RSP)
-
-at89:
-	B at78
-
-at87:
-	MOVWU 8(R3), R4
-	ADD R4, R1, R5
-	MOVD 8(R5), R5
-	CMP $0x00, R5
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x1b, R4
 	BEQ at90
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2<<2, R4, R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x4e2fd400 // fadd v0.4s, v0.4s, v15.4s
-	WORD $0x4e30d421 // fadd v1.4s, v1.4s, v16.4s
-	WORD $0xad41408f // ldp q15, q16, [x4, #32]
-	WORD $0x4e2fd442 // fadd v2.4s, v2.4s, v15.4s
-	WORD $0x4e30d463 // fadd v3.4s, v3.4s, v16.4s
-	WORD $0xad42408f // ldp q15, q16, [x4, #64]
-	WORD $0x4e2fd484 // fadd v4.4s, v4.4s, v15.4s
-	WORD $0x4e30d4a5 // fadd v5.4s, v5.4s, v16.4s
-	WORD $0xad43408f // ldp q15, q16, [x4, #96]
-	WORD $0x4e2fd4c6 // fadd v6.4s, v6.4s, v15.4s
-	WORD $0x4e30d4e7 // fadd v7.4s, v7.4s, v16.4s
-	WORD $0xad44408f // ldp q15, q16, [x4, #128]
-	WORD $0x4e2fd508 // fadd v8.4s, v8.4s, v15.4s
-	WORD $0x4e30d529 // fadd v9.4s, v9.4s, v16.4s
-	WORD $0xad45408f // ldp q15, q16, [x4, #160]
-	WORD $0x4e2fd54a // fadd v10.4s, v10.4s, v15.4s
-	WORD $0x4e30d56b // fadd v11.4s, v11.4s, v16.4s
-	WORD $0xad46408f // ldp q15, q16, [x4, #192]
-	WORD $0x4e2fd58c // fadd v12.4s, v12.4s, v15.4s
-	WORD $0x4e30d5ad // fadd v13.4s, v13.4s, v16.4s
-	WORD $0xad47408f // ldp q15, q16, [x4, #224]
-	WORD $0x4e2fd5ce // fadd v14.4s, v14.4s, v15.4s
-	FMOVQ 112(RSP), F15
-	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
-	FMOVQ F15, 112(RSP)
-	B at91
+	CMP $0x00, R4
+	BEQ at63
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x04, R4
+	BEQ at67
+	B at62
 
-at90:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x4e2fd400 // fadd v0.4s, v0.4s, v15.4s
-	WORD $0x4e30d421 // fadd v1.4s, v1.4s, v16.4s
-	WORD $0x4e2fd442 // fadd v2.4s, v2.4s, v15.4s
-	WORD $0x4e30d463 // fadd v3.4s, v3.4s, v16.4s
-	WORD $0x4e2fd484 // fadd v4.4s, v4.4s, v15.4s
-	WORD $0x4e30d4a5 // fadd v5.4s, v5.4s, v16.4s
-	WORD $0x4e2fd4c6 // fadd v6.4s, v6.4s, v15.4s
-	WORD $0x4e30d4e7 // fadd v7.4s, v7.4s, v16.4s
-	WORD $0x4e2fd508 // fadd v8.4s, v8.4s, v15.4s
-	WORD $0x4e30d529 // fadd v9.4s, v9.4s, v16.4s
-	WORD $0x4e2fd54a // fadd v10.4s, v10.4s, v15.4s
-	WORD $0x4e30d56b // fadd v11.4s, v11.4s, v16.4s
-	WORD $0x4e2fd58c // fadd v12.4s, v12.4s, v15.4s
-	WORD $0x4e30d5ad // fadd v13.4s, v13.4s, v16.4s
-	WORD $0x4e2fd5ce // fadd v14.4s, v14.4s, v15.4s
-	FMOVQ 112(RSP), F15
-	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
-	FMOVQ F15, 112(RSP)
-
-at91:
-	B at78
-
-at86:
-	CMP $0x05, R4
-	BGE at92
+at65:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
 	CMP $0x00, R5
-	BEQ at93
+	BEQ at100
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x4eafd400 // fsub v0.4s, v0.4s, v15.4s
-	WORD $0x4eb0d421 // fsub v1.4s, v1.4s, v16.4s
-	WORD $0xad41408f // ldp q15, q16, [x4, #32]
-	WORD $0x4eafd442 // fsub v2.4s, v2.4s, v15.4s
-	WORD $0x4eb0d463 // fsub v3.4s, v3.4s, v16.4s
-	WORD $0xad42408f // ldp q15, q16, [x4, #64]
-	WORD $0x4eafd484 // fsub v4.4s, v4.4s, v15.4s
-	WORD $0x4eb0d4a5 // fsub v5.4s, v5.4s, v16.4s
-	WORD $0xad43408f // ldp q15, q16, [x4, #96]
-	WORD $0x4eafd4c6 // fsub v6.4s, v6.4s, v15.4s
-	WORD $0x4eb0d4e7 // fsub v7.4s, v7.4s, v16.4s
-	WORD $0xad44408f // ldp q15, q16, [x4, #128]
-	WORD $0x4eafd508 // fsub v8.4s, v8.4s, v15.4s
-	WORD $0x4eb0d529 // fsub v9.4s, v9.4s, v16.4s
-	WORD $0xad45408f // ldp q15, q16, [x4, #160]
-	WORD $0x4eafd54a // fsub v10.4s, v10.4s, v15.4s
-	WORD $0x4eb0d56b // fsub v11.4s, v11.4s, v16.4s
-	WORD $0xad46408f // ldp q15, q16, [x4, #192]
-	WORD $0x4eafd58c // fsub v12.4s, v12.4s, v15.4s
-	WORD $0x4eb0d5ad // fsub v13.4s, v13.4s, v16.4s
-	WORD $0xad47408f // ldp q15, q16, [x4, #224]
-	WORD $0x4eafd5ce // fsub v14.4s, v14.4s, v15.4s
-	FMOVQ 112(RSP), F15
-	WORD $0x4eb0d5ef // fsub v15.4s, v15.4s, v16.4s
-	FMOVQ F15, 112(RSP)
-	B at94
+	WORD $0xad404490 // ldp q16, q17, [x4]
+	WORD $0x6e30dc00 // fmul v0.4s, v0.4s, v16.4s
+	WORD $0x6e31dc21 // fmul v1.4s, v1.4s, v17.4s
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
+	WORD $0x6e30dc42 // fmul v2.4s, v2.4s, v16.4s
+	WORD $0x6e31dc63 // fmul v3.4s, v3.4s, v17.4s
+	WORD $0xad424490 // ldp q16, q17, [x4, #64]
+	WORD $0x6e30dc84 // fmul v4.4s, v4.4s, v16.4s
+	WORD $0x6e31dca5 // fmul v5.4s, v5.4s, v17.4s
+	WORD $0xad434490 // ldp q16, q17, [x4, #96]
+	WORD $0x6e30dcc6 // fmul v6.4s, v6.4s, v16.4s
+	WORD $0x6e31dce7 // fmul v7.4s, v7.4s, v17.4s
+	WORD $0xad444490 // ldp q16, q17, [x4, #128]
+	WORD $0x6e30dd08 // fmul v8.4s, v8.4s, v16.4s
+	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
+	WORD $0xad454490 // ldp q16, q17, [x4, #160]
+	WORD $0x6e30dd4a // fmul v10.4s, v10.4s, v16.4s
+	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
+	WORD $0xad464490 // ldp q16, q17, [x4, #192]
+	WORD $0x6e30dd8c // fmul v12.4s, v12.4s, v16.4s
+	WORD $0x6e31ddad // fmul v13.4s, v13.4s, v17.4s
+	WORD $0xad474490 // ldp q16, q17, [x4, #224]
+	WORD $0x6e30ddce // fmul v14.4s, v14.4s, v16.4s
+	WORD $0x6e31ddef // fmul v15.4s, v15.4s, v17.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
-at93:
+at100:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x4eafd400 // fsub v0.4s, v0.4s, v15.4s
+	WORD $0xbd400090 // ldr s16, [x4]
+	WORD $0x4f909000 // fmul v0.4s, v0.4s, v16.s[0]
+	WORD $0x4f909021 // fmul v1.4s, v1.4s, v16.s[0]
+	WORD $0x4f909042 // fmul v2.4s, v2.4s, v16.s[0]
+	WORD $0x4f909063 // fmul v3.4s, v3.4s, v16.s[0]
+	WORD $0x4f909084 // fmul v4.4s, v4.4s, v16.s[0]
+	WORD $0x4f9090a5 // fmul v5.4s, v5.4s, v16.s[0]
+	WORD $0x4f9090c6 // fmul v6.4s, v6.4s, v16.s[0]
+	WORD $0x4f9090e7 // fmul v7.4s, v7.4s, v16.s[0]
+	WORD $0x4f909108 // fmul v8.4s, v8.4s, v16.s[0]
+	WORD $0x4f909129 // fmul v9.4s, v9.4s, v16.s[0]
+	WORD $0x4f90914a // fmul v10.4s, v10.4s, v16.s[0]
+	WORD $0x4f90916b // fmul v11.4s, v11.4s, v16.s[0]
+	WORD $0x4f90918c // fmul v12.4s, v12.4s, v16.s[0]
+	WORD $0x4f9091ad // fmul v13.4s, v13.4s, v16.s[0]
+	WORD $0x4f9091ce // fmul v14.4s, v14.4s, v16.s[0]
+	WORD $0x4f9091ef // fmul v15.4s, v15.4s, v16.s[0]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
+
+at66:
+	MOVWU 8(R3), R4
+	ADD R4, R1, R5
+	MOVD 8(R5), R5
+	CMP $0x00, R5
+	BEQ at101
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	ADD R2<<2, R4, R4
+	WORD $0xad404490 // ldp q16, q17, [x4]
+	WORD $0x4e30d400 // fadd v0.4s, v0.4s, v16.4s
+	WORD $0x4e31d421 // fadd v1.4s, v1.4s, v17.4s
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
+	WORD $0x4e30d442 // fadd v2.4s, v2.4s, v16.4s
+	WORD $0x4e31d463 // fadd v3.4s, v3.4s, v17.4s
+	WORD $0xad424490 // ldp q16, q17, [x4, #64]
+	WORD $0x4e30d484 // fadd v4.4s, v4.4s, v16.4s
+	WORD $0x4e31d4a5 // fadd v5.4s, v5.4s, v17.4s
+	WORD $0xad434490 // ldp q16, q17, [x4, #96]
+	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
+	WORD $0x4e31d4e7 // fadd v7.4s, v7.4s, v17.4s
+	WORD $0xad444490 // ldp q16, q17, [x4, #128]
+	WORD $0x4e30d508 // fadd v8.4s, v8.4s, v16.4s
+	WORD $0x4e31d529 // fadd v9.4s, v9.4s, v17.4s
+	WORD $0xad454490 // ldp q16, q17, [x4, #160]
+	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
+	WORD $0x4e31d56b // fadd v11.4s, v11.4s, v17.4s
+	WORD $0xad464490 // ldp q16, q17, [x4, #192]
+	WORD $0x4e30d58c // fadd v12.4s, v12.4s, v16.4s
+	WORD $0x4e31d5ad // fadd v13.4s, v13.4s, v17.4s
+	WORD $0xad474490 // ldp q16, q17, [x4, #224]
+	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
+	WORD $0x4e31d5ef // fadd v15.4s, v15.4s, v17.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
+
+at101:
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400090 // ldr s16, [x4]
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4e30d400 // fadd v0.4s, v0.4s, v16.4s
+	WORD $0x4e30d421 // fadd v1.4s, v1.4s, v16.4s
+	WORD $0x4e30d442 // fadd v2.4s, v2.4s, v16.4s
+	WORD $0x4e30d463 // fadd v3.4s, v3.4s, v16.4s
+	WORD $0x4e30d484 // fadd v4.4s, v4.4s, v16.4s
+	WORD $0x4e30d4a5 // fadd v5.4s, v5.4s, v16.4s
+	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
+	WORD $0x4e30d4e7 // fadd v7.4s, v7.4s, v16.4s
+	WORD $0x4e30d508 // fadd v8.4s, v8.4s, v16.4s
+	WORD $0x4e30d529 // fadd v9.4s, v9.4s, v16.4s
+	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
+	WORD $0x4e30d56b // fadd v11.4s, v11.4s, v16.4s
+	WORD $0x4e30d58c // fadd v12.4s, v12.4s, v16.4s
+	WORD $0x4e30d5ad // fadd v13.4s, v13.4s, v16.4s
+	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
+	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
+
+at67:
+	MOVWU 8(R3), R4
+	ADD R4, R1, R5
+	MOVD 8(R5), R5
+	CMP $0x00, R5
+	BEQ at102
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	ADD R2<<2, R4, R4
+	WORD $0xad404490 // ldp q16, q17, [x4]
+	WORD $0x4eb0d400 // fsub v0.4s, v0.4s, v16.4s
+	WORD $0x4eb1d421 // fsub v1.4s, v1.4s, v17.4s
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
+	WORD $0x4eb0d442 // fsub v2.4s, v2.4s, v16.4s
+	WORD $0x4eb1d463 // fsub v3.4s, v3.4s, v17.4s
+	WORD $0xad424490 // ldp q16, q17, [x4, #64]
+	WORD $0x4eb0d484 // fsub v4.4s, v4.4s, v16.4s
+	WORD $0x4eb1d4a5 // fsub v5.4s, v5.4s, v17.4s
+	WORD $0xad434490 // ldp q16, q17, [x4, #96]
+	WORD $0x4eb0d4c6 // fsub v6.4s, v6.4s, v16.4s
+	WORD $0x4eb1d4e7 // fsub v7.4s, v7.4s, v17.4s
+	WORD $0xad444490 // ldp q16, q17, [x4, #128]
+	WORD $0x4eb0d508 // fsub v8.4s, v8.4s, v16.4s
+	WORD $0x4eb1d529 // fsub v9.4s, v9.4s, v17.4s
+	WORD $0xad454490 // ldp q16, q17, [x4, #160]
+	WORD $0x4eb0d54a // fsub v10.4s, v10.4s, v16.4s
+	WORD $0x4eb1d56b // fsub v11.4s, v11.4s, v17.4s
+	WORD $0xad464490 // ldp q16, q17, [x4, #192]
+	WORD $0x4eb0d58c // fsub v12.4s, v12.4s, v16.4s
+	WORD $0x4eb1d5ad // fsub v13.4s, v13.4s, v17.4s
+	WORD $0xad474490 // ldp q16, q17, [x4, #224]
+	WORD $0x4eb0d5ce // fsub v14.4s, v14.4s, v16.4s
+	WORD $0x4eb1d5ef // fsub v15.4s, v15.4s, v17.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
+
+at102:
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400090 // ldr s16, [x4]
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4eb0d400 // fsub v0.4s, v0.4s, v16.4s
 	WORD $0x4eb0d421 // fsub v1.4s, v1.4s, v16.4s
-	WORD $0x4eafd442 // fsub v2.4s, v2.4s, v15.4s
+	WORD $0x4eb0d442 // fsub v2.4s, v2.4s, v16.4s
 	WORD $0x4eb0d463 // fsub v3.4s, v3.4s, v16.4s
-	WORD $0x4eafd484 // fsub v4.4s, v4.4s, v15.4s
+	WORD $0x4eb0d484 // fsub v4.4s, v4.4s, v16.4s
 	WORD $0x4eb0d4a5 // fsub v5.4s, v5.4s, v16.4s
-	WORD $0x4eafd4c6 // fsub v6.4s, v6.4s, v15.4s
+	WORD $0x4eb0d4c6 // fsub v6.4s, v6.4s, v16.4s
 	WORD $0x4eb0d4e7 // fsub v7.4s, v7.4s, v16.4s
-	WORD $0x4eafd508 // fsub v8.4s, v8.4s, v15.4s
+	WORD $0x4eb0d508 // fsub v8.4s, v8.4s, v16.4s
 	WORD $0x4eb0d529 // fsub v9.4s, v9.4s, v16.4s
-	WORD $0x4eafd54a // fsub v10.4s, v10.4s, v15.4s
+	WORD $0x4eb0d54a // fsub v10.4s, v10.4s, v16.4s
 	WORD $0x4eb0d56b // fsub v11.4s, v11.4s, v16.4s
-	WORD $0x4eafd58c // fsub v12.4s, v12.4s, v15.4s
+	WORD $0x4eb0d58c // fsub v12.4s, v12.4s, v16.4s
 	WORD $0x4eb0d5ad // fsub v13.4s, v13.4s, v16.4s
-	WORD $0x4eafd5ce // fsub v14.4s, v14.4s, v15.4s
-	FMOVQ 112(RSP), F15
+	WORD $0x4eb0d5ce // fsub v14.4s, v14.4s, v16.4s
 	WORD $0x4eb0d5ef // fsub v15.4s, v15.4s, v16.4s
-	FMOVQ F15, 112(RSP)
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
-at94:
-	B at78
-
-at92:
-	CMP $0x06, R4
-	BGE at95
+at68:
 	MOVWU 4(R3), R4
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
@@ -55945,143 +56078,93 @@ at92:
 	WORD $0xf9802082 // prfm pldl2keep, [x4, #64]
 	WORD $0xf9804082 // prfm pldl2keep, [x4, #128]
 	WORD $0xf9806082 // prfm pldl2keep, [x4, #192]
-	B at78
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x00, R4
+	BEQ at63
+	CMP $0x05, R4
+	BEQ at68
+	B at62
 
-at95:
-	CMP $0x07, R4
-	BGE at96
+at69:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
 	CMP $0x00, R5
-	BEQ at97
+	BEQ at103
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x6e2ffc00 // fdiv v0.4s, v0.4s, v15.4s
+	WORD $0xad404490 // ldp q16, q17, [x4]
+	WORD $0x6e30fc00 // fdiv v0.4s, v0.4s, v16.4s
+	WORD $0x6e31fc21 // fdiv v1.4s, v1.4s, v17.4s
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
+	WORD $0x6e30fc42 // fdiv v2.4s, v2.4s, v16.4s
+	WORD $0x6e31fc63 // fdiv v3.4s, v3.4s, v17.4s
+	WORD $0xad424490 // ldp q16, q17, [x4, #64]
+	WORD $0x6e30fc84 // fdiv v4.4s, v4.4s, v16.4s
+	WORD $0x6e31fca5 // fdiv v5.4s, v5.4s, v17.4s
+	WORD $0xad434490 // ldp q16, q17, [x4, #96]
+	WORD $0x6e30fcc6 // fdiv v6.4s, v6.4s, v16.4s
+	WORD $0x6e31fce7 // fdiv v7.4s, v7.4s, v17.4s
+	WORD $0xad444490 // ldp q16, q17, [x4, #128]
+	WORD $0x6e30fd08 // fdiv v8.4s, v8.4s, v16.4s
+	WORD $0x6e31fd29 // fdiv v9.4s, v9.4s, v17.4s
+	WORD $0xad454490 // ldp q16, q17, [x4, #160]
+	WORD $0x6e30fd4a // fdiv v10.4s, v10.4s, v16.4s
+	WORD $0x6e31fd6b // fdiv v11.4s, v11.4s, v17.4s
+	WORD $0xad464490 // ldp q16, q17, [x4, #192]
+	WORD $0x6e30fd8c // fdiv v12.4s, v12.4s, v16.4s
+	WORD $0x6e31fdad // fdiv v13.4s, v13.4s, v17.4s
+	WORD $0xad474490 // ldp q16, q17, [x4, #224]
+	WORD $0x6e30fdce // fdiv v14.4s, v14.4s, v16.4s
+	WORD $0x6e31fdef // fdiv v15.4s, v15.4s, v17.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
+
+at103:
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400090 // ldr s16, [x4]
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6e30fc00 // fdiv v0.4s, v0.4s, v16.4s
 	WORD $0x6e30fc21 // fdiv v1.4s, v1.4s, v16.4s
-	WORD $0xad41408f // ldp q15, q16, [x4, #32]
-	WORD $0x6e2ffc42 // fdiv v2.4s, v2.4s, v15.4s
+	WORD $0x6e30fc42 // fdiv v2.4s, v2.4s, v16.4s
 	WORD $0x6e30fc63 // fdiv v3.4s, v3.4s, v16.4s
-	WORD $0xad42408f // ldp q15, q16, [x4, #64]
-	WORD $0x6e2ffc84 // fdiv v4.4s, v4.4s, v15.4s
+	WORD $0x6e30fc84 // fdiv v4.4s, v4.4s, v16.4s
 	WORD $0x6e30fca5 // fdiv v5.4s, v5.4s, v16.4s
-	WORD $0xad43408f // ldp q15, q16, [x4, #96]
-	WORD $0x6e2ffcc6 // fdiv v6.4s, v6.4s, v15.4s
+	WORD $0x6e30fcc6 // fdiv v6.4s, v6.4s, v16.4s
 	WORD $0x6e30fce7 // fdiv v7.4s, v7.4s, v16.4s
-	WORD $0xad44408f // ldp q15, q16, [x4, #128]
-	WORD $0x6e2ffd08 // fdiv v8.4s, v8.4s, v15.4s
+	WORD $0x6e30fd08 // fdiv v8.4s, v8.4s, v16.4s
 	WORD $0x6e30fd29 // fdiv v9.4s, v9.4s, v16.4s
-	WORD $0xad45408f // ldp q15, q16, [x4, #160]
-	WORD $0x6e2ffd4a // fdiv v10.4s, v10.4s, v15.4s
+	WORD $0x6e30fd4a // fdiv v10.4s, v10.4s, v16.4s
 	WORD $0x6e30fd6b // fdiv v11.4s, v11.4s, v16.4s
-	WORD $0xad46408f // ldp q15, q16, [x4, #192]
-	WORD $0x6e2ffd8c // fdiv v12.4s, v12.4s, v15.4s
+	WORD $0x6e30fd8c // fdiv v12.4s, v12.4s, v16.4s
 	WORD $0x6e30fdad // fdiv v13.4s, v13.4s, v16.4s
-	WORD $0xad47408f // ldp q15, q16, [x4, #224]
-	WORD $0x6e2ffdce // fdiv v14.4s, v14.4s, v15.4s
-	FMOVQ 112(RSP), F15
+	WORD $0x6e30fdce // fdiv v14.4s, v14.4s, v16.4s
 	WORD $0x6e30fdef // fdiv v15.4s, v15.4s, v16.4s
-	FMOVQ F15, 112(RSP)
-	B at98
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
-at97:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x6e2ffc00 // fdiv v0.4s, v0.4s, v15.4s
-	WORD $0x6e30fc21 // fdiv v1.4s, v1.4s, v16.4s
-	WORD $0x6e2ffc42 // fdiv v2.4s, v2.4s, v15.4s
-	WORD $0x6e30fc63 // fdiv v3.4s, v3.4s, v16.4s
-	WORD $0x6e2ffc84 // fdiv v4.4s, v4.4s, v15.4s
-	WORD $0x6e30fca5 // fdiv v5.4s, v5.4s, v16.4s
-	WORD $0x6e2ffcc6 // fdiv v6.4s, v6.4s, v15.4s
-	WORD $0x6e30fce7 // fdiv v7.4s, v7.4s, v16.4s
-	WORD $0x6e2ffd08 // fdiv v8.4s, v8.4s, v15.4s
-	WORD $0x6e30fd29 // fdiv v9.4s, v9.4s, v16.4s
-	WORD $0x6e2ffd4a // fdiv v10.4s, v10.4s, v15.4s
-	WORD $0x6e30fd6b // fdiv v11.4s, v11.4s, v16.4s
-	WORD $0x6e2ffd8c // fdiv v12.4s, v12.4s, v15.4s
-	WORD $0x6e30fdad // fdiv v13.4s, v13.4s, v16.4s
-	WORD $0x6e2ffdce // fdiv v14.4s, v14.4s, v15.4s
-	FMOVQ 112(RSP), F15
-	WORD $0x6e30fdef // fdiv v15.4s, v15.4s, v16.4s
-	FMOVQ F15, 112(RSP)
-
-at98:
-	B at78
-
-at96:
-	MOVWU 8(R3), R4
-	ADD R4, R1, R5
-	MOVD 8(R5), R5
-	CMP $0x00, R5
-	BEQ at99
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2<<2, R4, R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x4ea0d5e0 // fsub v0.4s, v15.4s, v0.4s
-	WORD $0x4ea1d601 // fsub v1.4s, v16.4s, v1.4s
-	WORD $0xad41408f // ldp q15, q16, [x4, #32]
-	WORD $0x4ea2d5e2 // fsub v2.4s, v15.4s, v2.4s
-	WORD $0x4ea3d603 // fsub v3.4s, v16.4s, v3.4s
-	WORD $0xad42408f // ldp q15, q16, [x4, #64]
-	WORD $0x4ea4d5e4 // fsub v4.4s, v15.4s, v4.4s
-	WORD $0x4ea5d605 // fsub v5.4s, v16.4s, v5.4s
-	WORD $0xad43408f // ldp q15, q16, [x4, #96]
-	WORD $0x4ea6d5e6 // fsub v6.4s, v15.4s, v6.4s
-	WORD $0x4ea7d607 // fsub v7.4s, v16.4s, v7.4s
-	WORD $0xad44408f // ldp q15, q16, [x4, #128]
-	WORD $0x4ea8d5e8 // fsub v8.4s, v15.4s, v8.4s
-	WORD $0x4ea9d609 // fsub v9.4s, v16.4s, v9.4s
-	WORD $0xad45408f // ldp q15, q16, [x4, #160]
-	WORD $0x4eaad5ea // fsub v10.4s, v15.4s, v10.4s
-	WORD $0x4eabd60b // fsub v11.4s, v16.4s, v11.4s
-	WORD $0xad46408f // ldp q15, q16, [x4, #192]
-	WORD $0x4eacd5ec // fsub v12.4s, v15.4s, v12.4s
-	WORD $0x4eadd60d // fsub v13.4s, v16.4s, v13.4s
-	WORD $0xad47408f // ldp q15, q16, [x4, #224]
-	WORD $0x4eaed5ee // fsub v14.4s, v15.4s, v14.4s
-	FMOVQ 112(RSP), F15
-	WORD $0x4eafd60f // fsub v15.4s, v16.4s, v15.4s
-	FMOVQ F15, 112(RSP)
-	B at100
-
-at99:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x4ea0d5e0 // fsub v0.4s, v15.4s, v0.4s
-	WORD $0x4ea1d601 // fsub v1.4s, v16.4s, v1.4s
-	WORD $0x4ea2d5e2 // fsub v2.4s, v15.4s, v2.4s
-	WORD $0x4ea3d603 // fsub v3.4s, v16.4s, v3.4s
-	WORD $0x4ea4d5e4 // fsub v4.4s, v15.4s, v4.4s
-	WORD $0x4ea5d605 // fsub v5.4s, v16.4s, v5.4s
-	WORD $0x4ea6d5e6 // fsub v6.4s, v15.4s, v6.4s
-	WORD $0x4ea7d607 // fsub v7.4s, v16.4s, v7.4s
-	WORD $0x4ea8d5e8 // fsub v8.4s, v15.4s, v8.4s
-	WORD $0x4ea9d609 // fsub v9.4s, v16.4s, v9.4s
-	WORD $0x4eaad5ea // fsub v10.4s, v15.4s, v10.4s
-	WORD $0x4eabd60b // fsub v11.4s, v16.4s, v11.4s
-	WORD $0x4eacd5ec // fsub v12.4s, v15.4s, v12.4s
-	WORD $0x4eadd60d // fsub v13.4s, v16.4s, v13.4s
-	WORD $0x4eaed5ee // fsub v14.4s, v15.4s, v14.4s
-	FMOVQ 112(RSP), F15
-	WORD $0x4eafd60f // fsub v15.4s, v16.4s, v15.4s
-	FMOVQ F15, 112(RSP)
-
-at100:
-	B at78
-
-at81:
-	CMP $0x0e, R4
-	BGE at101
-	CMP $0x0a, R4
-	BGE at102
-	CMP $0x09, R4
-	BGE at103
+at70:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
@@ -56090,61 +56173,154 @@ at81:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x6e20fde0 // fdiv v0.4s, v15.4s, v0.4s
-	WORD $0x6e21fe01 // fdiv v1.4s, v16.4s, v1.4s
-	WORD $0xad41408f // ldp q15, q16, [x4, #32]
-	WORD $0x6e22fde2 // fdiv v2.4s, v15.4s, v2.4s
-	WORD $0x6e23fe03 // fdiv v3.4s, v16.4s, v3.4s
-	WORD $0xad42408f // ldp q15, q16, [x4, #64]
-	WORD $0x6e24fde4 // fdiv v4.4s, v15.4s, v4.4s
-	WORD $0x6e25fe05 // fdiv v5.4s, v16.4s, v5.4s
-	WORD $0xad43408f // ldp q15, q16, [x4, #96]
-	WORD $0x6e26fde6 // fdiv v6.4s, v15.4s, v6.4s
-	WORD $0x6e27fe07 // fdiv v7.4s, v16.4s, v7.4s
-	WORD $0xad44408f // ldp q15, q16, [x4, #128]
-	WORD $0x6e28fde8 // fdiv v8.4s, v15.4s, v8.4s
-	WORD $0x6e29fe09 // fdiv v9.4s, v16.4s, v9.4s
-	WORD $0xad45408f // ldp q15, q16, [x4, #160]
-	WORD $0x6e2afdea // fdiv v10.4s, v15.4s, v10.4s
-	WORD $0x6e2bfe0b // fdiv v11.4s, v16.4s, v11.4s
-	WORD $0xad46408f // ldp q15, q16, [x4, #192]
-	WORD $0x6e2cfdec // fdiv v12.4s, v15.4s, v12.4s
-	WORD $0x6e2dfe0d // fdiv v13.4s, v16.4s, v13.4s
-	WORD $0xad47408f // ldp q15, q16, [x4, #224]
-	WORD $0x6e2efdee // fdiv v14.4s, v15.4s, v14.4s
-	FMOVQ 112(RSP), F15
-	WORD $0x6e2ffe0f // fdiv v15.4s, v16.4s, v15.4s
-	FMOVQ F15, 112(RSP)
-	B at105
+	WORD $0xad404490 // ldp q16, q17, [x4]
+	WORD $0x4ea0d600 // fsub v0.4s, v16.4s, v0.4s
+	WORD $0x4ea1d621 // fsub v1.4s, v17.4s, v1.4s
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
+	WORD $0x4ea2d602 // fsub v2.4s, v16.4s, v2.4s
+	WORD $0x4ea3d623 // fsub v3.4s, v17.4s, v3.4s
+	WORD $0xad424490 // ldp q16, q17, [x4, #64]
+	WORD $0x4ea4d604 // fsub v4.4s, v16.4s, v4.4s
+	WORD $0x4ea5d625 // fsub v5.4s, v17.4s, v5.4s
+	WORD $0xad434490 // ldp q16, q17, [x4, #96]
+	WORD $0x4ea6d606 // fsub v6.4s, v16.4s, v6.4s
+	WORD $0x4ea7d627 // fsub v7.4s, v17.4s, v7.4s
+	WORD $0xad444490 // ldp q16, q17, [x4, #128]
+	WORD $0x4ea8d608 // fsub v8.4s, v16.4s, v8.4s
+	WORD $0x4ea9d629 // fsub v9.4s, v17.4s, v9.4s
+	WORD $0xad454490 // ldp q16, q17, [x4, #160]
+	WORD $0x4eaad60a // fsub v10.4s, v16.4s, v10.4s
+	WORD $0x4eabd62b // fsub v11.4s, v17.4s, v11.4s
+	WORD $0xad464490 // ldp q16, q17, [x4, #192]
+	WORD $0x4eacd60c // fsub v12.4s, v16.4s, v12.4s
+	WORD $0x4eadd62d // fsub v13.4s, v17.4s, v13.4s
+	WORD $0xad474490 // ldp q16, q17, [x4, #224]
+	WORD $0x4eaed60e // fsub v14.4s, v16.4s, v14.4s
+	WORD $0x4eafd62f // fsub v15.4s, v17.4s, v15.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
 at104:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x6e20fde0 // fdiv v0.4s, v15.4s, v0.4s
-	WORD $0x6e21fe01 // fdiv v1.4s, v16.4s, v1.4s
-	WORD $0x6e22fde2 // fdiv v2.4s, v15.4s, v2.4s
-	WORD $0x6e23fe03 // fdiv v3.4s, v16.4s, v3.4s
-	WORD $0x6e24fde4 // fdiv v4.4s, v15.4s, v4.4s
-	WORD $0x6e25fe05 // fdiv v5.4s, v16.4s, v5.4s
-	WORD $0x6e26fde6 // fdiv v6.4s, v15.4s, v6.4s
-	WORD $0x6e27fe07 // fdiv v7.4s, v16.4s, v7.4s
-	WORD $0x6e28fde8 // fdiv v8.4s, v15.4s, v8.4s
-	WORD $0x6e29fe09 // fdiv v9.4s, v16.4s, v9.4s
-	WORD $0x6e2afdea // fdiv v10.4s, v15.4s, v10.4s
-	WORD $0x6e2bfe0b // fdiv v11.4s, v16.4s, v11.4s
-	WORD $0x6e2cfdec // fdiv v12.4s, v15.4s, v12.4s
-	WORD $0x6e2dfe0d // fdiv v13.4s, v16.4s, v13.4s
-	WORD $0x6e2efdee // fdiv v14.4s, v15.4s, v14.4s
-	FMOVQ 112(RSP), F15
-	WORD $0x6e2ffe0f // fdiv v15.4s, v16.4s, v15.4s
-	FMOVQ F15, 112(RSP)
+	WORD $0xbd400090 // ldr s16, [x4]
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4ea0d600 // fsub v0.4s, v16.4s, v0.4s
+	WORD $0x4ea1d601 // fsub v1.4s, v16.4s, v1.4s
+	WORD $0x4ea2d602 // fsub v2.4s, v16.4s, v2.4s
+	WORD $0x4ea3d603 // fsub v3.4s, v16.4s, v3.4s
+	WORD $0x4ea4d604 // fsub v4.4s, v16.4s, v4.4s
+	WORD $0x4ea5d605 // fsub v5.4s, v16.4s, v5.4s
+	WORD $0x4ea6d606 // fsub v6.4s, v16.4s, v6.4s
+	WORD $0x4ea7d607 // fsub v7.4s, v16.4s, v7.4s
+	WORD $0x4ea8d608 // fsub v8.4s, v16.4s, v8.4s
+	WORD $0x4ea9d609 // fsub v9.4s, v16.4s, v9.4s
+	WORD $0x4eaad60a // fsub v10.4s, v16.4s, v10.4s
+	WORD $0x4eabd60b // fsub v11.4s, v16.4s, v11.4s
+	WORD $0x4eacd60c // fsub v12.4s, v16.4s, v12.4s
+	WORD $0x4eadd60d // fsub v13.4s, v16.4s, v13.4s
+	WORD $0x4eaed60e // fsub v14.4s, v16.4s, v14.4s
+	WORD $0x4eafd60f // fsub v15.4s, v16.4s, v15.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
+
+at71:
+	MOVWU 8(R3), R4
+	ADD R4, R1, R5
+	MOVD 8(R5), R5
+	CMP $0x00, R5
+	BEQ at105
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	ADD R2<<2, R4, R4
+	WORD $0xad404490 // ldp q16, q17, [x4]
+	WORD $0x6e20fe00 // fdiv v0.4s, v16.4s, v0.4s
+	WORD $0x6e21fe21 // fdiv v1.4s, v17.4s, v1.4s
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
+	WORD $0x6e22fe02 // fdiv v2.4s, v16.4s, v2.4s
+	WORD $0x6e23fe23 // fdiv v3.4s, v17.4s, v3.4s
+	WORD $0xad424490 // ldp q16, q17, [x4, #64]
+	WORD $0x6e24fe04 // fdiv v4.4s, v16.4s, v4.4s
+	WORD $0x6e25fe25 // fdiv v5.4s, v17.4s, v5.4s
+	WORD $0xad434490 // ldp q16, q17, [x4, #96]
+	WORD $0x6e26fe06 // fdiv v6.4s, v16.4s, v6.4s
+	WORD $0x6e27fe27 // fdiv v7.4s, v17.4s, v7.4s
+	WORD $0xad444490 // ldp q16, q17, [x4, #128]
+	WORD $0x6e28fe08 // fdiv v8.4s, v16.4s, v8.4s
+	WORD $0x6e29fe29 // fdiv v9.4s, v17.4s, v9.4s
+	WORD $0xad454490 // ldp q16, q17, [x4, #160]
+	WORD $0x6e2afe0a // fdiv v10.4s, v16.4s, v10.4s
+	WORD $0x6e2bfe2b // fdiv v11.4s, v17.4s, v11.4s
+	WORD $0xad464490 // ldp q16, q17, [x4, #192]
+	WORD $0x6e2cfe0c // fdiv v12.4s, v16.4s, v12.4s
+	WORD $0x6e2dfe2d // fdiv v13.4s, v17.4s, v13.4s
+	WORD $0xad474490 // ldp q16, q17, [x4, #224]
+	WORD $0x6e2efe0e // fdiv v14.4s, v16.4s, v14.4s
+	WORD $0x6e2ffe2f // fdiv v15.4s, v17.4s, v15.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
 at105:
-	B at78
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400090 // ldr s16, [x4]
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6e20fe00 // fdiv v0.4s, v16.4s, v0.4s
+	WORD $0x6e21fe01 // fdiv v1.4s, v16.4s, v1.4s
+	WORD $0x6e22fe02 // fdiv v2.4s, v16.4s, v2.4s
+	WORD $0x6e23fe03 // fdiv v3.4s, v16.4s, v3.4s
+	WORD $0x6e24fe04 // fdiv v4.4s, v16.4s, v4.4s
+	WORD $0x6e25fe05 // fdiv v5.4s, v16.4s, v5.4s
+	WORD $0x6e26fe06 // fdiv v6.4s, v16.4s, v6.4s
+	WORD $0x6e27fe07 // fdiv v7.4s, v16.4s, v7.4s
+	WORD $0x6e28fe08 // fdiv v8.4s, v16.4s, v8.4s
+	WORD $0x6e29fe09 // fdiv v9.4s, v16.4s, v9.4s
+	WORD $0x6e2afe0a // fdiv v10.4s, v16.4s, v10.4s
+	WORD $0x6e2bfe0b // fdiv v11.4s, v16.4s, v11.4s
+	WORD $0x6e2cfe0c // fdiv v12.4s, v16.4s, v12.4s
+	WORD $0x6e2dfe0d // fdiv v13.4s, v16.4s, v13.4s
+	WORD $0x6e2efe0e // fdiv v14.4s, v16.4s, v14.4s
+	WORD $0x6e2ffe0f // fdiv v15.4s, v16.4s, v15.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
-at103:
+at72:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
@@ -56153,63 +56329,232 @@ at103:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x4e2ff400 // fmax v0.4s, v0.4s, v15.4s
-	WORD $0x4e30f421 // fmax v1.4s, v1.4s, v16.4s
-	WORD $0xad41408f // ldp q15, q16, [x4, #32]
-	WORD $0x4e2ff442 // fmax v2.4s, v2.4s, v15.4s
-	WORD $0x4e30f463 // fmax v3.4s, v3.4s, v16.4s
-	WORD $0xad42408f // ldp q15, q16, [x4, #64]
-	WORD $0x4e2ff484 // fmax v4.4s, v4.4s, v15.4s
-	WORD $0x4e30f4a5 // fmax v5.4s, v5.4s, v16.4s
-	WORD $0xad43408f // ldp q15, q16, [x4, #96]
-	WORD $0x4e2ff4c6 // fmax v6.4s, v6.4s, v15.4s
-	WORD $0x4e30f4e7 // fmax v7.4s, v7.4s, v16.4s
-	WORD $0xad44408f // ldp q15, q16, [x4, #128]
-	WORD $0x4e2ff508 // fmax v8.4s, v8.4s, v15.4s
-	WORD $0x4e30f529 // fmax v9.4s, v9.4s, v16.4s
-	WORD $0xad45408f // ldp q15, q16, [x4, #160]
-	WORD $0x4e2ff54a // fmax v10.4s, v10.4s, v15.4s
-	WORD $0x4e30f56b // fmax v11.4s, v11.4s, v16.4s
-	WORD $0xad46408f // ldp q15, q16, [x4, #192]
-	WORD $0x4e2ff58c // fmax v12.4s, v12.4s, v15.4s
-	WORD $0x4e30f5ad // fmax v13.4s, v13.4s, v16.4s
-	WORD $0xad47408f // ldp q15, q16, [x4, #224]
-	WORD $0x4e2ff5ce // fmax v14.4s, v14.4s, v15.4s
-	FMOVQ 112(RSP), F15
-	WORD $0x4e30f5ef // fmax v15.4s, v15.4s, v16.4s
-	FMOVQ F15, 112(RSP)
-	B at107
+	WORD $0xad404490 // ldp q16, q17, [x4]
+	WORD $0x4e30f400 // fmax v0.4s, v0.4s, v16.4s
+	WORD $0x4e31f421 // fmax v1.4s, v1.4s, v17.4s
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
+	WORD $0x4e30f442 // fmax v2.4s, v2.4s, v16.4s
+	WORD $0x4e31f463 // fmax v3.4s, v3.4s, v17.4s
+	WORD $0xad424490 // ldp q16, q17, [x4, #64]
+	WORD $0x4e30f484 // fmax v4.4s, v4.4s, v16.4s
+	WORD $0x4e31f4a5 // fmax v5.4s, v5.4s, v17.4s
+	WORD $0xad434490 // ldp q16, q17, [x4, #96]
+	WORD $0x4e30f4c6 // fmax v6.4s, v6.4s, v16.4s
+	WORD $0x4e31f4e7 // fmax v7.4s, v7.4s, v17.4s
+	WORD $0xad444490 // ldp q16, q17, [x4, #128]
+	WORD $0x4e30f508 // fmax v8.4s, v8.4s, v16.4s
+	WORD $0x4e31f529 // fmax v9.4s, v9.4s, v17.4s
+	WORD $0xad454490 // ldp q16, q17, [x4, #160]
+	WORD $0x4e30f54a // fmax v10.4s, v10.4s, v16.4s
+	WORD $0x4e31f56b // fmax v11.4s, v11.4s, v17.4s
+	WORD $0xad464490 // ldp q16, q17, [x4, #192]
+	WORD $0x4e30f58c // fmax v12.4s, v12.4s, v16.4s
+	WORD $0x4e31f5ad // fmax v13.4s, v13.4s, v17.4s
+	WORD $0xad474490 // ldp q16, q17, [x4, #224]
+	WORD $0x4e30f5ce // fmax v14.4s, v14.4s, v16.4s
+	WORD $0x4e31f5ef // fmax v15.4s, v15.4s, v17.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
 at106:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x4e2ff400 // fmax v0.4s, v0.4s, v15.4s
+	WORD $0xbd400090 // ldr s16, [x4]
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4e30f400 // fmax v0.4s, v0.4s, v16.4s
 	WORD $0x4e30f421 // fmax v1.4s, v1.4s, v16.4s
-	WORD $0x4e2ff442 // fmax v2.4s, v2.4s, v15.4s
+	WORD $0x4e30f442 // fmax v2.4s, v2.4s, v16.4s
 	WORD $0x4e30f463 // fmax v3.4s, v3.4s, v16.4s
-	WORD $0x4e2ff484 // fmax v4.4s, v4.4s, v15.4s
+	WORD $0x4e30f484 // fmax v4.4s, v4.4s, v16.4s
 	WORD $0x4e30f4a5 // fmax v5.4s, v5.4s, v16.4s
-	WORD $0x4e2ff4c6 // fmax v6.4s, v6.4s, v15.4s
+	WORD $0x4e30f4c6 // fmax v6.4s, v6.4s, v16.4s
 	WORD $0x4e30f4e7 // fmax v7.4s, v7.4s, v16.4s
-	WORD $0x4e2ff508 // fmax v8.4s, v8.4s, v15.4s
+	WORD $0x4e30f508 // fmax v8.4s, v8.4s, v16.4s
 	WORD $0x4e30f529 // fmax v9.4s, v9.4s, v16.4s
-	WORD $0x4e2ff54a // fmax v10.4s, v10.4s, v15.4s
+	WORD $0x4e30f54a // fmax v10.4s, v10.4s, v16.4s
 	WORD $0x4e30f56b // fmax v11.4s, v11.4s, v16.4s
-	WORD $0x4e2ff58c // fmax v12.4s, v12.4s, v15.4s
+	WORD $0x4e30f58c // fmax v12.4s, v12.4s, v16.4s
 	WORD $0x4e30f5ad // fmax v13.4s, v13.4s, v16.4s
-	WORD $0x4e2ff5ce // fmax v14.4s, v14.4s, v15.4s
-	FMOVQ 112(RSP), F15
+	WORD $0x4e30f5ce // fmax v14.4s, v14.4s, v16.4s
 	WORD $0x4e30f5ef // fmax v15.4s, v15.4s, v16.4s
-	FMOVQ F15, 112(RSP)
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
+
+at73:
+	MOVWU 8(R3), R4
+	ADD R4, R1, R5
+	MOVD 8(R5), R5
+	CMP $0x00, R5
+	BEQ at107
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	ADD R2<<2, R4, R4
+	WORD $0xad404490 // ldp q16, q17, [x4]
+	WORD $0xad414c92 // ldp q18, q19, [x4, #32]
+	WORD $0x4e20f600 // fmax v0.4s, v16.4s, v0.4s
+	WORD $0x4e21f621 // fmax v1.4s, v17.4s, v1.4s
+	WORD $0x4e22f642 // fmax v2.4s, v18.4s, v2.4s
+	WORD $0x4e23f663 // fmax v3.4s, v19.4s, v3.4s
+	WORD $0xad424490 // ldp q16, q17, [x4, #64]
+	WORD $0xad434c92 // ldp q18, q19, [x4, #96]
+	WORD $0x4e24f604 // fmax v4.4s, v16.4s, v4.4s
+	WORD $0x4e25f625 // fmax v5.4s, v17.4s, v5.4s
+	WORD $0x4e26f646 // fmax v6.4s, v18.4s, v6.4s
+	WORD $0x4e27f667 // fmax v7.4s, v19.4s, v7.4s
+	WORD $0xad444490 // ldp q16, q17, [x4, #128]
+	WORD $0xad454c92 // ldp q18, q19, [x4, #160]
+	WORD $0x4e28f608 // fmax v8.4s, v16.4s, v8.4s
+	WORD $0x4e29f629 // fmax v9.4s, v17.4s, v9.4s
+	WORD $0x4e2af64a // fmax v10.4s, v18.4s, v10.4s
+	WORD $0x4e2bf66b // fmax v11.4s, v19.4s, v11.4s
+	WORD $0xad464490 // ldp q16, q17, [x4, #192]
+	WORD $0xad474c92 // ldp q18, q19, [x4, #224]
+	WORD $0x4e2cf60c // fmax v12.4s, v16.4s, v12.4s
+	WORD $0x4e2df62d // fmax v13.4s, v17.4s, v13.4s
+	WORD $0x4e2ef64e // fmax v14.4s, v18.4s, v14.4s
+	WORD $0x4e2ff66f // fmax v15.4s, v19.4s, v15.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
 at107:
-	B at78
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400090 // ldr s16, [x4]
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4e20f600 // fmax v0.4s, v16.4s, v0.4s
+	WORD $0x4e21f601 // fmax v1.4s, v16.4s, v1.4s
+	WORD $0x4e22f602 // fmax v2.4s, v16.4s, v2.4s
+	WORD $0x4e23f603 // fmax v3.4s, v16.4s, v3.4s
+	WORD $0x4e24f604 // fmax v4.4s, v16.4s, v4.4s
+	WORD $0x4e25f605 // fmax v5.4s, v16.4s, v5.4s
+	WORD $0x4e26f606 // fmax v6.4s, v16.4s, v6.4s
+	WORD $0x4e27f607 // fmax v7.4s, v16.4s, v7.4s
+	WORD $0x4e28f608 // fmax v8.4s, v16.4s, v8.4s
+	WORD $0x4e29f609 // fmax v9.4s, v16.4s, v9.4s
+	WORD $0x4e2af60a // fmax v10.4s, v16.4s, v10.4s
+	WORD $0x4e2bf60b // fmax v11.4s, v16.4s, v11.4s
+	WORD $0x4e2cf60c // fmax v12.4s, v16.4s, v12.4s
+	WORD $0x4e2df60d // fmax v13.4s, v16.4s, v13.4s
+	WORD $0x4e2ef60e // fmax v14.4s, v16.4s, v14.4s
+	WORD $0x4e2ff60f // fmax v15.4s, v16.4s, v15.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
-at102:
-	CMP $0x0b, R4
-	BGE at108
+at74:
+	MOVWU 8(R3), R4
+	ADD R4, R1, R5
+	MOVD 8(R5), R5
+	CMP $0x00, R5
+	BEQ at108
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	ADD R2<<2, R4, R4
+	WORD $0xad404490 // ldp q16, q17, [x4]
+	WORD $0x4eb0f400 // fmin v0.4s, v0.4s, v16.4s
+	WORD $0x4eb1f421 // fmin v1.4s, v1.4s, v17.4s
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
+	WORD $0x4eb0f442 // fmin v2.4s, v2.4s, v16.4s
+	WORD $0x4eb1f463 // fmin v3.4s, v3.4s, v17.4s
+	WORD $0xad424490 // ldp q16, q17, [x4, #64]
+	WORD $0x4eb0f484 // fmin v4.4s, v4.4s, v16.4s
+	WORD $0x4eb1f4a5 // fmin v5.4s, v5.4s, v17.4s
+	WORD $0xad434490 // ldp q16, q17, [x4, #96]
+	WORD $0x4eb0f4c6 // fmin v6.4s, v6.4s, v16.4s
+	WORD $0x4eb1f4e7 // fmin v7.4s, v7.4s, v17.4s
+	WORD $0xad444490 // ldp q16, q17, [x4, #128]
+	WORD $0x4eb0f508 // fmin v8.4s, v8.4s, v16.4s
+	WORD $0x4eb1f529 // fmin v9.4s, v9.4s, v17.4s
+	WORD $0xad454490 // ldp q16, q17, [x4, #160]
+	WORD $0x4eb0f54a // fmin v10.4s, v10.4s, v16.4s
+	WORD $0x4eb1f56b // fmin v11.4s, v11.4s, v17.4s
+	WORD $0xad464490 // ldp q16, q17, [x4, #192]
+	WORD $0x4eb0f58c // fmin v12.4s, v12.4s, v16.4s
+	WORD $0x4eb1f5ad // fmin v13.4s, v13.4s, v17.4s
+	WORD $0xad474490 // ldp q16, q17, [x4, #224]
+	WORD $0x4eb0f5ce // fmin v14.4s, v14.4s, v16.4s
+	WORD $0x4eb1f5ef // fmin v15.4s, v15.4s, v17.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
+
+at108:
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400090 // ldr s16, [x4]
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4eb0f400 // fmin v0.4s, v0.4s, v16.4s
+	WORD $0x4eb0f421 // fmin v1.4s, v1.4s, v16.4s
+	WORD $0x4eb0f442 // fmin v2.4s, v2.4s, v16.4s
+	WORD $0x4eb0f463 // fmin v3.4s, v3.4s, v16.4s
+	WORD $0x4eb0f484 // fmin v4.4s, v4.4s, v16.4s
+	WORD $0x4eb0f4a5 // fmin v5.4s, v5.4s, v16.4s
+	WORD $0x4eb0f4c6 // fmin v6.4s, v6.4s, v16.4s
+	WORD $0x4eb0f4e7 // fmin v7.4s, v7.4s, v16.4s
+	WORD $0x4eb0f508 // fmin v8.4s, v8.4s, v16.4s
+	WORD $0x4eb0f529 // fmin v9.4s, v9.4s, v16.4s
+	WORD $0x4eb0f54a // fmin v10.4s, v10.4s, v16.4s
+	WORD $0x4eb0f56b // fmin v11.4s, v11.4s, v16.4s
+	WORD $0x4eb0f58c // fmin v12.4s, v12.4s, v16.4s
+	WORD $0x4eb0f5ad // fmin v13.4s, v13.4s, v16.4s
+	WORD $0x4eb0f5ce // fmin v14.4s, v14.4s, v16.4s
+	WORD $0x4eb0f5ef // fmin v15.4s, v15.4s, v16.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
+
+at75:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
@@ -56218,63 +56563,272 @@ at102:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0xad414891 // ldp q17, q18, [x4, #32]
-	WORD $0x4e20f5e0 // fmax v0.4s, v15.4s, v0.4s
-	WORD $0x4e21f601 // fmax v1.4s, v16.4s, v1.4s
-	WORD $0x4e22f622 // fmax v2.4s, v17.4s, v2.4s
-	WORD $0x4e23f643 // fmax v3.4s, v18.4s, v3.4s
-	WORD $0xad42408f // ldp q15, q16, [x4, #64]
-	WORD $0xad434891 // ldp q17, q18, [x4, #96]
-	WORD $0x4e24f5e4 // fmax v4.4s, v15.4s, v4.4s
-	WORD $0x4e25f605 // fmax v5.4s, v16.4s, v5.4s
-	WORD $0x4e26f626 // fmax v6.4s, v17.4s, v6.4s
-	WORD $0x4e27f647 // fmax v7.4s, v18.4s, v7.4s
-	WORD $0xad44408f // ldp q15, q16, [x4, #128]
-	WORD $0xad454891 // ldp q17, q18, [x4, #160]
-	WORD $0x4e28f5e8 // fmax v8.4s, v15.4s, v8.4s
-	WORD $0x4e29f609 // fmax v9.4s, v16.4s, v9.4s
-	WORD $0x4e2af62a // fmax v10.4s, v17.4s, v10.4s
-	WORD $0x4e2bf64b // fmax v11.4s, v18.4s, v11.4s
-	WORD $0xad46408f // ldp q15, q16, [x4, #192]
-	WORD $0xad474891 // ldp q17, q18, [x4, #224]
-	WORD $0x4e2cf5ec // fmax v12.4s, v15.4s, v12.4s
-	WORD $0x4e2df60d // fmax v13.4s, v16.4s, v13.4s
-	WORD $0x4e2ef62e // fmax v14.4s, v17.4s, v14.4s
-	FMOVQ 112(RSP), F15
-	WORD $0x4e2ff64f // fmax v15.4s, v18.4s, v15.4s
-	FMOVQ F15, 112(RSP)
-	B at110
+	WORD $0xad404490 // ldp q16, q17, [x4]
+	WORD $0xad414c92 // ldp q18, q19, [x4, #32]
+	WORD $0x4ea0f600 // fmin v0.4s, v16.4s, v0.4s
+	WORD $0x4ea1f621 // fmin v1.4s, v17.4s, v1.4s
+	WORD $0x4ea2f642 // fmin v2.4s, v18.4s, v2.4s
+	WORD $0x4ea3f663 // fmin v3.4s, v19.4s, v3.4s
+	WORD $0xad424490 // ldp q16, q17, [x4, #64]
+	WORD $0xad434c92 // ldp q18, q19, [x4, #96]
+	WORD $0x4ea4f604 // fmin v4.4s, v16.4s, v4.4s
+	WORD $0x4ea5f625 // fmin v5.4s, v17.4s, v5.4s
+	WORD $0x4ea6f646 // fmin v6.4s, v18.4s, v6.4s
+	WORD $0x4ea7f667 // fmin v7.4s, v19.4s, v7.4s
+	WORD $0xad444490 // ldp q16, q17, [x4, #128]
+	WORD $0xad454c92 // ldp q18, q19, [x4, #160]
+	WORD $0x4ea8f608 // fmin v8.4s, v16.4s, v8.4s
+	WORD $0x4ea9f629 // fmin v9.4s, v17.4s, v9.4s
+	WORD $0x4eaaf64a // fmin v10.4s, v18.4s, v10.4s
+	WORD $0x4eabf66b // fmin v11.4s, v19.4s, v11.4s
+	WORD $0xad464490 // ldp q16, q17, [x4, #192]
+	WORD $0xad474c92 // ldp q18, q19, [x4, #224]
+	WORD $0x4eacf60c // fmin v12.4s, v16.4s, v12.4s
+	WORD $0x4eadf62d // fmin v13.4s, v17.4s, v13.4s
+	WORD $0x4eaef64e // fmin v14.4s, v18.4s, v14.4s
+	WORD $0x4eaff66f // fmin v15.4s, v19.4s, v15.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
 at109:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x4e20f5e0 // fmax v0.4s, v15.4s, v0.4s
-	WORD $0x4e21f601 // fmax v1.4s, v16.4s, v1.4s
-	WORD $0x4e22f5e2 // fmax v2.4s, v15.4s, v2.4s
-	WORD $0x4e23f603 // fmax v3.4s, v16.4s, v3.4s
-	WORD $0x4e24f5e4 // fmax v4.4s, v15.4s, v4.4s
-	WORD $0x4e25f605 // fmax v5.4s, v16.4s, v5.4s
-	WORD $0x4e26f5e6 // fmax v6.4s, v15.4s, v6.4s
-	WORD $0x4e27f607 // fmax v7.4s, v16.4s, v7.4s
-	WORD $0x4e28f5e8 // fmax v8.4s, v15.4s, v8.4s
-	WORD $0x4e29f609 // fmax v9.4s, v16.4s, v9.4s
-	WORD $0x4e2af5ea // fmax v10.4s, v15.4s, v10.4s
-	WORD $0x4e2bf60b // fmax v11.4s, v16.4s, v11.4s
-	WORD $0x4e2cf5ec // fmax v12.4s, v15.4s, v12.4s
-	WORD $0x4e2df60d // fmax v13.4s, v16.4s, v13.4s
-	WORD $0x4e2ef5ee // fmax v14.4s, v15.4s, v14.4s
-	FMOVQ 112(RSP), F15
-	WORD $0x4e2ff60f // fmax v15.4s, v16.4s, v15.4s
-	FMOVQ F15, 112(RSP)
+	WORD $0xbd400090 // ldr s16, [x4]
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4ea0f600 // fmin v0.4s, v16.4s, v0.4s
+	WORD $0x4ea1f601 // fmin v1.4s, v16.4s, v1.4s
+	WORD $0x4ea2f602 // fmin v2.4s, v16.4s, v2.4s
+	WORD $0x4ea3f603 // fmin v3.4s, v16.4s, v3.4s
+	WORD $0x4ea4f604 // fmin v4.4s, v16.4s, v4.4s
+	WORD $0x4ea5f605 // fmin v5.4s, v16.4s, v5.4s
+	WORD $0x4ea6f606 // fmin v6.4s, v16.4s, v6.4s
+	WORD $0x4ea7f607 // fmin v7.4s, v16.4s, v7.4s
+	WORD $0x4ea8f608 // fmin v8.4s, v16.4s, v8.4s
+	WORD $0x4ea9f609 // fmin v9.4s, v16.4s, v9.4s
+	WORD $0x4eaaf60a // fmin v10.4s, v16.4s, v10.4s
+	WORD $0x4eabf60b // fmin v11.4s, v16.4s, v11.4s
+	WORD $0x4eacf60c // fmin v12.4s, v16.4s, v12.4s
+	WORD $0x4eadf60d // fmin v13.4s, v16.4s, v13.4s
+	WORD $0x4eaef60e // fmin v14.4s, v16.4s, v14.4s
+	WORD $0x4eaff60f // fmin v15.4s, v16.4s, v15.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
+
+at76:
+	MOVWU 8(R3), R4
+	ADD R4, R1, R5
+	MOVD 8(R5), R5
+	CMP $0x00, R5
+	BEQ at110
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	ADD R2<<2, R4, R4
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
+	WORD $0xad404490 // ldp q16, q17, [x4]
+	WORD $0x6ea0e610 // fcmgt v16.4s, v16.4s, v0.4s
+	WORD $0x6ea1e631 // fcmgt v17.4s, v17.4s, v1.4s
+	WORD $0xad0044b0 // stp q16, q17, [x5]
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
+	WORD $0x6ea2e610 // fcmgt v16.4s, v16.4s, v2.4s
+	WORD $0x6ea3e631 // fcmgt v17.4s, v17.4s, v3.4s
+	WORD $0xad0144b0 // stp q16, q17, [x5, #32]
+	WORD $0xad424490 // ldp q16, q17, [x4, #64]
+	WORD $0x6ea4e610 // fcmgt v16.4s, v16.4s, v4.4s
+	WORD $0x6ea5e631 // fcmgt v17.4s, v17.4s, v5.4s
+	WORD $0xad0244b0 // stp q16, q17, [x5, #64]
+	WORD $0xad434490 // ldp q16, q17, [x4, #96]
+	WORD $0x6ea6e610 // fcmgt v16.4s, v16.4s, v6.4s
+	WORD $0x6ea7e631 // fcmgt v17.4s, v17.4s, v7.4s
+	WORD $0xad0344b0 // stp q16, q17, [x5, #96]
+	WORD $0xad444490 // ldp q16, q17, [x4, #128]
+	WORD $0x6ea8e610 // fcmgt v16.4s, v16.4s, v8.4s
+	WORD $0x6ea9e631 // fcmgt v17.4s, v17.4s, v9.4s
+	WORD $0xad0444b0 // stp q16, q17, [x5, #128]
+	WORD $0xad454490 // ldp q16, q17, [x4, #160]
+	WORD $0x6eaae610 // fcmgt v16.4s, v16.4s, v10.4s
+	WORD $0x6eabe631 // fcmgt v17.4s, v17.4s, v11.4s
+	WORD $0xad0544b0 // stp q16, q17, [x5, #160]
+	WORD $0xad464490 // ldp q16, q17, [x4, #192]
+	WORD $0x6eace610 // fcmgt v16.4s, v16.4s, v12.4s
+	WORD $0x6eade631 // fcmgt v17.4s, v17.4s, v13.4s
+	WORD $0xad0644b0 // stp q16, q17, [x5, #192]
+	WORD $0xad474490 // ldp q16, q17, [x4, #224]
+	WORD $0x6eaee610 // fcmgt v16.4s, v16.4s, v14.4s
+	WORD $0x6eafe631 // fcmgt v17.4s, v17.4s, v15.4s
+	WORD $0xad0744b0 // stp q16, q17, [x5, #224]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
 at110:
-	B at78
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400090 // ldr s16, [x4]
+	MOVD $135(RSP), R4
+	AND $-32, R4, R4
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6ea0e611 // fcmgt v17.4s, v16.4s, v0.4s
+	WORD $0x6ea1e612 // fcmgt v18.4s, v16.4s, v1.4s
+	WORD $0xad004891 // stp q17, q18, [x4]
+	WORD $0x6ea2e611 // fcmgt v17.4s, v16.4s, v2.4s
+	WORD $0x6ea3e612 // fcmgt v18.4s, v16.4s, v3.4s
+	WORD $0xad014891 // stp q17, q18, [x4, #32]
+	WORD $0x6ea4e611 // fcmgt v17.4s, v16.4s, v4.4s
+	WORD $0x6ea5e612 // fcmgt v18.4s, v16.4s, v5.4s
+	WORD $0xad024891 // stp q17, q18, [x4, #64]
+	WORD $0x6ea6e611 // fcmgt v17.4s, v16.4s, v6.4s
+	WORD $0x6ea7e612 // fcmgt v18.4s, v16.4s, v7.4s
+	WORD $0xad034891 // stp q17, q18, [x4, #96]
+	WORD $0x6ea8e611 // fcmgt v17.4s, v16.4s, v8.4s
+	WORD $0x6ea9e612 // fcmgt v18.4s, v16.4s, v9.4s
+	WORD $0xad044891 // stp q17, q18, [x4, #128]
+	WORD $0x6eaae611 // fcmgt v17.4s, v16.4s, v10.4s
+	WORD $0x6eabe612 // fcmgt v18.4s, v16.4s, v11.4s
+	WORD $0xad054891 // stp q17, q18, [x4, #160]
+	WORD $0x6eace611 // fcmgt v17.4s, v16.4s, v12.4s
+	WORD $0x6eade612 // fcmgt v18.4s, v16.4s, v13.4s
+	WORD $0xad064891 // stp q17, q18, [x4, #192]
+	WORD $0x6eaee611 // fcmgt v17.4s, v16.4s, v14.4s
+	WORD $0x6eafe610 // fcmgt v16.4s, v16.4s, v15.4s
+	WORD $0xad074091 // stp q17, q16, [x4, #224]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
-at108:
-	CMP $0x0c, R4
-	BGE at111
+at77:
+	MOVWU 8(R3), R4
+	ADD R4, R1, R5
+	MOVD 8(R5), R5
+	CMP $0x00, R5
+	BEQ at111
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	ADD R2<<2, R4, R4
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
+	WORD $0xad404490 // ldp q16, q17, [x4]
+	WORD $0x6eb0e410 // fcmgt v16.4s, v0.4s, v16.4s
+	WORD $0x6eb1e431 // fcmgt v17.4s, v1.4s, v17.4s
+	WORD $0xad0044b0 // stp q16, q17, [x5]
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
+	WORD $0x6eb0e450 // fcmgt v16.4s, v2.4s, v16.4s
+	WORD $0x6eb1e471 // fcmgt v17.4s, v3.4s, v17.4s
+	WORD $0xad0144b0 // stp q16, q17, [x5, #32]
+	WORD $0xad424490 // ldp q16, q17, [x4, #64]
+	WORD $0x6eb0e490 // fcmgt v16.4s, v4.4s, v16.4s
+	WORD $0x6eb1e4b1 // fcmgt v17.4s, v5.4s, v17.4s
+	WORD $0xad0244b0 // stp q16, q17, [x5, #64]
+	WORD $0xad434490 // ldp q16, q17, [x4, #96]
+	WORD $0x6eb0e4d0 // fcmgt v16.4s, v6.4s, v16.4s
+	WORD $0x6eb1e4f1 // fcmgt v17.4s, v7.4s, v17.4s
+	WORD $0xad0344b0 // stp q16, q17, [x5, #96]
+	WORD $0xad444490 // ldp q16, q17, [x4, #128]
+	WORD $0x6eb0e510 // fcmgt v16.4s, v8.4s, v16.4s
+	WORD $0x6eb1e531 // fcmgt v17.4s, v9.4s, v17.4s
+	WORD $0xad0444b0 // stp q16, q17, [x5, #128]
+	WORD $0xad454490 // ldp q16, q17, [x4, #160]
+	WORD $0x6eb0e550 // fcmgt v16.4s, v10.4s, v16.4s
+	WORD $0x6eb1e571 // fcmgt v17.4s, v11.4s, v17.4s
+	WORD $0xad0544b0 // stp q16, q17, [x5, #160]
+	WORD $0xad464490 // ldp q16, q17, [x4, #192]
+	WORD $0x6eb0e590 // fcmgt v16.4s, v12.4s, v16.4s
+	WORD $0x6eb1e5b1 // fcmgt v17.4s, v13.4s, v17.4s
+	WORD $0xad0644b0 // stp q16, q17, [x5, #192]
+	WORD $0xad474490 // ldp q16, q17, [x4, #224]
+	WORD $0x6eb0e5d0 // fcmgt v16.4s, v14.4s, v16.4s
+	WORD $0x6eb1e5f1 // fcmgt v17.4s, v15.4s, v17.4s
+	WORD $0xad0744b0 // stp q16, q17, [x5, #224]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
+
+at111:
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400090 // ldr s16, [x4]
+	MOVD $135(RSP), R4
+	AND $-32, R4, R4
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6eb0e411 // fcmgt v17.4s, v0.4s, v16.4s
+	WORD $0x6eb0e432 // fcmgt v18.4s, v1.4s, v16.4s
+	WORD $0xad004891 // stp q17, q18, [x4]
+	WORD $0x6eb0e451 // fcmgt v17.4s, v2.4s, v16.4s
+	WORD $0x6eb0e472 // fcmgt v18.4s, v3.4s, v16.4s
+	WORD $0xad014891 // stp q17, q18, [x4, #32]
+	WORD $0x6eb0e491 // fcmgt v17.4s, v4.4s, v16.4s
+	WORD $0x6eb0e4b2 // fcmgt v18.4s, v5.4s, v16.4s
+	WORD $0xad024891 // stp q17, q18, [x4, #64]
+	WORD $0x6eb0e4d1 // fcmgt v17.4s, v6.4s, v16.4s
+	WORD $0x6eb0e4f2 // fcmgt v18.4s, v7.4s, v16.4s
+	WORD $0xad034891 // stp q17, q18, [x4, #96]
+	WORD $0x6eb0e511 // fcmgt v17.4s, v8.4s, v16.4s
+	WORD $0x6eb0e532 // fcmgt v18.4s, v9.4s, v16.4s
+	WORD $0xad044891 // stp q17, q18, [x4, #128]
+	WORD $0x6eb0e551 // fcmgt v17.4s, v10.4s, v16.4s
+	WORD $0x6eb0e572 // fcmgt v18.4s, v11.4s, v16.4s
+	WORD $0xad054891 // stp q17, q18, [x4, #160]
+	WORD $0x6eb0e591 // fcmgt v17.4s, v12.4s, v16.4s
+	WORD $0x6eb0e5b2 // fcmgt v18.4s, v13.4s, v16.4s
+	WORD $0xad064891 // stp q17, q18, [x4, #192]
+	WORD $0x6eb0e5d1 // fcmgt v17.4s, v14.4s, v16.4s
+	WORD $0x6eb0e5f0 // fcmgt v16.4s, v15.4s, v16.4s
+	WORD $0xad074091 // stp q17, q16, [x4, #224]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
+
+at78:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
@@ -56283,63 +56837,292 @@ at108:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x4eaff400 // fmin v0.4s, v0.4s, v15.4s
-	WORD $0x4eb0f421 // fmin v1.4s, v1.4s, v16.4s
-	WORD $0xad41408f // ldp q15, q16, [x4, #32]
-	WORD $0x4eaff442 // fmin v2.4s, v2.4s, v15.4s
-	WORD $0x4eb0f463 // fmin v3.4s, v3.4s, v16.4s
-	WORD $0xad42408f // ldp q15, q16, [x4, #64]
-	WORD $0x4eaff484 // fmin v4.4s, v4.4s, v15.4s
-	WORD $0x4eb0f4a5 // fmin v5.4s, v5.4s, v16.4s
-	WORD $0xad43408f // ldp q15, q16, [x4, #96]
-	WORD $0x4eaff4c6 // fmin v6.4s, v6.4s, v15.4s
-	WORD $0x4eb0f4e7 // fmin v7.4s, v7.4s, v16.4s
-	WORD $0xad44408f // ldp q15, q16, [x4, #128]
-	WORD $0x4eaff508 // fmin v8.4s, v8.4s, v15.4s
-	WORD $0x4eb0f529 // fmin v9.4s, v9.4s, v16.4s
-	WORD $0xad45408f // ldp q15, q16, [x4, #160]
-	WORD $0x4eaff54a // fmin v10.4s, v10.4s, v15.4s
-	WORD $0x4eb0f56b // fmin v11.4s, v11.4s, v16.4s
-	WORD $0xad46408f // ldp q15, q16, [x4, #192]
-	WORD $0x4eaff58c // fmin v12.4s, v12.4s, v15.4s
-	WORD $0x4eb0f5ad // fmin v13.4s, v13.4s, v16.4s
-	WORD $0xad47408f // ldp q15, q16, [x4, #224]
-	WORD $0x4eaff5ce // fmin v14.4s, v14.4s, v15.4s
-	FMOVQ 112(RSP), F15
-	WORD $0x4eb0f5ef // fmin v15.4s, v15.4s, v16.4s
-	FMOVQ F15, 112(RSP)
-	B at113
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
+	WORD $0xad404490 // ldp q16, q17, [x4]
+	WORD $0x6e20e610 // fcmge v16.4s, v16.4s, v0.4s
+	WORD $0x6e21e631 // fcmge v17.4s, v17.4s, v1.4s
+	WORD $0xad0044b0 // stp q16, q17, [x5]
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
+	WORD $0x6e22e610 // fcmge v16.4s, v16.4s, v2.4s
+	WORD $0x6e23e631 // fcmge v17.4s, v17.4s, v3.4s
+	WORD $0xad0144b0 // stp q16, q17, [x5, #32]
+	WORD $0xad424490 // ldp q16, q17, [x4, #64]
+	WORD $0x6e24e610 // fcmge v16.4s, v16.4s, v4.4s
+	WORD $0x6e25e631 // fcmge v17.4s, v17.4s, v5.4s
+	WORD $0xad0244b0 // stp q16, q17, [x5, #64]
+	WORD $0xad434490 // ldp q16, q17, [x4, #96]
+	WORD $0x6e26e610 // fcmge v16.4s, v16.4s, v6.4s
+	WORD $0x6e27e631 // fcmge v17.4s, v17.4s, v7.4s
+	WORD $0xad0344b0 // stp q16, q17, [x5, #96]
+	WORD $0xad444490 // ldp q16, q17, [x4, #128]
+	WORD $0x6e28e610 // fcmge v16.4s, v16.4s, v8.4s
+	WORD $0x6e29e631 // fcmge v17.4s, v17.4s, v9.4s
+	WORD $0xad0444b0 // stp q16, q17, [x5, #128]
+	WORD $0xad454490 // ldp q16, q17, [x4, #160]
+	WORD $0x6e2ae610 // fcmge v16.4s, v16.4s, v10.4s
+	WORD $0x6e2be631 // fcmge v17.4s, v17.4s, v11.4s
+	WORD $0xad0544b0 // stp q16, q17, [x5, #160]
+	WORD $0xad464490 // ldp q16, q17, [x4, #192]
+	WORD $0x6e2ce610 // fcmge v16.4s, v16.4s, v12.4s
+	WORD $0x6e2de631 // fcmge v17.4s, v17.4s, v13.4s
+	WORD $0xad0644b0 // stp q16, q17, [x5, #192]
+	WORD $0xad474490 // ldp q16, q17, [x4, #224]
+	WORD $0x6e2ee610 // fcmge v16.4s, v16.4s, v14.4s
+	WORD $0x6e2fe631 // fcmge v17.4s, v17.4s, v15.4s
+	WORD $0xad0744b0 // stp q16, q17, [x5, #224]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
 at112:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x4eaff400 // fmin v0.4s, v0.4s, v15.4s
-	WORD $0x4eb0f421 // fmin v1.4s, v1.4s, v16.4s
-	WORD $0x4eaff442 // fmin v2.4s, v2.4s, v15.4s
-	WORD $0x4eb0f463 // fmin v3.4s, v3.4s, v16.4s
-	WORD $0x4eaff484 // fmin v4.4s, v4.4s, v15.4s
-	WORD $0x4eb0f4a5 // fmin v5.4s, v5.4s, v16.4s
-	WORD $0x4eaff4c6 // fmin v6.4s, v6.4s, v15.4s
-	WORD $0x4eb0f4e7 // fmin v7.4s, v7.4s, v16.4s
-	WORD $0x4eaff508 // fmin v8.4s, v8.4s, v15.4s
-	WORD $0x4eb0f529 // fmin v9.4s, v9.4s, v16.4s
-	WORD $0x4eaff54a // fmin v10.4s, v10.4s, v15.4s
-	WORD $0x4eb0f56b // fmin v11.4s, v11.4s, v16.4s
-	WORD $0x4eaff58c // fmin v12.4s, v12.4s, v15.4s
-	WORD $0x4eb0f5ad // fmin v13.4s, v13.4s, v16.4s
-	WORD $0x4eaff5ce // fmin v14.4s, v14.4s, v15.4s
-	FMOVQ 112(RSP), F15
-	WORD $0x4eb0f5ef // fmin v15.4s, v15.4s, v16.4s
-	FMOVQ F15, 112(RSP)
+	WORD $0xbd400090 // ldr s16, [x4]
+	MOVD $135(RSP), R4
+	AND $-32, R4, R4
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6e20e611 // fcmge v17.4s, v16.4s, v0.4s
+	WORD $0x6e21e612 // fcmge v18.4s, v16.4s, v1.4s
+	WORD $0xad004891 // stp q17, q18, [x4]
+	WORD $0x6e22e611 // fcmge v17.4s, v16.4s, v2.4s
+	WORD $0x6e23e612 // fcmge v18.4s, v16.4s, v3.4s
+	WORD $0xad014891 // stp q17, q18, [x4, #32]
+	WORD $0x6e24e611 // fcmge v17.4s, v16.4s, v4.4s
+	WORD $0x6e25e612 // fcmge v18.4s, v16.4s, v5.4s
+	WORD $0xad024891 // stp q17, q18, [x4, #64]
+	WORD $0x6e26e611 // fcmge v17.4s, v16.4s, v6.4s
+	WORD $0x6e27e612 // fcmge v18.4s, v16.4s, v7.4s
+	WORD $0xad034891 // stp q17, q18, [x4, #96]
+	WORD $0x6e28e611 // fcmge v17.4s, v16.4s, v8.4s
+	WORD $0x6e29e612 // fcmge v18.4s, v16.4s, v9.4s
+	WORD $0xad044891 // stp q17, q18, [x4, #128]
+	WORD $0x6e2ae611 // fcmge v17.4s, v16.4s, v10.4s
+	WORD $0x6e2be612 // fcmge v18.4s, v16.4s, v11.4s
+	WORD $0xad054891 // stp q17, q18, [x4, #160]
+	WORD $0x6e2ce611 // fcmge v17.4s, v16.4s, v12.4s
+	WORD $0x6e2de612 // fcmge v18.4s, v16.4s, v13.4s
+	WORD $0xad064891 // stp q17, q18, [x4, #192]
+	WORD $0x6e2ee611 // fcmge v17.4s, v16.4s, v14.4s
+	WORD $0x6e2fe610 // fcmge v16.4s, v16.4s, v15.4s
+	WORD $0xad074091 // stp q17, q16, [x4, #224]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
+
+at79:
+	MOVWU 8(R3), R4
+	ADD R4, R1, R5
+	MOVD 8(R5), R5
+	CMP $0x00, R5
+	BEQ at113
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	ADD R2<<2, R4, R4
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
+	WORD $0xad404490 // ldp q16, q17, [x4]
+	WORD $0x6e30e410 // fcmge v16.4s, v0.4s, v16.4s
+	WORD $0x6e31e431 // fcmge v17.4s, v1.4s, v17.4s
+	WORD $0xad0044b0 // stp q16, q17, [x5]
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
+	WORD $0x6e30e450 // fcmge v16.4s, v2.4s, v16.4s
+	WORD $0x6e31e471 // fcmge v17.4s, v3.4s, v17.4s
+	WORD $0xad0144b0 // stp q16, q17, [x5, #32]
+	WORD $0xad424490 // ldp q16, q17, [x4, #64]
+	WORD $0x6e30e490 // fcmge v16.4s, v4.4s, v16.4s
+	WORD $0x6e31e4b1 // fcmge v17.4s, v5.4s, v17.4s
+	WORD $0xad0244b0 // stp q16, q17, [x5, #64]
+	WORD $0xad434490 // ldp q16, q17, [x4, #96]
+	WORD $0x6e30e4d0 // fcmge v16.4s, v6.4s, v16.4s
+	WORD $0x6e31e4f1 // fcmge v17.4s, v7.4s, v17.4s
+	WORD $0xad0344b0 // stp q16, q17, [x5, #96]
+	WORD $0xad444490 // ldp q16, q17, [x4, #128]
+	WORD $0x6e30e510 // fcmge v16.4s, v8.4s, v16.4s
+	WORD $0x6e31e531 // fcmge v17.4s, v9.4s, v17.4s
+	WORD $0xad0444b0 // stp q16, q17, [x5, #128]
+	WORD $0xad454490 // ldp q16, q17, [x4, #160]
+	WORD $0x6e30e550 // fcmge v16.4s, v10.4s, v16.4s
+	WORD $0x6e31e571 // fcmge v17.4s, v11.4s, v17.4s
+	WORD $0xad0544b0 // stp q16, q17, [x5, #160]
+	WORD $0xad464490 // ldp q16, q17, [x4, #192]
+	WORD $0x6e30e590 // fcmge v16.4s, v12.4s, v16.4s
+	WORD $0x6e31e5b1 // fcmge v17.4s, v13.4s, v17.4s
+	WORD $0xad0644b0 // stp q16, q17, [x5, #192]
+	WORD $0xad474490 // ldp q16, q17, [x4, #224]
+	WORD $0x6e30e5d0 // fcmge v16.4s, v14.4s, v16.4s
+	WORD $0x6e31e5f1 // fcmge v17.4s, v15.4s, v17.4s
+	WORD $0xad0744b0 // stp q16, q17, [x5, #224]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
 at113:
-	B at78
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400090 // ldr s16, [x4]
+	MOVD $135(RSP), R4
+	AND $-32, R4, R4
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6e30e411 // fcmge v17.4s, v0.4s, v16.4s
+	WORD $0x6e30e432 // fcmge v18.4s, v1.4s, v16.4s
+	WORD $0xad004891 // stp q17, q18, [x4]
+	WORD $0x6e30e451 // fcmge v17.4s, v2.4s, v16.4s
+	WORD $0x6e30e472 // fcmge v18.4s, v3.4s, v16.4s
+	WORD $0xad014891 // stp q17, q18, [x4, #32]
+	WORD $0x6e30e491 // fcmge v17.4s, v4.4s, v16.4s
+	WORD $0x6e30e4b2 // fcmge v18.4s, v5.4s, v16.4s
+	WORD $0xad024891 // stp q17, q18, [x4, #64]
+	WORD $0x6e30e4d1 // fcmge v17.4s, v6.4s, v16.4s
+	WORD $0x6e30e4f2 // fcmge v18.4s, v7.4s, v16.4s
+	WORD $0xad034891 // stp q17, q18, [x4, #96]
+	WORD $0x6e30e511 // fcmge v17.4s, v8.4s, v16.4s
+	WORD $0x6e30e532 // fcmge v18.4s, v9.4s, v16.4s
+	WORD $0xad044891 // stp q17, q18, [x4, #128]
+	WORD $0x6e30e551 // fcmge v17.4s, v10.4s, v16.4s
+	WORD $0x6e30e572 // fcmge v18.4s, v11.4s, v16.4s
+	WORD $0xad054891 // stp q17, q18, [x4, #160]
+	WORD $0x6e30e591 // fcmge v17.4s, v12.4s, v16.4s
+	WORD $0x6e30e5b2 // fcmge v18.4s, v13.4s, v16.4s
+	WORD $0xad064891 // stp q17, q18, [x4, #192]
+	WORD $0x6e30e5d1 // fcmge v17.4s, v14.4s, v16.4s
+	WORD $0x6e30e5f0 // fcmge v16.4s, v15.4s, v16.4s
+	WORD $0xad074091 // stp q17, q16, [x4, #224]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
-at111:
-	CMP $0x0d, R4
-	BGE at114
+at80:
+	MOVWU 8(R3), R4
+	ADD R4, R1, R5
+	MOVD 8(R5), R5
+	CMP $0x00, R5
+	BEQ at114
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	ADD R2<<2, R4, R4
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
+	WORD $0xad404490 // ldp q16, q17, [x4]
+	WORD $0x4e30e410 // fcmeq v16.4s, v0.4s, v16.4s
+	WORD $0x4e31e431 // fcmeq v17.4s, v1.4s, v17.4s
+	WORD $0xad0044b0 // stp q16, q17, [x5]
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
+	WORD $0x4e30e450 // fcmeq v16.4s, v2.4s, v16.4s
+	WORD $0x4e31e471 // fcmeq v17.4s, v3.4s, v17.4s
+	WORD $0xad0144b0 // stp q16, q17, [x5, #32]
+	WORD $0xad424490 // ldp q16, q17, [x4, #64]
+	WORD $0x4e30e490 // fcmeq v16.4s, v4.4s, v16.4s
+	WORD $0x4e31e4b1 // fcmeq v17.4s, v5.4s, v17.4s
+	WORD $0xad0244b0 // stp q16, q17, [x5, #64]
+	WORD $0xad434490 // ldp q16, q17, [x4, #96]
+	WORD $0x4e30e4d0 // fcmeq v16.4s, v6.4s, v16.4s
+	WORD $0x4e31e4f1 // fcmeq v17.4s, v7.4s, v17.4s
+	WORD $0xad0344b0 // stp q16, q17, [x5, #96]
+	WORD $0xad444490 // ldp q16, q17, [x4, #128]
+	WORD $0x4e30e510 // fcmeq v16.4s, v8.4s, v16.4s
+	WORD $0x4e31e531 // fcmeq v17.4s, v9.4s, v17.4s
+	WORD $0xad0444b0 // stp q16, q17, [x5, #128]
+	WORD $0xad454490 // ldp q16, q17, [x4, #160]
+	WORD $0x4e30e550 // fcmeq v16.4s, v10.4s, v16.4s
+	WORD $0x4e31e571 // fcmeq v17.4s, v11.4s, v17.4s
+	WORD $0xad0544b0 // stp q16, q17, [x5, #160]
+	WORD $0xad464490 // ldp q16, q17, [x4, #192]
+	WORD $0x4e30e590 // fcmeq v16.4s, v12.4s, v16.4s
+	WORD $0x4e31e5b1 // fcmeq v17.4s, v13.4s, v17.4s
+	WORD $0xad0644b0 // stp q16, q17, [x5, #192]
+	WORD $0xad474490 // ldp q16, q17, [x4, #224]
+	WORD $0x4e30e5d0 // fcmeq v16.4s, v14.4s, v16.4s
+	WORD $0x4e31e5f1 // fcmeq v17.4s, v15.4s, v17.4s
+	WORD $0xad0744b0 // stp q16, q17, [x5, #224]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
+
+at114:
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400090 // ldr s16, [x4]
+	MOVD $135(RSP), R4
+	AND $-32, R4, R4
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4e30e411 // fcmeq v17.4s, v0.4s, v16.4s
+	WORD $0x4e30e432 // fcmeq v18.4s, v1.4s, v16.4s
+	WORD $0xad004891 // stp q17, q18, [x4]
+	WORD $0x4e30e451 // fcmeq v17.4s, v2.4s, v16.4s
+	WORD $0x4e30e472 // fcmeq v18.4s, v3.4s, v16.4s
+	WORD $0xad014891 // stp q17, q18, [x4, #32]
+	WORD $0x4e30e491 // fcmeq v17.4s, v4.4s, v16.4s
+	WORD $0x4e30e4b2 // fcmeq v18.4s, v5.4s, v16.4s
+	WORD $0xad024891 // stp q17, q18, [x4, #64]
+	WORD $0x4e30e4d1 // fcmeq v17.4s, v6.4s, v16.4s
+	WORD $0x4e30e4f2 // fcmeq v18.4s, v7.4s, v16.4s
+	WORD $0xad034891 // stp q17, q18, [x4, #96]
+	WORD $0x4e30e511 // fcmeq v17.4s, v8.4s, v16.4s
+	WORD $0x4e30e532 // fcmeq v18.4s, v9.4s, v16.4s
+	WORD $0xad044891 // stp q17, q18, [x4, #128]
+	WORD $0x4e30e551 // fcmeq v17.4s, v10.4s, v16.4s
+	WORD $0x4e30e572 // fcmeq v18.4s, v11.4s, v16.4s
+	WORD $0xad054891 // stp q17, q18, [x4, #160]
+	WORD $0x4e30e591 // fcmeq v17.4s, v12.4s, v16.4s
+	WORD $0x4e30e5b2 // fcmeq v18.4s, v13.4s, v16.4s
+	WORD $0xad064891 // stp q17, q18, [x4, #192]
+	WORD $0x4e30e5d1 // fcmeq v17.4s, v14.4s, v16.4s
+	WORD $0x4e30e5f0 // fcmeq v16.4s, v15.4s, v16.4s
+	WORD $0xad074091 // stp q17, q16, [x4, #224]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
+
+at81:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
@@ -56348,61 +57131,352 @@ at111:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0xad414891 // ldp q17, q18, [x4, #32]
-	WORD $0x4ea0f5e0 // fmin v0.4s, v15.4s, v0.4s
-	WORD $0x4ea1f601 // fmin v1.4s, v16.4s, v1.4s
-	WORD $0x4ea2f622 // fmin v2.4s, v17.4s, v2.4s
-	WORD $0x4ea3f643 // fmin v3.4s, v18.4s, v3.4s
-	WORD $0xad42408f // ldp q15, q16, [x4, #64]
-	WORD $0xad434891 // ldp q17, q18, [x4, #96]
-	WORD $0x4ea4f5e4 // fmin v4.4s, v15.4s, v4.4s
-	WORD $0x4ea5f605 // fmin v5.4s, v16.4s, v5.4s
-	WORD $0x4ea6f626 // fmin v6.4s, v17.4s, v6.4s
-	WORD $0x4ea7f647 // fmin v7.4s, v18.4s, v7.4s
-	WORD $0xad44408f // ldp q15, q16, [x4, #128]
-	WORD $0xad454891 // ldp q17, q18, [x4, #160]
-	WORD $0x4ea8f5e8 // fmin v8.4s, v15.4s, v8.4s
-	WORD $0x4ea9f609 // fmin v9.4s, v16.4s, v9.4s
-	WORD $0x4eaaf62a // fmin v10.4s, v17.4s, v10.4s
-	WORD $0x4eabf64b // fmin v11.4s, v18.4s, v11.4s
-	WORD $0xad46408f // ldp q15, q16, [x4, #192]
-	WORD $0xad474891 // ldp q17, q18, [x4, #224]
-	WORD $0x4eacf5ec // fmin v12.4s, v15.4s, v12.4s
-	WORD $0x4eadf60d // fmin v13.4s, v16.4s, v13.4s
-	WORD $0x4eaef62e // fmin v14.4s, v17.4s, v14.4s
-	FMOVQ 112(RSP), F15
-	WORD $0x4eaff64f // fmin v15.4s, v18.4s, v15.4s
-	FMOVQ F15, 112(RSP)
-	B at116
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
+	WORD $0xad404490 // ldp q16, q17, [x4]
+	WORD $0xad404cb2 // ldp q18, q19, [x5]
+	WORD $0x4f210652 // sshr v18.4s, v18.4s, #31
+	WORD $0x6e701c12 // bsl v18.16b, v0.16b, v16.16b
+	WORD $0x4f210670 // sshr v16.4s, v19.4s, #31
+	WORD $0x6e711c30 // bsl v16.16b, v1.16b, v17.16b
+	WORD $0xad410480 // ldp q0, q1, [x4, #32]
+	WORD $0xad414cb1 // ldp q17, q19, [x5, #32]
+	WORD $0x4f210631 // sshr v17.4s, v17.4s, #31
+	WORD $0x6e601c51 // bsl v17.16b, v2.16b, v0.16b
+	WORD $0x4f210673 // sshr v19.4s, v19.4s, #31
+	WORD $0x6e611c73 // bsl v19.16b, v3.16b, v1.16b
+	WORD $0xad420480 // ldp q0, q1, [x4, #64]
+	WORD $0xad420ca2 // ldp q2, q3, [x5, #64]
+	WORD $0x4f210454 // sshr v20.4s, v2.4s, #31
+	WORD $0x6e601c94 // bsl v20.16b, v4.16b, v0.16b
+	WORD $0x4f210475 // sshr v21.4s, v3.4s, #31
+	WORD $0x6e611cb5 // bsl v21.16b, v5.16b, v1.16b
+	WORD $0xad430480 // ldp q0, q1, [x4, #96]
+	WORD $0xad430ca2 // ldp q2, q3, [x5, #96]
+	WORD $0x4f210456 // sshr v22.4s, v2.4s, #31
+	WORD $0x6e601cd6 // bsl v22.16b, v6.16b, v0.16b
+	WORD $0x4f210477 // sshr v23.4s, v3.4s, #31
+	WORD $0x6e611cf7 // bsl v23.16b, v7.16b, v1.16b
+	WORD $0xad440480 // ldp q0, q1, [x4, #128]
+	WORD $0xad440ca2 // ldp q2, q3, [x5, #128]
+	WORD $0x4f210458 // sshr v24.4s, v2.4s, #31
+	WORD $0x6e601d18 // bsl v24.16b, v8.16b, v0.16b
+	WORD $0x4f210479 // sshr v25.4s, v3.4s, #31
+	WORD $0x6e611d39 // bsl v25.16b, v9.16b, v1.16b
+	WORD $0xad450480 // ldp q0, q1, [x4, #160]
+	WORD $0xad450ca2 // ldp q2, q3, [x5, #160]
+	WORD $0x4f21045a // sshr v26.4s, v2.4s, #31
+	WORD $0x6e601d5a // bsl v26.16b, v10.16b, v0.16b
+	WORD $0x4f21047b // sshr v27.4s, v3.4s, #31
+	WORD $0x6e611d7b // bsl v27.16b, v11.16b, v1.16b
+	WORD $0xad460480 // ldp q0, q1, [x4, #192]
+	WORD $0xad460ca2 // ldp q2, q3, [x5, #192]
+	WORD $0x4f21045c // sshr v28.4s, v2.4s, #31
+	WORD $0x6e601d9c // bsl v28.16b, v12.16b, v0.16b
+	WORD $0x4f21047d // sshr v29.4s, v3.4s, #31
+	WORD $0x6e611dbd // bsl v29.16b, v13.16b, v1.16b
+	WORD $0xad470480 // ldp q0, q1, [x4, #224]
+	WORD $0xad470ca2 // ldp q2, q3, [x5, #224]
+	WORD $0x4f21045e // sshr v30.4s, v2.4s, #31
+	WORD $0x6e601dde // bsl v30.16b, v14.16b, v0.16b
+	WORD $0x4f21047f // sshr v31.4s, v3.4s, #31
+	WORD $0x6e611dff // bsl v31.16b, v15.16b, v1.16b
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	WORD $0x4eb21e40 // mov v0.16b, v18.16b
+	WORD $0x4eb01e01 // mov v1.16b, v16.16b
+	WORD $0x4eb11e22 // mov v2.16b, v17.16b
+	WORD $0x4eb31e63 // mov v3.16b, v19.16b
+	WORD $0x4eb41e84 // mov v4.16b, v20.16b
+	WORD $0x4eb51ea5 // mov v5.16b, v21.16b
+	WORD $0x4eb61ec6 // mov v6.16b, v22.16b
+	WORD $0x4eb71ee7 // mov v7.16b, v23.16b
+	WORD $0x4eb81f08 // mov v8.16b, v24.16b
+	WORD $0x4eb91f29 // mov v9.16b, v25.16b
+	WORD $0x4eba1f4a // mov v10.16b, v26.16b
+	WORD $0x4ebb1f6b // mov v11.16b, v27.16b
+	WORD $0x4ebc1f8c // mov v12.16b, v28.16b
+	WORD $0x4ebd1fad // mov v13.16b, v29.16b
+	WORD $0x4ebe1fce // mov v14.16b, v30.16b
+	WORD $0x4ebf1fef // mov v15.16b, v31.16b
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
 at115:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x4ea0f5e0 // fmin v0.4s, v15.4s, v0.4s
-	WORD $0x4ea1f601 // fmin v1.4s, v16.4s, v1.4s
-	WORD $0x4ea2f5e2 // fmin v2.4s, v15.4s, v2.4s
-	WORD $0x4ea3f603 // fmin v3.4s, v16.4s, v3.4s
-	WORD $0x4ea4f5e4 // fmin v4.4s, v15.4s, v4.4s
-	WORD $0x4ea5f605 // fmin v5.4s, v16.4s, v5.4s
-	WORD $0x4ea6f5e6 // fmin v6.4s, v15.4s, v6.4s
-	WORD $0x4ea7f607 // fmin v7.4s, v16.4s, v7.4s
-	WORD $0x4ea8f5e8 // fmin v8.4s, v15.4s, v8.4s
-	WORD $0x4ea9f609 // fmin v9.4s, v16.4s, v9.4s
-	WORD $0x4eaaf5ea // fmin v10.4s, v15.4s, v10.4s
-	WORD $0x4eabf60b // fmin v11.4s, v16.4s, v11.4s
-	WORD $0x4eacf5ec // fmin v12.4s, v15.4s, v12.4s
-	WORD $0x4eadf60d // fmin v13.4s, v16.4s, v13.4s
-	WORD $0x4eaef5ee // fmin v14.4s, v15.4s, v14.4s
-	FMOVQ 112(RSP), F15
-	WORD $0x4eaff60f // fmin v15.4s, v16.4s, v15.4s
-	FMOVQ F15, 112(RSP)
+	WORD $0xbd400090 // ldr s16, [x4]
+	MOVD $135(RSP), R4
+	AND $-32, R4, R4
+	WORD $0xad404891 // ldp q17, q18, [x4]
+	WORD $0x4f210631 // sshr v17.4s, v17.4s, #31
+	WORD $0x4e040613 // dup v19.4s, v16.s[0]
+	WORD $0x6eb11c13 // bit v19.16b, v0.16b, v17.16b
+	WORD $0x4f210640 // sshr v0.4s, v18.4s, #31
+	WORD $0x4e040611 // dup v17.4s, v16.s[0]
+	WORD $0x6ea01c31 // bit v17.16b, v1.16b, v0.16b
+	WORD $0xad410480 // ldp q0, q1, [x4, #32]
+	WORD $0x4f210400 // sshr v0.4s, v0.4s, #31
+	WORD $0x4e040612 // dup v18.4s, v16.s[0]
+	WORD $0x6ea01c52 // bit v18.16b, v2.16b, v0.16b
+	WORD $0x4f210420 // sshr v0.4s, v1.4s, #31
+	WORD $0x4e040614 // dup v20.4s, v16.s[0]
+	WORD $0x6ea01c74 // bit v20.16b, v3.16b, v0.16b
+	WORD $0xad420480 // ldp q0, q1, [x4, #64]
+	WORD $0x4f210400 // sshr v0.4s, v0.4s, #31
+	WORD $0x4e040615 // dup v21.4s, v16.s[0]
+	WORD $0x6ea01c95 // bit v21.16b, v4.16b, v0.16b
+	WORD $0x4f210420 // sshr v0.4s, v1.4s, #31
+	WORD $0x4e040616 // dup v22.4s, v16.s[0]
+	WORD $0x6ea01cb6 // bit v22.16b, v5.16b, v0.16b
+	WORD $0xad430480 // ldp q0, q1, [x4, #96]
+	WORD $0x4f210400 // sshr v0.4s, v0.4s, #31
+	WORD $0x4e040617 // dup v23.4s, v16.s[0]
+	WORD $0x6ea01cd7 // bit v23.16b, v6.16b, v0.16b
+	WORD $0x4f210420 // sshr v0.4s, v1.4s, #31
+	WORD $0x4e040618 // dup v24.4s, v16.s[0]
+	WORD $0x6ea01cf8 // bit v24.16b, v7.16b, v0.16b
+	WORD $0xad440480 // ldp q0, q1, [x4, #128]
+	WORD $0x4f210400 // sshr v0.4s, v0.4s, #31
+	WORD $0x4e040619 // dup v25.4s, v16.s[0]
+	WORD $0x6ea01d19 // bit v25.16b, v8.16b, v0.16b
+	WORD $0x4f210420 // sshr v0.4s, v1.4s, #31
+	WORD $0x4e04061a // dup v26.4s, v16.s[0]
+	WORD $0x6ea01d3a // bit v26.16b, v9.16b, v0.16b
+	WORD $0xad450480 // ldp q0, q1, [x4, #160]
+	WORD $0x4f210400 // sshr v0.4s, v0.4s, #31
+	WORD $0x4e04061b // dup v27.4s, v16.s[0]
+	WORD $0x6ea01d5b // bit v27.16b, v10.16b, v0.16b
+	WORD $0x4f210420 // sshr v0.4s, v1.4s, #31
+	WORD $0x4e04061c // dup v28.4s, v16.s[0]
+	WORD $0x6ea01d7c // bit v28.16b, v11.16b, v0.16b
+	WORD $0xad460480 // ldp q0, q1, [x4, #192]
+	WORD $0x4f210400 // sshr v0.4s, v0.4s, #31
+	WORD $0x4e04061d // dup v29.4s, v16.s[0]
+	WORD $0x6ea01d9d // bit v29.16b, v12.16b, v0.16b
+	WORD $0x4f210420 // sshr v0.4s, v1.4s, #31
+	WORD $0x4e04061e // dup v30.4s, v16.s[0]
+	WORD $0x6ea01dbe // bit v30.16b, v13.16b, v0.16b
+	WORD $0xad470480 // ldp q0, q1, [x4, #224]
+	WORD $0x4f210400 // sshr v0.4s, v0.4s, #31
+	WORD $0x4e04061f // dup v31.4s, v16.s[0]
+	WORD $0x6ea01ddf // bit v31.16b, v14.16b, v0.16b
+	WORD $0x4f210420 // sshr v0.4s, v1.4s, #31
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6ea01df0 // bit v16.16b, v15.16b, v0.16b
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	WORD $0x4eb31e60 // mov v0.16b, v19.16b
+	WORD $0x4eb11e21 // mov v1.16b, v17.16b
+	WORD $0x4eb21e42 // mov v2.16b, v18.16b
+	WORD $0x4eb41e83 // mov v3.16b, v20.16b
+	WORD $0x4eb51ea4 // mov v4.16b, v21.16b
+	WORD $0x4eb61ec5 // mov v5.16b, v22.16b
+	WORD $0x4eb71ee6 // mov v6.16b, v23.16b
+	WORD $0x4eb81f07 // mov v7.16b, v24.16b
+	WORD $0x4eb91f28 // mov v8.16b, v25.16b
+	WORD $0x4eba1f49 // mov v9.16b, v26.16b
+	WORD $0x4ebb1f6a // mov v10.16b, v27.16b
+	WORD $0x4ebc1f8b // mov v11.16b, v28.16b
+	WORD $0x4ebd1fac // mov v12.16b, v29.16b
+	WORD $0x4ebe1fcd // mov v13.16b, v30.16b
+	WORD $0x4ebf1fee // mov v14.16b, v31.16b
+	WORD $0x4eb01e0f // mov v15.16b, v16.16b
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
+
+at82:
+	MOVWU 8(R3), R4
+	ADD R4, R1, R5
+	MOVD 8(R5), R5
+	CMP $0x00, R5
+	BEQ at116
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	ADD R2<<2, R4, R4
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
+	WORD $0xad4044b0 // ldp q16, q17, [x5]
+	WORD $0xad404c92 // ldp q18, q19, [x4]
+	WORD $0x4f210610 // sshr v16.4s, v16.4s, #31
+	WORD $0x6e601e50 // bsl v16.16b, v18.16b, v0.16b
+	WORD $0x4f210631 // sshr v17.4s, v17.4s, #31
+	WORD $0x6e611e71 // bsl v17.16b, v19.16b, v1.16b
+	WORD $0xad4104a0 // ldp q0, q1, [x5, #32]
+	WORD $0xad414c92 // ldp q18, q19, [x4, #32]
+	WORD $0x4f210414 // sshr v20.4s, v0.4s, #31
+	WORD $0x6e621e54 // bsl v20.16b, v18.16b, v2.16b
+	WORD $0x4f210432 // sshr v18.4s, v1.4s, #31
+	WORD $0x6e631e72 // bsl v18.16b, v19.16b, v3.16b
+	WORD $0xad4204a0 // ldp q0, q1, [x5, #64]
+	WORD $0xad420c82 // ldp q2, q3, [x4, #64]
+	WORD $0x4f210413 // sshr v19.4s, v0.4s, #31
+	WORD $0x6e641c53 // bsl v19.16b, v2.16b, v4.16b
+	WORD $0x4f210435 // sshr v21.4s, v1.4s, #31
+	WORD $0x6e651c75 // bsl v21.16b, v3.16b, v5.16b
+	WORD $0xad4304a0 // ldp q0, q1, [x5, #96]
+	WORD $0xad430c82 // ldp q2, q3, [x4, #96]
+	WORD $0x4f210416 // sshr v22.4s, v0.4s, #31
+	WORD $0x6e661c56 // bsl v22.16b, v2.16b, v6.16b
+	WORD $0x4f210437 // sshr v23.4s, v1.4s, #31
+	WORD $0x6e671c77 // bsl v23.16b, v3.16b, v7.16b
+	WORD $0xad4404a0 // ldp q0, q1, [x5, #128]
+	WORD $0xad440c82 // ldp q2, q3, [x4, #128]
+	WORD $0x4f210418 // sshr v24.4s, v0.4s, #31
+	WORD $0x6e681c58 // bsl v24.16b, v2.16b, v8.16b
+	WORD $0x4f210439 // sshr v25.4s, v1.4s, #31
+	WORD $0x6e691c79 // bsl v25.16b, v3.16b, v9.16b
+	WORD $0xad4504a0 // ldp q0, q1, [x5, #160]
+	WORD $0xad450c82 // ldp q2, q3, [x4, #160]
+	WORD $0x4f21041a // sshr v26.4s, v0.4s, #31
+	WORD $0x6e6a1c5a // bsl v26.16b, v2.16b, v10.16b
+	WORD $0x4f21043b // sshr v27.4s, v1.4s, #31
+	WORD $0x6e6b1c7b // bsl v27.16b, v3.16b, v11.16b
+	WORD $0xad4604a0 // ldp q0, q1, [x5, #192]
+	WORD $0xad460c82 // ldp q2, q3, [x4, #192]
+	WORD $0x4f21041c // sshr v28.4s, v0.4s, #31
+	WORD $0x6e6c1c5c // bsl v28.16b, v2.16b, v12.16b
+	WORD $0x4f21043d // sshr v29.4s, v1.4s, #31
+	WORD $0x6e6d1c7d // bsl v29.16b, v3.16b, v13.16b
+	WORD $0xad4704a0 // ldp q0, q1, [x5, #224]
+	WORD $0xad470c82 // ldp q2, q3, [x4, #224]
+	WORD $0x4f21041e // sshr v30.4s, v0.4s, #31
+	WORD $0x6e6e1c5e // bsl v30.16b, v2.16b, v14.16b
+	WORD $0x4f21043f // sshr v31.4s, v1.4s, #31
+	WORD $0x6e6f1c7f // bsl v31.16b, v3.16b, v15.16b
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	WORD $0x4eb01e00 // mov v0.16b, v16.16b
+	WORD $0x4eb11e21 // mov v1.16b, v17.16b
+	WORD $0x4eb41e82 // mov v2.16b, v20.16b
+	WORD $0x4eb21e43 // mov v3.16b, v18.16b
+	WORD $0x4eb31e64 // mov v4.16b, v19.16b
+	WORD $0x4eb51ea5 // mov v5.16b, v21.16b
+	WORD $0x4eb61ec6 // mov v6.16b, v22.16b
+	WORD $0x4eb71ee7 // mov v7.16b, v23.16b
+	WORD $0x4eb81f08 // mov v8.16b, v24.16b
+	WORD $0x4eb91f29 // mov v9.16b, v25.16b
+	WORD $0x4eba1f4a // mov v10.16b, v26.16b
+	WORD $0x4ebb1f6b // mov v11.16b, v27.16b
+	WORD $0x4ebc1f8c // mov v12.16b, v28.16b
+	WORD $0x4ebd1fad // mov v13.16b, v29.16b
+	WORD $0x4ebe1fce // mov v14.16b, v30.16b
+	WORD $0x4ebf1fef // mov v15.16b, v31.16b
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
 at116:
-	B at78
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400090 // ldr s16, [x4]
+	MOVD $135(RSP), R4
+	AND $-32, R4, R4
+	WORD $0xad404891 // ldp q17, q18, [x4]
+	WORD $0x4f210631 // sshr v17.4s, v17.4s, #31
+	WORD $0x4e040613 // dup v19.4s, v16.s[0]
+	WORD $0x6ef11c13 // bif v19.16b, v0.16b, v17.16b
+	WORD $0x4f210640 // sshr v0.4s, v18.4s, #31
+	WORD $0x4e040611 // dup v17.4s, v16.s[0]
+	WORD $0x6ee01c31 // bif v17.16b, v1.16b, v0.16b
+	WORD $0xad410480 // ldp q0, q1, [x4, #32]
+	WORD $0x4f210400 // sshr v0.4s, v0.4s, #31
+	WORD $0x4e040612 // dup v18.4s, v16.s[0]
+	WORD $0x6ee01c52 // bif v18.16b, v2.16b, v0.16b
+	WORD $0x4f210420 // sshr v0.4s, v1.4s, #31
+	WORD $0x4e040614 // dup v20.4s, v16.s[0]
+	WORD $0x6ee01c74 // bif v20.16b, v3.16b, v0.16b
+	WORD $0xad420480 // ldp q0, q1, [x4, #64]
+	WORD $0x4f210400 // sshr v0.4s, v0.4s, #31
+	WORD $0x4e040615 // dup v21.4s, v16.s[0]
+	WORD $0x6ee01c95 // bif v21.16b, v4.16b, v0.16b
+	WORD $0x4f210420 // sshr v0.4s, v1.4s, #31
+	WORD $0x4e040616 // dup v22.4s, v16.s[0]
+	WORD $0x6ee01cb6 // bif v22.16b, v5.16b, v0.16b
+	WORD $0xad430480 // ldp q0, q1, [x4, #96]
+	WORD $0x4f210400 // sshr v0.4s, v0.4s, #31
+	WORD $0x4e040617 // dup v23.4s, v16.s[0]
+	WORD $0x6ee01cd7 // bif v23.16b, v6.16b, v0.16b
+	WORD $0x4f210420 // sshr v0.4s, v1.4s, #31
+	WORD $0x4e040618 // dup v24.4s, v16.s[0]
+	WORD $0x6ee01cf8 // bif v24.16b, v7.16b, v0.16b
+	WORD $0xad440480 // ldp q0, q1, [x4, #128]
+	WORD $0x4f210400 // sshr v0.4s, v0.4s, #31
+	WORD $0x4e040619 // dup v25.4s, v16.s[0]
+	WORD $0x6ee01d19 // bif v25.16b, v8.16b, v0.16b
+	WORD $0x4f210420 // sshr v0.4s, v1.4s, #31
+	WORD $0x4e04061a // dup v26.4s, v16.s[0]
+	WORD $0x6ee01d3a // bif v26.16b, v9.16b, v0.16b
+	WORD $0xad450480 // ldp q0, q1, [x4, #160]
+	WORD $0x4f210400 // sshr v0.4s, v0.4s, #31
+	WORD $0x4e04061b // dup v27.4s, v16.s[0]
+	WORD $0x6ee01d5b // bif v27.16b, v10.16b, v0.16b
+	WORD $0x4f210420 // sshr v0.4s, v1.4s, #31
+	WORD $0x4e04061c // dup v28.4s, v16.s[0]
+	WORD $0x6ee01d7c // bif v28.16b, v11.16b, v0.16b
+	WORD $0xad460480 // ldp q0, q1, [x4, #192]
+	WORD $0x4f210400 // sshr v0.4s, v0.4s, #31
+	WORD $0x4e04061d // dup v29.4s, v16.s[0]
+	WORD $0x6ee01d9d // bif v29.16b, v12.16b, v0.16b
+	WORD $0x4f210420 // sshr v0.4s, v1.4s, #31
+	WORD $0x4e04061e // dup v30.4s, v16.s[0]
+	WORD $0x6ee01dbe // bif v30.16b, v13.16b, v0.16b
+	WORD $0xad470480 // ldp q0, q1, [x4, #224]
+	WORD $0x4f210400 // sshr v0.4s, v0.4s, #31
+	WORD $0x4e04061f // dup v31.4s, v16.s[0]
+	WORD $0x6ee01ddf // bif v31.16b, v14.16b, v0.16b
+	WORD $0x4f210420 // sshr v0.4s, v1.4s, #31
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6ee01df0 // bif v16.16b, v15.16b, v0.16b
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	WORD $0x4eb31e60 // mov v0.16b, v19.16b
+	WORD $0x4eb11e21 // mov v1.16b, v17.16b
+	WORD $0x4eb21e42 // mov v2.16b, v18.16b
+	WORD $0x4eb41e83 // mov v3.16b, v20.16b
+	WORD $0x4eb51ea4 // mov v4.16b, v21.16b
+	WORD $0x4eb61ec5 // mov v5.16b, v22.16b
+	WORD $0x4eb71ee6 // mov v6.16b, v23.16b
+	WORD $0x4eb81f07 // mov v7.16b, v24.16b
+	WORD $0x4eb91f28 // mov v8.16b, v25.16b
+	WORD $0x4eba1f49 // mov v9.16b, v26.16b
+	WORD $0x4ebb1f6a // mov v10.16b, v27.16b
+	WORD $0x4ebc1f8b // mov v11.16b, v28.16b
+	WORD $0x4ebd1fac // mov v12.16b, v29.16b
+	WORD $0x4ebe1fcd // mov v13.16b, v30.16b
+	WORD $0x4ebf1fee // mov v14.16b, v31.16b
+	WORD $0x4eb01e0f // mov v15.16b, v16.16b
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
-at114:
+at83:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
@@ -56410,1596 +57484,270 @@ at114:
 	BEQ at117
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
-	ADD R2<<2, R4, R4
-	MOVWU 4(R3), R5
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	ADD R2, R5, R5
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x6ea0e5ef // fcmgt v15.4s, v15.4s, v0.4s
-	WORD $0x6ea1e610 // fcmgt v16.4s, v16.4s, v1.4s
-	WORD $0xad414891 // ldp q17, q18, [x4, #32]
-	WORD $0x6ea2e631 // fcmgt v17.4s, v17.4s, v2.4s
-	WORD $0x6ea3e652 // fcmgt v18.4s, v18.4s, v3.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d8000af // str q15, [x5]
-	WORD $0xad42408f // ldp q15, q16, [x4, #64]
-	WORD $0x6ea4e5ef // fcmgt v15.4s, v15.4s, v4.4s
-	WORD $0x6ea5e610 // fcmgt v16.4s, v16.4s, v5.4s
-	WORD $0xad434891 // ldp q17, q18, [x4, #96]
-	WORD $0x6ea6e631 // fcmgt v17.4s, v17.4s, v6.4s
-	WORD $0x6ea7e652 // fcmgt v18.4s, v18.4s, v7.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d8004af // str q15, [x5, #16]
-	WORD $0xad44408f // ldp q15, q16, [x4, #128]
-	WORD $0x6ea8e5ef // fcmgt v15.4s, v15.4s, v8.4s
-	WORD $0x6ea9e610 // fcmgt v16.4s, v16.4s, v9.4s
-	WORD $0xad454891 // ldp q17, q18, [x4, #160]
-	WORD $0x6eaae631 // fcmgt v17.4s, v17.4s, v10.4s
-	WORD $0x6eabe652 // fcmgt v18.4s, v18.4s, v11.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d8008af // str q15, [x5, #32]
-	WORD $0xad46408f // ldp q15, q16, [x4, #192]
-	WORD $0x6eace5ef // fcmgt v15.4s, v15.4s, v12.4s
-	WORD $0x6eade610 // fcmgt v16.4s, v16.4s, v13.4s
-	WORD $0xad474891 // ldp q17, q18, [x4, #224]
-	WORD $0x6eaee631 // fcmgt v17.4s, v17.4s, v14.4s
-	FMOVQ 112(RSP), F19
-	WORD $0x6eb3e652 // fcmgt v18.4s, v18.4s, v19.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d800caf // str q15, [x5, #48]
-	B at118
+	ADD R2, R4, R4
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
+	WORD $0xfd400090 // ldr d16, [x4]
+	WORD $0x2f08a610 // uxtl v16.8h, v16.8b
+	WORD $0x2f10a611 // uxtl v17.4s, v16.4h
+	WORD $0x6f10a610 // uxtl2 v16.4s, v16.8h
+	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
+	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
+	WORD $0xad0040b1 // stp q17, q16, [x5]
+	WORD $0xfd400490 // ldr d16, [x4, #8]
+	WORD $0x2f08a610 // uxtl v16.8h, v16.8b
+	WORD $0x2f10a611 // uxtl v17.4s, v16.4h
+	WORD $0x6f10a610 // uxtl2 v16.4s, v16.8h
+	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
+	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
+	WORD $0xad0140b1 // stp q17, q16, [x5, #32]
+	WORD $0xfd400890 // ldr d16, [x4, #16]
+	WORD $0x2f08a610 // uxtl v16.8h, v16.8b
+	WORD $0x2f10a611 // uxtl v17.4s, v16.4h
+	WORD $0x6f10a610 // uxtl2 v16.4s, v16.8h
+	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
+	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
+	WORD $0xad0240b1 // stp q17, q16, [x5, #64]
+	WORD $0xfd400c90 // ldr d16, [x4, #24]
+	WORD $0x2f08a610 // uxtl v16.8h, v16.8b
+	WORD $0x2f10a611 // uxtl v17.4s, v16.4h
+	WORD $0x6f10a610 // uxtl2 v16.4s, v16.8h
+	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
+	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
+	WORD $0xad0340b1 // stp q17, q16, [x5, #96]
+	WORD $0xfd401090 // ldr d16, [x4, #32]
+	WORD $0x2f08a610 // uxtl v16.8h, v16.8b
+	WORD $0x2f10a611 // uxtl v17.4s, v16.4h
+	WORD $0x6f10a610 // uxtl2 v16.4s, v16.8h
+	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
+	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
+	WORD $0xad0440b1 // stp q17, q16, [x5, #128]
+	WORD $0xfd401490 // ldr d16, [x4, #40]
+	WORD $0x2f08a610 // uxtl v16.8h, v16.8b
+	WORD $0x2f10a611 // uxtl v17.4s, v16.4h
+	WORD $0x6f10a610 // uxtl2 v16.4s, v16.8h
+	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
+	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
+	WORD $0xad0540b1 // stp q17, q16, [x5, #160]
+	WORD $0xfd401890 // ldr d16, [x4, #48]
+	WORD $0x2f08a610 // uxtl v16.8h, v16.8b
+	WORD $0x2f10a611 // uxtl v17.4s, v16.4h
+	WORD $0x6f10a610 // uxtl2 v16.4s, v16.8h
+	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
+	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
+	WORD $0xad0640b1 // stp q17, q16, [x5, #192]
+	WORD $0xfd401c90 // ldr d16, [x4, #56]
+	WORD $0x2f08a610 // uxtl v16.8h, v16.8b
+	WORD $0x2f10a611 // uxtl v17.4s, v16.4h
+	WORD $0x6f10a610 // uxtl2 v16.4s, v16.8h
+	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
+	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
+	WORD $0xad0740b1 // stp q17, q16, [x5, #224]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x12, R4
+	BEQ at81
+	CMP $0x13, R4
+	BEQ at82
+	B at62
 
 at117:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	MOVWU 4(R3), R4
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2, R4, R4
-	WORD $0x6ea0e5f1 // fcmgt v17.4s, v15.4s, v0.4s
-	WORD $0x6ea1e612 // fcmgt v18.4s, v16.4s, v1.4s
-	WORD $0x6ea2e5f3 // fcmgt v19.4s, v15.4s, v2.4s
-	WORD $0x6ea3e614 // fcmgt v20.4s, v16.4s, v3.4s
-	WORD $0x4e531a31 // uzp1 v17.8h, v17.8h, v19.8h
-	WORD $0x4e541a52 // uzp1 v18.8h, v18.8h, v20.8h
-	WORD $0x4ed23a33 // zip1 v19.2d, v17.2d, v18.2d
-	WORD $0x4ed27a31 // zip2 v17.2d, v17.2d, v18.2d
-	WORD $0x4e111a71 // uzp1 v17.16b, v19.16b, v17.16b
-	WORD $0x4e20ba31 // abs v17.16b, v17.16b
-	WORD $0x3d800091 // str q17, [x4]
-	WORD $0x6ea4e5f1 // fcmgt v17.4s, v15.4s, v4.4s
-	WORD $0x6ea5e612 // fcmgt v18.4s, v16.4s, v5.4s
-	WORD $0x6ea6e5f3 // fcmgt v19.4s, v15.4s, v6.4s
-	WORD $0x6ea7e614 // fcmgt v20.4s, v16.4s, v7.4s
-	WORD $0x4e531a31 // uzp1 v17.8h, v17.8h, v19.8h
-	WORD $0x4e541a52 // uzp1 v18.8h, v18.8h, v20.8h
-	WORD $0x4ed23a33 // zip1 v19.2d, v17.2d, v18.2d
-	WORD $0x4ed27a31 // zip2 v17.2d, v17.2d, v18.2d
-	WORD $0x4e111a71 // uzp1 v17.16b, v19.16b, v17.16b
-	WORD $0x4e20ba31 // abs v17.16b, v17.16b
-	WORD $0x3d800491 // str q17, [x4, #16]
-	WORD $0x6ea8e5f1 // fcmgt v17.4s, v15.4s, v8.4s
-	WORD $0x6ea9e612 // fcmgt v18.4s, v16.4s, v9.4s
-	WORD $0x6eaae5f3 // fcmgt v19.4s, v15.4s, v10.4s
-	WORD $0x6eabe614 // fcmgt v20.4s, v16.4s, v11.4s
-	WORD $0x4e531a31 // uzp1 v17.8h, v17.8h, v19.8h
-	WORD $0x4e541a52 // uzp1 v18.8h, v18.8h, v20.8h
-	WORD $0x4ed23a33 // zip1 v19.2d, v17.2d, v18.2d
-	WORD $0x4ed27a31 // zip2 v17.2d, v17.2d, v18.2d
-	WORD $0x4e111a71 // uzp1 v17.16b, v19.16b, v17.16b
-	WORD $0x4e20ba31 // abs v17.16b, v17.16b
-	WORD $0x3d800891 // str q17, [x4, #32]
-	WORD $0x6eace5f1 // fcmgt v17.4s, v15.4s, v12.4s
-	WORD $0x6eade612 // fcmgt v18.4s, v16.4s, v13.4s
-	WORD $0x6eaee5ef // fcmgt v15.4s, v15.4s, v14.4s
-	FMOVQ 112(RSP), F19
-	WORD $0x6eb3e610 // fcmgt v16.4s, v16.4s, v19.4s
-	WORD $0x4e4f1a2f // uzp1 v15.8h, v17.8h, v15.8h
-	WORD $0x4e501a50 // uzp1 v16.8h, v18.8h, v16.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d800c8f // str q15, [x4, #48]
-
-at118:
-	B at78
-
-at101:
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
+	WORD $0xfd400090 // ldr d16, [x4]
+	WORD $0x2f08a610 // uxtl v16.8h, v16.8b
+	WORD $0x2f10a611 // uxtl v17.4s, v16.4h
+	WORD $0x6f10a610 // uxtl2 v16.4s, v16.8h
+	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
+	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
+	WORD $0xad0040b1 // stp q17, q16, [x5]
+	WORD $0xfd400090 // ldr d16, [x4]
+	WORD $0x2f08a610 // uxtl v16.8h, v16.8b
+	WORD $0x2f10a611 // uxtl v17.4s, v16.4h
+	WORD $0x6f10a610 // uxtl2 v16.4s, v16.8h
+	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
+	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
+	WORD $0xad0140b1 // stp q17, q16, [x5, #32]
+	WORD $0xfd400090 // ldr d16, [x4]
+	WORD $0x2f08a610 // uxtl v16.8h, v16.8b
+	WORD $0x2f10a611 // uxtl v17.4s, v16.4h
+	WORD $0x6f10a610 // uxtl2 v16.4s, v16.8h
+	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
+	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
+	WORD $0xad0240b1 // stp q17, q16, [x5, #64]
+	WORD $0xfd400090 // ldr d16, [x4]
+	WORD $0x2f08a610 // uxtl v16.8h, v16.8b
+	WORD $0x2f10a611 // uxtl v17.4s, v16.4h
+	WORD $0x6f10a610 // uxtl2 v16.4s, v16.8h
+	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
+	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
+	WORD $0xad0340b1 // stp q17, q16, [x5, #96]
+	WORD $0xfd400090 // ldr d16, [x4]
+	WORD $0x2f08a610 // uxtl v16.8h, v16.8b
+	WORD $0x2f10a611 // uxtl v17.4s, v16.4h
+	WORD $0x6f10a610 // uxtl2 v16.4s, v16.8h
+	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
+	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
+	WORD $0xad0440b1 // stp q17, q16, [x5, #128]
+	WORD $0xfd400090 // ldr d16, [x4]
+	WORD $0x2f08a610 // uxtl v16.8h, v16.8b
+	WORD $0x2f10a611 // uxtl v17.4s, v16.4h
+	WORD $0x6f10a610 // uxtl2 v16.4s, v16.8h
+	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
+	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
+	WORD $0xad0540b1 // stp q17, q16, [x5, #160]
+	WORD $0xfd400090 // ldr d16, [x4]
+	WORD $0x2f08a610 // uxtl v16.8h, v16.8b
+	WORD $0x2f10a611 // uxtl v17.4s, v16.4h
+	WORD $0x6f10a610 // uxtl2 v16.4s, v16.8h
+	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
+	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
+	WORD $0xad0640b1 // stp q17, q16, [x5, #192]
+	WORD $0xfd400090 // ldr d16, [x4]
+	WORD $0x2f08a610 // uxtl v16.8h, v16.8b
+	WORD $0x2f10a611 // uxtl v17.4s, v16.4h
+	WORD $0x6f10a610 // uxtl2 v16.4s, v16.8h
+	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
+	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
+	WORD $0xad0740b1 // stp q17, q16, [x5, #224]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
 	CMP $0x12, R4
-	BGE at119
-	CMP $0x0f, R4
-	BGE at120
-	MOVWU 8(R3), R4
-	ADD R4, R1, R5
-	MOVD 8(R5), R5
-	CMP $0x00, R5
-	BEQ at121
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2<<2, R4, R4
-	MOVWU 4(R3), R5
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	ADD R2, R5, R5
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x6eafe40f // fcmgt v15.4s, v0.4s, v15.4s
-	WORD $0x6eb0e430 // fcmgt v16.4s, v1.4s, v16.4s
-	WORD $0xad414891 // ldp q17, q18, [x4, #32]
-	WORD $0x6eb1e451 // fcmgt v17.4s, v2.4s, v17.4s
-	WORD $0x6eb2e472 // fcmgt v18.4s, v3.4s, v18.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d8000af // str q15, [x5]
-	WORD $0xad42408f // ldp q15, q16, [x4, #64]
-	WORD $0x6eafe48f // fcmgt v15.4s, v4.4s, v15.4s
-	WORD $0x6eb0e4b0 // fcmgt v16.4s, v5.4s, v16.4s
-	WORD $0xad434891 // ldp q17, q18, [x4, #96]
-	WORD $0x6eb1e4d1 // fcmgt v17.4s, v6.4s, v17.4s
-	WORD $0x6eb2e4f2 // fcmgt v18.4s, v7.4s, v18.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d8004af // str q15, [x5, #16]
-	WORD $0xad44408f // ldp q15, q16, [x4, #128]
-	WORD $0x6eafe50f // fcmgt v15.4s, v8.4s, v15.4s
-	WORD $0x6eb0e530 // fcmgt v16.4s, v9.4s, v16.4s
-	WORD $0xad454891 // ldp q17, q18, [x4, #160]
-	WORD $0x6eb1e551 // fcmgt v17.4s, v10.4s, v17.4s
-	WORD $0x6eb2e572 // fcmgt v18.4s, v11.4s, v18.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d8008af // str q15, [x5, #32]
-	WORD $0xad46408f // ldp q15, q16, [x4, #192]
-	WORD $0x6eafe58f // fcmgt v15.4s, v12.4s, v15.4s
-	WORD $0x6eb0e5b0 // fcmgt v16.4s, v13.4s, v16.4s
-	WORD $0xad474891 // ldp q17, q18, [x4, #224]
-	WORD $0x6eb1e5d1 // fcmgt v17.4s, v14.4s, v17.4s
-	FMOVQ 112(RSP), F19
-	WORD $0x6eb2e672 // fcmgt v18.4s, v19.4s, v18.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d800caf // str q15, [x5, #48]
-	B at122
-
-at121:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	MOVWU 4(R3), R4
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2, R4, R4
-	WORD $0x6eafe411 // fcmgt v17.4s, v0.4s, v15.4s
-	WORD $0x6eb0e432 // fcmgt v18.4s, v1.4s, v16.4s
-	WORD $0x6eafe453 // fcmgt v19.4s, v2.4s, v15.4s
-	WORD $0x6eb0e474 // fcmgt v20.4s, v3.4s, v16.4s
-	WORD $0x4e531a31 // uzp1 v17.8h, v17.8h, v19.8h
-	WORD $0x4e541a52 // uzp1 v18.8h, v18.8h, v20.8h
-	WORD $0x4ed23a33 // zip1 v19.2d, v17.2d, v18.2d
-	WORD $0x4ed27a31 // zip2 v17.2d, v17.2d, v18.2d
-	WORD $0x4e111a71 // uzp1 v17.16b, v19.16b, v17.16b
-	WORD $0x4e20ba31 // abs v17.16b, v17.16b
-	WORD $0x3d800091 // str q17, [x4]
-	WORD $0x6eafe491 // fcmgt v17.4s, v4.4s, v15.4s
-	WORD $0x6eb0e4b2 // fcmgt v18.4s, v5.4s, v16.4s
-	WORD $0x6eafe4d3 // fcmgt v19.4s, v6.4s, v15.4s
-	WORD $0x6eb0e4f4 // fcmgt v20.4s, v7.4s, v16.4s
-	WORD $0x4e531a31 // uzp1 v17.8h, v17.8h, v19.8h
-	WORD $0x4e541a52 // uzp1 v18.8h, v18.8h, v20.8h
-	WORD $0x4ed23a33 // zip1 v19.2d, v17.2d, v18.2d
-	WORD $0x4ed27a31 // zip2 v17.2d, v17.2d, v18.2d
-	WORD $0x4e111a71 // uzp1 v17.16b, v19.16b, v17.16b
-	WORD $0x4e20ba31 // abs v17.16b, v17.16b
-	WORD $0x3d800491 // str q17, [x4, #16]
-	WORD $0x6eafe511 // fcmgt v17.4s, v8.4s, v15.4s
-	WORD $0x6eb0e532 // fcmgt v18.4s, v9.4s, v16.4s
-	WORD $0x6eafe553 // fcmgt v19.4s, v10.4s, v15.4s
-	WORD $0x6eb0e574 // fcmgt v20.4s, v11.4s, v16.4s
-	WORD $0x4e531a31 // uzp1 v17.8h, v17.8h, v19.8h
-	WORD $0x4e541a52 // uzp1 v18.8h, v18.8h, v20.8h
-	WORD $0x4ed23a33 // zip1 v19.2d, v17.2d, v18.2d
-	WORD $0x4ed27a31 // zip2 v17.2d, v17.2d, v18.2d
-	WORD $0x4e111a71 // uzp1 v17.16b, v19.16b, v17.16b
-	WORD $0x4e20ba31 // abs v17.16b, v17.16b
-	WORD $0x3d800891 // str q17, [x4, #32]
-	WORD $0x6eafe591 // fcmgt v17.4s, v12.4s, v15.4s
-	WORD $0x6eb0e5b2 // fcmgt v18.4s, v13.4s, v16.4s
-	WORD $0x6eafe5cf // fcmgt v15.4s, v14.4s, v15.4s
-	FMOVQ 112(RSP), F19
-	WORD $0x6eb0e670 // fcmgt v16.4s, v19.4s, v16.4s
-	WORD $0x4e4f1a2f // uzp1 v15.8h, v17.8h, v15.8h
-	WORD $0x4e501a50 // uzp1 v16.8h, v18.8h, v16.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d800c8f // str q15, [x4, #48]
-
-at122:
-	B at78
-
-at120:
-	CMP $0x10, R4
-	BGE at123
-	MOVWU 8(R3), R4
-	ADD R4, R1, R5
-	MOVD 8(R5), R5
-	CMP $0x00, R5
-	BEQ at124
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2<<2, R4, R4
-	MOVWU 4(R3), R5
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	ADD R2, R5, R5
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x6e20e5ef // fcmge v15.4s, v15.4s, v0.4s
-	WORD $0x6e21e610 // fcmge v16.4s, v16.4s, v1.4s
-	WORD $0xad414891 // ldp q17, q18, [x4, #32]
-	WORD $0x6e22e631 // fcmge v17.4s, v17.4s, v2.4s
-	WORD $0x6e23e652 // fcmge v18.4s, v18.4s, v3.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d8000af // str q15, [x5]
-	WORD $0xad42408f // ldp q15, q16, [x4, #64]
-	WORD $0x6e24e5ef // fcmge v15.4s, v15.4s, v4.4s
-	WORD $0x6e25e610 // fcmge v16.4s, v16.4s, v5.4s
-	WORD $0xad434891 // ldp q17, q18, [x4, #96]
-	WORD $0x6e26e631 // fcmge v17.4s, v17.4s, v6.4s
-	WORD $0x6e27e652 // fcmge v18.4s, v18.4s, v7.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d8004af // str q15, [x5, #16]
-	WORD $0xad44408f // ldp q15, q16, [x4, #128]
-	WORD $0x6e28e5ef // fcmge v15.4s, v15.4s, v8.4s
-	WORD $0x6e29e610 // fcmge v16.4s, v16.4s, v9.4s
-	WORD $0xad454891 // ldp q17, q18, [x4, #160]
-	WORD $0x6e2ae631 // fcmge v17.4s, v17.4s, v10.4s
-	WORD $0x6e2be652 // fcmge v18.4s, v18.4s, v11.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d8008af // str q15, [x5, #32]
-	WORD $0xad46408f // ldp q15, q16, [x4, #192]
-	WORD $0x6e2ce5ef // fcmge v15.4s, v15.4s, v12.4s
-	WORD $0x6e2de610 // fcmge v16.4s, v16.4s, v13.4s
-	WORD $0xad474891 // ldp q17, q18, [x4, #224]
-	WORD $0x6e2ee631 // fcmge v17.4s, v17.4s, v14.4s
-	FMOVQ 112(RSP), F19
-	WORD $0x6e33e652 // fcmge v18.4s, v18.4s, v19.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d800caf // str q15, [x5, #48]
-	B at125
-
-at124:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	MOVWU 4(R3), R4
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2, R4, R4
-	WORD $0x6e20e5f1 // fcmge v17.4s, v15.4s, v0.4s
-	WORD $0x6e21e612 // fcmge v18.4s, v16.4s, v1.4s
-	WORD $0x6e22e5f3 // fcmge v19.4s, v15.4s, v2.4s
-	WORD $0x6e23e614 // fcmge v20.4s, v16.4s, v3.4s
-	WORD $0x4e531a31 // uzp1 v17.8h, v17.8h, v19.8h
-	WORD $0x4e541a52 // uzp1 v18.8h, v18.8h, v20.8h
-	WORD $0x4ed23a33 // zip1 v19.2d, v17.2d, v18.2d
-	WORD $0x4ed27a31 // zip2 v17.2d, v17.2d, v18.2d
-	WORD $0x4e111a71 // uzp1 v17.16b, v19.16b, v17.16b
-	WORD $0x4e20ba31 // abs v17.16b, v17.16b
-	WORD $0x3d800091 // str q17, [x4]
-	WORD $0x6e24e5f1 // fcmge v17.4s, v15.4s, v4.4s
-	WORD $0x6e25e612 // fcmge v18.4s, v16.4s, v5.4s
-	WORD $0x6e26e5f3 // fcmge v19.4s, v15.4s, v6.4s
-	WORD $0x6e27e614 // fcmge v20.4s, v16.4s, v7.4s
-	WORD $0x4e531a31 // uzp1 v17.8h, v17.8h, v19.8h
-	WORD $0x4e541a52 // uzp1 v18.8h, v18.8h, v20.8h
-	WORD $0x4ed23a33 // zip1 v19.2d, v17.2d, v18.2d
-	WORD $0x4ed27a31 // zip2 v17.2d, v17.2d, v18.2d
-	WORD $0x4e111a71 // uzp1 v17.16b, v19.16b, v17.16b
-	WORD $0x4e20ba31 // abs v17.16b, v17.16b
-	WORD $0x3d800491 // str q17, [x4, #16]
-	WORD $0x6e28e5f1 // fcmge v17.4s, v15.4s, v8.4s
-	WORD $0x6e29e612 // fcmge v18.4s, v16.4s, v9.4s
-	WORD $0x6e2ae5f3 // fcmge v19.4s, v15.4s, v10.4s
-	WORD $0x6e2be614 // fcmge v20.4s, v16.4s, v11.4s
-	WORD $0x4e531a31 // uzp1 v17.8h, v17.8h, v19.8h
-	WORD $0x4e541a52 // uzp1 v18.8h, v18.8h, v20.8h
-	WORD $0x4ed23a33 // zip1 v19.2d, v17.2d, v18.2d
-	WORD $0x4ed27a31 // zip2 v17.2d, v17.2d, v18.2d
-	WORD $0x4e111a71 // uzp1 v17.16b, v19.16b, v17.16b
-	WORD $0x4e20ba31 // abs v17.16b, v17.16b
-	WORD $0x3d800891 // str q17, [x4, #32]
-	WORD $0x6e2ce5f1 // fcmge v17.4s, v15.4s, v12.4s
-	WORD $0x6e2de612 // fcmge v18.4s, v16.4s, v13.4s
-	WORD $0x6e2ee5ef // fcmge v15.4s, v15.4s, v14.4s
-	FMOVQ 112(RSP), F19
-	WORD $0x6e33e610 // fcmge v16.4s, v16.4s, v19.4s
-	WORD $0x4e4f1a2f // uzp1 v15.8h, v17.8h, v15.8h
-	WORD $0x4e501a50 // uzp1 v16.8h, v18.8h, v16.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d800c8f // str q15, [x4, #48]
-
-at125:
-	B at78
-
-at123:
-	CMP $0x11, R4
-	BGE at126
-	MOVWU 8(R3), R4
-	ADD R4, R1, R5
-	MOVD 8(R5), R5
-	CMP $0x00, R5
-	BEQ at127
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2<<2, R4, R4
-	MOVWU 4(R3), R5
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	ADD R2, R5, R5
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x6e2fe40f // fcmge v15.4s, v0.4s, v15.4s
-	WORD $0x6e30e430 // fcmge v16.4s, v1.4s, v16.4s
-	WORD $0xad414891 // ldp q17, q18, [x4, #32]
-	WORD $0x6e31e451 // fcmge v17.4s, v2.4s, v17.4s
-	WORD $0x6e32e472 // fcmge v18.4s, v3.4s, v18.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d8000af // str q15, [x5]
-	WORD $0xad42408f // ldp q15, q16, [x4, #64]
-	WORD $0x6e2fe48f // fcmge v15.4s, v4.4s, v15.4s
-	WORD $0x6e30e4b0 // fcmge v16.4s, v5.4s, v16.4s
-	WORD $0xad434891 // ldp q17, q18, [x4, #96]
-	WORD $0x6e31e4d1 // fcmge v17.4s, v6.4s, v17.4s
-	WORD $0x6e32e4f2 // fcmge v18.4s, v7.4s, v18.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d8004af // str q15, [x5, #16]
-	WORD $0xad44408f // ldp q15, q16, [x4, #128]
-	WORD $0x6e2fe50f // fcmge v15.4s, v8.4s, v15.4s
-	WORD $0x6e30e530 // fcmge v16.4s, v9.4s, v16.4s
-	WORD $0xad454891 // ldp q17, q18, [x4, #160]
-	WORD $0x6e31e551 // fcmge v17.4s, v10.4s, v17.4s
-	WORD $0x6e32e572 // fcmge v18.4s, v11.4s, v18.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d8008af // str q15, [x5, #32]
-	WORD $0xad46408f // ldp q15, q16, [x4, #192]
-	WORD $0x6e2fe58f // fcmge v15.4s, v12.4s, v15.4s
-	WORD $0x6e30e5b0 // fcmge v16.4s, v13.4s, v16.4s
-	WORD $0xad474891 // ldp q17, q18, [x4, #224]
-	WORD $0x6e31e5d1 // fcmge v17.4s, v14.4s, v17.4s
-	FMOVQ 112(RSP), F19
-	WORD $0x6e32e672 // fcmge v18.4s, v19.4s, v18.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d800caf // str q15, [x5, #48]
-	B at128
-
-at127:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	MOVWU 4(R3), R4
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2, R4, R4
-	WORD $0x6e2fe411 // fcmge v17.4s, v0.4s, v15.4s
-	WORD $0x6e30e432 // fcmge v18.4s, v1.4s, v16.4s
-	WORD $0x6e2fe453 // fcmge v19.4s, v2.4s, v15.4s
-	WORD $0x6e30e474 // fcmge v20.4s, v3.4s, v16.4s
-	WORD $0x4e531a31 // uzp1 v17.8h, v17.8h, v19.8h
-	WORD $0x4e541a52 // uzp1 v18.8h, v18.8h, v20.8h
-	WORD $0x4ed23a33 // zip1 v19.2d, v17.2d, v18.2d
-	WORD $0x4ed27a31 // zip2 v17.2d, v17.2d, v18.2d
-	WORD $0x4e111a71 // uzp1 v17.16b, v19.16b, v17.16b
-	WORD $0x4e20ba31 // abs v17.16b, v17.16b
-	WORD $0x3d800091 // str q17, [x4]
-	WORD $0x6e2fe491 // fcmge v17.4s, v4.4s, v15.4s
-	WORD $0x6e30e4b2 // fcmge v18.4s, v5.4s, v16.4s
-	WORD $0x6e2fe4d3 // fcmge v19.4s, v6.4s, v15.4s
-	WORD $0x6e30e4f4 // fcmge v20.4s, v7.4s, v16.4s
-	WORD $0x4e531a31 // uzp1 v17.8h, v17.8h, v19.8h
-	WORD $0x4e541a52 // uzp1 v18.8h, v18.8h, v20.8h
-	WORD $0x4ed23a33 // zip1 v19.2d, v17.2d, v18.2d
-	WORD $0x4ed27a31 // zip2 v17.2d, v17.2d, v18.2d
-	WORD $0x4e111a71 // uzp1 v17.16b, v19.16b, v17.16b
-	WORD $0x4e20ba31 // abs v17.16b, v17.16b
-	WORD $0x3d800491 // str q17, [x4, #16]
-	WORD $0x6e2fe511 // fcmge v17.4s, v8.4s, v15.4s
-	WORD $0x6e30e532 // fcmge v18.4s, v9.4s, v16.4s
-	WORD $0x6e2fe553 // fcmge v19.4s, v10.4s, v15.4s
-	WORD $0x6e30e574 // fcmge v20.4s, v11.4s, v16.4s
-	WORD $0x4e531a31 // uzp1 v17.8h, v17.8h, v19.8h
-	WORD $0x4e541a52 // uzp1 v18.8h, v18.8h, v20.8h
-	WORD $0x4ed23a33 // zip1 v19.2d, v17.2d, v18.2d
-	WORD $0x4ed27a31 // zip2 v17.2d, v17.2d, v18.2d
-	WORD $0x4e111a71 // uzp1 v17.16b, v19.16b, v17.16b
-	WORD $0x4e20ba31 // abs v17.16b, v17.16b
-	WORD $0x3d800891 // str q17, [x4, #32]
-	WORD $0x6e2fe591 // fcmge v17.4s, v12.4s, v15.4s
-	WORD $0x6e30e5b2 // fcmge v18.4s, v13.4s, v16.4s
-	WORD $0x6e2fe5cf // fcmge v15.4s, v14.4s, v15.4s
-	FMOVQ 112(RSP), F19
-	WORD $0x6e30e670 // fcmge v16.4s, v19.4s, v16.4s
-	WORD $0x4e4f1a2f // uzp1 v15.8h, v17.8h, v15.8h
-	WORD $0x4e501a50 // uzp1 v16.8h, v18.8h, v16.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d800c8f // str q15, [x4, #48]
-
-at128:
-	B at78
-
-at126:
-	MOVWU 8(R3), R4
-	ADD R4, R1, R5
-	MOVD 8(R5), R5
-	CMP $0x00, R5
-	BEQ at129
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2<<2, R4, R4
-	MOVWU 4(R3), R5
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	ADD R2, R5, R5
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	WORD $0x4e2fe40f // fcmeq v15.4s, v0.4s, v15.4s
-	WORD $0x4e30e430 // fcmeq v16.4s, v1.4s, v16.4s
-	WORD $0xad414891 // ldp q17, q18, [x4, #32]
-	WORD $0x4e31e451 // fcmeq v17.4s, v2.4s, v17.4s
-	WORD $0x4e32e472 // fcmeq v18.4s, v3.4s, v18.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d8000af // str q15, [x5]
-	WORD $0xad42408f // ldp q15, q16, [x4, #64]
-	WORD $0x4e2fe48f // fcmeq v15.4s, v4.4s, v15.4s
-	WORD $0x4e30e4b0 // fcmeq v16.4s, v5.4s, v16.4s
-	WORD $0xad434891 // ldp q17, q18, [x4, #96]
-	WORD $0x4e31e4d1 // fcmeq v17.4s, v6.4s, v17.4s
-	WORD $0x4e32e4f2 // fcmeq v18.4s, v7.4s, v18.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d8004af // str q15, [x5, #16]
-	WORD $0xad44408f // ldp q15, q16, [x4, #128]
-	WORD $0x4e2fe50f // fcmeq v15.4s, v8.4s, v15.4s
-	WORD $0x4e30e530 // fcmeq v16.4s, v9.4s, v16.4s
-	WORD $0xad454891 // ldp q17, q18, [x4, #160]
-	WORD $0x4e31e551 // fcmeq v17.4s, v10.4s, v17.4s
-	WORD $0x4e32e572 // fcmeq v18.4s, v11.4s, v18.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d8008af // str q15, [x5, #32]
-	WORD $0xad46408f // ldp q15, q16, [x4, #192]
-	WORD $0x4e2fe58f // fcmeq v15.4s, v12.4s, v15.4s
-	WORD $0x4e30e5b0 // fcmeq v16.4s, v13.4s, v16.4s
-	WORD $0xad474891 // ldp q17, q18, [x4, #224]
-	WORD $0x4e31e5d1 // fcmeq v17.4s, v14.4s, v17.4s
-	FMOVQ 112(RSP), F19
-	WORD $0x4e32e672 // fcmeq v18.4s, v19.4s, v18.4s
-	WORD $0x4e5119ef // uzp1 v15.8h, v15.8h, v17.8h
-	WORD $0x4e521a10 // uzp1 v16.8h, v16.8h, v18.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d800caf // str q15, [x5, #48]
-	B at130
-
-at129:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	WORD $0xad40408f // ldp q15, q16, [x4]
-	MOVWU 4(R3), R4
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2, R4, R4
-	WORD $0x4e2fe411 // fcmeq v17.4s, v0.4s, v15.4s
-	WORD $0x4e30e432 // fcmeq v18.4s, v1.4s, v16.4s
-	WORD $0x4e2fe453 // fcmeq v19.4s, v2.4s, v15.4s
-	WORD $0x4e30e474 // fcmeq v20.4s, v3.4s, v16.4s
-	WORD $0x4e531a31 // uzp1 v17.8h, v17.8h, v19.8h
-	WORD $0x4e541a52 // uzp1 v18.8h, v18.8h, v20.8h
-	WORD $0x4ed23a33 // zip1 v19.2d, v17.2d, v18.2d
-	WORD $0x4ed27a31 // zip2 v17.2d, v17.2d, v18.2d
-	WORD $0x4e111a71 // uzp1 v17.16b, v19.16b, v17.16b
-	WORD $0x4e20ba31 // abs v17.16b, v17.16b
-	WORD $0x3d800091 // str q17, [x4]
-	WORD $0x4e2fe491 // fcmeq v17.4s, v4.4s, v15.4s
-	WORD $0x4e30e4b2 // fcmeq v18.4s, v5.4s, v16.4s
-	WORD $0x4e2fe4d3 // fcmeq v19.4s, v6.4s, v15.4s
-	WORD $0x4e30e4f4 // fcmeq v20.4s, v7.4s, v16.4s
-	WORD $0x4e531a31 // uzp1 v17.8h, v17.8h, v19.8h
-	WORD $0x4e541a52 // uzp1 v18.8h, v18.8h, v20.8h
-	WORD $0x4ed23a33 // zip1 v19.2d, v17.2d, v18.2d
-	WORD $0x4ed27a31 // zip2 v17.2d, v17.2d, v18.2d
-	WORD $0x4e111a71 // uzp1 v17.16b, v19.16b, v17.16b
-	WORD $0x4e20ba31 // abs v17.16b, v17.16b
-	WORD $0x3d800491 // str q17, [x4, #16]
-	WORD $0x4e2fe511 // fcmeq v17.4s, v8.4s, v15.4s
-	WORD $0x4e30e532 // fcmeq v18.4s, v9.4s, v16.4s
-	WORD $0x4e2fe553 // fcmeq v19.4s, v10.4s, v15.4s
-	WORD $0x4e30e574 // fcmeq v20.4s, v11.4s, v16.4s
-	WORD $0x4e531a31 // uzp1 v17.8h, v17.8h, v19.8h
-	WORD $0x4e541a52 // uzp1 v18.8h, v18.8h, v20.8h
-	WORD $0x4ed23a33 // zip1 v19.2d, v17.2d, v18.2d
-	WORD $0x4ed27a31 // zip2 v17.2d, v17.2d, v18.2d
-	WORD $0x4e111a71 // uzp1 v17.16b, v19.16b, v17.16b
-	WORD $0x4e20ba31 // abs v17.16b, v17.16b
-	WORD $0x3d800891 // str q17, [x4, #32]
-	WORD $0x4e2fe591 // fcmeq v17.4s, v12.4s, v15.4s
-	WORD $0x4e30e5b2 // fcmeq v18.4s, v13.4s, v16.4s
-	WORD $0x4e2fe5cf // fcmeq v15.4s, v14.4s, v15.4s
-	FMOVQ 112(RSP), F19
-	WORD $0x4e30e670 // fcmeq v16.4s, v19.4s, v16.4s
-	WORD $0x4e4f1a2f // uzp1 v15.8h, v17.8h, v15.8h
-	WORD $0x4e501a50 // uzp1 v16.8h, v18.8h, v16.8h
-	WORD $0x4ed039f1 // zip1 v17.2d, v15.2d, v16.2d
-	WORD $0x4ed079ef // zip2 v15.2d, v15.2d, v16.2d
-	WORD $0x4e0f1a2f // uzp1 v15.16b, v17.16b, v15.16b
-	WORD $0x4e20b9ef // abs v15.16b, v15.16b
-	WORD $0x3d800c8f // str q15, [x4, #48]
-
-at130:
-	B at78
-
-at119:
-	CMP $0x14, R4
-	BGE at131
+	BEQ at81
 	CMP $0x13, R4
-	BGE at132
-	MOVWU 8(R3), R4
-	ADD R4, R1, R5
-	MOVD 8(R5), R5
-	CMP $0x00, R5
-	BEQ at133
+	BEQ at82
+	B at62
+
+at84:
+	MOVWU 4(R3), R4
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2, R4, R4
-	MOVWU 12(R3), R5
-	ADD R5, R1, R6
-	MOVD 8(R6), R6
-	CMP $0x00, R6
-	BEQ at135
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	ADD R2<<2, R5, R5
-	WORD $0xfd40008f // ldr d15, [x4]
-	WORD $0x2f08a5ef // uxtl v15.8h, v15.8b
-	WORD $0x2f10a5f0 // uxtl v16.4s, v15.4h
-	WORD $0x6f10a5ef // uxtl2 v15.4s, v15.8h
-	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
-	WORD $0x4f3f55ef // shl v15.4s, v15.4s, #31
-	WORD $0xad4048b1 // ldp q17, q18, [x5]
-	WORD $0x4f210610 // sshr v16.4s, v16.4s, #31
-	WORD $0x6e711c10 // bsl v16.16b, v0.16b, v17.16b
-	WORD $0x4f2105ef // sshr v15.4s, v15.4s, #31
-	WORD $0x6e721c2f // bsl v15.16b, v1.16b, v18.16b
-	WORD $0xfd400480 // ldr d0, [x4, #8]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad4148b1 // ldp q17, q18, [x5, #32]
-	WORD $0x4f210433 // sshr v19.4s, v1.4s, #31
-	WORD $0x6e711c53 // bsl v19.16b, v2.16b, v17.16b
-	WORD $0x4f210411 // sshr v17.4s, v0.4s, #31
-	WORD $0x6e721c71 // bsl v17.16b, v3.16b, v18.16b
-	WORD $0xfd400880 // ldr d0, [x4, #16]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad420ca2 // ldp q2, q3, [x5, #64]
-	WORD $0x4f210432 // sshr v18.4s, v1.4s, #31
-	WORD $0x6e621c92 // bsl v18.16b, v4.16b, v2.16b
-	WORD $0x4f210414 // sshr v20.4s, v0.4s, #31
-	WORD $0x6e631cb4 // bsl v20.16b, v5.16b, v3.16b
-	WORD $0xfd400c80 // ldr d0, [x4, #24]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad430ca2 // ldp q2, q3, [x5, #96]
-	WORD $0x4f210435 // sshr v21.4s, v1.4s, #31
-	WORD $0x6e621cd5 // bsl v21.16b, v6.16b, v2.16b
-	WORD $0x4f210416 // sshr v22.4s, v0.4s, #31
-	WORD $0x6e631cf6 // bsl v22.16b, v7.16b, v3.16b
-	WORD $0xfd401080 // ldr d0, [x4, #32]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad440ca2 // ldp q2, q3, [x5, #128]
-	WORD $0x4f210437 // sshr v23.4s, v1.4s, #31
-	WORD $0x6e621d17 // bsl v23.16b, v8.16b, v2.16b
-	WORD $0x4f210418 // sshr v24.4s, v0.4s, #31
-	WORD $0x6e631d38 // bsl v24.16b, v9.16b, v3.16b
-	WORD $0xfd401480 // ldr d0, [x4, #40]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad450ca2 // ldp q2, q3, [x5, #160]
-	WORD $0x4f210439 // sshr v25.4s, v1.4s, #31
-	WORD $0x6e621d59 // bsl v25.16b, v10.16b, v2.16b
-	WORD $0x4f21041a // sshr v26.4s, v0.4s, #31
-	WORD $0x6e631d7a // bsl v26.16b, v11.16b, v3.16b
-	WORD $0xfd401880 // ldr d0, [x4, #48]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad460ca2 // ldp q2, q3, [x5, #192]
-	WORD $0x4f21043b // sshr v27.4s, v1.4s, #31
-	WORD $0x6e621d9b // bsl v27.16b, v12.16b, v2.16b
-	WORD $0x4f21041c // sshr v28.4s, v0.4s, #31
-	WORD $0x6e631dbc // bsl v28.16b, v13.16b, v3.16b
-	WORD $0xfd401c80 // ldr d0, [x4, #56]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad470ca2 // ldp q2, q3, [x5, #224]
-	WORD $0x4f21043d // sshr v29.4s, v1.4s, #31
-	WORD $0x6e621ddd // bsl v29.16b, v14.16b, v2.16b
-	WORD $0x4f21041e // sshr v30.4s, v0.4s, #31
-	FMOVQ 112(RSP), F0
-	WORD $0x6e631c1e // bsl v30.16b, v0.16b, v3.16b
-	WORD $0x4eb01e00 // mov v0.16b, v16.16b
-	WORD $0x4eaf1de1 // mov v1.16b, v15.16b
-	WORD $0x4eb31e62 // mov v2.16b, v19.16b
-	WORD $0x4eb11e23 // mov v3.16b, v17.16b
-	WORD $0x4eb21e44 // mov v4.16b, v18.16b
-	WORD $0x4eb41e85 // mov v5.16b, v20.16b
-	WORD $0x4eb51ea6 // mov v6.16b, v21.16b
-	WORD $0x4eb61ec7 // mov v7.16b, v22.16b
-	WORD $0x4eb71ee8 // mov v8.16b, v23.16b
-	WORD $0x4eb81f09 // mov v9.16b, v24.16b
-	WORD $0x4eb91f2a // mov v10.16b, v25.16b
-	WORD $0x4eba1f4b // mov v11.16b, v26.16b
-	WORD $0x4ebb1f6c // mov v12.16b, v27.16b
-	WORD $0x4ebc1f8d // mov v13.16b, v28.16b
-	WORD $0x4ebd1fae // mov v14.16b, v29.16b
-	WORD $0x4ebe1fcf // mov v15.16b, v30.16b
-	FMOVQ F15, 112(RSP)
-	B at136
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
+	WORD $0xad4044b0 // ldp q16, q17, [x5]
+	WORD $0xad414cb2 // ldp q18, q19, [x5, #32]
+	WORD $0x0e614a10 // sqxtn v16.4h, v16.4s
+	WORD $0x4e614a50 // sqxtn2 v16.8h, v18.4s
+	WORD $0x0e614a31 // sqxtn v17.4h, v17.4s
+	WORD $0x4e614a71 // sqxtn2 v17.8h, v19.4s
+	WORD $0x4ed13a12 // zip1 v18.2d, v16.2d, v17.2d
+	WORD $0x4ed17a10 // zip2 v16.2d, v16.2d, v17.2d
+	WORD $0x0e214a51 // sqxtn v17.8b, v18.8h
+	WORD $0x4e214a11 // sqxtn2 v17.16b, v16.8h
+	WORD $0x4e20ba30 // abs v16.16b, v17.16b
+	WORD $0x3d800090 // str q16, [x4]
+	WORD $0xad4244b0 // ldp q16, q17, [x5, #64]
+	WORD $0xad434cb2 // ldp q18, q19, [x5, #96]
+	WORD $0x0e614a10 // sqxtn v16.4h, v16.4s
+	WORD $0x4e614a50 // sqxtn2 v16.8h, v18.4s
+	WORD $0x0e614a31 // sqxtn v17.4h, v17.4s
+	WORD $0x4e614a71 // sqxtn2 v17.8h, v19.4s
+	WORD $0x4ed13a12 // zip1 v18.2d, v16.2d, v17.2d
+	WORD $0x4ed17a10 // zip2 v16.2d, v16.2d, v17.2d
+	WORD $0x0e214a51 // sqxtn v17.8b, v18.8h
+	WORD $0x4e214a11 // sqxtn2 v17.16b, v16.8h
+	WORD $0x4e20ba30 // abs v16.16b, v17.16b
+	WORD $0x3d800490 // str q16, [x4, #16]
+	WORD $0xad4444b0 // ldp q16, q17, [x5, #128]
+	WORD $0xad454cb2 // ldp q18, q19, [x5, #160]
+	WORD $0x0e614a10 // sqxtn v16.4h, v16.4s
+	WORD $0x4e614a50 // sqxtn2 v16.8h, v18.4s
+	WORD $0x0e614a31 // sqxtn v17.4h, v17.4s
+	WORD $0x4e614a71 // sqxtn2 v17.8h, v19.4s
+	WORD $0x4ed13a12 // zip1 v18.2d, v16.2d, v17.2d
+	WORD $0x4ed17a10 // zip2 v16.2d, v16.2d, v17.2d
+	WORD $0x0e214a51 // sqxtn v17.8b, v18.8h
+	WORD $0x4e214a11 // sqxtn2 v17.16b, v16.8h
+	WORD $0x4e20ba30 // abs v16.16b, v17.16b
+	WORD $0x3d800890 // str q16, [x4, #32]
+	WORD $0xad4644b0 // ldp q16, q17, [x5, #192]
+	WORD $0xad474cb2 // ldp q18, q19, [x5, #224]
+	WORD $0x0e614a10 // sqxtn v16.4h, v16.4s
+	WORD $0x4e614a50 // sqxtn2 v16.8h, v18.4s
+	WORD $0x0e614a31 // sqxtn v17.4h, v17.4s
+	WORD $0x4e614a71 // sqxtn2 v17.8h, v19.4s
+	WORD $0x4ed13a12 // zip1 v18.2d, v16.2d, v17.2d
+	WORD $0x4ed17a10 // zip2 v16.2d, v16.2d, v17.2d
+	WORD $0x0e214a51 // sqxtn v17.8b, v18.8h
+	WORD $0x4e214a11 // sqxtn2 v17.16b, v16.8h
+	WORD $0x4e20ba30 // abs v16.16b, v17.16b
+	WORD $0x3d800c90 // str q16, [x4, #48]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
-at135:
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	WORD $0xad4040af // ldp q15, q16, [x5]
-	WORD $0xfd400091 // ldr d17, [x4]
-	WORD $0x2f08a631 // uxtl v17.8h, v17.8b
-	WORD $0x2f10a632 // uxtl v18.4s, v17.4h
-	WORD $0x6f10a631 // uxtl2 v17.4s, v17.8h
-	WORD $0x4f3f5652 // shl v18.4s, v18.4s, #31
-	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
-	WORD $0x4f210652 // sshr v18.4s, v18.4s, #31
-	WORD $0x6e6f1c12 // bsl v18.16b, v0.16b, v15.16b
-	WORD $0x4f210631 // sshr v17.4s, v17.4s, #31
-	WORD $0x6e701c31 // bsl v17.16b, v1.16b, v16.16b
-	WORD $0xfd400480 // ldr d0, [x4, #8]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210433 // sshr v19.4s, v1.4s, #31
-	WORD $0x6e6f1c53 // bsl v19.16b, v2.16b, v15.16b
-	WORD $0x4f210414 // sshr v20.4s, v0.4s, #31
-	WORD $0x6e701c74 // bsl v20.16b, v3.16b, v16.16b
-	WORD $0xfd400880 // ldr d0, [x4, #16]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210435 // sshr v21.4s, v1.4s, #31
-	WORD $0x6e6f1c95 // bsl v21.16b, v4.16b, v15.16b
-	WORD $0x4f210416 // sshr v22.4s, v0.4s, #31
-	WORD $0x6e701cb6 // bsl v22.16b, v5.16b, v16.16b
-	WORD $0xfd400c80 // ldr d0, [x4, #24]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210437 // sshr v23.4s, v1.4s, #31
-	WORD $0x6e6f1cd7 // bsl v23.16b, v6.16b, v15.16b
-	WORD $0x4f210418 // sshr v24.4s, v0.4s, #31
-	WORD $0x6e701cf8 // bsl v24.16b, v7.16b, v16.16b
-	WORD $0xfd401080 // ldr d0, [x4, #32]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210439 // sshr v25.4s, v1.4s, #31
-	WORD $0x6e6f1d19 // bsl v25.16b, v8.16b, v15.16b
-	WORD $0x4f21041a // sshr v26.4s, v0.4s, #31
-	WORD $0x6e701d3a // bsl v26.16b, v9.16b, v16.16b
-	WORD $0xfd401480 // ldr d0, [x4, #40]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f21043b // sshr v27.4s, v1.4s, #31
-	WORD $0x6e6f1d5b // bsl v27.16b, v10.16b, v15.16b
-	WORD $0x4f21041c // sshr v28.4s, v0.4s, #31
-	WORD $0x6e701d7c // bsl v28.16b, v11.16b, v16.16b
-	WORD $0xfd401880 // ldr d0, [x4, #48]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f21043d // sshr v29.4s, v1.4s, #31
-	WORD $0x6e6f1d9d // bsl v29.16b, v12.16b, v15.16b
-	WORD $0x4f21041e // sshr v30.4s, v0.4s, #31
-	WORD $0x6e701dbe // bsl v30.16b, v13.16b, v16.16b
-	WORD $0xfd401c80 // ldr d0, [x4, #56]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f21043f // sshr v31.4s, v1.4s, #31
-	WORD $0x6e6f1ddf // bsl v31.16b, v14.16b, v15.16b
-	WORD $0x4f21040f // sshr v15.4s, v0.4s, #31
-	FMOVQ 112(RSP), F0
-	WORD $0x6e701c0f // bsl v15.16b, v0.16b, v16.16b
-	WORD $0x4eb21e40 // mov v0.16b, v18.16b
-	WORD $0x4eb11e21 // mov v1.16b, v17.16b
-	WORD $0x4eb31e62 // mov v2.16b, v19.16b
-	WORD $0x4eb41e83 // mov v3.16b, v20.16b
-	WORD $0x4eb51ea4 // mov v4.16b, v21.16b
-	WORD $0x4eb61ec5 // mov v5.16b, v22.16b
-	WORD $0x4eb71ee6 // mov v6.16b, v23.16b
-	WORD $0x4eb81f07 // mov v7.16b, v24.16b
-	WORD $0x4eb91f28 // mov v8.16b, v25.16b
-	WORD $0x4eba1f49 // mov v9.16b, v26.16b
-	WORD $0x4ebb1f6a // mov v10.16b, v27.16b
-	WORD $0x4ebc1f8b // mov v11.16b, v28.16b
-	WORD $0x4ebd1fac // mov v12.16b, v29.16b
-	WORD $0x4ebe1fcd // mov v13.16b, v30.16b
-	WORD $0x4ebf1fee // mov v14.16b, v31.16b
-	FMOVQ F15, 112(RSP)
+at85:
+	WORD $0x3dc00010 // ldr q16, [x0]
+	WORD $0x6e301c00 // eor v0.16b, v0.16b, v16.16b
+	WORD $0x6e301c21 // eor v1.16b, v1.16b, v16.16b
+	WORD $0x6e301c42 // eor v2.16b, v2.16b, v16.16b
+	WORD $0x6e301c63 // eor v3.16b, v3.16b, v16.16b
+	WORD $0x6e301c84 // eor v4.16b, v4.16b, v16.16b
+	WORD $0x6e301ca5 // eor v5.16b, v5.16b, v16.16b
+	WORD $0x6e301cc6 // eor v6.16b, v6.16b, v16.16b
+	WORD $0x6e301ce7 // eor v7.16b, v7.16b, v16.16b
+	WORD $0x6e301d08 // eor v8.16b, v8.16b, v16.16b
+	WORD $0x6e301d29 // eor v9.16b, v9.16b, v16.16b
+	WORD $0x6e301d4a // eor v10.16b, v10.16b, v16.16b
+	WORD $0x6e301d6b // eor v11.16b, v11.16b, v16.16b
+	WORD $0x6e301d8c // eor v12.16b, v12.16b, v16.16b
+	WORD $0x6e301dad // eor v13.16b, v13.16b, v16.16b
+	WORD $0x6e301dce // eor v14.16b, v14.16b, v16.16b
+	WORD $0x6e301def // eor v15.16b, v15.16b, v16.16b
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
-at136:
-	B at134
+at86:
+	WORD $0x3dc00410 // ldr q16, [x0, #16]
+	WORD $0x4e301c00 // and v0.16b, v0.16b, v16.16b
+	WORD $0x4e301c21 // and v1.16b, v1.16b, v16.16b
+	WORD $0x4e301c42 // and v2.16b, v2.16b, v16.16b
+	WORD $0x4e301c63 // and v3.16b, v3.16b, v16.16b
+	WORD $0x4e301c84 // and v4.16b, v4.16b, v16.16b
+	WORD $0x4e301ca5 // and v5.16b, v5.16b, v16.16b
+	WORD $0x4e301cc6 // and v6.16b, v6.16b, v16.16b
+	WORD $0x4e301ce7 // and v7.16b, v7.16b, v16.16b
+	WORD $0x4e301d08 // and v8.16b, v8.16b, v16.16b
+	WORD $0x4e301d29 // and v9.16b, v9.16b, v16.16b
+	WORD $0x4e301d4a // and v10.16b, v10.16b, v16.16b
+	WORD $0x4e301d6b // and v11.16b, v11.16b, v16.16b
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	WORD $0x4e301dad // and v13.16b, v13.16b, v16.16b
+	WORD $0x4e301dce // and v14.16b, v14.16b, v16.16b
+	WORD $0x4e301def // and v15.16b, v15.16b, v16.16b
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
-at133:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	MOVWU 12(R3), R5
-	ADD R5, R1, R6
-	MOVD 8(R6), R6
-	CMP $0x00, R6
-	BEQ at137
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	ADD R2<<2, R5, R5
-	WORD $0xfd40008f // ldr d15, [x4]
-	WORD $0x2f08a5ef // uxtl v15.8h, v15.8b
-	WORD $0x2f10a5f0 // uxtl v16.4s, v15.4h
-	WORD $0x6f10a5ef // uxtl2 v15.4s, v15.8h
-	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
-	WORD $0x4f3f55ef // shl v15.4s, v15.4s, #31
-	WORD $0xad4048b1 // ldp q17, q18, [x5]
-	WORD $0x4f210610 // sshr v16.4s, v16.4s, #31
-	WORD $0x6e711c10 // bsl v16.16b, v0.16b, v17.16b
-	WORD $0x4f2105ef // sshr v15.4s, v15.4s, #31
-	WORD $0x6e721c2f // bsl v15.16b, v1.16b, v18.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad4148b1 // ldp q17, q18, [x5, #32]
-	WORD $0x4f210433 // sshr v19.4s, v1.4s, #31
-	WORD $0x6e711c53 // bsl v19.16b, v2.16b, v17.16b
-	WORD $0x4f210411 // sshr v17.4s, v0.4s, #31
-	WORD $0x6e721c71 // bsl v17.16b, v3.16b, v18.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad420ca2 // ldp q2, q3, [x5, #64]
-	WORD $0x4f210432 // sshr v18.4s, v1.4s, #31
-	WORD $0x6e621c92 // bsl v18.16b, v4.16b, v2.16b
-	WORD $0x4f210414 // sshr v20.4s, v0.4s, #31
-	WORD $0x6e631cb4 // bsl v20.16b, v5.16b, v3.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad430ca2 // ldp q2, q3, [x5, #96]
-	WORD $0x4f210435 // sshr v21.4s, v1.4s, #31
-	WORD $0x6e621cd5 // bsl v21.16b, v6.16b, v2.16b
-	WORD $0x4f210416 // sshr v22.4s, v0.4s, #31
-	WORD $0x6e631cf6 // bsl v22.16b, v7.16b, v3.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad440ca2 // ldp q2, q3, [x5, #128]
-	WORD $0x4f210437 // sshr v23.4s, v1.4s, #31
-	WORD $0x6e621d17 // bsl v23.16b, v8.16b, v2.16b
-	WORD $0x4f210418 // sshr v24.4s, v0.4s, #31
-	WORD $0x6e631d38 // bsl v24.16b, v9.16b, v3.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad450ca2 // ldp q2, q3, [x5, #160]
-	WORD $0x4f210439 // sshr v25.4s, v1.4s, #31
-	WORD $0x6e621d59 // bsl v25.16b, v10.16b, v2.16b
-	WORD $0x4f21041a // sshr v26.4s, v0.4s, #31
-	WORD $0x6e631d7a // bsl v26.16b, v11.16b, v3.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad460ca2 // ldp q2, q3, [x5, #192]
-	WORD $0x4f21043b // sshr v27.4s, v1.4s, #31
-	WORD $0x6e621d9b // bsl v27.16b, v12.16b, v2.16b
-	WORD $0x4f21041c // sshr v28.4s, v0.4s, #31
-	WORD $0x6e631dbc // bsl v28.16b, v13.16b, v3.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad470ca2 // ldp q2, q3, [x5, #224]
-	WORD $0x4f21043d // sshr v29.4s, v1.4s, #31
-	WORD $0x6e621ddd // bsl v29.16b, v14.16b, v2.16b
-	WORD $0x4f21041e // sshr v30.4s, v0.4s, #31
-	FMOVQ 112(RSP), F0
-	WORD $0x6e631c1e // bsl v30.16b, v0.16b, v3.16b
-	WORD $0x4eb01e00 // mov v0.16b, v16.16b
-	WORD $0x4eaf1de1 // mov v1.16b, v15.16b
-	WORD $0x4eb31e62 // mov v2.16b, v19.16b
-	WORD $0x4eb11e23 // mov v3.16b, v17.16b
-	WORD $0x4eb21e44 // mov v4.16b, v18.16b
-	WORD $0x4eb41e85 // mov v5.16b, v20.16b
-	WORD $0x4eb51ea6 // mov v6.16b, v21.16b
-	WORD $0x4eb61ec7 // mov v7.16b, v22.16b
-	WORD $0x4eb71ee8 // mov v8.16b, v23.16b
-	WORD $0x4eb81f09 // mov v9.16b, v24.16b
-	WORD $0x4eb91f2a // mov v10.16b, v25.16b
-	WORD $0x4eba1f4b // mov v11.16b, v26.16b
-	WORD $0x4ebb1f6c // mov v12.16b, v27.16b
-	WORD $0x4ebc1f8d // mov v13.16b, v28.16b
-	WORD $0x4ebd1fae // mov v14.16b, v29.16b
-	WORD $0x4ebe1fcf // mov v15.16b, v30.16b
-	FMOVQ F15, 112(RSP)
-	B at138
-
-at137:
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	WORD $0xad4040af // ldp q15, q16, [x5]
-	WORD $0xfd400091 // ldr d17, [x4]
-	WORD $0x2f08a631 // uxtl v17.8h, v17.8b
-	WORD $0x2f10a632 // uxtl v18.4s, v17.4h
-	WORD $0x6f10a631 // uxtl2 v17.4s, v17.8h
-	WORD $0x4f3f5652 // shl v18.4s, v18.4s, #31
-	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
-	WORD $0x4f210652 // sshr v18.4s, v18.4s, #31
-	WORD $0x6e6f1c12 // bsl v18.16b, v0.16b, v15.16b
-	WORD $0x4f210631 // sshr v17.4s, v17.4s, #31
-	WORD $0x6e701c31 // bsl v17.16b, v1.16b, v16.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210433 // sshr v19.4s, v1.4s, #31
-	WORD $0x6e6f1c53 // bsl v19.16b, v2.16b, v15.16b
-	WORD $0x4f210414 // sshr v20.4s, v0.4s, #31
-	WORD $0x6e701c74 // bsl v20.16b, v3.16b, v16.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210435 // sshr v21.4s, v1.4s, #31
-	WORD $0x6e6f1c95 // bsl v21.16b, v4.16b, v15.16b
-	WORD $0x4f210416 // sshr v22.4s, v0.4s, #31
-	WORD $0x6e701cb6 // bsl v22.16b, v5.16b, v16.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210437 // sshr v23.4s, v1.4s, #31
-	WORD $0x6e6f1cd7 // bsl v23.16b, v6.16b, v15.16b
-	WORD $0x4f210418 // sshr v24.4s, v0.4s, #31
-	WORD $0x6e701cf8 // bsl v24.16b, v7.16b, v16.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210439 // sshr v25.4s, v1.4s, #31
-	WORD $0x6e6f1d19 // bsl v25.16b, v8.16b, v15.16b
-	WORD $0x4f21041a // sshr v26.4s, v0.4s, #31
-	WORD $0x6e701d3a // bsl v26.16b, v9.16b, v16.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f21043b // sshr v27.4s, v1.4s, #31
-	WORD $0x6e6f1d5b // bsl v27.16b, v10.16b, v15.16b
-	WORD $0x4f21041c // sshr v28.4s, v0.4s, #31
-	WORD $0x6e701d7c // bsl v28.16b, v11.16b, v16.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f21043d // sshr v29.4s, v1.4s, #31
-	WORD $0x6e6f1d9d // bsl v29.16b, v12.16b, v15.16b
-	WORD $0x4f21041e // sshr v30.4s, v0.4s, #31
-	WORD $0x6e701dbe // bsl v30.16b, v13.16b, v16.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f21043f // sshr v31.4s, v1.4s, #31
-	WORD $0x6e6f1ddf // bsl v31.16b, v14.16b, v15.16b
-	WORD $0x4f21040f // sshr v15.4s, v0.4s, #31
-	FMOVQ 112(RSP), F0
-	WORD $0x6e701c0f // bsl v15.16b, v0.16b, v16.16b
-	WORD $0x4eb21e40 // mov v0.16b, v18.16b
-	WORD $0x4eb11e21 // mov v1.16b, v17.16b
-	WORD $0x4eb31e62 // mov v2.16b, v19.16b
-	WORD $0x4eb41e83 // mov v3.16b, v20.16b
-	WORD $0x4eb51ea4 // mov v4.16b, v21.16b
-	WORD $0x4eb61ec5 // mov v5.16b, v22.16b
-	WORD $0x4eb71ee6 // mov v6.16b, v23.16b
-	WORD $0x4eb81f07 // mov v7.16b, v24.16b
-	WORD $0x4eb91f28 // mov v8.16b, v25.16b
-	WORD $0x4eba1f49 // mov v9.16b, v26.16b
-	WORD $0x4ebb1f6a // mov v10.16b, v27.16b
-	WORD $0x4ebc1f8b // mov v11.16b, v28.16b
-	WORD $0x4ebd1fac // mov v12.16b, v29.16b
-	WORD $0x4ebe1fcd // mov v13.16b, v30.16b
-	WORD $0x4ebf1fee // mov v14.16b, v31.16b
-	FMOVQ F15, 112(RSP)
-
-at138:
-at134:
-	B at78
-
-at132:
-	MOVWU 8(R3), R4
-	ADD R4, R1, R5
-	MOVD 8(R5), R5
-	CMP $0x00, R5
-	BEQ at139
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2, R4, R4
-	MOVWU 12(R3), R5
-	ADD R5, R1, R6
-	MOVD 8(R6), R6
-	CMP $0x00, R6
-	BEQ at141
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	ADD R2<<2, R5, R5
-	WORD $0xfd40008f // ldr d15, [x4]
-	WORD $0x2f08a5ef // uxtl v15.8h, v15.8b
-	WORD $0x2f10a5f0 // uxtl v16.4s, v15.4h
-	WORD $0x6f10a5ef // uxtl2 v15.4s, v15.8h
-	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
-	WORD $0x4f3f55ef // shl v15.4s, v15.4s, #31
-	WORD $0xad4048b1 // ldp q17, q18, [x5]
-	WORD $0x4f210610 // sshr v16.4s, v16.4s, #31
-	WORD $0x6e601e30 // bsl v16.16b, v17.16b, v0.16b
-	WORD $0x4f2105ef // sshr v15.4s, v15.4s, #31
-	WORD $0x6e611e4f // bsl v15.16b, v18.16b, v1.16b
-	WORD $0xfd400480 // ldr d0, [x4, #8]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad4148b1 // ldp q17, q18, [x5, #32]
-	WORD $0x4f210433 // sshr v19.4s, v1.4s, #31
-	WORD $0x6e621e33 // bsl v19.16b, v17.16b, v2.16b
-	WORD $0x4f210411 // sshr v17.4s, v0.4s, #31
-	WORD $0x6e631e51 // bsl v17.16b, v18.16b, v3.16b
-	WORD $0xfd400880 // ldr d0, [x4, #16]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad420ca2 // ldp q2, q3, [x5, #64]
-	WORD $0x4f210432 // sshr v18.4s, v1.4s, #31
-	WORD $0x6e641c52 // bsl v18.16b, v2.16b, v4.16b
-	WORD $0x4f210414 // sshr v20.4s, v0.4s, #31
-	WORD $0x6e651c74 // bsl v20.16b, v3.16b, v5.16b
-	WORD $0xfd400c80 // ldr d0, [x4, #24]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad430ca2 // ldp q2, q3, [x5, #96]
-	WORD $0x4f210435 // sshr v21.4s, v1.4s, #31
-	WORD $0x6e661c55 // bsl v21.16b, v2.16b, v6.16b
-	WORD $0x4f210416 // sshr v22.4s, v0.4s, #31
-	WORD $0x6e671c76 // bsl v22.16b, v3.16b, v7.16b
-	WORD $0xfd401080 // ldr d0, [x4, #32]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad440ca2 // ldp q2, q3, [x5, #128]
-	WORD $0x4f210437 // sshr v23.4s, v1.4s, #31
-	WORD $0x6e681c57 // bsl v23.16b, v2.16b, v8.16b
-	WORD $0x4f210418 // sshr v24.4s, v0.4s, #31
-	WORD $0x6e691c78 // bsl v24.16b, v3.16b, v9.16b
-	WORD $0xfd401480 // ldr d0, [x4, #40]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad450ca2 // ldp q2, q3, [x5, #160]
-	WORD $0x4f210439 // sshr v25.4s, v1.4s, #31
-	WORD $0x6e6a1c59 // bsl v25.16b, v2.16b, v10.16b
-	WORD $0x4f21041a // sshr v26.4s, v0.4s, #31
-	WORD $0x6e6b1c7a // bsl v26.16b, v3.16b, v11.16b
-	WORD $0xfd401880 // ldr d0, [x4, #48]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad460ca2 // ldp q2, q3, [x5, #192]
-	WORD $0x4f21043b // sshr v27.4s, v1.4s, #31
-	WORD $0x6e6c1c5b // bsl v27.16b, v2.16b, v12.16b
-	WORD $0x4f21041c // sshr v28.4s, v0.4s, #31
-	WORD $0x6e6d1c7c // bsl v28.16b, v3.16b, v13.16b
-	WORD $0xfd401c80 // ldr d0, [x4, #56]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad470ca2 // ldp q2, q3, [x5, #224]
-	WORD $0x4f21043d // sshr v29.4s, v1.4s, #31
-	WORD $0x6e6e1c5d // bsl v29.16b, v2.16b, v14.16b
-	WORD $0x4f21041e // sshr v30.4s, v0.4s, #31
-	FMOVQ 112(RSP), F0
-	WORD $0x6e601c7e // bsl v30.16b, v3.16b, v0.16b
-	WORD $0x4eb01e00 // mov v0.16b, v16.16b
-	WORD $0x4eaf1de1 // mov v1.16b, v15.16b
-	WORD $0x4eb31e62 // mov v2.16b, v19.16b
-	WORD $0x4eb11e23 // mov v3.16b, v17.16b
-	WORD $0x4eb21e44 // mov v4.16b, v18.16b
-	WORD $0x4eb41e85 // mov v5.16b, v20.16b
-	WORD $0x4eb51ea6 // mov v6.16b, v21.16b
-	WORD $0x4eb61ec7 // mov v7.16b, v22.16b
-	WORD $0x4eb71ee8 // mov v8.16b, v23.16b
-	WORD $0x4eb81f09 // mov v9.16b, v24.16b
-	WORD $0x4eb91f2a // mov v10.16b, v25.16b
-	WORD $0x4eba1f4b // mov v11.16b, v26.16b
-	WORD $0x4ebb1f6c // mov v12.16b, v27.16b
-	WORD $0x4ebc1f8d // mov v13.16b, v28.16b
-	WORD $0x4ebd1fae // mov v14.16b, v29.16b
-	WORD $0x4ebe1fcf // mov v15.16b, v30.16b
-	FMOVQ F15, 112(RSP)
-	B at142
-
-at141:
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	WORD $0xad4040af // ldp q15, q16, [x5]
-	WORD $0xfd400091 // ldr d17, [x4]
-	WORD $0x2f08a631 // uxtl v17.8h, v17.8b
-	WORD $0x2f10a632 // uxtl v18.4s, v17.4h
-	WORD $0x6f10a631 // uxtl2 v17.4s, v17.8h
-	WORD $0x4f3f5652 // shl v18.4s, v18.4s, #31
-	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
-	WORD $0x4f210652 // sshr v18.4s, v18.4s, #31
-	WORD $0x6e601df2 // bsl v18.16b, v15.16b, v0.16b
-	WORD $0x4f210631 // sshr v17.4s, v17.4s, #31
-	WORD $0x6e611e11 // bsl v17.16b, v16.16b, v1.16b
-	WORD $0xfd400480 // ldr d0, [x4, #8]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210433 // sshr v19.4s, v1.4s, #31
-	WORD $0x6e621df3 // bsl v19.16b, v15.16b, v2.16b
-	WORD $0x4f210414 // sshr v20.4s, v0.4s, #31
-	WORD $0x6e631e14 // bsl v20.16b, v16.16b, v3.16b
-	WORD $0xfd400880 // ldr d0, [x4, #16]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210435 // sshr v21.4s, v1.4s, #31
-	WORD $0x6e641df5 // bsl v21.16b, v15.16b, v4.16b
-	WORD $0x4f210416 // sshr v22.4s, v0.4s, #31
-	WORD $0x6e651e16 // bsl v22.16b, v16.16b, v5.16b
-	WORD $0xfd400c80 // ldr d0, [x4, #24]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210437 // sshr v23.4s, v1.4s, #31
-	WORD $0x6e661df7 // bsl v23.16b, v15.16b, v6.16b
-	WORD $0x4f210418 // sshr v24.4s, v0.4s, #31
-	WORD $0x6e671e18 // bsl v24.16b, v16.16b, v7.16b
-	WORD $0xfd401080 // ldr d0, [x4, #32]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210439 // sshr v25.4s, v1.4s, #31
-	WORD $0x6e681df9 // bsl v25.16b, v15.16b, v8.16b
-	WORD $0x4f21041a // sshr v26.4s, v0.4s, #31
-	WORD $0x6e691e1a // bsl v26.16b, v16.16b, v9.16b
-	WORD $0xfd401480 // ldr d0, [x4, #40]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f21043b // sshr v27.4s, v1.4s, #31
-	WORD $0x6e6a1dfb // bsl v27.16b, v15.16b, v10.16b
-	WORD $0x4f21041c // sshr v28.4s, v0.4s, #31
-	WORD $0x6e6b1e1c // bsl v28.16b, v16.16b, v11.16b
-	WORD $0xfd401880 // ldr d0, [x4, #48]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f21043d // sshr v29.4s, v1.4s, #31
-	WORD $0x6e6c1dfd // bsl v29.16b, v15.16b, v12.16b
-	WORD $0x4f21041e // sshr v30.4s, v0.4s, #31
-	WORD $0x6e6d1e1e // bsl v30.16b, v16.16b, v13.16b
-	WORD $0xfd401c80 // ldr d0, [x4, #56]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f21043f // sshr v31.4s, v1.4s, #31
-	WORD $0x6e6e1dff // bsl v31.16b, v15.16b, v14.16b
-	WORD $0x4f21040f // sshr v15.4s, v0.4s, #31
-	FMOVQ 112(RSP), F0
-	WORD $0x6e601e0f // bsl v15.16b, v16.16b, v0.16b
-	WORD $0x4eb21e40 // mov v0.16b, v18.16b
-	WORD $0x4eb11e21 // mov v1.16b, v17.16b
-	WORD $0x4eb31e62 // mov v2.16b, v19.16b
-	WORD $0x4eb41e83 // mov v3.16b, v20.16b
-	WORD $0x4eb51ea4 // mov v4.16b, v21.16b
-	WORD $0x4eb61ec5 // mov v5.16b, v22.16b
-	WORD $0x4eb71ee6 // mov v6.16b, v23.16b
-	WORD $0x4eb81f07 // mov v7.16b, v24.16b
-	WORD $0x4eb91f28 // mov v8.16b, v25.16b
-	WORD $0x4eba1f49 // mov v9.16b, v26.16b
-	WORD $0x4ebb1f6a // mov v10.16b, v27.16b
-	WORD $0x4ebc1f8b // mov v11.16b, v28.16b
-	WORD $0x4ebd1fac // mov v12.16b, v29.16b
-	WORD $0x4ebe1fcd // mov v13.16b, v30.16b
-	WORD $0x4ebf1fee // mov v14.16b, v31.16b
-	FMOVQ F15, 112(RSP)
-
-at142:
-	B at140
-
-at139:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	MOVWU 12(R3), R5
-	ADD R5, R1, R6
-	MOVD 8(R6), R6
-	CMP $0x00, R6
-	BEQ at143
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	ADD R2<<2, R5, R5
-	WORD $0xfd40008f // ldr d15, [x4]
-	WORD $0x2f08a5ef // uxtl v15.8h, v15.8b
-	WORD $0x2f10a5f0 // uxtl v16.4s, v15.4h
-	WORD $0x6f10a5ef // uxtl2 v15.4s, v15.8h
-	WORD $0x4f3f5610 // shl v16.4s, v16.4s, #31
-	WORD $0x4f3f55ef // shl v15.4s, v15.4s, #31
-	WORD $0xad4048b1 // ldp q17, q18, [x5]
-	WORD $0x4f210610 // sshr v16.4s, v16.4s, #31
-	WORD $0x6e601e30 // bsl v16.16b, v17.16b, v0.16b
-	WORD $0x4f2105ef // sshr v15.4s, v15.4s, #31
-	WORD $0x6e611e4f // bsl v15.16b, v18.16b, v1.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad4148b1 // ldp q17, q18, [x5, #32]
-	WORD $0x4f210433 // sshr v19.4s, v1.4s, #31
-	WORD $0x6e621e33 // bsl v19.16b, v17.16b, v2.16b
-	WORD $0x4f210411 // sshr v17.4s, v0.4s, #31
-	WORD $0x6e631e51 // bsl v17.16b, v18.16b, v3.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad420ca2 // ldp q2, q3, [x5, #64]
-	WORD $0x4f210432 // sshr v18.4s, v1.4s, #31
-	WORD $0x6e641c52 // bsl v18.16b, v2.16b, v4.16b
-	WORD $0x4f210414 // sshr v20.4s, v0.4s, #31
-	WORD $0x6e651c74 // bsl v20.16b, v3.16b, v5.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad430ca2 // ldp q2, q3, [x5, #96]
-	WORD $0x4f210435 // sshr v21.4s, v1.4s, #31
-	WORD $0x6e661c55 // bsl v21.16b, v2.16b, v6.16b
-	WORD $0x4f210416 // sshr v22.4s, v0.4s, #31
-	WORD $0x6e671c76 // bsl v22.16b, v3.16b, v7.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad440ca2 // ldp q2, q3, [x5, #128]
-	WORD $0x4f210437 // sshr v23.4s, v1.4s, #31
-	WORD $0x6e681c57 // bsl v23.16b, v2.16b, v8.16b
-	WORD $0x4f210418 // sshr v24.4s, v0.4s, #31
-	WORD $0x6e691c78 // bsl v24.16b, v3.16b, v9.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad450ca2 // ldp q2, q3, [x5, #160]
-	WORD $0x4f210439 // sshr v25.4s, v1.4s, #31
-	WORD $0x6e6a1c59 // bsl v25.16b, v2.16b, v10.16b
-	WORD $0x4f21041a // sshr v26.4s, v0.4s, #31
-	WORD $0x6e6b1c7a // bsl v26.16b, v3.16b, v11.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad460ca2 // ldp q2, q3, [x5, #192]
-	WORD $0x4f21043b // sshr v27.4s, v1.4s, #31
-	WORD $0x6e6c1c5b // bsl v27.16b, v2.16b, v12.16b
-	WORD $0x4f21041c // sshr v28.4s, v0.4s, #31
-	WORD $0x6e6d1c7c // bsl v28.16b, v3.16b, v13.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad470ca2 // ldp q2, q3, [x5, #224]
-	WORD $0x4f21043d // sshr v29.4s, v1.4s, #31
-	WORD $0x6e6e1c5d // bsl v29.16b, v2.16b, v14.16b
-	WORD $0x4f21041e // sshr v30.4s, v0.4s, #31
-	FMOVQ 112(RSP), F0
-	WORD $0x6e601c7e // bsl v30.16b, v3.16b, v0.16b
-	WORD $0x4eb01e00 // mov v0.16b, v16.16b
-	WORD $0x4eaf1de1 // mov v1.16b, v15.16b
-	WORD $0x4eb31e62 // mov v2.16b, v19.16b
-	WORD $0x4eb11e23 // mov v3.16b, v17.16b
-	WORD $0x4eb21e44 // mov v4.16b, v18.16b
-	WORD $0x4eb41e85 // mov v5.16b, v20.16b
-	WORD $0x4eb51ea6 // mov v6.16b, v21.16b
-	WORD $0x4eb61ec7 // mov v7.16b, v22.16b
-	WORD $0x4eb71ee8 // mov v8.16b, v23.16b
-	WORD $0x4eb81f09 // mov v9.16b, v24.16b
-	WORD $0x4eb91f2a // mov v10.16b, v25.16b
-	WORD $0x4eba1f4b // mov v11.16b, v26.16b
-	WORD $0x4ebb1f6c // mov v12.16b, v27.16b
-	WORD $0x4ebc1f8d // mov v13.16b, v28.16b
-	WORD $0x4ebd1fae // mov v14.16b, v29.16b
-	WORD $0x4ebe1fcf // mov v15.16b, v30.16b
-	FMOVQ F15, 112(RSP)
-	B at144
-
-at143:
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	WORD $0xad4040af // ldp q15, q16, [x5]
-	WORD $0xfd400091 // ldr d17, [x4]
-	WORD $0x2f08a631 // uxtl v17.8h, v17.8b
-	WORD $0x2f10a632 // uxtl v18.4s, v17.4h
-	WORD $0x6f10a631 // uxtl2 v17.4s, v17.8h
-	WORD $0x4f3f5652 // shl v18.4s, v18.4s, #31
-	WORD $0x4f3f5631 // shl v17.4s, v17.4s, #31
-	WORD $0x4f210652 // sshr v18.4s, v18.4s, #31
-	WORD $0x6e601df2 // bsl v18.16b, v15.16b, v0.16b
-	WORD $0x4f210631 // sshr v17.4s, v17.4s, #31
-	WORD $0x6e611e11 // bsl v17.16b, v16.16b, v1.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210433 // sshr v19.4s, v1.4s, #31
-	WORD $0x6e621df3 // bsl v19.16b, v15.16b, v2.16b
-	WORD $0x4f210414 // sshr v20.4s, v0.4s, #31
-	WORD $0x6e631e14 // bsl v20.16b, v16.16b, v3.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210435 // sshr v21.4s, v1.4s, #31
-	WORD $0x6e641df5 // bsl v21.16b, v15.16b, v4.16b
-	WORD $0x4f210416 // sshr v22.4s, v0.4s, #31
-	WORD $0x6e651e16 // bsl v22.16b, v16.16b, v5.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210437 // sshr v23.4s, v1.4s, #31
-	WORD $0x6e661df7 // bsl v23.16b, v15.16b, v6.16b
-	WORD $0x4f210418 // sshr v24.4s, v0.4s, #31
-	WORD $0x6e671e18 // bsl v24.16b, v16.16b, v7.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210439 // sshr v25.4s, v1.4s, #31
-	WORD $0x6e681df9 // bsl v25.16b, v15.16b, v8.16b
-	WORD $0x4f21041a // sshr v26.4s, v0.4s, #31
-	WORD $0x6e691e1a // bsl v26.16b, v16.16b, v9.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f21043b // sshr v27.4s, v1.4s, #31
-	WORD $0x6e6a1dfb // bsl v27.16b, v15.16b, v10.16b
-	WORD $0x4f21041c // sshr v28.4s, v0.4s, #31
-	WORD $0x6e6b1e1c // bsl v28.16b, v16.16b, v11.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f21043d // sshr v29.4s, v1.4s, #31
-	WORD $0x6e6c1dfd // bsl v29.16b, v15.16b, v12.16b
-	WORD $0x4f21041e // sshr v30.4s, v0.4s, #31
-	WORD $0x6e6d1e1e // bsl v30.16b, v16.16b, v13.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f21043f // sshr v31.4s, v1.4s, #31
-	WORD $0x6e6e1dff // bsl v31.16b, v15.16b, v14.16b
-	WORD $0x4f21040f // sshr v15.4s, v0.4s, #31
-	FMOVQ 112(RSP), F0
-	WORD $0x6e601e0f // bsl v15.16b, v16.16b, v0.16b
-	WORD $0x4eb21e40 // mov v0.16b, v18.16b
-	WORD $0x4eb11e21 // mov v1.16b, v17.16b
-	WORD $0x4eb31e62 // mov v2.16b, v19.16b
-	WORD $0x4eb41e83 // mov v3.16b, v20.16b
-	WORD $0x4eb51ea4 // mov v4.16b, v21.16b
-	WORD $0x4eb61ec5 // mov v5.16b, v22.16b
-	WORD $0x4eb71ee6 // mov v6.16b, v23.16b
-	WORD $0x4eb81f07 // mov v7.16b, v24.16b
-	WORD $0x4eb91f28 // mov v8.16b, v25.16b
-	WORD $0x4eba1f49 // mov v9.16b, v26.16b
-	WORD $0x4ebb1f6a // mov v10.16b, v27.16b
-	WORD $0x4ebc1f8b // mov v11.16b, v28.16b
-	WORD $0x4ebd1fac // mov v12.16b, v29.16b
-	WORD $0x4ebe1fcd // mov v13.16b, v30.16b
-	WORD $0x4ebf1fee // mov v14.16b, v31.16b
-	FMOVQ F15, 112(RSP)
-
-at144:
-at140:
-	B at78
-
-at131:
-	CMP $0x16, R4
-	BGE at145
-	CMP $0x15, R4
-	BGE at146
-	WORD $0x3dc0000f // ldr q15, [x0]
-	WORD $0x6e2f1c00 // eor v0.16b, v0.16b, v15.16b
-	WORD $0x6e2f1c21 // eor v1.16b, v1.16b, v15.16b
-	WORD $0x6e2f1c42 // eor v2.16b, v2.16b, v15.16b
-	WORD $0x6e2f1c63 // eor v3.16b, v3.16b, v15.16b
-	WORD $0x6e2f1c84 // eor v4.16b, v4.16b, v15.16b
-	WORD $0x6e2f1ca5 // eor v5.16b, v5.16b, v15.16b
-	WORD $0x6e2f1cc6 // eor v6.16b, v6.16b, v15.16b
-	WORD $0x6e2f1ce7 // eor v7.16b, v7.16b, v15.16b
-	WORD $0x6e2f1d08 // eor v8.16b, v8.16b, v15.16b
-	WORD $0x6e2f1d29 // eor v9.16b, v9.16b, v15.16b
-	WORD $0x6e2f1d4a // eor v10.16b, v10.16b, v15.16b
-	WORD $0x6e2f1d6b // eor v11.16b, v11.16b, v15.16b
-	WORD $0x6e2f1d8c // eor v12.16b, v12.16b, v15.16b
-	WORD $0x6e2f1dad // eor v13.16b, v13.16b, v15.16b
-	WORD $0x6e2f1dce // eor v14.16b, v14.16b, v15.16b
-	FMOVQ 112(RSP), F16
-	WORD $0x6e2f1e10 // eor v16.16b, v16.16b, v15.16b
-	FMOVQ F16, 112(RSP)
-	B at78
-
-at146:
-	WORD $0x3dc0040f // ldr q15, [x0, #16]
-	WORD $0x4e2f1c00 // and v0.16b, v0.16b, v15.16b
-	WORD $0x4e2f1c21 // and v1.16b, v1.16b, v15.16b
-	WORD $0x4e2f1c42 // and v2.16b, v2.16b, v15.16b
-	WORD $0x4e2f1c63 // and v3.16b, v3.16b, v15.16b
-	WORD $0x4e2f1c84 // and v4.16b, v4.16b, v15.16b
-	WORD $0x4e2f1ca5 // and v5.16b, v5.16b, v15.16b
-	WORD $0x4e2f1cc6 // and v6.16b, v6.16b, v15.16b
-	WORD $0x4e2f1ce7 // and v7.16b, v7.16b, v15.16b
-	WORD $0x4e2f1d08 // and v8.16b, v8.16b, v15.16b
-	WORD $0x4e2f1d29 // and v9.16b, v9.16b, v15.16b
-	WORD $0x4e2f1d4a // and v10.16b, v10.16b, v15.16b
-	WORD $0x4e2f1d6b // and v11.16b, v11.16b, v15.16b
-	WORD $0x4e2f1d8c // and v12.16b, v12.16b, v15.16b
-	WORD $0x4e2f1dad // and v13.16b, v13.16b, v15.16b
-	WORD $0x4e2f1dce // and v14.16b, v14.16b, v15.16b
-	FMOVQ 112(RSP), F16
-	WORD $0x4e2f1e10 // and v16.16b, v16.16b, v15.16b
-	FMOVQ F16, 112(RSP)
-	B at78
-
-at145:
-	CMP $0x17, R4
-	BGE at147
+at87:
 	WORD $0x6ea1f800 // fsqrt v0.4s, v0.4s
 	WORD $0x6ea1f821 // fsqrt v1.4s, v1.4s
 	WORD $0x6ea1f842 // fsqrt v2.4s, v2.4s
@@ -58015,383 +57763,388 @@ at145:
 	WORD $0x6ea1f98c // fsqrt v12.4s, v12.4s
 	WORD $0x6ea1f9ad // fsqrt v13.4s, v13.4s
 	WORD $0x6ea1f9ce // fsqrt v14.4s, v14.4s
-	FMOVQ 112(RSP), F15
 	WORD $0x6ea1f9ef // fsqrt v15.4s, v15.4s
-	FMOVQ F15, 112(RSP)
-	B at78
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
-at147:
-	CMP $0x18, R4
-	BGE at148
-	WORD $0x3dc0300f // ldr q15, [x0, #192]
-	WORD $0x4ea0f5e0 // fmin v0.4s, v15.4s, v0.4s
-	WORD $0x4ea1f5e1 // fmin v1.4s, v15.4s, v1.4s
-	WORD $0x4ea2f5e2 // fmin v2.4s, v15.4s, v2.4s
-	WORD $0x4ea3f5e3 // fmin v3.4s, v15.4s, v3.4s
-	WORD $0x3dc0340f // ldr q15, [x0, #208]
-	WORD $0x4e20f5e0 // fmax v0.4s, v15.4s, v0.4s
-	WORD $0x4e21f5e1 // fmax v1.4s, v15.4s, v1.4s
-	WORD $0x4e22f5e2 // fmax v2.4s, v15.4s, v2.4s
-	WORD $0x4e23f5e3 // fmax v3.4s, v15.4s, v3.4s
-	WORD $0x3dc0380f // ldr q15, [x0, #224]
-	WORD $0x6e2fdc10 // fmul v16.4s, v0.4s, v15.4s
-	WORD $0x6e2fdc31 // fmul v17.4s, v1.4s, v15.4s
-	WORD $0x6e2fdc52 // fmul v18.4s, v2.4s, v15.4s
-	WORD $0x6e2fdc6f // fmul v15.4s, v3.4s, v15.4s
-	WORD $0x4e218a10 // frintn v16.4s, v16.4s
+at88:
+	WORD $0x3dc03010 // ldr q16, [x0, #192]
+	WORD $0x4ea0f600 // fmin v0.4s, v16.4s, v0.4s
+	WORD $0x4ea1f601 // fmin v1.4s, v16.4s, v1.4s
+	WORD $0x4ea2f602 // fmin v2.4s, v16.4s, v2.4s
+	WORD $0x4ea3f603 // fmin v3.4s, v16.4s, v3.4s
+	WORD $0x3dc03410 // ldr q16, [x0, #208]
+	WORD $0x4e20f600 // fmax v0.4s, v16.4s, v0.4s
+	WORD $0x4e21f601 // fmax v1.4s, v16.4s, v1.4s
+	WORD $0x4e22f602 // fmax v2.4s, v16.4s, v2.4s
+	WORD $0x4e23f603 // fmax v3.4s, v16.4s, v3.4s
+	WORD $0x3dc03810 // ldr q16, [x0, #224]
+	WORD $0x6e30dc11 // fmul v17.4s, v0.4s, v16.4s
+	WORD $0x6e30dc32 // fmul v18.4s, v1.4s, v16.4s
+	WORD $0x6e30dc53 // fmul v19.4s, v2.4s, v16.4s
+	WORD $0x6e30dc70 // fmul v16.4s, v3.4s, v16.4s
 	WORD $0x4e218a31 // frintn v17.4s, v17.4s
 	WORD $0x4e218a52 // frintn v18.4s, v18.4s
-	WORD $0x4e2189ef // frintn v15.4s, v15.4s
-	WORD $0x3dc03c13 // ldr q19, [x0, #240]
-	WORD $0x4e33ce00 // fmla v0.4s, v16.4s, v19.4s
-	WORD $0x4e33ce21 // fmla v1.4s, v17.4s, v19.4s
-	WORD $0x4e33ce42 // fmla v2.4s, v18.4s, v19.4s
-	WORD $0x4e33cde3 // fmla v3.4s, v15.4s, v19.4s
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
-	WORD $0x4e33ce00 // fmla v0.4s, v16.4s, v19.4s
-	WORD $0x4e33ce21 // fmla v1.4s, v17.4s, v19.4s
-	WORD $0x4e33ce42 // fmla v2.4s, v18.4s, v19.4s
-	WORD $0x4e33cde3 // fmla v3.4s, v15.4s, v19.4s
-	WORD $0x6e20dc13 // fmul v19.4s, v0.4s, v0.4s
-	WORD $0x6e21dc34 // fmul v20.4s, v1.4s, v1.4s
-	WORD $0x6e22dc55 // fmul v21.4s, v2.4s, v2.4s
-	WORD $0x6e23dc76 // fmul v22.4s, v3.4s, v3.4s
-	WORD $0x3dc04417 // ldr q23, [x0, #272]
-	WORD $0x3dc04818 // ldr q24, [x0, #288]
-	WORD $0x4e37cc18 // fmla v24.4s, v0.4s, v23.4s
+	WORD $0x4e218a73 // frintn v19.4s, v19.4s
+	WORD $0x4e218a10 // frintn v16.4s, v16.4s
+	WORD $0x3dc03c14 // ldr q20, [x0, #240]
+	WORD $0x4e34ce20 // fmla v0.4s, v17.4s, v20.4s
+	WORD $0x4e34ce41 // fmla v1.4s, v18.4s, v20.4s
+	WORD $0x4e34ce62 // fmla v2.4s, v19.4s, v20.4s
+	WORD $0x4e34ce03 // fmla v3.4s, v16.4s, v20.4s
+	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x4e34ce20 // fmla v0.4s, v17.4s, v20.4s
+	WORD $0x4e34ce41 // fmla v1.4s, v18.4s, v20.4s
+	WORD $0x4e34ce62 // fmla v2.4s, v19.4s, v20.4s
+	WORD $0x4e34ce03 // fmla v3.4s, v16.4s, v20.4s
+	WORD $0x6e20dc14 // fmul v20.4s, v0.4s, v0.4s
+	WORD $0x6e21dc35 // fmul v21.4s, v1.4s, v1.4s
+	WORD $0x6e22dc56 // fmul v22.4s, v2.4s, v2.4s
+	WORD $0x6e23dc77 // fmul v23.4s, v3.4s, v3.4s
+	WORD $0x3dc04418 // ldr q24, [x0, #272]
 	WORD $0x3dc04819 // ldr q25, [x0, #288]
-	WORD $0x4e37cc39 // fmla v25.4s, v1.4s, v23.4s
+	WORD $0x4e38cc19 // fmla v25.4s, v0.4s, v24.4s
 	WORD $0x3dc0481a // ldr q26, [x0, #288]
-	WORD $0x4e37cc5a // fmla v26.4s, v2.4s, v23.4s
+	WORD $0x4e38cc3a // fmla v26.4s, v1.4s, v24.4s
 	WORD $0x3dc0481b // ldr q27, [x0, #288]
-	WORD $0x4e37cc7b // fmla v27.4s, v3.4s, v23.4s
-	WORD $0x3dc04c17 // ldr q23, [x0, #304]
-	WORD $0x4e38cc17 // fmla v23.4s, v0.4s, v24.4s
+	WORD $0x4e38cc5b // fmla v27.4s, v2.4s, v24.4s
+	WORD $0x3dc0481c // ldr q28, [x0, #288]
+	WORD $0x4e38cc7c // fmla v28.4s, v3.4s, v24.4s
 	WORD $0x3dc04c18 // ldr q24, [x0, #304]
+	WORD $0x4e39cc18 // fmla v24.4s, v0.4s, v25.4s
+	WORD $0x3dc04c19 // ldr q25, [x0, #304]
+	WORD $0x4e3acc39 // fmla v25.4s, v1.4s, v26.4s
+	WORD $0x3dc04c1a // ldr q26, [x0, #304]
+	WORD $0x4e3bcc5a // fmla v26.4s, v2.4s, v27.4s
+	WORD $0x3dc04c1b // ldr q27, [x0, #304]
+	WORD $0x4e3ccc7b // fmla v27.4s, v3.4s, v28.4s
+	WORD $0x3dc0501c // ldr q28, [x0, #320]
+	WORD $0x4e38cc1c // fmla v28.4s, v0.4s, v24.4s
+	WORD $0x3dc05018 // ldr q24, [x0, #320]
 	WORD $0x4e39cc38 // fmla v24.4s, v1.4s, v25.4s
-	WORD $0x3dc04c19 // ldr q25, [x0, #304]
+	WORD $0x3dc05019 // ldr q25, [x0, #320]
 	WORD $0x4e3acc59 // fmla v25.4s, v2.4s, v26.4s
-	WORD $0x3dc04c1a // ldr q26, [x0, #304]
+	WORD $0x3dc0501a // ldr q26, [x0, #320]
 	WORD $0x4e3bcc7a // fmla v26.4s, v3.4s, v27.4s
-	WORD $0x3dc0501b // ldr q27, [x0, #320]
-	WORD $0x4e37cc1b // fmla v27.4s, v0.4s, v23.4s
-	WORD $0x3dc05017 // ldr q23, [x0, #320]
-	WORD $0x4e38cc37 // fmla v23.4s, v1.4s, v24.4s
-	WORD $0x3dc05018 // ldr q24, [x0, #320]
+	WORD $0x3dc0541b // ldr q27, [x0, #336]
+	WORD $0x4e3ccc1b // fmla v27.4s, v0.4s, v28.4s
+	WORD $0x3dc0541c // ldr q28, [x0, #336]
+	WORD $0x4e38cc3c // fmla v28.4s, v1.4s, v24.4s
+	WORD $0x3dc05418 // ldr q24, [x0, #336]
 	WORD $0x4e39cc58 // fmla v24.4s, v2.4s, v25.4s
-	WORD $0x3dc05019 // ldr q25, [x0, #320]
+	WORD $0x3dc05419 // ldr q25, [x0, #336]
 	WORD $0x4e3acc79 // fmla v25.4s, v3.4s, v26.4s
-	WORD $0x3dc0541a // ldr q26, [x0, #336]
+	WORD $0x3dc0581a // ldr q26, [x0, #352]
 	WORD $0x4e3bcc1a // fmla v26.4s, v0.4s, v27.4s
-	WORD $0x3dc0541b // ldr q27, [x0, #336]
-	WORD $0x4e37cc3b // fmla v27.4s, v1.4s, v23.4s
-	WORD $0x3dc05417 // ldr q23, [x0, #336]
-	WORD $0x4e38cc57 // fmla v23.4s, v2.4s, v24.4s
-	WORD $0x3dc05418 // ldr q24, [x0, #336]
+	WORD $0x3dc0581b // ldr q27, [x0, #352]
+	WORD $0x4e3ccc3b // fmla v27.4s, v1.4s, v28.4s
+	WORD $0x3dc0581c // ldr q28, [x0, #352]
+	WORD $0x4e38cc5c // fmla v28.4s, v2.4s, v24.4s
+	WORD $0x3dc05818 // ldr q24, [x0, #352]
 	WORD $0x4e39cc78 // fmla v24.4s, v3.4s, v25.4s
-	WORD $0x3dc05819 // ldr q25, [x0, #352]
-	WORD $0x4e3acc19 // fmla v25.4s, v0.4s, v26.4s
-	WORD $0x3dc0581a // ldr q26, [x0, #352]
-	WORD $0x4e3bcc3a // fmla v26.4s, v1.4s, v27.4s
-	WORD $0x3dc0581b // ldr q27, [x0, #352]
-	WORD $0x4e37cc5b // fmla v27.4s, v2.4s, v23.4s
-	WORD $0x3dc05817 // ldr q23, [x0, #352]
-	WORD $0x4e38cc77 // fmla v23.4s, v3.4s, v24.4s
-	WORD $0x4e39ce60 // fmla v0.4s, v19.4s, v25.4s
-	WORD $0x4e3ace81 // fmla v1.4s, v20.4s, v26.4s
-	WORD $0x4e3bcea2 // fmla v2.4s, v21.4s, v27.4s
-	WORD $0x4e37cec3 // fmla v3.4s, v22.4s, v23.4s
-	WORD $0x3dc00813 // ldr q19, [x0, #32]
-	WORD $0x4e33d400 // fadd v0.4s, v0.4s, v19.4s
-	WORD $0x4e33d421 // fadd v1.4s, v1.4s, v19.4s
-	WORD $0x4e33d442 // fadd v2.4s, v2.4s, v19.4s
-	WORD $0x4e33d463 // fadd v3.4s, v3.4s, v19.4s
-	WORD $0x3dc05813 // ldr q19, [x0, #352]
-	WORD $0x6e33de14 // fmul v20.4s, v16.4s, v19.4s
-	WORD $0x6e33de35 // fmul v21.4s, v17.4s, v19.4s
-	WORD $0x6e33de56 // fmul v22.4s, v18.4s, v19.4s
-	WORD $0x6e33ddf3 // fmul v19.4s, v15.4s, v19.4s
-	WORD $0x4e219a94 // frintm v20.4s, v20.4s
+	WORD $0x4e3ace80 // fmla v0.4s, v20.4s, v26.4s
+	WORD $0x4e3bcea1 // fmla v1.4s, v21.4s, v27.4s
+	WORD $0x4e3ccec2 // fmla v2.4s, v22.4s, v28.4s
+	WORD $0x4e38cee3 // fmla v3.4s, v23.4s, v24.4s
+	WORD $0x3dc00814 // ldr q20, [x0, #32]
+	WORD $0x4e34d400 // fadd v0.4s, v0.4s, v20.4s
+	WORD $0x4e34d421 // fadd v1.4s, v1.4s, v20.4s
+	WORD $0x4e34d442 // fadd v2.4s, v2.4s, v20.4s
+	WORD $0x4e34d463 // fadd v3.4s, v3.4s, v20.4s
+	WORD $0x3dc05814 // ldr q20, [x0, #352]
+	WORD $0x6e34de35 // fmul v21.4s, v17.4s, v20.4s
+	WORD $0x6e34de56 // fmul v22.4s, v18.4s, v20.4s
+	WORD $0x6e34de77 // fmul v23.4s, v19.4s, v20.4s
+	WORD $0x6e34de14 // fmul v20.4s, v16.4s, v20.4s
 	WORD $0x4e219ab5 // frintm v21.4s, v21.4s
 	WORD $0x4e219ad6 // frintm v22.4s, v22.4s
-	WORD $0x4e219a73 // frintm v19.4s, v19.4s
-	WORD $0x3dc05c17 // ldr q23, [x0, #368]
-	WORD $0x4e37d698 // fadd v24.4s, v20.4s, v23.4s
-	WORD $0x4e37d6b9 // fadd v25.4s, v21.4s, v23.4s
-	WORD $0x4e37d6da // fadd v26.4s, v22.4s, v23.4s
-	WORD $0x4e37d67b // fadd v27.4s, v19.4s, v23.4s
-	WORD $0x4f375718 // shl v24.4s, v24.4s, #23
+	WORD $0x4e219af7 // frintm v23.4s, v23.4s
+	WORD $0x4e219a94 // frintm v20.4s, v20.4s
+	WORD $0x3dc05c18 // ldr q24, [x0, #368]
+	WORD $0x4e38d6b9 // fadd v25.4s, v21.4s, v24.4s
+	WORD $0x4e38d6da // fadd v26.4s, v22.4s, v24.4s
+	WORD $0x4e38d6fb // fadd v27.4s, v23.4s, v24.4s
+	WORD $0x4e38d69c // fadd v28.4s, v20.4s, v24.4s
 	WORD $0x4f375739 // shl v25.4s, v25.4s, #23
 	WORD $0x4f37575a // shl v26.4s, v26.4s, #23
 	WORD $0x4f37577b // shl v27.4s, v27.4s, #23
-	WORD $0x6e38dc00 // fmul v0.4s, v0.4s, v24.4s
-	WORD $0x6e39dc21 // fmul v1.4s, v1.4s, v25.4s
-	WORD $0x6e3adc42 // fmul v2.4s, v2.4s, v26.4s
-	WORD $0x6e3bdc63 // fmul v3.4s, v3.4s, v27.4s
-	WORD $0x4eb4d610 // fsub v16.4s, v16.4s, v20.4s
+	WORD $0x4f37579c // shl v28.4s, v28.4s, #23
+	WORD $0x6e39dc00 // fmul v0.4s, v0.4s, v25.4s
+	WORD $0x6e3adc21 // fmul v1.4s, v1.4s, v26.4s
+	WORD $0x6e3bdc42 // fmul v2.4s, v2.4s, v27.4s
+	WORD $0x6e3cdc63 // fmul v3.4s, v3.4s, v28.4s
 	WORD $0x4eb5d631 // fsub v17.4s, v17.4s, v21.4s
 	WORD $0x4eb6d652 // fsub v18.4s, v18.4s, v22.4s
-	WORD $0x4eb3d5ef // fsub v15.4s, v15.4s, v19.4s
-	WORD $0x4e37d610 // fadd v16.4s, v16.4s, v23.4s
-	WORD $0x4e37d631 // fadd v17.4s, v17.4s, v23.4s
-	WORD $0x4e37d652 // fadd v18.4s, v18.4s, v23.4s
-	WORD $0x4e37d5ef // fadd v15.4s, v15.4s, v23.4s
-	WORD $0x4f375610 // shl v16.4s, v16.4s, #23
+	WORD $0x4eb7d673 // fsub v19.4s, v19.4s, v23.4s
+	WORD $0x4eb4d610 // fsub v16.4s, v16.4s, v20.4s
+	WORD $0x4e38d631 // fadd v17.4s, v17.4s, v24.4s
+	WORD $0x4e38d652 // fadd v18.4s, v18.4s, v24.4s
+	WORD $0x4e38d673 // fadd v19.4s, v19.4s, v24.4s
+	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
 	WORD $0x4f375631 // shl v17.4s, v17.4s, #23
 	WORD $0x4f375652 // shl v18.4s, v18.4s, #23
-	WORD $0x4f3755ef // shl v15.4s, v15.4s, #23
-	WORD $0x6e30dc00 // fmul v0.4s, v0.4s, v16.4s
-	WORD $0x6e31dc21 // fmul v1.4s, v1.4s, v17.4s
-	WORD $0x6e32dc42 // fmul v2.4s, v2.4s, v18.4s
-	WORD $0x6e2fdc63 // fmul v3.4s, v3.4s, v15.4s
-	WORD $0x3dc0300f // ldr q15, [x0, #192]
-	WORD $0x4ea4f5e4 // fmin v4.4s, v15.4s, v4.4s
-	WORD $0x4ea5f5e5 // fmin v5.4s, v15.4s, v5.4s
-	WORD $0x4ea6f5e6 // fmin v6.4s, v15.4s, v6.4s
-	WORD $0x4ea7f5e7 // fmin v7.4s, v15.4s, v7.4s
-	WORD $0x3dc0340f // ldr q15, [x0, #208]
-	WORD $0x4e24f5e4 // fmax v4.4s, v15.4s, v4.4s
-	WORD $0x4e25f5e5 // fmax v5.4s, v15.4s, v5.4s
-	WORD $0x4e26f5e6 // fmax v6.4s, v15.4s, v6.4s
-	WORD $0x4e27f5e7 // fmax v7.4s, v15.4s, v7.4s
-	WORD $0x3dc0380f // ldr q15, [x0, #224]
-	WORD $0x6e2fdc90 // fmul v16.4s, v4.4s, v15.4s
-	WORD $0x6e2fdcb1 // fmul v17.4s, v5.4s, v15.4s
-	WORD $0x6e2fdcd2 // fmul v18.4s, v6.4s, v15.4s
-	WORD $0x6e2fdcef // fmul v15.4s, v7.4s, v15.4s
-	WORD $0x4e218a10 // frintn v16.4s, v16.4s
+	WORD $0x4f375673 // shl v19.4s, v19.4s, #23
+	WORD $0x4f375610 // shl v16.4s, v16.4s, #23
+	WORD $0x6e31dc00 // fmul v0.4s, v0.4s, v17.4s
+	WORD $0x6e32dc21 // fmul v1.4s, v1.4s, v18.4s
+	WORD $0x6e33dc42 // fmul v2.4s, v2.4s, v19.4s
+	WORD $0x6e30dc63 // fmul v3.4s, v3.4s, v16.4s
+	WORD $0x3dc03010 // ldr q16, [x0, #192]
+	WORD $0x4ea4f604 // fmin v4.4s, v16.4s, v4.4s
+	WORD $0x4ea5f605 // fmin v5.4s, v16.4s, v5.4s
+	WORD $0x4ea6f606 // fmin v6.4s, v16.4s, v6.4s
+	WORD $0x4ea7f607 // fmin v7.4s, v16.4s, v7.4s
+	WORD $0x3dc03410 // ldr q16, [x0, #208]
+	WORD $0x4e24f604 // fmax v4.4s, v16.4s, v4.4s
+	WORD $0x4e25f605 // fmax v5.4s, v16.4s, v5.4s
+	WORD $0x4e26f606 // fmax v6.4s, v16.4s, v6.4s
+	WORD $0x4e27f607 // fmax v7.4s, v16.4s, v7.4s
+	WORD $0x3dc03810 // ldr q16, [x0, #224]
+	WORD $0x6e30dc91 // fmul v17.4s, v4.4s, v16.4s
+	WORD $0x6e30dcb2 // fmul v18.4s, v5.4s, v16.4s
+	WORD $0x6e30dcd3 // fmul v19.4s, v6.4s, v16.4s
+	WORD $0x6e30dcf0 // fmul v16.4s, v7.4s, v16.4s
 	WORD $0x4e218a31 // frintn v17.4s, v17.4s
 	WORD $0x4e218a52 // frintn v18.4s, v18.4s
-	WORD $0x4e2189ef // frintn v15.4s, v15.4s
-	WORD $0x3dc03c13 // ldr q19, [x0, #240]
-	WORD $0x4e33ce04 // fmla v4.4s, v16.4s, v19.4s
-	WORD $0x4e33ce25 // fmla v5.4s, v17.4s, v19.4s
-	WORD $0x4e33ce46 // fmla v6.4s, v18.4s, v19.4s
-	WORD $0x4e33cde7 // fmla v7.4s, v15.4s, v19.4s
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
-	WORD $0x4e33ce04 // fmla v4.4s, v16.4s, v19.4s
-	WORD $0x4e33ce25 // fmla v5.4s, v17.4s, v19.4s
-	WORD $0x4e33ce46 // fmla v6.4s, v18.4s, v19.4s
-	WORD $0x4e33cde7 // fmla v7.4s, v15.4s, v19.4s
-	WORD $0x6e24dc93 // fmul v19.4s, v4.4s, v4.4s
-	WORD $0x6e25dcb4 // fmul v20.4s, v5.4s, v5.4s
-	WORD $0x6e26dcd5 // fmul v21.4s, v6.4s, v6.4s
-	WORD $0x6e27dcf6 // fmul v22.4s, v7.4s, v7.4s
-	WORD $0x3dc04417 // ldr q23, [x0, #272]
-	WORD $0x3dc04818 // ldr q24, [x0, #288]
-	WORD $0x4e37cc98 // fmla v24.4s, v4.4s, v23.4s
+	WORD $0x4e218a73 // frintn v19.4s, v19.4s
+	WORD $0x4e218a10 // frintn v16.4s, v16.4s
+	WORD $0x3dc03c14 // ldr q20, [x0, #240]
+	WORD $0x4e34ce24 // fmla v4.4s, v17.4s, v20.4s
+	WORD $0x4e34ce45 // fmla v5.4s, v18.4s, v20.4s
+	WORD $0x4e34ce66 // fmla v6.4s, v19.4s, v20.4s
+	WORD $0x4e34ce07 // fmla v7.4s, v16.4s, v20.4s
+	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x4e34ce24 // fmla v4.4s, v17.4s, v20.4s
+	WORD $0x4e34ce45 // fmla v5.4s, v18.4s, v20.4s
+	WORD $0x4e34ce66 // fmla v6.4s, v19.4s, v20.4s
+	WORD $0x4e34ce07 // fmla v7.4s, v16.4s, v20.4s
+	WORD $0x6e24dc94 // fmul v20.4s, v4.4s, v4.4s
+	WORD $0x6e25dcb5 // fmul v21.4s, v5.4s, v5.4s
+	WORD $0x6e26dcd6 // fmul v22.4s, v6.4s, v6.4s
+	WORD $0x6e27dcf7 // fmul v23.4s, v7.4s, v7.4s
+	WORD $0x3dc04418 // ldr q24, [x0, #272]
 	WORD $0x3dc04819 // ldr q25, [x0, #288]
-	WORD $0x4e37ccb9 // fmla v25.4s, v5.4s, v23.4s
+	WORD $0x4e38cc99 // fmla v25.4s, v4.4s, v24.4s
 	WORD $0x3dc0481a // ldr q26, [x0, #288]
-	WORD $0x4e37ccda // fmla v26.4s, v6.4s, v23.4s
+	WORD $0x4e38ccba // fmla v26.4s, v5.4s, v24.4s
 	WORD $0x3dc0481b // ldr q27, [x0, #288]
-	WORD $0x4e37ccfb // fmla v27.4s, v7.4s, v23.4s
-	WORD $0x3dc04c17 // ldr q23, [x0, #304]
-	WORD $0x4e38cc97 // fmla v23.4s, v4.4s, v24.4s
+	WORD $0x4e38ccdb // fmla v27.4s, v6.4s, v24.4s
+	WORD $0x3dc0481c // ldr q28, [x0, #288]
+	WORD $0x4e38ccfc // fmla v28.4s, v7.4s, v24.4s
 	WORD $0x3dc04c18 // ldr q24, [x0, #304]
+	WORD $0x4e39cc98 // fmla v24.4s, v4.4s, v25.4s
+	WORD $0x3dc04c19 // ldr q25, [x0, #304]
+	WORD $0x4e3accb9 // fmla v25.4s, v5.4s, v26.4s
+	WORD $0x3dc04c1a // ldr q26, [x0, #304]
+	WORD $0x4e3bccda // fmla v26.4s, v6.4s, v27.4s
+	WORD $0x3dc04c1b // ldr q27, [x0, #304]
+	WORD $0x4e3cccfb // fmla v27.4s, v7.4s, v28.4s
+	WORD $0x3dc0501c // ldr q28, [x0, #320]
+	WORD $0x4e38cc9c // fmla v28.4s, v4.4s, v24.4s
+	WORD $0x3dc05018 // ldr q24, [x0, #320]
 	WORD $0x4e39ccb8 // fmla v24.4s, v5.4s, v25.4s
-	WORD $0x3dc04c19 // ldr q25, [x0, #304]
-	WORD $0x4e3accd9 // fmla v25.4s, v6.4s, v26.4s
-	WORD $0x3dc04c1a // ldr q26, [x0, #304]
-	WORD $0x4e3bccfa // fmla v26.4s, v7.4s, v27.4s
-	WORD $0x3dc0501b // ldr q27, [x0, #320]
-	WORD $0x4e37cc9b // fmla v27.4s, v4.4s, v23.4s
-	WORD $0x3dc05017 // ldr q23, [x0, #320]
-	WORD $0x4e38ccb7 // fmla v23.4s, v5.4s, v24.4s
-	WORD $0x3dc05018 // ldr q24, [x0, #320]
-	WORD $0x4e39ccd8 // fmla v24.4s, v6.4s, v25.4s
 	WORD $0x3dc05019 // ldr q25, [x0, #320]
-	WORD $0x4e3accf9 // fmla v25.4s, v7.4s, v26.4s
-	WORD $0x3dc0541a // ldr q26, [x0, #336]
-	WORD $0x4e3bcc9a // fmla v26.4s, v4.4s, v27.4s
+	WORD $0x4e3accd9 // fmla v25.4s, v6.4s, v26.4s
+	WORD $0x3dc0501a // ldr q26, [x0, #320]
+	WORD $0x4e3bccfa // fmla v26.4s, v7.4s, v27.4s
 	WORD $0x3dc0541b // ldr q27, [x0, #336]
-	WORD $0x4e37ccbb // fmla v27.4s, v5.4s, v23.4s
-	WORD $0x3dc05417 // ldr q23, [x0, #336]
-	WORD $0x4e38ccd7 // fmla v23.4s, v6.4s, v24.4s
+	WORD $0x4e3ccc9b // fmla v27.4s, v4.4s, v28.4s
+	WORD $0x3dc0541c // ldr q28, [x0, #336]
+	WORD $0x4e38ccbc // fmla v28.4s, v5.4s, v24.4s
 	WORD $0x3dc05418 // ldr q24, [x0, #336]
-	WORD $0x4e39ccf8 // fmla v24.4s, v7.4s, v25.4s
-	WORD $0x3dc05819 // ldr q25, [x0, #352]
-	WORD $0x4e3acc99 // fmla v25.4s, v4.4s, v26.4s
+	WORD $0x4e39ccd8 // fmla v24.4s, v6.4s, v25.4s
+	WORD $0x3dc05419 // ldr q25, [x0, #336]
+	WORD $0x4e3accf9 // fmla v25.4s, v7.4s, v26.4s
 	WORD $0x3dc0581a // ldr q26, [x0, #352]
-	WORD $0x4e3bccba // fmla v26.4s, v5.4s, v27.4s
+	WORD $0x4e3bcc9a // fmla v26.4s, v4.4s, v27.4s
 	WORD $0x3dc0581b // ldr q27, [x0, #352]
-	WORD $0x4e37ccdb // fmla v27.4s, v6.4s, v23.4s
-	WORD $0x3dc05817 // ldr q23, [x0, #352]
-	WORD $0x4e38ccf7 // fmla v23.4s, v7.4s, v24.4s
-	WORD $0x4e39ce64 // fmla v4.4s, v19.4s, v25.4s
-	WORD $0x4e3ace85 // fmla v5.4s, v20.4s, v26.4s
-	WORD $0x4e3bcea6 // fmla v6.4s, v21.4s, v27.4s
-	WORD $0x4e37cec7 // fmla v7.4s, v22.4s, v23.4s
-	WORD $0x3dc00813 // ldr q19, [x0, #32]
-	WORD $0x4e33d484 // fadd v4.4s, v4.4s, v19.4s
-	WORD $0x4e33d4a5 // fadd v5.4s, v5.4s, v19.4s
-	WORD $0x4e33d4c6 // fadd v6.4s, v6.4s, v19.4s
-	WORD $0x4e33d4e7 // fadd v7.4s, v7.4s, v19.4s
-	WORD $0x3dc05813 // ldr q19, [x0, #352]
-	WORD $0x6e33de14 // fmul v20.4s, v16.4s, v19.4s
-	WORD $0x6e33de35 // fmul v21.4s, v17.4s, v19.4s
-	WORD $0x6e33de56 // fmul v22.4s, v18.4s, v19.4s
-	WORD $0x6e33ddf3 // fmul v19.4s, v15.4s, v19.4s
-	WORD $0x4e219a94 // frintm v20.4s, v20.4s
+	WORD $0x4e3cccbb // fmla v27.4s, v5.4s, v28.4s
+	WORD $0x3dc0581c // ldr q28, [x0, #352]
+	WORD $0x4e38ccdc // fmla v28.4s, v6.4s, v24.4s
+	WORD $0x3dc05818 // ldr q24, [x0, #352]
+	WORD $0x4e39ccf8 // fmla v24.4s, v7.4s, v25.4s
+	WORD $0x4e3ace84 // fmla v4.4s, v20.4s, v26.4s
+	WORD $0x4e3bcea5 // fmla v5.4s, v21.4s, v27.4s
+	WORD $0x4e3ccec6 // fmla v6.4s, v22.4s, v28.4s
+	WORD $0x4e38cee7 // fmla v7.4s, v23.4s, v24.4s
+	WORD $0x3dc00814 // ldr q20, [x0, #32]
+	WORD $0x4e34d484 // fadd v4.4s, v4.4s, v20.4s
+	WORD $0x4e34d4a5 // fadd v5.4s, v5.4s, v20.4s
+	WORD $0x4e34d4c6 // fadd v6.4s, v6.4s, v20.4s
+	WORD $0x4e34d4e7 // fadd v7.4s, v7.4s, v20.4s
+	WORD $0x3dc05814 // ldr q20, [x0, #352]
+	WORD $0x6e34de35 // fmul v21.4s, v17.4s, v20.4s
+	WORD $0x6e34de56 // fmul v22.4s, v18.4s, v20.4s
+	WORD $0x6e34de77 // fmul v23.4s, v19.4s, v20.4s
+	WORD $0x6e34de14 // fmul v20.4s, v16.4s, v20.4s
 	WORD $0x4e219ab5 // frintm v21.4s, v21.4s
 	WORD $0x4e219ad6 // frintm v22.4s, v22.4s
-	WORD $0x4e219a73 // frintm v19.4s, v19.4s
-	WORD $0x3dc05c17 // ldr q23, [x0, #368]
-	WORD $0x4e37d698 // fadd v24.4s, v20.4s, v23.4s
-	WORD $0x4e37d6b9 // fadd v25.4s, v21.4s, v23.4s
-	WORD $0x4e37d6da // fadd v26.4s, v22.4s, v23.4s
-	WORD $0x4e37d67b // fadd v27.4s, v19.4s, v23.4s
-	WORD $0x4f375718 // shl v24.4s, v24.4s, #23
+	WORD $0x4e219af7 // frintm v23.4s, v23.4s
+	WORD $0x4e219a94 // frintm v20.4s, v20.4s
+	WORD $0x3dc05c18 // ldr q24, [x0, #368]
+	WORD $0x4e38d6b9 // fadd v25.4s, v21.4s, v24.4s
+	WORD $0x4e38d6da // fadd v26.4s, v22.4s, v24.4s
+	WORD $0x4e38d6fb // fadd v27.4s, v23.4s, v24.4s
+	WORD $0x4e38d69c // fadd v28.4s, v20.4s, v24.4s
 	WORD $0x4f375739 // shl v25.4s, v25.4s, #23
 	WORD $0x4f37575a // shl v26.4s, v26.4s, #23
 	WORD $0x4f37577b // shl v27.4s, v27.4s, #23
-	WORD $0x6e38dc84 // fmul v4.4s, v4.4s, v24.4s
-	WORD $0x6e39dca5 // fmul v5.4s, v5.4s, v25.4s
-	WORD $0x6e3adcc6 // fmul v6.4s, v6.4s, v26.4s
-	WORD $0x6e3bdce7 // fmul v7.4s, v7.4s, v27.4s
-	WORD $0x4eb4d610 // fsub v16.4s, v16.4s, v20.4s
+	WORD $0x4f37579c // shl v28.4s, v28.4s, #23
+	WORD $0x6e39dc84 // fmul v4.4s, v4.4s, v25.4s
+	WORD $0x6e3adca5 // fmul v5.4s, v5.4s, v26.4s
+	WORD $0x6e3bdcc6 // fmul v6.4s, v6.4s, v27.4s
+	WORD $0x6e3cdce7 // fmul v7.4s, v7.4s, v28.4s
 	WORD $0x4eb5d631 // fsub v17.4s, v17.4s, v21.4s
 	WORD $0x4eb6d652 // fsub v18.4s, v18.4s, v22.4s
-	WORD $0x4eb3d5ef // fsub v15.4s, v15.4s, v19.4s
-	WORD $0x4e37d610 // fadd v16.4s, v16.4s, v23.4s
-	WORD $0x4e37d631 // fadd v17.4s, v17.4s, v23.4s
-	WORD $0x4e37d652 // fadd v18.4s, v18.4s, v23.4s
-	WORD $0x4e37d5ef // fadd v15.4s, v15.4s, v23.4s
-	WORD $0x4f375610 // shl v16.4s, v16.4s, #23
+	WORD $0x4eb7d673 // fsub v19.4s, v19.4s, v23.4s
+	WORD $0x4eb4d610 // fsub v16.4s, v16.4s, v20.4s
+	WORD $0x4e38d631 // fadd v17.4s, v17.4s, v24.4s
+	WORD $0x4e38d652 // fadd v18.4s, v18.4s, v24.4s
+	WORD $0x4e38d673 // fadd v19.4s, v19.4s, v24.4s
+	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
 	WORD $0x4f375631 // shl v17.4s, v17.4s, #23
 	WORD $0x4f375652 // shl v18.4s, v18.4s, #23
-	WORD $0x4f3755ef // shl v15.4s, v15.4s, #23
-	WORD $0x6e30dc84 // fmul v4.4s, v4.4s, v16.4s
-	WORD $0x6e31dca5 // fmul v5.4s, v5.4s, v17.4s
-	WORD $0x6e32dcc6 // fmul v6.4s, v6.4s, v18.4s
-	WORD $0x6e2fdce7 // fmul v7.4s, v7.4s, v15.4s
-	WORD $0x3dc0300f // ldr q15, [x0, #192]
-	WORD $0x4ea8f5e8 // fmin v8.4s, v15.4s, v8.4s
-	WORD $0x4ea9f5e9 // fmin v9.4s, v15.4s, v9.4s
-	WORD $0x4eaaf5ea // fmin v10.4s, v15.4s, v10.4s
-	WORD $0x4eabf5eb // fmin v11.4s, v15.4s, v11.4s
-	WORD $0x3dc0340f // ldr q15, [x0, #208]
-	WORD $0x4e28f5e8 // fmax v8.4s, v15.4s, v8.4s
-	WORD $0x4e29f5e9 // fmax v9.4s, v15.4s, v9.4s
-	WORD $0x4e2af5ea // fmax v10.4s, v15.4s, v10.4s
-	WORD $0x4e2bf5eb // fmax v11.4s, v15.4s, v11.4s
-	WORD $0x3dc0380f // ldr q15, [x0, #224]
-	WORD $0x6e2fdd10 // fmul v16.4s, v8.4s, v15.4s
-	WORD $0x6e2fdd31 // fmul v17.4s, v9.4s, v15.4s
-	WORD $0x6e2fdd52 // fmul v18.4s, v10.4s, v15.4s
-	WORD $0x6e2fdd6f // fmul v15.4s, v11.4s, v15.4s
-	WORD $0x4e218a10 // frintn v16.4s, v16.4s
+	WORD $0x4f375673 // shl v19.4s, v19.4s, #23
+	WORD $0x4f375610 // shl v16.4s, v16.4s, #23
+	WORD $0x6e31dc84 // fmul v4.4s, v4.4s, v17.4s
+	WORD $0x6e32dca5 // fmul v5.4s, v5.4s, v18.4s
+	WORD $0x6e33dcc6 // fmul v6.4s, v6.4s, v19.4s
+	WORD $0x6e30dce7 // fmul v7.4s, v7.4s, v16.4s
+	WORD $0x3dc03010 // ldr q16, [x0, #192]
+	WORD $0x4ea8f608 // fmin v8.4s, v16.4s, v8.4s
+	WORD $0x4ea9f609 // fmin v9.4s, v16.4s, v9.4s
+	WORD $0x4eaaf60a // fmin v10.4s, v16.4s, v10.4s
+	WORD $0x4eabf60b // fmin v11.4s, v16.4s, v11.4s
+	WORD $0x3dc03410 // ldr q16, [x0, #208]
+	WORD $0x4e28f608 // fmax v8.4s, v16.4s, v8.4s
+	WORD $0x4e29f609 // fmax v9.4s, v16.4s, v9.4s
+	WORD $0x4e2af60a // fmax v10.4s, v16.4s, v10.4s
+	WORD $0x4e2bf60b // fmax v11.4s, v16.4s, v11.4s
+	WORD $0x3dc03810 // ldr q16, [x0, #224]
+	WORD $0x6e30dd11 // fmul v17.4s, v8.4s, v16.4s
+	WORD $0x6e30dd32 // fmul v18.4s, v9.4s, v16.4s
+	WORD $0x6e30dd53 // fmul v19.4s, v10.4s, v16.4s
+	WORD $0x6e30dd70 // fmul v16.4s, v11.4s, v16.4s
 	WORD $0x4e218a31 // frintn v17.4s, v17.4s
 	WORD $0x4e218a52 // frintn v18.4s, v18.4s
-	WORD $0x4e2189ef // frintn v15.4s, v15.4s
-	WORD $0x3dc03c13 // ldr q19, [x0, #240]
-	WORD $0x4e33ce08 // fmla v8.4s, v16.4s, v19.4s
-	WORD $0x4e33ce29 // fmla v9.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4a // fmla v10.4s, v18.4s, v19.4s
-	WORD $0x4e33cdeb // fmla v11.4s, v15.4s, v19.4s
-	WORD $0x3dc04013 // ldr q19, [x0, #256]
-	WORD $0x4e33ce08 // fmla v8.4s, v16.4s, v19.4s
-	WORD $0x4e33ce29 // fmla v9.4s, v17.4s, v19.4s
-	WORD $0x4e33ce4a // fmla v10.4s, v18.4s, v19.4s
-	WORD $0x4e33cdeb // fmla v11.4s, v15.4s, v19.4s
-	WORD $0x6e28dd13 // fmul v19.4s, v8.4s, v8.4s
-	WORD $0x6e29dd34 // fmul v20.4s, v9.4s, v9.4s
-	WORD $0x6e2add55 // fmul v21.4s, v10.4s, v10.4s
-	WORD $0x6e2bdd76 // fmul v22.4s, v11.4s, v11.4s
-	WORD $0x3dc04417 // ldr q23, [x0, #272]
-	WORD $0x3dc04818 // ldr q24, [x0, #288]
-	WORD $0x4e37cd18 // fmla v24.4s, v8.4s, v23.4s
+	WORD $0x4e218a73 // frintn v19.4s, v19.4s
+	WORD $0x4e218a10 // frintn v16.4s, v16.4s
+	WORD $0x3dc03c14 // ldr q20, [x0, #240]
+	WORD $0x4e34ce28 // fmla v8.4s, v17.4s, v20.4s
+	WORD $0x4e34ce49 // fmla v9.4s, v18.4s, v20.4s
+	WORD $0x4e34ce6a // fmla v10.4s, v19.4s, v20.4s
+	WORD $0x4e34ce0b // fmla v11.4s, v16.4s, v20.4s
+	WORD $0x3dc04014 // ldr q20, [x0, #256]
+	WORD $0x4e34ce28 // fmla v8.4s, v17.4s, v20.4s
+	WORD $0x4e34ce49 // fmla v9.4s, v18.4s, v20.4s
+	WORD $0x4e34ce6a // fmla v10.4s, v19.4s, v20.4s
+	WORD $0x4e34ce0b // fmla v11.4s, v16.4s, v20.4s
+	WORD $0x6e28dd14 // fmul v20.4s, v8.4s, v8.4s
+	WORD $0x6e29dd35 // fmul v21.4s, v9.4s, v9.4s
+	WORD $0x6e2add56 // fmul v22.4s, v10.4s, v10.4s
+	WORD $0x6e2bdd77 // fmul v23.4s, v11.4s, v11.4s
+	WORD $0x3dc04418 // ldr q24, [x0, #272]
 	WORD $0x3dc04819 // ldr q25, [x0, #288]
-	WORD $0x4e37cd39 // fmla v25.4s, v9.4s, v23.4s
+	WORD $0x4e38cd19 // fmla v25.4s, v8.4s, v24.4s
 	WORD $0x3dc0481a // ldr q26, [x0, #288]
-	WORD $0x4e37cd5a // fmla v26.4s, v10.4s, v23.4s
+	WORD $0x4e38cd3a // fmla v26.4s, v9.4s, v24.4s
 	WORD $0x3dc0481b // ldr q27, [x0, #288]
-	WORD $0x4e37cd7b // fmla v27.4s, v11.4s, v23.4s
-	WORD $0x3dc04c17 // ldr q23, [x0, #304]
-	WORD $0x4e38cd17 // fmla v23.4s, v8.4s, v24.4s
+	WORD $0x4e38cd5b // fmla v27.4s, v10.4s, v24.4s
+	WORD $0x3dc0481c // ldr q28, [x0, #288]
+	WORD $0x4e38cd7c // fmla v28.4s, v11.4s, v24.4s
 	WORD $0x3dc04c18 // ldr q24, [x0, #304]
-	WORD $0x4e39cd38 // fmla v24.4s, v9.4s, v25.4s
+	WORD $0x4e39cd18 // fmla v24.4s, v8.4s, v25.4s
 	WORD $0x3dc04c19 // ldr q25, [x0, #304]
-	WORD $0x4e3acd59 // fmla v25.4s, v10.4s, v26.4s
+	WORD $0x4e3acd39 // fmla v25.4s, v9.4s, v26.4s
 	WORD $0x3dc04c1a // ldr q26, [x0, #304]
-	WORD $0x4e3bcd7a // fmla v26.4s, v11.4s, v27.4s
-	WORD $0x3dc0501b // ldr q27, [x0, #320]
-	WORD $0x4e37cd1b // fmla v27.4s, v8.4s, v23.4s
-	WORD $0x3dc05017 // ldr q23, [x0, #320]
-	WORD $0x4e38cd37 // fmla v23.4s, v9.4s, v24.4s
+	WORD $0x4e3bcd5a // fmla v26.4s, v10.4s, v27.4s
+	WORD $0x3dc04c1b // ldr q27, [x0, #304]
+	WORD $0x4e3ccd7b // fmla v27.4s, v11.4s, v28.4s
+	WORD $0x3dc0501c // ldr q28, [x0, #320]
+	WORD $0x4e38cd1c // fmla v28.4s, v8.4s, v24.4s
 	WORD $0x3dc05018 // ldr q24, [x0, #320]
-	WORD $0x4e39cd58 // fmla v24.4s, v10.4s, v25.4s
+	WORD $0x4e39cd38 // fmla v24.4s, v9.4s, v25.4s
 	WORD $0x3dc05019 // ldr q25, [x0, #320]
-	WORD $0x4e3acd79 // fmla v25.4s, v11.4s, v26.4s
-	WORD $0x3dc0541a // ldr q26, [x0, #336]
-	WORD $0x4e3bcd1a // fmla v26.4s, v8.4s, v27.4s
+	WORD $0x4e3acd59 // fmla v25.4s, v10.4s, v26.4s
+	WORD $0x3dc0501a // ldr q26, [x0, #320]
+	WORD $0x4e3bcd7a // fmla v26.4s, v11.4s, v27.4s
 	WORD $0x3dc0541b // ldr q27, [x0, #336]
-	WORD $0x4e37cd3b // fmla v27.4s, v9.4s, v23.4s
-	WORD $0x3dc05417 // ldr q23, [x0, #336]
-	WORD $0x4e38cd57 // fmla v23.4s, v10.4s, v24.4s
+	WORD $0x4e3ccd1b // fmla v27.4s, v8.4s, v28.4s
+	WORD $0x3dc0541c // ldr q28, [x0, #336]
+	WORD $0x4e38cd3c // fmla v28.4s, v9.4s, v24.4s
 	WORD $0x3dc05418 // ldr q24, [x0, #336]
-	WORD $0x4e39cd78 // fmla v24.4s, v11.4s, v25.4s
-	WORD $0x3dc05819 // ldr q25, [x0, #352]
-	WORD $0x4e3acd19 // fmla v25.4s, v8.4s, v26.4s
+	WORD $0x4e39cd58 // fmla v24.4s, v10.4s, v25.4s
+	WORD $0x3dc05419 // ldr q25, [x0, #336]
+	WORD $0x4e3acd79 // fmla v25.4s, v11.4s, v26.4s
 	WORD $0x3dc0581a // ldr q26, [x0, #352]
-	WORD $0x4e3bcd3a // fmla v26.4s, v9.4s, v27.4s
+	WORD $0x4e3bcd1a // fmla v26.4s, v8.4s, v27.4s
 	WORD $0x3dc0581b // ldr q27, [x0, #352]
-	WORD $0x4e37cd5b // fmla v27.4s, v10.4s, v23.4s
-	WORD $0x3dc05817 // ldr q23, [x0, #352]
-	WORD $0x4e38cd77 // fmla v23.4s, v11.4s, v24.4s
-	WORD $0x4e39ce68 // fmla v8.4s, v19.4s, v25.4s
-	WORD $0x4e3ace89 // fmla v9.4s, v20.4s, v26.4s
-	WORD $0x4e3bceaa // fmla v10.4s, v21.4s, v27.4s
-	WORD $0x4e37cecb // fmla v11.4s, v22.4s, v23.4s
-	WORD $0x3dc00813 // ldr q19, [x0, #32]
-	WORD $0x4e33d508 // fadd v8.4s, v8.4s, v19.4s
-	WORD $0x4e33d529 // fadd v9.4s, v9.4s, v19.4s
-	WORD $0x4e33d54a // fadd v10.4s, v10.4s, v19.4s
-	WORD $0x4e33d56b // fadd v11.4s, v11.4s, v19.4s
-	WORD $0x3dc05813 // ldr q19, [x0, #352]
-	WORD $0x6e33de14 // fmul v20.4s, v16.4s, v19.4s
-	WORD $0x6e33de35 // fmul v21.4s, v17.4s, v19.4s
-	WORD $0x6e33de56 // fmul v22.4s, v18.4s, v19.4s
-	WORD $0x6e33ddf3 // fmul v19.4s, v15.4s, v19.4s
-	WORD $0x4e219a94 // frintm v20.4s, v20.4s
+	WORD $0x4e3ccd3b // fmla v27.4s, v9.4s, v28.4s
+	WORD $0x3dc0581c // ldr q28, [x0, #352]
+	WORD $0x4e38cd5c // fmla v28.4s, v10.4s, v24.4s
+	WORD $0x3dc05818 // ldr q24, [x0, #352]
+	WORD $0x4e39cd78 // fmla v24.4s, v11.4s, v25.4s
+	WORD $0x4e3ace88 // fmla v8.4s, v20.4s, v26.4s
+	WORD $0x4e3bcea9 // fmla v9.4s, v21.4s, v27.4s
+	WORD $0x4e3cceca // fmla v10.4s, v22.4s, v28.4s
+	WORD $0x4e38ceeb // fmla v11.4s, v23.4s, v24.4s
+	WORD $0x3dc00814 // ldr q20, [x0, #32]
+	WORD $0x4e34d508 // fadd v8.4s, v8.4s, v20.4s
+	WORD $0x4e34d529 // fadd v9.4s, v9.4s, v20.4s
+	WORD $0x4e34d54a // fadd v10.4s, v10.4s, v20.4s
+	WORD $0x4e34d56b // fadd v11.4s, v11.4s, v20.4s
+	WORD $0x3dc05814 // ldr q20, [x0, #352]
+	WORD $0x6e34de35 // fmul v21.4s, v17.4s, v20.4s
+	WORD $0x6e34de56 // fmul v22.4s, v18.4s, v20.4s
+	WORD $0x6e34de77 // fmul v23.4s, v19.4s, v20.4s
+	WORD $0x6e34de14 // fmul v20.4s, v16.4s, v20.4s
 	WORD $0x4e219ab5 // frintm v21.4s, v21.4s
 	WORD $0x4e219ad6 // frintm v22.4s, v22.4s
-	WORD $0x4e219a73 // frintm v19.4s, v19.4s
-	WORD $0x3dc05c17 // ldr q23, [x0, #368]
-	WORD $0x4e37d698 // fadd v24.4s, v20.4s, v23.4s
-	WORD $0x4e37d6b9 // fadd v25.4s, v21.4s, v23.4s
-	WORD $0x4e37d6da // fadd v26.4s, v22.4s, v23.4s
-	WORD $0x4e37d67b // fadd v27.4s, v19.4s, v23.4s
-	WORD $0x4f375718 // shl v24.4s, v24.4s, #23
+	WORD $0x4e219af7 // frintm v23.4s, v23.4s
+	WORD $0x4e219a94 // frintm v20.4s, v20.4s
+	WORD $0x3dc05c18 // ldr q24, [x0, #368]
+	WORD $0x4e38d6b9 // fadd v25.4s, v21.4s, v24.4s
+	WORD $0x4e38d6da // fadd v26.4s, v22.4s, v24.4s
+	WORD $0x4e38d6fb // fadd v27.4s, v23.4s, v24.4s
+	WORD $0x4e38d69c // fadd v28.4s, v20.4s, v24.4s
 	WORD $0x4f375739 // shl v25.4s, v25.4s, #23
 	WORD $0x4f37575a // shl v26.4s, v26.4s, #23
 	WORD $0x4f37577b // shl v27.4s, v27.4s, #23
-	WORD $0x6e38dd08 // fmul v8.4s, v8.4s, v24.4s
-	WORD $0x6e39dd29 // fmul v9.4s, v9.4s, v25.4s
-	WORD $0x6e3add4a // fmul v10.4s, v10.4s, v26.4s
-	WORD $0x6e3bdd6b // fmul v11.4s, v11.4s, v27.4s
-	WORD $0x4eb4d610 // fsub v16.4s, v16.4s, v20.4s
+	WORD $0x4f37579c // shl v28.4s, v28.4s, #23
+	WORD $0x6e39dd08 // fmul v8.4s, v8.4s, v25.4s
+	WORD $0x6e3add29 // fmul v9.4s, v9.4s, v26.4s
+	WORD $0x6e3bdd4a // fmul v10.4s, v10.4s, v27.4s
+	WORD $0x6e3cdd6b // fmul v11.4s, v11.4s, v28.4s
 	WORD $0x4eb5d631 // fsub v17.4s, v17.4s, v21.4s
 	WORD $0x4eb6d652 // fsub v18.4s, v18.4s, v22.4s
-	WORD $0x4eb3d5ef // fsub v15.4s, v15.4s, v19.4s
-	WORD $0x4e37d610 // fadd v16.4s, v16.4s, v23.4s
-	WORD $0x4e37d631 // fadd v17.4s, v17.4s, v23.4s
-	WORD $0x4e37d652 // fadd v18.4s, v18.4s, v23.4s
-	WORD $0x4e37d5ef // fadd v15.4s, v15.4s, v23.4s
-	WORD $0x4f375610 // shl v16.4s, v16.4s, #23
+	WORD $0x4eb7d673 // fsub v19.4s, v19.4s, v23.4s
+	WORD $0x4eb4d610 // fsub v16.4s, v16.4s, v20.4s
+	WORD $0x4e38d631 // fadd v17.4s, v17.4s, v24.4s
+	WORD $0x4e38d652 // fadd v18.4s, v18.4s, v24.4s
+	WORD $0x4e38d673 // fadd v19.4s, v19.4s, v24.4s
+	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
 	WORD $0x4f375631 // shl v17.4s, v17.4s, #23
 	WORD $0x4f375652 // shl v18.4s, v18.4s, #23
-	WORD $0x4f3755ef // shl v15.4s, v15.4s, #23
-	WORD $0x6e30dd08 // fmul v8.4s, v8.4s, v16.4s
-	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
-	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
-	WORD $0x6e2fdd6b // fmul v11.4s, v11.4s, v15.4s
-	WORD $0x3dc0300f // ldr q15, [x0, #192]
-	WORD $0x4eacf5ec // fmin v12.4s, v15.4s, v12.4s
-	WORD $0x4eadf5ed // fmin v13.4s, v15.4s, v13.4s
-	WORD $0x4eaef5ee // fmin v14.4s, v15.4s, v14.4s
-	FMOVQ 112(RSP), F16
-	WORD $0x4eb0f5ef // fmin v15.4s, v15.4s, v16.4s
+	WORD $0x4f375673 // shl v19.4s, v19.4s, #23
+	WORD $0x4f375610 // shl v16.4s, v16.4s, #23
+	WORD $0x6e31dd08 // fmul v8.4s, v8.4s, v17.4s
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	WORD $0x6e33dd4a // fmul v10.4s, v10.4s, v19.4s
+	WORD $0x6e30dd6b // fmul v11.4s, v11.4s, v16.4s
+	WORD $0x3dc03010 // ldr q16, [x0, #192]
+	WORD $0x4eacf60c // fmin v12.4s, v16.4s, v12.4s
+	WORD $0x4eadf60d // fmin v13.4s, v16.4s, v13.4s
+	WORD $0x4eaef60e // fmin v14.4s, v16.4s, v14.4s
+	WORD $0x4eaff60f // fmin v15.4s, v16.4s, v15.4s
 	WORD $0x3dc03410 // ldr q16, [x0, #208]
 	WORD $0x4e2cf60c // fmax v12.4s, v16.4s, v12.4s
 	WORD $0x4e2df60d // fmax v13.4s, v16.4s, v13.4s
@@ -58508,15 +58261,22 @@ at147:
 	WORD $0x6e32ddad // fmul v13.4s, v13.4s, v18.4s
 	WORD $0x6e33ddce // fmul v14.4s, v14.4s, v19.4s
 	WORD $0x6e30ddef // fmul v15.4s, v15.4s, v16.4s
-	FMOVQ F15, 112(RSP)
-	B at78
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at65
+	CMP $0x01, R4
+	BEQ at64
+	CMP $0x04, R4
+	BEQ at67
+	CMP $0x03, R4
+	BEQ at66
+	B at62
 
-at148:
-	CMP $0x19, R4
-	BGE at149
+at89:
 	MOVD stream+24(FP), R4
 	CMP $0x00, R4
-	BEQ at150
+	BEQ at118
 	MOVWU 4(R3), R4
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
@@ -58528,11 +58288,10 @@ at148:
 	WORD $0xad042488 // stp q8, q9, [x4, #128]
 	WORD $0xad052c8a // stp q10, q11, [x4, #160]
 	WORD $0xad06348c // stp q12, q13, [x4, #192]
-	FMOVQ 112(RSP), F15
 	WORD $0xad073c8e // stp q14, q15, [x4, #224]
-	B at151
+	B at119
 
-at150:
+at118:
 	MOVWU 4(R3), R4
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
@@ -58544,17 +58303,30 @@ at150:
 	WORD $0xad042488 // stp q8, q9, [x4, #128]
 	WORD $0xad052c8a // stp q10, q11, [x4, #160]
 	WORD $0xad06348c // stp q12, q13, [x4, #192]
-	FMOVQ 112(RSP), F15
 	WORD $0xad073c8e // stp q14, q15, [x4, #224]
 
-at151:
-	B at78
+at119:
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x1b, R4
+	BEQ at90
+	B at62
 
-at149:
+at90:
 	ADD $0x00000040, R2, R2
-	B at77
+	MOVD n+16(FP), R3
+	SUB R2, R3, R3
+	CMP $0x00000040, R3
+	BLT at61
+	MOVD links+0(FP), R3
+	MOVHU 0(R3), R4
+	CMP $0x00, R4
+	BEQ at63
+	CMP $0x05, R4
+	BEQ at68
+	B at62
 
-at80:
+at91:
 	MOVBU 20(R3), R0
 	MUL R2, R0, R0
 	MOVWU 4(R3), R5
@@ -58574,7 +58346,7 @@ at80:
 	MOVD R0, 32(RSP)
 	MOVBU 22(R3), R0
 	TST R0, R0
-	BEQ at152
+	BEQ at120
 	MUL R2, R0, R0
 	MOVWU 12(R3), R5
 	ADD R5, R1, R5
@@ -58586,7 +58358,7 @@ at80:
 	MOVD R0, 48(RSP)
 	MOVBU 23(R3), R0
 	TST R0, R0
-	BEQ at152
+	BEQ at120
 	MUL R2, R0, R0
 	MOVWU 16(R3), R5
 	ADD R5, R1, R1
@@ -58597,7 +58369,7 @@ at80:
 	ADD R1, R0, R0
 	MOVD R0, 64(RSP)
 
-at152:
+at120:
 	MOVD $0x00000040, R0
 	MOVD R0, 24(RSP)
 	MOVBU 2(R3), R0
@@ -58610,41 +58382,180 @@ at152:
 	MOVD R2, 96(RSP)
 	MOVD $chainedMaps<>+0(SB), R0
 	ADD R4<<3, R0, R0
-	MOVD -208(R0), R0
+	MOVD -224(R0), R0
 	CALL (R0)
 	MOVD $constants<>(SB), R0
 	MOVD 88(RSP), R3
 	MOVD 96(RSP), R2
 	MOVD operands+8(FP), R1
-	B at78
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x00, R4
+	BEQ at63
+	CMP $0x1b, R4
+	BEQ at90
+	B at62
 
-at79:
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-
-at153:
+at61:
 	MOVD n+16(FP), R3
 	SUB R2, R3, R3
 	ADD $0x0f, R3, R3
 	CMP $0x00000010, R3
-	BLT at155
+	WORD $0x6f00e400 // movi v0.2d, #0
+	WORD $0x6f00e401 // movi v1.2d, #0
+	WORD $0x6f00e402 // movi v2.2d, #0
+	WORD $0x6f00e403 // movi v3.2d, #0
+	BLT at121
 	MOVD links+0(FP), R3
-	SUB $0x18, R3, R3
-	PCALIGN $16
+	MOVHU 0(R3), R4
+	CMP $0x00, R4
+	BEQ at123
+	CMP $0x05, R4
+	BEQ at128
+
+at122:
+	CMP $0x1c, R4
+	BGE at151
+	CMP $0x0e, R4
+	BGE at152
+	CMP $0x07, R4
+	BGE at153
+	CMP $0x03, R4
+	BGE at154
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x02, R4
+	BEQ at125
+	B at123
 
 at154:
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x05, R4
+	BEQ at128
+	CMP $0x06, R4
+	BEQ at129
+	B at126
+
+at153:
+	CMP $0x0a, R4
+	BGE at155
+	CMP $0x08, R4
+	BEQ at131
+	CMP $0x09, R4
+	BEQ at132
+	B at130
+
+at155:
+	CMP $0x0b, R4
+	BEQ at134
+	CMP $0x0c, R4
+	BEQ at135
+	CMP $0x0d, R4
+	BEQ at136
+	B at133
+
+at152:
+	CMP $0x15, R4
+	BGE at156
+	CMP $0x11, R4
+	BGE at157
+	CMP $0x0f, R4
+	BEQ at138
+	CMP $0x10, R4
+	BEQ at139
+	B at137
+
+at157:
+	CMP $0x12, R4
+	BEQ at141
+	CMP $0x13, R4
+	BEQ at142
+	CMP $0x14, R4
+	BEQ at143
+	B at140
+
+at156:
+	CMP $0x18, R4
+	BGE at158
+	CMP $0x16, R4
+	BEQ at145
+	CMP $0x17, R4
+	BEQ at146
+	B at144
+
+at158:
+	CMP $0x19, R4
+	BEQ at148
+	CMP $0x1a, R4
+	BEQ at149
+	CMP $0x1b, R4
+	BEQ at150
+	B at147
+
+at123:
+	MOVWU 8(R3), R4
+	ADD R4, R1, R5
+	MOVD 8(R5), R5
+	CMP $0x00, R5
+	BEQ at159
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	ADD R2<<2, R4, R4
+	WORD $0xad400480 // ldp q0, q1, [x4]
+	WORD $0xad410c82 // ldp q2, q3, [x4, #32]
 	ADD $0x18, R3, R3
 	MOVHU 0(R3), R4
-	CMP $0x1a, R4
-	BGE at156
-	CMP $0x08, R4
-	BGE at157
 	CMP $0x02, R4
-	BGE at158
+	BEQ at125
 	CMP $0x01, R4
-	BGE at159
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
+
+at159:
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400083 // ldr s3, [x4]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	WORD $0x4e040460 // dup v0.4s, v3.s[0]
+	WORD $0x4e040461 // dup v1.4s, v3.s[0]
+	WORD $0x4e040462 // dup v2.4s, v3.s[0]
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
+
+at124:
+	MOVWU 4(R3), R4
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	ADD R2<<2, R4, R4
+	WORD $0xad000480 // stp q0, q1, [x4]
+	WORD $0xad010c82 // stp q2, q3, [x4, #32]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x1b, R4
+	BEQ at150
+	CMP $0x00, R4
+	BEQ at123
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x04, R4
+	BEQ at127
+	B at122
+
+at125:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
@@ -58653,34 +58564,206 @@ at154:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
-	WORD $0xad400480 // ldp q0, q1, [x4]
-	WORD $0xad410c82 // ldp q2, q3, [x4, #32]
-	B at161
+	WORD $0xad401484 // ldp q4, q5, [x4]
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0xad411484 // ldp q4, q5, [x4, #32]
+	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
+	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
 at160:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
-	WORD $0xad400c82 // ldp q2, q3, [x4]
-	WORD $0x4ea21c40 // mov v0.16b, v2.16b
-	WORD $0x4ea31c61 // mov v1.16b, v3.16b
+	WORD $0xbd400084 // ldr s4, [x4]
+	WORD $0x4f849000 // fmul v0.4s, v0.4s, v4.s[0]
+	WORD $0x4f849021 // fmul v1.4s, v1.4s, v4.s[0]
+	WORD $0x4f849042 // fmul v2.4s, v2.4s, v4.s[0]
+	WORD $0x4f849063 // fmul v3.4s, v3.4s, v4.s[0]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at161:
-	B at154
-
-at159:
-	MOVWU 4(R3), R4
+at126:
+	MOVWU 8(R3), R4
+	ADD R4, R1, R5
+	MOVD 8(R5), R5
+	CMP $0x00, R5
+	BEQ at161
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
-	WORD $0xad000480 // stp q0, q1, [x4]
-	WORD $0xad010c82 // stp q2, q3, [x4, #32]
-	B at154
-
-at158:
+	WORD $0xad401484 // ldp q4, q5, [x4]
+	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
+	WORD $0x4e25d421 // fadd v1.4s, v1.4s, v5.4s
+	WORD $0xad411484 // ldp q4, q5, [x4, #32]
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
 	CMP $0x04, R4
-	BGE at162
+	BEQ at127
 	CMP $0x03, R4
-	BGE at163
+	BEQ at126
+	B at122
+
+at161:
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400084 // ldr s4, [x4]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
+	WORD $0x4e24d421 // fadd v1.4s, v1.4s, v4.4s
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
+
+at127:
+	MOVWU 8(R3), R4
+	ADD R4, R1, R5
+	MOVD 8(R5), R5
+	CMP $0x00, R5
+	BEQ at162
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	ADD R2<<2, R4, R4
+	WORD $0xad401484 // ldp q4, q5, [x4]
+	WORD $0x4ea4d400 // fsub v0.4s, v0.4s, v4.4s
+	WORD $0x4ea5d421 // fsub v1.4s, v1.4s, v5.4s
+	WORD $0xad411484 // ldp q4, q5, [x4, #32]
+	WORD $0x4ea4d442 // fsub v2.4s, v2.4s, v4.4s
+	WORD $0x4ea5d463 // fsub v3.4s, v3.4s, v5.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
+
+at162:
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400084 // ldr s4, [x4]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4ea4d400 // fsub v0.4s, v0.4s, v4.4s
+	WORD $0x4ea4d421 // fsub v1.4s, v1.4s, v4.4s
+	WORD $0x4ea4d442 // fsub v2.4s, v2.4s, v4.4s
+	WORD $0x4ea4d463 // fsub v3.4s, v3.4s, v4.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
+
+at128:
+	MOVWU 4(R3), R4
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	MOVWU 8(R3), R5
+	MOVBU 20(R3), R6
+	ADD R2, R5, R5
+	MUL R6, R5, R5
+	WORD $0xf8a56882 // prfm pldl2keep, [x4, x5]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x00, R4
+	BEQ at123
+	CMP $0x05, R4
+	BEQ at128
+	B at122
+
+at129:
+	MOVWU 8(R3), R4
+	ADD R4, R1, R5
+	MOVD 8(R5), R5
+	CMP $0x00, R5
+	BEQ at163
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	ADD R2<<2, R4, R4
+	WORD $0xad401484 // ldp q4, q5, [x4]
+	WORD $0x6e24fc00 // fdiv v0.4s, v0.4s, v4.4s
+	WORD $0x6e25fc21 // fdiv v1.4s, v1.4s, v5.4s
+	WORD $0xad411484 // ldp q4, q5, [x4, #32]
+	WORD $0x6e24fc42 // fdiv v2.4s, v2.4s, v4.4s
+	WORD $0x6e25fc63 // fdiv v3.4s, v3.4s, v5.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
+
+at163:
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400084 // ldr s4, [x4]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x6e24fc00 // fdiv v0.4s, v0.4s, v4.4s
+	WORD $0x6e24fc21 // fdiv v1.4s, v1.4s, v4.4s
+	WORD $0x6e24fc42 // fdiv v2.4s, v2.4s, v4.4s
+	WORD $0x6e24fc63 // fdiv v3.4s, v3.4s, v4.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
+
+at130:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
@@ -58690,26 +58773,93 @@ at158:
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
 	WORD $0xad401484 // ldp q4, q5, [x4]
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0x4ea0d480 // fsub v0.4s, v4.4s, v0.4s
+	WORD $0x4ea1d4a1 // fsub v1.4s, v5.4s, v1.4s
 	WORD $0xad411484 // ldp q4, q5, [x4, #32]
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	B at165
+	WORD $0x4ea2d482 // fsub v2.4s, v4.4s, v2.4s
+	WORD $0x4ea3d4a3 // fsub v3.4s, v5.4s, v3.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
 at164:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
+	WORD $0xbd400084 // ldr s4, [x4]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4ea0d480 // fsub v0.4s, v4.4s, v0.4s
+	WORD $0x4ea1d481 // fsub v1.4s, v4.4s, v1.4s
+	WORD $0x4ea2d482 // fsub v2.4s, v4.4s, v2.4s
+	WORD $0x4ea3d483 // fsub v3.4s, v4.4s, v3.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
+
+at131:
+	MOVWU 8(R3), R4
+	ADD R4, R1, R5
+	MOVD 8(R5), R5
+	CMP $0x00, R5
+	BEQ at165
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	ADD R2<<2, R4, R4
 	WORD $0xad401484 // ldp q4, q5, [x4]
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
+	WORD $0x6e20fc80 // fdiv v0.4s, v4.4s, v0.4s
+	WORD $0x6e21fca1 // fdiv v1.4s, v5.4s, v1.4s
+	WORD $0xad411484 // ldp q4, q5, [x4, #32]
+	WORD $0x6e22fc82 // fdiv v2.4s, v4.4s, v2.4s
+	WORD $0x6e23fca3 // fdiv v3.4s, v5.4s, v3.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
 at165:
-	B at154
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400084 // ldr s4, [x4]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x6e20fc80 // fdiv v0.4s, v4.4s, v0.4s
+	WORD $0x6e21fc81 // fdiv v1.4s, v4.4s, v1.4s
+	WORD $0x6e22fc82 // fdiv v2.4s, v4.4s, v2.4s
+	WORD $0x6e23fc83 // fdiv v3.4s, v4.4s, v3.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at163:
+at132:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
@@ -58719,201 +58869,50 @@ at163:
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
 	WORD $0xad401484 // ldp q4, q5, [x4]
-	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
-	WORD $0x4e25d421 // fadd v1.4s, v1.4s, v5.4s
+	WORD $0x4e24f400 // fmax v0.4s, v0.4s, v4.4s
+	WORD $0x4e25f421 // fmax v1.4s, v1.4s, v5.4s
 	WORD $0xad411484 // ldp q4, q5, [x4, #32]
-	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
-	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
-	B at167
+	WORD $0x4e24f442 // fmax v2.4s, v2.4s, v4.4s
+	WORD $0x4e25f463 // fmax v3.4s, v3.4s, v5.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
 at166:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
-	WORD $0xad401484 // ldp q4, q5, [x4]
-	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
-	WORD $0x4e25d421 // fadd v1.4s, v1.4s, v5.4s
-	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
-	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
-
-at167:
-	B at154
-
-at162:
-	CMP $0x05, R4
-	BGE at168
-	MOVWU 8(R3), R4
-	ADD R4, R1, R5
-	MOVD 8(R5), R5
-	CMP $0x00, R5
-	BEQ at169
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2<<2, R4, R4
-	WORD $0xad401484 // ldp q4, q5, [x4]
-	WORD $0x4ea4d400 // fsub v0.4s, v0.4s, v4.4s
-	WORD $0x4ea5d421 // fsub v1.4s, v1.4s, v5.4s
-	WORD $0xad411484 // ldp q4, q5, [x4, #32]
-	WORD $0x4ea4d442 // fsub v2.4s, v2.4s, v4.4s
-	WORD $0x4ea5d463 // fsub v3.4s, v3.4s, v5.4s
-	B at170
-
-at169:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	WORD $0xad401484 // ldp q4, q5, [x4]
-	WORD $0x4ea4d400 // fsub v0.4s, v0.4s, v4.4s
-	WORD $0x4ea5d421 // fsub v1.4s, v1.4s, v5.4s
-	WORD $0x4ea4d442 // fsub v2.4s, v2.4s, v4.4s
-	WORD $0x4ea5d463 // fsub v3.4s, v3.4s, v5.4s
-
-at170:
-	B at154
-
-at168:
-	CMP $0x06, R4
-	BGE at171
-	MOVWU 4(R3), R4
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	MOVWU 8(R3), R5
-	MOVBU 20(R3), R6
-	ADD R2, R5, R5
-	MUL R6, R5, R5
-	WORD $0xf8a56882 // prfm pldl2keep, [x4, x5]
-	B at154
-
-at171:
-	CMP $0x07, R4
-	BGE at172
-	MOVWU 8(R3), R4
-	ADD R4, R1, R5
-	MOVD 8(R5), R5
-	CMP $0x00, R5
-	BEQ at173
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2<<2, R4, R4
-	WORD $0xad401484 // ldp q4, q5, [x4]
-	WORD $0x6e24fc00 // fdiv v0.4s, v0.4s, v4.4s
-	WORD $0x6e25fc21 // fdiv v1.4s, v1.4s, v5.4s
-	WORD $0xad411484 // ldp q4, q5, [x4, #32]
-	WORD $0x6e24fc42 // fdiv v2.4s, v2.4s, v4.4s
-	WORD $0x6e25fc63 // fdiv v3.4s, v3.4s, v5.4s
-	B at174
-
-at173:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	WORD $0xad401484 // ldp q4, q5, [x4]
-	WORD $0x6e24fc00 // fdiv v0.4s, v0.4s, v4.4s
-	WORD $0x6e25fc21 // fdiv v1.4s, v1.4s, v5.4s
-	WORD $0x6e24fc42 // fdiv v2.4s, v2.4s, v4.4s
-	WORD $0x6e25fc63 // fdiv v3.4s, v3.4s, v5.4s
-
-at174:
-	B at154
-
-at172:
-	MOVWU 8(R3), R4
-	ADD R4, R1, R5
-	MOVD 8(R5), R5
-	CMP $0x00, R5
-	BEQ at175
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2<<2, R4, R4
-	WORD $0xad401484 // ldp q4, q5, [x4]
-	WORD $0x4ea0d480 // fsub v0.4s, v4.4s, v0.4s
-	WORD $0x4ea1d4a1 // fsub v1.4s, v5.4s, v1.4s
-	WORD $0xad411484 // ldp q4, q5, [x4, #32]
-	WORD $0x4ea2d482 // fsub v2.4s, v4.4s, v2.4s
-	WORD $0x4ea3d4a3 // fsub v3.4s, v5.4s, v3.4s
-	B at176
-
-at175:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	WORD $0xad401484 // ldp q4, q5, [x4]
-	WORD $0x4ea0d480 // fsub v0.4s, v4.4s, v0.4s
-	WORD $0x4ea1d4a1 // fsub v1.4s, v5.4s, v1.4s
-	WORD $0x4ea2d482 // fsub v2.4s, v4.4s, v2.4s
-	WORD $0x4ea3d4a3 // fsub v3.4s, v5.4s, v3.4s
-
-at176:
-	B at154
-
-at157:
-	CMP $0x0e, R4
-	BGE at177
-	CMP $0x0a, R4
-	BGE at178
-	CMP $0x09, R4
-	BGE at179
-	MOVWU 8(R3), R4
-	ADD R4, R1, R5
-	MOVD 8(R5), R5
-	CMP $0x00, R5
-	BEQ at180
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2<<2, R4, R4
-	WORD $0xad401484 // ldp q4, q5, [x4]
-	WORD $0x6e20fc80 // fdiv v0.4s, v4.4s, v0.4s
-	WORD $0x6e21fca1 // fdiv v1.4s, v5.4s, v1.4s
-	WORD $0xad411484 // ldp q4, q5, [x4, #32]
-	WORD $0x6e22fc82 // fdiv v2.4s, v4.4s, v2.4s
-	WORD $0x6e23fca3 // fdiv v3.4s, v5.4s, v3.4s
-	B at181
-
-at180:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	WORD $0xad401484 // ldp q4, q5, [x4]
-	WORD $0x6e20fc80 // fdiv v0.4s, v4.4s, v0.4s
-	WORD $0x6e21fca1 // fdiv v1.4s, v5.4s, v1.4s
-	WORD $0x6e22fc82 // fdiv v2.4s, v4.4s, v2.4s
-	WORD $0x6e23fca3 // fdiv v3.4s, v5.4s, v3.4s
-
-at181:
-	B at154
-
-at179:
-	MOVWU 8(R3), R4
-	ADD R4, R1, R5
-	MOVD 8(R5), R5
-	CMP $0x00, R5
-	BEQ at182
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2<<2, R4, R4
-	WORD $0xad401484 // ldp q4, q5, [x4]
+	WORD $0xbd400084 // ldr s4, [x4]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4e24f400 // fmax v0.4s, v0.4s, v4.4s
-	WORD $0x4e25f421 // fmax v1.4s, v1.4s, v5.4s
-	WORD $0xad411484 // ldp q4, q5, [x4, #32]
+	WORD $0x4e24f421 // fmax v1.4s, v1.4s, v4.4s
 	WORD $0x4e24f442 // fmax v2.4s, v2.4s, v4.4s
-	WORD $0x4e25f463 // fmax v3.4s, v3.4s, v5.4s
-	B at183
+	WORD $0x4e24f463 // fmax v3.4s, v3.4s, v4.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at182:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	WORD $0xad401484 // ldp q4, q5, [x4]
-	WORD $0x4e24f400 // fmax v0.4s, v0.4s, v4.4s
-	WORD $0x4e25f421 // fmax v1.4s, v1.4s, v5.4s
-	WORD $0x4e24f442 // fmax v2.4s, v2.4s, v4.4s
-	WORD $0x4e25f463 // fmax v3.4s, v3.4s, v5.4s
-
-at183:
-	B at154
-
-at178:
-	CMP $0x0b, R4
-	BGE at184
+at133:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
 	CMP $0x00, R5
-	BEQ at185
+	BEQ at167
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
@@ -58923,28 +58922,45 @@ at178:
 	WORD $0x4e21f4a1 // fmax v1.4s, v5.4s, v1.4s
 	WORD $0x4e22f4c2 // fmax v2.4s, v6.4s, v2.4s
 	WORD $0x4e23f4e3 // fmax v3.4s, v7.4s, v3.4s
-	B at186
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at185:
+at167:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
-	WORD $0xad401484 // ldp q4, q5, [x4]
+	WORD $0xbd400084 // ldr s4, [x4]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4e20f480 // fmax v0.4s, v4.4s, v0.4s
-	WORD $0x4e21f4a1 // fmax v1.4s, v5.4s, v1.4s
+	WORD $0x4e21f481 // fmax v1.4s, v4.4s, v1.4s
 	WORD $0x4e22f482 // fmax v2.4s, v4.4s, v2.4s
-	WORD $0x4e23f4a3 // fmax v3.4s, v5.4s, v3.4s
+	WORD $0x4e23f483 // fmax v3.4s, v4.4s, v3.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at186:
-	B at154
-
-at184:
-	CMP $0x0c, R4
-	BGE at187
+at134:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
 	CMP $0x00, R5
-	BEQ at188
+	BEQ at168
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
@@ -58954,28 +58970,45 @@ at184:
 	WORD $0xad411484 // ldp q4, q5, [x4, #32]
 	WORD $0x4ea4f442 // fmin v2.4s, v2.4s, v4.4s
 	WORD $0x4ea5f463 // fmin v3.4s, v3.4s, v5.4s
-	B at189
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at188:
+at168:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
-	WORD $0xad401484 // ldp q4, q5, [x4]
+	WORD $0xbd400084 // ldr s4, [x4]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4ea4f400 // fmin v0.4s, v0.4s, v4.4s
-	WORD $0x4ea5f421 // fmin v1.4s, v1.4s, v5.4s
+	WORD $0x4ea4f421 // fmin v1.4s, v1.4s, v4.4s
 	WORD $0x4ea4f442 // fmin v2.4s, v2.4s, v4.4s
-	WORD $0x4ea5f463 // fmin v3.4s, v3.4s, v5.4s
+	WORD $0x4ea4f463 // fmin v3.4s, v3.4s, v4.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at189:
-	B at154
-
-at187:
-	CMP $0x0d, R4
-	BGE at190
+at135:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
 	CMP $0x00, R5
-	BEQ at191
+	BEQ at169
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
@@ -58985,617 +59018,614 @@ at187:
 	WORD $0x4ea1f4a1 // fmin v1.4s, v5.4s, v1.4s
 	WORD $0x4ea2f4c2 // fmin v2.4s, v6.4s, v2.4s
 	WORD $0x4ea3f4e3 // fmin v3.4s, v7.4s, v3.4s
-	B at192
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at191:
+at169:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
-	WORD $0xad401484 // ldp q4, q5, [x4]
+	WORD $0xbd400084 // ldr s4, [x4]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4ea0f480 // fmin v0.4s, v4.4s, v0.4s
-	WORD $0x4ea1f4a1 // fmin v1.4s, v5.4s, v1.4s
+	WORD $0x4ea1f481 // fmin v1.4s, v4.4s, v1.4s
 	WORD $0x4ea2f482 // fmin v2.4s, v4.4s, v2.4s
-	WORD $0x4ea3f4a3 // fmin v3.4s, v5.4s, v3.4s
+	WORD $0x4ea3f483 // fmin v3.4s, v4.4s, v3.4s
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at192:
-	B at154
-
-at190:
+at136:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
 	CMP $0x00, R5
-	BEQ at193
+	BEQ at170
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
-	MOVWU 4(R3), R5
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	ADD R2, R5, R5
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
 	WORD $0xad401484 // ldp q4, q5, [x4]
 	WORD $0x6ea0e484 // fcmgt v4.4s, v4.4s, v0.4s
 	WORD $0x6ea1e4a5 // fcmgt v5.4s, v5.4s, v1.4s
-	WORD $0xad411c86 // ldp q6, q7, [x4, #32]
-	WORD $0x6ea2e4c6 // fcmgt v6.4s, v6.4s, v2.4s
-	WORD $0x6ea3e4e7 // fcmgt v7.4s, v7.4s, v3.4s
-	WORD $0x4e461884 // uzp1 v4.8h, v4.8h, v6.8h
-	WORD $0x4e4718a5 // uzp1 v5.8h, v5.8h, v7.8h
-	WORD $0x4ec53886 // zip1 v6.2d, v4.2d, v5.2d
-	WORD $0x4ec57884 // zip2 v4.2d, v4.2d, v5.2d
-	WORD $0x4e0418c4 // uzp1 v4.16b, v6.16b, v4.16b
-	WORD $0x4e20b884 // abs v4.16b, v4.16b
-	WORD $0x3d8000a4 // str q4, [x5]
-	B at194
-
-at193:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	WORD $0xad401484 // ldp q4, q5, [x4]
-	MOVWU 4(R3), R4
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2, R4, R4
-	WORD $0x6ea0e486 // fcmgt v6.4s, v4.4s, v0.4s
-	WORD $0x6ea1e4a7 // fcmgt v7.4s, v5.4s, v1.4s
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	WORD $0xad411484 // ldp q4, q5, [x4, #32]
 	WORD $0x6ea2e484 // fcmgt v4.4s, v4.4s, v2.4s
 	WORD $0x6ea3e4a5 // fcmgt v5.4s, v5.4s, v3.4s
-	WORD $0x4e4418c4 // uzp1 v4.8h, v6.8h, v4.8h
-	WORD $0x4e4518e5 // uzp1 v5.8h, v7.8h, v5.8h
-	WORD $0x4ec53886 // zip1 v6.2d, v4.2d, v5.2d
-	WORD $0x4ec57884 // zip2 v4.2d, v4.2d, v5.2d
-	WORD $0x4e0418c4 // uzp1 v4.16b, v6.16b, v4.16b
-	WORD $0x4e20b884 // abs v4.16b, v4.16b
-	WORD $0x3d800084 // str q4, [x4]
+	WORD $0xad0114a4 // stp q4, q5, [x5, #32]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at194:
-	B at154
+at170:
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400084 // ldr s4, [x4]
+	MOVD $135(RSP), R4
+	AND $-32, R4, R4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x6ea0e485 // fcmgt v5.4s, v4.4s, v0.4s
+	WORD $0x6ea1e486 // fcmgt v6.4s, v4.4s, v1.4s
+	WORD $0xad001885 // stp q5, q6, [x4]
+	WORD $0x6ea2e485 // fcmgt v5.4s, v4.4s, v2.4s
+	WORD $0x6ea3e484 // fcmgt v4.4s, v4.4s, v3.4s
+	WORD $0xad011085 // stp q5, q4, [x4, #32]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at177:
-	CMP $0x12, R4
-	BGE at195
-	CMP $0x0f, R4
-	BGE at196
+at137:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
 	CMP $0x00, R5
-	BEQ at197
+	BEQ at171
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
-	MOVWU 4(R3), R5
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	ADD R2, R5, R5
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
 	WORD $0xad401484 // ldp q4, q5, [x4]
 	WORD $0x6ea4e404 // fcmgt v4.4s, v0.4s, v4.4s
 	WORD $0x6ea5e425 // fcmgt v5.4s, v1.4s, v5.4s
-	WORD $0xad411c86 // ldp q6, q7, [x4, #32]
-	WORD $0x6ea6e446 // fcmgt v6.4s, v2.4s, v6.4s
-	WORD $0x6ea7e467 // fcmgt v7.4s, v3.4s, v7.4s
-	WORD $0x4e461884 // uzp1 v4.8h, v4.8h, v6.8h
-	WORD $0x4e4718a5 // uzp1 v5.8h, v5.8h, v7.8h
-	WORD $0x4ec53886 // zip1 v6.2d, v4.2d, v5.2d
-	WORD $0x4ec57884 // zip2 v4.2d, v4.2d, v5.2d
-	WORD $0x4e0418c4 // uzp1 v4.16b, v6.16b, v4.16b
-	WORD $0x4e20b884 // abs v4.16b, v4.16b
-	WORD $0x3d8000a4 // str q4, [x5]
-	B at198
-
-at197:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	WORD $0xad401484 // ldp q4, q5, [x4]
-	MOVWU 4(R3), R4
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2, R4, R4
-	WORD $0x6ea4e406 // fcmgt v6.4s, v0.4s, v4.4s
-	WORD $0x6ea5e427 // fcmgt v7.4s, v1.4s, v5.4s
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	WORD $0xad411484 // ldp q4, q5, [x4, #32]
 	WORD $0x6ea4e444 // fcmgt v4.4s, v2.4s, v4.4s
 	WORD $0x6ea5e465 // fcmgt v5.4s, v3.4s, v5.4s
-	WORD $0x4e4418c4 // uzp1 v4.8h, v6.8h, v4.8h
-	WORD $0x4e4518e5 // uzp1 v5.8h, v7.8h, v5.8h
-	WORD $0x4ec53886 // zip1 v6.2d, v4.2d, v5.2d
-	WORD $0x4ec57884 // zip2 v4.2d, v4.2d, v5.2d
-	WORD $0x4e0418c4 // uzp1 v4.16b, v6.16b, v4.16b
-	WORD $0x4e20b884 // abs v4.16b, v4.16b
-	WORD $0x3d800084 // str q4, [x4]
+	WORD $0xad0114a4 // stp q4, q5, [x5, #32]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at198:
-	B at154
+at171:
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400084 // ldr s4, [x4]
+	MOVD $135(RSP), R4
+	AND $-32, R4, R4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x6ea4e405 // fcmgt v5.4s, v0.4s, v4.4s
+	WORD $0x6ea4e426 // fcmgt v6.4s, v1.4s, v4.4s
+	WORD $0xad001885 // stp q5, q6, [x4]
+	WORD $0x6ea4e445 // fcmgt v5.4s, v2.4s, v4.4s
+	WORD $0x6ea4e464 // fcmgt v4.4s, v3.4s, v4.4s
+	WORD $0xad011085 // stp q5, q4, [x4, #32]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at196:
-	CMP $0x10, R4
-	BGE at199
+at138:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
 	CMP $0x00, R5
-	BEQ at200
+	BEQ at172
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
-	MOVWU 4(R3), R5
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	ADD R2, R5, R5
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
 	WORD $0xad401484 // ldp q4, q5, [x4]
 	WORD $0x6e20e484 // fcmge v4.4s, v4.4s, v0.4s
 	WORD $0x6e21e4a5 // fcmge v5.4s, v5.4s, v1.4s
-	WORD $0xad411c86 // ldp q6, q7, [x4, #32]
-	WORD $0x6e22e4c6 // fcmge v6.4s, v6.4s, v2.4s
-	WORD $0x6e23e4e7 // fcmge v7.4s, v7.4s, v3.4s
-	WORD $0x4e461884 // uzp1 v4.8h, v4.8h, v6.8h
-	WORD $0x4e4718a5 // uzp1 v5.8h, v5.8h, v7.8h
-	WORD $0x4ec53886 // zip1 v6.2d, v4.2d, v5.2d
-	WORD $0x4ec57884 // zip2 v4.2d, v4.2d, v5.2d
-	WORD $0x4e0418c4 // uzp1 v4.16b, v6.16b, v4.16b
-	WORD $0x4e20b884 // abs v4.16b, v4.16b
-	WORD $0x3d8000a4 // str q4, [x5]
-	B at201
-
-at200:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	WORD $0xad401484 // ldp q4, q5, [x4]
-	MOVWU 4(R3), R4
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2, R4, R4
-	WORD $0x6e20e486 // fcmge v6.4s, v4.4s, v0.4s
-	WORD $0x6e21e4a7 // fcmge v7.4s, v5.4s, v1.4s
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	WORD $0xad411484 // ldp q4, q5, [x4, #32]
 	WORD $0x6e22e484 // fcmge v4.4s, v4.4s, v2.4s
 	WORD $0x6e23e4a5 // fcmge v5.4s, v5.4s, v3.4s
-	WORD $0x4e4418c4 // uzp1 v4.8h, v6.8h, v4.8h
-	WORD $0x4e4518e5 // uzp1 v5.8h, v7.8h, v5.8h
-	WORD $0x4ec53886 // zip1 v6.2d, v4.2d, v5.2d
-	WORD $0x4ec57884 // zip2 v4.2d, v4.2d, v5.2d
-	WORD $0x4e0418c4 // uzp1 v4.16b, v6.16b, v4.16b
-	WORD $0x4e20b884 // abs v4.16b, v4.16b
-	WORD $0x3d800084 // str q4, [x4]
+	WORD $0xad0114a4 // stp q4, q5, [x5, #32]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at201:
-	B at154
+at172:
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400084 // ldr s4, [x4]
+	MOVD $135(RSP), R4
+	AND $-32, R4, R4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x6e20e485 // fcmge v5.4s, v4.4s, v0.4s
+	WORD $0x6e21e486 // fcmge v6.4s, v4.4s, v1.4s
+	WORD $0xad001885 // stp q5, q6, [x4]
+	WORD $0x6e22e485 // fcmge v5.4s, v4.4s, v2.4s
+	WORD $0x6e23e484 // fcmge v4.4s, v4.4s, v3.4s
+	WORD $0xad011085 // stp q5, q4, [x4, #32]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at199:
-	CMP $0x11, R4
-	BGE at202
+at139:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
 	CMP $0x00, R5
-	BEQ at203
+	BEQ at173
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
-	MOVWU 4(R3), R5
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	ADD R2, R5, R5
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
 	WORD $0xad401484 // ldp q4, q5, [x4]
 	WORD $0x6e24e404 // fcmge v4.4s, v0.4s, v4.4s
 	WORD $0x6e25e425 // fcmge v5.4s, v1.4s, v5.4s
-	WORD $0xad411c86 // ldp q6, q7, [x4, #32]
-	WORD $0x6e26e446 // fcmge v6.4s, v2.4s, v6.4s
-	WORD $0x6e27e467 // fcmge v7.4s, v3.4s, v7.4s
-	WORD $0x4e461884 // uzp1 v4.8h, v4.8h, v6.8h
-	WORD $0x4e4718a5 // uzp1 v5.8h, v5.8h, v7.8h
-	WORD $0x4ec53886 // zip1 v6.2d, v4.2d, v5.2d
-	WORD $0x4ec57884 // zip2 v4.2d, v4.2d, v5.2d
-	WORD $0x4e0418c4 // uzp1 v4.16b, v6.16b, v4.16b
-	WORD $0x4e20b884 // abs v4.16b, v4.16b
-	WORD $0x3d8000a4 // str q4, [x5]
-	B at204
-
-at203:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	WORD $0xad401484 // ldp q4, q5, [x4]
-	MOVWU 4(R3), R4
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2, R4, R4
-	WORD $0x6e24e406 // fcmge v6.4s, v0.4s, v4.4s
-	WORD $0x6e25e427 // fcmge v7.4s, v1.4s, v5.4s
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	WORD $0xad411484 // ldp q4, q5, [x4, #32]
 	WORD $0x6e24e444 // fcmge v4.4s, v2.4s, v4.4s
 	WORD $0x6e25e465 // fcmge v5.4s, v3.4s, v5.4s
-	WORD $0x4e4418c4 // uzp1 v4.8h, v6.8h, v4.8h
-	WORD $0x4e4518e5 // uzp1 v5.8h, v7.8h, v5.8h
-	WORD $0x4ec53886 // zip1 v6.2d, v4.2d, v5.2d
-	WORD $0x4ec57884 // zip2 v4.2d, v4.2d, v5.2d
-	WORD $0x4e0418c4 // uzp1 v4.16b, v6.16b, v4.16b
-	WORD $0x4e20b884 // abs v4.16b, v4.16b
-	WORD $0x3d800084 // str q4, [x4]
+	WORD $0xad0114a4 // stp q4, q5, [x5, #32]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at204:
-	B at154
+at173:
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400084 // ldr s4, [x4]
+	MOVD $135(RSP), R4
+	AND $-32, R4, R4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x6e24e405 // fcmge v5.4s, v0.4s, v4.4s
+	WORD $0x6e24e426 // fcmge v6.4s, v1.4s, v4.4s
+	WORD $0xad001885 // stp q5, q6, [x4]
+	WORD $0x6e24e445 // fcmge v5.4s, v2.4s, v4.4s
+	WORD $0x6e24e464 // fcmge v4.4s, v3.4s, v4.4s
+	WORD $0xad011085 // stp q5, q4, [x4, #32]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at202:
+at140:
 	MOVWU 8(R3), R4
 	ADD R4, R1, R5
 	MOVD 8(R5), R5
 	CMP $0x00, R5
-	BEQ at205
+	BEQ at174
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
-	MOVWU 4(R3), R5
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	ADD R2, R5, R5
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
 	WORD $0xad401484 // ldp q4, q5, [x4]
 	WORD $0x4e24e404 // fcmeq v4.4s, v0.4s, v4.4s
 	WORD $0x4e25e425 // fcmeq v5.4s, v1.4s, v5.4s
-	WORD $0xad411c86 // ldp q6, q7, [x4, #32]
-	WORD $0x4e26e446 // fcmeq v6.4s, v2.4s, v6.4s
-	WORD $0x4e27e467 // fcmeq v7.4s, v3.4s, v7.4s
-	WORD $0x4e461884 // uzp1 v4.8h, v4.8h, v6.8h
-	WORD $0x4e4718a5 // uzp1 v5.8h, v5.8h, v7.8h
-	WORD $0x4ec53886 // zip1 v6.2d, v4.2d, v5.2d
-	WORD $0x4ec57884 // zip2 v4.2d, v4.2d, v5.2d
-	WORD $0x4e0418c4 // uzp1 v4.16b, v6.16b, v4.16b
-	WORD $0x4e20b884 // abs v4.16b, v4.16b
-	WORD $0x3d8000a4 // str q4, [x5]
-	B at206
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	WORD $0xad411484 // ldp q4, q5, [x4, #32]
+	WORD $0x4e24e444 // fcmeq v4.4s, v2.4s, v4.4s
+	WORD $0x4e25e465 // fcmeq v5.4s, v3.4s, v5.4s
+	WORD $0xad0114a4 // stp q4, q5, [x5, #32]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at205:
+at174:
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
+	WORD $0xbd400084 // ldr s4, [x4]
+	MOVD $135(RSP), R4
+	AND $-32, R4, R4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4e24e405 // fcmeq v5.4s, v0.4s, v4.4s
+	WORD $0x4e24e426 // fcmeq v6.4s, v1.4s, v4.4s
+	WORD $0xad001885 // stp q5, q6, [x4]
+	WORD $0x4e24e445 // fcmeq v5.4s, v2.4s, v4.4s
+	WORD $0x4e24e464 // fcmeq v4.4s, v3.4s, v4.4s
+	WORD $0xad011085 // stp q5, q4, [x4, #32]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
+
+at141:
+	MOVWU 8(R3), R4
+	ADD R4, R1, R5
+	MOVD 8(R5), R5
+	CMP $0x00, R5
+	BEQ at175
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	ADD R2<<2, R4, R4
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
 	WORD $0xad401484 // ldp q4, q5, [x4]
+	WORD $0xad401ca6 // ldp q6, q7, [x5]
+	WORD $0x4f2104c6 // sshr v6.4s, v6.4s, #31
+	WORD $0x6e641c06 // bsl v6.16b, v0.16b, v4.16b
+	WORD $0x4f2104e4 // sshr v4.4s, v7.4s, #31
+	WORD $0x6e651c24 // bsl v4.16b, v1.16b, v5.16b
+	WORD $0xad410480 // ldp q0, q1, [x4, #32]
+	WORD $0xad411ca5 // ldp q5, q7, [x5, #32]
+	WORD $0x4f2104a5 // sshr v5.4s, v5.4s, #31
+	WORD $0x6e601c45 // bsl v5.16b, v2.16b, v0.16b
+	WORD $0x4f2104e7 // sshr v7.4s, v7.4s, #31
+	WORD $0x6e611c67 // bsl v7.16b, v3.16b, v1.16b
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	WORD $0x4ea61cc0 // mov v0.16b, v6.16b
+	WORD $0x4ea41c81 // mov v1.16b, v4.16b
+	WORD $0x4ea51ca2 // mov v2.16b, v5.16b
+	WORD $0x4ea71ce3 // mov v3.16b, v7.16b
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
+
+at175:
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400084 // ldr s4, [x4]
+	MOVD $135(RSP), R4
+	AND $-32, R4, R4
+	WORD $0xad401885 // ldp q5, q6, [x4]
+	WORD $0x4f2104a5 // sshr v5.4s, v5.4s, #31
+	WORD $0x4e040487 // dup v7.4s, v4.s[0]
+	WORD $0x6ea51c07 // bit v7.16b, v0.16b, v5.16b
+	WORD $0x4f2104c0 // sshr v0.4s, v6.4s, #31
+	WORD $0x4e040485 // dup v5.4s, v4.s[0]
+	WORD $0x6ea01c25 // bit v5.16b, v1.16b, v0.16b
+	WORD $0xad410480 // ldp q0, q1, [x4, #32]
+	WORD $0x4f210400 // sshr v0.4s, v0.4s, #31
+	WORD $0x4e040486 // dup v6.4s, v4.s[0]
+	WORD $0x6ea01c46 // bit v6.16b, v2.16b, v0.16b
+	WORD $0x4f210420 // sshr v0.4s, v1.4s, #31
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x6ea01c64 // bit v4.16b, v3.16b, v0.16b
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	WORD $0x4ea71ce0 // mov v0.16b, v7.16b
+	WORD $0x4ea51ca1 // mov v1.16b, v5.16b
+	WORD $0x4ea61cc2 // mov v2.16b, v6.16b
+	WORD $0x4ea41c83 // mov v3.16b, v4.16b
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
+
+at142:
+	MOVWU 8(R3), R4
+	ADD R4, R1, R5
+	MOVD 8(R5), R5
+	CMP $0x00, R5
+	BEQ at176
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	ADD R2<<2, R4, R4
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0xad401c86 // ldp q6, q7, [x4]
+	WORD $0x4f210484 // sshr v4.4s, v4.4s, #31
+	WORD $0x6e601cc4 // bsl v4.16b, v6.16b, v0.16b
+	WORD $0x4f2104a5 // sshr v5.4s, v5.4s, #31
+	WORD $0x6e611ce5 // bsl v5.16b, v7.16b, v1.16b
+	WORD $0xad4104a0 // ldp q0, q1, [x5, #32]
+	WORD $0xad411c86 // ldp q6, q7, [x4, #32]
+	WORD $0x4f210408 // sshr v8.4s, v0.4s, #31
+	WORD $0x6e621cc8 // bsl v8.16b, v6.16b, v2.16b
+	WORD $0x4f210426 // sshr v6.4s, v1.4s, #31
+	WORD $0x6e631ce6 // bsl v6.16b, v7.16b, v3.16b
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	WORD $0x4ea41c80 // mov v0.16b, v4.16b
+	WORD $0x4ea51ca1 // mov v1.16b, v5.16b
+	WORD $0x4ea81d02 // mov v2.16b, v8.16b
+	WORD $0x4ea61cc3 // mov v3.16b, v6.16b
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
+
+at176:
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	WORD $0xbd400084 // ldr s4, [x4]
+	MOVD $135(RSP), R4
+	AND $-32, R4, R4
+	WORD $0xad401885 // ldp q5, q6, [x4]
+	WORD $0x4f2104a5 // sshr v5.4s, v5.4s, #31
+	WORD $0x4e040487 // dup v7.4s, v4.s[0]
+	WORD $0x6ee51c07 // bif v7.16b, v0.16b, v5.16b
+	WORD $0x4f2104c0 // sshr v0.4s, v6.4s, #31
+	WORD $0x4e040485 // dup v5.4s, v4.s[0]
+	WORD $0x6ee01c25 // bif v5.16b, v1.16b, v0.16b
+	WORD $0xad410480 // ldp q0, q1, [x4, #32]
+	WORD $0x4f210400 // sshr v0.4s, v0.4s, #31
+	WORD $0x4e040486 // dup v6.4s, v4.s[0]
+	WORD $0x6ee01c46 // bif v6.16b, v2.16b, v0.16b
+	WORD $0x4f210420 // sshr v0.4s, v1.4s, #31
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x6ee01c64 // bif v4.16b, v3.16b, v0.16b
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	WORD $0x4ea71ce0 // mov v0.16b, v7.16b
+	WORD $0x4ea51ca1 // mov v1.16b, v5.16b
+	WORD $0x4ea61cc2 // mov v2.16b, v6.16b
+	WORD $0x4ea41c83 // mov v3.16b, v4.16b
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
+
+at143:
+	MOVWU 8(R3), R4
+	ADD R4, R1, R5
+	MOVD 8(R5), R5
+	CMP $0x00, R5
+	BEQ at177
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	ADD R2, R4, R4
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
+	WORD $0xfd400084 // ldr d4, [x4]
+	WORD $0x2f08a484 // uxtl v4.8h, v4.8b
+	WORD $0x2f10a485 // uxtl v5.4s, v4.4h
+	WORD $0x6f10a484 // uxtl2 v4.4s, v4.8h
+	WORD $0x4f3f54a5 // shl v5.4s, v5.4s, #31
+	WORD $0x4f3f5484 // shl v4.4s, v4.4s, #31
+	WORD $0xad0010a5 // stp q5, q4, [x5]
+	WORD $0xfd400484 // ldr d4, [x4, #8]
+	WORD $0x2f08a484 // uxtl v4.8h, v4.8b
+	WORD $0x2f10a485 // uxtl v5.4s, v4.4h
+	WORD $0x6f10a484 // uxtl2 v4.4s, v4.8h
+	WORD $0x4f3f54a5 // shl v5.4s, v5.4s, #31
+	WORD $0x4f3f5484 // shl v4.4s, v4.4s, #31
+	WORD $0xad0110a5 // stp q5, q4, [x5, #32]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x12, R4
+	BEQ at141
+	CMP $0x13, R4
+	BEQ at142
+	B at122
+
+at177:
+	ADD R4, R1, R4
+	MOVD 0(R4), R4
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
+	WORD $0xfd400084 // ldr d4, [x4]
+	WORD $0x2f08a484 // uxtl v4.8h, v4.8b
+	WORD $0x2f10a485 // uxtl v5.4s, v4.4h
+	WORD $0x6f10a484 // uxtl2 v4.4s, v4.8h
+	WORD $0x4f3f54a5 // shl v5.4s, v5.4s, #31
+	WORD $0x4f3f5484 // shl v4.4s, v4.4s, #31
+	WORD $0xad0010a5 // stp q5, q4, [x5]
+	WORD $0xfd400084 // ldr d4, [x4]
+	WORD $0x2f08a484 // uxtl v4.8h, v4.8b
+	WORD $0x2f10a485 // uxtl v5.4s, v4.4h
+	WORD $0x6f10a484 // uxtl2 v4.4s, v4.8h
+	WORD $0x4f3f54a5 // shl v5.4s, v5.4s, #31
+	WORD $0x4f3f5484 // shl v4.4s, v4.4s, #31
+	WORD $0xad0110a5 // stp q5, q4, [x5, #32]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x12, R4
+	BEQ at141
+	CMP $0x13, R4
+	BEQ at142
+	B at122
+
+at144:
 	MOVWU 4(R3), R4
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2, R4, R4
-	WORD $0x4e24e406 // fcmeq v6.4s, v0.4s, v4.4s
-	WORD $0x4e25e427 // fcmeq v7.4s, v1.4s, v5.4s
-	WORD $0x4e24e444 // fcmeq v4.4s, v2.4s, v4.4s
-	WORD $0x4e25e465 // fcmeq v5.4s, v3.4s, v5.4s
-	WORD $0x4e4418c4 // uzp1 v4.8h, v6.8h, v4.8h
-	WORD $0x4e4518e5 // uzp1 v5.8h, v7.8h, v5.8h
+	MOVD $135(RSP), R5
+	AND $-32, R5, R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0xad411ca6 // ldp q6, q7, [x5, #32]
+	WORD $0x0e614884 // sqxtn v4.4h, v4.4s
+	WORD $0x4e6148c4 // sqxtn2 v4.8h, v6.4s
+	WORD $0x0e6148a5 // sqxtn v5.4h, v5.4s
+	WORD $0x4e6148e5 // sqxtn2 v5.8h, v7.4s
 	WORD $0x4ec53886 // zip1 v6.2d, v4.2d, v5.2d
 	WORD $0x4ec57884 // zip2 v4.2d, v4.2d, v5.2d
-	WORD $0x4e0418c4 // uzp1 v4.16b, v6.16b, v4.16b
-	WORD $0x4e20b884 // abs v4.16b, v4.16b
+	WORD $0x0e2148c5 // sqxtn v5.8b, v6.8h
+	WORD $0x4e214885 // sqxtn2 v5.16b, v4.8h
+	WORD $0x4e20b8a4 // abs v4.16b, v5.16b
 	WORD $0x3d800084 // str q4, [x4]
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at206:
-	B at154
-
-at195:
-	CMP $0x14, R4
-	BGE at207
-	CMP $0x13, R4
-	BGE at208
-	MOVWU 8(R3), R4
-	ADD R4, R1, R5
-	MOVD 8(R5), R5
-	CMP $0x00, R5
-	BEQ at209
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2, R4, R4
-	MOVWU 12(R3), R5
-	ADD R5, R1, R6
-	MOVD 8(R6), R6
-	CMP $0x00, R6
-	BEQ at211
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	ADD R2<<2, R5, R5
-	WORD $0xfd400084 // ldr d4, [x4]
-	WORD $0x2f08a484 // uxtl v4.8h, v4.8b
-	WORD $0x2f10a485 // uxtl v5.4s, v4.4h
-	WORD $0x6f10a484 // uxtl2 v4.4s, v4.8h
-	WORD $0x4f3f54a5 // shl v5.4s, v5.4s, #31
-	WORD $0x4f3f5484 // shl v4.4s, v4.4s, #31
-	WORD $0xad401ca6 // ldp q6, q7, [x5]
-	WORD $0x4f2104a5 // sshr v5.4s, v5.4s, #31
-	WORD $0x6e661c05 // bsl v5.16b, v0.16b, v6.16b
-	WORD $0x4f210484 // sshr v4.4s, v4.4s, #31
-	WORD $0x6e671c24 // bsl v4.16b, v1.16b, v7.16b
-	WORD $0xfd400480 // ldr d0, [x4, #8]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad411ca6 // ldp q6, q7, [x5, #32]
-	WORD $0x4f210428 // sshr v8.4s, v1.4s, #31
-	WORD $0x6e661c48 // bsl v8.16b, v2.16b, v6.16b
-	WORD $0x4f210406 // sshr v6.4s, v0.4s, #31
-	WORD $0x6e671c66 // bsl v6.16b, v3.16b, v7.16b
-	WORD $0x4ea51ca0 // mov v0.16b, v5.16b
-	WORD $0x4ea41c81 // mov v1.16b, v4.16b
-	WORD $0x4ea81d02 // mov v2.16b, v8.16b
-	WORD $0x4ea61cc3 // mov v3.16b, v6.16b
-	B at212
-
-at211:
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	WORD $0xad4014a4 // ldp q4, q5, [x5]
-	WORD $0xfd400086 // ldr d6, [x4]
-	WORD $0x2f08a4c6 // uxtl v6.8h, v6.8b
-	WORD $0x2f10a4c7 // uxtl v7.4s, v6.4h
-	WORD $0x6f10a4c6 // uxtl2 v6.4s, v6.8h
-	WORD $0x4f3f54e7 // shl v7.4s, v7.4s, #31
-	WORD $0x4f3f54c6 // shl v6.4s, v6.4s, #31
-	WORD $0x4f2104e7 // sshr v7.4s, v7.4s, #31
-	WORD $0x6e641c07 // bsl v7.16b, v0.16b, v4.16b
-	WORD $0x4f2104c6 // sshr v6.4s, v6.4s, #31
-	WORD $0x6e651c26 // bsl v6.16b, v1.16b, v5.16b
-	WORD $0xfd400480 // ldr d0, [x4, #8]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210428 // sshr v8.4s, v1.4s, #31
-	WORD $0x6e641c48 // bsl v8.16b, v2.16b, v4.16b
-	WORD $0x4f210404 // sshr v4.4s, v0.4s, #31
-	WORD $0x6e651c64 // bsl v4.16b, v3.16b, v5.16b
-	WORD $0x4ea71ce0 // mov v0.16b, v7.16b
-	WORD $0x4ea61cc1 // mov v1.16b, v6.16b
-	WORD $0x4ea81d02 // mov v2.16b, v8.16b
-	WORD $0x4ea41c83 // mov v3.16b, v4.16b
-
-at212:
-	B at210
-
-at209:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	MOVWU 12(R3), R5
-	ADD R5, R1, R6
-	MOVD 8(R6), R6
-	CMP $0x00, R6
-	BEQ at213
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	ADD R2<<2, R5, R5
-	WORD $0xfd400084 // ldr d4, [x4]
-	WORD $0x2f08a484 // uxtl v4.8h, v4.8b
-	WORD $0x2f10a485 // uxtl v5.4s, v4.4h
-	WORD $0x6f10a484 // uxtl2 v4.4s, v4.8h
-	WORD $0x4f3f54a5 // shl v5.4s, v5.4s, #31
-	WORD $0x4f3f5484 // shl v4.4s, v4.4s, #31
-	WORD $0xad401ca6 // ldp q6, q7, [x5]
-	WORD $0x4f2104a5 // sshr v5.4s, v5.4s, #31
-	WORD $0x6e661c05 // bsl v5.16b, v0.16b, v6.16b
-	WORD $0x4f210484 // sshr v4.4s, v4.4s, #31
-	WORD $0x6e671c24 // bsl v4.16b, v1.16b, v7.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad411ca6 // ldp q6, q7, [x5, #32]
-	WORD $0x4f210428 // sshr v8.4s, v1.4s, #31
-	WORD $0x6e661c48 // bsl v8.16b, v2.16b, v6.16b
-	WORD $0x4f210406 // sshr v6.4s, v0.4s, #31
-	WORD $0x6e671c66 // bsl v6.16b, v3.16b, v7.16b
-	WORD $0x4ea51ca0 // mov v0.16b, v5.16b
-	WORD $0x4ea41c81 // mov v1.16b, v4.16b
-	WORD $0x4ea81d02 // mov v2.16b, v8.16b
-	WORD $0x4ea61cc3 // mov v3.16b, v6.16b
-	B at214
-
-at213:
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	WORD $0xad4014a4 // ldp q4, q5, [x5]
-	WORD $0xfd400086 // ldr d6, [x4]
-	WORD $0x2f08a4c6 // uxtl v6.8h, v6.8b
-	WORD $0x2f10a4c7 // uxtl v7.4s, v6.4h
-	WORD $0x6f10a4c6 // uxtl2 v6.4s, v6.8h
-	WORD $0x4f3f54e7 // shl v7.4s, v7.4s, #31
-	WORD $0x4f3f54c6 // shl v6.4s, v6.4s, #31
-	WORD $0x4f2104e7 // sshr v7.4s, v7.4s, #31
-	WORD $0x6e641c07 // bsl v7.16b, v0.16b, v4.16b
-	WORD $0x4f2104c6 // sshr v6.4s, v6.4s, #31
-	WORD $0x6e651c26 // bsl v6.16b, v1.16b, v5.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210428 // sshr v8.4s, v1.4s, #31
-	WORD $0x6e641c48 // bsl v8.16b, v2.16b, v4.16b
-	WORD $0x4f210404 // sshr v4.4s, v0.4s, #31
-	WORD $0x6e651c64 // bsl v4.16b, v3.16b, v5.16b
-	WORD $0x4ea71ce0 // mov v0.16b, v7.16b
-	WORD $0x4ea61cc1 // mov v1.16b, v6.16b
-	WORD $0x4ea81d02 // mov v2.16b, v8.16b
-	WORD $0x4ea41c83 // mov v3.16b, v4.16b
-
-at214:
-at210:
-	B at154
-
-at208:
-	MOVWU 8(R3), R4
-	ADD R4, R1, R5
-	MOVD 8(R5), R5
-	CMP $0x00, R5
-	BEQ at215
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	ADD R2, R4, R4
-	MOVWU 12(R3), R5
-	ADD R5, R1, R6
-	MOVD 8(R6), R6
-	CMP $0x00, R6
-	BEQ at217
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	ADD R2<<2, R5, R5
-	WORD $0xfd400084 // ldr d4, [x4]
-	WORD $0x2f08a484 // uxtl v4.8h, v4.8b
-	WORD $0x2f10a485 // uxtl v5.4s, v4.4h
-	WORD $0x6f10a484 // uxtl2 v4.4s, v4.8h
-	WORD $0x4f3f54a5 // shl v5.4s, v5.4s, #31
-	WORD $0x4f3f5484 // shl v4.4s, v4.4s, #31
-	WORD $0xad401ca6 // ldp q6, q7, [x5]
-	WORD $0x4f2104a5 // sshr v5.4s, v5.4s, #31
-	WORD $0x6e601cc5 // bsl v5.16b, v6.16b, v0.16b
-	WORD $0x4f210484 // sshr v4.4s, v4.4s, #31
-	WORD $0x6e611ce4 // bsl v4.16b, v7.16b, v1.16b
-	WORD $0xfd400480 // ldr d0, [x4, #8]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad411ca6 // ldp q6, q7, [x5, #32]
-	WORD $0x4f210428 // sshr v8.4s, v1.4s, #31
-	WORD $0x6e621cc8 // bsl v8.16b, v6.16b, v2.16b
-	WORD $0x4f210406 // sshr v6.4s, v0.4s, #31
-	WORD $0x6e631ce6 // bsl v6.16b, v7.16b, v3.16b
-	WORD $0x4ea51ca0 // mov v0.16b, v5.16b
-	WORD $0x4ea41c81 // mov v1.16b, v4.16b
-	WORD $0x4ea81d02 // mov v2.16b, v8.16b
-	WORD $0x4ea61cc3 // mov v3.16b, v6.16b
-	B at218
-
-at217:
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	WORD $0xad4014a4 // ldp q4, q5, [x5]
-	WORD $0xfd400086 // ldr d6, [x4]
-	WORD $0x2f08a4c6 // uxtl v6.8h, v6.8b
-	WORD $0x2f10a4c7 // uxtl v7.4s, v6.4h
-	WORD $0x6f10a4c6 // uxtl2 v6.4s, v6.8h
-	WORD $0x4f3f54e7 // shl v7.4s, v7.4s, #31
-	WORD $0x4f3f54c6 // shl v6.4s, v6.4s, #31
-	WORD $0x4f2104e7 // sshr v7.4s, v7.4s, #31
-	WORD $0x6e601c87 // bsl v7.16b, v4.16b, v0.16b
-	WORD $0x4f2104c6 // sshr v6.4s, v6.4s, #31
-	WORD $0x6e611ca6 // bsl v6.16b, v5.16b, v1.16b
-	WORD $0xfd400480 // ldr d0, [x4, #8]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210428 // sshr v8.4s, v1.4s, #31
-	WORD $0x6e621c88 // bsl v8.16b, v4.16b, v2.16b
-	WORD $0x4f210404 // sshr v4.4s, v0.4s, #31
-	WORD $0x6e631ca4 // bsl v4.16b, v5.16b, v3.16b
-	WORD $0x4ea71ce0 // mov v0.16b, v7.16b
-	WORD $0x4ea61cc1 // mov v1.16b, v6.16b
-	WORD $0x4ea81d02 // mov v2.16b, v8.16b
-	WORD $0x4ea41c83 // mov v3.16b, v4.16b
-
-at218:
-	B at216
-
-at215:
-	ADD R4, R1, R4
-	MOVD 0(R4), R4
-	MOVWU 12(R3), R5
-	ADD R5, R1, R6
-	MOVD 8(R6), R6
-	CMP $0x00, R6
-	BEQ at219
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	ADD R2<<2, R5, R5
-	WORD $0xfd400084 // ldr d4, [x4]
-	WORD $0x2f08a484 // uxtl v4.8h, v4.8b
-	WORD $0x2f10a485 // uxtl v5.4s, v4.4h
-	WORD $0x6f10a484 // uxtl2 v4.4s, v4.8h
-	WORD $0x4f3f54a5 // shl v5.4s, v5.4s, #31
-	WORD $0x4f3f5484 // shl v4.4s, v4.4s, #31
-	WORD $0xad401ca6 // ldp q6, q7, [x5]
-	WORD $0x4f2104a5 // sshr v5.4s, v5.4s, #31
-	WORD $0x6e601cc5 // bsl v5.16b, v6.16b, v0.16b
-	WORD $0x4f210484 // sshr v4.4s, v4.4s, #31
-	WORD $0x6e611ce4 // bsl v4.16b, v7.16b, v1.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0xad411ca6 // ldp q6, q7, [x5, #32]
-	WORD $0x4f210428 // sshr v8.4s, v1.4s, #31
-	WORD $0x6e621cc8 // bsl v8.16b, v6.16b, v2.16b
-	WORD $0x4f210406 // sshr v6.4s, v0.4s, #31
-	WORD $0x6e631ce6 // bsl v6.16b, v7.16b, v3.16b
-	WORD $0x4ea51ca0 // mov v0.16b, v5.16b
-	WORD $0x4ea41c81 // mov v1.16b, v4.16b
-	WORD $0x4ea81d02 // mov v2.16b, v8.16b
-	WORD $0x4ea61cc3 // mov v3.16b, v6.16b
-	B at220
-
-at219:
-	ADD R5, R1, R5
-	MOVD 0(R5), R5
-	WORD $0xad4014a4 // ldp q4, q5, [x5]
-	WORD $0xfd400086 // ldr d6, [x4]
-	WORD $0x2f08a4c6 // uxtl v6.8h, v6.8b
-	WORD $0x2f10a4c7 // uxtl v7.4s, v6.4h
-	WORD $0x6f10a4c6 // uxtl2 v6.4s, v6.8h
-	WORD $0x4f3f54e7 // shl v7.4s, v7.4s, #31
-	WORD $0x4f3f54c6 // shl v6.4s, v6.4s, #31
-	WORD $0x4f2104e7 // sshr v7.4s, v7.4s, #31
-	WORD $0x6e601c87 // bsl v7.16b, v4.16b, v0.16b
-	WORD $0x4f2104c6 // sshr v6.4s, v6.4s, #31
-	WORD $0x6e611ca6 // bsl v6.16b, v5.16b, v1.16b
-	WORD $0xfd400080 // ldr d0, [x4]
-	WORD $0x2f08a400 // uxtl v0.8h, v0.8b
-	WORD $0x2f10a401 // uxtl v1.4s, v0.4h
-	WORD $0x6f10a400 // uxtl2 v0.4s, v0.8h
-	WORD $0x4f3f5421 // shl v1.4s, v1.4s, #31
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
-	WORD $0x4f210428 // sshr v8.4s, v1.4s, #31
-	WORD $0x6e621c88 // bsl v8.16b, v4.16b, v2.16b
-	WORD $0x4f210404 // sshr v4.4s, v0.4s, #31
-	WORD $0x6e631ca4 // bsl v4.16b, v5.16b, v3.16b
-	WORD $0x4ea71ce0 // mov v0.16b, v7.16b
-	WORD $0x4ea61cc1 // mov v1.16b, v6.16b
-	WORD $0x4ea81d02 // mov v2.16b, v8.16b
-	WORD $0x4ea41c83 // mov v3.16b, v4.16b
-
-at220:
-at216:
-	B at154
-
-at207:
-	CMP $0x16, R4
-	BGE at221
-	CMP $0x15, R4
-	BGE at222
+at145:
 	WORD $0x3dc00004 // ldr q4, [x0]
 	WORD $0x6e241c00 // eor v0.16b, v0.16b, v4.16b
 	WORD $0x6e241c21 // eor v1.16b, v1.16b, v4.16b
 	WORD $0x6e241c42 // eor v2.16b, v2.16b, v4.16b
 	WORD $0x6e241c63 // eor v3.16b, v3.16b, v4.16b
-	B at154
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at222:
+at146:
 	WORD $0x3dc00404 // ldr q4, [x0, #16]
 	WORD $0x4e241c00 // and v0.16b, v0.16b, v4.16b
 	WORD $0x4e241c21 // and v1.16b, v1.16b, v4.16b
 	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
 	WORD $0x4e241c63 // and v3.16b, v3.16b, v4.16b
-	B at154
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at221:
-	CMP $0x17, R4
-	BGE at223
+at147:
 	WORD $0x6ea1f800 // fsqrt v0.4s, v0.4s
 	WORD $0x6ea1f821 // fsqrt v1.4s, v1.4s
 	WORD $0x6ea1f842 // fsqrt v2.4s, v2.4s
 	WORD $0x6ea1f863 // fsqrt v3.4s, v3.4s
-	B at154
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at223:
-	CMP $0x18, R4
-	BGE at224
+at148:
 	WORD $0x3dc03004 // ldr q4, [x0, #192]
 	WORD $0x4ea0f480 // fmin v0.4s, v4.4s, v0.4s
 	WORD $0x4ea1f481 // fmin v1.4s, v4.4s, v1.4s
@@ -59717,23 +59747,31 @@ at223:
 	WORD $0x6e26dc21 // fmul v1.4s, v1.4s, v6.4s
 	WORD $0x6e27dc42 // fmul v2.4s, v2.4s, v7.4s
 	WORD $0x6e24dc63 // fmul v3.4s, v3.4s, v4.4s
-	B at154
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x02, R4
+	BEQ at125
+	CMP $0x01, R4
+	BEQ at124
+	CMP $0x04, R4
+	BEQ at127
+	CMP $0x03, R4
+	BEQ at126
+	B at122
 
-at224:
-	CMP $0x19, R4
-	BGE at225
+at149:
 	MOVD stream+24(FP), R4
 	CMP $0x00, R4
-	BEQ at226
+	BEQ at178
 	MOVWU 4(R3), R4
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
 	ADD R2<<2, R4, R4
 	WORD $0xad000480 // stp q0, q1, [x4]
 	WORD $0xad010c82 // stp q2, q3, [x4, #32]
-	B at227
+	B at179
 
-at226:
+at178:
 	MOVWU 4(R3), R4
 	ADD R4, R1, R4
 	MOVD 0(R4), R4
@@ -59741,14 +59779,29 @@ at226:
 	WORD $0xad000480 // stp q0, q1, [x4]
 	WORD $0xad010c82 // stp q2, q3, [x4, #32]
 
-at227:
-	B at154
+at179:
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x1b, R4
+	BEQ at150
+	B at122
 
-at225:
+at150:
 	ADD $0x00000010, R2, R2
-	B at153
+	MOVD n+16(FP), R3
+	SUB R2, R3, R3
+	ADD $0x0f, R3, R3
+	CMP $0x00000010, R3
+	BLT at121
+	MOVD links+0(FP), R3
+	MOVHU 0(R3), R4
+	CMP $0x00, R4
+	BEQ at123
+	CMP $0x05, R4
+	BEQ at128
+	B at122
 
-at156:
+at151:
 	MOVBU 20(R3), R0
 	MUL R2, R0, R0
 	MOVWU 4(R3), R5
@@ -59768,7 +59821,7 @@ at156:
 	MOVD R0, 32(RSP)
 	MOVBU 22(R3), R0
 	TST R0, R0
-	BEQ at228
+	BEQ at180
 	MUL R2, R0, R0
 	MOVWU 12(R3), R5
 	ADD R5, R1, R5
@@ -59780,7 +59833,7 @@ at156:
 	MOVD R0, 48(RSP)
 	MOVBU 23(R3), R0
 	TST R0, R0
-	BEQ at228
+	BEQ at180
 	MUL R2, R0, R0
 	MOVWU 16(R3), R5
 	ADD R5, R1, R1
@@ -59791,7 +59844,7 @@ at156:
 	ADD R1, R0, R0
 	MOVD R0, 64(RSP)
 
-at228:
+at180:
 	MOVD $0x00000010, R0
 	MOVD R0, 24(RSP)
 	MOVBU 2(R3), R0
@@ -59804,15 +59857,21 @@ at228:
 	MOVD R2, 96(RSP)
 	MOVD $chainedMaps<>+0(SB), R0
 	ADD R4<<3, R0, R0
-	MOVD -208(R0), R0
+	MOVD -224(R0), R0
 	CALL (R0)
 	MOVD $constants<>(SB), R0
 	MOVD 88(RSP), R3
 	MOVD 96(RSP), R2
 	MOVD operands+8(FP), R1
-	B at154
+	ADD $0x18, R3, R3
+	MOVHU 0(R3), R4
+	CMP $0x00, R4
+	BEQ at123
+	CMP $0x1b, R4
+	BEQ at150
+	B at122
 
-at155:
+at121:
 	RET
 
 DATA chainedMaps<>+0(SB)/8, $·addF32(SB)

@@ -23,6 +23,9 @@ const (
 	argsBytes                                    = 72
 )
 
+// A chain's frame has a call's argument, its Args, the link and the index, and then the mask of the latest comparison.
+const maskOffset, maskBytes = 8 + argsBytes + 16, 256
+
 var (
 	mapNames   []string                        // of all maps so far, which a chain can call
 	mapBodies  = map[string]func(...vec) vec{} // of those that mapOf has made
@@ -43,6 +46,8 @@ type chainCode struct {
 	frame, maps           operand.Mem
 	value                 []op
 	labels                *int
+	starts                map[string]operand.LabelRef // of the handlers, and under "" of the search for one
+	code                  reg.Register
 }
 
 type handler struct {
@@ -58,7 +63,7 @@ func chains() {
 	}
 	function("runChain", "func(links *link, operands *Operand, n, stream int)")
 	c := chainCode{link: build.GP64(), operands: param(1, "operands"), index: build.GP64(), maps: maps, labels: new(int)}
-	c.frame = build.AllocLocal(8 + argsBytes + 16) // a call's argument, its Args, and link and index
+	c.frame = build.AllocLocal(maskOffset + maskBytes + 32)
 	build.XORQ(c.index, c.index)
 	unlessAVX512("narrow")
 	vectorBytes = 64
@@ -94,57 +99,83 @@ func (c chainCode) elements() int { return len(c.value) * vectorBytes / 4 }
 
 // stretches runs all links on so many vectors at a time, as long as those are left. The shortest stretch may pass the end.
 func (c chainCode) stretches(vectors int) {
-	again, next, done := c.label(), c.label(), c.label()
-	c.value = make([]op, vectors)
+	done := c.label()
+	c.value, c.code, c.starts = make([]op, vectors), build.GP64(), map[string]operand.LabelRef{"": c.label()}
 	for i := range c.value {
 		c.value[i] = inRegister(k32(0)[0])
 	}
-	build.Label(string(again))
-	left := param(2, "n")
-	build.SUBQ(c.index, left)
-	if c.elements() == lanes {
-		build.ADDQ(operand.U8(lanes-1), left)
+	begin := func() {
+		left := param(2, "n")
+		build.SUBQ(c.index, left)
+		if c.elements() == lanes {
+			build.ADDQ(operand.U8(lanes-1), left)
+		}
+		build.CMPQ(left, operand.U32(c.elements()))
+		build.JL(done)
+		build.MOVQ(operand.NewParamAddr("links", 0), c.link)
+		c.dispatch("load", "prefetch")
 	}
-	build.CMPQ(left, operand.U32(c.elements()))
-	build.JL(done)
-	build.MOVQ(operand.NewParamAddr("links", 0), c.link)
-	build.SUBQ(operand.U8(linkBytes), c.link)
-	code := build.GP64()
 	handlers := append(c.handlers(), handler{"end", func() {
 		build.ADDQ(operand.U32(c.elements()), c.index)
-		build.JMP(again)
+		begin()
 	}})
 	chainCodes = nil
 	for _, h := range handlers {
-		chainCodes = append(chainCodes, h.name)
+		chainCodes, c.starts[h.name] = append(chainCodes, h.name), c.label()
 	}
-	handlers = append(handlers, handler{"", func() { c.call(code) }})
+	begin()
 
-	loopHead(string(next))
-	build.ADDQ(operand.U8(linkBytes), c.link)
-	build.MOVWQZX(operand.Mem{Base: c.link}, code)
-	var search func(first, end int)
-	search = func(first, end int) {
-		if end-first == 1 {
-			if handlers[first].emit(); handlers[first].name != "end" {
-				build.JMP(next)
-			}
-			return
-		}
-		// The commonest links come first, and get the shortest way.
-		middle, later := first+max((end-first)/3, 1), c.label()
-		if end == len(handlers) {
-			middle = end - 1
-		}
-		build.CMPQ(code, operand.U8(middle))
-		build.JGE(later)
-		search(first, middle)
-		build.Label(string(later))
-		search(middle, end)
+	call := c.label()
+	loopHead(string(c.starts[""]))
+	build.CMPQ(c.code, operand.U8(len(handlers)))
+	build.JGE(call)
+	c.search(chainCodes)
+	for _, h := range handlers {
+		loopHead(string(c.starts[h.name]))
+		h.emit()
 	}
-	search(0, len(handlers))
+	build.Label(string(call))
+	c.call()
+	c.next("load", "end")
 	build.Label(string(done))
 }
+
+// search jumps to the handler of the code, which is one of the names.
+func (c chainCode) search(names []string) {
+	if len(names) > 5 {
+		later := c.label()
+		build.CMPQ(c.code, operand.U8(slices.Index(chainCodes, names[len(names)/2])))
+		build.JGE(later)
+		c.search(names[:len(names)/2])
+		build.Label(string(later))
+		c.search(names[len(names)/2:])
+		return
+	}
+	c.try(names[1:])
+	build.JMP(c.starts[names[0]])
+}
+
+func (c chainCode) try(names []string) {
+	for _, name := range names {
+		build.CMPQ(c.code, operand.U8(slices.Index(chainCodes, name)))
+		build.JE(c.starts[name])
+	}
+}
+
+// dispatch runs the current link. The likely ones take a single jump, which costs about as much as their arithmetic.
+func (c chainCode) dispatch(likely ...string) {
+	build.MOVWQZX(operand.Mem{Base: c.link}, c.code)
+	c.try(likely)
+	build.JMP(c.starts[""])
+}
+
+func (c chainCode) next(likely ...string) {
+	build.ADDQ(operand.U8(linkBytes), c.link)
+	c.dispatch(likely...)
+}
+
+// proceed ends a handler that leaves a new value in the registers.
+func (c chainCode) proceed() { c.next("mul", "store", "sub", "add") }
 
 // slot returns the Operand that the link names in the given place.
 func (c chainCode) slot(place int) operand.Mem {
@@ -164,22 +195,20 @@ func (c chainCode) here(slot operand.Mem, size int) (x []op) {
 	return x
 }
 
-// read emits body twice, for an operand that varies and for a uniform one.
-func (c chainCode) read(place, size int, body func(x []op)) {
-	slot, uniform, done := c.slot(place), c.label(), c.label()
+// read emits body twice, for an operand that varies and for a uniform one. It must end in a jump.
+func (c chainCode) read(size int, body func(x []op)) {
+	slot, uniform := c.slot(1), c.label()
 	build.CMPQ(slot.Offset(operandMask), operand.U8(0))
 	build.JE(uniform)
 	body(c.here(slot, size))
-	build.JMP(done)
 	build.Label(string(uniform))
 	p := build.GP64()
 	build.MOVQ(slot, p)
 	var x op = operand.Mem{Base: p}
-	if size == 4 {
-		x = inRegister(x)
+	if size == 4 { // a whole vector would wait for the narrow stores that have just written it
+		x = unary(build.VBROADCASTSS, vec{x})[0]
 	}
 	body(slices.Repeat([]op{x}, len(c.value)))
-	build.Label(string(done))
 }
 
 // update replaces the running value by f of it and of x.
@@ -196,7 +225,9 @@ func (c chainCode) update(x []op, f func(own, other vec) vec) {
 // handlers lists the links that work on the running value. One whose name ends in 1 or 2 has it for that operand, counted from 0.
 func (c chainCode) handlers() (all []handler) {
 	add := func(name string, emit func()) { all = append(all, handler{name, emit}) }
-	withOther := func(name string, emit func(x []op)) { add(name, func() { c.read(1, 4, emit) }) }
+	withOther := func(name string, emit func(x []op)) {
+		add(name, func() { c.read(4, func(x []op) { emit(x); c.proceed() }) })
+	}
 	direct := func(name string, inst func(...op)) {
 		withOther(name, func(x []op) {
 			for i, v := range c.value {
@@ -214,11 +245,11 @@ func (c chainCode) handlers() (all []handler) {
 			build.VMOVUPS(x[i], v)
 		}
 	})
-	add("store", func() { write(build.VMOVUPS) })
+	add("store", func() { write(build.VMOVUPS); c.next("end", "load", "mul", "sub") })
 	direct("mul", build.VMULPS)
 	direct("add", build.VADDPS)
 	direct("sub", build.VSUBPS)
-	add("prefetch", c.prefetch)
+	add("prefetch", func() { c.prefetch(); c.next("load", "prefetch") })
 	direct("div", build.VDIVPS)
 	for _, name := range []string{"sub1", "div1", "max", "max1", "min", "min1"} {
 		f := mapBodies[strings.TrimSuffix(name, "1")+"F32"]
@@ -236,12 +267,12 @@ func (c chainCode) handlers() (all []handler) {
 		withOther(name, func(x []op) { c.compare([]uint8{cmpLT, 0x1e, cmpLE, 0x1d, cmpEQ}[i], x) })
 	}
 	for _, name := range []string{"where1", "where2"} {
-		add(name, func() {
-			c.read(1, 1, func(bools []op) { c.read(2, 4, func(x []op) { c.where(name == "where1", bools, x) }) })
-		})
+		withOther(name, func(x []op) { c.where(name == "where1", x) })
 	}
+	add("loadMask", func() { c.read(1, func(bools []op) { c.loadMask(bools); c.next("where1", "where2") }) })
+	add("storeMask", func() { c.storeMask(); c.proceed() })
 	for _, name := range []string{"neg", "abs", "sqrt", "exp"} {
-		add(name, func() { c.update(c.value, func(x, _ vec) vec { return mapBodies[name+"F32"](x) }) })
+		add(name, func() { c.update(c.value, func(x, _ vec) vec { return mapBodies[name+"F32"](x) }); c.proceed() })
 	}
 	add("stream", func() {
 		cached, done := c.label(), c.label()
@@ -252,6 +283,7 @@ func (c chainCode) handlers() (all []handler) {
 		build.Label(string(cached))
 		write(build.VMOVUPS)
 		build.Label(string(done))
+		c.next("end")
 	})
 	return all
 }
@@ -269,47 +301,76 @@ func (c chainCode) prefetch() {
 	}
 }
 
-// compare writes Bools, and leaves the running value as it is.
-func (c chainCode) compare(predicate uint8, x []op) {
-	dst := c.here(c.slot(0), 1)
-	if vectorBytes == 32 {
-		for i := 0; i < len(x); i += 2 {
-			storeBools(dst[i], f32.compare(predicate, vec(c.value[i:]), vec(x[i:])))
-		}
-		return
+// mask returns where the frame has the mask for each vector: all its lanes, or with AVX-512 a bit for each.
+func (c chainCode) mask() (m []op) {
+	p := build.GP64()
+	build.LEAQ(c.frame.Offset(maskOffset+31), p)
+	build.ANDQ(operand.I8(-32), p)
+	for i := range c.value {
+		m = append(m, operand.Mem{Base: p, Disp: 32 * i})
 	}
-	for i, v := range c.value {
-		k, bools := build.K(), build.XMM()
-		build.VCMPPS(operand.U8(predicate), x[i], v, k)
-		build.VMOVDQU8_Z(bits32(0x01010101)[0], k, bools)
-		build.VMOVDQU(bools, dst[i])
+	return m
+}
+
+// compare sets the mask, and leaves the running value as it is.
+func (c chainCode) compare(predicate uint8, x []op) {
+	for i, m := range c.mask() {
+		if vectorBytes == 32 {
+			build.VMOVUPS(f32.compare(predicate, vec{c.value[i]}, vec{x[i]})[0], m)
+			continue
+		}
+		k := build.K()
+		build.VCMPPS(operand.U8(predicate), x[i], c.value[i], k)
+		build.KMOVW(k, m)
 	}
 }
 
-func (c chainCode) where(ownIfTrue bool, bools, x []op) {
-	for i, v := range c.value {
-		if vectorBytes == 64 {
-			k, b := build.K(), build.XMM()
-			build.VMOVDQU(bools[i], b)
-			if ownIfTrue {
-				build.VPTESTNMB(b, b, k)
-			} else {
-				build.VPTESTMB(b, b, k)
-			}
-			build.VBLENDMPS(x[i], v, k, v)
+func (c chainCode) loadMask(bools []op) {
+	for i, m := range c.mask() {
+		if vectorBytes == 32 {
+			build.VMOVUPS(shift(build.VPSLLD, unary(build.VPMOVZXBD, vec{bools[i]}), 31)[0], m)
 			continue
 		}
-		mask := shift(build.VPSLLD, unary(build.VPMOVZXBD, vec{bools[i]}), 31)[0]
-		if ownIfTrue {
-			build.VBLENDVPS(mask, v, inRegister(x[i]), v)
-		} else {
-			build.VBLENDVPS(mask, x[i], v, v)
+		k, b := build.K(), build.XMM()
+		build.VMOVDQU(bools[i], b)
+		build.VPTESTMB(b, b, k)
+		build.KMOVW(k, m)
+	}
+}
+
+// storeMask writes the Bools of a mask that compare has set.
+func (c chainCode) storeMask() {
+	dst, mask := c.here(c.slot(0), 1), c.mask()
+	for i, m := range mask {
+		if vectorBytes == 64 {
+			k, bools := build.K(), build.XMM()
+			build.KMOVW(m, k)
+			build.VMOVDQU8_Z(bits32(0x01010101)[0], k, bools)
+			build.VMOVDQU(bools, dst[i])
+		} else if i%2 == 0 {
+			storeBools(dst[i], vec{inRegister(m), mask[i+1]})
 		}
+	}
+}
+
+func (c chainCode) where(ownIfTrue bool, x []op) {
+	for i, m := range c.mask() {
+		yes, no := x[i], c.value[i]
+		if ownIfTrue {
+			yes, no = no, inRegister(yes)
+		}
+		if vectorBytes == 32 {
+			build.VBLENDVPS(inRegister(m), yes, no, c.value[i])
+			continue
+		}
+		k := build.K()
+		build.KMOVW(m, k)
+		blend("VBLENDMPS", yes, no, k, c.value[i])
 	}
 }
 
 // call runs a whole map on the stretch. That spoils every register.
-func (c chainCode) call(code reg.Register) {
+func (c chainCode) call() {
 	args, saved, ready := c.frame.Offset(8), c.frame.Offset(8+argsBytes), c.label()
 	for place := range 4 {
 		size, p := build.GP64(), build.GP64()
@@ -340,7 +401,7 @@ func (c chainCode) call(code reg.Register) {
 	build.MOVQ(c.link, saved)
 	build.MOVQ(c.index, saved.Offset(8))
 	build.LEAQ(c.maps, p)
-	build.MOVQ(operand.Mem{Base: p, Index: code, Scale: 8, Disp: -8 * len(chainCodes)}, p)
+	build.MOVQ(operand.Mem{Base: p, Index: c.code, Scale: 8, Disp: -8 * len(chainCodes)}, p)
 	build.Instruction(&ir.Instruction{Opcode: "CALL", Operands: []op{p}, Inputs: []op{p}})
 	build.MOVQ(saved, c.link)
 	build.MOVQ(saved.Offset(8), c.index)
