@@ -120,7 +120,17 @@ func (c call) resample(x node, axis int, t resample.Table) node {
 	if !x.DataType().IsFloat() || needsPlainOps(x) || !t.Transposes() {
 		return y
 	}
-	return Custom(y, []node{x}, func(_, g node) []node { return []node{c.weigh(g, axis, t.Transposed())} })
+	return Custom(y, []node{x}, func(_, g node) []node {
+		copies := t.Out / t.In
+		if t.Weights != nil || copies > fewTaps || !repeats(t.Indices, t.In) {
+			return []node{c.weigh(g, axis, t.Transposed())}
+		}
+		sum := SliceStep(g, axis, 0, t.Out, copies)
+		for first := 1; first < copies; first++ {
+			sum = Add(sum, SliceStep(g, axis, first, t.Out, copies))
+		}
+		return []node{sum}
+	})
 }
 
 func (c call) weigh(x node, axis int, t resample.Table) node {
@@ -131,7 +141,8 @@ func (c call) weigh(x node, axis int, t resample.Table) node {
 	}
 	if t.Weights == nil && repeats(t.Indices, t.In) {
 		shape := resized(x, axis, t.Out)
-		if x = Unsqueeze(x, axis+1); t.Out > t.In && t.Out <= fewCopies*t.In {
+		isShort := axis == rank(x)-1 && graphs.Value(x).Builder().Target.Interprets && (t.Out != 2*t.In || x.DataType() != storage.Float32)
+		if x = Unsqueeze(x, axis+1); t.Out > t.In && t.Out <= fewCopies*t.In && (isShort || needsPlainOps(x)) {
 			return Reshape(Concat(axis+1, slices.Repeat([]node{x}, t.Out/t.In)...), shape...)
 		}
 		return Reshape(Broadcast(x, resized(x, axis+1, t.Out/t.In)...), shape...)

@@ -11,25 +11,35 @@ import (
 // ReflectPad is [Pad] with the mirror image of x about its first and last elements, which are
 // not repeated: 1 2 3 becomes 3 2 1 2 3 2 1. As in NumPy, a wider border mirrors again.
 func ReflectPad(x *graph.Node, axis, before, after int) *graph.Node {
-	return begin("ReflectPad", x).extend(axis, before, after, func(i node, size int) node {
+	return begin("ReflectPad", x).extend(axis, before, after, func(axis, first, width, size int) node {
+		if width < size {
+			return begin("Slice", x).slice(axis, max(-first, bit(first > 0)*(size-2)), width, -1)
+		}
 		period := max(2*(size-1), 1)
-		i = Mod(i, period)
-		return Minimum(i, Sub(period, i))
+		i := Mod(Add(Arange(x.Graph(), storage.Int64, width), first), period)
+		return indexSelect(x, axis, Minimum(i, Sub(period, i)))
 	})
 }
 
 // ReplicatePad is [Pad] with copies of the first and last elements: 1 2 3 becomes 1 1 1 2 3 3 3.
 func ReplicatePad(x *graph.Node, axis, before, after int) *graph.Node {
-	return begin("ReplicatePad", x).extend(axis, before, after, func(i node, size int) node { return Clamp(i, 0, size-1) })
+	return begin("ReplicatePad", x).extend(axis, before, after, func(axis, first, width, size int) node {
+		return Broadcast(begin("Slice", x).slice(axis, min(max(first, 0), size-1), 1, 1), resized(x, axis, width)...)
+	})
 }
 
 // CircularPad is [Pad] with the elements from the other end: 1 2 3 becomes 2 3 1 2 3 1 2.
 func CircularPad(x *graph.Node, axis, before, after int) *graph.Node {
-	return begin("CircularPad", x).extend(axis, before, after, Mod[node, int])
+	return begin("CircularPad", x).extend(axis, before, after, func(axis, first, width, size int) node {
+		if width <= size {
+			return begin("Slice", x).slice(axis, (first+size)%size, width, 1)
+		}
+		return indexSelect(x, axis, Mod(Add(Arange(x.Graph(), storage.Int64, width), first), size))
+	})
 }
 
-// extend pads an axis with its own elements. source takes indices beyond the axis to those on it.
-func (c call) extend(axis, before, after int, source func(i node, size int) node) node {
+// extend pads an axis with its own elements. source returns those for the indices from first on, which lie beyond the axis.
+func (c call) extend(axis, before, after int, source func(axis, first, width, size int) node) node {
 	x := c.in[0]
 	axis = c.widths(axis, before, after)
 	size := shapeOf(x)[axis]
@@ -40,7 +50,7 @@ func (c call) extend(axis, before, after int, source func(i node, size int) node
 		if c.check(layout.Check(resized(x, axis, width), x.DataType().Size())); size == 0 {
 			c.fail("axis %d is empty, so there is nothing to pad it with", axis)
 		}
-		return []node{indexSelect(x, axis, source(Add(Arange(x.Graph(), storage.Int64, width), first), size))}
+		return []node{source(axis, first, width, size)}
 	}
 	return c.is(call{c.name, slices.Concat(border(-before, before), []node{x}, border(size, after))}.concat(axis), axis, before, after)
 }

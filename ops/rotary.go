@@ -61,9 +61,10 @@ func (c call) rotate(pairAxis int) node {
 	})
 }
 
-// swapPairs reverses an axis of size 2. Where each instruction is a pass anyway, two copies are quicker than a view with so short an axis.
+// swapPairs reverses an axis of size 2. Where each instruction is a pass anyway, two copies are quicker
+// than a view with so short an axis, unless one shuffle of vectors reads it.
 func swapPairs(x node, axis int) node {
-	if graphs.Value(x).Builder().Target.Interprets {
+	if graphs.Value(x).Builder().Target.Interprets && (axis != -1 || x.DataType() != storage.Float32) {
 		return Concat(axis, Slice(x, axis, 1, 2), Slice(x, axis, 0, 1))
 	}
 	return Flip(x, axis)

@@ -19,7 +19,8 @@ func Conv3D(x, weight *graph.Node, opts ...WindowOption) *graph.Node {
 		d := s.slide(s.window(0, kernel[0], 1), space[0])
 		// Each depth of the result is an image, whose channels are those of all the planes that it reads.
 		x := Pad(Reshape(c.in[0], g.Batch, channels, d.In, space[1], space[2]), 2, d.Padding, d.Padding, 0)
-		x = Reshape(SwapAxes(indexSelect(x, 2, tapsOf(x.Graph(), d)), 1, 2), g.Batch*d.Out, channels*d.Size, space[1], space[2])
+		x = Reshape(x, g.Batch*channels*shapeOf(x)[2], space[1]*space[2])
+		x = Reshape(indexSelect(x, 0, planesOf(x.Graph(), g.Batch, channels, d)), g.Batch*d.Out, channels*d.Size, space[1], space[2])
 		y := conv(begin(c.name, x, Reshape(c.in[1], g.Groups*g.Out, g.In*d.Size, kernel[1], kernel[2])), 2, s.planar())
 		return s.windowed("Conv", s.likeInput(SwapAxes(Reshape(y, slices.Concat([]int{g.Batch, d.Out}, shapeOf(y)[1:])...), 1, 2)), 0)
 	})
@@ -36,15 +37,21 @@ func ConvTranspose3D(x, weight *graph.Node, opts ...WindowOption) *graph.Node {
 		x = Reshape(x, g.Batch*d.Out, channels, space[1], space[2])
 		y := convTranspose(begin(c.name, x, Reshape(c.in[1], g.Groups*g.Out, g.In*d.Size, kernel[1], kernel[2])), 2, s.planar())
 		height, width := shapeOf(y)[2], shapeOf(y)[3]
-		y = SwapAxes(Reshape(y, g.Batch, d.Out, out, d.Size, height, width), 1, 2)
-		y = indexAdd(Zeros(y.Graph(), y.DataType(), g.Batch, out, d.In+2*d.Padding, height, width), 2, tapsOf(y.Graph(), d), y)
+		depth := d.In + 2*d.Padding
+		y = Reshape(y, g.Batch, d.Out, out, d.Size, height*width)
+		y = indexAdd(Zeros(y.Graph(), y.DataType(), g.Batch*out*depth, height*width), 0, planesOf(y.Graph(), g.Batch, out, d), y)
+		y = Reshape(y, g.Batch, out, depth, height, width)
 		return s.windowed("ConvTranspose", s.likeInput(Slice(y, 2, d.Padding, d.Padding+d.In)), 0)
 	})
 }
 
-// tapsOf returns the [Out, Size] indices into the padded input that the windows read.
-func tapsOf(g *graph.Graph, w layout.Window) node {
-	return Add(Unsqueeze(Mul(Arange(g, storage.Int64, w.Out), w.Stride), 1), Mul(Arange(g, storage.Int64, w.Size), w.Dilation))
+// planesOf returns which planes of a padded [batch, channels, depth] the windows read, as [batch, Out, channels, Size].
+func planesOf(g *graph.Graph, batch, channels int, w layout.Window) node {
+	depth, planes := w.In+2*w.Padding, Zeros(g, storage.Int64)
+	for _, axis := range [][2]int{{batch, channels * depth}, {w.Out, w.Stride}, {channels, depth}, {w.Size, w.Dilation}} {
+		planes = Add(Unsqueeze(planes, -1), Mul(Arange(g, storage.Int64, axis[0]), axis[1]))
+	}
+	return planes
 }
 
 // planar returns the options without their sizes for the depth.

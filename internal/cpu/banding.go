@@ -175,6 +175,9 @@ func (s span) band(p *plan.Plan, uses []int) *plan.Kernel {
 	}
 	isPrivate := func(b int) bool { return p.Buffers[b].Slot == plan.Arena && inside[b] == uses[b] }
 	height := 1 << (bits.Len(uint(max(s.rows/(s.largest/bandBytes), 1))) - 1)
+	if s.rows/height >= 8*minBands { // the threads have enough to share, and each band has a fixed cost
+		height *= 2
+	}
 	group := &bands{Count: s.rows / height}
 	group.Body, group.Windows = s.bandPlan(p, height, isPrivate)
 	if s.rows%height > 0 {

@@ -57,12 +57,25 @@ func (c *code) formChains(p *plan.Plan) {
 		for stage%2 == 1 && n < len(order) && c.ops[order[n]].stage == stage {
 			n++
 		}
-		// One map alone keeps the memory busy by itself, unless it is among the many small ones of a band.
-		if n > 1 || stage%2 == 1 && p.IsBody && len(loads) > 0 {
+		// A chain must save memory traffic or ask ahead. One map alone keeps the memory busy, unless it is among the many small ones of a band.
+		if c.handsOn(order[:n]) || stage%2 == 1 && len(loads) > 0 && (n > 1 || p.IsBody) {
 			c.ops[order[n-1]].chain, loads = c.newChain(p, order[:n], loads), nil
+			c.perTile = append(c.perTile, order[n-1])
+		} else {
+			c.perTile = append(c.perTile, order[:n]...)
 		}
-		c.perTile, order = append(c.perTile, order[n-1]), order[n:]
+		order = order[n:]
 	}
+}
+
+// handsOn reports whether two instructions in a row would work in a chain's registers.
+func (c *code) handsOn(members []int) bool {
+	for j := 1; j < len(members); j++ {
+		if c.step(members[j-1]).InRegisters() && c.step(members[j]).InRegisters() {
+			return true
+		}
+	}
+	return false
 }
 
 func (c *code) newChain(p *plan.Plan, members, distant []int) *chain {
@@ -94,9 +107,9 @@ func (c *code) newChain(p *plan.Plan, members, distant []int) *chain {
 	return ch
 }
 
-// isDistant reports whether an access goes in order through a buffer that is too large for the core's own caches.
+// isDistant reports whether an access goes in order through a buffer that is too large for the nearer caches.
 func isDistant(p *plan.Plan, a *plan.Access) bool {
-	return a.Layout.IsContiguous() && p.Buffers[a.Buffer].Bytes() >= 1<<20
+	return a.Layout.IsContiguous() && p.Buffers[a.Buffer].Bytes() >= kernel.DistantBytes()
 }
 
 // fetches reports whether it falls to this code to ask for a buffer. In a band that is the first kernel that computes with it.

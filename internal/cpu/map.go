@@ -60,6 +60,8 @@ func (m *mapStep) over(f *frame, start, end int, s *kernel.Scratch) {
 			case p == vm.results[store.Instr].Ptr:
 			case m.streams[i]:
 				kernel.Stream(p, vm.result(store.Instr, n, vm.extra), n*view.Size)
+			case vm.results[store.Instr].Mask == 0:
+				kernel.Splat(p, vm.results[store.Instr].Ptr, view.Size, n)
 			default:
 				copy(kernel.Slice[byte](p, n*view.Size), kernel.Slice[byte](vm.result(store.Instr, n, vm.extra), n*view.Size))
 			}

@@ -53,6 +53,16 @@ func (s *scatter[A, T]) start(f *frame, acc []A, first int) {
 	}
 }
 
+// finish rounds the sums.
+func (s *scatter[A, T]) finish(out []T, acc []A, scratch *kernel.Scratch) {
+	if s.Value.Type != dtype.Float32 {
+		s.adder.Round(out, acc)
+		return
+	}
+	scratch.Args = kernel.Args{Dst: kernel.Pointer(out), N: len(acc), Src: [3]kernel.Operand{varying(kernel.Pointer(acc))}}
+	kernel.Cast(dtype.Float32, dtype.Float64)(&scratch.Args)
+}
+
 // elementScatter keeps all the sums of one batch entry.
 type elementScatter[A, T any] struct{ scatter[A, T] }
 
@@ -66,7 +76,7 @@ func (s *elementScatter[A, T]) do(f *frame, part int, scratch *kernel.Scratch) {
 		for first, end := range scratch.Stretches(s.terms) {
 			s.adder.Scatter(acc, keys[b*s.terms:][first:end], x[b*s.terms+first:])
 		}
-		s.adder.Round(out[b*s.rows:], acc)
+		s.finish(out[b*s.rows:], acc, scratch)
 	}
 }
 
@@ -93,8 +103,15 @@ func (s *rowScatter[A, T]) do(f *frame, part int, scratch *kernel.Scratch) {
 	x, out := elements[T](f, &s.In[1]), elements[T](f, &s.Out)
 	sums := borrow[A](scratch, min(s.width, tile))
 	for row := part * s.perPart; row < min((part+1)*s.perPart, s.rows) && !scratch.Stopped(); row++ {
-		if first[row] == 0 && len(s.In) == 2 {
-			clear(out[row*s.width:][:s.width])
+		switch to, term := out[row*s.width:][:s.width], first[row]; {
+		case term == 0 && len(s.In) == 2:
+			clear(to)
+			continue
+		case term == 0:
+			copy(to, elements[T](f, &s.In[2])[row*s.width:])
+			continue
+		case next[term-1] == 0 && len(s.In) == 2:
+			copy(to, x[(term-1)*s.width:])
 			continue
 		}
 		for col := 0; col < s.width; col += tile {
@@ -103,7 +120,7 @@ func (s *rowScatter[A, T]) do(f *frame, part int, scratch *kernel.Scratch) {
 			for term := first[row]; term != 0 && !scratch.Stopped(); term = next[term-1] {
 				s.adder.Cols(acc, kernel.Pointer(x[(term-1)*s.width+col:]))
 			}
-			s.adder.Round(out[row*s.width+col:], acc)
+			s.finish(out[row*s.width+col:], acc, scratch)
 		}
 	}
 }

@@ -52,6 +52,9 @@ func (s Step) names() [2]string {
 // Chains reports whether a Chain can have the step.
 func (s Step) Chains() bool { return s.names()[0] != "" }
 
+// InRegisters reports whether a Chain does the step without a call.
+func (s Step) InRegisters() bool { return s.names()[1] != "" }
+
 func slot(operand int) uint32 { return uint32(operand * int(unsafe.Sizeof(Operand{}))) }
 
 // Prefetch has the chain ask for the memory of an operand so many elements ahead. It must come before Append.
@@ -115,7 +118,7 @@ func readsFromMemory(steps []Step, operand int) bool {
 	held := true
 	for _, s := range steps {
 		own := slices.Index(s.Args, operand)
-		held = held && own >= 0 && s.names()[1] != ""
+		held = held && own >= 0 && s.InRegisters()
 		if own >= 0 && (!held || slices.Contains(s.Args[own+1:], operand)) {
 			return true
 		}
@@ -128,7 +131,7 @@ func readsFromMemory(steps []Step, operand int) bool {
 func readsBools(steps []Step, operand int) bool {
 	held := true
 	for _, s := range steps {
-		inRegisters := s.names()[1] != ""
+		inRegisters := s.InRegisters()
 		if slices.Contains(s.Args, operand) && !(held && inRegisters) {
 			return true
 		}

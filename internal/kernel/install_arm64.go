@@ -11,6 +11,7 @@ const hasVectors = true
 var hasBF16 = detectBF16()
 
 func installOwn() {
+	swapPairs, reverse, double, takeEven = swapPairsNEON, reverseNEON, doubleNEON, takeEvenNEON
 	transposeStrip, copyRows, splatRows = transposeStripNEON, copyRowsNEON, splatRowsNEON
 	streamLines, prefetchLines = streamLinesNEON, prefetchLinesNEON
 	vectorRamp, affine, toBytes = rampNEON, affineNEON, toBytesNEON

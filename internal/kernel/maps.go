@@ -12,7 +12,7 @@ var (
 	Add   = &Family{dtype.Float32: add[float32], dtype.Float64: add[float64], dtype.Int64: add[int64]}
 	Sub   = &Family{dtype.Float32: sub[float32], dtype.Float64: sub[float64], dtype.Int64: sub[int64]}
 	Mul   = &Family{dtype.Float32: mul[float32], dtype.Float64: mul[float64], dtype.Int64: mul[int64]}
-	Div   = Binary(func(a, b float64) float64 { return a / b }).Ints(FloorDiv)
+	Div   = Binary(func(a, b float64) float64 { return a / b }).with(dtype.Int64, floorDiv)
 	Max   = Binary(func(a, b float64) float64 { return max(a, b) }).Ints(func(a, b int64) int64 { return max(a, b) })
 	Min   = Binary(func(a, b float64) float64 { return min(a, b) }).Ints(func(a, b int64) int64 { return min(a, b) })
 	Pow   = Binary(pow).Ints(powInt)
@@ -100,6 +100,11 @@ func (f *Family) Ints(fn func(a, b int64) int64) *Family {
 	return f
 }
 
+func (f *Family) with(t dtype.Type, m Map) *Family {
+	f[t] = m
+	return f
+}
+
 func unary[T float](f func(float64) float64) Map {
 	return func(a *Args) {
 		dst, x := Slice[T](a.Dst, a.N), a.Src[0]
@@ -135,6 +140,12 @@ func sub[T number](a *Args) {
 func mul[T number](a *Args) {
 	for i, dst, x, y := 0, Slice[T](a.Dst, a.N), a.Src[0], a.Src[1]; i < len(dst); i++ {
 		dst[i] = element[T](x, i) * element[T](y, i)
+	}
+}
+
+func floorDiv(a *Args) {
+	for i, dst, x, y := 0, Slice[int64](a.Dst, a.N), a.Src[0], a.Src[1]; i < len(dst); i++ {
+		dst[i] = FloorDiv(element[int64](x, i), element[int64](y, i))
 	}
 }
 

@@ -73,8 +73,18 @@ func init() {
 		}
 		return sum
 	})
-	LargestInt.Rows = intRows(func(top int64, row []int64) int64 { return max(top, slices.Max(row)) })
-	SmallestInt.Rows = intRows(func(least int64, row []int64) int64 { return min(least, slices.Min(row)) })
+	LargestInt.Rows = intRows(func(top int64, row []int64) int64 {
+		for ; len(row) > 8; row = row[8:] {
+			top = max(top, max(max(row[0], row[1], row[2], row[3]), max(row[4], row[5], row[6], row[7])))
+		}
+		return max(top, slices.Max(row))
+	})
+	SmallestInt.Rows = intRows(func(least int64, row []int64) int64 {
+		for ; len(row) > 8; row = row[8:] {
+			least = min(least, min(min(row[0], row[1], row[2], row[3]), min(row[4], row[5], row[6], row[7])))
+		}
+		return min(least, slices.Min(row))
+	})
 }
 
 func intRows(fold func(acc int64, row []int64) int64) func(acc []int64, x unsafe.Pointer, cols int) {

@@ -36,21 +36,23 @@ func (o Sorter) Sort(row unsafe.Pointer, first, end int, s *Scratch) []Item {
 	room := min(end-first, o.K+max(o.K, 8))
 	memory := Slice[Item](s.Memory((2*room+keyTile/2)*int(unsafe.Sizeof(Item{}))), 2*room+keyTile/2)
 	items, spare, keys := memory[:0:room], memory[room:2*room], Slice[uint64](Pointer(memory[2*room:]), keyTile)
-	limit, limited := Item{}, false
+	limit, limited, floor := Item{}, false, 0.0
 	tops, largest := Slice[float64](Pointer(keys[keyTile-keyTile/topBlock:]), keyTile/topBlock), Largest[o.Type]
-	for ; first < end; first += keyTile {
+	for n := 0; first < end; first += n {
 		if s.Stopped() {
 			return nil
 		}
 		// A vector pass finds the blocks in which nothing beats the limit. Their keys leave room for its results.
-		n, block := min(keyTile, end-first), keyTile
-		if limited && o.Descending && largest != nil && n == keyTile {
-			block = topBlock
+		block := keyTile
+		if n = min(keyTile, end-first); !limited {
+			n = min(n, room+1-len(items))
+		} else if o.Descending && largest != nil && n >= topBlock {
+			n, block = n&^(topBlock-1), topBlock
 			Fill(tops, largest.Zero)
-			largest.Rows(tops, unsafe.Add(row, first*o.Type.Size()), block)
+			largest.Rows(tops[:n/topBlock], unsafe.Add(row, first*o.Type.Size()), block)
 		}
 		for b := 0; b*block < n; b++ {
-			if block == topBlock && tops[b] <= codecs[o.Type].getFloat(unsafe.Add(row, int(limit.Index)*o.Type.Size())) {
+			if block == topBlock && tops[b] <= floor {
 				continue
 			}
 			from, some := first+b*block, keys[:min(block, n)]
@@ -65,6 +67,9 @@ func (o Sorter) Sort(row unsafe.Pointer, first, end int, s *Scratch) []Item {
 						return nil
 					}
 					items, limit, limited = items[:o.K], items[o.K-1], true
+					if largest != nil {
+						floor = codecs[o.Type].getFloat(unsafe.Add(row, int(limit.Index)*o.Type.Size()))
+					}
 				}
 				items = append(items, Item{key, int64(from + i)})
 			}

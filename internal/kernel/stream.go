@@ -8,6 +8,12 @@ const cacheLine = 64
 // which it would only flush.
 const StreamBytes = 24 << 20
 
+// DistantBytes is the size from which it pays to ask ahead for memory that is read in order. Processors
+// with AVX-512 tend to be far from their shared cache. The others keep up with theirs unaided.
+func DistantBytes() int { return distantBytes }
+
+var distantBytes = StreamBytes
+
 var (
 	streamLines   func(dst, src unsafe.Pointer, lines int) // to an aligned dst
 	prefetchLines func(src unsafe.Pointer, offset, lines int)

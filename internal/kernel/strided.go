@@ -110,12 +110,21 @@ func Blocks(l *layout.Layout, start, n int) Block {
 
 // Splat writes n copies of the element of the given size at src.
 func Splat(dst, src unsafe.Pointer, size, n int) {
-	if size == 4 && n == Lanes { // a uniform operand
-		v, to := uint64(*(*uint32)(src))*(1<<32+1), (*[Lanes / 2]uint64)(dst)
-		to[0], to[1], to[2], to[3], to[4], to[5], to[6], to[7] = v, v, v, v, v, v, v, v
-		return
+	switch {
+	case n != Lanes || size < 4: // no uniform operand of the common kinds
+		move(size, dst, 0, 1, src, 0, 0, 1, n)
+	case size == 4:
+		setAll(dst, uint64(*(*uint32)(src))*(1<<32+1))
+	default:
+		setAll(dst, *(*uint64)(src))
+		setAll(unsafe.Add(dst, 64), *(*uint64)(src))
 	}
-	move(size, dst, 0, 1, src, 0, 0, 1, n)
+}
+
+// setAll writes eight words.
+func setAll(dst unsafe.Pointer, v uint64) {
+	to := (*[8]uint64)(dst)
+	to[0], to[1], to[2], to[3], to[4], to[5], to[6], to[7] = v, v, v, v, v, v, v, v
 }
 
 // move copies a rectangle. Strides are in elements.
@@ -130,10 +139,47 @@ func move(size int, dst unsafe.Pointer, dstRow, dstCol int, src unsafe.Pointer, 
 			transpose(dst, dstRow, src, srcCol, rows, cols)
 			return
 		}
-		moveAs[uint32](dst, dstRow, dstCol, src, srcRow, srcCol, rows, cols)
+		if dstCol != 1 || srcCol == 1 || !shuffled(dst, dstRow, src, srcRow, srcCol, rows, cols) {
+			moveAs[uint32](dst, dstRow, dstCol, src, srcRow, srcCol, rows, cols)
+		}
 	default:
 		moveAs[uint64](dst, dstRow, dstCol, src, srcRow, srcCol, rows, cols)
 	}
+}
+
+// These write a positive number of groups of eight 4-byte elements. src is the first that they take.
+// takeEven also reads the element after its last.
+var swapPairs, reverse, double, takeEven func(dst, src unsafe.Pointer, groups int)
+
+// shuffled is move for 4-byte elements and rows of dst that are contiguous, if one of those kernels fits.
+func shuffled(dst unsafe.Pointer, dstRow int, src unsafe.Pointer, srcRow, srcCol, rows, cols int) bool {
+	if swapPairs == nil {
+		return false
+	}
+	if cols == 2 && dstRow == 2 && rows >= 4 && (srcRow == 2 && srcCol == -1 || srcRow == 1 && srcCol == 0) {
+		shuffle, done := swapPairs, rows&^3
+		if srcCol == 0 {
+			shuffle = double
+		}
+		if shuffle(dst, src, rows/4); done < rows {
+			moveAs[uint32](unsafe.Add(dst, 8*done), 2, 1, unsafe.Add(src, 4*done*srcRow), srcRow, srcCol, rows-done, 2)
+		}
+		return true
+	}
+	shuffle, done := reverse, cols&^7
+	if srcCol == 2 {
+		shuffle, done = takeEven, (cols-1)&^7
+	}
+	if srcCol != -1 && srcCol != 2 || done <= 0 {
+		return false
+	}
+	for r := range rows {
+		to, from := unsafe.Add(dst, 4*r*dstRow), unsafe.Add(src, 4*r*srcRow)
+		if shuffle(to, from, done/8); done < cols {
+			moveLine[uint32](unsafe.Add(to, 4*done), 4, unsafe.Add(from, 4*done*srcCol), 4*srcCol, cols-done)
+		}
+	}
+	return true
 }
 
 func at[T any](p unsafe.Pointer, i int) *T {

@@ -689,6 +689,18 @@ func splatRowsAVX2(dst pointer, dstRow int, src pointer, srcRow int, rows int, b
 func transposeStripAVX2(dst pointer, dstRow int, src pointer, srcCol int, rows int)
 
 //go:noescape
+func swapPairsAVX2(dst pointer, src pointer, groups int)
+
+//go:noescape
+func reverseAVX2(dst pointer, src pointer, groups int)
+
+//go:noescape
+func doubleAVX2(dst pointer, src pointer, groups int)
+
+//go:noescape
+func takeEvenAVX2(dst pointer, src pointer, groups int)
+
+//go:noescape
 func streamLinesAVX2(dst pointer, src pointer, lines int)
 
 //go:noescape

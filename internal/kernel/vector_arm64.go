@@ -611,6 +611,18 @@ func splatRowsNEON(dst pointer, dstRow int, src pointer, srcRow int, rows int, b
 func transposeStripNEON(dst pointer, dstRow int, src pointer, srcCol int, rows int)
 
 //go:noescape
+func swapPairsNEON(dst pointer, src pointer, groups int)
+
+//go:noescape
+func reverseNEON(dst pointer, src pointer, groups int)
+
+//go:noescape
+func doubleNEON(dst pointer, src pointer, groups int)
+
+//go:noescape
+func takeEvenNEON(dst pointer, src pointer, groups int)
+
+//go:noescape
 func streamLinesNEON(dst pointer, src pointer, lines int)
 
 //go:noescape

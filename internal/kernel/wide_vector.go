@@ -121,7 +121,13 @@ func (f plainFold) manyCols(acc []Wide, x unsafe.Pointer, rows, stride int) (don
 			f.fourCols(sums, unsafe.Add(block, r*stride), stride)
 		}
 		for c, sum := range sums {
-			if !f.take(&acc[c], sum) {
+			switch w, abs := &acc[c], math.Abs(sum); {
+			case f <= plainSumAbs && w.exp == 0 && abs <= safeTerm: // these two save the calls of take
+				hi, lost := twoSum(w.hi, sum)
+				w.hi, w.lo = hi, w.lo+lost
+			case f >= plainProduct32 && abs >= 1/safeTerm && math.Abs(w.hi*sum) >= 1/safeTerm && math.Abs(w.hi*sum) <= safeTerm:
+				w.hi *= sum
+			case !f.take(w, sum):
 				wideTwins[f].ManyCols(acc[c:c+1], unsafe.Add(block, c*f.size()), n, stride)
 			}
 		}

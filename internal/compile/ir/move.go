@@ -85,11 +85,35 @@ func (b *Builder) Assemble(shape []int, parts []*Value, places []layout.Layout) 
 		if places[i].Covers(v.Len()) && i == len(parts)-1 {
 			return part.Reshape(shape...)
 		}
-		if part.Len() > 0 {
+		if inner, at := part.asPadded(places[i]); inner != nil {
+			args, pieces = append(args, inner...), append(pieces, at...)
+		} else if part.Len() > 0 {
 			args, pieces = append(args, part), append(pieces, places[i])
 		}
 	}
 	return b.add(v, &settings{Pieces: pieces}, args...)
+}
+
+// asPadded returns the parts of v and where they lie in its place, if it only adds constant borders to one value.
+// Padding several axes is then one copy.
+func (v *Value) asPadded(place layout.Layout) (parts []*Value, places []layout.Layout) {
+	constants, written := 0, 0
+	for _, part := range v.Args {
+		if written += part.Len(); part.Op == Const {
+			constants++
+		}
+	}
+	if v.Op != Assemble || constants != len(v.Args)-1 || constants > 8 || written != v.Len() {
+		return nil, nil
+	}
+	for _, piece := range v.Pieces {
+		both, ok := layout.Compose(piece, place)
+		if !ok || !slices.Equal(both.Shape, piece.Shape) {
+			return nil, nil
+		}
+		places = append(places, both)
+	}
+	return v.Args, places
 }
 
 // isRounded reports whether v is a Float32 whose elements are known to fit BFloat16.

@@ -66,8 +66,10 @@ func (p precision) scale(x, n vec) vec {
 	if vectorBytes == 64 {
 		return binary(pick(p, build.VSCALEFPS, build.VSCALEFPD), x, n)
 	}
-	half := p.round(downward, p.mul(n, p.constant(0.5)))
-	return p.mul(p.mul(x, p.twoTo(half, 0)), p.twoTo(p.sub(n, half), 0))
+	both := p.add(n, p.constant(p.lastBit()+float64(2*p.bias))) // its low bits are the sum of the two biased exponents
+	first := shift(p.vright, both, 1)
+	second := binary(pick(p, build.VPSUBD, build.VPSUBQ), both, first)
+	return p.mul(p.mul(x, shift(p.vleft, first, uint8(p.fraction))), shift(p.vleft, second, uint8(p.fraction)))
 }
 
 // exp takes x up to expLimit.

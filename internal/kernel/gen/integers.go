@@ -2,7 +2,6 @@ package main
 
 import (
 	"github.com/mmcloughlin/avo/build"
-	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 
 	"github.com/reef-ml/reef/internal/kernel/gen/neon"
@@ -48,12 +47,7 @@ func integers() {
 	cast("i32ToI64", 8, 4, func(x vec) vec { return unary(build.VPMOVSXDQ, x) })
 	cast("u8ToI64", 8, 1, func(x vec) vec { return unary(build.VPMOVZXBQ, x) })
 	cast("i32ToF32", 4, 4, func(x vec) vec { return unary(build.VCVTDQ2PS, vec{x[0]}) })
-	cast("i64ToI32", 4, 8, func(x vec) vec {
-		y := build.YMM()
-		build.VSHUFPS(operand.U8(0x88), x[1], inRegister(x[0]), y)
-		build.VPERMQ(operand.U8(0xd8), y, y)
-		return vec{y}
-	})
+	cast("i64ToI32", 4, 8, func(x vec) vec { return vec{evenLanes(x)} })
 	cast("i64ToF64", 8, 8, fromInteger)
 	cast("i64ToF32", 4, 8, func(x vec) vec {
 		// Bits that float64 would round away are gathered in one, so that only float32 rounds.

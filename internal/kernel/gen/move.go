@@ -10,6 +10,7 @@ func moves() {
 	rowMover("copyRows"+isa, false)
 	rowMover("splatRows"+isa, true)
 	transposeStrip()
+	shuffles()
 
 	function("streamLines"+isa, "func(dst, src pointer, lines int)")
 	dst, src, lines := param(0, "dst"), param(1, "src"), param(2, "lines")
@@ -69,6 +70,41 @@ func rowMover(name string, splat bool) {
 	build.DECQ(rows)
 	build.JNZ(operand.LabelRef("row"))
 	finish()
+}
+
+// shuffles emits kernels that write groups of eight 4-byte elements, each from a few neighbouring ones.
+func shuffles() {
+	shuffle := func(name string, step int, group func(src operand.Mem) vec) {
+		function(name+isa, "func(dst, src pointer, groups int)")
+		dst, src, groups := param(0, "dst"), param(1, "src"), param(2, "groups")
+		loopHead("group")
+		build.VMOVUPS(group(operand.Mem{Base: src})[0], operand.Mem{Base: dst})
+		build.LEAQ(operand.Mem{Base: src, Disp: step}, src)
+		build.ADDQ(operand.U8(32), dst)
+		build.DECQ(groups)
+		build.JG(operand.LabelRef("group"))
+		finish()
+	}
+	swapped := func(x op) vec { return or(shift(build.VPSLLQ, vec{x}, 32), shift(build.VPSRLQ, vec{x}, 32)) }
+	shuffle("swapPairs", 32, func(src operand.Mem) vec { return swapped(inRegister(src.Offset(-4))) })
+	shuffle("reverse", -32, func(src operand.Mem) vec {
+		y := build.YMM()
+		build.VPERMQ(operand.U8(0x1b), src.Offset(-28), y)
+		return swapped(y)
+	})
+	shuffle("double", 16, func(src operand.Mem) vec {
+		x := unary(build.VPMOVZXDQ, vec{src})
+		return or(x, shift(build.VPSLLQ, x, 32))
+	})
+	shuffle("takeEven", 64, func(src operand.Mem) vec { return vec{evenLanes(vec{src, src.Offset(32)})} })
+}
+
+// evenLanes returns every other 4-byte element of two vectors.
+func evenLanes(x vec) op {
+	y := build.YMM()
+	build.VSHUFPS(operand.U8(0x88), x[1], inRegister(x[0]), y)
+	build.VPERMQ(operand.U8(0xd8), y, y)
+	return y
 }
 
 func transposeStrip() {

@@ -38,7 +38,7 @@ func reducers() {
 	// A product that has lost bits by underflow becomes zero, and stays so.
 	times := func(p precision, x, acc vec) vec {
 		y := p.mul(x, acc)
-		return p.when(cmpLT, p.abs(y), p.constant(0x1p-1022), p.constant(0), y)
+		return unless(p.compare(cmpLT, p.abs(y), p.constant(0x1p-1022)), y)
 	}
 
 	// Loading at masks+32-4n sets the first n 32-bit lanes.
@@ -81,11 +81,19 @@ func (r reducer) terms(x op) vec {
 
 func (r reducer) join(p precision, a, b op) op { return r.merge(p, vec{a}, vec{b})[0] }
 
+// mergeFew merges terms that have up to four elements in all. A product of so few float32s cannot underflow.
+func (r reducer) mergeFew(a, b vec) vec {
+	if r.name == "product" {
+		return f64.mul(a, b)
+	}
+	return r.merge(r.lanes, a, b)
+}
+
 // take folds one vector of elements into sum.
 func (r reducer) take(x, sum op) {
 	terms := r.terms(x)
 	if terms[1] != nil {
-		terms[0] = r.join(r.lanes, terms[0], terms[1])
+		terms[0] = r.mergeFew(vec{terms[0]}, vec{terms[1]})[0]
 	}
 	build.VMOVAPS(r.join(r.lanes, terms[0], sum), sum)
 }
@@ -287,7 +295,7 @@ func (r reducer) cols(name string, rows int) {
 			if terms := r.terms(in.row(i).Offset(offset)); i == 0 {
 				sum = terms
 			} else {
-				sum = r.merge(r.lanes, sum, terms)
+				sum = r.mergeFew(sum, terms)
 			}
 		}
 		if r.lanes.size == 4 {

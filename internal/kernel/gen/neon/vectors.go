@@ -53,7 +53,7 @@ var vectorRules = map[string]rule{
 	"VANDNPS":   lanewise(func(f *function, x []value) value { return f.combine("and", "bic", f.not(x[0]), x[1]) }),
 	"VBLENDVPS": lanewise(func(f *function, x []value) value { return f.choose(x[2], x[1], x[0]) }),
 
-	"VPADDD": same("add", 4), "VPADDQ": same("add", 8), "VPSUBQ": same("sub", 8), "VPMULLD": same("mul", 4), "VPMAXUD": same("umax", 4),
+	"VPADDD": same("add", 4), "VPADDQ": same("add", 8), "VPSUBD": same("sub", 4), "VPSUBQ": same("sub", 8), "VPMULLD": same("mul", 4), "VPMAXUD": same("umax", 4),
 	"VPABSB": same("abs", 1), "VPCMPEQQ": test("cmeq"), "VPCMPGTQ": test("cmgt"),
 	"VPSLLD": shift("shl", 4), "VPSLLQ": shift("shl", 8), "VPSRLD": shift("ushr", 4), "VPSRLQ": shift("ushr", 8),
 	"VPSLLVQ": shiftEach(false), "VPSRLVQ": shiftEach(true),
