@@ -15,6 +15,7 @@ type mapStep struct {
 	code
 	stores   []plan.Store
 	streams  []bool
+	rescale  *rescale // or nil
 	n, chunk int
 }
 
@@ -25,6 +26,9 @@ func newMap(p *plan.Plan, k *plan.Kernel) step {
 	m := &mapStep{code: newCode(p, k.Code, k.Stores), stores: k.Stores, n: k.N}
 	for _, s := range k.Stores {
 		m.streams = append(m.streams, streams(p, s))
+	}
+	if s := &k.Stores[0]; len(k.Stores) == 1 && s.Shift == 0 && s.Layout.IsContiguous() && !m.streams[0] {
+		m.rescale = m.rescaleOf(s.Instr)
 	}
 	m.chunk = tile * split(ceilDiv(k.N, tile), tile*m.cost)
 	if shift := k.Stores[0].Shift; shift > 0 && !m.ops[shift-1].uniform {
@@ -40,6 +44,9 @@ func (m *mapStep) do(f *frame, part int, s *kernel.Scratch) {
 }
 
 func (m *mapStep) over(f *frame, start, end int, s *kernel.Scratch) {
+	if to := &m.stores[0]; m.rescale != nil && m.rescale.run(f, unsafe.Add(f.buffers[to.Buffer], 4*(to.Layout.Offset+start)), start, end-start, s) {
+		return
+	}
 	vm := m.start(f, s, 8*tile)
 	for start < end && !s.Stopped() {
 		n := m.next(start, end)

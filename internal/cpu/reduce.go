@@ -19,10 +19,11 @@ const segmentElements = 1 << 16
 type reduceStep[A any] struct {
 	code
 	*kernel.Reducer[A]
-	finish finisher[A]
-	cast   kernel.Map
-	out    plan.Access
-	size   int // of a result
+	finish  finisher[A]
+	cast    kernel.Map
+	rescale *rescale // or nil
+	out     plan.Access
+	size    int // of a result
 
 	outer, length, inner int
 	block                int // results
@@ -45,6 +46,7 @@ func newReduceStep[A any](p *plan.Plan, k *plan.Kernel, instrs []plan.Instr, r *
 		outer: k.Outer, length: k.Len, inner: k.Inner, group: 1,
 	}
 	s.plain = len(instrs) == 1 && instrs[0].Op == ir.Param && instrs[0].Access.Layout.IsContiguous()
+	s.rescale = s.rescaleOf(len(instrs) - 1)
 	if s.inner == 1 {
 		// A block has enough rows to share the cost of writing its results.
 		s.block = min(max(segmentElements/s.length/s.cost*2, 1), tile, s.outer)
@@ -81,16 +83,17 @@ func (r *reduceStep[A]) partials(f *frame) []A {
 	return kernel.Slice[A](f.shared.Memory(n*int(unsafe.Sizeof(r.Zero))), n)
 }
 
-// workspace is the machine with room for a tile of accumulators and two of 8-byte elements.
+// workspace is the machine with room for a tile of accumulators and two of 8-byte elements, which lie side by side.
 type workspace[A any] struct {
 	machine
+	scratch      *kernel.Scratch
 	acc          []A
 	spare, other unsafe.Pointer
 }
 
 func (r *reduceStep[A]) workspace(f *frame, s *kernel.Scratch) workspace[A] {
 	vm := r.start(f, s, tile*(16+int(unsafe.Sizeof(r.Zero))))
-	return workspace[A]{vm, kernel.Slice[A](unsafe.Add(vm.extra, 16*tile), tile), vm.extra, unsafe.Add(vm.extra, 8*tile)}
+	return workspace[A]{vm, s, kernel.Slice[A](unsafe.Add(vm.extra, 16*tile), tile), vm.extra, unsafe.Add(vm.extra, 8*tile)}
 }
 
 func (r *reduceStep[A]) run(f *frame) {
@@ -137,10 +140,13 @@ func (r *reduceStep[A]) do(f *frame, part int, s *kernel.Scratch) {
 	}
 }
 
-// terms returns n elements from start on: at most a tile, unless they are plain.
+// terms returns n elements from start on: at most a tile, unless they are plain, or four if they are rescaled.
 func (r *reduceStep[A]) terms(w *workspace[A], start, n int) unsafe.Pointer {
 	if load := &r.ops[0]; r.plain {
 		return unsafe.Add(w.frame.buffers[load.Access.Buffer], (load.Access.Layout.Offset+start)*load.size)
+	}
+	if r.rescale.run(w.frame, w.spare, start, n, w.scratch) {
+		return w.spare
 	}
 	w.evaluate(start, n)
 	return w.result(len(w.ops)-1, n, w.spare)
@@ -154,7 +160,13 @@ func (r *reduceStep[A]) foldRows(w *workspace[A], row, from int) []A {
 		r.Rows(acc, r.terms(w, row*r.length+from, 0), length)
 		return acc
 	}
-	if rows := tile / r.length; rows > 1 && r.width != r.length {
+	rows := tile / r.length
+	if r.rescale != nil && r.length%kernel.Lanes == 0 {
+		rows = 4 * tile / r.length
+	} else if r.width == r.length {
+		rows = 1
+	}
+	if rows > 1 {
 		if rows > kernel.Lanes {
 			rows &^= kernel.Lanes - 1 // so that tiles are whole vectors
 		}
@@ -183,6 +195,8 @@ func (r *reduceStep[A]) foldColumns(w *workspace[A], outer, row, col int) []A {
 	rowsPerTile, stride := 1, r.group*r.inner*size
 	if r.plain {
 		rowsPerTile = r.segment
+	} else if width == r.inner && r.rescale != nil && width%kernel.Lanes == 0 {
+		rowsPerTile = 4 * (tile / len(acc)) * r.group
 	} else if width == r.inner {
 		rowsPerTile = tile / len(acc) * r.group
 	}

@@ -18,7 +18,7 @@ func installOwn() {
 	swapPairs, reverse, double, takeEven = swapPairsAVX2, reverseAVX2, doubleAVX2, takeEvenAVX2
 	transposeStrip, copyRows, splatRows = transposeStripAVX2, copyRowsAVX2, splatRowsAVX2
 	streamLines, prefetchLines = streamLinesAVX2, prefetchLinesAVX2
-	vectorRamp, affine, toBytes = rampAVX2, affineAVX2, toBytesAVX2
+	vectorRamp, affine, rescale, toBytes = rampAVX2, affineAVX2, rescaleAVX2, toBytesAVX2
 	if !hasAVX512 {
 		return
 	}
@@ -33,7 +33,7 @@ func installOwn() {
 		dots:        dotters{dtype.Float32: dotsF32x64, dtype.Float64: dotsF64x64, dtype.BFloat16: dotsBF16x64, dtype.Float16: dotsF16x64},
 		sums:        summers{dtype.Float32: sumsF32x64, dtype.Float64: sumsF64x64, dtype.BFloat16: sumsBF16x64, dtype.Float16: sumsF16x64},
 	})
-	affine, distantBytes = affineAVX512, 1<<20
+	affine, rescale, distantBytes = affineAVX512, rescaleAVX512, 1<<20
 	wideConvTiles = &tileSet{4, 16, winogradInWide, winogradOutWide, [...]tileWidths{
 		along: {
 			{along6x1Wide, along5x1Wide, along3x1Wide, along1x1Wide},

@@ -14,7 +14,7 @@ func installOwn() {
 	swapPairs, reverse, double, takeEven = swapPairsNEON, reverseNEON, doubleNEON, takeEvenNEON
 	transposeStrip, copyRows, splatRows = transposeStripNEON, copyRowsNEON, splatRowsNEON
 	streamLines, prefetchLines = streamLinesNEON, prefetchLinesNEON
-	vectorRamp, affine, toBytes = rampNEON, affineNEON, toBytesNEON
+	vectorRamp, affine, rescale, toBytes = rampNEON, affineNEON, rescaleNEON, toBytesNEON
 }
 
 // quantizedSets has the kernels for each kind of processor, the best last.

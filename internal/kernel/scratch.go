@@ -18,6 +18,7 @@ type Scratch struct {
 
 	gemm     gemmState
 	affine   Affine
+	rescale  Rescale
 	conv     convArgs
 	winograd winogradArgs
 	pool     poolArgs

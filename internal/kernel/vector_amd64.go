@@ -707,6 +707,12 @@ func streamLinesAVX2(dst pointer, src pointer, lines int)
 func prefetchLinesAVX2(src pointer, offset int, lines int)
 
 //go:noescape
+func rescaleAVX2(r *Rescale)
+
+//go:noescape
+func rescaleAVX512(r *Rescale)
+
+//go:noescape
 func poolMax8(a *poolArgs)
 
 //go:noescape

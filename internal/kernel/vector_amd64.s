@@ -65224,6 +65224,184 @@ line:
 	JG         line
 	RET
 
+// func rescaleAVX2(r *Rescale)
+// Requires: AVX
+TEXT ·rescaleAVX2(SB), NOSPLIT, $0-8
+	MOVQ r+0(FP), AX
+	MOVQ 128(AX), CX
+	MOVQ 136(AX), DX
+
+row:
+	MOVQ         (AX), BX
+	MOVQ         8(AX), SI
+	ADDQ         BX, SI
+	MOVQ         SI, (AX)
+	MOVQ         16(AX), SI
+	MOVQ         24(AX), DI
+	ADDQ         SI, DI
+	MOVQ         DI, 16(AX)
+	MOVQ         32(AX), DI
+	MOVQ         40(AX), R8
+	ADDQ         DI, R8
+	MOVQ         R8, 32(AX)
+	VBROADCASTSS (DI), Y0
+	MOVQ         48(AX), DI
+	MOVQ         56(AX), R8
+	ADDQ         DI, R8
+	MOVQ         R8, 48(AX)
+	VBROADCASTSS (DI), Y1
+	MOVQ         64(AX), DI
+	MOVQ         72(AX), R8
+	ADDQ         DI, R8
+	MOVQ         R8, 64(AX)
+	VBROADCASTSS (DI), Y2
+	MOVQ         80(AX), DI
+	MOVQ         88(AX), R8
+	ADDQ         DI, R8
+	MOVQ         R8, 80(AX)
+	VBROADCASTSS (DI), Y3
+	MOVQ         96(AX), DI
+	MOVQ         104(AX), R8
+	ADDQ         DI, R8
+	MOVQ         R8, 96(AX)
+	MOVQ         112(AX), R8
+	MOVQ         120(AX), R9
+	ADDQ         R8, R9
+	MOVQ         R9, 112(AX)
+	XORQ         R9, R9
+	TESTQ        DI, DI
+	JZ           short
+	PCALIGN      $0x20
+
+whole:
+	VMOVUPS (SI)(R9*4), Y4
+	VMULPS  Y0, Y4, Y4
+	VMOVUPS 32(SI)(R9*4), Y5
+	VMULPS  Y0, Y5, Y5
+	VSUBPS  Y1, Y4, Y4
+	VSUBPS  Y1, Y5, Y5
+	VSUBPS  Y2, Y4, Y4
+	VSUBPS  Y2, Y5, Y5
+	VMULPS  Y3, Y4, Y4
+	VMULPS  Y3, Y5, Y5
+	VMULPS  (DI)(R9*4), Y4, Y4
+	VMULPS  32(DI)(R9*4), Y5, Y5
+	VADDPS  (R8)(R9*4), Y4, Y4
+	VADDPS  32(R8)(R9*4), Y5, Y5
+	VMOVUPS Y4, (BX)(R9*4)
+	VMOVUPS Y5, 32(BX)(R9*4)
+	ADDQ    $0x10, R9
+	CMPQ    R9, DX
+	JL      whole
+	DECQ    CX
+	JNZ     row
+	VZEROUPPER
+	RET
+	PCALIGN $0x20
+
+short:
+	VMOVUPS (SI)(R9*4), Y4
+	VMULPS  Y0, Y4, Y4
+	VMOVUPS 32(SI)(R9*4), Y5
+	VMULPS  Y0, Y5, Y5
+	VSUBPS  Y1, Y4, Y4
+	VSUBPS  Y1, Y5, Y5
+	VSUBPS  Y2, Y4, Y4
+	VSUBPS  Y2, Y5, Y5
+	VMULPS  Y3, Y4, Y4
+	VMULPS  Y3, Y5, Y5
+	VMOVUPS Y4, (BX)(R9*4)
+	VMOVUPS Y5, 32(BX)(R9*4)
+	ADDQ    $0x10, R9
+	CMPQ    R9, DX
+	JL      short
+	DECQ    CX
+	JNZ     row
+	VZEROUPPER
+	RET
+
+// func rescaleAVX512(r *Rescale)
+// Requires: AVX, AVX512F
+TEXT ·rescaleAVX512(SB), NOSPLIT, $0-8
+	MOVQ r+0(FP), AX
+	MOVQ 128(AX), CX
+	MOVQ 136(AX), DX
+
+row:
+	MOVQ         (AX), BX
+	MOVQ         8(AX), SI
+	ADDQ         BX, SI
+	MOVQ         SI, (AX)
+	MOVQ         16(AX), SI
+	MOVQ         24(AX), DI
+	ADDQ         SI, DI
+	MOVQ         DI, 16(AX)
+	MOVQ         32(AX), DI
+	MOVQ         40(AX), R8
+	ADDQ         DI, R8
+	MOVQ         R8, 32(AX)
+	VBROADCASTSS (DI), Z0
+	MOVQ         48(AX), DI
+	MOVQ         56(AX), R8
+	ADDQ         DI, R8
+	MOVQ         R8, 48(AX)
+	VBROADCASTSS (DI), Z1
+	MOVQ         64(AX), DI
+	MOVQ         72(AX), R8
+	ADDQ         DI, R8
+	MOVQ         R8, 64(AX)
+	VBROADCASTSS (DI), Z2
+	MOVQ         80(AX), DI
+	MOVQ         88(AX), R8
+	ADDQ         DI, R8
+	MOVQ         R8, 80(AX)
+	VBROADCASTSS (DI), Z3
+	MOVQ         96(AX), DI
+	MOVQ         104(AX), R8
+	ADDQ         DI, R8
+	MOVQ         R8, 96(AX)
+	MOVQ         112(AX), R8
+	MOVQ         120(AX), R9
+	ADDQ         R8, R9
+	MOVQ         R9, 112(AX)
+	XORQ         R9, R9
+	TESTQ        DI, DI
+	JZ           short
+	PCALIGN      $0x20
+
+whole:
+	VMOVUPS (SI)(R9*4), Z4
+	VMULPS  Z0, Z4, Z4
+	VSUBPS  Z1, Z4, Z4
+	VSUBPS  Z2, Z4, Z4
+	VMULPS  Z3, Z4, Z4
+	VMULPS  (DI)(R9*4), Z4, Z4
+	VADDPS  (R8)(R9*4), Z4, Z4
+	VMOVUPS Z4, (BX)(R9*4)
+	ADDQ    $0x10, R9
+	CMPQ    R9, DX
+	JL      whole
+	DECQ    CX
+	JNZ     row
+	VZEROUPPER
+	RET
+	PCALIGN $0x20
+
+short:
+	VMOVUPS (SI)(R9*4), Z4
+	VMULPS  Z0, Z4, Z4
+	VSUBPS  Z1, Z4, Z4
+	VSUBPS  Z2, Z4, Z4
+	VMULPS  Z3, Z4, Z4
+	VMOVUPS Z4, (BX)(R9*4)
+	ADDQ    $0x10, R9
+	CMPQ    R9, DX
+	JL      short
+	DECQ    CX
+	JNZ     row
+	VZEROUPPER
+	RET
+
 // func poolMax8(a *poolArgs)
 // Requires: AVX
 TEXT ·poolMax8(SB), NOSPLIT, $0-8

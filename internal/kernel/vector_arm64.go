@@ -629,6 +629,9 @@ func streamLinesNEON(dst pointer, src pointer, lines int)
 func prefetchLinesNEON(src pointer, offset int, lines int)
 
 //go:noescape
+func rescaleNEON(r *Rescale)
+
+//go:noescape
 func poolMax8(a *poolArgs)
 
 //go:noescape

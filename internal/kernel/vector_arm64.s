@@ -41931,6 +41931,136 @@ line:
 	BGT line
 	RET
 
+// func rescaleNEON(r *Rescale)
+TEXT ·rescaleNEON(SB), NOSPLIT, $0-8
+	MOVD r+0(FP), R0
+	MOVD 128(R0), R1
+	MOVD 136(R0), R2
+
+row:
+	MOVD 0(R0), R3
+	MOVD 8(R0), R4
+	ADD R3, R4, R4
+	MOVD R4, 0(R0)
+	MOVD 16(R0), R4
+	MOVD 24(R0), R5
+	ADD R4, R5, R5
+	MOVD R5, 16(R0)
+	MOVD 32(R0), R5
+	MOVD 40(R0), R6
+	ADD R5, R6, R6
+	MOVD R6, 32(R0)
+	WORD $0xbd4000a0 // ldr s0, [x5]
+	MOVD 48(R0), R5
+	MOVD 56(R0), R6
+	ADD R5, R6, R6
+	MOVD R6, 48(R0)
+	WORD $0xbd4000a1 // ldr s1, [x5]
+	MOVD 64(R0), R5
+	MOVD 72(R0), R6
+	ADD R5, R6, R6
+	MOVD R6, 64(R0)
+	WORD $0xbd4000a2 // ldr s2, [x5]
+	MOVD 80(R0), R5
+	MOVD 88(R0), R6
+	ADD R5, R6, R6
+	MOVD R6, 80(R0)
+	WORD $0xbd4000a3 // ldr s3, [x5]
+	MOVD 96(R0), R5
+	MOVD 104(R0), R6
+	ADD R5, R6, R6
+	MOVD R6, 96(R0)
+	MOVD 112(R0), R6
+	MOVD 120(R0), R7
+	ADD R6, R7, R7
+	MOVD R7, 112(R0)
+	MOVD $0x00, R7
+	TST R5, R5
+	WORD $0x4e040404 // dup v4.4s, v0.s[0]
+	WORD $0x4e040400 // dup v0.4s, v0.s[0]
+	WORD $0x4e040425 // dup v5.4s, v1.s[0]
+	WORD $0x4e040421 // dup v1.4s, v1.s[0]
+	WORD $0x4e040446 // dup v6.4s, v2.s[0]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4e040467 // dup v7.4s, v3.s[0]
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	BEQ short
+	PCALIGN $16
+
+whole:
+	ADD R7<<2, R4, R8
+	WORD $0xad402508 // ldp q8, q9, [x8]
+	WORD $0x6e24dd08 // fmul v8.4s, v8.4s, v4.4s
+	WORD $0x6e20dd29 // fmul v9.4s, v9.4s, v0.4s
+	WORD $0xad412d0a // ldp q10, q11, [x8, #32]
+	WORD $0x6e24dd4a // fmul v10.4s, v10.4s, v4.4s
+	WORD $0x6e20dd6b // fmul v11.4s, v11.4s, v0.4s
+	WORD $0x4ea5d508 // fsub v8.4s, v8.4s, v5.4s
+	WORD $0x4ea1d529 // fsub v9.4s, v9.4s, v1.4s
+	WORD $0x4ea5d54a // fsub v10.4s, v10.4s, v5.4s
+	WORD $0x4ea1d56b // fsub v11.4s, v11.4s, v1.4s
+	WORD $0x4ea6d508 // fsub v8.4s, v8.4s, v6.4s
+	WORD $0x4ea2d529 // fsub v9.4s, v9.4s, v2.4s
+	WORD $0x4ea6d54a // fsub v10.4s, v10.4s, v6.4s
+	WORD $0x4ea2d56b // fsub v11.4s, v11.4s, v2.4s
+	WORD $0x6e27dd08 // fmul v8.4s, v8.4s, v7.4s
+	WORD $0x6e23dd29 // fmul v9.4s, v9.4s, v3.4s
+	WORD $0x6e27dd4a // fmul v10.4s, v10.4s, v7.4s
+	WORD $0x6e23dd6b // fmul v11.4s, v11.4s, v3.4s
+	ADD R7<<2, R5, R8
+	WORD $0xad40350c // ldp q12, q13, [x8]
+	WORD $0x6e2cdd08 // fmul v8.4s, v8.4s, v12.4s
+	WORD $0x6e2ddd29 // fmul v9.4s, v9.4s, v13.4s
+	WORD $0xad41350c // ldp q12, q13, [x8, #32]
+	WORD $0x6e2cdd4a // fmul v10.4s, v10.4s, v12.4s
+	WORD $0x6e2ddd6b // fmul v11.4s, v11.4s, v13.4s
+	ADD R7<<2, R6, R8
+	WORD $0xad40350c // ldp q12, q13, [x8]
+	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
+	WORD $0x4e2dd529 // fadd v9.4s, v9.4s, v13.4s
+	WORD $0xad41350c // ldp q12, q13, [x8, #32]
+	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
+	WORD $0x4e2dd56b // fadd v11.4s, v11.4s, v13.4s
+	ADD R7<<2, R3, R8
+	WORD $0xad002508 // stp q8, q9, [x8]
+	WORD $0xad012d0a // stp q10, q11, [x8, #32]
+	ADD $0x10, R7, R7
+	CMP R2, R7
+	BLT whole
+	SUBS $0x01, R1, R1
+	BNE row
+	RET
+
+short:
+	ADD R7<<2, R4, R5
+	WORD $0xad4024a8 // ldp q8, q9, [x5]
+	WORD $0x6e24dd08 // fmul v8.4s, v8.4s, v4.4s
+	WORD $0x6e20dd29 // fmul v9.4s, v9.4s, v0.4s
+	WORD $0xad412caa // ldp q10, q11, [x5, #32]
+	WORD $0x6e24dd4a // fmul v10.4s, v10.4s, v4.4s
+	WORD $0x6e20dd6b // fmul v11.4s, v11.4s, v0.4s
+	WORD $0x4ea5d508 // fsub v8.4s, v8.4s, v5.4s
+	WORD $0x4ea1d529 // fsub v9.4s, v9.4s, v1.4s
+	WORD $0x4ea5d54a // fsub v10.4s, v10.4s, v5.4s
+	WORD $0x4ea1d56b // fsub v11.4s, v11.4s, v1.4s
+	WORD $0x4ea6d508 // fsub v8.4s, v8.4s, v6.4s
+	WORD $0x4ea2d529 // fsub v9.4s, v9.4s, v2.4s
+	WORD $0x4ea6d54a // fsub v10.4s, v10.4s, v6.4s
+	WORD $0x4ea2d56b // fsub v11.4s, v11.4s, v2.4s
+	WORD $0x6e27dd08 // fmul v8.4s, v8.4s, v7.4s
+	WORD $0x6e23dd29 // fmul v9.4s, v9.4s, v3.4s
+	WORD $0x6e27dd4a // fmul v10.4s, v10.4s, v7.4s
+	WORD $0x6e23dd6b // fmul v11.4s, v11.4s, v3.4s
+	ADD R7<<2, R3, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	ADD $0x10, R7, R7
+	CMP R2, R7
+	BLT short
+	SUBS $0x01, R1, R1
+	BNE row
+	RET
+
 // func poolMax8(a *poolArgs)
 TEXT ·poolMax8(SB), NOSPLIT, $0-8
 	MOVD a+0(FP), R0

@@ -53,6 +53,8 @@ func main() {
 	reducers()
 	products()
 	moves()
+	rescale("rescale"+isa, 32)
+	rescale("rescaleAVX512", 64)
 	pools()
 	convolutions()
 	quantized()
