@@ -46,8 +46,15 @@ func formBands(p *plan.Plan) {
 	members, uses := membersOf(p)
 	p.Kernels = p.Kernels[:0]
 	for len(members) > 0 {
-		s := longestSpan(p, members)
-		if len(s.members) < 2 || s.largest < minBands*bandBytes {
+		s, least := longestSpan(p, members), minBands*bandBytes
+		if s.largest < least && members[0].Op == ir.Reduce {
+			// A small norm or softmax is banded too, or its rows would change threads from kernel to kernel.
+			light := slices.IndexFunc(s.members, func(m member) bool { return m.Op != ir.Reduce && m.Op != ir.Map })
+			if least = bandBytes / 2; light >= 0 {
+				s = longestSpan(p, members[:light])
+			}
+		}
+		if len(s.members) < 2 || s.largest < least {
 			p.Kernels, members = append(p.Kernels, members[0].Kernel), members[1:]
 			continue
 		}
@@ -174,7 +181,7 @@ func (s span) band(p *plan.Plan, uses []int) *plan.Kernel {
 		}
 	}
 	isPrivate := func(b int) bool { return p.Buffers[b].Slot == plan.Arena && inside[b] == uses[b] }
-	height := 1 << (bits.Len(uint(max(s.rows/(s.largest/bandBytes), 1))) - 1)
+	height := 1 << (bits.Len(uint(max(s.rows/max(s.largest/bandBytes, 2), 1))) - 1)
 	if s.rows/height >= 8*minBands { // the threads have enough to share, and each band has a fixed cost
 		height *= 2
 	}

@@ -20241,10 +20241,10 @@ vectors:
 	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
 	WORD $0x4e60d520 // fadd v0.2d, v9.2d, v0.2d
 	WORD $0x4e61d501 // fadd v1.2d, v8.2d, v1.2d
-	ADD R5, R1, R9
-	WORD $0x3dc00128 // ldr q8, [x9]
+	WORD $0x3ce56828 // ldr q8, [x1, x5]
 	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
 	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	ADD R5, R1, R9
 	WORD $0x3dc0052a // ldr q10, [x9, #16]
 	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
 	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
@@ -20263,10 +20263,10 @@ vectors:
 	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
 	WORD $0x4e64d524 // fadd v4.2d, v9.2d, v4.2d
 	WORD $0x4e65d505 // fadd v5.2d, v8.2d, v5.2d
-	ADD R6, R1, R9
-	WORD $0x3dc00128 // ldr q8, [x9]
+	WORD $0x3ce66828 // ldr q8, [x1, x6]
 	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
 	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	ADD R6, R1, R9
 	WORD $0x3dc0052a // ldr q10, [x9, #16]
 	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
 	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
@@ -20483,10 +20483,10 @@ loop:
 	WORD $0x0e617843 // fcvtl v3.2d, v2.2s
 	WORD $0x4e617842 // fcvtl2 v2.2d, v2.4s
 	WORD $0xf8a368a4 // prfm pldl3keep, [x5, x3]
-	ADD R3, R2, R6
-	WORD $0x3dc000c4 // ldr q4, [x6]
+	WORD $0x3ce36844 // ldr q4, [x2, x3]
 	WORD $0x0e617885 // fcvtl v5.2d, v4.2s
 	WORD $0x4e617884 // fcvtl2 v4.2d, v4.4s
+	ADD R3, R2, R6
 	WORD $0x3dc004c6 // ldr q6, [x6, #16]
 	WORD $0x0e6178c7 // fcvtl v7.2d, v6.2s
 	WORD $0x4e6178c6 // fcvtl2 v6.2d, v6.4s
@@ -20508,10 +20508,10 @@ loop:
 	WORD $0x4e67d463 // fadd v3.2d, v3.2d, v7.2d
 	WORD $0x4e66d442 // fadd v2.2d, v2.2d, v6.2d
 	WORD $0xf8a468a4 // prfm pldl3keep, [x5, x4]
-	ADD R4, R2, R6
-	WORD $0x3dc000c4 // ldr q4, [x6]
+	WORD $0x3ce46844 // ldr q4, [x2, x4]
 	WORD $0x0e617885 // fcvtl v5.2d, v4.2s
 	WORD $0x4e617884 // fcvtl2 v4.2d, v4.4s
+	ADD R4, R2, R6
 	WORD $0x3dc004c6 // ldr q6, [x6, #16]
 	WORD $0x0e6178c7 // fcvtl v7.2d, v6.2s
 	WORD $0x4e6178c6 // fcvtl2 v6.2d, v6.4s
@@ -20799,10 +20799,10 @@ vectors:
 	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
 	WORD $0x4e60d520 // fadd v0.2d, v9.2d, v0.2d
 	WORD $0x4e61d501 // fadd v1.2d, v8.2d, v1.2d
-	ADD R6, R2, R10
-	WORD $0x3dc00148 // ldr q8, [x10]
+	WORD $0x3ce66848 // ldr q8, [x2, x6]
 	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
 	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	ADD R6, R2, R10
 	WORD $0x3dc0054a // ldr q10, [x10, #16]
 	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
 	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
@@ -20829,10 +20829,10 @@ vectors:
 	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
 	WORD $0x4e64d524 // fadd v4.2d, v9.2d, v4.2d
 	WORD $0x4e65d505 // fadd v5.2d, v8.2d, v5.2d
-	ADD R7, R2, R10
-	WORD $0x3dc00148 // ldr q8, [x10]
+	WORD $0x3ce76848 // ldr q8, [x2, x7]
 	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
 	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	ADD R7, R2, R10
 	WORD $0x3dc0054a // ldr q10, [x10, #16]
 	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
 	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
@@ -21089,10 +21089,10 @@ loop:
 	WORD $0x4e241c63 // and v3.16b, v3.16b, v4.16b
 	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
 	WORD $0xf8a468c4 // prfm pldl3keep, [x6, x4]
-	ADD R4, R3, R7
-	WORD $0x3dc000e5 // ldr q5, [x7]
+	WORD $0x3ce46865 // ldr q5, [x3, x4]
 	WORD $0x0e6178a6 // fcvtl v6.2d, v5.2s
 	WORD $0x4e6178a5 // fcvtl2 v5.2d, v5.4s
+	ADD R4, R3, R7
 	WORD $0x3dc004e7 // ldr q7, [x7, #16]
 	WORD $0x0e6178e8 // fcvtl v8.2d, v7.2s
 	WORD $0x4e6178e7 // fcvtl2 v7.2d, v7.4s
@@ -21122,10 +21122,10 @@ loop:
 	WORD $0x4e68d463 // fadd v3.2d, v3.2d, v8.2d
 	WORD $0x4e67d442 // fadd v2.2d, v2.2d, v7.2d
 	WORD $0xf8a568c4 // prfm pldl3keep, [x6, x5]
-	ADD R5, R3, R7
-	WORD $0x3dc000e5 // ldr q5, [x7]
+	WORD $0x3ce56865 // ldr q5, [x3, x5]
 	WORD $0x0e6178a6 // fcvtl v6.2d, v5.2s
 	WORD $0x4e6178a5 // fcvtl2 v5.2d, v5.4s
+	ADD R5, R3, R7
 	WORD $0x3dc004e7 // ldr q7, [x7, #16]
 	WORD $0x0e6178e8 // fcvtl v8.2d, v7.2s
 	WORD $0x4e6178e7 // fcvtl2 v7.2d, v7.4s
@@ -21427,10 +21427,10 @@ vectors:
 	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
 	WORD $0x4e60d520 // fadd v0.2d, v9.2d, v0.2d
 	WORD $0x4e61d501 // fadd v1.2d, v8.2d, v1.2d
-	ADD R5, R1, R9
-	WORD $0x3dc00128 // ldr q8, [x9]
+	WORD $0x3ce56828 // ldr q8, [x1, x5]
 	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
 	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	ADD R5, R1, R9
 	WORD $0x3dc0052a // ldr q10, [x9, #16]
 	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
 	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
@@ -21457,10 +21457,10 @@ vectors:
 	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
 	WORD $0x4e64d524 // fadd v4.2d, v9.2d, v4.2d
 	WORD $0x4e65d505 // fadd v5.2d, v8.2d, v5.2d
-	ADD R6, R1, R9
-	WORD $0x3dc00128 // ldr q8, [x9]
+	WORD $0x3ce66828 // ldr q8, [x1, x6]
 	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
 	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	ADD R6, R1, R9
 	WORD $0x3dc0052a // ldr q10, [x9, #16]
 	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
 	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
@@ -21709,10 +21709,10 @@ loop:
 	WORD $0x6e63dc63 // fmul v3.2d, v3.2d, v3.2d
 	WORD $0x6e62dc42 // fmul v2.2d, v2.2d, v2.2d
 	WORD $0xf8a368a4 // prfm pldl3keep, [x5, x3]
-	ADD R3, R2, R6
-	WORD $0x3dc000c4 // ldr q4, [x6]
+	WORD $0x3ce36844 // ldr q4, [x2, x3]
 	WORD $0x0e617885 // fcvtl v5.2d, v4.2s
 	WORD $0x4e617884 // fcvtl2 v4.2d, v4.4s
+	ADD R3, R2, R6
 	WORD $0x3dc004c6 // ldr q6, [x6, #16]
 	WORD $0x0e6178c7 // fcvtl v7.2d, v6.2s
 	WORD $0x4e6178c6 // fcvtl2 v6.2d, v6.4s
@@ -21742,10 +21742,10 @@ loop:
 	WORD $0x4e67d463 // fadd v3.2d, v3.2d, v7.2d
 	WORD $0x4e66d442 // fadd v2.2d, v2.2d, v6.2d
 	WORD $0xf8a468a4 // prfm pldl3keep, [x5, x4]
-	ADD R4, R2, R6
-	WORD $0x3dc000c4 // ldr q4, [x6]
+	WORD $0x3ce46844 // ldr q4, [x2, x4]
 	WORD $0x0e617885 // fcvtl v5.2d, v4.2s
 	WORD $0x4e617884 // fcvtl2 v4.2d, v4.4s
+	ADD R4, R2, R6
 	WORD $0x3dc004c6 // ldr q6, [x6, #16]
 	WORD $0x0e6178c7 // fcvtl v7.2d, v6.2s
 	WORD $0x4e6178c6 // fcvtl2 v6.2d, v6.4s
@@ -23364,10 +23364,10 @@ vectors:
 	WORD $0x6eeae56a // fcmgt v10.2d, v11.2d, v10.2d
 	WORD $0x4e691c00 // bic v0.16b, v0.16b, v9.16b
 	WORD $0x4e6a1c21 // bic v1.16b, v1.16b, v10.16b
-	ADD R6, R2, R10
-	WORD $0x3dc00149 // ldr q9, [x10]
+	WORD $0x3ce66849 // ldr q9, [x2, x6]
 	WORD $0x0e61792a // fcvtl v10.2d, v9.2s
 	WORD $0x4e617929 // fcvtl2 v9.2d, v9.4s
+	ADD R6, R2, R10
 	WORD $0x3dc0054c // ldr q12, [x10, #16]
 	WORD $0x0e61798d // fcvtl v13.2d, v12.2s
 	WORD $0x4e61798c // fcvtl2 v12.2d, v12.4s
@@ -23398,10 +23398,10 @@ vectors:
 	WORD $0x6eeae56a // fcmgt v10.2d, v11.2d, v10.2d
 	WORD $0x4e691c84 // bic v4.16b, v4.16b, v9.16b
 	WORD $0x4e6a1ca5 // bic v5.16b, v5.16b, v10.16b
-	ADD R7, R2, R10
-	WORD $0x3dc00149 // ldr q9, [x10]
+	WORD $0x3ce76849 // ldr q9, [x2, x7]
 	WORD $0x0e61792a // fcvtl v10.2d, v9.2s
 	WORD $0x4e617929 // fcvtl2 v9.2d, v9.4s
+	ADD R7, R2, R10
 	WORD $0x3dc0054c // ldr q12, [x10, #16]
 	WORD $0x0e61798d // fcvtl v13.2d, v12.2s
 	WORD $0x4e61798c // fcvtl2 v12.2d, v12.4s
@@ -23712,10 +23712,10 @@ loop:
 	WORD $0x0e617843 // fcvtl v3.2d, v2.2s
 	WORD $0x4e617842 // fcvtl2 v2.2d, v2.4s
 	WORD $0xf8a468c4 // prfm pldl3keep, [x6, x4]
-	ADD R4, R3, R7
-	WORD $0x3dc000e4 // ldr q4, [x7]
+	WORD $0x3ce46864 // ldr q4, [x3, x4]
 	WORD $0x0e617885 // fcvtl v5.2d, v4.2s
 	WORD $0x4e617884 // fcvtl2 v4.2d, v4.4s
+	ADD R4, R3, R7
 	WORD $0x3dc004e6 // ldr q6, [x7, #16]
 	WORD $0x0e6178c7 // fcvtl v7.2d, v6.2s
 	WORD $0x4e6178c6 // fcvtl2 v6.2d, v6.4s
@@ -23737,10 +23737,10 @@ loop:
 	WORD $0x6e67dc63 // fmul v3.2d, v3.2d, v7.2d
 	WORD $0x6e66dc42 // fmul v2.2d, v2.2d, v6.2d
 	WORD $0xf8a568c4 // prfm pldl3keep, [x6, x5]
-	ADD R5, R3, R7
-	WORD $0x3dc000e4 // ldr q4, [x7]
+	WORD $0x3ce56864 // ldr q4, [x3, x5]
 	WORD $0x0e617885 // fcvtl v5.2d, v4.2s
 	WORD $0x4e617884 // fcvtl2 v4.2d, v4.4s
+	ADD R5, R3, R7
 	WORD $0x3dc004e6 // ldr q6, [x7, #16]
 	WORD $0x0e6178c7 // fcvtl v7.2d, v6.2s
 	WORD $0x4e6178c6 // fcvtl2 v6.2d, v6.4s
@@ -28105,7 +28105,7 @@ TEXT ·tile1F32x32(SB), NOSPLIT, $0-8
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R7
+	CMP $0x04, R8
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -28118,6 +28118,97 @@ TEXT ·tile1F32x32(SB), NOSPLIT, $0-8
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e40b // movi v11.2d, #0
+	BNE rows6Strided
+	CMP $0x04, R7
+	BLT rows6LanesEnd
+	PCALIGN $16
+
+rows6Lanes:
+	MOVD 16(R9), R12
+	CMP R12, R11
+	BHS rows6LanesFetched
+	MOVD 24(R9), R12
+
+rows6LanesFetch:
+	MOVW 0(R11), R13
+	WORD $0xf8ad6942 // prfm pldl2keep, [x10, x13]
+	ADD $0x04, R11, R11
+	SUBS $0x01, R12, R12
+	BGT rows6LanesFetch
+
+rows6LanesFetched:
+	WORD $0x3dc0002c // ldr q12, [x1]
+	WORD $0x3ce2682d // ldr q13, [x1, x2]
+	ADD R2<<1, R1, R12
+	WORD $0x3dc0018e // ldr q14, [x12]
+	WORD $0x3ce3682f // ldr q15, [x1, x3]
+	WORD $0x3dc00090 // ldr q16, [x4]
+	WORD $0x3ce26891 // ldr q17, [x4, x2]
+	WORD $0xad404cb2 // ldp q18, q19, [x5]
+	WORD $0x4f8c1240 // fmla v0.4s, v18.4s, v12.s[0]
+	WORD $0x4f8c1261 // fmla v1.4s, v19.4s, v12.s[0]
+	WORD $0x4f8d1242 // fmla v2.4s, v18.4s, v13.s[0]
+	WORD $0x4f8d1263 // fmla v3.4s, v19.4s, v13.s[0]
+	WORD $0x4f8e1244 // fmla v4.4s, v18.4s, v14.s[0]
+	WORD $0x4f8e1265 // fmla v5.4s, v19.4s, v14.s[0]
+	WORD $0x4f8f1246 // fmla v6.4s, v18.4s, v15.s[0]
+	WORD $0x4f8f1267 // fmla v7.4s, v19.4s, v15.s[0]
+	WORD $0x4f901248 // fmla v8.4s, v18.4s, v16.s[0]
+	WORD $0x4f901269 // fmla v9.4s, v19.4s, v16.s[0]
+	WORD $0x4f91124a // fmla v10.4s, v18.4s, v17.s[0]
+	WORD $0x4f91126b // fmla v11.4s, v19.4s, v17.s[0]
+	ADD R6, R5, R5
+	WORD $0xad404cb2 // ldp q18, q19, [x5]
+	WORD $0x4fac1240 // fmla v0.4s, v18.4s, v12.s[1]
+	WORD $0x4fac1261 // fmla v1.4s, v19.4s, v12.s[1]
+	WORD $0x4fad1242 // fmla v2.4s, v18.4s, v13.s[1]
+	WORD $0x4fad1263 // fmla v3.4s, v19.4s, v13.s[1]
+	WORD $0x4fae1244 // fmla v4.4s, v18.4s, v14.s[1]
+	WORD $0x4fae1265 // fmla v5.4s, v19.4s, v14.s[1]
+	WORD $0x4faf1246 // fmla v6.4s, v18.4s, v15.s[1]
+	WORD $0x4faf1267 // fmla v7.4s, v19.4s, v15.s[1]
+	WORD $0x4fb01248 // fmla v8.4s, v18.4s, v16.s[1]
+	WORD $0x4fb01269 // fmla v9.4s, v19.4s, v16.s[1]
+	WORD $0x4fb1124a // fmla v10.4s, v18.4s, v17.s[1]
+	WORD $0x4fb1126b // fmla v11.4s, v19.4s, v17.s[1]
+	ADD R6, R5, R5
+	WORD $0xad404cb2 // ldp q18, q19, [x5]
+	WORD $0x4f8c1a40 // fmla v0.4s, v18.4s, v12.s[2]
+	WORD $0x4f8c1a61 // fmla v1.4s, v19.4s, v12.s[2]
+	WORD $0x4f8d1a42 // fmla v2.4s, v18.4s, v13.s[2]
+	WORD $0x4f8d1a63 // fmla v3.4s, v19.4s, v13.s[2]
+	WORD $0x4f8e1a44 // fmla v4.4s, v18.4s, v14.s[2]
+	WORD $0x4f8e1a65 // fmla v5.4s, v19.4s, v14.s[2]
+	WORD $0x4f8f1a46 // fmla v6.4s, v18.4s, v15.s[2]
+	WORD $0x4f8f1a67 // fmla v7.4s, v19.4s, v15.s[2]
+	WORD $0x4f901a48 // fmla v8.4s, v18.4s, v16.s[2]
+	WORD $0x4f901a69 // fmla v9.4s, v19.4s, v16.s[2]
+	WORD $0x4f911a4a // fmla v10.4s, v18.4s, v17.s[2]
+	WORD $0x4f911a6b // fmla v11.4s, v19.4s, v17.s[2]
+	ADD R6, R5, R5
+	WORD $0xad404cb2 // ldp q18, q19, [x5]
+	WORD $0x4fac1a40 // fmla v0.4s, v18.4s, v12.s[3]
+	WORD $0x4fac1a61 // fmla v1.4s, v19.4s, v12.s[3]
+	WORD $0x4fad1a42 // fmla v2.4s, v18.4s, v13.s[3]
+	WORD $0x4fad1a63 // fmla v3.4s, v19.4s, v13.s[3]
+	WORD $0x4fae1a44 // fmla v4.4s, v18.4s, v14.s[3]
+	WORD $0x4fae1a65 // fmla v5.4s, v19.4s, v14.s[3]
+	WORD $0x4faf1a46 // fmla v6.4s, v18.4s, v15.s[3]
+	WORD $0x4faf1a67 // fmla v7.4s, v19.4s, v15.s[3]
+	WORD $0x4fb01a48 // fmla v8.4s, v18.4s, v16.s[3]
+	WORD $0x4fb01a69 // fmla v9.4s, v19.4s, v16.s[3]
+	WORD $0x4fb11a4a // fmla v10.4s, v18.4s, v17.s[3]
+	WORD $0x4fb11a6b // fmla v11.4s, v19.4s, v17.s[3]
+	ADD R6, R5, R5
+	ADD $0x10, R1, R1
+	ADD $0x10, R4, R4
+	SUB $0x04, R7, R7
+	CMP $0x04, R7
+	BGE rows6Lanes
+
+rows6LanesEnd:
+rows6Strided:
+	CMP $0x04, R7
 	BLT rows6UnrolledEnd
 	PCALIGN $16
 
@@ -28331,7 +28422,7 @@ rows5:
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R7
+	CMP $0x04, R8
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -28342,6 +28433,88 @@ rows5:
 	WORD $0x6f00e407 // movi v7.2d, #0
 	WORD $0x6f00e408 // movi v8.2d, #0
 	WORD $0x6f00e409 // movi v9.2d, #0
+	BNE rows5Strided
+	CMP $0x04, R7
+	BLT rows5LanesEnd
+	PCALIGN $16
+
+rows5Lanes:
+	MOVD 16(R9), R12
+	CMP R12, R11
+	BHS rows5LanesFetched
+	MOVD 24(R9), R12
+
+rows5LanesFetch:
+	MOVW 0(R11), R13
+	WORD $0xf8ad6942 // prfm pldl2keep, [x10, x13]
+	ADD $0x04, R11, R11
+	SUBS $0x01, R12, R12
+	BGT rows5LanesFetch
+
+rows5LanesFetched:
+	WORD $0x3dc0002a // ldr q10, [x1]
+	WORD $0x3ce2682b // ldr q11, [x1, x2]
+	ADD R2<<1, R1, R12
+	WORD $0x3dc0018c // ldr q12, [x12]
+	WORD $0x3ce3682d // ldr q13, [x1, x3]
+	WORD $0x3dc0008e // ldr q14, [x4]
+	WORD $0xad4040af // ldp q15, q16, [x5]
+	WORD $0x4f8a11e0 // fmla v0.4s, v15.4s, v10.s[0]
+	WORD $0x4f8a1201 // fmla v1.4s, v16.4s, v10.s[0]
+	WORD $0x4f8b11e2 // fmla v2.4s, v15.4s, v11.s[0]
+	WORD $0x4f8b1203 // fmla v3.4s, v16.4s, v11.s[0]
+	WORD $0x4f8c11e4 // fmla v4.4s, v15.4s, v12.s[0]
+	WORD $0x4f8c1205 // fmla v5.4s, v16.4s, v12.s[0]
+	WORD $0x4f8d11e6 // fmla v6.4s, v15.4s, v13.s[0]
+	WORD $0x4f8d1207 // fmla v7.4s, v16.4s, v13.s[0]
+	WORD $0x4f8e11e8 // fmla v8.4s, v15.4s, v14.s[0]
+	WORD $0x4f8e1209 // fmla v9.4s, v16.4s, v14.s[0]
+	ADD R6, R5, R5
+	WORD $0xad4040af // ldp q15, q16, [x5]
+	WORD $0x4faa11e0 // fmla v0.4s, v15.4s, v10.s[1]
+	WORD $0x4faa1201 // fmla v1.4s, v16.4s, v10.s[1]
+	WORD $0x4fab11e2 // fmla v2.4s, v15.4s, v11.s[1]
+	WORD $0x4fab1203 // fmla v3.4s, v16.4s, v11.s[1]
+	WORD $0x4fac11e4 // fmla v4.4s, v15.4s, v12.s[1]
+	WORD $0x4fac1205 // fmla v5.4s, v16.4s, v12.s[1]
+	WORD $0x4fad11e6 // fmla v6.4s, v15.4s, v13.s[1]
+	WORD $0x4fad1207 // fmla v7.4s, v16.4s, v13.s[1]
+	WORD $0x4fae11e8 // fmla v8.4s, v15.4s, v14.s[1]
+	WORD $0x4fae1209 // fmla v9.4s, v16.4s, v14.s[1]
+	ADD R6, R5, R5
+	WORD $0xad4040af // ldp q15, q16, [x5]
+	WORD $0x4f8a19e0 // fmla v0.4s, v15.4s, v10.s[2]
+	WORD $0x4f8a1a01 // fmla v1.4s, v16.4s, v10.s[2]
+	WORD $0x4f8b19e2 // fmla v2.4s, v15.4s, v11.s[2]
+	WORD $0x4f8b1a03 // fmla v3.4s, v16.4s, v11.s[2]
+	WORD $0x4f8c19e4 // fmla v4.4s, v15.4s, v12.s[2]
+	WORD $0x4f8c1a05 // fmla v5.4s, v16.4s, v12.s[2]
+	WORD $0x4f8d19e6 // fmla v6.4s, v15.4s, v13.s[2]
+	WORD $0x4f8d1a07 // fmla v7.4s, v16.4s, v13.s[2]
+	WORD $0x4f8e19e8 // fmla v8.4s, v15.4s, v14.s[2]
+	WORD $0x4f8e1a09 // fmla v9.4s, v16.4s, v14.s[2]
+	ADD R6, R5, R5
+	WORD $0xad4040af // ldp q15, q16, [x5]
+	WORD $0x4faa19e0 // fmla v0.4s, v15.4s, v10.s[3]
+	WORD $0x4faa1a01 // fmla v1.4s, v16.4s, v10.s[3]
+	WORD $0x4fab19e2 // fmla v2.4s, v15.4s, v11.s[3]
+	WORD $0x4fab1a03 // fmla v3.4s, v16.4s, v11.s[3]
+	WORD $0x4fac19e4 // fmla v4.4s, v15.4s, v12.s[3]
+	WORD $0x4fac1a05 // fmla v5.4s, v16.4s, v12.s[3]
+	WORD $0x4fad19e6 // fmla v6.4s, v15.4s, v13.s[3]
+	WORD $0x4fad1a07 // fmla v7.4s, v16.4s, v13.s[3]
+	WORD $0x4fae19e8 // fmla v8.4s, v15.4s, v14.s[3]
+	WORD $0x4fae1a09 // fmla v9.4s, v16.4s, v14.s[3]
+	ADD R6, R5, R5
+	ADD $0x10, R1, R1
+	ADD $0x10, R4, R4
+	SUB $0x04, R7, R7
+	CMP $0x04, R7
+	BGE rows5Lanes
+
+rows5LanesEnd:
+rows5Strided:
+	CMP $0x04, R7
 	BLT rows5UnrolledEnd
 	PCALIGN $16
 
@@ -28531,7 +28704,7 @@ rows4:
 	MOVD 80(R0), R8
 	MOVD 0(R8), R9
 	MOVD 8(R8), R10
-	CMP $0x04, R6
+	CMP $0x04, R7
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -28540,6 +28713,78 @@ rows4:
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
+	BNE rows4Strided
+	CMP $0x04, R6
+	BLT rows4LanesEnd
+	PCALIGN $16
+
+rows4Lanes:
+	MOVD 16(R8), R11
+	CMP R11, R10
+	BHS rows4LanesFetched
+	MOVD 24(R8), R11
+
+rows4LanesFetch:
+	MOVW 0(R10), R12
+	WORD $0xf8ac6922 // prfm pldl2keep, [x9, x12]
+	ADD $0x04, R10, R10
+	SUBS $0x01, R11, R11
+	BGT rows4LanesFetch
+
+rows4LanesFetched:
+	WORD $0x3dc00028 // ldr q8, [x1]
+	WORD $0x3ce26829 // ldr q9, [x1, x2]
+	ADD R2<<1, R1, R11
+	WORD $0x3dc0016a // ldr q10, [x11]
+	WORD $0x3ce3682b // ldr q11, [x1, x3]
+	WORD $0xad40348c // ldp q12, q13, [x4]
+	WORD $0x4f881180 // fmla v0.4s, v12.4s, v8.s[0]
+	WORD $0x4f8811a1 // fmla v1.4s, v13.4s, v8.s[0]
+	WORD $0x4f891182 // fmla v2.4s, v12.4s, v9.s[0]
+	WORD $0x4f8911a3 // fmla v3.4s, v13.4s, v9.s[0]
+	WORD $0x4f8a1184 // fmla v4.4s, v12.4s, v10.s[0]
+	WORD $0x4f8a11a5 // fmla v5.4s, v13.4s, v10.s[0]
+	WORD $0x4f8b1186 // fmla v6.4s, v12.4s, v11.s[0]
+	WORD $0x4f8b11a7 // fmla v7.4s, v13.4s, v11.s[0]
+	ADD R5, R4, R4
+	WORD $0xad40348c // ldp q12, q13, [x4]
+	WORD $0x4fa81180 // fmla v0.4s, v12.4s, v8.s[1]
+	WORD $0x4fa811a1 // fmla v1.4s, v13.4s, v8.s[1]
+	WORD $0x4fa91182 // fmla v2.4s, v12.4s, v9.s[1]
+	WORD $0x4fa911a3 // fmla v3.4s, v13.4s, v9.s[1]
+	WORD $0x4faa1184 // fmla v4.4s, v12.4s, v10.s[1]
+	WORD $0x4faa11a5 // fmla v5.4s, v13.4s, v10.s[1]
+	WORD $0x4fab1186 // fmla v6.4s, v12.4s, v11.s[1]
+	WORD $0x4fab11a7 // fmla v7.4s, v13.4s, v11.s[1]
+	ADD R5, R4, R4
+	WORD $0xad40348c // ldp q12, q13, [x4]
+	WORD $0x4f881980 // fmla v0.4s, v12.4s, v8.s[2]
+	WORD $0x4f8819a1 // fmla v1.4s, v13.4s, v8.s[2]
+	WORD $0x4f891982 // fmla v2.4s, v12.4s, v9.s[2]
+	WORD $0x4f8919a3 // fmla v3.4s, v13.4s, v9.s[2]
+	WORD $0x4f8a1984 // fmla v4.4s, v12.4s, v10.s[2]
+	WORD $0x4f8a19a5 // fmla v5.4s, v13.4s, v10.s[2]
+	WORD $0x4f8b1986 // fmla v6.4s, v12.4s, v11.s[2]
+	WORD $0x4f8b19a7 // fmla v7.4s, v13.4s, v11.s[2]
+	ADD R5, R4, R4
+	WORD $0xad40348c // ldp q12, q13, [x4]
+	WORD $0x4fa81980 // fmla v0.4s, v12.4s, v8.s[3]
+	WORD $0x4fa819a1 // fmla v1.4s, v13.4s, v8.s[3]
+	WORD $0x4fa91982 // fmla v2.4s, v12.4s, v9.s[3]
+	WORD $0x4fa919a3 // fmla v3.4s, v13.4s, v9.s[3]
+	WORD $0x4faa1984 // fmla v4.4s, v12.4s, v10.s[3]
+	WORD $0x4faa19a5 // fmla v5.4s, v13.4s, v10.s[3]
+	WORD $0x4fab1986 // fmla v6.4s, v12.4s, v11.s[3]
+	WORD $0x4fab19a7 // fmla v7.4s, v13.4s, v11.s[3]
+	ADD R5, R4, R4
+	ADD $0x10, R1, R1
+	SUB $0x04, R6, R6
+	CMP $0x04, R6
+	BGE rows4Lanes
+
+rows4LanesEnd:
+rows4Strided:
+	CMP $0x04, R6
 	BLT rows4UnrolledEnd
 	PCALIGN $16
 
@@ -28701,13 +28946,76 @@ rows3:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R5
+	CMP $0x04, R6
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
 	WORD $0x6f00e404 // movi v4.2d, #0
 	WORD $0x6f00e405 // movi v5.2d, #0
+	BNE rows3Strided
+	CMP $0x04, R5
+	BLT rows3LanesEnd
+	PCALIGN $16
+
+rows3Lanes:
+	MOVD 16(R7), R10
+	CMP R10, R9
+	BHS rows3LanesFetched
+	MOVD 24(R7), R10
+
+rows3LanesFetch:
+	MOVW 0(R9), R11
+	WORD $0xf8ab6902 // prfm pldl2keep, [x8, x11]
+	ADD $0x04, R9, R9
+	SUBS $0x01, R10, R10
+	BGT rows3LanesFetch
+
+rows3LanesFetched:
+	WORD $0x3dc00026 // ldr q6, [x1]
+	WORD $0x3ce26827 // ldr q7, [x1, x2]
+	ADD R2<<1, R1, R10
+	WORD $0x3dc00148 // ldr q8, [x10]
+	WORD $0xad402869 // ldp q9, q10, [x3]
+	WORD $0x4f861120 // fmla v0.4s, v9.4s, v6.s[0]
+	WORD $0x4f861141 // fmla v1.4s, v10.4s, v6.s[0]
+	WORD $0x4f871122 // fmla v2.4s, v9.4s, v7.s[0]
+	WORD $0x4f871143 // fmla v3.4s, v10.4s, v7.s[0]
+	WORD $0x4f881124 // fmla v4.4s, v9.4s, v8.s[0]
+	WORD $0x4f881145 // fmla v5.4s, v10.4s, v8.s[0]
+	ADD R4, R3, R3
+	WORD $0xad402869 // ldp q9, q10, [x3]
+	WORD $0x4fa61120 // fmla v0.4s, v9.4s, v6.s[1]
+	WORD $0x4fa61141 // fmla v1.4s, v10.4s, v6.s[1]
+	WORD $0x4fa71122 // fmla v2.4s, v9.4s, v7.s[1]
+	WORD $0x4fa71143 // fmla v3.4s, v10.4s, v7.s[1]
+	WORD $0x4fa81124 // fmla v4.4s, v9.4s, v8.s[1]
+	WORD $0x4fa81145 // fmla v5.4s, v10.4s, v8.s[1]
+	ADD R4, R3, R3
+	WORD $0xad402869 // ldp q9, q10, [x3]
+	WORD $0x4f861920 // fmla v0.4s, v9.4s, v6.s[2]
+	WORD $0x4f861941 // fmla v1.4s, v10.4s, v6.s[2]
+	WORD $0x4f871922 // fmla v2.4s, v9.4s, v7.s[2]
+	WORD $0x4f871943 // fmla v3.4s, v10.4s, v7.s[2]
+	WORD $0x4f881924 // fmla v4.4s, v9.4s, v8.s[2]
+	WORD $0x4f881945 // fmla v5.4s, v10.4s, v8.s[2]
+	ADD R4, R3, R3
+	WORD $0xad402869 // ldp q9, q10, [x3]
+	WORD $0x4fa61920 // fmla v0.4s, v9.4s, v6.s[3]
+	WORD $0x4fa61941 // fmla v1.4s, v10.4s, v6.s[3]
+	WORD $0x4fa71922 // fmla v2.4s, v9.4s, v7.s[3]
+	WORD $0x4fa71943 // fmla v3.4s, v10.4s, v7.s[3]
+	WORD $0x4fa81924 // fmla v4.4s, v9.4s, v8.s[3]
+	WORD $0x4fa81945 // fmla v5.4s, v10.4s, v8.s[3]
+	ADD R4, R3, R3
+	ADD $0x10, R1, R1
+	SUB $0x04, R5, R5
+	CMP $0x04, R5
+	BGE rows3Lanes
+
+rows3LanesEnd:
+rows3Strided:
+	CMP $0x04, R5
 	BLT rows3UnrolledEnd
 	PCALIGN $16
 
@@ -28845,11 +29153,64 @@ rows2:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R5
+	CMP $0x04, R6
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
+	BNE rows2Strided
+	CMP $0x04, R5
+	BLT rows2LanesEnd
+	PCALIGN $16
+
+rows2Lanes:
+	MOVD 16(R7), R10
+	CMP R10, R9
+	BHS rows2LanesFetched
+	MOVD 24(R7), R10
+
+rows2LanesFetch:
+	MOVW 0(R9), R11
+	WORD $0xf8ab6902 // prfm pldl2keep, [x8, x11]
+	ADD $0x04, R9, R9
+	SUBS $0x01, R10, R10
+	BGT rows2LanesFetch
+
+rows2LanesFetched:
+	WORD $0x3dc00024 // ldr q4, [x1]
+	WORD $0x3ce26825 // ldr q5, [x1, x2]
+	WORD $0xad401c66 // ldp q6, q7, [x3]
+	WORD $0x4f8410c0 // fmla v0.4s, v6.4s, v4.s[0]
+	WORD $0x4f8410e1 // fmla v1.4s, v7.4s, v4.s[0]
+	WORD $0x4f8510c2 // fmla v2.4s, v6.4s, v5.s[0]
+	WORD $0x4f8510e3 // fmla v3.4s, v7.4s, v5.s[0]
+	ADD R4, R3, R3
+	WORD $0xad401c66 // ldp q6, q7, [x3]
+	WORD $0x4fa410c0 // fmla v0.4s, v6.4s, v4.s[1]
+	WORD $0x4fa410e1 // fmla v1.4s, v7.4s, v4.s[1]
+	WORD $0x4fa510c2 // fmla v2.4s, v6.4s, v5.s[1]
+	WORD $0x4fa510e3 // fmla v3.4s, v7.4s, v5.s[1]
+	ADD R4, R3, R3
+	WORD $0xad401c66 // ldp q6, q7, [x3]
+	WORD $0x4f8418c0 // fmla v0.4s, v6.4s, v4.s[2]
+	WORD $0x4f8418e1 // fmla v1.4s, v7.4s, v4.s[2]
+	WORD $0x4f8518c2 // fmla v2.4s, v6.4s, v5.s[2]
+	WORD $0x4f8518e3 // fmla v3.4s, v7.4s, v5.s[2]
+	ADD R4, R3, R3
+	WORD $0xad401c66 // ldp q6, q7, [x3]
+	WORD $0x4fa418c0 // fmla v0.4s, v6.4s, v4.s[3]
+	WORD $0x4fa418e1 // fmla v1.4s, v7.4s, v4.s[3]
+	WORD $0x4fa518c2 // fmla v2.4s, v6.4s, v5.s[3]
+	WORD $0x4fa518e3 // fmla v3.4s, v7.4s, v5.s[3]
+	ADD R4, R3, R3
+	ADD $0x10, R1, R1
+	SUB $0x04, R5, R5
+	CMP $0x04, R5
+	BGE rows2Lanes
+
+rows2LanesEnd:
+rows2Strided:
+	CMP $0x04, R5
 	BLT rows2UnrolledEnd
 	PCALIGN $16
 
@@ -28958,9 +29319,53 @@ rows1:
 	MOVD 80(R0), R6
 	MOVD 0(R6), R7
 	MOVD 8(R6), R8
-	CMP $0x04, R4
+	CMP $0x04, R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
+	BNE rows1Strided
+	CMP $0x04, R4
+	BLT rows1LanesEnd
+	PCALIGN $16
+
+rows1Lanes:
+	MOVD 16(R6), R9
+	CMP R9, R8
+	BHS rows1LanesFetched
+	MOVD 24(R6), R9
+
+rows1LanesFetch:
+	MOVW 0(R8), R10
+	WORD $0xf8aa68e2 // prfm pldl2keep, [x7, x10]
+	ADD $0x04, R8, R8
+	SUBS $0x01, R9, R9
+	BGT rows1LanesFetch
+
+rows1LanesFetched:
+	WORD $0x3dc00022 // ldr q2, [x1]
+	WORD $0xad401043 // ldp q3, q4, [x2]
+	WORD $0x4f821060 // fmla v0.4s, v3.4s, v2.s[0]
+	WORD $0x4f821081 // fmla v1.4s, v4.4s, v2.s[0]
+	ADD R3, R2, R2
+	WORD $0xad401043 // ldp q3, q4, [x2]
+	WORD $0x4fa21060 // fmla v0.4s, v3.4s, v2.s[1]
+	WORD $0x4fa21081 // fmla v1.4s, v4.4s, v2.s[1]
+	ADD R3, R2, R2
+	WORD $0xad401043 // ldp q3, q4, [x2]
+	WORD $0x4f821860 // fmla v0.4s, v3.4s, v2.s[2]
+	WORD $0x4f821881 // fmla v1.4s, v4.4s, v2.s[2]
+	ADD R3, R2, R2
+	WORD $0xad401043 // ldp q3, q4, [x2]
+	WORD $0x4fa21860 // fmla v0.4s, v3.4s, v2.s[3]
+	WORD $0x4fa21881 // fmla v1.4s, v4.4s, v2.s[3]
+	ADD R3, R2, R2
+	ADD $0x10, R1, R1
+	SUB $0x04, R4, R4
+	CMP $0x04, R4
+	BGE rows1Lanes
+
+rows1LanesEnd:
+rows1Strided:
+	CMP $0x04, R4
 	BLT rows1UnrolledEnd
 	PCALIGN $16
 
@@ -29072,7 +29477,7 @@ TEXT ·tile2F32x32(SB), NOSPLIT, $0-8
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R7
+	CMP $0x04, R8
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -29097,6 +29502,149 @@ TEXT ·tile2F32x32(SB), NOSPLIT, $0-8
 	WORD $0x6f00e415 // movi v21.2d, #0
 	WORD $0x6f00e416 // movi v22.2d, #0
 	WORD $0x6f00e417 // movi v23.2d, #0
+	BNE rows6Strided
+	CMP $0x04, R7
+	BLT rows6LanesEnd
+	PCALIGN $16
+
+rows6Lanes:
+	MOVD 16(R9), R12
+	CMP R12, R11
+	BHS rows6LanesFetched
+	MOVD 24(R9), R12
+
+rows6LanesFetch:
+	MOVW 0(R11), R13
+	WORD $0xf8ad6942 // prfm pldl2keep, [x10, x13]
+	ADD $0x04, R11, R11
+	SUBS $0x01, R12, R12
+	BGT rows6LanesFetch
+
+rows6LanesFetched:
+	WORD $0x3dc00038 // ldr q24, [x1]
+	WORD $0x3ce26839 // ldr q25, [x1, x2]
+	ADD R2<<1, R1, R12
+	WORD $0x3dc0019a // ldr q26, [x12]
+	WORD $0x3ce3683b // ldr q27, [x1, x3]
+	WORD $0x3dc0009c // ldr q28, [x4]
+	WORD $0x3ce2689d // ldr q29, [x4, x2]
+	WORD $0xad407cbe // ldp q30, q31, [x5]
+	WORD $0x4f9813c0 // fmla v0.4s, v30.4s, v24.s[0]
+	WORD $0x4f9813e1 // fmla v1.4s, v31.4s, v24.s[0]
+	WORD $0x4f9913c4 // fmla v4.4s, v30.4s, v25.s[0]
+	WORD $0x4f9913e5 // fmla v5.4s, v31.4s, v25.s[0]
+	WORD $0x4f9a13c8 // fmla v8.4s, v30.4s, v26.s[0]
+	WORD $0x4f9a13e9 // fmla v9.4s, v31.4s, v26.s[0]
+	WORD $0x4f9b13cc // fmla v12.4s, v30.4s, v27.s[0]
+	WORD $0x4f9b13ed // fmla v13.4s, v31.4s, v27.s[0]
+	WORD $0x4f9c13d0 // fmla v16.4s, v30.4s, v28.s[0]
+	WORD $0x4f9c13f1 // fmla v17.4s, v31.4s, v28.s[0]
+	WORD $0x4f9d13d4 // fmla v20.4s, v30.4s, v29.s[0]
+	WORD $0x4f9d13f5 // fmla v21.4s, v31.4s, v29.s[0]
+	WORD $0xad417cbe // ldp q30, q31, [x5, #32]
+	WORD $0x4f9813c2 // fmla v2.4s, v30.4s, v24.s[0]
+	WORD $0x4f9813e3 // fmla v3.4s, v31.4s, v24.s[0]
+	WORD $0x4f9913c6 // fmla v6.4s, v30.4s, v25.s[0]
+	WORD $0x4f9913e7 // fmla v7.4s, v31.4s, v25.s[0]
+	WORD $0x4f9a13ca // fmla v10.4s, v30.4s, v26.s[0]
+	WORD $0x4f9a13eb // fmla v11.4s, v31.4s, v26.s[0]
+	WORD $0x4f9b13ce // fmla v14.4s, v30.4s, v27.s[0]
+	WORD $0x4f9b13ef // fmla v15.4s, v31.4s, v27.s[0]
+	WORD $0x4f9c13d2 // fmla v18.4s, v30.4s, v28.s[0]
+	WORD $0x4f9c13f3 // fmla v19.4s, v31.4s, v28.s[0]
+	WORD $0x4f9d13d6 // fmla v22.4s, v30.4s, v29.s[0]
+	WORD $0x4f9d13f7 // fmla v23.4s, v31.4s, v29.s[0]
+	ADD R6, R5, R5
+	WORD $0xad407cbe // ldp q30, q31, [x5]
+	WORD $0x4fb813c0 // fmla v0.4s, v30.4s, v24.s[1]
+	WORD $0x4fb813e1 // fmla v1.4s, v31.4s, v24.s[1]
+	WORD $0x4fb913c4 // fmla v4.4s, v30.4s, v25.s[1]
+	WORD $0x4fb913e5 // fmla v5.4s, v31.4s, v25.s[1]
+	WORD $0x4fba13c8 // fmla v8.4s, v30.4s, v26.s[1]
+	WORD $0x4fba13e9 // fmla v9.4s, v31.4s, v26.s[1]
+	WORD $0x4fbb13cc // fmla v12.4s, v30.4s, v27.s[1]
+	WORD $0x4fbb13ed // fmla v13.4s, v31.4s, v27.s[1]
+	WORD $0x4fbc13d0 // fmla v16.4s, v30.4s, v28.s[1]
+	WORD $0x4fbc13f1 // fmla v17.4s, v31.4s, v28.s[1]
+	WORD $0x4fbd13d4 // fmla v20.4s, v30.4s, v29.s[1]
+	WORD $0x4fbd13f5 // fmla v21.4s, v31.4s, v29.s[1]
+	WORD $0xad417cbe // ldp q30, q31, [x5, #32]
+	WORD $0x4fb813c2 // fmla v2.4s, v30.4s, v24.s[1]
+	WORD $0x4fb813e3 // fmla v3.4s, v31.4s, v24.s[1]
+	WORD $0x4fb913c6 // fmla v6.4s, v30.4s, v25.s[1]
+	WORD $0x4fb913e7 // fmla v7.4s, v31.4s, v25.s[1]
+	WORD $0x4fba13ca // fmla v10.4s, v30.4s, v26.s[1]
+	WORD $0x4fba13eb // fmla v11.4s, v31.4s, v26.s[1]
+	WORD $0x4fbb13ce // fmla v14.4s, v30.4s, v27.s[1]
+	WORD $0x4fbb13ef // fmla v15.4s, v31.4s, v27.s[1]
+	WORD $0x4fbc13d2 // fmla v18.4s, v30.4s, v28.s[1]
+	WORD $0x4fbc13f3 // fmla v19.4s, v31.4s, v28.s[1]
+	WORD $0x4fbd13d6 // fmla v22.4s, v30.4s, v29.s[1]
+	WORD $0x4fbd13f7 // fmla v23.4s, v31.4s, v29.s[1]
+	ADD R6, R5, R5
+	WORD $0xad407cbe // ldp q30, q31, [x5]
+	WORD $0x4f981bc0 // fmla v0.4s, v30.4s, v24.s[2]
+	WORD $0x4f981be1 // fmla v1.4s, v31.4s, v24.s[2]
+	WORD $0x4f991bc4 // fmla v4.4s, v30.4s, v25.s[2]
+	WORD $0x4f991be5 // fmla v5.4s, v31.4s, v25.s[2]
+	WORD $0x4f9a1bc8 // fmla v8.4s, v30.4s, v26.s[2]
+	WORD $0x4f9a1be9 // fmla v9.4s, v31.4s, v26.s[2]
+	WORD $0x4f9b1bcc // fmla v12.4s, v30.4s, v27.s[2]
+	WORD $0x4f9b1bed // fmla v13.4s, v31.4s, v27.s[2]
+	WORD $0x4f9c1bd0 // fmla v16.4s, v30.4s, v28.s[2]
+	WORD $0x4f9c1bf1 // fmla v17.4s, v31.4s, v28.s[2]
+	WORD $0x4f9d1bd4 // fmla v20.4s, v30.4s, v29.s[2]
+	WORD $0x4f9d1bf5 // fmla v21.4s, v31.4s, v29.s[2]
+	WORD $0xad417cbe // ldp q30, q31, [x5, #32]
+	WORD $0x4f981bc2 // fmla v2.4s, v30.4s, v24.s[2]
+	WORD $0x4f981be3 // fmla v3.4s, v31.4s, v24.s[2]
+	WORD $0x4f991bc6 // fmla v6.4s, v30.4s, v25.s[2]
+	WORD $0x4f991be7 // fmla v7.4s, v31.4s, v25.s[2]
+	WORD $0x4f9a1bca // fmla v10.4s, v30.4s, v26.s[2]
+	WORD $0x4f9a1beb // fmla v11.4s, v31.4s, v26.s[2]
+	WORD $0x4f9b1bce // fmla v14.4s, v30.4s, v27.s[2]
+	WORD $0x4f9b1bef // fmla v15.4s, v31.4s, v27.s[2]
+	WORD $0x4f9c1bd2 // fmla v18.4s, v30.4s, v28.s[2]
+	WORD $0x4f9c1bf3 // fmla v19.4s, v31.4s, v28.s[2]
+	WORD $0x4f9d1bd6 // fmla v22.4s, v30.4s, v29.s[2]
+	WORD $0x4f9d1bf7 // fmla v23.4s, v31.4s, v29.s[2]
+	ADD R6, R5, R5
+	WORD $0xad407cbe // ldp q30, q31, [x5]
+	WORD $0x4fb81bc0 // fmla v0.4s, v30.4s, v24.s[3]
+	WORD $0x4fb81be1 // fmla v1.4s, v31.4s, v24.s[3]
+	WORD $0x4fb91bc4 // fmla v4.4s, v30.4s, v25.s[3]
+	WORD $0x4fb91be5 // fmla v5.4s, v31.4s, v25.s[3]
+	WORD $0x4fba1bc8 // fmla v8.4s, v30.4s, v26.s[3]
+	WORD $0x4fba1be9 // fmla v9.4s, v31.4s, v26.s[3]
+	WORD $0x4fbb1bcc // fmla v12.4s, v30.4s, v27.s[3]
+	WORD $0x4fbb1bed // fmla v13.4s, v31.4s, v27.s[3]
+	WORD $0x4fbc1bd0 // fmla v16.4s, v30.4s, v28.s[3]
+	WORD $0x4fbc1bf1 // fmla v17.4s, v31.4s, v28.s[3]
+	WORD $0x4fbd1bd4 // fmla v20.4s, v30.4s, v29.s[3]
+	WORD $0x4fbd1bf5 // fmla v21.4s, v31.4s, v29.s[3]
+	WORD $0xad417cbe // ldp q30, q31, [x5, #32]
+	WORD $0x4fb81bc2 // fmla v2.4s, v30.4s, v24.s[3]
+	WORD $0x4fb81be3 // fmla v3.4s, v31.4s, v24.s[3]
+	WORD $0x4fb91bc6 // fmla v6.4s, v30.4s, v25.s[3]
+	WORD $0x4fb91be7 // fmla v7.4s, v31.4s, v25.s[3]
+	WORD $0x4fba1bca // fmla v10.4s, v30.4s, v26.s[3]
+	WORD $0x4fba1beb // fmla v11.4s, v31.4s, v26.s[3]
+	WORD $0x4fbb1bce // fmla v14.4s, v30.4s, v27.s[3]
+	WORD $0x4fbb1bef // fmla v15.4s, v31.4s, v27.s[3]
+	WORD $0x4fbc1bd2 // fmla v18.4s, v30.4s, v28.s[3]
+	WORD $0x4fbc1bf3 // fmla v19.4s, v31.4s, v28.s[3]
+	WORD $0x4fbd1bd6 // fmla v22.4s, v30.4s, v29.s[3]
+	WORD $0x4fbd1bf7 // fmla v23.4s, v31.4s, v29.s[3]
+	ADD R6, R5, R5
+	ADD $0x10, R1, R1
+	ADD $0x10, R4, R4
+	SUB $0x04, R7, R7
+	CMP $0x04, R7
+	BGE rows6Lanes
+
+rows6LanesEnd:
+rows6Strided:
+	CMP $0x04, R7
 	BLT rows6UnrolledEnd
 	PCALIGN $16
 
@@ -29399,7 +29947,7 @@ rows5:
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R7
+	CMP $0x04, R8
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -29420,6 +29968,132 @@ rows5:
 	WORD $0x6f00e411 // movi v17.2d, #0
 	WORD $0x6f00e412 // movi v18.2d, #0
 	WORD $0x6f00e413 // movi v19.2d, #0
+	BNE rows5Strided
+	CMP $0x04, R7
+	BLT rows5LanesEnd
+	PCALIGN $16
+
+rows5Lanes:
+	MOVD 16(R9), R12
+	CMP R12, R11
+	BHS rows5LanesFetched
+	MOVD 24(R9), R12
+
+rows5LanesFetch:
+	MOVW 0(R11), R13
+	WORD $0xf8ad6942 // prfm pldl2keep, [x10, x13]
+	ADD $0x04, R11, R11
+	SUBS $0x01, R12, R12
+	BGT rows5LanesFetch
+
+rows5LanesFetched:
+	WORD $0x3dc00034 // ldr q20, [x1]
+	WORD $0x3ce26835 // ldr q21, [x1, x2]
+	ADD R2<<1, R1, R12
+	WORD $0x3dc00196 // ldr q22, [x12]
+	WORD $0x3ce36837 // ldr q23, [x1, x3]
+	WORD $0x3dc00098 // ldr q24, [x4]
+	WORD $0xad4068b9 // ldp q25, q26, [x5]
+	WORD $0x4f941320 // fmla v0.4s, v25.4s, v20.s[0]
+	WORD $0x4f941341 // fmla v1.4s, v26.4s, v20.s[0]
+	WORD $0x4f951324 // fmla v4.4s, v25.4s, v21.s[0]
+	WORD $0x4f951345 // fmla v5.4s, v26.4s, v21.s[0]
+	WORD $0x4f961328 // fmla v8.4s, v25.4s, v22.s[0]
+	WORD $0x4f961349 // fmla v9.4s, v26.4s, v22.s[0]
+	WORD $0x4f97132c // fmla v12.4s, v25.4s, v23.s[0]
+	WORD $0x4f97134d // fmla v13.4s, v26.4s, v23.s[0]
+	WORD $0x4f981330 // fmla v16.4s, v25.4s, v24.s[0]
+	WORD $0x4f981351 // fmla v17.4s, v26.4s, v24.s[0]
+	WORD $0xad4168b9 // ldp q25, q26, [x5, #32]
+	WORD $0x4f941322 // fmla v2.4s, v25.4s, v20.s[0]
+	WORD $0x4f941343 // fmla v3.4s, v26.4s, v20.s[0]
+	WORD $0x4f951326 // fmla v6.4s, v25.4s, v21.s[0]
+	WORD $0x4f951347 // fmla v7.4s, v26.4s, v21.s[0]
+	WORD $0x4f96132a // fmla v10.4s, v25.4s, v22.s[0]
+	WORD $0x4f96134b // fmla v11.4s, v26.4s, v22.s[0]
+	WORD $0x4f97132e // fmla v14.4s, v25.4s, v23.s[0]
+	WORD $0x4f97134f // fmla v15.4s, v26.4s, v23.s[0]
+	WORD $0x4f981332 // fmla v18.4s, v25.4s, v24.s[0]
+	WORD $0x4f981353 // fmla v19.4s, v26.4s, v24.s[0]
+	ADD R6, R5, R5
+	WORD $0xad4068b9 // ldp q25, q26, [x5]
+	WORD $0x4fb41320 // fmla v0.4s, v25.4s, v20.s[1]
+	WORD $0x4fb41341 // fmla v1.4s, v26.4s, v20.s[1]
+	WORD $0x4fb51324 // fmla v4.4s, v25.4s, v21.s[1]
+	WORD $0x4fb51345 // fmla v5.4s, v26.4s, v21.s[1]
+	WORD $0x4fb61328 // fmla v8.4s, v25.4s, v22.s[1]
+	WORD $0x4fb61349 // fmla v9.4s, v26.4s, v22.s[1]
+	WORD $0x4fb7132c // fmla v12.4s, v25.4s, v23.s[1]
+	WORD $0x4fb7134d // fmla v13.4s, v26.4s, v23.s[1]
+	WORD $0x4fb81330 // fmla v16.4s, v25.4s, v24.s[1]
+	WORD $0x4fb81351 // fmla v17.4s, v26.4s, v24.s[1]
+	WORD $0xad4168b9 // ldp q25, q26, [x5, #32]
+	WORD $0x4fb41322 // fmla v2.4s, v25.4s, v20.s[1]
+	WORD $0x4fb41343 // fmla v3.4s, v26.4s, v20.s[1]
+	WORD $0x4fb51326 // fmla v6.4s, v25.4s, v21.s[1]
+	WORD $0x4fb51347 // fmla v7.4s, v26.4s, v21.s[1]
+	WORD $0x4fb6132a // fmla v10.4s, v25.4s, v22.s[1]
+	WORD $0x4fb6134b // fmla v11.4s, v26.4s, v22.s[1]
+	WORD $0x4fb7132e // fmla v14.4s, v25.4s, v23.s[1]
+	WORD $0x4fb7134f // fmla v15.4s, v26.4s, v23.s[1]
+	WORD $0x4fb81332 // fmla v18.4s, v25.4s, v24.s[1]
+	WORD $0x4fb81353 // fmla v19.4s, v26.4s, v24.s[1]
+	ADD R6, R5, R5
+	WORD $0xad4068b9 // ldp q25, q26, [x5]
+	WORD $0x4f941b20 // fmla v0.4s, v25.4s, v20.s[2]
+	WORD $0x4f941b41 // fmla v1.4s, v26.4s, v20.s[2]
+	WORD $0x4f951b24 // fmla v4.4s, v25.4s, v21.s[2]
+	WORD $0x4f951b45 // fmla v5.4s, v26.4s, v21.s[2]
+	WORD $0x4f961b28 // fmla v8.4s, v25.4s, v22.s[2]
+	WORD $0x4f961b49 // fmla v9.4s, v26.4s, v22.s[2]
+	WORD $0x4f971b2c // fmla v12.4s, v25.4s, v23.s[2]
+	WORD $0x4f971b4d // fmla v13.4s, v26.4s, v23.s[2]
+	WORD $0x4f981b30 // fmla v16.4s, v25.4s, v24.s[2]
+	WORD $0x4f981b51 // fmla v17.4s, v26.4s, v24.s[2]
+	WORD $0xad4168b9 // ldp q25, q26, [x5, #32]
+	WORD $0x4f941b22 // fmla v2.4s, v25.4s, v20.s[2]
+	WORD $0x4f941b43 // fmla v3.4s, v26.4s, v20.s[2]
+	WORD $0x4f951b26 // fmla v6.4s, v25.4s, v21.s[2]
+	WORD $0x4f951b47 // fmla v7.4s, v26.4s, v21.s[2]
+	WORD $0x4f961b2a // fmla v10.4s, v25.4s, v22.s[2]
+	WORD $0x4f961b4b // fmla v11.4s, v26.4s, v22.s[2]
+	WORD $0x4f971b2e // fmla v14.4s, v25.4s, v23.s[2]
+	WORD $0x4f971b4f // fmla v15.4s, v26.4s, v23.s[2]
+	WORD $0x4f981b32 // fmla v18.4s, v25.4s, v24.s[2]
+	WORD $0x4f981b53 // fmla v19.4s, v26.4s, v24.s[2]
+	ADD R6, R5, R5
+	WORD $0xad4068b9 // ldp q25, q26, [x5]
+	WORD $0x4fb41b20 // fmla v0.4s, v25.4s, v20.s[3]
+	WORD $0x4fb41b41 // fmla v1.4s, v26.4s, v20.s[3]
+	WORD $0x4fb51b24 // fmla v4.4s, v25.4s, v21.s[3]
+	WORD $0x4fb51b45 // fmla v5.4s, v26.4s, v21.s[3]
+	WORD $0x4fb61b28 // fmla v8.4s, v25.4s, v22.s[3]
+	WORD $0x4fb61b49 // fmla v9.4s, v26.4s, v22.s[3]
+	WORD $0x4fb71b2c // fmla v12.4s, v25.4s, v23.s[3]
+	WORD $0x4fb71b4d // fmla v13.4s, v26.4s, v23.s[3]
+	WORD $0x4fb81b30 // fmla v16.4s, v25.4s, v24.s[3]
+	WORD $0x4fb81b51 // fmla v17.4s, v26.4s, v24.s[3]
+	WORD $0xad4168b9 // ldp q25, q26, [x5, #32]
+	WORD $0x4fb41b22 // fmla v2.4s, v25.4s, v20.s[3]
+	WORD $0x4fb41b43 // fmla v3.4s, v26.4s, v20.s[3]
+	WORD $0x4fb51b26 // fmla v6.4s, v25.4s, v21.s[3]
+	WORD $0x4fb51b47 // fmla v7.4s, v26.4s, v21.s[3]
+	WORD $0x4fb61b2a // fmla v10.4s, v25.4s, v22.s[3]
+	WORD $0x4fb61b4b // fmla v11.4s, v26.4s, v22.s[3]
+	WORD $0x4fb71b2e // fmla v14.4s, v25.4s, v23.s[3]
+	WORD $0x4fb71b4f // fmla v15.4s, v26.4s, v23.s[3]
+	WORD $0x4fb81b32 // fmla v18.4s, v25.4s, v24.s[3]
+	WORD $0x4fb81b53 // fmla v19.4s, v26.4s, v24.s[3]
+	ADD R6, R5, R5
+	ADD $0x10, R1, R1
+	ADD $0x10, R4, R4
+	SUB $0x04, R7, R7
+	CMP $0x04, R7
+	BGE rows5Lanes
+
+rows5LanesEnd:
+rows5Strided:
+	CMP $0x04, R7
 	BLT rows5UnrolledEnd
 	PCALIGN $16
 
@@ -29684,7 +30358,7 @@ rows4:
 	MOVD 80(R0), R8
 	MOVD 0(R8), R9
 	MOVD 8(R8), R10
-	CMP $0x04, R6
+	CMP $0x04, R7
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -29701,6 +30375,114 @@ rows4:
 	WORD $0x6f00e40d // movi v13.2d, #0
 	WORD $0x6f00e40e // movi v14.2d, #0
 	WORD $0x6f00e40f // movi v15.2d, #0
+	BNE rows4Strided
+	CMP $0x04, R6
+	BLT rows4LanesEnd
+	PCALIGN $16
+
+rows4Lanes:
+	MOVD 16(R8), R11
+	CMP R11, R10
+	BHS rows4LanesFetched
+	MOVD 24(R8), R11
+
+rows4LanesFetch:
+	MOVW 0(R10), R12
+	WORD $0xf8ac6922 // prfm pldl2keep, [x9, x12]
+	ADD $0x04, R10, R10
+	SUBS $0x01, R11, R11
+	BGT rows4LanesFetch
+
+rows4LanesFetched:
+	WORD $0x3dc00030 // ldr q16, [x1]
+	WORD $0x3ce26831 // ldr q17, [x1, x2]
+	ADD R2<<1, R1, R11
+	WORD $0x3dc00172 // ldr q18, [x11]
+	WORD $0x3ce36833 // ldr q19, [x1, x3]
+	WORD $0xad405494 // ldp q20, q21, [x4]
+	WORD $0x4f901280 // fmla v0.4s, v20.4s, v16.s[0]
+	WORD $0x4f9012a1 // fmla v1.4s, v21.4s, v16.s[0]
+	WORD $0x4f911284 // fmla v4.4s, v20.4s, v17.s[0]
+	WORD $0x4f9112a5 // fmla v5.4s, v21.4s, v17.s[0]
+	WORD $0x4f921288 // fmla v8.4s, v20.4s, v18.s[0]
+	WORD $0x4f9212a9 // fmla v9.4s, v21.4s, v18.s[0]
+	WORD $0x4f93128c // fmla v12.4s, v20.4s, v19.s[0]
+	WORD $0x4f9312ad // fmla v13.4s, v21.4s, v19.s[0]
+	WORD $0xad415494 // ldp q20, q21, [x4, #32]
+	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
+	WORD $0x4f9012a3 // fmla v3.4s, v21.4s, v16.s[0]
+	WORD $0x4f911286 // fmla v6.4s, v20.4s, v17.s[0]
+	WORD $0x4f9112a7 // fmla v7.4s, v21.4s, v17.s[0]
+	WORD $0x4f92128a // fmla v10.4s, v20.4s, v18.s[0]
+	WORD $0x4f9212ab // fmla v11.4s, v21.4s, v18.s[0]
+	WORD $0x4f93128e // fmla v14.4s, v20.4s, v19.s[0]
+	WORD $0x4f9312af // fmla v15.4s, v21.4s, v19.s[0]
+	ADD R5, R4, R4
+	WORD $0xad405494 // ldp q20, q21, [x4]
+	WORD $0x4fb01280 // fmla v0.4s, v20.4s, v16.s[1]
+	WORD $0x4fb012a1 // fmla v1.4s, v21.4s, v16.s[1]
+	WORD $0x4fb11284 // fmla v4.4s, v20.4s, v17.s[1]
+	WORD $0x4fb112a5 // fmla v5.4s, v21.4s, v17.s[1]
+	WORD $0x4fb21288 // fmla v8.4s, v20.4s, v18.s[1]
+	WORD $0x4fb212a9 // fmla v9.4s, v21.4s, v18.s[1]
+	WORD $0x4fb3128c // fmla v12.4s, v20.4s, v19.s[1]
+	WORD $0x4fb312ad // fmla v13.4s, v21.4s, v19.s[1]
+	WORD $0xad415494 // ldp q20, q21, [x4, #32]
+	WORD $0x4fb01282 // fmla v2.4s, v20.4s, v16.s[1]
+	WORD $0x4fb012a3 // fmla v3.4s, v21.4s, v16.s[1]
+	WORD $0x4fb11286 // fmla v6.4s, v20.4s, v17.s[1]
+	WORD $0x4fb112a7 // fmla v7.4s, v21.4s, v17.s[1]
+	WORD $0x4fb2128a // fmla v10.4s, v20.4s, v18.s[1]
+	WORD $0x4fb212ab // fmla v11.4s, v21.4s, v18.s[1]
+	WORD $0x4fb3128e // fmla v14.4s, v20.4s, v19.s[1]
+	WORD $0x4fb312af // fmla v15.4s, v21.4s, v19.s[1]
+	ADD R5, R4, R4
+	WORD $0xad405494 // ldp q20, q21, [x4]
+	WORD $0x4f901a80 // fmla v0.4s, v20.4s, v16.s[2]
+	WORD $0x4f901aa1 // fmla v1.4s, v21.4s, v16.s[2]
+	WORD $0x4f911a84 // fmla v4.4s, v20.4s, v17.s[2]
+	WORD $0x4f911aa5 // fmla v5.4s, v21.4s, v17.s[2]
+	WORD $0x4f921a88 // fmla v8.4s, v20.4s, v18.s[2]
+	WORD $0x4f921aa9 // fmla v9.4s, v21.4s, v18.s[2]
+	WORD $0x4f931a8c // fmla v12.4s, v20.4s, v19.s[2]
+	WORD $0x4f931aad // fmla v13.4s, v21.4s, v19.s[2]
+	WORD $0xad415494 // ldp q20, q21, [x4, #32]
+	WORD $0x4f901a82 // fmla v2.4s, v20.4s, v16.s[2]
+	WORD $0x4f901aa3 // fmla v3.4s, v21.4s, v16.s[2]
+	WORD $0x4f911a86 // fmla v6.4s, v20.4s, v17.s[2]
+	WORD $0x4f911aa7 // fmla v7.4s, v21.4s, v17.s[2]
+	WORD $0x4f921a8a // fmla v10.4s, v20.4s, v18.s[2]
+	WORD $0x4f921aab // fmla v11.4s, v21.4s, v18.s[2]
+	WORD $0x4f931a8e // fmla v14.4s, v20.4s, v19.s[2]
+	WORD $0x4f931aaf // fmla v15.4s, v21.4s, v19.s[2]
+	ADD R5, R4, R4
+	WORD $0xad405494 // ldp q20, q21, [x4]
+	WORD $0x4fb01a80 // fmla v0.4s, v20.4s, v16.s[3]
+	WORD $0x4fb01aa1 // fmla v1.4s, v21.4s, v16.s[3]
+	WORD $0x4fb11a84 // fmla v4.4s, v20.4s, v17.s[3]
+	WORD $0x4fb11aa5 // fmla v5.4s, v21.4s, v17.s[3]
+	WORD $0x4fb21a88 // fmla v8.4s, v20.4s, v18.s[3]
+	WORD $0x4fb21aa9 // fmla v9.4s, v21.4s, v18.s[3]
+	WORD $0x4fb31a8c // fmla v12.4s, v20.4s, v19.s[3]
+	WORD $0x4fb31aad // fmla v13.4s, v21.4s, v19.s[3]
+	WORD $0xad415494 // ldp q20, q21, [x4, #32]
+	WORD $0x4fb01a82 // fmla v2.4s, v20.4s, v16.s[3]
+	WORD $0x4fb01aa3 // fmla v3.4s, v21.4s, v16.s[3]
+	WORD $0x4fb11a86 // fmla v6.4s, v20.4s, v17.s[3]
+	WORD $0x4fb11aa7 // fmla v7.4s, v21.4s, v17.s[3]
+	WORD $0x4fb21a8a // fmla v10.4s, v20.4s, v18.s[3]
+	WORD $0x4fb21aab // fmla v11.4s, v21.4s, v18.s[3]
+	WORD $0x4fb31a8e // fmla v14.4s, v20.4s, v19.s[3]
+	WORD $0x4fb31aaf // fmla v15.4s, v21.4s, v19.s[3]
+	ADD R5, R4, R4
+	ADD $0x10, R1, R1
+	SUB $0x04, R6, R6
+	CMP $0x04, R6
+	BGE rows4Lanes
+
+rows4LanesEnd:
+rows4Strided:
+	CMP $0x04, R6
 	BLT rows4UnrolledEnd
 	PCALIGN $16
 
@@ -29923,7 +30705,7 @@ rows3:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R5
+	CMP $0x04, R6
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -29936,6 +30718,97 @@ rows3:
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e40b // movi v11.2d, #0
+	BNE rows3Strided
+	CMP $0x04, R5
+	BLT rows3LanesEnd
+	PCALIGN $16
+
+rows3Lanes:
+	MOVD 16(R7), R10
+	CMP R10, R9
+	BHS rows3LanesFetched
+	MOVD 24(R7), R10
+
+rows3LanesFetch:
+	MOVW 0(R9), R11
+	WORD $0xf8ab6902 // prfm pldl2keep, [x8, x11]
+	ADD $0x04, R9, R9
+	SUBS $0x01, R10, R10
+	BGT rows3LanesFetch
+
+rows3LanesFetched:
+	WORD $0x3dc0002c // ldr q12, [x1]
+	WORD $0x3ce2682d // ldr q13, [x1, x2]
+	ADD R2<<1, R1, R10
+	WORD $0x3dc0014e // ldr q14, [x10]
+	WORD $0xad40406f // ldp q15, q16, [x3]
+	WORD $0x4f8c11e0 // fmla v0.4s, v15.4s, v12.s[0]
+	WORD $0x4f8c1201 // fmla v1.4s, v16.4s, v12.s[0]
+	WORD $0x4f8d11e4 // fmla v4.4s, v15.4s, v13.s[0]
+	WORD $0x4f8d1205 // fmla v5.4s, v16.4s, v13.s[0]
+	WORD $0x4f8e11e8 // fmla v8.4s, v15.4s, v14.s[0]
+	WORD $0x4f8e1209 // fmla v9.4s, v16.4s, v14.s[0]
+	WORD $0xad41406f // ldp q15, q16, [x3, #32]
+	WORD $0x4f8c11e2 // fmla v2.4s, v15.4s, v12.s[0]
+	WORD $0x4f8c1203 // fmla v3.4s, v16.4s, v12.s[0]
+	WORD $0x4f8d11e6 // fmla v6.4s, v15.4s, v13.s[0]
+	WORD $0x4f8d1207 // fmla v7.4s, v16.4s, v13.s[0]
+	WORD $0x4f8e11ea // fmla v10.4s, v15.4s, v14.s[0]
+	WORD $0x4f8e120b // fmla v11.4s, v16.4s, v14.s[0]
+	ADD R4, R3, R3
+	WORD $0xad40406f // ldp q15, q16, [x3]
+	WORD $0x4fac11e0 // fmla v0.4s, v15.4s, v12.s[1]
+	WORD $0x4fac1201 // fmla v1.4s, v16.4s, v12.s[1]
+	WORD $0x4fad11e4 // fmla v4.4s, v15.4s, v13.s[1]
+	WORD $0x4fad1205 // fmla v5.4s, v16.4s, v13.s[1]
+	WORD $0x4fae11e8 // fmla v8.4s, v15.4s, v14.s[1]
+	WORD $0x4fae1209 // fmla v9.4s, v16.4s, v14.s[1]
+	WORD $0xad41406f // ldp q15, q16, [x3, #32]
+	WORD $0x4fac11e2 // fmla v2.4s, v15.4s, v12.s[1]
+	WORD $0x4fac1203 // fmla v3.4s, v16.4s, v12.s[1]
+	WORD $0x4fad11e6 // fmla v6.4s, v15.4s, v13.s[1]
+	WORD $0x4fad1207 // fmla v7.4s, v16.4s, v13.s[1]
+	WORD $0x4fae11ea // fmla v10.4s, v15.4s, v14.s[1]
+	WORD $0x4fae120b // fmla v11.4s, v16.4s, v14.s[1]
+	ADD R4, R3, R3
+	WORD $0xad40406f // ldp q15, q16, [x3]
+	WORD $0x4f8c19e0 // fmla v0.4s, v15.4s, v12.s[2]
+	WORD $0x4f8c1a01 // fmla v1.4s, v16.4s, v12.s[2]
+	WORD $0x4f8d19e4 // fmla v4.4s, v15.4s, v13.s[2]
+	WORD $0x4f8d1a05 // fmla v5.4s, v16.4s, v13.s[2]
+	WORD $0x4f8e19e8 // fmla v8.4s, v15.4s, v14.s[2]
+	WORD $0x4f8e1a09 // fmla v9.4s, v16.4s, v14.s[2]
+	WORD $0xad41406f // ldp q15, q16, [x3, #32]
+	WORD $0x4f8c19e2 // fmla v2.4s, v15.4s, v12.s[2]
+	WORD $0x4f8c1a03 // fmla v3.4s, v16.4s, v12.s[2]
+	WORD $0x4f8d19e6 // fmla v6.4s, v15.4s, v13.s[2]
+	WORD $0x4f8d1a07 // fmla v7.4s, v16.4s, v13.s[2]
+	WORD $0x4f8e19ea // fmla v10.4s, v15.4s, v14.s[2]
+	WORD $0x4f8e1a0b // fmla v11.4s, v16.4s, v14.s[2]
+	ADD R4, R3, R3
+	WORD $0xad40406f // ldp q15, q16, [x3]
+	WORD $0x4fac19e0 // fmla v0.4s, v15.4s, v12.s[3]
+	WORD $0x4fac1a01 // fmla v1.4s, v16.4s, v12.s[3]
+	WORD $0x4fad19e4 // fmla v4.4s, v15.4s, v13.s[3]
+	WORD $0x4fad1a05 // fmla v5.4s, v16.4s, v13.s[3]
+	WORD $0x4fae19e8 // fmla v8.4s, v15.4s, v14.s[3]
+	WORD $0x4fae1a09 // fmla v9.4s, v16.4s, v14.s[3]
+	WORD $0xad41406f // ldp q15, q16, [x3, #32]
+	WORD $0x4fac19e2 // fmla v2.4s, v15.4s, v12.s[3]
+	WORD $0x4fac1a03 // fmla v3.4s, v16.4s, v12.s[3]
+	WORD $0x4fad19e6 // fmla v6.4s, v15.4s, v13.s[3]
+	WORD $0x4fad1a07 // fmla v7.4s, v16.4s, v13.s[3]
+	WORD $0x4fae19ea // fmla v10.4s, v15.4s, v14.s[3]
+	WORD $0x4fae1a0b // fmla v11.4s, v16.4s, v14.s[3]
+	ADD R4, R3, R3
+	ADD $0x10, R1, R1
+	SUB $0x04, R5, R5
+	CMP $0x04, R5
+	BGE rows3Lanes
+
+rows3LanesEnd:
+rows3Strided:
+	CMP $0x04, R5
 	BLT rows3UnrolledEnd
 	PCALIGN $16
 
@@ -30120,7 +30993,7 @@ rows2:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R5
+	CMP $0x04, R6
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -30129,6 +31002,79 @@ rows2:
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
+	BNE rows2Strided
+	CMP $0x04, R5
+	BLT rows2LanesEnd
+	PCALIGN $16
+
+rows2Lanes:
+	MOVD 16(R7), R10
+	CMP R10, R9
+	BHS rows2LanesFetched
+	MOVD 24(R7), R10
+
+rows2LanesFetch:
+	MOVW 0(R9), R11
+	WORD $0xf8ab6902 // prfm pldl2keep, [x8, x11]
+	ADD $0x04, R9, R9
+	SUBS $0x01, R10, R10
+	BGT rows2LanesFetch
+
+rows2LanesFetched:
+	WORD $0x3dc00028 // ldr q8, [x1]
+	WORD $0x3ce26829 // ldr q9, [x1, x2]
+	WORD $0xad402c6a // ldp q10, q11, [x3]
+	WORD $0x4f881140 // fmla v0.4s, v10.4s, v8.s[0]
+	WORD $0x4f881161 // fmla v1.4s, v11.4s, v8.s[0]
+	WORD $0x4f891144 // fmla v4.4s, v10.4s, v9.s[0]
+	WORD $0x4f891165 // fmla v5.4s, v11.4s, v9.s[0]
+	WORD $0xad412c6a // ldp q10, q11, [x3, #32]
+	WORD $0x4f881142 // fmla v2.4s, v10.4s, v8.s[0]
+	WORD $0x4f881163 // fmla v3.4s, v11.4s, v8.s[0]
+	WORD $0x4f891146 // fmla v6.4s, v10.4s, v9.s[0]
+	WORD $0x4f891167 // fmla v7.4s, v11.4s, v9.s[0]
+	ADD R4, R3, R3
+	WORD $0xad402c6a // ldp q10, q11, [x3]
+	WORD $0x4fa81140 // fmla v0.4s, v10.4s, v8.s[1]
+	WORD $0x4fa81161 // fmla v1.4s, v11.4s, v8.s[1]
+	WORD $0x4fa91144 // fmla v4.4s, v10.4s, v9.s[1]
+	WORD $0x4fa91165 // fmla v5.4s, v11.4s, v9.s[1]
+	WORD $0xad412c6a // ldp q10, q11, [x3, #32]
+	WORD $0x4fa81142 // fmla v2.4s, v10.4s, v8.s[1]
+	WORD $0x4fa81163 // fmla v3.4s, v11.4s, v8.s[1]
+	WORD $0x4fa91146 // fmla v6.4s, v10.4s, v9.s[1]
+	WORD $0x4fa91167 // fmla v7.4s, v11.4s, v9.s[1]
+	ADD R4, R3, R3
+	WORD $0xad402c6a // ldp q10, q11, [x3]
+	WORD $0x4f881940 // fmla v0.4s, v10.4s, v8.s[2]
+	WORD $0x4f881961 // fmla v1.4s, v11.4s, v8.s[2]
+	WORD $0x4f891944 // fmla v4.4s, v10.4s, v9.s[2]
+	WORD $0x4f891965 // fmla v5.4s, v11.4s, v9.s[2]
+	WORD $0xad412c6a // ldp q10, q11, [x3, #32]
+	WORD $0x4f881942 // fmla v2.4s, v10.4s, v8.s[2]
+	WORD $0x4f881963 // fmla v3.4s, v11.4s, v8.s[2]
+	WORD $0x4f891946 // fmla v6.4s, v10.4s, v9.s[2]
+	WORD $0x4f891967 // fmla v7.4s, v11.4s, v9.s[2]
+	ADD R4, R3, R3
+	WORD $0xad402c6a // ldp q10, q11, [x3]
+	WORD $0x4fa81940 // fmla v0.4s, v10.4s, v8.s[3]
+	WORD $0x4fa81961 // fmla v1.4s, v11.4s, v8.s[3]
+	WORD $0x4fa91944 // fmla v4.4s, v10.4s, v9.s[3]
+	WORD $0x4fa91965 // fmla v5.4s, v11.4s, v9.s[3]
+	WORD $0xad412c6a // ldp q10, q11, [x3, #32]
+	WORD $0x4fa81942 // fmla v2.4s, v10.4s, v8.s[3]
+	WORD $0x4fa81963 // fmla v3.4s, v11.4s, v8.s[3]
+	WORD $0x4fa91946 // fmla v6.4s, v10.4s, v9.s[3]
+	WORD $0x4fa91967 // fmla v7.4s, v11.4s, v9.s[3]
+	ADD R4, R3, R3
+	ADD $0x10, R1, R1
+	SUB $0x04, R5, R5
+	CMP $0x04, R5
+	BGE rows2Lanes
+
+rows2LanesEnd:
+rows2Strided:
+	CMP $0x04, R5
 	BLT rows2UnrolledEnd
 	PCALIGN $16
 
@@ -30270,11 +31216,67 @@ rows1:
 	MOVD 80(R0), R6
 	MOVD 0(R6), R7
 	MOVD 8(R6), R8
-	CMP $0x04, R4
+	CMP $0x04, R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
+	BNE rows1Strided
+	CMP $0x04, R4
+	BLT rows1LanesEnd
+	PCALIGN $16
+
+rows1Lanes:
+	MOVD 16(R6), R9
+	CMP R9, R8
+	BHS rows1LanesFetched
+	MOVD 24(R6), R9
+
+rows1LanesFetch:
+	MOVW 0(R8), R10
+	WORD $0xf8aa68e2 // prfm pldl2keep, [x7, x10]
+	ADD $0x04, R8, R8
+	SUBS $0x01, R9, R9
+	BGT rows1LanesFetch
+
+rows1LanesFetched:
+	WORD $0x3dc00024 // ldr q4, [x1]
+	WORD $0xad401845 // ldp q5, q6, [x2]
+	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
+	WORD $0xad411845 // ldp q5, q6, [x2, #32]
+	WORD $0x4f8410a2 // fmla v2.4s, v5.4s, v4.s[0]
+	WORD $0x4f8410c3 // fmla v3.4s, v6.4s, v4.s[0]
+	ADD R3, R2, R2
+	WORD $0xad401845 // ldp q5, q6, [x2]
+	WORD $0x4fa410a0 // fmla v0.4s, v5.4s, v4.s[1]
+	WORD $0x4fa410c1 // fmla v1.4s, v6.4s, v4.s[1]
+	WORD $0xad411845 // ldp q5, q6, [x2, #32]
+	WORD $0x4fa410a2 // fmla v2.4s, v5.4s, v4.s[1]
+	WORD $0x4fa410c3 // fmla v3.4s, v6.4s, v4.s[1]
+	ADD R3, R2, R2
+	WORD $0xad401845 // ldp q5, q6, [x2]
+	WORD $0x4f8418a0 // fmla v0.4s, v5.4s, v4.s[2]
+	WORD $0x4f8418c1 // fmla v1.4s, v6.4s, v4.s[2]
+	WORD $0xad411845 // ldp q5, q6, [x2, #32]
+	WORD $0x4f8418a2 // fmla v2.4s, v5.4s, v4.s[2]
+	WORD $0x4f8418c3 // fmla v3.4s, v6.4s, v4.s[2]
+	ADD R3, R2, R2
+	WORD $0xad401845 // ldp q5, q6, [x2]
+	WORD $0x4fa418a0 // fmla v0.4s, v5.4s, v4.s[3]
+	WORD $0x4fa418c1 // fmla v1.4s, v6.4s, v4.s[3]
+	WORD $0xad411845 // ldp q5, q6, [x2, #32]
+	WORD $0x4fa418a2 // fmla v2.4s, v5.4s, v4.s[3]
+	WORD $0x4fa418c3 // fmla v3.4s, v6.4s, v4.s[3]
+	ADD R3, R2, R2
+	ADD $0x10, R1, R1
+	SUB $0x04, R4, R4
+	CMP $0x04, R4
+	BGE rows1Lanes
+
+rows1LanesEnd:
+rows1Strided:
+	CMP $0x04, R4
 	BLT rows1UnrolledEnd
 	PCALIGN $16
 
@@ -31090,26 +32092,26 @@ squareFetch:
 squareFetched:
 	WORD $0x3dc00020 // ldr q0, [x1]
 	WORD $0x3dc00421 // ldr q1, [x1, #16]
+	WORD $0x3ce26822 // ldr q2, [x1, x2]
 	ADD R2, R1, R9
-	WORD $0x3dc00122 // ldr q2, [x9]
 	WORD $0x3dc00523 // ldr q3, [x9, #16]
 	ADD R2<<1, R1, R9
 	WORD $0x3dc00124 // ldr q4, [x9]
 	WORD $0x3dc00525 // ldr q5, [x9, #16]
+	WORD $0x3ce36826 // ldr q6, [x1, x3]
 	ADD R3, R1, R9
-	WORD $0x3dc00126 // ldr q6, [x9]
 	WORD $0x3dc00527 // ldr q7, [x9, #16]
 	ADD R2<<2, R1, R9
 	WORD $0x3dc00128 // ldr q8, [x9]
 	WORD $0x3dc00529 // ldr q9, [x9, #16]
+	WORD $0x3ce2692a // ldr q10, [x9, x2]
 	ADD R2, R9, R10
-	WORD $0x3dc0014a // ldr q10, [x10]
 	WORD $0x3dc0054b // ldr q11, [x10, #16]
 	ADD R2<<1, R9, R10
 	WORD $0x3dc0014c // ldr q12, [x10]
 	WORD $0x3dc0054d // ldr q13, [x10, #16]
+	WORD $0x3ce3692e // ldr q14, [x9, x3]
 	ADD R3, R9, R9
-	WORD $0x3dc0012e // ldr q14, [x9]
 	WORD $0x3dc0052f // ldr q15, [x9, #16]
 	WORD $0x4e823810 // zip1 v16.4s, v0.4s, v2.4s
 	WORD $0x4e8a3911 // zip1 v17.4s, v8.4s, v10.4s
@@ -31204,7 +32206,7 @@ TEXT ·tile1F64x32(SB), NOSPLIT, $0-8
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R7
+	CMP $0x08, R8
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -31217,6 +32219,107 @@ TEXT ·tile1F64x32(SB), NOSPLIT, $0-8
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e40b // movi v11.2d, #0
+	BNE rows6Strided
+	CMP $0x04, R7
+	BLT rows6LanesEnd
+	PCALIGN $16
+
+rows6Lanes:
+	MOVD 16(R9), R12
+	CMP R12, R11
+	BHS rows6LanesFetched
+	MOVD 24(R9), R12
+
+rows6LanesFetch:
+	MOVW 0(R11), R13
+	WORD $0xf8ad6942 // prfm pldl2keep, [x10, x13]
+	ADD $0x04, R11, R11
+	SUBS $0x01, R12, R12
+	BGT rows6LanesFetch
+
+rows6LanesFetched:
+	WORD $0x3dc0002c // ldr q12, [x1]
+	WORD $0x3ce2682d // ldr q13, [x1, x2]
+	ADD R2<<1, R1, R12
+	WORD $0x3dc0018e // ldr q14, [x12]
+	WORD $0x3ce3682f // ldr q15, [x1, x3]
+	WORD $0x3dc00090 // ldr q16, [x4]
+	WORD $0x3ce26891 // ldr q17, [x4, x2]
+	WORD $0xad404cb2 // ldp q18, q19, [x5]
+	WORD $0x4fcc1240 // fmla v0.2d, v18.2d, v12.d[0]
+	WORD $0x4fcc1261 // fmla v1.2d, v19.2d, v12.d[0]
+	WORD $0x4fcd1242 // fmla v2.2d, v18.2d, v13.d[0]
+	WORD $0x4fcd1263 // fmla v3.2d, v19.2d, v13.d[0]
+	WORD $0x4fce1244 // fmla v4.2d, v18.2d, v14.d[0]
+	WORD $0x4fce1265 // fmla v5.2d, v19.2d, v14.d[0]
+	WORD $0x4fcf1246 // fmla v6.2d, v18.2d, v15.d[0]
+	WORD $0x4fcf1267 // fmla v7.2d, v19.2d, v15.d[0]
+	WORD $0x4fd01248 // fmla v8.2d, v18.2d, v16.d[0]
+	WORD $0x4fd01269 // fmla v9.2d, v19.2d, v16.d[0]
+	WORD $0x4fd1124a // fmla v10.2d, v18.2d, v17.d[0]
+	WORD $0x4fd1126b // fmla v11.2d, v19.2d, v17.d[0]
+	ADD R6, R5, R5
+	WORD $0xad404cb2 // ldp q18, q19, [x5]
+	WORD $0x4fcc1a40 // fmla v0.2d, v18.2d, v12.d[1]
+	WORD $0x4fcc1a61 // fmla v1.2d, v19.2d, v12.d[1]
+	WORD $0x4fcd1a42 // fmla v2.2d, v18.2d, v13.d[1]
+	WORD $0x4fcd1a63 // fmla v3.2d, v19.2d, v13.d[1]
+	WORD $0x4fce1a44 // fmla v4.2d, v18.2d, v14.d[1]
+	WORD $0x4fce1a65 // fmla v5.2d, v19.2d, v14.d[1]
+	WORD $0x4fcf1a46 // fmla v6.2d, v18.2d, v15.d[1]
+	WORD $0x4fcf1a67 // fmla v7.2d, v19.2d, v15.d[1]
+	WORD $0x4fd01a48 // fmla v8.2d, v18.2d, v16.d[1]
+	WORD $0x4fd01a69 // fmla v9.2d, v19.2d, v16.d[1]
+	WORD $0x4fd11a4a // fmla v10.2d, v18.2d, v17.d[1]
+	WORD $0x4fd11a6b // fmla v11.2d, v19.2d, v17.d[1]
+	WORD $0x3dc0042c // ldr q12, [x1, #16]
+	ADD R2, R1, R12
+	WORD $0x3dc0058d // ldr q13, [x12, #16]
+	ADD R2<<1, R1, R12
+	WORD $0x3dc0058e // ldr q14, [x12, #16]
+	ADD R3, R1, R12
+	WORD $0x3dc0058f // ldr q15, [x12, #16]
+	WORD $0x3dc00490 // ldr q16, [x4, #16]
+	ADD R2, R4, R12
+	WORD $0x3dc00591 // ldr q17, [x12, #16]
+	ADD R6, R5, R5
+	WORD $0xad404cb2 // ldp q18, q19, [x5]
+	WORD $0x4fcc1240 // fmla v0.2d, v18.2d, v12.d[0]
+	WORD $0x4fcc1261 // fmla v1.2d, v19.2d, v12.d[0]
+	WORD $0x4fcd1242 // fmla v2.2d, v18.2d, v13.d[0]
+	WORD $0x4fcd1263 // fmla v3.2d, v19.2d, v13.d[0]
+	WORD $0x4fce1244 // fmla v4.2d, v18.2d, v14.d[0]
+	WORD $0x4fce1265 // fmla v5.2d, v19.2d, v14.d[0]
+	WORD $0x4fcf1246 // fmla v6.2d, v18.2d, v15.d[0]
+	WORD $0x4fcf1267 // fmla v7.2d, v19.2d, v15.d[0]
+	WORD $0x4fd01248 // fmla v8.2d, v18.2d, v16.d[0]
+	WORD $0x4fd01269 // fmla v9.2d, v19.2d, v16.d[0]
+	WORD $0x4fd1124a // fmla v10.2d, v18.2d, v17.d[0]
+	WORD $0x4fd1126b // fmla v11.2d, v19.2d, v17.d[0]
+	ADD R6, R5, R5
+	WORD $0xad404cb2 // ldp q18, q19, [x5]
+	WORD $0x4fcc1a40 // fmla v0.2d, v18.2d, v12.d[1]
+	WORD $0x4fcc1a61 // fmla v1.2d, v19.2d, v12.d[1]
+	WORD $0x4fcd1a42 // fmla v2.2d, v18.2d, v13.d[1]
+	WORD $0x4fcd1a63 // fmla v3.2d, v19.2d, v13.d[1]
+	WORD $0x4fce1a44 // fmla v4.2d, v18.2d, v14.d[1]
+	WORD $0x4fce1a65 // fmla v5.2d, v19.2d, v14.d[1]
+	WORD $0x4fcf1a46 // fmla v6.2d, v18.2d, v15.d[1]
+	WORD $0x4fcf1a67 // fmla v7.2d, v19.2d, v15.d[1]
+	WORD $0x4fd01a48 // fmla v8.2d, v18.2d, v16.d[1]
+	WORD $0x4fd01a69 // fmla v9.2d, v19.2d, v16.d[1]
+	WORD $0x4fd11a4a // fmla v10.2d, v18.2d, v17.d[1]
+	WORD $0x4fd11a6b // fmla v11.2d, v19.2d, v17.d[1]
+	ADD R6, R5, R5
+	ADD $0x20, R1, R1
+	ADD $0x20, R4, R4
+	SUB $0x04, R7, R7
+	CMP $0x04, R7
+	BGE rows6Lanes
+
+rows6LanesEnd:
+rows6Strided:
+	CMP $0x04, R7
 	BLT rows6UnrolledEnd
 	PCALIGN $16
 
@@ -31430,7 +32533,7 @@ rows5:
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R7
+	CMP $0x08, R8
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -31441,6 +32544,96 @@ rows5:
 	WORD $0x6f00e407 // movi v7.2d, #0
 	WORD $0x6f00e408 // movi v8.2d, #0
 	WORD $0x6f00e409 // movi v9.2d, #0
+	BNE rows5Strided
+	CMP $0x04, R7
+	BLT rows5LanesEnd
+	PCALIGN $16
+
+rows5Lanes:
+	MOVD 16(R9), R12
+	CMP R12, R11
+	BHS rows5LanesFetched
+	MOVD 24(R9), R12
+
+rows5LanesFetch:
+	MOVW 0(R11), R13
+	WORD $0xf8ad6942 // prfm pldl2keep, [x10, x13]
+	ADD $0x04, R11, R11
+	SUBS $0x01, R12, R12
+	BGT rows5LanesFetch
+
+rows5LanesFetched:
+	WORD $0x3dc0002a // ldr q10, [x1]
+	WORD $0x3ce2682b // ldr q11, [x1, x2]
+	ADD R2<<1, R1, R12
+	WORD $0x3dc0018c // ldr q12, [x12]
+	WORD $0x3ce3682d // ldr q13, [x1, x3]
+	WORD $0x3dc0008e // ldr q14, [x4]
+	WORD $0xad4040af // ldp q15, q16, [x5]
+	WORD $0x4fca11e0 // fmla v0.2d, v15.2d, v10.d[0]
+	WORD $0x4fca1201 // fmla v1.2d, v16.2d, v10.d[0]
+	WORD $0x4fcb11e2 // fmla v2.2d, v15.2d, v11.d[0]
+	WORD $0x4fcb1203 // fmla v3.2d, v16.2d, v11.d[0]
+	WORD $0x4fcc11e4 // fmla v4.2d, v15.2d, v12.d[0]
+	WORD $0x4fcc1205 // fmla v5.2d, v16.2d, v12.d[0]
+	WORD $0x4fcd11e6 // fmla v6.2d, v15.2d, v13.d[0]
+	WORD $0x4fcd1207 // fmla v7.2d, v16.2d, v13.d[0]
+	WORD $0x4fce11e8 // fmla v8.2d, v15.2d, v14.d[0]
+	WORD $0x4fce1209 // fmla v9.2d, v16.2d, v14.d[0]
+	ADD R6, R5, R5
+	WORD $0xad4040af // ldp q15, q16, [x5]
+	WORD $0x4fca19e0 // fmla v0.2d, v15.2d, v10.d[1]
+	WORD $0x4fca1a01 // fmla v1.2d, v16.2d, v10.d[1]
+	WORD $0x4fcb19e2 // fmla v2.2d, v15.2d, v11.d[1]
+	WORD $0x4fcb1a03 // fmla v3.2d, v16.2d, v11.d[1]
+	WORD $0x4fcc19e4 // fmla v4.2d, v15.2d, v12.d[1]
+	WORD $0x4fcc1a05 // fmla v5.2d, v16.2d, v12.d[1]
+	WORD $0x4fcd19e6 // fmla v6.2d, v15.2d, v13.d[1]
+	WORD $0x4fcd1a07 // fmla v7.2d, v16.2d, v13.d[1]
+	WORD $0x4fce19e8 // fmla v8.2d, v15.2d, v14.d[1]
+	WORD $0x4fce1a09 // fmla v9.2d, v16.2d, v14.d[1]
+	WORD $0x3dc0042a // ldr q10, [x1, #16]
+	ADD R2, R1, R12
+	WORD $0x3dc0058b // ldr q11, [x12, #16]
+	ADD R2<<1, R1, R12
+	WORD $0x3dc0058c // ldr q12, [x12, #16]
+	ADD R3, R1, R12
+	WORD $0x3dc0058d // ldr q13, [x12, #16]
+	WORD $0x3dc0048e // ldr q14, [x4, #16]
+	ADD R6, R5, R5
+	WORD $0xad4040af // ldp q15, q16, [x5]
+	WORD $0x4fca11e0 // fmla v0.2d, v15.2d, v10.d[0]
+	WORD $0x4fca1201 // fmla v1.2d, v16.2d, v10.d[0]
+	WORD $0x4fcb11e2 // fmla v2.2d, v15.2d, v11.d[0]
+	WORD $0x4fcb1203 // fmla v3.2d, v16.2d, v11.d[0]
+	WORD $0x4fcc11e4 // fmla v4.2d, v15.2d, v12.d[0]
+	WORD $0x4fcc1205 // fmla v5.2d, v16.2d, v12.d[0]
+	WORD $0x4fcd11e6 // fmla v6.2d, v15.2d, v13.d[0]
+	WORD $0x4fcd1207 // fmla v7.2d, v16.2d, v13.d[0]
+	WORD $0x4fce11e8 // fmla v8.2d, v15.2d, v14.d[0]
+	WORD $0x4fce1209 // fmla v9.2d, v16.2d, v14.d[0]
+	ADD R6, R5, R5
+	WORD $0xad4040af // ldp q15, q16, [x5]
+	WORD $0x4fca19e0 // fmla v0.2d, v15.2d, v10.d[1]
+	WORD $0x4fca1a01 // fmla v1.2d, v16.2d, v10.d[1]
+	WORD $0x4fcb19e2 // fmla v2.2d, v15.2d, v11.d[1]
+	WORD $0x4fcb1a03 // fmla v3.2d, v16.2d, v11.d[1]
+	WORD $0x4fcc19e4 // fmla v4.2d, v15.2d, v12.d[1]
+	WORD $0x4fcc1a05 // fmla v5.2d, v16.2d, v12.d[1]
+	WORD $0x4fcd19e6 // fmla v6.2d, v15.2d, v13.d[1]
+	WORD $0x4fcd1a07 // fmla v7.2d, v16.2d, v13.d[1]
+	WORD $0x4fce19e8 // fmla v8.2d, v15.2d, v14.d[1]
+	WORD $0x4fce1a09 // fmla v9.2d, v16.2d, v14.d[1]
+	ADD R6, R5, R5
+	ADD $0x20, R1, R1
+	ADD $0x20, R4, R4
+	SUB $0x04, R7, R7
+	CMP $0x04, R7
+	BGE rows5Lanes
+
+rows5LanesEnd:
+rows5Strided:
+	CMP $0x04, R7
 	BLT rows5UnrolledEnd
 	PCALIGN $16
 
@@ -31630,7 +32823,7 @@ rows4:
 	MOVD 80(R0), R8
 	MOVD 0(R8), R9
 	MOVD 8(R8), R10
-	CMP $0x04, R6
+	CMP $0x08, R7
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -31639,6 +32832,85 @@ rows4:
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
+	BNE rows4Strided
+	CMP $0x04, R6
+	BLT rows4LanesEnd
+	PCALIGN $16
+
+rows4Lanes:
+	MOVD 16(R8), R11
+	CMP R11, R10
+	BHS rows4LanesFetched
+	MOVD 24(R8), R11
+
+rows4LanesFetch:
+	MOVW 0(R10), R12
+	WORD $0xf8ac6922 // prfm pldl2keep, [x9, x12]
+	ADD $0x04, R10, R10
+	SUBS $0x01, R11, R11
+	BGT rows4LanesFetch
+
+rows4LanesFetched:
+	WORD $0x3dc00028 // ldr q8, [x1]
+	WORD $0x3ce26829 // ldr q9, [x1, x2]
+	ADD R2<<1, R1, R11
+	WORD $0x3dc0016a // ldr q10, [x11]
+	WORD $0x3ce3682b // ldr q11, [x1, x3]
+	WORD $0xad40348c // ldp q12, q13, [x4]
+	WORD $0x4fc81180 // fmla v0.2d, v12.2d, v8.d[0]
+	WORD $0x4fc811a1 // fmla v1.2d, v13.2d, v8.d[0]
+	WORD $0x4fc91182 // fmla v2.2d, v12.2d, v9.d[0]
+	WORD $0x4fc911a3 // fmla v3.2d, v13.2d, v9.d[0]
+	WORD $0x4fca1184 // fmla v4.2d, v12.2d, v10.d[0]
+	WORD $0x4fca11a5 // fmla v5.2d, v13.2d, v10.d[0]
+	WORD $0x4fcb1186 // fmla v6.2d, v12.2d, v11.d[0]
+	WORD $0x4fcb11a7 // fmla v7.2d, v13.2d, v11.d[0]
+	ADD R5, R4, R4
+	WORD $0xad40348c // ldp q12, q13, [x4]
+	WORD $0x4fc81980 // fmla v0.2d, v12.2d, v8.d[1]
+	WORD $0x4fc819a1 // fmla v1.2d, v13.2d, v8.d[1]
+	WORD $0x4fc91982 // fmla v2.2d, v12.2d, v9.d[1]
+	WORD $0x4fc919a3 // fmla v3.2d, v13.2d, v9.d[1]
+	WORD $0x4fca1984 // fmla v4.2d, v12.2d, v10.d[1]
+	WORD $0x4fca19a5 // fmla v5.2d, v13.2d, v10.d[1]
+	WORD $0x4fcb1986 // fmla v6.2d, v12.2d, v11.d[1]
+	WORD $0x4fcb19a7 // fmla v7.2d, v13.2d, v11.d[1]
+	WORD $0x3dc00428 // ldr q8, [x1, #16]
+	ADD R2, R1, R11
+	WORD $0x3dc00569 // ldr q9, [x11, #16]
+	ADD R2<<1, R1, R11
+	WORD $0x3dc0056a // ldr q10, [x11, #16]
+	ADD R3, R1, R11
+	WORD $0x3dc0056b // ldr q11, [x11, #16]
+	ADD R5, R4, R4
+	WORD $0xad40348c // ldp q12, q13, [x4]
+	WORD $0x4fc81180 // fmla v0.2d, v12.2d, v8.d[0]
+	WORD $0x4fc811a1 // fmla v1.2d, v13.2d, v8.d[0]
+	WORD $0x4fc91182 // fmla v2.2d, v12.2d, v9.d[0]
+	WORD $0x4fc911a3 // fmla v3.2d, v13.2d, v9.d[0]
+	WORD $0x4fca1184 // fmla v4.2d, v12.2d, v10.d[0]
+	WORD $0x4fca11a5 // fmla v5.2d, v13.2d, v10.d[0]
+	WORD $0x4fcb1186 // fmla v6.2d, v12.2d, v11.d[0]
+	WORD $0x4fcb11a7 // fmla v7.2d, v13.2d, v11.d[0]
+	ADD R5, R4, R4
+	WORD $0xad40348c // ldp q12, q13, [x4]
+	WORD $0x4fc81980 // fmla v0.2d, v12.2d, v8.d[1]
+	WORD $0x4fc819a1 // fmla v1.2d, v13.2d, v8.d[1]
+	WORD $0x4fc91982 // fmla v2.2d, v12.2d, v9.d[1]
+	WORD $0x4fc919a3 // fmla v3.2d, v13.2d, v9.d[1]
+	WORD $0x4fca1984 // fmla v4.2d, v12.2d, v10.d[1]
+	WORD $0x4fca19a5 // fmla v5.2d, v13.2d, v10.d[1]
+	WORD $0x4fcb1986 // fmla v6.2d, v12.2d, v11.d[1]
+	WORD $0x4fcb19a7 // fmla v7.2d, v13.2d, v11.d[1]
+	ADD R5, R4, R4
+	ADD $0x20, R1, R1
+	SUB $0x04, R6, R6
+	CMP $0x04, R6
+	BGE rows4Lanes
+
+rows4LanesEnd:
+rows4Strided:
+	CMP $0x04, R6
 	BLT rows4UnrolledEnd
 	PCALIGN $16
 
@@ -31800,13 +33072,81 @@ rows3:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R5
+	CMP $0x08, R6
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
 	WORD $0x6f00e404 // movi v4.2d, #0
 	WORD $0x6f00e405 // movi v5.2d, #0
+	BNE rows3Strided
+	CMP $0x04, R5
+	BLT rows3LanesEnd
+	PCALIGN $16
+
+rows3Lanes:
+	MOVD 16(R7), R10
+	CMP R10, R9
+	BHS rows3LanesFetched
+	MOVD 24(R7), R10
+
+rows3LanesFetch:
+	MOVW 0(R9), R11
+	WORD $0xf8ab6902 // prfm pldl2keep, [x8, x11]
+	ADD $0x04, R9, R9
+	SUBS $0x01, R10, R10
+	BGT rows3LanesFetch
+
+rows3LanesFetched:
+	WORD $0x3dc00026 // ldr q6, [x1]
+	WORD $0x3ce26827 // ldr q7, [x1, x2]
+	ADD R2<<1, R1, R10
+	WORD $0x3dc00148 // ldr q8, [x10]
+	WORD $0xad402869 // ldp q9, q10, [x3]
+	WORD $0x4fc61120 // fmla v0.2d, v9.2d, v6.d[0]
+	WORD $0x4fc61141 // fmla v1.2d, v10.2d, v6.d[0]
+	WORD $0x4fc71122 // fmla v2.2d, v9.2d, v7.d[0]
+	WORD $0x4fc71143 // fmla v3.2d, v10.2d, v7.d[0]
+	WORD $0x4fc81124 // fmla v4.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81145 // fmla v5.2d, v10.2d, v8.d[0]
+	ADD R4, R3, R3
+	WORD $0xad402869 // ldp q9, q10, [x3]
+	WORD $0x4fc61920 // fmla v0.2d, v9.2d, v6.d[1]
+	WORD $0x4fc61941 // fmla v1.2d, v10.2d, v6.d[1]
+	WORD $0x4fc71922 // fmla v2.2d, v9.2d, v7.d[1]
+	WORD $0x4fc71943 // fmla v3.2d, v10.2d, v7.d[1]
+	WORD $0x4fc81924 // fmla v4.2d, v9.2d, v8.d[1]
+	WORD $0x4fc81945 // fmla v5.2d, v10.2d, v8.d[1]
+	WORD $0x3dc00426 // ldr q6, [x1, #16]
+	ADD R2, R1, R10
+	WORD $0x3dc00547 // ldr q7, [x10, #16]
+	ADD R2<<1, R1, R10
+	WORD $0x3dc00548 // ldr q8, [x10, #16]
+	ADD R4, R3, R3
+	WORD $0xad402869 // ldp q9, q10, [x3]
+	WORD $0x4fc61120 // fmla v0.2d, v9.2d, v6.d[0]
+	WORD $0x4fc61141 // fmla v1.2d, v10.2d, v6.d[0]
+	WORD $0x4fc71122 // fmla v2.2d, v9.2d, v7.d[0]
+	WORD $0x4fc71143 // fmla v3.2d, v10.2d, v7.d[0]
+	WORD $0x4fc81124 // fmla v4.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81145 // fmla v5.2d, v10.2d, v8.d[0]
+	ADD R4, R3, R3
+	WORD $0xad402869 // ldp q9, q10, [x3]
+	WORD $0x4fc61920 // fmla v0.2d, v9.2d, v6.d[1]
+	WORD $0x4fc61941 // fmla v1.2d, v10.2d, v6.d[1]
+	WORD $0x4fc71922 // fmla v2.2d, v9.2d, v7.d[1]
+	WORD $0x4fc71943 // fmla v3.2d, v10.2d, v7.d[1]
+	WORD $0x4fc81924 // fmla v4.2d, v9.2d, v8.d[1]
+	WORD $0x4fc81945 // fmla v5.2d, v10.2d, v8.d[1]
+	ADD R4, R3, R3
+	ADD $0x20, R1, R1
+	SUB $0x04, R5, R5
+	CMP $0x04, R5
+	BGE rows3Lanes
+
+rows3LanesEnd:
+rows3Strided:
+	CMP $0x04, R5
 	BLT rows3UnrolledEnd
 	PCALIGN $16
 
@@ -31944,11 +33284,67 @@ rows2:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R5
+	CMP $0x08, R6
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
+	BNE rows2Strided
+	CMP $0x04, R5
+	BLT rows2LanesEnd
+	PCALIGN $16
+
+rows2Lanes:
+	MOVD 16(R7), R10
+	CMP R10, R9
+	BHS rows2LanesFetched
+	MOVD 24(R7), R10
+
+rows2LanesFetch:
+	MOVW 0(R9), R11
+	WORD $0xf8ab6902 // prfm pldl2keep, [x8, x11]
+	ADD $0x04, R9, R9
+	SUBS $0x01, R10, R10
+	BGT rows2LanesFetch
+
+rows2LanesFetched:
+	WORD $0x3dc00024 // ldr q4, [x1]
+	WORD $0x3ce26825 // ldr q5, [x1, x2]
+	WORD $0xad401c66 // ldp q6, q7, [x3]
+	WORD $0x4fc410c0 // fmla v0.2d, v6.2d, v4.d[0]
+	WORD $0x4fc410e1 // fmla v1.2d, v7.2d, v4.d[0]
+	WORD $0x4fc510c2 // fmla v2.2d, v6.2d, v5.d[0]
+	WORD $0x4fc510e3 // fmla v3.2d, v7.2d, v5.d[0]
+	ADD R4, R3, R3
+	WORD $0xad401c66 // ldp q6, q7, [x3]
+	WORD $0x4fc418c0 // fmla v0.2d, v6.2d, v4.d[1]
+	WORD $0x4fc418e1 // fmla v1.2d, v7.2d, v4.d[1]
+	WORD $0x4fc518c2 // fmla v2.2d, v6.2d, v5.d[1]
+	WORD $0x4fc518e3 // fmla v3.2d, v7.2d, v5.d[1]
+	WORD $0x3dc00424 // ldr q4, [x1, #16]
+	ADD R2, R1, R10
+	WORD $0x3dc00545 // ldr q5, [x10, #16]
+	ADD R4, R3, R3
+	WORD $0xad401c66 // ldp q6, q7, [x3]
+	WORD $0x4fc410c0 // fmla v0.2d, v6.2d, v4.d[0]
+	WORD $0x4fc410e1 // fmla v1.2d, v7.2d, v4.d[0]
+	WORD $0x4fc510c2 // fmla v2.2d, v6.2d, v5.d[0]
+	WORD $0x4fc510e3 // fmla v3.2d, v7.2d, v5.d[0]
+	ADD R4, R3, R3
+	WORD $0xad401c66 // ldp q6, q7, [x3]
+	WORD $0x4fc418c0 // fmla v0.2d, v6.2d, v4.d[1]
+	WORD $0x4fc418e1 // fmla v1.2d, v7.2d, v4.d[1]
+	WORD $0x4fc518c2 // fmla v2.2d, v6.2d, v5.d[1]
+	WORD $0x4fc518e3 // fmla v3.2d, v7.2d, v5.d[1]
+	ADD R4, R3, R3
+	ADD $0x20, R1, R1
+	SUB $0x04, R5, R5
+	CMP $0x04, R5
+	BGE rows2Lanes
+
+rows2LanesEnd:
+rows2Strided:
+	CMP $0x04, R5
 	BLT rows2UnrolledEnd
 	PCALIGN $16
 
@@ -32057,9 +33453,54 @@ rows1:
 	MOVD 80(R0), R6
 	MOVD 0(R6), R7
 	MOVD 8(R6), R8
-	CMP $0x04, R4
+	CMP $0x08, R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
+	BNE rows1Strided
+	CMP $0x04, R4
+	BLT rows1LanesEnd
+	PCALIGN $16
+
+rows1Lanes:
+	MOVD 16(R6), R9
+	CMP R9, R8
+	BHS rows1LanesFetched
+	MOVD 24(R6), R9
+
+rows1LanesFetch:
+	MOVW 0(R8), R10
+	WORD $0xf8aa68e2 // prfm pldl2keep, [x7, x10]
+	ADD $0x04, R8, R8
+	SUBS $0x01, R9, R9
+	BGT rows1LanesFetch
+
+rows1LanesFetched:
+	WORD $0x3dc00022 // ldr q2, [x1]
+	WORD $0xad401043 // ldp q3, q4, [x2]
+	WORD $0x4fc21060 // fmla v0.2d, v3.2d, v2.d[0]
+	WORD $0x4fc21081 // fmla v1.2d, v4.2d, v2.d[0]
+	ADD R3, R2, R2
+	WORD $0xad401043 // ldp q3, q4, [x2]
+	WORD $0x4fc21860 // fmla v0.2d, v3.2d, v2.d[1]
+	WORD $0x4fc21881 // fmla v1.2d, v4.2d, v2.d[1]
+	WORD $0x3dc00422 // ldr q2, [x1, #16]
+	ADD R3, R2, R2
+	WORD $0xad401043 // ldp q3, q4, [x2]
+	WORD $0x4fc21060 // fmla v0.2d, v3.2d, v2.d[0]
+	WORD $0x4fc21081 // fmla v1.2d, v4.2d, v2.d[0]
+	ADD R3, R2, R2
+	WORD $0xad401043 // ldp q3, q4, [x2]
+	WORD $0x4fc21860 // fmla v0.2d, v3.2d, v2.d[1]
+	WORD $0x4fc21881 // fmla v1.2d, v4.2d, v2.d[1]
+	ADD R3, R2, R2
+	ADD $0x20, R1, R1
+	SUB $0x04, R4, R4
+	CMP $0x04, R4
+	BGE rows1Lanes
+
+rows1LanesEnd:
+rows1Strided:
+	CMP $0x04, R4
 	BLT rows1UnrolledEnd
 	PCALIGN $16
 
@@ -32171,7 +33612,7 @@ TEXT ·tile2F64x32(SB), NOSPLIT, $0-8
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R7
+	CMP $0x08, R8
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -32196,6 +33637,159 @@ TEXT ·tile2F64x32(SB), NOSPLIT, $0-8
 	WORD $0x6f00e415 // movi v21.2d, #0
 	WORD $0x6f00e416 // movi v22.2d, #0
 	WORD $0x6f00e417 // movi v23.2d, #0
+	BNE rows6Strided
+	CMP $0x04, R7
+	BLT rows6LanesEnd
+	PCALIGN $16
+
+rows6Lanes:
+	MOVD 16(R9), R12
+	CMP R12, R11
+	BHS rows6LanesFetched
+	MOVD 24(R9), R12
+
+rows6LanesFetch:
+	MOVW 0(R11), R13
+	WORD $0xf8ad6942 // prfm pldl2keep, [x10, x13]
+	ADD $0x04, R11, R11
+	SUBS $0x01, R12, R12
+	BGT rows6LanesFetch
+
+rows6LanesFetched:
+	WORD $0x3dc00038 // ldr q24, [x1]
+	WORD $0x3ce26839 // ldr q25, [x1, x2]
+	ADD R2<<1, R1, R12
+	WORD $0x3dc0019a // ldr q26, [x12]
+	WORD $0x3ce3683b // ldr q27, [x1, x3]
+	WORD $0x3dc0009c // ldr q28, [x4]
+	WORD $0x3ce2689d // ldr q29, [x4, x2]
+	WORD $0xad407cbe // ldp q30, q31, [x5]
+	WORD $0x4fd813c0 // fmla v0.2d, v30.2d, v24.d[0]
+	WORD $0x4fd813e1 // fmla v1.2d, v31.2d, v24.d[0]
+	WORD $0x4fd913c4 // fmla v4.2d, v30.2d, v25.d[0]
+	WORD $0x4fd913e5 // fmla v5.2d, v31.2d, v25.d[0]
+	WORD $0x4fda13c8 // fmla v8.2d, v30.2d, v26.d[0]
+	WORD $0x4fda13e9 // fmla v9.2d, v31.2d, v26.d[0]
+	WORD $0x4fdb13cc // fmla v12.2d, v30.2d, v27.d[0]
+	WORD $0x4fdb13ed // fmla v13.2d, v31.2d, v27.d[0]
+	WORD $0x4fdc13d0 // fmla v16.2d, v30.2d, v28.d[0]
+	WORD $0x4fdc13f1 // fmla v17.2d, v31.2d, v28.d[0]
+	WORD $0x4fdd13d4 // fmla v20.2d, v30.2d, v29.d[0]
+	WORD $0x4fdd13f5 // fmla v21.2d, v31.2d, v29.d[0]
+	WORD $0xad417cbe // ldp q30, q31, [x5, #32]
+	WORD $0x4fd813c2 // fmla v2.2d, v30.2d, v24.d[0]
+	WORD $0x4fd813e3 // fmla v3.2d, v31.2d, v24.d[0]
+	WORD $0x4fd913c6 // fmla v6.2d, v30.2d, v25.d[0]
+	WORD $0x4fd913e7 // fmla v7.2d, v31.2d, v25.d[0]
+	WORD $0x4fda13ca // fmla v10.2d, v30.2d, v26.d[0]
+	WORD $0x4fda13eb // fmla v11.2d, v31.2d, v26.d[0]
+	WORD $0x4fdb13ce // fmla v14.2d, v30.2d, v27.d[0]
+	WORD $0x4fdb13ef // fmla v15.2d, v31.2d, v27.d[0]
+	WORD $0x4fdc13d2 // fmla v18.2d, v30.2d, v28.d[0]
+	WORD $0x4fdc13f3 // fmla v19.2d, v31.2d, v28.d[0]
+	WORD $0x4fdd13d6 // fmla v22.2d, v30.2d, v29.d[0]
+	WORD $0x4fdd13f7 // fmla v23.2d, v31.2d, v29.d[0]
+	ADD R6, R5, R5
+	WORD $0xad407cbe // ldp q30, q31, [x5]
+	WORD $0x4fd81bc0 // fmla v0.2d, v30.2d, v24.d[1]
+	WORD $0x4fd81be1 // fmla v1.2d, v31.2d, v24.d[1]
+	WORD $0x4fd91bc4 // fmla v4.2d, v30.2d, v25.d[1]
+	WORD $0x4fd91be5 // fmla v5.2d, v31.2d, v25.d[1]
+	WORD $0x4fda1bc8 // fmla v8.2d, v30.2d, v26.d[1]
+	WORD $0x4fda1be9 // fmla v9.2d, v31.2d, v26.d[1]
+	WORD $0x4fdb1bcc // fmla v12.2d, v30.2d, v27.d[1]
+	WORD $0x4fdb1bed // fmla v13.2d, v31.2d, v27.d[1]
+	WORD $0x4fdc1bd0 // fmla v16.2d, v30.2d, v28.d[1]
+	WORD $0x4fdc1bf1 // fmla v17.2d, v31.2d, v28.d[1]
+	WORD $0x4fdd1bd4 // fmla v20.2d, v30.2d, v29.d[1]
+	WORD $0x4fdd1bf5 // fmla v21.2d, v31.2d, v29.d[1]
+	WORD $0xad417cbe // ldp q30, q31, [x5, #32]
+	WORD $0x4fd81bc2 // fmla v2.2d, v30.2d, v24.d[1]
+	WORD $0x4fd81be3 // fmla v3.2d, v31.2d, v24.d[1]
+	WORD $0x4fd91bc6 // fmla v6.2d, v30.2d, v25.d[1]
+	WORD $0x4fd91be7 // fmla v7.2d, v31.2d, v25.d[1]
+	WORD $0x4fda1bca // fmla v10.2d, v30.2d, v26.d[1]
+	WORD $0x4fda1beb // fmla v11.2d, v31.2d, v26.d[1]
+	WORD $0x4fdb1bce // fmla v14.2d, v30.2d, v27.d[1]
+	WORD $0x4fdb1bef // fmla v15.2d, v31.2d, v27.d[1]
+	WORD $0x4fdc1bd2 // fmla v18.2d, v30.2d, v28.d[1]
+	WORD $0x4fdc1bf3 // fmla v19.2d, v31.2d, v28.d[1]
+	WORD $0x4fdd1bd6 // fmla v22.2d, v30.2d, v29.d[1]
+	WORD $0x4fdd1bf7 // fmla v23.2d, v31.2d, v29.d[1]
+	WORD $0x3dc00438 // ldr q24, [x1, #16]
+	ADD R2, R1, R12
+	WORD $0x3dc00599 // ldr q25, [x12, #16]
+	ADD R2<<1, R1, R12
+	WORD $0x3dc0059a // ldr q26, [x12, #16]
+	ADD R3, R1, R12
+	WORD $0x3dc0059b // ldr q27, [x12, #16]
+	WORD $0x3dc0049c // ldr q28, [x4, #16]
+	ADD R2, R4, R12
+	WORD $0x3dc0059d // ldr q29, [x12, #16]
+	ADD R6, R5, R5
+	WORD $0xad407cbe // ldp q30, q31, [x5]
+	WORD $0x4fd813c0 // fmla v0.2d, v30.2d, v24.d[0]
+	WORD $0x4fd813e1 // fmla v1.2d, v31.2d, v24.d[0]
+	WORD $0x4fd913c4 // fmla v4.2d, v30.2d, v25.d[0]
+	WORD $0x4fd913e5 // fmla v5.2d, v31.2d, v25.d[0]
+	WORD $0x4fda13c8 // fmla v8.2d, v30.2d, v26.d[0]
+	WORD $0x4fda13e9 // fmla v9.2d, v31.2d, v26.d[0]
+	WORD $0x4fdb13cc // fmla v12.2d, v30.2d, v27.d[0]
+	WORD $0x4fdb13ed // fmla v13.2d, v31.2d, v27.d[0]
+	WORD $0x4fdc13d0 // fmla v16.2d, v30.2d, v28.d[0]
+	WORD $0x4fdc13f1 // fmla v17.2d, v31.2d, v28.d[0]
+	WORD $0x4fdd13d4 // fmla v20.2d, v30.2d, v29.d[0]
+	WORD $0x4fdd13f5 // fmla v21.2d, v31.2d, v29.d[0]
+	WORD $0xad417cbe // ldp q30, q31, [x5, #32]
+	WORD $0x4fd813c2 // fmla v2.2d, v30.2d, v24.d[0]
+	WORD $0x4fd813e3 // fmla v3.2d, v31.2d, v24.d[0]
+	WORD $0x4fd913c6 // fmla v6.2d, v30.2d, v25.d[0]
+	WORD $0x4fd913e7 // fmla v7.2d, v31.2d, v25.d[0]
+	WORD $0x4fda13ca // fmla v10.2d, v30.2d, v26.d[0]
+	WORD $0x4fda13eb // fmla v11.2d, v31.2d, v26.d[0]
+	WORD $0x4fdb13ce // fmla v14.2d, v30.2d, v27.d[0]
+	WORD $0x4fdb13ef // fmla v15.2d, v31.2d, v27.d[0]
+	WORD $0x4fdc13d2 // fmla v18.2d, v30.2d, v28.d[0]
+	WORD $0x4fdc13f3 // fmla v19.2d, v31.2d, v28.d[0]
+	WORD $0x4fdd13d6 // fmla v22.2d, v30.2d, v29.d[0]
+	WORD $0x4fdd13f7 // fmla v23.2d, v31.2d, v29.d[0]
+	ADD R6, R5, R5
+	WORD $0xad407cbe // ldp q30, q31, [x5]
+	WORD $0x4fd81bc0 // fmla v0.2d, v30.2d, v24.d[1]
+	WORD $0x4fd81be1 // fmla v1.2d, v31.2d, v24.d[1]
+	WORD $0x4fd91bc4 // fmla v4.2d, v30.2d, v25.d[1]
+	WORD $0x4fd91be5 // fmla v5.2d, v31.2d, v25.d[1]
+	WORD $0x4fda1bc8 // fmla v8.2d, v30.2d, v26.d[1]
+	WORD $0x4fda1be9 // fmla v9.2d, v31.2d, v26.d[1]
+	WORD $0x4fdb1bcc // fmla v12.2d, v30.2d, v27.d[1]
+	WORD $0x4fdb1bed // fmla v13.2d, v31.2d, v27.d[1]
+	WORD $0x4fdc1bd0 // fmla v16.2d, v30.2d, v28.d[1]
+	WORD $0x4fdc1bf1 // fmla v17.2d, v31.2d, v28.d[1]
+	WORD $0x4fdd1bd4 // fmla v20.2d, v30.2d, v29.d[1]
+	WORD $0x4fdd1bf5 // fmla v21.2d, v31.2d, v29.d[1]
+	WORD $0xad417cbe // ldp q30, q31, [x5, #32]
+	WORD $0x4fd81bc2 // fmla v2.2d, v30.2d, v24.d[1]
+	WORD $0x4fd81be3 // fmla v3.2d, v31.2d, v24.d[1]
+	WORD $0x4fd91bc6 // fmla v6.2d, v30.2d, v25.d[1]
+	WORD $0x4fd91be7 // fmla v7.2d, v31.2d, v25.d[1]
+	WORD $0x4fda1bca // fmla v10.2d, v30.2d, v26.d[1]
+	WORD $0x4fda1beb // fmla v11.2d, v31.2d, v26.d[1]
+	WORD $0x4fdb1bce // fmla v14.2d, v30.2d, v27.d[1]
+	WORD $0x4fdb1bef // fmla v15.2d, v31.2d, v27.d[1]
+	WORD $0x4fdc1bd2 // fmla v18.2d, v30.2d, v28.d[1]
+	WORD $0x4fdc1bf3 // fmla v19.2d, v31.2d, v28.d[1]
+	WORD $0x4fdd1bd6 // fmla v22.2d, v30.2d, v29.d[1]
+	WORD $0x4fdd1bf7 // fmla v23.2d, v31.2d, v29.d[1]
+	ADD R6, R5, R5
+	ADD $0x20, R1, R1
+	ADD $0x20, R4, R4
+	SUB $0x04, R7, R7
+	CMP $0x04, R7
+	BGE rows6Lanes
+
+rows6LanesEnd:
+rows6Strided:
+	CMP $0x04, R7
 	BLT rows6UnrolledEnd
 	PCALIGN $16
 
@@ -32498,7 +34092,7 @@ rows5:
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R7
+	CMP $0x08, R8
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -32519,6 +34113,140 @@ rows5:
 	WORD $0x6f00e411 // movi v17.2d, #0
 	WORD $0x6f00e412 // movi v18.2d, #0
 	WORD $0x6f00e413 // movi v19.2d, #0
+	BNE rows5Strided
+	CMP $0x04, R7
+	BLT rows5LanesEnd
+	PCALIGN $16
+
+rows5Lanes:
+	MOVD 16(R9), R12
+	CMP R12, R11
+	BHS rows5LanesFetched
+	MOVD 24(R9), R12
+
+rows5LanesFetch:
+	MOVW 0(R11), R13
+	WORD $0xf8ad6942 // prfm pldl2keep, [x10, x13]
+	ADD $0x04, R11, R11
+	SUBS $0x01, R12, R12
+	BGT rows5LanesFetch
+
+rows5LanesFetched:
+	WORD $0x3dc00034 // ldr q20, [x1]
+	WORD $0x3ce26835 // ldr q21, [x1, x2]
+	ADD R2<<1, R1, R12
+	WORD $0x3dc00196 // ldr q22, [x12]
+	WORD $0x3ce36837 // ldr q23, [x1, x3]
+	WORD $0x3dc00098 // ldr q24, [x4]
+	WORD $0xad4068b9 // ldp q25, q26, [x5]
+	WORD $0x4fd41320 // fmla v0.2d, v25.2d, v20.d[0]
+	WORD $0x4fd41341 // fmla v1.2d, v26.2d, v20.d[0]
+	WORD $0x4fd51324 // fmla v4.2d, v25.2d, v21.d[0]
+	WORD $0x4fd51345 // fmla v5.2d, v26.2d, v21.d[0]
+	WORD $0x4fd61328 // fmla v8.2d, v25.2d, v22.d[0]
+	WORD $0x4fd61349 // fmla v9.2d, v26.2d, v22.d[0]
+	WORD $0x4fd7132c // fmla v12.2d, v25.2d, v23.d[0]
+	WORD $0x4fd7134d // fmla v13.2d, v26.2d, v23.d[0]
+	WORD $0x4fd81330 // fmla v16.2d, v25.2d, v24.d[0]
+	WORD $0x4fd81351 // fmla v17.2d, v26.2d, v24.d[0]
+	WORD $0xad4168b9 // ldp q25, q26, [x5, #32]
+	WORD $0x4fd41322 // fmla v2.2d, v25.2d, v20.d[0]
+	WORD $0x4fd41343 // fmla v3.2d, v26.2d, v20.d[0]
+	WORD $0x4fd51326 // fmla v6.2d, v25.2d, v21.d[0]
+	WORD $0x4fd51347 // fmla v7.2d, v26.2d, v21.d[0]
+	WORD $0x4fd6132a // fmla v10.2d, v25.2d, v22.d[0]
+	WORD $0x4fd6134b // fmla v11.2d, v26.2d, v22.d[0]
+	WORD $0x4fd7132e // fmla v14.2d, v25.2d, v23.d[0]
+	WORD $0x4fd7134f // fmla v15.2d, v26.2d, v23.d[0]
+	WORD $0x4fd81332 // fmla v18.2d, v25.2d, v24.d[0]
+	WORD $0x4fd81353 // fmla v19.2d, v26.2d, v24.d[0]
+	ADD R6, R5, R5
+	WORD $0xad4068b9 // ldp q25, q26, [x5]
+	WORD $0x4fd41b20 // fmla v0.2d, v25.2d, v20.d[1]
+	WORD $0x4fd41b41 // fmla v1.2d, v26.2d, v20.d[1]
+	WORD $0x4fd51b24 // fmla v4.2d, v25.2d, v21.d[1]
+	WORD $0x4fd51b45 // fmla v5.2d, v26.2d, v21.d[1]
+	WORD $0x4fd61b28 // fmla v8.2d, v25.2d, v22.d[1]
+	WORD $0x4fd61b49 // fmla v9.2d, v26.2d, v22.d[1]
+	WORD $0x4fd71b2c // fmla v12.2d, v25.2d, v23.d[1]
+	WORD $0x4fd71b4d // fmla v13.2d, v26.2d, v23.d[1]
+	WORD $0x4fd81b30 // fmla v16.2d, v25.2d, v24.d[1]
+	WORD $0x4fd81b51 // fmla v17.2d, v26.2d, v24.d[1]
+	WORD $0xad4168b9 // ldp q25, q26, [x5, #32]
+	WORD $0x4fd41b22 // fmla v2.2d, v25.2d, v20.d[1]
+	WORD $0x4fd41b43 // fmla v3.2d, v26.2d, v20.d[1]
+	WORD $0x4fd51b26 // fmla v6.2d, v25.2d, v21.d[1]
+	WORD $0x4fd51b47 // fmla v7.2d, v26.2d, v21.d[1]
+	WORD $0x4fd61b2a // fmla v10.2d, v25.2d, v22.d[1]
+	WORD $0x4fd61b4b // fmla v11.2d, v26.2d, v22.d[1]
+	WORD $0x4fd71b2e // fmla v14.2d, v25.2d, v23.d[1]
+	WORD $0x4fd71b4f // fmla v15.2d, v26.2d, v23.d[1]
+	WORD $0x4fd81b32 // fmla v18.2d, v25.2d, v24.d[1]
+	WORD $0x4fd81b53 // fmla v19.2d, v26.2d, v24.d[1]
+	WORD $0x3dc00434 // ldr q20, [x1, #16]
+	ADD R2, R1, R12
+	WORD $0x3dc00595 // ldr q21, [x12, #16]
+	ADD R2<<1, R1, R12
+	WORD $0x3dc00596 // ldr q22, [x12, #16]
+	ADD R3, R1, R12
+	WORD $0x3dc00597 // ldr q23, [x12, #16]
+	WORD $0x3dc00498 // ldr q24, [x4, #16]
+	ADD R6, R5, R5
+	WORD $0xad4068b9 // ldp q25, q26, [x5]
+	WORD $0x4fd41320 // fmla v0.2d, v25.2d, v20.d[0]
+	WORD $0x4fd41341 // fmla v1.2d, v26.2d, v20.d[0]
+	WORD $0x4fd51324 // fmla v4.2d, v25.2d, v21.d[0]
+	WORD $0x4fd51345 // fmla v5.2d, v26.2d, v21.d[0]
+	WORD $0x4fd61328 // fmla v8.2d, v25.2d, v22.d[0]
+	WORD $0x4fd61349 // fmla v9.2d, v26.2d, v22.d[0]
+	WORD $0x4fd7132c // fmla v12.2d, v25.2d, v23.d[0]
+	WORD $0x4fd7134d // fmla v13.2d, v26.2d, v23.d[0]
+	WORD $0x4fd81330 // fmla v16.2d, v25.2d, v24.d[0]
+	WORD $0x4fd81351 // fmla v17.2d, v26.2d, v24.d[0]
+	WORD $0xad4168b9 // ldp q25, q26, [x5, #32]
+	WORD $0x4fd41322 // fmla v2.2d, v25.2d, v20.d[0]
+	WORD $0x4fd41343 // fmla v3.2d, v26.2d, v20.d[0]
+	WORD $0x4fd51326 // fmla v6.2d, v25.2d, v21.d[0]
+	WORD $0x4fd51347 // fmla v7.2d, v26.2d, v21.d[0]
+	WORD $0x4fd6132a // fmla v10.2d, v25.2d, v22.d[0]
+	WORD $0x4fd6134b // fmla v11.2d, v26.2d, v22.d[0]
+	WORD $0x4fd7132e // fmla v14.2d, v25.2d, v23.d[0]
+	WORD $0x4fd7134f // fmla v15.2d, v26.2d, v23.d[0]
+	WORD $0x4fd81332 // fmla v18.2d, v25.2d, v24.d[0]
+	WORD $0x4fd81353 // fmla v19.2d, v26.2d, v24.d[0]
+	ADD R6, R5, R5
+	WORD $0xad4068b9 // ldp q25, q26, [x5]
+	WORD $0x4fd41b20 // fmla v0.2d, v25.2d, v20.d[1]
+	WORD $0x4fd41b41 // fmla v1.2d, v26.2d, v20.d[1]
+	WORD $0x4fd51b24 // fmla v4.2d, v25.2d, v21.d[1]
+	WORD $0x4fd51b45 // fmla v5.2d, v26.2d, v21.d[1]
+	WORD $0x4fd61b28 // fmla v8.2d, v25.2d, v22.d[1]
+	WORD $0x4fd61b49 // fmla v9.2d, v26.2d, v22.d[1]
+	WORD $0x4fd71b2c // fmla v12.2d, v25.2d, v23.d[1]
+	WORD $0x4fd71b4d // fmla v13.2d, v26.2d, v23.d[1]
+	WORD $0x4fd81b30 // fmla v16.2d, v25.2d, v24.d[1]
+	WORD $0x4fd81b51 // fmla v17.2d, v26.2d, v24.d[1]
+	WORD $0xad4168b9 // ldp q25, q26, [x5, #32]
+	WORD $0x4fd41b22 // fmla v2.2d, v25.2d, v20.d[1]
+	WORD $0x4fd41b43 // fmla v3.2d, v26.2d, v20.d[1]
+	WORD $0x4fd51b26 // fmla v6.2d, v25.2d, v21.d[1]
+	WORD $0x4fd51b47 // fmla v7.2d, v26.2d, v21.d[1]
+	WORD $0x4fd61b2a // fmla v10.2d, v25.2d, v22.d[1]
+	WORD $0x4fd61b4b // fmla v11.2d, v26.2d, v22.d[1]
+	WORD $0x4fd71b2e // fmla v14.2d, v25.2d, v23.d[1]
+	WORD $0x4fd71b4f // fmla v15.2d, v26.2d, v23.d[1]
+	WORD $0x4fd81b32 // fmla v18.2d, v25.2d, v24.d[1]
+	WORD $0x4fd81b53 // fmla v19.2d, v26.2d, v24.d[1]
+	ADD R6, R5, R5
+	ADD $0x20, R1, R1
+	ADD $0x20, R4, R4
+	SUB $0x04, R7, R7
+	CMP $0x04, R7
+	BGE rows5Lanes
+
+rows5LanesEnd:
+rows5Strided:
+	CMP $0x04, R7
 	BLT rows5UnrolledEnd
 	PCALIGN $16
 
@@ -32783,7 +34511,7 @@ rows4:
 	MOVD 80(R0), R8
 	MOVD 0(R8), R9
 	MOVD 8(R8), R10
-	CMP $0x04, R6
+	CMP $0x08, R7
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -32800,6 +34528,121 @@ rows4:
 	WORD $0x6f00e40d // movi v13.2d, #0
 	WORD $0x6f00e40e // movi v14.2d, #0
 	WORD $0x6f00e40f // movi v15.2d, #0
+	BNE rows4Strided
+	CMP $0x04, R6
+	BLT rows4LanesEnd
+	PCALIGN $16
+
+rows4Lanes:
+	MOVD 16(R8), R11
+	CMP R11, R10
+	BHS rows4LanesFetched
+	MOVD 24(R8), R11
+
+rows4LanesFetch:
+	MOVW 0(R10), R12
+	WORD $0xf8ac6922 // prfm pldl2keep, [x9, x12]
+	ADD $0x04, R10, R10
+	SUBS $0x01, R11, R11
+	BGT rows4LanesFetch
+
+rows4LanesFetched:
+	WORD $0x3dc00030 // ldr q16, [x1]
+	WORD $0x3ce26831 // ldr q17, [x1, x2]
+	ADD R2<<1, R1, R11
+	WORD $0x3dc00172 // ldr q18, [x11]
+	WORD $0x3ce36833 // ldr q19, [x1, x3]
+	WORD $0xad405494 // ldp q20, q21, [x4]
+	WORD $0x4fd01280 // fmla v0.2d, v20.2d, v16.d[0]
+	WORD $0x4fd012a1 // fmla v1.2d, v21.2d, v16.d[0]
+	WORD $0x4fd11284 // fmla v4.2d, v20.2d, v17.d[0]
+	WORD $0x4fd112a5 // fmla v5.2d, v21.2d, v17.d[0]
+	WORD $0x4fd21288 // fmla v8.2d, v20.2d, v18.d[0]
+	WORD $0x4fd212a9 // fmla v9.2d, v21.2d, v18.d[0]
+	WORD $0x4fd3128c // fmla v12.2d, v20.2d, v19.d[0]
+	WORD $0x4fd312ad // fmla v13.2d, v21.2d, v19.d[0]
+	WORD $0xad415494 // ldp q20, q21, [x4, #32]
+	WORD $0x4fd01282 // fmla v2.2d, v20.2d, v16.d[0]
+	WORD $0x4fd012a3 // fmla v3.2d, v21.2d, v16.d[0]
+	WORD $0x4fd11286 // fmla v6.2d, v20.2d, v17.d[0]
+	WORD $0x4fd112a7 // fmla v7.2d, v21.2d, v17.d[0]
+	WORD $0x4fd2128a // fmla v10.2d, v20.2d, v18.d[0]
+	WORD $0x4fd212ab // fmla v11.2d, v21.2d, v18.d[0]
+	WORD $0x4fd3128e // fmla v14.2d, v20.2d, v19.d[0]
+	WORD $0x4fd312af // fmla v15.2d, v21.2d, v19.d[0]
+	ADD R5, R4, R4
+	WORD $0xad405494 // ldp q20, q21, [x4]
+	WORD $0x4fd01a80 // fmla v0.2d, v20.2d, v16.d[1]
+	WORD $0x4fd01aa1 // fmla v1.2d, v21.2d, v16.d[1]
+	WORD $0x4fd11a84 // fmla v4.2d, v20.2d, v17.d[1]
+	WORD $0x4fd11aa5 // fmla v5.2d, v21.2d, v17.d[1]
+	WORD $0x4fd21a88 // fmla v8.2d, v20.2d, v18.d[1]
+	WORD $0x4fd21aa9 // fmla v9.2d, v21.2d, v18.d[1]
+	WORD $0x4fd31a8c // fmla v12.2d, v20.2d, v19.d[1]
+	WORD $0x4fd31aad // fmla v13.2d, v21.2d, v19.d[1]
+	WORD $0xad415494 // ldp q20, q21, [x4, #32]
+	WORD $0x4fd01a82 // fmla v2.2d, v20.2d, v16.d[1]
+	WORD $0x4fd01aa3 // fmla v3.2d, v21.2d, v16.d[1]
+	WORD $0x4fd11a86 // fmla v6.2d, v20.2d, v17.d[1]
+	WORD $0x4fd11aa7 // fmla v7.2d, v21.2d, v17.d[1]
+	WORD $0x4fd21a8a // fmla v10.2d, v20.2d, v18.d[1]
+	WORD $0x4fd21aab // fmla v11.2d, v21.2d, v18.d[1]
+	WORD $0x4fd31a8e // fmla v14.2d, v20.2d, v19.d[1]
+	WORD $0x4fd31aaf // fmla v15.2d, v21.2d, v19.d[1]
+	WORD $0x3dc00430 // ldr q16, [x1, #16]
+	ADD R2, R1, R11
+	WORD $0x3dc00571 // ldr q17, [x11, #16]
+	ADD R2<<1, R1, R11
+	WORD $0x3dc00572 // ldr q18, [x11, #16]
+	ADD R3, R1, R11
+	WORD $0x3dc00573 // ldr q19, [x11, #16]
+	ADD R5, R4, R4
+	WORD $0xad405494 // ldp q20, q21, [x4]
+	WORD $0x4fd01280 // fmla v0.2d, v20.2d, v16.d[0]
+	WORD $0x4fd012a1 // fmla v1.2d, v21.2d, v16.d[0]
+	WORD $0x4fd11284 // fmla v4.2d, v20.2d, v17.d[0]
+	WORD $0x4fd112a5 // fmla v5.2d, v21.2d, v17.d[0]
+	WORD $0x4fd21288 // fmla v8.2d, v20.2d, v18.d[0]
+	WORD $0x4fd212a9 // fmla v9.2d, v21.2d, v18.d[0]
+	WORD $0x4fd3128c // fmla v12.2d, v20.2d, v19.d[0]
+	WORD $0x4fd312ad // fmla v13.2d, v21.2d, v19.d[0]
+	WORD $0xad415494 // ldp q20, q21, [x4, #32]
+	WORD $0x4fd01282 // fmla v2.2d, v20.2d, v16.d[0]
+	WORD $0x4fd012a3 // fmla v3.2d, v21.2d, v16.d[0]
+	WORD $0x4fd11286 // fmla v6.2d, v20.2d, v17.d[0]
+	WORD $0x4fd112a7 // fmla v7.2d, v21.2d, v17.d[0]
+	WORD $0x4fd2128a // fmla v10.2d, v20.2d, v18.d[0]
+	WORD $0x4fd212ab // fmla v11.2d, v21.2d, v18.d[0]
+	WORD $0x4fd3128e // fmla v14.2d, v20.2d, v19.d[0]
+	WORD $0x4fd312af // fmla v15.2d, v21.2d, v19.d[0]
+	ADD R5, R4, R4
+	WORD $0xad405494 // ldp q20, q21, [x4]
+	WORD $0x4fd01a80 // fmla v0.2d, v20.2d, v16.d[1]
+	WORD $0x4fd01aa1 // fmla v1.2d, v21.2d, v16.d[1]
+	WORD $0x4fd11a84 // fmla v4.2d, v20.2d, v17.d[1]
+	WORD $0x4fd11aa5 // fmla v5.2d, v21.2d, v17.d[1]
+	WORD $0x4fd21a88 // fmla v8.2d, v20.2d, v18.d[1]
+	WORD $0x4fd21aa9 // fmla v9.2d, v21.2d, v18.d[1]
+	WORD $0x4fd31a8c // fmla v12.2d, v20.2d, v19.d[1]
+	WORD $0x4fd31aad // fmla v13.2d, v21.2d, v19.d[1]
+	WORD $0xad415494 // ldp q20, q21, [x4, #32]
+	WORD $0x4fd01a82 // fmla v2.2d, v20.2d, v16.d[1]
+	WORD $0x4fd01aa3 // fmla v3.2d, v21.2d, v16.d[1]
+	WORD $0x4fd11a86 // fmla v6.2d, v20.2d, v17.d[1]
+	WORD $0x4fd11aa7 // fmla v7.2d, v21.2d, v17.d[1]
+	WORD $0x4fd21a8a // fmla v10.2d, v20.2d, v18.d[1]
+	WORD $0x4fd21aab // fmla v11.2d, v21.2d, v18.d[1]
+	WORD $0x4fd31a8e // fmla v14.2d, v20.2d, v19.d[1]
+	WORD $0x4fd31aaf // fmla v15.2d, v21.2d, v19.d[1]
+	ADD R5, R4, R4
+	ADD $0x20, R1, R1
+	SUB $0x04, R6, R6
+	CMP $0x04, R6
+	BGE rows4Lanes
+
+rows4LanesEnd:
+rows4Strided:
+	CMP $0x04, R6
 	BLT rows4UnrolledEnd
 	PCALIGN $16
 
@@ -33022,7 +34865,7 @@ rows3:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R5
+	CMP $0x08, R6
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -33035,6 +34878,102 @@ rows3:
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e40b // movi v11.2d, #0
+	BNE rows3Strided
+	CMP $0x04, R5
+	BLT rows3LanesEnd
+	PCALIGN $16
+
+rows3Lanes:
+	MOVD 16(R7), R10
+	CMP R10, R9
+	BHS rows3LanesFetched
+	MOVD 24(R7), R10
+
+rows3LanesFetch:
+	MOVW 0(R9), R11
+	WORD $0xf8ab6902 // prfm pldl2keep, [x8, x11]
+	ADD $0x04, R9, R9
+	SUBS $0x01, R10, R10
+	BGT rows3LanesFetch
+
+rows3LanesFetched:
+	WORD $0x3dc0002c // ldr q12, [x1]
+	WORD $0x3ce2682d // ldr q13, [x1, x2]
+	ADD R2<<1, R1, R10
+	WORD $0x3dc0014e // ldr q14, [x10]
+	WORD $0xad40406f // ldp q15, q16, [x3]
+	WORD $0x4fcc11e0 // fmla v0.2d, v15.2d, v12.d[0]
+	WORD $0x4fcc1201 // fmla v1.2d, v16.2d, v12.d[0]
+	WORD $0x4fcd11e4 // fmla v4.2d, v15.2d, v13.d[0]
+	WORD $0x4fcd1205 // fmla v5.2d, v16.2d, v13.d[0]
+	WORD $0x4fce11e8 // fmla v8.2d, v15.2d, v14.d[0]
+	WORD $0x4fce1209 // fmla v9.2d, v16.2d, v14.d[0]
+	WORD $0xad41406f // ldp q15, q16, [x3, #32]
+	WORD $0x4fcc11e2 // fmla v2.2d, v15.2d, v12.d[0]
+	WORD $0x4fcc1203 // fmla v3.2d, v16.2d, v12.d[0]
+	WORD $0x4fcd11e6 // fmla v6.2d, v15.2d, v13.d[0]
+	WORD $0x4fcd1207 // fmla v7.2d, v16.2d, v13.d[0]
+	WORD $0x4fce11ea // fmla v10.2d, v15.2d, v14.d[0]
+	WORD $0x4fce120b // fmla v11.2d, v16.2d, v14.d[0]
+	ADD R4, R3, R3
+	WORD $0xad40406f // ldp q15, q16, [x3]
+	WORD $0x4fcc19e0 // fmla v0.2d, v15.2d, v12.d[1]
+	WORD $0x4fcc1a01 // fmla v1.2d, v16.2d, v12.d[1]
+	WORD $0x4fcd19e4 // fmla v4.2d, v15.2d, v13.d[1]
+	WORD $0x4fcd1a05 // fmla v5.2d, v16.2d, v13.d[1]
+	WORD $0x4fce19e8 // fmla v8.2d, v15.2d, v14.d[1]
+	WORD $0x4fce1a09 // fmla v9.2d, v16.2d, v14.d[1]
+	WORD $0xad41406f // ldp q15, q16, [x3, #32]
+	WORD $0x4fcc19e2 // fmla v2.2d, v15.2d, v12.d[1]
+	WORD $0x4fcc1a03 // fmla v3.2d, v16.2d, v12.d[1]
+	WORD $0x4fcd19e6 // fmla v6.2d, v15.2d, v13.d[1]
+	WORD $0x4fcd1a07 // fmla v7.2d, v16.2d, v13.d[1]
+	WORD $0x4fce19ea // fmla v10.2d, v15.2d, v14.d[1]
+	WORD $0x4fce1a0b // fmla v11.2d, v16.2d, v14.d[1]
+	WORD $0x3dc0042c // ldr q12, [x1, #16]
+	ADD R2, R1, R10
+	WORD $0x3dc0054d // ldr q13, [x10, #16]
+	ADD R2<<1, R1, R10
+	WORD $0x3dc0054e // ldr q14, [x10, #16]
+	ADD R4, R3, R3
+	WORD $0xad40406f // ldp q15, q16, [x3]
+	WORD $0x4fcc11e0 // fmla v0.2d, v15.2d, v12.d[0]
+	WORD $0x4fcc1201 // fmla v1.2d, v16.2d, v12.d[0]
+	WORD $0x4fcd11e4 // fmla v4.2d, v15.2d, v13.d[0]
+	WORD $0x4fcd1205 // fmla v5.2d, v16.2d, v13.d[0]
+	WORD $0x4fce11e8 // fmla v8.2d, v15.2d, v14.d[0]
+	WORD $0x4fce1209 // fmla v9.2d, v16.2d, v14.d[0]
+	WORD $0xad41406f // ldp q15, q16, [x3, #32]
+	WORD $0x4fcc11e2 // fmla v2.2d, v15.2d, v12.d[0]
+	WORD $0x4fcc1203 // fmla v3.2d, v16.2d, v12.d[0]
+	WORD $0x4fcd11e6 // fmla v6.2d, v15.2d, v13.d[0]
+	WORD $0x4fcd1207 // fmla v7.2d, v16.2d, v13.d[0]
+	WORD $0x4fce11ea // fmla v10.2d, v15.2d, v14.d[0]
+	WORD $0x4fce120b // fmla v11.2d, v16.2d, v14.d[0]
+	ADD R4, R3, R3
+	WORD $0xad40406f // ldp q15, q16, [x3]
+	WORD $0x4fcc19e0 // fmla v0.2d, v15.2d, v12.d[1]
+	WORD $0x4fcc1a01 // fmla v1.2d, v16.2d, v12.d[1]
+	WORD $0x4fcd19e4 // fmla v4.2d, v15.2d, v13.d[1]
+	WORD $0x4fcd1a05 // fmla v5.2d, v16.2d, v13.d[1]
+	WORD $0x4fce19e8 // fmla v8.2d, v15.2d, v14.d[1]
+	WORD $0x4fce1a09 // fmla v9.2d, v16.2d, v14.d[1]
+	WORD $0xad41406f // ldp q15, q16, [x3, #32]
+	WORD $0x4fcc19e2 // fmla v2.2d, v15.2d, v12.d[1]
+	WORD $0x4fcc1a03 // fmla v3.2d, v16.2d, v12.d[1]
+	WORD $0x4fcd19e6 // fmla v6.2d, v15.2d, v13.d[1]
+	WORD $0x4fcd1a07 // fmla v7.2d, v16.2d, v13.d[1]
+	WORD $0x4fce19ea // fmla v10.2d, v15.2d, v14.d[1]
+	WORD $0x4fce1a0b // fmla v11.2d, v16.2d, v14.d[1]
+	ADD R4, R3, R3
+	ADD $0x20, R1, R1
+	SUB $0x04, R5, R5
+	CMP $0x04, R5
+	BGE rows3Lanes
+
+rows3LanesEnd:
+rows3Strided:
+	CMP $0x04, R5
 	BLT rows3UnrolledEnd
 	PCALIGN $16
 
@@ -33219,7 +35158,7 @@ rows2:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R5
+	CMP $0x08, R6
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -33228,6 +35167,82 @@ rows2:
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
+	BNE rows2Strided
+	CMP $0x04, R5
+	BLT rows2LanesEnd
+	PCALIGN $16
+
+rows2Lanes:
+	MOVD 16(R7), R10
+	CMP R10, R9
+	BHS rows2LanesFetched
+	MOVD 24(R7), R10
+
+rows2LanesFetch:
+	MOVW 0(R9), R11
+	WORD $0xf8ab6902 // prfm pldl2keep, [x8, x11]
+	ADD $0x04, R9, R9
+	SUBS $0x01, R10, R10
+	BGT rows2LanesFetch
+
+rows2LanesFetched:
+	WORD $0x3dc00028 // ldr q8, [x1]
+	WORD $0x3ce26829 // ldr q9, [x1, x2]
+	WORD $0xad402c6a // ldp q10, q11, [x3]
+	WORD $0x4fc81140 // fmla v0.2d, v10.2d, v8.d[0]
+	WORD $0x4fc81161 // fmla v1.2d, v11.2d, v8.d[0]
+	WORD $0x4fc91144 // fmla v4.2d, v10.2d, v9.d[0]
+	WORD $0x4fc91165 // fmla v5.2d, v11.2d, v9.d[0]
+	WORD $0xad412c6a // ldp q10, q11, [x3, #32]
+	WORD $0x4fc81142 // fmla v2.2d, v10.2d, v8.d[0]
+	WORD $0x4fc81163 // fmla v3.2d, v11.2d, v8.d[0]
+	WORD $0x4fc91146 // fmla v6.2d, v10.2d, v9.d[0]
+	WORD $0x4fc91167 // fmla v7.2d, v11.2d, v9.d[0]
+	ADD R4, R3, R3
+	WORD $0xad402c6a // ldp q10, q11, [x3]
+	WORD $0x4fc81940 // fmla v0.2d, v10.2d, v8.d[1]
+	WORD $0x4fc81961 // fmla v1.2d, v11.2d, v8.d[1]
+	WORD $0x4fc91944 // fmla v4.2d, v10.2d, v9.d[1]
+	WORD $0x4fc91965 // fmla v5.2d, v11.2d, v9.d[1]
+	WORD $0xad412c6a // ldp q10, q11, [x3, #32]
+	WORD $0x4fc81942 // fmla v2.2d, v10.2d, v8.d[1]
+	WORD $0x4fc81963 // fmla v3.2d, v11.2d, v8.d[1]
+	WORD $0x4fc91946 // fmla v6.2d, v10.2d, v9.d[1]
+	WORD $0x4fc91967 // fmla v7.2d, v11.2d, v9.d[1]
+	WORD $0x3dc00428 // ldr q8, [x1, #16]
+	ADD R2, R1, R10
+	WORD $0x3dc00549 // ldr q9, [x10, #16]
+	ADD R4, R3, R3
+	WORD $0xad402c6a // ldp q10, q11, [x3]
+	WORD $0x4fc81140 // fmla v0.2d, v10.2d, v8.d[0]
+	WORD $0x4fc81161 // fmla v1.2d, v11.2d, v8.d[0]
+	WORD $0x4fc91144 // fmla v4.2d, v10.2d, v9.d[0]
+	WORD $0x4fc91165 // fmla v5.2d, v11.2d, v9.d[0]
+	WORD $0xad412c6a // ldp q10, q11, [x3, #32]
+	WORD $0x4fc81142 // fmla v2.2d, v10.2d, v8.d[0]
+	WORD $0x4fc81163 // fmla v3.2d, v11.2d, v8.d[0]
+	WORD $0x4fc91146 // fmla v6.2d, v10.2d, v9.d[0]
+	WORD $0x4fc91167 // fmla v7.2d, v11.2d, v9.d[0]
+	ADD R4, R3, R3
+	WORD $0xad402c6a // ldp q10, q11, [x3]
+	WORD $0x4fc81940 // fmla v0.2d, v10.2d, v8.d[1]
+	WORD $0x4fc81961 // fmla v1.2d, v11.2d, v8.d[1]
+	WORD $0x4fc91944 // fmla v4.2d, v10.2d, v9.d[1]
+	WORD $0x4fc91965 // fmla v5.2d, v11.2d, v9.d[1]
+	WORD $0xad412c6a // ldp q10, q11, [x3, #32]
+	WORD $0x4fc81942 // fmla v2.2d, v10.2d, v8.d[1]
+	WORD $0x4fc81963 // fmla v3.2d, v11.2d, v8.d[1]
+	WORD $0x4fc91946 // fmla v6.2d, v10.2d, v9.d[1]
+	WORD $0x4fc91967 // fmla v7.2d, v11.2d, v9.d[1]
+	ADD R4, R3, R3
+	ADD $0x20, R1, R1
+	SUB $0x04, R5, R5
+	CMP $0x04, R5
+	BGE rows2Lanes
+
+rows2LanesEnd:
+rows2Strided:
+	CMP $0x04, R5
 	BLT rows2UnrolledEnd
 	PCALIGN $16
 
@@ -33369,11 +35384,68 @@ rows1:
 	MOVD 80(R0), R6
 	MOVD 0(R6), R7
 	MOVD 8(R6), R8
-	CMP $0x04, R4
+	CMP $0x08, R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
+	BNE rows1Strided
+	CMP $0x04, R4
+	BLT rows1LanesEnd
+	PCALIGN $16
+
+rows1Lanes:
+	MOVD 16(R6), R9
+	CMP R9, R8
+	BHS rows1LanesFetched
+	MOVD 24(R6), R9
+
+rows1LanesFetch:
+	MOVW 0(R8), R10
+	WORD $0xf8aa68e2 // prfm pldl2keep, [x7, x10]
+	ADD $0x04, R8, R8
+	SUBS $0x01, R9, R9
+	BGT rows1LanesFetch
+
+rows1LanesFetched:
+	WORD $0x3dc00024 // ldr q4, [x1]
+	WORD $0xad401845 // ldp q5, q6, [x2]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	WORD $0xad411845 // ldp q5, q6, [x2, #32]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	ADD R3, R2, R2
+	WORD $0xad401845 // ldp q5, q6, [x2]
+	WORD $0x4fc418a0 // fmla v0.2d, v5.2d, v4.d[1]
+	WORD $0x4fc418c1 // fmla v1.2d, v6.2d, v4.d[1]
+	WORD $0xad411845 // ldp q5, q6, [x2, #32]
+	WORD $0x4fc418a2 // fmla v2.2d, v5.2d, v4.d[1]
+	WORD $0x4fc418c3 // fmla v3.2d, v6.2d, v4.d[1]
+	WORD $0x3dc00424 // ldr q4, [x1, #16]
+	ADD R3, R2, R2
+	WORD $0xad401845 // ldp q5, q6, [x2]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	WORD $0xad411845 // ldp q5, q6, [x2, #32]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	ADD R3, R2, R2
+	WORD $0xad401845 // ldp q5, q6, [x2]
+	WORD $0x4fc418a0 // fmla v0.2d, v5.2d, v4.d[1]
+	WORD $0x4fc418c1 // fmla v1.2d, v6.2d, v4.d[1]
+	WORD $0xad411845 // ldp q5, q6, [x2, #32]
+	WORD $0x4fc418a2 // fmla v2.2d, v5.2d, v4.d[1]
+	WORD $0x4fc418c3 // fmla v3.2d, v6.2d, v4.d[1]
+	ADD R3, R2, R2
+	ADD $0x20, R1, R1
+	SUB $0x04, R4, R4
+	CMP $0x04, R4
+	BGE rows1Lanes
+
+rows1LanesEnd:
+rows1Strided:
+	CMP $0x04, R4
 	BLT rows1UnrolledEnd
 	PCALIGN $16
 
@@ -36616,8 +38688,7 @@ fetched:
 	WORD $0x6e613a10 // shll2 v16.4s, v16.8h, #16
 	WORD $0x6e28de31 // fmul v17.4s, v17.4s, v8.4s
 	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	ADD R2, R1, R9
-	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x3ce26832 // ldr q18, [x1, x2]
 	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
 	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
 	WORD $0x4e33cd31 // fmla v17.4s, v9.4s, v19.4s
@@ -36628,8 +38699,7 @@ fetched:
 	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
 	WORD $0x4e33cd51 // fmla v17.4s, v10.4s, v19.4s
 	WORD $0x4e32cc50 // fmla v16.4s, v2.4s, v18.4s
-	ADD R3, R1, R9
-	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x3ce36832 // ldr q18, [x1, x3]
 	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
 	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
 	WORD $0x4e33cd71 // fmla v17.4s, v11.4s, v19.4s
@@ -36639,8 +38709,7 @@ fetched:
 	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
 	WORD $0x4e33cd91 // fmla v17.4s, v12.4s, v19.4s
 	WORD $0x4e32cc90 // fmla v16.4s, v4.4s, v18.4s
-	ADD R2, R4, R9
-	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x3ce26892 // ldr q18, [x4, x2]
 	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
 	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
 	WORD $0x4e33cdb1 // fmla v17.4s, v13.4s, v19.4s
@@ -36651,8 +38720,7 @@ fetched:
 	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
 	WORD $0x4e33cdd1 // fmla v17.4s, v14.4s, v19.4s
 	WORD $0x4e32ccd0 // fmla v16.4s, v6.4s, v18.4s
-	ADD R3, R4, R9
-	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x3ce36892 // ldr q18, [x4, x3]
 	WORD $0x2e613a53 // shll v19.4s, v18.4h, #16
 	WORD $0x6e613a52 // shll2 v18.4s, v18.8h, #16
 	WORD $0x4e33cdf1 // fmla v17.4s, v15.4s, v19.4s
@@ -36884,8 +38952,7 @@ rows3Lines:
 	WORD $0x4e3fcf90 // fmla v16.4s, v28.4s, v31.4s
 	WORD $0x4e3ecfb1 // fmla v17.4s, v29.4s, v30.4s
 	WORD $0xf98000c2 // prfm pldl2keep, [x6]
-	ADD R2, R1, R10
-	WORD $0x3dc0015e // ldr q30, [x10]
+	WORD $0x3ce2683e // ldr q30, [x1, x2]
 	WORD $0x2e613bdf // shll v31.4s, v30.4h, #16
 	WORD $0x6e613bde // shll2 v30.4s, v30.8h, #16
 	WORD $0x4e3fcf02 // fmla v2.4s, v24.4s, v31.4s
@@ -36907,8 +38974,7 @@ rows3Lines:
 	WORD $0x4e3ecfb5 // fmla v21.4s, v29.4s, v30.4s
 	ADD R2<<1, R6, R10
 	WORD $0xf9800142 // prfm pldl2keep, [x10]
-	ADD R3, R1, R10
-	WORD $0x3dc0015e // ldr q30, [x10]
+	WORD $0x3ce3683e // ldr q30, [x1, x3]
 	WORD $0x2e613bdf // shll v31.4s, v30.4h, #16
 	WORD $0x6e613bde // shll2 v30.4s, v30.8h, #16
 	WORD $0x4e3fcf06 // fmla v6.4s, v24.4s, v31.4s
@@ -37193,8 +39259,7 @@ rows2Lines:
 	WORD $0x4e35ce48 // fmla v8.4s, v18.4s, v21.4s
 	WORD $0x4e34ce69 // fmla v9.4s, v19.4s, v20.4s
 	WORD $0xf98000c2 // prfm pldl2keep, [x6]
-	ADD R2, R1, R10
-	WORD $0x3dc00154 // ldr q20, [x10]
+	WORD $0x3ce26834 // ldr q20, [x1, x2]
 	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
 	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
 	WORD $0x4e35ce02 // fmla v2.4s, v16.4s, v21.4s
@@ -37212,8 +39277,7 @@ rows2Lines:
 	WORD $0x4e34ce6d // fmla v13.4s, v19.4s, v20.4s
 	ADD R2<<1, R6, R10
 	WORD $0xf9800142 // prfm pldl2keep, [x10]
-	ADD R3, R1, R10
-	WORD $0x3dc00154 // ldr q20, [x10]
+	WORD $0x3ce36834 // ldr q20, [x1, x3]
 	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
 	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
 	WORD $0x4e35ce06 // fmla v6.4s, v16.4s, v21.4s
@@ -37425,8 +39489,7 @@ rows1Lines:
 	WORD $0x4e2bcd00 // fmla v0.4s, v8.4s, v11.4s
 	WORD $0x4e2acd21 // fmla v1.4s, v9.4s, v10.4s
 	WORD $0xf98000c2 // prfm pldl2keep, [x6]
-	ADD R2, R1, R9
-	WORD $0x3dc0012a // ldr q10, [x9]
+	WORD $0x3ce2682a // ldr q10, [x1, x2]
 	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
 	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
 	WORD $0x4e2bcd02 // fmla v2.4s, v8.4s, v11.4s
@@ -37440,8 +39503,7 @@ rows1Lines:
 	WORD $0x4e2acd25 // fmla v5.4s, v9.4s, v10.4s
 	ADD R2<<1, R6, R9
 	WORD $0xf9800122 // prfm pldl2keep, [x9]
-	ADD R3, R1, R9
-	WORD $0x3dc0012a // ldr q10, [x9]
+	WORD $0x3ce3682a // ldr q10, [x1, x3]
 	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
 	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
 	WORD $0x4e2bcd06 // fmla v6.4s, v8.4s, v11.4s
@@ -37658,26 +39720,26 @@ squareFetch:
 squareFetched:
 	WORD $0x3dc00040 // ldr q0, [x2]
 	WORD $0x3dc00441 // ldr q1, [x2, #16]
+	WORD $0x3ce36842 // ldr q2, [x2, x3]
 	ADD R3, R2, R10
-	WORD $0x3dc00142 // ldr q2, [x10]
 	WORD $0x3dc00543 // ldr q3, [x10, #16]
 	ADD R3<<1, R2, R10
 	WORD $0x3dc00144 // ldr q4, [x10]
 	WORD $0x3dc00545 // ldr q5, [x10, #16]
+	WORD $0x3ce46846 // ldr q6, [x2, x4]
 	ADD R4, R2, R10
-	WORD $0x3dc00146 // ldr q6, [x10]
 	WORD $0x3dc00547 // ldr q7, [x10, #16]
 	ADD R3<<2, R2, R10
 	WORD $0x3dc00148 // ldr q8, [x10]
 	WORD $0x3dc00549 // ldr q9, [x10, #16]
+	WORD $0x3ce3694a // ldr q10, [x10, x3]
 	ADD R3, R10, R11
-	WORD $0x3dc0016a // ldr q10, [x11]
 	WORD $0x3dc0056b // ldr q11, [x11, #16]
 	ADD R3<<1, R10, R11
 	WORD $0x3dc0016c // ldr q12, [x11]
 	WORD $0x3dc0056d // ldr q13, [x11, #16]
+	WORD $0x3ce4694e // ldr q14, [x10, x4]
 	ADD R4, R10, R10
-	WORD $0x3dc0014e // ldr q14, [x10]
 	WORD $0x3dc0054f // ldr q15, [x10, #16]
 	WORD $0x4e823810 // zip1 v16.4s, v0.4s, v2.4s
 	WORD $0x4e8a3911 // zip1 v17.4s, v8.4s, v10.4s
@@ -40333,8 +42395,7 @@ fetched:
 	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
 	WORD $0x6e28de31 // fmul v17.4s, v17.4s, v8.4s
 	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	ADD R2, R1, R9
-	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x3ce26832 // ldr q18, [x1, x2]
 	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
 	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
 	WORD $0x4e33cd31 // fmla v17.4s, v9.4s, v19.4s
@@ -40345,8 +42406,7 @@ fetched:
 	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
 	WORD $0x4e33cd51 // fmla v17.4s, v10.4s, v19.4s
 	WORD $0x4e32cc50 // fmla v16.4s, v2.4s, v18.4s
-	ADD R3, R1, R9
-	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x3ce36832 // ldr q18, [x1, x3]
 	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
 	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
 	WORD $0x4e33cd71 // fmla v17.4s, v11.4s, v19.4s
@@ -40356,8 +42416,7 @@ fetched:
 	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
 	WORD $0x4e33cd91 // fmla v17.4s, v12.4s, v19.4s
 	WORD $0x4e32cc90 // fmla v16.4s, v4.4s, v18.4s
-	ADD R2, R4, R9
-	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x3ce26892 // ldr q18, [x4, x2]
 	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
 	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
 	WORD $0x4e33cdb1 // fmla v17.4s, v13.4s, v19.4s
@@ -40368,8 +42427,7 @@ fetched:
 	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
 	WORD $0x4e33cdd1 // fmla v17.4s, v14.4s, v19.4s
 	WORD $0x4e32ccd0 // fmla v16.4s, v6.4s, v18.4s
-	ADD R3, R4, R9
-	WORD $0x3dc00132 // ldr q18, [x9]
+	WORD $0x3ce36892 // ldr q18, [x4, x3]
 	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
 	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
 	WORD $0x4e33cdf1 // fmla v17.4s, v15.4s, v19.4s
@@ -40601,8 +42659,7 @@ rows3Lines:
 	WORD $0x4e3fcf90 // fmla v16.4s, v28.4s, v31.4s
 	WORD $0x4e3ecfb1 // fmla v17.4s, v29.4s, v30.4s
 	WORD $0xf98000c2 // prfm pldl2keep, [x6]
-	ADD R2, R1, R10
-	WORD $0x3dc0015e // ldr q30, [x10]
+	WORD $0x3ce2683e // ldr q30, [x1, x2]
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4e3fcf02 // fmla v2.4s, v24.4s, v31.4s
@@ -40624,8 +42681,7 @@ rows3Lines:
 	WORD $0x4e3ecfb5 // fmla v21.4s, v29.4s, v30.4s
 	ADD R2<<1, R6, R10
 	WORD $0xf9800142 // prfm pldl2keep, [x10]
-	ADD R3, R1, R10
-	WORD $0x3dc0015e // ldr q30, [x10]
+	WORD $0x3ce3683e // ldr q30, [x1, x3]
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4e3fcf06 // fmla v6.4s, v24.4s, v31.4s
@@ -40910,8 +42966,7 @@ rows2Lines:
 	WORD $0x4e35ce48 // fmla v8.4s, v18.4s, v21.4s
 	WORD $0x4e34ce69 // fmla v9.4s, v19.4s, v20.4s
 	WORD $0xf98000c2 // prfm pldl2keep, [x6]
-	ADD R2, R1, R10
-	WORD $0x3dc00154 // ldr q20, [x10]
+	WORD $0x3ce26834 // ldr q20, [x1, x2]
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4e35ce02 // fmla v2.4s, v16.4s, v21.4s
@@ -40929,8 +42984,7 @@ rows2Lines:
 	WORD $0x4e34ce6d // fmla v13.4s, v19.4s, v20.4s
 	ADD R2<<1, R6, R10
 	WORD $0xf9800142 // prfm pldl2keep, [x10]
-	ADD R3, R1, R10
-	WORD $0x3dc00154 // ldr q20, [x10]
+	WORD $0x3ce36834 // ldr q20, [x1, x3]
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4e35ce06 // fmla v6.4s, v16.4s, v21.4s
@@ -41142,8 +43196,7 @@ rows1Lines:
 	WORD $0x4e2bcd00 // fmla v0.4s, v8.4s, v11.4s
 	WORD $0x4e2acd21 // fmla v1.4s, v9.4s, v10.4s
 	WORD $0xf98000c2 // prfm pldl2keep, [x6]
-	ADD R2, R1, R9
-	WORD $0x3dc0012a // ldr q10, [x9]
+	WORD $0x3ce2682a // ldr q10, [x1, x2]
 	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
 	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
 	WORD $0x4e2bcd02 // fmla v2.4s, v8.4s, v11.4s
@@ -41157,8 +43210,7 @@ rows1Lines:
 	WORD $0x4e2acd25 // fmla v5.4s, v9.4s, v10.4s
 	ADD R2<<1, R6, R9
 	WORD $0xf9800122 // prfm pldl2keep, [x9]
-	ADD R3, R1, R9
-	WORD $0x3dc0012a // ldr q10, [x9]
+	WORD $0x3ce3682a // ldr q10, [x1, x3]
 	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
 	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
 	WORD $0x4e2bcd06 // fmla v6.4s, v8.4s, v11.4s
@@ -41375,26 +43427,26 @@ squareFetch:
 squareFetched:
 	WORD $0x3dc00040 // ldr q0, [x2]
 	WORD $0x3dc00441 // ldr q1, [x2, #16]
+	WORD $0x3ce36842 // ldr q2, [x2, x3]
 	ADD R3, R2, R10
-	WORD $0x3dc00142 // ldr q2, [x10]
 	WORD $0x3dc00543 // ldr q3, [x10, #16]
 	ADD R3<<1, R2, R10
 	WORD $0x3dc00144 // ldr q4, [x10]
 	WORD $0x3dc00545 // ldr q5, [x10, #16]
+	WORD $0x3ce46846 // ldr q6, [x2, x4]
 	ADD R4, R2, R10
-	WORD $0x3dc00146 // ldr q6, [x10]
 	WORD $0x3dc00547 // ldr q7, [x10, #16]
 	ADD R3<<2, R2, R10
 	WORD $0x3dc00148 // ldr q8, [x10]
 	WORD $0x3dc00549 // ldr q9, [x10, #16]
+	WORD $0x3ce3694a // ldr q10, [x10, x3]
 	ADD R3, R10, R11
-	WORD $0x3dc0016a // ldr q10, [x11]
 	WORD $0x3dc0056b // ldr q11, [x11, #16]
 	ADD R3<<1, R10, R11
 	WORD $0x3dc0016c // ldr q12, [x11]
 	WORD $0x3dc0056d // ldr q13, [x11, #16]
+	WORD $0x3ce4694e // ldr q14, [x10, x4]
 	ADD R4, R10, R10
-	WORD $0x3dc0014e // ldr q14, [x10]
 	WORD $0x3dc0054f // ldr q15, [x10, #16]
 	WORD $0x4e823810 // zip1 v16.4s, v0.4s, v2.4s
 	WORD $0x4e8a3911 // zip1 v17.4s, v8.4s, v10.4s
@@ -41728,18 +43780,14 @@ block:
 	ADD $0x20, R11, R11
 	WORD $0x3dc000c0 // ldr q0, [x6]
 	WORD $0x3dc00101 // ldr q1, [x8]
-	ADD R1, R6, R12
-	WORD $0x3dc00182 // ldr q2, [x12]
-	ADD R1, R8, R12
-	WORD $0x3dc00183 // ldr q3, [x12]
+	WORD $0x3ce168c2 // ldr q2, [x6, x1]
+	WORD $0x3ce16903 // ldr q3, [x8, x1]
 	ADD R1<<1, R6, R12
 	WORD $0x3dc00184 // ldr q4, [x12]
 	ADD R1<<1, R8, R12
 	WORD $0x3dc00185 // ldr q5, [x12]
-	ADD R7, R6, R12
-	WORD $0x3dc00186 // ldr q6, [x12]
-	ADD R7, R8, R12
-	WORD $0x3dc00187 // ldr q7, [x12]
+	WORD $0x3ce768c6 // ldr q6, [x6, x7]
+	WORD $0x3ce76907 // ldr q7, [x8, x7]
 	WORD $0x4e823808 // zip1 v8.4s, v0.4s, v2.4s
 	WORD $0x4e833829 // zip1 v9.4s, v1.4s, v3.4s
 	WORD $0x4e86388a // zip1 v10.4s, v4.4s, v6.4s
@@ -42603,100 +44651,64 @@ run:
 	PCALIGN $16
 
 unrolled:
-	WORD $0xad40342c // ldp q12, q13, [x1]
-	WORD $0xbc6c68ae // ldr s14, [x5, x12]
-	WORD $0x4f8e1180 // fmla v0.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a1 // fmla v1.4s, v13.4s, v14.s[0]
-	WORD $0xbc6c68ce // ldr s14, [x6, x12]
-	WORD $0x4f8e1182 // fmla v2.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a3 // fmla v3.4s, v13.4s, v14.s[0]
-	WORD $0xbc6c68ee // ldr s14, [x7, x12]
-	WORD $0x4f8e1184 // fmla v4.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a5 // fmla v5.4s, v13.4s, v14.s[0]
-	WORD $0xbc6c690e // ldr s14, [x8, x12]
-	WORD $0x4f8e1186 // fmla v6.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a7 // fmla v7.4s, v13.4s, v14.s[0]
-	WORD $0xbc6c692e // ldr s14, [x9, x12]
-	WORD $0x4f8e1188 // fmla v8.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a9 // fmla v9.4s, v13.4s, v14.s[0]
-	WORD $0xbc6c694e // ldr s14, [x10, x12]
-	WORD $0x4f8e118a // fmla v10.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11ab // fmla v11.4s, v13.4s, v14.s[0]
-	WORD $0xad41342c // ldp q12, q13, [x1, #32]
-	ADD R12, R5, R13
-	WORD $0xbd4005ae // ldr s14, [x13, #4]
-	WORD $0x4f8e1180 // fmla v0.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a1 // fmla v1.4s, v13.4s, v14.s[0]
-	ADD R12, R6, R13
-	WORD $0xbd4005ae // ldr s14, [x13, #4]
-	WORD $0x4f8e1182 // fmla v2.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a3 // fmla v3.4s, v13.4s, v14.s[0]
-	ADD R12, R7, R13
-	WORD $0xbd4005ae // ldr s14, [x13, #4]
-	WORD $0x4f8e1184 // fmla v4.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a5 // fmla v5.4s, v13.4s, v14.s[0]
-	ADD R12, R8, R13
-	WORD $0xbd4005ae // ldr s14, [x13, #4]
-	WORD $0x4f8e1186 // fmla v6.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a7 // fmla v7.4s, v13.4s, v14.s[0]
-	ADD R12, R9, R13
-	WORD $0xbd4005ae // ldr s14, [x13, #4]
-	WORD $0x4f8e1188 // fmla v8.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a9 // fmla v9.4s, v13.4s, v14.s[0]
-	ADD R12, R10, R13
-	WORD $0xbd4005ae // ldr s14, [x13, #4]
-	WORD $0x4f8e118a // fmla v10.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11ab // fmla v11.4s, v13.4s, v14.s[0]
-	WORD $0xad42342c // ldp q12, q13, [x1, #64]
-	ADD R12, R5, R13
-	WORD $0xbd4009ae // ldr s14, [x13, #8]
-	WORD $0x4f8e1180 // fmla v0.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a1 // fmla v1.4s, v13.4s, v14.s[0]
-	ADD R12, R6, R13
-	WORD $0xbd4009ae // ldr s14, [x13, #8]
-	WORD $0x4f8e1182 // fmla v2.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a3 // fmla v3.4s, v13.4s, v14.s[0]
-	ADD R12, R7, R13
-	WORD $0xbd4009ae // ldr s14, [x13, #8]
-	WORD $0x4f8e1184 // fmla v4.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a5 // fmla v5.4s, v13.4s, v14.s[0]
-	ADD R12, R8, R13
-	WORD $0xbd4009ae // ldr s14, [x13, #8]
-	WORD $0x4f8e1186 // fmla v6.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a7 // fmla v7.4s, v13.4s, v14.s[0]
-	ADD R12, R9, R13
-	WORD $0xbd4009ae // ldr s14, [x13, #8]
-	WORD $0x4f8e1188 // fmla v8.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a9 // fmla v9.4s, v13.4s, v14.s[0]
-	ADD R12, R10, R13
-	WORD $0xbd4009ae // ldr s14, [x13, #8]
-	WORD $0x4f8e118a // fmla v10.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11ab // fmla v11.4s, v13.4s, v14.s[0]
-	WORD $0xad43342c // ldp q12, q13, [x1, #96]
-	ADD R12, R5, R13
-	WORD $0xbd400dae // ldr s14, [x13, #12]
-	WORD $0x4f8e1180 // fmla v0.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a1 // fmla v1.4s, v13.4s, v14.s[0]
-	ADD R12, R6, R13
-	WORD $0xbd400dae // ldr s14, [x13, #12]
-	WORD $0x4f8e1182 // fmla v2.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a3 // fmla v3.4s, v13.4s, v14.s[0]
-	ADD R12, R7, R13
-	WORD $0xbd400dae // ldr s14, [x13, #12]
-	WORD $0x4f8e1184 // fmla v4.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a5 // fmla v5.4s, v13.4s, v14.s[0]
-	ADD R12, R8, R13
-	WORD $0xbd400dae // ldr s14, [x13, #12]
-	WORD $0x4f8e1186 // fmla v6.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a7 // fmla v7.4s, v13.4s, v14.s[0]
-	ADD R12, R9, R13
-	WORD $0xbd400dae // ldr s14, [x13, #12]
-	WORD $0x4f8e1188 // fmla v8.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11a9 // fmla v9.4s, v13.4s, v14.s[0]
-	ADD R12, R10, R13
-	WORD $0xbd400dae // ldr s14, [x13, #12]
-	WORD $0x4f8e118a // fmla v10.4s, v12.4s, v14.s[0]
-	WORD $0x4f8e11ab // fmla v11.4s, v13.4s, v14.s[0]
+	WORD $0x3cec68ac // ldr q12, [x5, x12]
+	WORD $0x3cec68cd // ldr q13, [x6, x12]
+	WORD $0x3cec68ee // ldr q14, [x7, x12]
+	WORD $0x3cec690f // ldr q15, [x8, x12]
+	WORD $0x3cec6930 // ldr q16, [x9, x12]
+	WORD $0x3cec6951 // ldr q17, [x10, x12]
+	WORD $0xad404c32 // ldp q18, q19, [x1]
+	WORD $0x4f8c1240 // fmla v0.4s, v18.4s, v12.s[0]
+	WORD $0x4f8c1261 // fmla v1.4s, v19.4s, v12.s[0]
+	WORD $0x4f8d1242 // fmla v2.4s, v18.4s, v13.s[0]
+	WORD $0x4f8d1263 // fmla v3.4s, v19.4s, v13.s[0]
+	WORD $0x4f8e1244 // fmla v4.4s, v18.4s, v14.s[0]
+	WORD $0x4f8e1265 // fmla v5.4s, v19.4s, v14.s[0]
+	WORD $0x4f8f1246 // fmla v6.4s, v18.4s, v15.s[0]
+	WORD $0x4f8f1267 // fmla v7.4s, v19.4s, v15.s[0]
+	WORD $0x4f901248 // fmla v8.4s, v18.4s, v16.s[0]
+	WORD $0x4f901269 // fmla v9.4s, v19.4s, v16.s[0]
+	WORD $0x4f91124a // fmla v10.4s, v18.4s, v17.s[0]
+	WORD $0x4f91126b // fmla v11.4s, v19.4s, v17.s[0]
+	WORD $0xad414c32 // ldp q18, q19, [x1, #32]
+	WORD $0x4fac1240 // fmla v0.4s, v18.4s, v12.s[1]
+	WORD $0x4fac1261 // fmla v1.4s, v19.4s, v12.s[1]
+	WORD $0x4fad1242 // fmla v2.4s, v18.4s, v13.s[1]
+	WORD $0x4fad1263 // fmla v3.4s, v19.4s, v13.s[1]
+	WORD $0x4fae1244 // fmla v4.4s, v18.4s, v14.s[1]
+	WORD $0x4fae1265 // fmla v5.4s, v19.4s, v14.s[1]
+	WORD $0x4faf1246 // fmla v6.4s, v18.4s, v15.s[1]
+	WORD $0x4faf1267 // fmla v7.4s, v19.4s, v15.s[1]
+	WORD $0x4fb01248 // fmla v8.4s, v18.4s, v16.s[1]
+	WORD $0x4fb01269 // fmla v9.4s, v19.4s, v16.s[1]
+	WORD $0x4fb1124a // fmla v10.4s, v18.4s, v17.s[1]
+	WORD $0x4fb1126b // fmla v11.4s, v19.4s, v17.s[1]
+	WORD $0xad424c32 // ldp q18, q19, [x1, #64]
+	WORD $0x4f8c1a40 // fmla v0.4s, v18.4s, v12.s[2]
+	WORD $0x4f8c1a61 // fmla v1.4s, v19.4s, v12.s[2]
+	WORD $0x4f8d1a42 // fmla v2.4s, v18.4s, v13.s[2]
+	WORD $0x4f8d1a63 // fmla v3.4s, v19.4s, v13.s[2]
+	WORD $0x4f8e1a44 // fmla v4.4s, v18.4s, v14.s[2]
+	WORD $0x4f8e1a65 // fmla v5.4s, v19.4s, v14.s[2]
+	WORD $0x4f8f1a46 // fmla v6.4s, v18.4s, v15.s[2]
+	WORD $0x4f8f1a67 // fmla v7.4s, v19.4s, v15.s[2]
+	WORD $0x4f901a48 // fmla v8.4s, v18.4s, v16.s[2]
+	WORD $0x4f901a69 // fmla v9.4s, v19.4s, v16.s[2]
+	WORD $0x4f911a4a // fmla v10.4s, v18.4s, v17.s[2]
+	WORD $0x4f911a6b // fmla v11.4s, v19.4s, v17.s[2]
+	WORD $0xad434c32 // ldp q18, q19, [x1, #96]
+	WORD $0x4fac1a40 // fmla v0.4s, v18.4s, v12.s[3]
+	WORD $0x4fac1a61 // fmla v1.4s, v19.4s, v12.s[3]
+	WORD $0x4fad1a42 // fmla v2.4s, v18.4s, v13.s[3]
+	WORD $0x4fad1a63 // fmla v3.4s, v19.4s, v13.s[3]
+	WORD $0x4fae1a44 // fmla v4.4s, v18.4s, v14.s[3]
+	WORD $0x4fae1a65 // fmla v5.4s, v19.4s, v14.s[3]
+	WORD $0x4faf1a46 // fmla v6.4s, v18.4s, v15.s[3]
+	WORD $0x4faf1a67 // fmla v7.4s, v19.4s, v15.s[3]
+	WORD $0x4fb01a48 // fmla v8.4s, v18.4s, v16.s[3]
+	WORD $0x4fb01a69 // fmla v9.4s, v19.4s, v16.s[3]
+	WORD $0x4fb11a4a // fmla v10.4s, v18.4s, v17.s[3]
+	WORD $0x4fb11a6b // fmla v11.4s, v19.4s, v17.s[3]
 	ADD $0x10, R12, R12
 	ADD $0x00000080, R1, R1
 	WORD $0xf9800082 // prfm pldl2keep, [x4]
@@ -42854,85 +44866,55 @@ run:
 	PCALIGN $16
 
 unrolled:
-	WORD $0xad402c2a // ldp q10, q11, [x1]
-	WORD $0xbc6b68ac // ldr s12, [x5, x11]
-	WORD $0x4f8c1140 // fmla v0.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1161 // fmla v1.4s, v11.4s, v12.s[0]
-	WORD $0xbc6b68cc // ldr s12, [x6, x11]
-	WORD $0x4f8c1142 // fmla v2.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1163 // fmla v3.4s, v11.4s, v12.s[0]
-	WORD $0xbc6b68ec // ldr s12, [x7, x11]
-	WORD $0x4f8c1144 // fmla v4.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1165 // fmla v5.4s, v11.4s, v12.s[0]
-	WORD $0xbc6b690c // ldr s12, [x8, x11]
-	WORD $0x4f8c1146 // fmla v6.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1167 // fmla v7.4s, v11.4s, v12.s[0]
-	WORD $0xbc6b692c // ldr s12, [x9, x11]
-	WORD $0x4f8c1148 // fmla v8.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1169 // fmla v9.4s, v11.4s, v12.s[0]
-	WORD $0xad412c2a // ldp q10, q11, [x1, #32]
-	ADD R11, R5, R12
-	WORD $0xbd40058c // ldr s12, [x12, #4]
-	WORD $0x4f8c1140 // fmla v0.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1161 // fmla v1.4s, v11.4s, v12.s[0]
-	ADD R11, R6, R12
-	WORD $0xbd40058c // ldr s12, [x12, #4]
-	WORD $0x4f8c1142 // fmla v2.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1163 // fmla v3.4s, v11.4s, v12.s[0]
-	ADD R11, R7, R12
-	WORD $0xbd40058c // ldr s12, [x12, #4]
-	WORD $0x4f8c1144 // fmla v4.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1165 // fmla v5.4s, v11.4s, v12.s[0]
-	ADD R11, R8, R12
-	WORD $0xbd40058c // ldr s12, [x12, #4]
-	WORD $0x4f8c1146 // fmla v6.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1167 // fmla v7.4s, v11.4s, v12.s[0]
-	ADD R11, R9, R12
-	WORD $0xbd40058c // ldr s12, [x12, #4]
-	WORD $0x4f8c1148 // fmla v8.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1169 // fmla v9.4s, v11.4s, v12.s[0]
-	WORD $0xad422c2a // ldp q10, q11, [x1, #64]
-	ADD R11, R5, R12
-	WORD $0xbd40098c // ldr s12, [x12, #8]
-	WORD $0x4f8c1140 // fmla v0.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1161 // fmla v1.4s, v11.4s, v12.s[0]
-	ADD R11, R6, R12
-	WORD $0xbd40098c // ldr s12, [x12, #8]
-	WORD $0x4f8c1142 // fmla v2.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1163 // fmla v3.4s, v11.4s, v12.s[0]
-	ADD R11, R7, R12
-	WORD $0xbd40098c // ldr s12, [x12, #8]
-	WORD $0x4f8c1144 // fmla v4.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1165 // fmla v5.4s, v11.4s, v12.s[0]
-	ADD R11, R8, R12
-	WORD $0xbd40098c // ldr s12, [x12, #8]
-	WORD $0x4f8c1146 // fmla v6.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1167 // fmla v7.4s, v11.4s, v12.s[0]
-	ADD R11, R9, R12
-	WORD $0xbd40098c // ldr s12, [x12, #8]
-	WORD $0x4f8c1148 // fmla v8.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1169 // fmla v9.4s, v11.4s, v12.s[0]
-	WORD $0xad432c2a // ldp q10, q11, [x1, #96]
-	ADD R11, R5, R12
-	WORD $0xbd400d8c // ldr s12, [x12, #12]
-	WORD $0x4f8c1140 // fmla v0.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1161 // fmla v1.4s, v11.4s, v12.s[0]
-	ADD R11, R6, R12
-	WORD $0xbd400d8c // ldr s12, [x12, #12]
-	WORD $0x4f8c1142 // fmla v2.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1163 // fmla v3.4s, v11.4s, v12.s[0]
-	ADD R11, R7, R12
-	WORD $0xbd400d8c // ldr s12, [x12, #12]
-	WORD $0x4f8c1144 // fmla v4.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1165 // fmla v5.4s, v11.4s, v12.s[0]
-	ADD R11, R8, R12
-	WORD $0xbd400d8c // ldr s12, [x12, #12]
-	WORD $0x4f8c1146 // fmla v6.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1167 // fmla v7.4s, v11.4s, v12.s[0]
-	ADD R11, R9, R12
-	WORD $0xbd400d8c // ldr s12, [x12, #12]
-	WORD $0x4f8c1148 // fmla v8.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1169 // fmla v9.4s, v11.4s, v12.s[0]
+	WORD $0x3ceb68aa // ldr q10, [x5, x11]
+	WORD $0x3ceb68cb // ldr q11, [x6, x11]
+	WORD $0x3ceb68ec // ldr q12, [x7, x11]
+	WORD $0x3ceb690d // ldr q13, [x8, x11]
+	WORD $0x3ceb692e // ldr q14, [x9, x11]
+	WORD $0xad40402f // ldp q15, q16, [x1]
+	WORD $0x4f8a11e0 // fmla v0.4s, v15.4s, v10.s[0]
+	WORD $0x4f8a1201 // fmla v1.4s, v16.4s, v10.s[0]
+	WORD $0x4f8b11e2 // fmla v2.4s, v15.4s, v11.s[0]
+	WORD $0x4f8b1203 // fmla v3.4s, v16.4s, v11.s[0]
+	WORD $0x4f8c11e4 // fmla v4.4s, v15.4s, v12.s[0]
+	WORD $0x4f8c1205 // fmla v5.4s, v16.4s, v12.s[0]
+	WORD $0x4f8d11e6 // fmla v6.4s, v15.4s, v13.s[0]
+	WORD $0x4f8d1207 // fmla v7.4s, v16.4s, v13.s[0]
+	WORD $0x4f8e11e8 // fmla v8.4s, v15.4s, v14.s[0]
+	WORD $0x4f8e1209 // fmla v9.4s, v16.4s, v14.s[0]
+	WORD $0xad41402f // ldp q15, q16, [x1, #32]
+	WORD $0x4faa11e0 // fmla v0.4s, v15.4s, v10.s[1]
+	WORD $0x4faa1201 // fmla v1.4s, v16.4s, v10.s[1]
+	WORD $0x4fab11e2 // fmla v2.4s, v15.4s, v11.s[1]
+	WORD $0x4fab1203 // fmla v3.4s, v16.4s, v11.s[1]
+	WORD $0x4fac11e4 // fmla v4.4s, v15.4s, v12.s[1]
+	WORD $0x4fac1205 // fmla v5.4s, v16.4s, v12.s[1]
+	WORD $0x4fad11e6 // fmla v6.4s, v15.4s, v13.s[1]
+	WORD $0x4fad1207 // fmla v7.4s, v16.4s, v13.s[1]
+	WORD $0x4fae11e8 // fmla v8.4s, v15.4s, v14.s[1]
+	WORD $0x4fae1209 // fmla v9.4s, v16.4s, v14.s[1]
+	WORD $0xad42402f // ldp q15, q16, [x1, #64]
+	WORD $0x4f8a19e0 // fmla v0.4s, v15.4s, v10.s[2]
+	WORD $0x4f8a1a01 // fmla v1.4s, v16.4s, v10.s[2]
+	WORD $0x4f8b19e2 // fmla v2.4s, v15.4s, v11.s[2]
+	WORD $0x4f8b1a03 // fmla v3.4s, v16.4s, v11.s[2]
+	WORD $0x4f8c19e4 // fmla v4.4s, v15.4s, v12.s[2]
+	WORD $0x4f8c1a05 // fmla v5.4s, v16.4s, v12.s[2]
+	WORD $0x4f8d19e6 // fmla v6.4s, v15.4s, v13.s[2]
+	WORD $0x4f8d1a07 // fmla v7.4s, v16.4s, v13.s[2]
+	WORD $0x4f8e19e8 // fmla v8.4s, v15.4s, v14.s[2]
+	WORD $0x4f8e1a09 // fmla v9.4s, v16.4s, v14.s[2]
+	WORD $0xad43402f // ldp q15, q16, [x1, #96]
+	WORD $0x4faa19e0 // fmla v0.4s, v15.4s, v10.s[3]
+	WORD $0x4faa1a01 // fmla v1.4s, v16.4s, v10.s[3]
+	WORD $0x4fab19e2 // fmla v2.4s, v15.4s, v11.s[3]
+	WORD $0x4fab1a03 // fmla v3.4s, v16.4s, v11.s[3]
+	WORD $0x4fac19e4 // fmla v4.4s, v15.4s, v12.s[3]
+	WORD $0x4fac1a05 // fmla v5.4s, v16.4s, v12.s[3]
+	WORD $0x4fad19e6 // fmla v6.4s, v15.4s, v13.s[3]
+	WORD $0x4fad1a07 // fmla v7.4s, v16.4s, v13.s[3]
+	WORD $0x4fae19e8 // fmla v8.4s, v15.4s, v14.s[3]
+	WORD $0x4fae1a09 // fmla v9.4s, v16.4s, v14.s[3]
 	ADD $0x10, R11, R11
 	ADD $0x00000080, R1, R1
 	WORD $0xf9800082 // prfm pldl2keep, [x4]
@@ -43257,152 +45239,116 @@ run:
 	PCALIGN $16
 
 unrolled:
-	WORD $0xad406438 // ldp q24, q25, [x1]
-	WORD $0xad416c3a // ldp q26, q27, [x1, #32]
-	WORD $0xbc6c68bc // ldr s28, [x5, x12]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	WORD $0xbc6c68dc // ldr s28, [x6, x12]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1325 // fmla v5.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1346 // fmla v6.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1367 // fmla v7.4s, v27.4s, v28.s[0]
-	WORD $0xbc6c68fc // ldr s28, [x7, x12]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134a // fmla v10.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c136b // fmla v11.4s, v27.4s, v28.s[0]
-	WORD $0xbc6c691c // ldr s28, [x8, x12]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c136f // fmla v15.4s, v27.4s, v28.s[0]
-	WORD $0xbc6c693c // ldr s28, [x9, x12]
-	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
-	WORD $0xbc6c695c // ldr s28, [x10, x12]
-	WORD $0x4f9c1314 // fmla v20.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1335 // fmla v21.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1356 // fmla v22.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1377 // fmla v23.4s, v27.4s, v28.s[0]
-	WORD $0xad426438 // ldp q24, q25, [x1, #64]
-	WORD $0xad436c3a // ldp q26, q27, [x1, #96]
-	ADD R12, R5, R13
-	WORD $0xbd4005bc // ldr s28, [x13, #4]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	ADD R12, R6, R13
-	WORD $0xbd4005bc // ldr s28, [x13, #4]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1325 // fmla v5.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1346 // fmla v6.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1367 // fmla v7.4s, v27.4s, v28.s[0]
-	ADD R12, R7, R13
-	WORD $0xbd4005bc // ldr s28, [x13, #4]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134a // fmla v10.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c136b // fmla v11.4s, v27.4s, v28.s[0]
-	ADD R12, R8, R13
-	WORD $0xbd4005bc // ldr s28, [x13, #4]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c136f // fmla v15.4s, v27.4s, v28.s[0]
-	ADD R12, R9, R13
-	WORD $0xbd4005bc // ldr s28, [x13, #4]
-	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
-	ADD R12, R10, R13
-	WORD $0xbd4005bc // ldr s28, [x13, #4]
-	WORD $0x4f9c1314 // fmla v20.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1335 // fmla v21.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1356 // fmla v22.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1377 // fmla v23.4s, v27.4s, v28.s[0]
-	WORD $0xad446438 // ldp q24, q25, [x1, #128]
-	WORD $0xad456c3a // ldp q26, q27, [x1, #160]
-	ADD R12, R5, R13
-	WORD $0xbd4009bc // ldr s28, [x13, #8]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	ADD R12, R6, R13
-	WORD $0xbd4009bc // ldr s28, [x13, #8]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1325 // fmla v5.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1346 // fmla v6.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1367 // fmla v7.4s, v27.4s, v28.s[0]
-	ADD R12, R7, R13
-	WORD $0xbd4009bc // ldr s28, [x13, #8]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134a // fmla v10.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c136b // fmla v11.4s, v27.4s, v28.s[0]
-	ADD R12, R8, R13
-	WORD $0xbd4009bc // ldr s28, [x13, #8]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c136f // fmla v15.4s, v27.4s, v28.s[0]
-	ADD R12, R9, R13
-	WORD $0xbd4009bc // ldr s28, [x13, #8]
-	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
-	ADD R12, R10, R13
-	WORD $0xbd4009bc // ldr s28, [x13, #8]
-	WORD $0x4f9c1314 // fmla v20.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1335 // fmla v21.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1356 // fmla v22.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1377 // fmla v23.4s, v27.4s, v28.s[0]
-	WORD $0xad466438 // ldp q24, q25, [x1, #192]
-	WORD $0xad476c3a // ldp q26, q27, [x1, #224]
-	ADD R12, R5, R13
-	WORD $0xbd400dbc // ldr s28, [x13, #12]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	ADD R12, R6, R13
-	WORD $0xbd400dbc // ldr s28, [x13, #12]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1325 // fmla v5.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1346 // fmla v6.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1367 // fmla v7.4s, v27.4s, v28.s[0]
-	ADD R12, R7, R13
-	WORD $0xbd400dbc // ldr s28, [x13, #12]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134a // fmla v10.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c136b // fmla v11.4s, v27.4s, v28.s[0]
-	ADD R12, R8, R13
-	WORD $0xbd400dbc // ldr s28, [x13, #12]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c136f // fmla v15.4s, v27.4s, v28.s[0]
-	ADD R12, R9, R13
-	WORD $0xbd400dbc // ldr s28, [x13, #12]
-	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
-	ADD R12, R10, R13
-	WORD $0xbd400dbc // ldr s28, [x13, #12]
-	WORD $0x4f9c1314 // fmla v20.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1335 // fmla v21.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1356 // fmla v22.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1377 // fmla v23.4s, v27.4s, v28.s[0]
+	WORD $0x3cec68b8 // ldr q24, [x5, x12]
+	WORD $0x3cec68d9 // ldr q25, [x6, x12]
+	WORD $0x3cec68fa // ldr q26, [x7, x12]
+	WORD $0x3cec691b // ldr q27, [x8, x12]
+	WORD $0x3cec693c // ldr q28, [x9, x12]
+	WORD $0x3cec695d // ldr q29, [x10, x12]
+	WORD $0xad407c3e // ldp q30, q31, [x1]
+	WORD $0x4f9813c0 // fmla v0.4s, v30.4s, v24.s[0]
+	WORD $0x4f9813e1 // fmla v1.4s, v31.4s, v24.s[0]
+	WORD $0x4f9913c4 // fmla v4.4s, v30.4s, v25.s[0]
+	WORD $0x4f9913e5 // fmla v5.4s, v31.4s, v25.s[0]
+	WORD $0x4f9a13c8 // fmla v8.4s, v30.4s, v26.s[0]
+	WORD $0x4f9a13e9 // fmla v9.4s, v31.4s, v26.s[0]
+	WORD $0x4f9b13cc // fmla v12.4s, v30.4s, v27.s[0]
+	WORD $0x4f9b13ed // fmla v13.4s, v31.4s, v27.s[0]
+	WORD $0x4f9c13d0 // fmla v16.4s, v30.4s, v28.s[0]
+	WORD $0x4f9c13f1 // fmla v17.4s, v31.4s, v28.s[0]
+	WORD $0x4f9d13d4 // fmla v20.4s, v30.4s, v29.s[0]
+	WORD $0x4f9d13f5 // fmla v21.4s, v31.4s, v29.s[0]
+	WORD $0xad417c3e // ldp q30, q31, [x1, #32]
+	WORD $0x4f9813c2 // fmla v2.4s, v30.4s, v24.s[0]
+	WORD $0x4f9813e3 // fmla v3.4s, v31.4s, v24.s[0]
+	WORD $0x4f9913c6 // fmla v6.4s, v30.4s, v25.s[0]
+	WORD $0x4f9913e7 // fmla v7.4s, v31.4s, v25.s[0]
+	WORD $0x4f9a13ca // fmla v10.4s, v30.4s, v26.s[0]
+	WORD $0x4f9a13eb // fmla v11.4s, v31.4s, v26.s[0]
+	WORD $0x4f9b13ce // fmla v14.4s, v30.4s, v27.s[0]
+	WORD $0x4f9b13ef // fmla v15.4s, v31.4s, v27.s[0]
+	WORD $0x4f9c13d2 // fmla v18.4s, v30.4s, v28.s[0]
+	WORD $0x4f9c13f3 // fmla v19.4s, v31.4s, v28.s[0]
+	WORD $0x4f9d13d6 // fmla v22.4s, v30.4s, v29.s[0]
+	WORD $0x4f9d13f7 // fmla v23.4s, v31.4s, v29.s[0]
+	WORD $0xad427c3e // ldp q30, q31, [x1, #64]
+	WORD $0x4fb813c0 // fmla v0.4s, v30.4s, v24.s[1]
+	WORD $0x4fb813e1 // fmla v1.4s, v31.4s, v24.s[1]
+	WORD $0x4fb913c4 // fmla v4.4s, v30.4s, v25.s[1]
+	WORD $0x4fb913e5 // fmla v5.4s, v31.4s, v25.s[1]
+	WORD $0x4fba13c8 // fmla v8.4s, v30.4s, v26.s[1]
+	WORD $0x4fba13e9 // fmla v9.4s, v31.4s, v26.s[1]
+	WORD $0x4fbb13cc // fmla v12.4s, v30.4s, v27.s[1]
+	WORD $0x4fbb13ed // fmla v13.4s, v31.4s, v27.s[1]
+	WORD $0x4fbc13d0 // fmla v16.4s, v30.4s, v28.s[1]
+	WORD $0x4fbc13f1 // fmla v17.4s, v31.4s, v28.s[1]
+	WORD $0x4fbd13d4 // fmla v20.4s, v30.4s, v29.s[1]
+	WORD $0x4fbd13f5 // fmla v21.4s, v31.4s, v29.s[1]
+	WORD $0xad437c3e // ldp q30, q31, [x1, #96]
+	WORD $0x4fb813c2 // fmla v2.4s, v30.4s, v24.s[1]
+	WORD $0x4fb813e3 // fmla v3.4s, v31.4s, v24.s[1]
+	WORD $0x4fb913c6 // fmla v6.4s, v30.4s, v25.s[1]
+	WORD $0x4fb913e7 // fmla v7.4s, v31.4s, v25.s[1]
+	WORD $0x4fba13ca // fmla v10.4s, v30.4s, v26.s[1]
+	WORD $0x4fba13eb // fmla v11.4s, v31.4s, v26.s[1]
+	WORD $0x4fbb13ce // fmla v14.4s, v30.4s, v27.s[1]
+	WORD $0x4fbb13ef // fmla v15.4s, v31.4s, v27.s[1]
+	WORD $0x4fbc13d2 // fmla v18.4s, v30.4s, v28.s[1]
+	WORD $0x4fbc13f3 // fmla v19.4s, v31.4s, v28.s[1]
+	WORD $0x4fbd13d6 // fmla v22.4s, v30.4s, v29.s[1]
+	WORD $0x4fbd13f7 // fmla v23.4s, v31.4s, v29.s[1]
+	WORD $0xad447c3e // ldp q30, q31, [x1, #128]
+	WORD $0x4f981bc0 // fmla v0.4s, v30.4s, v24.s[2]
+	WORD $0x4f981be1 // fmla v1.4s, v31.4s, v24.s[2]
+	WORD $0x4f991bc4 // fmla v4.4s, v30.4s, v25.s[2]
+	WORD $0x4f991be5 // fmla v5.4s, v31.4s, v25.s[2]
+	WORD $0x4f9a1bc8 // fmla v8.4s, v30.4s, v26.s[2]
+	WORD $0x4f9a1be9 // fmla v9.4s, v31.4s, v26.s[2]
+	WORD $0x4f9b1bcc // fmla v12.4s, v30.4s, v27.s[2]
+	WORD $0x4f9b1bed // fmla v13.4s, v31.4s, v27.s[2]
+	WORD $0x4f9c1bd0 // fmla v16.4s, v30.4s, v28.s[2]
+	WORD $0x4f9c1bf1 // fmla v17.4s, v31.4s, v28.s[2]
+	WORD $0x4f9d1bd4 // fmla v20.4s, v30.4s, v29.s[2]
+	WORD $0x4f9d1bf5 // fmla v21.4s, v31.4s, v29.s[2]
+	WORD $0xad457c3e // ldp q30, q31, [x1, #160]
+	WORD $0x4f981bc2 // fmla v2.4s, v30.4s, v24.s[2]
+	WORD $0x4f981be3 // fmla v3.4s, v31.4s, v24.s[2]
+	WORD $0x4f991bc6 // fmla v6.4s, v30.4s, v25.s[2]
+	WORD $0x4f991be7 // fmla v7.4s, v31.4s, v25.s[2]
+	WORD $0x4f9a1bca // fmla v10.4s, v30.4s, v26.s[2]
+	WORD $0x4f9a1beb // fmla v11.4s, v31.4s, v26.s[2]
+	WORD $0x4f9b1bce // fmla v14.4s, v30.4s, v27.s[2]
+	WORD $0x4f9b1bef // fmla v15.4s, v31.4s, v27.s[2]
+	WORD $0x4f9c1bd2 // fmla v18.4s, v30.4s, v28.s[2]
+	WORD $0x4f9c1bf3 // fmla v19.4s, v31.4s, v28.s[2]
+	WORD $0x4f9d1bd6 // fmla v22.4s, v30.4s, v29.s[2]
+	WORD $0x4f9d1bf7 // fmla v23.4s, v31.4s, v29.s[2]
+	WORD $0xad467c3e // ldp q30, q31, [x1, #192]
+	WORD $0x4fb81bc0 // fmla v0.4s, v30.4s, v24.s[3]
+	WORD $0x4fb81be1 // fmla v1.4s, v31.4s, v24.s[3]
+	WORD $0x4fb91bc4 // fmla v4.4s, v30.4s, v25.s[3]
+	WORD $0x4fb91be5 // fmla v5.4s, v31.4s, v25.s[3]
+	WORD $0x4fba1bc8 // fmla v8.4s, v30.4s, v26.s[3]
+	WORD $0x4fba1be9 // fmla v9.4s, v31.4s, v26.s[3]
+	WORD $0x4fbb1bcc // fmla v12.4s, v30.4s, v27.s[3]
+	WORD $0x4fbb1bed // fmla v13.4s, v31.4s, v27.s[3]
+	WORD $0x4fbc1bd0 // fmla v16.4s, v30.4s, v28.s[3]
+	WORD $0x4fbc1bf1 // fmla v17.4s, v31.4s, v28.s[3]
+	WORD $0x4fbd1bd4 // fmla v20.4s, v30.4s, v29.s[3]
+	WORD $0x4fbd1bf5 // fmla v21.4s, v31.4s, v29.s[3]
+	WORD $0xad477c3e // ldp q30, q31, [x1, #224]
+	WORD $0x4fb81bc2 // fmla v2.4s, v30.4s, v24.s[3]
+	WORD $0x4fb81be3 // fmla v3.4s, v31.4s, v24.s[3]
+	WORD $0x4fb91bc6 // fmla v6.4s, v30.4s, v25.s[3]
+	WORD $0x4fb91be7 // fmla v7.4s, v31.4s, v25.s[3]
+	WORD $0x4fba1bca // fmla v10.4s, v30.4s, v26.s[3]
+	WORD $0x4fba1beb // fmla v11.4s, v31.4s, v26.s[3]
+	WORD $0x4fbb1bce // fmla v14.4s, v30.4s, v27.s[3]
+	WORD $0x4fbb1bef // fmla v15.4s, v31.4s, v27.s[3]
+	WORD $0x4fbc1bd2 // fmla v18.4s, v30.4s, v28.s[3]
+	WORD $0x4fbc1bf3 // fmla v19.4s, v31.4s, v28.s[3]
+	WORD $0x4fbd1bd6 // fmla v22.4s, v30.4s, v29.s[3]
+	WORD $0x4fbd1bf7 // fmla v23.4s, v31.4s, v29.s[3]
 	ADD $0x10, R12, R12
 	ADD $0x00000100, R1, R1
 	WORD $0xf9800082 // prfm pldl2keep, [x4]
@@ -43607,129 +45553,99 @@ run:
 	PCALIGN $16
 
 unrolled:
-	WORD $0xad405434 // ldp q20, q21, [x1]
-	WORD $0xad415c36 // ldp q22, q23, [x1, #32]
-	WORD $0xbc6b68b8 // ldr s24, [x5, x11]
-	WORD $0x4f981280 // fmla v0.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812a1 // fmla v1.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812c2 // fmla v2.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812e3 // fmla v3.4s, v23.4s, v24.s[0]
-	WORD $0xbc6b68d8 // ldr s24, [x6, x11]
-	WORD $0x4f981284 // fmla v4.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812a5 // fmla v5.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812c6 // fmla v6.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812e7 // fmla v7.4s, v23.4s, v24.s[0]
-	WORD $0xbc6b68f8 // ldr s24, [x7, x11]
-	WORD $0x4f981288 // fmla v8.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812a9 // fmla v9.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812ca // fmla v10.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812eb // fmla v11.4s, v23.4s, v24.s[0]
-	WORD $0xbc6b6918 // ldr s24, [x8, x11]
-	WORD $0x4f98128c // fmla v12.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812ad // fmla v13.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812ce // fmla v14.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812ef // fmla v15.4s, v23.4s, v24.s[0]
-	WORD $0xbc6b6938 // ldr s24, [x9, x11]
-	WORD $0x4f981290 // fmla v16.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812b1 // fmla v17.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812d2 // fmla v18.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812f3 // fmla v19.4s, v23.4s, v24.s[0]
-	WORD $0xad425434 // ldp q20, q21, [x1, #64]
-	WORD $0xad435c36 // ldp q22, q23, [x1, #96]
-	ADD R11, R5, R12
-	WORD $0xbd400598 // ldr s24, [x12, #4]
-	WORD $0x4f981280 // fmla v0.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812a1 // fmla v1.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812c2 // fmla v2.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812e3 // fmla v3.4s, v23.4s, v24.s[0]
-	ADD R11, R6, R12
-	WORD $0xbd400598 // ldr s24, [x12, #4]
-	WORD $0x4f981284 // fmla v4.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812a5 // fmla v5.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812c6 // fmla v6.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812e7 // fmla v7.4s, v23.4s, v24.s[0]
-	ADD R11, R7, R12
-	WORD $0xbd400598 // ldr s24, [x12, #4]
-	WORD $0x4f981288 // fmla v8.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812a9 // fmla v9.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812ca // fmla v10.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812eb // fmla v11.4s, v23.4s, v24.s[0]
-	ADD R11, R8, R12
-	WORD $0xbd400598 // ldr s24, [x12, #4]
-	WORD $0x4f98128c // fmla v12.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812ad // fmla v13.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812ce // fmla v14.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812ef // fmla v15.4s, v23.4s, v24.s[0]
-	ADD R11, R9, R12
-	WORD $0xbd400598 // ldr s24, [x12, #4]
-	WORD $0x4f981290 // fmla v16.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812b1 // fmla v17.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812d2 // fmla v18.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812f3 // fmla v19.4s, v23.4s, v24.s[0]
-	WORD $0xad445434 // ldp q20, q21, [x1, #128]
-	WORD $0xad455c36 // ldp q22, q23, [x1, #160]
-	ADD R11, R5, R12
-	WORD $0xbd400998 // ldr s24, [x12, #8]
-	WORD $0x4f981280 // fmla v0.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812a1 // fmla v1.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812c2 // fmla v2.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812e3 // fmla v3.4s, v23.4s, v24.s[0]
-	ADD R11, R6, R12
-	WORD $0xbd400998 // ldr s24, [x12, #8]
-	WORD $0x4f981284 // fmla v4.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812a5 // fmla v5.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812c6 // fmla v6.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812e7 // fmla v7.4s, v23.4s, v24.s[0]
-	ADD R11, R7, R12
-	WORD $0xbd400998 // ldr s24, [x12, #8]
-	WORD $0x4f981288 // fmla v8.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812a9 // fmla v9.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812ca // fmla v10.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812eb // fmla v11.4s, v23.4s, v24.s[0]
-	ADD R11, R8, R12
-	WORD $0xbd400998 // ldr s24, [x12, #8]
-	WORD $0x4f98128c // fmla v12.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812ad // fmla v13.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812ce // fmla v14.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812ef // fmla v15.4s, v23.4s, v24.s[0]
-	ADD R11, R9, R12
-	WORD $0xbd400998 // ldr s24, [x12, #8]
-	WORD $0x4f981290 // fmla v16.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812b1 // fmla v17.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812d2 // fmla v18.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812f3 // fmla v19.4s, v23.4s, v24.s[0]
-	WORD $0xad465434 // ldp q20, q21, [x1, #192]
-	WORD $0xad475c36 // ldp q22, q23, [x1, #224]
-	ADD R11, R5, R12
-	WORD $0xbd400d98 // ldr s24, [x12, #12]
-	WORD $0x4f981280 // fmla v0.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812a1 // fmla v1.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812c2 // fmla v2.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812e3 // fmla v3.4s, v23.4s, v24.s[0]
-	ADD R11, R6, R12
-	WORD $0xbd400d98 // ldr s24, [x12, #12]
-	WORD $0x4f981284 // fmla v4.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812a5 // fmla v5.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812c6 // fmla v6.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812e7 // fmla v7.4s, v23.4s, v24.s[0]
-	ADD R11, R7, R12
-	WORD $0xbd400d98 // ldr s24, [x12, #12]
-	WORD $0x4f981288 // fmla v8.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812a9 // fmla v9.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812ca // fmla v10.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812eb // fmla v11.4s, v23.4s, v24.s[0]
-	ADD R11, R8, R12
-	WORD $0xbd400d98 // ldr s24, [x12, #12]
-	WORD $0x4f98128c // fmla v12.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812ad // fmla v13.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812ce // fmla v14.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812ef // fmla v15.4s, v23.4s, v24.s[0]
-	ADD R11, R9, R12
-	WORD $0xbd400d98 // ldr s24, [x12, #12]
-	WORD $0x4f981290 // fmla v16.4s, v20.4s, v24.s[0]
-	WORD $0x4f9812b1 // fmla v17.4s, v21.4s, v24.s[0]
-	WORD $0x4f9812d2 // fmla v18.4s, v22.4s, v24.s[0]
-	WORD $0x4f9812f3 // fmla v19.4s, v23.4s, v24.s[0]
+	WORD $0x3ceb68b4 // ldr q20, [x5, x11]
+	WORD $0x3ceb68d5 // ldr q21, [x6, x11]
+	WORD $0x3ceb68f6 // ldr q22, [x7, x11]
+	WORD $0x3ceb6917 // ldr q23, [x8, x11]
+	WORD $0x3ceb6938 // ldr q24, [x9, x11]
+	WORD $0xad406839 // ldp q25, q26, [x1]
+	WORD $0x4f941320 // fmla v0.4s, v25.4s, v20.s[0]
+	WORD $0x4f941341 // fmla v1.4s, v26.4s, v20.s[0]
+	WORD $0x4f951324 // fmla v4.4s, v25.4s, v21.s[0]
+	WORD $0x4f951345 // fmla v5.4s, v26.4s, v21.s[0]
+	WORD $0x4f961328 // fmla v8.4s, v25.4s, v22.s[0]
+	WORD $0x4f961349 // fmla v9.4s, v26.4s, v22.s[0]
+	WORD $0x4f97132c // fmla v12.4s, v25.4s, v23.s[0]
+	WORD $0x4f97134d // fmla v13.4s, v26.4s, v23.s[0]
+	WORD $0x4f981330 // fmla v16.4s, v25.4s, v24.s[0]
+	WORD $0x4f981351 // fmla v17.4s, v26.4s, v24.s[0]
+	WORD $0xad416839 // ldp q25, q26, [x1, #32]
+	WORD $0x4f941322 // fmla v2.4s, v25.4s, v20.s[0]
+	WORD $0x4f941343 // fmla v3.4s, v26.4s, v20.s[0]
+	WORD $0x4f951326 // fmla v6.4s, v25.4s, v21.s[0]
+	WORD $0x4f951347 // fmla v7.4s, v26.4s, v21.s[0]
+	WORD $0x4f96132a // fmla v10.4s, v25.4s, v22.s[0]
+	WORD $0x4f96134b // fmla v11.4s, v26.4s, v22.s[0]
+	WORD $0x4f97132e // fmla v14.4s, v25.4s, v23.s[0]
+	WORD $0x4f97134f // fmla v15.4s, v26.4s, v23.s[0]
+	WORD $0x4f981332 // fmla v18.4s, v25.4s, v24.s[0]
+	WORD $0x4f981353 // fmla v19.4s, v26.4s, v24.s[0]
+	WORD $0xad426839 // ldp q25, q26, [x1, #64]
+	WORD $0x4fb41320 // fmla v0.4s, v25.4s, v20.s[1]
+	WORD $0x4fb41341 // fmla v1.4s, v26.4s, v20.s[1]
+	WORD $0x4fb51324 // fmla v4.4s, v25.4s, v21.s[1]
+	WORD $0x4fb51345 // fmla v5.4s, v26.4s, v21.s[1]
+	WORD $0x4fb61328 // fmla v8.4s, v25.4s, v22.s[1]
+	WORD $0x4fb61349 // fmla v9.4s, v26.4s, v22.s[1]
+	WORD $0x4fb7132c // fmla v12.4s, v25.4s, v23.s[1]
+	WORD $0x4fb7134d // fmla v13.4s, v26.4s, v23.s[1]
+	WORD $0x4fb81330 // fmla v16.4s, v25.4s, v24.s[1]
+	WORD $0x4fb81351 // fmla v17.4s, v26.4s, v24.s[1]
+	WORD $0xad436839 // ldp q25, q26, [x1, #96]
+	WORD $0x4fb41322 // fmla v2.4s, v25.4s, v20.s[1]
+	WORD $0x4fb41343 // fmla v3.4s, v26.4s, v20.s[1]
+	WORD $0x4fb51326 // fmla v6.4s, v25.4s, v21.s[1]
+	WORD $0x4fb51347 // fmla v7.4s, v26.4s, v21.s[1]
+	WORD $0x4fb6132a // fmla v10.4s, v25.4s, v22.s[1]
+	WORD $0x4fb6134b // fmla v11.4s, v26.4s, v22.s[1]
+	WORD $0x4fb7132e // fmla v14.4s, v25.4s, v23.s[1]
+	WORD $0x4fb7134f // fmla v15.4s, v26.4s, v23.s[1]
+	WORD $0x4fb81332 // fmla v18.4s, v25.4s, v24.s[1]
+	WORD $0x4fb81353 // fmla v19.4s, v26.4s, v24.s[1]
+	WORD $0xad446839 // ldp q25, q26, [x1, #128]
+	WORD $0x4f941b20 // fmla v0.4s, v25.4s, v20.s[2]
+	WORD $0x4f941b41 // fmla v1.4s, v26.4s, v20.s[2]
+	WORD $0x4f951b24 // fmla v4.4s, v25.4s, v21.s[2]
+	WORD $0x4f951b45 // fmla v5.4s, v26.4s, v21.s[2]
+	WORD $0x4f961b28 // fmla v8.4s, v25.4s, v22.s[2]
+	WORD $0x4f961b49 // fmla v9.4s, v26.4s, v22.s[2]
+	WORD $0x4f971b2c // fmla v12.4s, v25.4s, v23.s[2]
+	WORD $0x4f971b4d // fmla v13.4s, v26.4s, v23.s[2]
+	WORD $0x4f981b30 // fmla v16.4s, v25.4s, v24.s[2]
+	WORD $0x4f981b51 // fmla v17.4s, v26.4s, v24.s[2]
+	WORD $0xad456839 // ldp q25, q26, [x1, #160]
+	WORD $0x4f941b22 // fmla v2.4s, v25.4s, v20.s[2]
+	WORD $0x4f941b43 // fmla v3.4s, v26.4s, v20.s[2]
+	WORD $0x4f951b26 // fmla v6.4s, v25.4s, v21.s[2]
+	WORD $0x4f951b47 // fmla v7.4s, v26.4s, v21.s[2]
+	WORD $0x4f961b2a // fmla v10.4s, v25.4s, v22.s[2]
+	WORD $0x4f961b4b // fmla v11.4s, v26.4s, v22.s[2]
+	WORD $0x4f971b2e // fmla v14.4s, v25.4s, v23.s[2]
+	WORD $0x4f971b4f // fmla v15.4s, v26.4s, v23.s[2]
+	WORD $0x4f981b32 // fmla v18.4s, v25.4s, v24.s[2]
+	WORD $0x4f981b53 // fmla v19.4s, v26.4s, v24.s[2]
+	WORD $0xad466839 // ldp q25, q26, [x1, #192]
+	WORD $0x4fb41b20 // fmla v0.4s, v25.4s, v20.s[3]
+	WORD $0x4fb41b41 // fmla v1.4s, v26.4s, v20.s[3]
+	WORD $0x4fb51b24 // fmla v4.4s, v25.4s, v21.s[3]
+	WORD $0x4fb51b45 // fmla v5.4s, v26.4s, v21.s[3]
+	WORD $0x4fb61b28 // fmla v8.4s, v25.4s, v22.s[3]
+	WORD $0x4fb61b49 // fmla v9.4s, v26.4s, v22.s[3]
+	WORD $0x4fb71b2c // fmla v12.4s, v25.4s, v23.s[3]
+	WORD $0x4fb71b4d // fmla v13.4s, v26.4s, v23.s[3]
+	WORD $0x4fb81b30 // fmla v16.4s, v25.4s, v24.s[3]
+	WORD $0x4fb81b51 // fmla v17.4s, v26.4s, v24.s[3]
+	WORD $0xad476839 // ldp q25, q26, [x1, #224]
+	WORD $0x4fb41b22 // fmla v2.4s, v25.4s, v20.s[3]
+	WORD $0x4fb41b43 // fmla v3.4s, v26.4s, v20.s[3]
+	WORD $0x4fb51b26 // fmla v6.4s, v25.4s, v21.s[3]
+	WORD $0x4fb51b47 // fmla v7.4s, v26.4s, v21.s[3]
+	WORD $0x4fb61b2a // fmla v10.4s, v25.4s, v22.s[3]
+	WORD $0x4fb61b4b // fmla v11.4s, v26.4s, v22.s[3]
+	WORD $0x4fb71b2e // fmla v14.4s, v25.4s, v23.s[3]
+	WORD $0x4fb71b4f // fmla v15.4s, v26.4s, v23.s[3]
+	WORD $0x4fb81b32 // fmla v18.4s, v25.4s, v24.s[3]
+	WORD $0x4fb81b53 // fmla v19.4s, v26.4s, v24.s[3]
 	ADD $0x10, R11, R11
 	ADD $0x00000100, R1, R1
 	WORD $0xf9800082 // prfm pldl2keep, [x4]
@@ -46203,100 +48119,76 @@ run:
 	PCALIGN $16
 
 unrolled:
-	WORD $0xad40342c // ldp q12, q13, [x1]
-	WORD $0xfc6c68ae // ldr d14, [x5, x12]
-	WORD $0x4fce1180 // fmla v0.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a1 // fmla v1.2d, v13.2d, v14.d[0]
-	WORD $0xfc6c68ce // ldr d14, [x6, x12]
-	WORD $0x4fce1182 // fmla v2.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a3 // fmla v3.2d, v13.2d, v14.d[0]
-	WORD $0xfc6c68ee // ldr d14, [x7, x12]
-	WORD $0x4fce1184 // fmla v4.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a5 // fmla v5.2d, v13.2d, v14.d[0]
-	WORD $0xfc6c690e // ldr d14, [x8, x12]
-	WORD $0x4fce1186 // fmla v6.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a7 // fmla v7.2d, v13.2d, v14.d[0]
-	WORD $0xfc6c692e // ldr d14, [x9, x12]
-	WORD $0x4fce1188 // fmla v8.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a9 // fmla v9.2d, v13.2d, v14.d[0]
-	WORD $0xfc6c694e // ldr d14, [x10, x12]
-	WORD $0x4fce118a // fmla v10.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11ab // fmla v11.2d, v13.2d, v14.d[0]
-	WORD $0xad41342c // ldp q12, q13, [x1, #32]
+	WORD $0x3cec68ac // ldr q12, [x5, x12]
+	WORD $0x3cec68cd // ldr q13, [x6, x12]
+	WORD $0x3cec68ee // ldr q14, [x7, x12]
+	WORD $0x3cec690f // ldr q15, [x8, x12]
+	WORD $0x3cec6930 // ldr q16, [x9, x12]
+	WORD $0x3cec6951 // ldr q17, [x10, x12]
+	WORD $0xad404c32 // ldp q18, q19, [x1]
+	WORD $0x4fcc1240 // fmla v0.2d, v18.2d, v12.d[0]
+	WORD $0x4fcc1261 // fmla v1.2d, v19.2d, v12.d[0]
+	WORD $0x4fcd1242 // fmla v2.2d, v18.2d, v13.d[0]
+	WORD $0x4fcd1263 // fmla v3.2d, v19.2d, v13.d[0]
+	WORD $0x4fce1244 // fmla v4.2d, v18.2d, v14.d[0]
+	WORD $0x4fce1265 // fmla v5.2d, v19.2d, v14.d[0]
+	WORD $0x4fcf1246 // fmla v6.2d, v18.2d, v15.d[0]
+	WORD $0x4fcf1267 // fmla v7.2d, v19.2d, v15.d[0]
+	WORD $0x4fd01248 // fmla v8.2d, v18.2d, v16.d[0]
+	WORD $0x4fd01269 // fmla v9.2d, v19.2d, v16.d[0]
+	WORD $0x4fd1124a // fmla v10.2d, v18.2d, v17.d[0]
+	WORD $0x4fd1126b // fmla v11.2d, v19.2d, v17.d[0]
+	WORD $0xad414c32 // ldp q18, q19, [x1, #32]
+	WORD $0x4fcc1a40 // fmla v0.2d, v18.2d, v12.d[1]
+	WORD $0x4fcc1a61 // fmla v1.2d, v19.2d, v12.d[1]
+	WORD $0x4fcd1a42 // fmla v2.2d, v18.2d, v13.d[1]
+	WORD $0x4fcd1a63 // fmla v3.2d, v19.2d, v13.d[1]
+	WORD $0x4fce1a44 // fmla v4.2d, v18.2d, v14.d[1]
+	WORD $0x4fce1a65 // fmla v5.2d, v19.2d, v14.d[1]
+	WORD $0x4fcf1a46 // fmla v6.2d, v18.2d, v15.d[1]
+	WORD $0x4fcf1a67 // fmla v7.2d, v19.2d, v15.d[1]
+	WORD $0x4fd01a48 // fmla v8.2d, v18.2d, v16.d[1]
+	WORD $0x4fd01a69 // fmla v9.2d, v19.2d, v16.d[1]
+	WORD $0x4fd11a4a // fmla v10.2d, v18.2d, v17.d[1]
+	WORD $0x4fd11a6b // fmla v11.2d, v19.2d, v17.d[1]
 	ADD R12, R5, R13
-	WORD $0xfd4005ae // ldr d14, [x13, #8]
-	WORD $0x4fce1180 // fmla v0.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a1 // fmla v1.2d, v13.2d, v14.d[0]
+	WORD $0x3dc005ac // ldr q12, [x13, #16]
 	ADD R12, R6, R13
-	WORD $0xfd4005ae // ldr d14, [x13, #8]
-	WORD $0x4fce1182 // fmla v2.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a3 // fmla v3.2d, v13.2d, v14.d[0]
+	WORD $0x3dc005ad // ldr q13, [x13, #16]
 	ADD R12, R7, R13
-	WORD $0xfd4005ae // ldr d14, [x13, #8]
-	WORD $0x4fce1184 // fmla v4.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a5 // fmla v5.2d, v13.2d, v14.d[0]
+	WORD $0x3dc005ae // ldr q14, [x13, #16]
 	ADD R12, R8, R13
-	WORD $0xfd4005ae // ldr d14, [x13, #8]
-	WORD $0x4fce1186 // fmla v6.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a7 // fmla v7.2d, v13.2d, v14.d[0]
+	WORD $0x3dc005af // ldr q15, [x13, #16]
 	ADD R12, R9, R13
-	WORD $0xfd4005ae // ldr d14, [x13, #8]
-	WORD $0x4fce1188 // fmla v8.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a9 // fmla v9.2d, v13.2d, v14.d[0]
+	WORD $0x3dc005b0 // ldr q16, [x13, #16]
 	ADD R12, R10, R13
-	WORD $0xfd4005ae // ldr d14, [x13, #8]
-	WORD $0x4fce118a // fmla v10.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11ab // fmla v11.2d, v13.2d, v14.d[0]
-	WORD $0xad42342c // ldp q12, q13, [x1, #64]
-	ADD R12, R5, R13
-	WORD $0xfd4009ae // ldr d14, [x13, #16]
-	WORD $0x4fce1180 // fmla v0.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a1 // fmla v1.2d, v13.2d, v14.d[0]
-	ADD R12, R6, R13
-	WORD $0xfd4009ae // ldr d14, [x13, #16]
-	WORD $0x4fce1182 // fmla v2.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a3 // fmla v3.2d, v13.2d, v14.d[0]
-	ADD R12, R7, R13
-	WORD $0xfd4009ae // ldr d14, [x13, #16]
-	WORD $0x4fce1184 // fmla v4.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a5 // fmla v5.2d, v13.2d, v14.d[0]
-	ADD R12, R8, R13
-	WORD $0xfd4009ae // ldr d14, [x13, #16]
-	WORD $0x4fce1186 // fmla v6.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a7 // fmla v7.2d, v13.2d, v14.d[0]
-	ADD R12, R9, R13
-	WORD $0xfd4009ae // ldr d14, [x13, #16]
-	WORD $0x4fce1188 // fmla v8.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a9 // fmla v9.2d, v13.2d, v14.d[0]
-	ADD R12, R10, R13
-	WORD $0xfd4009ae // ldr d14, [x13, #16]
-	WORD $0x4fce118a // fmla v10.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11ab // fmla v11.2d, v13.2d, v14.d[0]
-	WORD $0xad43342c // ldp q12, q13, [x1, #96]
-	ADD R12, R5, R13
-	WORD $0xfd400dae // ldr d14, [x13, #24]
-	WORD $0x4fce1180 // fmla v0.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a1 // fmla v1.2d, v13.2d, v14.d[0]
-	ADD R12, R6, R13
-	WORD $0xfd400dae // ldr d14, [x13, #24]
-	WORD $0x4fce1182 // fmla v2.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a3 // fmla v3.2d, v13.2d, v14.d[0]
-	ADD R12, R7, R13
-	WORD $0xfd400dae // ldr d14, [x13, #24]
-	WORD $0x4fce1184 // fmla v4.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a5 // fmla v5.2d, v13.2d, v14.d[0]
-	ADD R12, R8, R13
-	WORD $0xfd400dae // ldr d14, [x13, #24]
-	WORD $0x4fce1186 // fmla v6.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a7 // fmla v7.2d, v13.2d, v14.d[0]
-	ADD R12, R9, R13
-	WORD $0xfd400dae // ldr d14, [x13, #24]
-	WORD $0x4fce1188 // fmla v8.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11a9 // fmla v9.2d, v13.2d, v14.d[0]
-	ADD R12, R10, R13
-	WORD $0xfd400dae // ldr d14, [x13, #24]
-	WORD $0x4fce118a // fmla v10.2d, v12.2d, v14.d[0]
-	WORD $0x4fce11ab // fmla v11.2d, v13.2d, v14.d[0]
+	WORD $0x3dc005b1 // ldr q17, [x13, #16]
+	WORD $0xad424c32 // ldp q18, q19, [x1, #64]
+	WORD $0x4fcc1240 // fmla v0.2d, v18.2d, v12.d[0]
+	WORD $0x4fcc1261 // fmla v1.2d, v19.2d, v12.d[0]
+	WORD $0x4fcd1242 // fmla v2.2d, v18.2d, v13.d[0]
+	WORD $0x4fcd1263 // fmla v3.2d, v19.2d, v13.d[0]
+	WORD $0x4fce1244 // fmla v4.2d, v18.2d, v14.d[0]
+	WORD $0x4fce1265 // fmla v5.2d, v19.2d, v14.d[0]
+	WORD $0x4fcf1246 // fmla v6.2d, v18.2d, v15.d[0]
+	WORD $0x4fcf1267 // fmla v7.2d, v19.2d, v15.d[0]
+	WORD $0x4fd01248 // fmla v8.2d, v18.2d, v16.d[0]
+	WORD $0x4fd01269 // fmla v9.2d, v19.2d, v16.d[0]
+	WORD $0x4fd1124a // fmla v10.2d, v18.2d, v17.d[0]
+	WORD $0x4fd1126b // fmla v11.2d, v19.2d, v17.d[0]
+	WORD $0xad434c32 // ldp q18, q19, [x1, #96]
+	WORD $0x4fcc1a40 // fmla v0.2d, v18.2d, v12.d[1]
+	WORD $0x4fcc1a61 // fmla v1.2d, v19.2d, v12.d[1]
+	WORD $0x4fcd1a42 // fmla v2.2d, v18.2d, v13.d[1]
+	WORD $0x4fcd1a63 // fmla v3.2d, v19.2d, v13.d[1]
+	WORD $0x4fce1a44 // fmla v4.2d, v18.2d, v14.d[1]
+	WORD $0x4fce1a65 // fmla v5.2d, v19.2d, v14.d[1]
+	WORD $0x4fcf1a46 // fmla v6.2d, v18.2d, v15.d[1]
+	WORD $0x4fcf1a67 // fmla v7.2d, v19.2d, v15.d[1]
+	WORD $0x4fd01a48 // fmla v8.2d, v18.2d, v16.d[1]
+	WORD $0x4fd01a69 // fmla v9.2d, v19.2d, v16.d[1]
+	WORD $0x4fd11a4a // fmla v10.2d, v18.2d, v17.d[1]
+	WORD $0x4fd11a6b // fmla v11.2d, v19.2d, v17.d[1]
 	ADD $0x20, R12, R12
 	ADD $0x00000080, R1, R1
 	WORD $0xf9800082 // prfm pldl2keep, [x4]
@@ -46454,85 +48346,65 @@ run:
 	PCALIGN $16
 
 unrolled:
-	WORD $0xad402c2a // ldp q10, q11, [x1]
-	WORD $0xfc6b68ac // ldr d12, [x5, x11]
-	WORD $0x4fcc1140 // fmla v0.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1161 // fmla v1.2d, v11.2d, v12.d[0]
-	WORD $0xfc6b68cc // ldr d12, [x6, x11]
-	WORD $0x4fcc1142 // fmla v2.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1163 // fmla v3.2d, v11.2d, v12.d[0]
-	WORD $0xfc6b68ec // ldr d12, [x7, x11]
-	WORD $0x4fcc1144 // fmla v4.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1165 // fmla v5.2d, v11.2d, v12.d[0]
-	WORD $0xfc6b690c // ldr d12, [x8, x11]
-	WORD $0x4fcc1146 // fmla v6.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1167 // fmla v7.2d, v11.2d, v12.d[0]
-	WORD $0xfc6b692c // ldr d12, [x9, x11]
-	WORD $0x4fcc1148 // fmla v8.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1169 // fmla v9.2d, v11.2d, v12.d[0]
-	WORD $0xad412c2a // ldp q10, q11, [x1, #32]
+	WORD $0x3ceb68aa // ldr q10, [x5, x11]
+	WORD $0x3ceb68cb // ldr q11, [x6, x11]
+	WORD $0x3ceb68ec // ldr q12, [x7, x11]
+	WORD $0x3ceb690d // ldr q13, [x8, x11]
+	WORD $0x3ceb692e // ldr q14, [x9, x11]
+	WORD $0xad40402f // ldp q15, q16, [x1]
+	WORD $0x4fca11e0 // fmla v0.2d, v15.2d, v10.d[0]
+	WORD $0x4fca1201 // fmla v1.2d, v16.2d, v10.d[0]
+	WORD $0x4fcb11e2 // fmla v2.2d, v15.2d, v11.d[0]
+	WORD $0x4fcb1203 // fmla v3.2d, v16.2d, v11.d[0]
+	WORD $0x4fcc11e4 // fmla v4.2d, v15.2d, v12.d[0]
+	WORD $0x4fcc1205 // fmla v5.2d, v16.2d, v12.d[0]
+	WORD $0x4fcd11e6 // fmla v6.2d, v15.2d, v13.d[0]
+	WORD $0x4fcd1207 // fmla v7.2d, v16.2d, v13.d[0]
+	WORD $0x4fce11e8 // fmla v8.2d, v15.2d, v14.d[0]
+	WORD $0x4fce1209 // fmla v9.2d, v16.2d, v14.d[0]
+	WORD $0xad41402f // ldp q15, q16, [x1, #32]
+	WORD $0x4fca19e0 // fmla v0.2d, v15.2d, v10.d[1]
+	WORD $0x4fca1a01 // fmla v1.2d, v16.2d, v10.d[1]
+	WORD $0x4fcb19e2 // fmla v2.2d, v15.2d, v11.d[1]
+	WORD $0x4fcb1a03 // fmla v3.2d, v16.2d, v11.d[1]
+	WORD $0x4fcc19e4 // fmla v4.2d, v15.2d, v12.d[1]
+	WORD $0x4fcc1a05 // fmla v5.2d, v16.2d, v12.d[1]
+	WORD $0x4fcd19e6 // fmla v6.2d, v15.2d, v13.d[1]
+	WORD $0x4fcd1a07 // fmla v7.2d, v16.2d, v13.d[1]
+	WORD $0x4fce19e8 // fmla v8.2d, v15.2d, v14.d[1]
+	WORD $0x4fce1a09 // fmla v9.2d, v16.2d, v14.d[1]
 	ADD R11, R5, R12
-	WORD $0xfd40058c // ldr d12, [x12, #8]
-	WORD $0x4fcc1140 // fmla v0.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1161 // fmla v1.2d, v11.2d, v12.d[0]
+	WORD $0x3dc0058a // ldr q10, [x12, #16]
 	ADD R11, R6, R12
-	WORD $0xfd40058c // ldr d12, [x12, #8]
-	WORD $0x4fcc1142 // fmla v2.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1163 // fmla v3.2d, v11.2d, v12.d[0]
+	WORD $0x3dc0058b // ldr q11, [x12, #16]
 	ADD R11, R7, R12
-	WORD $0xfd40058c // ldr d12, [x12, #8]
-	WORD $0x4fcc1144 // fmla v4.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1165 // fmla v5.2d, v11.2d, v12.d[0]
+	WORD $0x3dc0058c // ldr q12, [x12, #16]
 	ADD R11, R8, R12
-	WORD $0xfd40058c // ldr d12, [x12, #8]
-	WORD $0x4fcc1146 // fmla v6.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1167 // fmla v7.2d, v11.2d, v12.d[0]
+	WORD $0x3dc0058d // ldr q13, [x12, #16]
 	ADD R11, R9, R12
-	WORD $0xfd40058c // ldr d12, [x12, #8]
-	WORD $0x4fcc1148 // fmla v8.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1169 // fmla v9.2d, v11.2d, v12.d[0]
-	WORD $0xad422c2a // ldp q10, q11, [x1, #64]
-	ADD R11, R5, R12
-	WORD $0xfd40098c // ldr d12, [x12, #16]
-	WORD $0x4fcc1140 // fmla v0.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1161 // fmla v1.2d, v11.2d, v12.d[0]
-	ADD R11, R6, R12
-	WORD $0xfd40098c // ldr d12, [x12, #16]
-	WORD $0x4fcc1142 // fmla v2.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1163 // fmla v3.2d, v11.2d, v12.d[0]
-	ADD R11, R7, R12
-	WORD $0xfd40098c // ldr d12, [x12, #16]
-	WORD $0x4fcc1144 // fmla v4.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1165 // fmla v5.2d, v11.2d, v12.d[0]
-	ADD R11, R8, R12
-	WORD $0xfd40098c // ldr d12, [x12, #16]
-	WORD $0x4fcc1146 // fmla v6.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1167 // fmla v7.2d, v11.2d, v12.d[0]
-	ADD R11, R9, R12
-	WORD $0xfd40098c // ldr d12, [x12, #16]
-	WORD $0x4fcc1148 // fmla v8.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1169 // fmla v9.2d, v11.2d, v12.d[0]
-	WORD $0xad432c2a // ldp q10, q11, [x1, #96]
-	ADD R11, R5, R12
-	WORD $0xfd400d8c // ldr d12, [x12, #24]
-	WORD $0x4fcc1140 // fmla v0.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1161 // fmla v1.2d, v11.2d, v12.d[0]
-	ADD R11, R6, R12
-	WORD $0xfd400d8c // ldr d12, [x12, #24]
-	WORD $0x4fcc1142 // fmla v2.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1163 // fmla v3.2d, v11.2d, v12.d[0]
-	ADD R11, R7, R12
-	WORD $0xfd400d8c // ldr d12, [x12, #24]
-	WORD $0x4fcc1144 // fmla v4.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1165 // fmla v5.2d, v11.2d, v12.d[0]
-	ADD R11, R8, R12
-	WORD $0xfd400d8c // ldr d12, [x12, #24]
-	WORD $0x4fcc1146 // fmla v6.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1167 // fmla v7.2d, v11.2d, v12.d[0]
-	ADD R11, R9, R12
-	WORD $0xfd400d8c // ldr d12, [x12, #24]
-	WORD $0x4fcc1148 // fmla v8.2d, v10.2d, v12.d[0]
-	WORD $0x4fcc1169 // fmla v9.2d, v11.2d, v12.d[0]
+	WORD $0x3dc0058e // ldr q14, [x12, #16]
+	WORD $0xad42402f // ldp q15, q16, [x1, #64]
+	WORD $0x4fca11e0 // fmla v0.2d, v15.2d, v10.d[0]
+	WORD $0x4fca1201 // fmla v1.2d, v16.2d, v10.d[0]
+	WORD $0x4fcb11e2 // fmla v2.2d, v15.2d, v11.d[0]
+	WORD $0x4fcb1203 // fmla v3.2d, v16.2d, v11.d[0]
+	WORD $0x4fcc11e4 // fmla v4.2d, v15.2d, v12.d[0]
+	WORD $0x4fcc1205 // fmla v5.2d, v16.2d, v12.d[0]
+	WORD $0x4fcd11e6 // fmla v6.2d, v15.2d, v13.d[0]
+	WORD $0x4fcd1207 // fmla v7.2d, v16.2d, v13.d[0]
+	WORD $0x4fce11e8 // fmla v8.2d, v15.2d, v14.d[0]
+	WORD $0x4fce1209 // fmla v9.2d, v16.2d, v14.d[0]
+	WORD $0xad43402f // ldp q15, q16, [x1, #96]
+	WORD $0x4fca19e0 // fmla v0.2d, v15.2d, v10.d[1]
+	WORD $0x4fca1a01 // fmla v1.2d, v16.2d, v10.d[1]
+	WORD $0x4fcb19e2 // fmla v2.2d, v15.2d, v11.d[1]
+	WORD $0x4fcb1a03 // fmla v3.2d, v16.2d, v11.d[1]
+	WORD $0x4fcc19e4 // fmla v4.2d, v15.2d, v12.d[1]
+	WORD $0x4fcc1a05 // fmla v5.2d, v16.2d, v12.d[1]
+	WORD $0x4fcd19e6 // fmla v6.2d, v15.2d, v13.d[1]
+	WORD $0x4fcd1a07 // fmla v7.2d, v16.2d, v13.d[1]
+	WORD $0x4fce19e8 // fmla v8.2d, v15.2d, v14.d[1]
+	WORD $0x4fce1a09 // fmla v9.2d, v16.2d, v14.d[1]
 	ADD $0x20, R11, R11
 	ADD $0x00000080, R1, R1
 	WORD $0xf9800082 // prfm pldl2keep, [x4]
@@ -46857,152 +48729,128 @@ run:
 	PCALIGN $16
 
 unrolled:
-	WORD $0xad406438 // ldp q24, q25, [x1]
-	WORD $0xad416c3a // ldp q26, q27, [x1, #32]
-	WORD $0xfc6c68bc // ldr d28, [x5, x12]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	WORD $0xfc6c68dc // ldr d28, [x6, x12]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1325 // fmla v5.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1346 // fmla v6.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1367 // fmla v7.2d, v27.2d, v28.d[0]
-	WORD $0xfc6c68fc // ldr d28, [x7, x12]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134a // fmla v10.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc136b // fmla v11.2d, v27.2d, v28.d[0]
-	WORD $0xfc6c691c // ldr d28, [x8, x12]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc136f // fmla v15.2d, v27.2d, v28.d[0]
-	WORD $0xfc6c693c // ldr d28, [x9, x12]
-	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
-	WORD $0xfc6c695c // ldr d28, [x10, x12]
-	WORD $0x4fdc1314 // fmla v20.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1335 // fmla v21.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1356 // fmla v22.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1377 // fmla v23.2d, v27.2d, v28.d[0]
-	WORD $0xad426438 // ldp q24, q25, [x1, #64]
-	WORD $0xad436c3a // ldp q26, q27, [x1, #96]
+	WORD $0x3cec68b8 // ldr q24, [x5, x12]
+	WORD $0x3cec68d9 // ldr q25, [x6, x12]
+	WORD $0x3cec68fa // ldr q26, [x7, x12]
+	WORD $0x3cec691b // ldr q27, [x8, x12]
+	WORD $0x3cec693c // ldr q28, [x9, x12]
+	WORD $0x3cec695d // ldr q29, [x10, x12]
+	WORD $0xad407c3e // ldp q30, q31, [x1]
+	WORD $0x4fd813c0 // fmla v0.2d, v30.2d, v24.d[0]
+	WORD $0x4fd813e1 // fmla v1.2d, v31.2d, v24.d[0]
+	WORD $0x4fd913c4 // fmla v4.2d, v30.2d, v25.d[0]
+	WORD $0x4fd913e5 // fmla v5.2d, v31.2d, v25.d[0]
+	WORD $0x4fda13c8 // fmla v8.2d, v30.2d, v26.d[0]
+	WORD $0x4fda13e9 // fmla v9.2d, v31.2d, v26.d[0]
+	WORD $0x4fdb13cc // fmla v12.2d, v30.2d, v27.d[0]
+	WORD $0x4fdb13ed // fmla v13.2d, v31.2d, v27.d[0]
+	WORD $0x4fdc13d0 // fmla v16.2d, v30.2d, v28.d[0]
+	WORD $0x4fdc13f1 // fmla v17.2d, v31.2d, v28.d[0]
+	WORD $0x4fdd13d4 // fmla v20.2d, v30.2d, v29.d[0]
+	WORD $0x4fdd13f5 // fmla v21.2d, v31.2d, v29.d[0]
+	WORD $0xad417c3e // ldp q30, q31, [x1, #32]
+	WORD $0x4fd813c2 // fmla v2.2d, v30.2d, v24.d[0]
+	WORD $0x4fd813e3 // fmla v3.2d, v31.2d, v24.d[0]
+	WORD $0x4fd913c6 // fmla v6.2d, v30.2d, v25.d[0]
+	WORD $0x4fd913e7 // fmla v7.2d, v31.2d, v25.d[0]
+	WORD $0x4fda13ca // fmla v10.2d, v30.2d, v26.d[0]
+	WORD $0x4fda13eb // fmla v11.2d, v31.2d, v26.d[0]
+	WORD $0x4fdb13ce // fmla v14.2d, v30.2d, v27.d[0]
+	WORD $0x4fdb13ef // fmla v15.2d, v31.2d, v27.d[0]
+	WORD $0x4fdc13d2 // fmla v18.2d, v30.2d, v28.d[0]
+	WORD $0x4fdc13f3 // fmla v19.2d, v31.2d, v28.d[0]
+	WORD $0x4fdd13d6 // fmla v22.2d, v30.2d, v29.d[0]
+	WORD $0x4fdd13f7 // fmla v23.2d, v31.2d, v29.d[0]
+	WORD $0xad427c3e // ldp q30, q31, [x1, #64]
+	WORD $0x4fd81bc0 // fmla v0.2d, v30.2d, v24.d[1]
+	WORD $0x4fd81be1 // fmla v1.2d, v31.2d, v24.d[1]
+	WORD $0x4fd91bc4 // fmla v4.2d, v30.2d, v25.d[1]
+	WORD $0x4fd91be5 // fmla v5.2d, v31.2d, v25.d[1]
+	WORD $0x4fda1bc8 // fmla v8.2d, v30.2d, v26.d[1]
+	WORD $0x4fda1be9 // fmla v9.2d, v31.2d, v26.d[1]
+	WORD $0x4fdb1bcc // fmla v12.2d, v30.2d, v27.d[1]
+	WORD $0x4fdb1bed // fmla v13.2d, v31.2d, v27.d[1]
+	WORD $0x4fdc1bd0 // fmla v16.2d, v30.2d, v28.d[1]
+	WORD $0x4fdc1bf1 // fmla v17.2d, v31.2d, v28.d[1]
+	WORD $0x4fdd1bd4 // fmla v20.2d, v30.2d, v29.d[1]
+	WORD $0x4fdd1bf5 // fmla v21.2d, v31.2d, v29.d[1]
+	WORD $0xad437c3e // ldp q30, q31, [x1, #96]
+	WORD $0x4fd81bc2 // fmla v2.2d, v30.2d, v24.d[1]
+	WORD $0x4fd81be3 // fmla v3.2d, v31.2d, v24.d[1]
+	WORD $0x4fd91bc6 // fmla v6.2d, v30.2d, v25.d[1]
+	WORD $0x4fd91be7 // fmla v7.2d, v31.2d, v25.d[1]
+	WORD $0x4fda1bca // fmla v10.2d, v30.2d, v26.d[1]
+	WORD $0x4fda1beb // fmla v11.2d, v31.2d, v26.d[1]
+	WORD $0x4fdb1bce // fmla v14.2d, v30.2d, v27.d[1]
+	WORD $0x4fdb1bef // fmla v15.2d, v31.2d, v27.d[1]
+	WORD $0x4fdc1bd2 // fmla v18.2d, v30.2d, v28.d[1]
+	WORD $0x4fdc1bf3 // fmla v19.2d, v31.2d, v28.d[1]
+	WORD $0x4fdd1bd6 // fmla v22.2d, v30.2d, v29.d[1]
+	WORD $0x4fdd1bf7 // fmla v23.2d, v31.2d, v29.d[1]
 	ADD R12, R5, R13
-	WORD $0xfd4005bc // ldr d28, [x13, #8]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x3dc005b8 // ldr q24, [x13, #16]
 	ADD R12, R6, R13
-	WORD $0xfd4005bc // ldr d28, [x13, #8]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1325 // fmla v5.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1346 // fmla v6.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1367 // fmla v7.2d, v27.2d, v28.d[0]
+	WORD $0x3dc005b9 // ldr q25, [x13, #16]
 	ADD R12, R7, R13
-	WORD $0xfd4005bc // ldr d28, [x13, #8]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134a // fmla v10.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc136b // fmla v11.2d, v27.2d, v28.d[0]
+	WORD $0x3dc005ba // ldr q26, [x13, #16]
 	ADD R12, R8, R13
-	WORD $0xfd4005bc // ldr d28, [x13, #8]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc136f // fmla v15.2d, v27.2d, v28.d[0]
+	WORD $0x3dc005bb // ldr q27, [x13, #16]
 	ADD R12, R9, R13
-	WORD $0xfd4005bc // ldr d28, [x13, #8]
-	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
+	WORD $0x3dc005bc // ldr q28, [x13, #16]
 	ADD R12, R10, R13
-	WORD $0xfd4005bc // ldr d28, [x13, #8]
-	WORD $0x4fdc1314 // fmla v20.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1335 // fmla v21.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1356 // fmla v22.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1377 // fmla v23.2d, v27.2d, v28.d[0]
-	WORD $0xad446438 // ldp q24, q25, [x1, #128]
-	WORD $0xad456c3a // ldp q26, q27, [x1, #160]
-	ADD R12, R5, R13
-	WORD $0xfd4009bc // ldr d28, [x13, #16]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	ADD R12, R6, R13
-	WORD $0xfd4009bc // ldr d28, [x13, #16]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1325 // fmla v5.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1346 // fmla v6.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1367 // fmla v7.2d, v27.2d, v28.d[0]
-	ADD R12, R7, R13
-	WORD $0xfd4009bc // ldr d28, [x13, #16]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134a // fmla v10.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc136b // fmla v11.2d, v27.2d, v28.d[0]
-	ADD R12, R8, R13
-	WORD $0xfd4009bc // ldr d28, [x13, #16]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc136f // fmla v15.2d, v27.2d, v28.d[0]
-	ADD R12, R9, R13
-	WORD $0xfd4009bc // ldr d28, [x13, #16]
-	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
-	ADD R12, R10, R13
-	WORD $0xfd4009bc // ldr d28, [x13, #16]
-	WORD $0x4fdc1314 // fmla v20.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1335 // fmla v21.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1356 // fmla v22.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1377 // fmla v23.2d, v27.2d, v28.d[0]
-	WORD $0xad466438 // ldp q24, q25, [x1, #192]
-	WORD $0xad476c3a // ldp q26, q27, [x1, #224]
-	ADD R12, R5, R13
-	WORD $0xfd400dbc // ldr d28, [x13, #24]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	ADD R12, R6, R13
-	WORD $0xfd400dbc // ldr d28, [x13, #24]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1325 // fmla v5.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1346 // fmla v6.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1367 // fmla v7.2d, v27.2d, v28.d[0]
-	ADD R12, R7, R13
-	WORD $0xfd400dbc // ldr d28, [x13, #24]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134a // fmla v10.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc136b // fmla v11.2d, v27.2d, v28.d[0]
-	ADD R12, R8, R13
-	WORD $0xfd400dbc // ldr d28, [x13, #24]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc136f // fmla v15.2d, v27.2d, v28.d[0]
-	ADD R12, R9, R13
-	WORD $0xfd400dbc // ldr d28, [x13, #24]
-	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
-	ADD R12, R10, R13
-	WORD $0xfd400dbc // ldr d28, [x13, #24]
-	WORD $0x4fdc1314 // fmla v20.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1335 // fmla v21.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1356 // fmla v22.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1377 // fmla v23.2d, v27.2d, v28.d[0]
+	WORD $0x3dc005bd // ldr q29, [x13, #16]
+	WORD $0xad447c3e // ldp q30, q31, [x1, #128]
+	WORD $0x4fd813c0 // fmla v0.2d, v30.2d, v24.d[0]
+	WORD $0x4fd813e1 // fmla v1.2d, v31.2d, v24.d[0]
+	WORD $0x4fd913c4 // fmla v4.2d, v30.2d, v25.d[0]
+	WORD $0x4fd913e5 // fmla v5.2d, v31.2d, v25.d[0]
+	WORD $0x4fda13c8 // fmla v8.2d, v30.2d, v26.d[0]
+	WORD $0x4fda13e9 // fmla v9.2d, v31.2d, v26.d[0]
+	WORD $0x4fdb13cc // fmla v12.2d, v30.2d, v27.d[0]
+	WORD $0x4fdb13ed // fmla v13.2d, v31.2d, v27.d[0]
+	WORD $0x4fdc13d0 // fmla v16.2d, v30.2d, v28.d[0]
+	WORD $0x4fdc13f1 // fmla v17.2d, v31.2d, v28.d[0]
+	WORD $0x4fdd13d4 // fmla v20.2d, v30.2d, v29.d[0]
+	WORD $0x4fdd13f5 // fmla v21.2d, v31.2d, v29.d[0]
+	WORD $0xad457c3e // ldp q30, q31, [x1, #160]
+	WORD $0x4fd813c2 // fmla v2.2d, v30.2d, v24.d[0]
+	WORD $0x4fd813e3 // fmla v3.2d, v31.2d, v24.d[0]
+	WORD $0x4fd913c6 // fmla v6.2d, v30.2d, v25.d[0]
+	WORD $0x4fd913e7 // fmla v7.2d, v31.2d, v25.d[0]
+	WORD $0x4fda13ca // fmla v10.2d, v30.2d, v26.d[0]
+	WORD $0x4fda13eb // fmla v11.2d, v31.2d, v26.d[0]
+	WORD $0x4fdb13ce // fmla v14.2d, v30.2d, v27.d[0]
+	WORD $0x4fdb13ef // fmla v15.2d, v31.2d, v27.d[0]
+	WORD $0x4fdc13d2 // fmla v18.2d, v30.2d, v28.d[0]
+	WORD $0x4fdc13f3 // fmla v19.2d, v31.2d, v28.d[0]
+	WORD $0x4fdd13d6 // fmla v22.2d, v30.2d, v29.d[0]
+	WORD $0x4fdd13f7 // fmla v23.2d, v31.2d, v29.d[0]
+	WORD $0xad467c3e // ldp q30, q31, [x1, #192]
+	WORD $0x4fd81bc0 // fmla v0.2d, v30.2d, v24.d[1]
+	WORD $0x4fd81be1 // fmla v1.2d, v31.2d, v24.d[1]
+	WORD $0x4fd91bc4 // fmla v4.2d, v30.2d, v25.d[1]
+	WORD $0x4fd91be5 // fmla v5.2d, v31.2d, v25.d[1]
+	WORD $0x4fda1bc8 // fmla v8.2d, v30.2d, v26.d[1]
+	WORD $0x4fda1be9 // fmla v9.2d, v31.2d, v26.d[1]
+	WORD $0x4fdb1bcc // fmla v12.2d, v30.2d, v27.d[1]
+	WORD $0x4fdb1bed // fmla v13.2d, v31.2d, v27.d[1]
+	WORD $0x4fdc1bd0 // fmla v16.2d, v30.2d, v28.d[1]
+	WORD $0x4fdc1bf1 // fmla v17.2d, v31.2d, v28.d[1]
+	WORD $0x4fdd1bd4 // fmla v20.2d, v30.2d, v29.d[1]
+	WORD $0x4fdd1bf5 // fmla v21.2d, v31.2d, v29.d[1]
+	WORD $0xad477c3e // ldp q30, q31, [x1, #224]
+	WORD $0x4fd81bc2 // fmla v2.2d, v30.2d, v24.d[1]
+	WORD $0x4fd81be3 // fmla v3.2d, v31.2d, v24.d[1]
+	WORD $0x4fd91bc6 // fmla v6.2d, v30.2d, v25.d[1]
+	WORD $0x4fd91be7 // fmla v7.2d, v31.2d, v25.d[1]
+	WORD $0x4fda1bca // fmla v10.2d, v30.2d, v26.d[1]
+	WORD $0x4fda1beb // fmla v11.2d, v31.2d, v26.d[1]
+	WORD $0x4fdb1bce // fmla v14.2d, v30.2d, v27.d[1]
+	WORD $0x4fdb1bef // fmla v15.2d, v31.2d, v27.d[1]
+	WORD $0x4fdc1bd2 // fmla v18.2d, v30.2d, v28.d[1]
+	WORD $0x4fdc1bf3 // fmla v19.2d, v31.2d, v28.d[1]
+	WORD $0x4fdd1bd6 // fmla v22.2d, v30.2d, v29.d[1]
+	WORD $0x4fdd1bf7 // fmla v23.2d, v31.2d, v29.d[1]
 	ADD $0x20, R12, R12
 	ADD $0x00000100, R1, R1
 	WORD $0xf9800082 // prfm pldl2keep, [x4]
@@ -47207,129 +49055,109 @@ run:
 	PCALIGN $16
 
 unrolled:
-	WORD $0xad405434 // ldp q20, q21, [x1]
-	WORD $0xad415c36 // ldp q22, q23, [x1, #32]
-	WORD $0xfc6b68b8 // ldr d24, [x5, x11]
-	WORD $0x4fd81280 // fmla v0.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812a1 // fmla v1.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812c2 // fmla v2.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812e3 // fmla v3.2d, v23.2d, v24.d[0]
-	WORD $0xfc6b68d8 // ldr d24, [x6, x11]
-	WORD $0x4fd81284 // fmla v4.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812a5 // fmla v5.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812c6 // fmla v6.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812e7 // fmla v7.2d, v23.2d, v24.d[0]
-	WORD $0xfc6b68f8 // ldr d24, [x7, x11]
-	WORD $0x4fd81288 // fmla v8.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812a9 // fmla v9.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812ca // fmla v10.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812eb // fmla v11.2d, v23.2d, v24.d[0]
-	WORD $0xfc6b6918 // ldr d24, [x8, x11]
-	WORD $0x4fd8128c // fmla v12.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812ad // fmla v13.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812ce // fmla v14.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812ef // fmla v15.2d, v23.2d, v24.d[0]
-	WORD $0xfc6b6938 // ldr d24, [x9, x11]
-	WORD $0x4fd81290 // fmla v16.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812b1 // fmla v17.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812d2 // fmla v18.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812f3 // fmla v19.2d, v23.2d, v24.d[0]
-	WORD $0xad425434 // ldp q20, q21, [x1, #64]
-	WORD $0xad435c36 // ldp q22, q23, [x1, #96]
+	WORD $0x3ceb68b4 // ldr q20, [x5, x11]
+	WORD $0x3ceb68d5 // ldr q21, [x6, x11]
+	WORD $0x3ceb68f6 // ldr q22, [x7, x11]
+	WORD $0x3ceb6917 // ldr q23, [x8, x11]
+	WORD $0x3ceb6938 // ldr q24, [x9, x11]
+	WORD $0xad406839 // ldp q25, q26, [x1]
+	WORD $0x4fd41320 // fmla v0.2d, v25.2d, v20.d[0]
+	WORD $0x4fd41341 // fmla v1.2d, v26.2d, v20.d[0]
+	WORD $0x4fd51324 // fmla v4.2d, v25.2d, v21.d[0]
+	WORD $0x4fd51345 // fmla v5.2d, v26.2d, v21.d[0]
+	WORD $0x4fd61328 // fmla v8.2d, v25.2d, v22.d[0]
+	WORD $0x4fd61349 // fmla v9.2d, v26.2d, v22.d[0]
+	WORD $0x4fd7132c // fmla v12.2d, v25.2d, v23.d[0]
+	WORD $0x4fd7134d // fmla v13.2d, v26.2d, v23.d[0]
+	WORD $0x4fd81330 // fmla v16.2d, v25.2d, v24.d[0]
+	WORD $0x4fd81351 // fmla v17.2d, v26.2d, v24.d[0]
+	WORD $0xad416839 // ldp q25, q26, [x1, #32]
+	WORD $0x4fd41322 // fmla v2.2d, v25.2d, v20.d[0]
+	WORD $0x4fd41343 // fmla v3.2d, v26.2d, v20.d[0]
+	WORD $0x4fd51326 // fmla v6.2d, v25.2d, v21.d[0]
+	WORD $0x4fd51347 // fmla v7.2d, v26.2d, v21.d[0]
+	WORD $0x4fd6132a // fmla v10.2d, v25.2d, v22.d[0]
+	WORD $0x4fd6134b // fmla v11.2d, v26.2d, v22.d[0]
+	WORD $0x4fd7132e // fmla v14.2d, v25.2d, v23.d[0]
+	WORD $0x4fd7134f // fmla v15.2d, v26.2d, v23.d[0]
+	WORD $0x4fd81332 // fmla v18.2d, v25.2d, v24.d[0]
+	WORD $0x4fd81353 // fmla v19.2d, v26.2d, v24.d[0]
+	WORD $0xad426839 // ldp q25, q26, [x1, #64]
+	WORD $0x4fd41b20 // fmla v0.2d, v25.2d, v20.d[1]
+	WORD $0x4fd41b41 // fmla v1.2d, v26.2d, v20.d[1]
+	WORD $0x4fd51b24 // fmla v4.2d, v25.2d, v21.d[1]
+	WORD $0x4fd51b45 // fmla v5.2d, v26.2d, v21.d[1]
+	WORD $0x4fd61b28 // fmla v8.2d, v25.2d, v22.d[1]
+	WORD $0x4fd61b49 // fmla v9.2d, v26.2d, v22.d[1]
+	WORD $0x4fd71b2c // fmla v12.2d, v25.2d, v23.d[1]
+	WORD $0x4fd71b4d // fmla v13.2d, v26.2d, v23.d[1]
+	WORD $0x4fd81b30 // fmla v16.2d, v25.2d, v24.d[1]
+	WORD $0x4fd81b51 // fmla v17.2d, v26.2d, v24.d[1]
+	WORD $0xad436839 // ldp q25, q26, [x1, #96]
+	WORD $0x4fd41b22 // fmla v2.2d, v25.2d, v20.d[1]
+	WORD $0x4fd41b43 // fmla v3.2d, v26.2d, v20.d[1]
+	WORD $0x4fd51b26 // fmla v6.2d, v25.2d, v21.d[1]
+	WORD $0x4fd51b47 // fmla v7.2d, v26.2d, v21.d[1]
+	WORD $0x4fd61b2a // fmla v10.2d, v25.2d, v22.d[1]
+	WORD $0x4fd61b4b // fmla v11.2d, v26.2d, v22.d[1]
+	WORD $0x4fd71b2e // fmla v14.2d, v25.2d, v23.d[1]
+	WORD $0x4fd71b4f // fmla v15.2d, v26.2d, v23.d[1]
+	WORD $0x4fd81b32 // fmla v18.2d, v25.2d, v24.d[1]
+	WORD $0x4fd81b53 // fmla v19.2d, v26.2d, v24.d[1]
 	ADD R11, R5, R12
-	WORD $0xfd400598 // ldr d24, [x12, #8]
-	WORD $0x4fd81280 // fmla v0.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812a1 // fmla v1.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812c2 // fmla v2.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812e3 // fmla v3.2d, v23.2d, v24.d[0]
+	WORD $0x3dc00594 // ldr q20, [x12, #16]
 	ADD R11, R6, R12
-	WORD $0xfd400598 // ldr d24, [x12, #8]
-	WORD $0x4fd81284 // fmla v4.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812a5 // fmla v5.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812c6 // fmla v6.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812e7 // fmla v7.2d, v23.2d, v24.d[0]
+	WORD $0x3dc00595 // ldr q21, [x12, #16]
 	ADD R11, R7, R12
-	WORD $0xfd400598 // ldr d24, [x12, #8]
-	WORD $0x4fd81288 // fmla v8.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812a9 // fmla v9.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812ca // fmla v10.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812eb // fmla v11.2d, v23.2d, v24.d[0]
+	WORD $0x3dc00596 // ldr q22, [x12, #16]
 	ADD R11, R8, R12
-	WORD $0xfd400598 // ldr d24, [x12, #8]
-	WORD $0x4fd8128c // fmla v12.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812ad // fmla v13.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812ce // fmla v14.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812ef // fmla v15.2d, v23.2d, v24.d[0]
+	WORD $0x3dc00597 // ldr q23, [x12, #16]
 	ADD R11, R9, R12
-	WORD $0xfd400598 // ldr d24, [x12, #8]
-	WORD $0x4fd81290 // fmla v16.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812b1 // fmla v17.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812d2 // fmla v18.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812f3 // fmla v19.2d, v23.2d, v24.d[0]
-	WORD $0xad445434 // ldp q20, q21, [x1, #128]
-	WORD $0xad455c36 // ldp q22, q23, [x1, #160]
-	ADD R11, R5, R12
-	WORD $0xfd400998 // ldr d24, [x12, #16]
-	WORD $0x4fd81280 // fmla v0.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812a1 // fmla v1.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812c2 // fmla v2.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812e3 // fmla v3.2d, v23.2d, v24.d[0]
-	ADD R11, R6, R12
-	WORD $0xfd400998 // ldr d24, [x12, #16]
-	WORD $0x4fd81284 // fmla v4.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812a5 // fmla v5.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812c6 // fmla v6.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812e7 // fmla v7.2d, v23.2d, v24.d[0]
-	ADD R11, R7, R12
-	WORD $0xfd400998 // ldr d24, [x12, #16]
-	WORD $0x4fd81288 // fmla v8.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812a9 // fmla v9.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812ca // fmla v10.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812eb // fmla v11.2d, v23.2d, v24.d[0]
-	ADD R11, R8, R12
-	WORD $0xfd400998 // ldr d24, [x12, #16]
-	WORD $0x4fd8128c // fmla v12.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812ad // fmla v13.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812ce // fmla v14.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812ef // fmla v15.2d, v23.2d, v24.d[0]
-	ADD R11, R9, R12
-	WORD $0xfd400998 // ldr d24, [x12, #16]
-	WORD $0x4fd81290 // fmla v16.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812b1 // fmla v17.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812d2 // fmla v18.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812f3 // fmla v19.2d, v23.2d, v24.d[0]
-	WORD $0xad465434 // ldp q20, q21, [x1, #192]
-	WORD $0xad475c36 // ldp q22, q23, [x1, #224]
-	ADD R11, R5, R12
-	WORD $0xfd400d98 // ldr d24, [x12, #24]
-	WORD $0x4fd81280 // fmla v0.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812a1 // fmla v1.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812c2 // fmla v2.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812e3 // fmla v3.2d, v23.2d, v24.d[0]
-	ADD R11, R6, R12
-	WORD $0xfd400d98 // ldr d24, [x12, #24]
-	WORD $0x4fd81284 // fmla v4.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812a5 // fmla v5.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812c6 // fmla v6.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812e7 // fmla v7.2d, v23.2d, v24.d[0]
-	ADD R11, R7, R12
-	WORD $0xfd400d98 // ldr d24, [x12, #24]
-	WORD $0x4fd81288 // fmla v8.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812a9 // fmla v9.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812ca // fmla v10.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812eb // fmla v11.2d, v23.2d, v24.d[0]
-	ADD R11, R8, R12
-	WORD $0xfd400d98 // ldr d24, [x12, #24]
-	WORD $0x4fd8128c // fmla v12.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812ad // fmla v13.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812ce // fmla v14.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812ef // fmla v15.2d, v23.2d, v24.d[0]
-	ADD R11, R9, R12
-	WORD $0xfd400d98 // ldr d24, [x12, #24]
-	WORD $0x4fd81290 // fmla v16.2d, v20.2d, v24.d[0]
-	WORD $0x4fd812b1 // fmla v17.2d, v21.2d, v24.d[0]
-	WORD $0x4fd812d2 // fmla v18.2d, v22.2d, v24.d[0]
-	WORD $0x4fd812f3 // fmla v19.2d, v23.2d, v24.d[0]
+	WORD $0x3dc00598 // ldr q24, [x12, #16]
+	WORD $0xad446839 // ldp q25, q26, [x1, #128]
+	WORD $0x4fd41320 // fmla v0.2d, v25.2d, v20.d[0]
+	WORD $0x4fd41341 // fmla v1.2d, v26.2d, v20.d[0]
+	WORD $0x4fd51324 // fmla v4.2d, v25.2d, v21.d[0]
+	WORD $0x4fd51345 // fmla v5.2d, v26.2d, v21.d[0]
+	WORD $0x4fd61328 // fmla v8.2d, v25.2d, v22.d[0]
+	WORD $0x4fd61349 // fmla v9.2d, v26.2d, v22.d[0]
+	WORD $0x4fd7132c // fmla v12.2d, v25.2d, v23.d[0]
+	WORD $0x4fd7134d // fmla v13.2d, v26.2d, v23.d[0]
+	WORD $0x4fd81330 // fmla v16.2d, v25.2d, v24.d[0]
+	WORD $0x4fd81351 // fmla v17.2d, v26.2d, v24.d[0]
+	WORD $0xad456839 // ldp q25, q26, [x1, #160]
+	WORD $0x4fd41322 // fmla v2.2d, v25.2d, v20.d[0]
+	WORD $0x4fd41343 // fmla v3.2d, v26.2d, v20.d[0]
+	WORD $0x4fd51326 // fmla v6.2d, v25.2d, v21.d[0]
+	WORD $0x4fd51347 // fmla v7.2d, v26.2d, v21.d[0]
+	WORD $0x4fd6132a // fmla v10.2d, v25.2d, v22.d[0]
+	WORD $0x4fd6134b // fmla v11.2d, v26.2d, v22.d[0]
+	WORD $0x4fd7132e // fmla v14.2d, v25.2d, v23.d[0]
+	WORD $0x4fd7134f // fmla v15.2d, v26.2d, v23.d[0]
+	WORD $0x4fd81332 // fmla v18.2d, v25.2d, v24.d[0]
+	WORD $0x4fd81353 // fmla v19.2d, v26.2d, v24.d[0]
+	WORD $0xad466839 // ldp q25, q26, [x1, #192]
+	WORD $0x4fd41b20 // fmla v0.2d, v25.2d, v20.d[1]
+	WORD $0x4fd41b41 // fmla v1.2d, v26.2d, v20.d[1]
+	WORD $0x4fd51b24 // fmla v4.2d, v25.2d, v21.d[1]
+	WORD $0x4fd51b45 // fmla v5.2d, v26.2d, v21.d[1]
+	WORD $0x4fd61b28 // fmla v8.2d, v25.2d, v22.d[1]
+	WORD $0x4fd61b49 // fmla v9.2d, v26.2d, v22.d[1]
+	WORD $0x4fd71b2c // fmla v12.2d, v25.2d, v23.d[1]
+	WORD $0x4fd71b4d // fmla v13.2d, v26.2d, v23.d[1]
+	WORD $0x4fd81b30 // fmla v16.2d, v25.2d, v24.d[1]
+	WORD $0x4fd81b51 // fmla v17.2d, v26.2d, v24.d[1]
+	WORD $0xad476839 // ldp q25, q26, [x1, #224]
+	WORD $0x4fd41b22 // fmla v2.2d, v25.2d, v20.d[1]
+	WORD $0x4fd41b43 // fmla v3.2d, v26.2d, v20.d[1]
+	WORD $0x4fd51b26 // fmla v6.2d, v25.2d, v21.d[1]
+	WORD $0x4fd51b47 // fmla v7.2d, v26.2d, v21.d[1]
+	WORD $0x4fd61b2a // fmla v10.2d, v25.2d, v22.d[1]
+	WORD $0x4fd61b4b // fmla v11.2d, v26.2d, v22.d[1]
+	WORD $0x4fd71b2e // fmla v14.2d, v25.2d, v23.d[1]
+	WORD $0x4fd71b4f // fmla v15.2d, v26.2d, v23.d[1]
+	WORD $0x4fd81b32 // fmla v18.2d, v25.2d, v24.d[1]
+	WORD $0x4fd81b53 // fmla v19.2d, v26.2d, v24.d[1]
 	ADD $0x20, R11, R11
 	ADD $0x00000100, R1, R1
 	WORD $0xf9800082 // prfm pldl2keep, [x4]
@@ -49735,8 +51563,7 @@ group:
 	WORD $0x4f28e694 // scvtf v20.4s, v20.4s, #24
 	WORD $0x4e32cea4 // fmla v4.4s, v21.4s, v18.4s
 	WORD $0x4e33ce85 // fmla v5.4s, v20.4s, v19.4s
-	ADD R4, R3, R10
-	WORD $0x3dc00154 // ldr q20, [x10]
+	WORD $0x3ce46874 // ldr q20, [x3, x4]
 	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
 	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
 	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
@@ -49749,6 +51576,7 @@ group:
 	WORD $0x4f28e694 // scvtf v20.4s, v20.4s, #24
 	WORD $0x4e2ecea6 // fmla v6.4s, v21.4s, v14.4s
 	WORD $0x4e2fce87 // fmla v7.4s, v20.4s, v15.4s
+	ADD R4, R3, R10
 	WORD $0x3dc00554 // ldr q20, [x10, #16]
 	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
 	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
@@ -49789,8 +51617,7 @@ group:
 	WORD $0x4f28e694 // scvtf v20.4s, v20.4s, #24
 	WORD $0x4e32cea8 // fmla v8.4s, v21.4s, v18.4s
 	WORD $0x4e33ce89 // fmla v9.4s, v20.4s, v19.4s
-	ADD R5, R3, R10
-	WORD $0x3dc00154 // ldr q20, [x10]
+	WORD $0x3ce56874 // ldr q20, [x3, x5]
 	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
 	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
 	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
@@ -49803,6 +51630,7 @@ group:
 	WORD $0x4f28e5ad // scvtf v13.4s, v13.4s, #24
 	WORD $0x4e2ecd8a // fmla v10.4s, v12.4s, v14.4s
 	WORD $0x4e2fcdab // fmla v11.4s, v13.4s, v15.4s
+	ADD R5, R3, R10
 	WORD $0x3dc0054c // ldr q12, [x10, #16]
 	WORD $0x4e00018d // tbl v13.16b, {v12.16b}, v0.16b
 	WORD $0x4e01018e // tbl v14.16b, {v12.16b}, v1.16b
@@ -49937,8 +51765,7 @@ group:
 	WORD $0xad435d76 // ldp q22, q23, [x11, #96]
 	WORD $0x4e36ceac // fmla v12.4s, v21.4s, v22.4s
 	WORD $0x4e37ce8d // fmla v13.4s, v20.4s, v23.4s
-	ADD R5, R4, R11
-	WORD $0x3dc00174 // ldr q20, [x11]
+	WORD $0x3ce56894 // ldr q20, [x4, x5]
 	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
 	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
 	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
@@ -49946,7 +51773,6 @@ group:
 	WORD $0xad406017 // ldp q23, q24, [x0]
 	WORD $0x4e37cea6 // fmla v6.4s, v21.4s, v23.4s
 	WORD $0x4e38cec7 // fmla v7.4s, v22.4s, v24.4s
-	ADD R3, R0, R11
 	WORD $0xad406177 // ldp q23, q24, [x11]
 	WORD $0x4e37ceae // fmla v14.4s, v21.4s, v23.4s
 	WORD $0x4e38cecf // fmla v15.4s, v22.4s, v24.4s
@@ -50026,8 +51852,7 @@ group:
 	WORD $0xad435d76 // ldp q22, q23, [x11, #96]
 	WORD $0x4e36ceb0 // fmla v16.4s, v21.4s, v22.4s
 	WORD $0x4e37ce91 // fmla v17.4s, v20.4s, v23.4s
-	ADD R6, R4, R11
-	WORD $0x3dc00174 // ldr q20, [x11]
+	WORD $0x3ce66894 // ldr q20, [x4, x6]
 	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
 	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
 	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
@@ -50035,7 +51860,6 @@ group:
 	WORD $0xad406017 // ldp q23, q24, [x0]
 	WORD $0x4e37ceaa // fmla v10.4s, v21.4s, v23.4s
 	WORD $0x4e38cecb // fmla v11.4s, v22.4s, v24.4s
-	ADD R3, R0, R11
 	WORD $0xad406177 // ldp q23, q24, [x11]
 	WORD $0x4e37ceb2 // fmla v18.4s, v21.4s, v23.4s
 	WORD $0x4e38ced3 // fmla v19.4s, v22.4s, v24.4s
@@ -50251,8 +52075,7 @@ group:
 	WORD $0x4e3ccf7e // fmla v30.4s, v27.4s, v28.4s
 	FMOVQ F30, 32(RSP)
 	WORD $0x4e3dcf53 // fmla v19.4s, v26.4s, v29.4s
-	ADD R5, R4, R11
-	WORD $0x3dc0017a // ldr q26, [x11]
+	WORD $0x3ce5689a // ldr q26, [x4, x5]
 	WORD $0x4e00035b // tbl v27.16b, {v26.16b}, v0.16b
 	WORD $0x4e01035c // tbl v28.16b, {v26.16b}, v1.16b
 	WORD $0x4f28e77b // scvtf v27.4s, v27.4s, #24
@@ -50373,8 +52196,7 @@ group:
 	WORD $0xad43759c // ldp q28, q29, [x12, #96]
 	WORD $0x4e3ccf76 // fmla v22.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf57 // fmla v23.4s, v26.4s, v29.4s
-	ADD R6, R4, R11
-	WORD $0x3dc0017a // ldr q26, [x11]
+	WORD $0x3ce6689a // ldr q26, [x4, x6]
 	WORD $0x4e00035b // tbl v27.16b, {v26.16b}, v0.16b
 	WORD $0x4e01035c // tbl v28.16b, {v26.16b}, v1.16b
 	WORD $0x4f28e77b // scvtf v27.4s, v27.4s, #24
@@ -50681,8 +52503,7 @@ group:
 	WORD $0x4e32cec4 // fmla v4.4s, v22.4s, v18.4s
 	WORD $0x4e33ce85 // fmla v5.4s, v20.4s, v19.4s
 	WORD $0xbc6768d4 // ldr s20, [x6, x7]
-	ADD R4, R3, R12
-	WORD $0x3dc00195 // ldr q21, [x12]
+	WORD $0x3ce46875 // ldr q21, [x3, x4]
 	WORD $0x3dc60416 // ldr q22, [x0, #6160]
 	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
 	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
@@ -50762,8 +52583,7 @@ group:
 	WORD $0x4e32cec8 // fmla v8.4s, v22.4s, v18.4s
 	WORD $0x4e33ce89 // fmla v9.4s, v20.4s, v19.4s
 	WORD $0xbc6868d4 // ldr s20, [x6, x8]
-	ADD R5, R3, R12
-	WORD $0x3dc00195 // ldr q21, [x12]
+	WORD $0x3ce56875 // ldr q21, [x3, x5]
 	WORD $0x3dc60416 // ldr q22, [x0, #6160]
 	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
 	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
@@ -50938,8 +52758,7 @@ group:
 	WORD $0x4e35cecc // fmla v12.4s, v22.4s, v21.4s
 	WORD $0x4e37ce8d // fmla v13.4s, v20.4s, v23.4s
 	WORD $0xbc6868f4 // ldr s20, [x7, x8]
-	ADD R5, R4, R13
-	WORD $0x3dc001b5 // ldr q21, [x13]
+	WORD $0x3ce56895 // ldr q21, [x4, x5]
 	WORD $0x3dc60416 // ldr q22, [x0, #6160]
 	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
 	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
@@ -51053,8 +52872,7 @@ group:
 	WORD $0x4e35ced0 // fmla v16.4s, v22.4s, v21.4s
 	WORD $0x4e37ce91 // fmla v17.4s, v20.4s, v23.4s
 	WORD $0xbc6968f4 // ldr s20, [x7, x9]
-	ADD R6, R4, R13
-	WORD $0x3dc001b5 // ldr q21, [x13]
+	WORD $0x3ce66895 // ldr q21, [x4, x6]
 	WORD $0x3dc60416 // ldr q22, [x0, #6160]
 	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
 	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
@@ -51679,8 +53497,7 @@ quads:
 	WORD $0x3dc00026 // ldr q6, [x1]
 	WORD $0x3dc61009 // ldr q9, [x0, #6208]
 	WORD $0x6e291cc6 // eor v6.16b, v6.16b, v9.16b
-	ADD R3, R1, R7
-	WORD $0x3dc000ea // ldr q10, [x7]
+	WORD $0x3ce3682a // ldr q10, [x1, x3]
 	WORD $0x6e291d49 // eor v9.16b, v10.16b, v9.16b
 	ADD $0x00000040, R2, R2
 	WORD $0xf9840040 // prfm pldl1keep, [x2, #2048]
@@ -52054,8 +53871,7 @@ quads:
 	WORD $0x3dc00026 // ldr q6, [x1]
 	WORD $0x3dc61009 // ldr q9, [x0, #6208]
 	WORD $0x6e291cc6 // eor v6.16b, v6.16b, v9.16b
-	ADD R3, R1, R7
-	WORD $0x3dc000ea // ldr q10, [x7]
+	WORD $0x3ce3682a // ldr q10, [x1, x3]
 	WORD $0x6e291d49 // eor v9.16b, v10.16b, v9.16b
 	ADD $0x00000040, R2, R2
 	WORD $0xf9840040 // prfm pldl1keep, [x2, #2048]
@@ -52292,14 +54108,12 @@ quads:
 	WORD $0x3dc00026 // ldr q6, [x1]
 	WORD $0x3dc61011 // ldr q17, [x0, #6208]
 	WORD $0x6e311cc6 // eor v6.16b, v6.16b, v17.16b
-	ADD R3, R1, R8
-	WORD $0x3dc00112 // ldr q18, [x8]
+	WORD $0x3ce36832 // ldr q18, [x1, x3]
 	WORD $0x6e311e52 // eor v18.16b, v18.16b, v17.16b
 	ADD R3<<1, R1, R8
 	WORD $0x3dc00113 // ldr q19, [x8]
 	WORD $0x6e311e73 // eor v19.16b, v19.16b, v17.16b
-	ADD R4, R1, R8
-	WORD $0x3dc00114 // ldr q20, [x8]
+	WORD $0x3ce46834 // ldr q20, [x1, x4]
 	WORD $0x6e311e91 // eor v17.16b, v20.16b, v17.16b
 	ADD $0x00000040, R2, R2
 	WORD $0xf9840040 // prfm pldl1keep, [x2, #2048]
@@ -52950,14 +54764,12 @@ quads:
 	WORD $0x3dc00026 // ldr q6, [x1]
 	WORD $0x3dc61011 // ldr q17, [x0, #6208]
 	WORD $0x6e311cc6 // eor v6.16b, v6.16b, v17.16b
-	ADD R3, R1, R8
-	WORD $0x3dc00112 // ldr q18, [x8]
+	WORD $0x3ce36832 // ldr q18, [x1, x3]
 	WORD $0x6e311e52 // eor v18.16b, v18.16b, v17.16b
 	ADD R3<<1, R1, R8
 	WORD $0x3dc00113 // ldr q19, [x8]
 	WORD $0x6e311e73 // eor v19.16b, v19.16b, v17.16b
-	ADD R4, R1, R8
-	WORD $0x3dc00114 // ldr q20, [x8]
+	WORD $0x3ce46834 // ldr q20, [x1, x4]
 	WORD $0x6e311e91 // eor v17.16b, v20.16b, v17.16b
 	ADD $0x00000040, R2, R2
 	WORD $0xf9840040 // prfm pldl1keep, [x2, #2048]

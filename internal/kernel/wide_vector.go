@@ -81,7 +81,12 @@ func (f plainFold) take(w *Wide, result float64) bool {
 	if !(abs <= safeTerm) || f >= plainSumSquares && abs < 1/safeTerm {
 		return false
 	}
-	*w = wideTwins[f].Merge(*w, Wide{hi: result})
+	if f <= plainSumSquares && w.exp == 0 {
+		hi, lost := twoSum(w.hi, result)
+		w.hi, w.lo = hi, w.lo+lost
+	} else {
+		*w = wideTwins[f].Merge(*w, Wide{hi: result})
+	}
 	return true
 }
 
