@@ -19,6 +19,7 @@ import (
 type Initializer struct {
 	err         error
 	needsMatrix bool
+	workBytes   int // for each element
 	// draws returns the function that gives the elements of a shape, each once and in row-major order.
 	draws func(rng *rand.Rand, shape []int) func(i int) float64
 }
@@ -55,6 +56,8 @@ func (init Initializer) apply(rng *rand.Rand, target any) error {
 			return fmt.Errorf("%s is %v, but must be of floats", p.Name, dt)
 		} else if init.needsMatrix && len(shape) < 2 {
 			return fmt.Errorf("%s has shape %v, but the Initializer needs two or more axes", p.Name, shape)
+		} else if err := mem.Afford(init.workBytes * layout.Count(shape)); err != nil {
+			return fmt.Errorf("%s: %w", p.Name, err)
 		}
 	}
 	for _, p := range params {
@@ -152,7 +155,7 @@ func KaimingNormal(gain float64, fan Fan) Initializer { return scaled(Normal(0, 
 // Orthogonal draws a matrix whose rows, or whose columns if those are fewer, are orthogonal and
 // have the length gain. The axes after the first count as one.
 func Orthogonal(gain float64) Initializer {
-	return Initializer{needsMatrix: true, draws: func(rng *rand.Rand, shape []int) func(int) float64 {
+	return Initializer{needsMatrix: true, workBytes: 8, draws: func(rng *rand.Rand, shape []int) func(int) float64 {
 		rows, columns := shape[0], layout.Count(shape[1:])
 		q := orthonormal(rng, max(rows, columns), min(rows, columns))
 		if rows >= columns {

@@ -6,6 +6,7 @@ import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/internal/resample"
 	"github.com/reef-ml/reef/storage"
 )
@@ -79,6 +80,7 @@ func Interpolate(x *graph.Node, mode Interpolation, sizes []int, opts ...SampleO
 			if s.Adjust != nil {
 				s.Adjust(i, &a)
 			}
+			c.check(mem.Afford(a.Bytes()))
 			indices, weights := a.Taps()
 			y = c.resample(y, lead+i, resample.Table{In: a.In, Out: a.Out, Indices: indices, Weights: weights})
 		}
@@ -117,12 +119,16 @@ const (
 // resample has the transposed table for its gradient, which then gathers and need not scatter.
 func (c call) resample(x node, axis int, t resample.Table) node {
 	y := c.weigh(x, axis, t)
-	if !x.DataType().IsFloat() || needsPlainOps(x) || !t.Transposes() {
+	if !x.DataType().IsFloat() || needsPlainOps(x) {
+		return y
+	}
+	if c.check(mem.Afford(8 * min(t.In, 3*len(t.Indices)))); !t.Transposes() {
 		return y
 	}
 	return Custom(y, []node{x}, func(_, g node) []node {
 		copies := t.Out / t.In
 		if t.Weights != nil || copies > fewTaps || !repeats(t.Indices, t.In) {
+			c.check(mem.Afford(t.TransposedBytes()))
 			return []node{c.weigh(g, axis, t.Transposed())}
 		}
 		sum := SliceStep(g, axis, 0, t.Out, copies)

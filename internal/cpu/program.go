@@ -90,14 +90,15 @@ func (p *program) Run(ctx context.Context, slots []mem.Ref) (mem.Outcome, error)
 	return p.Profile(ctx, slots, nil)
 }
 
-func (p *program) Profile(ctx context.Context, slots []mem.Ref, times []time.Duration) (mem.Outcome, error) {
-	f := p.takeFrame(ctx.Done())
+func (p *program) Profile(ctx context.Context, slots []mem.Ref, times []time.Duration) (_ mem.Outcome, err error) {
+	f, begun := p.takeFrame(ctx.Done()), 0
 	defer p.returnFrame(f)
-	if f.arena.Size() <= p.plan.Arena {
-		if err := mem.Afford(p.plan.Arena); err != nil {
-			return nil, fmt.Errorf("graph: the intermediate values do not fit: %w", err)
+	defer func() {
+		if short := kernel.Shortage(recover()); short != nil {
+			p.abandon(f, slots, begun)
+			err = fmt.Errorf("graph: the intermediate values do not fit: %w", short)
 		}
-	}
+	}()
 	p.bind(f, slots)
 	f.slots = slots
 	for i, s := range p.steps {
@@ -112,8 +113,9 @@ func (p *program) Profile(ctx context.Context, slots []mem.Ref, times []time.Dur
 		if i == p.firstCommit {
 			f.scratch.Stop = nil
 		}
+		begun = i + 1
 		if s.run(f); f.fault.Load() != nil {
-			p.rollBack(f, i+1)
+			p.rollBack(f, begun)
 			return nil, *f.fault.Swap(nil)
 		}
 		if times != nil {
@@ -124,6 +126,16 @@ func (p *program) Profile(ctx context.Context, slots []mem.Ref, times []time.Dur
 		return nil, ctx.Err()
 	}
 	return nil, nil
+}
+
+// abandon undoes a call whose last step ran out of memory, perhaps deep in a loop, and gives the frame's back.
+func (p *program) abandon(f *frame, slots []mem.Ref, begun int) {
+	f.buffers, f.inner, f.depth, f.epilogue = nil, nil, 0, nil
+	if f.fault.Store(nil); begun > 0 {
+		p.bind(f, slots)
+		p.rollBack(f, begun)
+	}
+	f.Release()
 }
 
 func (p *program) bind(f *frame, slots []mem.Ref) {
@@ -147,7 +159,7 @@ func (p *program) takeFrame(stop <-chan struct{}) *frame {
 func (p *program) returnFrame(f *frame) {
 	// An idle frame must not keep the caller's tensors alive.
 	clear(f.buffers[:cap(f.buffers)])
-	f.slots, f.form, f.task, f.gemm, f.copier = nil, nil, nil, kernel.Gemm{}, kernel.Copier{}
+	f.slots, f.form, f.task, f.epilogue, f.gemm, f.copier = nil, nil, nil, nil, kernel.Gemm{}, kernel.Copier{}
 	f.scratch.Forget()
 	p.frames.Put(f)
 }

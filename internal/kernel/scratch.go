@@ -52,14 +52,14 @@ func isClosed(c <-chan struct{}) bool {
 }
 
 // Memory returns n bytes aligned to a cache line. They hold what the last user left, or anything if they are new.
-// What an earlier call returned is then no longer valid.
+// What an earlier call returned is then no longer valid. It ends the job as Need does.
 func (s *Scratch) Memory(n int) unsafe.Pointer {
 	// Asking again writes nothing, so the parts of a job can look up memory that they share.
 	if n > s.peak {
-		if s.peak = n; len(s.bytes) < n {
-			Discard(s.bytes)
-			s.bytes = uncleared(max(Grown(len(s.bytes), n), cacheLine))
+		if len(s.bytes) < n {
+			s.grow(n)
 		}
+		s.peak = n
 	}
 	return Pointer(s.bytes)
 }
@@ -70,6 +70,13 @@ func (s *Scratch) Panels(n int) unsafe.Pointer {
 		s.outer = new(Scratch)
 	}
 	return s.outer.Memory(n)
+}
+
+func (s *Scratch) grow(n int) {
+	size := max(Grown(len(s.bytes), n), cacheLine)
+	Discard(s.bytes)
+	s.bytes, s.peak = nil, 0
+	Need(size, func() { s.bytes = uncleared(size) })
 }
 
 // Aside returns a second Scratch, for work that is done in the midst of a part.
@@ -83,9 +90,6 @@ func (s *Scratch) Aside() *Scratch {
 // Grown returns the size for memory that must grow to hold n bytes. Its spare room,
 // of at most 32 MiB, saves sizes that creep up from an allocation each.
 func Grown(old, n int) int { return max(n, old+min(old/2, 32<<20)) }
-
-// Size returns how many bytes Memory can give without allocating.
-func (s *Scratch) Size() int { return len(s.bytes) }
 
 // Forget drops what an idle Scratch must not keep alive: its Stop, and pointers into tensors.
 func (s *Scratch) Forget() {

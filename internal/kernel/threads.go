@@ -4,9 +4,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
-	"path"
 	"runtime"
-	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -40,36 +38,13 @@ func SetThreads(n int) (restore func()) {
 // cpuQuota returns the smallest quota, in cores, of the process's control groups and their ancestors, or
 // +Inf. Go's runtime reads it too, but keeps it to itself, and ignores it once GOMAXPROCS is set.
 func cpuQuota(root fs.FS) float64 {
-	read := func(name ...string) string {
-		text, _ := fs.ReadFile(root, strings.TrimPrefix(path.Join(name...), "/")) // no file, no quota
-		return string(text)
-	}
-	groups := map[string]string{} // by the type of their file system
-	for line := range strings.Lines(read("proc/self/cgroup")) {
-		switch fields := strings.SplitN(strings.TrimSpace(line), ":", 3); {
-		case len(fields) < 3:
-		case fields[1] == "":
-			groups["cgroup2"] = fields[2]
-		case slices.Contains(strings.Split(fields[1], ","), "cpu"):
-			groups["cgroup"] = fields[2]
-		}
-	}
 	least := math.Inf(1)
-	for line := range strings.Lines(read("proc/self/mountinfo")) {
-		before, after, _ := strings.Cut(line, " - ")
-		mount, system := strings.Fields(before), strings.Fields(after)
-		if len(mount) < 5 || len(system) == 0 || groups[system[0]] == "" {
-			continue
+	for _, g := range controlGroups(root, "cpu") {
+		limit := g.read("cpu.max")
+		if !g.unified {
+			limit = g.read("cpu.cfs_quota_us") + " " + g.read("cpu.cfs_period_us")
 		}
-		// A container may have only a part of the tree mounted.
-		below, ok := strings.CutPrefix(groups[system[0]]+"/", strings.TrimSuffix(mount[3], "/")+"/")
-		for dir := path.Clean("/" + below); ok; dir, ok = path.Dir(dir), dir != "/" {
-			limit := read(mount[4], dir, "cpu.max")
-			if system[0] == "cgroup" {
-				limit = read(mount[4], dir, "cpu.cfs_quota_us") + " " + read(mount[4], dir, "cpu.cfs_period_us")
-			}
-			least = min(least, parseQuota(limit))
-		}
+		least = min(least, parseQuota(limit))
 	}
 	return least
 }

@@ -14,7 +14,8 @@ type Job interface {
 
 // Run does all parts of job and returns when they are done. The caller works too,
 // with s. If the workers are busy with another job, it works alone. Once s is
-// Stopped, so are the workers' own, and no further part begins.
+// Stopped, so are the workers' own, and no further part begins. A part that
+// cannot have what it needs ends the job too, and Run then panics as Need does.
 func Run(job Job, parts int, s *Scratch) {
 	helpers := 0
 	if parts > 1 {
@@ -34,6 +35,9 @@ func Run(job Job, parts int, s *Scratch) {
 	crew.work(s, true)
 	crew.await()
 	crew.job, crew.stop = nil, nil
+	if crew.short.Load() != nil {
+		panic(*crew.short.Swap(nil))
+	}
 }
 
 const (
@@ -49,6 +53,7 @@ type pool struct {
 	mu      sync.Mutex // held by the caller whose job is running
 	job     Job
 	stop    <-chan struct{}
+	short   atomic.Pointer[shortage]
 	caller  *sleeper
 	workers []*sleeper
 
@@ -120,14 +125,23 @@ func (p *pool) work(s *Scratch, front bool) {
 		}
 		// A claimed part keeps its job's caller waiting, so p.job is the right one.
 		if p.unclaimed.CompareAndSwap(parts, rest) {
-			if s.Stop = p.stop; !s.Stopped() {
-				p.job.Do(int(part), s)
+			if s.Stop = p.stop; !s.Stopped() && p.short.Load() == nil {
+				p.do(int(part), s)
 			}
 			if p.unfinished.Add(-1) == 0 {
 				p.caller.wake()
 			}
 		}
 	}
+}
+
+func (p *pool) do(part int, s *Scratch) {
+	defer func() {
+		if err := Shortage(recover()); err != nil {
+			p.short.Store(&shortage{err})
+		}
+	}()
+	p.job.Do(part, s)
 }
 
 func (p *pool) hasParts() bool {

@@ -45,7 +45,7 @@ func (f *RealFFT) Compute(out []float64, in [][]float64, s *kernel.Scratch) erro
 	ranges(len(samples)/f.N, f.Work()*float64(f.N), s, func(first, end int, _ *kernel.Scratch) {
 		p, _ := f.plans.Get().(*fourierPlan)
 		if p == nil {
-			p = &fourierPlan{newTransform(f.N), make([]complex128, bins)}
+			p = &fourierPlan{newTransform(f.N), kernel.Make[complex128](bins)}
 		}
 		defer f.plans.Put(p)
 		for i := first; i < end; i++ {
@@ -66,7 +66,7 @@ func (f *RealFFT) Compute(out []float64, in [][]float64, s *kernel.Scratch) erro
 }
 
 // newTransform avoids gonum's for a length with a large prime factor, since its time and its error grow with that.
-func newTransform(n int) transform {
+func newTransform(n int) (t transform) {
 	const largestFactor = 100
 	rest := n
 	for factor := 2; factor <= largestFactor; factor++ {
@@ -75,7 +75,8 @@ func newTransform(n int) transform {
 		}
 	}
 	if rest == 1 {
-		return fourier.NewFFT(n)
+		kernel.Need(3*8*n, func() { t = fourier.NewFFT(n) })
+		return t
 	}
 	return newChirp(n)
 }
@@ -89,7 +90,8 @@ type chirp struct {
 
 func newChirp(n int) *chirp {
 	size := 1 << bits.Len(uint(2*n-2))
-	c := &chirp{fourier.NewCmplxFFT(size), make([]complex128, n), make([]complex128, size), make([]complex128, size)}
+	c := &chirp{nil, kernel.Make[complex128](n), kernel.Make[complex128](size), kernel.Make[complex128](size)}
+	kernel.Need(6*8*size, func() { c.fft = fourier.NewCmplxFFT(size) })
 	for k, square := 0, 0; k < n; k, square = k+1, (square+2*k+1)%(2*n) {
 		c.phases[k] = cmplx.Rect(1, -math.Pi*float64(square)/float64(n))
 		c.filter[k] = cmplx.Conj(c.phases[k]) / complex(float64(size), 0)

@@ -58,7 +58,7 @@ type reflection struct{ v, t matrix }
 // reduce makes the upper triangle of a panel that of its R. It factorises the transpose, whose vectors are contiguous.
 func reduce(panel matrix) reflection {
 	m, k := panel.rows, panel.cols
-	memory := make([]float64, k*m+k*k+2*k)
+	memory := kernel.Make[float64](k*m + k*k + 2*k)
 	v, t, tau, work := matrixAt(memory, 0, k, m), matrixAt(memory[k*m:], 0, k, k), memory[k*m+k*k:][:k], memory[k*m+k*k+k:]
 	v.set(1, panel.transposed())
 	lapack.Dgelq2(k, m, v.data, m, tau, work)
@@ -77,7 +77,7 @@ func (h reflection) apply(t, a matrix, s *kernel.Scratch) {
 	if a.cols == 0 {
 		return
 	}
-	memory := make([]float64, 2*t.rows*a.cols)
+	memory := kernel.Make[float64](2 * t.rows * a.cols)
 	projected, scaled := matrixAt(memory, 0, t.rows, a.cols), matrixAt(memory, 1, t.rows, a.cols)
 	projected.addProduct(h.v, a, s)
 	scaled.addProduct(t, projected, s)

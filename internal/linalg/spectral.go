@@ -23,7 +23,7 @@ func isFinite(data []float64) bool {
 // withWork calls a LAPACK routine twice: to learn how much memory it wants, and with that.
 func withWork(routine func(work []float64, size int) (converged bool)) error {
 	size := []float64{0}
-	if routine(size, -1); !routine(make([]float64, int(size[0])), int(size[0])) {
+	if routine(size, -1); !routine(kernel.Make[float64](int(size[0])), int(size[0])) {
 		return errNoConvergence
 	}
 	return nil
@@ -62,7 +62,7 @@ func (f Eigh) Compute(out []float64, in [][]float64, s *kernel.Scratch) error {
 		}
 		job, a := lapackapi.EVCompute, result[n:]
 		if !f.Vectors {
-			job, a = lapackapi.EVNone, make([]float64, n*n)
+			job, a = lapackapi.EVNone, kernel.Make[float64](n*n)
 		}
 		copy(a, given.data)
 		return withWork(func(work []float64, size int) bool {
@@ -108,7 +108,7 @@ func (f SVD) Compute(out []float64, in [][]float64, s *kernel.Scratch) error {
 			return singular(lapackapi.SVDStore, a, values, u.data, vt)
 		}
 		// Most of the work for a tall matrix is then in Gemm.
-		memory := make([]float64, 2*n*n)
+		memory := kernel.Make[float64](2 * n * n)
 		r, inner := matrixAt(memory, 0, n, n), matrixAt(memory, 1, n, n)
 		orthogonalise(a, r, s)
 		err := singular(lapackapi.SVDStore, r, values, inner.data, vt)

@@ -224,13 +224,6 @@ func (b *Block) allocate(size int) ([]byte, error) {
 	return host, nil
 }
 
-func fromHeap(size int) ([]byte, error) {
-	if err := Afford(size); err != nil {
-		return nil, err
-	}
-	return kernel.Aligned(size), nil
-}
-
 // setHost replaces the host side and gives the old one back.
 func (b *Block) setHost(host []byte) {
 	if b.allocator != nil && len(b.host) > 0 {

@@ -42,11 +42,15 @@ func (a Axis) filter(distance float64) float64 {
 	}
 }
 
+func (a Axis) reach() float64 { return math.Ceil(float64(a.Radius) * max(a.Stretch, 1)) }
+
+// Bytes returns the memory that Taps takes.
+func (a Axis) Bytes() int { return (8 + 32*int(a.reach())) * a.Out }
+
 // Taps returns two tables with rows of Out entries: the indices to read, and their
 // weights. If each element of the result is a copy of one, there are no weights.
 func (a Axis) Taps() (indices []int64, weights []float64) {
-	stretch, last := max(a.Stretch, 1), float64(a.In-1)
-	reach := math.Ceil(float64(a.Radius) * stretch)
+	stretch, last, reach := max(a.Stretch, 1), float64(a.In-1), a.reach()
 	taps, nearest, copies := 2*int(reach), make([]int64, a.Out), true
 	indices, weights = make([]int64, taps*a.Out), make([]float64, taps*a.Out)
 	for i := range a.Out {

@@ -42,6 +42,9 @@ func (t Table) Transposes() bool {
 	return t.In <= 3*len(t.Indices) && t.readers() <= 3*len(t.Indices)/t.In
 }
 
+// TransposedBytes bounds the memory that Transposed takes, if the table Transposes.
+func (t Table) TransposedBytes() int { return 16 * (3*len(t.Indices) + t.In) }
+
 // Transposed returns the table that takes the gradient of the result to that of the input.
 func (t Table) Transposed() Table {
 	n, used := t.readers()*t.In, make([]int, t.In)

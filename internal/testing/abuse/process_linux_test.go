@@ -4,6 +4,8 @@ import (
 	"archive/zip"
 	"bytes"
 	"compress/gzip"
+	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -24,6 +26,7 @@ import (
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 	"github.com/reef-ml/reef/storage/npy"
+	"github.com/reef-ml/reef/storage/safetensors"
 )
 
 const childVariable = "REEF_TEST_CHILD"
@@ -61,10 +64,83 @@ func claimingArchive(size uint64) *bytes.Reader {
 	return bytes.NewReader(file.Bytes())
 }
 
-func TestTooMuchIsAnErrorUnderAMemoryCap(t *testing.T) {
+// capped is limited, for so many more bytes of addresses.
+func capped(t *testing.T, room uint64) bool {
 	var mapped uint64
 	tt.Must(fmt.Sscan(string(tt.Must(os.ReadFile("/proc/self/statm"))), &mapped))
-	if !limited(t, syscall.RLIMIT_AS, mapped*uint64(os.Getpagesize())+400<<20) {
+	return limited(t, syscall.RLIMIT_AS, mapped*uint64(os.Getpagesize())+room)
+}
+
+func wantOutOfMemory(t *testing.T, what string, err error) {
+	if t.Helper(); err == nil || !strings.Contains(err.Error(), "out of memory") {
+		t.Errorf("%s: got %v", what, err)
+	}
+}
+
+// The operands and results fit, but not what the kernels need besides.
+func TestTooMuchWorkingMemoryIsAnError(t *testing.T) {
+	if !capped(t, 500<<20) {
+		return
+	}
+	const n = 1 << 25
+	x, cache := tt.Must(storage.New(storage.Float32, n)), graph.NewVariable(tt.Of(storage.Float32, []int{64}, make([]float64, 64)...))
+	topK := func(x node) node { values, _ := ops.TopK(x, n/8, 0); return values }
+	for name, op := range map[string]func(x node) node{
+		"TopK": topK,
+		"Sort": func(x node) node { values, _ := ops.Sort(x, 0); return values },
+		"ScatterAdd": func(x node) node {
+			return ops.ScatterAdd(x, 0, ops.Zeros(x.Graph(), storage.Int64, n/8), ops.Slice(x, 0, 0, n/8))
+		},
+		"RFFT": func(x node) node { re, _ := ops.RFFT(ops.Slice(x, 0, 0, 4_000_037), 0); return re },
+		"a loop": func(x node) node {
+			last, _ := ops.Scan(2, []node{ops.Sum(x)}, nil, func(carry, _ []node) (next, y []node) {
+				return []node{ops.Sum(topK(ops.Add(x, carry[0])))}, nil
+			})
+			return last[0]
+		},
+	} {
+		f := graph.NewFunc(graph.CPU(), func(g *graph.Graph, in []node) []node {
+			updated := ops.CopyAt(g.Read(cache), 0, ops.Zeros(g, storage.Int64), ops.Ones(g, storage.Float32, 1))
+			g.Assign(cache, updated)
+			return []node{ops.Sum(op(ops.Add(in[0], ops.Sum(updated))))}
+		})
+		for range 2 {
+			_, err := f.Call(x)
+			wantOutOfMemory(t, name, err)
+		}
+		if tt.Values(tt.Must(cache.Value()))[0] != 0 {
+			t.Fatalf("%s: the call that failed changed a variable", name)
+		}
+	}
+}
+
+func TestTooManySmallTensorsAreAnError(t *testing.T) {
+	if !capped(t, 400<<20) {
+		return
+	}
+	const count, size = 250, 4 << 20
+	entries, model := make([]string, count), map[string]*graph.Variable{}
+	for i := range entries {
+		entries[i] = fmt.Sprintf(`"%d":{"dtype":"U8","shape":[%d],"data_offsets":[%d,%d]}`, i, size, i*size, (i+1)*size)
+		model[fmt.Sprint(i)] = graph.NewVariable(tt.Must(storage.New(storage.Uint8, size)))
+	}
+	header, path := "{"+strings.Join(entries, ",")+"}", filepath.Join(t.TempDir(), "weights")
+	start := append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...)
+	if err := errors.Join(os.WriteFile(path, start, 0o600), os.Truncate(path, int64(len(start))+count*size)); err != nil {
+		t.Fatal(err)
+	}
+	wantOutOfMemory(t, "nn.Load", nn.Load(path, model))
+	_, _, err := safetensors.Load(path)
+	wantOutOfMemory(t, "safetensors.Load", err)
+	for range count {
+		if _, err := storage.ToSlice[uint8](tt.Must(storage.New(storage.Uint8, size/4))); err != nil {
+			t.Fatalf("with that memory free again: %v", err)
+		}
+	}
+}
+
+func TestTooMuchIsAnErrorUnderAMemoryCap(t *testing.T) {
+	if !capped(t, 400<<20) {
 		return
 	}
 	const huge, full = 1 << 16, "out of memory"
@@ -83,8 +159,10 @@ func TestTooMuchIsAnErrorUnderAMemoryCap(t *testing.T) {
 	eval("above the limit", func(x node) node { return ops.Broadcast(x, huge, huge, huge) })
 	eval("above the limit", func(x node) node { return ops.Reshape(x, slices.Repeat([]int{1}, 33)...) })
 	eval(full, nn.NewLinear(rand.New(rand.NewPCG(1, 2)), huge, huge).Forward)
+	eval(full, func(x node) node { return ops.Interpolate(ops.Broadcast(x, 1, 1, 2), ops.Linear, []int{1 << 25}) })
 
 	large := tt.Must(storage.New(storage.Float32, huge, huge))
+	want(full, nil, nn.Init(rand.New(rand.NewPCG(1, 2)), graph.NewVariable(large), nn.Orthogonal(1)))
 	want(full, nil, storage.Copy(large, storage.Scalar[float32](1)))
 	flat, err := storage.ToSlice[float32](large)
 	want(full, flat, err)

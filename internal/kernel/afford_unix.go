@@ -1,6 +1,6 @@
 //go:build unix
 
-package mem
+package kernel
 
 import "golang.org/x/sys/unix"
 

@@ -1,4 +1,4 @@
-package mem
+package kernel
 
 import "golang.org/x/sys/windows"
 
