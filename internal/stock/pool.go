@@ -1,7 +1,10 @@
 package stock
 
 import (
+	"math"
+
 	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 )
 
@@ -22,7 +25,23 @@ func (s site) pool(kind ir.PoolKind, pooled []int) ir.Pool {
 
 func maxPool(s site) *Rule {
 	p := s.pool(ir.PoolMax, s.shape)
-	return of(s.in[0], func(x *ir.Value) *ir.Value { return x.Pool(p, s.shape) })
+	return of(s.in[0], func(x *ir.Value) *ir.Value {
+		y := x.Pool(p, s.shape)
+		if !missesImage(p.H) && !missesImage(p.W) {
+			return y
+		}
+		// Gorgonia starts each maximum from the lowest finite number.
+		lowest := -math.MaxFloat64
+		if y.Type == dtype.Float32 {
+			lowest = -math.MaxFloat32
+		}
+		return y.Map(ir.Max, y.Like(lowest))
+	})
+}
+
+// missesImage reports whether the first or the last window has only padding.
+func missesImage(w layout.Window) bool {
+	return w.Padding >= w.Size || (w.Out-1)*w.Stride >= w.Padding+w.In
 }
 
 func maxPoolGrad(s site) *Rule {

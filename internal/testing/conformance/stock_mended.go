@@ -3,6 +3,7 @@ package conformance
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -12,7 +13,10 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-func init() { stockSuite("mended ops", mendedOps) }
+func init() {
+	stockSuite("mended ops", mendedOps)
+	stockSuite("extreme padding of a max pool", poolOfPadding)
+}
 
 // mendedCase is a stock op that the tape machine gets wrong, and the same in Reef's ops.
 type mendedCase struct {
@@ -110,5 +114,35 @@ func mendedOps(d device) {
 			}
 			d.Error("the tape machine is right, so docs/gorgonia.md is out of date")
 		})
+	}
+}
+
+// poolOfPadding has windows that miss the image. The tape machine has no gradient for those.
+func poolOfPadding(d device) {
+	for _, dt := range []storage.DataType{storage.Float32, storage.Float64} {
+		for _, padding := range [][]int{{2, 0}, {0, 3}, {2, 0, 0, 0}} {
+			pool := func() (*stockProgram, stockNode) {
+				p := d.newStockProgram("padding", dt)
+				return p, must(gorgonia.MaxPool2D(p.param(1, 1, 2, 4, 4), tensor.Shape{2, 2}, padding, []int{2, 2}))
+			}
+			var got, want gorgonia.Value
+			p, y := pool()
+			gorgonia.Read(y, &want)
+			d.runAll(gorgonia.NewTapeMachine(p.eg))
+
+			p, y = pool()
+			gorgonia.Read(y, &got)
+			p.differentiate(must(gorgonia.Sum(must(gorgonia.Ravel(y)))))
+			d.compiled(p.machine())
+			values := d.stockArray(y, want)
+			d.equal(fmt.Sprint(dt, " with the padding ", padding), d.stockArray(y, got), values)
+			grad := d.valueOf(p.params[0])
+			for i, x := range grad.data {
+				if grad.data[i] = 0; slices.Contains(values.data, x) {
+					grad.data[i] = 1
+				}
+			}
+			d.equal("the gradient", p.grads()[0], grad)
+		}
 	}
 }
