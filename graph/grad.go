@@ -24,7 +24,8 @@ func gradients(name string, y *Node, wrt []*Node) []*Node {
 }
 
 // VJP is Grad for a y of any shape: it returns the gradients of the sum of y
-// times weights, which has the shape and type of y and counts as a constant factor.
+// times weights, which has the shape and type of y. The weights are held fixed in these
+// gradients, but the results depend on them, so a later Grad does reach them.
 func VJP(y, weights *Node, wrt ...*Node) []*Node {
 	graphOf("VJP", y, weights)
 	if !weights.matches(y.DataType(), y.value.Shape) {

@@ -138,7 +138,8 @@ func (v *Variable) Set(t *storage.Tensor) error {
 	if isNil(t) {
 		return errors.New("graph: cannot set a variable to a nil tensor")
 	}
-	if t.DataType() != v.DataType() || !slices.Equal(t.Shape(), v.Shape()) {
+	fits := t.DataType() == v.DataType() || v.notes.Widened.Load() && t.DataType().IsFloat()
+	if !fits || !slices.Equal(t.Shape(), v.Shape()) {
 		return fmt.Errorf("graph: cannot set a variable of %v%v to a tensor of %v%v", v.DataType(), v.Shape(), t.DataType(), t.Shape())
 	}
 	v.mu.lock(true)

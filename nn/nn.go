@@ -69,9 +69,13 @@ func (u use) features(what string, n *graph.Node, size int) {
 // read returns a parameter that is applied to the first input.
 func (u use) read(v *graph.Variable) *graph.Node {
 	n := u.g.Read(v)
-	u.require(n.DataType() == u.in[0].DataType(), "the input is %v, but the layer is %v; use Cast or the option DataType",
-		u.in[0].DataType(), n.DataType())
+	u.matches(n.DataType())
 	return n
+}
+
+// matches requires the input to have the layer's type.
+func (u use) matches(dt storage.DataType) {
+	u.require(dt == u.in[0].DataType(), "the input is %v, but the layer is %v; use Cast or the option DataType", u.in[0].DataType(), dt)
 }
 
 // below returns integers as Int64, and fails the call unless each is at least 0 and below the limit.

@@ -97,7 +97,8 @@ func (l *GroupNorm) Forward(x *graph.Node) *graph.Node {
 
 // BatchNorm normalises each channel, then scales and shifts it. In training it
 // uses the statistics of the batch and updates the running ones, even if it is
-// frozen; otherwise it uses the running ones. See graph.Training.
+// frozen; otherwise it uses the running ones. See graph.Training. Those of a layer
+// of halves are Float32, in which they neither stall nor overflow.
 type BatchNorm struct {
 	Weight, Bias      *graph.Variable // [channels], or nil
 	RunningMean       *graph.Variable `nn:",buffer"` // [channels]
@@ -105,6 +106,7 @@ type BatchNorm struct {
 	NumBatchesTracked *graph.Variable `nn:",buffer"` // an Int64 scalar
 
 	eps, momentum float64
+	half          storage.DataType // of the layer, if its statistics are wider
 }
 
 // NewBatchNorm stands for PyTorch's BatchNorm1d, 2d and 3d. It takes [Momentum] and the options of [NewLayerNorm].
@@ -112,14 +114,32 @@ func NewBatchNorm(channels int, opts ...LayerOption) (layer *BatchNorm) {
 	defer keepFailure(&layer)
 	m := construct("NewBatchNorm", layerOptions{eps: defaultEps, momentum: 0.1}, opts, "Eps", "Momentum", "NoBias", "NoAffine")
 	weight, bias := m.affine(channels)
-	return &BatchNorm{weight, bias, m.full(0, channels), m.full(1, channels), graph.NewVariable(storage.Int(0)), m.eps, m.momentum}
+	var half storage.DataType
+	if m.dataType == storage.Float16 || m.dataType == storage.BFloat16 {
+		half, m.dataType = m.dataType, storage.Float32
+	}
+	statistic := func(value float64) *graph.Variable {
+		v := m.full(value, channels)
+		graphs.Notes(v).Widened.Store(half != 0)
+		return v
+	}
+	return &BatchNorm{weight, bias, statistic(0), statistic(1), graph.NewVariable(storage.Int(0)), m.eps, m.momentum, half}
+}
+
+// running reads a statistic in the type of the arithmetic.
+func (l *BatchNorm) running(u use, v *graph.Variable) *graph.Node {
+	if !graphs.Notes(v).Widened.Load() || l.half == 0 {
+		return widen(u.read(v))
+	}
+	u.matches(l.half)
+	return u.g.Read(v)
 }
 
 // Forward maps [batch, channels, ...] to the same shape. Training needs more than one value per channel.
 func (l *BatchNorm) Forward(x *graph.Node) *graph.Node {
 	constructed(l)
 	u := begin("BatchNorm", x)
-	mean, variance := widen(u.read(l.RunningMean)), widen(u.read(l.RunningVar))
+	mean, variance := l.running(u, l.RunningMean), l.running(u, l.RunningVar)
 	perChannel := u.channels(layout.Count(mean.Shape()))
 	x = widen(x)
 	if !u.g.Training() {

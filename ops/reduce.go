@@ -6,7 +6,6 @@ import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/layout"
-	"github.com/reef-ml/reef/storage"
 )
 
 // reduce adds the node that folds resolved axes of the first input. grad gets the input, the
@@ -116,26 +115,4 @@ func truth(c call, kind ir.Reducer, axes []int) node {
 	return c.is(c.apply(func(in []*ir.Value) *ir.Value {
 		return in[0].Cast(boolType).Reduce(ir.Reduction{Kind: kind}, axes, boolType)
 	}, nil), axes...)
-}
-
-// Prod multiplies the elements. For floats, only the result can overflow or
-// underflow. Integers and bools give Int64.
-func Prod(x *graph.Node, axes ...int) *graph.Node {
-	c := begin("Prod", x)
-	axes = c.axes(axes)
-	if !x.DataType().IsFloat() {
-		return c.is(call{c.name, []node{Cast(x, storage.Int64)}}.reduce(ir.Reduction{Kind: ir.Product}, axes, nil), axes...)
-	}
-	return c.is(c.reduce(ir.Reduction{Kind: ir.Product}, axes, func(x, _, g node) node {
-		// The product of the others. Zeros are kept apart, since they cannot be divided out,
-		// and the work is in Float64, since the whole product may be out of x's range.
-		zero := Equal(x, 0)
-		factors, zeros := Cast(Where(zero, 1, x), storage.Float64), Where(zero, x, 0)
-		flags := Cast(zero, storage.Float32)
-		otherZeros := Sub(keep(Sum, flags, axes), flags)
-		// One other zero stays in the formula as itself, for the sake of second derivatives.
-		rest := Where(Equal(otherZeros, 0), 1, Where(Equal(otherZeros, 1), Sub(keep(Sum, zeros, axes), zeros), 0))
-		others := Mul(Div(keep(Prod, factors, axes), factors), Cast(rest, storage.Float64))
-		return Cast(Mul(Cast(g, storage.Float64), others), x.DataType())
-	}), axes...)
 }

@@ -49,7 +49,7 @@ func LogSoftmax(x *graph.Node, axis int) *graph.Node {
 	})
 }
 
-// LogSumExp returns log(Σe^x) over the axes, without overflow.
+// LogSumExp returns log(Σe^x) over the axes, without overflow. Elements of +Inf share the whole gradient equally.
 func LogSumExp(x *graph.Node, axes ...int) *graph.Node {
 	c := begin("LogSumExp", x).floats()
 	axes = c.axes(axes)
@@ -61,7 +61,7 @@ func LogSumExp(x *graph.Node, axes ...int) *graph.Node {
 		sum := Squeeze(Where(finite, Add(top, logSumShifted(shifted, axes)), top), axes...)
 		return Custom(sum, c.in, func(_, g node) []node {
 			// e^(x-result) would inherit the rounding of a large result.
-			terms := Exp(shifted)
+			terms := Exp(Where(Equal(x, math.Inf(1)), 0, Sub(x, Where(Equal(top, math.Inf(-1)), 0, top))))
 			weights := Custom(Div(terms, nonZero(keep(Sum, terms, axes))), []node{x}, preciseSoftmaxGrad(axes))
 			return []node{Mul(Unsqueeze(g, axes...), weights)}
 		})

@@ -6,6 +6,10 @@ import "sync/atomic"
 type Notes struct {
 	Sparse atomic.Bool   // it is the weight of a sparse embedding
 	Sets   atomic.Uint64 // how often it was written other than by a call
+	// Optional says that files have no entry for it while it is all zeros, as those of the first release never do.
+	Optional atomic.Bool
+	// Widened says that it is a Float32 of a layer of halves. It takes halves too, which the first release gave it.
+	Widened atomic.Bool
 	// Override changes the linear layers whose weight it is.
 	Override atomic.Pointer[any]
 }

@@ -63,7 +63,7 @@ func adamCoefficients(s scalars) []node {
 }
 
 func adamStep(h *hyper, coefficients, moments []node, grad node) node {
-	size, eps := coefficients[0], coefficients[1]
+	size, eps, grad := coefficients[0], coefficients[1], squarable(grad)
 	moments[0], moments[1] = average(moments[0], grad, h.beta1), squareAverage(moments[1], grad, h.beta2)
 	return ops.Mul(ops.Div(moments[0], ops.Add(ops.Sqrt(moments[1]), eps)), size)
 }

@@ -2,9 +2,12 @@
 // training step compiles to one program and the state stays on the device.
 // Schedules, clipping and accumulation are options, and part of that program.
 //
-// Formulas and defaults are PyTorch's, with two differences: the moments of
-// Float16 and BFloat16 parameters are Float32, and a moment that decays into the
-// subnormal range, where processors are slow, is stored as zero.
+// Formulas and defaults are PyTorch's, except where those lose a step to rounding:
+//
+//   - A Float16 or BFloat16 parameter has Float32 moments, and a Float32 copy in which small updates add up.
+//   - Adam, AdamW and RMSProp limit a gradient to ±2⁶³, or ±2⁵¹¹ in Float64, so that its square is finite.
+//   - Centered RMSProp keeps the variance of a steady gradient, where a difference of moments would cancel.
+//   - A moment that decays into the subnormal range, where processors are slow, is stored as zero.
 //
 // For an embedding with nn.Sparse, each applies its formula to the rows that the batch
 // looked up, and leaves the other rows and their moments as they are.
@@ -67,6 +70,7 @@ type parameter struct {
 	hyper
 	dataType storage.DataType // of its state, and of the arithmetic
 	moments  []moment
+	master   *graph.Variable // the weight before it is rounded, if it is of a half type
 	sum      *graph.Variable // of the gradients since the last update, with Accumulate
 	backlog  *sparse.Backlog // the rows of that sum, if it is of a sparse table
 }
@@ -106,6 +110,10 @@ func newOptimizer(a algorithm, params nn.Parameters, lr float64, opts []Option) 
 		p.moments = a.moments(&p.hyper)
 		for j, m := range p.moments {
 			p.moments[j].variable = like(m.name)
+		}
+		if p.dataType != p.Variable.DataType() {
+			p.master = like("master")
+			graphs.Notes(p.master).Optional.Store(true)
 		}
 		if o.accumulate > 1 {
 			p.sum = like("grad_sum")
@@ -199,6 +207,9 @@ func (o *optimizer) Params() nn.Parameters {
 //   - "steps" counts the updates: of the optimizer, then of each parameter in order.
 //   - A moment has its parameter's name followed by PyTorch's, as in "out.weight.exp_avg".
 //     The second of two parameters that share the name "weight" is "weight#2".
+//   - With [Centered], an element of "square_avg" that is not positive is minus the variance.
+//   - A parameter of a half type has a "master", which is its value before rounding. An element
+//     counts only while it rounds to the parameter's, so the parameter may be set at any time.
 //   - With [Accumulate], each parameter has a "grad_sum", and "pending" counts the
 //     gradients in them as "steps" counts updates. The weight of an embedding with nn.Sparse
 //     also has "grad_rows" and "grad_room", which say what rows of its sum are in use.

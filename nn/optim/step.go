@@ -72,12 +72,23 @@ func (o *optimizer) Apply(grads []*graph.Node) {
 		for j, m := range p.moments {
 			moments[j] = read(m.variable)
 		}
-		weight := o.update(&p.hyper, column(ops.Cast(coefficients, p.dataType), i), moments, ops.Cast(read(p.Variable), p.dataType), rows[i].Spread(grads[i]))
-		assign(p.Variable, ops.Cast(weight, p.Variable.DataType()))
+		weight := read(p.Variable)
+		if p.master != nil {
+			weight = unrounded(weight, read(p.master))
+		}
+		weight = o.update(&p.hyper, column(ops.Cast(coefficients, p.dataType), i), moments, weight, rows[i].Spread(grads[i]))
+		if assign(p.Variable, ops.Cast(weight, p.Variable.DataType())); p.master != nil {
+			assign(p.master, weight)
+		}
 		for j, m := range p.moments {
 			assign(m.variable, flushed(moments[j], m.positive))
 		}
 	}
+}
+
+// unrounded returns the master of a weight, except where something else has set the weight since.
+func unrounded(weight, master node) node {
+	return ops.Where(ops.Equal(ops.Cast(master, weight.DataType()), weight), master, ops.Cast(weight, master.DataType()))
 }
 
 func (o *optimizer) mustWork(op string) {
@@ -233,9 +244,29 @@ func withDecay(h *hyper, weight, grad node) node {
 	return ops.Add(grad, ops.Mul(weight, h.weightDecay))
 }
 
+// squarable limits a gradient to what has a finite square, since an infinite moment would freeze its
+// weight for good. Those who divide by that moment's root take nearly the same step. Infinity becomes NaN.
+func squarable(grad node) node {
+	limit := 0x1p63
+	if grad.DataType() == storage.Float64 {
+		limit = 0x1p511
+	}
+	return ops.Maximum(ops.Minimum(ops.Add(ops.Mul(grad, 0), limit), grad), -limit)
+}
+
 // average and squareAverage move an exponential moving average toward x and x².
-func average(old, x node, rate float64) node { return ops.Add(ops.Mul(old, rate), ops.Mul(x, 1-rate)) }
+func average(old, x node, rate float64) node {
+	return decayed(old, rate, func(share float64) node { return ops.Mul(x, share) })
+}
 
 func squareAverage(old, x node, rate float64) node {
-	return ops.Add(ops.Mul(old, rate), ops.Mul(ops.Mul(x, 1-rate), x))
+	return decayed(old, rate, func(share float64) node { return ops.Mul(ops.Mul(x, share), x) })
+}
+
+// decayed returns rate·old + part(1-rate). In the usual order each op takes the result of the last, which is faster.
+func decayed(old node, rate float64, part func(share float64) node) node {
+	if rate < 0.5 {
+		return ops.Add(ops.Mul(old, rate), part(1-rate))
+	}
+	return ops.Mul(ops.Add(part((1-rate)/rate), old), rate)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
@@ -59,18 +60,22 @@ func Split(table *graph.Variable, grad node) (*Rows, node) {
 	return r, values
 }
 
-// Norm is ops.Norm(grad, 2) of Float32 or Float64, at the cost of the rows if there are fewer of those than in the table.
+// Norm is the L2 norm of Float32 or Float64, with the range and type of Float64. It costs only the rows, if there are fewer of those than in the table.
 func Norm(grad node) node {
 	return graphs.Apply(grad.Graph(), bridge.Op[node]{
 		Name: "Norm",
 		Lower: func(_ *ir.Builder, in []*ir.Value) *ir.Value {
-			if a := analyse(in[1]); a != nil && a.mentions < in[1].Shape[0] {
-				return a.values().Reduce(ir.Reduction{Kind: ir.RootSquare}, layout.AllAxes(2), in[0].Type)
+			x := in[0]
+			if a := analyse(x); a != nil && a.mentions < x.Shape[0] {
+				x = a.values()
 			}
-			return in[0]
+			return x.Reduce(ir.Reduction{Kind: ir.RootSquare}, layout.AllAxes(len(x.Shape)), dtype.Float64)
 		},
-		Grad: func(at bridge.Backward[node], i int) node { return []node{at.Grad, nil}[i] },
-	}, ops.Norm(grad, 2), grad)
+		Grad: func(at bridge.Backward[node], _ int) node {
+			unit := ops.Div(ops.Cast(at.In[0], storage.Float64), ops.Where(ops.Equal(at.Out, 0), 1, at.Out))
+			return ops.Cast(ops.Mul(unit, at.Grad), at.In[0].DataType())
+		},
+	}, grad)
 }
 
 // Room rounds a number of rows up to a power of two, so that few programs serve all sizes of batch.

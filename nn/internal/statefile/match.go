@@ -50,6 +50,11 @@ func (vs *Variables) Match(file *File, entries []string, lenient bool) (*Update,
 	for _, v := range vs.list {
 		found := slices.ContainsFunc(vs.slots[v], func(s Slot) bool { return present[s.Name] })
 		var fitting []source
+		notes := graphs.Notes(v)
+		if !found && notes.Optional.Load() {
+			u.variables, u.sources = append(u.variables, v), append(u.sources, []source{zerosFor(v)})
+			continue
+		}
 		for _, slot := range vs.slots[v] {
 			isCounter := lenient && strings.HasSuffix("."+slot.Name, ".num_batches_tracked") && len(v.Shape()) == 0
 			if !present[slot.Name] {
@@ -65,7 +70,7 @@ func (vs *Variables) Match(file *File, entries []string, lenient bool) (*Update,
 			switch dt, want := storage.DataType(s.Type), slot.shape(v); {
 			case s.Err != nil:
 				m.Reject(slot.Name, "%v", s.Err)
-			case slices.Equal(s.Layout.Shape, want) && (dt == v.DataType() || lenient && dt.IsFloat() && v.DataType().IsFloat()):
+			case slices.Equal(s.Layout.Shape, want) && (dt == v.DataType() || (lenient || notes.Widened.Load()) && dt.IsFloat() && v.DataType().IsFloat()):
 				s.Layout = slot.within(s.Layout, v)
 				fitting = append(fitting, source{slot.Name, s})
 			case slices.Equal(want, v.Shape()):

@@ -91,6 +91,9 @@ func (vs *Variables) gather(allNames bool, f func(map[string]*storage.Tensor) er
 	return graphs.Lock(vs.list, false, func(views []*mem.View) error {
 		tensors, lacking := map[string]*storage.Tensor{}, map[string]int{}
 		for i, v := range vs.list {
+			if isOmitted(v, views[i]) {
+				continue
+			}
 			slots := vs.slots[v]
 			if !allNames {
 				slots = slots[:1]
