@@ -182,7 +182,7 @@ func (a *Attention[T]) compare(c []T, pitch int, x, y []T, width int, s *Scratch
 		return
 	}
 	g := Gemm{
-		Type: a.t, Batch: 1, M: len(x) / width, N: len(y) / width, K: width,
+		Type: a.t, TypeA: a.t, TypeB: a.t, Batch: 1, M: len(x) / width, N: len(y) / width, K: width,
 		A: Matrix{Ptr: Pointer(x), Row: width, Col: 1}, B: Matrix{Ptr: Pointer(y), Row: 1, Col: width}, C: Matrix{Ptr: Pointer(c), Row: pitch, Col: 1},
 	}
 	var parts int
