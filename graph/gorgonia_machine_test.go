@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"testing"
+	"time"
 
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -159,6 +160,7 @@ func TestMachineDrawsRandomNodesAnew(t *testing.T) {
 	m := newMachine(eg)
 	runAll(m)
 	first := y.Value().Data().([]float32)
+	time.Sleep(2 * time.Millisecond) // Gorgonia seeds each draw from the clock, which counts milliseconds in WebAssembly
 	if runAll(m); slices.Max(first) > -1 || slices.Equal(first, y.Value().Data().([]float32)) || !slices.Equal(m.HostOps(), gorgonia.Nodes{noise}) {
 		t.Errorf("got %v and then %v, with %v on the host", first, y.Value(), m.HostOps())
 	}
