@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -198,6 +199,9 @@ func TestFileErrors(t *testing.T) {
 }
 
 func TestFilesAndCallsSeeOneState(t *testing.T) {
+	if runtime.GOOS == "js" {
+		t.Skip("no file is read there while a goroutine runs")
+	}
 	m, ones := filledWith(0, "a", "b"), savedTo(t, filledWith(1, "a", "b"))
 	step := graph.NewFunc(graph.CPU(), func(g *graph.Graph, _ []*graph.Node) []*graph.Node {
 		for _, name := range []string{"a", "b"} {

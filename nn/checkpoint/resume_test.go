@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
@@ -83,6 +84,9 @@ func train(path string, afterStep func(step int)) error {
 }
 
 func TestKilledRunEndsWithTheSameBits(t *testing.T) {
+	if runtime.GOOS == "js" {
+		t.Skip("no process can be started there")
+	}
 	if path := os.Getenv(trainerPath); path != "" {
 		// Each step waits for a byte, so that the process cannot outrun its killer.
 		t.Fatal(train(path, func(step int) {
