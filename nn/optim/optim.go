@@ -143,8 +143,6 @@ func (o *optimizer) check() error {
 	return o.err
 }
 
-// SetLR changes the learning rate from the next call on, without recompiling.
-// Schedules and [LRScale] multiply the new rate as they did the old one.
 func (o *optimizer) SetLR(lr float64) error {
 	if err := o.check(); err != nil {
 		return err
@@ -155,7 +153,6 @@ func (o *optimizer) SetLR(lr float64) error {
 	return o.lr.Set(storage.Scalar(lr))
 }
 
-// LR returns the learning rate of the next update, with the schedule applied. It waits for the device.
 func (o *optimizer) LR() (float64, error) {
 	steps, err := o.Steps()
 	if err != nil {
@@ -174,8 +171,6 @@ func (o *optimizer) LR() (float64, error) {
 	return out[0].Item()
 }
 
-// Steps returns the number of updates so far, which is the position in the
-// schedule. It waits for the device.
 func (o *optimizer) Steps() (int, error) {
 	if err := o.check(); err != nil {
 		return 0, err
@@ -191,7 +186,6 @@ func (o *optimizer) Steps() (int, error) {
 	return int(steps[0]), nil
 }
 
-// Params returns the parameters that the optimizer trains, in the order of Apply's gradients.
 func (o *optimizer) Params() nn.Parameters {
 	params := make(nn.Parameters, len(o.params))
 	for i, p := range o.params {
@@ -200,17 +194,4 @@ func (o *optimizer) Params() nn.Parameters {
 	return params
 }
 
-// State returns the variables that a checkpoint must hold for training to go on
-// as if it had not stopped. Their names are stable:
-//
-//   - "lr" is the learning rate before the schedule.
-//   - "steps" counts the updates: of the optimizer, then of each parameter in order.
-//   - A moment has its parameter's name followed by PyTorch's, as in "out.weight.exp_avg".
-//     The second of two parameters that share the name "weight" is "weight#2".
-//   - With [Centered], an element of "square_avg" that is not positive is minus the variance.
-//   - A parameter of a half type has a "master", which is its value before rounding. An element
-//     counts only while it rounds to the parameter's, so the parameter may be set at any time.
-//   - With [Accumulate], each parameter has a "grad_sum", and "pending" counts the
-//     gradients in them as "steps" counts updates. The weight of an embedding with nn.Sparse
-//     also has "grad_rows" and "grad_room", which say what rows of its sum are in use.
 func (o *optimizer) State() nn.Parameters { return append(nn.Parameters(nil), o.state...) }

@@ -239,7 +239,7 @@ func TestLossMustBeAScalar(t *testing.T) {
 		optim.NewSGD(nn.Params(w), 1).Minimize(g.Read(w))
 		return nil
 	})
-	if want := ": optim.Minimize(float32[2]): the loss must be a scalar"; err == nil || !strings.Contains(err.Error(), want) {
+	if want := ": optim.SGD.Minimize(float32[2]): the loss must be a scalar"; err == nil || !strings.Contains(err.Error(), want) {
 		t.Errorf("got %v, want %q", err, want)
 	}
 }

@@ -11,8 +11,6 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-// Minimize adds one step down the gradient of loss to its graph. It is shorthand
-// for graph.Grad and Apply.
 func (o *optimizer) Minimize(loss *graph.Node) {
 	o.mustWork("Minimize")
 	g := graphs.Check("Minimize", loss)
@@ -22,9 +20,6 @@ func (o *optimizer) Minimize(loss *graph.Node) {
 	o.Apply(graph.Grad(loss, o.weights(g)...))
 }
 
-// Apply adds one step to the graph of grads, which has one node per parameter, of
-// its shape. It skips a parameter that is frozen, has a nil gradient, or that
-// graph.Grad found unused: its weight, moments and count of steps stay as they are.
 func (o *optimizer) Apply(grads []*graph.Node) {
 	o.mustWork("Apply")
 	if len(grads) != len(o.params) {

@@ -76,7 +76,7 @@ func callEverything(t *testing.T) {
 // those with value or promoted methods, where Go panics before the method runs.
 var neverNil = []string{
 	"*graph.Error", "*nn.MismatchError",
-	"*nn.Residual", "*onnx.Info", "*storage.BF16", "*storage.F16", "*train.Loop", "*optim.SGD", "*optim.Adam", "*optim.AdamW", "*optim.RMSProp",
+	"*nn.Residual", "*onnx.Info", "*storage.BF16", "*storage.F16", "*train.Loop",
 }
 
 // canBeUnset reports whether a careless program can hold a nil of the type: beside an error, or in a field that it never set.
