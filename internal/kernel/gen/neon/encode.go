@@ -63,7 +63,7 @@ func encode(name string, size int, wider bool) uint32 {
 func letter(size int) string { return string("bhsdq"[log2(size)]) }
 
 // vector returns the format of a register, of which so many bytes are lanes of a size.
-func vector(bytes, size int) string { return fmt.Sprint(" v%d.", bytes/size, letter(size)) }
+func vector(bytes, size int) string { return fmt.Sprintf(" v%%d.%d%s", bytes/size, letter(size)) }
 
 func lane(size, index int) string { return fmt.Sprintf(" v%%d.%s[%d]", letter(size), index) }
 

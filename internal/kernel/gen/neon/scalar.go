@@ -125,7 +125,7 @@ func (f *function) memory(m operand.Mem) (string, []register) {
 	if m.Index != nil {
 		index := f.word(m.Index, "MOVD")
 		base = f.reuse([3]register{base, index, register(m.Scale)}, func() register {
-			return f.calculate(strings.TrimSuffix(fmt.Sprint("ADD R%[3]d<<", bits.TrailingZeros8(m.Scale)), "<<0")+", R%[2]d", base, index)
+			return f.calculate(strings.TrimSuffix(fmt.Sprintf("ADD R%%[3]d<<%d", bits.TrailingZeros8(m.Scale)), "<<0")+", R%[2]d", base, index)
 		})
 	}
 	return fmt.Sprintf("%d(R%%[2]d)", m.Disp), []register{base}

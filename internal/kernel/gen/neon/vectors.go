@@ -97,7 +97,7 @@ var natives = map[string]rule{
 	// scvtf.4s converts integers that have so many bits of fraction.
 	"scvtf.4s": func(f *function, o []op) {
 		lanewise(func(f *function, x []value) value {
-			return value{r: f.compute(fmt.Sprint("scvtf v%d.4s, v%d.4s, #", number(o[0])), 0x4f00e400|uint32(64-number(o[0]))<<16, f.in(x[0]))}
+			return value{r: f.compute(fmt.Sprintf("scvtf v%%d.4s, v%%d.4s, #%d", number(o[0])), 0x4f00e400|uint32(64-number(o[0]))<<16, f.in(x[0]))}
 		})(f, o[1:])
 	},
 	// sdot adds to each lane the products of its four signed bytes in the sources.
@@ -201,10 +201,10 @@ func loadLane(size int) rule {
 func (f *function) pick(x []value, first, second int) value {
 	a, b := f.in(x[first/2]), f.in(x[second/2])
 	picked := value{isMask: x[first/2].isMask && x[second/2].isMask}
-	switch {
-	case first%2 == second%2:
+	switch first % 2 {
+	case second % 2:
 		picked.r = f.apply(fmt.Sprint("zip", 1+first%2), 8, a, b)
-	case first%2 == 1:
+	case 1:
 		picked.r = f.compute("ext v%d.16b, v%d.16b, v%d.16b, #8", 0x6e004000, a, b)
 	default:
 		panic("no instruction takes a lower word and an upper one")
