@@ -268,7 +268,7 @@ func (m *machine) execute(i, start, n int) {
 		m.results[i] = m.indices(&o.Access.Layout, dst, uniform, start, n)
 		return
 	case o.isStrided:
-		m.results[i] = m.gather(i, dst, start, n)
+		m.results[i] = m.gather(i, start, n)
 		return
 	}
 	mask := 0

@@ -22,7 +22,7 @@ func (o *op) strideGather(instrs []plan.Instr) {
 	}
 }
 
-func (m *machine) gather(i int, dst unsafe.Pointer, start, n int) kernel.Operand {
+func (m *machine) gather(i, start, n int) kernel.Operand {
 	o := &m.ops[i]
 	view := m.view(&o.Access, o.size)
 	if o.shifts == nil && m.results[o.Args[0]].Mask == 0 {
@@ -30,11 +30,11 @@ func (m *machine) gather(i int, dst unsafe.Pointer, start, n int) kernel.Operand
 		if p, stride, ok := view.Run(start, n); ok && stride == 1 && n%kernel.Lanes == 0 {
 			return varying(p)
 		}
-		dst, _ = m.target(i, start, n)
+		dst, _ := m.target(i, start, n)
 		view.Read(dst, start, n)
 		return varying(dst)
 	}
-	dst, _ = m.target(i, start, n)
+	dst, _ := m.target(i, start, n)
 	for done := 0; done < n; {
 		from := kernel.Blocks(view.Layout, start+done, n-done)
 		if o.shifts != nil {

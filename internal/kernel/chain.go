@@ -132,10 +132,12 @@ func readsBools(steps []Step, operand int) bool {
 	held := true
 	for _, s := range steps {
 		inRegisters := s.InRegisters()
-		if slices.Contains(s.Args, operand) && !(held && inRegisters) {
+		if slices.Contains(s.Args, operand) && (!held || !inRegisters) {
 			return true
 		}
-		held = held && !(inRegisters && (s.To == dtype.Bool || s.Family == Where && s.Args[0] != operand))
+		if inRegisters && (s.To == dtype.Bool || s.Family == Where && s.Args[0] != operand) {
+			held = false
+		}
 	}
 	return false
 }
