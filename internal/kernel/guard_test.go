@@ -5,6 +5,7 @@ package kernel
 import (
 	"bytes"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
 	"runtime/debug"
@@ -100,6 +101,15 @@ func small(rng *rand.Rand, t dtype.Type, n int) []byte {
 
 var portableCastTable = portableCasts()
 
+// The sign and payload of a NaN are not promised, and differ between AVX-512 and the AVX2 that ends a tile.
+func unifyNaNs[T float32 | float64](x []T) {
+	for i := range x {
+		if math.IsNaN(float64(x[i])) {
+			x[i] = T(math.NaN())
+		}
+	}
+}
+
 // TestVectorMapsAgreeWithTwins has the values. Here each element must come out as it does in a long call.
 func TestGuardedMaps(t *testing.T) {
 	needVectors(t)
@@ -133,6 +143,12 @@ func TestGuardedMaps(t *testing.T) {
 				dst := r.place(make([]byte, whole*to.Size()), to.Size())
 				a.Dst = Pointer(dst)
 				family[typ](&a)
+				switch to {
+				case dtype.Float32:
+					unifyNaNs(Slice[float32](Pointer(dst), n))
+				case dtype.Float64:
+					unifyNaNs(Slice[float64](Pointer(dst), n))
+				}
 				return dst[:n*to.Size()]
 			}
 			want := run(nil, longest)
