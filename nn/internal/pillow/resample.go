@@ -69,8 +69,9 @@ func (f Filter) spans(from, to, start, stop int) []span {
 		return spans
 	}
 	for i := range spans {
-		centre := (float64(start+i) + 0.5) * scale
-		first, end := max(int(centre-radius[f]*width+0.5), 0), min(int(centre+radius[f]*width+0.5), from)
+		// The conversions round the products. Fused into the sums below, they would decide ties in different ways.
+		centre, reach := float64((float64(start+i)+0.5)*scale), float64(radius[f]*width)
+		first, end := max(int(centre-reach+0.5), 0), min(int(centre+reach+0.5), from)
 		sum := 0.0
 		exact = exact[:0]
 		for x := first; x < end; x++ {
