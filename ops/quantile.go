@@ -25,7 +25,7 @@ func Quantile(x *graph.Node, q float64, axes ...int) *graph.Node {
 		rows := Reshape(Transpose(c.in[0], order...), append(layout.Without(shapeOf(x), axes), n)...)
 		_, indices := Sort(rows, -1)
 		ranked := func(i int) node { return Squeeze(Gather(rows, -1, Slice(indices, -1, i, i+1)), -1) }
-		whole, share := math.Modf(q * float64(n-1))
+		whole, share := math.Modf(float64(q * float64(n-1))) // rounded, or arm64 would fuse it into the share
 		y := ranked(int(whole))
 		if share > 0 {
 			next := ranked(int(whole) + 1)

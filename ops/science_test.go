@@ -85,6 +85,7 @@ func TestScienceAtTheEdges(t *testing.T) {
 	}{
 		"a quantile with NaN":          {quantile(0), []float64{1, nan, 2}, []float64{nan}},
 		"a quantile beside infinity":   {quantile(0.5), []float64{1, inf, 2}, []float64{2}},
+		"a decile beside infinity":     {quantile(0.1), []float64{0, 1, inf, inf, inf, inf, inf, inf, inf, inf, inf}, []float64{1}},
 		"a quantile among infinities":  {quantile(0.9), []float64{1, inf, inf}, []float64{inf}},
 		"a quantile of a wide gap":     {quantile(0.5), []float64{-1e308, 1e308}, []float64{0}},
 		"a determinant of zero":        {logDet, []float64{2, 4, 1, 2}, []float64{-inf, 0}},
