@@ -35,7 +35,8 @@ var sources = map[string]func(r resizing, i float64) float64{
 		if r.out == 1 {
 			return (r.start + r.end) / 2 * float64(r.in-1)
 		}
-		return r.start*float64(r.in-1) + r.aligned(i)*(r.end-r.start)
+		// Both products are rounded, or on arm64 they might not cancel at the first element.
+		return float64(r.start*float64(r.in-1)) + float64(r.aligned(i)*(r.end-r.start))
 	},
 }
 
