@@ -105,7 +105,10 @@ func (r *run) arithmetic(operator string, a, b any) any {
 	case "//":
 		x = math.Floor(x / y)
 	case "%":
-		x -= y * math.Floor(x/y)
+		if x = math.Mod(x, y); x != 0 && x < 0 != (y < 0) {
+			x += y
+		}
+		x = math.Copysign(x, y)
 	case "**":
 		x = math.Pow(x, y)
 	}
