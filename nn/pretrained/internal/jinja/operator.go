@@ -103,12 +103,9 @@ func (r *run) arithmetic(operator string, a, b any) any {
 	case "/":
 		return x / y
 	case "//":
-		x = math.Floor(x / y)
+		x = math.Round((x - remainder(x, y)) / y)
 	case "%":
-		if x = math.Mod(x, y); x != 0 && x < 0 != (y < 0) {
-			x += y
-		}
-		x = math.Copysign(x, y)
+		x = remainder(x, y)
 	case "**":
 		x = math.Pow(x, y)
 	}
@@ -166,4 +163,12 @@ func (r *run) test(name string, v, other any) bool {
 	}
 	fail("the test %.40q is not supported", name)
 	return false
+}
+
+// remainder is exact, and has the sign of y, as in Python.
+func remainder(x, y float64) float64 {
+	if x = math.Mod(x, y); x != 0 && x < 0 != (y < 0) {
+		x += y
+	}
+	return math.Copysign(x, y)
 }
