@@ -50,6 +50,8 @@ type fake struct {
 
 func newFake(t *testing.T) *fake {
 	f := &fake{main: first, cache: t.TempDir()}
+	f.mu.Lock() // orders these fields before the requests of another process
+	defer f.mu.Unlock()
 	serve := func(handle http.HandlerFunc) *httptest.Server {
 		s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			f.mu.Lock()
