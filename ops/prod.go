@@ -2,11 +2,9 @@ package ops
 
 import (
 	"math"
-	"slices"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/storage"
 )
 
@@ -49,9 +47,7 @@ func dividedOut(factors node, axes []int) node {
 	}
 	// Two more factors bring the product into range, if any result is.
 	scale := Where(Less(Abs(all), 0x1p-1022), 0x1p800, Where(IsFinite(all), Ones(all.Graph(), storage.Float64), 0x1p-800))
-	kept := layout.Without(layout.AllAxes(rank(wide)), axes)
-	rows := layout.Count(layout.Pick(shapeOf(wide), kept))
-	matrix, column := Reshape(Transpose(wide, slices.Concat(kept, axes)...), rows, count(wide, axes)), Reshape(scale, rows, 1)
-	scaled := Reshape(Prod(Concat(1, matrix, column, column), 1), all.Shape()...)
+	column := rowsAlong(scale, axes)
+	scaled := Reshape(Prod(Concat(-1, rowsAlong(wide, axes), column, column), -1), all.Shape()...)
 	return Div(Div(scaled, Mul(wide, scale)), scale)
 }

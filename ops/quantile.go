@@ -2,10 +2,8 @@ package ops
 
 import (
 	"math"
-	"slices"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/layout"
 )
 
 // Quantile returns the value below which a share q of the elements along the axes lie: for 0.5, the median.
@@ -21,8 +19,7 @@ func Quantile(x *graph.Node, q float64, axes ...int) *graph.Node {
 		c.fail("there are no elements to take it of")
 	}
 	return c.widened(func(c call) node {
-		order := slices.Concat(layout.Without(layout.AllAxes(rank(x)), axes), axes)
-		rows := Reshape(Transpose(c.in[0], order...), append(layout.Without(shapeOf(x), axes), n)...)
+		rows := rowsAlong(c.in[0], axes)
 		_, indices := Sort(rows, -1)
 		ranked := func(i int) node { return Squeeze(Gather(rows, -1, Slice(indices, -1, i, i+1)), -1) }
 		whole, share := math.Modf(float64(q * float64(n-1))) // rounded, or arm64 would fuse it into the share

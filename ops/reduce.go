@@ -116,3 +116,9 @@ func truth(c call, kind ir.Reducer, axes []int) node {
 		return in[0].Cast(boolType).Reduce(ir.Reduction{Kind: kind}, axes, boolType)
 	}, nil), axes...)
 }
+
+// rowsAlong moves some axes to the end, and makes them one.
+func rowsAlong(x node, axes []int) node {
+	order := append(layout.Without(layout.AllAxes(rank(x)), axes), axes...)
+	return Reshape(Transpose(x, order...), append(layout.Without(shapeOf(x), axes), count(x, axes))...)
+}
