@@ -55,9 +55,8 @@ func constructed[T any](layer *T) *T {
 		name := reflect.TypeFor[T]().Name()
 		fail(name, nil, "the layer is not set; make it with nn.New%s", name)
 	}
-	if v := planted(reflect.ValueOf(layer)); v != nil && v.DataType() == 0 {
-		_, err := v.Value()
-		if failure, ok := errors.AsType[*graph.Error](err); ok {
+	if v := planted(reflect.ValueOf(layer)); v != nil {
+		if failure, ok := errors.AsType[*graph.Error](failureOf(v)); ok {
 			panic(failure)
 		}
 	}

@@ -81,8 +81,7 @@ func (q Quantization) apply(model any, except []string) error {
 		}
 	}
 	for _, w := range weights {
-		if w.Variable.DataType() == 0 {
-			_, err := w.Variable.Value()
+		if err := failureOf(w.Variable); err != nil {
 			return fmt.Errorf("%s: %w", w.Name, err)
 		}
 	}
