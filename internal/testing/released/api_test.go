@@ -44,7 +44,7 @@ func TestAPIOnlyGrows(t *testing.T) {
 
 func exportedLines(t *testing.T) (lines []string) {
 	listing, err := exec.Command("go", "list", "-export", "-f", "{{.ImportPath}} {{.Export}}",
-		module+"storage/...", module+"graph/...", module+"ops/...", module+"nn/...", module+"cuda/...").Output()
+		module+"storage/...", module+"graph/...", module+"ops/...", module+"nn/...", module+"cuda/...", module+"docs").Output()
 	if err != nil {
 		t.Fatal(err)
 	}

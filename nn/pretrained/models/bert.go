@@ -2,16 +2,14 @@ package models
 
 import (
 	"cmp"
-	"math/rand/v2"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/ops"
-	"github.com/reef-ml/reef/storage"
 )
 
-// BERTConfig describes a [BERT], a [RoBERTa] or an [MPNet].
-type BERTConfig struct {
+// bertConfig describes a [BERT], a [RoBERTa] or an [MPNet].
+type bertConfig struct {
 	VocabSize                 int     `json:"vocab_size"`
 	HiddenSize                int     `json:"hidden_size"`
 	NumHiddenLayers           int     `json:"num_hidden_layers"`
@@ -26,7 +24,7 @@ type BERTConfig struct {
 	PadTokenID                *int    `json:"pad_token_id"` // its embedding gets no gradient
 }
 
-func (c BERTConfig) check(m *maker) error {
+func (c bertConfig) check(m *maker) error {
 	m.size("vocab_size", c.VocabSize)
 	m.size("hidden_size", c.HiddenSize)
 	m.count("num_hidden_layers", c.NumHiddenLayers)
@@ -57,12 +55,7 @@ type bertLayer struct {
 	Output           addNorm
 }
 
-// NewBERT returns a model with random weights.
-func NewBERT(rng *rand.Rand, c BERTConfig, dt storage.DataType) (*BERT, error) {
-	return newBERT(newMaker(rng, dt), c, false)
-}
-
-func newBERT(m *maker, c BERTConfig, afterPadding bool) (*BERT, error) {
+func newBERT(m *maker, c bertConfig, afterPadding bool) (*BERT, error) {
 	if err := c.check(m); err != nil {
 		return nil, err
 	}
@@ -123,7 +116,7 @@ func (h *bertPredictor) forward(x *graph.Node, _ Input) *graph.Node {
 
 // bertSettings adds what concerns the heads, and what is not supported.
 type bertSettings struct {
-	BERTConfig
+	bertConfig
 	ClassifierDropout     *float64 `json:"classifier_dropout"`
 	TieWordEmbeddings     bool     `json:"tie_word_embeddings"`
 	PositionEmbeddingType string   `json:"position_embedding_type"`
@@ -133,7 +126,7 @@ type bertSettings struct {
 }
 
 func (r request) bertSettings(vocabulary, padding int) bertSettings {
-	s := bertSettings{BERTConfig: BERTConfig{
+	s := bertSettings{bertConfig: bertConfig{
 		VocabSize: vocabulary, HiddenSize: 768, NumHiddenLayers: 12, NumAttentionHeads: 12, IntermediateSize: 3072,
 		HiddenAct: "gelu", HiddenDropoutProb: 0.1, AttentionProbsDropoutProb: 0.1,
 		MaxPositionEmbeddings: 512, TypeVocabSize: 2, LayerNormEps: 1e-12, PadTokenID: &padding,
@@ -155,7 +148,7 @@ func init() {
 
 func buildBERT(r request) (Model, error) {
 	s := r.bertSettings(30522, 0)
-	body, err := newBERT(r.maker, s.BERTConfig, false)
+	body, err := newBERT(r.maker, s.bertConfig, false)
 	if err != nil || r.head == Bare {
 		return body, err
 	}

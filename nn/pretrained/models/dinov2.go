@@ -1,7 +1,6 @@
 package models
 
 import (
-	"math/rand/v2"
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
@@ -10,8 +9,8 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-// DINOv2Config is the config.json of a [DINOv2].
-type DINOv2Config struct {
+// dinoConfig is the config.json of a [DINOv2].
+type dinoConfig struct {
 	HiddenSize                int     `json:"hidden_size"`
 	NumHiddenLayers           int     `json:"num_hidden_layers"`
 	NumAttentionHeads         int     `json:"num_attention_heads"`
@@ -22,8 +21,8 @@ type DINOv2Config struct {
 	DropPathRate              float64 `json:"drop_path_rate"`
 	LayerNormEps              float64 `json:"layer_norm_eps"`
 	LayerscaleValue           float64 `json:"layerscale_value"`
-	ImageSize                 Extent  `json:"image_size"`
-	PatchSize                 Extent  `json:"patch_size"`
+	ImageSize                 extent  `json:"image_size"`
+	PatchSize                 extent  `json:"patch_size"`
 	NumChannels               int     `json:"num_channels"`
 	QKVBias                   bool    `json:"qkv_bias"`
 	UseSwiGLUFFN              bool    `json:"use_swiglu_ffn"`
@@ -57,23 +56,22 @@ type dinoLayer struct {
 func init() { families["dinov2"] = family{classes("Dinov2", ImageClassification), buildDINOv2} }
 
 func buildDINOv2(r request) (Model, error) {
-	c := DINOv2Config{
+	c := dinoConfig{
 		HiddenSize: 768, NumHiddenLayers: 12, NumAttentionHeads: 12, MLPRatio: 4, HiddenAct: "gelu", LayerNormEps: 1e-6, LayerscaleValue: 1,
-		ImageSize: Extent{224, 224}, PatchSize: Extent{14, 14}, NumChannels: 3, QKVBias: true, UseMaskToken: true,
+		ImageSize: extent{224, 224}, PatchSize: extent{14, 14}, NumChannels: 3, QKVBias: true, UseMaskToken: true,
 	}
 	if err := r.decode(&c); err != nil {
 		return nil, err
 	}
-	body, err := NewDINOv2(r.rng, c, r.dt)
+	body, err := newDINOv2(r.maker, c)
 	if err != nil || r.head == Bare {
 		return body, err
 	}
 	return withHead("dinov2", body, &dinoClassifier{r.linear(2*c.HiddenSize, r.labels)}), nil
 }
 
-// NewDINOv2 returns one with random weights.
-func NewDINOv2(rng *rand.Rand, c DINOv2Config, dt storage.DataType) (*DINOv2, error) {
-	m, hidden, inner := newMaker(rng, dt), c.HiddenSize, int(float64(c.HiddenSize)*c.MLPRatio)
+func newDINOv2(m *maker, c dinoConfig) (*DINOv2, error) {
+	hidden, inner := c.HiddenSize, int(float64(c.HiddenSize)*c.MLPRatio)
 	m.within("hidden_size", hidden, 1, 1<<14) // the layers' scales take memory at once
 	m.size("hidden_size times mlp_ratio", inner)
 	m.count("num_hidden_layers", c.NumHiddenLayers)

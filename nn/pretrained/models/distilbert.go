@@ -1,16 +1,13 @@
 package models
 
 import (
-	"math/rand/v2"
-
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/ops"
-	"github.com/reef-ml/reef/storage"
 )
 
-// DistilBERTConfig describes a [DistilBERT].
-type DistilBERTConfig struct {
+// distilConfig describes a [DistilBERT].
+type distilConfig struct {
 	VocabSize             int     `json:"vocab_size"`
 	MaxPositionEmbeddings int     `json:"max_position_embeddings"`
 	NLayers               int     `json:"n_layers"`
@@ -47,9 +44,8 @@ type distilLayer struct {
 
 const distilEps = 1e-12
 
-// NewDistilBERT returns a model with random weights.
-func NewDistilBERT(rng *rand.Rand, c DistilBERTConfig, dt storage.DataType) (*DistilBERT, error) {
-	m, size := newMaker(rng, dt), c.Dim
+func newDistilBERT(m *maker, c distilConfig) (*DistilBERT, error) {
+	size := c.Dim
 	m.size("vocab_size", c.VocabSize)
 	m.size("max_position_embeddings", c.MaxPositionEmbeddings)
 	m.count("n_layers", c.NLayers)
@@ -66,7 +62,7 @@ func NewDistilBERT(rng *rand.Rand, c DistilBERTConfig, dt storage.DataType) (*Di
 			m.linear(size, c.HiddenDim), m.linear(c.HiddenDim, size), m.dropout("dropout", c.Dropout), m.layerNorm(size, distilEps),
 		})
 	}
-	asBERT := BERTConfig{
+	asBERT := bertConfig{
 		VocabSize: c.VocabSize, HiddenSize: size, NumHiddenLayers: c.NLayers, NumAttentionHeads: c.NHeads, IntermediateSize: c.HiddenDim,
 		HiddenDropoutProb: c.Dropout, MaxPositionEmbeddings: c.MaxPositionEmbeddings, LayerNormEps: distilEps, PadTokenID: c.PadTokenID,
 	}
@@ -123,15 +119,15 @@ func init() {
 
 func buildDistilBERT(r request) (Model, error) {
 	s := struct {
-		DistilBERTConfig
+		distilConfig
 		SeqClassifDropout float64 `json:"seq_classif_dropout"`
 		TieWordEmbeddings bool    `json:"tie_word_embeddings"`
-	}{DistilBERTConfig{
+	}{distilConfig{
 		VocabSize: 30522, MaxPositionEmbeddings: 512, NLayers: 6, NHeads: 12, Dim: 768, HiddenDim: 3072,
 		Dropout: 0.1, AttentionDropout: 0.1, Activation: "gelu", PadTokenID: new(0),
 	}, 0.2, true}
 	r.fail(r.decode(&s))
-	body, err := NewDistilBERT(r.rng, s.DistilBERTConfig, r.dt)
+	body, err := newDistilBERT(r.maker, s.distilConfig)
 	if err != nil || r.head == Bare {
 		return body, err
 	}

@@ -19,7 +19,7 @@ type embeddings struct {
 	padding int // the position of the padding token, after which those of the others begin, or -1 if it has none
 }
 
-func (m *maker) embeddings(c BERTConfig, afterPadding bool) *embeddings {
+func (m *maker) embeddings(c bertConfig, afterPadding bool) *embeddings {
 	e := &embeddings{padding: -1}
 	var words, positions []nn.LayerOption
 	if c.PadTokenID != nil {
@@ -42,7 +42,7 @@ func (m *maker) embeddings(c BERTConfig, afterPadding bool) *embeddings {
 }
 
 // sizes returns those of a model with these embeddings.
-func (e *embeddings) sizes(c BERTConfig) Sizes {
+func (e *embeddings) sizes(c bertConfig) Sizes {
 	return Sizes{
 		Hidden: c.HiddenSize, FeedForward: c.IntermediateSize, Layers: c.NumHiddenLayers,
 		Heads: c.NumAttentionHeads, KeyHeads: c.NumAttentionHeads, HeadSize: c.HiddenSize / c.NumAttentionHeads,
@@ -92,7 +92,7 @@ type addNorm struct {
 	LayerNorm *nn.LayerNorm `nn:"LayerNorm"`
 }
 
-func (m *maker) addNorm(c BERTConfig, in int) addNorm {
+func (m *maker) addNorm(c bertConfig, in int) addNorm {
 	return addNorm{m.linear(in, c.HiddenSize), m.dropout("hidden_dropout_prob", c.HiddenDropoutProb), m.layerNorm(c.HiddenSize, c.LayerNormEps)}
 }
 

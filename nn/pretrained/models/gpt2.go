@@ -3,14 +3,12 @@ package models
 import (
 	"cmp"
 	"math"
-	"math/rand/v2"
 	"path"
 	"strings"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/ops"
-	"github.com/reef-ml/reef/storage"
 )
 
 func init() {
@@ -19,8 +17,8 @@ func init() {
 	families["gpt2"] = family{names, buildGPT2}
 }
 
-// GPT2Config is the config.json of a [GPT2]. An Inner of 0 is four times Hidden.
-type GPT2Config struct {
+// gpt2Config is the config.json of a [GPT2]. An Inner of 0 is four times Hidden.
+type gpt2Config struct {
 	Vocabulary       int     `json:"vocab_size"`
 	Positions        int     `json:"n_positions"`
 	Hidden           int     `json:"n_embd"`
@@ -45,7 +43,7 @@ type GPT2 struct {
 	H        []*gpt2Block
 	LnF      *nn.LayerNorm
 
-	config     GPT2Config
+	config     gpt2Config
 	activation activation
 }
 
@@ -64,23 +62,21 @@ type gpt2Block struct {
 }
 
 func buildGPT2(r request) (Model, error) {
-	c := GPT2Config{
+	c := gpt2Config{
 		Vocabulary: 50257, Positions: 1024, Hidden: 768, Layers: 12, Heads: 12, Activation: "gelu_new", Eps: 1e-5,
 		EmbeddingDropout: 0.1, AttentionDropout: 0.1, ResidualDropout: 0.1, Scaled: true, Tied: true,
 	}
 	if err := r.decode(&c); err != nil {
 		return nil, err
 	}
-	body, err := NewGPT2(r.rng, c, r.dt)
+	body, err := newGPT2(r.maker, c)
 	if err != nil {
 		return nil, err
 	}
 	return r.decoder("transformer", body, body.Wte, c.Tied), nil
 }
 
-// NewGPT2 returns a body with random weights of a float type.
-func NewGPT2(rng *rand.Rand, c GPT2Config, dt storage.DataType) (*GPT2, error) {
-	r := newMaker(rng, dt)
+func newGPT2(r *maker, c gpt2Config) (*GPT2, error) {
 	c.Inner = cmp.Or(c.Inner, 4*c.Hidden)
 	r.size("vocab_size", c.Vocabulary)
 	r.size("n_positions", c.Positions)

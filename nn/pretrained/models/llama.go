@@ -3,12 +3,10 @@ package models
 import (
 	"cmp"
 	"math"
-	"math/rand/v2"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/ops"
-	"github.com/reef-ml/reef/storage"
 )
 
 func init() {
@@ -17,8 +15,8 @@ func init() {
 	}
 }
 
-// LlamaConfig is the config.json of a [Llama]. As in transformers, each model type ignores the settings that it lacks.
-type LlamaConfig struct {
+// llamaConfig is the config.json of a [Llama]. As in transformers, each model type ignores the settings that it lacks.
+type llamaConfig struct {
 	ModelType     string   `json:"model_type"` // "llama", "mistral", "qwen2" or "qwen3"
 	Vocabulary    int      `json:"vocab_size"`
 	Positions     int      `json:"max_position_embeddings"`
@@ -39,7 +37,7 @@ type LlamaConfig struct {
 	UseWindow     bool     `json:"use_sliding_window"`
 	FullLayers    int      `json:"max_window_layers"`
 	LayerTypes    []string `json:"layer_types"`
-	Rope          Rope     `json:"rope_parameters"`
+	Rope          rope     `json:"rope_parameters"`
 }
 
 // Llama is a decoder with rotary positions, RMS norms and gated feed-forward layers. Mistral adds a sliding window.
@@ -50,7 +48,7 @@ type Llama struct {
 	Norm        *nn.RMSNorm
 
 	sizes      Sizes
-	rope       Rope
+	rope       rope
 	activation activation
 	tied       bool
 }
@@ -68,7 +66,7 @@ type llamaLayer struct {
 }
 
 func buildLlama(r request) (Model, error) {
-	c := LlamaConfig{Vocabulary: 32000, Positions: 2048, Hidden: 4096, Inner: 11008, Layers: 32, Heads: 32, Activation: "silu", Eps: 1e-6}
+	c := llamaConfig{Vocabulary: 32000, Positions: 2048, Hidden: 4096, Inner: 11008, Layers: 32, Heads: 32, Activation: "silu", Eps: 1e-6}
 	switch r.modelType {
 	case "mistral":
 		c.Positions, c.Inner, c.KeyHeads, c.Window = 131072, 14336, new(8), new(4096)
@@ -81,7 +79,7 @@ func buildLlama(r request) (Model, error) {
 	if err := cmp.Or(r.decode(&c), r.decodeRope(&c.Rope)); err != nil {
 		return nil, err
 	}
-	body, err := NewLlama(r.rng, c, r.dt)
+	body, err := newLlama(r.maker, c)
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +87,7 @@ func buildLlama(r request) (Model, error) {
 }
 
 // check also fills in what was left out, and clears what the model type ignores.
-func (c *LlamaConfig) check(r *maker) {
+func (c *llamaConfig) check(r *maker) {
 	switch c.ModelType {
 	case "llama":
 		c.UseWindow, c.LayerTypes = false, nil
@@ -98,8 +96,6 @@ func (c *LlamaConfig) check(r *maker) {
 		c.UseWindow, c.FullLayers, c.AttentionBias, c.MLPBias = true, 0, false, false
 	case "qwen2", "qwen3":
 		c.AttentionBias, c.MLPBias = c.AttentionBias && c.ModelType == "qwen3", false
-	default:
-		r.supported(false, "model_type", c.ModelType)
 	}
 	if c.UseWindow = c.UseWindow && c.Window != nil; c.UseWindow {
 		r.within("sliding_window", *c.Window, 1, math.MaxInt32)
@@ -122,13 +118,11 @@ func (c *LlamaConfig) check(r *maker) {
 	c.Rope.check(r, c.Positions)
 }
 
-// NewLlama returns a body with random weights of a float type.
-func NewLlama(rng *rand.Rand, c LlamaConfig, dt storage.DataType) (*Llama, error) {
-	r := newMaker(rng, dt)
+func newLlama(r *maker, c llamaConfig) (*Llama, error) {
 	if c.check(r); r.err != nil {
 		return nil, r.err
 	}
-	norm := func(size int) *nn.RMSNorm { return nn.NewRMSNorm(size, nn.Eps(c.Eps), nn.DataType(dt)) }
+	norm := func(size int) *nn.RMSNorm { return nn.NewRMSNorm(size, nn.Eps(c.Eps), nn.DataType(r.dt)) }
 	linear := func(in, out int, bias bool) *nn.Linear {
 		if bias {
 			return r.linear(in, out)

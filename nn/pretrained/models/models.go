@@ -1,5 +1,6 @@
 // Package models has the families of pretrained models, each in one file of plain nn and ops. Their configs and the
-// names of their parameters are those of Python's transformers. Package pretrained loads them by name.
+// names of their parameters are those of Python's transformers. [New] makes one from a config.json, and package
+// pretrained loads one by name. [Body] gives the family's own type, such as [*BERT], whose fields can be frozen apart.
 package models
 
 import (
@@ -91,7 +92,8 @@ type request struct {
 func (r request) decode(into any) error {
 	err := json.Unmarshal(r.config, into)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		return fmt.Errorf("%s is a JSON %.40s, which does not fit %v", wrong.Field, wrong.Value, wrong.Type)
+		key := wrong.Field[strings.LastIndexByte(wrong.Field, '.')+1:] // the path has the names of embedded structs
+		return fmt.Errorf("%s is a JSON %.40s, which does not fit %v", key, wrong.Value, wrong.Type)
 	}
 	return err
 }

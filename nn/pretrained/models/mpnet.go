@@ -2,7 +2,6 @@ package models
 
 import (
 	"math/bits"
-	"math/rand/v2"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
@@ -33,9 +32,9 @@ type mpnetLayer struct {
 	Output           addNorm
 }
 
-// NewMPNet returns a model with random weights. As in transformers, it has no use for TypeVocabSize, and pads with the token 1.
-func NewMPNet(rng *rand.Rand, c BERTConfig, dt storage.DataType) (*MPNet, error) {
-	m, size := newMaker(rng, dt), c.HiddenSize
+// newMPNet, as in transformers, has no use for TypeVocabSize, and pads with the token 1.
+func newMPNet(m *maker, c bertConfig) (*MPNet, error) {
+	size := c.HiddenSize
 	c.TypeVocabSize, c.PadTokenID = 0, new(1)
 	if err := c.check(m); err != nil {
 		return nil, err
@@ -104,7 +103,7 @@ func init() {
 func buildMPNet(r request) (Model, error) {
 	s := r.bertSettings(30527, 1)
 	r.supported(s.Buckets == mpnetBuckets, "relative_attention_num_buckets", s.Buckets)
-	body, err := NewMPNet(r.rng, s.BERTConfig, r.dt)
+	body, err := newMPNet(r.maker, s.bertConfig)
 	if err != nil || r.head == Bare {
 		return body, err
 	}

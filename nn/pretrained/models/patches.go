@@ -8,13 +8,13 @@ import (
 	"github.com/reef-ml/reef/ops"
 )
 
-// Extent is a height and a width. JSON may have one number for both.
-type Extent [2]int
+// extent is a height and a width. JSON may have one number for both.
+type extent [2]int
 
 // UnmarshalJSON reads a number, or a list of two.
-func (e *Extent) UnmarshalJSON(text []byte) error {
+func (e *extent) UnmarshalJSON(text []byte) error {
 	if side := e[0]; json.Unmarshal(text, &side) == nil {
-		*e = Extent{side, side}
+		*e = extent{side, side}
 		return nil
 	}
 	return json.Unmarshal(text, (*[2]int)(e))
@@ -37,10 +37,10 @@ type patchEmbeddings struct {
 	Dropout            *nn.Dropout
 
 	channels int
-	grid     Extent // of the patches that the positions were learnt for
+	grid     extent // of the patches that the positions were learnt for
 }
 
-func (m *maker) patchEmbeddings(channels, hidden int, image, patch Extent, dropout float64) *patchEmbeddings {
+func (m *maker) patchEmbeddings(channels, hidden int, image, patch extent, dropout float64) *patchEmbeddings {
 	m.size("num_channels", channels)
 	for i := range image {
 		m.within("image_size", image[i], 1, 1<<14)
@@ -49,7 +49,7 @@ func (m *maker) patchEmbeddings(channels, hidden int, image, patch Extent, dropo
 	if m.err != nil {
 		return nil
 	}
-	grid := Extent{image[0] / patch[0], image[1] / patch[1]}
+	grid := extent{image[0] / patch[0], image[1] / patch[1]}
 	return &patchEmbeddings{
 		ClsToken: m.zeros(1, 1, hidden), PositionEmbeddings: m.zeros(1, 1+grid[0]*grid[1], hidden),
 		Projection: nn.NewConv2D(m.rng, channels, hidden, patch[0], nn.KernelWidth(patch[1]), nn.Stride(patch[:]...), nn.DataType(m.dt)),
@@ -61,11 +61,11 @@ func (e *patchEmbeddings) forward(model string, in Input) *graph.Node {
 	patches := e.Projection.Forward(in.pixels(model, e.channels, e.Projection))
 	g, s := patches.Graph(), patches.Shape()
 	x := ops.Concat(1, ops.Broadcast(g.Read(e.ClsToken), s[0], 1, s[1]), ops.SwapAxes(ops.Flatten(patches, 2), 1, 2))
-	return e.Dropout.Forward(ops.Add(x, e.positions(g, Extent{s[2], s[3]})))
+	return e.Dropout.Forward(ops.Add(x, e.positions(g, extent{s[2], s[3]})))
 }
 
 // positions stretches the learnt ones over a grid. Their own changes nothing.
-func (e *patchEmbeddings) positions(g *graph.Graph, grid Extent) *graph.Node {
+func (e *patchEmbeddings) positions(g *graph.Graph, grid extent) *graph.Node {
 	learnt := g.Read(e.PositionEmbeddings)
 	hidden := learnt.Shape()[2]
 	parts := ops.Split(learnt, 1, 1, e.grid[0]*e.grid[1])

@@ -1,16 +1,13 @@
 package models
 
 import (
-	"math/rand/v2"
-
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/ops"
-	"github.com/reef-ml/reef/storage"
 )
 
-// ResNetConfig is the config.json of a [ResNet].
-type ResNetConfig struct {
+// resNetConfig is the config.json of a [ResNet].
+type resNetConfig struct {
 	NumChannels            int    `json:"num_channels"`
 	EmbeddingSize          int    `json:"embedding_size"`
 	HiddenSizes            []int  `json:"hidden_sizes"`
@@ -48,23 +45,22 @@ type convNorm struct {
 func init() { families["resnet"] = family{classes("ResNet", ImageClassification), buildResNet} }
 
 func buildResNet(r request) (Model, error) {
-	c := ResNetConfig{
+	c := resNetConfig{
 		NumChannels: 3, EmbeddingSize: 64, HiddenSizes: []int{256, 512, 1024, 2048}, Depths: []int{3, 4, 6, 3},
 		LayerType: "bottleneck", HiddenAct: "relu",
 	}
 	if err := r.decode(&c); err != nil {
 		return nil, err
 	}
-	body, err := NewResNet(r.rng, c, r.dt)
+	body, err := newResNet(r.maker, c)
 	if err != nil || r.head == Bare {
 		return body, err
 	}
 	return withHead("resnet", body, &resNetClassifier{r.linear(body.sizes.Hidden, r.labels)}), nil
 }
 
-// NewResNet returns one with random weights.
-func NewResNet(rng *rand.Rand, c ResNetConfig, dt storage.DataType) (*ResNet, error) {
-	m, layers := newMaker(rng, dt), 0
+func newResNet(m *maker, c resNetConfig) (*ResNet, error) {
+	layers := 0
 	m.size("num_channels", c.NumChannels)
 	m.size("embedding_size", c.EmbeddingSize)
 	m.require(len(c.Depths) == len(c.HiddenSizes), "there are %d depths, but %d hidden_sizes", len(c.Depths), len(c.HiddenSizes))
@@ -96,7 +92,7 @@ func NewResNet(rng *rand.Rand, c ResNetConfig, dt storage.DataType) (*ResNet, er
 	return net, m.err
 }
 
-func (m *maker) resNetLayer(c ResNetConfig, in, out, stride int, act activation) *resNetLayer {
+func (m *maker) resNetLayer(c resNetConfig, in, out, stride int, act activation) *resNetLayer {
 	l := &resNetLayer{act: act}
 	if in != out || stride != 1 {
 		l.Shortcut = m.convNorm(in, out, 1, stride, nil)

@@ -1,26 +1,14 @@
 package models
 
 import (
-	"math/rand/v2"
-
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/ops"
-	"github.com/reef-ml/reef/storage"
 )
 
 // RoBERTa is the encoder of the model_types "roberta", "xlm-roberta" and "camembert". It is a [BERT] whose positions
-// begin after PadTokenID, and skip that token.
+// begin after the padding token's id, and skip that token.
 type RoBERTa struct{ BERT }
-
-// NewRoBERTa returns a model with random weights.
-func NewRoBERTa(rng *rand.Rand, c BERTConfig, dt storage.DataType) (*RoBERTa, error) {
-	b, err := newBERT(newMaker(rng, dt), c, true)
-	if err != nil {
-		return nil, err
-	}
-	return &RoBERTa{*b}, nil
-}
 
 // FileOptions implements [Model].
 func (*RoBERTa) FileOptions() []nn.FileOption { return encoderFiles("roberta") }
@@ -70,9 +58,13 @@ func buildRoBERTa(r request) (Model, error) {
 		vocabulary = 50265
 	}
 	s := r.bertSettings(vocabulary, 1)
-	body, err := NewRoBERTa(r.rng, s.BERTConfig, r.dt)
-	if err != nil || r.head == Bare {
-		return body, err
+	bert, err := newBERT(r.maker, s.bertConfig, true)
+	if err != nil {
+		return nil, err
+	}
+	body := &RoBERTa{*bert}
+	if r.head == Bare {
+		return body, nil
 	}
 	body.Pooler = nil
 	return r.withRoBERTaHead("roberta", body, body.Embeddings, s), nil

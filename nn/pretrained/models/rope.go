@@ -9,9 +9,9 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-// Rope is the settings of rotary positions, in which 0 is transformers' default.
+// rope is the settings of rotary positions, in which 0 is transformers' default.
 // Each kind of scaling slows some of the frequencies down by Factor.
-type Rope struct {
+type rope struct {
 	Type     string  `json:"rope_type"` // "default", "dynamic", "linear", "llama3" or "yarn"
 	Theta    float64 `json:"rope_theta"`
 	Partial  float64 `json:"partial_rotary_factor"`
@@ -33,9 +33,9 @@ type Rope struct {
 }
 
 // decodeRope reads transformers 5's rope_parameters, or transformers 4's rope_theta and rope_scaling.
-func (r request) decodeRope(p *Rope) error {
+func (r request) decodeRope(p *rope) error {
 	type spelling struct {
-		Rope
+		rope
 		OldType string `json:"type"`
 		// Settings for each type of layer.
 		Full    *struct{} `json:"full_attention"`
@@ -51,14 +51,14 @@ func (r request) decodeRope(p *Rope) error {
 	err := r.decode(&top)
 	s := cmp.Or(top.Scaling, top.Parameters)
 	r.supported(s.Full == nil && s.Sliding == nil, "rope_parameters", "a set for each type of layer")
-	*p = s.Rope
+	*p = s.rope
 	p.Type, p.Theta = cmp.Or(p.Type, s.OldType), cmp.Or(p.Theta, top.Theta)
 	p.Partial, p.Original = cmp.Or(p.Partial, top.Partial), cmp.Or(top.Original, p.Original)
 	return err
 }
 
 // check also fills in the defaults.
-func (p *Rope) check(r *maker, positions int) {
+func (p *rope) check(r *maker, positions int) {
 	p.Type, p.Theta, p.Partial = cmp.Or(p.Type, "default"), cmp.Or(p.Theta, 10000), cmp.Or(p.Partial, 1)
 	p.Original, p.magnitude, p.positions = cmp.Or(p.Original, float64(positions)), 1, positions
 	r.positive("rope_theta", p.Theta)
@@ -87,7 +87,7 @@ func (p *Rope) check(r *maker, positions int) {
 }
 
 // frequencies returns those of ops.Rotary for heads of a size.
-func (p *Rope) frequencies(g *graph.Graph, size int) *graph.Node {
+func (p *rope) frequencies(g *graph.Graph, size int) *graph.Node {
 	f := ops.RotaryFrequencies(g, size, p.Theta)
 	var slowed *graph.Node // from 0 to 1, for each
 	switch p.Type {

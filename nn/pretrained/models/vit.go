@@ -1,16 +1,13 @@
 package models
 
 import (
-	"math/rand/v2"
-
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/ops"
-	"github.com/reef-ml/reef/storage"
 )
 
-// ViTConfig is the config.json of a [ViT].
-type ViTConfig struct {
+// vitConfig is the config.json of a [ViT].
+type vitConfig struct {
 	HiddenSize                int     `json:"hidden_size"`
 	NumHiddenLayers           int     `json:"num_hidden_layers"`
 	NumAttentionHeads         int     `json:"num_attention_heads"`
@@ -19,8 +16,8 @@ type ViTConfig struct {
 	HiddenDropoutProb         float64 `json:"hidden_dropout_prob"`
 	AttentionProbsDropoutProb float64 `json:"attention_probs_dropout_prob"`
 	LayerNormEps              float64 `json:"layer_norm_eps"`
-	ImageSize                 Extent  `json:"image_size"`
-	PatchSize                 Extent  `json:"patch_size"`
+	ImageSize                 extent  `json:"image_size"`
+	PatchSize                 extent  `json:"patch_size"`
 	NumChannels               int     `json:"num_channels"`
 	QKVBias                   bool    `json:"qkv_bias"`
 }
@@ -49,26 +46,25 @@ func init() { families["vit"] = family{classes("ViT", ImageClassification), buil
 
 func buildViT(r request) (Model, error) {
 	c := struct {
-		ViTConfig
+		vitConfig
 		HeadDim int `json:"head_dim"`
-	}{ViTConfig: ViTConfig{
+	}{vitConfig: vitConfig{
 		HiddenSize: 768, NumHiddenLayers: 12, NumAttentionHeads: 12, IntermediateSize: 3072, HiddenAct: "gelu", LayerNormEps: 1e-12,
-		ImageSize: Extent{224, 224}, PatchSize: Extent{16, 16}, NumChannels: 3, QKVBias: true,
+		ImageSize: extent{224, 224}, PatchSize: extent{16, 16}, NumChannels: 3, QKVBias: true,
 	}}
 	if err := r.decode(&c); err != nil {
 		return nil, err
 	}
 	r.supported(c.HeadDim == 0 || c.HeadDim*c.NumAttentionHeads == c.HiddenSize, "head_dim", c.HeadDim)
-	body, err := NewViT(r.rng, c.ViTConfig, r.dt)
+	body, err := newViT(r.maker, c.vitConfig)
 	if err != nil || r.head == Bare {
 		return body, err
 	}
 	return withHead("vit", body, &vitClassifier{r.linear(c.HiddenSize, r.labels)}), nil
 }
 
-// NewViT returns one with random weights.
-func NewViT(rng *rand.Rand, c ViTConfig, dt storage.DataType) (*ViT, error) {
-	m, hidden := newMaker(rng, dt), c.HiddenSize
+func newViT(m *maker, c vitConfig) (*ViT, error) {
+	hidden := c.HiddenSize
 	m.size("hidden_size", hidden)
 	m.size("intermediate_size", c.IntermediateSize)
 	m.count("num_hidden_layers", c.NumHiddenLayers)
