@@ -7,8 +7,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/schollz/progressbar/v3"
-	"golang.org/x/term"
+	"github.com/reef-ml/reef/nn/internal/bar"
 )
 
 // How often progress is shown within an epoch. Each time waits for the device.
@@ -20,7 +19,7 @@ var (
 // progress reports on a run. A failure to write is no reason to stop training, so it ignores them.
 type progress struct {
 	out    io.Writer
-	bar    *progressbar.ProgressBar // nil unless out is a terminal
+	bar    *bar.Bar // nil unless out is a terminal
 	epochs int
 
 	done, total         int64     // steps since start
@@ -29,22 +28,14 @@ type progress struct {
 	loss, examples float64
 }
 
-var isTerminal = func(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
-}
+var barOn = bar.On
 
 func newProgress(out io.Writer, epochs int, steps float64) *progress {
 	if out == nil {
 		out = os.Stderr
 	}
 	// The limit is for a run that only Patience is meant to end.
-	p := &progress{out: out, epochs: epochs, total: int64(min(steps, 1<<53)), start: time.Now(), shown: time.Now()}
-	if isTerminal(out) && steps > 0 {
-		p.bar = progressbar.NewOptions64(p.total, progressbar.OptionSetWriter(out), progressbar.OptionSetWidth(15),
-			progressbar.OptionSetPredictTime(false), progressbar.OptionShowDescriptionAtLineEnd(), progressbar.OptionClearOnFinish())
-	}
-	return p
+	return &progress{out: out, bar: barOn(out), epochs: epochs, total: int64(min(steps, 1<<53)), start: time.Now(), shown: time.Now()}
 }
 
 // step counts a step, and now and then shows the loss.
@@ -70,8 +61,7 @@ func (p *progress) step(epoch int, t *tally) error {
 		p.line("%s  (step %.0f)", text, sums[batchesAt])
 		return nil
 	}
-	_ = p.bar.Set64(p.done)
-	p.bar.Describe(text)
+	p.bar.Draw(p.done, p.total, text)
 	return nil
 }
 
@@ -121,8 +111,4 @@ func (p *progress) line(format string, args ...any) {
 	fmt.Fprintf(p.out, format+"\n", args...)
 }
 
-func (p *progress) close() {
-	if p.bar != nil {
-		_ = p.bar.Clear()
-	}
-}
+func (p *progress) close() { p.bar.Clear() }

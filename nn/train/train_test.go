@@ -290,7 +290,7 @@ func TestMistakes(t *testing.T) {
 
 func TestNeedsNoPlottingLibrary(t *testing.T) {
 	imports := string(must(exec.Command("go", "list", "-deps", ".").Output()))
-	if !strings.Contains(imports, "progressbar") || strings.Contains(imports, "gonum.org/v1/plot") {
+	if !strings.Contains(imports, "nn/optim") || strings.Contains(imports, "gonum.org/v1/plot") {
 		t.Errorf("the imports are\n%s", imports)
 	}
 }

@@ -85,3 +85,24 @@ func TestImportsRunOneWay(t *testing.T) {
 		t.Errorf("there is no package %s", order[i])
 	}
 }
+
+// Gorgonia's tensors bring a protobuf library of their own, so only Reef's use of one can be kept out.
+func TestTrainingLinksNoNetworkAndNoTokenizer(t *testing.T) {
+	args := []string{"list", "-deps"}
+	for name := range strings.FieldsSeq("storage/npy storage/safetensors ops nn/optim nn/data nn/checkpoint nn/lora nn/train nn/train/curves") {
+		args = append(args, module+name)
+	}
+	listing, err := exec.Command("go", args...).Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	linked := strings.Fields(string(listing))
+	if !slices.Contains(linked, module+"graph") {
+		t.Fatalf("the listing lacks graph: %q", linked)
+	}
+	for _, unwanted := range []string{"net", "os/user", "runtime/cgo", module + "nn/tokenizer", module + "nn/onnx", module + "nn/pretrained"} {
+		if slices.Contains(linked, unwanted) {
+			t.Errorf("a program that only trains links %s", unwanted)
+		}
+	}
+}

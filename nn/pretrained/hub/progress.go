@@ -3,16 +3,15 @@ package hub
 import (
 	"fmt"
 	"io"
-	"os"
 	"sync"
 	"time"
 
-	"github.com/schollz/progressbar/v3"
-	"golang.org/x/term"
+	"github.com/reef-ml/reef/nn/internal/bar"
 )
 
 const (
 	minShownBytes = 1 << 20
+	barInterval   = 100 * time.Millisecond
 	lineInterval  = 15 * time.Second
 )
 
@@ -23,7 +22,7 @@ var showing sync.Mutex
 type progress struct {
 	out   io.Writer
 	name  string
-	bar   *progressbar.ProgressBar
+	bar   *bar.Bar
 	shown time.Time
 }
 
@@ -34,24 +33,21 @@ func (p *progress) show(have, size int64) {
 	}
 	showing.Lock()
 	defer showing.Unlock()
-	if file, ok := p.out.(*os.File); p.shown.IsZero() && size > 0 && ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
-		p.shown, p.bar = time.Now(), progressbar.NewOptions64(size, progressbar.OptionSetWriter(p.out), progressbar.OptionSetWidth(15),
-			progressbar.OptionSetDescription(p.name[max(len(p.name)-32, 0):]), progressbar.OptionShowBytes(true),
-			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
+	if p.shown.IsZero() && size > 0 {
+		p.bar = bar.On(p.out)
 	}
-	if p.bar != nil {
-		_ = p.bar.Set64(have)
-	} else if time.Since(p.shown) >= lineInterval {
-		total := ""
-		if p.shown = time.Now(); size >= 0 {
-			total = fmt.Sprintf(" of %.1f", float64(size)/1e6)
-		}
-		fmt.Fprintf(p.out, "downloading %s: %.1f%s MB\n", p.name, float64(have)/1e6, total)
+	if since := time.Since(p.shown); since < barInterval || p.bar == nil && since < lineInterval {
+		return
+	}
+	total := ""
+	if p.shown = time.Now(); size >= 0 {
+		total = fmt.Sprintf(" of %.1f", float64(size)/1e6)
+	}
+	if amount := fmt.Sprintf("%.1f%s MB", float64(have)/1e6, total); p.bar != nil {
+		p.bar.Draw(have, size, amount+"  "+p.name)
+	} else {
+		fmt.Fprintf(p.out, "downloading %s: %s\n", p.name, amount)
 	}
 }
 
-func (p *progress) close() {
-	if p.bar != nil {
-		_ = p.bar.Clear()
-	}
-}
+func (p *progress) close() { p.bar.Clear() }
