@@ -215,8 +215,8 @@ func (g *Graph) grow() error {
 	if g.nodes++; g.nodes > maxNodes {
 		return fmt.Errorf("the graph is above the limit of %d nodes", maxNodes)
 	}
-	if g.nodes%poll == 0 && g.ctx != nil && g.ctx.Err() != nil {
-		panic(interruption{g.ctx.Err()})
+	if g.nodes%poll == 0 {
+		internals{}.Context(g)
 	}
 	if g.nodes%batch == 0 {
 		if err := mem.Afford(batch * nodeBytes); err != nil {
@@ -248,6 +248,15 @@ func (internals) Apply(g *Graph, op bridge.Op[*Node], in ...*Node) *Node { retur
 func (internals) Check(op string, in ...*Node) *Graph { return graphOf(op, in...) }
 
 func (internals) Value(n *Node) *ir.Value { return n.orNothing().value }
+
+func (internals) Context(g *Graph) context.Context {
+	if g.ctx == nil {
+		return context.Background()
+	} else if err := g.ctx.Err(); err != nil {
+		panic(interruption{err})
+	}
+	return g.ctx
+}
 
 func (internals) IsUnused(n *Node) bool { return n.unused }
 

@@ -4,6 +4,7 @@
 package bridge
 
 import (
+	"context"
 	"encoding/binary"
 	"math"
 
@@ -80,6 +81,8 @@ type Graphs[G, N, V, R any] interface {
 	Loop(g G, l Loop[N]) (final, stacked []N)
 	// Check fails unless the nodes belong to one graph that is being built, which it returns.
 	Check(op string, in ...N) G
+	// Context returns that of a build, for long work that makes no nodes. If it has ended, so does the build.
+	Context(g G) context.Context
 	// Error returns a *graph.Error that names the line of the user's code now
 	// running. To fail is to panic with it.
 	Error(op string, in []N, format string, args ...any) error

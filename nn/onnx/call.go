@@ -111,6 +111,7 @@ func (c *call) known(i int) *storage.Tensor { return c.know(c.arg(i)) }
 
 func (c *call) knownInts(i int) (list []int) {
 	if c.has(i) {
+		c.require(c.known(i).Len() <= maxSequence, "its input %d is above the limit of %d sizes or axes", i, maxSequence)
 		for _, v := range elements[int64](c.known(i)) {
 			list = append(list, toInt(v))
 		}

@@ -133,6 +133,9 @@ func eagerLoop(e *execution, c *call) []*value {
 	})
 }
 
+// maxRows bounds the tensors that a Loop on the host keeps until it ends.
+const maxRows = 1 << 20
+
 // iterate is a Loop on the host.
 func (c *call) iterate(number func(*value) int64, step func(i int64, in []*value) []*value, stack func([]*value) *value) []*value {
 	carry := c.args[min(2, len(c.args)):]
@@ -147,6 +150,7 @@ func (c *call) iterate(number func(*value) int64, step func(i int64, in []*value
 		goesOn, carry = !c.has(1) || number(out[0]) != 0, out[1:1+len(carry)]
 		for j, v := range out[1+len(carry):] {
 			c.require(v.isTensor(), "its outputs for each step must be tensors")
+			c.require(i < int64(maxRows/len(rows)), "its outputs for each step are above the limit of %d in all", maxRows)
 			rows[j] = append(rows[j], v)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -32,8 +33,19 @@ func init() {
 	define(map[string]func(*call) node{"Compress": compressOp})
 }
 
-func trueAt(t *storage.Tensor) (places []int) {
-	for i, isTrue := range elements[bool](t) {
+// room makes sure of the memory for so many ints and their copies.
+func room(ints int) { raise(mem.Afford(3 * 8 * min(ints, math.MaxInt/(3*8)))) }
+
+func trueAt(t *storage.Tensor) []int {
+	all, n := elements[bool](t), 0
+	for _, isTrue := range all {
+		if isTrue {
+			n++
+		}
+	}
+	room(n)
+	places := make([]int, 0, n)
+	for i, isTrue := range all {
 		if isTrue {
 			places = append(places, i)
 		}
@@ -46,6 +58,7 @@ func nonZeroOp(c *call) []*storage.Tensor {
 	if len(shape) == 0 {
 		shape = []int{1}
 	}
+	room(len(shape) * len(places))
 	indices := make([]int, len(shape)*len(places))
 	for i, place := range places {
 		for axis, n := range slices.Backward(shape) {
@@ -78,6 +91,7 @@ func uniqueOp(c *call) []*storage.Tensor {
 	rank := len(x.Shape())
 	axis := c.axis(c.int("axis", 0), rank)
 	rows := must(x.Transpose(slices.Concat([]int{axis}, span(0, axis), span(axis+1, rank))...))
+	room(8 * rows.Shape()[0])
 	groups := groupRows(rows, elements[int64])
 	if x.DataType().IsFloat() {
 		groups = groupRows(rows, elements[float64])
@@ -102,16 +116,16 @@ func uniqueOp(c *call) []*storage.Tensor {
 func groupRows[T cmp.Ordered](t *storage.Tensor, read func(*storage.Tensor) []T) (groups [][]int) {
 	data, width := read(t), count(t.Shape()[1:])
 	compare := func(a, b int) int { return slices.Compare(data[a*width:][:width], data[b*width:][:width]) }
-	order := elements[int64](must(storage.New(storage.Int64, t.Shape()[0]))) // fails if there is no memory for them
+	order := make([]int, t.Shape()[0])
 	for i := range order {
-		order[i] = int64(i)
+		order[i] = i
 	}
-	slices.SortStableFunc(order, func(a, b int64) int { return compare(int(a), int(b)) })
+	slices.SortStableFunc(order, compare)
 	for i, row := range order {
-		if i == 0 || compare(int(order[i-1]), int(row)) != 0 {
+		if i == 0 || compare(order[i-1], row) != 0 {
 			groups = append(groups, nil)
 		}
-		groups[len(groups)-1] = append(groups[len(groups)-1], int(row))
+		groups[len(groups)-1] = append(groups[len(groups)-1], row)
 	}
 	return groups
 }
@@ -131,6 +145,7 @@ func nonMaxSuppressionOp(c *call) []*storage.Tensor {
 	shape := c.known(1).Shape()
 	c.require(len(shape) == 3 && slices.Equal(c.known(0).Shape(), []int{shape[0], shape[2], 4}), "it takes boxes of [batch, n, 4] and scores of [batch, classes, n]")
 	most, overlap, threshold := c.knownInt(2, 0), float32(c.knownFloat(3, 0)), float32(c.knownFloat(4, math.Inf(-1)))
+	room(c.known(0).Len() + 3*c.known(1).Len())
 	var boxes []box
 	for p := range slices.Chunk(elements[float32](c.known(0)), 4) {
 		if c.flag("center_point_box") {
@@ -146,7 +161,7 @@ func nonMaxSuppressionOp(c *call) []*storage.Tensor {
 		slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(scores[b], scores[a]) })
 		var kept []box
 		for _, i := range order {
-			if len(kept) < most && !slices.ContainsFunc(kept, func(b box) bool { return b.overlap(boxes[i]) > overlap }) {
+			if c.context(); len(kept) < most && !slices.ContainsFunc(kept, func(b box) bool { return b.overlap(boxes[i]) > overlap }) {
 				kept, selected = append(kept, boxes[i]), append(selected, row/classes, row%classes, i)
 			}
 		}

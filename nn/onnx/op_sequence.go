@@ -24,11 +24,16 @@ func init() {
 	}
 }
 
-const maxSequence = 1 << 16
+const (
+	maxSequence  = 1 << 16
+	maxSequenced = 1 << 24 // a trace keeps each version of a sequence
+)
 
 func (c *call) sequence(items []*value) *value {
 	c.require(len(items) <= maxSequence, "a sequence may have at most %d tensors", maxSequence)
 	c.require(!slices.ContainsFunc(items, func(v *value) bool { return !v.isTensor() }), "a sequence holds only tensors")
+	c.sequenced += len(items)
+	c.require(c.sequenced <= maxSequenced, "the sequences of one program may have at most %d tensors in all", maxSequenced)
 	return &value{isSequence: true, items: items}
 }
 

@@ -143,6 +143,7 @@ func (e *execution) block(b *block, in []*value) (out []*value) {
 
 func (e *execution) eager(s *step) {
 	c := &call{tracer: e.model.tracer(nil), step: s}
+	c.ctx = e.ctx
 	for _, v := range s.inputs {
 		c.args = append(c.args, e.value(v))
 	}

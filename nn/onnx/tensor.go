@@ -14,6 +14,7 @@ import (
 
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/internal/tensorio"
 	"github.com/reef-ml/reef/storage"
 )
@@ -77,6 +78,7 @@ func (r *reader) tensor(m message) (name string, t *storage.Tensor) {
 			data = r.external(place, int64(want))
 		} else if data == nil {
 			if raw == nil {
+				refuseIf(mem.Afford(2 * min(want, len(m)*dt.Size())))
 				raw = listed(m, dt.Size(), want)
 			}
 			data = io.NewSectionReader(bytes.NewReader(raw), 0, int64(len(raw)))

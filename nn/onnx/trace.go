@@ -1,6 +1,7 @@
 package onnx
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -48,11 +49,13 @@ type unknown struct{ *value }
 type tracer struct {
 	model     *Model
 	g         *graph.Graph
+	ctx       context.Context // of Run, for an eager op, which has no graph
 	rng       *graph.RNG
 	values    []*value // by id
 	isForward bool
 	isExport  bool // so it takes no shortcut that holds only for some sizes
 	unrolled  int  // steps of loops
+	sequenced int  // tensors in all the sequences that it has made
 
 	// Layers repeat their arithmetic on shapes. With one node for equal constants, the compiler sees that, and each is computed once.
 	literals map[string]node
@@ -67,6 +70,15 @@ type derivation struct {
 
 func (m *Model) tracer(g *graph.Graph) *tracer {
 	return &tracer{model: m, g: g, rng: m.rng, literals: map[string]node{}, derived: map[derivation]*storage.Tensor{}}
+}
+
+// context returns that of the work in hand, and gives that work up if it has ended.
+func (t *tracer) context() context.Context {
+	if t.g != nil {
+		return graphs.Context(t.g)
+	}
+	refuseIf(t.ctx.Err())
+	return t.ctx
 }
 
 // own returns the value of a weight or a constant, or else nil.
@@ -207,7 +219,7 @@ func (c *call) explain(r any) {
 	case *graph.Error:
 		r.Reason = fmt.Sprintf("%v: %s", c.step, r.Reason)
 		panic(r)
-	case runtime.Error: // such as an attribute with too few elements
+	case runtime.Error, string: // such as an attribute with too few elements; package slices panics with strings
 		panic(graphs.Error(c.op, nil, "%v: its inputs or attributes are malformed: %v", c.step, r))
 	case unknown:
 		if c.isForward {
@@ -237,10 +249,11 @@ func (t *tracer) know(v *value) *storage.Tensor {
 func (t *tracer) derive(v *value, sizes [2]int, f func(node) node) *storage.Tensor {
 	key := derivation{graphs.Value(t.nodeOf(v)), sizes}
 	if t.derived[key] == nil {
-		out, err := graph.Eval(graph.CPU(), func(g *graph.Graph, _ []node) []node {
+		out, err := graph.NewFunc(graph.CPU(), func(g *graph.Graph, _ []node) []node {
 			host := t.model.tracer(g)
 			return []node{f(host.nodeOf(host.repeat(v, map[*call][]*value{})))}
-		})
+		}).CallContext(t.context())
+		t.context() // whose end is no fault of the node
 		raise(err)
 		t.derived[key] = out[0]
 	}
