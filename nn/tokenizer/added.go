@@ -9,11 +9,15 @@ import (
 
 	"github.com/reef-ml/reef/nn/tokenizer/internal/chars"
 	"github.com/reef-ml/reef/nn/tokenizer/internal/model"
+	"github.com/reef-ml/reef/nn/tokenizer/internal/pattern"
 	"github.com/reef-ml/reef/nn/tokenizer/internal/prepare"
 	"github.com/reef-ml/reef/nn/tokenizer/internal/spec"
 )
 
 const maxAdded, maxAddedBytes = 1 << 18, 16 << 20
+
+// addedSteps bounds the work of normalizing all added tokens.
+const addedSteps = 1 << 26
 
 var errTooManyAdded = fmt.Errorf("more than %d added tokens, or %d bytes of them", maxAdded, maxAddedBytes)
 
@@ -71,7 +75,7 @@ func (s *addedTokens) add(a addedToken, m *model.Model) error {
 func (s *addedTokens) index(normalizer []prepare.Step) error {
 	s.barred = make([]bool, s.end)
 	s.raw.trie, s.normalized.trie = model.NewTrie(0), model.NewTrie(0)
-	var text prepare.Text
+	text := prepare.Text{Budget: new(pattern.Budget(addedSteps))}
 	size := 0
 	for _, a := range s.list {
 		m := &s.raw

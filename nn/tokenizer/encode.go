@@ -9,13 +9,16 @@ import (
 	"sort"
 	"unicode/utf8"
 
+	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/nn/tokenizer/internal/model"
+	"github.com/reef-ml/reef/nn/tokenizer/internal/pattern"
 	"github.com/reef-ml/reef/nn/tokenizer/internal/prepare"
 )
 
 const (
-	maxText    = 64 << 20
-	pooledText = 4 << 20 // the memory for a longer text is not kept
+	maxText       = 64 << 20
+	memoryPerByte = 96      // about what encoding takes
+	pooledText    = 4 << 20 // the memory for a longer text is not kept
 )
 
 // Encode returns the tokens of text, with the model's special tokens around them. An empty text gives only those.
@@ -27,6 +30,7 @@ func (t *Tokenizer) Encode(text string, opts ...Option) (Encoding, error) {
 	e, _ := t.encoders.Get().(*encoder)
 	if e == nil {
 		e = &encoder{Tokenizer: t}
+		e.normal.Budget, e.words.Budget = &e.budget, &e.budget
 	}
 	e.options = t.defaults
 	for _, opt := range opts {
@@ -54,6 +58,7 @@ type encoder struct {
 	sequences     [2][]token
 
 	// Of the text in hand:
+	budget  pattern.Budget
 	tokens  []token
 	word    int32
 	enough  int            // tokens, after which truncation would drop the rest; 0 for no such limit
@@ -118,6 +123,11 @@ func (e *encoder) begin(text string, which int) error {
 			}
 		}
 	}
+	if err := mem.Afford(memoryPerByte * len(text)); err != nil {
+		return fmt.Errorf("a text of %d bytes: %w", len(text), err)
+	}
+	e.budget = 0
+	e.budget.Grant(len(text))
 	e.original, e.tokens, e.word = append(e.original[:0], text...), e.sequences[which][:0], 0
 	switch e.enough = e.truncation.length; {
 	case e.truncation.left || e.pair != nil && which == 0:

@@ -5,14 +5,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
 
+	"github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/nn/tokenizer"
 )
 
@@ -26,36 +27,42 @@ func chain(part, list, step string, n int) string {
 
 func TestFaultsAreNamed(t *testing.T) {
 	const double = `{"type": "Replace", "pattern": {"String": "a"}, "content": "aa"}`
+	erase := func(pattern string) string {
+		return fmt.Sprintf(`{"type": "Replace", "pattern": {"Regex": %q}, "content": ""}`, pattern)
+	}
 	for change, part := range map[string]string{
-		`"version": "2.0"`:                                                   `version "2.0"`,
-		`"extras": 1`:                                                        `unknown setting "extras"`,
-		`"normalizer": {"type": "Rot13"}`:                                    `normalizer: "Rot13": unknown type`,
-		`"normalizer": {"type": "NFC", "strict": true}`:                      `"NFC": unknown setting "strict"`,
-		`"normalizer": {"type": "Strip", "strip_left": 3}`:                   `"strip_left" cannot be`,
-		`"normalizer": {"type": "Precompiled"}`:                              "damaged",
-		`"pre_tokenizer": {"type": "UnicodeScripts"}`:                        "UnicodeScripts",
-		`"pre_tokenizer": {"type": "Punctuation", "behavior": "Up"}`:         "Up",
-		`"pre_tokenizer": {"type": "Metaspace", "prepend_scheme": "often"}`:  "often",
-		`"post_processor": {"type": "Other"}`:                                "Other",
-		`"post_processor": {"type": "BertProcessing", "cls": ["x", 9999]}`:   "9999",
-		`"post_processor": {"type": "TemplateProcessing"}`:                   "sequence A",
-		`"decoder": {"type": "CTC"}`:                                         "CTC",
-		`"truncation": {"max_length": 4, "strategy": "Middle"}`:              "Middle",
-		`"added_tokens": [{"content": "x", "greedy": true}]`:                 "greedy",
-		`"model": {"type": "Neural"}`:                                        "Neural",
-		`"model": {"dropout": 0.1}`:                                          "dropout",
-		`"model": {"merges": ["a nothing"]}`:                                 "a nothing",
-		`"model": {"vocab": {"a": 4000000000}}`:                              "4000000000",
-		`"added_tokens": [{"content": "` + strings.Repeat("a", 4097) + `"}]`: "4096 bytes",
-		splitBy(`(a)\1`):                                                     "this escape",
-		splitBy(`\p{Klingon}`):                                               "Klingon",
-		splitBy(`(?<=a+)b`):                                                  "look-behind",
-		splitBy(`((ab){999}){999}`):                                          "repetition",
-		splitBy(`(a|aa)+b`):                                                  "backtracks too much",
-		chain("normalizer", "normalizers", `{"type": "NFC"}`, 64):            "64 steps",
-		chain("normalizer", "normalizers", double, 60):                       "makes the text longer",
-		chain("decoder", "decoders", double, 60):                             "times as long",
-		`"model": {"unk_token": "<?>", "vocab": {"b": 0}, "merges": []}`:     "<?>",
+		`"version": "2.0"`:                                                             `version "2.0"`,
+		`"extras": 1`:                                                                  `unknown setting "extras"`,
+		`"normalizer": {"type": "Rot13"}`:                                              `normalizer: "Rot13": unknown type`,
+		`"normalizer": {"type": "NFC", "strict": true}`:                                `"NFC": unknown setting "strict"`,
+		`"normalizer": {"type": "Strip", "strip_left": 3}`:                             `"strip_left" cannot be`,
+		`"normalizer": {"type": "Precompiled"}`:                                        "damaged",
+		`"pre_tokenizer": {"type": "UnicodeScripts"}`:                                  "UnicodeScripts",
+		`"pre_tokenizer": {"type": "Punctuation", "behavior": "Up"}`:                   "Up",
+		`"pre_tokenizer": {"type": "Metaspace", "prepend_scheme": "often"}`:            "often",
+		`"post_processor": {"type": "Other"}`:                                          "Other",
+		`"post_processor": {"type": "BertProcessing", "cls": ["x", 9999]}`:             "9999",
+		`"post_processor": {"type": "TemplateProcessing"}`:                             "sequence A",
+		`"decoder": {"type": "CTC"}`:                                                   "CTC",
+		`"truncation": {"max_length": 4, "strategy": "Middle"}`:                        "Middle",
+		`"added_tokens": [{"content": "x", "greedy": true}]`:                           "greedy",
+		`"model": {"type": "Neural"}`:                                                  "Neural",
+		`"model": {"dropout": 0.1}`:                                                    "dropout",
+		`"model": {"merges": ["a nothing"]}`:                                           "a nothing",
+		`"model": {"vocab": {"a": 4000000000}}`:                                        "4000000000",
+		`"added_tokens": [{"content": "` + strings.Repeat("a", 4097) + `"}]`:           "4096 bytes",
+		splitBy(`(a)\1`):                                                               "this escape",
+		splitBy(`\p{Klingon}`):                                                         "Klingon",
+		splitBy(`(?<=a+)b`):                                                            "look-behind",
+		splitBy(`((ab){999}){999}`):                                                    "repetition",
+		splitBy(`(a|aa)+b`):                                                            "backtracks too much",
+		chain("normalizer", "normalizers", `{"type": "NFC"}`, 64):                      "64 steps",
+		splitBy("(?i)" + strings.Repeat("[", 4000) + `\w` + strings.Repeat("]", 4000)): "so many classes",
+		chain("normalizer", "normalizers", erase(`((a|b){0,99}){0,99}`), 60):           "repetition",
+		chain("normalizer", "normalizers", erase(`a*b`), 60):                           "backtracks too much",
+		chain("normalizer", "normalizers", double, 60):                                 "makes the text longer",
+		chain("decoder", "decoders", double, 60):                                       "times as long",
+		`"model": {"unk_token": "<?>", "vocab": {"b": 0}, "merges": []}`:               "<?>",
 	} {
 		tok, err := load(t, variant(`{"base": "gpt2", `+change+`}`))
 		if err == nil {
@@ -87,10 +94,12 @@ func TestFilesThatAreNoTokenizer(t *testing.T) {
 
 // exercise checks what holds for any file that loads.
 func exercise(t *testing.T, file []byte, text string) {
-	tok, err := tokenizer.Parse(file)
-	if err != nil {
-		return
+	if tok, err := tokenizer.Parse(file); err == nil {
+		exerciseLoaded(t, tok, text)
 	}
+}
+
+func exerciseLoaded(t *testing.T, tok *tokenizer.Tokenizer, text string) {
 	for _, opt := range []tokenizer.Option{tokenizer.Pair(text), tokenizer.Literal(), tokenizer.Truncate(5)} {
 		e, _ := tok.Encode(text, opt)
 		for i, s := range e.Offsets {
@@ -148,18 +157,44 @@ func FuzzPrecompiled(f *testing.F) {
 	f.Fuzz(exerciseCharsMap)
 }
 
-// Changing bytes, as a fuzzer does, seldom leaves JSON. This changes values.
+// FuzzFolder replaces one file of a folder that has no tokenizer.json, or that adds to it.
+func FuzzFolder(f *testing.F) {
+	var paths []string
+	root := f.TempDir()
+	must(0, os.CopyFS(root, os.DirFS("testdata/folders")))
+	for _, path := range must(filepath.Glob(filepath.Join(root, "*", "*"))) {
+		f.Add(uint(len(paths)), must(os.ReadFile(path)))
+		paths = append(paths, path)
+	}
+	f.Fuzz(func(t *testing.T, i uint, content []byte) {
+		path := paths[i%uint(len(paths))]
+		old := must(os.ReadFile(path))
+		defer func() { must(0, os.WriteFile(path, old, 0o600)) }()
+		must(0, os.WriteFile(path, content, 0o600))
+		if tok, err := tokenizer.LoadFolder(filepath.Dir(path)); err == nil {
+			exerciseLoaded(t, tok, fuzzText)
+		}
+	})
+}
+
+// Each token would be within the steps for a text of its size.
+func TestAddedTokensShareTheirSteps(t *testing.T) {
+	var tokens []string
+	for i := range 1000 {
+		tokens = append(tokens, fmt.Sprintf(`{"content": "%0500d", "normalized": true}`, i))
+	}
+	_, err := load(t, variant(`{"base": "gpt2", "normalizer": {"type": "Replace", "pattern": {"Regex": "0*x"}, "content": ""},
+		"added_tokens": [`+strings.Join(tokens, ",")+`]}`))
+	wantError(t, err, "backtracks too much")
+}
+
 func TestDamagedFiles(t *testing.T) {
-	const rounds = 500
-	value := regexp.MustCompile(`[:\[,]("(?:[^"\\]|\\.)*"|[-\w.]+)[,}\]]`)
-	odd := strings.Fields(`null true false 0 1 -1 65535 1e99 4294967295 [] {} "" "a" "\u0020" "▁" "ab" "B" "a*" "^|$" "Sequence"`)
+	rng := rand.New(rand.NewPCG(1, 2))
 	files, table, inputs, r := smallFiles(), charsMap(), texts(200), random(4)
-	for range rounds {
+	for range tensortest.Rounds(500) {
 		file, text := files[r.below(len(files))], inputs[r.below(len(inputs))]+fuzzText
 		for range 1 + r.below(2) {
-			all := value.FindAllSubmatchIndex(file, -1)
-			at := all[r.below(len(all))]
-			file = slices.Concat(file[:at[2]], []byte(odd[r.below(len(odd))]), file[at[3]:])
+			file = tensortest.Damaged(rng, file)
 		}
 		exercise(t, file, text)
 		damaged := slices.Clone(table)

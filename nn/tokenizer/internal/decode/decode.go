@@ -32,8 +32,9 @@ func Read(v spec.Value) (d Decoder, err error) {
 		return Decoder{each(spaced)}, nil
 	}
 	fused := false // the tokens have become one, which arrives in pieces
+	var patterns pattern.Compiler
 	err = v.Each("decoders", func(o spec.Object) error {
-		m, err := read(o, fused)
+		m, err := read(o, fused, &patterns)
 		if kind := o.Type(); fused && kind != "Strip" && kind != "Fuse" {
 			d = append(d, gather)
 		} else if kind == "Fuse" || kind == "ByteLevel" {
@@ -45,7 +46,7 @@ func Read(v spec.Value) (d Decoder, err error) {
 	return d, err
 }
 
-func read(o spec.Object, fused bool) (maker, error) {
+func read(o spec.Object, fused bool, patterns *pattern.Compiler) (maker, error) {
 	switch o.Type() {
 	case "Fuse":
 		return each(func(token string, _ bool) string { return token }), o.Read(nil)
@@ -74,7 +75,7 @@ func read(o spec.Object, fused bool) (maker, error) {
 		if err := o.Read(spec.Fields{"pattern": nil, "content": &content}); err != nil {
 			return nil, err
 		}
-		p, err := pattern.Read(o["pattern"])
+		p, err := patterns.Read(o["pattern"])
 		return replace(p, content), err
 	}
 	return nil, spec.ErrUnknown
@@ -85,6 +86,7 @@ type Stream struct {
 	stages []stage
 	out    strings.Builder
 	limit  int // of the bytes that each stage has given in all
+	budget pattern.Budget
 	err    error
 
 	continues bool
@@ -115,6 +117,7 @@ func (s *Stream) fits(size int) bool {
 // Push takes the next token.
 func (s *Stream) Push(token string) {
 	s.limit += growth * len(token)
+	s.budget.Grant(len(token))
 	s.stages[0].push(token)
 }
 

@@ -108,7 +108,7 @@ func replace(p *pattern.Pattern, content string) maker {
 		return stage{push: func(token string) {
 			in, out = append(in[:0], token...), out[:0]
 			done := 0
-			err := p.Find(in, func(start, end int) {
+			err := p.Find(in, &s.budget, func(start, end int) {
 				if s.fits(len(out)) {
 					out, done = append(append(out, in[done:start]...), content...), end
 				}

@@ -64,6 +64,9 @@ func (p *parser) brackets() *chars.Set {
 			}
 			members = append(members, chars.NewSet(chars.Range{Lo: lo, Hi: max(lo, hi)}))
 		}
+		if len(members) > 0 {
+			p.spend(len(members[len(members)-1].Ranges))
+		}
 	}
 	set := p.folded(chars.Union(append(outside, chars.Union(members...).Not())...).Not())
 	if negated {
@@ -96,6 +99,7 @@ func (p *parser) named() (set *chars.Set) {
 		}
 		p.rest = rest
 	}
+	p.spend(256) // for the search of the tables
 	if negated {
 		return set.Not()
 	}
@@ -138,7 +142,7 @@ func (p *parser) char() rune {
 
 // folded adds the other cases of a set's characters, where case is ignored.
 func (p *parser) folded(set *chars.Set) *chars.Set {
-	if !p.fold {
+	if !p.fold || p.err != nil {
 		return set
 	}
 	var others []chars.Range
@@ -151,5 +155,6 @@ func (p *parser) folded(set *chars.Set) *chars.Set {
 			}
 		}
 	}
+	p.spend(len(unicode.CaseRanges) + len(others))
 	return chars.Union(set, chars.NewSet(others...))
 }

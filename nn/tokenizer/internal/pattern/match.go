@@ -17,8 +17,24 @@ const (
 	maxSource    = 8 << 10 // bytes of a pattern
 	maxSize      = 1 << 16 // its nodes, with counted groups written out
 	maxDepth     = 1 << 16 // choices open at once
+	maxWork      = 1 << 20 // nodes and ranges of characters that one Compiler makes
 	stepsPerByte = 1024
 )
+
+// Budget is the steps that are left for a text. All the work on it draws on one, or a sequence of patterns, each on the
+// longer text of the one before, would multiply their allowances.
+type Budget int
+
+// Grant adds the steps for so many more bytes.
+func (b *Budget) Grant(bytes int) { *b += Budget(stepsPerByte * (bytes + 16)) }
+
+// Spend takes steps, and fails if there are too few.
+func (b *Budget) Spend(steps int) error {
+	if *b -= Budget(steps); *b < 0 {
+		return errors.New("the tokenizer takes too many steps")
+	}
+	return nil
+}
 
 // Pattern is a compiled regular expression. It is safe for concurrent use.
 type Pattern struct {
@@ -38,7 +54,7 @@ type search struct {
 }
 
 // Read compiles a file's {"String": ...} or {"Regex": ...}.
-func Read(v spec.Value) (*Pattern, error) {
+func (c *Compiler) Read(v spec.Value) (*Pattern, error) {
 	var literal, regex *string
 	if err := v.Read(spec.Fields{"String": &literal, "Regex": &regex}); err != nil {
 		return nil, fmt.Errorf("pattern: %w", err)
@@ -47,17 +63,18 @@ func Read(v spec.Value) (*Pattern, error) {
 	case (literal == nil) == (regex == nil):
 		return nil, errors.New("a pattern is either a String or a Regex")
 	case regex != nil:
-		return Compile(*regex)
+		return c.Compile(*regex)
 	}
-	return Compile(regexp.QuoteMeta(*literal))
+	return c.Compile(regexp.QuoteMeta(*literal))
 }
 
 // Find calls found with each match in text, from the left. It fails if that takes too much backtracking.
-func (p *Pattern) Find(text []byte, found func(start, end int)) error {
-	s := &search{text, stepsPerByte * (len(text) + 16), maxDepth}
+func (p *Pattern) Find(text []byte, budget *Budget, found func(start, end int)) error {
+	s := &search{text, int(*budget), maxDepth}
 	for i, last := 0, -1; i <= len(text) && len(text) > 0; {
 		end := p.match(s, i)
 		if s.steps < 0 {
+			*budget = -1
 			return fmt.Errorf("the pattern %#.60q backtracks too much on this text", p.source)
 		}
 		if end > i || end == i && i != last {
@@ -71,6 +88,7 @@ func (p *Pattern) Find(text []byte, found func(start, end int)) error {
 			i += max(n, 1)
 		}
 	}
+	*budget = Budget(s.steps)
 	return nil
 }
 

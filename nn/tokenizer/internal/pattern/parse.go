@@ -16,21 +16,24 @@ type piece struct {
 	least, most int // characters that it matches
 }
 
+// Compiler bounds the work of all the patterns that it compiles. Its zero value is ready for use.
+type Compiler struct{ work int }
+
 type parser struct {
+	*Compiler
 	rest string
 	fold bool // ignore case
-	size int  // of all groups so far, since a look-around is built even if {0} then drops it
 	err  error
 }
 
 // Compile compiles a regular expression. Syntax that it does not know is an error.
-func Compile(source string) (*Pattern, error) {
+func (c *Compiler) Compile(source string) (*Pattern, error) {
 	if len(source) > maxSource {
 		return nil, fmt.Errorf("a pattern is longer than %d bytes", maxSource)
 	}
-	p := parser{rest: source}
+	p := parser{Compiler: c, rest: source}
 	whole := p.choices()
-	if p.rest != "" {
+	if p.spend(whole.size); p.rest != "" {
 		p.fail("an unopened group")
 	}
 	if p.err != nil {
@@ -45,6 +48,12 @@ func (p *parser) fail(what string) {
 		p.err = fmt.Errorf("%s is not supported, before %#.20q", what, p.rest)
 	}
 	p.rest = ""
+}
+
+func (p *parser) spend(work int) {
+	if p.work += work; p.work > maxWork {
+		p.fail("so much repetition, or so many classes,")
+	}
 }
 
 func (p *parser) eat(prefix string) (ok bool) {
@@ -101,6 +110,7 @@ func (p *parser) term() piece {
 		x = p.group()
 	} else {
 		set := p.set()
+		p.spend(len(set.Ranges))
 		single = func(least, most int) node { return run(set, least, most) }
 		x = piece{single(1, 1), 1, 1, 1}
 	}
@@ -205,8 +215,6 @@ func (p *parser) group() piece {
 		}
 		x = piece{node: look(x.node, x.least, kind == "?<="), size: x.size}
 	}
-	if p.size += x.size; p.size > 16*maxSize {
-		p.fail("so much repetition")
-	}
+	p.spend(x.size) // a look-around is built even if {0} then drops it
 	return x
 }

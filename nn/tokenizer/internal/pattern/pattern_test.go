@@ -18,12 +18,14 @@ func FuzzFind(f *testing.F) {
 		if !utf8.ValidString(source) || !utf8.ValidString(text) || text == "" {
 			return
 		}
-		p, err := Compile(source)
+		p, err := new(Compiler).Compile(source)
 		if err != nil {
 			return
 		}
 		var got [][]int
-		err = p.Find([]byte(text), func(start, end int) { got = append(got, []int{start, end}) })
+		var budget Budget
+		budget.Grant(len(text))
+		err = p.Find([]byte(text), &budget, func(start, end int) { got = append(got, []int{start, end}) })
 		if peer, peerErr := regexp.Compile(source); err == nil && peerErr == nil && shared.MatchString(source) {
 			if want := peer.FindAllStringIndex(text, -1); !reflect.DeepEqual(got, want) {
 				t.Errorf("%#q in %q: got %v, want %v", source, text, got, want)

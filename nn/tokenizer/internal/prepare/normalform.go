@@ -22,7 +22,7 @@ func normalForm(form norm.Form) Step {
 			t.copy(in, 0, len(in.Bytes))
 			return nil
 		}
-		if t.edits = decompose(t.edits[:0], in.Bytes, apart); form != apart {
+		if t.edits = decompose(slices.Grow(t.edits[:0], len(in.Bytes)), in.Bytes, apart); form != apart {
 			t.edits = compose(t.edits)
 		}
 		t.putEdits(in)

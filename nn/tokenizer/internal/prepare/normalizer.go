@@ -14,16 +14,17 @@ import (
 // Normalizer returns the steps of a file's normalizer.
 func Normalizer(v spec.Value) ([]Step, error) { return read(v, "normalizers", normalizer) }
 
-func read(v spec.Value, list string, one func(spec.Object) ([]Step, error)) (all []Step, err error) {
+func read(v spec.Value, list string, one func(spec.Object, *pattern.Compiler) ([]Step, error)) (all []Step, err error) {
+	var patterns pattern.Compiler
 	err = v.Each(list, func(o spec.Object) error {
-		steps, err := one(o)
+		steps, err := one(o, &patterns)
 		all = append(all, steps...)
 		return err
 	})
 	return all, err
 }
 
-func normalizer(o spec.Object) ([]Step, error) {
+func normalizer(o spec.Object, patterns *pattern.Compiler) ([]Step, error) {
 	plain := func(s Step) ([]Step, error) { return []Step{s}, o.Read(nil) }
 	switch o.Type() {
 	case "NFC":
@@ -57,7 +58,7 @@ func normalizer(o spec.Object) ([]Step, error) {
 		if err := o.Read(spec.Fields{"pattern": nil, "content": &content}); err != nil {
 			return nil, err
 		}
-		p, err := pattern.Read(o["pattern"])
+		p, err := patterns.Read(o["pattern"])
 		return []Step{replace(p, content)}, err
 	case "Precompiled":
 		var data []byte
@@ -157,7 +158,7 @@ func prepend(prefix string, needs func(aligned) bool) Step {
 func replace(p *pattern.Pattern, content string) Step {
 	return rewrite(func(t *Text, in aligned) error {
 		done := 0
-		err := p.Find(in.Bytes, func(start, end int) {
+		err := p.Find(in.Bytes, t.Budget, func(start, end int) {
 			t.copy(in, done, start)
 			t.putString(content, in.before(end))
 			done = end

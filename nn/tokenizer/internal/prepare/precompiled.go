@@ -79,6 +79,9 @@ func (m charsMap) write(t *Text, in aligned) error {
 		left := int32(utf8.RuneCount(key))
 		for _, c := range string(replacement) {
 			t.edits, left = append(t.edits, edit{char: c, takes: min(left, 1)}), max(left-1, 0)
+			if len(t.edits) > t.limit {
+				break
+			}
 		}
 		if len(t.edits) > 0 {
 			t.edits[len(t.edits)-1].takes += left

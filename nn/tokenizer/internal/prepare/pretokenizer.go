@@ -17,7 +17,7 @@ const gpt2Words = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|
 // PreTokenizer returns the steps of a file's pre_tokenizer.
 func PreTokenizer(v spec.Value) ([]Step, error) { return read(v, "pretokenizers", preTokenizer) }
 
-func preTokenizer(o spec.Object) ([]Step, error) {
+func preTokenizer(o spec.Object, patterns *pattern.Compiler) ([]Step, error) {
 	spaces := split(charsThat(unicode.IsSpace), removed, false)
 	switch o.Type() {
 	case "WhitespaceSplit":
@@ -46,10 +46,10 @@ func preTokenizer(o spec.Object) ([]Step, error) {
 		if err := o.Read(spec.Fields{"pattern": nil, "behavior": &how, "invert": &invert}); err != nil {
 			return nil, err
 		}
-		p, err := pattern.Read(o["pattern"])
+		p, err := patterns.Read(o["pattern"])
 		return []Step{split(p.Find, how, invert)}, err
 	case "ByteLevel":
-		return byteLevel(o)
+		return byteLevel(o, patterns)
 	case "Metaspace":
 		m, err := ReadMetaspace(o)
 		return m.steps(), err
@@ -57,7 +57,7 @@ func preTokenizer(o spec.Object) ([]Step, error) {
 	return nil, spec.ErrUnknown
 }
 
-func byteLevel(o spec.Object) (steps []Step, err error) {
+func byteLevel(o spec.Object, patterns *pattern.Compiler) (steps []Step, err error) {
 	space, regex := true, true
 	if err := o.Read(spec.Fields{"add_prefix_space": &space, "use_regex": &regex, "trim_offsets": nil}); err != nil {
 		return nil, err
@@ -66,7 +66,7 @@ func byteLevel(o spec.Object) (steps []Step, err error) {
 		steps = append(steps, prepend(" ", func(in aligned) bool { return in.Bytes[0] != ' ' }))
 	}
 	if regex {
-		p, err := pattern.Compile(gpt2Words)
+		p, err := patterns.Compile(gpt2Words)
 		if err != nil {
 			return nil, err
 		}
@@ -120,12 +120,12 @@ func (m Metaspace) steps() []Step {
 }
 
 // A finder reports the delimiters in a text, from the left.
-type finder func(text []byte, found func(start, end int)) error
+type finder func(text []byte, budget *pattern.Budget, found func(start, end int)) error
 
 func char(c rune) finder { return charsThat(func(other rune) bool { return other == c }) }
 
 func charsThat(are func(rune) bool) finder {
-	return func(text []byte, found func(start, end int)) error {
+	return func(text []byte, _ *pattern.Budget, found func(start, end int)) error {
 		for i := 0; i < len(text); {
 			c, n := utf8.DecodeRune(text[i:])
 			if are(c) {

@@ -52,7 +52,7 @@ func split(find finder, how behavior, invert bool) Step {
 		parts := t.parts[:0]
 		for _, p := range t.Parts {
 			t.cuts, base, done = t.cuts[:0], p.Start, p.Start
-			if err := find(t.Bytes[p.Start:p.End], found); err != nil {
+			if err := find(t.Bytes[p.Start:p.End], t.Budget, found); err != nil {
 				return err
 			}
 			gap(p.End)

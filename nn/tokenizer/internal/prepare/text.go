@@ -3,23 +3,25 @@ package prepare
 
 import (
 	"fmt"
+	"slices"
 	"unicode/utf8"
+
+	"github.com/reef-ml/reef/nn/tokenizer/internal/pattern"
 )
 
-// A text may grow to growth times its size and slack bytes, and never past maxBytes.
-const (
-	growth   = 64
-	slack    = 256
-	maxBytes = 1 << 28
-)
+// mayGrowTo returns the limit for a text of n bytes. Each byte of it takes tens of bytes of memory.
+func mayGrowTo(n int) int { return min(64*n+slack, 8*n+1<<20, 1<<28) }
+
+const slack = 256
 
 // Span is a range of bytes.
 type Span struct{ Start, End int32 }
 
-// Text is valid UTF-8 on its way through the steps. Its zero value is ready for use, and reuses its memory.
+// Text is valid UTF-8 on its way through the steps. It needs only a Budget, and reuses its memory.
 type Text struct {
 	aligned
-	Parts []Span // of Bytes: in order, and none empty
+	Budget *pattern.Budget
+	Parts  []Span // of Bytes: in order, and none empty
 
 	limit int
 	out   aligned // what a step is writing
@@ -39,7 +41,7 @@ type Step func(*Text) error
 
 // Set makes t one part: the bytes of original in span.
 func (t *Text) Set(original []byte, span Span) {
-	t.Bytes, t.From = append(t.Bytes[:0], original[span.Start:span.End]...), t.From[:0]
+	t.Bytes, t.From = append(t.Bytes[:0], original[span.Start:span.End]...), slices.Grow(t.From[:0], int(span.End-span.Start))
 	for i := span.Start; i < span.End; {
 		_, n := utf8.DecodeRune(original[i:])
 		for range n {
@@ -48,7 +50,7 @@ func (t *Text) Set(original []byte, span Span) {
 		i += int32(n)
 	}
 	t.Parts = keep(t.Parts[:0], Span{0, int32(len(t.Bytes))})
-	t.limit = min(growth*len(t.Bytes)+slack, maxBytes)
+	t.limit = mayGrowTo(len(t.Bytes))
 }
 
 // SetPart makes t one part: a span of another text.
@@ -57,7 +59,7 @@ func (t *Text) SetPart(of *Text, span Span) {
 	t.From = append(t.From[:0], of.From[span.Start:span.End]...)
 	t.Parts = keep(t.Parts[:0], Span{0, int32(len(t.Bytes))})
 	from := of.Origin(span)
-	t.limit = min(of.limit, max(growth*int(from.End-from.Start), len(t.Bytes))+slack)
+	t.limit = min(of.limit, max(mayGrowTo(int(from.End-from.Start)), len(t.Bytes)+slack))
 }
 
 // Origin returns the bytes of the original text that a span of t came from. The span is not empty.
@@ -66,6 +68,9 @@ func (t *Text) Origin(s Span) Span { return Span{t.From[s.Start].Start, t.From[s
 // Apply runs steps in order.
 func (t *Text) Apply(steps []Step) error {
 	for _, step := range steps {
+		if err := t.Budget.Spend(len(t.Bytes)); err != nil {
+			return err
+		}
 		if err := step(t); err != nil {
 			return err
 		}
@@ -83,7 +88,7 @@ func keep(parts []Span, s Span) []Span {
 // rewrite is the step that replaces each part with what write puts.
 func rewrite(write func(t *Text, in aligned) error) Step {
 	return func(t *Text) error {
-		t.out = aligned{t.out.Bytes[:0], t.out.From[:0]}
+		t.out = aligned{slices.Grow(t.out.Bytes[:0], len(t.Bytes)), slices.Grow(t.out.From[:0], len(t.Bytes))}
 		parts := t.Parts[:0]
 		for _, p := range t.Parts {
 			start := len(t.out.Bytes)
