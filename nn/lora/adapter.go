@@ -166,9 +166,6 @@ func (a *adapter) convert(s *site, dt storage.DataType) (err error) {
 // adapt plans a low-rank term for the layer of a name.
 func (a *adapter) adapt(rng *rand.Rand, name string, rank int, alpha float64, stabilised bool, dropout float64) error {
 	s := a.site(name)
-	if s == nil {
-		return fmt.Errorf("the adapter is for another model: this one has no Linear %q, but for example %q", name, a.layers[0].name)
-	}
 	scale, err := scaleOf(rank, alpha, stabilised)
 	if err != nil {
 		return err

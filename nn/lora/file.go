@@ -81,15 +81,14 @@ func (a *adapter) save(dir string, base Base, module func(string) string) error 
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(dir, 0o777); err != nil {
-		return err
-	}
-	if err := variables.Save(filepath.Join(dir, weightsFile)); err != nil {
-		return err
-	}
-	return atomicfile.Write(filepath.Join(dir, configFile), func(w io.Writer) error {
-		_, err := w.Write(append(config, '\n'))
-		return err
+	return atomicfile.Folder{Config: configFile, Weights: weightsFile}.Write(dir, func(staged string) error {
+		if err := variables.Save(filepath.Join(staged, weightsFile)); err != nil {
+			return err
+		}
+		return atomicfile.Write(filepath.Join(staged, configFile), func(w io.Writer) error {
+			_, err := w.Write(append(config, '\n'))
+			return err
+		})
 	})
 }
 
@@ -185,6 +184,9 @@ func (a *adapter) plan(s *settings, file *statefile.File) error {
 			_, shape, err := file.Describe(entry)
 			if err != nil {
 				return err
+			}
+			if a.site(partName(module)) == nil {
+				return fmt.Errorf("the adapter is for another model: this one has no Linear %.200q, but for example %q", partName(module), a.layers[0].name)
 			}
 			rank := s.Rank
 			if len(s.Ranks) > 0 && len(shape) > 0 {

@@ -30,6 +30,7 @@ var companions = []string{
 // After lora.Merge it writes the whole. Only Reef loads a quantised model.
 //
 // Nothing in dir changes until all is written. A model that was there is then replaced, and other files stay.
+// A crash never leaves a mix of the two that loads.
 func (m *Model) Save(ctx context.Context, dir string) (err error) {
 	m = orZero(m)
 	defer explain(&err, "Model.Save", dir)
@@ -40,7 +41,7 @@ func (m *Model) Save(ctx context.Context, dir string) (err error) {
 		return errNotLoaded
 	}
 	if lora.Attached(m.Model) {
-		return writeFolder(dir, adapterFiles, func(staged string) error { return m.saveAdapter(ctx, staged) })
+		return atomicfile.Folder{Config: adapterConfig, Weights: adapterWeights, Stale: adapterFiles}.Write(dir, func(staged string) error { return m.saveAdapter(ctx, staged) })
 	}
 	if _, err := m.source.file(ctx, "config.json"); err != nil {
 		return fmt.Errorf("the files that the model came from are gone, so only nn.Save can write its weights: %w", err)
@@ -49,7 +50,8 @@ func (m *Model) Save(ctx context.Context, dir string) (err error) {
 	if err != nil {
 		return err
 	}
-	return writeFolder(dir, slices.Concat([]string{"modules.json"}, companions, adapterFiles), func(staged string) error {
+	folder := atomicfile.Folder{Config: "config.json", Weights: "model.safetensors", Stale: slices.Concat(adapterFiles, []string{"modules.json"}, companions)}
+	return folder.Write(dir, func(staged string) error {
 		if m.head == models.Bare {
 			if err := m.source.copyModules(ctx, staged); err != nil {
 				return err
@@ -60,10 +62,10 @@ func (m *Model) Save(ctx context.Context, dir string) (err error) {
 				return err
 			}
 		}
-		if err := m.saveConfig(c, filepath.Join(staged, "config.json")); err != nil {
+		if err := m.saveConfig(c, filepath.Join(staged, folder.Config)); err != nil {
 			return err
 		}
-		if err := nn.Save(filepath.Join(staged, "model.safetensors"), m.Model, opts...); err != nil {
+		if err := nn.Save(filepath.Join(staged, folder.Weights), m.Model, opts...); err != nil {
 			return err
 		}
 		return ctx.Err()
@@ -114,52 +116,4 @@ func (s *source) copy(ctx context.Context, name, dir string) error {
 		return err
 	}
 	return atomicfile.Write(to, func(w io.Writer) error { _, err := io.Copy(w, f); return err })
-}
-
-// writeFolder has write fill a temporary folder. That becomes dir, or if dir exists its files move there, and those
-// of the stale names that it lacks are removed.
-func writeFolder(dir string, stale []string, write func(staged string) error) error {
-	if dir == "" {
-		return &fs.PathError{Op: "mkdir", Err: fs.ErrInvalid}
-	}
-	dir = filepath.Clean(dir)
-	_, absent := os.Stat(dir)
-	parent := dir
-	if absent != nil {
-		parent = filepath.Dir(dir)
-	}
-	if err := os.MkdirAll(parent, 0o777); err != nil {
-		return err
-	}
-	private, err := os.MkdirTemp(parent, ".saving-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(private)
-	staged := filepath.Join(private, "model") // which has the usual permissions
-	if err := os.Mkdir(staged, 0o777); err != nil {
-		return err
-	}
-	if err := write(staged); err != nil {
-		return err
-	}
-	if absent != nil {
-		return os.Rename(staged, dir)
-	}
-	for _, name := range stale {
-		if _, err := os.Stat(filepath.Join(staged, name)); err != nil {
-			if err := optional(os.Remove(filepath.Join(dir, name))); err != nil {
-				return err
-			}
-		}
-	}
-	return fs.WalkDir(os.DirFS(staged), ".", func(name string, entry fs.DirEntry, err error) error {
-		switch {
-		case err != nil:
-			return err
-		case entry.IsDir():
-			return os.MkdirAll(filepath.Join(dir, name), 0o777)
-		}
-		return os.Rename(filepath.Join(staged, name), filepath.Join(dir, name))
-	})
 }
