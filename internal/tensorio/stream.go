@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 
 	"github.com/reef-ml/reef/internal/mem"
@@ -45,5 +46,35 @@ func ReadUpTo(r io.Reader, limit int) (data []byte, err error) {
 	if errors.Is(err, io.EOF) {
 		err = nil
 	}
+	return data, err
+}
+
+// OpenRegular looks before it opens, since opening a pipe would block, and a device may never end.
+func OpenRegular(path string) (file *os.File, size int64, err error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, 0, err
+	} else if !info.Mode().IsRegular() {
+		return nil, 0, fmt.Errorf("%s is not a regular file", path)
+	}
+	file, err = os.Open(path)
+	return file, info.Size(), err
+}
+
+// ReadFile is os.ReadFile for a regular file of at most limit bytes, with an error where memory runs out.
+func ReadFile(path string, limit int) ([]byte, error) {
+	file, size, err := OpenRegular(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if size > int64(limit) {
+		return nil, fmt.Errorf("it has %d bytes, which is above the limit of %d MiB", size, limit>>20)
+	}
+	if err := mem.Afford(int(size)); err != nil {
+		return nil, err
+	}
+	data := make([]byte, size)
+	_, err = io.ReadFull(file, data)
 	return data, err
 }

@@ -73,7 +73,7 @@ func load(path string) (image.Image, error) {
 	case info.Size() > maxFileBytes:
 		return nil, errLargeFile
 	}
-	file, err := os.ReadFile(path)
+	file, err := tensorio.ReadFile(path, maxFileBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -93,6 +93,9 @@ func decode(file []byte) (image.Image, error) {
 	size := image.Pt(config.Width, config.Height)
 	if err := pillow.CheckSize(size); err != nil {
 		return nil, err
+	}
+	if format == "jpeg" && scans(file) > maxScans {
+		return nil, fmt.Errorf("the JPEG is above the limit of %d scans", maxScans)
 	}
 	// A progressive JPEG needs the most: four bytes for each coefficient.
 	if err := mem.Afford(16 * size.X * size.Y); err != nil {

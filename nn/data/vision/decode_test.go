@@ -2,6 +2,7 @@ package vision_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"image"
 	"image/color"
 	"image/gif"
@@ -66,10 +67,13 @@ func TestFrameSmallerThanItsGIF(t *testing.T) {
 
 func TestDecodeRefuses(t *testing.T) {
 	huge := slices.Concat([]byte("GIF89a\xff\xff\xff\xff"), kind("frames.gif")[10:])
+	progressive := kind("progressive.jpg")
+	lastScan := bytes.LastIndex(progressive, []byte("\xff\xda"))
+	rescanned := slices.Concat(progressive[:lastScan], bytes.Repeat(progressive[lastScan:len(progressive)-2], 100), []byte("\xff\xd9"))
 	tt.AllocatesAtMost(t, 4<<20, func() {
 		for want, file := range map[string][]byte{
 			"is empty": nil, `begins with "<!DOCTYPE html>"`: []byte("<!DOCTYPE html>"), "65535×65535 pixels; the limit": huge,
-			"jpeg image is broken": kind("420.jpg")[:700], "png image is broken": kind("rgb.png")[:20],
+			"limit of 100 scans": rescanned, "jpeg image is broken": kind("420.jpg")[:700], "png image is broken": kind("rgb.png")[:20],
 		} {
 			wantError(t, errOf(vision.Decode(bytes.NewReader(file))), want)
 		}
@@ -77,9 +81,18 @@ func TestDecodeRefuses(t *testing.T) {
 	wantError(t, errOf(vision.Decode(nil)), "nil")
 }
 
+// Phones put thumbnails before a photo, and videos after it.
+func TestOnlyAPhotosOwnScansCount(t *testing.T) {
+	photo, marks := kind("420.jpg"), bytes.Repeat([]byte("\xff\xda\x00\x02"), 200)
+	comment := binary.BigEndian.AppendUint16([]byte("\xff\xfe"), uint16(2+len(marks)))
+	if !bytes.Equal(decoded(slices.Concat(photo[:2], comment, marks, photo[2:], marks)).Pix, decoded(photo).Pix) {
+		t.Error("the pixels differ")
+	}
+}
+
 func FuzzDecode(f *testing.F) {
-	for _, name := range []string{"turned.jpg", "turned.webp", "lossy.webp", "turned6.png", "frames.gif"} {
-		f.Add(kind(name))
+	for _, file := range tt.Must(os.ReadDir("testdata/kinds")) {
+		f.Add(kind(file.Name()))
 	}
 	f.Fuzz(func(t *testing.T, file []byte) {
 		if c, _, _ := image.DecodeConfig(bytes.NewReader(file)); c.Width*c.Height > 1<<16 {
