@@ -60,7 +60,7 @@ func TestLoadEveryFloat8(t *testing.T) {
 
 func TestLoadShards(t *testing.T) {
 	dir := t.TempDir()
-	if err := errors.Join(nn.Save(dir+"/1", filledWith(1, "a")), nn.Save(dir+"/2", filledWith(2, "b")), nn.Save(dir+"/3", filledWith(3, "a", "b"))); err != nil {
+	if err := errors.Join(safetensors.Save(dir+"/0", nil, nil), nn.Save(dir+"/1", filledWith(1, "a")), nn.Save(dir+"/2", filledWith(2, "b")), nn.Save(dir+"/3", filledWith(3, "a", "b"))); err != nil {
 		t.Fatal(err)
 	}
 	load := func(text string) (variableMap, error) {
@@ -71,6 +71,7 @@ func TestLoadShards(t *testing.T) {
 		t.Error(m.firsts(), err)
 	}
 	for text, want := range map[string]string{
+		`{"weight_map": {"a": "1", "b": "./0"}}`:   "it has no tensors",
 		`{"weight_map": {"a": "1", "b": "4"}}`:     "shard 4: it is missing",
 		`{"weight_map": {"a": "1", "b": "1"}}`:     `lists "b", but 1 lacks it`,
 		`{"weight_map": {"a": "1", "b": "3"}}`:     `another shard has "a"`,

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/reef-ml/reef/internal/testing/tensortest"
@@ -75,4 +76,25 @@ func TestTokensRefuse(t *testing.T) {
 	} {
 		wantError(t, err, want)
 	}
+}
+
+// FuzzTokens wants each run of a file that opens to be readable.
+func FuzzTokens(f *testing.F) {
+	f.Add(must(os.ReadFile(npyFile(f, "<u2", "False", "(6,)", []uint16{1, 2, 3, 4, 50256, 6}))), 2)
+	f.Add(must(os.ReadFile(npyFile(f, ">i8", "False", "(1, 3)", []int64{7, -100, 9}))), 1)
+	f.Add([]byte("raw tokens"), 3)
+	path := tokenFile(f, nil)
+	f.Fuzz(func(t *testing.T, file []byte, length int) {
+		must(0, os.WriteFile(path, file, 0o600))
+		source, err := data.Tokens(length, path)
+		if err != nil {
+			source, err = data.RawTokens(length, 2, path)
+		}
+		if err != nil {
+			return
+		}
+		if _, err := source.Batch(nil, []int{0, source.Len() - 1}); err != nil && !strings.Contains(err.Error(), "does not fit") {
+			t.Error(err)
+		}
+	})
 }

@@ -265,7 +265,9 @@ func TestMisuseChangesNothing(t *testing.T) {
 		`"use_dora": true`: "use_dora = true", `"lora_bias": true`: "lora_bias", `"layer_replication": [[0, 2]]`: "layer_replication",
 		`"init_lora_weights": "pissa"`: "pissa", `"peft_type": "IA3"`: "IA3", `"future_variant": {"a": 1}`: "future_variant",
 		`"r": 3`: "lora_A.weight", `"r": "two"`: "adapter_config.json", `"alpha_pattern": {"(": 1}`: "alpha_pattern",
-		`"modules_to_save": ["down"]`: "missing from the file: base_model.model.blocks.0.down.weight",
+		`"alpha_pattern": {"` + strings.Repeat("a{999}", 150) + `": 1}`: "instructions in all", `"revision": "` + strings.Repeat("a", 1<<20) + `"`: "limit of 1 MiB",
+		`"modules_to_save": [` + strings.Repeat(`"a", `, 1024) + `"a"]`: "1024 names",
+		`"modules_to_save": ["down"]`:                                   "missing from the file: base_model.model.blocks.0.down.weight",
 	} {
 		dir := t.TempDir()
 		check(t, os.CopyFS(dir, os.DirFS("testdata/plain")))

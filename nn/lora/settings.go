@@ -5,10 +5,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"os"
 	"regexp"
+	"regexp/syntax"
 	"slices"
 	"strings"
+
+	"github.com/reef-ml/reef/internal/tensorio"
 )
 
 // settings is an adapter_config.json.
@@ -17,7 +19,7 @@ type settings struct {
 	Rank        int            `json:"r"`
 	Ranks       map[string]int `json:"rank_pattern"`
 	Alpha       float64        `json:"lora_alpha"`
-	Alphas      alphas         `json:"alpha_pattern"`
+	Alphas      alphas         `json:"-"`
 	RSLoRA      bool           `json:"use_rslora"`
 	Dropout     float64        `json:"lora_dropout"`
 	Keep        []string       `json:"modules_to_save"`
@@ -37,10 +39,18 @@ var understood = strings.Fields(`peft_type r rank_pattern lora_alpha alpha_patte
 // plainInits leave the base model as it is. An adapter from any other needs weights that its folder lacks.
 var plainInits = []string{"null", "true", "false", `"gaussian"`, `"orthogonal"`, `"eva"`}
 
+// The limits of an adapter_config.json. Each kept part and each pattern is compared with every layer.
+const (
+	maxConfigBytes  = 1 << 20
+	maxKept         = 1 << 10
+	maxPatternBytes = 1 << 10
+	maxInstructions = 1 << 17 // of all patterns, once compiled
+)
+
 func readSettings(path string) (*settings, error) {
-	text, err := os.ReadFile(path)
+	text, err := tensorio.ReadFile(path, maxConfigBytes)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s: %w", configFile, err)
 	}
 	s := &settings{Rank: 8, Alpha: 8, Bias: "none", all: map[string]any{}}
 	var raw map[string]json.RawMessage
@@ -51,6 +61,12 @@ func readSettings(path string) (*settings, error) {
 	}
 	if s.Type != "LORA" {
 		return nil, fmt.Errorf("peft_type %q is not supported, only LORA", s.Type)
+	}
+	if err := s.Alphas.read(raw["alpha_pattern"]); err != nil {
+		return nil, fmt.Errorf("%s: %w", configFile, err)
+	}
+	if len(s.Keep) > maxKept {
+		return nil, fmt.Errorf("%s: modules_to_save is above the limit of %d names", configFile, maxKept)
 	}
 	for _, key := range slices.Sorted(maps.Keys(raw)) {
 		var value bytes.Buffer
@@ -71,14 +87,20 @@ type alphas []struct {
 	value   float64
 }
 
-func (list *alphas) UnmarshalJSON(text []byte) error {
+func (list *alphas) read(text []byte) error {
+	if text == nil {
+		return nil
+	}
 	var values map[string]float64
 	if err := json.Unmarshal(text, &values); err != nil {
 		return fmt.Errorf("alpha_pattern: %w", err)
 	}
-	tokens := json.NewDecoder(bytes.NewReader(text))
+	tokens, room := json.NewDecoder(bytes.NewReader(text)), maxInstructions
 	for token, err := tokens.Token(); err == nil; token, err = tokens.Token() {
 		if key, ok := token.(string); ok {
+			if room -= cost(key); room < 0 {
+				return fmt.Errorf("alpha_pattern is above the limits of %d bytes in a pattern, and %d instructions in all", maxPatternBytes, maxInstructions)
+			}
 			pattern, err := regexp.Compile(`^(.*\.)?(` + key + `)$`)
 			if err != nil {
 				return fmt.Errorf("alpha_pattern: %w", err)
@@ -87,6 +109,26 @@ func (list *alphas) UnmarshalJSON(text []byte) error {
 		}
 	}
 	return nil
+}
+
+// cost returns the size of a pattern's program, which counted repetitions make far larger than its text.
+func cost(pattern string) (size int) {
+	const overhead = 16
+	if len(pattern) > maxPatternBytes {
+		return maxInstructions + 1
+	}
+	var program *syntax.Prog
+	parsed, err := syntax.Parse("("+pattern+")", syntax.Perl)
+	if err == nil {
+		program, err = syntax.Compile(parsed.Simplify())
+	}
+	if err != nil {
+		return 0 // regexp.Compile reports it
+	}
+	for _, instruction := range program.Inst {
+		size += 1 + len(instruction.Rune)/16
+	}
+	return overhead + size
 }
 
 func (s *settings) alphaOf(module string) float64 {

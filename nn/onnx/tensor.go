@@ -184,13 +184,8 @@ func (r *reader) resolve(location string) string {
 	return ""
 }
 
-// openRegular looks before it opens, since opening a pipe would block.
 func openRegular(path string) (file *os.File, size int64) {
-	info, err := os.Stat(path)
-	if refuseIf(err); !info.Mode().IsRegular() {
-		refuse("%s is not a regular file", path)
-	}
-	file, err = os.Open(path)
+	file, size, err := tensorio.OpenRegular(path)
 	refuseIf(err)
-	return file, info.Size()
+	return file, size
 }

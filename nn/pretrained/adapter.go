@@ -85,6 +85,9 @@ func isFolder(path string) bool {
 	return err == nil && info.IsDir()
 }
 
+// maxLabels is that of package models, which sees a head only after its labels have been made.
+const maxLabels = 1 << 20
+
 var adapterHead = regexp.MustCompile(`^base_model\.model\.(score|classifier(\.1|\.out_proj)?)\.weight$`)
 
 // adoptHead asks for a new head if the adapter brings one that the base model has no room for.
@@ -109,6 +112,9 @@ func (s *source) adoptHead(ctx context.Context, c *config, head models.Head) err
 	_, shape, err := file.Describe(names[i])
 	if err != nil || len(shape) != 2 || min(shape[0], shape[1]) < 1 {
 		return fmt.Errorf("the adapter's %s is not a matrix", names[i])
+	}
+	if shape[0] > maxLabels {
+		return fmt.Errorf("the adapter's head has %d labels, which is above the limit of %d", shape[0], maxLabels)
 	}
 	var labels []string
 	if err := optional(s.adapter.readJSON(ctx, adapterLabels, &labels)); err != nil {

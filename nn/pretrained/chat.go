@@ -5,18 +5,22 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"iter"
 	"maps"
-	"os"
 	"slices"
 	"unicode/utf8"
 
+	"github.com/reef-ml/reef/internal/tensorio"
 	"github.com/reef-ml/reef/nn/pretrained/internal/jinja"
 	"github.com/reef-ml/reef/nn/tokenizer"
 )
 
-const maxChatBytes = 4 << 20
+const (
+	maxChatBytes = 4 << 20
+
+	// A prompt may be so many times its messages and values, and so many bytes besides.
+	maxPromptGrowth, promptSpare = 8, 256 << 10
+)
 
 // Message is one turn of a conversation.
 type Message struct {
@@ -74,13 +78,11 @@ func (s *source) chatTemplate(ctx context.Context, tokens *tokenizer.Tokenizer) 
 func (s *source) templateSource(ctx context.Context) (string, error) {
 	path, err := s.file(ctx, "chat_template.jinja")
 	if err == nil {
-		f, err := os.Open(path)
+		data, err := tensorio.ReadFile(path, maxJSON) // more than jinja takes
 		if err != nil {
-			return "", err
+			return "", fmt.Errorf("chat_template.jinja: %w", err)
 		}
-		defer f.Close()
-		data, err := io.ReadAll(io.LimitReader(f, maxJSON)) // more than jinja takes
-		return string(data), err
+		return string(data), nil
 	} else if optional(err) != nil {
 		return "", err
 	}
@@ -135,6 +137,13 @@ func (t chatTemplate) render(messages []Message, values map[string]any) (prompt 
 	prompt, spans, err := t.Render(vars)
 	if err != nil {
 		return "", nil, fmt.Errorf("the chat template: %w", err)
+	}
+	for _, value := range values {
+		text, _ := value.(json.RawMessage)
+		size += len(text)
+	}
+	if most := maxPromptGrowth*size + promptSpare; len(prompt) > most {
+		return "", nil, fmt.Errorf("the chat template makes %d bytes of %d, which is above the limit of %d", len(prompt), size, most)
 	}
 	for _, span := range spans {
 		literal = append(literal, tokenizer.Span(span))

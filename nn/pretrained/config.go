@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"strconv"
 	"strings"
@@ -27,11 +28,25 @@ type config struct {
 
 func (s *source) config(ctx context.Context) (*config, error) {
 	c := &config{NumLabels: 2}
-	err := s.readJSON(ctx, "config.json", c, &c.all)
-	if err == nil && c.ModelType == "" {
-		err = errors.New("config.json has no model_type")
+	if err := s.readJSON(ctx, "config.json", &c.all); err != nil {
+		return nil, err
 	}
-	return c, err
+	if err := json.Unmarshal(c.text(), c); err != nil {
+		return nil, fmt.Errorf("config.json: %w", err)
+	}
+	if c.ModelType == "" {
+		return nil, errors.New("config.json has no model_type")
+	}
+	return c, nil
+}
+
+// text returns JSON that all its readers take alike: with each key once, and without those that only
+// package json, which ignores case, would take for a setting.
+func (c *config) text() []byte {
+	settings := maps.Clone(c.all)
+	maps.DeleteFunc(settings, func(key string, _ json.RawMessage) bool { return key != strings.ToLower(strings.ToUpper(key)) })
+	text, _ := json.Marshal(settings) // it has been parsed
+	return text
 }
 
 // set takes values that JSON can always hold.
@@ -39,11 +54,7 @@ func (c *config) set(key string, value any) { c.all[key], _ = json.Marshal(value
 
 // model returns the network, whose weights take no memory yet.
 func (c *config) model(head models.Head, dt storage.DataType) (models.Model, error) {
-	text, err := json.Marshal(c.all)
-	if err != nil {
-		return nil, err
-	}
-	return models.New(nn.Lazy(rand.New(rand.NewPCG(0, 0))), text, head, dt)
+	return models.New(nn.Lazy(rand.New(rand.NewPCG(0, 0))), c.text(), head, dt)
 }
 
 // setLabels replaces all that the config says of its classifier.

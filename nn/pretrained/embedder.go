@@ -59,10 +59,16 @@ func (e *Embedder) WithPrompt(name string) (_ *Embedder, err error) {
 	return e.withPrompt(name)
 }
 
+// maxPromptBytes bounds what is tokenized again with each text.
+const maxPromptBytes = 64 << 10
+
 func (e Embedder) withPrompt(name string) (*Embedder, error) {
 	prompt, ok := e.modules.Prompts[name]
 	if !ok && name != "" {
 		return nil, fmt.Errorf("the model has no prompt %.40q; it has %.40q", name, slices.Sorted(maps.Keys(e.modules.Prompts)))
+	}
+	if len(prompt) > maxPromptBytes {
+		return nil, fmt.Errorf("the prompt %.40q is above the limit of %d KiB", name, maxPromptBytes>>10)
 	}
 	if e.prompt, e.skip = prompt, 0; prompt != "" && !e.modules.pooling.IncludePrompt {
 		r, err := e.encode("")

@@ -82,11 +82,17 @@ func RepetitionPenalty(penalty float64) GenerateOption {
 // Seed makes sampling repeatable, whatever other requests there are. Without it, each request has a random one.
 func Seed(seed uint64) GenerateOption { return func(g *generation) error { g.Seed = seed; return nil } }
 
+// The whole batch waits while each token is compared with its stop strings and end tokens.
+const maxStops, maxStopBytes = 256, 1024
+
 // Stop ends the new text before the first of these strings, in place of the model's own stop strings.
-// Text that may be the start of one is held back until that is known.
+// Text that may be the start of one is held back until that is known. There may be 256, of 1,024 bytes each.
 func Stop(texts ...string) GenerateOption {
 	texts = slices.Clone(texts)
 	return func(g *generation) error {
+		if len(texts) > maxStops || slices.ContainsFunc(texts, func(s string) bool { return len(s) > maxStopBytes }) {
+			return fmt.Errorf("the stop strings are above the limits of %d, and %d bytes each", maxStops, maxStopBytes)
+		}
 		if g.stops = texts; slices.ContainsFunc(texts, func(s string) bool { return s == "" || !utf8.ValidString(s) }) {
 			return errors.New("a stop string is empty, or has invalid UTF-8")
 		}
@@ -171,7 +177,8 @@ func (s *source) generation(ctx context.Context) (generation, error) {
 	g := generation{Settings: sample.Settings{MinP: c.MinP}, begin: c.Begin, ends: c.Ends}
 	err = errors.Join(
 		Temperature(c.Temperature)(&g), TopK(max(c.TopK, 0))(&g), TopP(c.TopP)(&g), RepetitionPenalty(c.Penalty)(&g),
-		MaxTokens(c.MaxTokens)(&g), Stop(c.Stops...)(&g), inRange("min_p", c.MinP, 0 <= c.MinP && c.MinP <= 1, "from 0 to 1"))
+		MaxTokens(c.MaxTokens)(&g), Stop(c.Stops...)(&g), inRange("min_p", c.MinP, 0 <= c.MinP && c.MinP <= 1, "from 0 to 1"),
+		inRange("the number of eos_token_id", len(c.Ends), len(c.Ends) <= maxStops, fmt.Sprint("at most ", maxStops)))
 	for _, key := range slices.Sorted(maps.Keys(neutral)) {
 		if items, isList := all[key].([]any); all[key] != nil && all[key] != neutral[key] && (!isList || len(items) > 0) {
 			err = errors.Join(err, fmt.Errorf("%s = %.80s is not supported", key, fmt.Sprint(all[key])))

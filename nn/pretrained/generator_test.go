@@ -161,6 +161,8 @@ func TestGeneratorRefuses(t *testing.T) {
 		"TopP is 1.5":            g.Generate(ctx, "a", pretrained.TopP(1.5)),
 		"RepetitionPenalty is 0": g.Generate(ctx, "a", pretrained.RepetitionPenalty(0)),
 		"stop string is empty":   g.Generate(ctx, "a", pretrained.Stop("")),
+		"1024 bytes each":        g.Generate(ctx, "a", pretrained.Stop(strings.Repeat("a", 1025))),
+		"template makes 1000000": with("chat_template.jinja", "{{ 'a' * 1000000 }}").Chat(ctx, hello),
 		"is for Chat":            g.Generate(ctx, "a", pretrained.TemplateValue("a", 1)),
 		"context is nil":         g.Generate(nil, "a"), //nolint:staticcheck // the misuse under test
 		"not from NewGenerator":  new(pretrained.Generator).Generate(ctx, "a"),
@@ -185,6 +187,7 @@ func TestGeneratorRefuses(t *testing.T) {
 	}
 	for config, want := range map[string]string{
 		`{"num_beams": 4}`: "num_beams = 4", `{"bad_words_ids": [[1]]}`: "bad_words_ids", `{"top_p": 2}`: "TopP is 2", `{"eos_token_id": "a"}`: "eos_token_id",
+		`{"eos_token_id": [` + strings.Repeat("1,", 256) + `1]}`: "at most 256", `{"stop_strings": [` + strings.Repeat(`"a",`, 256) + `"a"]}`: "limits of 256",
 	} {
 		_, err := pretrained.NewGenerator(ctx, graph.CPU(), generatorFolder(t, map[string]string{"generation_config.json": config}))
 		if err == nil || !strings.Contains(err.Error(), want) {

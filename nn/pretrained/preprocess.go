@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/nn/internal/pillow"
 	"github.com/reef-ml/reef/storage"
 )
@@ -90,12 +91,18 @@ func (p *preprocessor) sizeOf(img image.Image) (size image.Point, err error) {
 	if size = p.view(img).Size(); max(size.X, size.Y) > maxInputSide {
 		return size, fmt.Errorf("it comes to %v pixels, as the model does not crop; the limit is %d a side", size, maxInputSide)
 	}
+	if p.patch > 0 && size.X*size.Y/p.patch > maxPatches {
+		return size, fmt.Errorf("it comes to %v pixels, which is above the limit of %d patches", size, maxPatches)
+	}
 	return size, nil
 }
 
 // pixels works on checked images of one size side by side. Errors count them from first.
 func (p *preprocessor) pixels(ctx context.Context, images []image.Image, first int, size image.Point) (*storage.Tensor, error) {
 	each := len(p.levels) * size.X * size.Y
+	if err := mem.Afford(4 * len(images) * each); err != nil {
+		return nil, err
+	}
 	values := make([]float32, len(images)*each)
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))

@@ -19,6 +19,9 @@ const preprocessorFile = "preprocessor_config.json"
 // maxInputSide bounds the images that a model sees.
 const maxInputSide = 2048
 
+// maxPatches bounds the tokens of an image, since attention takes time as their square.
+const maxPatches = 1 << 16
+
 // preprocessor is a preprocessor_config.json.
 type preprocessor struct {
 	Resize    bool          `json:"do_resize"`
@@ -35,6 +38,7 @@ type preprocessor struct {
 	Pad       bool          `json:"do_pad"`
 
 	kind   string
+	patch  int            // its pixels, if the model has attention
 	levels [][256]float32 // what each byte of each channel becomes
 }
 
@@ -86,6 +90,9 @@ func (m *Model) loadPreprocessor(ctx context.Context) (*preprocessor, error) {
 	p := newPreprocessor(preprocessorSuffix.ReplaceAllString(name, ""))
 	if p == nil {
 		return nil, fmt.Errorf("%s: the class %.60q is not supported; those of ViT, DeiT, ConvNext and Bit are", preprocessorFile, name)
+	}
+	if s := m.Sizes(); s.Heads > 0 {
+		p.patch = s.Patch
 	}
 	err := json.Unmarshal(text, p)
 	if err == nil {

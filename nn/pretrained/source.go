@@ -5,12 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"os"
 	"path"
 	"slices"
 
+	"github.com/reef-ml/reef/internal/mem"
+	"github.com/reef-ml/reef/internal/tensorio"
 	"github.com/reef-ml/reef/nn/pretrained/hub"
 )
 
@@ -71,14 +71,9 @@ func (s *source) readJSON(ctx context.Context, name string, targets ...any) erro
 	if err != nil {
 		return err
 	}
-	f, err := os.Open(local)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxJSON+1))
-	if len(data) > maxJSON {
-		err = fmt.Errorf("it is larger than %d MiB", maxJSON>>20)
+	data, err := tensorio.ReadFile(local, maxJSON)
+	if err == nil {
+		err = mem.Afford(32 * len(data)) // what a list of empty objects comes to
 	}
 	for _, into := range targets {
 		if err == nil {

@@ -26,7 +26,7 @@ func moduleList(entries ...string) string {
 	return "[" + strings.Join(entries, ",") + "]"
 }
 
-func sentenceFolder(t *testing.T) string {
+func sentenceFolder(t testing.TB) string {
 	dir := families.Folder(t, "bert", "wordpiece", "dense")
 	families.Patch(t, dir, "modules.json", moduleList(":Transformer", "1_Pooling:Pooling", "2_Dense:Dense", "3_Normalize:Normalize"))
 	families.Patch(t, dir, "1_Pooling/config.json", `{"pooling_mode_max_tokens": true}`)

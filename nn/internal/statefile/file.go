@@ -2,6 +2,7 @@ package statefile
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -24,6 +25,7 @@ type File struct {
 	tensors   map[string]tensorio.Stored
 	metadata  map[string]string
 	size      int64
+	spent     int64                        // on reading tensors
 	checksums map[*io.SectionReader]string // nil if it has none
 	open      []fs.File
 }
@@ -34,7 +36,7 @@ func Open(files fs.FS, path string) (*File, error) {
 	f := new(File)
 	err := f.read(func(name string) (file fs.File, err error) {
 		if files == nil {
-			file, err = os.Open(name)
+			file, err = openLocal(name)
 		} else {
 			file, err = files.Open(filepath.ToSlash(name))
 		}
@@ -48,6 +50,15 @@ func Open(files fs.FS, path string) (*File, error) {
 		return nil, err
 	}
 	return f, nil
+}
+
+// openLocal opens a folder or a regular file.
+func openLocal(name string) (*os.File, error) {
+	if info, err := os.Stat(name); err != nil || info.IsDir() {
+		return os.Open(name)
+	}
+	file, _, err := tensorio.OpenRegular(name)
+	return file, err
 }
 
 func (f *File) read(open func(string) (fs.File, error), path string) error {
@@ -99,6 +110,9 @@ func (f *File) addShard(open func(string) (fs.File, error), path string) error {
 	data, start, err := section(file)
 	if err == nil {
 		err = shard.parse(data, start)
+	}
+	if err == nil && len(shard.tensors) == 0 { // or an index could have one file parsed under each of many names
+		return errors.New("it has no tensors")
 	}
 	for _, name := range shard.Names() {
 		if f.Has(name) {
@@ -194,6 +208,14 @@ func (f *File) Describe(name string) (storage.DataType, []int, error) {
 	return storage.DataType(s.Type), slices.Clone(s.Layout.Shape), s.Err
 }
 
+// spend comes before a tensor is read. Strides, or many names for one storage, can make a small file stand for terabytes.
+func (f *File) spend(s tensorio.Stored) error {
+	if f.spent += int64(s.Layout.Len() * s.ElementSize()); f.spent > 16*f.size+64<<20 {
+		return fmt.Errorf("its tensors repeat its %d bytes beyond the limit of 16 times and 64 MiB", f.size)
+	}
+	return nil
+}
+
 // Differ reports whether the file has both tensors, and they differ in shape, type or bits.
 func (f *File) Differ(a, b string) (bool, error) {
 	x, y := f.tensors[a], f.tensors[b]
@@ -202,6 +224,9 @@ func (f *File) Differ(a, b string) (bool, error) {
 	}
 	if !slices.Equal(x.Layout.Shape, y.Layout.Shape) {
 		return true, nil
+	}
+	if err := f.spend(x); err != nil {
+		return false, err
 	}
 	equal, err := tensorio.Equal(a, x, y)
 	return !equal, err
@@ -213,7 +238,7 @@ func (f *File) Tensor(name string) (*storage.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := f.verify(name, f.tensors[name].Data); err != nil {
+	if err := cmp.Or(f.spend(f.tensors[name]), f.verify(name, f.tensors[name].Data)); err != nil {
 		return nil, err
 	}
 	t, err := storage.New(dt, shape...)

@@ -40,13 +40,12 @@ func (u *Update) Len() int { return len(u.variables) }
 
 // check refuses damaged entries, tied variables that differ in the file, and a small file whose strides make it stand for a huge model.
 func (u *Update) check() error {
-	room := 16*u.file.size + 64<<20
 	for i, sources := range u.sources {
 		if graphs.Notes(u.variables[i]).Optional.Load() {
 			continue // it may be absent, and the parameter that it copies bounds its size
 		}
-		if room -= int64(sources[0].Layout.Len() * sources[0].ElementSize()); room < 0 {
-			return fmt.Errorf("its tensors repeat its %d bytes beyond the limit of 16 times and 64 MiB", u.file.size)
+		if err := u.file.spend(sources[0].Stored); err != nil {
+			return err
 		}
 	}
 	for _, sources := range u.sources {

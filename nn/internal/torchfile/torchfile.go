@@ -19,11 +19,17 @@ import (
 const (
 	maxDepth     = 32
 	maxNameBytes = 32 << 20 // of the names of all that they hold
+
+	// So that many small shards cannot add up, names may also have only so many times the bytes of the file, and so many besides.
+	nameGrowth, spareNameBytes = 64, 64 << 10
 )
 
 const saveAgain = "load it in Python and save it again"
 
-var errTruncated = errors.New("it is truncated")
+var (
+	errTruncated  = errors.New("it is truncated")
+	errCompressed = errors.New("it was compressed afterwards; " + saveAgain)
+)
 
 // legacyMagic is the pickled number with which the format before PyTorch 1.6 begins.
 var legacyMagic = []byte("\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19")
@@ -44,7 +50,7 @@ func Read(file *io.SectionReader) (map[string]tensorio.Stored, error) {
 		read = readZip
 	}
 	root, order, err := read(file)
-	c := collector{order: order, tensors: map[string]tensorio.Stored{}}
+	c := collector{order: order, tensors: map[string]tensorio.Stored{}, room: min(maxNameBytes, nameGrowth*file.Size()+spareNameBytes)}
 	if err == nil {
 		err = c.collect("", root, 0)
 	}
@@ -72,6 +78,8 @@ func readZip(file *io.SectionReader) (root any, order binary.ByteOrder, err erro
 		return nil, nil, errors.New("it is a zip archive with no data.pkl; package npy reads those of numpy.savez")
 	case members["constants.pkl"] != nil:
 		return nil, nil, errors.New("it is a TorchScript program; save the model's state_dict() instead")
+	case members["data.pkl"].Method != zip.Store:
+		return nil, nil, errCompressed
 	}
 	pickle, err := contents(members["data.pkl"], maxPickleBytes+1)
 	if err != nil {
@@ -86,7 +94,7 @@ func readZip(file *io.SectionReader) (root any, order binary.ByteOrder, err erro
 		if f == nil {
 			return nil, nil, fmt.Errorf("it has no storage %q", key)
 		} else if f.Method != zip.Store {
-			return nil, nil, fmt.Errorf("it was compressed afterwards; %s", saveAgain)
+			return nil, nil, errCompressed
 		}
 		offset, err := f.DataOffset()
 		if err != nil {
@@ -142,14 +150,14 @@ func readLegacy(file *io.SectionReader) (root any, order binary.ByteOrder, err e
 }
 
 type collector struct {
-	order     binary.ByteOrder
-	tensors   map[string]tensorio.Stored
-	nameBytes int
+	order   binary.ByteOrder
+	tensors map[string]tensorio.Stored
+	room    int64 // for names
 }
 
 func (c *collector) collect(name string, value any, depth int) (err error) {
-	if c.nameBytes += len(name) + 8; depth > maxDepth || c.nameBytes > maxNameBytes {
-		return fmt.Errorf("its containers are above the limits of %d levels and %d MiB of names", maxDepth, maxNameBytes>>20)
+	if c.room -= int64(len(name) + 8); depth > maxDepth || c.room < 0 {
+		return fmt.Errorf("its containers are above the limits of %d levels, and %d MiB of names or %d times the file", maxDepth, maxNameBytes>>20, nameGrowth)
 	}
 	switch v := value.(type) {
 	case *list:

@@ -12,8 +12,8 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-// A config is untrusted. Lazy weights of any size cost nothing until a file fails to fit them, but layers do.
-const maxSize, maxCount = 1 << 24, 1 << 10
+// A config is untrusted. Lazy weights of any size cost nothing until a file fails to fit them, but layers and labels do.
+const maxSize, maxCount, maxLabels = 1 << 24, 1 << 10, 1 << 20
 
 // maker checks the settings of a config, by their JSON names, and makes layers of one data type. It keeps the first
 // error. A constructor returns that before it divides by a size or loops over a count, and again at its end.

@@ -118,7 +118,7 @@ func New(rng *rand.Rand, config []byte, head Head, dt storage.DataType) (Model, 
 	if r.modelType, r.labels = common.ModelType, len(common.Labels); r.labels == 0 {
 		r.labels = common.NumLabels
 	}
-	r.size("num_labels", r.labels)
+	r.within("num_labels", r.labels, 1, maxLabels)
 	r.supported(len(common.Pruned) == 0, "pruned_heads", common.Pruned)
 	method := string(common.Quantization["quant_method"])
 	r.supported(len(common.Quantization) == 0 || method == `"reef"`, "quantization_config", method)
