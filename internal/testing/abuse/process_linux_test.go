@@ -232,16 +232,7 @@ func TestAHundredKillsLeaveAGoodCheckpoint(t *testing.T) {
 	}
 	last := 0
 	for kill := range 100 {
-		saver := child(t, path)
-		begun := tt.Must(saver.StdoutPipe())
-		if err := saver.Start(); err != nil {
-			t.Fatal(err)
-		}
-		tt.Must(io.ReadFull(begun, make([]byte, 1+kill%2)))
-		time.Sleep(time.Duration(kill) * 10 * time.Microsecond)
-		if saver.Process.Kill() != nil || saver.Wait() == nil || saver.ProcessState.Exited() {
-			t.Fatal("the process was not killed")
-		}
+		killSoon(t, child(t, path), 1+kill%2, time.Duration(kill)*10*time.Microsecond)
 		mark := loadMark(t, path, size)
 		if mark < last+kill%2 {
 			t.Fatalf("the checkpoint of step %d was lost", last+kill%2)
