@@ -2,7 +2,7 @@
 // Hugging Face's tokenizers library, and gives that library's ids, offsets and text.
 //
 // A file is untrusted input. A component or a setting that is not supported is an error that names it, and
-// docs/tokenizer.md lists the limits.
+// docs/limits.md lists the limits.
 package tokenizer
 
 import (
