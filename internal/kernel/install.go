@@ -35,7 +35,8 @@ var vectorMaps = map[string]vectorMap{
 	"tan":  {Tan, upTo[float32](0x1p17, tanF32, tan), upTo[float64](0x1p28, tanF64, tan)},
 	"asin": {Asin, asinF32, asinF64}, "acos": {Acos, acosF32, acosF64}, "atan": {Atan, atanF32, atanF64}, "atan2": {Atan2, atan2F32, atan2F64},
 	"erf": {Erf, erfF32, erfF64}, "erfinv": {Erfinv, nil, upTo[float64](0.999, erfinvF64, math.Erfinv)},
-	"silu": {SiLU, siluF32, siluF64}, "siluSlope": {SiLUSlope, siluSlopeF32, siluSlopeF64},
+	"lgamma": {Lgamma, between[float32](0x1p-149, math.MaxFloat32, lgammaF32, lgamma), nil},
+	"silu":   {SiLU, siluF32, siluF64}, "siluSlope": {SiLUSlope, siluSlopeF32, siluSlopeF64},
 	"gelu": {GELU, geluF32, geluF64}, "geluSlope": {GELUSlope, geluSlopeF32, geluSlopeF64},
 	"geluTanh": {GELUTanh, geluTanhF32, geluTanhF64}, "geluTanhSlope": {GELUTanhSlope, geluTanhSlopeF32, geluTanhSlopeF64},
 	"pow": {Pow, powF32, powF64}, "powTerms": {PowTerms, powTermsF32, nil},
@@ -107,7 +108,7 @@ func init() {
 		if m.Map != nil {
 			family[t] = m.Map
 		}
-		if m.Map != nil && family != Sin && family != Cos && family != Tan && family != Erfinv { // which are partly Go
+		if m.Map != nil && family != Sin && family != Cos && family != Tan && family != Erfinv && family != Lgamma { // which are partly Go
 			inRegisters := strings.TrimSuffix(m.name, "F32")
 			if _, ok := linkCodes[inRegisters]; inRegisters == m.name || !ok && family != Where {
 				inRegisters = ""
@@ -155,18 +156,23 @@ func withExactTail(vector, twin Map, toSize, fromSize int) Map {
 	}
 }
 
-// upTo completes a kernel that only takes |x| up to a limit, by giving each other element to the scalar function.
 func upTo[T float](limit float64, vector Map, scalar func(float64) float64) Map {
+	return between[T](-limit, limit, vector, scalar)
+}
+
+// between completes a kernel that only takes some range, by giving each other element to the scalar function.
+// Only a Float32 one may begin above -limit.
+func between[T float](low, limit float64, vector Map, scalar func(float64) float64) Map {
 	return func(a *Args) {
 		x := a.Src[0]
-		if isWithin[T](limit, x.Ptr, max(a.N&x.Mask, 1)) {
+		if isWithin[T](low, limit, x.Ptr, max(a.N&x.Mask, 1)) {
 			vector(a)
 			return
 		}
 		var saved [4 * Lanes]T // since Dst may be the source
 		for first, dst := 0, Slice[T](a.Dst, a.N); first < len(dst); first += len(saved) {
 			a.Dst, a.Src[0].Ptr, a.N = Pointer(dst[first:]), unsafe.Pointer(at[T](x.Ptr, first&x.Mask)), min(len(saved), len(dst)-first)
-			if isWithin[T](limit, a.Src[0].Ptr, max(a.N&x.Mask, 1)) {
+			if isWithin[T](low, limit, a.Src[0].Ptr, max(a.N&x.Mask, 1)) {
 				vector(a)
 				continue
 			}
@@ -175,7 +181,7 @@ func upTo[T float](limit float64, vector Map, scalar func(float64) float64) Map 
 			}
 			vector(a)
 			for i, v := range saved[:a.N] {
-				if !(math.Abs(float64(v)) <= limit) {
+				if !(low <= float64(v) && float64(v) <= limit) {
 					dst[first+i] = T(scalar(float64(v)))
 				}
 			}
@@ -183,14 +189,17 @@ func upTo[T float](limit float64, vector Map, scalar func(float64) float64) Map 
 	}
 }
 
-func isWithin[T float](limit float64, x unsafe.Pointer, n int) bool {
-	largest := 0.0
+func isWithin[T float](low, limit float64, x unsafe.Pointer, n int) bool {
+	largest, smallest := 0.0, limit
+	if low > -limit {
+		smallestRows(&smallest, x, 1, n)
+	}
 	if unsafe.Sizeof(T(0)) == 4 {
 		maxAbsRows(&largest, x, 1, n)
 	} else {
 		maxAbs64Rows(&largest, x, 1, n)
 	}
-	return largest <= limit
+	return low <= smallest && largest <= limit
 }
 
 func (v vectorReducer) install() {

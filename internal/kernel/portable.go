@@ -8,3 +8,14 @@ func vectorPhilox(*philoxRun, uint64, uint64, uint64, int) bool { return false }
 var linkCodes map[string]uint16
 
 func runChain(*link, *Operand, int, int) {}
+
+// Other kernels are called by name, so that only the programs that use them link them. Nothing calls these stand-ins.
+var (
+	mulVecF64    func(a pointer, stride, rows, bytes int, y, x pointer)
+	addRowsF64   func(a pointer, stride, rows, bytes int, y, factors pointer, step int)
+	addOutersF64 func(a pointer, stride, rows, bytes int, p, x, q, y pointer)
+	divideF64    func(x pointer, n int, divisor float64)
+	rotateF64    func(row pointer, step int, turns pointer, count int)
+
+	butterflies2, butterflies3, butterflies4, butterflies5, butterflies7, butterflies11, butterflies13 func(x pointer, span, groups int, roots, twiddles pointer)
+)

@@ -257,6 +257,9 @@ func erfF64(a *Args)
 func powTermsF32(a *Args)
 
 //go:noescape
+func lgammaF32(a *Args)
+
+//go:noescape
 func sinF32(a *Args)
 
 //go:noescape
@@ -1131,6 +1134,42 @@ func f32ToU8(a *Args)
 
 //go:noescape
 func toBytesAVX2(dst pointer, x pointer, n int, factor float32, offset float32)
+
+//go:noescape
+func mulVecF64(a pointer, stride int, rows int, bytes int, y pointer, x pointer)
+
+//go:noescape
+func addRowsF64(a pointer, stride int, rows int, bytes int, y pointer, factors pointer, step int)
+
+//go:noescape
+func addOutersF64(a pointer, stride int, rows int, bytes int, p pointer, x pointer, q pointer, y pointer)
+
+//go:noescape
+func divideF64(x pointer, n int, divisor float64)
+
+//go:noescape
+func rotateF64(row pointer, step int, turns pointer, count int)
+
+//go:noescape
+func butterflies2(x pointer, span int, groups int, roots pointer, twiddles pointer)
+
+//go:noescape
+func butterflies3(x pointer, span int, groups int, roots pointer, twiddles pointer)
+
+//go:noescape
+func butterflies4(x pointer, span int, groups int, roots pointer, twiddles pointer)
+
+//go:noescape
+func butterflies5(x pointer, span int, groups int, roots pointer, twiddles pointer)
+
+//go:noescape
+func butterflies7(x pointer, span int, groups int, roots pointer, twiddles pointer)
+
+//go:noescape
+func butterflies11(x pointer, span int, groups int, roots pointer, twiddles pointer)
+
+//go:noescape
+func butterflies13(x pointer, span int, groups int, roots pointer, twiddles pointer)
 
 //go:noescape
 func runChain(links *link, operands *Operand, n int, stream int)

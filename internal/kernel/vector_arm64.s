@@ -11540,6 +11540,1160 @@ loop:
 	BGT loop
 	RET
 
+// func lgammaF32(a *Args)
+TEXT ·lgammaF32(SB), NOSPLIT, $0-8
+	MOVD $constants<>(SB), R0
+	MOVD a+0(FP), R1
+	MOVD 0(R1), R2
+	MOVD 8(R1), R3
+	MOVD 16(R1), R4
+	MOVD 24(R1), R1
+	AND $0x00000040, R1, R1
+	PCALIGN $16
+
+loop:
+	WORD $0x3dc00080 // ldr q0, [x4]
+	WORD $0x0e617801 // fcvtl v1.2d, v0.2s
+	WORD $0x4e617800 // fcvtl2 v0.2d, v0.4s
+	WORD $0x3dc00482 // ldr q2, [x4, #16]
+	WORD $0x0e617843 // fcvtl v3.2d, v2.2s
+	WORD $0x4e617842 // fcvtl2 v2.2d, v2.4s
+	WORD $0x4e618824 // frintn v4.2d, v1.2d
+	WORD $0x4e618805 // frintn v5.2d, v0.2d
+	WORD $0x4e618866 // frintn v6.2d, v3.2d
+	WORD $0x4e618847 // frintn v7.2d, v2.2d
+	WORD $0x4ee4d428 // fsub v8.2d, v1.2d, v4.2d
+	WORD $0x4ee5d409 // fsub v9.2d, v0.2d, v5.2d
+	WORD $0x4ee6d46a // fsub v10.2d, v3.2d, v6.2d
+	WORD $0x4ee7d44b // fsub v11.2d, v2.2d, v7.2d
+	WORD $0x3dc1140c // ldr q12, [x0, #1104]
+	WORD $0x6ee4e58d // fcmgt v13.2d, v12.2d, v4.2d
+	WORD $0x6ee5e58e // fcmgt v14.2d, v12.2d, v5.2d
+	WORD $0x6ee6e58f // fcmgt v15.2d, v12.2d, v6.2d
+	WORD $0x6ee7e58c // fcmgt v12.2d, v12.2d, v7.2d
+	WORD $0x3dc01410 // ldr q16, [x0, #80]
+	WORD $0x6ead1c30 // bit v16.16b, v1.16b, v13.16b
+	WORD $0x3dc0140d // ldr q13, [x0, #80]
+	WORD $0x6eae1c0d // bit v13.16b, v0.16b, v14.16b
+	WORD $0x3dc0140e // ldr q14, [x0, #80]
+	WORD $0x6eaf1c6e // bit v14.16b, v3.16b, v15.16b
+	WORD $0x3dc0140f // ldr q15, [x0, #80]
+	WORD $0x6eac1c4f // bit v15.16b, v2.16b, v12.16b
+	WORD $0x6f00e40c // movi v12.2d, #0
+	WORD $0x6e6ce491 // fcmge v17.2d, v4.2d, v12.2d
+	WORD $0x6e6ce4b2 // fcmge v18.2d, v5.2d, v12.2d
+	WORD $0x6e6ce4d3 // fcmge v19.2d, v6.2d, v12.2d
+	WORD $0x6e6ce4f4 // fcmge v20.2d, v7.2d, v12.2d
+	WORD $0x6e64e595 // fcmge v21.2d, v12.2d, v4.2d
+	WORD $0x6e65e596 // fcmge v22.2d, v12.2d, v5.2d
+	WORD $0x6e66e597 // fcmge v23.2d, v12.2d, v6.2d
+	WORD $0x6e67e58c // fcmge v12.2d, v12.2d, v7.2d
+	WORD $0x4e351e31 // and v17.16b, v17.16b, v21.16b
+	WORD $0x4e361e52 // and v18.16b, v18.16b, v22.16b
+	WORD $0x4e371e73 // and v19.16b, v19.16b, v23.16b
+	WORD $0x4e2c1e8c // and v12.16b, v20.16b, v12.16b
+	WORD $0x3dc01414 // ldr q20, [x0, #80]
+	WORD $0x4e74d515 // fadd v21.2d, v8.2d, v20.2d
+	WORD $0x4e74d536 // fadd v22.2d, v9.2d, v20.2d
+	WORD $0x4e74d557 // fadd v23.2d, v10.2d, v20.2d
+	WORD $0x4e74d574 // fadd v20.2d, v11.2d, v20.2d
+	WORD $0x3dc01418 // ldr q24, [x0, #80]
+	WORD $0x6eb11eb8 // bit v24.16b, v21.16b, v17.16b
+	WORD $0x3dc01411 // ldr q17, [x0, #80]
+	WORD $0x6eb21ed1 // bit v17.16b, v22.16b, v18.16b
+	WORD $0x3dc01412 // ldr q18, [x0, #80]
+	WORD $0x6eb31ef2 // bit v18.16b, v23.16b, v19.16b
+	WORD $0x3dc01413 // ldr q19, [x0, #80]
+	WORD $0x6eac1e93 // bit v19.16b, v20.16b, v12.16b
+	WORD $0x6e78de0c // fmul v12.2d, v16.2d, v24.2d
+	WORD $0x6e71ddad // fmul v13.2d, v13.2d, v17.2d
+	WORD $0x6e72ddce // fmul v14.2d, v14.2d, v18.2d
+	WORD $0x6e73ddef // fmul v15.2d, v15.2d, v19.2d
+	WORD $0x3dc3a010 // ldr q16, [x0, #3712]
+	WORD $0x6e70e491 // fcmge v17.2d, v4.2d, v16.2d
+	WORD $0x6e70e4b2 // fcmge v18.2d, v5.2d, v16.2d
+	WORD $0x6e70e4d3 // fcmge v19.2d, v6.2d, v16.2d
+	WORD $0x6e70e4f0 // fcmge v16.2d, v7.2d, v16.2d
+	WORD $0x3dc3a414 // ldr q20, [x0, #3728]
+	WORD $0x6e64e695 // fcmge v21.2d, v20.2d, v4.2d
+	WORD $0x6e65e696 // fcmge v22.2d, v20.2d, v5.2d
+	WORD $0x6e66e697 // fcmge v23.2d, v20.2d, v6.2d
+	WORD $0x6e67e694 // fcmge v20.2d, v20.2d, v7.2d
+	WORD $0x4e351e31 // and v17.16b, v17.16b, v21.16b
+	WORD $0x4e361e52 // and v18.16b, v18.16b, v22.16b
+	WORD $0x4e371e73 // and v19.16b, v19.16b, v23.16b
+	WORD $0x4e341e10 // and v16.16b, v16.16b, v20.16b
+	WORD $0x3dc11414 // ldr q20, [x0, #1104]
+	WORD $0x4e74d515 // fadd v21.2d, v8.2d, v20.2d
+	WORD $0x4e74d536 // fadd v22.2d, v9.2d, v20.2d
+	WORD $0x4e74d557 // fadd v23.2d, v10.2d, v20.2d
+	WORD $0x4e74d574 // fadd v20.2d, v11.2d, v20.2d
+	WORD $0x3dc01418 // ldr q24, [x0, #80]
+	WORD $0x6eb11eb8 // bit v24.16b, v21.16b, v17.16b
+	WORD $0x3dc01411 // ldr q17, [x0, #80]
+	WORD $0x6eb21ed1 // bit v17.16b, v22.16b, v18.16b
+	WORD $0x3dc01412 // ldr q18, [x0, #80]
+	WORD $0x6eb31ef2 // bit v18.16b, v23.16b, v19.16b
+	WORD $0x3dc01413 // ldr q19, [x0, #80]
+	WORD $0x6eb01e93 // bit v19.16b, v20.16b, v16.16b
+	WORD $0x6e78dd8c // fmul v12.2d, v12.2d, v24.2d
+	WORD $0x6e71ddad // fmul v13.2d, v13.2d, v17.2d
+	WORD $0x6e72ddce // fmul v14.2d, v14.2d, v18.2d
+	WORD $0x6e73ddef // fmul v15.2d, v15.2d, v19.2d
+	WORD $0x3dc3a410 // ldr q16, [x0, #3728]
+	WORD $0x6e70e491 // fcmge v17.2d, v4.2d, v16.2d
+	WORD $0x6e70e4b2 // fcmge v18.2d, v5.2d, v16.2d
+	WORD $0x6e70e4d3 // fcmge v19.2d, v6.2d, v16.2d
+	WORD $0x6e70e4f4 // fcmge v20.2d, v7.2d, v16.2d
+	WORD $0x6e64e604 // fcmge v4.2d, v16.2d, v4.2d
+	WORD $0x6e65e605 // fcmge v5.2d, v16.2d, v5.2d
+	WORD $0x6e66e606 // fcmge v6.2d, v16.2d, v6.2d
+	WORD $0x6e67e607 // fcmge v7.2d, v16.2d, v7.2d
+	WORD $0x4e241e24 // and v4.16b, v17.16b, v4.16b
+	WORD $0x4e251e45 // and v5.16b, v18.16b, v5.16b
+	WORD $0x4e261e66 // and v6.16b, v19.16b, v6.16b
+	WORD $0x4e271e87 // and v7.16b, v20.16b, v7.16b
+	WORD $0x3dc3a010 // ldr q16, [x0, #3712]
+	WORD $0x4e70d508 // fadd v8.2d, v8.2d, v16.2d
+	WORD $0x4e70d529 // fadd v9.2d, v9.2d, v16.2d
+	WORD $0x4e70d54a // fadd v10.2d, v10.2d, v16.2d
+	WORD $0x4e70d56b // fadd v11.2d, v11.2d, v16.2d
+	WORD $0x3dc01410 // ldr q16, [x0, #80]
+	WORD $0x6ea41d10 // bit v16.16b, v8.16b, v4.16b
+	WORD $0x3dc01404 // ldr q4, [x0, #80]
+	WORD $0x6ea51d24 // bit v4.16b, v9.16b, v5.16b
+	WORD $0x3dc01405 // ldr q5, [x0, #80]
+	WORD $0x6ea61d45 // bit v5.16b, v10.16b, v6.16b
+	WORD $0x3dc01406 // ldr q6, [x0, #80]
+	WORD $0x6ea71d66 // bit v6.16b, v11.16b, v7.16b
+	WORD $0x6e70dd87 // fmul v7.2d, v12.2d, v16.2d
+	WORD $0x6e64dda4 // fmul v4.2d, v13.2d, v4.2d
+	WORD $0x6e65ddc5 // fmul v5.2d, v14.2d, v5.2d
+	WORD $0x6e66dde6 // fmul v6.2d, v15.2d, v6.2d
+	WORD $0x3dc3a808 // ldr q8, [x0, #3744]
+	WORD $0x6ee1e509 // fcmgt v9.2d, v8.2d, v1.2d
+	WORD $0x6ee0e50a // fcmgt v10.2d, v8.2d, v0.2d
+	WORD $0x6ee3e50b // fcmgt v11.2d, v8.2d, v3.2d
+	WORD $0x6ee2e508 // fcmgt v8.2d, v8.2d, v2.2d
+	WORD $0x6e611ce9 // bsl v9.16b, v7.16b, v1.16b
+	WORD $0x6e601c8a // bsl v10.16b, v4.16b, v0.16b
+	WORD $0x6e631cab // bsl v11.16b, v5.16b, v3.16b
+	WORD $0x6e621cc8 // bsl v8.16b, v6.16b, v2.16b
+	WORD $0x3dc02000 // ldr q0, [x0, #128]
+	WORD $0x6ee9e401 // fcmgt v1.2d, v0.2d, v9.2d
+	WORD $0x6eeae402 // fcmgt v2.2d, v0.2d, v10.2d
+	WORD $0x6eebe403 // fcmgt v3.2d, v0.2d, v11.2d
+	WORD $0x6ee8e400 // fcmgt v0.2d, v0.2d, v8.2d
+	WORD $0x3dc01404 // ldr q4, [x0, #80]
+	WORD $0x3dc11805 // ldr q5, [x0, #1120]
+	WORD $0x6ea11ca4 // bit v4.16b, v5.16b, v1.16b
+	WORD $0x3dc01406 // ldr q6, [x0, #80]
+	WORD $0x6ea21ca6 // bit v6.16b, v5.16b, v2.16b
+	WORD $0x3dc01407 // ldr q7, [x0, #80]
+	WORD $0x6ea31ca7 // bit v7.16b, v5.16b, v3.16b
+	WORD $0x3dc0140c // ldr q12, [x0, #80]
+	WORD $0x6ea01cac // bit v12.16b, v5.16b, v0.16b
+	WORD $0x6e64dd24 // fmul v4.2d, v9.2d, v4.2d
+	WORD $0x6e66dd45 // fmul v5.2d, v10.2d, v6.2d
+	WORD $0x6e67dd66 // fmul v6.2d, v11.2d, v7.2d
+	WORD $0x6e6cdd07 // fmul v7.2d, v8.2d, v12.2d
+	WORD $0x3dc11c0c // ldr q12, [x0, #1136]
+	WORD $0x4eec8484 // add v4.2d, v4.2d, v12.2d
+	WORD $0x4eec84a5 // add v5.2d, v5.2d, v12.2d
+	WORD $0x4eec84c6 // add v6.2d, v6.2d, v12.2d
+	WORD $0x4eec84e7 // add v7.2d, v7.2d, v12.2d
+	WORD $0x3dc1200c // ldr q12, [x0, #1152]
+	WORD $0x4e2c1c8d // and v13.16b, v4.16b, v12.16b
+	WORD $0x4e2c1cae // and v14.16b, v5.16b, v12.16b
+	WORD $0x4e2c1ccf // and v15.16b, v6.16b, v12.16b
+	WORD $0x4e2c1cec // and v12.16b, v7.16b, v12.16b
+	WORD $0x3dc12410 // ldr q16, [x0, #1168]
+	WORD $0x4ef085ad // add v13.2d, v13.2d, v16.2d
+	WORD $0x4ef085ce // add v14.2d, v14.2d, v16.2d
+	WORD $0x4ef085ef // add v15.2d, v15.2d, v16.2d
+	WORD $0x4ef0858c // add v12.2d, v12.2d, v16.2d
+	WORD $0x3dc01410 // ldr q16, [x0, #80]
+	WORD $0x4ef0d5ad // fsub v13.2d, v13.2d, v16.2d
+	WORD $0x4ef0d5ce // fsub v14.2d, v14.2d, v16.2d
+	WORD $0x4ef0d5ef // fsub v15.2d, v15.2d, v16.2d
+	WORD $0x4ef0d58c // fsub v12.2d, v12.2d, v16.2d
+	WORD $0x6f4c0484 // ushr v4.2d, v4.2d, #52
+	WORD $0x6f4c04a5 // ushr v5.2d, v5.2d, #52
+	WORD $0x6f4c04c6 // ushr v6.2d, v6.2d, #52
+	WORD $0x6f4c04e7 // ushr v7.2d, v7.2d, #52
+	WORD $0x3dc12810 // ldr q16, [x0, #1184]
+	WORD $0x4eb01c84 // orr v4.16b, v4.16b, v16.16b
+	WORD $0x4eb01ca5 // orr v5.16b, v5.16b, v16.16b
+	WORD $0x4eb01cc6 // orr v6.16b, v6.16b, v16.16b
+	WORD $0x4eb01ce7 // orr v7.16b, v7.16b, v16.16b
+	WORD $0x3dc12c10 // ldr q16, [x0, #1200]
+	WORD $0x3dc13011 // ldr q17, [x0, #1216]
+	WORD $0x6ea11e30 // bit v16.16b, v17.16b, v1.16b
+	WORD $0x3dc12c01 // ldr q1, [x0, #1200]
+	WORD $0x6ea21e21 // bit v1.16b, v17.16b, v2.16b
+	WORD $0x3dc12c02 // ldr q2, [x0, #1200]
+	WORD $0x6ea31e22 // bit v2.16b, v17.16b, v3.16b
+	WORD $0x3dc12c03 // ldr q3, [x0, #1200]
+	WORD $0x6ea01e23 // bit v3.16b, v17.16b, v0.16b
+	WORD $0x4ef0d480 // fsub v0.2d, v4.2d, v16.2d
+	WORD $0x4ee1d4a1 // fsub v1.2d, v5.2d, v1.2d
+	WORD $0x4ee2d4c2 // fsub v2.2d, v6.2d, v2.2d
+	WORD $0x4ee3d4e3 // fsub v3.2d, v7.2d, v3.2d
+	WORD $0x6e6ddda4 // fmul v4.2d, v13.2d, v13.2d
+	WORD $0x6e6eddc5 // fmul v5.2d, v14.2d, v14.2d
+	WORD $0x6e6fdde6 // fmul v6.2d, v15.2d, v15.2d
+	WORD $0x6e6cdd87 // fmul v7.2d, v12.2d, v12.2d
+	WORD $0x6e6dddb0 // fmul v16.2d, v13.2d, v13.2d
+	WORD $0x6e6eddd1 // fmul v17.2d, v14.2d, v14.2d
+	WORD $0x6e6fddf2 // fmul v18.2d, v15.2d, v15.2d
+	WORD $0x6e6cdd93 // fmul v19.2d, v12.2d, v12.2d
+	WORD $0x3dc13414 // ldr q20, [x0, #1232]
+	WORD $0x3dc13815 // ldr q21, [x0, #1248]
+	WORD $0x4e74ce15 // fmla v21.2d, v16.2d, v20.2d
+	WORD $0x3dc13816 // ldr q22, [x0, #1248]
+	WORD $0x4e74ce36 // fmla v22.2d, v17.2d, v20.2d
+	WORD $0x3dc13817 // ldr q23, [x0, #1248]
+	WORD $0x4e74ce57 // fmla v23.2d, v18.2d, v20.2d
+	WORD $0x3dc13818 // ldr q24, [x0, #1248]
+	WORD $0x4e74ce78 // fmla v24.2d, v19.2d, v20.2d
+	WORD $0x3dc13c14 // ldr q20, [x0, #1264]
+	WORD $0x4e75ce14 // fmla v20.2d, v16.2d, v21.2d
+	WORD $0x3dc13c15 // ldr q21, [x0, #1264]
+	WORD $0x4e76ce35 // fmla v21.2d, v17.2d, v22.2d
+	WORD $0x3dc13c16 // ldr q22, [x0, #1264]
+	WORD $0x4e77ce56 // fmla v22.2d, v18.2d, v23.2d
+	WORD $0x3dc13c17 // ldr q23, [x0, #1264]
+	WORD $0x4e78ce77 // fmla v23.2d, v19.2d, v24.2d
+	WORD $0x3dc14018 // ldr q24, [x0, #1280]
+	WORD $0x4e74ce18 // fmla v24.2d, v16.2d, v20.2d
+	WORD $0x3dc14014 // ldr q20, [x0, #1280]
+	WORD $0x4e75ce34 // fmla v20.2d, v17.2d, v21.2d
+	WORD $0x3dc14015 // ldr q21, [x0, #1280]
+	WORD $0x4e76ce55 // fmla v21.2d, v18.2d, v22.2d
+	WORD $0x3dc14016 // ldr q22, [x0, #1280]
+	WORD $0x4e77ce76 // fmla v22.2d, v19.2d, v23.2d
+	WORD $0x3dc14417 // ldr q23, [x0, #1296]
+	WORD $0x4e78ce17 // fmla v23.2d, v16.2d, v24.2d
+	WORD $0x3dc14418 // ldr q24, [x0, #1296]
+	WORD $0x4e74ce38 // fmla v24.2d, v17.2d, v20.2d
+	WORD $0x3dc14414 // ldr q20, [x0, #1296]
+	WORD $0x4e75ce54 // fmla v20.2d, v18.2d, v21.2d
+	WORD $0x3dc14415 // ldr q21, [x0, #1296]
+	WORD $0x4e76ce75 // fmla v21.2d, v19.2d, v22.2d
+	WORD $0x3dc14816 // ldr q22, [x0, #1312]
+	WORD $0x4e77ce16 // fmla v22.2d, v16.2d, v23.2d
+	WORD $0x3dc14817 // ldr q23, [x0, #1312]
+	WORD $0x4e78ce37 // fmla v23.2d, v17.2d, v24.2d
+	WORD $0x3dc14818 // ldr q24, [x0, #1312]
+	WORD $0x4e74ce58 // fmla v24.2d, v18.2d, v20.2d
+	WORD $0x3dc14814 // ldr q20, [x0, #1312]
+	WORD $0x4e75ce74 // fmla v20.2d, v19.2d, v21.2d
+	WORD $0x3dc14c15 // ldr q21, [x0, #1328]
+	WORD $0x4e76ce15 // fmla v21.2d, v16.2d, v22.2d
+	WORD $0x3dc14c16 // ldr q22, [x0, #1328]
+	WORD $0x4e77ce36 // fmla v22.2d, v17.2d, v23.2d
+	WORD $0x3dc14c17 // ldr q23, [x0, #1328]
+	WORD $0x4e78ce57 // fmla v23.2d, v18.2d, v24.2d
+	WORD $0x3dc14c18 // ldr q24, [x0, #1328]
+	WORD $0x4e74ce78 // fmla v24.2d, v19.2d, v20.2d
+	WORD $0x3dc15014 // ldr q20, [x0, #1344]
+	WORD $0x4e75ce14 // fmla v20.2d, v16.2d, v21.2d
+	WORD $0x3dc15015 // ldr q21, [x0, #1344]
+	WORD $0x4e76ce35 // fmla v21.2d, v17.2d, v22.2d
+	WORD $0x3dc15016 // ldr q22, [x0, #1344]
+	WORD $0x4e77ce56 // fmla v22.2d, v18.2d, v23.2d
+	WORD $0x3dc15017 // ldr q23, [x0, #1344]
+	WORD $0x4e78ce77 // fmla v23.2d, v19.2d, v24.2d
+	WORD $0x3dc15418 // ldr q24, [x0, #1360]
+	WORD $0x4e74ce18 // fmla v24.2d, v16.2d, v20.2d
+	WORD $0x3dc15414 // ldr q20, [x0, #1360]
+	WORD $0x4e75ce34 // fmla v20.2d, v17.2d, v21.2d
+	WORD $0x3dc15415 // ldr q21, [x0, #1360]
+	WORD $0x4e76ce55 // fmla v21.2d, v18.2d, v22.2d
+	WORD $0x3dc15416 // ldr q22, [x0, #1360]
+	WORD $0x4e77ce76 // fmla v22.2d, v19.2d, v23.2d
+	WORD $0x3dc15817 // ldr q23, [x0, #1376]
+	WORD $0x3dc15c19 // ldr q25, [x0, #1392]
+	WORD $0x4e77ce19 // fmla v25.2d, v16.2d, v23.2d
+	WORD $0x3dc15c1a // ldr q26, [x0, #1392]
+	WORD $0x4e77ce3a // fmla v26.2d, v17.2d, v23.2d
+	WORD $0x3dc15c1b // ldr q27, [x0, #1392]
+	WORD $0x4e77ce5b // fmla v27.2d, v18.2d, v23.2d
+	WORD $0x3dc15c1c // ldr q28, [x0, #1392]
+	WORD $0x4e77ce7c // fmla v28.2d, v19.2d, v23.2d
+	WORD $0x3dc16017 // ldr q23, [x0, #1408]
+	WORD $0x4e79ce17 // fmla v23.2d, v16.2d, v25.2d
+	WORD $0x3dc16019 // ldr q25, [x0, #1408]
+	WORD $0x4e7ace39 // fmla v25.2d, v17.2d, v26.2d
+	WORD $0x3dc1601a // ldr q26, [x0, #1408]
+	WORD $0x4e7bce5a // fmla v26.2d, v18.2d, v27.2d
+	WORD $0x3dc1601b // ldr q27, [x0, #1408]
+	WORD $0x4e7cce7b // fmla v27.2d, v19.2d, v28.2d
+	WORD $0x3dc1641c // ldr q28, [x0, #1424]
+	WORD $0x4e77ce1c // fmla v28.2d, v16.2d, v23.2d
+	WORD $0x3dc16417 // ldr q23, [x0, #1424]
+	WORD $0x4e79ce37 // fmla v23.2d, v17.2d, v25.2d
+	WORD $0x3dc16419 // ldr q25, [x0, #1424]
+	WORD $0x4e7ace59 // fmla v25.2d, v18.2d, v26.2d
+	WORD $0x3dc1641a // ldr q26, [x0, #1424]
+	WORD $0x4e7bce7a // fmla v26.2d, v19.2d, v27.2d
+	WORD $0x3dc1681b // ldr q27, [x0, #1440]
+	WORD $0x4e7cce1b // fmla v27.2d, v16.2d, v28.2d
+	WORD $0x3dc1681c // ldr q28, [x0, #1440]
+	WORD $0x4e77ce3c // fmla v28.2d, v17.2d, v23.2d
+	WORD $0x3dc16817 // ldr q23, [x0, #1440]
+	WORD $0x4e79ce57 // fmla v23.2d, v18.2d, v25.2d
+	WORD $0x3dc16819 // ldr q25, [x0, #1440]
+	WORD $0x4e7ace79 // fmla v25.2d, v19.2d, v26.2d
+	WORD $0x3dc16c1a // ldr q26, [x0, #1456]
+	WORD $0x4e7bce1a // fmla v26.2d, v16.2d, v27.2d
+	WORD $0x3dc16c1b // ldr q27, [x0, #1456]
+	WORD $0x4e7cce3b // fmla v27.2d, v17.2d, v28.2d
+	WORD $0x3dc16c1c // ldr q28, [x0, #1456]
+	WORD $0x4e77ce5c // fmla v28.2d, v18.2d, v23.2d
+	WORD $0x3dc16c17 // ldr q23, [x0, #1456]
+	WORD $0x4e79ce77 // fmla v23.2d, v19.2d, v25.2d
+	WORD $0x3dc17019 // ldr q25, [x0, #1472]
+	WORD $0x4e7ace19 // fmla v25.2d, v16.2d, v26.2d
+	WORD $0x3dc1701a // ldr q26, [x0, #1472]
+	WORD $0x4e7bce3a // fmla v26.2d, v17.2d, v27.2d
+	WORD $0x3dc1701b // ldr q27, [x0, #1472]
+	WORD $0x4e7cce5b // fmla v27.2d, v18.2d, v28.2d
+	WORD $0x3dc1701c // ldr q28, [x0, #1472]
+	WORD $0x4e77ce7c // fmla v28.2d, v19.2d, v23.2d
+	WORD $0x3dc17417 // ldr q23, [x0, #1488]
+	WORD $0x4e79ce17 // fmla v23.2d, v16.2d, v25.2d
+	WORD $0x3dc17419 // ldr q25, [x0, #1488]
+	WORD $0x4e7ace39 // fmla v25.2d, v17.2d, v26.2d
+	WORD $0x3dc1741a // ldr q26, [x0, #1488]
+	WORD $0x4e7bce5a // fmla v26.2d, v18.2d, v27.2d
+	WORD $0x3dc1741b // ldr q27, [x0, #1488]
+	WORD $0x4e7cce7b // fmla v27.2d, v19.2d, v28.2d
+	WORD $0x3dc1781c // ldr q28, [x0, #1504]
+	WORD $0x4e77ce1c // fmla v28.2d, v16.2d, v23.2d
+	WORD $0x3dc17817 // ldr q23, [x0, #1504]
+	WORD $0x4e79ce37 // fmla v23.2d, v17.2d, v25.2d
+	WORD $0x3dc17819 // ldr q25, [x0, #1504]
+	WORD $0x4e7ace59 // fmla v25.2d, v18.2d, v26.2d
+	WORD $0x3dc1781a // ldr q26, [x0, #1504]
+	WORD $0x4e7bce7a // fmla v26.2d, v19.2d, v27.2d
+	WORD $0x3dc17c1b // ldr q27, [x0, #1520]
+	WORD $0x4e7cce1b // fmla v27.2d, v16.2d, v28.2d
+	WORD $0x3dc17c10 // ldr q16, [x0, #1520]
+	WORD $0x4e77ce30 // fmla v16.2d, v17.2d, v23.2d
+	WORD $0x3dc17c11 // ldr q17, [x0, #1520]
+	WORD $0x4e79ce51 // fmla v17.2d, v18.2d, v25.2d
+	WORD $0x3dc17c12 // ldr q18, [x0, #1520]
+	WORD $0x4e7ace72 // fmla v18.2d, v19.2d, v26.2d
+	WORD $0x4e6dcf1b // fmla v27.2d, v24.2d, v13.2d
+	WORD $0x4e6ece90 // fmla v16.2d, v20.2d, v14.2d
+	WORD $0x4e6fceb1 // fmla v17.2d, v21.2d, v15.2d
+	WORD $0x4e6cced2 // fmla v18.2d, v22.2d, v12.2d
+	WORD $0x3dc18013 // ldr q19, [x0, #1536]
+	WORD $0x4e6dcf73 // fmla v19.2d, v27.2d, v13.2d
+	WORD $0x3dc18014 // ldr q20, [x0, #1536]
+	WORD $0x4e6ece14 // fmla v20.2d, v16.2d, v14.2d
+	WORD $0x3dc18010 // ldr q16, [x0, #1536]
+	WORD $0x4e6fce30 // fmla v16.2d, v17.2d, v15.2d
+	WORD $0x3dc18011 // ldr q17, [x0, #1536]
+	WORD $0x4e6cce51 // fmla v17.2d, v18.2d, v12.2d
+	WORD $0x3dc18412 // ldr q18, [x0, #1552]
+	WORD $0x6e72dc15 // fmul v21.2d, v0.2d, v18.2d
+	WORD $0x6e72dc36 // fmul v22.2d, v1.2d, v18.2d
+	WORD $0x6e72dc57 // fmul v23.2d, v2.2d, v18.2d
+	WORD $0x6e72dc72 // fmul v18.2d, v3.2d, v18.2d
+	WORD $0x4e73cc95 // fmla v21.2d, v4.2d, v19.2d
+	WORD $0x4e74ccb6 // fmla v22.2d, v5.2d, v20.2d
+	WORD $0x4e70ccd7 // fmla v23.2d, v6.2d, v16.2d
+	WORD $0x4e71ccf2 // fmla v18.2d, v7.2d, v17.2d
+	WORD $0x4e6dd6a4 // fadd v4.2d, v21.2d, v13.2d
+	WORD $0x4e6ed6c5 // fadd v5.2d, v22.2d, v14.2d
+	WORD $0x4e6fd6e6 // fadd v6.2d, v23.2d, v15.2d
+	WORD $0x4e6cd647 // fadd v7.2d, v18.2d, v12.2d
+	WORD $0x3dc1880c // ldr q12, [x0, #1568]
+	WORD $0x4e6ccc04 // fmla v4.2d, v0.2d, v12.2d
+	WORD $0x4e6ccc25 // fmla v5.2d, v1.2d, v12.2d
+	WORD $0x4e6ccc46 // fmla v6.2d, v2.2d, v12.2d
+	WORD $0x4e6ccc67 // fmla v7.2d, v3.2d, v12.2d
+	WORD $0x3dc18c00 // ldr q0, [x0, #1584]
+	WORD $0x6ee9e401 // fcmgt v1.2d, v0.2d, v9.2d
+	WORD $0x6eeae402 // fcmgt v2.2d, v0.2d, v10.2d
+	WORD $0x6eebe403 // fcmgt v3.2d, v0.2d, v11.2d
+	WORD $0x6ee8e400 // fcmgt v0.2d, v0.2d, v8.2d
+	WORD $0x6e691c81 // bsl v1.16b, v4.16b, v9.16b
+	WORD $0x6e6a1ca2 // bsl v2.16b, v5.16b, v10.16b
+	WORD $0x6e6b1cc3 // bsl v3.16b, v6.16b, v11.16b
+	WORD $0x6e681ce0 // bsl v0.16b, v7.16b, v8.16b
+	WORD $0x6f00e404 // movi v4.2d, #0
+	WORD $0x4e64e525 // fcmeq v5.2d, v9.2d, v4.2d
+	WORD $0x4e64e546 // fcmeq v6.2d, v10.2d, v4.2d
+	WORD $0x4e64e567 // fcmeq v7.2d, v11.2d, v4.2d
+	WORD $0x4e64e50c // fcmeq v12.2d, v8.2d, v4.2d
+	WORD $0x3dc1900d // ldr q13, [x0, #1600]
+	WORD $0x6ee51c2d // bif v13.16b, v1.16b, v5.16b
+	WORD $0x3dc19001 // ldr q1, [x0, #1600]
+	WORD $0x6ee61c41 // bif v1.16b, v2.16b, v6.16b
+	WORD $0x3dc19002 // ldr q2, [x0, #1600]
+	WORD $0x6ee71c62 // bif v2.16b, v3.16b, v7.16b
+	WORD $0x3dc19003 // ldr q3, [x0, #1600]
+	WORD $0x6eec1c03 // bif v3.16b, v0.16b, v12.16b
+	WORD $0x6ee9e480 // fcmgt v0.2d, v4.2d, v9.2d
+	WORD $0x6eeae485 // fcmgt v5.2d, v4.2d, v10.2d
+	WORD $0x6eebe486 // fcmgt v6.2d, v4.2d, v11.2d
+	WORD $0x6ee8e484 // fcmgt v4.2d, v4.2d, v8.2d
+	WORD $0x4ea01da0 // orr v0.16b, v13.16b, v0.16b
+	WORD $0x4ea51c21 // orr v1.16b, v1.16b, v5.16b
+	WORD $0x4ea61c42 // orr v2.16b, v2.16b, v6.16b
+	WORD $0x4ea41c63 // orr v3.16b, v3.16b, v4.16b
+	WORD $0x3dc00084 // ldr q4, [x4]
+	WORD $0x0e617885 // fcvtl v5.2d, v4.2s
+	WORD $0x4e617884 // fcvtl2 v4.2d, v4.4s
+	WORD $0x3dc00486 // ldr q6, [x4, #16]
+	WORD $0x0e6178c7 // fcvtl v7.2d, v6.2s
+	WORD $0x4e6178c6 // fcvtl2 v6.2d, v6.4s
+	WORD $0x4e6188a8 // frintn v8.2d, v5.2d
+	WORD $0x4e618889 // frintn v9.2d, v4.2d
+	WORD $0x4e6188ea // frintn v10.2d, v7.2d
+	WORD $0x4e6188cb // frintn v11.2d, v6.2d
+	WORD $0x4ee8d4ac // fsub v12.2d, v5.2d, v8.2d
+	WORD $0x4ee9d48d // fsub v13.2d, v4.2d, v9.2d
+	WORD $0x4eead4ee // fsub v14.2d, v7.2d, v10.2d
+	WORD $0x4eebd4cf // fsub v15.2d, v6.2d, v11.2d
+	WORD $0x3dc11410 // ldr q16, [x0, #1104]
+	WORD $0x6ee8e608 // fcmgt v8.2d, v16.2d, v8.2d
+	WORD $0x6ee9e609 // fcmgt v9.2d, v16.2d, v9.2d
+	WORD $0x6eeae60a // fcmgt v10.2d, v16.2d, v10.2d
+	WORD $0x6eebe60b // fcmgt v11.2d, v16.2d, v11.2d
+	WORD $0x3dc01410 // ldr q16, [x0, #80]
+	WORD $0x3dc3ac11 // ldr q17, [x0, #3760]
+	WORD $0x6ea81e30 // bit v16.16b, v17.16b, v8.16b
+	WORD $0x3dc01408 // ldr q8, [x0, #80]
+	WORD $0x6ea91e28 // bit v8.16b, v17.16b, v9.16b
+	WORD $0x3dc01409 // ldr q9, [x0, #80]
+	WORD $0x6eaa1e29 // bit v9.16b, v17.16b, v10.16b
+	WORD $0x3dc0140a // ldr q10, [x0, #80]
+	WORD $0x6eab1e2a // bit v10.16b, v17.16b, v11.16b
+	WORD $0x3dc3b00b // ldr q11, [x0, #3776]
+	WORD $0x3dc3b411 // ldr q17, [x0, #3792]
+	WORD $0x4e6bcd91 // fmla v17.2d, v12.2d, v11.2d
+	WORD $0x3dc3b412 // ldr q18, [x0, #3792]
+	WORD $0x4e6bcdb2 // fmla v18.2d, v13.2d, v11.2d
+	WORD $0x3dc3b413 // ldr q19, [x0, #3792]
+	WORD $0x4e6bcdd3 // fmla v19.2d, v14.2d, v11.2d
+	WORD $0x3dc3b414 // ldr q20, [x0, #3792]
+	WORD $0x4e6bcdf4 // fmla v20.2d, v15.2d, v11.2d
+	WORD $0x3dc3b80b // ldr q11, [x0, #3808]
+	WORD $0x4e71cd8b // fmla v11.2d, v12.2d, v17.2d
+	WORD $0x3dc3b811 // ldr q17, [x0, #3808]
+	WORD $0x4e72cdb1 // fmla v17.2d, v13.2d, v18.2d
+	WORD $0x3dc3b812 // ldr q18, [x0, #3808]
+	WORD $0x4e73cdd2 // fmla v18.2d, v14.2d, v19.2d
+	WORD $0x3dc3b813 // ldr q19, [x0, #3808]
+	WORD $0x4e74cdf3 // fmla v19.2d, v15.2d, v20.2d
+	WORD $0x3dc3bc14 // ldr q20, [x0, #3824]
+	WORD $0x4e6bcd94 // fmla v20.2d, v12.2d, v11.2d
+	WORD $0x3dc3bc0b // ldr q11, [x0, #3824]
+	WORD $0x4e71cdab // fmla v11.2d, v13.2d, v17.2d
+	WORD $0x3dc3bc11 // ldr q17, [x0, #3824]
+	WORD $0x4e72cdd1 // fmla v17.2d, v14.2d, v18.2d
+	WORD $0x3dc3bc12 // ldr q18, [x0, #3824]
+	WORD $0x4e73cdf2 // fmla v18.2d, v15.2d, v19.2d
+	WORD $0x3dc3c013 // ldr q19, [x0, #3840]
+	WORD $0x4e74cd93 // fmla v19.2d, v12.2d, v20.2d
+	WORD $0x3dc3c014 // ldr q20, [x0, #3840]
+	WORD $0x4e6bcdb4 // fmla v20.2d, v13.2d, v11.2d
+	WORD $0x3dc3c00b // ldr q11, [x0, #3840]
+	WORD $0x4e71cdcb // fmla v11.2d, v14.2d, v17.2d
+	WORD $0x3dc3c011 // ldr q17, [x0, #3840]
+	WORD $0x4e72cdf1 // fmla v17.2d, v15.2d, v18.2d
+	WORD $0x3dc3c412 // ldr q18, [x0, #3856]
+	WORD $0x4e73cd92 // fmla v18.2d, v12.2d, v19.2d
+	WORD $0x3dc3c413 // ldr q19, [x0, #3856]
+	WORD $0x4e74cdb3 // fmla v19.2d, v13.2d, v20.2d
+	WORD $0x3dc3c414 // ldr q20, [x0, #3856]
+	WORD $0x4e6bcdd4 // fmla v20.2d, v14.2d, v11.2d
+	WORD $0x3dc3c40b // ldr q11, [x0, #3856]
+	WORD $0x4e71cdeb // fmla v11.2d, v15.2d, v17.2d
+	WORD $0x3dc3c811 // ldr q17, [x0, #3872]
+	WORD $0x4e72cd91 // fmla v17.2d, v12.2d, v18.2d
+	WORD $0x3dc3c812 // ldr q18, [x0, #3872]
+	WORD $0x4e73cdb2 // fmla v18.2d, v13.2d, v19.2d
+	WORD $0x3dc3c813 // ldr q19, [x0, #3872]
+	WORD $0x4e74cdd3 // fmla v19.2d, v14.2d, v20.2d
+	WORD $0x3dc3c814 // ldr q20, [x0, #3872]
+	WORD $0x4e6bcdf4 // fmla v20.2d, v15.2d, v11.2d
+	WORD $0x3dc3cc0b // ldr q11, [x0, #3888]
+	WORD $0x4e71cd8b // fmla v11.2d, v12.2d, v17.2d
+	WORD $0x3dc3cc11 // ldr q17, [x0, #3888]
+	WORD $0x4e72cdb1 // fmla v17.2d, v13.2d, v18.2d
+	WORD $0x3dc3cc12 // ldr q18, [x0, #3888]
+	WORD $0x4e73cdd2 // fmla v18.2d, v14.2d, v19.2d
+	WORD $0x3dc3cc13 // ldr q19, [x0, #3888]
+	WORD $0x4e74cdf3 // fmla v19.2d, v15.2d, v20.2d
+	WORD $0x3dc3d014 // ldr q20, [x0, #3904]
+	WORD $0x4e6bcd94 // fmla v20.2d, v12.2d, v11.2d
+	WORD $0x3dc3d00b // ldr q11, [x0, #3904]
+	WORD $0x4e71cdab // fmla v11.2d, v13.2d, v17.2d
+	WORD $0x3dc3d011 // ldr q17, [x0, #3904]
+	WORD $0x4e72cdd1 // fmla v17.2d, v14.2d, v18.2d
+	WORD $0x3dc3d012 // ldr q18, [x0, #3904]
+	WORD $0x4e73cdf2 // fmla v18.2d, v15.2d, v19.2d
+	WORD $0x3dc3d413 // ldr q19, [x0, #3920]
+	WORD $0x4e74cd93 // fmla v19.2d, v12.2d, v20.2d
+	WORD $0x3dc3d414 // ldr q20, [x0, #3920]
+	WORD $0x4e6bcdb4 // fmla v20.2d, v13.2d, v11.2d
+	WORD $0x3dc3d40b // ldr q11, [x0, #3920]
+	WORD $0x4e71cdcb // fmla v11.2d, v14.2d, v17.2d
+	WORD $0x3dc3d411 // ldr q17, [x0, #3920]
+	WORD $0x4e72cdf1 // fmla v17.2d, v15.2d, v18.2d
+	WORD $0x6e73dd8c // fmul v12.2d, v12.2d, v19.2d
+	WORD $0x6e74ddad // fmul v13.2d, v13.2d, v20.2d
+	WORD $0x6e6bddcb // fmul v11.2d, v14.2d, v11.2d
+	WORD $0x6e71ddee // fmul v14.2d, v15.2d, v17.2d
+	WORD $0x4e60ce0c // fmla v12.2d, v16.2d, v0.2d
+	WORD $0x4e61cd0d // fmla v13.2d, v8.2d, v1.2d
+	WORD $0x4e62cd2b // fmla v11.2d, v9.2d, v2.2d
+	WORD $0x4e63cd4e // fmla v14.2d, v10.2d, v3.2d
+	WORD $0x3dc01408 // ldr q8, [x0, #80]
+	WORD $0x6e65fd09 // fdiv v9.2d, v8.2d, v5.2d
+	WORD $0x6e64fd0a // fdiv v10.2d, v8.2d, v4.2d
+	WORD $0x6e67fd0f // fdiv v15.2d, v8.2d, v7.2d
+	WORD $0x6e66fd08 // fdiv v8.2d, v8.2d, v6.2d
+	WORD $0x6e69dd30 // fmul v16.2d, v9.2d, v9.2d
+	WORD $0x6e6add51 // fmul v17.2d, v10.2d, v10.2d
+	WORD $0x6e6fddf2 // fmul v18.2d, v15.2d, v15.2d
+	WORD $0x6e68dd13 // fmul v19.2d, v8.2d, v8.2d
+	WORD $0x3dc3d814 // ldr q20, [x0, #3936]
+	WORD $0x3dc3dc15 // ldr q21, [x0, #3952]
+	WORD $0x4e74ce15 // fmla v21.2d, v16.2d, v20.2d
+	WORD $0x3dc3dc16 // ldr q22, [x0, #3952]
+	WORD $0x4e74ce36 // fmla v22.2d, v17.2d, v20.2d
+	WORD $0x3dc3dc17 // ldr q23, [x0, #3952]
+	WORD $0x4e74ce57 // fmla v23.2d, v18.2d, v20.2d
+	WORD $0x3dc3dc18 // ldr q24, [x0, #3952]
+	WORD $0x4e74ce78 // fmla v24.2d, v19.2d, v20.2d
+	WORD $0x3dc3e014 // ldr q20, [x0, #3968]
+	WORD $0x4e75ce14 // fmla v20.2d, v16.2d, v21.2d
+	WORD $0x3dc3e015 // ldr q21, [x0, #3968]
+	WORD $0x4e76ce35 // fmla v21.2d, v17.2d, v22.2d
+	WORD $0x3dc3e016 // ldr q22, [x0, #3968]
+	WORD $0x4e77ce56 // fmla v22.2d, v18.2d, v23.2d
+	WORD $0x3dc3e017 // ldr q23, [x0, #3968]
+	WORD $0x4e78ce77 // fmla v23.2d, v19.2d, v24.2d
+	WORD $0x3dc3e418 // ldr q24, [x0, #3984]
+	WORD $0x4e74ce18 // fmla v24.2d, v16.2d, v20.2d
+	WORD $0x3dc3e410 // ldr q16, [x0, #3984]
+	WORD $0x4e75ce30 // fmla v16.2d, v17.2d, v21.2d
+	WORD $0x3dc3e411 // ldr q17, [x0, #3984]
+	WORD $0x4e76ce51 // fmla v17.2d, v18.2d, v22.2d
+	WORD $0x3dc3e412 // ldr q18, [x0, #3984]
+	WORD $0x4e77ce72 // fmla v18.2d, v19.2d, v23.2d
+	WORD $0x3dc3e813 // ldr q19, [x0, #4000]
+	WORD $0x4ee5d674 // fsub v20.2d, v19.2d, v5.2d
+	WORD $0x4ee4d675 // fsub v21.2d, v19.2d, v4.2d
+	WORD $0x4ee7d676 // fsub v22.2d, v19.2d, v7.2d
+	WORD $0x4ee6d673 // fsub v19.2d, v19.2d, v6.2d
+	WORD $0x4e78cd34 // fmla v20.2d, v9.2d, v24.2d
+	WORD $0x4e70cd55 // fmla v21.2d, v10.2d, v16.2d
+	WORD $0x4e71cdf6 // fmla v22.2d, v15.2d, v17.2d
+	WORD $0x4e72cd13 // fmla v19.2d, v8.2d, v18.2d
+	WORD $0x3dc10008 // ldr q8, [x0, #1024]
+	WORD $0x4ee8d4a9 // fsub v9.2d, v5.2d, v8.2d
+	WORD $0x4ee8d48a // fsub v10.2d, v4.2d, v8.2d
+	WORD $0x4ee8d4ef // fsub v15.2d, v7.2d, v8.2d
+	WORD $0x4ee8d4c8 // fsub v8.2d, v6.2d, v8.2d
+	WORD $0x4e60cd34 // fmla v20.2d, v9.2d, v0.2d
+	WORD $0x4e61cd55 // fmla v21.2d, v10.2d, v1.2d
+	WORD $0x4e62cdf6 // fmla v22.2d, v15.2d, v2.2d
+	WORD $0x4e63cd13 // fmla v19.2d, v8.2d, v3.2d
+	WORD $0x3dc3a800 // ldr q0, [x0, #3744]
+	WORD $0x6ee5e401 // fcmgt v1.2d, v0.2d, v5.2d
+	WORD $0x6ee4e402 // fcmgt v2.2d, v0.2d, v4.2d
+	WORD $0x6ee7e403 // fcmgt v3.2d, v0.2d, v7.2d
+	WORD $0x6ee6e400 // fcmgt v0.2d, v0.2d, v6.2d
+	WORD $0x6e741d81 // bsl v1.16b, v12.16b, v20.16b
+	WORD $0x6e751da2 // bsl v2.16b, v13.16b, v21.16b
+	WORD $0x6e761d63 // bsl v3.16b, v11.16b, v22.16b
+	WORD $0x6e731dc0 // bsl v0.16b, v14.16b, v19.16b
+	WORD $0x0e616821 // fcvtn v1.2s, v1.2d
+	WORD $0x4e616841 // fcvtn2 v1.4s, v2.2d
+	WORD $0x0e616862 // fcvtn v2.2s, v3.2d
+	WORD $0x4e616802 // fcvtn2 v2.4s, v0.2d
+	WORD $0x3dc00880 // ldr q0, [x4, #32]
+	WORD $0x0e617803 // fcvtl v3.2d, v0.2s
+	WORD $0x4e617800 // fcvtl2 v0.2d, v0.4s
+	WORD $0x3dc00c84 // ldr q4, [x4, #48]
+	WORD $0x0e617885 // fcvtl v5.2d, v4.2s
+	WORD $0x4e617884 // fcvtl2 v4.2d, v4.4s
+	WORD $0x4e618866 // frintn v6.2d, v3.2d
+	WORD $0x4e618807 // frintn v7.2d, v0.2d
+	WORD $0x4e6188a8 // frintn v8.2d, v5.2d
+	WORD $0x4e618889 // frintn v9.2d, v4.2d
+	WORD $0x4ee6d46a // fsub v10.2d, v3.2d, v6.2d
+	WORD $0x4ee7d40b // fsub v11.2d, v0.2d, v7.2d
+	WORD $0x4ee8d4ac // fsub v12.2d, v5.2d, v8.2d
+	WORD $0x4ee9d48d // fsub v13.2d, v4.2d, v9.2d
+	WORD $0x3dc1140e // ldr q14, [x0, #1104]
+	WORD $0x6ee6e5cf // fcmgt v15.2d, v14.2d, v6.2d
+	WORD $0x6ee7e5d0 // fcmgt v16.2d, v14.2d, v7.2d
+	WORD $0x6ee8e5d1 // fcmgt v17.2d, v14.2d, v8.2d
+	WORD $0x6ee9e5ce // fcmgt v14.2d, v14.2d, v9.2d
+	WORD $0x3dc01412 // ldr q18, [x0, #80]
+	WORD $0x6eaf1c72 // bit v18.16b, v3.16b, v15.16b
+	WORD $0x3dc0140f // ldr q15, [x0, #80]
+	WORD $0x6eb01c0f // bit v15.16b, v0.16b, v16.16b
+	WORD $0x3dc01410 // ldr q16, [x0, #80]
+	WORD $0x6eb11cb0 // bit v16.16b, v5.16b, v17.16b
+	WORD $0x3dc01411 // ldr q17, [x0, #80]
+	WORD $0x6eae1c91 // bit v17.16b, v4.16b, v14.16b
+	WORD $0x6f00e40e // movi v14.2d, #0
+	WORD $0x6e6ee4d3 // fcmge v19.2d, v6.2d, v14.2d
+	WORD $0x6e6ee4f4 // fcmge v20.2d, v7.2d, v14.2d
+	WORD $0x6e6ee515 // fcmge v21.2d, v8.2d, v14.2d
+	WORD $0x6e6ee536 // fcmge v22.2d, v9.2d, v14.2d
+	WORD $0x6e66e5d7 // fcmge v23.2d, v14.2d, v6.2d
+	WORD $0x6e67e5d8 // fcmge v24.2d, v14.2d, v7.2d
+	WORD $0x6e68e5d9 // fcmge v25.2d, v14.2d, v8.2d
+	WORD $0x6e69e5ce // fcmge v14.2d, v14.2d, v9.2d
+	WORD $0x4e371e73 // and v19.16b, v19.16b, v23.16b
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	WORD $0x4e391eb5 // and v21.16b, v21.16b, v25.16b
+	WORD $0x4e2e1ece // and v14.16b, v22.16b, v14.16b
+	WORD $0x3dc01416 // ldr q22, [x0, #80]
+	WORD $0x4e76d557 // fadd v23.2d, v10.2d, v22.2d
+	WORD $0x4e76d578 // fadd v24.2d, v11.2d, v22.2d
+	WORD $0x4e76d599 // fadd v25.2d, v12.2d, v22.2d
+	WORD $0x4e76d5b6 // fadd v22.2d, v13.2d, v22.2d
+	WORD $0x3dc0141a // ldr q26, [x0, #80]
+	WORD $0x6eb31efa // bit v26.16b, v23.16b, v19.16b
+	WORD $0x3dc01413 // ldr q19, [x0, #80]
+	WORD $0x6eb41f13 // bit v19.16b, v24.16b, v20.16b
+	WORD $0x3dc01414 // ldr q20, [x0, #80]
+	WORD $0x6eb51f34 // bit v20.16b, v25.16b, v21.16b
+	WORD $0x3dc01415 // ldr q21, [x0, #80]
+	WORD $0x6eae1ed5 // bit v21.16b, v22.16b, v14.16b
+	WORD $0x6e7ade4e // fmul v14.2d, v18.2d, v26.2d
+	WORD $0x6e73ddef // fmul v15.2d, v15.2d, v19.2d
+	WORD $0x6e74de10 // fmul v16.2d, v16.2d, v20.2d
+	WORD $0x6e75de31 // fmul v17.2d, v17.2d, v21.2d
+	WORD $0x3dc3a012 // ldr q18, [x0, #3712]
+	WORD $0x6e72e4d3 // fcmge v19.2d, v6.2d, v18.2d
+	WORD $0x6e72e4f4 // fcmge v20.2d, v7.2d, v18.2d
+	WORD $0x6e72e515 // fcmge v21.2d, v8.2d, v18.2d
+	WORD $0x6e72e532 // fcmge v18.2d, v9.2d, v18.2d
+	WORD $0x3dc3a416 // ldr q22, [x0, #3728]
+	WORD $0x6e66e6d7 // fcmge v23.2d, v22.2d, v6.2d
+	WORD $0x6e67e6d8 // fcmge v24.2d, v22.2d, v7.2d
+	WORD $0x6e68e6d9 // fcmge v25.2d, v22.2d, v8.2d
+	WORD $0x6e69e6d6 // fcmge v22.2d, v22.2d, v9.2d
+	WORD $0x4e371e73 // and v19.16b, v19.16b, v23.16b
+	WORD $0x4e381e94 // and v20.16b, v20.16b, v24.16b
+	WORD $0x4e391eb5 // and v21.16b, v21.16b, v25.16b
+	WORD $0x4e361e52 // and v18.16b, v18.16b, v22.16b
+	WORD $0x3dc11416 // ldr q22, [x0, #1104]
+	WORD $0x4e76d557 // fadd v23.2d, v10.2d, v22.2d
+	WORD $0x4e76d578 // fadd v24.2d, v11.2d, v22.2d
+	WORD $0x4e76d599 // fadd v25.2d, v12.2d, v22.2d
+	WORD $0x4e76d5b6 // fadd v22.2d, v13.2d, v22.2d
+	WORD $0x3dc0141a // ldr q26, [x0, #80]
+	WORD $0x6eb31efa // bit v26.16b, v23.16b, v19.16b
+	WORD $0x3dc01413 // ldr q19, [x0, #80]
+	WORD $0x6eb41f13 // bit v19.16b, v24.16b, v20.16b
+	WORD $0x3dc01414 // ldr q20, [x0, #80]
+	WORD $0x6eb51f34 // bit v20.16b, v25.16b, v21.16b
+	WORD $0x3dc01415 // ldr q21, [x0, #80]
+	WORD $0x6eb21ed5 // bit v21.16b, v22.16b, v18.16b
+	WORD $0x6e7addce // fmul v14.2d, v14.2d, v26.2d
+	WORD $0x6e73ddef // fmul v15.2d, v15.2d, v19.2d
+	WORD $0x6e74de10 // fmul v16.2d, v16.2d, v20.2d
+	WORD $0x6e75de31 // fmul v17.2d, v17.2d, v21.2d
+	WORD $0x3dc3a412 // ldr q18, [x0, #3728]
+	WORD $0x6e72e4d3 // fcmge v19.2d, v6.2d, v18.2d
+	WORD $0x6e72e4f4 // fcmge v20.2d, v7.2d, v18.2d
+	WORD $0x6e72e515 // fcmge v21.2d, v8.2d, v18.2d
+	WORD $0x6e72e536 // fcmge v22.2d, v9.2d, v18.2d
+	WORD $0x6e66e646 // fcmge v6.2d, v18.2d, v6.2d
+	WORD $0x6e67e647 // fcmge v7.2d, v18.2d, v7.2d
+	WORD $0x6e68e648 // fcmge v8.2d, v18.2d, v8.2d
+	WORD $0x6e69e649 // fcmge v9.2d, v18.2d, v9.2d
+	WORD $0x4e261e66 // and v6.16b, v19.16b, v6.16b
+	WORD $0x4e271e87 // and v7.16b, v20.16b, v7.16b
+	WORD $0x4e281ea8 // and v8.16b, v21.16b, v8.16b
+	WORD $0x4e291ec9 // and v9.16b, v22.16b, v9.16b
+	WORD $0x3dc3a012 // ldr q18, [x0, #3712]
+	WORD $0x4e72d54a // fadd v10.2d, v10.2d, v18.2d
+	WORD $0x4e72d56b // fadd v11.2d, v11.2d, v18.2d
+	WORD $0x4e72d58c // fadd v12.2d, v12.2d, v18.2d
+	WORD $0x4e72d5ad // fadd v13.2d, v13.2d, v18.2d
+	WORD $0x3dc01412 // ldr q18, [x0, #80]
+	WORD $0x6ea61d52 // bit v18.16b, v10.16b, v6.16b
+	WORD $0x3dc01406 // ldr q6, [x0, #80]
+	WORD $0x6ea71d66 // bit v6.16b, v11.16b, v7.16b
+	WORD $0x3dc01407 // ldr q7, [x0, #80]
+	WORD $0x6ea81d87 // bit v7.16b, v12.16b, v8.16b
+	WORD $0x3dc01408 // ldr q8, [x0, #80]
+	WORD $0x6ea91da8 // bit v8.16b, v13.16b, v9.16b
+	WORD $0x6e72ddc9 // fmul v9.2d, v14.2d, v18.2d
+	WORD $0x6e66dde6 // fmul v6.2d, v15.2d, v6.2d
+	WORD $0x6e67de07 // fmul v7.2d, v16.2d, v7.2d
+	WORD $0x6e68de28 // fmul v8.2d, v17.2d, v8.2d
+	WORD $0x3dc3a80a // ldr q10, [x0, #3744]
+	WORD $0x6ee3e54b // fcmgt v11.2d, v10.2d, v3.2d
+	WORD $0x6ee0e54c // fcmgt v12.2d, v10.2d, v0.2d
+	WORD $0x6ee5e54d // fcmgt v13.2d, v10.2d, v5.2d
+	WORD $0x6ee4e54a // fcmgt v10.2d, v10.2d, v4.2d
+	WORD $0x6e631d2b // bsl v11.16b, v9.16b, v3.16b
+	WORD $0x6e601ccc // bsl v12.16b, v6.16b, v0.16b
+	WORD $0x6e651ced // bsl v13.16b, v7.16b, v5.16b
+	WORD $0x6e641d0a // bsl v10.16b, v8.16b, v4.16b
+	WORD $0x3dc02000 // ldr q0, [x0, #128]
+	WORD $0x6eebe403 // fcmgt v3.2d, v0.2d, v11.2d
+	WORD $0x6eece404 // fcmgt v4.2d, v0.2d, v12.2d
+	WORD $0x6eede405 // fcmgt v5.2d, v0.2d, v13.2d
+	WORD $0x6eeae400 // fcmgt v0.2d, v0.2d, v10.2d
+	WORD $0x3dc01406 // ldr q6, [x0, #80]
+	WORD $0x3dc11807 // ldr q7, [x0, #1120]
+	WORD $0x6ea31ce6 // bit v6.16b, v7.16b, v3.16b
+	WORD $0x3dc01408 // ldr q8, [x0, #80]
+	WORD $0x6ea41ce8 // bit v8.16b, v7.16b, v4.16b
+	WORD $0x3dc01409 // ldr q9, [x0, #80]
+	WORD $0x6ea51ce9 // bit v9.16b, v7.16b, v5.16b
+	WORD $0x3dc0140e // ldr q14, [x0, #80]
+	WORD $0x6ea01cee // bit v14.16b, v7.16b, v0.16b
+	WORD $0x6e66dd66 // fmul v6.2d, v11.2d, v6.2d
+	WORD $0x6e68dd87 // fmul v7.2d, v12.2d, v8.2d
+	WORD $0x6e69dda8 // fmul v8.2d, v13.2d, v9.2d
+	WORD $0x6e6edd49 // fmul v9.2d, v10.2d, v14.2d
+	WORD $0x3dc11c0e // ldr q14, [x0, #1136]
+	WORD $0x4eee84c6 // add v6.2d, v6.2d, v14.2d
+	WORD $0x4eee84e7 // add v7.2d, v7.2d, v14.2d
+	WORD $0x4eee8508 // add v8.2d, v8.2d, v14.2d
+	WORD $0x4eee8529 // add v9.2d, v9.2d, v14.2d
+	WORD $0x3dc1200e // ldr q14, [x0, #1152]
+	WORD $0x4e2e1ccf // and v15.16b, v6.16b, v14.16b
+	WORD $0x4e2e1cf0 // and v16.16b, v7.16b, v14.16b
+	WORD $0x4e2e1d11 // and v17.16b, v8.16b, v14.16b
+	WORD $0x4e2e1d2e // and v14.16b, v9.16b, v14.16b
+	WORD $0x3dc12412 // ldr q18, [x0, #1168]
+	WORD $0x4ef285ef // add v15.2d, v15.2d, v18.2d
+	WORD $0x4ef28610 // add v16.2d, v16.2d, v18.2d
+	WORD $0x4ef28631 // add v17.2d, v17.2d, v18.2d
+	WORD $0x4ef285ce // add v14.2d, v14.2d, v18.2d
+	WORD $0x3dc01412 // ldr q18, [x0, #80]
+	WORD $0x4ef2d5ef // fsub v15.2d, v15.2d, v18.2d
+	WORD $0x4ef2d610 // fsub v16.2d, v16.2d, v18.2d
+	WORD $0x4ef2d631 // fsub v17.2d, v17.2d, v18.2d
+	WORD $0x4ef2d5ce // fsub v14.2d, v14.2d, v18.2d
+	WORD $0x6f4c04c6 // ushr v6.2d, v6.2d, #52
+	WORD $0x6f4c04e7 // ushr v7.2d, v7.2d, #52
+	WORD $0x6f4c0508 // ushr v8.2d, v8.2d, #52
+	WORD $0x6f4c0529 // ushr v9.2d, v9.2d, #52
+	WORD $0x3dc12812 // ldr q18, [x0, #1184]
+	WORD $0x4eb21cc6 // orr v6.16b, v6.16b, v18.16b
+	WORD $0x4eb21ce7 // orr v7.16b, v7.16b, v18.16b
+	WORD $0x4eb21d08 // orr v8.16b, v8.16b, v18.16b
+	WORD $0x4eb21d29 // orr v9.16b, v9.16b, v18.16b
+	WORD $0x3dc12c12 // ldr q18, [x0, #1200]
+	WORD $0x3dc13013 // ldr q19, [x0, #1216]
+	WORD $0x6ea31e72 // bit v18.16b, v19.16b, v3.16b
+	WORD $0x3dc12c03 // ldr q3, [x0, #1200]
+	WORD $0x6ea41e63 // bit v3.16b, v19.16b, v4.16b
+	WORD $0x3dc12c04 // ldr q4, [x0, #1200]
+	WORD $0x6ea51e64 // bit v4.16b, v19.16b, v5.16b
+	WORD $0x3dc12c05 // ldr q5, [x0, #1200]
+	WORD $0x6ea01e65 // bit v5.16b, v19.16b, v0.16b
+	WORD $0x4ef2d4c0 // fsub v0.2d, v6.2d, v18.2d
+	WORD $0x4ee3d4e3 // fsub v3.2d, v7.2d, v3.2d
+	WORD $0x4ee4d504 // fsub v4.2d, v8.2d, v4.2d
+	WORD $0x4ee5d525 // fsub v5.2d, v9.2d, v5.2d
+	WORD $0x6e6fdde6 // fmul v6.2d, v15.2d, v15.2d
+	WORD $0x6e70de07 // fmul v7.2d, v16.2d, v16.2d
+	WORD $0x6e71de28 // fmul v8.2d, v17.2d, v17.2d
+	WORD $0x6e6eddc9 // fmul v9.2d, v14.2d, v14.2d
+	WORD $0x6e6fddf2 // fmul v18.2d, v15.2d, v15.2d
+	WORD $0x6e70de13 // fmul v19.2d, v16.2d, v16.2d
+	WORD $0x6e71de34 // fmul v20.2d, v17.2d, v17.2d
+	WORD $0x6e6eddd5 // fmul v21.2d, v14.2d, v14.2d
+	WORD $0x3dc13416 // ldr q22, [x0, #1232]
+	WORD $0x3dc13817 // ldr q23, [x0, #1248]
+	WORD $0x4e76ce57 // fmla v23.2d, v18.2d, v22.2d
+	WORD $0x3dc13818 // ldr q24, [x0, #1248]
+	WORD $0x4e76ce78 // fmla v24.2d, v19.2d, v22.2d
+	WORD $0x3dc13819 // ldr q25, [x0, #1248]
+	WORD $0x4e76ce99 // fmla v25.2d, v20.2d, v22.2d
+	WORD $0x3dc1381a // ldr q26, [x0, #1248]
+	WORD $0x4e76ceba // fmla v26.2d, v21.2d, v22.2d
+	WORD $0x3dc13c16 // ldr q22, [x0, #1264]
+	WORD $0x4e77ce56 // fmla v22.2d, v18.2d, v23.2d
+	WORD $0x3dc13c17 // ldr q23, [x0, #1264]
+	WORD $0x4e78ce77 // fmla v23.2d, v19.2d, v24.2d
+	WORD $0x3dc13c18 // ldr q24, [x0, #1264]
+	WORD $0x4e79ce98 // fmla v24.2d, v20.2d, v25.2d
+	WORD $0x3dc13c19 // ldr q25, [x0, #1264]
+	WORD $0x4e7aceb9 // fmla v25.2d, v21.2d, v26.2d
+	WORD $0x3dc1401a // ldr q26, [x0, #1280]
+	WORD $0x4e76ce5a // fmla v26.2d, v18.2d, v22.2d
+	WORD $0x3dc14016 // ldr q22, [x0, #1280]
+	WORD $0x4e77ce76 // fmla v22.2d, v19.2d, v23.2d
+	WORD $0x3dc14017 // ldr q23, [x0, #1280]
+	WORD $0x4e78ce97 // fmla v23.2d, v20.2d, v24.2d
+	WORD $0x3dc14018 // ldr q24, [x0, #1280]
+	WORD $0x4e79ceb8 // fmla v24.2d, v21.2d, v25.2d
+	WORD $0x3dc14419 // ldr q25, [x0, #1296]
+	WORD $0x4e7ace59 // fmla v25.2d, v18.2d, v26.2d
+	WORD $0x3dc1441a // ldr q26, [x0, #1296]
+	WORD $0x4e76ce7a // fmla v26.2d, v19.2d, v22.2d
+	WORD $0x3dc14416 // ldr q22, [x0, #1296]
+	WORD $0x4e77ce96 // fmla v22.2d, v20.2d, v23.2d
+	WORD $0x3dc14417 // ldr q23, [x0, #1296]
+	WORD $0x4e78ceb7 // fmla v23.2d, v21.2d, v24.2d
+	WORD $0x3dc14818 // ldr q24, [x0, #1312]
+	WORD $0x4e79ce58 // fmla v24.2d, v18.2d, v25.2d
+	WORD $0x3dc14819 // ldr q25, [x0, #1312]
+	WORD $0x4e7ace79 // fmla v25.2d, v19.2d, v26.2d
+	WORD $0x3dc1481a // ldr q26, [x0, #1312]
+	WORD $0x4e76ce9a // fmla v26.2d, v20.2d, v22.2d
+	WORD $0x3dc14816 // ldr q22, [x0, #1312]
+	WORD $0x4e77ceb6 // fmla v22.2d, v21.2d, v23.2d
+	WORD $0x3dc14c17 // ldr q23, [x0, #1328]
+	WORD $0x4e78ce57 // fmla v23.2d, v18.2d, v24.2d
+	WORD $0x3dc14c18 // ldr q24, [x0, #1328]
+	WORD $0x4e79ce78 // fmla v24.2d, v19.2d, v25.2d
+	WORD $0x3dc14c19 // ldr q25, [x0, #1328]
+	WORD $0x4e7ace99 // fmla v25.2d, v20.2d, v26.2d
+	WORD $0x3dc14c1a // ldr q26, [x0, #1328]
+	WORD $0x4e76ceba // fmla v26.2d, v21.2d, v22.2d
+	WORD $0x3dc15016 // ldr q22, [x0, #1344]
+	WORD $0x4e77ce56 // fmla v22.2d, v18.2d, v23.2d
+	WORD $0x3dc15017 // ldr q23, [x0, #1344]
+	WORD $0x4e78ce77 // fmla v23.2d, v19.2d, v24.2d
+	WORD $0x3dc15018 // ldr q24, [x0, #1344]
+	WORD $0x4e79ce98 // fmla v24.2d, v20.2d, v25.2d
+	WORD $0x3dc15019 // ldr q25, [x0, #1344]
+	WORD $0x4e7aceb9 // fmla v25.2d, v21.2d, v26.2d
+	WORD $0x3dc1541a // ldr q26, [x0, #1360]
+	WORD $0x4e76ce5a // fmla v26.2d, v18.2d, v22.2d
+	WORD $0x3dc15416 // ldr q22, [x0, #1360]
+	WORD $0x4e77ce76 // fmla v22.2d, v19.2d, v23.2d
+	WORD $0x3dc15417 // ldr q23, [x0, #1360]
+	WORD $0x4e78ce97 // fmla v23.2d, v20.2d, v24.2d
+	WORD $0x3dc15418 // ldr q24, [x0, #1360]
+	WORD $0x4e79ceb8 // fmla v24.2d, v21.2d, v25.2d
+	WORD $0x3dc15819 // ldr q25, [x0, #1376]
+	WORD $0x3dc15c1b // ldr q27, [x0, #1392]
+	WORD $0x4e79ce5b // fmla v27.2d, v18.2d, v25.2d
+	WORD $0x3dc15c1c // ldr q28, [x0, #1392]
+	WORD $0x4e79ce7c // fmla v28.2d, v19.2d, v25.2d
+	WORD $0x3dc15c1d // ldr q29, [x0, #1392]
+	WORD $0x4e79ce9d // fmla v29.2d, v20.2d, v25.2d
+	WORD $0x3dc15c1e // ldr q30, [x0, #1392]
+	WORD $0x4e79cebe // fmla v30.2d, v21.2d, v25.2d
+	WORD $0x3dc16019 // ldr q25, [x0, #1408]
+	WORD $0x4e7bce59 // fmla v25.2d, v18.2d, v27.2d
+	WORD $0x3dc1601b // ldr q27, [x0, #1408]
+	WORD $0x4e7cce7b // fmla v27.2d, v19.2d, v28.2d
+	WORD $0x3dc1601c // ldr q28, [x0, #1408]
+	WORD $0x4e7dce9c // fmla v28.2d, v20.2d, v29.2d
+	WORD $0x3dc1601d // ldr q29, [x0, #1408]
+	WORD $0x4e7ecebd // fmla v29.2d, v21.2d, v30.2d
+	WORD $0x3dc1641e // ldr q30, [x0, #1424]
+	WORD $0x4e79ce5e // fmla v30.2d, v18.2d, v25.2d
+	WORD $0x3dc16419 // ldr q25, [x0, #1424]
+	WORD $0x4e7bce79 // fmla v25.2d, v19.2d, v27.2d
+	WORD $0x3dc1641b // ldr q27, [x0, #1424]
+	WORD $0x4e7cce9b // fmla v27.2d, v20.2d, v28.2d
+	WORD $0x3dc1641c // ldr q28, [x0, #1424]
+	WORD $0x4e7dcebc // fmla v28.2d, v21.2d, v29.2d
+	WORD $0x3dc1681d // ldr q29, [x0, #1440]
+	WORD $0x4e7ece5d // fmla v29.2d, v18.2d, v30.2d
+	WORD $0x3dc1681e // ldr q30, [x0, #1440]
+	WORD $0x4e79ce7e // fmla v30.2d, v19.2d, v25.2d
+	WORD $0x3dc16819 // ldr q25, [x0, #1440]
+	WORD $0x4e7bce99 // fmla v25.2d, v20.2d, v27.2d
+	WORD $0x3dc1681b // ldr q27, [x0, #1440]
+	WORD $0x4e7ccebb // fmla v27.2d, v21.2d, v28.2d
+	WORD $0x3dc16c1c // ldr q28, [x0, #1456]
+	WORD $0x4e7dce5c // fmla v28.2d, v18.2d, v29.2d
+	WORD $0x3dc16c1d // ldr q29, [x0, #1456]
+	WORD $0x4e7ece7d // fmla v29.2d, v19.2d, v30.2d
+	WORD $0x3dc16c1e // ldr q30, [x0, #1456]
+	WORD $0x4e79ce9e // fmla v30.2d, v20.2d, v25.2d
+	WORD $0x3dc16c19 // ldr q25, [x0, #1456]
+	WORD $0x4e7bceb9 // fmla v25.2d, v21.2d, v27.2d
+	WORD $0x3dc1701b // ldr q27, [x0, #1472]
+	WORD $0x4e7cce5b // fmla v27.2d, v18.2d, v28.2d
+	WORD $0x3dc1701c // ldr q28, [x0, #1472]
+	WORD $0x4e7dce7c // fmla v28.2d, v19.2d, v29.2d
+	WORD $0x3dc1701d // ldr q29, [x0, #1472]
+	WORD $0x4e7ece9d // fmla v29.2d, v20.2d, v30.2d
+	WORD $0x3dc1701e // ldr q30, [x0, #1472]
+	WORD $0x4e79cebe // fmla v30.2d, v21.2d, v25.2d
+	WORD $0x3dc17419 // ldr q25, [x0, #1488]
+	WORD $0x4e7bce59 // fmla v25.2d, v18.2d, v27.2d
+	WORD $0x3dc1741b // ldr q27, [x0, #1488]
+	WORD $0x4e7cce7b // fmla v27.2d, v19.2d, v28.2d
+	WORD $0x3dc1741c // ldr q28, [x0, #1488]
+	WORD $0x4e7dce9c // fmla v28.2d, v20.2d, v29.2d
+	WORD $0x3dc1741d // ldr q29, [x0, #1488]
+	WORD $0x4e7ecebd // fmla v29.2d, v21.2d, v30.2d
+	WORD $0x3dc1781e // ldr q30, [x0, #1504]
+	WORD $0x4e79ce5e // fmla v30.2d, v18.2d, v25.2d
+	WORD $0x3dc17819 // ldr q25, [x0, #1504]
+	WORD $0x4e7bce79 // fmla v25.2d, v19.2d, v27.2d
+	WORD $0x3dc1781b // ldr q27, [x0, #1504]
+	WORD $0x4e7cce9b // fmla v27.2d, v20.2d, v28.2d
+	WORD $0x3dc1781c // ldr q28, [x0, #1504]
+	WORD $0x4e7dcebc // fmla v28.2d, v21.2d, v29.2d
+	WORD $0x3dc17c1d // ldr q29, [x0, #1520]
+	WORD $0x4e7ece5d // fmla v29.2d, v18.2d, v30.2d
+	WORD $0x3dc17c12 // ldr q18, [x0, #1520]
+	WORD $0x4e79ce72 // fmla v18.2d, v19.2d, v25.2d
+	WORD $0x3dc17c13 // ldr q19, [x0, #1520]
+	WORD $0x4e7bce93 // fmla v19.2d, v20.2d, v27.2d
+	WORD $0x3dc17c14 // ldr q20, [x0, #1520]
+	WORD $0x4e7cceb4 // fmla v20.2d, v21.2d, v28.2d
+	WORD $0x4e6fcf5d // fmla v29.2d, v26.2d, v15.2d
+	WORD $0x4e70ced2 // fmla v18.2d, v22.2d, v16.2d
+	WORD $0x4e71cef3 // fmla v19.2d, v23.2d, v17.2d
+	WORD $0x4e6ecf14 // fmla v20.2d, v24.2d, v14.2d
+	WORD $0x3dc18015 // ldr q21, [x0, #1536]
+	WORD $0x4e6fcfb5 // fmla v21.2d, v29.2d, v15.2d
+	WORD $0x3dc18016 // ldr q22, [x0, #1536]
+	WORD $0x4e70ce56 // fmla v22.2d, v18.2d, v16.2d
+	WORD $0x3dc18012 // ldr q18, [x0, #1536]
+	WORD $0x4e71ce72 // fmla v18.2d, v19.2d, v17.2d
+	WORD $0x3dc18013 // ldr q19, [x0, #1536]
+	WORD $0x4e6ece93 // fmla v19.2d, v20.2d, v14.2d
+	WORD $0x3dc18414 // ldr q20, [x0, #1552]
+	WORD $0x6e74dc17 // fmul v23.2d, v0.2d, v20.2d
+	WORD $0x6e74dc78 // fmul v24.2d, v3.2d, v20.2d
+	WORD $0x6e74dc99 // fmul v25.2d, v4.2d, v20.2d
+	WORD $0x6e74dcb4 // fmul v20.2d, v5.2d, v20.2d
+	WORD $0x4e75ccd7 // fmla v23.2d, v6.2d, v21.2d
+	WORD $0x4e76ccf8 // fmla v24.2d, v7.2d, v22.2d
+	WORD $0x4e72cd19 // fmla v25.2d, v8.2d, v18.2d
+	WORD $0x4e73cd34 // fmla v20.2d, v9.2d, v19.2d
+	WORD $0x4e6fd6e6 // fadd v6.2d, v23.2d, v15.2d
+	WORD $0x4e70d707 // fadd v7.2d, v24.2d, v16.2d
+	WORD $0x4e71d728 // fadd v8.2d, v25.2d, v17.2d
+	WORD $0x4e6ed689 // fadd v9.2d, v20.2d, v14.2d
+	WORD $0x3dc1880e // ldr q14, [x0, #1568]
+	WORD $0x4e6ecc06 // fmla v6.2d, v0.2d, v14.2d
+	WORD $0x4e6ecc67 // fmla v7.2d, v3.2d, v14.2d
+	WORD $0x4e6ecc88 // fmla v8.2d, v4.2d, v14.2d
+	WORD $0x4e6ecca9 // fmla v9.2d, v5.2d, v14.2d
+	WORD $0x3dc18c00 // ldr q0, [x0, #1584]
+	WORD $0x6eebe403 // fcmgt v3.2d, v0.2d, v11.2d
+	WORD $0x6eece404 // fcmgt v4.2d, v0.2d, v12.2d
+	WORD $0x6eede405 // fcmgt v5.2d, v0.2d, v13.2d
+	WORD $0x6eeae400 // fcmgt v0.2d, v0.2d, v10.2d
+	WORD $0x6e6b1cc3 // bsl v3.16b, v6.16b, v11.16b
+	WORD $0x6e6c1ce4 // bsl v4.16b, v7.16b, v12.16b
+	WORD $0x6e6d1d05 // bsl v5.16b, v8.16b, v13.16b
+	WORD $0x6e6a1d20 // bsl v0.16b, v9.16b, v10.16b
+	WORD $0x6f00e406 // movi v6.2d, #0
+	WORD $0x4e66e567 // fcmeq v7.2d, v11.2d, v6.2d
+	WORD $0x4e66e588 // fcmeq v8.2d, v12.2d, v6.2d
+	WORD $0x4e66e5a9 // fcmeq v9.2d, v13.2d, v6.2d
+	WORD $0x4e66e54e // fcmeq v14.2d, v10.2d, v6.2d
+	WORD $0x3dc1900f // ldr q15, [x0, #1600]
+	WORD $0x6ee71c6f // bif v15.16b, v3.16b, v7.16b
+	WORD $0x3dc19003 // ldr q3, [x0, #1600]
+	WORD $0x6ee81c83 // bif v3.16b, v4.16b, v8.16b
+	WORD $0x3dc19004 // ldr q4, [x0, #1600]
+	WORD $0x6ee91ca4 // bif v4.16b, v5.16b, v9.16b
+	WORD $0x3dc19005 // ldr q5, [x0, #1600]
+	WORD $0x6eee1c05 // bif v5.16b, v0.16b, v14.16b
+	WORD $0x6eebe4c0 // fcmgt v0.2d, v6.2d, v11.2d
+	WORD $0x6eece4c7 // fcmgt v7.2d, v6.2d, v12.2d
+	WORD $0x6eede4c8 // fcmgt v8.2d, v6.2d, v13.2d
+	WORD $0x6eeae4c6 // fcmgt v6.2d, v6.2d, v10.2d
+	WORD $0x4ea01de0 // orr v0.16b, v15.16b, v0.16b
+	WORD $0x4ea71c63 // orr v3.16b, v3.16b, v7.16b
+	WORD $0x4ea81c84 // orr v4.16b, v4.16b, v8.16b
+	WORD $0x4ea61ca5 // orr v5.16b, v5.16b, v6.16b
+	WORD $0x3dc00886 // ldr q6, [x4, #32]
+	WORD $0x0e6178c7 // fcvtl v7.2d, v6.2s
+	WORD $0x4e6178c6 // fcvtl2 v6.2d, v6.4s
+	WORD $0x3dc00c88 // ldr q8, [x4, #48]
+	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
+	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	WORD $0x4e6188ea // frintn v10.2d, v7.2d
+	WORD $0x4e6188cb // frintn v11.2d, v6.2d
+	WORD $0x4e61892c // frintn v12.2d, v9.2d
+	WORD $0x4e61890d // frintn v13.2d, v8.2d
+	WORD $0x4eead4ee // fsub v14.2d, v7.2d, v10.2d
+	WORD $0x4eebd4cf // fsub v15.2d, v6.2d, v11.2d
+	WORD $0x4eecd530 // fsub v16.2d, v9.2d, v12.2d
+	WORD $0x4eedd511 // fsub v17.2d, v8.2d, v13.2d
+	WORD $0x3dc11412 // ldr q18, [x0, #1104]
+	WORD $0x6eeae64a // fcmgt v10.2d, v18.2d, v10.2d
+	WORD $0x6eebe64b // fcmgt v11.2d, v18.2d, v11.2d
+	WORD $0x6eece64c // fcmgt v12.2d, v18.2d, v12.2d
+	WORD $0x6eede64d // fcmgt v13.2d, v18.2d, v13.2d
+	WORD $0x3dc01412 // ldr q18, [x0, #80]
+	WORD $0x3dc3ac13 // ldr q19, [x0, #3760]
+	WORD $0x6eaa1e72 // bit v18.16b, v19.16b, v10.16b
+	WORD $0x3dc0140a // ldr q10, [x0, #80]
+	WORD $0x6eab1e6a // bit v10.16b, v19.16b, v11.16b
+	WORD $0x3dc0140b // ldr q11, [x0, #80]
+	WORD $0x6eac1e6b // bit v11.16b, v19.16b, v12.16b
+	WORD $0x3dc0140c // ldr q12, [x0, #80]
+	WORD $0x6ead1e6c // bit v12.16b, v19.16b, v13.16b
+	WORD $0x3dc3b00d // ldr q13, [x0, #3776]
+	WORD $0x3dc3b413 // ldr q19, [x0, #3792]
+	WORD $0x4e6dcdd3 // fmla v19.2d, v14.2d, v13.2d
+	WORD $0x3dc3b414 // ldr q20, [x0, #3792]
+	WORD $0x4e6dcdf4 // fmla v20.2d, v15.2d, v13.2d
+	WORD $0x3dc3b415 // ldr q21, [x0, #3792]
+	WORD $0x4e6dce15 // fmla v21.2d, v16.2d, v13.2d
+	WORD $0x3dc3b416 // ldr q22, [x0, #3792]
+	WORD $0x4e6dce36 // fmla v22.2d, v17.2d, v13.2d
+	WORD $0x3dc3b80d // ldr q13, [x0, #3808]
+	WORD $0x4e73cdcd // fmla v13.2d, v14.2d, v19.2d
+	WORD $0x3dc3b813 // ldr q19, [x0, #3808]
+	WORD $0x4e74cdf3 // fmla v19.2d, v15.2d, v20.2d
+	WORD $0x3dc3b814 // ldr q20, [x0, #3808]
+	WORD $0x4e75ce14 // fmla v20.2d, v16.2d, v21.2d
+	WORD $0x3dc3b815 // ldr q21, [x0, #3808]
+	WORD $0x4e76ce35 // fmla v21.2d, v17.2d, v22.2d
+	WORD $0x3dc3bc16 // ldr q22, [x0, #3824]
+	WORD $0x4e6dcdd6 // fmla v22.2d, v14.2d, v13.2d
+	WORD $0x3dc3bc0d // ldr q13, [x0, #3824]
+	WORD $0x4e73cded // fmla v13.2d, v15.2d, v19.2d
+	WORD $0x3dc3bc13 // ldr q19, [x0, #3824]
+	WORD $0x4e74ce13 // fmla v19.2d, v16.2d, v20.2d
+	WORD $0x3dc3bc14 // ldr q20, [x0, #3824]
+	WORD $0x4e75ce34 // fmla v20.2d, v17.2d, v21.2d
+	WORD $0x3dc3c015 // ldr q21, [x0, #3840]
+	WORD $0x4e76cdd5 // fmla v21.2d, v14.2d, v22.2d
+	WORD $0x3dc3c016 // ldr q22, [x0, #3840]
+	WORD $0x4e6dcdf6 // fmla v22.2d, v15.2d, v13.2d
+	WORD $0x3dc3c00d // ldr q13, [x0, #3840]
+	WORD $0x4e73ce0d // fmla v13.2d, v16.2d, v19.2d
+	WORD $0x3dc3c013 // ldr q19, [x0, #3840]
+	WORD $0x4e74ce33 // fmla v19.2d, v17.2d, v20.2d
+	WORD $0x3dc3c414 // ldr q20, [x0, #3856]
+	WORD $0x4e75cdd4 // fmla v20.2d, v14.2d, v21.2d
+	WORD $0x3dc3c415 // ldr q21, [x0, #3856]
+	WORD $0x4e76cdf5 // fmla v21.2d, v15.2d, v22.2d
+	WORD $0x3dc3c416 // ldr q22, [x0, #3856]
+	WORD $0x4e6dce16 // fmla v22.2d, v16.2d, v13.2d
+	WORD $0x3dc3c40d // ldr q13, [x0, #3856]
+	WORD $0x4e73ce2d // fmla v13.2d, v17.2d, v19.2d
+	WORD $0x3dc3c813 // ldr q19, [x0, #3872]
+	WORD $0x4e74cdd3 // fmla v19.2d, v14.2d, v20.2d
+	WORD $0x3dc3c814 // ldr q20, [x0, #3872]
+	WORD $0x4e75cdf4 // fmla v20.2d, v15.2d, v21.2d
+	WORD $0x3dc3c815 // ldr q21, [x0, #3872]
+	WORD $0x4e76ce15 // fmla v21.2d, v16.2d, v22.2d
+	WORD $0x3dc3c816 // ldr q22, [x0, #3872]
+	WORD $0x4e6dce36 // fmla v22.2d, v17.2d, v13.2d
+	WORD $0x3dc3cc0d // ldr q13, [x0, #3888]
+	WORD $0x4e73cdcd // fmla v13.2d, v14.2d, v19.2d
+	WORD $0x3dc3cc13 // ldr q19, [x0, #3888]
+	WORD $0x4e74cdf3 // fmla v19.2d, v15.2d, v20.2d
+	WORD $0x3dc3cc14 // ldr q20, [x0, #3888]
+	WORD $0x4e75ce14 // fmla v20.2d, v16.2d, v21.2d
+	WORD $0x3dc3cc15 // ldr q21, [x0, #3888]
+	WORD $0x4e76ce35 // fmla v21.2d, v17.2d, v22.2d
+	WORD $0x3dc3d016 // ldr q22, [x0, #3904]
+	WORD $0x4e6dcdd6 // fmla v22.2d, v14.2d, v13.2d
+	WORD $0x3dc3d00d // ldr q13, [x0, #3904]
+	WORD $0x4e73cded // fmla v13.2d, v15.2d, v19.2d
+	WORD $0x3dc3d013 // ldr q19, [x0, #3904]
+	WORD $0x4e74ce13 // fmla v19.2d, v16.2d, v20.2d
+	WORD $0x3dc3d014 // ldr q20, [x0, #3904]
+	WORD $0x4e75ce34 // fmla v20.2d, v17.2d, v21.2d
+	WORD $0x3dc3d415 // ldr q21, [x0, #3920]
+	WORD $0x4e76cdd5 // fmla v21.2d, v14.2d, v22.2d
+	WORD $0x3dc3d416 // ldr q22, [x0, #3920]
+	WORD $0x4e6dcdf6 // fmla v22.2d, v15.2d, v13.2d
+	WORD $0x3dc3d40d // ldr q13, [x0, #3920]
+	WORD $0x4e73ce0d // fmla v13.2d, v16.2d, v19.2d
+	WORD $0x3dc3d413 // ldr q19, [x0, #3920]
+	WORD $0x4e74ce33 // fmla v19.2d, v17.2d, v20.2d
+	WORD $0x6e75ddce // fmul v14.2d, v14.2d, v21.2d
+	WORD $0x6e76ddef // fmul v15.2d, v15.2d, v22.2d
+	WORD $0x6e6dde0d // fmul v13.2d, v16.2d, v13.2d
+	WORD $0x6e73de30 // fmul v16.2d, v17.2d, v19.2d
+	WORD $0x4e60ce4e // fmla v14.2d, v18.2d, v0.2d
+	WORD $0x4e63cd4f // fmla v15.2d, v10.2d, v3.2d
+	WORD $0x4e64cd6d // fmla v13.2d, v11.2d, v4.2d
+	WORD $0x4e65cd90 // fmla v16.2d, v12.2d, v5.2d
+	WORD $0x3dc0140a // ldr q10, [x0, #80]
+	WORD $0x6e67fd4b // fdiv v11.2d, v10.2d, v7.2d
+	WORD $0x6e66fd4c // fdiv v12.2d, v10.2d, v6.2d
+	WORD $0x6e69fd51 // fdiv v17.2d, v10.2d, v9.2d
+	WORD $0x6e68fd4a // fdiv v10.2d, v10.2d, v8.2d
+	WORD $0x6e6bdd72 // fmul v18.2d, v11.2d, v11.2d
+	WORD $0x6e6cdd93 // fmul v19.2d, v12.2d, v12.2d
+	WORD $0x6e71de34 // fmul v20.2d, v17.2d, v17.2d
+	WORD $0x6e6add55 // fmul v21.2d, v10.2d, v10.2d
+	WORD $0x3dc3d816 // ldr q22, [x0, #3936]
+	WORD $0x3dc3dc17 // ldr q23, [x0, #3952]
+	WORD $0x4e76ce57 // fmla v23.2d, v18.2d, v22.2d
+	WORD $0x3dc3dc18 // ldr q24, [x0, #3952]
+	WORD $0x4e76ce78 // fmla v24.2d, v19.2d, v22.2d
+	WORD $0x3dc3dc19 // ldr q25, [x0, #3952]
+	WORD $0x4e76ce99 // fmla v25.2d, v20.2d, v22.2d
+	WORD $0x3dc3dc1a // ldr q26, [x0, #3952]
+	WORD $0x4e76ceba // fmla v26.2d, v21.2d, v22.2d
+	WORD $0x3dc3e016 // ldr q22, [x0, #3968]
+	WORD $0x4e77ce56 // fmla v22.2d, v18.2d, v23.2d
+	WORD $0x3dc3e017 // ldr q23, [x0, #3968]
+	WORD $0x4e78ce77 // fmla v23.2d, v19.2d, v24.2d
+	WORD $0x3dc3e018 // ldr q24, [x0, #3968]
+	WORD $0x4e79ce98 // fmla v24.2d, v20.2d, v25.2d
+	WORD $0x3dc3e019 // ldr q25, [x0, #3968]
+	WORD $0x4e7aceb9 // fmla v25.2d, v21.2d, v26.2d
+	WORD $0x3dc3e41a // ldr q26, [x0, #3984]
+	WORD $0x4e76ce5a // fmla v26.2d, v18.2d, v22.2d
+	WORD $0x3dc3e412 // ldr q18, [x0, #3984]
+	WORD $0x4e77ce72 // fmla v18.2d, v19.2d, v23.2d
+	WORD $0x3dc3e413 // ldr q19, [x0, #3984]
+	WORD $0x4e78ce93 // fmla v19.2d, v20.2d, v24.2d
+	WORD $0x3dc3e414 // ldr q20, [x0, #3984]
+	WORD $0x4e79ceb4 // fmla v20.2d, v21.2d, v25.2d
+	WORD $0x3dc3e815 // ldr q21, [x0, #4000]
+	WORD $0x4ee7d6b6 // fsub v22.2d, v21.2d, v7.2d
+	WORD $0x4ee6d6b7 // fsub v23.2d, v21.2d, v6.2d
+	WORD $0x4ee9d6b8 // fsub v24.2d, v21.2d, v9.2d
+	WORD $0x4ee8d6b5 // fsub v21.2d, v21.2d, v8.2d
+	WORD $0x4e7acd76 // fmla v22.2d, v11.2d, v26.2d
+	WORD $0x4e72cd97 // fmla v23.2d, v12.2d, v18.2d
+	WORD $0x4e73ce38 // fmla v24.2d, v17.2d, v19.2d
+	WORD $0x4e74cd55 // fmla v21.2d, v10.2d, v20.2d
+	WORD $0x3dc1000a // ldr q10, [x0, #1024]
+	WORD $0x4eead4eb // fsub v11.2d, v7.2d, v10.2d
+	WORD $0x4eead4cc // fsub v12.2d, v6.2d, v10.2d
+	WORD $0x4eead531 // fsub v17.2d, v9.2d, v10.2d
+	WORD $0x4eead50a // fsub v10.2d, v8.2d, v10.2d
+	WORD $0x4e60cd76 // fmla v22.2d, v11.2d, v0.2d
+	WORD $0x4e63cd97 // fmla v23.2d, v12.2d, v3.2d
+	WORD $0x4e64ce38 // fmla v24.2d, v17.2d, v4.2d
+	WORD $0x4e65cd55 // fmla v21.2d, v10.2d, v5.2d
+	WORD $0x3dc3a800 // ldr q0, [x0, #3744]
+	WORD $0x6ee7e403 // fcmgt v3.2d, v0.2d, v7.2d
+	WORD $0x6ee6e404 // fcmgt v4.2d, v0.2d, v6.2d
+	WORD $0x6ee9e405 // fcmgt v5.2d, v0.2d, v9.2d
+	WORD $0x6ee8e400 // fcmgt v0.2d, v0.2d, v8.2d
+	WORD $0x6e761dc3 // bsl v3.16b, v14.16b, v22.16b
+	WORD $0x6e771de4 // bsl v4.16b, v15.16b, v23.16b
+	WORD $0x6e781da5 // bsl v5.16b, v13.16b, v24.16b
+	WORD $0x6e751e00 // bsl v0.16b, v16.16b, v21.16b
+	WORD $0x0e616863 // fcvtn v3.2s, v3.2d
+	WORD $0x4e616883 // fcvtn2 v3.4s, v4.2d
+	WORD $0x0e6168a4 // fcvtn v4.2s, v5.2d
+	WORD $0x4e616804 // fcvtn2 v4.4s, v0.2d
+	WORD $0xad000841 // stp q1, q2, [x2]
+	WORD $0xad011043 // stp q3, q4, [x2, #32]
+	ADD R1, R4, R4
+	ADD $0x00000040, R2, R2
+	SUBS $0x10, R3, R3
+	BGT loop
+	RET
+
 // func sinF32(a *Args)
 TEXT ·sinF32(SB), NOSPLIT, $0-8
 	MOVD $constants<>(SB), R0
@@ -11558,7 +12712,7 @@ loop:
 	WORD $0xad411083 // ldp q3, q4, [x4, #32]
 	WORD $0x4e221c63 // and v3.16b, v3.16b, v2.16b
 	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x3dc3a004 // ldr q4, [x0, #3712]
+	WORD $0x3dc3ec04 // ldr q4, [x0, #4016]
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x4e24cc05 // fmla v5.4s, v0.4s, v4.4s
 	WORD $0x6f00e406 // movi v6.2d, #0
@@ -11571,17 +12725,17 @@ loop:
 	WORD $0x4e2188c5 // frintn v5.4s, v6.4s
 	WORD $0x4e2188e6 // frintn v6.4s, v7.4s
 	WORD $0x4e218907 // frintn v7.4s, v8.4s
-	WORD $0x3dc3a408 // ldr q8, [x0, #3728]
+	WORD $0x3dc3f008 // ldr q8, [x0, #4032]
 	WORD $0x4e28cc80 // fmla v0.4s, v4.4s, v8.4s
 	WORD $0x4e28cca1 // fmla v1.4s, v5.4s, v8.4s
 	WORD $0x4e28ccc3 // fmla v3.4s, v6.4s, v8.4s
 	WORD $0x4e28cce2 // fmla v2.4s, v7.4s, v8.4s
-	WORD $0x3dc3a808 // ldr q8, [x0, #3744]
+	WORD $0x3dc3f408 // ldr q8, [x0, #4048]
 	WORD $0x4e28cc80 // fmla v0.4s, v4.4s, v8.4s
 	WORD $0x4e28cca1 // fmla v1.4s, v5.4s, v8.4s
 	WORD $0x4e28ccc3 // fmla v3.4s, v6.4s, v8.4s
 	WORD $0x4e28cce2 // fmla v2.4s, v7.4s, v8.4s
-	WORD $0x3dc3ac08 // ldr q8, [x0, #3760]
+	WORD $0x3dc3f808 // ldr q8, [x0, #4064]
 	WORD $0x4e28cc80 // fmla v0.4s, v4.4s, v8.4s
 	WORD $0x4e28cca1 // fmla v1.4s, v5.4s, v8.4s
 	WORD $0x4e28ccc3 // fmla v3.4s, v6.4s, v8.4s
@@ -11609,7 +12763,7 @@ loop:
 	WORD $0x6e251c21 // eor v1.16b, v1.16b, v5.16b
 	WORD $0x6e261c63 // eor v3.16b, v3.16b, v6.16b
 	WORD $0x6e271c42 // eor v2.16b, v2.16b, v7.16b
-	WORD $0x3dc3b004 // ldr q4, [x0, #3776]
+	WORD $0x3dc3fc04 // ldr q4, [x0, #4080]
 	WORD $0x4ea4d525 // fsub v5.4s, v9.4s, v4.4s
 	WORD $0x4ea4d546 // fsub v6.4s, v10.4s, v4.4s
 	WORD $0x4ea4d567 // fsub v7.4s, v11.4s, v4.4s
@@ -11627,38 +12781,38 @@ loop:
 	WORD $0x6e2ddd51 // fmul v17.4s, v10.4s, v13.4s
 	WORD $0x6e2edd72 // fmul v18.4s, v11.4s, v14.4s
 	WORD $0x6e2fdd13 // fmul v19.4s, v8.4s, v15.4s
-	WORD $0x3dc3b414 // ldr q20, [x0, #3792]
-	WORD $0x3dc3b815 // ldr q21, [x0, #3808]
+	WORD $0x3dc40014 // ldr q20, [x0, #4096]
+	WORD $0x3dc40415 // ldr q21, [x0, #4112]
 	WORD $0x4e34cd95 // fmla v21.4s, v12.4s, v20.4s
-	WORD $0x3dc3b816 // ldr q22, [x0, #3808]
+	WORD $0x3dc40416 // ldr q22, [x0, #4112]
 	WORD $0x4e34cdb6 // fmla v22.4s, v13.4s, v20.4s
-	WORD $0x3dc3b817 // ldr q23, [x0, #3808]
+	WORD $0x3dc40417 // ldr q23, [x0, #4112]
 	WORD $0x4e34cdd7 // fmla v23.4s, v14.4s, v20.4s
-	WORD $0x3dc3b818 // ldr q24, [x0, #3808]
+	WORD $0x3dc40418 // ldr q24, [x0, #4112]
 	WORD $0x4e34cdf8 // fmla v24.4s, v15.4s, v20.4s
-	WORD $0x3dc3bc14 // ldr q20, [x0, #3824]
+	WORD $0x3dc40814 // ldr q20, [x0, #4128]
 	WORD $0x4e35cd94 // fmla v20.4s, v12.4s, v21.4s
-	WORD $0x3dc3bc15 // ldr q21, [x0, #3824]
+	WORD $0x3dc40815 // ldr q21, [x0, #4128]
 	WORD $0x4e36cdb5 // fmla v21.4s, v13.4s, v22.4s
-	WORD $0x3dc3bc16 // ldr q22, [x0, #3824]
+	WORD $0x3dc40816 // ldr q22, [x0, #4128]
 	WORD $0x4e37cdd6 // fmla v22.4s, v14.4s, v23.4s
-	WORD $0x3dc3bc17 // ldr q23, [x0, #3824]
+	WORD $0x3dc40817 // ldr q23, [x0, #4128]
 	WORD $0x4e38cdf7 // fmla v23.4s, v15.4s, v24.4s
-	WORD $0x3dc3c018 // ldr q24, [x0, #3840]
+	WORD $0x3dc40c18 // ldr q24, [x0, #4144]
 	WORD $0x4e34cd98 // fmla v24.4s, v12.4s, v20.4s
-	WORD $0x3dc3c014 // ldr q20, [x0, #3840]
+	WORD $0x3dc40c14 // ldr q20, [x0, #4144]
 	WORD $0x4e35cdb4 // fmla v20.4s, v13.4s, v21.4s
-	WORD $0x3dc3c015 // ldr q21, [x0, #3840]
+	WORD $0x3dc40c15 // ldr q21, [x0, #4144]
 	WORD $0x4e36cdd5 // fmla v21.4s, v14.4s, v22.4s
-	WORD $0x3dc3c016 // ldr q22, [x0, #3840]
+	WORD $0x3dc40c16 // ldr q22, [x0, #4144]
 	WORD $0x4e37cdf6 // fmla v22.4s, v15.4s, v23.4s
-	WORD $0x3dc3c417 // ldr q23, [x0, #3856]
+	WORD $0x3dc41017 // ldr q23, [x0, #4160]
 	WORD $0x4e38cd97 // fmla v23.4s, v12.4s, v24.4s
-	WORD $0x3dc3c40c // ldr q12, [x0, #3856]
+	WORD $0x3dc4100c // ldr q12, [x0, #4160]
 	WORD $0x4e34cdac // fmla v12.4s, v13.4s, v20.4s
-	WORD $0x3dc3c40d // ldr q13, [x0, #3856]
+	WORD $0x3dc4100d // ldr q13, [x0, #4160]
 	WORD $0x4e35cdcd // fmla v13.4s, v14.4s, v21.4s
-	WORD $0x3dc3c40e // ldr q14, [x0, #3856]
+	WORD $0x3dc4100e // ldr q14, [x0, #4160]
 	WORD $0x4e36cdee // fmla v14.4s, v15.4s, v22.4s
 	WORD $0x4e37ce09 // fmla v9.4s, v16.4s, v23.4s
 	WORD $0x4e2cce2a // fmla v10.4s, v17.4s, v12.4s
@@ -11669,7 +12823,7 @@ loop:
 	WORD $0x4eaaf58a // fmin v10.4s, v12.4s, v10.4s
 	WORD $0x4eabf58b // fmin v11.4s, v12.4s, v11.4s
 	WORD $0x4ea8f588 // fmin v8.4s, v12.4s, v8.4s
-	WORD $0x3dc3c80c // ldr q12, [x0, #3872]
+	WORD $0x3dc4140c // ldr q12, [x0, #4176]
 	WORD $0x6ea5e585 // fcmgt v5.4s, v12.4s, v5.4s
 	WORD $0x6ea6e586 // fcmgt v6.4s, v12.4s, v6.4s
 	WORD $0x6ea7e587 // fcmgt v7.4s, v12.4s, v7.4s
@@ -11723,7 +12877,7 @@ loop:
 	WORD $0xad411083 // ldp q3, q4, [x4, #32]
 	WORD $0x4e221c63 // and v3.16b, v3.16b, v2.16b
 	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x3dc3a004 // ldr q4, [x0, #3712]
+	WORD $0x3dc3ec04 // ldr q4, [x0, #4016]
 	WORD $0x3dc05805 // ldr q5, [x0, #352]
 	WORD $0x4e24cc05 // fmla v5.4s, v0.4s, v4.4s
 	WORD $0x3dc05806 // ldr q6, [x0, #352]
@@ -11741,17 +12895,17 @@ loop:
 	WORD $0x4ea8d4aa // fsub v10.4s, v5.4s, v8.4s
 	WORD $0x4ea8d4cb // fsub v11.4s, v6.4s, v8.4s
 	WORD $0x4ea8d4e8 // fsub v8.4s, v7.4s, v8.4s
-	WORD $0x3dc3a40c // ldr q12, [x0, #3728]
+	WORD $0x3dc3f00c // ldr q12, [x0, #4032]
 	WORD $0x4e2ccd20 // fmla v0.4s, v9.4s, v12.4s
 	WORD $0x4e2ccd41 // fmla v1.4s, v10.4s, v12.4s
 	WORD $0x4e2ccd63 // fmla v3.4s, v11.4s, v12.4s
 	WORD $0x4e2ccd02 // fmla v2.4s, v8.4s, v12.4s
-	WORD $0x3dc3a80c // ldr q12, [x0, #3744]
+	WORD $0x3dc3f40c // ldr q12, [x0, #4048]
 	WORD $0x4e2ccd20 // fmla v0.4s, v9.4s, v12.4s
 	WORD $0x4e2ccd41 // fmla v1.4s, v10.4s, v12.4s
 	WORD $0x4e2ccd63 // fmla v3.4s, v11.4s, v12.4s
 	WORD $0x4e2ccd02 // fmla v2.4s, v8.4s, v12.4s
-	WORD $0x3dc3ac0c // ldr q12, [x0, #3760]
+	WORD $0x3dc3f80c // ldr q12, [x0, #4064]
 	WORD $0x4e2ccd20 // fmla v0.4s, v9.4s, v12.4s
 	WORD $0x4e2ccd41 // fmla v1.4s, v10.4s, v12.4s
 	WORD $0x4e2ccd63 // fmla v3.4s, v11.4s, v12.4s
@@ -11779,7 +12933,7 @@ loop:
 	WORD $0x6e251c21 // eor v1.16b, v1.16b, v5.16b
 	WORD $0x6e261c63 // eor v3.16b, v3.16b, v6.16b
 	WORD $0x6e271c42 // eor v2.16b, v2.16b, v7.16b
-	WORD $0x3dc3b004 // ldr q4, [x0, #3776]
+	WORD $0x3dc3fc04 // ldr q4, [x0, #4080]
 	WORD $0x4ea4d525 // fsub v5.4s, v9.4s, v4.4s
 	WORD $0x4ea4d546 // fsub v6.4s, v10.4s, v4.4s
 	WORD $0x4ea4d567 // fsub v7.4s, v11.4s, v4.4s
@@ -11797,38 +12951,38 @@ loop:
 	WORD $0x6e2ddd51 // fmul v17.4s, v10.4s, v13.4s
 	WORD $0x6e2edd72 // fmul v18.4s, v11.4s, v14.4s
 	WORD $0x6e2fdd13 // fmul v19.4s, v8.4s, v15.4s
-	WORD $0x3dc3b414 // ldr q20, [x0, #3792]
-	WORD $0x3dc3b815 // ldr q21, [x0, #3808]
+	WORD $0x3dc40014 // ldr q20, [x0, #4096]
+	WORD $0x3dc40415 // ldr q21, [x0, #4112]
 	WORD $0x4e34cd95 // fmla v21.4s, v12.4s, v20.4s
-	WORD $0x3dc3b816 // ldr q22, [x0, #3808]
+	WORD $0x3dc40416 // ldr q22, [x0, #4112]
 	WORD $0x4e34cdb6 // fmla v22.4s, v13.4s, v20.4s
-	WORD $0x3dc3b817 // ldr q23, [x0, #3808]
+	WORD $0x3dc40417 // ldr q23, [x0, #4112]
 	WORD $0x4e34cdd7 // fmla v23.4s, v14.4s, v20.4s
-	WORD $0x3dc3b818 // ldr q24, [x0, #3808]
+	WORD $0x3dc40418 // ldr q24, [x0, #4112]
 	WORD $0x4e34cdf8 // fmla v24.4s, v15.4s, v20.4s
-	WORD $0x3dc3bc14 // ldr q20, [x0, #3824]
+	WORD $0x3dc40814 // ldr q20, [x0, #4128]
 	WORD $0x4e35cd94 // fmla v20.4s, v12.4s, v21.4s
-	WORD $0x3dc3bc15 // ldr q21, [x0, #3824]
+	WORD $0x3dc40815 // ldr q21, [x0, #4128]
 	WORD $0x4e36cdb5 // fmla v21.4s, v13.4s, v22.4s
-	WORD $0x3dc3bc16 // ldr q22, [x0, #3824]
+	WORD $0x3dc40816 // ldr q22, [x0, #4128]
 	WORD $0x4e37cdd6 // fmla v22.4s, v14.4s, v23.4s
-	WORD $0x3dc3bc17 // ldr q23, [x0, #3824]
+	WORD $0x3dc40817 // ldr q23, [x0, #4128]
 	WORD $0x4e38cdf7 // fmla v23.4s, v15.4s, v24.4s
-	WORD $0x3dc3c018 // ldr q24, [x0, #3840]
+	WORD $0x3dc40c18 // ldr q24, [x0, #4144]
 	WORD $0x4e34cd98 // fmla v24.4s, v12.4s, v20.4s
-	WORD $0x3dc3c014 // ldr q20, [x0, #3840]
+	WORD $0x3dc40c14 // ldr q20, [x0, #4144]
 	WORD $0x4e35cdb4 // fmla v20.4s, v13.4s, v21.4s
-	WORD $0x3dc3c015 // ldr q21, [x0, #3840]
+	WORD $0x3dc40c15 // ldr q21, [x0, #4144]
 	WORD $0x4e36cdd5 // fmla v21.4s, v14.4s, v22.4s
-	WORD $0x3dc3c016 // ldr q22, [x0, #3840]
+	WORD $0x3dc40c16 // ldr q22, [x0, #4144]
 	WORD $0x4e37cdf6 // fmla v22.4s, v15.4s, v23.4s
-	WORD $0x3dc3c417 // ldr q23, [x0, #3856]
+	WORD $0x3dc41017 // ldr q23, [x0, #4160]
 	WORD $0x4e38cd97 // fmla v23.4s, v12.4s, v24.4s
-	WORD $0x3dc3c40c // ldr q12, [x0, #3856]
+	WORD $0x3dc4100c // ldr q12, [x0, #4160]
 	WORD $0x4e34cdac // fmla v12.4s, v13.4s, v20.4s
-	WORD $0x3dc3c40d // ldr q13, [x0, #3856]
+	WORD $0x3dc4100d // ldr q13, [x0, #4160]
 	WORD $0x4e35cdcd // fmla v13.4s, v14.4s, v21.4s
-	WORD $0x3dc3c40e // ldr q14, [x0, #3856]
+	WORD $0x3dc4100e // ldr q14, [x0, #4160]
 	WORD $0x4e36cdee // fmla v14.4s, v15.4s, v22.4s
 	WORD $0x4e37ce09 // fmla v9.4s, v16.4s, v23.4s
 	WORD $0x4e2cce2a // fmla v10.4s, v17.4s, v12.4s
@@ -11839,7 +12993,7 @@ loop:
 	WORD $0x4eaaf58a // fmin v10.4s, v12.4s, v10.4s
 	WORD $0x4eabf58b // fmin v11.4s, v12.4s, v11.4s
 	WORD $0x4ea8f588 // fmin v8.4s, v12.4s, v8.4s
-	WORD $0x3dc3c80c // ldr q12, [x0, #3872]
+	WORD $0x3dc4140c // ldr q12, [x0, #4176]
 	WORD $0x6ea5e585 // fcmgt v5.4s, v12.4s, v5.4s
 	WORD $0x6ea6e586 // fcmgt v6.4s, v12.4s, v6.4s
 	WORD $0x6ea7e587 // fcmgt v7.4s, v12.4s, v7.4s
@@ -11882,7 +13036,7 @@ loop:
 	WORD $0xad411083 // ldp q3, q4, [x4, #32]
 	WORD $0x4e221c63 // and v3.16b, v3.16b, v2.16b
 	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x3dc3cc04 // ldr q4, [x0, #3888]
+	WORD $0x3dc41804 // ldr q4, [x0, #4192]
 	WORD $0x6e24dc05 // fmul v5.4s, v0.4s, v4.4s
 	WORD $0x6e24dc26 // fmul v6.4s, v1.4s, v4.4s
 	WORD $0x6e24dc67 // fmul v7.4s, v3.4s, v4.4s
@@ -11891,17 +13045,17 @@ loop:
 	WORD $0x4e2188c6 // frintn v6.4s, v6.4s
 	WORD $0x4e2188e7 // frintn v7.4s, v7.4s
 	WORD $0x4e218884 // frintn v4.4s, v4.4s
-	WORD $0x3dc3d008 // ldr q8, [x0, #3904]
+	WORD $0x3dc41c08 // ldr q8, [x0, #4208]
 	WORD $0x4e28cca0 // fmla v0.4s, v5.4s, v8.4s
 	WORD $0x4e28ccc1 // fmla v1.4s, v6.4s, v8.4s
 	WORD $0x4e28cce3 // fmla v3.4s, v7.4s, v8.4s
 	WORD $0x4e28cc82 // fmla v2.4s, v4.4s, v8.4s
-	WORD $0x3dc3d408 // ldr q8, [x0, #3920]
+	WORD $0x3dc42008 // ldr q8, [x0, #4224]
 	WORD $0x4e28cca0 // fmla v0.4s, v5.4s, v8.4s
 	WORD $0x4e28ccc1 // fmla v1.4s, v6.4s, v8.4s
 	WORD $0x4e28cce3 // fmla v3.4s, v7.4s, v8.4s
 	WORD $0x4e28cc82 // fmla v2.4s, v4.4s, v8.4s
-	WORD $0x3dc3d808 // ldr q8, [x0, #3936]
+	WORD $0x3dc42408 // ldr q8, [x0, #4240]
 	WORD $0x4e28cca0 // fmla v0.4s, v5.4s, v8.4s
 	WORD $0x4e28ccc1 // fmla v1.4s, v6.4s, v8.4s
 	WORD $0x4e28cce3 // fmla v3.4s, v7.4s, v8.4s
@@ -11914,54 +13068,54 @@ loop:
 	WORD $0x6e29dc2d // fmul v13.4s, v1.4s, v9.4s
 	WORD $0x6e2adc6e // fmul v14.4s, v3.4s, v10.4s
 	WORD $0x6e2bdc4f // fmul v15.4s, v2.4s, v11.4s
-	WORD $0x3dc3dc10 // ldr q16, [x0, #3952]
-	WORD $0x3dc3e011 // ldr q17, [x0, #3968]
+	WORD $0x3dc42810 // ldr q16, [x0, #4256]
+	WORD $0x3dc42c11 // ldr q17, [x0, #4272]
 	WORD $0x4e30cd11 // fmla v17.4s, v8.4s, v16.4s
-	WORD $0x3dc3e012 // ldr q18, [x0, #3968]
+	WORD $0x3dc42c12 // ldr q18, [x0, #4272]
 	WORD $0x4e30cd32 // fmla v18.4s, v9.4s, v16.4s
-	WORD $0x3dc3e013 // ldr q19, [x0, #3968]
+	WORD $0x3dc42c13 // ldr q19, [x0, #4272]
 	WORD $0x4e30cd53 // fmla v19.4s, v10.4s, v16.4s
-	WORD $0x3dc3e014 // ldr q20, [x0, #3968]
+	WORD $0x3dc42c14 // ldr q20, [x0, #4272]
 	WORD $0x4e30cd74 // fmla v20.4s, v11.4s, v16.4s
-	WORD $0x3dc3e410 // ldr q16, [x0, #3984]
+	WORD $0x3dc43010 // ldr q16, [x0, #4288]
 	WORD $0x4e31cd10 // fmla v16.4s, v8.4s, v17.4s
-	WORD $0x3dc3e411 // ldr q17, [x0, #3984]
+	WORD $0x3dc43011 // ldr q17, [x0, #4288]
 	WORD $0x4e32cd31 // fmla v17.4s, v9.4s, v18.4s
-	WORD $0x3dc3e412 // ldr q18, [x0, #3984]
+	WORD $0x3dc43012 // ldr q18, [x0, #4288]
 	WORD $0x4e33cd52 // fmla v18.4s, v10.4s, v19.4s
-	WORD $0x3dc3e413 // ldr q19, [x0, #3984]
+	WORD $0x3dc43013 // ldr q19, [x0, #4288]
 	WORD $0x4e34cd73 // fmla v19.4s, v11.4s, v20.4s
-	WORD $0x3dc3e814 // ldr q20, [x0, #4000]
+	WORD $0x3dc43414 // ldr q20, [x0, #4304]
 	WORD $0x4e30cd14 // fmla v20.4s, v8.4s, v16.4s
-	WORD $0x3dc3e810 // ldr q16, [x0, #4000]
+	WORD $0x3dc43410 // ldr q16, [x0, #4304]
 	WORD $0x4e31cd30 // fmla v16.4s, v9.4s, v17.4s
-	WORD $0x3dc3e811 // ldr q17, [x0, #4000]
+	WORD $0x3dc43411 // ldr q17, [x0, #4304]
 	WORD $0x4e32cd51 // fmla v17.4s, v10.4s, v18.4s
-	WORD $0x3dc3e812 // ldr q18, [x0, #4000]
+	WORD $0x3dc43412 // ldr q18, [x0, #4304]
 	WORD $0x4e33cd72 // fmla v18.4s, v11.4s, v19.4s
-	WORD $0x3dc3ec13 // ldr q19, [x0, #4016]
+	WORD $0x3dc43813 // ldr q19, [x0, #4320]
 	WORD $0x4e34cd13 // fmla v19.4s, v8.4s, v20.4s
-	WORD $0x3dc3ec14 // ldr q20, [x0, #4016]
+	WORD $0x3dc43814 // ldr q20, [x0, #4320]
 	WORD $0x4e30cd34 // fmla v20.4s, v9.4s, v16.4s
-	WORD $0x3dc3ec10 // ldr q16, [x0, #4016]
+	WORD $0x3dc43810 // ldr q16, [x0, #4320]
 	WORD $0x4e31cd50 // fmla v16.4s, v10.4s, v17.4s
-	WORD $0x3dc3ec11 // ldr q17, [x0, #4016]
+	WORD $0x3dc43811 // ldr q17, [x0, #4320]
 	WORD $0x4e32cd71 // fmla v17.4s, v11.4s, v18.4s
-	WORD $0x3dc3f012 // ldr q18, [x0, #4032]
+	WORD $0x3dc43c12 // ldr q18, [x0, #4336]
 	WORD $0x4e33cd12 // fmla v18.4s, v8.4s, v19.4s
-	WORD $0x3dc3f013 // ldr q19, [x0, #4032]
+	WORD $0x3dc43c13 // ldr q19, [x0, #4336]
 	WORD $0x4e34cd33 // fmla v19.4s, v9.4s, v20.4s
-	WORD $0x3dc3f014 // ldr q20, [x0, #4032]
+	WORD $0x3dc43c14 // ldr q20, [x0, #4336]
 	WORD $0x4e30cd54 // fmla v20.4s, v10.4s, v16.4s
-	WORD $0x3dc3f010 // ldr q16, [x0, #4032]
+	WORD $0x3dc43c10 // ldr q16, [x0, #4336]
 	WORD $0x4e31cd70 // fmla v16.4s, v11.4s, v17.4s
-	WORD $0x3dc3f411 // ldr q17, [x0, #4048]
+	WORD $0x3dc44011 // ldr q17, [x0, #4352]
 	WORD $0x4e32cd11 // fmla v17.4s, v8.4s, v18.4s
-	WORD $0x3dc3f408 // ldr q8, [x0, #4048]
+	WORD $0x3dc44008 // ldr q8, [x0, #4352]
 	WORD $0x4e33cd28 // fmla v8.4s, v9.4s, v19.4s
-	WORD $0x3dc3f409 // ldr q9, [x0, #4048]
+	WORD $0x3dc44009 // ldr q9, [x0, #4352]
 	WORD $0x4e34cd49 // fmla v9.4s, v10.4s, v20.4s
-	WORD $0x3dc3f40a // ldr q10, [x0, #4048]
+	WORD $0x3dc4400a // ldr q10, [x0, #4352]
 	WORD $0x4e30cd6a // fmla v10.4s, v11.4s, v16.4s
 	WORD $0x4e31cd80 // fmla v0.4s, v12.4s, v17.4s
 	WORD $0x4e28cda1 // fmla v1.4s, v13.4s, v8.4s
@@ -11976,7 +13130,7 @@ loop:
 	WORD $0x4f3f54c6 // shl v6.4s, v6.4s, #31
 	WORD $0x4f3f54e7 // shl v7.4s, v7.4s, #31
 	WORD $0x4f3f5484 // shl v4.4s, v4.4s, #31
-	WORD $0x3dc3f808 // ldr q8, [x0, #4064]
+	WORD $0x3dc44408 // ldr q8, [x0, #4368]
 	WORD $0x6e20fd09 // fdiv v9.4s, v8.4s, v0.4s
 	WORD $0x6e21fd0a // fdiv v10.4s, v8.4s, v1.4s
 	WORD $0x6e23fd0b // fdiv v11.4s, v8.4s, v3.4s
@@ -12047,76 +13201,76 @@ loop:
 	WORD $0x6e29dccd // fmul v13.4s, v6.4s, v9.4s
 	WORD $0x6e2adcee // fmul v14.4s, v7.4s, v10.4s
 	WORD $0x6e2bdc8f // fmul v15.4s, v4.4s, v11.4s
-	WORD $0x3dc3fc10 // ldr q16, [x0, #4080]
-	WORD $0x3dc40011 // ldr q17, [x0, #4096]
+	WORD $0x3dc44810 // ldr q16, [x0, #4384]
+	WORD $0x3dc44c11 // ldr q17, [x0, #4400]
 	WORD $0x4e30cd11 // fmla v17.4s, v8.4s, v16.4s
-	WORD $0x3dc40012 // ldr q18, [x0, #4096]
+	WORD $0x3dc44c12 // ldr q18, [x0, #4400]
 	WORD $0x4e30cd32 // fmla v18.4s, v9.4s, v16.4s
-	WORD $0x3dc40013 // ldr q19, [x0, #4096]
+	WORD $0x3dc44c13 // ldr q19, [x0, #4400]
 	WORD $0x4e30cd53 // fmla v19.4s, v10.4s, v16.4s
-	WORD $0x3dc40014 // ldr q20, [x0, #4096]
+	WORD $0x3dc44c14 // ldr q20, [x0, #4400]
 	WORD $0x4e30cd74 // fmla v20.4s, v11.4s, v16.4s
-	WORD $0x3dc40410 // ldr q16, [x0, #4112]
+	WORD $0x3dc45010 // ldr q16, [x0, #4416]
 	WORD $0x4e31cd10 // fmla v16.4s, v8.4s, v17.4s
-	WORD $0x3dc40411 // ldr q17, [x0, #4112]
+	WORD $0x3dc45011 // ldr q17, [x0, #4416]
 	WORD $0x4e32cd31 // fmla v17.4s, v9.4s, v18.4s
-	WORD $0x3dc40412 // ldr q18, [x0, #4112]
+	WORD $0x3dc45012 // ldr q18, [x0, #4416]
 	WORD $0x4e33cd52 // fmla v18.4s, v10.4s, v19.4s
-	WORD $0x3dc40413 // ldr q19, [x0, #4112]
+	WORD $0x3dc45013 // ldr q19, [x0, #4416]
 	WORD $0x4e34cd73 // fmla v19.4s, v11.4s, v20.4s
-	WORD $0x3dc40814 // ldr q20, [x0, #4128]
+	WORD $0x3dc45414 // ldr q20, [x0, #4432]
 	WORD $0x4e30cd14 // fmla v20.4s, v8.4s, v16.4s
-	WORD $0x3dc40810 // ldr q16, [x0, #4128]
+	WORD $0x3dc45410 // ldr q16, [x0, #4432]
 	WORD $0x4e31cd30 // fmla v16.4s, v9.4s, v17.4s
-	WORD $0x3dc40811 // ldr q17, [x0, #4128]
+	WORD $0x3dc45411 // ldr q17, [x0, #4432]
 	WORD $0x4e32cd51 // fmla v17.4s, v10.4s, v18.4s
-	WORD $0x3dc40812 // ldr q18, [x0, #4128]
+	WORD $0x3dc45412 // ldr q18, [x0, #4432]
 	WORD $0x4e33cd72 // fmla v18.4s, v11.4s, v19.4s
-	WORD $0x3dc40c13 // ldr q19, [x0, #4144]
+	WORD $0x3dc45813 // ldr q19, [x0, #4448]
 	WORD $0x4e34cd13 // fmla v19.4s, v8.4s, v20.4s
-	WORD $0x3dc40c14 // ldr q20, [x0, #4144]
+	WORD $0x3dc45814 // ldr q20, [x0, #4448]
 	WORD $0x4e30cd34 // fmla v20.4s, v9.4s, v16.4s
-	WORD $0x3dc40c10 // ldr q16, [x0, #4144]
+	WORD $0x3dc45810 // ldr q16, [x0, #4448]
 	WORD $0x4e31cd50 // fmla v16.4s, v10.4s, v17.4s
-	WORD $0x3dc40c11 // ldr q17, [x0, #4144]
+	WORD $0x3dc45811 // ldr q17, [x0, #4448]
 	WORD $0x4e32cd71 // fmla v17.4s, v11.4s, v18.4s
-	WORD $0x3dc41012 // ldr q18, [x0, #4160]
+	WORD $0x3dc45c12 // ldr q18, [x0, #4464]
 	WORD $0x4e33cd12 // fmla v18.4s, v8.4s, v19.4s
-	WORD $0x3dc41013 // ldr q19, [x0, #4160]
+	WORD $0x3dc45c13 // ldr q19, [x0, #4464]
 	WORD $0x4e34cd33 // fmla v19.4s, v9.4s, v20.4s
-	WORD $0x3dc41014 // ldr q20, [x0, #4160]
+	WORD $0x3dc45c14 // ldr q20, [x0, #4464]
 	WORD $0x4e30cd54 // fmla v20.4s, v10.4s, v16.4s
-	WORD $0x3dc41010 // ldr q16, [x0, #4160]
+	WORD $0x3dc45c10 // ldr q16, [x0, #4464]
 	WORD $0x4e31cd70 // fmla v16.4s, v11.4s, v17.4s
-	WORD $0x3dc41411 // ldr q17, [x0, #4176]
+	WORD $0x3dc46011 // ldr q17, [x0, #4480]
 	WORD $0x4e32cd11 // fmla v17.4s, v8.4s, v18.4s
-	WORD $0x3dc41412 // ldr q18, [x0, #4176]
+	WORD $0x3dc46012 // ldr q18, [x0, #4480]
 	WORD $0x4e33cd32 // fmla v18.4s, v9.4s, v19.4s
-	WORD $0x3dc41413 // ldr q19, [x0, #4176]
+	WORD $0x3dc46013 // ldr q19, [x0, #4480]
 	WORD $0x4e34cd53 // fmla v19.4s, v10.4s, v20.4s
-	WORD $0x3dc41414 // ldr q20, [x0, #4176]
+	WORD $0x3dc46014 // ldr q20, [x0, #4480]
 	WORD $0x4e30cd74 // fmla v20.4s, v11.4s, v16.4s
-	WORD $0x3dc41810 // ldr q16, [x0, #4192]
+	WORD $0x3dc46410 // ldr q16, [x0, #4496]
 	WORD $0x4e31cd10 // fmla v16.4s, v8.4s, v17.4s
-	WORD $0x3dc41811 // ldr q17, [x0, #4192]
+	WORD $0x3dc46411 // ldr q17, [x0, #4496]
 	WORD $0x4e32cd31 // fmla v17.4s, v9.4s, v18.4s
-	WORD $0x3dc41812 // ldr q18, [x0, #4192]
+	WORD $0x3dc46412 // ldr q18, [x0, #4496]
 	WORD $0x4e33cd52 // fmla v18.4s, v10.4s, v19.4s
-	WORD $0x3dc41813 // ldr q19, [x0, #4192]
+	WORD $0x3dc46413 // ldr q19, [x0, #4496]
 	WORD $0x4e34cd73 // fmla v19.4s, v11.4s, v20.4s
-	WORD $0x3dc41c14 // ldr q20, [x0, #4208]
+	WORD $0x3dc46814 // ldr q20, [x0, #4512]
 	WORD $0x4e30cd14 // fmla v20.4s, v8.4s, v16.4s
-	WORD $0x3dc41c08 // ldr q8, [x0, #4208]
+	WORD $0x3dc46808 // ldr q8, [x0, #4512]
 	WORD $0x4e31cd28 // fmla v8.4s, v9.4s, v17.4s
-	WORD $0x3dc41c09 // ldr q9, [x0, #4208]
+	WORD $0x3dc46809 // ldr q9, [x0, #4512]
 	WORD $0x4e32cd49 // fmla v9.4s, v10.4s, v18.4s
-	WORD $0x3dc41c0a // ldr q10, [x0, #4208]
+	WORD $0x3dc4680a // ldr q10, [x0, #4512]
 	WORD $0x4e33cd6a // fmla v10.4s, v11.4s, v19.4s
 	WORD $0x4e34cd85 // fmla v5.4s, v12.4s, v20.4s
 	WORD $0x4e28cda6 // fmla v6.4s, v13.4s, v8.4s
 	WORD $0x4e29cdc7 // fmla v7.4s, v14.4s, v9.4s
 	WORD $0x4e2acde4 // fmla v4.4s, v15.4s, v10.4s
-	WORD $0x3dc3b008 // ldr q8, [x0, #3776]
+	WORD $0x3dc3fc08 // ldr q8, [x0, #4080]
 	WORD $0x4ea5d509 // fsub v9.4s, v8.4s, v5.4s
 	WORD $0x4ea6d50a // fsub v10.4s, v8.4s, v6.4s
 	WORD $0x4ea7d50b // fsub v11.4s, v8.4s, v7.4s
@@ -12217,70 +13371,70 @@ loop:
 	WORD $0x6e25dc29 // fmul v9.4s, v1.4s, v5.4s
 	WORD $0x6e26dc6a // fmul v10.4s, v3.4s, v6.4s
 	WORD $0x6e27dc4b // fmul v11.4s, v2.4s, v7.4s
-	WORD $0x3dc3fc0c // ldr q12, [x0, #4080]
-	WORD $0x3dc4000d // ldr q13, [x0, #4096]
+	WORD $0x3dc4480c // ldr q12, [x0, #4384]
+	WORD $0x3dc44c0d // ldr q13, [x0, #4400]
 	WORD $0x4e2ccc8d // fmla v13.4s, v4.4s, v12.4s
-	WORD $0x3dc4000e // ldr q14, [x0, #4096]
+	WORD $0x3dc44c0e // ldr q14, [x0, #4400]
 	WORD $0x4e2cccae // fmla v14.4s, v5.4s, v12.4s
-	WORD $0x3dc4000f // ldr q15, [x0, #4096]
+	WORD $0x3dc44c0f // ldr q15, [x0, #4400]
 	WORD $0x4e2ccccf // fmla v15.4s, v6.4s, v12.4s
-	WORD $0x3dc40010 // ldr q16, [x0, #4096]
+	WORD $0x3dc44c10 // ldr q16, [x0, #4400]
 	WORD $0x4e2cccf0 // fmla v16.4s, v7.4s, v12.4s
-	WORD $0x3dc4040c // ldr q12, [x0, #4112]
+	WORD $0x3dc4500c // ldr q12, [x0, #4416]
 	WORD $0x4e2dcc8c // fmla v12.4s, v4.4s, v13.4s
-	WORD $0x3dc4040d // ldr q13, [x0, #4112]
+	WORD $0x3dc4500d // ldr q13, [x0, #4416]
 	WORD $0x4e2eccad // fmla v13.4s, v5.4s, v14.4s
-	WORD $0x3dc4040e // ldr q14, [x0, #4112]
+	WORD $0x3dc4500e // ldr q14, [x0, #4416]
 	WORD $0x4e2fccce // fmla v14.4s, v6.4s, v15.4s
-	WORD $0x3dc4040f // ldr q15, [x0, #4112]
+	WORD $0x3dc4500f // ldr q15, [x0, #4416]
 	WORD $0x4e30ccef // fmla v15.4s, v7.4s, v16.4s
-	WORD $0x3dc40810 // ldr q16, [x0, #4128]
+	WORD $0x3dc45410 // ldr q16, [x0, #4432]
 	WORD $0x4e2ccc90 // fmla v16.4s, v4.4s, v12.4s
-	WORD $0x3dc4080c // ldr q12, [x0, #4128]
+	WORD $0x3dc4540c // ldr q12, [x0, #4432]
 	WORD $0x4e2dccac // fmla v12.4s, v5.4s, v13.4s
-	WORD $0x3dc4080d // ldr q13, [x0, #4128]
+	WORD $0x3dc4540d // ldr q13, [x0, #4432]
 	WORD $0x4e2ecccd // fmla v13.4s, v6.4s, v14.4s
-	WORD $0x3dc4080e // ldr q14, [x0, #4128]
+	WORD $0x3dc4540e // ldr q14, [x0, #4432]
 	WORD $0x4e2fccee // fmla v14.4s, v7.4s, v15.4s
-	WORD $0x3dc40c0f // ldr q15, [x0, #4144]
+	WORD $0x3dc4580f // ldr q15, [x0, #4448]
 	WORD $0x4e30cc8f // fmla v15.4s, v4.4s, v16.4s
-	WORD $0x3dc40c10 // ldr q16, [x0, #4144]
+	WORD $0x3dc45810 // ldr q16, [x0, #4448]
 	WORD $0x4e2cccb0 // fmla v16.4s, v5.4s, v12.4s
-	WORD $0x3dc40c0c // ldr q12, [x0, #4144]
+	WORD $0x3dc4580c // ldr q12, [x0, #4448]
 	WORD $0x4e2dcccc // fmla v12.4s, v6.4s, v13.4s
-	WORD $0x3dc40c0d // ldr q13, [x0, #4144]
+	WORD $0x3dc4580d // ldr q13, [x0, #4448]
 	WORD $0x4e2ecced // fmla v13.4s, v7.4s, v14.4s
-	WORD $0x3dc4100e // ldr q14, [x0, #4160]
+	WORD $0x3dc45c0e // ldr q14, [x0, #4464]
 	WORD $0x4e2fcc8e // fmla v14.4s, v4.4s, v15.4s
-	WORD $0x3dc4100f // ldr q15, [x0, #4160]
+	WORD $0x3dc45c0f // ldr q15, [x0, #4464]
 	WORD $0x4e30ccaf // fmla v15.4s, v5.4s, v16.4s
-	WORD $0x3dc41010 // ldr q16, [x0, #4160]
+	WORD $0x3dc45c10 // ldr q16, [x0, #4464]
 	WORD $0x4e2cccd0 // fmla v16.4s, v6.4s, v12.4s
-	WORD $0x3dc4100c // ldr q12, [x0, #4160]
+	WORD $0x3dc45c0c // ldr q12, [x0, #4464]
 	WORD $0x4e2dccec // fmla v12.4s, v7.4s, v13.4s
-	WORD $0x3dc4140d // ldr q13, [x0, #4176]
+	WORD $0x3dc4600d // ldr q13, [x0, #4480]
 	WORD $0x4e2ecc8d // fmla v13.4s, v4.4s, v14.4s
-	WORD $0x3dc4140e // ldr q14, [x0, #4176]
+	WORD $0x3dc4600e // ldr q14, [x0, #4480]
 	WORD $0x4e2fccae // fmla v14.4s, v5.4s, v15.4s
-	WORD $0x3dc4140f // ldr q15, [x0, #4176]
+	WORD $0x3dc4600f // ldr q15, [x0, #4480]
 	WORD $0x4e30cccf // fmla v15.4s, v6.4s, v16.4s
-	WORD $0x3dc41410 // ldr q16, [x0, #4176]
+	WORD $0x3dc46010 // ldr q16, [x0, #4480]
 	WORD $0x4e2cccf0 // fmla v16.4s, v7.4s, v12.4s
-	WORD $0x3dc4180c // ldr q12, [x0, #4192]
+	WORD $0x3dc4640c // ldr q12, [x0, #4496]
 	WORD $0x4e2dcc8c // fmla v12.4s, v4.4s, v13.4s
-	WORD $0x3dc4180d // ldr q13, [x0, #4192]
+	WORD $0x3dc4640d // ldr q13, [x0, #4496]
 	WORD $0x4e2eccad // fmla v13.4s, v5.4s, v14.4s
-	WORD $0x3dc4180e // ldr q14, [x0, #4192]
+	WORD $0x3dc4640e // ldr q14, [x0, #4496]
 	WORD $0x4e2fccce // fmla v14.4s, v6.4s, v15.4s
-	WORD $0x3dc4180f // ldr q15, [x0, #4192]
+	WORD $0x3dc4640f // ldr q15, [x0, #4496]
 	WORD $0x4e30ccef // fmla v15.4s, v7.4s, v16.4s
-	WORD $0x3dc41c10 // ldr q16, [x0, #4208]
+	WORD $0x3dc46810 // ldr q16, [x0, #4512]
 	WORD $0x4e2ccc90 // fmla v16.4s, v4.4s, v12.4s
-	WORD $0x3dc41c04 // ldr q4, [x0, #4208]
+	WORD $0x3dc46804 // ldr q4, [x0, #4512]
 	WORD $0x4e2dcca4 // fmla v4.4s, v5.4s, v13.4s
-	WORD $0x3dc41c05 // ldr q5, [x0, #4208]
+	WORD $0x3dc46805 // ldr q5, [x0, #4512]
 	WORD $0x4e2eccc5 // fmla v5.4s, v6.4s, v14.4s
-	WORD $0x3dc41c06 // ldr q6, [x0, #4208]
+	WORD $0x3dc46806 // ldr q6, [x0, #4512]
 	WORD $0x4e2fcce6 // fmla v6.4s, v7.4s, v15.4s
 	WORD $0x4e30cd00 // fmla v0.4s, v8.4s, v16.4s
 	WORD $0x4e24cd21 // fmla v1.4s, v9.4s, v4.4s
@@ -12299,7 +13453,7 @@ loop:
 	WORD $0xad41308b // ldp q11, q12, [x4, #32]
 	WORD $0x4e261d6b // and v11.16b, v11.16b, v6.16b
 	WORD $0x4e261d86 // and v6.16b, v12.16b, v6.16b
-	WORD $0x3dc3b00c // ldr q12, [x0, #3776]
+	WORD $0x3dc3fc0c // ldr q12, [x0, #4080]
 	WORD $0x4ea0d58d // fsub v13.4s, v12.4s, v0.4s
 	WORD $0x4ea1d58e // fsub v14.4s, v12.4s, v1.4s
 	WORD $0x4ea3d58f // fsub v15.4s, v12.4s, v3.4s
@@ -12312,7 +13466,7 @@ loop:
 	WORD $0x6e611dc5 // bsl v5.16b, v14.16b, v1.16b
 	WORD $0x6e631de7 // bsl v7.16b, v15.16b, v3.16b
 	WORD $0x6e621d86 // bsl v6.16b, v12.16b, v2.16b
-	WORD $0x3dc42000 // ldr q0, [x0, #4224]
+	WORD $0x3dc46c00 // ldr q0, [x0, #4528]
 	WORD $0x4ea4d401 // fsub v1.4s, v0.4s, v4.4s
 	WORD $0x4ea5d402 // fsub v2.4s, v0.4s, v5.4s
 	WORD $0x4ea7d403 // fsub v3.4s, v0.4s, v7.4s
@@ -12369,7 +13523,7 @@ loop:
 	WORD $0x6e21dc25 // fmul v5.4s, v1.4s, v1.4s
 	WORD $0x6e23dc66 // fmul v6.4s, v3.4s, v3.4s
 	WORD $0x6e22dc47 // fmul v7.4s, v2.4s, v2.4s
-	WORD $0x3dc42408 // ldr q8, [x0, #4240]
+	WORD $0x3dc47008 // ldr q8, [x0, #4544]
 	WORD $0x3dc05809 // ldr q9, [x0, #352]
 	WORD $0x4e28cc09 // fmla v9.4s, v0.4s, v8.4s
 	WORD $0x3dc0580a // ldr q10, [x0, #352]
@@ -12399,51 +13553,51 @@ loop:
 	WORD $0x6e25ddc9 // fmul v9.4s, v14.4s, v5.4s
 	WORD $0x6e26ddea // fmul v10.4s, v15.4s, v6.4s
 	WORD $0x6e27dd8b // fmul v11.4s, v12.4s, v7.4s
-	WORD $0x3dc42810 // ldr q16, [x0, #4256]
-	WORD $0x3dc42c11 // ldr q17, [x0, #4272]
+	WORD $0x3dc47410 // ldr q16, [x0, #4560]
+	WORD $0x3dc47811 // ldr q17, [x0, #4576]
 	WORD $0x4e30cc91 // fmla v17.4s, v4.4s, v16.4s
-	WORD $0x3dc42c12 // ldr q18, [x0, #4272]
+	WORD $0x3dc47812 // ldr q18, [x0, #4576]
 	WORD $0x4e30ccb2 // fmla v18.4s, v5.4s, v16.4s
-	WORD $0x3dc42c13 // ldr q19, [x0, #4272]
+	WORD $0x3dc47813 // ldr q19, [x0, #4576]
 	WORD $0x4e30ccd3 // fmla v19.4s, v6.4s, v16.4s
-	WORD $0x3dc42c14 // ldr q20, [x0, #4272]
+	WORD $0x3dc47814 // ldr q20, [x0, #4576]
 	WORD $0x4e30ccf4 // fmla v20.4s, v7.4s, v16.4s
-	WORD $0x3dc43010 // ldr q16, [x0, #4288]
+	WORD $0x3dc47c10 // ldr q16, [x0, #4592]
 	WORD $0x4e31cc90 // fmla v16.4s, v4.4s, v17.4s
-	WORD $0x3dc43011 // ldr q17, [x0, #4288]
+	WORD $0x3dc47c11 // ldr q17, [x0, #4592]
 	WORD $0x4e32ccb1 // fmla v17.4s, v5.4s, v18.4s
-	WORD $0x3dc43012 // ldr q18, [x0, #4288]
+	WORD $0x3dc47c12 // ldr q18, [x0, #4592]
 	WORD $0x4e33ccd2 // fmla v18.4s, v6.4s, v19.4s
-	WORD $0x3dc43013 // ldr q19, [x0, #4288]
+	WORD $0x3dc47c13 // ldr q19, [x0, #4592]
 	WORD $0x4e34ccf3 // fmla v19.4s, v7.4s, v20.4s
-	WORD $0x3dc43414 // ldr q20, [x0, #4304]
+	WORD $0x3dc48014 // ldr q20, [x0, #4608]
 	WORD $0x4e30cc94 // fmla v20.4s, v4.4s, v16.4s
-	WORD $0x3dc43410 // ldr q16, [x0, #4304]
+	WORD $0x3dc48010 // ldr q16, [x0, #4608]
 	WORD $0x4e31ccb0 // fmla v16.4s, v5.4s, v17.4s
-	WORD $0x3dc43411 // ldr q17, [x0, #4304]
+	WORD $0x3dc48011 // ldr q17, [x0, #4608]
 	WORD $0x4e32ccd1 // fmla v17.4s, v6.4s, v18.4s
-	WORD $0x3dc43412 // ldr q18, [x0, #4304]
+	WORD $0x3dc48012 // ldr q18, [x0, #4608]
 	WORD $0x4e33ccf2 // fmla v18.4s, v7.4s, v19.4s
-	WORD $0x3dc43813 // ldr q19, [x0, #4320]
+	WORD $0x3dc48413 // ldr q19, [x0, #4624]
 	WORD $0x4e34cc93 // fmla v19.4s, v4.4s, v20.4s
-	WORD $0x3dc43804 // ldr q4, [x0, #4320]
+	WORD $0x3dc48404 // ldr q4, [x0, #4624]
 	WORD $0x4e30cca4 // fmla v4.4s, v5.4s, v16.4s
-	WORD $0x3dc43805 // ldr q5, [x0, #4320]
+	WORD $0x3dc48405 // ldr q5, [x0, #4624]
 	WORD $0x4e31ccc5 // fmla v5.4s, v6.4s, v17.4s
-	WORD $0x3dc43806 // ldr q6, [x0, #4320]
+	WORD $0x3dc48406 // ldr q6, [x0, #4624]
 	WORD $0x4e32cce6 // fmla v6.4s, v7.4s, v18.4s
 	WORD $0x4e33cd0d // fmla v13.4s, v8.4s, v19.4s
 	WORD $0x4e24cd2e // fmla v14.4s, v9.4s, v4.4s
 	WORD $0x4e25cd4f // fmla v15.4s, v10.4s, v5.4s
 	WORD $0x4e26cd6c // fmla v12.4s, v11.4s, v6.4s
-	WORD $0x3dc43c04 // ldr q4, [x0, #4336]
-	WORD $0x3dc3b005 // ldr q5, [x0, #3776]
+	WORD $0x3dc48804 // ldr q4, [x0, #4640]
+	WORD $0x3dc3fc05 // ldr q5, [x0, #4080]
 	WORD $0x4e24cda5 // fmla v5.4s, v13.4s, v4.4s
-	WORD $0x3dc3b006 // ldr q6, [x0, #3776]
+	WORD $0x3dc3fc06 // ldr q6, [x0, #4080]
 	WORD $0x4e24cdc6 // fmla v6.4s, v14.4s, v4.4s
-	WORD $0x3dc3b007 // ldr q7, [x0, #3776]
+	WORD $0x3dc3fc07 // ldr q7, [x0, #4080]
 	WORD $0x4e24cde7 // fmla v7.4s, v15.4s, v4.4s
-	WORD $0x3dc3b008 // ldr q8, [x0, #3776]
+	WORD $0x3dc3fc08 // ldr q8, [x0, #4080]
 	WORD $0x4e24cd88 // fmla v8.4s, v12.4s, v4.4s
 	WORD $0x3dc05804 // ldr q4, [x0, #352]
 	WORD $0x6ea0e480 // fcmgt v0.4s, v4.4s, v0.4s
@@ -12495,7 +13649,7 @@ loop:
 	WORD $0x6e21dc25 // fmul v5.4s, v1.4s, v1.4s
 	WORD $0x6e23dc66 // fmul v6.4s, v3.4s, v3.4s
 	WORD $0x6e22dc47 // fmul v7.4s, v2.4s, v2.4s
-	WORD $0x3dc42408 // ldr q8, [x0, #4240]
+	WORD $0x3dc47008 // ldr q8, [x0, #4544]
 	WORD $0x3dc05809 // ldr q9, [x0, #352]
 	WORD $0x4e28cc09 // fmla v9.4s, v0.4s, v8.4s
 	WORD $0x3dc0580a // ldr q10, [x0, #352]
@@ -12525,38 +13679,38 @@ loop:
 	WORD $0x6e25ddc9 // fmul v9.4s, v14.4s, v5.4s
 	WORD $0x6e26ddea // fmul v10.4s, v15.4s, v6.4s
 	WORD $0x6e27dd8b // fmul v11.4s, v12.4s, v7.4s
-	WORD $0x3dc42810 // ldr q16, [x0, #4256]
-	WORD $0x3dc42c11 // ldr q17, [x0, #4272]
+	WORD $0x3dc47410 // ldr q16, [x0, #4560]
+	WORD $0x3dc47811 // ldr q17, [x0, #4576]
 	WORD $0x4e30cc91 // fmla v17.4s, v4.4s, v16.4s
-	WORD $0x3dc42c12 // ldr q18, [x0, #4272]
+	WORD $0x3dc47812 // ldr q18, [x0, #4576]
 	WORD $0x4e30ccb2 // fmla v18.4s, v5.4s, v16.4s
-	WORD $0x3dc42c13 // ldr q19, [x0, #4272]
+	WORD $0x3dc47813 // ldr q19, [x0, #4576]
 	WORD $0x4e30ccd3 // fmla v19.4s, v6.4s, v16.4s
-	WORD $0x3dc42c14 // ldr q20, [x0, #4272]
+	WORD $0x3dc47814 // ldr q20, [x0, #4576]
 	WORD $0x4e30ccf4 // fmla v20.4s, v7.4s, v16.4s
-	WORD $0x3dc43010 // ldr q16, [x0, #4288]
+	WORD $0x3dc47c10 // ldr q16, [x0, #4592]
 	WORD $0x4e31cc90 // fmla v16.4s, v4.4s, v17.4s
-	WORD $0x3dc43011 // ldr q17, [x0, #4288]
+	WORD $0x3dc47c11 // ldr q17, [x0, #4592]
 	WORD $0x4e32ccb1 // fmla v17.4s, v5.4s, v18.4s
-	WORD $0x3dc43012 // ldr q18, [x0, #4288]
+	WORD $0x3dc47c12 // ldr q18, [x0, #4592]
 	WORD $0x4e33ccd2 // fmla v18.4s, v6.4s, v19.4s
-	WORD $0x3dc43013 // ldr q19, [x0, #4288]
+	WORD $0x3dc47c13 // ldr q19, [x0, #4592]
 	WORD $0x4e34ccf3 // fmla v19.4s, v7.4s, v20.4s
-	WORD $0x3dc43414 // ldr q20, [x0, #4304]
+	WORD $0x3dc48014 // ldr q20, [x0, #4608]
 	WORD $0x4e30cc94 // fmla v20.4s, v4.4s, v16.4s
-	WORD $0x3dc43410 // ldr q16, [x0, #4304]
+	WORD $0x3dc48010 // ldr q16, [x0, #4608]
 	WORD $0x4e31ccb0 // fmla v16.4s, v5.4s, v17.4s
-	WORD $0x3dc43411 // ldr q17, [x0, #4304]
+	WORD $0x3dc48011 // ldr q17, [x0, #4608]
 	WORD $0x4e32ccd1 // fmla v17.4s, v6.4s, v18.4s
-	WORD $0x3dc43412 // ldr q18, [x0, #4304]
+	WORD $0x3dc48012 // ldr q18, [x0, #4608]
 	WORD $0x4e33ccf2 // fmla v18.4s, v7.4s, v19.4s
-	WORD $0x3dc43813 // ldr q19, [x0, #4320]
+	WORD $0x3dc48413 // ldr q19, [x0, #4624]
 	WORD $0x4e34cc93 // fmla v19.4s, v4.4s, v20.4s
-	WORD $0x3dc43804 // ldr q4, [x0, #4320]
+	WORD $0x3dc48404 // ldr q4, [x0, #4624]
 	WORD $0x4e30cca4 // fmla v4.4s, v5.4s, v16.4s
-	WORD $0x3dc43805 // ldr q5, [x0, #4320]
+	WORD $0x3dc48405 // ldr q5, [x0, #4624]
 	WORD $0x4e31ccc5 // fmla v5.4s, v6.4s, v17.4s
-	WORD $0x3dc43806 // ldr q6, [x0, #4320]
+	WORD $0x3dc48406 // ldr q6, [x0, #4624]
 	WORD $0x4e32cce6 // fmla v6.4s, v7.4s, v18.4s
 	WORD $0x4e33cd0d // fmla v13.4s, v8.4s, v19.4s
 	WORD $0x4e24cd2e // fmla v14.4s, v9.4s, v4.4s
@@ -12573,7 +13727,7 @@ loop:
 	WORD $0x6e251dc5 // eor v5.16b, v14.16b, v5.16b
 	WORD $0x6e271de7 // eor v7.16b, v15.16b, v7.16b
 	WORD $0x6e261d86 // eor v6.16b, v12.16b, v6.16b
-	WORD $0x3dc3b008 // ldr q8, [x0, #3776]
+	WORD $0x3dc3fc08 // ldr q8, [x0, #4080]
 	WORD $0x4ea4d509 // fsub v9.4s, v8.4s, v4.4s
 	WORD $0x4ea5d50a // fsub v10.4s, v8.4s, v5.4s
 	WORD $0x4ea7d50b // fsub v11.4s, v8.4s, v7.4s
@@ -12586,7 +13740,7 @@ loop:
 	WORD $0x6eafe5cf // fcmgt v15.4s, v14.4s, v15.4s
 	WORD $0x6eb0e5ce // fcmgt v14.4s, v14.4s, v16.4s
 	WORD $0x6f00e410 // movi v16.2d, #0
-	WORD $0x3dc42011 // ldr q17, [x0, #4224]
+	WORD $0x3dc46c11 // ldr q17, [x0, #4528]
 	WORD $0x6eac1e30 // bit v16.16b, v17.16b, v12.16b
 	WORD $0x6f00e40c // movi v12.2d, #0
 	WORD $0x6ead1e2c // bit v12.16b, v17.16b, v13.16b
@@ -12634,7 +13788,7 @@ loop:
 	WORD $0xad411083 // ldp q3, q4, [x4, #32]
 	WORD $0x4ea21c63 // orr v3.16b, v3.16b, v2.16b
 	WORD $0x4ea21c82 // orr v2.16b, v4.16b, v2.16b
-	WORD $0x3dc44004 // ldr q4, [x0, #4352]
+	WORD $0x3dc48c04 // ldr q4, [x0, #4656]
 	WORD $0x4e20f480 // fmax v0.4s, v4.4s, v0.4s
 	WORD $0x4e21f481 // fmax v1.4s, v4.4s, v1.4s
 	WORD $0x4e23f483 // fmax v3.4s, v4.4s, v3.4s
@@ -12821,7 +13975,7 @@ TEXT ·siluSlopeF32(SB), NOSPLIT, $0-8
 
 loop:
 	WORD $0xad400480 // ldp q0, q1, [x4]
-	WORD $0x3dc44402 // ldr q2, [x0, #4368]
+	WORD $0x3dc49002 // ldr q2, [x0, #4672]
 	WORD $0x4ea0f440 // fmin v0.4s, v2.4s, v0.4s
 	WORD $0x4ea1f441 // fmin v1.4s, v2.4s, v1.4s
 	WORD $0xad411083 // ldp q3, q4, [x4, #32]
@@ -12999,7 +14153,7 @@ loop:
 	WORD $0xad411083 // ldp q3, q4, [x4, #32]
 	WORD $0x4ea3f443 // fmin v3.4s, v2.4s, v3.4s
 	WORD $0x4ea4f442 // fmin v2.4s, v2.4s, v4.4s
-	WORD $0x3dc44804 // ldr q4, [x0, #4384]
+	WORD $0x3dc49404 // ldr q4, [x0, #4688]
 	WORD $0x4e20f480 // fmax v0.4s, v4.4s, v0.4s
 	WORD $0x4e21f481 // fmax v1.4s, v4.4s, v1.4s
 	WORD $0x4e23f483 // fmax v3.4s, v4.4s, v3.4s
@@ -13008,27 +14162,27 @@ loop:
 	WORD $0x6e21dc25 // fmul v5.4s, v1.4s, v1.4s
 	WORD $0x6e23dc66 // fmul v6.4s, v3.4s, v3.4s
 	WORD $0x6e22dc47 // fmul v7.4s, v2.4s, v2.4s
-	WORD $0x3dc44c08 // ldr q8, [x0, #4400]
-	WORD $0x3dc45009 // ldr q9, [x0, #4416]
+	WORD $0x3dc49808 // ldr q8, [x0, #4704]
+	WORD $0x3dc49c09 // ldr q9, [x0, #4720]
 	WORD $0x4e28cc89 // fmla v9.4s, v4.4s, v8.4s
-	WORD $0x3dc4500a // ldr q10, [x0, #4416]
+	WORD $0x3dc49c0a // ldr q10, [x0, #4720]
 	WORD $0x4e28ccaa // fmla v10.4s, v5.4s, v8.4s
-	WORD $0x3dc4500b // ldr q11, [x0, #4416]
+	WORD $0x3dc49c0b // ldr q11, [x0, #4720]
 	WORD $0x4e28cccb // fmla v11.4s, v6.4s, v8.4s
-	WORD $0x3dc4500c // ldr q12, [x0, #4416]
+	WORD $0x3dc49c0c // ldr q12, [x0, #4720]
 	WORD $0x4e28ccec // fmla v12.4s, v7.4s, v8.4s
 	WORD $0x6e29dc08 // fmul v8.4s, v0.4s, v9.4s
 	WORD $0x6e2adc29 // fmul v9.4s, v1.4s, v10.4s
 	WORD $0x6e2bdc6a // fmul v10.4s, v3.4s, v11.4s
 	WORD $0x6e2cdc4b // fmul v11.4s, v2.4s, v12.4s
-	WORD $0x3dc4540c // ldr q12, [x0, #4432]
-	WORD $0x3dc4500d // ldr q13, [x0, #4416]
+	WORD $0x3dc4a00c // ldr q12, [x0, #4736]
+	WORD $0x3dc49c0d // ldr q13, [x0, #4720]
 	WORD $0x4e2ccc8d // fmla v13.4s, v4.4s, v12.4s
-	WORD $0x3dc45004 // ldr q4, [x0, #4416]
+	WORD $0x3dc49c04 // ldr q4, [x0, #4720]
 	WORD $0x4e2ccca4 // fmla v4.4s, v5.4s, v12.4s
-	WORD $0x3dc45005 // ldr q5, [x0, #4416]
+	WORD $0x3dc49c05 // ldr q5, [x0, #4720]
 	WORD $0x4e2cccc5 // fmla v5.4s, v6.4s, v12.4s
-	WORD $0x3dc45006 // ldr q6, [x0, #4416]
+	WORD $0x3dc49c06 // ldr q6, [x0, #4720]
 	WORD $0x4e2ccce6 // fmla v6.4s, v7.4s, v12.4s
 	WORD $0x6e2ddc00 // fmul v0.4s, v0.4s, v13.4s
 	WORD $0x6e24dc21 // fmul v1.4s, v1.4s, v4.4s
@@ -13201,7 +14355,7 @@ loop:
 	WORD $0xad411083 // ldp q3, q4, [x4, #32]
 	WORD $0x4e221c63 // and v3.16b, v3.16b, v2.16b
 	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x3dc45804 // ldr q4, [x0, #4448]
+	WORD $0x3dc4a404 // ldr q4, [x0, #4752]
 	WORD $0x4ea0f480 // fmin v0.4s, v4.4s, v0.4s
 	WORD $0x4ea1f481 // fmin v1.4s, v4.4s, v1.4s
 	WORD $0x4ea3f483 // fmin v3.4s, v4.4s, v3.4s
@@ -13220,78 +14374,78 @@ loop:
 	WORD $0x4ea8d4ca // fsub v10.4s, v6.4s, v8.4s
 	WORD $0x4ea8d4eb // fsub v11.4s, v7.4s, v8.4s
 	WORD $0x4ea8d488 // fsub v8.4s, v4.4s, v8.4s
-	WORD $0x3dc45c0c // ldr q12, [x0, #4464]
-	WORD $0x3dc4600d // ldr q13, [x0, #4480]
+	WORD $0x3dc4a80c // ldr q12, [x0, #4768]
+	WORD $0x3dc4ac0d // ldr q13, [x0, #4784]
 	WORD $0x4e2ccd2d // fmla v13.4s, v9.4s, v12.4s
-	WORD $0x3dc4600e // ldr q14, [x0, #4480]
+	WORD $0x3dc4ac0e // ldr q14, [x0, #4784]
 	WORD $0x4e2ccd4e // fmla v14.4s, v10.4s, v12.4s
-	WORD $0x3dc4600f // ldr q15, [x0, #4480]
+	WORD $0x3dc4ac0f // ldr q15, [x0, #4784]
 	WORD $0x4e2ccd6f // fmla v15.4s, v11.4s, v12.4s
-	WORD $0x3dc46010 // ldr q16, [x0, #4480]
+	WORD $0x3dc4ac10 // ldr q16, [x0, #4784]
 	WORD $0x4e2ccd10 // fmla v16.4s, v8.4s, v12.4s
-	WORD $0x3dc4640c // ldr q12, [x0, #4496]
+	WORD $0x3dc4b00c // ldr q12, [x0, #4800]
 	WORD $0x4e2dcd2c // fmla v12.4s, v9.4s, v13.4s
-	WORD $0x3dc4640d // ldr q13, [x0, #4496]
+	WORD $0x3dc4b00d // ldr q13, [x0, #4800]
 	WORD $0x4e2ecd4d // fmla v13.4s, v10.4s, v14.4s
-	WORD $0x3dc4640e // ldr q14, [x0, #4496]
+	WORD $0x3dc4b00e // ldr q14, [x0, #4800]
 	WORD $0x4e2fcd6e // fmla v14.4s, v11.4s, v15.4s
-	WORD $0x3dc4640f // ldr q15, [x0, #4496]
+	WORD $0x3dc4b00f // ldr q15, [x0, #4800]
 	WORD $0x4e30cd0f // fmla v15.4s, v8.4s, v16.4s
-	WORD $0x3dc46810 // ldr q16, [x0, #4512]
+	WORD $0x3dc4b410 // ldr q16, [x0, #4816]
 	WORD $0x4e2ccd30 // fmla v16.4s, v9.4s, v12.4s
-	WORD $0x3dc4680c // ldr q12, [x0, #4512]
+	WORD $0x3dc4b40c // ldr q12, [x0, #4816]
 	WORD $0x4e2dcd4c // fmla v12.4s, v10.4s, v13.4s
-	WORD $0x3dc4680d // ldr q13, [x0, #4512]
+	WORD $0x3dc4b40d // ldr q13, [x0, #4816]
 	WORD $0x4e2ecd6d // fmla v13.4s, v11.4s, v14.4s
-	WORD $0x3dc4680e // ldr q14, [x0, #4512]
+	WORD $0x3dc4b40e // ldr q14, [x0, #4816]
 	WORD $0x4e2fcd0e // fmla v14.4s, v8.4s, v15.4s
-	WORD $0x3dc46c0f // ldr q15, [x0, #4528]
+	WORD $0x3dc4b80f // ldr q15, [x0, #4832]
 	WORD $0x4e30cd2f // fmla v15.4s, v9.4s, v16.4s
-	WORD $0x3dc46c10 // ldr q16, [x0, #4528]
+	WORD $0x3dc4b810 // ldr q16, [x0, #4832]
 	WORD $0x4e2ccd50 // fmla v16.4s, v10.4s, v12.4s
-	WORD $0x3dc46c0c // ldr q12, [x0, #4528]
+	WORD $0x3dc4b80c // ldr q12, [x0, #4832]
 	WORD $0x4e2dcd6c // fmla v12.4s, v11.4s, v13.4s
-	WORD $0x3dc46c0d // ldr q13, [x0, #4528]
+	WORD $0x3dc4b80d // ldr q13, [x0, #4832]
 	WORD $0x4e2ecd0d // fmla v13.4s, v8.4s, v14.4s
-	WORD $0x3dc4700e // ldr q14, [x0, #4544]
+	WORD $0x3dc4bc0e // ldr q14, [x0, #4848]
 	WORD $0x4e2fcd2e // fmla v14.4s, v9.4s, v15.4s
-	WORD $0x3dc4700f // ldr q15, [x0, #4544]
+	WORD $0x3dc4bc0f // ldr q15, [x0, #4848]
 	WORD $0x4e30cd4f // fmla v15.4s, v10.4s, v16.4s
-	WORD $0x3dc47010 // ldr q16, [x0, #4544]
+	WORD $0x3dc4bc10 // ldr q16, [x0, #4848]
 	WORD $0x4e2ccd70 // fmla v16.4s, v11.4s, v12.4s
-	WORD $0x3dc4700c // ldr q12, [x0, #4544]
+	WORD $0x3dc4bc0c // ldr q12, [x0, #4848]
 	WORD $0x4e2dcd0c // fmla v12.4s, v8.4s, v13.4s
-	WORD $0x3dc4740d // ldr q13, [x0, #4560]
+	WORD $0x3dc4c00d // ldr q13, [x0, #4864]
 	WORD $0x4e2ecd2d // fmla v13.4s, v9.4s, v14.4s
-	WORD $0x3dc4740e // ldr q14, [x0, #4560]
+	WORD $0x3dc4c00e // ldr q14, [x0, #4864]
 	WORD $0x4e2fcd4e // fmla v14.4s, v10.4s, v15.4s
-	WORD $0x3dc4740f // ldr q15, [x0, #4560]
+	WORD $0x3dc4c00f // ldr q15, [x0, #4864]
 	WORD $0x4e30cd6f // fmla v15.4s, v11.4s, v16.4s
-	WORD $0x3dc47410 // ldr q16, [x0, #4560]
+	WORD $0x3dc4c010 // ldr q16, [x0, #4864]
 	WORD $0x4e2ccd10 // fmla v16.4s, v8.4s, v12.4s
-	WORD $0x3dc4780c // ldr q12, [x0, #4576]
+	WORD $0x3dc4c40c // ldr q12, [x0, #4880]
 	WORD $0x4e2dcd2c // fmla v12.4s, v9.4s, v13.4s
-	WORD $0x3dc4780d // ldr q13, [x0, #4576]
+	WORD $0x3dc4c40d // ldr q13, [x0, #4880]
 	WORD $0x4e2ecd4d // fmla v13.4s, v10.4s, v14.4s
-	WORD $0x3dc4780e // ldr q14, [x0, #4576]
+	WORD $0x3dc4c40e // ldr q14, [x0, #4880]
 	WORD $0x4e2fcd6e // fmla v14.4s, v11.4s, v15.4s
-	WORD $0x3dc4780f // ldr q15, [x0, #4576]
+	WORD $0x3dc4c40f // ldr q15, [x0, #4880]
 	WORD $0x4e30cd0f // fmla v15.4s, v8.4s, v16.4s
-	WORD $0x3dc47c10 // ldr q16, [x0, #4592]
+	WORD $0x3dc4c810 // ldr q16, [x0, #4896]
 	WORD $0x4e2ccd30 // fmla v16.4s, v9.4s, v12.4s
-	WORD $0x3dc47c0c // ldr q12, [x0, #4592]
+	WORD $0x3dc4c80c // ldr q12, [x0, #4896]
 	WORD $0x4e2dcd4c // fmla v12.4s, v10.4s, v13.4s
-	WORD $0x3dc47c0d // ldr q13, [x0, #4592]
+	WORD $0x3dc4c80d // ldr q13, [x0, #4896]
 	WORD $0x4e2ecd6d // fmla v13.4s, v11.4s, v14.4s
-	WORD $0x3dc47c0e // ldr q14, [x0, #4592]
+	WORD $0x3dc4c80e // ldr q14, [x0, #4896]
 	WORD $0x4e2fcd0e // fmla v14.4s, v8.4s, v15.4s
-	WORD $0x3dc4800f // ldr q15, [x0, #4608]
+	WORD $0x3dc4cc0f // ldr q15, [x0, #4912]
 	WORD $0x4e30cd2f // fmla v15.4s, v9.4s, v16.4s
-	WORD $0x3dc48010 // ldr q16, [x0, #4608]
+	WORD $0x3dc4cc10 // ldr q16, [x0, #4912]
 	WORD $0x4e2ccd50 // fmla v16.4s, v10.4s, v12.4s
-	WORD $0x3dc4800c // ldr q12, [x0, #4608]
+	WORD $0x3dc4cc0c // ldr q12, [x0, #4912]
 	WORD $0x4e2dcd6c // fmla v12.4s, v11.4s, v13.4s
-	WORD $0x3dc4800d // ldr q13, [x0, #4608]
+	WORD $0x3dc4cc0d // ldr q13, [x0, #4912]
 	WORD $0x4e2ecd0d // fmla v13.4s, v8.4s, v14.4s
 	WORD $0x6e29dca9 // fmul v9.4s, v5.4s, v9.4s
 	WORD $0x6e2adcca // fmul v10.4s, v6.4s, v10.4s
@@ -13301,7 +14455,7 @@ loop:
 	WORD $0x6e2ade0a // fmul v10.4s, v16.4s, v10.4s
 	WORD $0x6e2bdd8b // fmul v11.4s, v12.4s, v11.4s
 	WORD $0x6e28dda8 // fmul v8.4s, v13.4s, v8.4s
-	WORD $0x3dc4840c // ldr q12, [x0, #4624]
+	WORD $0x3dc4d00c // ldr q12, [x0, #4928]
 	WORD $0x4e2ccca9 // fmla v9.4s, v5.4s, v12.4s
 	WORD $0x4e2cccca // fmla v10.4s, v6.4s, v12.4s
 	WORD $0x4e2ccceb // fmla v11.4s, v7.4s, v12.4s
@@ -13317,7 +14471,7 @@ loop:
 	WORD $0x6e21dc2d // fmul v13.4s, v1.4s, v1.4s
 	WORD $0x6e23dc6e // fmul v14.4s, v3.4s, v3.4s
 	WORD $0x6e22dc4f // fmul v15.4s, v2.4s, v2.4s
-	WORD $0x3dc48810 // ldr q16, [x0, #4640]
+	WORD $0x3dc4d410 // ldr q16, [x0, #4944]
 	WORD $0x6e30dd8c // fmul v12.4s, v12.4s, v16.4s
 	WORD $0x6e30ddad // fmul v13.4s, v13.4s, v16.4s
 	WORD $0x6e30ddce // fmul v14.4s, v14.4s, v16.4s
@@ -13326,7 +14480,7 @@ loop:
 	WORD $0x4e2189ad // frintn v13.4s, v13.4s
 	WORD $0x4e2189ce // frintn v14.4s, v14.4s
 	WORD $0x4e2189ef // frintn v15.4s, v15.4s
-	WORD $0x3dc48c10 // ldr q16, [x0, #4656]
+	WORD $0x3dc4d810 // ldr q16, [x0, #4960]
 	WORD $0x6e30dd91 // fmul v17.4s, v12.4s, v16.4s
 	WORD $0x6e30ddb2 // fmul v18.4s, v13.4s, v16.4s
 	WORD $0x6e30ddd3 // fmul v19.4s, v14.4s, v16.4s
@@ -13335,7 +14489,7 @@ loop:
 	WORD $0x4e21cc32 // fmla v18.4s, v1.4s, v1.4s
 	WORD $0x4e23cc73 // fmla v19.4s, v3.4s, v3.4s
 	WORD $0x4e22cc50 // fmla v16.4s, v2.4s, v2.4s
-	WORD $0x3dc49000 // ldr q0, [x0, #4672]
+	WORD $0x3dc4dc00 // ldr q0, [x0, #4976]
 	WORD $0x4e20cd91 // fmla v17.4s, v12.4s, v0.4s
 	WORD $0x4e20cdb2 // fmla v18.4s, v13.4s, v0.4s
 	WORD $0x4e20cdd3 // fmla v19.4s, v14.4s, v0.4s
@@ -13344,46 +14498,46 @@ loop:
 	WORD $0x6e32dd41 // fmul v1.4s, v10.4s, v18.4s
 	WORD $0x6e33dd62 // fmul v2.4s, v11.4s, v19.4s
 	WORD $0x6e30dd03 // fmul v3.4s, v8.4s, v16.4s
-	WORD $0x3dc49414 // ldr q20, [x0, #4688]
-	WORD $0x3dc49815 // ldr q21, [x0, #4704]
+	WORD $0x3dc4e014 // ldr q20, [x0, #4992]
+	WORD $0x3dc4e415 // ldr q21, [x0, #5008]
 	WORD $0x4e34ce35 // fmla v21.4s, v17.4s, v20.4s
-	WORD $0x3dc49816 // ldr q22, [x0, #4704]
+	WORD $0x3dc4e416 // ldr q22, [x0, #5008]
 	WORD $0x4e34ce56 // fmla v22.4s, v18.4s, v20.4s
-	WORD $0x3dc49817 // ldr q23, [x0, #4704]
+	WORD $0x3dc4e417 // ldr q23, [x0, #5008]
 	WORD $0x4e34ce77 // fmla v23.4s, v19.4s, v20.4s
-	WORD $0x3dc49818 // ldr q24, [x0, #4704]
+	WORD $0x3dc4e418 // ldr q24, [x0, #5008]
 	WORD $0x4e34ce18 // fmla v24.4s, v16.4s, v20.4s
-	WORD $0x3dc49c14 // ldr q20, [x0, #4720]
+	WORD $0x3dc4e814 // ldr q20, [x0, #5024]
 	WORD $0x4e35ce34 // fmla v20.4s, v17.4s, v21.4s
-	WORD $0x3dc49c15 // ldr q21, [x0, #4720]
+	WORD $0x3dc4e815 // ldr q21, [x0, #5024]
 	WORD $0x4e36ce55 // fmla v21.4s, v18.4s, v22.4s
-	WORD $0x3dc49c16 // ldr q22, [x0, #4720]
+	WORD $0x3dc4e816 // ldr q22, [x0, #5024]
 	WORD $0x4e37ce76 // fmla v22.4s, v19.4s, v23.4s
-	WORD $0x3dc49c17 // ldr q23, [x0, #4720]
+	WORD $0x3dc4e817 // ldr q23, [x0, #5024]
 	WORD $0x4e38ce17 // fmla v23.4s, v16.4s, v24.4s
-	WORD $0x3dc4a018 // ldr q24, [x0, #4736]
+	WORD $0x3dc4ec18 // ldr q24, [x0, #5040]
 	WORD $0x4e34ce38 // fmla v24.4s, v17.4s, v20.4s
-	WORD $0x3dc4a014 // ldr q20, [x0, #4736]
+	WORD $0x3dc4ec14 // ldr q20, [x0, #5040]
 	WORD $0x4e35ce54 // fmla v20.4s, v18.4s, v21.4s
-	WORD $0x3dc4a015 // ldr q21, [x0, #4736]
+	WORD $0x3dc4ec15 // ldr q21, [x0, #5040]
 	WORD $0x4e36ce75 // fmla v21.4s, v19.4s, v22.4s
-	WORD $0x3dc4a016 // ldr q22, [x0, #4736]
+	WORD $0x3dc4ec16 // ldr q22, [x0, #5040]
 	WORD $0x4e37ce16 // fmla v22.4s, v16.4s, v23.4s
-	WORD $0x3dc4a417 // ldr q23, [x0, #4752]
+	WORD $0x3dc4f017 // ldr q23, [x0, #5056]
 	WORD $0x4e38ce37 // fmla v23.4s, v17.4s, v24.4s
-	WORD $0x3dc4a418 // ldr q24, [x0, #4752]
+	WORD $0x3dc4f018 // ldr q24, [x0, #5056]
 	WORD $0x4e34ce58 // fmla v24.4s, v18.4s, v20.4s
-	WORD $0x3dc4a414 // ldr q20, [x0, #4752]
+	WORD $0x3dc4f014 // ldr q20, [x0, #5056]
 	WORD $0x4e35ce74 // fmla v20.4s, v19.4s, v21.4s
-	WORD $0x3dc4a415 // ldr q21, [x0, #4752]
+	WORD $0x3dc4f015 // ldr q21, [x0, #5056]
 	WORD $0x4e36ce15 // fmla v21.4s, v16.4s, v22.4s
-	WORD $0x3dc42416 // ldr q22, [x0, #4240]
+	WORD $0x3dc47016 // ldr q22, [x0, #4544]
 	WORD $0x4e37ce36 // fmla v22.4s, v17.4s, v23.4s
-	WORD $0x3dc42411 // ldr q17, [x0, #4240]
+	WORD $0x3dc47011 // ldr q17, [x0, #4544]
 	WORD $0x4e38ce51 // fmla v17.4s, v18.4s, v24.4s
-	WORD $0x3dc42412 // ldr q18, [x0, #4240]
+	WORD $0x3dc47012 // ldr q18, [x0, #4544]
 	WORD $0x4e34ce72 // fmla v18.4s, v19.4s, v20.4s
-	WORD $0x3dc42413 // ldr q19, [x0, #4240]
+	WORD $0x3dc47013 // ldr q19, [x0, #4544]
 	WORD $0x4e35ce13 // fmla v19.4s, v16.4s, v21.4s
 	WORD $0x4e36cc09 // fmla v9.4s, v0.4s, v22.4s
 	WORD $0x4e31cc2a // fmla v10.4s, v1.4s, v17.4s
@@ -13459,7 +14613,7 @@ loop:
 	WORD $0xad411083 // ldp q3, q4, [x4, #32]
 	WORD $0x4e221c63 // and v3.16b, v3.16b, v2.16b
 	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x3dc45804 // ldr q4, [x0, #4448]
+	WORD $0x3dc4a404 // ldr q4, [x0, #4752]
 	WORD $0x4ea0f480 // fmin v0.4s, v4.4s, v0.4s
 	WORD $0x4ea1f481 // fmin v1.4s, v4.4s, v1.4s
 	WORD $0x4ea3f483 // fmin v3.4s, v4.4s, v3.4s
@@ -13483,88 +14637,88 @@ loop:
 	WORD $0x4eacd529 // fsub v9.4s, v9.4s, v12.4s
 	WORD $0x4eacd54a // fsub v10.4s, v10.4s, v12.4s
 	WORD $0x4eacd56b // fsub v11.4s, v11.4s, v12.4s
-	WORD $0x3dc45c0c // ldr q12, [x0, #4464]
-	WORD $0x3dc4600d // ldr q13, [x0, #4480]
+	WORD $0x3dc4a80c // ldr q12, [x0, #4768]
+	WORD $0x3dc4ac0d // ldr q13, [x0, #4784]
 	WORD $0x4e2ccd0d // fmla v13.4s, v8.4s, v12.4s
-	WORD $0x3dc4600e // ldr q14, [x0, #4480]
+	WORD $0x3dc4ac0e // ldr q14, [x0, #4784]
 	WORD $0x4e2ccd2e // fmla v14.4s, v9.4s, v12.4s
-	WORD $0x3dc4600f // ldr q15, [x0, #4480]
+	WORD $0x3dc4ac0f // ldr q15, [x0, #4784]
 	WORD $0x4e2ccd4f // fmla v15.4s, v10.4s, v12.4s
-	WORD $0x3dc46010 // ldr q16, [x0, #4480]
+	WORD $0x3dc4ac10 // ldr q16, [x0, #4784]
 	WORD $0x4e2ccd70 // fmla v16.4s, v11.4s, v12.4s
-	WORD $0x3dc4640c // ldr q12, [x0, #4496]
+	WORD $0x3dc4b00c // ldr q12, [x0, #4800]
 	WORD $0x4e2dcd0c // fmla v12.4s, v8.4s, v13.4s
-	WORD $0x3dc4640d // ldr q13, [x0, #4496]
+	WORD $0x3dc4b00d // ldr q13, [x0, #4800]
 	WORD $0x4e2ecd2d // fmla v13.4s, v9.4s, v14.4s
-	WORD $0x3dc4640e // ldr q14, [x0, #4496]
+	WORD $0x3dc4b00e // ldr q14, [x0, #4800]
 	WORD $0x4e2fcd4e // fmla v14.4s, v10.4s, v15.4s
-	WORD $0x3dc4640f // ldr q15, [x0, #4496]
+	WORD $0x3dc4b00f // ldr q15, [x0, #4800]
 	WORD $0x4e30cd6f // fmla v15.4s, v11.4s, v16.4s
-	WORD $0x3dc46810 // ldr q16, [x0, #4512]
+	WORD $0x3dc4b410 // ldr q16, [x0, #4816]
 	WORD $0x4e2ccd10 // fmla v16.4s, v8.4s, v12.4s
-	WORD $0x3dc4680c // ldr q12, [x0, #4512]
+	WORD $0x3dc4b40c // ldr q12, [x0, #4816]
 	WORD $0x4e2dcd2c // fmla v12.4s, v9.4s, v13.4s
-	WORD $0x3dc4680d // ldr q13, [x0, #4512]
+	WORD $0x3dc4b40d // ldr q13, [x0, #4816]
 	WORD $0x4e2ecd4d // fmla v13.4s, v10.4s, v14.4s
-	WORD $0x3dc4680e // ldr q14, [x0, #4512]
+	WORD $0x3dc4b40e // ldr q14, [x0, #4816]
 	WORD $0x4e2fcd6e // fmla v14.4s, v11.4s, v15.4s
-	WORD $0x3dc46c0f // ldr q15, [x0, #4528]
+	WORD $0x3dc4b80f // ldr q15, [x0, #4832]
 	WORD $0x4e30cd0f // fmla v15.4s, v8.4s, v16.4s
-	WORD $0x3dc46c10 // ldr q16, [x0, #4528]
+	WORD $0x3dc4b810 // ldr q16, [x0, #4832]
 	WORD $0x4e2ccd30 // fmla v16.4s, v9.4s, v12.4s
-	WORD $0x3dc46c0c // ldr q12, [x0, #4528]
+	WORD $0x3dc4b80c // ldr q12, [x0, #4832]
 	WORD $0x4e2dcd4c // fmla v12.4s, v10.4s, v13.4s
-	WORD $0x3dc46c0d // ldr q13, [x0, #4528]
+	WORD $0x3dc4b80d // ldr q13, [x0, #4832]
 	WORD $0x4e2ecd6d // fmla v13.4s, v11.4s, v14.4s
-	WORD $0x3dc4700e // ldr q14, [x0, #4544]
+	WORD $0x3dc4bc0e // ldr q14, [x0, #4848]
 	WORD $0x4e2fcd0e // fmla v14.4s, v8.4s, v15.4s
-	WORD $0x3dc4700f // ldr q15, [x0, #4544]
+	WORD $0x3dc4bc0f // ldr q15, [x0, #4848]
 	WORD $0x4e30cd2f // fmla v15.4s, v9.4s, v16.4s
-	WORD $0x3dc47010 // ldr q16, [x0, #4544]
+	WORD $0x3dc4bc10 // ldr q16, [x0, #4848]
 	WORD $0x4e2ccd50 // fmla v16.4s, v10.4s, v12.4s
-	WORD $0x3dc4700c // ldr q12, [x0, #4544]
+	WORD $0x3dc4bc0c // ldr q12, [x0, #4848]
 	WORD $0x4e2dcd6c // fmla v12.4s, v11.4s, v13.4s
-	WORD $0x3dc4740d // ldr q13, [x0, #4560]
+	WORD $0x3dc4c00d // ldr q13, [x0, #4864]
 	WORD $0x4e2ecd0d // fmla v13.4s, v8.4s, v14.4s
-	WORD $0x3dc4740e // ldr q14, [x0, #4560]
+	WORD $0x3dc4c00e // ldr q14, [x0, #4864]
 	WORD $0x4e2fcd2e // fmla v14.4s, v9.4s, v15.4s
-	WORD $0x3dc4740f // ldr q15, [x0, #4560]
+	WORD $0x3dc4c00f // ldr q15, [x0, #4864]
 	WORD $0x4e30cd4f // fmla v15.4s, v10.4s, v16.4s
-	WORD $0x3dc47410 // ldr q16, [x0, #4560]
+	WORD $0x3dc4c010 // ldr q16, [x0, #4864]
 	WORD $0x4e2ccd70 // fmla v16.4s, v11.4s, v12.4s
-	WORD $0x3dc4780c // ldr q12, [x0, #4576]
+	WORD $0x3dc4c40c // ldr q12, [x0, #4880]
 	WORD $0x4e2dcd0c // fmla v12.4s, v8.4s, v13.4s
-	WORD $0x3dc4780d // ldr q13, [x0, #4576]
+	WORD $0x3dc4c40d // ldr q13, [x0, #4880]
 	WORD $0x4e2ecd2d // fmla v13.4s, v9.4s, v14.4s
-	WORD $0x3dc4780e // ldr q14, [x0, #4576]
+	WORD $0x3dc4c40e // ldr q14, [x0, #4880]
 	WORD $0x4e2fcd4e // fmla v14.4s, v10.4s, v15.4s
-	WORD $0x3dc4780f // ldr q15, [x0, #4576]
+	WORD $0x3dc4c40f // ldr q15, [x0, #4880]
 	WORD $0x4e30cd6f // fmla v15.4s, v11.4s, v16.4s
-	WORD $0x3dc47c10 // ldr q16, [x0, #4592]
+	WORD $0x3dc4c810 // ldr q16, [x0, #4896]
 	WORD $0x4e2ccd10 // fmla v16.4s, v8.4s, v12.4s
-	WORD $0x3dc47c0c // ldr q12, [x0, #4592]
+	WORD $0x3dc4c80c // ldr q12, [x0, #4896]
 	WORD $0x4e2dcd2c // fmla v12.4s, v9.4s, v13.4s
-	WORD $0x3dc47c0d // ldr q13, [x0, #4592]
+	WORD $0x3dc4c80d // ldr q13, [x0, #4896]
 	WORD $0x4e2ecd4d // fmla v13.4s, v10.4s, v14.4s
-	WORD $0x3dc47c0e // ldr q14, [x0, #4592]
+	WORD $0x3dc4c80e // ldr q14, [x0, #4896]
 	WORD $0x4e2fcd6e // fmla v14.4s, v11.4s, v15.4s
-	WORD $0x3dc4800f // ldr q15, [x0, #4608]
+	WORD $0x3dc4cc0f // ldr q15, [x0, #4912]
 	WORD $0x4e30cd0f // fmla v15.4s, v8.4s, v16.4s
-	WORD $0x3dc48010 // ldr q16, [x0, #4608]
+	WORD $0x3dc4cc10 // ldr q16, [x0, #4912]
 	WORD $0x4e2ccd30 // fmla v16.4s, v9.4s, v12.4s
-	WORD $0x3dc4800c // ldr q12, [x0, #4608]
+	WORD $0x3dc4cc0c // ldr q12, [x0, #4912]
 	WORD $0x4e2dcd4c // fmla v12.4s, v10.4s, v13.4s
-	WORD $0x3dc4800d // ldr q13, [x0, #4608]
+	WORD $0x3dc4cc0d // ldr q13, [x0, #4912]
 	WORD $0x4e2ecd6d // fmla v13.4s, v11.4s, v14.4s
-	WORD $0x3dc4840e // ldr q14, [x0, #4624]
+	WORD $0x3dc4d00e // ldr q14, [x0, #4928]
 	WORD $0x4e2fcd0e // fmla v14.4s, v8.4s, v15.4s
-	WORD $0x3dc48408 // ldr q8, [x0, #4624]
+	WORD $0x3dc4d008 // ldr q8, [x0, #4928]
 	WORD $0x4e30cd28 // fmla v8.4s, v9.4s, v16.4s
-	WORD $0x3dc48409 // ldr q9, [x0, #4624]
+	WORD $0x3dc4d009 // ldr q9, [x0, #4928]
 	WORD $0x4e2ccd49 // fmla v9.4s, v10.4s, v12.4s
-	WORD $0x3dc4840a // ldr q10, [x0, #4624]
+	WORD $0x3dc4d00a // ldr q10, [x0, #4928]
 	WORD $0x4e2dcd6a // fmla v10.4s, v11.4s, v13.4s
-	WORD $0x3dc4a80b // ldr q11, [x0, #4768]
+	WORD $0x3dc4f40b // ldr q11, [x0, #5072]
 	WORD $0x6e2bdc0c // fmul v12.4s, v0.4s, v11.4s
 	WORD $0x6e2bdc2d // fmul v13.4s, v1.4s, v11.4s
 	WORD $0x6e2bdc6f // fmul v15.4s, v3.4s, v11.4s
@@ -13577,7 +14731,7 @@ loop:
 	WORD $0x6e21dc25 // fmul v5.4s, v1.4s, v1.4s
 	WORD $0x6e23dc66 // fmul v6.4s, v3.4s, v3.4s
 	WORD $0x6e22dc47 // fmul v7.4s, v2.4s, v2.4s
-	WORD $0x3dc48808 // ldr q8, [x0, #4640]
+	WORD $0x3dc4d408 // ldr q8, [x0, #4944]
 	WORD $0x6e28dc84 // fmul v4.4s, v4.4s, v8.4s
 	WORD $0x6e28dca5 // fmul v5.4s, v5.4s, v8.4s
 	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
@@ -13586,7 +14740,7 @@ loop:
 	WORD $0x4e2188a5 // frintn v5.4s, v5.4s
 	WORD $0x4e2188c6 // frintn v6.4s, v6.4s
 	WORD $0x4e2188e7 // frintn v7.4s, v7.4s
-	WORD $0x3dc48c08 // ldr q8, [x0, #4656]
+	WORD $0x3dc4d808 // ldr q8, [x0, #4960]
 	WORD $0x6e28dc89 // fmul v9.4s, v4.4s, v8.4s
 	WORD $0x6e28dcaa // fmul v10.4s, v5.4s, v8.4s
 	WORD $0x6e28dcce // fmul v14.4s, v6.4s, v8.4s
@@ -13595,7 +14749,7 @@ loop:
 	WORD $0x4e21cc2a // fmla v10.4s, v1.4s, v1.4s
 	WORD $0x4e23cc6e // fmla v14.4s, v3.4s, v3.4s
 	WORD $0x4e22cc48 // fmla v8.4s, v2.4s, v2.4s
-	WORD $0x3dc49000 // ldr q0, [x0, #4672]
+	WORD $0x3dc4dc00 // ldr q0, [x0, #4976]
 	WORD $0x4e20cc89 // fmla v9.4s, v4.4s, v0.4s
 	WORD $0x4e20ccaa // fmla v10.4s, v5.4s, v0.4s
 	WORD $0x4e20ccce // fmla v14.4s, v6.4s, v0.4s
@@ -13604,46 +14758,46 @@ loop:
 	WORD $0x6e2adda1 // fmul v1.4s, v13.4s, v10.4s
 	WORD $0x6e2edde2 // fmul v2.4s, v15.4s, v14.4s
 	WORD $0x6e28dd63 // fmul v3.4s, v11.4s, v8.4s
-	WORD $0x3dc49410 // ldr q16, [x0, #4688]
-	WORD $0x3dc49811 // ldr q17, [x0, #4704]
+	WORD $0x3dc4e010 // ldr q16, [x0, #4992]
+	WORD $0x3dc4e411 // ldr q17, [x0, #5008]
 	WORD $0x4e30cd31 // fmla v17.4s, v9.4s, v16.4s
-	WORD $0x3dc49812 // ldr q18, [x0, #4704]
+	WORD $0x3dc4e412 // ldr q18, [x0, #5008]
 	WORD $0x4e30cd52 // fmla v18.4s, v10.4s, v16.4s
-	WORD $0x3dc49813 // ldr q19, [x0, #4704]
+	WORD $0x3dc4e413 // ldr q19, [x0, #5008]
 	WORD $0x4e30cdd3 // fmla v19.4s, v14.4s, v16.4s
-	WORD $0x3dc49814 // ldr q20, [x0, #4704]
+	WORD $0x3dc4e414 // ldr q20, [x0, #5008]
 	WORD $0x4e30cd14 // fmla v20.4s, v8.4s, v16.4s
-	WORD $0x3dc49c10 // ldr q16, [x0, #4720]
+	WORD $0x3dc4e810 // ldr q16, [x0, #5024]
 	WORD $0x4e31cd30 // fmla v16.4s, v9.4s, v17.4s
-	WORD $0x3dc49c11 // ldr q17, [x0, #4720]
+	WORD $0x3dc4e811 // ldr q17, [x0, #5024]
 	WORD $0x4e32cd51 // fmla v17.4s, v10.4s, v18.4s
-	WORD $0x3dc49c12 // ldr q18, [x0, #4720]
+	WORD $0x3dc4e812 // ldr q18, [x0, #5024]
 	WORD $0x4e33cdd2 // fmla v18.4s, v14.4s, v19.4s
-	WORD $0x3dc49c13 // ldr q19, [x0, #4720]
+	WORD $0x3dc4e813 // ldr q19, [x0, #5024]
 	WORD $0x4e34cd13 // fmla v19.4s, v8.4s, v20.4s
-	WORD $0x3dc4a014 // ldr q20, [x0, #4736]
+	WORD $0x3dc4ec14 // ldr q20, [x0, #5040]
 	WORD $0x4e30cd34 // fmla v20.4s, v9.4s, v16.4s
-	WORD $0x3dc4a010 // ldr q16, [x0, #4736]
+	WORD $0x3dc4ec10 // ldr q16, [x0, #5040]
 	WORD $0x4e31cd50 // fmla v16.4s, v10.4s, v17.4s
-	WORD $0x3dc4a011 // ldr q17, [x0, #4736]
+	WORD $0x3dc4ec11 // ldr q17, [x0, #5040]
 	WORD $0x4e32cdd1 // fmla v17.4s, v14.4s, v18.4s
-	WORD $0x3dc4a012 // ldr q18, [x0, #4736]
+	WORD $0x3dc4ec12 // ldr q18, [x0, #5040]
 	WORD $0x4e33cd12 // fmla v18.4s, v8.4s, v19.4s
-	WORD $0x3dc4a413 // ldr q19, [x0, #4752]
+	WORD $0x3dc4f013 // ldr q19, [x0, #5056]
 	WORD $0x4e34cd33 // fmla v19.4s, v9.4s, v20.4s
-	WORD $0x3dc4a414 // ldr q20, [x0, #4752]
+	WORD $0x3dc4f014 // ldr q20, [x0, #5056]
 	WORD $0x4e30cd54 // fmla v20.4s, v10.4s, v16.4s
-	WORD $0x3dc4a410 // ldr q16, [x0, #4752]
+	WORD $0x3dc4f010 // ldr q16, [x0, #5056]
 	WORD $0x4e31cdd0 // fmla v16.4s, v14.4s, v17.4s
-	WORD $0x3dc4a411 // ldr q17, [x0, #4752]
+	WORD $0x3dc4f011 // ldr q17, [x0, #5056]
 	WORD $0x4e32cd11 // fmla v17.4s, v8.4s, v18.4s
-	WORD $0x3dc42412 // ldr q18, [x0, #4240]
+	WORD $0x3dc47012 // ldr q18, [x0, #4544]
 	WORD $0x4e33cd32 // fmla v18.4s, v9.4s, v19.4s
-	WORD $0x3dc42409 // ldr q9, [x0, #4240]
+	WORD $0x3dc47009 // ldr q9, [x0, #4544]
 	WORD $0x4e34cd49 // fmla v9.4s, v10.4s, v20.4s
-	WORD $0x3dc4240a // ldr q10, [x0, #4240]
+	WORD $0x3dc4700a // ldr q10, [x0, #4544]
 	WORD $0x4e30cdca // fmla v10.4s, v14.4s, v16.4s
-	WORD $0x3dc4240e // ldr q14, [x0, #4240]
+	WORD $0x3dc4700e // ldr q14, [x0, #4544]
 	WORD $0x4e31cd0e // fmla v14.4s, v8.4s, v17.4s
 	WORD $0x4e32cc0c // fmla v12.4s, v0.4s, v18.4s
 	WORD $0x4e29cc2d // fmla v13.4s, v1.4s, v9.4s
@@ -13720,7 +14874,7 @@ loop:
 	WORD $0xad411083 // ldp q3, q4, [x4, #32]
 	WORD $0x4e221c63 // and v3.16b, v3.16b, v2.16b
 	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x3dc4ac04 // ldr q4, [x0, #4784]
+	WORD $0x3dc4f804 // ldr q4, [x0, #5088]
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x4e64cc05 // fmla v5.2d, v0.2d, v4.2d
 	WORD $0x6f00e406 // movi v6.2d, #0
@@ -13733,17 +14887,17 @@ loop:
 	WORD $0x4e6188c5 // frintn v5.2d, v6.2d
 	WORD $0x4e6188e6 // frintn v6.2d, v7.2d
 	WORD $0x4e618907 // frintn v7.2d, v8.2d
-	WORD $0x3dc4b008 // ldr q8, [x0, #4800]
+	WORD $0x3dc4fc08 // ldr q8, [x0, #5104]
 	WORD $0x4e68cc80 // fmla v0.2d, v4.2d, v8.2d
 	WORD $0x4e68cca1 // fmla v1.2d, v5.2d, v8.2d
 	WORD $0x4e68ccc3 // fmla v3.2d, v6.2d, v8.2d
 	WORD $0x4e68cce2 // fmla v2.2d, v7.2d, v8.2d
-	WORD $0x3dc4b408 // ldr q8, [x0, #4816]
+	WORD $0x3dc50008 // ldr q8, [x0, #5120]
 	WORD $0x4e68cc80 // fmla v0.2d, v4.2d, v8.2d
 	WORD $0x4e68cca1 // fmla v1.2d, v5.2d, v8.2d
 	WORD $0x4e68ccc3 // fmla v3.2d, v6.2d, v8.2d
 	WORD $0x4e68cce2 // fmla v2.2d, v7.2d, v8.2d
-	WORD $0x3dc4b808 // ldr q8, [x0, #4832]
+	WORD $0x3dc50408 // ldr q8, [x0, #5136]
 	WORD $0x4e68cc80 // fmla v0.2d, v4.2d, v8.2d
 	WORD $0x4e68cca1 // fmla v1.2d, v5.2d, v8.2d
 	WORD $0x4e68ccc3 // fmla v3.2d, v6.2d, v8.2d
@@ -13771,7 +14925,7 @@ loop:
 	WORD $0x6e251c21 // eor v1.16b, v1.16b, v5.16b
 	WORD $0x6e261c63 // eor v3.16b, v3.16b, v6.16b
 	WORD $0x6e271c42 // eor v2.16b, v2.16b, v7.16b
-	WORD $0x3dc4bc04 // ldr q4, [x0, #4848]
+	WORD $0x3dc50804 // ldr q4, [x0, #5152]
 	WORD $0x4ee4d525 // fsub v5.2d, v9.2d, v4.2d
 	WORD $0x4ee4d546 // fsub v6.2d, v10.2d, v4.2d
 	WORD $0x4ee4d567 // fsub v7.2d, v11.2d, v4.2d
@@ -13789,70 +14943,70 @@ loop:
 	WORD $0x6e6ddd51 // fmul v17.2d, v10.2d, v13.2d
 	WORD $0x6e6edd72 // fmul v18.2d, v11.2d, v14.2d
 	WORD $0x6e6fdd13 // fmul v19.2d, v8.2d, v15.2d
-	WORD $0x3dc4c014 // ldr q20, [x0, #4864]
-	WORD $0x3dc4c415 // ldr q21, [x0, #4880]
+	WORD $0x3dc50c14 // ldr q20, [x0, #5168]
+	WORD $0x3dc51015 // ldr q21, [x0, #5184]
 	WORD $0x4e74cd95 // fmla v21.2d, v12.2d, v20.2d
-	WORD $0x3dc4c416 // ldr q22, [x0, #4880]
+	WORD $0x3dc51016 // ldr q22, [x0, #5184]
 	WORD $0x4e74cdb6 // fmla v22.2d, v13.2d, v20.2d
-	WORD $0x3dc4c417 // ldr q23, [x0, #4880]
+	WORD $0x3dc51017 // ldr q23, [x0, #5184]
 	WORD $0x4e74cdd7 // fmla v23.2d, v14.2d, v20.2d
-	WORD $0x3dc4c418 // ldr q24, [x0, #4880]
+	WORD $0x3dc51018 // ldr q24, [x0, #5184]
 	WORD $0x4e74cdf8 // fmla v24.2d, v15.2d, v20.2d
-	WORD $0x3dc4c814 // ldr q20, [x0, #4896]
+	WORD $0x3dc51414 // ldr q20, [x0, #5200]
 	WORD $0x4e75cd94 // fmla v20.2d, v12.2d, v21.2d
-	WORD $0x3dc4c815 // ldr q21, [x0, #4896]
+	WORD $0x3dc51415 // ldr q21, [x0, #5200]
 	WORD $0x4e76cdb5 // fmla v21.2d, v13.2d, v22.2d
-	WORD $0x3dc4c816 // ldr q22, [x0, #4896]
+	WORD $0x3dc51416 // ldr q22, [x0, #5200]
 	WORD $0x4e77cdd6 // fmla v22.2d, v14.2d, v23.2d
-	WORD $0x3dc4c817 // ldr q23, [x0, #4896]
+	WORD $0x3dc51417 // ldr q23, [x0, #5200]
 	WORD $0x4e78cdf7 // fmla v23.2d, v15.2d, v24.2d
-	WORD $0x3dc4cc18 // ldr q24, [x0, #4912]
+	WORD $0x3dc51818 // ldr q24, [x0, #5216]
 	WORD $0x4e74cd98 // fmla v24.2d, v12.2d, v20.2d
-	WORD $0x3dc4cc14 // ldr q20, [x0, #4912]
+	WORD $0x3dc51814 // ldr q20, [x0, #5216]
 	WORD $0x4e75cdb4 // fmla v20.2d, v13.2d, v21.2d
-	WORD $0x3dc4cc15 // ldr q21, [x0, #4912]
+	WORD $0x3dc51815 // ldr q21, [x0, #5216]
 	WORD $0x4e76cdd5 // fmla v21.2d, v14.2d, v22.2d
-	WORD $0x3dc4cc16 // ldr q22, [x0, #4912]
+	WORD $0x3dc51816 // ldr q22, [x0, #5216]
 	WORD $0x4e77cdf6 // fmla v22.2d, v15.2d, v23.2d
-	WORD $0x3dc4d017 // ldr q23, [x0, #4928]
+	WORD $0x3dc51c17 // ldr q23, [x0, #5232]
 	WORD $0x4e78cd97 // fmla v23.2d, v12.2d, v24.2d
-	WORD $0x3dc4d018 // ldr q24, [x0, #4928]
+	WORD $0x3dc51c18 // ldr q24, [x0, #5232]
 	WORD $0x4e74cdb8 // fmla v24.2d, v13.2d, v20.2d
-	WORD $0x3dc4d014 // ldr q20, [x0, #4928]
+	WORD $0x3dc51c14 // ldr q20, [x0, #5232]
 	WORD $0x4e75cdd4 // fmla v20.2d, v14.2d, v21.2d
-	WORD $0x3dc4d015 // ldr q21, [x0, #4928]
+	WORD $0x3dc51c15 // ldr q21, [x0, #5232]
 	WORD $0x4e76cdf5 // fmla v21.2d, v15.2d, v22.2d
-	WORD $0x3dc4d416 // ldr q22, [x0, #4944]
+	WORD $0x3dc52016 // ldr q22, [x0, #5248]
 	WORD $0x4e77cd96 // fmla v22.2d, v12.2d, v23.2d
-	WORD $0x3dc4d417 // ldr q23, [x0, #4944]
+	WORD $0x3dc52017 // ldr q23, [x0, #5248]
 	WORD $0x4e78cdb7 // fmla v23.2d, v13.2d, v24.2d
-	WORD $0x3dc4d418 // ldr q24, [x0, #4944]
+	WORD $0x3dc52018 // ldr q24, [x0, #5248]
 	WORD $0x4e74cdd8 // fmla v24.2d, v14.2d, v20.2d
-	WORD $0x3dc4d414 // ldr q20, [x0, #4944]
+	WORD $0x3dc52014 // ldr q20, [x0, #5248]
 	WORD $0x4e75cdf4 // fmla v20.2d, v15.2d, v21.2d
-	WORD $0x3dc4d815 // ldr q21, [x0, #4960]
+	WORD $0x3dc52415 // ldr q21, [x0, #5264]
 	WORD $0x4e76cd95 // fmla v21.2d, v12.2d, v22.2d
-	WORD $0x3dc4d816 // ldr q22, [x0, #4960]
+	WORD $0x3dc52416 // ldr q22, [x0, #5264]
 	WORD $0x4e77cdb6 // fmla v22.2d, v13.2d, v23.2d
-	WORD $0x3dc4d817 // ldr q23, [x0, #4960]
+	WORD $0x3dc52417 // ldr q23, [x0, #5264]
 	WORD $0x4e78cdd7 // fmla v23.2d, v14.2d, v24.2d
-	WORD $0x3dc4d818 // ldr q24, [x0, #4960]
+	WORD $0x3dc52418 // ldr q24, [x0, #5264]
 	WORD $0x4e74cdf8 // fmla v24.2d, v15.2d, v20.2d
-	WORD $0x3dc4dc14 // ldr q20, [x0, #4976]
+	WORD $0x3dc52814 // ldr q20, [x0, #5280]
 	WORD $0x4e75cd94 // fmla v20.2d, v12.2d, v21.2d
-	WORD $0x3dc4dc15 // ldr q21, [x0, #4976]
+	WORD $0x3dc52815 // ldr q21, [x0, #5280]
 	WORD $0x4e76cdb5 // fmla v21.2d, v13.2d, v22.2d
-	WORD $0x3dc4dc16 // ldr q22, [x0, #4976]
+	WORD $0x3dc52816 // ldr q22, [x0, #5280]
 	WORD $0x4e77cdd6 // fmla v22.2d, v14.2d, v23.2d
-	WORD $0x3dc4dc17 // ldr q23, [x0, #4976]
+	WORD $0x3dc52817 // ldr q23, [x0, #5280]
 	WORD $0x4e78cdf7 // fmla v23.2d, v15.2d, v24.2d
-	WORD $0x3dc4e018 // ldr q24, [x0, #4992]
+	WORD $0x3dc52c18 // ldr q24, [x0, #5296]
 	WORD $0x4e74cd98 // fmla v24.2d, v12.2d, v20.2d
-	WORD $0x3dc4e00c // ldr q12, [x0, #4992]
+	WORD $0x3dc52c0c // ldr q12, [x0, #5296]
 	WORD $0x4e75cdac // fmla v12.2d, v13.2d, v21.2d
-	WORD $0x3dc4e00d // ldr q13, [x0, #4992]
+	WORD $0x3dc52c0d // ldr q13, [x0, #5296]
 	WORD $0x4e76cdcd // fmla v13.2d, v14.2d, v22.2d
-	WORD $0x3dc4e00e // ldr q14, [x0, #4992]
+	WORD $0x3dc52c0e // ldr q14, [x0, #5296]
 	WORD $0x4e77cdee // fmla v14.2d, v15.2d, v23.2d
 	WORD $0x4e78ce09 // fmla v9.2d, v16.2d, v24.2d
 	WORD $0x4e6cce2a // fmla v10.2d, v17.2d, v12.2d
@@ -13863,7 +15017,7 @@ loop:
 	WORD $0x4eeaf58a // fmin v10.2d, v12.2d, v10.2d
 	WORD $0x4eebf58b // fmin v11.2d, v12.2d, v11.2d
 	WORD $0x4ee8f588 // fmin v8.2d, v12.2d, v8.2d
-	WORD $0x3dc4e40c // ldr q12, [x0, #5008]
+	WORD $0x3dc5300c // ldr q12, [x0, #5312]
 	WORD $0x6ee5e585 // fcmgt v5.2d, v12.2d, v5.2d
 	WORD $0x6ee6e586 // fcmgt v6.2d, v12.2d, v6.2d
 	WORD $0x6ee7e587 // fcmgt v7.2d, v12.2d, v7.2d
@@ -13900,7 +15054,7 @@ loop:
 	WORD $0xad431083 // ldp q3, q4, [x4, #96]
 	WORD $0x4e221c63 // and v3.16b, v3.16b, v2.16b
 	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x3dc4ac04 // ldr q4, [x0, #4784]
+	WORD $0x3dc4f804 // ldr q4, [x0, #5088]
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x4e64cc05 // fmla v5.2d, v0.2d, v4.2d
 	WORD $0x6f00e406 // movi v6.2d, #0
@@ -13913,17 +15067,17 @@ loop:
 	WORD $0x4e6188c5 // frintn v5.2d, v6.2d
 	WORD $0x4e6188e6 // frintn v6.2d, v7.2d
 	WORD $0x4e618907 // frintn v7.2d, v8.2d
-	WORD $0x3dc4b008 // ldr q8, [x0, #4800]
+	WORD $0x3dc4fc08 // ldr q8, [x0, #5104]
 	WORD $0x4e68cc80 // fmla v0.2d, v4.2d, v8.2d
 	WORD $0x4e68cca1 // fmla v1.2d, v5.2d, v8.2d
 	WORD $0x4e68ccc3 // fmla v3.2d, v6.2d, v8.2d
 	WORD $0x4e68cce2 // fmla v2.2d, v7.2d, v8.2d
-	WORD $0x3dc4b408 // ldr q8, [x0, #4816]
+	WORD $0x3dc50008 // ldr q8, [x0, #5120]
 	WORD $0x4e68cc80 // fmla v0.2d, v4.2d, v8.2d
 	WORD $0x4e68cca1 // fmla v1.2d, v5.2d, v8.2d
 	WORD $0x4e68ccc3 // fmla v3.2d, v6.2d, v8.2d
 	WORD $0x4e68cce2 // fmla v2.2d, v7.2d, v8.2d
-	WORD $0x3dc4b808 // ldr q8, [x0, #4832]
+	WORD $0x3dc50408 // ldr q8, [x0, #5136]
 	WORD $0x4e68cc80 // fmla v0.2d, v4.2d, v8.2d
 	WORD $0x4e68cca1 // fmla v1.2d, v5.2d, v8.2d
 	WORD $0x4e68ccc3 // fmla v3.2d, v6.2d, v8.2d
@@ -13951,7 +15105,7 @@ loop:
 	WORD $0x6e251c21 // eor v1.16b, v1.16b, v5.16b
 	WORD $0x6e261c63 // eor v3.16b, v3.16b, v6.16b
 	WORD $0x6e271c42 // eor v2.16b, v2.16b, v7.16b
-	WORD $0x3dc4bc04 // ldr q4, [x0, #4848]
+	WORD $0x3dc50804 // ldr q4, [x0, #5152]
 	WORD $0x4ee4d525 // fsub v5.2d, v9.2d, v4.2d
 	WORD $0x4ee4d546 // fsub v6.2d, v10.2d, v4.2d
 	WORD $0x4ee4d567 // fsub v7.2d, v11.2d, v4.2d
@@ -13969,70 +15123,70 @@ loop:
 	WORD $0x6e6ddd51 // fmul v17.2d, v10.2d, v13.2d
 	WORD $0x6e6edd72 // fmul v18.2d, v11.2d, v14.2d
 	WORD $0x6e6fdd13 // fmul v19.2d, v8.2d, v15.2d
-	WORD $0x3dc4c014 // ldr q20, [x0, #4864]
-	WORD $0x3dc4c415 // ldr q21, [x0, #4880]
+	WORD $0x3dc50c14 // ldr q20, [x0, #5168]
+	WORD $0x3dc51015 // ldr q21, [x0, #5184]
 	WORD $0x4e74cd95 // fmla v21.2d, v12.2d, v20.2d
-	WORD $0x3dc4c416 // ldr q22, [x0, #4880]
+	WORD $0x3dc51016 // ldr q22, [x0, #5184]
 	WORD $0x4e74cdb6 // fmla v22.2d, v13.2d, v20.2d
-	WORD $0x3dc4c417 // ldr q23, [x0, #4880]
+	WORD $0x3dc51017 // ldr q23, [x0, #5184]
 	WORD $0x4e74cdd7 // fmla v23.2d, v14.2d, v20.2d
-	WORD $0x3dc4c418 // ldr q24, [x0, #4880]
+	WORD $0x3dc51018 // ldr q24, [x0, #5184]
 	WORD $0x4e74cdf8 // fmla v24.2d, v15.2d, v20.2d
-	WORD $0x3dc4c814 // ldr q20, [x0, #4896]
+	WORD $0x3dc51414 // ldr q20, [x0, #5200]
 	WORD $0x4e75cd94 // fmla v20.2d, v12.2d, v21.2d
-	WORD $0x3dc4c815 // ldr q21, [x0, #4896]
+	WORD $0x3dc51415 // ldr q21, [x0, #5200]
 	WORD $0x4e76cdb5 // fmla v21.2d, v13.2d, v22.2d
-	WORD $0x3dc4c816 // ldr q22, [x0, #4896]
+	WORD $0x3dc51416 // ldr q22, [x0, #5200]
 	WORD $0x4e77cdd6 // fmla v22.2d, v14.2d, v23.2d
-	WORD $0x3dc4c817 // ldr q23, [x0, #4896]
+	WORD $0x3dc51417 // ldr q23, [x0, #5200]
 	WORD $0x4e78cdf7 // fmla v23.2d, v15.2d, v24.2d
-	WORD $0x3dc4cc18 // ldr q24, [x0, #4912]
+	WORD $0x3dc51818 // ldr q24, [x0, #5216]
 	WORD $0x4e74cd98 // fmla v24.2d, v12.2d, v20.2d
-	WORD $0x3dc4cc14 // ldr q20, [x0, #4912]
+	WORD $0x3dc51814 // ldr q20, [x0, #5216]
 	WORD $0x4e75cdb4 // fmla v20.2d, v13.2d, v21.2d
-	WORD $0x3dc4cc15 // ldr q21, [x0, #4912]
+	WORD $0x3dc51815 // ldr q21, [x0, #5216]
 	WORD $0x4e76cdd5 // fmla v21.2d, v14.2d, v22.2d
-	WORD $0x3dc4cc16 // ldr q22, [x0, #4912]
+	WORD $0x3dc51816 // ldr q22, [x0, #5216]
 	WORD $0x4e77cdf6 // fmla v22.2d, v15.2d, v23.2d
-	WORD $0x3dc4d017 // ldr q23, [x0, #4928]
+	WORD $0x3dc51c17 // ldr q23, [x0, #5232]
 	WORD $0x4e78cd97 // fmla v23.2d, v12.2d, v24.2d
-	WORD $0x3dc4d018 // ldr q24, [x0, #4928]
+	WORD $0x3dc51c18 // ldr q24, [x0, #5232]
 	WORD $0x4e74cdb8 // fmla v24.2d, v13.2d, v20.2d
-	WORD $0x3dc4d014 // ldr q20, [x0, #4928]
+	WORD $0x3dc51c14 // ldr q20, [x0, #5232]
 	WORD $0x4e75cdd4 // fmla v20.2d, v14.2d, v21.2d
-	WORD $0x3dc4d015 // ldr q21, [x0, #4928]
+	WORD $0x3dc51c15 // ldr q21, [x0, #5232]
 	WORD $0x4e76cdf5 // fmla v21.2d, v15.2d, v22.2d
-	WORD $0x3dc4d416 // ldr q22, [x0, #4944]
+	WORD $0x3dc52016 // ldr q22, [x0, #5248]
 	WORD $0x4e77cd96 // fmla v22.2d, v12.2d, v23.2d
-	WORD $0x3dc4d417 // ldr q23, [x0, #4944]
+	WORD $0x3dc52017 // ldr q23, [x0, #5248]
 	WORD $0x4e78cdb7 // fmla v23.2d, v13.2d, v24.2d
-	WORD $0x3dc4d418 // ldr q24, [x0, #4944]
+	WORD $0x3dc52018 // ldr q24, [x0, #5248]
 	WORD $0x4e74cdd8 // fmla v24.2d, v14.2d, v20.2d
-	WORD $0x3dc4d414 // ldr q20, [x0, #4944]
+	WORD $0x3dc52014 // ldr q20, [x0, #5248]
 	WORD $0x4e75cdf4 // fmla v20.2d, v15.2d, v21.2d
-	WORD $0x3dc4d815 // ldr q21, [x0, #4960]
+	WORD $0x3dc52415 // ldr q21, [x0, #5264]
 	WORD $0x4e76cd95 // fmla v21.2d, v12.2d, v22.2d
-	WORD $0x3dc4d816 // ldr q22, [x0, #4960]
+	WORD $0x3dc52416 // ldr q22, [x0, #5264]
 	WORD $0x4e77cdb6 // fmla v22.2d, v13.2d, v23.2d
-	WORD $0x3dc4d817 // ldr q23, [x0, #4960]
+	WORD $0x3dc52417 // ldr q23, [x0, #5264]
 	WORD $0x4e78cdd7 // fmla v23.2d, v14.2d, v24.2d
-	WORD $0x3dc4d818 // ldr q24, [x0, #4960]
+	WORD $0x3dc52418 // ldr q24, [x0, #5264]
 	WORD $0x4e74cdf8 // fmla v24.2d, v15.2d, v20.2d
-	WORD $0x3dc4dc14 // ldr q20, [x0, #4976]
+	WORD $0x3dc52814 // ldr q20, [x0, #5280]
 	WORD $0x4e75cd94 // fmla v20.2d, v12.2d, v21.2d
-	WORD $0x3dc4dc15 // ldr q21, [x0, #4976]
+	WORD $0x3dc52815 // ldr q21, [x0, #5280]
 	WORD $0x4e76cdb5 // fmla v21.2d, v13.2d, v22.2d
-	WORD $0x3dc4dc16 // ldr q22, [x0, #4976]
+	WORD $0x3dc52816 // ldr q22, [x0, #5280]
 	WORD $0x4e77cdd6 // fmla v22.2d, v14.2d, v23.2d
-	WORD $0x3dc4dc17 // ldr q23, [x0, #4976]
+	WORD $0x3dc52817 // ldr q23, [x0, #5280]
 	WORD $0x4e78cdf7 // fmla v23.2d, v15.2d, v24.2d
-	WORD $0x3dc4e018 // ldr q24, [x0, #4992]
+	WORD $0x3dc52c18 // ldr q24, [x0, #5296]
 	WORD $0x4e74cd98 // fmla v24.2d, v12.2d, v20.2d
-	WORD $0x3dc4e00c // ldr q12, [x0, #4992]
+	WORD $0x3dc52c0c // ldr q12, [x0, #5296]
 	WORD $0x4e75cdac // fmla v12.2d, v13.2d, v21.2d
-	WORD $0x3dc4e00d // ldr q13, [x0, #4992]
+	WORD $0x3dc52c0d // ldr q13, [x0, #5296]
 	WORD $0x4e76cdcd // fmla v13.2d, v14.2d, v22.2d
-	WORD $0x3dc4e00e // ldr q14, [x0, #4992]
+	WORD $0x3dc52c0e // ldr q14, [x0, #5296]
 	WORD $0x4e77cdee // fmla v14.2d, v15.2d, v23.2d
 	WORD $0x4e78ce09 // fmla v9.2d, v16.2d, v24.2d
 	WORD $0x4e6cce2a // fmla v10.2d, v17.2d, v12.2d
@@ -14043,7 +15197,7 @@ loop:
 	WORD $0x4eeaf58a // fmin v10.2d, v12.2d, v10.2d
 	WORD $0x4eebf58b // fmin v11.2d, v12.2d, v11.2d
 	WORD $0x4ee8f588 // fmin v8.2d, v12.2d, v8.2d
-	WORD $0x3dc4e40c // ldr q12, [x0, #5008]
+	WORD $0x3dc5300c // ldr q12, [x0, #5312]
 	WORD $0x6ee5e585 // fcmgt v5.2d, v12.2d, v5.2d
 	WORD $0x6ee6e586 // fcmgt v6.2d, v12.2d, v6.2d
 	WORD $0x6ee7e587 // fcmgt v7.2d, v12.2d, v7.2d
@@ -14097,7 +15251,7 @@ loop:
 	WORD $0xad411083 // ldp q3, q4, [x4, #32]
 	WORD $0x4e221c63 // and v3.16b, v3.16b, v2.16b
 	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x3dc4ac04 // ldr q4, [x0, #4784]
+	WORD $0x3dc4f804 // ldr q4, [x0, #5088]
 	WORD $0x3dc10005 // ldr q5, [x0, #1024]
 	WORD $0x4e64cc05 // fmla v5.2d, v0.2d, v4.2d
 	WORD $0x3dc10006 // ldr q6, [x0, #1024]
@@ -14115,17 +15269,17 @@ loop:
 	WORD $0x4ee8d4aa // fsub v10.2d, v5.2d, v8.2d
 	WORD $0x4ee8d4cb // fsub v11.2d, v6.2d, v8.2d
 	WORD $0x4ee8d4e8 // fsub v8.2d, v7.2d, v8.2d
-	WORD $0x3dc4b00c // ldr q12, [x0, #4800]
+	WORD $0x3dc4fc0c // ldr q12, [x0, #5104]
 	WORD $0x4e6ccd20 // fmla v0.2d, v9.2d, v12.2d
 	WORD $0x4e6ccd41 // fmla v1.2d, v10.2d, v12.2d
 	WORD $0x4e6ccd63 // fmla v3.2d, v11.2d, v12.2d
 	WORD $0x4e6ccd02 // fmla v2.2d, v8.2d, v12.2d
-	WORD $0x3dc4b40c // ldr q12, [x0, #4816]
+	WORD $0x3dc5000c // ldr q12, [x0, #5120]
 	WORD $0x4e6ccd20 // fmla v0.2d, v9.2d, v12.2d
 	WORD $0x4e6ccd41 // fmla v1.2d, v10.2d, v12.2d
 	WORD $0x4e6ccd63 // fmla v3.2d, v11.2d, v12.2d
 	WORD $0x4e6ccd02 // fmla v2.2d, v8.2d, v12.2d
-	WORD $0x3dc4b80c // ldr q12, [x0, #4832]
+	WORD $0x3dc5040c // ldr q12, [x0, #5136]
 	WORD $0x4e6ccd20 // fmla v0.2d, v9.2d, v12.2d
 	WORD $0x4e6ccd41 // fmla v1.2d, v10.2d, v12.2d
 	WORD $0x4e6ccd63 // fmla v3.2d, v11.2d, v12.2d
@@ -14153,7 +15307,7 @@ loop:
 	WORD $0x6e251c21 // eor v1.16b, v1.16b, v5.16b
 	WORD $0x6e261c63 // eor v3.16b, v3.16b, v6.16b
 	WORD $0x6e271c42 // eor v2.16b, v2.16b, v7.16b
-	WORD $0x3dc4bc04 // ldr q4, [x0, #4848]
+	WORD $0x3dc50804 // ldr q4, [x0, #5152]
 	WORD $0x4ee4d525 // fsub v5.2d, v9.2d, v4.2d
 	WORD $0x4ee4d546 // fsub v6.2d, v10.2d, v4.2d
 	WORD $0x4ee4d567 // fsub v7.2d, v11.2d, v4.2d
@@ -14171,70 +15325,70 @@ loop:
 	WORD $0x6e6ddd51 // fmul v17.2d, v10.2d, v13.2d
 	WORD $0x6e6edd72 // fmul v18.2d, v11.2d, v14.2d
 	WORD $0x6e6fdd13 // fmul v19.2d, v8.2d, v15.2d
-	WORD $0x3dc4c014 // ldr q20, [x0, #4864]
-	WORD $0x3dc4c415 // ldr q21, [x0, #4880]
+	WORD $0x3dc50c14 // ldr q20, [x0, #5168]
+	WORD $0x3dc51015 // ldr q21, [x0, #5184]
 	WORD $0x4e74cd95 // fmla v21.2d, v12.2d, v20.2d
-	WORD $0x3dc4c416 // ldr q22, [x0, #4880]
+	WORD $0x3dc51016 // ldr q22, [x0, #5184]
 	WORD $0x4e74cdb6 // fmla v22.2d, v13.2d, v20.2d
-	WORD $0x3dc4c417 // ldr q23, [x0, #4880]
+	WORD $0x3dc51017 // ldr q23, [x0, #5184]
 	WORD $0x4e74cdd7 // fmla v23.2d, v14.2d, v20.2d
-	WORD $0x3dc4c418 // ldr q24, [x0, #4880]
+	WORD $0x3dc51018 // ldr q24, [x0, #5184]
 	WORD $0x4e74cdf8 // fmla v24.2d, v15.2d, v20.2d
-	WORD $0x3dc4c814 // ldr q20, [x0, #4896]
+	WORD $0x3dc51414 // ldr q20, [x0, #5200]
 	WORD $0x4e75cd94 // fmla v20.2d, v12.2d, v21.2d
-	WORD $0x3dc4c815 // ldr q21, [x0, #4896]
+	WORD $0x3dc51415 // ldr q21, [x0, #5200]
 	WORD $0x4e76cdb5 // fmla v21.2d, v13.2d, v22.2d
-	WORD $0x3dc4c816 // ldr q22, [x0, #4896]
+	WORD $0x3dc51416 // ldr q22, [x0, #5200]
 	WORD $0x4e77cdd6 // fmla v22.2d, v14.2d, v23.2d
-	WORD $0x3dc4c817 // ldr q23, [x0, #4896]
+	WORD $0x3dc51417 // ldr q23, [x0, #5200]
 	WORD $0x4e78cdf7 // fmla v23.2d, v15.2d, v24.2d
-	WORD $0x3dc4cc18 // ldr q24, [x0, #4912]
+	WORD $0x3dc51818 // ldr q24, [x0, #5216]
 	WORD $0x4e74cd98 // fmla v24.2d, v12.2d, v20.2d
-	WORD $0x3dc4cc14 // ldr q20, [x0, #4912]
+	WORD $0x3dc51814 // ldr q20, [x0, #5216]
 	WORD $0x4e75cdb4 // fmla v20.2d, v13.2d, v21.2d
-	WORD $0x3dc4cc15 // ldr q21, [x0, #4912]
+	WORD $0x3dc51815 // ldr q21, [x0, #5216]
 	WORD $0x4e76cdd5 // fmla v21.2d, v14.2d, v22.2d
-	WORD $0x3dc4cc16 // ldr q22, [x0, #4912]
+	WORD $0x3dc51816 // ldr q22, [x0, #5216]
 	WORD $0x4e77cdf6 // fmla v22.2d, v15.2d, v23.2d
-	WORD $0x3dc4d017 // ldr q23, [x0, #4928]
+	WORD $0x3dc51c17 // ldr q23, [x0, #5232]
 	WORD $0x4e78cd97 // fmla v23.2d, v12.2d, v24.2d
-	WORD $0x3dc4d018 // ldr q24, [x0, #4928]
+	WORD $0x3dc51c18 // ldr q24, [x0, #5232]
 	WORD $0x4e74cdb8 // fmla v24.2d, v13.2d, v20.2d
-	WORD $0x3dc4d014 // ldr q20, [x0, #4928]
+	WORD $0x3dc51c14 // ldr q20, [x0, #5232]
 	WORD $0x4e75cdd4 // fmla v20.2d, v14.2d, v21.2d
-	WORD $0x3dc4d015 // ldr q21, [x0, #4928]
+	WORD $0x3dc51c15 // ldr q21, [x0, #5232]
 	WORD $0x4e76cdf5 // fmla v21.2d, v15.2d, v22.2d
-	WORD $0x3dc4d416 // ldr q22, [x0, #4944]
+	WORD $0x3dc52016 // ldr q22, [x0, #5248]
 	WORD $0x4e77cd96 // fmla v22.2d, v12.2d, v23.2d
-	WORD $0x3dc4d417 // ldr q23, [x0, #4944]
+	WORD $0x3dc52017 // ldr q23, [x0, #5248]
 	WORD $0x4e78cdb7 // fmla v23.2d, v13.2d, v24.2d
-	WORD $0x3dc4d418 // ldr q24, [x0, #4944]
+	WORD $0x3dc52018 // ldr q24, [x0, #5248]
 	WORD $0x4e74cdd8 // fmla v24.2d, v14.2d, v20.2d
-	WORD $0x3dc4d414 // ldr q20, [x0, #4944]
+	WORD $0x3dc52014 // ldr q20, [x0, #5248]
 	WORD $0x4e75cdf4 // fmla v20.2d, v15.2d, v21.2d
-	WORD $0x3dc4d815 // ldr q21, [x0, #4960]
+	WORD $0x3dc52415 // ldr q21, [x0, #5264]
 	WORD $0x4e76cd95 // fmla v21.2d, v12.2d, v22.2d
-	WORD $0x3dc4d816 // ldr q22, [x0, #4960]
+	WORD $0x3dc52416 // ldr q22, [x0, #5264]
 	WORD $0x4e77cdb6 // fmla v22.2d, v13.2d, v23.2d
-	WORD $0x3dc4d817 // ldr q23, [x0, #4960]
+	WORD $0x3dc52417 // ldr q23, [x0, #5264]
 	WORD $0x4e78cdd7 // fmla v23.2d, v14.2d, v24.2d
-	WORD $0x3dc4d818 // ldr q24, [x0, #4960]
+	WORD $0x3dc52418 // ldr q24, [x0, #5264]
 	WORD $0x4e74cdf8 // fmla v24.2d, v15.2d, v20.2d
-	WORD $0x3dc4dc14 // ldr q20, [x0, #4976]
+	WORD $0x3dc52814 // ldr q20, [x0, #5280]
 	WORD $0x4e75cd94 // fmla v20.2d, v12.2d, v21.2d
-	WORD $0x3dc4dc15 // ldr q21, [x0, #4976]
+	WORD $0x3dc52815 // ldr q21, [x0, #5280]
 	WORD $0x4e76cdb5 // fmla v21.2d, v13.2d, v22.2d
-	WORD $0x3dc4dc16 // ldr q22, [x0, #4976]
+	WORD $0x3dc52816 // ldr q22, [x0, #5280]
 	WORD $0x4e77cdd6 // fmla v22.2d, v14.2d, v23.2d
-	WORD $0x3dc4dc17 // ldr q23, [x0, #4976]
+	WORD $0x3dc52817 // ldr q23, [x0, #5280]
 	WORD $0x4e78cdf7 // fmla v23.2d, v15.2d, v24.2d
-	WORD $0x3dc4e018 // ldr q24, [x0, #4992]
+	WORD $0x3dc52c18 // ldr q24, [x0, #5296]
 	WORD $0x4e74cd98 // fmla v24.2d, v12.2d, v20.2d
-	WORD $0x3dc4e00c // ldr q12, [x0, #4992]
+	WORD $0x3dc52c0c // ldr q12, [x0, #5296]
 	WORD $0x4e75cdac // fmla v12.2d, v13.2d, v21.2d
-	WORD $0x3dc4e00d // ldr q13, [x0, #4992]
+	WORD $0x3dc52c0d // ldr q13, [x0, #5296]
 	WORD $0x4e76cdcd // fmla v13.2d, v14.2d, v22.2d
-	WORD $0x3dc4e00e // ldr q14, [x0, #4992]
+	WORD $0x3dc52c0e // ldr q14, [x0, #5296]
 	WORD $0x4e77cdee // fmla v14.2d, v15.2d, v23.2d
 	WORD $0x4e78ce09 // fmla v9.2d, v16.2d, v24.2d
 	WORD $0x4e6cce2a // fmla v10.2d, v17.2d, v12.2d
@@ -14245,7 +15399,7 @@ loop:
 	WORD $0x4eeaf58a // fmin v10.2d, v12.2d, v10.2d
 	WORD $0x4eebf58b // fmin v11.2d, v12.2d, v11.2d
 	WORD $0x4ee8f588 // fmin v8.2d, v12.2d, v8.2d
-	WORD $0x3dc4e40c // ldr q12, [x0, #5008]
+	WORD $0x3dc5300c // ldr q12, [x0, #5312]
 	WORD $0x6ee5e585 // fcmgt v5.2d, v12.2d, v5.2d
 	WORD $0x6ee6e586 // fcmgt v6.2d, v12.2d, v6.2d
 	WORD $0x6ee7e587 // fcmgt v7.2d, v12.2d, v7.2d
@@ -14271,7 +15425,7 @@ loop:
 	WORD $0xad431083 // ldp q3, q4, [x4, #96]
 	WORD $0x4e221c63 // and v3.16b, v3.16b, v2.16b
 	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x3dc4ac04 // ldr q4, [x0, #4784]
+	WORD $0x3dc4f804 // ldr q4, [x0, #5088]
 	WORD $0x3dc10005 // ldr q5, [x0, #1024]
 	WORD $0x4e64cc05 // fmla v5.2d, v0.2d, v4.2d
 	WORD $0x3dc10006 // ldr q6, [x0, #1024]
@@ -14289,17 +15443,17 @@ loop:
 	WORD $0x4ee8d4aa // fsub v10.2d, v5.2d, v8.2d
 	WORD $0x4ee8d4cb // fsub v11.2d, v6.2d, v8.2d
 	WORD $0x4ee8d4e8 // fsub v8.2d, v7.2d, v8.2d
-	WORD $0x3dc4b00c // ldr q12, [x0, #4800]
+	WORD $0x3dc4fc0c // ldr q12, [x0, #5104]
 	WORD $0x4e6ccd20 // fmla v0.2d, v9.2d, v12.2d
 	WORD $0x4e6ccd41 // fmla v1.2d, v10.2d, v12.2d
 	WORD $0x4e6ccd63 // fmla v3.2d, v11.2d, v12.2d
 	WORD $0x4e6ccd02 // fmla v2.2d, v8.2d, v12.2d
-	WORD $0x3dc4b40c // ldr q12, [x0, #4816]
+	WORD $0x3dc5000c // ldr q12, [x0, #5120]
 	WORD $0x4e6ccd20 // fmla v0.2d, v9.2d, v12.2d
 	WORD $0x4e6ccd41 // fmla v1.2d, v10.2d, v12.2d
 	WORD $0x4e6ccd63 // fmla v3.2d, v11.2d, v12.2d
 	WORD $0x4e6ccd02 // fmla v2.2d, v8.2d, v12.2d
-	WORD $0x3dc4b80c // ldr q12, [x0, #4832]
+	WORD $0x3dc5040c // ldr q12, [x0, #5136]
 	WORD $0x4e6ccd20 // fmla v0.2d, v9.2d, v12.2d
 	WORD $0x4e6ccd41 // fmla v1.2d, v10.2d, v12.2d
 	WORD $0x4e6ccd63 // fmla v3.2d, v11.2d, v12.2d
@@ -14327,7 +15481,7 @@ loop:
 	WORD $0x6e251c21 // eor v1.16b, v1.16b, v5.16b
 	WORD $0x6e261c63 // eor v3.16b, v3.16b, v6.16b
 	WORD $0x6e271c42 // eor v2.16b, v2.16b, v7.16b
-	WORD $0x3dc4bc04 // ldr q4, [x0, #4848]
+	WORD $0x3dc50804 // ldr q4, [x0, #5152]
 	WORD $0x4ee4d525 // fsub v5.2d, v9.2d, v4.2d
 	WORD $0x4ee4d546 // fsub v6.2d, v10.2d, v4.2d
 	WORD $0x4ee4d567 // fsub v7.2d, v11.2d, v4.2d
@@ -14345,70 +15499,70 @@ loop:
 	WORD $0x6e6ddd51 // fmul v17.2d, v10.2d, v13.2d
 	WORD $0x6e6edd72 // fmul v18.2d, v11.2d, v14.2d
 	WORD $0x6e6fdd13 // fmul v19.2d, v8.2d, v15.2d
-	WORD $0x3dc4c014 // ldr q20, [x0, #4864]
-	WORD $0x3dc4c415 // ldr q21, [x0, #4880]
+	WORD $0x3dc50c14 // ldr q20, [x0, #5168]
+	WORD $0x3dc51015 // ldr q21, [x0, #5184]
 	WORD $0x4e74cd95 // fmla v21.2d, v12.2d, v20.2d
-	WORD $0x3dc4c416 // ldr q22, [x0, #4880]
+	WORD $0x3dc51016 // ldr q22, [x0, #5184]
 	WORD $0x4e74cdb6 // fmla v22.2d, v13.2d, v20.2d
-	WORD $0x3dc4c417 // ldr q23, [x0, #4880]
+	WORD $0x3dc51017 // ldr q23, [x0, #5184]
 	WORD $0x4e74cdd7 // fmla v23.2d, v14.2d, v20.2d
-	WORD $0x3dc4c418 // ldr q24, [x0, #4880]
+	WORD $0x3dc51018 // ldr q24, [x0, #5184]
 	WORD $0x4e74cdf8 // fmla v24.2d, v15.2d, v20.2d
-	WORD $0x3dc4c814 // ldr q20, [x0, #4896]
+	WORD $0x3dc51414 // ldr q20, [x0, #5200]
 	WORD $0x4e75cd94 // fmla v20.2d, v12.2d, v21.2d
-	WORD $0x3dc4c815 // ldr q21, [x0, #4896]
+	WORD $0x3dc51415 // ldr q21, [x0, #5200]
 	WORD $0x4e76cdb5 // fmla v21.2d, v13.2d, v22.2d
-	WORD $0x3dc4c816 // ldr q22, [x0, #4896]
+	WORD $0x3dc51416 // ldr q22, [x0, #5200]
 	WORD $0x4e77cdd6 // fmla v22.2d, v14.2d, v23.2d
-	WORD $0x3dc4c817 // ldr q23, [x0, #4896]
+	WORD $0x3dc51417 // ldr q23, [x0, #5200]
 	WORD $0x4e78cdf7 // fmla v23.2d, v15.2d, v24.2d
-	WORD $0x3dc4cc18 // ldr q24, [x0, #4912]
+	WORD $0x3dc51818 // ldr q24, [x0, #5216]
 	WORD $0x4e74cd98 // fmla v24.2d, v12.2d, v20.2d
-	WORD $0x3dc4cc14 // ldr q20, [x0, #4912]
+	WORD $0x3dc51814 // ldr q20, [x0, #5216]
 	WORD $0x4e75cdb4 // fmla v20.2d, v13.2d, v21.2d
-	WORD $0x3dc4cc15 // ldr q21, [x0, #4912]
+	WORD $0x3dc51815 // ldr q21, [x0, #5216]
 	WORD $0x4e76cdd5 // fmla v21.2d, v14.2d, v22.2d
-	WORD $0x3dc4cc16 // ldr q22, [x0, #4912]
+	WORD $0x3dc51816 // ldr q22, [x0, #5216]
 	WORD $0x4e77cdf6 // fmla v22.2d, v15.2d, v23.2d
-	WORD $0x3dc4d017 // ldr q23, [x0, #4928]
+	WORD $0x3dc51c17 // ldr q23, [x0, #5232]
 	WORD $0x4e78cd97 // fmla v23.2d, v12.2d, v24.2d
-	WORD $0x3dc4d018 // ldr q24, [x0, #4928]
+	WORD $0x3dc51c18 // ldr q24, [x0, #5232]
 	WORD $0x4e74cdb8 // fmla v24.2d, v13.2d, v20.2d
-	WORD $0x3dc4d014 // ldr q20, [x0, #4928]
+	WORD $0x3dc51c14 // ldr q20, [x0, #5232]
 	WORD $0x4e75cdd4 // fmla v20.2d, v14.2d, v21.2d
-	WORD $0x3dc4d015 // ldr q21, [x0, #4928]
+	WORD $0x3dc51c15 // ldr q21, [x0, #5232]
 	WORD $0x4e76cdf5 // fmla v21.2d, v15.2d, v22.2d
-	WORD $0x3dc4d416 // ldr q22, [x0, #4944]
+	WORD $0x3dc52016 // ldr q22, [x0, #5248]
 	WORD $0x4e77cd96 // fmla v22.2d, v12.2d, v23.2d
-	WORD $0x3dc4d417 // ldr q23, [x0, #4944]
+	WORD $0x3dc52017 // ldr q23, [x0, #5248]
 	WORD $0x4e78cdb7 // fmla v23.2d, v13.2d, v24.2d
-	WORD $0x3dc4d418 // ldr q24, [x0, #4944]
+	WORD $0x3dc52018 // ldr q24, [x0, #5248]
 	WORD $0x4e74cdd8 // fmla v24.2d, v14.2d, v20.2d
-	WORD $0x3dc4d414 // ldr q20, [x0, #4944]
+	WORD $0x3dc52014 // ldr q20, [x0, #5248]
 	WORD $0x4e75cdf4 // fmla v20.2d, v15.2d, v21.2d
-	WORD $0x3dc4d815 // ldr q21, [x0, #4960]
+	WORD $0x3dc52415 // ldr q21, [x0, #5264]
 	WORD $0x4e76cd95 // fmla v21.2d, v12.2d, v22.2d
-	WORD $0x3dc4d816 // ldr q22, [x0, #4960]
+	WORD $0x3dc52416 // ldr q22, [x0, #5264]
 	WORD $0x4e77cdb6 // fmla v22.2d, v13.2d, v23.2d
-	WORD $0x3dc4d817 // ldr q23, [x0, #4960]
+	WORD $0x3dc52417 // ldr q23, [x0, #5264]
 	WORD $0x4e78cdd7 // fmla v23.2d, v14.2d, v24.2d
-	WORD $0x3dc4d818 // ldr q24, [x0, #4960]
+	WORD $0x3dc52418 // ldr q24, [x0, #5264]
 	WORD $0x4e74cdf8 // fmla v24.2d, v15.2d, v20.2d
-	WORD $0x3dc4dc14 // ldr q20, [x0, #4976]
+	WORD $0x3dc52814 // ldr q20, [x0, #5280]
 	WORD $0x4e75cd94 // fmla v20.2d, v12.2d, v21.2d
-	WORD $0x3dc4dc15 // ldr q21, [x0, #4976]
+	WORD $0x3dc52815 // ldr q21, [x0, #5280]
 	WORD $0x4e76cdb5 // fmla v21.2d, v13.2d, v22.2d
-	WORD $0x3dc4dc16 // ldr q22, [x0, #4976]
+	WORD $0x3dc52816 // ldr q22, [x0, #5280]
 	WORD $0x4e77cdd6 // fmla v22.2d, v14.2d, v23.2d
-	WORD $0x3dc4dc17 // ldr q23, [x0, #4976]
+	WORD $0x3dc52817 // ldr q23, [x0, #5280]
 	WORD $0x4e78cdf7 // fmla v23.2d, v15.2d, v24.2d
-	WORD $0x3dc4e018 // ldr q24, [x0, #4992]
+	WORD $0x3dc52c18 // ldr q24, [x0, #5296]
 	WORD $0x4e74cd98 // fmla v24.2d, v12.2d, v20.2d
-	WORD $0x3dc4e00c // ldr q12, [x0, #4992]
+	WORD $0x3dc52c0c // ldr q12, [x0, #5296]
 	WORD $0x4e75cdac // fmla v12.2d, v13.2d, v21.2d
-	WORD $0x3dc4e00d // ldr q13, [x0, #4992]
+	WORD $0x3dc52c0d // ldr q13, [x0, #5296]
 	WORD $0x4e76cdcd // fmla v13.2d, v14.2d, v22.2d
-	WORD $0x3dc4e00e // ldr q14, [x0, #4992]
+	WORD $0x3dc52c0e // ldr q14, [x0, #5296]
 	WORD $0x4e77cdee // fmla v14.2d, v15.2d, v23.2d
 	WORD $0x4e78ce09 // fmla v9.2d, v16.2d, v24.2d
 	WORD $0x4e6cce2a // fmla v10.2d, v17.2d, v12.2d
@@ -14419,7 +15573,7 @@ loop:
 	WORD $0x4eeaf58a // fmin v10.2d, v12.2d, v10.2d
 	WORD $0x4eebf58b // fmin v11.2d, v12.2d, v11.2d
 	WORD $0x4ee8f588 // fmin v8.2d, v12.2d, v8.2d
-	WORD $0x3dc4e40c // ldr q12, [x0, #5008]
+	WORD $0x3dc5300c // ldr q12, [x0, #5312]
 	WORD $0x6ee5e585 // fcmgt v5.2d, v12.2d, v5.2d
 	WORD $0x6ee6e586 // fcmgt v6.2d, v12.2d, v6.2d
 	WORD $0x6ee7e587 // fcmgt v7.2d, v12.2d, v7.2d
@@ -14462,7 +15616,7 @@ loop:
 	WORD $0xad411083 // ldp q3, q4, [x4, #32]
 	WORD $0x4e221c63 // and v3.16b, v3.16b, v2.16b
 	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x3dc4e804 // ldr q4, [x0, #5024]
+	WORD $0x3dc53404 // ldr q4, [x0, #5328]
 	WORD $0x6e64dc05 // fmul v5.2d, v0.2d, v4.2d
 	WORD $0x6e64dc26 // fmul v6.2d, v1.2d, v4.2d
 	WORD $0x6e64dc67 // fmul v7.2d, v3.2d, v4.2d
@@ -14471,17 +15625,17 @@ loop:
 	WORD $0x4e6188c6 // frintn v6.2d, v6.2d
 	WORD $0x4e6188e7 // frintn v7.2d, v7.2d
 	WORD $0x4e618884 // frintn v4.2d, v4.2d
-	WORD $0x3dc4ec08 // ldr q8, [x0, #5040]
+	WORD $0x3dc53808 // ldr q8, [x0, #5344]
 	WORD $0x4e68cca0 // fmla v0.2d, v5.2d, v8.2d
 	WORD $0x4e68ccc1 // fmla v1.2d, v6.2d, v8.2d
 	WORD $0x4e68cce3 // fmla v3.2d, v7.2d, v8.2d
 	WORD $0x4e68cc82 // fmla v2.2d, v4.2d, v8.2d
-	WORD $0x3dc4f008 // ldr q8, [x0, #5056]
+	WORD $0x3dc53c08 // ldr q8, [x0, #5360]
 	WORD $0x4e68cca0 // fmla v0.2d, v5.2d, v8.2d
 	WORD $0x4e68ccc1 // fmla v1.2d, v6.2d, v8.2d
 	WORD $0x4e68cce3 // fmla v3.2d, v7.2d, v8.2d
 	WORD $0x4e68cc82 // fmla v2.2d, v4.2d, v8.2d
-	WORD $0x3dc4f408 // ldr q8, [x0, #5072]
+	WORD $0x3dc54008 // ldr q8, [x0, #5376]
 	WORD $0x4e68cca0 // fmla v0.2d, v5.2d, v8.2d
 	WORD $0x4e68ccc1 // fmla v1.2d, v6.2d, v8.2d
 	WORD $0x4e68cce3 // fmla v3.2d, v7.2d, v8.2d
@@ -14498,115 +15652,115 @@ loop:
 	WORD $0x6e69dd31 // fmul v17.2d, v9.2d, v9.2d
 	WORD $0x6e6add52 // fmul v18.2d, v10.2d, v10.2d
 	WORD $0x6e6bdd73 // fmul v19.2d, v11.2d, v11.2d
-	WORD $0x3dc4f814 // ldr q20, [x0, #5088]
-	WORD $0x3dc4fc15 // ldr q21, [x0, #5104]
+	WORD $0x3dc54414 // ldr q20, [x0, #5392]
+	WORD $0x3dc54815 // ldr q21, [x0, #5408]
 	WORD $0x4e74ce15 // fmla v21.2d, v16.2d, v20.2d
-	WORD $0x3dc4fc16 // ldr q22, [x0, #5104]
+	WORD $0x3dc54816 // ldr q22, [x0, #5408]
 	WORD $0x4e74ce36 // fmla v22.2d, v17.2d, v20.2d
-	WORD $0x3dc4fc17 // ldr q23, [x0, #5104]
+	WORD $0x3dc54817 // ldr q23, [x0, #5408]
 	WORD $0x4e74ce57 // fmla v23.2d, v18.2d, v20.2d
-	WORD $0x3dc4fc18 // ldr q24, [x0, #5104]
+	WORD $0x3dc54818 // ldr q24, [x0, #5408]
 	WORD $0x4e74ce78 // fmla v24.2d, v19.2d, v20.2d
-	WORD $0x3dc50014 // ldr q20, [x0, #5120]
+	WORD $0x3dc54c14 // ldr q20, [x0, #5424]
 	WORD $0x4e75ce14 // fmla v20.2d, v16.2d, v21.2d
-	WORD $0x3dc50015 // ldr q21, [x0, #5120]
+	WORD $0x3dc54c15 // ldr q21, [x0, #5424]
 	WORD $0x4e76ce35 // fmla v21.2d, v17.2d, v22.2d
-	WORD $0x3dc50016 // ldr q22, [x0, #5120]
+	WORD $0x3dc54c16 // ldr q22, [x0, #5424]
 	WORD $0x4e77ce56 // fmla v22.2d, v18.2d, v23.2d
-	WORD $0x3dc50017 // ldr q23, [x0, #5120]
+	WORD $0x3dc54c17 // ldr q23, [x0, #5424]
 	WORD $0x4e78ce77 // fmla v23.2d, v19.2d, v24.2d
-	WORD $0x3dc50418 // ldr q24, [x0, #5136]
+	WORD $0x3dc55018 // ldr q24, [x0, #5440]
 	WORD $0x4e74ce18 // fmla v24.2d, v16.2d, v20.2d
-	WORD $0x3dc50414 // ldr q20, [x0, #5136]
+	WORD $0x3dc55014 // ldr q20, [x0, #5440]
 	WORD $0x4e75ce34 // fmla v20.2d, v17.2d, v21.2d
-	WORD $0x3dc50415 // ldr q21, [x0, #5136]
+	WORD $0x3dc55015 // ldr q21, [x0, #5440]
 	WORD $0x4e76ce55 // fmla v21.2d, v18.2d, v22.2d
-	WORD $0x3dc50416 // ldr q22, [x0, #5136]
+	WORD $0x3dc55016 // ldr q22, [x0, #5440]
 	WORD $0x4e77ce76 // fmla v22.2d, v19.2d, v23.2d
-	WORD $0x3dc50817 // ldr q23, [x0, #5152]
+	WORD $0x3dc55417 // ldr q23, [x0, #5456]
 	WORD $0x4e78ce17 // fmla v23.2d, v16.2d, v24.2d
-	WORD $0x3dc50818 // ldr q24, [x0, #5152]
+	WORD $0x3dc55418 // ldr q24, [x0, #5456]
 	WORD $0x4e74ce38 // fmla v24.2d, v17.2d, v20.2d
-	WORD $0x3dc50814 // ldr q20, [x0, #5152]
+	WORD $0x3dc55414 // ldr q20, [x0, #5456]
 	WORD $0x4e75ce54 // fmla v20.2d, v18.2d, v21.2d
-	WORD $0x3dc50815 // ldr q21, [x0, #5152]
+	WORD $0x3dc55415 // ldr q21, [x0, #5456]
 	WORD $0x4e76ce75 // fmla v21.2d, v19.2d, v22.2d
-	WORD $0x3dc50c16 // ldr q22, [x0, #5168]
+	WORD $0x3dc55816 // ldr q22, [x0, #5472]
 	WORD $0x4e77ce16 // fmla v22.2d, v16.2d, v23.2d
-	WORD $0x3dc50c17 // ldr q23, [x0, #5168]
+	WORD $0x3dc55817 // ldr q23, [x0, #5472]
 	WORD $0x4e78ce37 // fmla v23.2d, v17.2d, v24.2d
-	WORD $0x3dc50c18 // ldr q24, [x0, #5168]
+	WORD $0x3dc55818 // ldr q24, [x0, #5472]
 	WORD $0x4e74ce58 // fmla v24.2d, v18.2d, v20.2d
-	WORD $0x3dc50c14 // ldr q20, [x0, #5168]
+	WORD $0x3dc55814 // ldr q20, [x0, #5472]
 	WORD $0x4e75ce74 // fmla v20.2d, v19.2d, v21.2d
-	WORD $0x3dc51015 // ldr q21, [x0, #5184]
+	WORD $0x3dc55c15 // ldr q21, [x0, #5488]
 	WORD $0x4e76ce15 // fmla v21.2d, v16.2d, v22.2d
-	WORD $0x3dc51016 // ldr q22, [x0, #5184]
+	WORD $0x3dc55c16 // ldr q22, [x0, #5488]
 	WORD $0x4e77ce36 // fmla v22.2d, v17.2d, v23.2d
-	WORD $0x3dc51017 // ldr q23, [x0, #5184]
+	WORD $0x3dc55c17 // ldr q23, [x0, #5488]
 	WORD $0x4e78ce57 // fmla v23.2d, v18.2d, v24.2d
-	WORD $0x3dc51018 // ldr q24, [x0, #5184]
+	WORD $0x3dc55c18 // ldr q24, [x0, #5488]
 	WORD $0x4e74ce78 // fmla v24.2d, v19.2d, v20.2d
-	WORD $0x3dc51414 // ldr q20, [x0, #5200]
-	WORD $0x3dc51819 // ldr q25, [x0, #5216]
+	WORD $0x3dc56014 // ldr q20, [x0, #5504]
+	WORD $0x3dc56419 // ldr q25, [x0, #5520]
 	WORD $0x4e74ce19 // fmla v25.2d, v16.2d, v20.2d
-	WORD $0x3dc5181a // ldr q26, [x0, #5216]
+	WORD $0x3dc5641a // ldr q26, [x0, #5520]
 	WORD $0x4e74ce3a // fmla v26.2d, v17.2d, v20.2d
-	WORD $0x3dc5181b // ldr q27, [x0, #5216]
+	WORD $0x3dc5641b // ldr q27, [x0, #5520]
 	WORD $0x4e74ce5b // fmla v27.2d, v18.2d, v20.2d
-	WORD $0x3dc5181c // ldr q28, [x0, #5216]
+	WORD $0x3dc5641c // ldr q28, [x0, #5520]
 	WORD $0x4e74ce7c // fmla v28.2d, v19.2d, v20.2d
-	WORD $0x3dc51c14 // ldr q20, [x0, #5232]
+	WORD $0x3dc56814 // ldr q20, [x0, #5536]
 	WORD $0x4e79ce14 // fmla v20.2d, v16.2d, v25.2d
-	WORD $0x3dc51c19 // ldr q25, [x0, #5232]
+	WORD $0x3dc56819 // ldr q25, [x0, #5536]
 	WORD $0x4e7ace39 // fmla v25.2d, v17.2d, v26.2d
-	WORD $0x3dc51c1a // ldr q26, [x0, #5232]
+	WORD $0x3dc5681a // ldr q26, [x0, #5536]
 	WORD $0x4e7bce5a // fmla v26.2d, v18.2d, v27.2d
-	WORD $0x3dc51c1b // ldr q27, [x0, #5232]
+	WORD $0x3dc5681b // ldr q27, [x0, #5536]
 	WORD $0x4e7cce7b // fmla v27.2d, v19.2d, v28.2d
-	WORD $0x3dc5201c // ldr q28, [x0, #5248]
+	WORD $0x3dc56c1c // ldr q28, [x0, #5552]
 	WORD $0x4e74ce1c // fmla v28.2d, v16.2d, v20.2d
-	WORD $0x3dc52014 // ldr q20, [x0, #5248]
+	WORD $0x3dc56c14 // ldr q20, [x0, #5552]
 	WORD $0x4e79ce34 // fmla v20.2d, v17.2d, v25.2d
-	WORD $0x3dc52019 // ldr q25, [x0, #5248]
+	WORD $0x3dc56c19 // ldr q25, [x0, #5552]
 	WORD $0x4e7ace59 // fmla v25.2d, v18.2d, v26.2d
-	WORD $0x3dc5201a // ldr q26, [x0, #5248]
+	WORD $0x3dc56c1a // ldr q26, [x0, #5552]
 	WORD $0x4e7bce7a // fmla v26.2d, v19.2d, v27.2d
-	WORD $0x3dc5241b // ldr q27, [x0, #5264]
+	WORD $0x3dc5701b // ldr q27, [x0, #5568]
 	WORD $0x4e7cce1b // fmla v27.2d, v16.2d, v28.2d
-	WORD $0x3dc5241c // ldr q28, [x0, #5264]
+	WORD $0x3dc5701c // ldr q28, [x0, #5568]
 	WORD $0x4e74ce3c // fmla v28.2d, v17.2d, v20.2d
-	WORD $0x3dc52414 // ldr q20, [x0, #5264]
+	WORD $0x3dc57014 // ldr q20, [x0, #5568]
 	WORD $0x4e79ce54 // fmla v20.2d, v18.2d, v25.2d
-	WORD $0x3dc52419 // ldr q25, [x0, #5264]
+	WORD $0x3dc57019 // ldr q25, [x0, #5568]
 	WORD $0x4e7ace79 // fmla v25.2d, v19.2d, v26.2d
-	WORD $0x3dc5281a // ldr q26, [x0, #5280]
+	WORD $0x3dc5741a // ldr q26, [x0, #5584]
 	WORD $0x4e7bce1a // fmla v26.2d, v16.2d, v27.2d
-	WORD $0x3dc5281b // ldr q27, [x0, #5280]
+	WORD $0x3dc5741b // ldr q27, [x0, #5584]
 	WORD $0x4e7cce3b // fmla v27.2d, v17.2d, v28.2d
-	WORD $0x3dc5281c // ldr q28, [x0, #5280]
+	WORD $0x3dc5741c // ldr q28, [x0, #5584]
 	WORD $0x4e74ce5c // fmla v28.2d, v18.2d, v20.2d
-	WORD $0x3dc52814 // ldr q20, [x0, #5280]
+	WORD $0x3dc57414 // ldr q20, [x0, #5584]
 	WORD $0x4e79ce74 // fmla v20.2d, v19.2d, v25.2d
-	WORD $0x3dc52c19 // ldr q25, [x0, #5296]
+	WORD $0x3dc57819 // ldr q25, [x0, #5600]
 	WORD $0x4e7ace19 // fmla v25.2d, v16.2d, v26.2d
-	WORD $0x3dc52c10 // ldr q16, [x0, #5296]
+	WORD $0x3dc57810 // ldr q16, [x0, #5600]
 	WORD $0x4e7bce30 // fmla v16.2d, v17.2d, v27.2d
-	WORD $0x3dc52c11 // ldr q17, [x0, #5296]
+	WORD $0x3dc57811 // ldr q17, [x0, #5600]
 	WORD $0x4e7cce51 // fmla v17.2d, v18.2d, v28.2d
-	WORD $0x3dc52c12 // ldr q18, [x0, #5296]
+	WORD $0x3dc57812 // ldr q18, [x0, #5600]
 	WORD $0x4e74ce72 // fmla v18.2d, v19.2d, v20.2d
 	WORD $0x4e68ceb9 // fmla v25.2d, v21.2d, v8.2d
 	WORD $0x4e69ced0 // fmla v16.2d, v22.2d, v9.2d
 	WORD $0x4e6acef1 // fmla v17.2d, v23.2d, v10.2d
 	WORD $0x4e6bcf12 // fmla v18.2d, v24.2d, v11.2d
-	WORD $0x3dc53013 // ldr q19, [x0, #5312]
+	WORD $0x3dc57c13 // ldr q19, [x0, #5616]
 	WORD $0x4e68cf33 // fmla v19.2d, v25.2d, v8.2d
-	WORD $0x3dc53008 // ldr q8, [x0, #5312]
+	WORD $0x3dc57c08 // ldr q8, [x0, #5616]
 	WORD $0x4e69ce08 // fmla v8.2d, v16.2d, v9.2d
-	WORD $0x3dc53009 // ldr q9, [x0, #5312]
+	WORD $0x3dc57c09 // ldr q9, [x0, #5616]
 	WORD $0x4e6ace29 // fmla v9.2d, v17.2d, v10.2d
-	WORD $0x3dc5300a // ldr q10, [x0, #5312]
+	WORD $0x3dc57c0a // ldr q10, [x0, #5616]
 	WORD $0x4e6bce4a // fmla v10.2d, v18.2d, v11.2d
 	WORD $0x4e73cd80 // fmla v0.2d, v12.2d, v19.2d
 	WORD $0x4e68cda1 // fmla v1.2d, v13.2d, v8.2d
@@ -14625,7 +15779,7 @@ loop:
 	WORD $0x4e8668c6 // trn2 v6.4s, v6.4s, v6.4s
 	WORD $0x4e8768e7 // trn2 v7.4s, v7.4s, v7.4s
 	WORD $0x4e846884 // trn2 v4.4s, v4.4s, v4.4s
-	WORD $0x3dc53408 // ldr q8, [x0, #5328]
+	WORD $0x3dc3ac08 // ldr q8, [x0, #3760]
 	WORD $0x6e60fd09 // fdiv v9.2d, v8.2d, v0.2d
 	WORD $0x6e61fd0a // fdiv v10.2d, v8.2d, v1.2d
 	WORD $0x6e63fd0b // fdiv v11.2d, v8.2d, v3.2d
@@ -14658,7 +15812,7 @@ loop:
 	WORD $0xad431083 // ldp q3, q4, [x4, #96]
 	WORD $0x4e221c63 // and v3.16b, v3.16b, v2.16b
 	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x3dc4e804 // ldr q4, [x0, #5024]
+	WORD $0x3dc53404 // ldr q4, [x0, #5328]
 	WORD $0x6e64dc05 // fmul v5.2d, v0.2d, v4.2d
 	WORD $0x6e64dc26 // fmul v6.2d, v1.2d, v4.2d
 	WORD $0x6e64dc67 // fmul v7.2d, v3.2d, v4.2d
@@ -14667,17 +15821,17 @@ loop:
 	WORD $0x4e6188c6 // frintn v6.2d, v6.2d
 	WORD $0x4e6188e7 // frintn v7.2d, v7.2d
 	WORD $0x4e618884 // frintn v4.2d, v4.2d
-	WORD $0x3dc4ec08 // ldr q8, [x0, #5040]
+	WORD $0x3dc53808 // ldr q8, [x0, #5344]
 	WORD $0x4e68cca0 // fmla v0.2d, v5.2d, v8.2d
 	WORD $0x4e68ccc1 // fmla v1.2d, v6.2d, v8.2d
 	WORD $0x4e68cce3 // fmla v3.2d, v7.2d, v8.2d
 	WORD $0x4e68cc82 // fmla v2.2d, v4.2d, v8.2d
-	WORD $0x3dc4f008 // ldr q8, [x0, #5056]
+	WORD $0x3dc53c08 // ldr q8, [x0, #5360]
 	WORD $0x4e68cca0 // fmla v0.2d, v5.2d, v8.2d
 	WORD $0x4e68ccc1 // fmla v1.2d, v6.2d, v8.2d
 	WORD $0x4e68cce3 // fmla v3.2d, v7.2d, v8.2d
 	WORD $0x4e68cc82 // fmla v2.2d, v4.2d, v8.2d
-	WORD $0x3dc4f408 // ldr q8, [x0, #5072]
+	WORD $0x3dc54008 // ldr q8, [x0, #5376]
 	WORD $0x4e68cca0 // fmla v0.2d, v5.2d, v8.2d
 	WORD $0x4e68ccc1 // fmla v1.2d, v6.2d, v8.2d
 	WORD $0x4e68cce3 // fmla v3.2d, v7.2d, v8.2d
@@ -14694,115 +15848,115 @@ loop:
 	WORD $0x6e69dd31 // fmul v17.2d, v9.2d, v9.2d
 	WORD $0x6e6add52 // fmul v18.2d, v10.2d, v10.2d
 	WORD $0x6e6bdd73 // fmul v19.2d, v11.2d, v11.2d
-	WORD $0x3dc4f814 // ldr q20, [x0, #5088]
-	WORD $0x3dc4fc15 // ldr q21, [x0, #5104]
+	WORD $0x3dc54414 // ldr q20, [x0, #5392]
+	WORD $0x3dc54815 // ldr q21, [x0, #5408]
 	WORD $0x4e74ce15 // fmla v21.2d, v16.2d, v20.2d
-	WORD $0x3dc4fc16 // ldr q22, [x0, #5104]
+	WORD $0x3dc54816 // ldr q22, [x0, #5408]
 	WORD $0x4e74ce36 // fmla v22.2d, v17.2d, v20.2d
-	WORD $0x3dc4fc17 // ldr q23, [x0, #5104]
+	WORD $0x3dc54817 // ldr q23, [x0, #5408]
 	WORD $0x4e74ce57 // fmla v23.2d, v18.2d, v20.2d
-	WORD $0x3dc4fc18 // ldr q24, [x0, #5104]
+	WORD $0x3dc54818 // ldr q24, [x0, #5408]
 	WORD $0x4e74ce78 // fmla v24.2d, v19.2d, v20.2d
-	WORD $0x3dc50014 // ldr q20, [x0, #5120]
+	WORD $0x3dc54c14 // ldr q20, [x0, #5424]
 	WORD $0x4e75ce14 // fmla v20.2d, v16.2d, v21.2d
-	WORD $0x3dc50015 // ldr q21, [x0, #5120]
+	WORD $0x3dc54c15 // ldr q21, [x0, #5424]
 	WORD $0x4e76ce35 // fmla v21.2d, v17.2d, v22.2d
-	WORD $0x3dc50016 // ldr q22, [x0, #5120]
+	WORD $0x3dc54c16 // ldr q22, [x0, #5424]
 	WORD $0x4e77ce56 // fmla v22.2d, v18.2d, v23.2d
-	WORD $0x3dc50017 // ldr q23, [x0, #5120]
+	WORD $0x3dc54c17 // ldr q23, [x0, #5424]
 	WORD $0x4e78ce77 // fmla v23.2d, v19.2d, v24.2d
-	WORD $0x3dc50418 // ldr q24, [x0, #5136]
+	WORD $0x3dc55018 // ldr q24, [x0, #5440]
 	WORD $0x4e74ce18 // fmla v24.2d, v16.2d, v20.2d
-	WORD $0x3dc50414 // ldr q20, [x0, #5136]
+	WORD $0x3dc55014 // ldr q20, [x0, #5440]
 	WORD $0x4e75ce34 // fmla v20.2d, v17.2d, v21.2d
-	WORD $0x3dc50415 // ldr q21, [x0, #5136]
+	WORD $0x3dc55015 // ldr q21, [x0, #5440]
 	WORD $0x4e76ce55 // fmla v21.2d, v18.2d, v22.2d
-	WORD $0x3dc50416 // ldr q22, [x0, #5136]
+	WORD $0x3dc55016 // ldr q22, [x0, #5440]
 	WORD $0x4e77ce76 // fmla v22.2d, v19.2d, v23.2d
-	WORD $0x3dc50817 // ldr q23, [x0, #5152]
+	WORD $0x3dc55417 // ldr q23, [x0, #5456]
 	WORD $0x4e78ce17 // fmla v23.2d, v16.2d, v24.2d
-	WORD $0x3dc50818 // ldr q24, [x0, #5152]
+	WORD $0x3dc55418 // ldr q24, [x0, #5456]
 	WORD $0x4e74ce38 // fmla v24.2d, v17.2d, v20.2d
-	WORD $0x3dc50814 // ldr q20, [x0, #5152]
+	WORD $0x3dc55414 // ldr q20, [x0, #5456]
 	WORD $0x4e75ce54 // fmla v20.2d, v18.2d, v21.2d
-	WORD $0x3dc50815 // ldr q21, [x0, #5152]
+	WORD $0x3dc55415 // ldr q21, [x0, #5456]
 	WORD $0x4e76ce75 // fmla v21.2d, v19.2d, v22.2d
-	WORD $0x3dc50c16 // ldr q22, [x0, #5168]
+	WORD $0x3dc55816 // ldr q22, [x0, #5472]
 	WORD $0x4e77ce16 // fmla v22.2d, v16.2d, v23.2d
-	WORD $0x3dc50c17 // ldr q23, [x0, #5168]
+	WORD $0x3dc55817 // ldr q23, [x0, #5472]
 	WORD $0x4e78ce37 // fmla v23.2d, v17.2d, v24.2d
-	WORD $0x3dc50c18 // ldr q24, [x0, #5168]
+	WORD $0x3dc55818 // ldr q24, [x0, #5472]
 	WORD $0x4e74ce58 // fmla v24.2d, v18.2d, v20.2d
-	WORD $0x3dc50c14 // ldr q20, [x0, #5168]
+	WORD $0x3dc55814 // ldr q20, [x0, #5472]
 	WORD $0x4e75ce74 // fmla v20.2d, v19.2d, v21.2d
-	WORD $0x3dc51015 // ldr q21, [x0, #5184]
+	WORD $0x3dc55c15 // ldr q21, [x0, #5488]
 	WORD $0x4e76ce15 // fmla v21.2d, v16.2d, v22.2d
-	WORD $0x3dc51016 // ldr q22, [x0, #5184]
+	WORD $0x3dc55c16 // ldr q22, [x0, #5488]
 	WORD $0x4e77ce36 // fmla v22.2d, v17.2d, v23.2d
-	WORD $0x3dc51017 // ldr q23, [x0, #5184]
+	WORD $0x3dc55c17 // ldr q23, [x0, #5488]
 	WORD $0x4e78ce57 // fmla v23.2d, v18.2d, v24.2d
-	WORD $0x3dc51018 // ldr q24, [x0, #5184]
+	WORD $0x3dc55c18 // ldr q24, [x0, #5488]
 	WORD $0x4e74ce78 // fmla v24.2d, v19.2d, v20.2d
-	WORD $0x3dc51414 // ldr q20, [x0, #5200]
-	WORD $0x3dc51819 // ldr q25, [x0, #5216]
+	WORD $0x3dc56014 // ldr q20, [x0, #5504]
+	WORD $0x3dc56419 // ldr q25, [x0, #5520]
 	WORD $0x4e74ce19 // fmla v25.2d, v16.2d, v20.2d
-	WORD $0x3dc5181a // ldr q26, [x0, #5216]
+	WORD $0x3dc5641a // ldr q26, [x0, #5520]
 	WORD $0x4e74ce3a // fmla v26.2d, v17.2d, v20.2d
-	WORD $0x3dc5181b // ldr q27, [x0, #5216]
+	WORD $0x3dc5641b // ldr q27, [x0, #5520]
 	WORD $0x4e74ce5b // fmla v27.2d, v18.2d, v20.2d
-	WORD $0x3dc5181c // ldr q28, [x0, #5216]
+	WORD $0x3dc5641c // ldr q28, [x0, #5520]
 	WORD $0x4e74ce7c // fmla v28.2d, v19.2d, v20.2d
-	WORD $0x3dc51c14 // ldr q20, [x0, #5232]
+	WORD $0x3dc56814 // ldr q20, [x0, #5536]
 	WORD $0x4e79ce14 // fmla v20.2d, v16.2d, v25.2d
-	WORD $0x3dc51c19 // ldr q25, [x0, #5232]
+	WORD $0x3dc56819 // ldr q25, [x0, #5536]
 	WORD $0x4e7ace39 // fmla v25.2d, v17.2d, v26.2d
-	WORD $0x3dc51c1a // ldr q26, [x0, #5232]
+	WORD $0x3dc5681a // ldr q26, [x0, #5536]
 	WORD $0x4e7bce5a // fmla v26.2d, v18.2d, v27.2d
-	WORD $0x3dc51c1b // ldr q27, [x0, #5232]
+	WORD $0x3dc5681b // ldr q27, [x0, #5536]
 	WORD $0x4e7cce7b // fmla v27.2d, v19.2d, v28.2d
-	WORD $0x3dc5201c // ldr q28, [x0, #5248]
+	WORD $0x3dc56c1c // ldr q28, [x0, #5552]
 	WORD $0x4e74ce1c // fmla v28.2d, v16.2d, v20.2d
-	WORD $0x3dc52014 // ldr q20, [x0, #5248]
+	WORD $0x3dc56c14 // ldr q20, [x0, #5552]
 	WORD $0x4e79ce34 // fmla v20.2d, v17.2d, v25.2d
-	WORD $0x3dc52019 // ldr q25, [x0, #5248]
+	WORD $0x3dc56c19 // ldr q25, [x0, #5552]
 	WORD $0x4e7ace59 // fmla v25.2d, v18.2d, v26.2d
-	WORD $0x3dc5201a // ldr q26, [x0, #5248]
+	WORD $0x3dc56c1a // ldr q26, [x0, #5552]
 	WORD $0x4e7bce7a // fmla v26.2d, v19.2d, v27.2d
-	WORD $0x3dc5241b // ldr q27, [x0, #5264]
+	WORD $0x3dc5701b // ldr q27, [x0, #5568]
 	WORD $0x4e7cce1b // fmla v27.2d, v16.2d, v28.2d
-	WORD $0x3dc5241c // ldr q28, [x0, #5264]
+	WORD $0x3dc5701c // ldr q28, [x0, #5568]
 	WORD $0x4e74ce3c // fmla v28.2d, v17.2d, v20.2d
-	WORD $0x3dc52414 // ldr q20, [x0, #5264]
+	WORD $0x3dc57014 // ldr q20, [x0, #5568]
 	WORD $0x4e79ce54 // fmla v20.2d, v18.2d, v25.2d
-	WORD $0x3dc52419 // ldr q25, [x0, #5264]
+	WORD $0x3dc57019 // ldr q25, [x0, #5568]
 	WORD $0x4e7ace79 // fmla v25.2d, v19.2d, v26.2d
-	WORD $0x3dc5281a // ldr q26, [x0, #5280]
+	WORD $0x3dc5741a // ldr q26, [x0, #5584]
 	WORD $0x4e7bce1a // fmla v26.2d, v16.2d, v27.2d
-	WORD $0x3dc5281b // ldr q27, [x0, #5280]
+	WORD $0x3dc5741b // ldr q27, [x0, #5584]
 	WORD $0x4e7cce3b // fmla v27.2d, v17.2d, v28.2d
-	WORD $0x3dc5281c // ldr q28, [x0, #5280]
+	WORD $0x3dc5741c // ldr q28, [x0, #5584]
 	WORD $0x4e74ce5c // fmla v28.2d, v18.2d, v20.2d
-	WORD $0x3dc52814 // ldr q20, [x0, #5280]
+	WORD $0x3dc57414 // ldr q20, [x0, #5584]
 	WORD $0x4e79ce74 // fmla v20.2d, v19.2d, v25.2d
-	WORD $0x3dc52c19 // ldr q25, [x0, #5296]
+	WORD $0x3dc57819 // ldr q25, [x0, #5600]
 	WORD $0x4e7ace19 // fmla v25.2d, v16.2d, v26.2d
-	WORD $0x3dc52c10 // ldr q16, [x0, #5296]
+	WORD $0x3dc57810 // ldr q16, [x0, #5600]
 	WORD $0x4e7bce30 // fmla v16.2d, v17.2d, v27.2d
-	WORD $0x3dc52c11 // ldr q17, [x0, #5296]
+	WORD $0x3dc57811 // ldr q17, [x0, #5600]
 	WORD $0x4e7cce51 // fmla v17.2d, v18.2d, v28.2d
-	WORD $0x3dc52c12 // ldr q18, [x0, #5296]
+	WORD $0x3dc57812 // ldr q18, [x0, #5600]
 	WORD $0x4e74ce72 // fmla v18.2d, v19.2d, v20.2d
 	WORD $0x4e68ceb9 // fmla v25.2d, v21.2d, v8.2d
 	WORD $0x4e69ced0 // fmla v16.2d, v22.2d, v9.2d
 	WORD $0x4e6acef1 // fmla v17.2d, v23.2d, v10.2d
 	WORD $0x4e6bcf12 // fmla v18.2d, v24.2d, v11.2d
-	WORD $0x3dc53013 // ldr q19, [x0, #5312]
+	WORD $0x3dc57c13 // ldr q19, [x0, #5616]
 	WORD $0x4e68cf33 // fmla v19.2d, v25.2d, v8.2d
-	WORD $0x3dc53008 // ldr q8, [x0, #5312]
+	WORD $0x3dc57c08 // ldr q8, [x0, #5616]
 	WORD $0x4e69ce08 // fmla v8.2d, v16.2d, v9.2d
-	WORD $0x3dc53009 // ldr q9, [x0, #5312]
+	WORD $0x3dc57c09 // ldr q9, [x0, #5616]
 	WORD $0x4e6ace29 // fmla v9.2d, v17.2d, v10.2d
-	WORD $0x3dc5300a // ldr q10, [x0, #5312]
+	WORD $0x3dc57c0a // ldr q10, [x0, #5616]
 	WORD $0x4e6bce4a // fmla v10.2d, v18.2d, v11.2d
 	WORD $0x4e73cd80 // fmla v0.2d, v12.2d, v19.2d
 	WORD $0x4e68cda1 // fmla v1.2d, v13.2d, v8.2d
@@ -14821,7 +15975,7 @@ loop:
 	WORD $0x4e8668c6 // trn2 v6.4s, v6.4s, v6.4s
 	WORD $0x4e8768e7 // trn2 v7.4s, v7.4s, v7.4s
 	WORD $0x4e846884 // trn2 v4.4s, v4.4s, v4.4s
-	WORD $0x3dc53408 // ldr q8, [x0, #5328]
+	WORD $0x3dc3ac08 // ldr q8, [x0, #3760]
 	WORD $0x6e60fd09 // fdiv v9.2d, v8.2d, v0.2d
 	WORD $0x6e61fd0a // fdiv v10.2d, v8.2d, v1.2d
 	WORD $0x6e63fd0b // fdiv v11.2d, v8.2d, v3.2d
@@ -14913,108 +16067,108 @@ loop:
 	WORD $0x6e69ddd1 // fmul v17.2d, v14.2d, v9.2d
 	WORD $0x6e6addf2 // fmul v18.2d, v15.2d, v10.2d
 	WORD $0x6e6bdd93 // fmul v19.2d, v12.2d, v11.2d
-	WORD $0x3dc53814 // ldr q20, [x0, #5344]
-	WORD $0x3dc53c15 // ldr q21, [x0, #5360]
+	WORD $0x3dc58014 // ldr q20, [x0, #5632]
+	WORD $0x3dc58415 // ldr q21, [x0, #5648]
 	WORD $0x4e74cc95 // fmla v21.2d, v4.2d, v20.2d
-	WORD $0x3dc53c16 // ldr q22, [x0, #5360]
+	WORD $0x3dc58416 // ldr q22, [x0, #5648]
 	WORD $0x4e74cd36 // fmla v22.2d, v9.2d, v20.2d
-	WORD $0x3dc53c17 // ldr q23, [x0, #5360]
+	WORD $0x3dc58417 // ldr q23, [x0, #5648]
 	WORD $0x4e74cd57 // fmla v23.2d, v10.2d, v20.2d
-	WORD $0x3dc53c18 // ldr q24, [x0, #5360]
+	WORD $0x3dc58418 // ldr q24, [x0, #5648]
 	WORD $0x4e74cd78 // fmla v24.2d, v11.2d, v20.2d
-	WORD $0x3dc54014 // ldr q20, [x0, #5376]
+	WORD $0x3dc58814 // ldr q20, [x0, #5664]
 	WORD $0x4e75cc94 // fmla v20.2d, v4.2d, v21.2d
-	WORD $0x3dc54015 // ldr q21, [x0, #5376]
+	WORD $0x3dc58815 // ldr q21, [x0, #5664]
 	WORD $0x4e76cd35 // fmla v21.2d, v9.2d, v22.2d
-	WORD $0x3dc54016 // ldr q22, [x0, #5376]
+	WORD $0x3dc58816 // ldr q22, [x0, #5664]
 	WORD $0x4e77cd56 // fmla v22.2d, v10.2d, v23.2d
-	WORD $0x3dc54017 // ldr q23, [x0, #5376]
+	WORD $0x3dc58817 // ldr q23, [x0, #5664]
 	WORD $0x4e78cd77 // fmla v23.2d, v11.2d, v24.2d
-	WORD $0x3dc54418 // ldr q24, [x0, #5392]
+	WORD $0x3dc58c18 // ldr q24, [x0, #5680]
 	WORD $0x4e74cc98 // fmla v24.2d, v4.2d, v20.2d
-	WORD $0x3dc54414 // ldr q20, [x0, #5392]
+	WORD $0x3dc58c14 // ldr q20, [x0, #5680]
 	WORD $0x4e75cd34 // fmla v20.2d, v9.2d, v21.2d
-	WORD $0x3dc54415 // ldr q21, [x0, #5392]
+	WORD $0x3dc58c15 // ldr q21, [x0, #5680]
 	WORD $0x4e76cd55 // fmla v21.2d, v10.2d, v22.2d
-	WORD $0x3dc54416 // ldr q22, [x0, #5392]
+	WORD $0x3dc58c16 // ldr q22, [x0, #5680]
 	WORD $0x4e77cd76 // fmla v22.2d, v11.2d, v23.2d
-	WORD $0x3dc54817 // ldr q23, [x0, #5408]
+	WORD $0x3dc59017 // ldr q23, [x0, #5696]
 	WORD $0x4e78cc97 // fmla v23.2d, v4.2d, v24.2d
-	WORD $0x3dc54818 // ldr q24, [x0, #5408]
+	WORD $0x3dc59018 // ldr q24, [x0, #5696]
 	WORD $0x4e74cd38 // fmla v24.2d, v9.2d, v20.2d
-	WORD $0x3dc54814 // ldr q20, [x0, #5408]
+	WORD $0x3dc59014 // ldr q20, [x0, #5696]
 	WORD $0x4e75cd54 // fmla v20.2d, v10.2d, v21.2d
-	WORD $0x3dc54815 // ldr q21, [x0, #5408]
+	WORD $0x3dc59015 // ldr q21, [x0, #5696]
 	WORD $0x4e76cd75 // fmla v21.2d, v11.2d, v22.2d
-	WORD $0x3dc54c16 // ldr q22, [x0, #5424]
+	WORD $0x3dc59416 // ldr q22, [x0, #5712]
 	WORD $0x4e77cc96 // fmla v22.2d, v4.2d, v23.2d
-	WORD $0x3dc54c17 // ldr q23, [x0, #5424]
+	WORD $0x3dc59417 // ldr q23, [x0, #5712]
 	WORD $0x4e78cd37 // fmla v23.2d, v9.2d, v24.2d
-	WORD $0x3dc54c18 // ldr q24, [x0, #5424]
+	WORD $0x3dc59418 // ldr q24, [x0, #5712]
 	WORD $0x4e74cd58 // fmla v24.2d, v10.2d, v20.2d
-	WORD $0x3dc54c14 // ldr q20, [x0, #5424]
+	WORD $0x3dc59414 // ldr q20, [x0, #5712]
 	WORD $0x4e75cd74 // fmla v20.2d, v11.2d, v21.2d
-	WORD $0x3dc55015 // ldr q21, [x0, #5440]
+	WORD $0x3dc59815 // ldr q21, [x0, #5728]
 	WORD $0x4e76cc95 // fmla v21.2d, v4.2d, v22.2d
-	WORD $0x3dc55016 // ldr q22, [x0, #5440]
+	WORD $0x3dc59816 // ldr q22, [x0, #5728]
 	WORD $0x4e77cd36 // fmla v22.2d, v9.2d, v23.2d
-	WORD $0x3dc55017 // ldr q23, [x0, #5440]
+	WORD $0x3dc59817 // ldr q23, [x0, #5728]
 	WORD $0x4e78cd57 // fmla v23.2d, v10.2d, v24.2d
-	WORD $0x3dc55018 // ldr q24, [x0, #5440]
+	WORD $0x3dc59818 // ldr q24, [x0, #5728]
 	WORD $0x4e74cd78 // fmla v24.2d, v11.2d, v20.2d
-	WORD $0x3dc55414 // ldr q20, [x0, #5456]
+	WORD $0x3dc59c14 // ldr q20, [x0, #5744]
 	WORD $0x4e75cc94 // fmla v20.2d, v4.2d, v21.2d
-	WORD $0x3dc55415 // ldr q21, [x0, #5456]
+	WORD $0x3dc59c15 // ldr q21, [x0, #5744]
 	WORD $0x4e76cd35 // fmla v21.2d, v9.2d, v22.2d
-	WORD $0x3dc55416 // ldr q22, [x0, #5456]
+	WORD $0x3dc59c16 // ldr q22, [x0, #5744]
 	WORD $0x4e77cd56 // fmla v22.2d, v10.2d, v23.2d
-	WORD $0x3dc55417 // ldr q23, [x0, #5456]
+	WORD $0x3dc59c17 // ldr q23, [x0, #5744]
 	WORD $0x4e78cd77 // fmla v23.2d, v11.2d, v24.2d
-	WORD $0x3dc55818 // ldr q24, [x0, #5472]
+	WORD $0x3dc5a018 // ldr q24, [x0, #5760]
 	WORD $0x4e74cc98 // fmla v24.2d, v4.2d, v20.2d
-	WORD $0x3dc55814 // ldr q20, [x0, #5472]
+	WORD $0x3dc5a014 // ldr q20, [x0, #5760]
 	WORD $0x4e75cd34 // fmla v20.2d, v9.2d, v21.2d
-	WORD $0x3dc55815 // ldr q21, [x0, #5472]
+	WORD $0x3dc5a015 // ldr q21, [x0, #5760]
 	WORD $0x4e76cd55 // fmla v21.2d, v10.2d, v22.2d
-	WORD $0x3dc55816 // ldr q22, [x0, #5472]
+	WORD $0x3dc5a016 // ldr q22, [x0, #5760]
 	WORD $0x4e77cd76 // fmla v22.2d, v11.2d, v23.2d
-	WORD $0x3dc55c17 // ldr q23, [x0, #5488]
+	WORD $0x3dc5a417 // ldr q23, [x0, #5776]
 	WORD $0x4e78cc97 // fmla v23.2d, v4.2d, v24.2d
-	WORD $0x3dc55c18 // ldr q24, [x0, #5488]
+	WORD $0x3dc5a418 // ldr q24, [x0, #5776]
 	WORD $0x4e74cd38 // fmla v24.2d, v9.2d, v20.2d
-	WORD $0x3dc55c14 // ldr q20, [x0, #5488]
+	WORD $0x3dc5a414 // ldr q20, [x0, #5776]
 	WORD $0x4e75cd54 // fmla v20.2d, v10.2d, v21.2d
-	WORD $0x3dc55c15 // ldr q21, [x0, #5488]
+	WORD $0x3dc5a415 // ldr q21, [x0, #5776]
 	WORD $0x4e76cd75 // fmla v21.2d, v11.2d, v22.2d
-	WORD $0x3dc56016 // ldr q22, [x0, #5504]
+	WORD $0x3dc5a816 // ldr q22, [x0, #5792]
 	WORD $0x4e77cc96 // fmla v22.2d, v4.2d, v23.2d
-	WORD $0x3dc56017 // ldr q23, [x0, #5504]
+	WORD $0x3dc5a817 // ldr q23, [x0, #5792]
 	WORD $0x4e78cd37 // fmla v23.2d, v9.2d, v24.2d
-	WORD $0x3dc56018 // ldr q24, [x0, #5504]
+	WORD $0x3dc5a818 // ldr q24, [x0, #5792]
 	WORD $0x4e74cd58 // fmla v24.2d, v10.2d, v20.2d
-	WORD $0x3dc56014 // ldr q20, [x0, #5504]
+	WORD $0x3dc5a814 // ldr q20, [x0, #5792]
 	WORD $0x4e75cd74 // fmla v20.2d, v11.2d, v21.2d
-	WORD $0x3dc56415 // ldr q21, [x0, #5520]
+	WORD $0x3dc5ac15 // ldr q21, [x0, #5808]
 	WORD $0x4e76cc95 // fmla v21.2d, v4.2d, v22.2d
-	WORD $0x3dc56416 // ldr q22, [x0, #5520]
+	WORD $0x3dc5ac16 // ldr q22, [x0, #5808]
 	WORD $0x4e77cd36 // fmla v22.2d, v9.2d, v23.2d
-	WORD $0x3dc56417 // ldr q23, [x0, #5520]
+	WORD $0x3dc5ac17 // ldr q23, [x0, #5808]
 	WORD $0x4e78cd57 // fmla v23.2d, v10.2d, v24.2d
-	WORD $0x3dc56418 // ldr q24, [x0, #5520]
+	WORD $0x3dc5ac18 // ldr q24, [x0, #5808]
 	WORD $0x4e74cd78 // fmla v24.2d, v11.2d, v20.2d
-	WORD $0x3dc56814 // ldr q20, [x0, #5536]
+	WORD $0x3dc5b014 // ldr q20, [x0, #5824]
 	WORD $0x4e75cc94 // fmla v20.2d, v4.2d, v21.2d
-	WORD $0x3dc56804 // ldr q4, [x0, #5536]
+	WORD $0x3dc5b004 // ldr q4, [x0, #5824]
 	WORD $0x4e76cd24 // fmla v4.2d, v9.2d, v22.2d
-	WORD $0x3dc56809 // ldr q9, [x0, #5536]
+	WORD $0x3dc5b009 // ldr q9, [x0, #5824]
 	WORD $0x4e77cd49 // fmla v9.2d, v10.2d, v23.2d
-	WORD $0x3dc5680a // ldr q10, [x0, #5536]
+	WORD $0x3dc5b00a // ldr q10, [x0, #5824]
 	WORD $0x4e78cd6a // fmla v10.2d, v11.2d, v24.2d
 	WORD $0x4e74ce0d // fmla v13.2d, v16.2d, v20.2d
 	WORD $0x4e64ce2e // fmla v14.2d, v17.2d, v4.2d
 	WORD $0x4e69ce4f // fmla v15.2d, v18.2d, v9.2d
 	WORD $0x4e6ace6c // fmla v12.2d, v19.2d, v10.2d
-	WORD $0x3dc56c04 // ldr q4, [x0, #5552]
+	WORD $0x3dc5b404 // ldr q4, [x0, #5840]
 	WORD $0x4e64d5a9 // fadd v9.2d, v13.2d, v4.2d
 	WORD $0x4e64d5ca // fadd v10.2d, v14.2d, v4.2d
 	WORD $0x4e64d5eb // fadd v11.2d, v15.2d, v4.2d
@@ -15028,7 +16182,7 @@ loop:
 	WORD $0x6e6a1dc6 // bsl v6.16b, v14.16b, v10.16b
 	WORD $0x6e6b1de7 // bsl v7.16b, v15.16b, v11.16b
 	WORD $0x6e641d88 // bsl v8.16b, v12.16b, v4.16b
-	WORD $0x3dc4bc04 // ldr q4, [x0, #4848]
+	WORD $0x3dc50804 // ldr q4, [x0, #5152]
 	WORD $0x4ee5d489 // fsub v9.2d, v4.2d, v5.2d
 	WORD $0x4ee6d48a // fsub v10.2d, v4.2d, v6.2d
 	WORD $0x4ee7d48b // fsub v11.2d, v4.2d, v7.2d
@@ -15104,108 +16258,108 @@ loop:
 	WORD $0x6e69ddd1 // fmul v17.2d, v14.2d, v9.2d
 	WORD $0x6e6addf2 // fmul v18.2d, v15.2d, v10.2d
 	WORD $0x6e6bdd93 // fmul v19.2d, v12.2d, v11.2d
-	WORD $0x3dc53814 // ldr q20, [x0, #5344]
-	WORD $0x3dc53c15 // ldr q21, [x0, #5360]
+	WORD $0x3dc58014 // ldr q20, [x0, #5632]
+	WORD $0x3dc58415 // ldr q21, [x0, #5648]
 	WORD $0x4e74cc95 // fmla v21.2d, v4.2d, v20.2d
-	WORD $0x3dc53c16 // ldr q22, [x0, #5360]
+	WORD $0x3dc58416 // ldr q22, [x0, #5648]
 	WORD $0x4e74cd36 // fmla v22.2d, v9.2d, v20.2d
-	WORD $0x3dc53c17 // ldr q23, [x0, #5360]
+	WORD $0x3dc58417 // ldr q23, [x0, #5648]
 	WORD $0x4e74cd57 // fmla v23.2d, v10.2d, v20.2d
-	WORD $0x3dc53c18 // ldr q24, [x0, #5360]
+	WORD $0x3dc58418 // ldr q24, [x0, #5648]
 	WORD $0x4e74cd78 // fmla v24.2d, v11.2d, v20.2d
-	WORD $0x3dc54014 // ldr q20, [x0, #5376]
+	WORD $0x3dc58814 // ldr q20, [x0, #5664]
 	WORD $0x4e75cc94 // fmla v20.2d, v4.2d, v21.2d
-	WORD $0x3dc54015 // ldr q21, [x0, #5376]
+	WORD $0x3dc58815 // ldr q21, [x0, #5664]
 	WORD $0x4e76cd35 // fmla v21.2d, v9.2d, v22.2d
-	WORD $0x3dc54016 // ldr q22, [x0, #5376]
+	WORD $0x3dc58816 // ldr q22, [x0, #5664]
 	WORD $0x4e77cd56 // fmla v22.2d, v10.2d, v23.2d
-	WORD $0x3dc54017 // ldr q23, [x0, #5376]
+	WORD $0x3dc58817 // ldr q23, [x0, #5664]
 	WORD $0x4e78cd77 // fmla v23.2d, v11.2d, v24.2d
-	WORD $0x3dc54418 // ldr q24, [x0, #5392]
+	WORD $0x3dc58c18 // ldr q24, [x0, #5680]
 	WORD $0x4e74cc98 // fmla v24.2d, v4.2d, v20.2d
-	WORD $0x3dc54414 // ldr q20, [x0, #5392]
+	WORD $0x3dc58c14 // ldr q20, [x0, #5680]
 	WORD $0x4e75cd34 // fmla v20.2d, v9.2d, v21.2d
-	WORD $0x3dc54415 // ldr q21, [x0, #5392]
+	WORD $0x3dc58c15 // ldr q21, [x0, #5680]
 	WORD $0x4e76cd55 // fmla v21.2d, v10.2d, v22.2d
-	WORD $0x3dc54416 // ldr q22, [x0, #5392]
+	WORD $0x3dc58c16 // ldr q22, [x0, #5680]
 	WORD $0x4e77cd76 // fmla v22.2d, v11.2d, v23.2d
-	WORD $0x3dc54817 // ldr q23, [x0, #5408]
+	WORD $0x3dc59017 // ldr q23, [x0, #5696]
 	WORD $0x4e78cc97 // fmla v23.2d, v4.2d, v24.2d
-	WORD $0x3dc54818 // ldr q24, [x0, #5408]
+	WORD $0x3dc59018 // ldr q24, [x0, #5696]
 	WORD $0x4e74cd38 // fmla v24.2d, v9.2d, v20.2d
-	WORD $0x3dc54814 // ldr q20, [x0, #5408]
+	WORD $0x3dc59014 // ldr q20, [x0, #5696]
 	WORD $0x4e75cd54 // fmla v20.2d, v10.2d, v21.2d
-	WORD $0x3dc54815 // ldr q21, [x0, #5408]
+	WORD $0x3dc59015 // ldr q21, [x0, #5696]
 	WORD $0x4e76cd75 // fmla v21.2d, v11.2d, v22.2d
-	WORD $0x3dc54c16 // ldr q22, [x0, #5424]
+	WORD $0x3dc59416 // ldr q22, [x0, #5712]
 	WORD $0x4e77cc96 // fmla v22.2d, v4.2d, v23.2d
-	WORD $0x3dc54c17 // ldr q23, [x0, #5424]
+	WORD $0x3dc59417 // ldr q23, [x0, #5712]
 	WORD $0x4e78cd37 // fmla v23.2d, v9.2d, v24.2d
-	WORD $0x3dc54c18 // ldr q24, [x0, #5424]
+	WORD $0x3dc59418 // ldr q24, [x0, #5712]
 	WORD $0x4e74cd58 // fmla v24.2d, v10.2d, v20.2d
-	WORD $0x3dc54c14 // ldr q20, [x0, #5424]
+	WORD $0x3dc59414 // ldr q20, [x0, #5712]
 	WORD $0x4e75cd74 // fmla v20.2d, v11.2d, v21.2d
-	WORD $0x3dc55015 // ldr q21, [x0, #5440]
+	WORD $0x3dc59815 // ldr q21, [x0, #5728]
 	WORD $0x4e76cc95 // fmla v21.2d, v4.2d, v22.2d
-	WORD $0x3dc55016 // ldr q22, [x0, #5440]
+	WORD $0x3dc59816 // ldr q22, [x0, #5728]
 	WORD $0x4e77cd36 // fmla v22.2d, v9.2d, v23.2d
-	WORD $0x3dc55017 // ldr q23, [x0, #5440]
+	WORD $0x3dc59817 // ldr q23, [x0, #5728]
 	WORD $0x4e78cd57 // fmla v23.2d, v10.2d, v24.2d
-	WORD $0x3dc55018 // ldr q24, [x0, #5440]
+	WORD $0x3dc59818 // ldr q24, [x0, #5728]
 	WORD $0x4e74cd78 // fmla v24.2d, v11.2d, v20.2d
-	WORD $0x3dc55414 // ldr q20, [x0, #5456]
+	WORD $0x3dc59c14 // ldr q20, [x0, #5744]
 	WORD $0x4e75cc94 // fmla v20.2d, v4.2d, v21.2d
-	WORD $0x3dc55415 // ldr q21, [x0, #5456]
+	WORD $0x3dc59c15 // ldr q21, [x0, #5744]
 	WORD $0x4e76cd35 // fmla v21.2d, v9.2d, v22.2d
-	WORD $0x3dc55416 // ldr q22, [x0, #5456]
+	WORD $0x3dc59c16 // ldr q22, [x0, #5744]
 	WORD $0x4e77cd56 // fmla v22.2d, v10.2d, v23.2d
-	WORD $0x3dc55417 // ldr q23, [x0, #5456]
+	WORD $0x3dc59c17 // ldr q23, [x0, #5744]
 	WORD $0x4e78cd77 // fmla v23.2d, v11.2d, v24.2d
-	WORD $0x3dc55818 // ldr q24, [x0, #5472]
+	WORD $0x3dc5a018 // ldr q24, [x0, #5760]
 	WORD $0x4e74cc98 // fmla v24.2d, v4.2d, v20.2d
-	WORD $0x3dc55814 // ldr q20, [x0, #5472]
+	WORD $0x3dc5a014 // ldr q20, [x0, #5760]
 	WORD $0x4e75cd34 // fmla v20.2d, v9.2d, v21.2d
-	WORD $0x3dc55815 // ldr q21, [x0, #5472]
+	WORD $0x3dc5a015 // ldr q21, [x0, #5760]
 	WORD $0x4e76cd55 // fmla v21.2d, v10.2d, v22.2d
-	WORD $0x3dc55816 // ldr q22, [x0, #5472]
+	WORD $0x3dc5a016 // ldr q22, [x0, #5760]
 	WORD $0x4e77cd76 // fmla v22.2d, v11.2d, v23.2d
-	WORD $0x3dc55c17 // ldr q23, [x0, #5488]
+	WORD $0x3dc5a417 // ldr q23, [x0, #5776]
 	WORD $0x4e78cc97 // fmla v23.2d, v4.2d, v24.2d
-	WORD $0x3dc55c18 // ldr q24, [x0, #5488]
+	WORD $0x3dc5a418 // ldr q24, [x0, #5776]
 	WORD $0x4e74cd38 // fmla v24.2d, v9.2d, v20.2d
-	WORD $0x3dc55c14 // ldr q20, [x0, #5488]
+	WORD $0x3dc5a414 // ldr q20, [x0, #5776]
 	WORD $0x4e75cd54 // fmla v20.2d, v10.2d, v21.2d
-	WORD $0x3dc55c15 // ldr q21, [x0, #5488]
+	WORD $0x3dc5a415 // ldr q21, [x0, #5776]
 	WORD $0x4e76cd75 // fmla v21.2d, v11.2d, v22.2d
-	WORD $0x3dc56016 // ldr q22, [x0, #5504]
+	WORD $0x3dc5a816 // ldr q22, [x0, #5792]
 	WORD $0x4e77cc96 // fmla v22.2d, v4.2d, v23.2d
-	WORD $0x3dc56017 // ldr q23, [x0, #5504]
+	WORD $0x3dc5a817 // ldr q23, [x0, #5792]
 	WORD $0x4e78cd37 // fmla v23.2d, v9.2d, v24.2d
-	WORD $0x3dc56018 // ldr q24, [x0, #5504]
+	WORD $0x3dc5a818 // ldr q24, [x0, #5792]
 	WORD $0x4e74cd58 // fmla v24.2d, v10.2d, v20.2d
-	WORD $0x3dc56014 // ldr q20, [x0, #5504]
+	WORD $0x3dc5a814 // ldr q20, [x0, #5792]
 	WORD $0x4e75cd74 // fmla v20.2d, v11.2d, v21.2d
-	WORD $0x3dc56415 // ldr q21, [x0, #5520]
+	WORD $0x3dc5ac15 // ldr q21, [x0, #5808]
 	WORD $0x4e76cc95 // fmla v21.2d, v4.2d, v22.2d
-	WORD $0x3dc56416 // ldr q22, [x0, #5520]
+	WORD $0x3dc5ac16 // ldr q22, [x0, #5808]
 	WORD $0x4e77cd36 // fmla v22.2d, v9.2d, v23.2d
-	WORD $0x3dc56417 // ldr q23, [x0, #5520]
+	WORD $0x3dc5ac17 // ldr q23, [x0, #5808]
 	WORD $0x4e78cd57 // fmla v23.2d, v10.2d, v24.2d
-	WORD $0x3dc56418 // ldr q24, [x0, #5520]
+	WORD $0x3dc5ac18 // ldr q24, [x0, #5808]
 	WORD $0x4e74cd78 // fmla v24.2d, v11.2d, v20.2d
-	WORD $0x3dc56814 // ldr q20, [x0, #5536]
+	WORD $0x3dc5b014 // ldr q20, [x0, #5824]
 	WORD $0x4e75cc94 // fmla v20.2d, v4.2d, v21.2d
-	WORD $0x3dc56804 // ldr q4, [x0, #5536]
+	WORD $0x3dc5b004 // ldr q4, [x0, #5824]
 	WORD $0x4e76cd24 // fmla v4.2d, v9.2d, v22.2d
-	WORD $0x3dc56809 // ldr q9, [x0, #5536]
+	WORD $0x3dc5b009 // ldr q9, [x0, #5824]
 	WORD $0x4e77cd49 // fmla v9.2d, v10.2d, v23.2d
-	WORD $0x3dc5680a // ldr q10, [x0, #5536]
+	WORD $0x3dc5b00a // ldr q10, [x0, #5824]
 	WORD $0x4e78cd6a // fmla v10.2d, v11.2d, v24.2d
 	WORD $0x4e74ce0d // fmla v13.2d, v16.2d, v20.2d
 	WORD $0x4e64ce2e // fmla v14.2d, v17.2d, v4.2d
 	WORD $0x4e69ce4f // fmla v15.2d, v18.2d, v9.2d
 	WORD $0x4e6ace6c // fmla v12.2d, v19.2d, v10.2d
-	WORD $0x3dc56c04 // ldr q4, [x0, #5552]
+	WORD $0x3dc5b404 // ldr q4, [x0, #5840]
 	WORD $0x4e64d5a9 // fadd v9.2d, v13.2d, v4.2d
 	WORD $0x4e64d5ca // fadd v10.2d, v14.2d, v4.2d
 	WORD $0x4e64d5eb // fadd v11.2d, v15.2d, v4.2d
@@ -15219,7 +16373,7 @@ loop:
 	WORD $0x6e6a1dc6 // bsl v6.16b, v14.16b, v10.16b
 	WORD $0x6e6b1de7 // bsl v7.16b, v15.16b, v11.16b
 	WORD $0x6e641d88 // bsl v8.16b, v12.16b, v4.16b
-	WORD $0x3dc4bc04 // ldr q4, [x0, #4848]
+	WORD $0x3dc50804 // ldr q4, [x0, #5152]
 	WORD $0x4ee5d489 // fsub v9.2d, v4.2d, v5.2d
 	WORD $0x4ee6d48a // fsub v10.2d, v4.2d, v6.2d
 	WORD $0x4ee7d48b // fsub v11.2d, v4.2d, v7.2d
@@ -15342,108 +16496,108 @@ loop:
 	WORD $0x6e65dd4d // fmul v13.2d, v10.2d, v5.2d
 	WORD $0x6e66dd6e // fmul v14.2d, v11.2d, v6.2d
 	WORD $0x6e67dd0f // fmul v15.2d, v8.2d, v7.2d
-	WORD $0x3dc53810 // ldr q16, [x0, #5344]
-	WORD $0x3dc53c11 // ldr q17, [x0, #5360]
+	WORD $0x3dc58010 // ldr q16, [x0, #5632]
+	WORD $0x3dc58411 // ldr q17, [x0, #5648]
 	WORD $0x4e70cc91 // fmla v17.2d, v4.2d, v16.2d
-	WORD $0x3dc53c12 // ldr q18, [x0, #5360]
+	WORD $0x3dc58412 // ldr q18, [x0, #5648]
 	WORD $0x4e70ccb2 // fmla v18.2d, v5.2d, v16.2d
-	WORD $0x3dc53c13 // ldr q19, [x0, #5360]
+	WORD $0x3dc58413 // ldr q19, [x0, #5648]
 	WORD $0x4e70ccd3 // fmla v19.2d, v6.2d, v16.2d
-	WORD $0x3dc53c14 // ldr q20, [x0, #5360]
+	WORD $0x3dc58414 // ldr q20, [x0, #5648]
 	WORD $0x4e70ccf4 // fmla v20.2d, v7.2d, v16.2d
-	WORD $0x3dc54010 // ldr q16, [x0, #5376]
+	WORD $0x3dc58810 // ldr q16, [x0, #5664]
 	WORD $0x4e71cc90 // fmla v16.2d, v4.2d, v17.2d
-	WORD $0x3dc54011 // ldr q17, [x0, #5376]
+	WORD $0x3dc58811 // ldr q17, [x0, #5664]
 	WORD $0x4e72ccb1 // fmla v17.2d, v5.2d, v18.2d
-	WORD $0x3dc54012 // ldr q18, [x0, #5376]
+	WORD $0x3dc58812 // ldr q18, [x0, #5664]
 	WORD $0x4e73ccd2 // fmla v18.2d, v6.2d, v19.2d
-	WORD $0x3dc54013 // ldr q19, [x0, #5376]
+	WORD $0x3dc58813 // ldr q19, [x0, #5664]
 	WORD $0x4e74ccf3 // fmla v19.2d, v7.2d, v20.2d
-	WORD $0x3dc54414 // ldr q20, [x0, #5392]
+	WORD $0x3dc58c14 // ldr q20, [x0, #5680]
 	WORD $0x4e70cc94 // fmla v20.2d, v4.2d, v16.2d
-	WORD $0x3dc54410 // ldr q16, [x0, #5392]
+	WORD $0x3dc58c10 // ldr q16, [x0, #5680]
 	WORD $0x4e71ccb0 // fmla v16.2d, v5.2d, v17.2d
-	WORD $0x3dc54411 // ldr q17, [x0, #5392]
+	WORD $0x3dc58c11 // ldr q17, [x0, #5680]
 	WORD $0x4e72ccd1 // fmla v17.2d, v6.2d, v18.2d
-	WORD $0x3dc54412 // ldr q18, [x0, #5392]
+	WORD $0x3dc58c12 // ldr q18, [x0, #5680]
 	WORD $0x4e73ccf2 // fmla v18.2d, v7.2d, v19.2d
-	WORD $0x3dc54813 // ldr q19, [x0, #5408]
+	WORD $0x3dc59013 // ldr q19, [x0, #5696]
 	WORD $0x4e74cc93 // fmla v19.2d, v4.2d, v20.2d
-	WORD $0x3dc54814 // ldr q20, [x0, #5408]
+	WORD $0x3dc59014 // ldr q20, [x0, #5696]
 	WORD $0x4e70ccb4 // fmla v20.2d, v5.2d, v16.2d
-	WORD $0x3dc54810 // ldr q16, [x0, #5408]
+	WORD $0x3dc59010 // ldr q16, [x0, #5696]
 	WORD $0x4e71ccd0 // fmla v16.2d, v6.2d, v17.2d
-	WORD $0x3dc54811 // ldr q17, [x0, #5408]
+	WORD $0x3dc59011 // ldr q17, [x0, #5696]
 	WORD $0x4e72ccf1 // fmla v17.2d, v7.2d, v18.2d
-	WORD $0x3dc54c12 // ldr q18, [x0, #5424]
+	WORD $0x3dc59412 // ldr q18, [x0, #5712]
 	WORD $0x4e73cc92 // fmla v18.2d, v4.2d, v19.2d
-	WORD $0x3dc54c13 // ldr q19, [x0, #5424]
+	WORD $0x3dc59413 // ldr q19, [x0, #5712]
 	WORD $0x4e74ccb3 // fmla v19.2d, v5.2d, v20.2d
-	WORD $0x3dc54c14 // ldr q20, [x0, #5424]
+	WORD $0x3dc59414 // ldr q20, [x0, #5712]
 	WORD $0x4e70ccd4 // fmla v20.2d, v6.2d, v16.2d
-	WORD $0x3dc54c10 // ldr q16, [x0, #5424]
+	WORD $0x3dc59410 // ldr q16, [x0, #5712]
 	WORD $0x4e71ccf0 // fmla v16.2d, v7.2d, v17.2d
-	WORD $0x3dc55011 // ldr q17, [x0, #5440]
+	WORD $0x3dc59811 // ldr q17, [x0, #5728]
 	WORD $0x4e72cc91 // fmla v17.2d, v4.2d, v18.2d
-	WORD $0x3dc55012 // ldr q18, [x0, #5440]
+	WORD $0x3dc59812 // ldr q18, [x0, #5728]
 	WORD $0x4e73ccb2 // fmla v18.2d, v5.2d, v19.2d
-	WORD $0x3dc55013 // ldr q19, [x0, #5440]
+	WORD $0x3dc59813 // ldr q19, [x0, #5728]
 	WORD $0x4e74ccd3 // fmla v19.2d, v6.2d, v20.2d
-	WORD $0x3dc55014 // ldr q20, [x0, #5440]
+	WORD $0x3dc59814 // ldr q20, [x0, #5728]
 	WORD $0x4e70ccf4 // fmla v20.2d, v7.2d, v16.2d
-	WORD $0x3dc55410 // ldr q16, [x0, #5456]
+	WORD $0x3dc59c10 // ldr q16, [x0, #5744]
 	WORD $0x4e71cc90 // fmla v16.2d, v4.2d, v17.2d
-	WORD $0x3dc55411 // ldr q17, [x0, #5456]
+	WORD $0x3dc59c11 // ldr q17, [x0, #5744]
 	WORD $0x4e72ccb1 // fmla v17.2d, v5.2d, v18.2d
-	WORD $0x3dc55412 // ldr q18, [x0, #5456]
+	WORD $0x3dc59c12 // ldr q18, [x0, #5744]
 	WORD $0x4e73ccd2 // fmla v18.2d, v6.2d, v19.2d
-	WORD $0x3dc55413 // ldr q19, [x0, #5456]
+	WORD $0x3dc59c13 // ldr q19, [x0, #5744]
 	WORD $0x4e74ccf3 // fmla v19.2d, v7.2d, v20.2d
-	WORD $0x3dc55814 // ldr q20, [x0, #5472]
+	WORD $0x3dc5a014 // ldr q20, [x0, #5760]
 	WORD $0x4e70cc94 // fmla v20.2d, v4.2d, v16.2d
-	WORD $0x3dc55810 // ldr q16, [x0, #5472]
+	WORD $0x3dc5a010 // ldr q16, [x0, #5760]
 	WORD $0x4e71ccb0 // fmla v16.2d, v5.2d, v17.2d
-	WORD $0x3dc55811 // ldr q17, [x0, #5472]
+	WORD $0x3dc5a011 // ldr q17, [x0, #5760]
 	WORD $0x4e72ccd1 // fmla v17.2d, v6.2d, v18.2d
-	WORD $0x3dc55812 // ldr q18, [x0, #5472]
+	WORD $0x3dc5a012 // ldr q18, [x0, #5760]
 	WORD $0x4e73ccf2 // fmla v18.2d, v7.2d, v19.2d
-	WORD $0x3dc55c13 // ldr q19, [x0, #5488]
+	WORD $0x3dc5a413 // ldr q19, [x0, #5776]
 	WORD $0x4e74cc93 // fmla v19.2d, v4.2d, v20.2d
-	WORD $0x3dc55c14 // ldr q20, [x0, #5488]
+	WORD $0x3dc5a414 // ldr q20, [x0, #5776]
 	WORD $0x4e70ccb4 // fmla v20.2d, v5.2d, v16.2d
-	WORD $0x3dc55c10 // ldr q16, [x0, #5488]
+	WORD $0x3dc5a410 // ldr q16, [x0, #5776]
 	WORD $0x4e71ccd0 // fmla v16.2d, v6.2d, v17.2d
-	WORD $0x3dc55c11 // ldr q17, [x0, #5488]
+	WORD $0x3dc5a411 // ldr q17, [x0, #5776]
 	WORD $0x4e72ccf1 // fmla v17.2d, v7.2d, v18.2d
-	WORD $0x3dc56012 // ldr q18, [x0, #5504]
+	WORD $0x3dc5a812 // ldr q18, [x0, #5792]
 	WORD $0x4e73cc92 // fmla v18.2d, v4.2d, v19.2d
-	WORD $0x3dc56013 // ldr q19, [x0, #5504]
+	WORD $0x3dc5a813 // ldr q19, [x0, #5792]
 	WORD $0x4e74ccb3 // fmla v19.2d, v5.2d, v20.2d
-	WORD $0x3dc56014 // ldr q20, [x0, #5504]
+	WORD $0x3dc5a814 // ldr q20, [x0, #5792]
 	WORD $0x4e70ccd4 // fmla v20.2d, v6.2d, v16.2d
-	WORD $0x3dc56010 // ldr q16, [x0, #5504]
+	WORD $0x3dc5a810 // ldr q16, [x0, #5792]
 	WORD $0x4e71ccf0 // fmla v16.2d, v7.2d, v17.2d
-	WORD $0x3dc56411 // ldr q17, [x0, #5520]
+	WORD $0x3dc5ac11 // ldr q17, [x0, #5808]
 	WORD $0x4e72cc91 // fmla v17.2d, v4.2d, v18.2d
-	WORD $0x3dc56412 // ldr q18, [x0, #5520]
+	WORD $0x3dc5ac12 // ldr q18, [x0, #5808]
 	WORD $0x4e73ccb2 // fmla v18.2d, v5.2d, v19.2d
-	WORD $0x3dc56413 // ldr q19, [x0, #5520]
+	WORD $0x3dc5ac13 // ldr q19, [x0, #5808]
 	WORD $0x4e74ccd3 // fmla v19.2d, v6.2d, v20.2d
-	WORD $0x3dc56414 // ldr q20, [x0, #5520]
+	WORD $0x3dc5ac14 // ldr q20, [x0, #5808]
 	WORD $0x4e70ccf4 // fmla v20.2d, v7.2d, v16.2d
-	WORD $0x3dc56810 // ldr q16, [x0, #5536]
+	WORD $0x3dc5b010 // ldr q16, [x0, #5824]
 	WORD $0x4e71cc90 // fmla v16.2d, v4.2d, v17.2d
-	WORD $0x3dc56804 // ldr q4, [x0, #5536]
+	WORD $0x3dc5b004 // ldr q4, [x0, #5824]
 	WORD $0x4e72cca4 // fmla v4.2d, v5.2d, v18.2d
-	WORD $0x3dc56805 // ldr q5, [x0, #5536]
+	WORD $0x3dc5b005 // ldr q5, [x0, #5824]
 	WORD $0x4e73ccc5 // fmla v5.2d, v6.2d, v19.2d
-	WORD $0x3dc56806 // ldr q6, [x0, #5536]
+	WORD $0x3dc5b006 // ldr q6, [x0, #5824]
 	WORD $0x4e74cce6 // fmla v6.2d, v7.2d, v20.2d
 	WORD $0x4e70cd89 // fmla v9.2d, v12.2d, v16.2d
 	WORD $0x4e64cdaa // fmla v10.2d, v13.2d, v4.2d
 	WORD $0x4e65cdcb // fmla v11.2d, v14.2d, v5.2d
 	WORD $0x4e66cde8 // fmla v8.2d, v15.2d, v6.2d
-	WORD $0x3dc56c04 // ldr q4, [x0, #5552]
+	WORD $0x3dc5b404 // ldr q4, [x0, #5840]
 	WORD $0x4e64d525 // fadd v5.2d, v9.2d, v4.2d
 	WORD $0x4e64d546 // fadd v6.2d, v10.2d, v4.2d
 	WORD $0x4e64d567 // fadd v7.2d, v11.2d, v4.2d
@@ -15470,7 +16624,7 @@ loop:
 	WORD $0xad41308b // ldp q11, q12, [x4, #32]
 	WORD $0x4e261d6b // and v11.16b, v11.16b, v6.16b
 	WORD $0x4e261d86 // and v6.16b, v12.16b, v6.16b
-	WORD $0x3dc4bc0c // ldr q12, [x0, #4848]
+	WORD $0x3dc5080c // ldr q12, [x0, #5152]
 	WORD $0x4ee0d58d // fsub v13.2d, v12.2d, v0.2d
 	WORD $0x4ee1d58e // fsub v14.2d, v12.2d, v1.2d
 	WORD $0x4ee3d58f // fsub v15.2d, v12.2d, v3.2d
@@ -15491,7 +16645,7 @@ loop:
 	WORD $0xad4124c8 // ldp q8, q9, [x6, #32]
 	WORD $0x4e886842 // trn2 v2.4s, v2.4s, v8.4s
 	WORD $0x4e896863 // trn2 v3.4s, v3.4s, v9.4s
-	WORD $0x3dc57008 // ldr q8, [x0, #5568]
+	WORD $0x3dc5b808 // ldr q8, [x0, #5856]
 	WORD $0x4ee4d509 // fsub v9.2d, v8.2d, v4.2d
 	WORD $0x4ee5d50a // fsub v10.2d, v8.2d, v5.2d
 	WORD $0x4ee7d50b // fsub v11.2d, v8.2d, v7.2d
@@ -15593,108 +16747,108 @@ loop:
 	WORD $0x6e65dd4d // fmul v13.2d, v10.2d, v5.2d
 	WORD $0x6e66dd6e // fmul v14.2d, v11.2d, v6.2d
 	WORD $0x6e67dd0f // fmul v15.2d, v8.2d, v7.2d
-	WORD $0x3dc53810 // ldr q16, [x0, #5344]
-	WORD $0x3dc53c11 // ldr q17, [x0, #5360]
+	WORD $0x3dc58010 // ldr q16, [x0, #5632]
+	WORD $0x3dc58411 // ldr q17, [x0, #5648]
 	WORD $0x4e70cc91 // fmla v17.2d, v4.2d, v16.2d
-	WORD $0x3dc53c12 // ldr q18, [x0, #5360]
+	WORD $0x3dc58412 // ldr q18, [x0, #5648]
 	WORD $0x4e70ccb2 // fmla v18.2d, v5.2d, v16.2d
-	WORD $0x3dc53c13 // ldr q19, [x0, #5360]
+	WORD $0x3dc58413 // ldr q19, [x0, #5648]
 	WORD $0x4e70ccd3 // fmla v19.2d, v6.2d, v16.2d
-	WORD $0x3dc53c14 // ldr q20, [x0, #5360]
+	WORD $0x3dc58414 // ldr q20, [x0, #5648]
 	WORD $0x4e70ccf4 // fmla v20.2d, v7.2d, v16.2d
-	WORD $0x3dc54010 // ldr q16, [x0, #5376]
+	WORD $0x3dc58810 // ldr q16, [x0, #5664]
 	WORD $0x4e71cc90 // fmla v16.2d, v4.2d, v17.2d
-	WORD $0x3dc54011 // ldr q17, [x0, #5376]
+	WORD $0x3dc58811 // ldr q17, [x0, #5664]
 	WORD $0x4e72ccb1 // fmla v17.2d, v5.2d, v18.2d
-	WORD $0x3dc54012 // ldr q18, [x0, #5376]
+	WORD $0x3dc58812 // ldr q18, [x0, #5664]
 	WORD $0x4e73ccd2 // fmla v18.2d, v6.2d, v19.2d
-	WORD $0x3dc54013 // ldr q19, [x0, #5376]
+	WORD $0x3dc58813 // ldr q19, [x0, #5664]
 	WORD $0x4e74ccf3 // fmla v19.2d, v7.2d, v20.2d
-	WORD $0x3dc54414 // ldr q20, [x0, #5392]
+	WORD $0x3dc58c14 // ldr q20, [x0, #5680]
 	WORD $0x4e70cc94 // fmla v20.2d, v4.2d, v16.2d
-	WORD $0x3dc54410 // ldr q16, [x0, #5392]
+	WORD $0x3dc58c10 // ldr q16, [x0, #5680]
 	WORD $0x4e71ccb0 // fmla v16.2d, v5.2d, v17.2d
-	WORD $0x3dc54411 // ldr q17, [x0, #5392]
+	WORD $0x3dc58c11 // ldr q17, [x0, #5680]
 	WORD $0x4e72ccd1 // fmla v17.2d, v6.2d, v18.2d
-	WORD $0x3dc54412 // ldr q18, [x0, #5392]
+	WORD $0x3dc58c12 // ldr q18, [x0, #5680]
 	WORD $0x4e73ccf2 // fmla v18.2d, v7.2d, v19.2d
-	WORD $0x3dc54813 // ldr q19, [x0, #5408]
+	WORD $0x3dc59013 // ldr q19, [x0, #5696]
 	WORD $0x4e74cc93 // fmla v19.2d, v4.2d, v20.2d
-	WORD $0x3dc54814 // ldr q20, [x0, #5408]
+	WORD $0x3dc59014 // ldr q20, [x0, #5696]
 	WORD $0x4e70ccb4 // fmla v20.2d, v5.2d, v16.2d
-	WORD $0x3dc54810 // ldr q16, [x0, #5408]
+	WORD $0x3dc59010 // ldr q16, [x0, #5696]
 	WORD $0x4e71ccd0 // fmla v16.2d, v6.2d, v17.2d
-	WORD $0x3dc54811 // ldr q17, [x0, #5408]
+	WORD $0x3dc59011 // ldr q17, [x0, #5696]
 	WORD $0x4e72ccf1 // fmla v17.2d, v7.2d, v18.2d
-	WORD $0x3dc54c12 // ldr q18, [x0, #5424]
+	WORD $0x3dc59412 // ldr q18, [x0, #5712]
 	WORD $0x4e73cc92 // fmla v18.2d, v4.2d, v19.2d
-	WORD $0x3dc54c13 // ldr q19, [x0, #5424]
+	WORD $0x3dc59413 // ldr q19, [x0, #5712]
 	WORD $0x4e74ccb3 // fmla v19.2d, v5.2d, v20.2d
-	WORD $0x3dc54c14 // ldr q20, [x0, #5424]
+	WORD $0x3dc59414 // ldr q20, [x0, #5712]
 	WORD $0x4e70ccd4 // fmla v20.2d, v6.2d, v16.2d
-	WORD $0x3dc54c10 // ldr q16, [x0, #5424]
+	WORD $0x3dc59410 // ldr q16, [x0, #5712]
 	WORD $0x4e71ccf0 // fmla v16.2d, v7.2d, v17.2d
-	WORD $0x3dc55011 // ldr q17, [x0, #5440]
+	WORD $0x3dc59811 // ldr q17, [x0, #5728]
 	WORD $0x4e72cc91 // fmla v17.2d, v4.2d, v18.2d
-	WORD $0x3dc55012 // ldr q18, [x0, #5440]
+	WORD $0x3dc59812 // ldr q18, [x0, #5728]
 	WORD $0x4e73ccb2 // fmla v18.2d, v5.2d, v19.2d
-	WORD $0x3dc55013 // ldr q19, [x0, #5440]
+	WORD $0x3dc59813 // ldr q19, [x0, #5728]
 	WORD $0x4e74ccd3 // fmla v19.2d, v6.2d, v20.2d
-	WORD $0x3dc55014 // ldr q20, [x0, #5440]
+	WORD $0x3dc59814 // ldr q20, [x0, #5728]
 	WORD $0x4e70ccf4 // fmla v20.2d, v7.2d, v16.2d
-	WORD $0x3dc55410 // ldr q16, [x0, #5456]
+	WORD $0x3dc59c10 // ldr q16, [x0, #5744]
 	WORD $0x4e71cc90 // fmla v16.2d, v4.2d, v17.2d
-	WORD $0x3dc55411 // ldr q17, [x0, #5456]
+	WORD $0x3dc59c11 // ldr q17, [x0, #5744]
 	WORD $0x4e72ccb1 // fmla v17.2d, v5.2d, v18.2d
-	WORD $0x3dc55412 // ldr q18, [x0, #5456]
+	WORD $0x3dc59c12 // ldr q18, [x0, #5744]
 	WORD $0x4e73ccd2 // fmla v18.2d, v6.2d, v19.2d
-	WORD $0x3dc55413 // ldr q19, [x0, #5456]
+	WORD $0x3dc59c13 // ldr q19, [x0, #5744]
 	WORD $0x4e74ccf3 // fmla v19.2d, v7.2d, v20.2d
-	WORD $0x3dc55814 // ldr q20, [x0, #5472]
+	WORD $0x3dc5a014 // ldr q20, [x0, #5760]
 	WORD $0x4e70cc94 // fmla v20.2d, v4.2d, v16.2d
-	WORD $0x3dc55810 // ldr q16, [x0, #5472]
+	WORD $0x3dc5a010 // ldr q16, [x0, #5760]
 	WORD $0x4e71ccb0 // fmla v16.2d, v5.2d, v17.2d
-	WORD $0x3dc55811 // ldr q17, [x0, #5472]
+	WORD $0x3dc5a011 // ldr q17, [x0, #5760]
 	WORD $0x4e72ccd1 // fmla v17.2d, v6.2d, v18.2d
-	WORD $0x3dc55812 // ldr q18, [x0, #5472]
+	WORD $0x3dc5a012 // ldr q18, [x0, #5760]
 	WORD $0x4e73ccf2 // fmla v18.2d, v7.2d, v19.2d
-	WORD $0x3dc55c13 // ldr q19, [x0, #5488]
+	WORD $0x3dc5a413 // ldr q19, [x0, #5776]
 	WORD $0x4e74cc93 // fmla v19.2d, v4.2d, v20.2d
-	WORD $0x3dc55c14 // ldr q20, [x0, #5488]
+	WORD $0x3dc5a414 // ldr q20, [x0, #5776]
 	WORD $0x4e70ccb4 // fmla v20.2d, v5.2d, v16.2d
-	WORD $0x3dc55c10 // ldr q16, [x0, #5488]
+	WORD $0x3dc5a410 // ldr q16, [x0, #5776]
 	WORD $0x4e71ccd0 // fmla v16.2d, v6.2d, v17.2d
-	WORD $0x3dc55c11 // ldr q17, [x0, #5488]
+	WORD $0x3dc5a411 // ldr q17, [x0, #5776]
 	WORD $0x4e72ccf1 // fmla v17.2d, v7.2d, v18.2d
-	WORD $0x3dc56012 // ldr q18, [x0, #5504]
+	WORD $0x3dc5a812 // ldr q18, [x0, #5792]
 	WORD $0x4e73cc92 // fmla v18.2d, v4.2d, v19.2d
-	WORD $0x3dc56013 // ldr q19, [x0, #5504]
+	WORD $0x3dc5a813 // ldr q19, [x0, #5792]
 	WORD $0x4e74ccb3 // fmla v19.2d, v5.2d, v20.2d
-	WORD $0x3dc56014 // ldr q20, [x0, #5504]
+	WORD $0x3dc5a814 // ldr q20, [x0, #5792]
 	WORD $0x4e70ccd4 // fmla v20.2d, v6.2d, v16.2d
-	WORD $0x3dc56010 // ldr q16, [x0, #5504]
+	WORD $0x3dc5a810 // ldr q16, [x0, #5792]
 	WORD $0x4e71ccf0 // fmla v16.2d, v7.2d, v17.2d
-	WORD $0x3dc56411 // ldr q17, [x0, #5520]
+	WORD $0x3dc5ac11 // ldr q17, [x0, #5808]
 	WORD $0x4e72cc91 // fmla v17.2d, v4.2d, v18.2d
-	WORD $0x3dc56412 // ldr q18, [x0, #5520]
+	WORD $0x3dc5ac12 // ldr q18, [x0, #5808]
 	WORD $0x4e73ccb2 // fmla v18.2d, v5.2d, v19.2d
-	WORD $0x3dc56413 // ldr q19, [x0, #5520]
+	WORD $0x3dc5ac13 // ldr q19, [x0, #5808]
 	WORD $0x4e74ccd3 // fmla v19.2d, v6.2d, v20.2d
-	WORD $0x3dc56414 // ldr q20, [x0, #5520]
+	WORD $0x3dc5ac14 // ldr q20, [x0, #5808]
 	WORD $0x4e70ccf4 // fmla v20.2d, v7.2d, v16.2d
-	WORD $0x3dc56810 // ldr q16, [x0, #5536]
+	WORD $0x3dc5b010 // ldr q16, [x0, #5824]
 	WORD $0x4e71cc90 // fmla v16.2d, v4.2d, v17.2d
-	WORD $0x3dc56804 // ldr q4, [x0, #5536]
+	WORD $0x3dc5b004 // ldr q4, [x0, #5824]
 	WORD $0x4e72cca4 // fmla v4.2d, v5.2d, v18.2d
-	WORD $0x3dc56805 // ldr q5, [x0, #5536]
+	WORD $0x3dc5b005 // ldr q5, [x0, #5824]
 	WORD $0x4e73ccc5 // fmla v5.2d, v6.2d, v19.2d
-	WORD $0x3dc56806 // ldr q6, [x0, #5536]
+	WORD $0x3dc5b006 // ldr q6, [x0, #5824]
 	WORD $0x4e74cce6 // fmla v6.2d, v7.2d, v20.2d
 	WORD $0x4e70cd89 // fmla v9.2d, v12.2d, v16.2d
 	WORD $0x4e64cdaa // fmla v10.2d, v13.2d, v4.2d
 	WORD $0x4e65cdcb // fmla v11.2d, v14.2d, v5.2d
 	WORD $0x4e66cde8 // fmla v8.2d, v15.2d, v6.2d
-	WORD $0x3dc56c04 // ldr q4, [x0, #5552]
+	WORD $0x3dc5b404 // ldr q4, [x0, #5840]
 	WORD $0x4e64d525 // fadd v5.2d, v9.2d, v4.2d
 	WORD $0x4e64d546 // fadd v6.2d, v10.2d, v4.2d
 	WORD $0x4e64d567 // fadd v7.2d, v11.2d, v4.2d
@@ -15721,7 +16875,7 @@ loop:
 	WORD $0xad43308b // ldp q11, q12, [x4, #96]
 	WORD $0x4e261d6b // and v11.16b, v11.16b, v6.16b
 	WORD $0x4e261d86 // and v6.16b, v12.16b, v6.16b
-	WORD $0x3dc4bc0c // ldr q12, [x0, #4848]
+	WORD $0x3dc5080c // ldr q12, [x0, #5152]
 	WORD $0x4ee0d58d // fsub v13.2d, v12.2d, v0.2d
 	WORD $0x4ee1d58e // fsub v14.2d, v12.2d, v1.2d
 	WORD $0x4ee3d58f // fsub v15.2d, v12.2d, v3.2d
@@ -15742,7 +16896,7 @@ loop:
 	WORD $0xad4324c8 // ldp q8, q9, [x6, #96]
 	WORD $0x4e886842 // trn2 v2.4s, v2.4s, v8.4s
 	WORD $0x4e896863 // trn2 v3.4s, v3.4s, v9.4s
-	WORD $0x3dc57008 // ldr q8, [x0, #5568]
+	WORD $0x3dc5b808 // ldr q8, [x0, #5856]
 	WORD $0x4ee4d509 // fsub v9.2d, v8.2d, v4.2d
 	WORD $0x4ee5d50a // fsub v10.2d, v8.2d, v5.2d
 	WORD $0x4ee7d50b // fsub v11.2d, v8.2d, v7.2d
@@ -15827,94 +16981,94 @@ loop:
 	WORD $0x6e65ddc9 // fmul v9.2d, v14.2d, v5.2d
 	WORD $0x6e66ddea // fmul v10.2d, v15.2d, v6.2d
 	WORD $0x6e67dd8b // fmul v11.2d, v12.2d, v7.2d
-	WORD $0x3dc57410 // ldr q16, [x0, #5584]
-	WORD $0x3dc57811 // ldr q17, [x0, #5600]
+	WORD $0x3dc5bc10 // ldr q16, [x0, #5872]
+	WORD $0x3dc5c011 // ldr q17, [x0, #5888]
 	WORD $0x4e70cc91 // fmla v17.2d, v4.2d, v16.2d
-	WORD $0x3dc57812 // ldr q18, [x0, #5600]
+	WORD $0x3dc5c012 // ldr q18, [x0, #5888]
 	WORD $0x4e70ccb2 // fmla v18.2d, v5.2d, v16.2d
-	WORD $0x3dc57813 // ldr q19, [x0, #5600]
+	WORD $0x3dc5c013 // ldr q19, [x0, #5888]
 	WORD $0x4e70ccd3 // fmla v19.2d, v6.2d, v16.2d
-	WORD $0x3dc57814 // ldr q20, [x0, #5600]
+	WORD $0x3dc5c014 // ldr q20, [x0, #5888]
 	WORD $0x4e70ccf4 // fmla v20.2d, v7.2d, v16.2d
-	WORD $0x3dc57c10 // ldr q16, [x0, #5616]
+	WORD $0x3dc5c410 // ldr q16, [x0, #5904]
 	WORD $0x4e71cc90 // fmla v16.2d, v4.2d, v17.2d
-	WORD $0x3dc57c11 // ldr q17, [x0, #5616]
+	WORD $0x3dc5c411 // ldr q17, [x0, #5904]
 	WORD $0x4e72ccb1 // fmla v17.2d, v5.2d, v18.2d
-	WORD $0x3dc57c12 // ldr q18, [x0, #5616]
+	WORD $0x3dc5c412 // ldr q18, [x0, #5904]
 	WORD $0x4e73ccd2 // fmla v18.2d, v6.2d, v19.2d
-	WORD $0x3dc57c13 // ldr q19, [x0, #5616]
+	WORD $0x3dc5c413 // ldr q19, [x0, #5904]
 	WORD $0x4e74ccf3 // fmla v19.2d, v7.2d, v20.2d
-	WORD $0x3dc58014 // ldr q20, [x0, #5632]
+	WORD $0x3dc5c814 // ldr q20, [x0, #5920]
 	WORD $0x4e70cc94 // fmla v20.2d, v4.2d, v16.2d
-	WORD $0x3dc58010 // ldr q16, [x0, #5632]
+	WORD $0x3dc5c810 // ldr q16, [x0, #5920]
 	WORD $0x4e71ccb0 // fmla v16.2d, v5.2d, v17.2d
-	WORD $0x3dc58011 // ldr q17, [x0, #5632]
+	WORD $0x3dc5c811 // ldr q17, [x0, #5920]
 	WORD $0x4e72ccd1 // fmla v17.2d, v6.2d, v18.2d
-	WORD $0x3dc58012 // ldr q18, [x0, #5632]
+	WORD $0x3dc5c812 // ldr q18, [x0, #5920]
 	WORD $0x4e73ccf2 // fmla v18.2d, v7.2d, v19.2d
-	WORD $0x3dc58413 // ldr q19, [x0, #5648]
+	WORD $0x3dc5cc13 // ldr q19, [x0, #5936]
 	WORD $0x4e74cc93 // fmla v19.2d, v4.2d, v20.2d
-	WORD $0x3dc58414 // ldr q20, [x0, #5648]
+	WORD $0x3dc5cc14 // ldr q20, [x0, #5936]
 	WORD $0x4e70ccb4 // fmla v20.2d, v5.2d, v16.2d
-	WORD $0x3dc58410 // ldr q16, [x0, #5648]
+	WORD $0x3dc5cc10 // ldr q16, [x0, #5936]
 	WORD $0x4e71ccd0 // fmla v16.2d, v6.2d, v17.2d
-	WORD $0x3dc58411 // ldr q17, [x0, #5648]
+	WORD $0x3dc5cc11 // ldr q17, [x0, #5936]
 	WORD $0x4e72ccf1 // fmla v17.2d, v7.2d, v18.2d
-	WORD $0x3dc58812 // ldr q18, [x0, #5664]
+	WORD $0x3dc5d012 // ldr q18, [x0, #5952]
 	WORD $0x4e73cc92 // fmla v18.2d, v4.2d, v19.2d
-	WORD $0x3dc58813 // ldr q19, [x0, #5664]
+	WORD $0x3dc5d013 // ldr q19, [x0, #5952]
 	WORD $0x4e74ccb3 // fmla v19.2d, v5.2d, v20.2d
-	WORD $0x3dc58814 // ldr q20, [x0, #5664]
+	WORD $0x3dc5d014 // ldr q20, [x0, #5952]
 	WORD $0x4e70ccd4 // fmla v20.2d, v6.2d, v16.2d
-	WORD $0x3dc58810 // ldr q16, [x0, #5664]
+	WORD $0x3dc5d010 // ldr q16, [x0, #5952]
 	WORD $0x4e71ccf0 // fmla v16.2d, v7.2d, v17.2d
-	WORD $0x3dc58c11 // ldr q17, [x0, #5680]
+	WORD $0x3dc5d411 // ldr q17, [x0, #5968]
 	WORD $0x4e72cc91 // fmla v17.2d, v4.2d, v18.2d
-	WORD $0x3dc58c12 // ldr q18, [x0, #5680]
+	WORD $0x3dc5d412 // ldr q18, [x0, #5968]
 	WORD $0x4e73ccb2 // fmla v18.2d, v5.2d, v19.2d
-	WORD $0x3dc58c13 // ldr q19, [x0, #5680]
+	WORD $0x3dc5d413 // ldr q19, [x0, #5968]
 	WORD $0x4e74ccd3 // fmla v19.2d, v6.2d, v20.2d
-	WORD $0x3dc58c14 // ldr q20, [x0, #5680]
+	WORD $0x3dc5d414 // ldr q20, [x0, #5968]
 	WORD $0x4e70ccf4 // fmla v20.2d, v7.2d, v16.2d
-	WORD $0x3dc59010 // ldr q16, [x0, #5696]
+	WORD $0x3dc5d810 // ldr q16, [x0, #5984]
 	WORD $0x4e71cc90 // fmla v16.2d, v4.2d, v17.2d
-	WORD $0x3dc59011 // ldr q17, [x0, #5696]
+	WORD $0x3dc5d811 // ldr q17, [x0, #5984]
 	WORD $0x4e72ccb1 // fmla v17.2d, v5.2d, v18.2d
-	WORD $0x3dc59012 // ldr q18, [x0, #5696]
+	WORD $0x3dc5d812 // ldr q18, [x0, #5984]
 	WORD $0x4e73ccd2 // fmla v18.2d, v6.2d, v19.2d
-	WORD $0x3dc59013 // ldr q19, [x0, #5696]
+	WORD $0x3dc5d813 // ldr q19, [x0, #5984]
 	WORD $0x4e74ccf3 // fmla v19.2d, v7.2d, v20.2d
-	WORD $0x3dc59414 // ldr q20, [x0, #5712]
+	WORD $0x3dc5dc14 // ldr q20, [x0, #6000]
 	WORD $0x4e70cc94 // fmla v20.2d, v4.2d, v16.2d
-	WORD $0x3dc59410 // ldr q16, [x0, #5712]
+	WORD $0x3dc5dc10 // ldr q16, [x0, #6000]
 	WORD $0x4e71ccb0 // fmla v16.2d, v5.2d, v17.2d
-	WORD $0x3dc59411 // ldr q17, [x0, #5712]
+	WORD $0x3dc5dc11 // ldr q17, [x0, #6000]
 	WORD $0x4e72ccd1 // fmla v17.2d, v6.2d, v18.2d
-	WORD $0x3dc59412 // ldr q18, [x0, #5712]
+	WORD $0x3dc5dc12 // ldr q18, [x0, #6000]
 	WORD $0x4e73ccf2 // fmla v18.2d, v7.2d, v19.2d
-	WORD $0x3dc59813 // ldr q19, [x0, #5728]
+	WORD $0x3dc5e013 // ldr q19, [x0, #6016]
 	WORD $0x4e74cc93 // fmla v19.2d, v4.2d, v20.2d
-	WORD $0x3dc59814 // ldr q20, [x0, #5728]
+	WORD $0x3dc5e014 // ldr q20, [x0, #6016]
 	WORD $0x4e70ccb4 // fmla v20.2d, v5.2d, v16.2d
-	WORD $0x3dc59810 // ldr q16, [x0, #5728]
+	WORD $0x3dc5e010 // ldr q16, [x0, #6016]
 	WORD $0x4e71ccd0 // fmla v16.2d, v6.2d, v17.2d
-	WORD $0x3dc59811 // ldr q17, [x0, #5728]
+	WORD $0x3dc5e011 // ldr q17, [x0, #6016]
 	WORD $0x4e72ccf1 // fmla v17.2d, v7.2d, v18.2d
-	WORD $0x3dc59c12 // ldr q18, [x0, #5744]
+	WORD $0x3dc5e412 // ldr q18, [x0, #6032]
 	WORD $0x4e73cc92 // fmla v18.2d, v4.2d, v19.2d
-	WORD $0x3dc59c13 // ldr q19, [x0, #5744]
+	WORD $0x3dc5e413 // ldr q19, [x0, #6032]
 	WORD $0x4e74ccb3 // fmla v19.2d, v5.2d, v20.2d
-	WORD $0x3dc59c14 // ldr q20, [x0, #5744]
+	WORD $0x3dc5e414 // ldr q20, [x0, #6032]
 	WORD $0x4e70ccd4 // fmla v20.2d, v6.2d, v16.2d
-	WORD $0x3dc59c10 // ldr q16, [x0, #5744]
+	WORD $0x3dc5e410 // ldr q16, [x0, #6032]
 	WORD $0x4e71ccf0 // fmla v16.2d, v7.2d, v17.2d
-	WORD $0x3dc5a011 // ldr q17, [x0, #5760]
+	WORD $0x3dc5e811 // ldr q17, [x0, #6048]
 	WORD $0x4e72cc91 // fmla v17.2d, v4.2d, v18.2d
-	WORD $0x3dc5a012 // ldr q18, [x0, #5760]
+	WORD $0x3dc5e812 // ldr q18, [x0, #6048]
 	WORD $0x4e73ccb2 // fmla v18.2d, v5.2d, v19.2d
-	WORD $0x3dc5a013 // ldr q19, [x0, #5760]
+	WORD $0x3dc5e813 // ldr q19, [x0, #6048]
 	WORD $0x4e74ccd3 // fmla v19.2d, v6.2d, v20.2d
-	WORD $0x3dc5a014 // ldr q20, [x0, #5760]
+	WORD $0x3dc5e814 // ldr q20, [x0, #6048]
 	WORD $0x4e70ccf4 // fmla v20.2d, v7.2d, v16.2d
 	WORD $0x3dc0fc10 // ldr q16, [x0, #1008]
 	WORD $0x4e71cc90 // fmla v16.2d, v4.2d, v17.2d
@@ -15929,13 +17083,13 @@ loop:
 	WORD $0x4e65cd4f // fmla v15.2d, v10.2d, v5.2d
 	WORD $0x4e66cd6c // fmla v12.2d, v11.2d, v6.2d
 	WORD $0x3dc26004 // ldr q4, [x0, #2432]
-	WORD $0x3dc4bc05 // ldr q5, [x0, #4848]
+	WORD $0x3dc50805 // ldr q5, [x0, #5152]
 	WORD $0x4e64cda5 // fmla v5.2d, v13.2d, v4.2d
-	WORD $0x3dc4bc06 // ldr q6, [x0, #4848]
+	WORD $0x3dc50806 // ldr q6, [x0, #5152]
 	WORD $0x4e64cdc6 // fmla v6.2d, v14.2d, v4.2d
-	WORD $0x3dc4bc07 // ldr q7, [x0, #4848]
+	WORD $0x3dc50807 // ldr q7, [x0, #5152]
 	WORD $0x4e64cde7 // fmla v7.2d, v15.2d, v4.2d
-	WORD $0x3dc4bc08 // ldr q8, [x0, #4848]
+	WORD $0x3dc50808 // ldr q8, [x0, #5152]
 	WORD $0x4e64cd88 // fmla v8.2d, v12.2d, v4.2d
 	WORD $0x3dc10004 // ldr q4, [x0, #1024]
 	WORD $0x6ee0e480 // fcmgt v0.2d, v4.2d, v0.2d
@@ -16000,94 +17154,94 @@ loop:
 	WORD $0x6e65ddc9 // fmul v9.2d, v14.2d, v5.2d
 	WORD $0x6e66ddea // fmul v10.2d, v15.2d, v6.2d
 	WORD $0x6e67dd8b // fmul v11.2d, v12.2d, v7.2d
-	WORD $0x3dc57410 // ldr q16, [x0, #5584]
-	WORD $0x3dc57811 // ldr q17, [x0, #5600]
+	WORD $0x3dc5bc10 // ldr q16, [x0, #5872]
+	WORD $0x3dc5c011 // ldr q17, [x0, #5888]
 	WORD $0x4e70cc91 // fmla v17.2d, v4.2d, v16.2d
-	WORD $0x3dc57812 // ldr q18, [x0, #5600]
+	WORD $0x3dc5c012 // ldr q18, [x0, #5888]
 	WORD $0x4e70ccb2 // fmla v18.2d, v5.2d, v16.2d
-	WORD $0x3dc57813 // ldr q19, [x0, #5600]
+	WORD $0x3dc5c013 // ldr q19, [x0, #5888]
 	WORD $0x4e70ccd3 // fmla v19.2d, v6.2d, v16.2d
-	WORD $0x3dc57814 // ldr q20, [x0, #5600]
+	WORD $0x3dc5c014 // ldr q20, [x0, #5888]
 	WORD $0x4e70ccf4 // fmla v20.2d, v7.2d, v16.2d
-	WORD $0x3dc57c10 // ldr q16, [x0, #5616]
+	WORD $0x3dc5c410 // ldr q16, [x0, #5904]
 	WORD $0x4e71cc90 // fmla v16.2d, v4.2d, v17.2d
-	WORD $0x3dc57c11 // ldr q17, [x0, #5616]
+	WORD $0x3dc5c411 // ldr q17, [x0, #5904]
 	WORD $0x4e72ccb1 // fmla v17.2d, v5.2d, v18.2d
-	WORD $0x3dc57c12 // ldr q18, [x0, #5616]
+	WORD $0x3dc5c412 // ldr q18, [x0, #5904]
 	WORD $0x4e73ccd2 // fmla v18.2d, v6.2d, v19.2d
-	WORD $0x3dc57c13 // ldr q19, [x0, #5616]
+	WORD $0x3dc5c413 // ldr q19, [x0, #5904]
 	WORD $0x4e74ccf3 // fmla v19.2d, v7.2d, v20.2d
-	WORD $0x3dc58014 // ldr q20, [x0, #5632]
+	WORD $0x3dc5c814 // ldr q20, [x0, #5920]
 	WORD $0x4e70cc94 // fmla v20.2d, v4.2d, v16.2d
-	WORD $0x3dc58010 // ldr q16, [x0, #5632]
+	WORD $0x3dc5c810 // ldr q16, [x0, #5920]
 	WORD $0x4e71ccb0 // fmla v16.2d, v5.2d, v17.2d
-	WORD $0x3dc58011 // ldr q17, [x0, #5632]
+	WORD $0x3dc5c811 // ldr q17, [x0, #5920]
 	WORD $0x4e72ccd1 // fmla v17.2d, v6.2d, v18.2d
-	WORD $0x3dc58012 // ldr q18, [x0, #5632]
+	WORD $0x3dc5c812 // ldr q18, [x0, #5920]
 	WORD $0x4e73ccf2 // fmla v18.2d, v7.2d, v19.2d
-	WORD $0x3dc58413 // ldr q19, [x0, #5648]
+	WORD $0x3dc5cc13 // ldr q19, [x0, #5936]
 	WORD $0x4e74cc93 // fmla v19.2d, v4.2d, v20.2d
-	WORD $0x3dc58414 // ldr q20, [x0, #5648]
+	WORD $0x3dc5cc14 // ldr q20, [x0, #5936]
 	WORD $0x4e70ccb4 // fmla v20.2d, v5.2d, v16.2d
-	WORD $0x3dc58410 // ldr q16, [x0, #5648]
+	WORD $0x3dc5cc10 // ldr q16, [x0, #5936]
 	WORD $0x4e71ccd0 // fmla v16.2d, v6.2d, v17.2d
-	WORD $0x3dc58411 // ldr q17, [x0, #5648]
+	WORD $0x3dc5cc11 // ldr q17, [x0, #5936]
 	WORD $0x4e72ccf1 // fmla v17.2d, v7.2d, v18.2d
-	WORD $0x3dc58812 // ldr q18, [x0, #5664]
+	WORD $0x3dc5d012 // ldr q18, [x0, #5952]
 	WORD $0x4e73cc92 // fmla v18.2d, v4.2d, v19.2d
-	WORD $0x3dc58813 // ldr q19, [x0, #5664]
+	WORD $0x3dc5d013 // ldr q19, [x0, #5952]
 	WORD $0x4e74ccb3 // fmla v19.2d, v5.2d, v20.2d
-	WORD $0x3dc58814 // ldr q20, [x0, #5664]
+	WORD $0x3dc5d014 // ldr q20, [x0, #5952]
 	WORD $0x4e70ccd4 // fmla v20.2d, v6.2d, v16.2d
-	WORD $0x3dc58810 // ldr q16, [x0, #5664]
+	WORD $0x3dc5d010 // ldr q16, [x0, #5952]
 	WORD $0x4e71ccf0 // fmla v16.2d, v7.2d, v17.2d
-	WORD $0x3dc58c11 // ldr q17, [x0, #5680]
+	WORD $0x3dc5d411 // ldr q17, [x0, #5968]
 	WORD $0x4e72cc91 // fmla v17.2d, v4.2d, v18.2d
-	WORD $0x3dc58c12 // ldr q18, [x0, #5680]
+	WORD $0x3dc5d412 // ldr q18, [x0, #5968]
 	WORD $0x4e73ccb2 // fmla v18.2d, v5.2d, v19.2d
-	WORD $0x3dc58c13 // ldr q19, [x0, #5680]
+	WORD $0x3dc5d413 // ldr q19, [x0, #5968]
 	WORD $0x4e74ccd3 // fmla v19.2d, v6.2d, v20.2d
-	WORD $0x3dc58c14 // ldr q20, [x0, #5680]
+	WORD $0x3dc5d414 // ldr q20, [x0, #5968]
 	WORD $0x4e70ccf4 // fmla v20.2d, v7.2d, v16.2d
-	WORD $0x3dc59010 // ldr q16, [x0, #5696]
+	WORD $0x3dc5d810 // ldr q16, [x0, #5984]
 	WORD $0x4e71cc90 // fmla v16.2d, v4.2d, v17.2d
-	WORD $0x3dc59011 // ldr q17, [x0, #5696]
+	WORD $0x3dc5d811 // ldr q17, [x0, #5984]
 	WORD $0x4e72ccb1 // fmla v17.2d, v5.2d, v18.2d
-	WORD $0x3dc59012 // ldr q18, [x0, #5696]
+	WORD $0x3dc5d812 // ldr q18, [x0, #5984]
 	WORD $0x4e73ccd2 // fmla v18.2d, v6.2d, v19.2d
-	WORD $0x3dc59013 // ldr q19, [x0, #5696]
+	WORD $0x3dc5d813 // ldr q19, [x0, #5984]
 	WORD $0x4e74ccf3 // fmla v19.2d, v7.2d, v20.2d
-	WORD $0x3dc59414 // ldr q20, [x0, #5712]
+	WORD $0x3dc5dc14 // ldr q20, [x0, #6000]
 	WORD $0x4e70cc94 // fmla v20.2d, v4.2d, v16.2d
-	WORD $0x3dc59410 // ldr q16, [x0, #5712]
+	WORD $0x3dc5dc10 // ldr q16, [x0, #6000]
 	WORD $0x4e71ccb0 // fmla v16.2d, v5.2d, v17.2d
-	WORD $0x3dc59411 // ldr q17, [x0, #5712]
+	WORD $0x3dc5dc11 // ldr q17, [x0, #6000]
 	WORD $0x4e72ccd1 // fmla v17.2d, v6.2d, v18.2d
-	WORD $0x3dc59412 // ldr q18, [x0, #5712]
+	WORD $0x3dc5dc12 // ldr q18, [x0, #6000]
 	WORD $0x4e73ccf2 // fmla v18.2d, v7.2d, v19.2d
-	WORD $0x3dc59813 // ldr q19, [x0, #5728]
+	WORD $0x3dc5e013 // ldr q19, [x0, #6016]
 	WORD $0x4e74cc93 // fmla v19.2d, v4.2d, v20.2d
-	WORD $0x3dc59814 // ldr q20, [x0, #5728]
+	WORD $0x3dc5e014 // ldr q20, [x0, #6016]
 	WORD $0x4e70ccb4 // fmla v20.2d, v5.2d, v16.2d
-	WORD $0x3dc59810 // ldr q16, [x0, #5728]
+	WORD $0x3dc5e010 // ldr q16, [x0, #6016]
 	WORD $0x4e71ccd0 // fmla v16.2d, v6.2d, v17.2d
-	WORD $0x3dc59811 // ldr q17, [x0, #5728]
+	WORD $0x3dc5e011 // ldr q17, [x0, #6016]
 	WORD $0x4e72ccf1 // fmla v17.2d, v7.2d, v18.2d
-	WORD $0x3dc59c12 // ldr q18, [x0, #5744]
+	WORD $0x3dc5e412 // ldr q18, [x0, #6032]
 	WORD $0x4e73cc92 // fmla v18.2d, v4.2d, v19.2d
-	WORD $0x3dc59c13 // ldr q19, [x0, #5744]
+	WORD $0x3dc5e413 // ldr q19, [x0, #6032]
 	WORD $0x4e74ccb3 // fmla v19.2d, v5.2d, v20.2d
-	WORD $0x3dc59c14 // ldr q20, [x0, #5744]
+	WORD $0x3dc5e414 // ldr q20, [x0, #6032]
 	WORD $0x4e70ccd4 // fmla v20.2d, v6.2d, v16.2d
-	WORD $0x3dc59c10 // ldr q16, [x0, #5744]
+	WORD $0x3dc5e410 // ldr q16, [x0, #6032]
 	WORD $0x4e71ccf0 // fmla v16.2d, v7.2d, v17.2d
-	WORD $0x3dc5a011 // ldr q17, [x0, #5760]
+	WORD $0x3dc5e811 // ldr q17, [x0, #6048]
 	WORD $0x4e72cc91 // fmla v17.2d, v4.2d, v18.2d
-	WORD $0x3dc5a012 // ldr q18, [x0, #5760]
+	WORD $0x3dc5e812 // ldr q18, [x0, #6048]
 	WORD $0x4e73ccb2 // fmla v18.2d, v5.2d, v19.2d
-	WORD $0x3dc5a013 // ldr q19, [x0, #5760]
+	WORD $0x3dc5e813 // ldr q19, [x0, #6048]
 	WORD $0x4e74ccd3 // fmla v19.2d, v6.2d, v20.2d
-	WORD $0x3dc5a014 // ldr q20, [x0, #5760]
+	WORD $0x3dc5e814 // ldr q20, [x0, #6048]
 	WORD $0x4e70ccf4 // fmla v20.2d, v7.2d, v16.2d
 	WORD $0x3dc0fc10 // ldr q16, [x0, #1008]
 	WORD $0x4e71cc90 // fmla v16.2d, v4.2d, v17.2d
@@ -16102,13 +17256,13 @@ loop:
 	WORD $0x4e65cd4f // fmla v15.2d, v10.2d, v5.2d
 	WORD $0x4e66cd6c // fmla v12.2d, v11.2d, v6.2d
 	WORD $0x3dc26004 // ldr q4, [x0, #2432]
-	WORD $0x3dc4bc05 // ldr q5, [x0, #4848]
+	WORD $0x3dc50805 // ldr q5, [x0, #5152]
 	WORD $0x4e64cda5 // fmla v5.2d, v13.2d, v4.2d
-	WORD $0x3dc4bc06 // ldr q6, [x0, #4848]
+	WORD $0x3dc50806 // ldr q6, [x0, #5152]
 	WORD $0x4e64cdc6 // fmla v6.2d, v14.2d, v4.2d
-	WORD $0x3dc4bc07 // ldr q7, [x0, #4848]
+	WORD $0x3dc50807 // ldr q7, [x0, #5152]
 	WORD $0x4e64cde7 // fmla v7.2d, v15.2d, v4.2d
-	WORD $0x3dc4bc08 // ldr q8, [x0, #4848]
+	WORD $0x3dc50808 // ldr q8, [x0, #5152]
 	WORD $0x4e64cd88 // fmla v8.2d, v12.2d, v4.2d
 	WORD $0x3dc10004 // ldr q4, [x0, #1024]
 	WORD $0x6ee0e480 // fcmgt v0.2d, v4.2d, v0.2d
@@ -16190,94 +17344,94 @@ loop:
 	WORD $0x6e65ddc9 // fmul v9.2d, v14.2d, v5.2d
 	WORD $0x6e66ddea // fmul v10.2d, v15.2d, v6.2d
 	WORD $0x6e67dd8b // fmul v11.2d, v12.2d, v7.2d
-	WORD $0x3dc57410 // ldr q16, [x0, #5584]
-	WORD $0x3dc57811 // ldr q17, [x0, #5600]
+	WORD $0x3dc5bc10 // ldr q16, [x0, #5872]
+	WORD $0x3dc5c011 // ldr q17, [x0, #5888]
 	WORD $0x4e70cc91 // fmla v17.2d, v4.2d, v16.2d
-	WORD $0x3dc57812 // ldr q18, [x0, #5600]
+	WORD $0x3dc5c012 // ldr q18, [x0, #5888]
 	WORD $0x4e70ccb2 // fmla v18.2d, v5.2d, v16.2d
-	WORD $0x3dc57813 // ldr q19, [x0, #5600]
+	WORD $0x3dc5c013 // ldr q19, [x0, #5888]
 	WORD $0x4e70ccd3 // fmla v19.2d, v6.2d, v16.2d
-	WORD $0x3dc57814 // ldr q20, [x0, #5600]
+	WORD $0x3dc5c014 // ldr q20, [x0, #5888]
 	WORD $0x4e70ccf4 // fmla v20.2d, v7.2d, v16.2d
-	WORD $0x3dc57c10 // ldr q16, [x0, #5616]
+	WORD $0x3dc5c410 // ldr q16, [x0, #5904]
 	WORD $0x4e71cc90 // fmla v16.2d, v4.2d, v17.2d
-	WORD $0x3dc57c11 // ldr q17, [x0, #5616]
+	WORD $0x3dc5c411 // ldr q17, [x0, #5904]
 	WORD $0x4e72ccb1 // fmla v17.2d, v5.2d, v18.2d
-	WORD $0x3dc57c12 // ldr q18, [x0, #5616]
+	WORD $0x3dc5c412 // ldr q18, [x0, #5904]
 	WORD $0x4e73ccd2 // fmla v18.2d, v6.2d, v19.2d
-	WORD $0x3dc57c13 // ldr q19, [x0, #5616]
+	WORD $0x3dc5c413 // ldr q19, [x0, #5904]
 	WORD $0x4e74ccf3 // fmla v19.2d, v7.2d, v20.2d
-	WORD $0x3dc58014 // ldr q20, [x0, #5632]
+	WORD $0x3dc5c814 // ldr q20, [x0, #5920]
 	WORD $0x4e70cc94 // fmla v20.2d, v4.2d, v16.2d
-	WORD $0x3dc58010 // ldr q16, [x0, #5632]
+	WORD $0x3dc5c810 // ldr q16, [x0, #5920]
 	WORD $0x4e71ccb0 // fmla v16.2d, v5.2d, v17.2d
-	WORD $0x3dc58011 // ldr q17, [x0, #5632]
+	WORD $0x3dc5c811 // ldr q17, [x0, #5920]
 	WORD $0x4e72ccd1 // fmla v17.2d, v6.2d, v18.2d
-	WORD $0x3dc58012 // ldr q18, [x0, #5632]
+	WORD $0x3dc5c812 // ldr q18, [x0, #5920]
 	WORD $0x4e73ccf2 // fmla v18.2d, v7.2d, v19.2d
-	WORD $0x3dc58413 // ldr q19, [x0, #5648]
+	WORD $0x3dc5cc13 // ldr q19, [x0, #5936]
 	WORD $0x4e74cc93 // fmla v19.2d, v4.2d, v20.2d
-	WORD $0x3dc58414 // ldr q20, [x0, #5648]
+	WORD $0x3dc5cc14 // ldr q20, [x0, #5936]
 	WORD $0x4e70ccb4 // fmla v20.2d, v5.2d, v16.2d
-	WORD $0x3dc58410 // ldr q16, [x0, #5648]
+	WORD $0x3dc5cc10 // ldr q16, [x0, #5936]
 	WORD $0x4e71ccd0 // fmla v16.2d, v6.2d, v17.2d
-	WORD $0x3dc58411 // ldr q17, [x0, #5648]
+	WORD $0x3dc5cc11 // ldr q17, [x0, #5936]
 	WORD $0x4e72ccf1 // fmla v17.2d, v7.2d, v18.2d
-	WORD $0x3dc58812 // ldr q18, [x0, #5664]
+	WORD $0x3dc5d012 // ldr q18, [x0, #5952]
 	WORD $0x4e73cc92 // fmla v18.2d, v4.2d, v19.2d
-	WORD $0x3dc58813 // ldr q19, [x0, #5664]
+	WORD $0x3dc5d013 // ldr q19, [x0, #5952]
 	WORD $0x4e74ccb3 // fmla v19.2d, v5.2d, v20.2d
-	WORD $0x3dc58814 // ldr q20, [x0, #5664]
+	WORD $0x3dc5d014 // ldr q20, [x0, #5952]
 	WORD $0x4e70ccd4 // fmla v20.2d, v6.2d, v16.2d
-	WORD $0x3dc58810 // ldr q16, [x0, #5664]
+	WORD $0x3dc5d010 // ldr q16, [x0, #5952]
 	WORD $0x4e71ccf0 // fmla v16.2d, v7.2d, v17.2d
-	WORD $0x3dc58c11 // ldr q17, [x0, #5680]
+	WORD $0x3dc5d411 // ldr q17, [x0, #5968]
 	WORD $0x4e72cc91 // fmla v17.2d, v4.2d, v18.2d
-	WORD $0x3dc58c12 // ldr q18, [x0, #5680]
+	WORD $0x3dc5d412 // ldr q18, [x0, #5968]
 	WORD $0x4e73ccb2 // fmla v18.2d, v5.2d, v19.2d
-	WORD $0x3dc58c13 // ldr q19, [x0, #5680]
+	WORD $0x3dc5d413 // ldr q19, [x0, #5968]
 	WORD $0x4e74ccd3 // fmla v19.2d, v6.2d, v20.2d
-	WORD $0x3dc58c14 // ldr q20, [x0, #5680]
+	WORD $0x3dc5d414 // ldr q20, [x0, #5968]
 	WORD $0x4e70ccf4 // fmla v20.2d, v7.2d, v16.2d
-	WORD $0x3dc59010 // ldr q16, [x0, #5696]
+	WORD $0x3dc5d810 // ldr q16, [x0, #5984]
 	WORD $0x4e71cc90 // fmla v16.2d, v4.2d, v17.2d
-	WORD $0x3dc59011 // ldr q17, [x0, #5696]
+	WORD $0x3dc5d811 // ldr q17, [x0, #5984]
 	WORD $0x4e72ccb1 // fmla v17.2d, v5.2d, v18.2d
-	WORD $0x3dc59012 // ldr q18, [x0, #5696]
+	WORD $0x3dc5d812 // ldr q18, [x0, #5984]
 	WORD $0x4e73ccd2 // fmla v18.2d, v6.2d, v19.2d
-	WORD $0x3dc59013 // ldr q19, [x0, #5696]
+	WORD $0x3dc5d813 // ldr q19, [x0, #5984]
 	WORD $0x4e74ccf3 // fmla v19.2d, v7.2d, v20.2d
-	WORD $0x3dc59414 // ldr q20, [x0, #5712]
+	WORD $0x3dc5dc14 // ldr q20, [x0, #6000]
 	WORD $0x4e70cc94 // fmla v20.2d, v4.2d, v16.2d
-	WORD $0x3dc59410 // ldr q16, [x0, #5712]
+	WORD $0x3dc5dc10 // ldr q16, [x0, #6000]
 	WORD $0x4e71ccb0 // fmla v16.2d, v5.2d, v17.2d
-	WORD $0x3dc59411 // ldr q17, [x0, #5712]
+	WORD $0x3dc5dc11 // ldr q17, [x0, #6000]
 	WORD $0x4e72ccd1 // fmla v17.2d, v6.2d, v18.2d
-	WORD $0x3dc59412 // ldr q18, [x0, #5712]
+	WORD $0x3dc5dc12 // ldr q18, [x0, #6000]
 	WORD $0x4e73ccf2 // fmla v18.2d, v7.2d, v19.2d
-	WORD $0x3dc59813 // ldr q19, [x0, #5728]
+	WORD $0x3dc5e013 // ldr q19, [x0, #6016]
 	WORD $0x4e74cc93 // fmla v19.2d, v4.2d, v20.2d
-	WORD $0x3dc59814 // ldr q20, [x0, #5728]
+	WORD $0x3dc5e014 // ldr q20, [x0, #6016]
 	WORD $0x4e70ccb4 // fmla v20.2d, v5.2d, v16.2d
-	WORD $0x3dc59810 // ldr q16, [x0, #5728]
+	WORD $0x3dc5e010 // ldr q16, [x0, #6016]
 	WORD $0x4e71ccd0 // fmla v16.2d, v6.2d, v17.2d
-	WORD $0x3dc59811 // ldr q17, [x0, #5728]
+	WORD $0x3dc5e011 // ldr q17, [x0, #6016]
 	WORD $0x4e72ccf1 // fmla v17.2d, v7.2d, v18.2d
-	WORD $0x3dc59c12 // ldr q18, [x0, #5744]
+	WORD $0x3dc5e412 // ldr q18, [x0, #6032]
 	WORD $0x4e73cc92 // fmla v18.2d, v4.2d, v19.2d
-	WORD $0x3dc59c13 // ldr q19, [x0, #5744]
+	WORD $0x3dc5e413 // ldr q19, [x0, #6032]
 	WORD $0x4e74ccb3 // fmla v19.2d, v5.2d, v20.2d
-	WORD $0x3dc59c14 // ldr q20, [x0, #5744]
+	WORD $0x3dc5e414 // ldr q20, [x0, #6032]
 	WORD $0x4e70ccd4 // fmla v20.2d, v6.2d, v16.2d
-	WORD $0x3dc59c10 // ldr q16, [x0, #5744]
+	WORD $0x3dc5e410 // ldr q16, [x0, #6032]
 	WORD $0x4e71ccf0 // fmla v16.2d, v7.2d, v17.2d
-	WORD $0x3dc5a011 // ldr q17, [x0, #5760]
+	WORD $0x3dc5e811 // ldr q17, [x0, #6048]
 	WORD $0x4e72cc91 // fmla v17.2d, v4.2d, v18.2d
-	WORD $0x3dc5a012 // ldr q18, [x0, #5760]
+	WORD $0x3dc5e812 // ldr q18, [x0, #6048]
 	WORD $0x4e73ccb2 // fmla v18.2d, v5.2d, v19.2d
-	WORD $0x3dc5a013 // ldr q19, [x0, #5760]
+	WORD $0x3dc5e813 // ldr q19, [x0, #6048]
 	WORD $0x4e74ccd3 // fmla v19.2d, v6.2d, v20.2d
-	WORD $0x3dc5a014 // ldr q20, [x0, #5760]
+	WORD $0x3dc5e814 // ldr q20, [x0, #6048]
 	WORD $0x4e70ccf4 // fmla v20.2d, v7.2d, v16.2d
 	WORD $0x3dc0fc10 // ldr q16, [x0, #1008]
 	WORD $0x4e71cc90 // fmla v16.2d, v4.2d, v17.2d
@@ -16302,7 +17456,7 @@ loop:
 	WORD $0x6e251dc5 // eor v5.16b, v14.16b, v5.16b
 	WORD $0x6e271de7 // eor v7.16b, v15.16b, v7.16b
 	WORD $0x6e261d86 // eor v6.16b, v12.16b, v6.16b
-	WORD $0x3dc4bc08 // ldr q8, [x0, #4848]
+	WORD $0x3dc50808 // ldr q8, [x0, #5152]
 	WORD $0x4ee4d509 // fsub v9.2d, v8.2d, v4.2d
 	WORD $0x4ee5d50a // fsub v10.2d, v8.2d, v5.2d
 	WORD $0x4ee7d50b // fsub v11.2d, v8.2d, v7.2d
@@ -16315,7 +17469,7 @@ loop:
 	WORD $0x6eefe5cf // fcmgt v15.2d, v14.2d, v15.2d
 	WORD $0x6ef0e5ce // fcmgt v14.2d, v14.2d, v16.2d
 	WORD $0x6f00e410 // movi v16.2d, #0
-	WORD $0x3dc57011 // ldr q17, [x0, #5568]
+	WORD $0x3dc5b811 // ldr q17, [x0, #5856]
 	WORD $0x6eac1e30 // bit v16.16b, v17.16b, v12.16b
 	WORD $0x6f00e40c // movi v12.2d, #0
 	WORD $0x6ead1e2c // bit v12.16b, v17.16b, v13.16b
@@ -16380,94 +17534,94 @@ loop:
 	WORD $0x6e65ddc9 // fmul v9.2d, v14.2d, v5.2d
 	WORD $0x6e66ddea // fmul v10.2d, v15.2d, v6.2d
 	WORD $0x6e67dd8b // fmul v11.2d, v12.2d, v7.2d
-	WORD $0x3dc57410 // ldr q16, [x0, #5584]
-	WORD $0x3dc57811 // ldr q17, [x0, #5600]
+	WORD $0x3dc5bc10 // ldr q16, [x0, #5872]
+	WORD $0x3dc5c011 // ldr q17, [x0, #5888]
 	WORD $0x4e70cc91 // fmla v17.2d, v4.2d, v16.2d
-	WORD $0x3dc57812 // ldr q18, [x0, #5600]
+	WORD $0x3dc5c012 // ldr q18, [x0, #5888]
 	WORD $0x4e70ccb2 // fmla v18.2d, v5.2d, v16.2d
-	WORD $0x3dc57813 // ldr q19, [x0, #5600]
+	WORD $0x3dc5c013 // ldr q19, [x0, #5888]
 	WORD $0x4e70ccd3 // fmla v19.2d, v6.2d, v16.2d
-	WORD $0x3dc57814 // ldr q20, [x0, #5600]
+	WORD $0x3dc5c014 // ldr q20, [x0, #5888]
 	WORD $0x4e70ccf4 // fmla v20.2d, v7.2d, v16.2d
-	WORD $0x3dc57c10 // ldr q16, [x0, #5616]
+	WORD $0x3dc5c410 // ldr q16, [x0, #5904]
 	WORD $0x4e71cc90 // fmla v16.2d, v4.2d, v17.2d
-	WORD $0x3dc57c11 // ldr q17, [x0, #5616]
+	WORD $0x3dc5c411 // ldr q17, [x0, #5904]
 	WORD $0x4e72ccb1 // fmla v17.2d, v5.2d, v18.2d
-	WORD $0x3dc57c12 // ldr q18, [x0, #5616]
+	WORD $0x3dc5c412 // ldr q18, [x0, #5904]
 	WORD $0x4e73ccd2 // fmla v18.2d, v6.2d, v19.2d
-	WORD $0x3dc57c13 // ldr q19, [x0, #5616]
+	WORD $0x3dc5c413 // ldr q19, [x0, #5904]
 	WORD $0x4e74ccf3 // fmla v19.2d, v7.2d, v20.2d
-	WORD $0x3dc58014 // ldr q20, [x0, #5632]
+	WORD $0x3dc5c814 // ldr q20, [x0, #5920]
 	WORD $0x4e70cc94 // fmla v20.2d, v4.2d, v16.2d
-	WORD $0x3dc58010 // ldr q16, [x0, #5632]
+	WORD $0x3dc5c810 // ldr q16, [x0, #5920]
 	WORD $0x4e71ccb0 // fmla v16.2d, v5.2d, v17.2d
-	WORD $0x3dc58011 // ldr q17, [x0, #5632]
+	WORD $0x3dc5c811 // ldr q17, [x0, #5920]
 	WORD $0x4e72ccd1 // fmla v17.2d, v6.2d, v18.2d
-	WORD $0x3dc58012 // ldr q18, [x0, #5632]
+	WORD $0x3dc5c812 // ldr q18, [x0, #5920]
 	WORD $0x4e73ccf2 // fmla v18.2d, v7.2d, v19.2d
-	WORD $0x3dc58413 // ldr q19, [x0, #5648]
+	WORD $0x3dc5cc13 // ldr q19, [x0, #5936]
 	WORD $0x4e74cc93 // fmla v19.2d, v4.2d, v20.2d
-	WORD $0x3dc58414 // ldr q20, [x0, #5648]
+	WORD $0x3dc5cc14 // ldr q20, [x0, #5936]
 	WORD $0x4e70ccb4 // fmla v20.2d, v5.2d, v16.2d
-	WORD $0x3dc58410 // ldr q16, [x0, #5648]
+	WORD $0x3dc5cc10 // ldr q16, [x0, #5936]
 	WORD $0x4e71ccd0 // fmla v16.2d, v6.2d, v17.2d
-	WORD $0x3dc58411 // ldr q17, [x0, #5648]
+	WORD $0x3dc5cc11 // ldr q17, [x0, #5936]
 	WORD $0x4e72ccf1 // fmla v17.2d, v7.2d, v18.2d
-	WORD $0x3dc58812 // ldr q18, [x0, #5664]
+	WORD $0x3dc5d012 // ldr q18, [x0, #5952]
 	WORD $0x4e73cc92 // fmla v18.2d, v4.2d, v19.2d
-	WORD $0x3dc58813 // ldr q19, [x0, #5664]
+	WORD $0x3dc5d013 // ldr q19, [x0, #5952]
 	WORD $0x4e74ccb3 // fmla v19.2d, v5.2d, v20.2d
-	WORD $0x3dc58814 // ldr q20, [x0, #5664]
+	WORD $0x3dc5d014 // ldr q20, [x0, #5952]
 	WORD $0x4e70ccd4 // fmla v20.2d, v6.2d, v16.2d
-	WORD $0x3dc58810 // ldr q16, [x0, #5664]
+	WORD $0x3dc5d010 // ldr q16, [x0, #5952]
 	WORD $0x4e71ccf0 // fmla v16.2d, v7.2d, v17.2d
-	WORD $0x3dc58c11 // ldr q17, [x0, #5680]
+	WORD $0x3dc5d411 // ldr q17, [x0, #5968]
 	WORD $0x4e72cc91 // fmla v17.2d, v4.2d, v18.2d
-	WORD $0x3dc58c12 // ldr q18, [x0, #5680]
+	WORD $0x3dc5d412 // ldr q18, [x0, #5968]
 	WORD $0x4e73ccb2 // fmla v18.2d, v5.2d, v19.2d
-	WORD $0x3dc58c13 // ldr q19, [x0, #5680]
+	WORD $0x3dc5d413 // ldr q19, [x0, #5968]
 	WORD $0x4e74ccd3 // fmla v19.2d, v6.2d, v20.2d
-	WORD $0x3dc58c14 // ldr q20, [x0, #5680]
+	WORD $0x3dc5d414 // ldr q20, [x0, #5968]
 	WORD $0x4e70ccf4 // fmla v20.2d, v7.2d, v16.2d
-	WORD $0x3dc59010 // ldr q16, [x0, #5696]
+	WORD $0x3dc5d810 // ldr q16, [x0, #5984]
 	WORD $0x4e71cc90 // fmla v16.2d, v4.2d, v17.2d
-	WORD $0x3dc59011 // ldr q17, [x0, #5696]
+	WORD $0x3dc5d811 // ldr q17, [x0, #5984]
 	WORD $0x4e72ccb1 // fmla v17.2d, v5.2d, v18.2d
-	WORD $0x3dc59012 // ldr q18, [x0, #5696]
+	WORD $0x3dc5d812 // ldr q18, [x0, #5984]
 	WORD $0x4e73ccd2 // fmla v18.2d, v6.2d, v19.2d
-	WORD $0x3dc59013 // ldr q19, [x0, #5696]
+	WORD $0x3dc5d813 // ldr q19, [x0, #5984]
 	WORD $0x4e74ccf3 // fmla v19.2d, v7.2d, v20.2d
-	WORD $0x3dc59414 // ldr q20, [x0, #5712]
+	WORD $0x3dc5dc14 // ldr q20, [x0, #6000]
 	WORD $0x4e70cc94 // fmla v20.2d, v4.2d, v16.2d
-	WORD $0x3dc59410 // ldr q16, [x0, #5712]
+	WORD $0x3dc5dc10 // ldr q16, [x0, #6000]
 	WORD $0x4e71ccb0 // fmla v16.2d, v5.2d, v17.2d
-	WORD $0x3dc59411 // ldr q17, [x0, #5712]
+	WORD $0x3dc5dc11 // ldr q17, [x0, #6000]
 	WORD $0x4e72ccd1 // fmla v17.2d, v6.2d, v18.2d
-	WORD $0x3dc59412 // ldr q18, [x0, #5712]
+	WORD $0x3dc5dc12 // ldr q18, [x0, #6000]
 	WORD $0x4e73ccf2 // fmla v18.2d, v7.2d, v19.2d
-	WORD $0x3dc59813 // ldr q19, [x0, #5728]
+	WORD $0x3dc5e013 // ldr q19, [x0, #6016]
 	WORD $0x4e74cc93 // fmla v19.2d, v4.2d, v20.2d
-	WORD $0x3dc59814 // ldr q20, [x0, #5728]
+	WORD $0x3dc5e014 // ldr q20, [x0, #6016]
 	WORD $0x4e70ccb4 // fmla v20.2d, v5.2d, v16.2d
-	WORD $0x3dc59810 // ldr q16, [x0, #5728]
+	WORD $0x3dc5e010 // ldr q16, [x0, #6016]
 	WORD $0x4e71ccd0 // fmla v16.2d, v6.2d, v17.2d
-	WORD $0x3dc59811 // ldr q17, [x0, #5728]
+	WORD $0x3dc5e011 // ldr q17, [x0, #6016]
 	WORD $0x4e72ccf1 // fmla v17.2d, v7.2d, v18.2d
-	WORD $0x3dc59c12 // ldr q18, [x0, #5744]
+	WORD $0x3dc5e412 // ldr q18, [x0, #6032]
 	WORD $0x4e73cc92 // fmla v18.2d, v4.2d, v19.2d
-	WORD $0x3dc59c13 // ldr q19, [x0, #5744]
+	WORD $0x3dc5e413 // ldr q19, [x0, #6032]
 	WORD $0x4e74ccb3 // fmla v19.2d, v5.2d, v20.2d
-	WORD $0x3dc59c14 // ldr q20, [x0, #5744]
+	WORD $0x3dc5e414 // ldr q20, [x0, #6032]
 	WORD $0x4e70ccd4 // fmla v20.2d, v6.2d, v16.2d
-	WORD $0x3dc59c10 // ldr q16, [x0, #5744]
+	WORD $0x3dc5e410 // ldr q16, [x0, #6032]
 	WORD $0x4e71ccf0 // fmla v16.2d, v7.2d, v17.2d
-	WORD $0x3dc5a011 // ldr q17, [x0, #5760]
+	WORD $0x3dc5e811 // ldr q17, [x0, #6048]
 	WORD $0x4e72cc91 // fmla v17.2d, v4.2d, v18.2d
-	WORD $0x3dc5a012 // ldr q18, [x0, #5760]
+	WORD $0x3dc5e812 // ldr q18, [x0, #6048]
 	WORD $0x4e73ccb2 // fmla v18.2d, v5.2d, v19.2d
-	WORD $0x3dc5a013 // ldr q19, [x0, #5760]
+	WORD $0x3dc5e813 // ldr q19, [x0, #6048]
 	WORD $0x4e74ccd3 // fmla v19.2d, v6.2d, v20.2d
-	WORD $0x3dc5a014 // ldr q20, [x0, #5760]
+	WORD $0x3dc5e814 // ldr q20, [x0, #6048]
 	WORD $0x4e70ccf4 // fmla v20.2d, v7.2d, v16.2d
 	WORD $0x3dc0fc10 // ldr q16, [x0, #1008]
 	WORD $0x4e71cc90 // fmla v16.2d, v4.2d, v17.2d
@@ -16492,7 +17646,7 @@ loop:
 	WORD $0x6e251dc5 // eor v5.16b, v14.16b, v5.16b
 	WORD $0x6e271de7 // eor v7.16b, v15.16b, v7.16b
 	WORD $0x6e261d86 // eor v6.16b, v12.16b, v6.16b
-	WORD $0x3dc4bc08 // ldr q8, [x0, #4848]
+	WORD $0x3dc50808 // ldr q8, [x0, #5152]
 	WORD $0x4ee4d509 // fsub v9.2d, v8.2d, v4.2d
 	WORD $0x4ee5d50a // fsub v10.2d, v8.2d, v5.2d
 	WORD $0x4ee7d50b // fsub v11.2d, v8.2d, v7.2d
@@ -16505,7 +17659,7 @@ loop:
 	WORD $0x6eefe5cf // fcmgt v15.2d, v14.2d, v15.2d
 	WORD $0x6ef0e5ce // fcmgt v14.2d, v14.2d, v16.2d
 	WORD $0x6f00e410 // movi v16.2d, #0
-	WORD $0x3dc57011 // ldr q17, [x0, #5568]
+	WORD $0x3dc5b811 // ldr q17, [x0, #5856]
 	WORD $0x6eac1e30 // bit v16.16b, v17.16b, v12.16b
 	WORD $0x6f00e40c // movi v12.2d, #0
 	WORD $0x6ead1e2c // bit v12.16b, v17.16b, v13.16b
@@ -16553,7 +17707,7 @@ loop:
 	WORD $0xad411083 // ldp q3, q4, [x4, #32]
 	WORD $0x4ea21c63 // orr v3.16b, v3.16b, v2.16b
 	WORD $0x4ea21c82 // orr v2.16b, v4.16b, v2.16b
-	WORD $0x3dc5a404 // ldr q4, [x0, #5776]
+	WORD $0x3dc5ec04 // ldr q4, [x0, #6064]
 	WORD $0x4e60f480 // fmax v0.2d, v4.2d, v0.2d
 	WORD $0x4e61f481 // fmax v1.2d, v4.2d, v1.2d
 	WORD $0x4e63f483 // fmax v3.2d, v4.2d, v3.2d
@@ -16769,7 +17923,7 @@ loop:
 	WORD $0xad431083 // ldp q3, q4, [x4, #96]
 	WORD $0x4ea21c63 // orr v3.16b, v3.16b, v2.16b
 	WORD $0x4ea21c82 // orr v2.16b, v4.16b, v2.16b
-	WORD $0x3dc5a404 // ldr q4, [x0, #5776]
+	WORD $0x3dc5ec04 // ldr q4, [x0, #6064]
 	WORD $0x4e60f480 // fmax v0.2d, v4.2d, v0.2d
 	WORD $0x4e61f481 // fmax v1.2d, v4.2d, v1.2d
 	WORD $0x4e63f483 // fmax v3.2d, v4.2d, v3.2d
@@ -16996,7 +18150,7 @@ TEXT ·siluSlopeF64(SB), NOSPLIT, $0-8
 
 loop:
 	WORD $0xad400480 // ldp q0, q1, [x4]
-	WORD $0x3dc5a802 // ldr q2, [x0, #5792]
+	WORD $0x3dc5f002 // ldr q2, [x0, #6080]
 	WORD $0x4ee0f440 // fmin v0.2d, v2.2d, v0.2d
 	WORD $0x4ee1f441 // fmin v1.2d, v2.2d, v1.2d
 	WORD $0xad411083 // ldp q3, q4, [x4, #32]
@@ -17195,7 +18349,7 @@ loop:
 	WORD $0xad001450 // stp q16, q5, [x2]
 	WORD $0xad011c46 // stp q6, q7, [x2, #32]
 	WORD $0xad420480 // ldp q0, q1, [x4, #64]
-	WORD $0x3dc5a802 // ldr q2, [x0, #5792]
+	WORD $0x3dc5f002 // ldr q2, [x0, #6080]
 	WORD $0x4ee0f440 // fmin v0.2d, v2.2d, v0.2d
 	WORD $0x4ee1f441 // fmin v1.2d, v2.2d, v1.2d
 	WORD $0xad431083 // ldp q3, q4, [x4, #96]
@@ -17417,7 +18571,7 @@ loop:
 	WORD $0xad411083 // ldp q3, q4, [x4, #32]
 	WORD $0x4ee3f443 // fmin v3.2d, v2.2d, v3.2d
 	WORD $0x4ee4f442 // fmin v2.2d, v2.2d, v4.2d
-	WORD $0x3dc5ac04 // ldr q4, [x0, #5808]
+	WORD $0x3dc5f404 // ldr q4, [x0, #6096]
 	WORD $0x4e60f480 // fmax v0.2d, v4.2d, v0.2d
 	WORD $0x4e61f481 // fmax v1.2d, v4.2d, v1.2d
 	WORD $0x4e63f483 // fmax v3.2d, v4.2d, v3.2d
@@ -17426,27 +18580,27 @@ loop:
 	WORD $0x6e61dc25 // fmul v5.2d, v1.2d, v1.2d
 	WORD $0x6e63dc66 // fmul v6.2d, v3.2d, v3.2d
 	WORD $0x6e62dc47 // fmul v7.2d, v2.2d, v2.2d
-	WORD $0x3dc5b008 // ldr q8, [x0, #5824]
-	WORD $0x3dc5b409 // ldr q9, [x0, #5840]
+	WORD $0x3dc5f808 // ldr q8, [x0, #6112]
+	WORD $0x3dc5fc09 // ldr q9, [x0, #6128]
 	WORD $0x4e68cc89 // fmla v9.2d, v4.2d, v8.2d
-	WORD $0x3dc5b40a // ldr q10, [x0, #5840]
+	WORD $0x3dc5fc0a // ldr q10, [x0, #6128]
 	WORD $0x4e68ccaa // fmla v10.2d, v5.2d, v8.2d
-	WORD $0x3dc5b40b // ldr q11, [x0, #5840]
+	WORD $0x3dc5fc0b // ldr q11, [x0, #6128]
 	WORD $0x4e68cccb // fmla v11.2d, v6.2d, v8.2d
-	WORD $0x3dc5b40c // ldr q12, [x0, #5840]
+	WORD $0x3dc5fc0c // ldr q12, [x0, #6128]
 	WORD $0x4e68ccec // fmla v12.2d, v7.2d, v8.2d
 	WORD $0x6e69dc08 // fmul v8.2d, v0.2d, v9.2d
 	WORD $0x6e6adc29 // fmul v9.2d, v1.2d, v10.2d
 	WORD $0x6e6bdc6a // fmul v10.2d, v3.2d, v11.2d
 	WORD $0x6e6cdc4b // fmul v11.2d, v2.2d, v12.2d
-	WORD $0x3dc5b80c // ldr q12, [x0, #5856]
-	WORD $0x3dc5b40d // ldr q13, [x0, #5840]
+	WORD $0x3dc6000c // ldr q12, [x0, #6144]
+	WORD $0x3dc5fc0d // ldr q13, [x0, #6128]
 	WORD $0x4e6ccc8d // fmla v13.2d, v4.2d, v12.2d
-	WORD $0x3dc5b404 // ldr q4, [x0, #5840]
+	WORD $0x3dc5fc04 // ldr q4, [x0, #6128]
 	WORD $0x4e6ccca4 // fmla v4.2d, v5.2d, v12.2d
-	WORD $0x3dc5b405 // ldr q5, [x0, #5840]
+	WORD $0x3dc5fc05 // ldr q5, [x0, #6128]
 	WORD $0x4e6cccc5 // fmla v5.2d, v6.2d, v12.2d
-	WORD $0x3dc5b406 // ldr q6, [x0, #5840]
+	WORD $0x3dc5fc06 // ldr q6, [x0, #6128]
 	WORD $0x4e6ccce6 // fmla v6.2d, v7.2d, v12.2d
 	WORD $0x6e6ddc00 // fmul v0.2d, v0.2d, v13.2d
 	WORD $0x6e64dc21 // fmul v1.2d, v1.2d, v4.2d
@@ -17646,7 +18800,7 @@ loop:
 	WORD $0xad431083 // ldp q3, q4, [x4, #96]
 	WORD $0x4ee3f443 // fmin v3.2d, v2.2d, v3.2d
 	WORD $0x4ee4f442 // fmin v2.2d, v2.2d, v4.2d
-	WORD $0x3dc5ac04 // ldr q4, [x0, #5808]
+	WORD $0x3dc5f404 // ldr q4, [x0, #6096]
 	WORD $0x4e60f480 // fmax v0.2d, v4.2d, v0.2d
 	WORD $0x4e61f481 // fmax v1.2d, v4.2d, v1.2d
 	WORD $0x4e63f483 // fmax v3.2d, v4.2d, v3.2d
@@ -17655,27 +18809,27 @@ loop:
 	WORD $0x6e61dc25 // fmul v5.2d, v1.2d, v1.2d
 	WORD $0x6e63dc66 // fmul v6.2d, v3.2d, v3.2d
 	WORD $0x6e62dc47 // fmul v7.2d, v2.2d, v2.2d
-	WORD $0x3dc5b008 // ldr q8, [x0, #5824]
-	WORD $0x3dc5b409 // ldr q9, [x0, #5840]
+	WORD $0x3dc5f808 // ldr q8, [x0, #6112]
+	WORD $0x3dc5fc09 // ldr q9, [x0, #6128]
 	WORD $0x4e68cc89 // fmla v9.2d, v4.2d, v8.2d
-	WORD $0x3dc5b40a // ldr q10, [x0, #5840]
+	WORD $0x3dc5fc0a // ldr q10, [x0, #6128]
 	WORD $0x4e68ccaa // fmla v10.2d, v5.2d, v8.2d
-	WORD $0x3dc5b40b // ldr q11, [x0, #5840]
+	WORD $0x3dc5fc0b // ldr q11, [x0, #6128]
 	WORD $0x4e68cccb // fmla v11.2d, v6.2d, v8.2d
-	WORD $0x3dc5b40c // ldr q12, [x0, #5840]
+	WORD $0x3dc5fc0c // ldr q12, [x0, #6128]
 	WORD $0x4e68ccec // fmla v12.2d, v7.2d, v8.2d
 	WORD $0x6e69dc08 // fmul v8.2d, v0.2d, v9.2d
 	WORD $0x6e6adc29 // fmul v9.2d, v1.2d, v10.2d
 	WORD $0x6e6bdc6a // fmul v10.2d, v3.2d, v11.2d
 	WORD $0x6e6cdc4b // fmul v11.2d, v2.2d, v12.2d
-	WORD $0x3dc5b80c // ldr q12, [x0, #5856]
-	WORD $0x3dc5b40d // ldr q13, [x0, #5840]
+	WORD $0x3dc6000c // ldr q12, [x0, #6144]
+	WORD $0x3dc5fc0d // ldr q13, [x0, #6128]
 	WORD $0x4e6ccc8d // fmla v13.2d, v4.2d, v12.2d
-	WORD $0x3dc5b404 // ldr q4, [x0, #5840]
+	WORD $0x3dc5fc04 // ldr q4, [x0, #6128]
 	WORD $0x4e6ccca4 // fmla v4.2d, v5.2d, v12.2d
-	WORD $0x3dc5b405 // ldr q5, [x0, #5840]
+	WORD $0x3dc5fc05 // ldr q5, [x0, #6128]
 	WORD $0x4e6cccc5 // fmla v5.2d, v6.2d, v12.2d
-	WORD $0x3dc5b406 // ldr q6, [x0, #5840]
+	WORD $0x3dc5fc06 // ldr q6, [x0, #6128]
 	WORD $0x4e6ccce6 // fmla v6.2d, v7.2d, v12.2d
 	WORD $0x6e6ddc00 // fmul v0.2d, v0.2d, v13.2d
 	WORD $0x6e64dc21 // fmul v1.2d, v1.2d, v4.2d
@@ -17892,7 +19046,7 @@ loop:
 	WORD $0xad411083 // ldp q3, q4, [x4, #32]
 	WORD $0x4e221c63 // and v3.16b, v3.16b, v2.16b
 	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x3dc5bc04 // ldr q4, [x0, #5872]
+	WORD $0x3dc60404 // ldr q4, [x0, #6160]
 	WORD $0x4ee0f480 // fmin v0.2d, v4.2d, v0.2d
 	WORD $0x4ee1f481 // fmin v1.2d, v4.2d, v1.2d
 	WORD $0x4ee3f483 // fmin v3.2d, v4.2d, v3.2d
@@ -18286,7 +19440,7 @@ loop:
 	WORD $0xad431083 // ldp q3, q4, [x4, #96]
 	WORD $0x4e221c63 // and v3.16b, v3.16b, v2.16b
 	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x3dc5bc04 // ldr q4, [x0, #5872]
+	WORD $0x3dc60404 // ldr q4, [x0, #6160]
 	WORD $0x4ee0f480 // fmin v0.2d, v4.2d, v0.2d
 	WORD $0x4ee1f481 // fmin v1.2d, v4.2d, v1.2d
 	WORD $0x4ee3f483 // fmin v3.2d, v4.2d, v3.2d
@@ -18697,7 +19851,7 @@ loop:
 	WORD $0xad411083 // ldp q3, q4, [x4, #32]
 	WORD $0x4e221c63 // and v3.16b, v3.16b, v2.16b
 	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x3dc5bc04 // ldr q4, [x0, #5872]
+	WORD $0x3dc60404 // ldr q4, [x0, #6160]
 	WORD $0x4ee0f480 // fmin v0.2d, v4.2d, v0.2d
 	WORD $0x4ee1f481 // fmin v1.2d, v4.2d, v1.2d
 	WORD $0x4ee3f483 // fmin v3.2d, v4.2d, v3.2d
@@ -18907,7 +20061,7 @@ loop:
 	WORD $0x4e6acda9 // fmla v9.2d, v13.2d, v10.2d
 	WORD $0x3dc30c0a // ldr q10, [x0, #3120]
 	WORD $0x4e6bcdca // fmla v10.2d, v14.2d, v11.2d
-	WORD $0x3dc5c00b // ldr q11, [x0, #5888]
+	WORD $0x3dc6080b // ldr q11, [x0, #6176]
 	WORD $0x6e6bdc0c // fmul v12.2d, v0.2d, v11.2d
 	WORD $0x6e6bdc2d // fmul v13.2d, v1.2d, v11.2d
 	WORD $0x6e6bdc6e // fmul v14.2d, v3.2d, v11.2d
@@ -19094,7 +20248,7 @@ loop:
 	WORD $0xad431083 // ldp q3, q4, [x4, #96]
 	WORD $0x4e221c63 // and v3.16b, v3.16b, v2.16b
 	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x3dc5bc04 // ldr q4, [x0, #5872]
+	WORD $0x3dc60404 // ldr q4, [x0, #6160]
 	WORD $0x4ee0f480 // fmin v0.2d, v4.2d, v0.2d
 	WORD $0x4ee1f481 // fmin v1.2d, v4.2d, v1.2d
 	WORD $0x4ee3f483 // fmin v3.2d, v4.2d, v3.2d
@@ -19304,7 +20458,7 @@ loop:
 	WORD $0x4e6acda9 // fmla v9.2d, v13.2d, v10.2d
 	WORD $0x3dc30c0a // ldr q10, [x0, #3120]
 	WORD $0x4e6bcdca // fmla v10.2d, v14.2d, v11.2d
-	WORD $0x3dc5c00b // ldr q11, [x0, #5888]
+	WORD $0x3dc6080b // ldr q11, [x0, #6176]
 	WORD $0x6e6bdc0c // fmul v12.2d, v0.2d, v11.2d
 	WORD $0x6e6bdc2d // fmul v13.2d, v1.2d, v11.2d
 	WORD $0x6e6bdc6e // fmul v14.2d, v3.2d, v11.2d
@@ -19511,13 +20665,13 @@ blocks:
 	WORD $0x4e080442 // dup v2.2d, v2.d[0]
 	WORD $0x4ee08444 // add v4.2d, v2.2d, v0.2d
 	WORD $0x4ee08440 // add v0.2d, v2.2d, v0.2d
-	WORD $0x3dc5c402 // ldr q2, [x0, #5904]
+	WORD $0x3dc60c02 // ldr q2, [x0, #6192]
 	WORD $0x4ee28462 // add v2.2d, v3.2d, v2.2d
-	WORD $0x3dc5c803 // ldr q3, [x0, #5920]
+	WORD $0x3dc61003 // ldr q3, [x0, #6208]
 	WORD $0x4ee38421 // add v1.2d, v1.2d, v3.2d
-	WORD $0x3dc5cc03 // ldr q3, [x0, #5936]
+	WORD $0x3dc61403 // ldr q3, [x0, #6224]
 	WORD $0x4ee38483 // add v3.2d, v4.2d, v3.2d
-	WORD $0x3dc5d004 // ldr q4, [x0, #5952]
+	WORD $0x3dc61804 // ldr q4, [x0, #6240]
 	WORD $0x4ee48400 // add v0.2d, v0.2d, v4.2d
 	WORD $0x6f600444 // ushr v4.2d, v2.2d, #32
 	WORD $0x6f600425 // ushr v5.2d, v1.2d, #32
@@ -19539,7 +20693,7 @@ blocks:
 	WORD $0x6f6005f0 // ushr v16.2d, v15.2d, #32
 	WORD $0x6f6005ef // ushr v15.2d, v15.2d, #32
 	WORD $0x4e811841 // uzp1 v1.4s, v2.4s, v1.4s
-	WORD $0x3dc5d402 // ldr q2, [x0, #5968]
+	WORD $0x3dc61c02 // ldr q2, [x0, #6256]
 	WORD $0x4e821851 // uzp1 v17.4s, v2.4s, v2.4s
 	WORD $0x2eb1c032 // umull v18.2d, v1.2s, v17.2s
 	WORD $0x6eb1c021 // umull2 v1.2d, v1.4s, v17.4s
@@ -19548,7 +20702,7 @@ blocks:
 	WORD $0x2ea2c003 // umull v3.2d, v0.2s, v2.2s
 	WORD $0x6ea2c000 // umull2 v0.2d, v0.4s, v2.4s
 	WORD $0x4e881902 // uzp1 v2.4s, v8.4s, v8.4s
-	WORD $0x3dc5d808 // ldr q8, [x0, #5984]
+	WORD $0x3dc62008 // ldr q8, [x0, #6272]
 	WORD $0x4e881911 // uzp1 v17.4s, v8.4s, v8.4s
 	WORD $0x2eb1c053 // umull v19.2d, v2.2s, v17.2s
 	WORD $0x6eb1c042 // umull2 v2.2d, v2.4s, v17.4s
@@ -19582,14 +20736,14 @@ blocks:
 	WORD $0x6e2b1e8a // eor v10.16b, v20.16b, v11.16b
 	WORD $0x6e2d1eab // eor v11.16b, v21.16b, v13.16b
 	WORD $0x6e2c1ecc // eor v12.16b, v22.16b, v12.16b
-	WORD $0x3dc5dc0d // ldr q13, [x0, #6000]
+	WORD $0x3dc6240d // ldr q13, [x0, #6288]
 	WORD $0x4ead85d4 // add v20.4s, v14.4s, v13.4s
 	WORD $0x4ead85cd // add v13.4s, v14.4s, v13.4s
-	WORD $0x3dc5e00e // ldr q14, [x0, #6016]
+	WORD $0x3dc6280e // ldr q14, [x0, #6304]
 	WORD $0x4eae8610 // add v16.4s, v16.4s, v14.4s
 	WORD $0x4eae85ee // add v14.4s, v15.4s, v14.4s
 	WORD $0x4e851884 // uzp1 v4.4s, v4.4s, v5.4s
-	WORD $0x3dc5d405 // ldr q5, [x0, #5968]
+	WORD $0x3dc61c05 // ldr q5, [x0, #6256]
 	WORD $0x4e8518af // uzp1 v15.4s, v5.4s, v5.4s
 	WORD $0x2eafc095 // umull v21.2d, v4.2s, v15.2s
 	WORD $0x6eafc084 // umull2 v4.2d, v4.4s, v15.4s
@@ -19598,7 +20752,7 @@ blocks:
 	WORD $0x2ea5c0c7 // umull v7.2d, v6.2s, v5.2s
 	WORD $0x6ea5c0c5 // umull2 v5.2d, v6.4s, v5.4s
 	WORD $0x4e8a1926 // uzp1 v6.4s, v9.4s, v10.4s
-	WORD $0x3dc5d809 // ldr q9, [x0, #5984]
+	WORD $0x3dc62009 // ldr q9, [x0, #6272]
 	WORD $0x4e89192a // uzp1 v10.4s, v9.4s, v9.4s
 	WORD $0x2eaac0cf // umull v15.2d, v6.2s, v10.2s
 	WORD $0x6eaac0c6 // umull2 v6.2d, v6.4s, v10.4s
@@ -19630,14 +20784,14 @@ blocks:
 	WORD $0x6e211e61 // eor v1.16b, v19.16b, v1.16b
 	WORD $0x6e231ec3 // eor v3.16b, v22.16b, v3.16b
 	WORD $0x6e201ee0 // eor v0.16b, v23.16b, v0.16b
-	WORD $0x3dc5dc12 // ldr q18, [x0, #6000]
+	WORD $0x3dc62412 // ldr q18, [x0, #6288]
 	WORD $0x4eb28693 // add v19.4s, v20.4s, v18.4s
 	WORD $0x4eb285ad // add v13.4s, v13.4s, v18.4s
-	WORD $0x3dc5e012 // ldr q18, [x0, #6016]
+	WORD $0x3dc62812 // ldr q18, [x0, #6304]
 	WORD $0x4eb28610 // add v16.4s, v16.4s, v18.4s
 	WORD $0x4eb285ce // add v14.4s, v14.4s, v18.4s
 	WORD $0x4e821942 // uzp1 v2.4s, v10.4s, v2.4s
-	WORD $0x3dc5d40a // ldr q10, [x0, #5968]
+	WORD $0x3dc61c0a // ldr q10, [x0, #6256]
 	WORD $0x4e8a1952 // uzp1 v18.4s, v10.4s, v10.4s
 	WORD $0x2eb2c054 // umull v20.2d, v2.2s, v18.2s
 	WORD $0x6eb2c042 // umull2 v2.2d, v2.4s, v18.4s
@@ -19646,7 +20800,7 @@ blocks:
 	WORD $0x2eaac10c // umull v12.2d, v8.2s, v10.2s
 	WORD $0x6eaac108 // umull2 v8.2d, v8.4s, v10.4s
 	WORD $0x4e811a21 // uzp1 v1.4s, v17.4s, v1.4s
-	WORD $0x3dc5d80a // ldr q10, [x0, #5984]
+	WORD $0x3dc6200a // ldr q10, [x0, #6272]
 	WORD $0x4e8a1951 // uzp1 v17.4s, v10.4s, v10.4s
 	WORD $0x2eb1c032 // umull v18.2d, v1.2s, v17.2s
 	WORD $0x6eb1c021 // umull2 v1.2d, v1.4s, v17.4s
@@ -19678,14 +20832,14 @@ blocks:
 	WORD $0x6e241e24 // eor v4.16b, v17.16b, v4.16b
 	WORD $0x6e271ec7 // eor v7.16b, v22.16b, v7.16b
 	WORD $0x6e251ee5 // eor v5.16b, v23.16b, v5.16b
-	WORD $0x3dc5dc11 // ldr q17, [x0, #6000]
+	WORD $0x3dc62411 // ldr q17, [x0, #6288]
 	WORD $0x4eb18673 // add v19.4s, v19.4s, v17.4s
 	WORD $0x4eb185ad // add v13.4s, v13.4s, v17.4s
-	WORD $0x3dc5e011 // ldr q17, [x0, #6016]
+	WORD $0x3dc62811 // ldr q17, [x0, #6304]
 	WORD $0x4eb18610 // add v16.4s, v16.4s, v17.4s
 	WORD $0x4eb185ce // add v14.4s, v14.4s, v17.4s
 	WORD $0x4e861863 // uzp1 v3.4s, v3.4s, v6.4s
-	WORD $0x3dc5d406 // ldr q6, [x0, #5968]
+	WORD $0x3dc61c06 // ldr q6, [x0, #6256]
 	WORD $0x4e8618d1 // uzp1 v17.4s, v6.4s, v6.4s
 	WORD $0x2eb1c075 // umull v21.2d, v3.2s, v17.2s
 	WORD $0x6eb1c063 // umull2 v3.2d, v3.4s, v17.4s
@@ -19694,7 +20848,7 @@ blocks:
 	WORD $0x2ea6c12b // umull v11.2d, v9.2s, v6.2s
 	WORD $0x6ea6c126 // umull2 v6.2d, v9.4s, v6.4s
 	WORD $0x4e8419e4 // uzp1 v4.4s, v15.4s, v4.4s
-	WORD $0x3dc5d809 // ldr q9, [x0, #5984]
+	WORD $0x3dc62009 // ldr q9, [x0, #6272]
 	WORD $0x4e89192f // uzp1 v15.4s, v9.4s, v9.4s
 	WORD $0x2eafc091 // umull v17.2d, v4.2s, v15.2s
 	WORD $0x6eafc084 // umull2 v4.2d, v4.4s, v15.4s
@@ -19726,14 +20880,14 @@ blocks:
 	WORD $0x6e221e42 // eor v2.16b, v18.16b, v2.16b
 	WORD $0x6e2c1ecc // eor v12.16b, v22.16b, v12.16b
 	WORD $0x6e281ee8 // eor v8.16b, v23.16b, v8.16b
-	WORD $0x3dc5dc12 // ldr q18, [x0, #6000]
+	WORD $0x3dc62412 // ldr q18, [x0, #6288]
 	WORD $0x4eb28673 // add v19.4s, v19.4s, v18.4s
 	WORD $0x4eb285ad // add v13.4s, v13.4s, v18.4s
-	WORD $0x3dc5e012 // ldr q18, [x0, #6016]
+	WORD $0x3dc62812 // ldr q18, [x0, #6304]
 	WORD $0x4eb28610 // add v16.4s, v16.4s, v18.4s
 	WORD $0x4eb285ce // add v14.4s, v14.4s, v18.4s
 	WORD $0x4e8118e1 // uzp1 v1.4s, v7.4s, v1.4s
-	WORD $0x3dc5d407 // ldr q7, [x0, #5968]
+	WORD $0x3dc61c07 // ldr q7, [x0, #6256]
 	WORD $0x4e8718f2 // uzp1 v18.4s, v7.4s, v7.4s
 	WORD $0x2eb2c034 // umull v20.2d, v1.2s, v18.2s
 	WORD $0x6eb2c021 // umull2 v1.2d, v1.4s, v18.4s
@@ -19742,7 +20896,7 @@ blocks:
 	WORD $0x2ea7c00a // umull v10.2d, v0.2s, v7.2s
 	WORD $0x6ea7c000 // umull2 v0.2d, v0.4s, v7.4s
 	WORD $0x4e8219e2 // uzp1 v2.4s, v15.4s, v2.4s
-	WORD $0x3dc5d807 // ldr q7, [x0, #5984]
+	WORD $0x3dc62007 // ldr q7, [x0, #6272]
 	WORD $0x4e8718ef // uzp1 v15.4s, v7.4s, v7.4s
 	WORD $0x2eafc052 // umull v18.2d, v2.2s, v15.2s
 	WORD $0x6eafc042 // umull2 v2.2d, v2.4s, v15.4s
@@ -19774,14 +20928,14 @@ blocks:
 	WORD $0x6e231e23 // eor v3.16b, v17.16b, v3.16b
 	WORD $0x6e2b1ecb // eor v11.16b, v22.16b, v11.16b
 	WORD $0x6e261ee6 // eor v6.16b, v23.16b, v6.16b
-	WORD $0x3dc5dc11 // ldr q17, [x0, #6000]
+	WORD $0x3dc62411 // ldr q17, [x0, #6288]
 	WORD $0x4eb18673 // add v19.4s, v19.4s, v17.4s
 	WORD $0x4eb185ad // add v13.4s, v13.4s, v17.4s
-	WORD $0x3dc5e011 // ldr q17, [x0, #6016]
+	WORD $0x3dc62811 // ldr q17, [x0, #6304]
 	WORD $0x4eb18610 // add v16.4s, v16.4s, v17.4s
 	WORD $0x4eb185ce // add v14.4s, v14.4s, v17.4s
 	WORD $0x4e841904 // uzp1 v4.4s, v8.4s, v4.4s
-	WORD $0x3dc5d408 // ldr q8, [x0, #5968]
+	WORD $0x3dc61c08 // ldr q8, [x0, #6256]
 	WORD $0x4e881911 // uzp1 v17.4s, v8.4s, v8.4s
 	WORD $0x2eb1c095 // umull v21.2d, v4.2s, v17.2s
 	WORD $0x6eb1c084 // umull2 v4.2d, v4.4s, v17.4s
@@ -19790,7 +20944,7 @@ blocks:
 	WORD $0x2ea8c0a9 // umull v9.2d, v5.2s, v8.2s
 	WORD $0x6ea8c0a5 // umull2 v5.2d, v5.4s, v8.4s
 	WORD $0x4e8319e3 // uzp1 v3.4s, v15.4s, v3.4s
-	WORD $0x3dc5d808 // ldr q8, [x0, #5984]
+	WORD $0x3dc62008 // ldr q8, [x0, #6272]
 	WORD $0x4e88190f // uzp1 v15.4s, v8.4s, v8.4s
 	WORD $0x2eafc071 // umull v17.2d, v3.2s, v15.2s
 	WORD $0x6eafc063 // umull2 v3.2d, v3.4s, v15.4s
@@ -19822,14 +20976,14 @@ blocks:
 	WORD $0x6e211e41 // eor v1.16b, v18.16b, v1.16b
 	WORD $0x6e2a1eca // eor v10.16b, v22.16b, v10.16b
 	WORD $0x6e201ee0 // eor v0.16b, v23.16b, v0.16b
-	WORD $0x3dc5dc12 // ldr q18, [x0, #6000]
+	WORD $0x3dc62412 // ldr q18, [x0, #6288]
 	WORD $0x4eb28673 // add v19.4s, v19.4s, v18.4s
 	WORD $0x4eb285ad // add v13.4s, v13.4s, v18.4s
-	WORD $0x3dc5e012 // ldr q18, [x0, #6016]
+	WORD $0x3dc62812 // ldr q18, [x0, #6304]
 	WORD $0x4eb28610 // add v16.4s, v16.4s, v18.4s
 	WORD $0x4eb285ce // add v14.4s, v14.4s, v18.4s
 	WORD $0x4e821902 // uzp1 v2.4s, v8.4s, v2.4s
-	WORD $0x3dc5d408 // ldr q8, [x0, #5968]
+	WORD $0x3dc61c08 // ldr q8, [x0, #6256]
 	WORD $0x4e881912 // uzp1 v18.4s, v8.4s, v8.4s
 	WORD $0x2eb2c054 // umull v20.2d, v2.2s, v18.2s
 	WORD $0x6eb2c042 // umull2 v2.2d, v2.4s, v18.4s
@@ -19838,7 +20992,7 @@ blocks:
 	WORD $0x2ea8c0ec // umull v12.2d, v7.2s, v8.2s
 	WORD $0x6ea8c0e7 // umull2 v7.2d, v7.4s, v8.4s
 	WORD $0x4e8119e1 // uzp1 v1.4s, v15.4s, v1.4s
-	WORD $0x3dc5d808 // ldr q8, [x0, #5984]
+	WORD $0x3dc62008 // ldr q8, [x0, #6272]
 	WORD $0x4e88190f // uzp1 v15.4s, v8.4s, v8.4s
 	WORD $0x2eafc032 // umull v18.2d, v1.2s, v15.2s
 	WORD $0x6eafc021 // umull2 v1.2d, v1.4s, v15.4s
@@ -19870,14 +21024,14 @@ blocks:
 	WORD $0x6e241e24 // eor v4.16b, v17.16b, v4.16b
 	WORD $0x6e291ec9 // eor v9.16b, v22.16b, v9.16b
 	WORD $0x6e251ee5 // eor v5.16b, v23.16b, v5.16b
-	WORD $0x3dc5dc11 // ldr q17, [x0, #6000]
+	WORD $0x3dc62411 // ldr q17, [x0, #6288]
 	WORD $0x4eb18673 // add v19.4s, v19.4s, v17.4s
 	WORD $0x4eb185ad // add v13.4s, v13.4s, v17.4s
-	WORD $0x3dc5e011 // ldr q17, [x0, #6016]
+	WORD $0x3dc62811 // ldr q17, [x0, #6304]
 	WORD $0x4eb18610 // add v16.4s, v16.4s, v17.4s
 	WORD $0x4eb185ce // add v14.4s, v14.4s, v17.4s
 	WORD $0x4e831903 // uzp1 v3.4s, v8.4s, v3.4s
-	WORD $0x3dc5d408 // ldr q8, [x0, #5968]
+	WORD $0x3dc61c08 // ldr q8, [x0, #6256]
 	WORD $0x4e881911 // uzp1 v17.4s, v8.4s, v8.4s
 	WORD $0x2eb1c075 // umull v21.2d, v3.2s, v17.2s
 	WORD $0x6eb1c063 // umull2 v3.2d, v3.4s, v17.4s
@@ -19886,7 +21040,7 @@ blocks:
 	WORD $0x2ea8c0cb // umull v11.2d, v6.2s, v8.2s
 	WORD $0x6ea8c0c6 // umull2 v6.2d, v6.4s, v8.4s
 	WORD $0x4e8419e4 // uzp1 v4.4s, v15.4s, v4.4s
-	WORD $0x3dc5d808 // ldr q8, [x0, #5984]
+	WORD $0x3dc62008 // ldr q8, [x0, #6272]
 	WORD $0x4e88190f // uzp1 v15.4s, v8.4s, v8.4s
 	WORD $0x2eafc091 // umull v17.2d, v4.2s, v15.2s
 	WORD $0x6eafc084 // umull2 v4.2d, v4.4s, v15.4s
@@ -19918,14 +21072,14 @@ blocks:
 	WORD $0x6e221e42 // eor v2.16b, v18.16b, v2.16b
 	WORD $0x6e2c1ecc // eor v12.16b, v22.16b, v12.16b
 	WORD $0x6e271ee7 // eor v7.16b, v23.16b, v7.16b
-	WORD $0x3dc5dc12 // ldr q18, [x0, #6000]
+	WORD $0x3dc62412 // ldr q18, [x0, #6288]
 	WORD $0x4eb28673 // add v19.4s, v19.4s, v18.4s
 	WORD $0x4eb285ad // add v13.4s, v13.4s, v18.4s
-	WORD $0x3dc5e012 // ldr q18, [x0, #6016]
+	WORD $0x3dc62812 // ldr q18, [x0, #6304]
 	WORD $0x4eb28610 // add v16.4s, v16.4s, v18.4s
 	WORD $0x4eb285ce // add v14.4s, v14.4s, v18.4s
 	WORD $0x4e811901 // uzp1 v1.4s, v8.4s, v1.4s
-	WORD $0x3dc5d408 // ldr q8, [x0, #5968]
+	WORD $0x3dc61c08 // ldr q8, [x0, #6256]
 	WORD $0x4e881912 // uzp1 v18.4s, v8.4s, v8.4s
 	WORD $0x2eb2c034 // umull v20.2d, v1.2s, v18.2s
 	WORD $0x6eb2c021 // umull2 v1.2d, v1.4s, v18.4s
@@ -19934,7 +21088,7 @@ blocks:
 	WORD $0x2ea8c00a // umull v10.2d, v0.2s, v8.2s
 	WORD $0x6ea8c000 // umull2 v0.2d, v0.4s, v8.4s
 	WORD $0x4e8219e2 // uzp1 v2.4s, v15.4s, v2.4s
-	WORD $0x3dc5d808 // ldr q8, [x0, #5984]
+	WORD $0x3dc62008 // ldr q8, [x0, #6272]
 	WORD $0x4e88190f // uzp1 v15.4s, v8.4s, v8.4s
 	WORD $0x2eafc052 // umull v18.2d, v2.2s, v15.2s
 	WORD $0x6eafc042 // umull2 v2.2d, v2.4s, v15.4s
@@ -19966,14 +21120,14 @@ blocks:
 	WORD $0x6e231e23 // eor v3.16b, v17.16b, v3.16b
 	WORD $0x6e2b1ecb // eor v11.16b, v22.16b, v11.16b
 	WORD $0x6e261ee6 // eor v6.16b, v23.16b, v6.16b
-	WORD $0x3dc5dc11 // ldr q17, [x0, #6000]
+	WORD $0x3dc62411 // ldr q17, [x0, #6288]
 	WORD $0x4eb18673 // add v19.4s, v19.4s, v17.4s
 	WORD $0x4eb185ad // add v13.4s, v13.4s, v17.4s
-	WORD $0x3dc5e011 // ldr q17, [x0, #6016]
+	WORD $0x3dc62811 // ldr q17, [x0, #6304]
 	WORD $0x4eb18610 // add v16.4s, v16.4s, v17.4s
 	WORD $0x4eb185ce // add v14.4s, v14.4s, v17.4s
 	WORD $0x4e841904 // uzp1 v4.4s, v8.4s, v4.4s
-	WORD $0x3dc5d408 // ldr q8, [x0, #5968]
+	WORD $0x3dc61c08 // ldr q8, [x0, #6256]
 	WORD $0x4e881911 // uzp1 v17.4s, v8.4s, v8.4s
 	WORD $0x2eb1c095 // umull v21.2d, v4.2s, v17.2s
 	WORD $0x6eb1c084 // umull2 v4.2d, v4.4s, v17.4s
@@ -19982,7 +21136,7 @@ blocks:
 	WORD $0x2ea8c0a9 // umull v9.2d, v5.2s, v8.2s
 	WORD $0x6ea8c0a5 // umull2 v5.2d, v5.4s, v8.4s
 	WORD $0x4e8319e3 // uzp1 v3.4s, v15.4s, v3.4s
-	WORD $0x3dc5d808 // ldr q8, [x0, #5984]
+	WORD $0x3dc62008 // ldr q8, [x0, #6272]
 	WORD $0x4e88190f // uzp1 v15.4s, v8.4s, v8.4s
 	WORD $0x2eafc071 // umull v17.2d, v3.2s, v15.2s
 	WORD $0x6eafc063 // umull2 v3.2d, v3.4s, v15.4s
@@ -20014,7 +21168,7 @@ blocks:
 	WORD $0x6e211de1 // eor v1.16b, v15.16b, v1.16b
 	WORD $0x6e2a1e4a // eor v10.16b, v18.16b, v10.16b
 	WORD $0x6e201e60 // eor v0.16b, v19.16b, v0.16b
-	WORD $0x3dc5e40e // ldr q14, [x0, #6032]
+	WORD $0x3dc62c0e // ldr q14, [x0, #6320]
 	WORD $0x4e2e1d08 // and v8.16b, v8.16b, v14.16b
 	WORD $0x4e2e1c42 // and v2.16b, v2.16b, v14.16b
 	WORD $0x4e2e1d8c // and v12.16b, v12.16b, v14.16b
@@ -39753,7 +40907,7 @@ squareFetched:
 	WORD $0x4ed33a2a // zip1 v10.2d, v17.2d, v19.2d
 	WORD $0x4f30550c // shl v12.4s, v8.4s, #16
 	WORD $0x4f30554e // shl v14.4s, v10.4s, #16
-	WORD $0x3dc5e814 // ldr q20, [x0, #6048]
+	WORD $0x3dc63014 // ldr q20, [x0, #6336]
 	WORD $0x4e341d08 // and v8.16b, v8.16b, v20.16b
 	WORD $0x4e341d4a // and v10.16b, v10.16b, v20.16b
 	WORD $0xad0038ac // stp q12, q14, [x5]
@@ -43458,7 +44612,7 @@ squareFetched:
 	WORD $0x4e8e7986 // zip2 v6.4s, v12.4s, v14.4s
 	WORD $0x4ed23a08 // zip1 v8.2d, v16.2d, v18.2d
 	WORD $0x4ed33a2a // zip1 v10.2d, v17.2d, v19.2d
-	WORD $0x3dc5ec0c // ldr q12, [x0, #6064]
+	WORD $0x3dc6340c // ldr q12, [x0, #6352]
 	WORD $0x4e2c1d0e // and v14.16b, v8.16b, v12.16b
 	WORD $0x4e2c1d54 // and v20.16b, v10.16b, v12.16b
 	WORD $0x6f300508 // ushr v8.4s, v8.4s, #16
@@ -43539,7 +44693,7 @@ squareFetched:
 	WORD $0x4e8f79a7 // zip2 v7.4s, v13.4s, v15.4s
 	WORD $0x4ec43808 // zip1 v8.2d, v0.2d, v4.2d
 	WORD $0x4ec63849 // zip1 v9.2d, v2.2d, v6.2d
-	WORD $0x3dc5ec0a // ldr q10, [x0, #6064]
+	WORD $0x3dc6340a // ldr q10, [x0, #6352]
 	WORD $0x4e2a1d0b // and v11.16b, v8.16b, v10.16b
 	WORD $0x4e2a1d2c // and v12.16b, v9.16b, v10.16b
 	WORD $0x6f300508 // ushr v8.4s, v8.4s, #16
@@ -51379,7 +52533,7 @@ TEXT ·rampNEON(SB), NOSPLIT, $0-32
 	MOVD address+16(FP), R4
 	WORD $0x9e670060 // fmov d0, x3
 	WORD $0x4e080400 // dup v0.2d, v0.d[0]
-	WORD $0x3dc5f001 // ldr q1, [x0, #6080]
+	WORD $0x3dc63801 // ldr q1, [x0, #6368]
 	WORD $0x4e211c02 // and v2.16b, v0.16b, v1.16b
 	WORD $0x4e211c01 // and v1.16b, v0.16b, v1.16b
 	WORD $0x4ee08403 // add v3.2d, v0.2d, v0.2d
@@ -51512,10 +52666,10 @@ TEXT ·byteDots1NEON(SB), NOSPLIT, $0-80
 	ADD R4<<1, R4, R5
 	MOVD scales+24(FP), R6
 	MOVD scalesRow+56(FP), R7
-	WORD $0x3dc5f400 // ldr q0, [x0, #6096]
-	WORD $0x3dc5f801 // ldr q1, [x0, #6112]
-	WORD $0x3dc5fc02 // ldr q2, [x0, #6128]
-	WORD $0x3dc60003 // ldr q3, [x0, #6144]
+	WORD $0x3dc63c00 // ldr q0, [x0, #6384]
+	WORD $0x3dc64001 // ldr q1, [x0, #6400]
+	WORD $0x3dc64402 // ldr q2, [x0, #6416]
+	WORD $0x3dc64803 // ldr q3, [x0, #6432]
 
 quad:
 	MOVD x+8(FP), R0
@@ -51693,10 +52847,10 @@ TEXT ·byteDots2NEON(SB), NOSPLIT, $0-80
 	ADD R5<<1, R5, R6
 	MOVD scales+24(FP), R7
 	MOVD scalesRow+56(FP), R8
-	WORD $0x3dc5f400 // ldr q0, [x0, #6096]
-	WORD $0x3dc5f801 // ldr q1, [x0, #6112]
-	WORD $0x3dc5fc02 // ldr q2, [x0, #6128]
-	WORD $0x3dc60003 // ldr q3, [x0, #6144]
+	WORD $0x3dc63c00 // ldr q0, [x0, #6384]
+	WORD $0x3dc64001 // ldr q1, [x0, #6400]
+	WORD $0x3dc64402 // ldr q2, [x0, #6416]
+	WORD $0x3dc64803 // ldr q3, [x0, #6432]
 
 quad:
 	MOVD x+8(FP), R0
@@ -51968,10 +53122,10 @@ TEXT ·byteDots3NEON(SB), NOSPLIT, $40-80
 	ADD R5<<1, R5, R6
 	MOVD scales+24(FP), R7
 	MOVD scalesRow+56(FP), R8
-	WORD $0x3dc5f400 // ldr q0, [x0, #6096]
-	WORD $0x3dc5f801 // ldr q1, [x0, #6112]
-	WORD $0x3dc5fc02 // ldr q2, [x0, #6128]
-	WORD $0x3dc60003 // ldr q3, [x0, #6144]
+	WORD $0x3dc63c00 // ldr q0, [x0, #6384]
+	WORD $0x3dc64001 // ldr q1, [x0, #6400]
+	WORD $0x3dc64402 // ldr q2, [x0, #6416]
+	WORD $0x3dc64803 // ldr q3, [x0, #6432]
 
 quad:
 	MOVD x+8(FP), R0
@@ -52362,10 +53516,10 @@ TEXT ·byteUnpackNEON(SB), NOSPLIT, $0-64
 	MOVD scales+16(FP), R3
 	MOVD rows+56(FP), R4
 	MOVD codesRow+32(FP), R5
-	WORD $0x3dc5f400 // ldr q0, [x0, #6096]
-	WORD $0x3dc5f801 // ldr q1, [x0, #6112]
-	WORD $0x3dc5fc02 // ldr q2, [x0, #6128]
-	WORD $0x3dc60003 // ldr q3, [x0, #6144]
+	WORD $0x3dc63c00 // ldr q0, [x0, #6384]
+	WORD $0x3dc64001 // ldr q1, [x0, #6400]
+	WORD $0x3dc64402 // ldr q2, [x0, #6416]
+	WORD $0x3dc64803 // ldr q3, [x0, #6432]
 
 row:
 	MOVD depth+48(FP), R0
@@ -52438,10 +53592,10 @@ TEXT ·nibbleDots1NEON(SB), NOSPLIT, $0-80
 	MOVD scales+24(FP), R6
 	MOVD scalesRow+56(FP), R7
 	ADD R7<<1, R7, R8
-	WORD $0x3dc5f400 // ldr q0, [x0, #6096]
-	WORD $0x3dc5f801 // ldr q1, [x0, #6112]
-	WORD $0x3dc5fc02 // ldr q2, [x0, #6128]
-	WORD $0x3dc60003 // ldr q3, [x0, #6144]
+	WORD $0x3dc63c00 // ldr q0, [x0, #6384]
+	WORD $0x3dc64001 // ldr q1, [x0, #6400]
+	WORD $0x3dc64402 // ldr q2, [x0, #6416]
+	WORD $0x3dc64803 // ldr q3, [x0, #6432]
 
 quad:
 	MOVD x+8(FP), R9
@@ -52465,10 +53619,10 @@ group:
 	WORD $0xad434d32 // ldp q18, q19, [x9, #96]
 	WORD $0xbd4000d4 // ldr s20, [x6]
 	WORD $0x3dc00075 // ldr q21, [x3]
-	WORD $0x3dc60416 // ldr q22, [x0, #6160]
+	WORD $0x3dc64c16 // ldr q22, [x0, #6448]
 	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
 	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
-	WORD $0x3dc60817 // ldr q23, [x0, #6176]
+	WORD $0x3dc65017 // ldr q23, [x0, #6464]
 	WORD $0x4e371eb5 // and v21.16b, v21.16b, v23.16b
 	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
 	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
@@ -52504,10 +53658,10 @@ group:
 	WORD $0x4e33ce85 // fmla v5.4s, v20.4s, v19.4s
 	WORD $0xbc6768d4 // ldr s20, [x6, x7]
 	WORD $0x3ce46875 // ldr q21, [x3, x4]
-	WORD $0x3dc60416 // ldr q22, [x0, #6160]
+	WORD $0x3dc64c16 // ldr q22, [x0, #6448]
 	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
 	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
-	WORD $0x3dc60817 // ldr q23, [x0, #6176]
+	WORD $0x3dc65017 // ldr q23, [x0, #6464]
 	WORD $0x4e371eb5 // and v21.16b, v21.16b, v23.16b
 	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
 	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
@@ -52545,10 +53699,10 @@ group:
 	WORD $0xbd400194 // ldr s20, [x12]
 	ADD R4<<1, R3, R12
 	WORD $0x3dc00195 // ldr q21, [x12]
-	WORD $0x3dc60416 // ldr q22, [x0, #6160]
+	WORD $0x3dc64c16 // ldr q22, [x0, #6448]
 	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
 	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
-	WORD $0x3dc60817 // ldr q23, [x0, #6176]
+	WORD $0x3dc65017 // ldr q23, [x0, #6464]
 	WORD $0x4e371eb5 // and v21.16b, v21.16b, v23.16b
 	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
 	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
@@ -52584,10 +53738,10 @@ group:
 	WORD $0x4e33ce89 // fmla v9.4s, v20.4s, v19.4s
 	WORD $0xbc6868d4 // ldr s20, [x6, x8]
 	WORD $0x3ce56875 // ldr q21, [x3, x5]
-	WORD $0x3dc60416 // ldr q22, [x0, #6160]
+	WORD $0x3dc64c16 // ldr q22, [x0, #6448]
 	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
 	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
-	WORD $0x3dc60817 // ldr q23, [x0, #6176]
+	WORD $0x3dc65017 // ldr q23, [x0, #6464]
 	WORD $0x4e371eb5 // and v21.16b, v21.16b, v23.16b
 	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
 	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
@@ -52672,10 +53826,10 @@ TEXT ·nibbleDots2NEON(SB), NOSPLIT, $0-80
 	MOVD scales+24(FP), R7
 	MOVD scalesRow+56(FP), R8
 	ADD R8<<1, R8, R9
-	WORD $0x3dc5f400 // ldr q0, [x0, #6096]
-	WORD $0x3dc5f801 // ldr q1, [x0, #6112]
-	WORD $0x3dc5fc02 // ldr q2, [x0, #6128]
-	WORD $0x3dc60003 // ldr q3, [x0, #6144]
+	WORD $0x3dc63c00 // ldr q0, [x0, #6384]
+	WORD $0x3dc64001 // ldr q1, [x0, #6400]
+	WORD $0x3dc64402 // ldr q2, [x0, #6416]
+	WORD $0x3dc64803 // ldr q3, [x0, #6432]
 
 quad:
 	MOVD x+8(FP), R10
@@ -52703,10 +53857,10 @@ quad:
 group:
 	WORD $0xbd4000f4 // ldr s20, [x7]
 	WORD $0x3dc00095 // ldr q21, [x4]
-	WORD $0x3dc60416 // ldr q22, [x0, #6160]
+	WORD $0x3dc64c16 // ldr q22, [x0, #6448]
 	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
 	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
-	WORD $0x3dc60817 // ldr q23, [x0, #6176]
+	WORD $0x3dc65017 // ldr q23, [x0, #6464]
 	WORD $0x4e371eb5 // and v21.16b, v21.16b, v23.16b
 	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
 	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
@@ -52759,10 +53913,10 @@ group:
 	WORD $0x4e37ce8d // fmla v13.4s, v20.4s, v23.4s
 	WORD $0xbc6868f4 // ldr s20, [x7, x8]
 	WORD $0x3ce56895 // ldr q21, [x4, x5]
-	WORD $0x3dc60416 // ldr q22, [x0, #6160]
+	WORD $0x3dc64c16 // ldr q22, [x0, #6448]
 	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
 	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
-	WORD $0x3dc60817 // ldr q23, [x0, #6176]
+	WORD $0x3dc65017 // ldr q23, [x0, #6464]
 	WORD $0x4e371eb5 // and v21.16b, v21.16b, v23.16b
 	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
 	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
@@ -52817,10 +53971,10 @@ group:
 	WORD $0xbd4001b4 // ldr s20, [x13]
 	ADD R5<<1, R4, R13
 	WORD $0x3dc001b5 // ldr q21, [x13]
-	WORD $0x3dc60416 // ldr q22, [x0, #6160]
+	WORD $0x3dc64c16 // ldr q22, [x0, #6448]
 	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
 	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
-	WORD $0x3dc60817 // ldr q23, [x0, #6176]
+	WORD $0x3dc65017 // ldr q23, [x0, #6464]
 	WORD $0x4e371eb5 // and v21.16b, v21.16b, v23.16b
 	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
 	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
@@ -52873,10 +54027,10 @@ group:
 	WORD $0x4e37ce91 // fmla v17.4s, v20.4s, v23.4s
 	WORD $0xbc6968f4 // ldr s20, [x7, x9]
 	WORD $0x3ce66895 // ldr q21, [x4, x6]
-	WORD $0x3dc60416 // ldr q22, [x0, #6160]
+	WORD $0x3dc64c16 // ldr q22, [x0, #6448]
 	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
 	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
-	WORD $0x3dc60817 // ldr q23, [x0, #6176]
+	WORD $0x3dc65017 // ldr q23, [x0, #6464]
 	WORD $0x4e371eb5 // and v21.16b, v21.16b, v23.16b
 	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
 	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
@@ -52996,10 +54150,10 @@ TEXT ·nibbleUnpackNEON(SB), NOSPLIT, $0-64
 	MOVD scales+16(FP), R3
 	MOVD rows+56(FP), R4
 	MOVD codesRow+32(FP), R5
-	WORD $0x3dc5f400 // ldr q0, [x0, #6096]
-	WORD $0x3dc5f801 // ldr q1, [x0, #6112]
-	WORD $0x3dc5fc02 // ldr q2, [x0, #6128]
-	WORD $0x3dc60003 // ldr q3, [x0, #6144]
+	WORD $0x3dc63c00 // ldr q0, [x0, #6384]
+	WORD $0x3dc64001 // ldr q1, [x0, #6400]
+	WORD $0x3dc64402 // ldr q2, [x0, #6416]
+	WORD $0x3dc64803 // ldr q3, [x0, #6432]
 
 row:
 	MOVD depth+48(FP), R6
@@ -53015,10 +54169,10 @@ groups:
 	WORD $0xf9800140 // prfm pldl1keep, [x10]
 	WORD $0xbd400124 // ldr s4, [x9]
 	WORD $0x3dc00105 // ldr q5, [x8]
-	WORD $0x3dc60406 // ldr q6, [x0, #6160]
+	WORD $0x3dc64c06 // ldr q6, [x0, #6448]
 	WORD $0x6e261ca5 // eor v5.16b, v5.16b, v6.16b
 	WORD $0x4f0c54a6 // shl v6.16b, v5.16b, #4
-	WORD $0x3dc60807 // ldr q7, [x0, #6176]
+	WORD $0x3dc65007 // ldr q7, [x0, #6464]
 	WORD $0x4e271ca5 // and v5.16b, v5.16b, v7.16b
 	WORD $0x4e0000c7 // tbl v7.16b, {v6.16b}, v0.16b
 	WORD $0x4e0100c8 // tbl v8.16b, {v6.16b}, v1.16b
@@ -53076,7 +54230,7 @@ TEXT ·byteTile1NEON(SB), NOSPLIT, $0-112
 	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4e21a885 // fcvtns v5.4s, v4.4s
 	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x3dc60c06 // ldr q6, [x0, #6192]
+	WORD $0x3dc65406 // ldr q6, [x0, #6480]
 	WORD $0x4ea684a5 // add v5.4s, v5.4s, v6.4s
 	WORD $0x4ea68484 // add v4.4s, v4.4s, v6.4s
 	WORD $0x4ea59c00 // mul v0.4s, v0.4s, v5.4s
@@ -53094,7 +54248,7 @@ TEXT ·byteTile1NEON(SB), NOSPLIT, $0-112
 
 quads:
 	WORD $0x3dc00024 // ldr q4, [x1]
-	WORD $0x3dc61005 // ldr q5, [x0, #6208]
+	WORD $0x3dc65805 // ldr q5, [x0, #6496]
 	WORD $0x6e251c84 // eor v4.16b, v4.16b, v5.16b
 	ADD $0x00000040, R2, R2
 	WORD $0xf9840040 // prfm pldl1keep, [x2, #2048]
@@ -53207,7 +54361,7 @@ steps:
 	WORD $0xad411c46 // ldp q6, q7, [x2, #32]
 	WORD $0xbd400028 // ldr s8, [x1]
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x3dc61009 // ldr q9, [x0, #6208]
+	WORD $0x3dc65809 // ldr q9, [x0, #6496]
 	WORD $0x6e291d08 // eor v8.16b, v8.16b, v9.16b
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x0e28c089 // smull v9.8h, v4.8b, v8.8b
@@ -53246,7 +54400,7 @@ extras:
 	WORD $0xad431c26 // ldp q6, q7, [x1, #96]
 	WORD $0xbd400068 // ldr s8, [x3]
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x3dc61009 // ldr q9, [x0, #6208]
+	WORD $0x3dc65809 // ldr q9, [x0, #6496]
 	WORD $0x6e291d08 // eor v8.16b, v8.16b, v9.16b
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
 	WORD $0x0e28c089 // smull v9.8h, v4.8b, v8.8b
@@ -53310,7 +54464,7 @@ TEXT ·dotTile1NEON(SB), NOSPLIT, $0-112
 	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4e21a885 // fcvtns v5.4s, v4.4s
 	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x3dc60c06 // ldr q6, [x0, #6192]
+	WORD $0x3dc65406 // ldr q6, [x0, #6480]
 	WORD $0x4ea684a5 // add v5.4s, v5.4s, v6.4s
 	WORD $0x4ea68484 // add v4.4s, v4.4s, v6.4s
 	WORD $0x4ea59c00 // mul v0.4s, v0.4s, v5.4s
@@ -53328,7 +54482,7 @@ TEXT ·dotTile1NEON(SB), NOSPLIT, $0-112
 
 quads:
 	WORD $0x3dc00024 // ldr q4, [x1]
-	WORD $0x3dc61005 // ldr q5, [x0, #6208]
+	WORD $0x3dc65805 // ldr q5, [x0, #6496]
 	WORD $0x6e251c84 // eor v4.16b, v4.16b, v5.16b
 	ADD $0x00000040, R2, R2
 	WORD $0xf9840040 // prfm pldl1keep, [x2, #2048]
@@ -53389,7 +54543,7 @@ steps:
 	WORD $0xad411c46 // ldp q6, q7, [x2, #32]
 	WORD $0xbd400028 // ldr s8, [x1]
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x3dc61009 // ldr q9, [x0, #6208]
+	WORD $0x3dc65809 // ldr q9, [x0, #6496]
 	WORD $0x6e291d08 // eor v8.16b, v8.16b, v9.16b
 	WORD $0x4f88e080 // sdot v0.4s, v4.16b, v8.4b[0]
 	WORD $0x4f88e0a1 // sdot v1.4s, v5.16b, v8.4b[0]
@@ -53415,7 +54569,7 @@ extras:
 	WORD $0xad431c26 // ldp q6, q7, [x1, #96]
 	WORD $0xbd400068 // ldr s8, [x3]
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x3dc61009 // ldr q9, [x0, #6208]
+	WORD $0x3dc65809 // ldr q9, [x0, #6496]
 	WORD $0x6e291d08 // eor v8.16b, v8.16b, v9.16b
 	WORD $0x4f88e080 // sdot v0.4s, v4.16b, v8.4b[0]
 	WORD $0x4f88e0a1 // sdot v1.4s, v5.16b, v8.4b[0]
@@ -53466,7 +54620,7 @@ TEXT ·byteTile2NEON(SB), NOSPLIT, $0-112
 	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4e21a885 // fcvtns v5.4s, v4.4s
 	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x3dc60c06 // ldr q6, [x0, #6192]
+	WORD $0x3dc65406 // ldr q6, [x0, #6480]
 	WORD $0x4ea684a5 // add v5.4s, v5.4s, v6.4s
 	WORD $0x4ea68484 // add v4.4s, v4.4s, v6.4s
 	WORD $0x4ea59c07 // mul v7.4s, v0.4s, v5.4s
@@ -53495,7 +54649,7 @@ TEXT ·byteTile2NEON(SB), NOSPLIT, $0-112
 
 quads:
 	WORD $0x3dc00026 // ldr q6, [x1]
-	WORD $0x3dc61009 // ldr q9, [x0, #6208]
+	WORD $0x3dc65809 // ldr q9, [x0, #6496]
 	WORD $0x6e291cc6 // eor v6.16b, v6.16b, v9.16b
 	WORD $0x3ce3682a // ldr q10, [x1, x3]
 	WORD $0x6e291d49 // eor v9.16b, v10.16b, v9.16b
@@ -53678,7 +54832,7 @@ steps:
 	WORD $0xad412c4a // ldp q10, q11, [x2, #32]
 	WORD $0xbd40002c // ldr s12, [x1]
 	WORD $0x4e04058c // dup v12.4s, v12.s[0]
-	WORD $0x3dc6100d // ldr q13, [x0, #6208]
+	WORD $0x3dc6580d // ldr q13, [x0, #6496]
 	WORD $0x6e2d1d8c // eor v12.16b, v12.16b, v13.16b
 	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x0e2cc0cd // smull v13.8h, v6.8b, v12.8b
@@ -53699,7 +54853,7 @@ steps:
 	WORD $0x4e606984 // sadalp v4.4s, v12.8h
 	WORD $0xbc63682c // ldr s12, [x1, x3]
 	WORD $0x4e04058c // dup v12.4s, v12.s[0]
-	WORD $0x3dc6100d // ldr q13, [x0, #6208]
+	WORD $0x3dc6580d // ldr q13, [x0, #6496]
 	WORD $0x6e2d1d8c // eor v12.16b, v12.16b, v13.16b
 	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x0e2cc0cd // smull v13.8h, v6.8b, v12.8b
@@ -53738,7 +54892,7 @@ extras:
 	WORD $0xad432c2a // ldp q10, q11, [x1, #96]
 	WORD $0xbd40008c // ldr s12, [x4]
 	WORD $0x4e04058c // dup v12.4s, v12.s[0]
-	WORD $0x3dc6100d // ldr q13, [x0, #6208]
+	WORD $0x3dc6580d // ldr q13, [x0, #6496]
 	WORD $0x6e2d1d8c // eor v12.16b, v12.16b, v13.16b
 	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x0e2cc0cd // smull v13.8h, v6.8b, v12.8b
@@ -53759,7 +54913,7 @@ extras:
 	WORD $0x4e606984 // sadalp v4.4s, v12.8h
 	WORD $0xbc63688c // ldr s12, [x4, x3]
 	WORD $0x4e04058c // dup v12.4s, v12.s[0]
-	WORD $0x3dc6100d // ldr q13, [x0, #6208]
+	WORD $0x3dc6580d // ldr q13, [x0, #6496]
 	WORD $0x6e2d1d8c // eor v12.16b, v12.16b, v13.16b
 	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	WORD $0x0e2cc0cd // smull v13.8h, v6.8b, v12.8b
@@ -53840,7 +54994,7 @@ TEXT ·dotTile2NEON(SB), NOSPLIT, $0-112
 	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4e21a885 // fcvtns v5.4s, v4.4s
 	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x3dc60c06 // ldr q6, [x0, #6192]
+	WORD $0x3dc65406 // ldr q6, [x0, #6480]
 	WORD $0x4ea684a5 // add v5.4s, v5.4s, v6.4s
 	WORD $0x4ea68484 // add v4.4s, v4.4s, v6.4s
 	WORD $0x4ea59c07 // mul v7.4s, v0.4s, v5.4s
@@ -53869,7 +55023,7 @@ TEXT ·dotTile2NEON(SB), NOSPLIT, $0-112
 
 quads:
 	WORD $0x3dc00026 // ldr q6, [x1]
-	WORD $0x3dc61009 // ldr q9, [x0, #6208]
+	WORD $0x3dc65809 // ldr q9, [x0, #6496]
 	WORD $0x6e291cc6 // eor v6.16b, v6.16b, v9.16b
 	WORD $0x3ce3682a // ldr q10, [x1, x3]
 	WORD $0x6e291d49 // eor v9.16b, v10.16b, v9.16b
@@ -53948,7 +55102,7 @@ steps:
 	WORD $0xad412c4a // ldp q10, q11, [x2, #32]
 	WORD $0xbd40002c // ldr s12, [x1]
 	WORD $0x4e04058c // dup v12.4s, v12.s[0]
-	WORD $0x3dc6100d // ldr q13, [x0, #6208]
+	WORD $0x3dc6580d // ldr q13, [x0, #6496]
 	WORD $0x6e2d1d8c // eor v12.16b, v12.16b, v13.16b
 	WORD $0x4f8ce0c7 // sdot v7.4s, v6.16b, v12.4b[0]
 	WORD $0x4f8ce128 // sdot v8.4s, v9.16b, v12.4b[0]
@@ -53981,7 +55135,7 @@ extras:
 	WORD $0xad432c2a // ldp q10, q11, [x1, #96]
 	WORD $0xbd40008c // ldr s12, [x4]
 	WORD $0x4e04058c // dup v12.4s, v12.s[0]
-	WORD $0x3dc6100d // ldr q13, [x0, #6208]
+	WORD $0x3dc6580d // ldr q13, [x0, #6496]
 	WORD $0x6e2d1d8c // eor v12.16b, v12.16b, v13.16b
 	WORD $0x4f8ce0c7 // sdot v7.4s, v6.16b, v12.4b[0]
 	WORD $0x4f8ce128 // sdot v8.4s, v9.16b, v12.4b[0]
@@ -54056,7 +55210,7 @@ TEXT ·byteTile4NEON(SB), NOSPLIT, $0-112
 	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4e21a885 // fcvtns v5.4s, v4.4s
 	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x3dc60c06 // ldr q6, [x0, #6192]
+	WORD $0x3dc65406 // ldr q6, [x0, #6480]
 	WORD $0x4ea684a5 // add v5.4s, v5.4s, v6.4s
 	WORD $0x4ea68484 // add v4.4s, v4.4s, v6.4s
 	WORD $0x4ea59c07 // mul v7.4s, v0.4s, v5.4s
@@ -54106,7 +55260,7 @@ TEXT ·byteTile4NEON(SB), NOSPLIT, $0-112
 
 quads:
 	WORD $0x3dc00026 // ldr q6, [x1]
-	WORD $0x3dc61011 // ldr q17, [x0, #6208]
+	WORD $0x3dc65811 // ldr q17, [x0, #6496]
 	WORD $0x6e311cc6 // eor v6.16b, v6.16b, v17.16b
 	WORD $0x3ce36832 // ldr q18, [x1, x3]
 	WORD $0x6e311e52 // eor v18.16b, v18.16b, v17.16b
@@ -54430,7 +55584,7 @@ steps:
 	WORD $0xad414c52 // ldp q18, q19, [x2, #32]
 	WORD $0xbd400034 // ldr s20, [x1]
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
-	WORD $0x3dc61015 // ldr q21, [x0, #6208]
+	WORD $0x3dc65815 // ldr q21, [x0, #6496]
 	WORD $0x6e351e94 // eor v20.16b, v20.16b, v21.16b
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
 	WORD $0x0e34c0d5 // smull v21.8h, v6.8b, v20.8b
@@ -54451,7 +55605,7 @@ steps:
 	WORD $0x4e606a84 // sadalp v4.4s, v20.8h
 	WORD $0xbc636834 // ldr s20, [x1, x3]
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
-	WORD $0x3dc61015 // ldr q21, [x0, #6208]
+	WORD $0x3dc65815 // ldr q21, [x0, #6496]
 	WORD $0x6e351e94 // eor v20.16b, v20.16b, v21.16b
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
 	WORD $0x0e34c0d5 // smull v21.8h, v6.8b, v20.8b
@@ -54473,7 +55627,7 @@ steps:
 	ADD R3<<1, R1, R8
 	WORD $0xbd400114 // ldr s20, [x8]
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
-	WORD $0x3dc61015 // ldr q21, [x0, #6208]
+	WORD $0x3dc65815 // ldr q21, [x0, #6496]
 	WORD $0x6e351e94 // eor v20.16b, v20.16b, v21.16b
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
 	WORD $0x0e34c0d5 // smull v21.8h, v6.8b, v20.8b
@@ -54494,7 +55648,7 @@ steps:
 	WORD $0x4e606a8d // sadalp v13.4s, v20.8h
 	WORD $0xbc646834 // ldr s20, [x1, x4]
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
-	WORD $0x3dc61015 // ldr q21, [x0, #6208]
+	WORD $0x3dc65815 // ldr q21, [x0, #6496]
 	WORD $0x6e351e94 // eor v20.16b, v20.16b, v21.16b
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
 	WORD $0x0e34c0d5 // smull v21.8h, v6.8b, v20.8b
@@ -54534,7 +55688,7 @@ extras:
 	WORD $0xad434c32 // ldp q18, q19, [x1, #96]
 	WORD $0xbd400094 // ldr s20, [x4]
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
-	WORD $0x3dc61015 // ldr q21, [x0, #6208]
+	WORD $0x3dc65815 // ldr q21, [x0, #6496]
 	WORD $0x6e351e94 // eor v20.16b, v20.16b, v21.16b
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
 	WORD $0x0e34c0d5 // smull v21.8h, v6.8b, v20.8b
@@ -54555,7 +55709,7 @@ extras:
 	WORD $0x4e606a84 // sadalp v4.4s, v20.8h
 	WORD $0xbc636894 // ldr s20, [x4, x3]
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
-	WORD $0x3dc61015 // ldr q21, [x0, #6208]
+	WORD $0x3dc65815 // ldr q21, [x0, #6496]
 	WORD $0x6e351e94 // eor v20.16b, v20.16b, v21.16b
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
 	WORD $0x0e34c0d5 // smull v21.8h, v6.8b, v20.8b
@@ -54577,7 +55731,7 @@ extras:
 	ADD R3<<1, R4, R6
 	WORD $0xbd4000d4 // ldr s20, [x6]
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
-	WORD $0x3dc61015 // ldr q21, [x0, #6208]
+	WORD $0x3dc65815 // ldr q21, [x0, #6496]
 	WORD $0x6e351e94 // eor v20.16b, v20.16b, v21.16b
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
 	WORD $0x0e34c0d5 // smull v21.8h, v6.8b, v20.8b
@@ -54598,7 +55752,7 @@ extras:
 	WORD $0x4e606a8d // sadalp v13.4s, v20.8h
 	WORD $0xbc656894 // ldr s20, [x4, x5]
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
-	WORD $0x3dc61015 // ldr q21, [x0, #6208]
+	WORD $0x3dc65815 // ldr q21, [x0, #6496]
 	WORD $0x6e351e94 // eor v20.16b, v20.16b, v21.16b
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
 	WORD $0x0e34c0d5 // smull v21.8h, v6.8b, v20.8b
@@ -54712,7 +55866,7 @@ TEXT ·dotTile4NEON(SB), NOSPLIT, $0-112
 	WORD $0x4e040484 // dup v4.4s, v4.s[0]
 	WORD $0x4e21a885 // fcvtns v5.4s, v4.4s
 	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x3dc60c06 // ldr q6, [x0, #6192]
+	WORD $0x3dc65406 // ldr q6, [x0, #6480]
 	WORD $0x4ea684a5 // add v5.4s, v5.4s, v6.4s
 	WORD $0x4ea68484 // add v4.4s, v4.4s, v6.4s
 	WORD $0x4ea59c07 // mul v7.4s, v0.4s, v5.4s
@@ -54762,7 +55916,7 @@ TEXT ·dotTile4NEON(SB), NOSPLIT, $0-112
 
 quads:
 	WORD $0x3dc00026 // ldr q6, [x1]
-	WORD $0x3dc61011 // ldr q17, [x0, #6208]
+	WORD $0x3dc65811 // ldr q17, [x0, #6496]
 	WORD $0x6e311cc6 // eor v6.16b, v6.16b, v17.16b
 	WORD $0x3ce36832 // ldr q18, [x1, x3]
 	WORD $0x6e311e52 // eor v18.16b, v18.16b, v17.16b
@@ -54878,7 +56032,7 @@ steps:
 	WORD $0xad414c52 // ldp q18, q19, [x2, #32]
 	WORD $0xbd400034 // ldr s20, [x1]
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
-	WORD $0x3dc61015 // ldr q21, [x0, #6208]
+	WORD $0x3dc65815 // ldr q21, [x0, #6496]
 	WORD $0x6e351e94 // eor v20.16b, v20.16b, v21.16b
 	WORD $0x4f94e0c7 // sdot v7.4s, v6.16b, v20.4b[0]
 	WORD $0x4f94e228 // sdot v8.4s, v17.16b, v20.4b[0]
@@ -54927,7 +56081,7 @@ extras:
 	WORD $0xad434c32 // ldp q18, q19, [x1, #96]
 	WORD $0xbd400094 // ldr s20, [x4]
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
-	WORD $0x3dc61015 // ldr q21, [x0, #6208]
+	WORD $0x3dc65815 // ldr q21, [x0, #6496]
 	WORD $0x6e351e94 // eor v20.16b, v20.16b, v21.16b
 	WORD $0x4f94e0c7 // sdot v7.4s, v6.16b, v20.4b[0]
 	WORD $0x4f94e228 // sdot v8.4s, v17.16b, v20.4b[0]
@@ -55089,7 +56243,7 @@ loop:
 	WORD $0xad411083 // ldp q3, q4, [x4, #32]
 	WORD $0x4e22f463 // fmax v3.4s, v3.4s, v2.4s
 	WORD $0x4e22f482 // fmax v2.4s, v4.4s, v2.4s
-	WORD $0x3dc61404 // ldr q4, [x0, #6224]
+	WORD $0x3dc65c04 // ldr q4, [x0, #6512]
 	WORD $0x4ea4f400 // fmin v0.4s, v0.4s, v4.4s
 	WORD $0x4ea4f421 // fmin v1.4s, v1.4s, v4.4s
 	WORD $0x4ea4f463 // fmin v3.4s, v3.4s, v4.4s
@@ -55147,7 +56301,7 @@ groups:
 	WORD $0x4e28f4a5 // fmax v5.4s, v5.4s, v8.4s
 	WORD $0x4e28f4c6 // fmax v6.4s, v6.4s, v8.4s
 	WORD $0x4e28f4e7 // fmax v7.4s, v7.4s, v8.4s
-	WORD $0x3dc61408 // ldr q8, [x0, #6224]
+	WORD $0x3dc65c08 // ldr q8, [x0, #6512]
 	WORD $0x4ea8f484 // fmin v4.4s, v4.4s, v8.4s
 	WORD $0x4ea8f4a5 // fmin v5.4s, v5.4s, v8.4s
 	WORD $0x4ea8f4c6 // fmin v6.4s, v6.4s, v8.4s
@@ -55172,6 +56326,5821 @@ groups:
 	BGE groups
 
 groupsEnd:
+	RET
+
+// func mulVecF64(a pointer, stride int, rows int, bytes int, y pointer, x pointer)
+TEXT ·mulVecF64(SB), NOSPLIT, $0-48
+	MOVD y+32(FP), R0
+	MOVD x+40(FP), R1
+	MOVD a+0(FP), R2
+	MOVD rows+16(FP), R3
+	CMP $0x04, R3
+	BLT rows4End
+	PCALIGN $16
+
+rows4:
+	MOVD stride+8(FP), R4
+	ADD R4, R2, R4
+	MOVD stride+8(FP), R5
+	ADD R5, R4, R5
+	MOVD stride+8(FP), R6
+	ADD R6, R5, R6
+	MOVD stride+8(FP), R7
+	ADD R7, R6, R7
+	MOVD bytes+24(FP), R8
+	MOVD $0x00, R9
+	CMP $0x40, R8
+	MOVD R2, R10
+	MOVD R7, R2
+	WORD $0x6f00e400 // movi v0.2d, #0
+	WORD $0x6f00e401 // movi v1.2d, #0
+	WORD $0x6f00e402 // movi v2.2d, #0
+	WORD $0x6f00e403 // movi v3.2d, #0
+	WORD $0x6f00e404 // movi v4.2d, #0
+	WORD $0x6f00e405 // movi v5.2d, #0
+	WORD $0x6f00e406 // movi v6.2d, #0
+	WORD $0x6f00e407 // movi v7.2d, #0
+	WORD $0x6f00e408 // movi v8.2d, #0
+	WORD $0x6f00e409 // movi v9.2d, #0
+	WORD $0x6f00e40a // movi v10.2d, #0
+	WORD $0x6f00e40b // movi v11.2d, #0
+	WORD $0x6f00e40c // movi v12.2d, #0
+	WORD $0x6f00e40d // movi v13.2d, #0
+	WORD $0x6f00e40e // movi v14.2d, #0
+	WORD $0x6f00e40f // movi v15.2d, #0
+	BLT rows4Vectors2End
+	PCALIGN $16
+
+rows4Vectors2:
+	ADD R9, R1, R7
+	WORD $0xad4044f0 // ldp q16, q17, [x7]
+	WORD $0xad414cf2 // ldp q18, q19, [x7, #32]
+	ADD R9, R10, R7
+	WORD $0xad4054f4 // ldp q20, q21, [x7]
+	WORD $0x4e74ce00 // fmla v0.2d, v16.2d, v20.2d
+	WORD $0x4e75ce21 // fmla v1.2d, v17.2d, v21.2d
+	WORD $0xad4154f4 // ldp q20, q21, [x7, #32]
+	WORD $0x4e74ce42 // fmla v2.2d, v18.2d, v20.2d
+	WORD $0x4e75ce63 // fmla v3.2d, v19.2d, v21.2d
+	ADD R9, R4, R7
+	WORD $0xad4054f4 // ldp q20, q21, [x7]
+	WORD $0x4e74ce04 // fmla v4.2d, v16.2d, v20.2d
+	WORD $0x4e75ce25 // fmla v5.2d, v17.2d, v21.2d
+	WORD $0xad4154f4 // ldp q20, q21, [x7, #32]
+	WORD $0x4e74ce46 // fmla v6.2d, v18.2d, v20.2d
+	WORD $0x4e75ce67 // fmla v7.2d, v19.2d, v21.2d
+	ADD R9, R5, R7
+	WORD $0xad4054f4 // ldp q20, q21, [x7]
+	WORD $0x4e74ce08 // fmla v8.2d, v16.2d, v20.2d
+	WORD $0x4e75ce29 // fmla v9.2d, v17.2d, v21.2d
+	WORD $0xad4154f4 // ldp q20, q21, [x7, #32]
+	WORD $0x4e74ce4a // fmla v10.2d, v18.2d, v20.2d
+	WORD $0x4e75ce6b // fmla v11.2d, v19.2d, v21.2d
+	ADD R9, R6, R7
+	WORD $0xad4054f4 // ldp q20, q21, [x7]
+	WORD $0x4e74ce0c // fmla v12.2d, v16.2d, v20.2d
+	WORD $0x4e75ce2d // fmla v13.2d, v17.2d, v21.2d
+	WORD $0xad4144f0 // ldp q16, q17, [x7, #32]
+	WORD $0x4e70ce4e // fmla v14.2d, v18.2d, v16.2d
+	WORD $0x4e71ce6f // fmla v15.2d, v19.2d, v17.2d
+	ADD $0x40, R9, R9
+	SUB $0x40, R8, R8
+	CMP $0x40, R8
+	BGE rows4Vectors2
+
+rows4Vectors2End:
+	CMP $0x20, R8
+	BLT rows4Vectors1End
+	PCALIGN $16
+
+rows4Vectors1:
+	ADD R9, R1, R7
+	WORD $0xad4044f0 // ldp q16, q17, [x7]
+	ADD R9, R10, R7
+	WORD $0xad404cf2 // ldp q18, q19, [x7]
+	WORD $0x4e72ce00 // fmla v0.2d, v16.2d, v18.2d
+	WORD $0x4e73ce21 // fmla v1.2d, v17.2d, v19.2d
+	ADD R9, R4, R7
+	WORD $0xad404cf2 // ldp q18, q19, [x7]
+	WORD $0x4e72ce04 // fmla v4.2d, v16.2d, v18.2d
+	WORD $0x4e73ce25 // fmla v5.2d, v17.2d, v19.2d
+	ADD R9, R5, R7
+	WORD $0xad404cf2 // ldp q18, q19, [x7]
+	WORD $0x4e72ce08 // fmla v8.2d, v16.2d, v18.2d
+	WORD $0x4e73ce29 // fmla v9.2d, v17.2d, v19.2d
+	ADD R9, R6, R7
+	WORD $0xad404cf2 // ldp q18, q19, [x7]
+	WORD $0x4e72ce0c // fmla v12.2d, v16.2d, v18.2d
+	WORD $0x4e73ce2d // fmla v13.2d, v17.2d, v19.2d
+	ADD $0x20, R9, R9
+	SUB $0x20, R8, R8
+	CMP $0x20, R8
+	BGE rows4Vectors1
+
+rows4Vectors1End:
+	WORD $0x4e62d400 // fadd v0.2d, v0.2d, v2.2d
+	WORD $0x4e63d421 // fadd v1.2d, v1.2d, v3.2d
+	WORD $0x4e60d420 // fadd v0.2d, v1.2d, v0.2d
+	WORD $0x4ec07801 // zip2 v1.2d, v0.2d, v0.2d
+	WORD $0x4e61d400 // fadd v0.2d, v0.2d, v1.2d
+	WORD $0xfd000000 // str d0, [x0]
+	ADD $0x08, R0, R0
+	WORD $0x4e66d480 // fadd v0.2d, v4.2d, v6.2d
+	WORD $0x4e67d4a1 // fadd v1.2d, v5.2d, v7.2d
+	WORD $0x4e60d420 // fadd v0.2d, v1.2d, v0.2d
+	WORD $0x4ec07801 // zip2 v1.2d, v0.2d, v0.2d
+	WORD $0x4e61d400 // fadd v0.2d, v0.2d, v1.2d
+	WORD $0xfd000000 // str d0, [x0]
+	ADD $0x08, R0, R0
+	WORD $0x4e6ad500 // fadd v0.2d, v8.2d, v10.2d
+	WORD $0x4e6bd521 // fadd v1.2d, v9.2d, v11.2d
+	WORD $0x4e60d420 // fadd v0.2d, v1.2d, v0.2d
+	WORD $0x4ec07801 // zip2 v1.2d, v0.2d, v0.2d
+	WORD $0x4e61d400 // fadd v0.2d, v0.2d, v1.2d
+	WORD $0xfd000000 // str d0, [x0]
+	ADD $0x08, R0, R0
+	WORD $0x4e6ed580 // fadd v0.2d, v12.2d, v14.2d
+	WORD $0x4e6fd5a1 // fadd v1.2d, v13.2d, v15.2d
+	WORD $0x4e60d420 // fadd v0.2d, v1.2d, v0.2d
+	WORD $0x4ec07801 // zip2 v1.2d, v0.2d, v0.2d
+	WORD $0x4e61d400 // fadd v0.2d, v0.2d, v1.2d
+	WORD $0xfd000000 // str d0, [x0]
+	ADD $0x08, R0, R0
+	SUB $0x04, R3, R3
+	CMP $0x04, R3
+	BGE rows4
+
+rows4End:
+	CMP $0x01, R3
+	BLT rows1End
+	PCALIGN $16
+
+rows1:
+	MOVD stride+8(FP), R4
+	ADD R4, R2, R4
+	MOVD bytes+24(FP), R5
+	MOVD $0x00, R6
+	CMP $0x40, R5
+	MOVD R2, R7
+	MOVD R4, R2
+	WORD $0x6f00e400 // movi v0.2d, #0
+	WORD $0x6f00e401 // movi v1.2d, #0
+	WORD $0x6f00e402 // movi v2.2d, #0
+	WORD $0x6f00e403 // movi v3.2d, #0
+	BLT rows1Vectors2End
+	PCALIGN $16
+
+rows1Vectors2:
+	ADD R6, R1, R4
+	WORD $0xad401484 // ldp q4, q5, [x4]
+	WORD $0xad411c86 // ldp q6, q7, [x4, #32]
+	ADD R6, R7, R4
+	WORD $0xad402488 // ldp q8, q9, [x4]
+	WORD $0x4e68cc80 // fmla v0.2d, v4.2d, v8.2d
+	WORD $0x4e69cca1 // fmla v1.2d, v5.2d, v9.2d
+	WORD $0xad411484 // ldp q4, q5, [x4, #32]
+	WORD $0x4e64ccc2 // fmla v2.2d, v6.2d, v4.2d
+	WORD $0x4e65cce3 // fmla v3.2d, v7.2d, v5.2d
+	ADD $0x40, R6, R6
+	SUB $0x40, R5, R5
+	CMP $0x40, R5
+	BGE rows1Vectors2
+
+rows1Vectors2End:
+	CMP $0x20, R5
+	BLT rows1Vectors1End
+	PCALIGN $16
+
+rows1Vectors1:
+	ADD R6, R1, R4
+	WORD $0xad401484 // ldp q4, q5, [x4]
+	ADD R6, R7, R4
+	WORD $0xad401c86 // ldp q6, q7, [x4]
+	WORD $0x4e66cc80 // fmla v0.2d, v4.2d, v6.2d
+	WORD $0x4e67cca1 // fmla v1.2d, v5.2d, v7.2d
+	ADD $0x20, R6, R6
+	SUB $0x20, R5, R5
+	CMP $0x20, R5
+	BGE rows1Vectors1
+
+rows1Vectors1End:
+	WORD $0x4e62d400 // fadd v0.2d, v0.2d, v2.2d
+	WORD $0x4e63d421 // fadd v1.2d, v1.2d, v3.2d
+	WORD $0x4e60d420 // fadd v0.2d, v1.2d, v0.2d
+	WORD $0x4ec07801 // zip2 v1.2d, v0.2d, v0.2d
+	WORD $0x4e61d400 // fadd v0.2d, v0.2d, v1.2d
+	WORD $0xfd000000 // str d0, [x0]
+	ADD $0x08, R0, R0
+	SUB $0x01, R3, R3
+	CMP $0x01, R3
+	BGE rows1
+
+rows1End:
+	RET
+
+// func addRowsF64(a pointer, stride int, rows int, bytes int, y pointer, factors pointer, step int)
+TEXT ·addRowsF64(SB), NOSPLIT, $0-56
+	MOVD y+32(FP), R0
+	MOVD factors+40(FP), R1
+	MOVD step+48(FP), R2
+	MOVD a+0(FP), R3
+	MOVD rows+16(FP), R4
+	CMP $0x04, R4
+	BLT rows4End
+	PCALIGN $16
+
+rows4:
+	MOVD stride+8(FP), R5
+	ADD R5, R3, R5
+	MOVD stride+8(FP), R6
+	ADD R6, R5, R6
+	MOVD stride+8(FP), R7
+	ADD R7, R6, R7
+	MOVD stride+8(FP), R8
+	ADD R8, R7, R8
+	WORD $0xfd400020 // ldr d0, [x1]
+	ADD R2, R1, R1
+	WORD $0xfd400021 // ldr d1, [x1]
+	ADD R2, R1, R1
+	WORD $0xfd400022 // ldr d2, [x1]
+	ADD R2, R1, R1
+	WORD $0xfd400023 // ldr d3, [x1]
+	ADD R2, R1, R1
+	MOVD bytes+24(FP), R9
+	MOVD $0x00, R10
+	CMP $0x40, R9
+	MOVD R3, R11
+	MOVD R8, R3
+	WORD $0x4e080404 // dup v4.2d, v0.d[0]
+	WORD $0x4e080400 // dup v0.2d, v0.d[0]
+	WORD $0x4e080425 // dup v5.2d, v1.d[0]
+	WORD $0x4e080421 // dup v1.2d, v1.d[0]
+	WORD $0x4e080446 // dup v6.2d, v2.d[0]
+	WORD $0x4e080442 // dup v2.2d, v2.d[0]
+	WORD $0x4e080467 // dup v7.2d, v3.d[0]
+	WORD $0x4e080463 // dup v3.2d, v3.d[0]
+	BLT rows4Vectors2End
+	PCALIGN $16
+
+rows4Vectors2:
+	ADD R10, R0, R8
+	WORD $0xad402508 // ldp q8, q9, [x8]
+	WORD $0xad412d0a // ldp q10, q11, [x8, #32]
+	ADD R10, R11, R8
+	WORD $0xad40350c // ldp q12, q13, [x8]
+	WORD $0x4e6ccc88 // fmla v8.2d, v4.2d, v12.2d
+	WORD $0x4e6dcc09 // fmla v9.2d, v0.2d, v13.2d
+	WORD $0xad41350c // ldp q12, q13, [x8, #32]
+	WORD $0x4e6ccc8a // fmla v10.2d, v4.2d, v12.2d
+	WORD $0x4e6dcc0b // fmla v11.2d, v0.2d, v13.2d
+	ADD R10, R5, R8
+	WORD $0xad40350c // ldp q12, q13, [x8]
+	WORD $0x4e6ccca8 // fmla v8.2d, v5.2d, v12.2d
+	WORD $0x4e6dcc29 // fmla v9.2d, v1.2d, v13.2d
+	WORD $0xad41350c // ldp q12, q13, [x8, #32]
+	WORD $0x4e6cccaa // fmla v10.2d, v5.2d, v12.2d
+	WORD $0x4e6dcc2b // fmla v11.2d, v1.2d, v13.2d
+	ADD R10, R6, R8
+	WORD $0xad40350c // ldp q12, q13, [x8]
+	WORD $0x4e6cccc8 // fmla v8.2d, v6.2d, v12.2d
+	WORD $0x4e6dcc49 // fmla v9.2d, v2.2d, v13.2d
+	WORD $0xad41350c // ldp q12, q13, [x8, #32]
+	WORD $0x4e6cccca // fmla v10.2d, v6.2d, v12.2d
+	WORD $0x4e6dcc4b // fmla v11.2d, v2.2d, v13.2d
+	ADD R10, R7, R8
+	WORD $0xad40350c // ldp q12, q13, [x8]
+	WORD $0x4e6ccce8 // fmla v8.2d, v7.2d, v12.2d
+	WORD $0x4e6dcc69 // fmla v9.2d, v3.2d, v13.2d
+	WORD $0xad41350c // ldp q12, q13, [x8, #32]
+	WORD $0x4e6cccea // fmla v10.2d, v7.2d, v12.2d
+	WORD $0x4e6dcc6b // fmla v11.2d, v3.2d, v13.2d
+	ADD R10, R0, R8
+	WORD $0xad002508 // stp q8, q9, [x8]
+	WORD $0xad012d0a // stp q10, q11, [x8, #32]
+	ADD $0x40, R10, R10
+	SUB $0x40, R9, R9
+	CMP $0x40, R9
+	BGE rows4Vectors2
+
+rows4Vectors2End:
+	CMP $0x20, R9
+	BLT rows4Vectors1End
+	PCALIGN $16
+
+rows4Vectors1:
+	ADD R10, R0, R8
+	WORD $0xad402508 // ldp q8, q9, [x8]
+	ADD R10, R11, R8
+	WORD $0xad402d0a // ldp q10, q11, [x8]
+	WORD $0x4e6acc88 // fmla v8.2d, v4.2d, v10.2d
+	WORD $0x4e6bcc09 // fmla v9.2d, v0.2d, v11.2d
+	ADD R10, R5, R8
+	WORD $0xad402d0a // ldp q10, q11, [x8]
+	WORD $0x4e6acca8 // fmla v8.2d, v5.2d, v10.2d
+	WORD $0x4e6bcc29 // fmla v9.2d, v1.2d, v11.2d
+	ADD R10, R6, R8
+	WORD $0xad402d0a // ldp q10, q11, [x8]
+	WORD $0x4e6accc8 // fmla v8.2d, v6.2d, v10.2d
+	WORD $0x4e6bcc49 // fmla v9.2d, v2.2d, v11.2d
+	ADD R10, R7, R8
+	WORD $0xad402d0a // ldp q10, q11, [x8]
+	WORD $0x4e6acce8 // fmla v8.2d, v7.2d, v10.2d
+	WORD $0x4e6bcc69 // fmla v9.2d, v3.2d, v11.2d
+	ADD R10, R0, R8
+	WORD $0xad002508 // stp q8, q9, [x8]
+	ADD $0x20, R10, R10
+	SUB $0x20, R9, R9
+	CMP $0x20, R9
+	BGE rows4Vectors1
+
+rows4Vectors1End:
+	SUB $0x04, R4, R4
+	CMP $0x04, R4
+	BGE rows4
+
+rows4End:
+	CMP $0x01, R4
+	BLT rows1End
+	PCALIGN $16
+
+rows1:
+	MOVD stride+8(FP), R5
+	ADD R5, R3, R5
+	WORD $0xfd400020 // ldr d0, [x1]
+	ADD R2, R1, R1
+	MOVD bytes+24(FP), R6
+	MOVD $0x00, R7
+	CMP $0x40, R6
+	MOVD R3, R8
+	MOVD R5, R3
+	WORD $0x4e080401 // dup v1.2d, v0.d[0]
+	WORD $0x4e080400 // dup v0.2d, v0.d[0]
+	BLT rows1Vectors2End
+	PCALIGN $16
+
+rows1Vectors2:
+	ADD R7, R0, R5
+	WORD $0xad400ca2 // ldp q2, q3, [x5]
+	WORD $0xad4114a4 // ldp q4, q5, [x5, #32]
+	ADD R7, R8, R9
+	WORD $0xad401d26 // ldp q6, q7, [x9]
+	WORD $0x4e66cc22 // fmla v2.2d, v1.2d, v6.2d
+	WORD $0x4e67cc03 // fmla v3.2d, v0.2d, v7.2d
+	WORD $0xad411d26 // ldp q6, q7, [x9, #32]
+	WORD $0x4e66cc24 // fmla v4.2d, v1.2d, v6.2d
+	WORD $0x4e67cc05 // fmla v5.2d, v0.2d, v7.2d
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	WORD $0xad0114a4 // stp q4, q5, [x5, #32]
+	ADD $0x40, R7, R7
+	SUB $0x40, R6, R6
+	CMP $0x40, R6
+	BGE rows1Vectors2
+
+rows1Vectors2End:
+	CMP $0x20, R6
+	BLT rows1Vectors1End
+	PCALIGN $16
+
+rows1Vectors1:
+	ADD R7, R0, R5
+	WORD $0xad400ca2 // ldp q2, q3, [x5]
+	ADD R7, R8, R9
+	WORD $0xad401524 // ldp q4, q5, [x9]
+	WORD $0x4e64cc22 // fmla v2.2d, v1.2d, v4.2d
+	WORD $0x4e65cc03 // fmla v3.2d, v0.2d, v5.2d
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	ADD $0x20, R7, R7
+	SUB $0x20, R6, R6
+	CMP $0x20, R6
+	BGE rows1Vectors1
+
+rows1Vectors1End:
+	SUB $0x01, R4, R4
+	CMP $0x01, R4
+	BGE rows1
+
+rows1End:
+	RET
+
+// func addOutersF64(a pointer, stride int, rows int, bytes int, p pointer, x pointer, q pointer, y pointer)
+TEXT ·addOutersF64(SB), NOSPLIT, $0-64
+	MOVD p+32(FP), R0
+	MOVD x+40(FP), R1
+	MOVD q+48(FP), R2
+	MOVD y+56(FP), R3
+	MOVD a+0(FP), R4
+	MOVD rows+16(FP), R5
+	CMP $0x04, R5
+	BLT rows4End
+	PCALIGN $16
+
+rows4:
+	MOVD stride+8(FP), R6
+	ADD R6, R4, R6
+	MOVD stride+8(FP), R7
+	ADD R7, R6, R7
+	MOVD stride+8(FP), R8
+	ADD R8, R7, R8
+	MOVD stride+8(FP), R9
+	ADD R9, R8, R9
+	WORD $0xfd400000 // ldr d0, [x0]
+	ADD $0x08, R0, R0
+	WORD $0xfd400001 // ldr d1, [x0]
+	ADD $0x08, R0, R0
+	WORD $0xfd400002 // ldr d2, [x0]
+	ADD $0x08, R0, R0
+	WORD $0xfd400003 // ldr d3, [x0]
+	ADD $0x08, R0, R0
+	WORD $0xfd400044 // ldr d4, [x2]
+	ADD $0x08, R2, R2
+	WORD $0xfd400045 // ldr d5, [x2]
+	ADD $0x08, R2, R2
+	WORD $0xfd400046 // ldr d6, [x2]
+	ADD $0x08, R2, R2
+	WORD $0xfd400047 // ldr d7, [x2]
+	ADD $0x08, R2, R2
+	MOVD bytes+24(FP), R10
+	MOVD $0x00, R11
+	CMP $0x40, R10
+	MOVD R4, R12
+	MOVD R9, R4
+	WORD $0x4e080408 // dup v8.2d, v0.d[0]
+	WORD $0x4e080400 // dup v0.2d, v0.d[0]
+	WORD $0x4e080429 // dup v9.2d, v1.d[0]
+	WORD $0x4e080421 // dup v1.2d, v1.d[0]
+	WORD $0x4e08044a // dup v10.2d, v2.d[0]
+	WORD $0x4e080442 // dup v2.2d, v2.d[0]
+	WORD $0x4e08046b // dup v11.2d, v3.d[0]
+	WORD $0x4e080463 // dup v3.2d, v3.d[0]
+	WORD $0x4e08048c // dup v12.2d, v4.d[0]
+	WORD $0x4e080484 // dup v4.2d, v4.d[0]
+	WORD $0x4e0804ad // dup v13.2d, v5.d[0]
+	WORD $0x4e0804a5 // dup v5.2d, v5.d[0]
+	WORD $0x4e0804ce // dup v14.2d, v6.d[0]
+	WORD $0x4e0804c6 // dup v6.2d, v6.d[0]
+	WORD $0x4e0804ef // dup v15.2d, v7.d[0]
+	WORD $0x4e0804e7 // dup v7.2d, v7.d[0]
+	BLT rows4Vectors2End
+	PCALIGN $16
+
+rows4Vectors2:
+	ADD R11, R1, R9
+	WORD $0xad404530 // ldp q16, q17, [x9]
+	WORD $0xad414d32 // ldp q18, q19, [x9, #32]
+	ADD R11, R3, R9
+	WORD $0xad405534 // ldp q20, q21, [x9]
+	WORD $0xad415d36 // ldp q22, q23, [x9, #32]
+	ADD R11, R12, R9
+	WORD $0xad406538 // ldp q24, q25, [x9]
+	WORD $0xad416d3a // ldp q26, q27, [x9, #32]
+	WORD $0x4e70cd18 // fmla v24.2d, v8.2d, v16.2d
+	WORD $0x4e71cc19 // fmla v25.2d, v0.2d, v17.2d
+	WORD $0x4e72cd1a // fmla v26.2d, v8.2d, v18.2d
+	WORD $0x4e73cc1b // fmla v27.2d, v0.2d, v19.2d
+	WORD $0x4e74cd98 // fmla v24.2d, v12.2d, v20.2d
+	WORD $0x4e75cc99 // fmla v25.2d, v4.2d, v21.2d
+	WORD $0x4e76cd9a // fmla v26.2d, v12.2d, v22.2d
+	WORD $0x4e77cc9b // fmla v27.2d, v4.2d, v23.2d
+	ADD R11, R12, R9
+	WORD $0xad006538 // stp q24, q25, [x9]
+	WORD $0xad016d3a // stp q26, q27, [x9, #32]
+	ADD R11, R6, R9
+	WORD $0xad406538 // ldp q24, q25, [x9]
+	WORD $0xad416d3a // ldp q26, q27, [x9, #32]
+	WORD $0x4e70cd38 // fmla v24.2d, v9.2d, v16.2d
+	WORD $0x4e71cc39 // fmla v25.2d, v1.2d, v17.2d
+	WORD $0x4e72cd3a // fmla v26.2d, v9.2d, v18.2d
+	WORD $0x4e73cc3b // fmla v27.2d, v1.2d, v19.2d
+	WORD $0x4e74cdb8 // fmla v24.2d, v13.2d, v20.2d
+	WORD $0x4e75ccb9 // fmla v25.2d, v5.2d, v21.2d
+	WORD $0x4e76cdba // fmla v26.2d, v13.2d, v22.2d
+	WORD $0x4e77ccbb // fmla v27.2d, v5.2d, v23.2d
+	ADD R11, R6, R9
+	WORD $0xad006538 // stp q24, q25, [x9]
+	WORD $0xad016d3a // stp q26, q27, [x9, #32]
+	ADD R11, R7, R9
+	WORD $0xad406538 // ldp q24, q25, [x9]
+	WORD $0xad416d3a // ldp q26, q27, [x9, #32]
+	WORD $0x4e70cd58 // fmla v24.2d, v10.2d, v16.2d
+	WORD $0x4e71cc59 // fmla v25.2d, v2.2d, v17.2d
+	WORD $0x4e72cd5a // fmla v26.2d, v10.2d, v18.2d
+	WORD $0x4e73cc5b // fmla v27.2d, v2.2d, v19.2d
+	WORD $0x4e74cdd8 // fmla v24.2d, v14.2d, v20.2d
+	WORD $0x4e75ccd9 // fmla v25.2d, v6.2d, v21.2d
+	WORD $0x4e76cdda // fmla v26.2d, v14.2d, v22.2d
+	WORD $0x4e77ccdb // fmla v27.2d, v6.2d, v23.2d
+	ADD R11, R7, R9
+	WORD $0xad006538 // stp q24, q25, [x9]
+	WORD $0xad016d3a // stp q26, q27, [x9, #32]
+	ADD R11, R8, R9
+	WORD $0xad406538 // ldp q24, q25, [x9]
+	WORD $0xad416d3a // ldp q26, q27, [x9, #32]
+	WORD $0x4e70cd78 // fmla v24.2d, v11.2d, v16.2d
+	WORD $0x4e71cc79 // fmla v25.2d, v3.2d, v17.2d
+	WORD $0x4e72cd7a // fmla v26.2d, v11.2d, v18.2d
+	WORD $0x4e73cc7b // fmla v27.2d, v3.2d, v19.2d
+	WORD $0x4e74cdf8 // fmla v24.2d, v15.2d, v20.2d
+	WORD $0x4e75ccf9 // fmla v25.2d, v7.2d, v21.2d
+	WORD $0x4e76cdfa // fmla v26.2d, v15.2d, v22.2d
+	WORD $0x4e77ccfb // fmla v27.2d, v7.2d, v23.2d
+	ADD R11, R8, R9
+	WORD $0xad006538 // stp q24, q25, [x9]
+	WORD $0xad016d3a // stp q26, q27, [x9, #32]
+	ADD $0x40, R11, R11
+	SUB $0x40, R10, R10
+	CMP $0x40, R10
+	BGE rows4Vectors2
+
+rows4Vectors2End:
+	CMP $0x20, R10
+	BLT rows4Vectors1End
+	PCALIGN $16
+
+rows4Vectors1:
+	ADD R11, R1, R9
+	WORD $0xad404530 // ldp q16, q17, [x9]
+	ADD R11, R3, R9
+	WORD $0xad404d32 // ldp q18, q19, [x9]
+	ADD R11, R12, R9
+	WORD $0xad405534 // ldp q20, q21, [x9]
+	WORD $0x4e70cd14 // fmla v20.2d, v8.2d, v16.2d
+	WORD $0x4e71cc15 // fmla v21.2d, v0.2d, v17.2d
+	WORD $0x4e72cd94 // fmla v20.2d, v12.2d, v18.2d
+	WORD $0x4e73cc95 // fmla v21.2d, v4.2d, v19.2d
+	WORD $0xad005534 // stp q20, q21, [x9]
+	ADD R11, R6, R9
+	WORD $0xad405534 // ldp q20, q21, [x9]
+	WORD $0x4e70cd34 // fmla v20.2d, v9.2d, v16.2d
+	WORD $0x4e71cc35 // fmla v21.2d, v1.2d, v17.2d
+	WORD $0x4e72cdb4 // fmla v20.2d, v13.2d, v18.2d
+	WORD $0x4e73ccb5 // fmla v21.2d, v5.2d, v19.2d
+	WORD $0xad005534 // stp q20, q21, [x9]
+	ADD R11, R7, R9
+	WORD $0xad405534 // ldp q20, q21, [x9]
+	WORD $0x4e70cd54 // fmla v20.2d, v10.2d, v16.2d
+	WORD $0x4e71cc55 // fmla v21.2d, v2.2d, v17.2d
+	WORD $0x4e72cdd4 // fmla v20.2d, v14.2d, v18.2d
+	WORD $0x4e73ccd5 // fmla v21.2d, v6.2d, v19.2d
+	WORD $0xad005534 // stp q20, q21, [x9]
+	ADD R11, R8, R9
+	WORD $0xad405534 // ldp q20, q21, [x9]
+	WORD $0x4e70cd74 // fmla v20.2d, v11.2d, v16.2d
+	WORD $0x4e71cc75 // fmla v21.2d, v3.2d, v17.2d
+	WORD $0x4e72cdf4 // fmla v20.2d, v15.2d, v18.2d
+	WORD $0x4e73ccf5 // fmla v21.2d, v7.2d, v19.2d
+	WORD $0xad005534 // stp q20, q21, [x9]
+	ADD $0x20, R11, R11
+	SUB $0x20, R10, R10
+	CMP $0x20, R10
+	BGE rows4Vectors1
+
+rows4Vectors1End:
+	SUB $0x04, R5, R5
+	CMP $0x04, R5
+	BGE rows4
+
+rows4End:
+	CMP $0x01, R5
+	BLT rows1End
+	PCALIGN $16
+
+rows1:
+	MOVD stride+8(FP), R6
+	ADD R6, R4, R6
+	WORD $0xfd400000 // ldr d0, [x0]
+	ADD $0x08, R0, R0
+	WORD $0xfd400041 // ldr d1, [x2]
+	ADD $0x08, R2, R2
+	MOVD bytes+24(FP), R7
+	MOVD $0x00, R8
+	CMP $0x40, R7
+	MOVD R4, R9
+	MOVD R6, R4
+	WORD $0x4e080402 // dup v2.2d, v0.d[0]
+	WORD $0x4e080400 // dup v0.2d, v0.d[0]
+	WORD $0x4e080423 // dup v3.2d, v1.d[0]
+	WORD $0x4e080421 // dup v1.2d, v1.d[0]
+	BLT rows1Vectors2End
+	PCALIGN $16
+
+rows1Vectors2:
+	ADD R8, R1, R6
+	WORD $0xad4014c4 // ldp q4, q5, [x6]
+	WORD $0xad411cc6 // ldp q6, q7, [x6, #32]
+	ADD R8, R3, R6
+	WORD $0xad4024c8 // ldp q8, q9, [x6]
+	WORD $0xad412cca // ldp q10, q11, [x6, #32]
+	ADD R8, R9, R6
+	WORD $0xad4034cc // ldp q12, q13, [x6]
+	WORD $0xad413cce // ldp q14, q15, [x6, #32]
+	WORD $0x4e64cc4c // fmla v12.2d, v2.2d, v4.2d
+	WORD $0x4e65cc0d // fmla v13.2d, v0.2d, v5.2d
+	WORD $0x4e66cc4e // fmla v14.2d, v2.2d, v6.2d
+	WORD $0x4e67cc0f // fmla v15.2d, v0.2d, v7.2d
+	WORD $0x4e68cc6c // fmla v12.2d, v3.2d, v8.2d
+	WORD $0x4e69cc2d // fmla v13.2d, v1.2d, v9.2d
+	WORD $0x4e6acc6e // fmla v14.2d, v3.2d, v10.2d
+	WORD $0x4e6bcc2f // fmla v15.2d, v1.2d, v11.2d
+	ADD R8, R9, R6
+	WORD $0xad0034cc // stp q12, q13, [x6]
+	WORD $0xad013cce // stp q14, q15, [x6, #32]
+	ADD $0x40, R8, R8
+	SUB $0x40, R7, R7
+	CMP $0x40, R7
+	BGE rows1Vectors2
+
+rows1Vectors2End:
+	CMP $0x20, R7
+	BLT rows1Vectors1End
+	PCALIGN $16
+
+rows1Vectors1:
+	ADD R8, R1, R6
+	WORD $0xad4014c4 // ldp q4, q5, [x6]
+	ADD R8, R3, R6
+	WORD $0xad401cc6 // ldp q6, q7, [x6]
+	ADD R8, R9, R6
+	WORD $0xad4024c8 // ldp q8, q9, [x6]
+	WORD $0x4e64cc48 // fmla v8.2d, v2.2d, v4.2d
+	WORD $0x4e65cc09 // fmla v9.2d, v0.2d, v5.2d
+	WORD $0x4e66cc68 // fmla v8.2d, v3.2d, v6.2d
+	WORD $0x4e67cc29 // fmla v9.2d, v1.2d, v7.2d
+	WORD $0xad0024c8 // stp q8, q9, [x6]
+	ADD $0x20, R8, R8
+	SUB $0x20, R7, R7
+	CMP $0x20, R7
+	BGE rows1Vectors1
+
+rows1Vectors1End:
+	SUB $0x01, R5, R5
+	CMP $0x01, R5
+	BGE rows1
+
+rows1End:
+	RET
+
+// func divideF64(x pointer, n int, divisor float64)
+TEXT ·divideF64(SB), NOSPLIT, $0-24
+	MOVD x+0(FP), R0
+	MOVD n+8(FP), R1
+	MOVD $divisor+16(FP), R2
+	WORD $0xfd400040 // ldr d0, [x2]
+	CMP $0x04, R1
+	WORD $0x4e080401 // dup v1.2d, v0.d[0]
+	WORD $0x4e080400 // dup v0.2d, v0.d[0]
+	BLT vectorsEnd
+	PCALIGN $16
+
+vectors:
+	WORD $0xad400c02 // ldp q2, q3, [x0]
+	WORD $0x6e61fc42 // fdiv v2.2d, v2.2d, v1.2d
+	WORD $0x6e60fc63 // fdiv v3.2d, v3.2d, v0.2d
+	WORD $0x6f00e404 // movi v4.2d, #0
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e64d463 // fadd v3.2d, v3.2d, v4.2d
+	WORD $0xad000c02 // stp q2, q3, [x0]
+	ADD $0x20, R0, R0
+	SUB $0x04, R1, R1
+	CMP $0x04, R1
+	BGE vectors
+
+vectorsEnd:
+	RET
+
+// func rotateF64(row pointer, step int, turns pointer, count int)
+TEXT ·rotateF64(SB), NOSPLIT, $0-32
+	MOVD $constants<>(SB), R0
+	MOVD row+0(FP), R1
+	MOVD step+8(FP), R2
+	MOVD turns+16(FP), R3
+	MOVD count+24(FP), R4
+	WORD $0xad400420 // ldp q0, q1, [x1]
+	WORD $0xad410c22 // ldp q2, q3, [x1, #32]
+	WORD $0xad421424 // ldp q4, q5, [x1, #64]
+	WORD $0xad431c26 // ldp q6, q7, [x1, #96]
+	CMP $0x01, R4
+	BLT turnEnd
+	PCALIGN $16
+
+turn:
+	WORD $0xfd400068 // ldr d8, [x3]
+	WORD $0xfd400469 // ldr d9, [x3, #8]
+	WORD $0x4e08052a // dup v10.2d, v9.d[0]
+	WORD $0x3dc00c0b // ldr q11, [x0, #48]
+	WORD $0x6e2b1d4c // eor v12.16b, v10.16b, v11.16b
+	WORD $0x6e2b1d4a // eor v10.16b, v10.16b, v11.16b
+	ADD R2, R1, R5
+	ADD $0x10, R3, R3
+	WORD $0xad4034ab // ldp q11, q13, [x5]
+	WORD $0xad413cae // ldp q14, q15, [x5, #32]
+	WORD $0x4fc89010 // fmul v16.2d, v0.2d, v8.d[0]
+	WORD $0x4fc89031 // fmul v17.2d, v1.2d, v8.d[0]
+	WORD $0x4fc89052 // fmul v18.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89073 // fmul v19.2d, v3.2d, v8.d[0]
+	WORD $0x4fc89174 // fmul v20.2d, v11.2d, v8.d[0]
+	WORD $0x4fc891b5 // fmul v21.2d, v13.2d, v8.d[0]
+	WORD $0x4fc891d6 // fmul v22.2d, v14.2d, v8.d[0]
+	WORD $0x4fc891f7 // fmul v23.2d, v15.2d, v8.d[0]
+	WORD $0x4fc91170 // fmla v16.2d, v11.2d, v9.d[0]
+	WORD $0x4fc911b1 // fmla v17.2d, v13.2d, v9.d[0]
+	WORD $0x4fc911d2 // fmla v18.2d, v14.2d, v9.d[0]
+	WORD $0x4fc911f3 // fmla v19.2d, v15.2d, v9.d[0]
+	WORD $0xad004430 // stp q16, q17, [x1]
+	WORD $0xad014c32 // stp q18, q19, [x1, #32]
+	WORD $0x4e60cd94 // fmla v20.2d, v12.2d, v0.2d
+	WORD $0x4e61cd55 // fmla v21.2d, v10.2d, v1.2d
+	WORD $0x4e62cd96 // fmla v22.2d, v12.2d, v2.2d
+	WORD $0x4e63cd57 // fmla v23.2d, v10.2d, v3.2d
+	WORD $0xad4204a0 // ldp q0, q1, [x5, #64]
+	WORD $0xad430ca2 // ldp q2, q3, [x5, #96]
+	WORD $0x4fc8908b // fmul v11.2d, v4.2d, v8.d[0]
+	WORD $0x4fc890ad // fmul v13.2d, v5.2d, v8.d[0]
+	WORD $0x4fc890ce // fmul v14.2d, v6.2d, v8.d[0]
+	WORD $0x4fc890ef // fmul v15.2d, v7.2d, v8.d[0]
+	WORD $0x4fc89010 // fmul v16.2d, v0.2d, v8.d[0]
+	WORD $0x4fc89031 // fmul v17.2d, v1.2d, v8.d[0]
+	WORD $0x4fc89052 // fmul v18.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89068 // fmul v8.2d, v3.2d, v8.d[0]
+	WORD $0x4fc9100b // fmla v11.2d, v0.2d, v9.d[0]
+	WORD $0x4fc9102d // fmla v13.2d, v1.2d, v9.d[0]
+	WORD $0x4fc9104e // fmla v14.2d, v2.2d, v9.d[0]
+	WORD $0x4fc9106f // fmla v15.2d, v3.2d, v9.d[0]
+	WORD $0xad02342b // stp q11, q13, [x1, #64]
+	WORD $0xad033c2e // stp q14, q15, [x1, #96]
+	WORD $0x4e64cd90 // fmla v16.2d, v12.2d, v4.2d
+	WORD $0x4e65cd51 // fmla v17.2d, v10.2d, v5.2d
+	WORD $0x4e66cd92 // fmla v18.2d, v12.2d, v6.2d
+	WORD $0x4e67cd48 // fmla v8.2d, v10.2d, v7.2d
+	SUB $0x01, R4, R4
+	CMP $0x01, R4
+	MOVD R5, R1
+	WORD $0x4eb41e80 // mov v0.16b, v20.16b
+	WORD $0x4eb51ea1 // mov v1.16b, v21.16b
+	WORD $0x4eb61ec2 // mov v2.16b, v22.16b
+	WORD $0x4eb71ee3 // mov v3.16b, v23.16b
+	WORD $0x4eb01e04 // mov v4.16b, v16.16b
+	WORD $0x4eb11e25 // mov v5.16b, v17.16b
+	WORD $0x4eb21e46 // mov v6.16b, v18.16b
+	WORD $0x4ea81d07 // mov v7.16b, v8.16b
+	BGE turn
+
+turnEnd:
+	WORD $0xad000420 // stp q0, q1, [x1]
+	WORD $0xad010c22 // stp q2, q3, [x1, #32]
+	WORD $0xad021424 // stp q4, q5, [x1, #64]
+	WORD $0xad031c26 // stp q6, q7, [x1, #96]
+	RET
+
+// func butterflies2(x pointer, span int, groups int, roots pointer, twiddles pointer)
+TEXT ·butterflies2(SB), NOSPLIT, $0-40
+	MOVD x+0(FP), R0
+	MOVD span+8(FP), R1
+	MOVD groups+16(FP), R2
+	LSL $0x06, R1, R1
+	MOVD $0x01, R3
+	MUL R3, R1, R3
+	CMP $0x01, R2
+	BLT groupEnd
+	PCALIGN $16
+
+group:
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	ADD R1, R0, R4
+	WORD $0xad401484 // ldp q4, q5, [x4]
+	WORD $0xad411c86 // ldp q6, q7, [x4, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	WORD $0xad002408 // stp q8, q9, [x0]
+	WORD $0xad012c0a // stp q10, q11, [x0, #32]
+	WORD $0xad000480 // stp q0, q1, [x4]
+	WORD $0xad010c82 // stp q2, q3, [x4, #32]
+	ADD $0x40, R0, R0
+	MOVD span+8(FP), R4
+	SUB $0x01, R4, R4
+	MOVD twiddles+32(FP), R5
+	CMP $0x01, R4
+	BLT twiddledEnd
+	PCALIGN $16
+
+twiddled:
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	ADD R1, R0, R6
+	WORD $0xad4014c4 // ldp q4, q5, [x6]
+	WORD $0xad411cc6 // ldp q6, q7, [x6, #32]
+	WORD $0xfd4000a8 // ldr d8, [x5]
+	WORD $0x4fc89089 // fmul v9.2d, v4.2d, v8.d[0]
+	WORD $0x4fc890aa // fmul v10.2d, v5.2d, v8.d[0]
+	WORD $0x4fc890cb // fmul v11.2d, v6.2d, v8.d[0]
+	WORD $0x4fc890e8 // fmul v8.2d, v7.2d, v8.d[0]
+	WORD $0xfd4004ac // ldr d12, [x5, #8]
+	WORD $0xfd4008ad // ldr d13, [x5, #16]
+	WORD $0x4fcc10c9 // fmla v9.2d, v6.2d, v12.d[0]
+	WORD $0x4fcc10ea // fmla v10.2d, v7.2d, v12.d[0]
+	WORD $0x4fcd108b // fmla v11.2d, v4.2d, v13.d[0]
+	WORD $0x4fcd10a8 // fmla v8.2d, v5.2d, v13.d[0]
+	WORD $0x4e69d404 // fadd v4.2d, v0.2d, v9.2d
+	WORD $0x4e6ad425 // fadd v5.2d, v1.2d, v10.2d
+	WORD $0x4e6bd446 // fadd v6.2d, v2.2d, v11.2d
+	WORD $0x4e68d467 // fadd v7.2d, v3.2d, v8.2d
+	WORD $0x4ee9d400 // fsub v0.2d, v0.2d, v9.2d
+	WORD $0x4eead421 // fsub v1.2d, v1.2d, v10.2d
+	WORD $0x4eebd442 // fsub v2.2d, v2.2d, v11.2d
+	WORD $0x4ee8d463 // fsub v3.2d, v3.2d, v8.2d
+	WORD $0xad001404 // stp q4, q5, [x0]
+	WORD $0xad011c06 // stp q6, q7, [x0, #32]
+	ADD R1, R0, R6
+	WORD $0xad0004c0 // stp q0, q1, [x6]
+	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
+	ADD $0x40, R0, R0
+	ADD $0x00000018, R5, R5
+	SUB $0x01, R4, R4
+	CMP $0x01, R4
+	BGE twiddled
+
+twiddledEnd:
+	ADD R3, R0, R0
+	SUB $0x01, R2, R2
+	CMP $0x01, R2
+	BGE group
+
+groupEnd:
+	RET
+
+// func butterflies3(x pointer, span int, groups int, roots pointer, twiddles pointer)
+TEXT ·butterflies3(SB), NOSPLIT, $0-40
+	MOVD x+0(FP), R0
+	MOVD span+8(FP), R1
+	MOVD roots+24(FP), R2
+	MOVD groups+16(FP), R3
+	LSL $0x06, R1, R1
+	MOVD $0x02, R4
+	MUL R4, R1, R4
+	CMP $0x01, R3
+	BLT groupEnd
+	PCALIGN $16
+
+group:
+	ADD R1, R0, R5
+	WORD $0xad4004a0 // ldp q0, q1, [x5]
+	WORD $0xad410ca2 // ldp q2, q3, [x5, #32]
+	ADD R1<<1, R0, R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0xad411ca6 // ldp q6, q7, [x5, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	WORD $0xad401404 // ldp q4, q5, [x0]
+	WORD $0xad411c06 // ldp q6, q7, [x0, #32]
+	WORD $0xfd40104c // ldr d12, [x2, #32]
+	WORD $0x4fcc1104 // fmla v4.2d, v8.2d, v12.d[0]
+	WORD $0x4fcc1125 // fmla v5.2d, v9.2d, v12.d[0]
+	WORD $0x4fcc1146 // fmla v6.2d, v10.2d, v12.d[0]
+	WORD $0x4fcc1167 // fmla v7.2d, v11.2d, v12.d[0]
+	WORD $0xfd40144c // ldr d12, [x2, #40]
+	WORD $0x4fcc9000 // fmul v0.2d, v0.2d, v12.d[0]
+	WORD $0x4fcc9021 // fmul v1.2d, v1.2d, v12.d[0]
+	WORD $0x4fcc9042 // fmul v2.2d, v2.2d, v12.d[0]
+	WORD $0x4fcc9063 // fmul v3.2d, v3.2d, v12.d[0]
+	WORD $0x4e62d48c // fadd v12.2d, v4.2d, v2.2d
+	WORD $0x4e63d4ad // fadd v13.2d, v5.2d, v3.2d
+	WORD $0x4e60d4ce // fadd v14.2d, v6.2d, v0.2d
+	WORD $0x4e61d4ef // fadd v15.2d, v7.2d, v1.2d
+	WORD $0x4ee2d482 // fsub v2.2d, v4.2d, v2.2d
+	WORD $0x4ee3d4a3 // fsub v3.2d, v5.2d, v3.2d
+	WORD $0x4ee0d4c0 // fsub v0.2d, v6.2d, v0.2d
+	WORD $0x4ee1d4e1 // fsub v1.2d, v7.2d, v1.2d
+	ADD R1, R0, R5
+	WORD $0xad0034ac // stp q12, q13, [x5]
+	WORD $0xad0104a0 // stp q0, q1, [x5, #32]
+	ADD R1<<1, R0, R5
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	WORD $0xad013cae // stp q14, q15, [x5, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0x4e68d400 // fadd v0.2d, v0.2d, v8.2d
+	WORD $0x4e69d421 // fadd v1.2d, v1.2d, v9.2d
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0x4e6ad442 // fadd v2.2d, v2.2d, v10.2d
+	WORD $0x4e6bd463 // fadd v3.2d, v3.2d, v11.2d
+	WORD $0xad000400 // stp q0, q1, [x0]
+	WORD $0xad010c02 // stp q2, q3, [x0, #32]
+	ADD $0x40, R0, R0
+	MOVD span+8(FP), R5
+	SUB $0x01, R5, R5
+	MOVD twiddles+32(FP), R6
+	CMP $0x01, R5
+	BLT twiddledEnd
+	PCALIGN $16
+
+twiddled:
+	ADD R1, R0, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4000c4 // ldr d4, [x6]
+	WORD $0x4fc49005 // fmul v5.2d, v0.2d, v4.d[0]
+	WORD $0x4fc49026 // fmul v6.2d, v1.2d, v4.d[0]
+	WORD $0x4fc49047 // fmul v7.2d, v2.2d, v4.d[0]
+	WORD $0x4fc49064 // fmul v4.2d, v3.2d, v4.d[0]
+	WORD $0xfd4004c8 // ldr d8, [x6, #8]
+	WORD $0xfd4008c9 // ldr d9, [x6, #16]
+	WORD $0x4fc81045 // fmla v5.2d, v2.2d, v8.d[0]
+	WORD $0x4fc81066 // fmla v6.2d, v3.2d, v8.d[0]
+	WORD $0x4fc91007 // fmla v7.2d, v0.2d, v9.d[0]
+	WORD $0x4fc91024 // fmla v4.2d, v1.2d, v9.d[0]
+	ADD R1<<1, R0, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd400cc8 // ldr d8, [x6, #24]
+	WORD $0x4fc89009 // fmul v9.2d, v0.2d, v8.d[0]
+	WORD $0x4fc8902a // fmul v10.2d, v1.2d, v8.d[0]
+	WORD $0x4fc8904b // fmul v11.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89068 // fmul v8.2d, v3.2d, v8.d[0]
+	WORD $0xfd4010cc // ldr d12, [x6, #32]
+	WORD $0xfd4014cd // ldr d13, [x6, #40]
+	WORD $0x4fcc1049 // fmla v9.2d, v2.2d, v12.d[0]
+	WORD $0x4fcc106a // fmla v10.2d, v3.2d, v12.d[0]
+	WORD $0x4fcd100b // fmla v11.2d, v0.2d, v13.d[0]
+	WORD $0x4fcd1028 // fmla v8.2d, v1.2d, v13.d[0]
+	WORD $0x4e69d4a0 // fadd v0.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4c1 // fadd v1.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e2 // fadd v2.2d, v7.2d, v11.2d
+	WORD $0x4e68d483 // fadd v3.2d, v4.2d, v8.2d
+	WORD $0x4ee9d4a5 // fsub v5.2d, v5.2d, v9.2d
+	WORD $0x4eead4c6 // fsub v6.2d, v6.2d, v10.2d
+	WORD $0x4eebd4e7 // fsub v7.2d, v7.2d, v11.2d
+	WORD $0x4ee8d484 // fsub v4.2d, v4.2d, v8.2d
+	WORD $0xad402408 // ldp q8, q9, [x0]
+	WORD $0xad412c0a // ldp q10, q11, [x0, #32]
+	WORD $0xfd40104c // ldr d12, [x2, #32]
+	WORD $0x4fcc1008 // fmla v8.2d, v0.2d, v12.d[0]
+	WORD $0x4fcc1029 // fmla v9.2d, v1.2d, v12.d[0]
+	WORD $0x4fcc104a // fmla v10.2d, v2.2d, v12.d[0]
+	WORD $0x4fcc106b // fmla v11.2d, v3.2d, v12.d[0]
+	WORD $0xfd40144c // ldr d12, [x2, #40]
+	WORD $0x4fcc90a5 // fmul v5.2d, v5.2d, v12.d[0]
+	WORD $0x4fcc90c6 // fmul v6.2d, v6.2d, v12.d[0]
+	WORD $0x4fcc90e7 // fmul v7.2d, v7.2d, v12.d[0]
+	WORD $0x4fcc9084 // fmul v4.2d, v4.2d, v12.d[0]
+	WORD $0x4e67d50c // fadd v12.2d, v8.2d, v7.2d
+	WORD $0x4e64d52d // fadd v13.2d, v9.2d, v4.2d
+	WORD $0x4e65d54e // fadd v14.2d, v10.2d, v5.2d
+	WORD $0x4e66d56f // fadd v15.2d, v11.2d, v6.2d
+	WORD $0x4ee7d507 // fsub v7.2d, v8.2d, v7.2d
+	WORD $0x4ee4d524 // fsub v4.2d, v9.2d, v4.2d
+	WORD $0x4ee5d545 // fsub v5.2d, v10.2d, v5.2d
+	WORD $0x4ee6d566 // fsub v6.2d, v11.2d, v6.2d
+	ADD R1, R0, R7
+	WORD $0xad0034ec // stp q12, q13, [x7]
+	WORD $0xad0118e5 // stp q5, q6, [x7, #32]
+	ADD R1<<1, R0, R7
+	WORD $0xad0010e7 // stp q7, q4, [x7]
+	WORD $0xad013cee // stp q14, q15, [x7, #32]
+	WORD $0xad401404 // ldp q4, q5, [x0]
+	WORD $0x4e60d480 // fadd v0.2d, v4.2d, v0.2d
+	WORD $0x4e61d4a1 // fadd v1.2d, v5.2d, v1.2d
+	WORD $0xad411404 // ldp q4, q5, [x0, #32]
+	WORD $0x4e62d482 // fadd v2.2d, v4.2d, v2.2d
+	WORD $0x4e63d4a3 // fadd v3.2d, v5.2d, v3.2d
+	WORD $0xad000400 // stp q0, q1, [x0]
+	WORD $0xad010c02 // stp q2, q3, [x0, #32]
+	ADD $0x40, R0, R0
+	ADD $0x00000030, R6, R6
+	SUB $0x01, R5, R5
+	CMP $0x01, R5
+	BGE twiddled
+
+twiddledEnd:
+	ADD R4, R0, R0
+	SUB $0x01, R3, R3
+	CMP $0x01, R3
+	BGE group
+
+groupEnd:
+	RET
+
+// func butterflies4(x pointer, span int, groups int, roots pointer, twiddles pointer)
+TEXT ·butterflies4(SB), NOSPLIT, $0-40
+	MOVD x+0(FP), R0
+	MOVD span+8(FP), R1
+	MOVD groups+16(FP), R2
+	LSL $0x06, R1, R1
+	MOVD $0x03, R3
+	MUL R3, R1, R3
+	CMP $0x01, R2
+	BLT groupEnd
+	PCALIGN $16
+
+group:
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	ADD R1<<1, R0, R4
+	WORD $0xad401484 // ldp q4, q5, [x4]
+	WORD $0xad411c86 // ldp q6, q7, [x4, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	ADD R1, R0, R4
+	WORD $0xad401484 // ldp q4, q5, [x4]
+	WORD $0xad411c86 // ldp q6, q7, [x4, #32]
+	ADD R1<<1, R4, R4
+	WORD $0xad40348c // ldp q12, q13, [x4]
+	WORD $0xad413c8e // ldp q14, q15, [x4, #32]
+	WORD $0x4e6cd490 // fadd v16.2d, v4.2d, v12.2d
+	WORD $0x4e6dd4b1 // fadd v17.2d, v5.2d, v13.2d
+	WORD $0x4e6ed4d2 // fadd v18.2d, v6.2d, v14.2d
+	WORD $0x4e6fd4f3 // fadd v19.2d, v7.2d, v15.2d
+	WORD $0x4eecd484 // fsub v4.2d, v4.2d, v12.2d
+	WORD $0x4eedd4a5 // fsub v5.2d, v5.2d, v13.2d
+	WORD $0x4eeed4c6 // fsub v6.2d, v6.2d, v14.2d
+	WORD $0x4eefd4e7 // fsub v7.2d, v7.2d, v15.2d
+	WORD $0x4e70d50c // fadd v12.2d, v8.2d, v16.2d
+	WORD $0x4e71d52d // fadd v13.2d, v9.2d, v17.2d
+	WORD $0x4e72d54e // fadd v14.2d, v10.2d, v18.2d
+	WORD $0x4e73d56f // fadd v15.2d, v11.2d, v19.2d
+	WORD $0xad00340c // stp q12, q13, [x0]
+	WORD $0xad013c0e // stp q14, q15, [x0, #32]
+	ADD R1<<1, R0, R4
+	WORD $0x4ef0d508 // fsub v8.2d, v8.2d, v16.2d
+	WORD $0x4ef1d529 // fsub v9.2d, v9.2d, v17.2d
+	WORD $0x4ef2d54a // fsub v10.2d, v10.2d, v18.2d
+	WORD $0x4ef3d56b // fsub v11.2d, v11.2d, v19.2d
+	WORD $0xad002488 // stp q8, q9, [x4]
+	WORD $0xad012c8a // stp q10, q11, [x4, #32]
+	WORD $0x4e66d408 // fadd v8.2d, v0.2d, v6.2d
+	WORD $0x4e67d429 // fadd v9.2d, v1.2d, v7.2d
+	WORD $0x4e64d44a // fadd v10.2d, v2.2d, v4.2d
+	WORD $0x4e65d46b // fadd v11.2d, v3.2d, v5.2d
+	WORD $0x4ee6d400 // fsub v0.2d, v0.2d, v6.2d
+	WORD $0x4ee7d421 // fsub v1.2d, v1.2d, v7.2d
+	WORD $0x4ee4d442 // fsub v2.2d, v2.2d, v4.2d
+	WORD $0x4ee5d463 // fsub v3.2d, v3.2d, v5.2d
+	ADD R1, R0, R4
+	WORD $0xad002488 // stp q8, q9, [x4]
+	WORD $0xad010c82 // stp q2, q3, [x4, #32]
+	ADD R1<<1, R4, R4
+	WORD $0xad000480 // stp q0, q1, [x4]
+	WORD $0xad012c8a // stp q10, q11, [x4, #32]
+	ADD $0x40, R0, R0
+	MOVD span+8(FP), R4
+	SUB $0x01, R4, R4
+	MOVD twiddles+32(FP), R5
+	CMP $0x01, R4
+	BLT twiddledEnd
+	PCALIGN $16
+
+twiddled:
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	ADD R1<<1, R0, R6
+	WORD $0xad4014c4 // ldp q4, q5, [x6]
+	WORD $0xad411cc6 // ldp q6, q7, [x6, #32]
+	WORD $0xfd400ca8 // ldr d8, [x5, #24]
+	WORD $0x4fc89089 // fmul v9.2d, v4.2d, v8.d[0]
+	WORD $0x4fc890aa // fmul v10.2d, v5.2d, v8.d[0]
+	WORD $0x4fc890cb // fmul v11.2d, v6.2d, v8.d[0]
+	WORD $0x4fc890e8 // fmul v8.2d, v7.2d, v8.d[0]
+	WORD $0xfd4010ac // ldr d12, [x5, #32]
+	WORD $0xfd4014ad // ldr d13, [x5, #40]
+	WORD $0x4fcc10c9 // fmla v9.2d, v6.2d, v12.d[0]
+	WORD $0x4fcc10ea // fmla v10.2d, v7.2d, v12.d[0]
+	WORD $0x4fcd108b // fmla v11.2d, v4.2d, v13.d[0]
+	WORD $0x4fcd10a8 // fmla v8.2d, v5.2d, v13.d[0]
+	WORD $0x4e69d404 // fadd v4.2d, v0.2d, v9.2d
+	WORD $0x4e6ad425 // fadd v5.2d, v1.2d, v10.2d
+	WORD $0x4e6bd446 // fadd v6.2d, v2.2d, v11.2d
+	WORD $0x4e68d467 // fadd v7.2d, v3.2d, v8.2d
+	WORD $0x4ee9d400 // fsub v0.2d, v0.2d, v9.2d
+	WORD $0x4eead421 // fsub v1.2d, v1.2d, v10.2d
+	WORD $0x4eebd442 // fsub v2.2d, v2.2d, v11.2d
+	WORD $0x4ee8d463 // fsub v3.2d, v3.2d, v8.2d
+	ADD R1, R0, R6
+	WORD $0xad4024c8 // ldp q8, q9, [x6]
+	WORD $0xad412cca // ldp q10, q11, [x6, #32]
+	WORD $0xfd4000ac // ldr d12, [x5]
+	WORD $0x4fcc910d // fmul v13.2d, v8.2d, v12.d[0]
+	WORD $0x4fcc912e // fmul v14.2d, v9.2d, v12.d[0]
+	WORD $0x4fcc914f // fmul v15.2d, v10.2d, v12.d[0]
+	WORD $0x4fcc916c // fmul v12.2d, v11.2d, v12.d[0]
+	WORD $0xfd4004b0 // ldr d16, [x5, #8]
+	WORD $0xfd4008b1 // ldr d17, [x5, #16]
+	WORD $0x4fd0114d // fmla v13.2d, v10.2d, v16.d[0]
+	WORD $0x4fd0116e // fmla v14.2d, v11.2d, v16.d[0]
+	WORD $0x4fd1110f // fmla v15.2d, v8.2d, v17.d[0]
+	WORD $0x4fd1112c // fmla v12.2d, v9.2d, v17.d[0]
+	ADD R1<<1, R6, R6
+	WORD $0xad4024c8 // ldp q8, q9, [x6]
+	WORD $0xad412cca // ldp q10, q11, [x6, #32]
+	WORD $0xfd4018b0 // ldr d16, [x5, #48]
+	WORD $0x4fd09111 // fmul v17.2d, v8.2d, v16.d[0]
+	WORD $0x4fd09132 // fmul v18.2d, v9.2d, v16.d[0]
+	WORD $0x4fd09153 // fmul v19.2d, v10.2d, v16.d[0]
+	WORD $0x4fd09170 // fmul v16.2d, v11.2d, v16.d[0]
+	WORD $0xfd401cb4 // ldr d20, [x5, #56]
+	WORD $0xfd4020b5 // ldr d21, [x5, #64]
+	WORD $0x4fd41151 // fmla v17.2d, v10.2d, v20.d[0]
+	WORD $0x4fd41172 // fmla v18.2d, v11.2d, v20.d[0]
+	WORD $0x4fd51113 // fmla v19.2d, v8.2d, v21.d[0]
+	WORD $0x4fd51130 // fmla v16.2d, v9.2d, v21.d[0]
+	WORD $0x4e71d5a8 // fadd v8.2d, v13.2d, v17.2d
+	WORD $0x4e72d5c9 // fadd v9.2d, v14.2d, v18.2d
+	WORD $0x4e73d5ea // fadd v10.2d, v15.2d, v19.2d
+	WORD $0x4e70d58b // fadd v11.2d, v12.2d, v16.2d
+	WORD $0x4ef1d5ad // fsub v13.2d, v13.2d, v17.2d
+	WORD $0x4ef2d5ce // fsub v14.2d, v14.2d, v18.2d
+	WORD $0x4ef3d5ef // fsub v15.2d, v15.2d, v19.2d
+	WORD $0x4ef0d58c // fsub v12.2d, v12.2d, v16.2d
+	WORD $0x4e68d490 // fadd v16.2d, v4.2d, v8.2d
+	WORD $0x4e69d4b1 // fadd v17.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4d2 // fadd v18.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4f3 // fadd v19.2d, v7.2d, v11.2d
+	WORD $0xad004410 // stp q16, q17, [x0]
+	WORD $0xad014c12 // stp q18, q19, [x0, #32]
+	ADD R1<<1, R0, R6
+	WORD $0x4ee8d484 // fsub v4.2d, v4.2d, v8.2d
+	WORD $0x4ee9d4a5 // fsub v5.2d, v5.2d, v9.2d
+	WORD $0x4eead4c6 // fsub v6.2d, v6.2d, v10.2d
+	WORD $0x4eebd4e7 // fsub v7.2d, v7.2d, v11.2d
+	WORD $0xad0014c4 // stp q4, q5, [x6]
+	WORD $0xad011cc6 // stp q6, q7, [x6, #32]
+	WORD $0x4e6fd404 // fadd v4.2d, v0.2d, v15.2d
+	WORD $0x4e6cd425 // fadd v5.2d, v1.2d, v12.2d
+	WORD $0x4e6dd446 // fadd v6.2d, v2.2d, v13.2d
+	WORD $0x4e6ed467 // fadd v7.2d, v3.2d, v14.2d
+	WORD $0x4eefd400 // fsub v0.2d, v0.2d, v15.2d
+	WORD $0x4eecd421 // fsub v1.2d, v1.2d, v12.2d
+	WORD $0x4eedd442 // fsub v2.2d, v2.2d, v13.2d
+	WORD $0x4eeed463 // fsub v3.2d, v3.2d, v14.2d
+	ADD R1, R0, R6
+	WORD $0xad0014c4 // stp q4, q5, [x6]
+	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
+	ADD R1<<1, R6, R6
+	WORD $0xad0004c0 // stp q0, q1, [x6]
+	WORD $0xad011cc6 // stp q6, q7, [x6, #32]
+	ADD $0x40, R0, R0
+	ADD $0x00000048, R5, R5
+	SUB $0x01, R4, R4
+	CMP $0x01, R4
+	BGE twiddled
+
+twiddledEnd:
+	ADD R3, R0, R0
+	SUB $0x01, R2, R2
+	CMP $0x01, R2
+	BGE group
+
+groupEnd:
+	RET
+
+// func butterflies5(x pointer, span int, groups int, roots pointer, twiddles pointer)
+TEXT ·butterflies5(SB), NOSPLIT, $0-40
+	MOVD x+0(FP), R0
+	MOVD span+8(FP), R1
+	MOVD roots+24(FP), R2
+	MOVD groups+16(FP), R3
+	LSL $0x06, R1, R1
+	MOVD $0x04, R4
+	MUL R4, R1, R4
+	CMP $0x01, R3
+	BLT groupEnd
+	PCALIGN $16
+
+group:
+	ADD R1, R0, R5
+	WORD $0xad4004a0 // ldp q0, q1, [x5]
+	WORD $0xad410ca2 // ldp q2, q3, [x5, #32]
+	ADD R1<<2, R0, R6
+	WORD $0xad4014c4 // ldp q4, q5, [x6]
+	WORD $0xad411cc6 // ldp q6, q7, [x6, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	ADD R1<<1, R0, R6
+	WORD $0xad4014c4 // ldp q4, q5, [x6]
+	WORD $0xad411cc6 // ldp q6, q7, [x6, #32]
+	ADD R1<<1, R5, R5
+	WORD $0xad4034ac // ldp q12, q13, [x5]
+	WORD $0xad413cae // ldp q14, q15, [x5, #32]
+	WORD $0x4e6cd490 // fadd v16.2d, v4.2d, v12.2d
+	WORD $0x4e6dd4b1 // fadd v17.2d, v5.2d, v13.2d
+	WORD $0x4e6ed4d2 // fadd v18.2d, v6.2d, v14.2d
+	WORD $0x4e6fd4f3 // fadd v19.2d, v7.2d, v15.2d
+	WORD $0x4eecd484 // fsub v4.2d, v4.2d, v12.2d
+	WORD $0x4eedd4a5 // fsub v5.2d, v5.2d, v13.2d
+	WORD $0x4eeed4c6 // fsub v6.2d, v6.2d, v14.2d
+	WORD $0x4eefd4e7 // fsub v7.2d, v7.2d, v15.2d
+	WORD $0xad40340c // ldp q12, q13, [x0]
+	WORD $0xad413c0e // ldp q14, q15, [x0, #32]
+	WORD $0xfd402054 // ldr d20, [x2, #64]
+	WORD $0x4fd4110c // fmla v12.2d, v8.2d, v20.d[0]
+	WORD $0x4fd4112d // fmla v13.2d, v9.2d, v20.d[0]
+	WORD $0x4fd4114e // fmla v14.2d, v10.2d, v20.d[0]
+	WORD $0x4fd4116f // fmla v15.2d, v11.2d, v20.d[0]
+	WORD $0xfd402454 // ldr d20, [x2, #72]
+	WORD $0x4fd49015 // fmul v21.2d, v0.2d, v20.d[0]
+	WORD $0x4fd49036 // fmul v22.2d, v1.2d, v20.d[0]
+	WORD $0x4fd49057 // fmul v23.2d, v2.2d, v20.d[0]
+	WORD $0x4fd49074 // fmul v20.2d, v3.2d, v20.d[0]
+	WORD $0xfd401858 // ldr d24, [x2, #48]
+	WORD $0x4fd8120c // fmla v12.2d, v16.2d, v24.d[0]
+	WORD $0x4fd8122d // fmla v13.2d, v17.2d, v24.d[0]
+	WORD $0x4fd8124e // fmla v14.2d, v18.2d, v24.d[0]
+	WORD $0x4fd8126f // fmla v15.2d, v19.2d, v24.d[0]
+	WORD $0xfd401c58 // ldr d24, [x2, #56]
+	WORD $0x4fd81095 // fmla v21.2d, v4.2d, v24.d[0]
+	WORD $0x4fd810b6 // fmla v22.2d, v5.2d, v24.d[0]
+	WORD $0x4fd810d7 // fmla v23.2d, v6.2d, v24.d[0]
+	WORD $0x4fd810f4 // fmla v20.2d, v7.2d, v24.d[0]
+	WORD $0x4e77d598 // fadd v24.2d, v12.2d, v23.2d
+	WORD $0x4e74d5b9 // fadd v25.2d, v13.2d, v20.2d
+	WORD $0x4e75d5da // fadd v26.2d, v14.2d, v21.2d
+	WORD $0x4e76d5fb // fadd v27.2d, v15.2d, v22.2d
+	WORD $0x4ef7d58c // fsub v12.2d, v12.2d, v23.2d
+	WORD $0x4ef4d5ad // fsub v13.2d, v13.2d, v20.2d
+	WORD $0x4ef5d5ce // fsub v14.2d, v14.2d, v21.2d
+	WORD $0x4ef6d5ef // fsub v15.2d, v15.2d, v22.2d
+	ADD R1, R0, R5
+	WORD $0xad0064b8 // stp q24, q25, [x5]
+	WORD $0xad013cae // stp q14, q15, [x5, #32]
+	ADD R1<<2, R0, R5
+	WORD $0xad0034ac // stp q12, q13, [x5]
+	WORD $0xad016cba // stp q26, q27, [x5, #32]
+	WORD $0xad40340c // ldp q12, q13, [x0]
+	WORD $0xad413c0e // ldp q14, q15, [x0, #32]
+	WORD $0xfd401854 // ldr d20, [x2, #48]
+	WORD $0x4fd4110c // fmla v12.2d, v8.2d, v20.d[0]
+	WORD $0x4fd4112d // fmla v13.2d, v9.2d, v20.d[0]
+	WORD $0x4fd4114e // fmla v14.2d, v10.2d, v20.d[0]
+	WORD $0x4fd4116f // fmla v15.2d, v11.2d, v20.d[0]
+	WORD $0xfd401c54 // ldr d20, [x2, #56]
+	WORD $0x4fd49000 // fmul v0.2d, v0.2d, v20.d[0]
+	WORD $0x4fd49021 // fmul v1.2d, v1.2d, v20.d[0]
+	WORD $0x4fd49042 // fmul v2.2d, v2.2d, v20.d[0]
+	WORD $0x4fd49063 // fmul v3.2d, v3.2d, v20.d[0]
+	WORD $0xfd400854 // ldr d20, [x2, #16]
+	WORD $0x4fd4120c // fmla v12.2d, v16.2d, v20.d[0]
+	WORD $0x4fd4122d // fmla v13.2d, v17.2d, v20.d[0]
+	WORD $0x4fd4124e // fmla v14.2d, v18.2d, v20.d[0]
+	WORD $0x4fd4126f // fmla v15.2d, v19.2d, v20.d[0]
+	WORD $0xfd400c54 // ldr d20, [x2, #24]
+	WORD $0x4fd41080 // fmla v0.2d, v4.2d, v20.d[0]
+	WORD $0x4fd410a1 // fmla v1.2d, v5.2d, v20.d[0]
+	WORD $0x4fd410c2 // fmla v2.2d, v6.2d, v20.d[0]
+	WORD $0x4fd410e3 // fmla v3.2d, v7.2d, v20.d[0]
+	WORD $0x4e62d584 // fadd v4.2d, v12.2d, v2.2d
+	WORD $0x4e63d5a5 // fadd v5.2d, v13.2d, v3.2d
+	WORD $0x4e60d5c6 // fadd v6.2d, v14.2d, v0.2d
+	WORD $0x4e61d5e7 // fadd v7.2d, v15.2d, v1.2d
+	WORD $0x4ee2d582 // fsub v2.2d, v12.2d, v2.2d
+	WORD $0x4ee3d5a3 // fsub v3.2d, v13.2d, v3.2d
+	WORD $0x4ee0d5c0 // fsub v0.2d, v14.2d, v0.2d
+	WORD $0x4ee1d5e1 // fsub v1.2d, v15.2d, v1.2d
+	ADD R1<<1, R0, R5
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	WORD $0xad0104a0 // stp q0, q1, [x5, #32]
+	ADD R1, R0, R5
+	ADD R1<<1, R5, R5
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	WORD $0xad011ca6 // stp q6, q7, [x5, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0x4e68d400 // fadd v0.2d, v0.2d, v8.2d
+	WORD $0x4e69d421 // fadd v1.2d, v1.2d, v9.2d
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0x4e6ad442 // fadd v2.2d, v2.2d, v10.2d
+	WORD $0x4e6bd463 // fadd v3.2d, v3.2d, v11.2d
+	WORD $0x4e70d400 // fadd v0.2d, v0.2d, v16.2d
+	WORD $0x4e71d421 // fadd v1.2d, v1.2d, v17.2d
+	WORD $0x4e72d442 // fadd v2.2d, v2.2d, v18.2d
+	WORD $0x4e73d463 // fadd v3.2d, v3.2d, v19.2d
+	WORD $0xad000400 // stp q0, q1, [x0]
+	WORD $0xad010c02 // stp q2, q3, [x0, #32]
+	ADD $0x40, R0, R0
+	MOVD span+8(FP), R5
+	SUB $0x01, R5, R5
+	MOVD twiddles+32(FP), R6
+	CMP $0x01, R5
+	BLT twiddledEnd
+	PCALIGN $16
+
+twiddled:
+	ADD R1, R0, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4000c4 // ldr d4, [x6]
+	WORD $0x4fc49005 // fmul v5.2d, v0.2d, v4.d[0]
+	WORD $0x4fc49026 // fmul v6.2d, v1.2d, v4.d[0]
+	WORD $0x4fc49047 // fmul v7.2d, v2.2d, v4.d[0]
+	WORD $0x4fc49064 // fmul v4.2d, v3.2d, v4.d[0]
+	WORD $0xfd4004c8 // ldr d8, [x6, #8]
+	WORD $0xfd4008c9 // ldr d9, [x6, #16]
+	WORD $0x4fc81045 // fmla v5.2d, v2.2d, v8.d[0]
+	WORD $0x4fc81066 // fmla v6.2d, v3.2d, v8.d[0]
+	WORD $0x4fc91007 // fmla v7.2d, v0.2d, v9.d[0]
+	WORD $0x4fc91024 // fmla v4.2d, v1.2d, v9.d[0]
+	ADD R1<<2, R0, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4024c8 // ldr d8, [x6, #72]
+	WORD $0x4fc89009 // fmul v9.2d, v0.2d, v8.d[0]
+	WORD $0x4fc8902a // fmul v10.2d, v1.2d, v8.d[0]
+	WORD $0x4fc8904b // fmul v11.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89068 // fmul v8.2d, v3.2d, v8.d[0]
+	WORD $0xfd4028cc // ldr d12, [x6, #80]
+	WORD $0xfd402ccd // ldr d13, [x6, #88]
+	WORD $0x4fcc1049 // fmla v9.2d, v2.2d, v12.d[0]
+	WORD $0x4fcc106a // fmla v10.2d, v3.2d, v12.d[0]
+	WORD $0x4fcd100b // fmla v11.2d, v0.2d, v13.d[0]
+	WORD $0x4fcd1028 // fmla v8.2d, v1.2d, v13.d[0]
+	WORD $0x4e69d4a0 // fadd v0.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4c1 // fadd v1.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e2 // fadd v2.2d, v7.2d, v11.2d
+	WORD $0x4e68d483 // fadd v3.2d, v4.2d, v8.2d
+	WORD $0x4ee9d4a5 // fsub v5.2d, v5.2d, v9.2d
+	WORD $0x4eead4c6 // fsub v6.2d, v6.2d, v10.2d
+	WORD $0x4eebd4e7 // fsub v7.2d, v7.2d, v11.2d
+	WORD $0x4ee8d484 // fsub v4.2d, v4.2d, v8.2d
+	ADD R1<<1, R0, R7
+	WORD $0xad4024e8 // ldp q8, q9, [x7]
+	WORD $0xad412cea // ldp q10, q11, [x7, #32]
+	WORD $0xfd400ccc // ldr d12, [x6, #24]
+	WORD $0x4fcc910d // fmul v13.2d, v8.2d, v12.d[0]
+	WORD $0x4fcc912e // fmul v14.2d, v9.2d, v12.d[0]
+	WORD $0x4fcc914f // fmul v15.2d, v10.2d, v12.d[0]
+	WORD $0x4fcc916c // fmul v12.2d, v11.2d, v12.d[0]
+	WORD $0xfd4010d0 // ldr d16, [x6, #32]
+	WORD $0xfd4014d1 // ldr d17, [x6, #40]
+	WORD $0x4fd0114d // fmla v13.2d, v10.2d, v16.d[0]
+	WORD $0x4fd0116e // fmla v14.2d, v11.2d, v16.d[0]
+	WORD $0x4fd1110f // fmla v15.2d, v8.2d, v17.d[0]
+	WORD $0x4fd1112c // fmla v12.2d, v9.2d, v17.d[0]
+	ADD R1, R0, R7
+	ADD R1<<1, R7, R7
+	WORD $0xad4024e8 // ldp q8, q9, [x7]
+	WORD $0xad412cea // ldp q10, q11, [x7, #32]
+	WORD $0xfd4018d0 // ldr d16, [x6, #48]
+	WORD $0x4fd09111 // fmul v17.2d, v8.2d, v16.d[0]
+	WORD $0x4fd09132 // fmul v18.2d, v9.2d, v16.d[0]
+	WORD $0x4fd09153 // fmul v19.2d, v10.2d, v16.d[0]
+	WORD $0x4fd09170 // fmul v16.2d, v11.2d, v16.d[0]
+	WORD $0xfd401cd4 // ldr d20, [x6, #56]
+	WORD $0xfd4020d5 // ldr d21, [x6, #64]
+	WORD $0x4fd41151 // fmla v17.2d, v10.2d, v20.d[0]
+	WORD $0x4fd41172 // fmla v18.2d, v11.2d, v20.d[0]
+	WORD $0x4fd51113 // fmla v19.2d, v8.2d, v21.d[0]
+	WORD $0x4fd51130 // fmla v16.2d, v9.2d, v21.d[0]
+	WORD $0x4e71d5a8 // fadd v8.2d, v13.2d, v17.2d
+	WORD $0x4e72d5c9 // fadd v9.2d, v14.2d, v18.2d
+	WORD $0x4e73d5ea // fadd v10.2d, v15.2d, v19.2d
+	WORD $0x4e70d58b // fadd v11.2d, v12.2d, v16.2d
+	WORD $0x4ef1d5ad // fsub v13.2d, v13.2d, v17.2d
+	WORD $0x4ef2d5ce // fsub v14.2d, v14.2d, v18.2d
+	WORD $0x4ef3d5ef // fsub v15.2d, v15.2d, v19.2d
+	WORD $0x4ef0d58c // fsub v12.2d, v12.2d, v16.2d
+	WORD $0xad404410 // ldp q16, q17, [x0]
+	WORD $0xad414c12 // ldp q18, q19, [x0, #32]
+	WORD $0xfd402054 // ldr d20, [x2, #64]
+	WORD $0x4fd41010 // fmla v16.2d, v0.2d, v20.d[0]
+	WORD $0x4fd41031 // fmla v17.2d, v1.2d, v20.d[0]
+	WORD $0x4fd41052 // fmla v18.2d, v2.2d, v20.d[0]
+	WORD $0x4fd41073 // fmla v19.2d, v3.2d, v20.d[0]
+	WORD $0xfd402454 // ldr d20, [x2, #72]
+	WORD $0x4fd490b5 // fmul v21.2d, v5.2d, v20.d[0]
+	WORD $0x4fd490d6 // fmul v22.2d, v6.2d, v20.d[0]
+	WORD $0x4fd490f7 // fmul v23.2d, v7.2d, v20.d[0]
+	WORD $0x4fd49094 // fmul v20.2d, v4.2d, v20.d[0]
+	WORD $0xfd401858 // ldr d24, [x2, #48]
+	WORD $0x4fd81110 // fmla v16.2d, v8.2d, v24.d[0]
+	WORD $0x4fd81131 // fmla v17.2d, v9.2d, v24.d[0]
+	WORD $0x4fd81152 // fmla v18.2d, v10.2d, v24.d[0]
+	WORD $0x4fd81173 // fmla v19.2d, v11.2d, v24.d[0]
+	WORD $0xfd401c58 // ldr d24, [x2, #56]
+	WORD $0x4fd811b5 // fmla v21.2d, v13.2d, v24.d[0]
+	WORD $0x4fd811d6 // fmla v22.2d, v14.2d, v24.d[0]
+	WORD $0x4fd811f7 // fmla v23.2d, v15.2d, v24.d[0]
+	WORD $0x4fd81194 // fmla v20.2d, v12.2d, v24.d[0]
+	WORD $0x4e77d618 // fadd v24.2d, v16.2d, v23.2d
+	WORD $0x4e74d639 // fadd v25.2d, v17.2d, v20.2d
+	WORD $0x4e75d65a // fadd v26.2d, v18.2d, v21.2d
+	WORD $0x4e76d67b // fadd v27.2d, v19.2d, v22.2d
+	WORD $0x4ef7d610 // fsub v16.2d, v16.2d, v23.2d
+	WORD $0x4ef4d631 // fsub v17.2d, v17.2d, v20.2d
+	WORD $0x4ef5d652 // fsub v18.2d, v18.2d, v21.2d
+	WORD $0x4ef6d673 // fsub v19.2d, v19.2d, v22.2d
+	ADD R1, R0, R7
+	WORD $0xad0064f8 // stp q24, q25, [x7]
+	WORD $0xad014cf2 // stp q18, q19, [x7, #32]
+	ADD R1<<2, R0, R7
+	WORD $0xad0044f0 // stp q16, q17, [x7]
+	WORD $0xad016cfa // stp q26, q27, [x7, #32]
+	WORD $0xad404410 // ldp q16, q17, [x0]
+	WORD $0xad414c12 // ldp q18, q19, [x0, #32]
+	WORD $0xfd401854 // ldr d20, [x2, #48]
+	WORD $0x4fd41010 // fmla v16.2d, v0.2d, v20.d[0]
+	WORD $0x4fd41031 // fmla v17.2d, v1.2d, v20.d[0]
+	WORD $0x4fd41052 // fmla v18.2d, v2.2d, v20.d[0]
+	WORD $0x4fd41073 // fmla v19.2d, v3.2d, v20.d[0]
+	WORD $0xfd401c54 // ldr d20, [x2, #56]
+	WORD $0x4fd490a5 // fmul v5.2d, v5.2d, v20.d[0]
+	WORD $0x4fd490c6 // fmul v6.2d, v6.2d, v20.d[0]
+	WORD $0x4fd490e7 // fmul v7.2d, v7.2d, v20.d[0]
+	WORD $0x4fd49084 // fmul v4.2d, v4.2d, v20.d[0]
+	WORD $0xfd400854 // ldr d20, [x2, #16]
+	WORD $0x4fd41110 // fmla v16.2d, v8.2d, v20.d[0]
+	WORD $0x4fd41131 // fmla v17.2d, v9.2d, v20.d[0]
+	WORD $0x4fd41152 // fmla v18.2d, v10.2d, v20.d[0]
+	WORD $0x4fd41173 // fmla v19.2d, v11.2d, v20.d[0]
+	WORD $0xfd400c54 // ldr d20, [x2, #24]
+	WORD $0x4fd411a5 // fmla v5.2d, v13.2d, v20.d[0]
+	WORD $0x4fd411c6 // fmla v6.2d, v14.2d, v20.d[0]
+	WORD $0x4fd411e7 // fmla v7.2d, v15.2d, v20.d[0]
+	WORD $0x4fd41184 // fmla v4.2d, v12.2d, v20.d[0]
+	WORD $0x4e67d60c // fadd v12.2d, v16.2d, v7.2d
+	WORD $0x4e64d62d // fadd v13.2d, v17.2d, v4.2d
+	WORD $0x4e65d64e // fadd v14.2d, v18.2d, v5.2d
+	WORD $0x4e66d66f // fadd v15.2d, v19.2d, v6.2d
+	WORD $0x4ee7d607 // fsub v7.2d, v16.2d, v7.2d
+	WORD $0x4ee4d624 // fsub v4.2d, v17.2d, v4.2d
+	WORD $0x4ee5d645 // fsub v5.2d, v18.2d, v5.2d
+	WORD $0x4ee6d666 // fsub v6.2d, v19.2d, v6.2d
+	ADD R1<<1, R0, R7
+	WORD $0xad0034ec // stp q12, q13, [x7]
+	WORD $0xad0118e5 // stp q5, q6, [x7, #32]
+	ADD R1, R0, R7
+	ADD R1<<1, R7, R7
+	WORD $0xad0010e7 // stp q7, q4, [x7]
+	WORD $0xad013cee // stp q14, q15, [x7, #32]
+	WORD $0xad401404 // ldp q4, q5, [x0]
+	WORD $0x4e60d480 // fadd v0.2d, v4.2d, v0.2d
+	WORD $0x4e61d4a1 // fadd v1.2d, v5.2d, v1.2d
+	WORD $0xad411404 // ldp q4, q5, [x0, #32]
+	WORD $0x4e62d482 // fadd v2.2d, v4.2d, v2.2d
+	WORD $0x4e63d4a3 // fadd v3.2d, v5.2d, v3.2d
+	WORD $0x4e68d400 // fadd v0.2d, v0.2d, v8.2d
+	WORD $0x4e69d421 // fadd v1.2d, v1.2d, v9.2d
+	WORD $0x4e6ad442 // fadd v2.2d, v2.2d, v10.2d
+	WORD $0x4e6bd463 // fadd v3.2d, v3.2d, v11.2d
+	WORD $0xad000400 // stp q0, q1, [x0]
+	WORD $0xad010c02 // stp q2, q3, [x0, #32]
+	ADD $0x40, R0, R0
+	ADD $0x00000060, R6, R6
+	SUB $0x01, R5, R5
+	CMP $0x01, R5
+	BGE twiddled
+
+twiddledEnd:
+	ADD R4, R0, R0
+	SUB $0x01, R3, R3
+	CMP $0x01, R3
+	BGE group
+
+groupEnd:
+	RET
+
+// func butterflies7(x pointer, span int, groups int, roots pointer, twiddles pointer)
+TEXT ·butterflies7(SB), $392-40
+	MOVD x+0(FP), R0
+	MOVD span+8(FP), R1
+	MOVD roots+24(FP), R2
+	MOVD groups+16(FP), R3
+	LSL $0x06, R1, R1
+	MOVD $0x06, R4
+	MUL R4, R1, R4
+	CMP $0x01, R3
+	BLT groupEnd
+	PCALIGN $16
+
+group:
+	ADD R1, R0, R5
+	WORD $0xad4004a0 // ldp q0, q1, [x5]
+	WORD $0xad410ca2 // ldp q2, q3, [x5, #32]
+	ADD R1<<1, R0, R5
+	ADD R1<<2, R5, R6
+	WORD $0xad4014c4 // ldp q4, q5, [x6]
+	WORD $0xad411cc6 // ldp q6, q7, [x6, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	MOVD $8(RSP), R6
+	WORD $0xad0024c8 // stp q8, q9, [x6]
+	MOVD $40(RSP), R6
+	WORD $0xad002cca // stp q10, q11, [x6]
+	MOVD $72(RSP), R6
+	WORD $0xad0004c0 // stp q0, q1, [x6]
+	MOVD $104(RSP), R6
+	WORD $0xad000cc2 // stp q2, q3, [x6]
+	WORD $0xad4004a0 // ldp q0, q1, [x5]
+	WORD $0xad410ca2 // ldp q2, q3, [x5, #32]
+	ADD R1, R0, R5
+	ADD R1<<2, R5, R6
+	WORD $0xad4014c4 // ldp q4, q5, [x6]
+	WORD $0xad411cc6 // ldp q6, q7, [x6, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	MOVD $136(RSP), R6
+	WORD $0xad0024c8 // stp q8, q9, [x6]
+	MOVD $168(RSP), R6
+	WORD $0xad002cca // stp q10, q11, [x6]
+	MOVD $200(RSP), R6
+	WORD $0xad0004c0 // stp q0, q1, [x6]
+	MOVD $232(RSP), R6
+	WORD $0xad000cc2 // stp q2, q3, [x6]
+	ADD R1<<1, R5, R5
+	WORD $0xad4004a0 // ldp q0, q1, [x5]
+	WORD $0xad410ca2 // ldp q2, q3, [x5, #32]
+	ADD R1<<2, R0, R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0xad411ca6 // ldp q6, q7, [x5, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	MOVD $264(RSP), R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	MOVD $296(RSP), R5
+	WORD $0xad002caa // stp q10, q11, [x5]
+	MOVD $328(RSP), R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	MOVD $360(RSP), R5
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd403044 // ldr d4, [x2, #96]
+	MOVD $8(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd403444 // ldr d4, [x2, #104]
+	MOVD $72(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R5
+	WORD $0xad4020a7 // ldp q7, q8, [x5]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd402848 // ldr d8, [x2, #80]
+	MOVD $136(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd402c48 // ldr d8, [x2, #88]
+	MOVD $200(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd402048 // ldr d8, [x2, #64]
+	MOVD $264(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd402448 // ldr d8, [x2, #72]
+	MOVD $328(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1, R0, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad010ca2 // stp q2, q3, [x5, #32]
+	ADD R1<<1, R0, R5
+	ADD R1<<2, R5, R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd402844 // ldr d4, [x2, #80]
+	MOVD $8(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd402c44 // ldr d4, [x2, #88]
+	MOVD $72(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R5
+	WORD $0xad4020a7 // ldp q7, q8, [x5]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd401848 // ldr d8, [x2, #48]
+	MOVD $136(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401c48 // ldr d8, [x2, #56]
+	MOVD $200(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd400848 // ldr d8, [x2, #16]
+	MOVD $264(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd400c48 // ldr d8, [x2, #24]
+	MOVD $328(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1<<1, R0, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad010ca2 // stp q2, q3, [x5, #32]
+	ADD R1, R0, R5
+	ADD R1<<2, R5, R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd402044 // ldr d4, [x2, #64]
+	MOVD $8(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd402444 // ldr d4, [x2, #72]
+	MOVD $72(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R5
+	WORD $0xad4020a7 // ldp q7, q8, [x5]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd400848 // ldr d8, [x2, #16]
+	MOVD $136(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd400c48 // ldr d8, [x2, #24]
+	MOVD $200(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd402848 // ldr d8, [x2, #80]
+	MOVD $264(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd402c48 // ldr d8, [x2, #88]
+	MOVD $328(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1, R0, R5
+	ADD R1<<1, R5, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad010ca2 // stp q2, q3, [x5, #32]
+	ADD R1<<2, R0, R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	MOVD $8(RSP), R5
+	WORD $0xad400ca2 // ldp q2, q3, [x5]
+	WORD $0x4e62d400 // fadd v0.2d, v0.2d, v2.2d
+	WORD $0x4e63d421 // fadd v1.2d, v1.2d, v3.2d
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	MOVD $40(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $136(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $168(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $264(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $296(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	WORD $0xad000400 // stp q0, q1, [x0]
+	WORD $0xad010c02 // stp q2, q3, [x0, #32]
+	ADD $0x40, R0, R0
+	MOVD span+8(FP), R5
+	SUB $0x01, R5, R5
+	MOVD twiddles+32(FP), R6
+	CMP $0x01, R5
+	BLT twiddledEnd
+	PCALIGN $16
+
+twiddled:
+	ADD R1, R0, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4000c4 // ldr d4, [x6]
+	WORD $0x4fc49005 // fmul v5.2d, v0.2d, v4.d[0]
+	WORD $0x4fc49026 // fmul v6.2d, v1.2d, v4.d[0]
+	WORD $0x4fc49047 // fmul v7.2d, v2.2d, v4.d[0]
+	WORD $0x4fc49064 // fmul v4.2d, v3.2d, v4.d[0]
+	WORD $0xfd4004c8 // ldr d8, [x6, #8]
+	WORD $0xfd4008c9 // ldr d9, [x6, #16]
+	WORD $0x4fc81045 // fmla v5.2d, v2.2d, v8.d[0]
+	WORD $0x4fc81066 // fmla v6.2d, v3.2d, v8.d[0]
+	WORD $0x4fc91007 // fmla v7.2d, v0.2d, v9.d[0]
+	WORD $0x4fc91024 // fmla v4.2d, v1.2d, v9.d[0]
+	ADD R1<<1, R0, R7
+	ADD R1<<2, R7, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd403cc8 // ldr d8, [x6, #120]
+	WORD $0x4fc89009 // fmul v9.2d, v0.2d, v8.d[0]
+	WORD $0x4fc8902a // fmul v10.2d, v1.2d, v8.d[0]
+	WORD $0x4fc8904b // fmul v11.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89068 // fmul v8.2d, v3.2d, v8.d[0]
+	WORD $0xfd4040cc // ldr d12, [x6, #128]
+	WORD $0xfd4044cd // ldr d13, [x6, #136]
+	WORD $0x4fcc1049 // fmla v9.2d, v2.2d, v12.d[0]
+	WORD $0x4fcc106a // fmla v10.2d, v3.2d, v12.d[0]
+	WORD $0x4fcd100b // fmla v11.2d, v0.2d, v13.d[0]
+	WORD $0x4fcd1028 // fmla v8.2d, v1.2d, v13.d[0]
+	WORD $0x4e69d4a0 // fadd v0.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4c1 // fadd v1.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e2 // fadd v2.2d, v7.2d, v11.2d
+	WORD $0x4e68d483 // fadd v3.2d, v4.2d, v8.2d
+	WORD $0x4ee9d4a5 // fsub v5.2d, v5.2d, v9.2d
+	WORD $0x4eead4c6 // fsub v6.2d, v6.2d, v10.2d
+	WORD $0x4eebd4e7 // fsub v7.2d, v7.2d, v11.2d
+	WORD $0x4ee8d484 // fsub v4.2d, v4.2d, v8.2d
+	MOVD $8(RSP), R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD $40(RSP), R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD $72(RSP), R7
+	WORD $0xad0018e5 // stp q5, q6, [x7]
+	MOVD $104(RSP), R7
+	WORD $0xad0010e7 // stp q7, q4, [x7]
+	ADD R1<<1, R0, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd400cc4 // ldr d4, [x6, #24]
+	WORD $0x4fc49005 // fmul v5.2d, v0.2d, v4.d[0]
+	WORD $0x4fc49026 // fmul v6.2d, v1.2d, v4.d[0]
+	WORD $0x4fc49047 // fmul v7.2d, v2.2d, v4.d[0]
+	WORD $0x4fc49064 // fmul v4.2d, v3.2d, v4.d[0]
+	WORD $0xfd4010c8 // ldr d8, [x6, #32]
+	WORD $0xfd4014c9 // ldr d9, [x6, #40]
+	WORD $0x4fc81045 // fmla v5.2d, v2.2d, v8.d[0]
+	WORD $0x4fc81066 // fmla v6.2d, v3.2d, v8.d[0]
+	WORD $0x4fc91007 // fmla v7.2d, v0.2d, v9.d[0]
+	WORD $0x4fc91024 // fmla v4.2d, v1.2d, v9.d[0]
+	ADD R1, R0, R7
+	ADD R1<<2, R7, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4030c8 // ldr d8, [x6, #96]
+	WORD $0x4fc89009 // fmul v9.2d, v0.2d, v8.d[0]
+	WORD $0x4fc8902a // fmul v10.2d, v1.2d, v8.d[0]
+	WORD $0x4fc8904b // fmul v11.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89068 // fmul v8.2d, v3.2d, v8.d[0]
+	WORD $0xfd4034cc // ldr d12, [x6, #104]
+	WORD $0xfd4038cd // ldr d13, [x6, #112]
+	WORD $0x4fcc1049 // fmla v9.2d, v2.2d, v12.d[0]
+	WORD $0x4fcc106a // fmla v10.2d, v3.2d, v12.d[0]
+	WORD $0x4fcd100b // fmla v11.2d, v0.2d, v13.d[0]
+	WORD $0x4fcd1028 // fmla v8.2d, v1.2d, v13.d[0]
+	WORD $0x4e69d4a0 // fadd v0.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4c1 // fadd v1.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e2 // fadd v2.2d, v7.2d, v11.2d
+	WORD $0x4e68d483 // fadd v3.2d, v4.2d, v8.2d
+	WORD $0x4ee9d4a5 // fsub v5.2d, v5.2d, v9.2d
+	WORD $0x4eead4c6 // fsub v6.2d, v6.2d, v10.2d
+	WORD $0x4eebd4e7 // fsub v7.2d, v7.2d, v11.2d
+	WORD $0x4ee8d484 // fsub v4.2d, v4.2d, v8.2d
+	MOVD $136(RSP), R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD $168(RSP), R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD $200(RSP), R7
+	WORD $0xad0018e5 // stp q5, q6, [x7]
+	MOVD $232(RSP), R7
+	WORD $0xad0010e7 // stp q7, q4, [x7]
+	ADD R1, R0, R7
+	ADD R1<<1, R7, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4018c4 // ldr d4, [x6, #48]
+	WORD $0x4fc49005 // fmul v5.2d, v0.2d, v4.d[0]
+	WORD $0x4fc49026 // fmul v6.2d, v1.2d, v4.d[0]
+	WORD $0x4fc49047 // fmul v7.2d, v2.2d, v4.d[0]
+	WORD $0x4fc49064 // fmul v4.2d, v3.2d, v4.d[0]
+	WORD $0xfd401cc8 // ldr d8, [x6, #56]
+	WORD $0xfd4020c9 // ldr d9, [x6, #64]
+	WORD $0x4fc81045 // fmla v5.2d, v2.2d, v8.d[0]
+	WORD $0x4fc81066 // fmla v6.2d, v3.2d, v8.d[0]
+	WORD $0x4fc91007 // fmla v7.2d, v0.2d, v9.d[0]
+	WORD $0x4fc91024 // fmla v4.2d, v1.2d, v9.d[0]
+	ADD R1<<2, R0, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4024c8 // ldr d8, [x6, #72]
+	WORD $0x4fc89009 // fmul v9.2d, v0.2d, v8.d[0]
+	WORD $0x4fc8902a // fmul v10.2d, v1.2d, v8.d[0]
+	WORD $0x4fc8904b // fmul v11.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89068 // fmul v8.2d, v3.2d, v8.d[0]
+	WORD $0xfd4028cc // ldr d12, [x6, #80]
+	WORD $0xfd402ccd // ldr d13, [x6, #88]
+	WORD $0x4fcc1049 // fmla v9.2d, v2.2d, v12.d[0]
+	WORD $0x4fcc106a // fmla v10.2d, v3.2d, v12.d[0]
+	WORD $0x4fcd100b // fmla v11.2d, v0.2d, v13.d[0]
+	WORD $0x4fcd1028 // fmla v8.2d, v1.2d, v13.d[0]
+	WORD $0x4e69d4a0 // fadd v0.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4c1 // fadd v1.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e2 // fadd v2.2d, v7.2d, v11.2d
+	WORD $0x4e68d483 // fadd v3.2d, v4.2d, v8.2d
+	WORD $0x4ee9d4a5 // fsub v5.2d, v5.2d, v9.2d
+	WORD $0x4eead4c6 // fsub v6.2d, v6.2d, v10.2d
+	WORD $0x4eebd4e7 // fsub v7.2d, v7.2d, v11.2d
+	WORD $0x4ee8d484 // fsub v4.2d, v4.2d, v8.2d
+	MOVD $264(RSP), R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD $296(RSP), R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD $328(RSP), R7
+	WORD $0xad0018e5 // stp q5, q6, [x7]
+	MOVD $360(RSP), R7
+	WORD $0xad0010e7 // stp q7, q4, [x7]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd403044 // ldr d4, [x2, #96]
+	MOVD $8(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd403444 // ldr d4, [x2, #104]
+	MOVD $72(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R7
+	WORD $0xad4020e7 // ldp q7, q8, [x7]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd402848 // ldr d8, [x2, #80]
+	MOVD $136(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd402c48 // ldr d8, [x2, #88]
+	MOVD $200(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd402048 // ldr d8, [x2, #64]
+	MOVD $264(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd402448 // ldr d8, [x2, #72]
+	MOVD $328(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1, R0, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD R1<<1, R0, R7
+	ADD R1<<2, R7, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	WORD $0xad012cea // stp q10, q11, [x7, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd402844 // ldr d4, [x2, #80]
+	MOVD $8(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd402c44 // ldr d4, [x2, #88]
+	MOVD $72(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R7
+	WORD $0xad4020e7 // ldp q7, q8, [x7]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd401848 // ldr d8, [x2, #48]
+	MOVD $136(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401c48 // ldr d8, [x2, #56]
+	MOVD $200(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd400848 // ldr d8, [x2, #16]
+	MOVD $264(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd400c48 // ldr d8, [x2, #24]
+	MOVD $328(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1<<1, R0, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD R1, R0, R7
+	ADD R1<<2, R7, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	WORD $0xad012cea // stp q10, q11, [x7, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd402044 // ldr d4, [x2, #64]
+	MOVD $8(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd402444 // ldr d4, [x2, #72]
+	MOVD $72(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R7
+	WORD $0xad4020e7 // ldp q7, q8, [x7]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd400848 // ldr d8, [x2, #16]
+	MOVD $136(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd400c48 // ldr d8, [x2, #24]
+	MOVD $200(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd402848 // ldr d8, [x2, #80]
+	MOVD $264(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd402c48 // ldr d8, [x2, #88]
+	MOVD $328(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1, R0, R7
+	ADD R1<<1, R7, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD R1<<2, R0, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	WORD $0xad012cea // stp q10, q11, [x7, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	MOVD $8(RSP), R7
+	WORD $0xad400ce2 // ldp q2, q3, [x7]
+	WORD $0x4e62d400 // fadd v0.2d, v0.2d, v2.2d
+	WORD $0x4e63d421 // fadd v1.2d, v1.2d, v3.2d
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	MOVD $40(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $136(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $168(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $264(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $296(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	WORD $0xad000400 // stp q0, q1, [x0]
+	WORD $0xad010c02 // stp q2, q3, [x0, #32]
+	ADD $0x40, R0, R0
+	ADD $0x00000090, R6, R6
+	SUB $0x01, R5, R5
+	CMP $0x01, R5
+	BGE twiddled
+
+twiddledEnd:
+	ADD R4, R0, R0
+	SUB $0x01, R3, R3
+	CMP $0x01, R3
+	BGE group
+
+groupEnd:
+	RET
+
+// func butterflies11(x pointer, span int, groups int, roots pointer, twiddles pointer)
+TEXT ·butterflies11(SB), $648-40
+	MOVD x+0(FP), R0
+	MOVD span+8(FP), R1
+	MOVD roots+24(FP), R2
+	MOVD groups+16(FP), R3
+	LSL $0x06, R1, R1
+	MOVD $0x0a, R4
+	MUL R4, R1, R4
+	CMP $0x01, R3
+	BLT groupEnd
+	PCALIGN $16
+
+group:
+	ADD R1, R0, R5
+	WORD $0xad4004a0 // ldp q0, q1, [x5]
+	WORD $0xad410ca2 // ldp q2, q3, [x5, #32]
+	ADD R1<<1, R0, R5
+	ADD R1<<3, R5, R6
+	WORD $0xad4014c4 // ldp q4, q5, [x6]
+	WORD $0xad411cc6 // ldp q6, q7, [x6, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	MOVD $8(RSP), R6
+	WORD $0xad0024c8 // stp q8, q9, [x6]
+	MOVD $40(RSP), R6
+	WORD $0xad002cca // stp q10, q11, [x6]
+	MOVD $72(RSP), R6
+	WORD $0xad0004c0 // stp q0, q1, [x6]
+	MOVD $104(RSP), R6
+	WORD $0xad000cc2 // stp q2, q3, [x6]
+	WORD $0xad4004a0 // ldp q0, q1, [x5]
+	WORD $0xad410ca2 // ldp q2, q3, [x5, #32]
+	ADD R1, R0, R5
+	ADD R1<<3, R5, R6
+	WORD $0xad4014c4 // ldp q4, q5, [x6]
+	WORD $0xad411cc6 // ldp q6, q7, [x6, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	MOVD $136(RSP), R6
+	WORD $0xad0024c8 // stp q8, q9, [x6]
+	MOVD $168(RSP), R6
+	WORD $0xad002cca // stp q10, q11, [x6]
+	MOVD $200(RSP), R6
+	WORD $0xad0004c0 // stp q0, q1, [x6]
+	MOVD $232(RSP), R6
+	WORD $0xad000cc2 // stp q2, q3, [x6]
+	ADD R1<<1, R5, R5
+	WORD $0xad4004a0 // ldp q0, q1, [x5]
+	WORD $0xad410ca2 // ldp q2, q3, [x5, #32]
+	ADD R1<<3, R0, R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0xad411ca6 // ldp q6, q7, [x5, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	MOVD $264(RSP), R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	MOVD $296(RSP), R5
+	WORD $0xad002caa // stp q10, q11, [x5]
+	MOVD $328(RSP), R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	MOVD $360(RSP), R5
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	ADD R1<<2, R0, R5
+	WORD $0xad4004a0 // ldp q0, q1, [x5]
+	WORD $0xad410ca2 // ldp q2, q3, [x5, #32]
+	ADD R1, R0, R5
+	ADD R1<<1, R5, R6
+	ADD R1<<2, R6, R6
+	WORD $0xad4014c4 // ldp q4, q5, [x6]
+	WORD $0xad411cc6 // ldp q6, q7, [x6, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	MOVD $392(RSP), R6
+	WORD $0xad0024c8 // stp q8, q9, [x6]
+	MOVD $424(RSP), R6
+	WORD $0xad002cca // stp q10, q11, [x6]
+	MOVD $456(RSP), R6
+	WORD $0xad0004c0 // stp q0, q1, [x6]
+	MOVD $488(RSP), R6
+	WORD $0xad000cc2 // stp q2, q3, [x6]
+	ADD R1<<2, R5, R5
+	WORD $0xad4004a0 // ldp q0, q1, [x5]
+	WORD $0xad410ca2 // ldp q2, q3, [x5, #32]
+	ADD R1<<1, R0, R5
+	ADD R1<<2, R5, R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0xad411ca6 // ldp q6, q7, [x5, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	MOVD $520(RSP), R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	MOVD $552(RSP), R5
+	WORD $0xad002caa // stp q10, q11, [x5]
+	MOVD $584(RSP), R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	MOVD $616(RSP), R5
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd405044 // ldr d4, [x2, #160]
+	MOVD $8(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd405444 // ldr d4, [x2, #168]
+	MOVD $72(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R5
+	WORD $0xad4020a7 // ldp q7, q8, [x5]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd404848 // ldr d8, [x2, #144]
+	MOVD $136(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404c48 // ldr d8, [x2, #152]
+	MOVD $200(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd404048 // ldr d8, [x2, #128]
+	MOVD $264(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404448 // ldr d8, [x2, #136]
+	MOVD $328(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd403848 // ldr d8, [x2, #112]
+	MOVD $392(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403c48 // ldr d8, [x2, #120]
+	MOVD $456(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd403048 // ldr d8, [x2, #96]
+	MOVD $520(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403448 // ldr d8, [x2, #104]
+	MOVD $584(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1, R0, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad010ca2 // stp q2, q3, [x5, #32]
+	ADD R1<<1, R0, R5
+	ADD R1<<3, R5, R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd404844 // ldr d4, [x2, #144]
+	MOVD $8(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd404c44 // ldr d4, [x2, #152]
+	MOVD $72(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R5
+	WORD $0xad4020a7 // ldp q7, q8, [x5]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd403848 // ldr d8, [x2, #112]
+	MOVD $136(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403c48 // ldr d8, [x2, #120]
+	MOVD $200(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd402848 // ldr d8, [x2, #80]
+	MOVD $264(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd402c48 // ldr d8, [x2, #88]
+	MOVD $328(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd401848 // ldr d8, [x2, #48]
+	MOVD $392(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401c48 // ldr d8, [x2, #56]
+	MOVD $456(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd400848 // ldr d8, [x2, #16]
+	MOVD $520(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd400c48 // ldr d8, [x2, #24]
+	MOVD $584(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1<<1, R0, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad010ca2 // stp q2, q3, [x5, #32]
+	ADD R1, R0, R5
+	ADD R1<<3, R5, R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd404044 // ldr d4, [x2, #128]
+	MOVD $8(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd404444 // ldr d4, [x2, #136]
+	MOVD $72(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R5
+	WORD $0xad4020a7 // ldp q7, q8, [x5]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd402848 // ldr d8, [x2, #80]
+	MOVD $136(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd402c48 // ldr d8, [x2, #88]
+	MOVD $200(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd401048 // ldr d8, [x2, #32]
+	MOVD $264(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401448 // ldr d8, [x2, #40]
+	MOVD $328(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd405048 // ldr d8, [x2, #160]
+	MOVD $392(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd405448 // ldr d8, [x2, #168]
+	MOVD $456(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd403848 // ldr d8, [x2, #112]
+	MOVD $520(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403c48 // ldr d8, [x2, #120]
+	MOVD $584(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1, R0, R5
+	ADD R1<<1, R5, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad010ca2 // stp q2, q3, [x5, #32]
+	ADD R1<<3, R0, R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd403844 // ldr d4, [x2, #112]
+	MOVD $8(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd403c44 // ldr d4, [x2, #120]
+	MOVD $72(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R5
+	WORD $0xad4020a7 // ldp q7, q8, [x5]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd401848 // ldr d8, [x2, #48]
+	MOVD $136(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401c48 // ldr d8, [x2, #56]
+	MOVD $200(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd405048 // ldr d8, [x2, #160]
+	MOVD $264(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd405448 // ldr d8, [x2, #168]
+	MOVD $328(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd403048 // ldr d8, [x2, #96]
+	MOVD $392(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403448 // ldr d8, [x2, #104]
+	MOVD $456(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd401048 // ldr d8, [x2, #32]
+	MOVD $520(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401448 // ldr d8, [x2, #40]
+	MOVD $584(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1<<2, R0, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad010ca2 // stp q2, q3, [x5, #32]
+	ADD R1, R0, R5
+	ADD R1<<1, R5, R5
+	ADD R1<<2, R5, R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd403044 // ldr d4, [x2, #96]
+	MOVD $8(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd403444 // ldr d4, [x2, #104]
+	MOVD $72(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R5
+	WORD $0xad4020a7 // ldp q7, q8, [x5]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd400848 // ldr d8, [x2, #16]
+	MOVD $136(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd400c48 // ldr d8, [x2, #24]
+	MOVD $200(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd403848 // ldr d8, [x2, #112]
+	MOVD $264(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403c48 // ldr d8, [x2, #120]
+	MOVD $328(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd401048 // ldr d8, [x2, #32]
+	MOVD $392(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401448 // ldr d8, [x2, #40]
+	MOVD $456(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd404048 // ldr d8, [x2, #128]
+	MOVD $520(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404448 // ldr d8, [x2, #136]
+	MOVD $584(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1, R0, R5
+	ADD R1<<2, R5, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad010ca2 // stp q2, q3, [x5, #32]
+	ADD R1<<1, R0, R5
+	ADD R1<<2, R5, R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	MOVD $8(RSP), R5
+	WORD $0xad400ca2 // ldp q2, q3, [x5]
+	WORD $0x4e62d400 // fadd v0.2d, v0.2d, v2.2d
+	WORD $0x4e63d421 // fadd v1.2d, v1.2d, v3.2d
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	MOVD $40(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $136(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $168(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $264(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $296(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $392(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $424(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $520(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $552(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	WORD $0xad000400 // stp q0, q1, [x0]
+	WORD $0xad010c02 // stp q2, q3, [x0, #32]
+	ADD $0x40, R0, R0
+	MOVD span+8(FP), R5
+	SUB $0x01, R5, R5
+	MOVD twiddles+32(FP), R6
+	CMP $0x01, R5
+	BLT twiddledEnd
+	PCALIGN $16
+
+twiddled:
+	ADD R1, R0, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4000c4 // ldr d4, [x6]
+	WORD $0x4fc49005 // fmul v5.2d, v0.2d, v4.d[0]
+	WORD $0x4fc49026 // fmul v6.2d, v1.2d, v4.d[0]
+	WORD $0x4fc49047 // fmul v7.2d, v2.2d, v4.d[0]
+	WORD $0x4fc49064 // fmul v4.2d, v3.2d, v4.d[0]
+	WORD $0xfd4004c8 // ldr d8, [x6, #8]
+	WORD $0xfd4008c9 // ldr d9, [x6, #16]
+	WORD $0x4fc81045 // fmla v5.2d, v2.2d, v8.d[0]
+	WORD $0x4fc81066 // fmla v6.2d, v3.2d, v8.d[0]
+	WORD $0x4fc91007 // fmla v7.2d, v0.2d, v9.d[0]
+	WORD $0x4fc91024 // fmla v4.2d, v1.2d, v9.d[0]
+	ADD R1<<1, R0, R7
+	ADD R1<<3, R7, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd406cc8 // ldr d8, [x6, #216]
+	WORD $0x4fc89009 // fmul v9.2d, v0.2d, v8.d[0]
+	WORD $0x4fc8902a // fmul v10.2d, v1.2d, v8.d[0]
+	WORD $0x4fc8904b // fmul v11.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89068 // fmul v8.2d, v3.2d, v8.d[0]
+	WORD $0xfd4070cc // ldr d12, [x6, #224]
+	WORD $0xfd4074cd // ldr d13, [x6, #232]
+	WORD $0x4fcc1049 // fmla v9.2d, v2.2d, v12.d[0]
+	WORD $0x4fcc106a // fmla v10.2d, v3.2d, v12.d[0]
+	WORD $0x4fcd100b // fmla v11.2d, v0.2d, v13.d[0]
+	WORD $0x4fcd1028 // fmla v8.2d, v1.2d, v13.d[0]
+	WORD $0x4e69d4a0 // fadd v0.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4c1 // fadd v1.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e2 // fadd v2.2d, v7.2d, v11.2d
+	WORD $0x4e68d483 // fadd v3.2d, v4.2d, v8.2d
+	WORD $0x4ee9d4a5 // fsub v5.2d, v5.2d, v9.2d
+	WORD $0x4eead4c6 // fsub v6.2d, v6.2d, v10.2d
+	WORD $0x4eebd4e7 // fsub v7.2d, v7.2d, v11.2d
+	WORD $0x4ee8d484 // fsub v4.2d, v4.2d, v8.2d
+	MOVD $8(RSP), R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD $40(RSP), R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD $72(RSP), R7
+	WORD $0xad0018e5 // stp q5, q6, [x7]
+	MOVD $104(RSP), R7
+	WORD $0xad0010e7 // stp q7, q4, [x7]
+	ADD R1<<1, R0, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd400cc4 // ldr d4, [x6, #24]
+	WORD $0x4fc49005 // fmul v5.2d, v0.2d, v4.d[0]
+	WORD $0x4fc49026 // fmul v6.2d, v1.2d, v4.d[0]
+	WORD $0x4fc49047 // fmul v7.2d, v2.2d, v4.d[0]
+	WORD $0x4fc49064 // fmul v4.2d, v3.2d, v4.d[0]
+	WORD $0xfd4010c8 // ldr d8, [x6, #32]
+	WORD $0xfd4014c9 // ldr d9, [x6, #40]
+	WORD $0x4fc81045 // fmla v5.2d, v2.2d, v8.d[0]
+	WORD $0x4fc81066 // fmla v6.2d, v3.2d, v8.d[0]
+	WORD $0x4fc91007 // fmla v7.2d, v0.2d, v9.d[0]
+	WORD $0x4fc91024 // fmla v4.2d, v1.2d, v9.d[0]
+	ADD R1, R0, R7
+	ADD R1<<3, R7, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4060c8 // ldr d8, [x6, #192]
+	WORD $0x4fc89009 // fmul v9.2d, v0.2d, v8.d[0]
+	WORD $0x4fc8902a // fmul v10.2d, v1.2d, v8.d[0]
+	WORD $0x4fc8904b // fmul v11.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89068 // fmul v8.2d, v3.2d, v8.d[0]
+	WORD $0xfd4064cc // ldr d12, [x6, #200]
+	WORD $0xfd4068cd // ldr d13, [x6, #208]
+	WORD $0x4fcc1049 // fmla v9.2d, v2.2d, v12.d[0]
+	WORD $0x4fcc106a // fmla v10.2d, v3.2d, v12.d[0]
+	WORD $0x4fcd100b // fmla v11.2d, v0.2d, v13.d[0]
+	WORD $0x4fcd1028 // fmla v8.2d, v1.2d, v13.d[0]
+	WORD $0x4e69d4a0 // fadd v0.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4c1 // fadd v1.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e2 // fadd v2.2d, v7.2d, v11.2d
+	WORD $0x4e68d483 // fadd v3.2d, v4.2d, v8.2d
+	WORD $0x4ee9d4a5 // fsub v5.2d, v5.2d, v9.2d
+	WORD $0x4eead4c6 // fsub v6.2d, v6.2d, v10.2d
+	WORD $0x4eebd4e7 // fsub v7.2d, v7.2d, v11.2d
+	WORD $0x4ee8d484 // fsub v4.2d, v4.2d, v8.2d
+	MOVD $136(RSP), R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD $168(RSP), R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD $200(RSP), R7
+	WORD $0xad0018e5 // stp q5, q6, [x7]
+	MOVD $232(RSP), R7
+	WORD $0xad0010e7 // stp q7, q4, [x7]
+	ADD R1, R0, R7
+	ADD R1<<1, R7, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4018c4 // ldr d4, [x6, #48]
+	WORD $0x4fc49005 // fmul v5.2d, v0.2d, v4.d[0]
+	WORD $0x4fc49026 // fmul v6.2d, v1.2d, v4.d[0]
+	WORD $0x4fc49047 // fmul v7.2d, v2.2d, v4.d[0]
+	WORD $0x4fc49064 // fmul v4.2d, v3.2d, v4.d[0]
+	WORD $0xfd401cc8 // ldr d8, [x6, #56]
+	WORD $0xfd4020c9 // ldr d9, [x6, #64]
+	WORD $0x4fc81045 // fmla v5.2d, v2.2d, v8.d[0]
+	WORD $0x4fc81066 // fmla v6.2d, v3.2d, v8.d[0]
+	WORD $0x4fc91007 // fmla v7.2d, v0.2d, v9.d[0]
+	WORD $0x4fc91024 // fmla v4.2d, v1.2d, v9.d[0]
+	ADD R1<<3, R0, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4054c8 // ldr d8, [x6, #168]
+	WORD $0x4fc89009 // fmul v9.2d, v0.2d, v8.d[0]
+	WORD $0x4fc8902a // fmul v10.2d, v1.2d, v8.d[0]
+	WORD $0x4fc8904b // fmul v11.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89068 // fmul v8.2d, v3.2d, v8.d[0]
+	WORD $0xfd4058cc // ldr d12, [x6, #176]
+	WORD $0xfd405ccd // ldr d13, [x6, #184]
+	WORD $0x4fcc1049 // fmla v9.2d, v2.2d, v12.d[0]
+	WORD $0x4fcc106a // fmla v10.2d, v3.2d, v12.d[0]
+	WORD $0x4fcd100b // fmla v11.2d, v0.2d, v13.d[0]
+	WORD $0x4fcd1028 // fmla v8.2d, v1.2d, v13.d[0]
+	WORD $0x4e69d4a0 // fadd v0.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4c1 // fadd v1.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e2 // fadd v2.2d, v7.2d, v11.2d
+	WORD $0x4e68d483 // fadd v3.2d, v4.2d, v8.2d
+	WORD $0x4ee9d4a5 // fsub v5.2d, v5.2d, v9.2d
+	WORD $0x4eead4c6 // fsub v6.2d, v6.2d, v10.2d
+	WORD $0x4eebd4e7 // fsub v7.2d, v7.2d, v11.2d
+	WORD $0x4ee8d484 // fsub v4.2d, v4.2d, v8.2d
+	MOVD $264(RSP), R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD $296(RSP), R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD $328(RSP), R7
+	WORD $0xad0018e5 // stp q5, q6, [x7]
+	MOVD $360(RSP), R7
+	WORD $0xad0010e7 // stp q7, q4, [x7]
+	ADD R1<<2, R0, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4024c4 // ldr d4, [x6, #72]
+	WORD $0x4fc49005 // fmul v5.2d, v0.2d, v4.d[0]
+	WORD $0x4fc49026 // fmul v6.2d, v1.2d, v4.d[0]
+	WORD $0x4fc49047 // fmul v7.2d, v2.2d, v4.d[0]
+	WORD $0x4fc49064 // fmul v4.2d, v3.2d, v4.d[0]
+	WORD $0xfd4028c8 // ldr d8, [x6, #80]
+	WORD $0xfd402cc9 // ldr d9, [x6, #88]
+	WORD $0x4fc81045 // fmla v5.2d, v2.2d, v8.d[0]
+	WORD $0x4fc81066 // fmla v6.2d, v3.2d, v8.d[0]
+	WORD $0x4fc91007 // fmla v7.2d, v0.2d, v9.d[0]
+	WORD $0x4fc91024 // fmla v4.2d, v1.2d, v9.d[0]
+	ADD R1, R0, R7
+	ADD R1<<1, R7, R7
+	ADD R1<<2, R7, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4048c8 // ldr d8, [x6, #144]
+	WORD $0x4fc89009 // fmul v9.2d, v0.2d, v8.d[0]
+	WORD $0x4fc8902a // fmul v10.2d, v1.2d, v8.d[0]
+	WORD $0x4fc8904b // fmul v11.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89068 // fmul v8.2d, v3.2d, v8.d[0]
+	WORD $0xfd404ccc // ldr d12, [x6, #152]
+	WORD $0xfd4050cd // ldr d13, [x6, #160]
+	WORD $0x4fcc1049 // fmla v9.2d, v2.2d, v12.d[0]
+	WORD $0x4fcc106a // fmla v10.2d, v3.2d, v12.d[0]
+	WORD $0x4fcd100b // fmla v11.2d, v0.2d, v13.d[0]
+	WORD $0x4fcd1028 // fmla v8.2d, v1.2d, v13.d[0]
+	WORD $0x4e69d4a0 // fadd v0.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4c1 // fadd v1.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e2 // fadd v2.2d, v7.2d, v11.2d
+	WORD $0x4e68d483 // fadd v3.2d, v4.2d, v8.2d
+	WORD $0x4ee9d4a5 // fsub v5.2d, v5.2d, v9.2d
+	WORD $0x4eead4c6 // fsub v6.2d, v6.2d, v10.2d
+	WORD $0x4eebd4e7 // fsub v7.2d, v7.2d, v11.2d
+	WORD $0x4ee8d484 // fsub v4.2d, v4.2d, v8.2d
+	MOVD $392(RSP), R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD $424(RSP), R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD $456(RSP), R7
+	WORD $0xad0018e5 // stp q5, q6, [x7]
+	MOVD $488(RSP), R7
+	WORD $0xad0010e7 // stp q7, q4, [x7]
+	ADD R1, R0, R7
+	ADD R1<<2, R7, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4030c4 // ldr d4, [x6, #96]
+	WORD $0x4fc49005 // fmul v5.2d, v0.2d, v4.d[0]
+	WORD $0x4fc49026 // fmul v6.2d, v1.2d, v4.d[0]
+	WORD $0x4fc49047 // fmul v7.2d, v2.2d, v4.d[0]
+	WORD $0x4fc49064 // fmul v4.2d, v3.2d, v4.d[0]
+	WORD $0xfd4034c8 // ldr d8, [x6, #104]
+	WORD $0xfd4038c9 // ldr d9, [x6, #112]
+	WORD $0x4fc81045 // fmla v5.2d, v2.2d, v8.d[0]
+	WORD $0x4fc81066 // fmla v6.2d, v3.2d, v8.d[0]
+	WORD $0x4fc91007 // fmla v7.2d, v0.2d, v9.d[0]
+	WORD $0x4fc91024 // fmla v4.2d, v1.2d, v9.d[0]
+	ADD R1<<1, R0, R7
+	ADD R1<<2, R7, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd403cc8 // ldr d8, [x6, #120]
+	WORD $0x4fc89009 // fmul v9.2d, v0.2d, v8.d[0]
+	WORD $0x4fc8902a // fmul v10.2d, v1.2d, v8.d[0]
+	WORD $0x4fc8904b // fmul v11.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89068 // fmul v8.2d, v3.2d, v8.d[0]
+	WORD $0xfd4040cc // ldr d12, [x6, #128]
+	WORD $0xfd4044cd // ldr d13, [x6, #136]
+	WORD $0x4fcc1049 // fmla v9.2d, v2.2d, v12.d[0]
+	WORD $0x4fcc106a // fmla v10.2d, v3.2d, v12.d[0]
+	WORD $0x4fcd100b // fmla v11.2d, v0.2d, v13.d[0]
+	WORD $0x4fcd1028 // fmla v8.2d, v1.2d, v13.d[0]
+	WORD $0x4e69d4a0 // fadd v0.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4c1 // fadd v1.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e2 // fadd v2.2d, v7.2d, v11.2d
+	WORD $0x4e68d483 // fadd v3.2d, v4.2d, v8.2d
+	WORD $0x4ee9d4a5 // fsub v5.2d, v5.2d, v9.2d
+	WORD $0x4eead4c6 // fsub v6.2d, v6.2d, v10.2d
+	WORD $0x4eebd4e7 // fsub v7.2d, v7.2d, v11.2d
+	WORD $0x4ee8d484 // fsub v4.2d, v4.2d, v8.2d
+	MOVD $520(RSP), R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD $552(RSP), R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD $584(RSP), R7
+	WORD $0xad0018e5 // stp q5, q6, [x7]
+	MOVD $616(RSP), R7
+	WORD $0xad0010e7 // stp q7, q4, [x7]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd405044 // ldr d4, [x2, #160]
+	MOVD $8(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd405444 // ldr d4, [x2, #168]
+	MOVD $72(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R7
+	WORD $0xad4020e7 // ldp q7, q8, [x7]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd404848 // ldr d8, [x2, #144]
+	MOVD $136(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404c48 // ldr d8, [x2, #152]
+	MOVD $200(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd404048 // ldr d8, [x2, #128]
+	MOVD $264(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404448 // ldr d8, [x2, #136]
+	MOVD $328(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd403848 // ldr d8, [x2, #112]
+	MOVD $392(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403c48 // ldr d8, [x2, #120]
+	MOVD $456(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd403048 // ldr d8, [x2, #96]
+	MOVD $520(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403448 // ldr d8, [x2, #104]
+	MOVD $584(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1, R0, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD R1<<1, R0, R7
+	ADD R1<<3, R7, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	WORD $0xad012cea // stp q10, q11, [x7, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd404844 // ldr d4, [x2, #144]
+	MOVD $8(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd404c44 // ldr d4, [x2, #152]
+	MOVD $72(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R7
+	WORD $0xad4020e7 // ldp q7, q8, [x7]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd403848 // ldr d8, [x2, #112]
+	MOVD $136(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403c48 // ldr d8, [x2, #120]
+	MOVD $200(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd402848 // ldr d8, [x2, #80]
+	MOVD $264(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd402c48 // ldr d8, [x2, #88]
+	MOVD $328(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd401848 // ldr d8, [x2, #48]
+	MOVD $392(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401c48 // ldr d8, [x2, #56]
+	MOVD $456(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd400848 // ldr d8, [x2, #16]
+	MOVD $520(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd400c48 // ldr d8, [x2, #24]
+	MOVD $584(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1<<1, R0, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD R1, R0, R7
+	ADD R1<<3, R7, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	WORD $0xad012cea // stp q10, q11, [x7, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd404044 // ldr d4, [x2, #128]
+	MOVD $8(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd404444 // ldr d4, [x2, #136]
+	MOVD $72(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R7
+	WORD $0xad4020e7 // ldp q7, q8, [x7]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd402848 // ldr d8, [x2, #80]
+	MOVD $136(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd402c48 // ldr d8, [x2, #88]
+	MOVD $200(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd401048 // ldr d8, [x2, #32]
+	MOVD $264(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401448 // ldr d8, [x2, #40]
+	MOVD $328(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd405048 // ldr d8, [x2, #160]
+	MOVD $392(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd405448 // ldr d8, [x2, #168]
+	MOVD $456(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd403848 // ldr d8, [x2, #112]
+	MOVD $520(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403c48 // ldr d8, [x2, #120]
+	MOVD $584(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1, R0, R7
+	ADD R1<<1, R7, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD R1<<3, R0, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	WORD $0xad012cea // stp q10, q11, [x7, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd403844 // ldr d4, [x2, #112]
+	MOVD $8(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd403c44 // ldr d4, [x2, #120]
+	MOVD $72(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R7
+	WORD $0xad4020e7 // ldp q7, q8, [x7]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd401848 // ldr d8, [x2, #48]
+	MOVD $136(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401c48 // ldr d8, [x2, #56]
+	MOVD $200(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd405048 // ldr d8, [x2, #160]
+	MOVD $264(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd405448 // ldr d8, [x2, #168]
+	MOVD $328(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd403048 // ldr d8, [x2, #96]
+	MOVD $392(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403448 // ldr d8, [x2, #104]
+	MOVD $456(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd401048 // ldr d8, [x2, #32]
+	MOVD $520(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401448 // ldr d8, [x2, #40]
+	MOVD $584(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1<<2, R0, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD R1, R0, R7
+	ADD R1<<1, R7, R7
+	ADD R1<<2, R7, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	WORD $0xad012cea // stp q10, q11, [x7, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd403044 // ldr d4, [x2, #96]
+	MOVD $8(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd403444 // ldr d4, [x2, #104]
+	MOVD $72(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R7
+	WORD $0xad4020e7 // ldp q7, q8, [x7]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd400848 // ldr d8, [x2, #16]
+	MOVD $136(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd400c48 // ldr d8, [x2, #24]
+	MOVD $200(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd403848 // ldr d8, [x2, #112]
+	MOVD $264(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403c48 // ldr d8, [x2, #120]
+	MOVD $328(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd401048 // ldr d8, [x2, #32]
+	MOVD $392(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401448 // ldr d8, [x2, #40]
+	MOVD $456(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd404048 // ldr d8, [x2, #128]
+	MOVD $520(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404448 // ldr d8, [x2, #136]
+	MOVD $584(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1, R0, R7
+	ADD R1<<2, R7, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD R1<<1, R0, R7
+	ADD R1<<2, R7, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	WORD $0xad012cea // stp q10, q11, [x7, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	MOVD $8(RSP), R7
+	WORD $0xad400ce2 // ldp q2, q3, [x7]
+	WORD $0x4e62d400 // fadd v0.2d, v0.2d, v2.2d
+	WORD $0x4e63d421 // fadd v1.2d, v1.2d, v3.2d
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	MOVD $40(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $136(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $168(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $264(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $296(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $392(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $424(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $520(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $552(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	WORD $0xad000400 // stp q0, q1, [x0]
+	WORD $0xad010c02 // stp q2, q3, [x0, #32]
+	ADD $0x40, R0, R0
+	ADD $0x000000f0, R6, R6
+	SUB $0x01, R5, R5
+	CMP $0x01, R5
+	BGE twiddled
+
+twiddledEnd:
+	ADD R4, R0, R0
+	SUB $0x01, R3, R3
+	CMP $0x01, R3
+	BGE group
+
+groupEnd:
+	RET
+
+// func butterflies13(x pointer, span int, groups int, roots pointer, twiddles pointer)
+TEXT ·butterflies13(SB), $776-40
+	MOVD x+0(FP), R0
+	MOVD span+8(FP), R1
+	MOVD roots+24(FP), R2
+	MOVD groups+16(FP), R3
+	LSL $0x06, R1, R1
+	MOVD $0x0c, R4
+	MUL R4, R1, R4
+	CMP $0x01, R3
+	BLT groupEnd
+	PCALIGN $16
+
+group:
+	ADD R1, R0, R5
+	WORD $0xad4004a0 // ldp q0, q1, [x5]
+	WORD $0xad410ca2 // ldp q2, q3, [x5, #32]
+	ADD R1<<2, R0, R5
+	ADD R1<<3, R5, R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0xad411ca6 // ldp q6, q7, [x5, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	MOVD $8(RSP), R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	MOVD $40(RSP), R5
+	WORD $0xad002caa // stp q10, q11, [x5]
+	MOVD $72(RSP), R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	MOVD $104(RSP), R5
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	ADD R1<<1, R0, R5
+	WORD $0xad4004a0 // ldp q0, q1, [x5]
+	WORD $0xad410ca2 // ldp q2, q3, [x5, #32]
+	ADD R1, R0, R5
+	ADD R1<<1, R5, R5
+	ADD R1<<3, R5, R6
+	WORD $0xad4014c4 // ldp q4, q5, [x6]
+	WORD $0xad411cc6 // ldp q6, q7, [x6, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	MOVD $136(RSP), R6
+	WORD $0xad0024c8 // stp q8, q9, [x6]
+	MOVD $168(RSP), R6
+	WORD $0xad002cca // stp q10, q11, [x6]
+	MOVD $200(RSP), R6
+	WORD $0xad0004c0 // stp q0, q1, [x6]
+	MOVD $232(RSP), R6
+	WORD $0xad000cc2 // stp q2, q3, [x6]
+	WORD $0xad4004a0 // ldp q0, q1, [x5]
+	WORD $0xad410ca2 // ldp q2, q3, [x5, #32]
+	ADD R1<<1, R0, R5
+	ADD R1<<3, R5, R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0xad411ca6 // ldp q6, q7, [x5, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	MOVD $264(RSP), R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	MOVD $296(RSP), R5
+	WORD $0xad002caa // stp q10, q11, [x5]
+	MOVD $328(RSP), R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	MOVD $360(RSP), R5
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	ADD R1<<2, R0, R5
+	WORD $0xad4004a0 // ldp q0, q1, [x5]
+	WORD $0xad410ca2 // ldp q2, q3, [x5, #32]
+	ADD R1, R0, R5
+	ADD R1<<3, R5, R6
+	WORD $0xad4014c4 // ldp q4, q5, [x6]
+	WORD $0xad411cc6 // ldp q6, q7, [x6, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	MOVD $392(RSP), R6
+	WORD $0xad0024c8 // stp q8, q9, [x6]
+	MOVD $424(RSP), R6
+	WORD $0xad002cca // stp q10, q11, [x6]
+	MOVD $456(RSP), R6
+	WORD $0xad0004c0 // stp q0, q1, [x6]
+	MOVD $488(RSP), R6
+	WORD $0xad000cc2 // stp q2, q3, [x6]
+	ADD R1<<2, R5, R5
+	WORD $0xad4004a0 // ldp q0, q1, [x5]
+	WORD $0xad410ca2 // ldp q2, q3, [x5, #32]
+	ADD R1<<3, R0, R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0xad411ca6 // ldp q6, q7, [x5, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	MOVD $520(RSP), R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	MOVD $552(RSP), R5
+	WORD $0xad002caa // stp q10, q11, [x5]
+	MOVD $584(RSP), R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	MOVD $616(RSP), R5
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	ADD R1<<1, R0, R5
+	ADD R1<<2, R5, R5
+	WORD $0xad4004a0 // ldp q0, q1, [x5]
+	WORD $0xad410ca2 // ldp q2, q3, [x5, #32]
+	ADD R1, R0, R5
+	ADD R1<<1, R5, R5
+	ADD R1<<2, R5, R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0xad411ca6 // ldp q6, q7, [x5, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	MOVD $648(RSP), R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	MOVD $680(RSP), R5
+	WORD $0xad002caa // stp q10, q11, [x5]
+	MOVD $712(RSP), R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	MOVD $744(RSP), R5
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd406044 // ldr d4, [x2, #192]
+	MOVD $8(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd406444 // ldr d4, [x2, #200]
+	MOVD $72(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R5
+	WORD $0xad4020a7 // ldp q7, q8, [x5]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd405848 // ldr d8, [x2, #176]
+	MOVD $136(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd405c48 // ldr d8, [x2, #184]
+	MOVD $200(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd405048 // ldr d8, [x2, #160]
+	MOVD $264(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd405448 // ldr d8, [x2, #168]
+	MOVD $328(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd404848 // ldr d8, [x2, #144]
+	MOVD $392(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404c48 // ldr d8, [x2, #152]
+	MOVD $456(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd404048 // ldr d8, [x2, #128]
+	MOVD $520(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404448 // ldr d8, [x2, #136]
+	MOVD $584(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd403848 // ldr d8, [x2, #112]
+	MOVD $648(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $680(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403c48 // ldr d8, [x2, #120]
+	MOVD $712(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $744(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1, R0, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad010ca2 // stp q2, q3, [x5, #32]
+	ADD R1<<2, R0, R5
+	ADD R1<<3, R5, R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd405844 // ldr d4, [x2, #176]
+	MOVD $8(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd405c44 // ldr d4, [x2, #184]
+	MOVD $72(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R5
+	WORD $0xad4020a7 // ldp q7, q8, [x5]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd404848 // ldr d8, [x2, #144]
+	MOVD $136(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404c48 // ldr d8, [x2, #152]
+	MOVD $200(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd403848 // ldr d8, [x2, #112]
+	MOVD $264(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403c48 // ldr d8, [x2, #120]
+	MOVD $328(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd402848 // ldr d8, [x2, #80]
+	MOVD $392(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd402c48 // ldr d8, [x2, #88]
+	MOVD $456(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd401848 // ldr d8, [x2, #48]
+	MOVD $520(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401c48 // ldr d8, [x2, #56]
+	MOVD $584(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd400848 // ldr d8, [x2, #16]
+	MOVD $648(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $680(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd400c48 // ldr d8, [x2, #24]
+	MOVD $712(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $744(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1<<1, R0, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad010ca2 // stp q2, q3, [x5, #32]
+	ADD R1, R0, R5
+	ADD R1<<1, R5, R5
+	ADD R1<<3, R5, R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd405044 // ldr d4, [x2, #160]
+	MOVD $8(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd405444 // ldr d4, [x2, #168]
+	MOVD $72(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R5
+	WORD $0xad4020a7 // ldp q7, q8, [x5]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd403848 // ldr d8, [x2, #112]
+	MOVD $136(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403c48 // ldr d8, [x2, #120]
+	MOVD $200(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd402048 // ldr d8, [x2, #64]
+	MOVD $264(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd402448 // ldr d8, [x2, #72]
+	MOVD $328(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd400848 // ldr d8, [x2, #16]
+	MOVD $392(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd400c48 // ldr d8, [x2, #24]
+	MOVD $456(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd405848 // ldr d8, [x2, #176]
+	MOVD $520(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd405c48 // ldr d8, [x2, #184]
+	MOVD $584(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd404048 // ldr d8, [x2, #128]
+	MOVD $648(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $680(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404448 // ldr d8, [x2, #136]
+	MOVD $712(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $744(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1, R0, R5
+	ADD R1<<1, R5, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad010ca2 // stp q2, q3, [x5, #32]
+	ADD R1<<1, R0, R5
+	ADD R1<<3, R5, R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd404844 // ldr d4, [x2, #144]
+	MOVD $8(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd404c44 // ldr d4, [x2, #152]
+	MOVD $72(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R5
+	WORD $0xad4020a7 // ldp q7, q8, [x5]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd402848 // ldr d8, [x2, #80]
+	MOVD $136(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd402c48 // ldr d8, [x2, #88]
+	MOVD $200(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd400848 // ldr d8, [x2, #16]
+	MOVD $264(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd400c48 // ldr d8, [x2, #24]
+	MOVD $328(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd405048 // ldr d8, [x2, #160]
+	MOVD $392(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd405448 // ldr d8, [x2, #168]
+	MOVD $456(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd403048 // ldr d8, [x2, #96]
+	MOVD $520(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403448 // ldr d8, [x2, #104]
+	MOVD $584(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd401048 // ldr d8, [x2, #32]
+	MOVD $648(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $680(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401448 // ldr d8, [x2, #40]
+	MOVD $712(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $744(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1<<2, R0, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad010ca2 // stp q2, q3, [x5, #32]
+	ADD R1, R0, R5
+	ADD R1<<3, R5, R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd404044 // ldr d4, [x2, #128]
+	MOVD $8(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd404444 // ldr d4, [x2, #136]
+	MOVD $72(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R5
+	WORD $0xad4020a7 // ldp q7, q8, [x5]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd401848 // ldr d8, [x2, #48]
+	MOVD $136(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401c48 // ldr d8, [x2, #56]
+	MOVD $200(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd405848 // ldr d8, [x2, #176]
+	MOVD $264(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd405c48 // ldr d8, [x2, #184]
+	MOVD $328(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd403048 // ldr d8, [x2, #96]
+	MOVD $392(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403448 // ldr d8, [x2, #104]
+	MOVD $456(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd400848 // ldr d8, [x2, #16]
+	MOVD $520(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd400c48 // ldr d8, [x2, #24]
+	MOVD $584(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd404848 // ldr d8, [x2, #144]
+	MOVD $648(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $680(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404c48 // ldr d8, [x2, #152]
+	MOVD $712(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $744(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1, R0, R5
+	ADD R1<<2, R5, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad010ca2 // stp q2, q3, [x5, #32]
+	ADD R1<<3, R0, R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd403844 // ldr d4, [x2, #112]
+	MOVD $8(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd403c44 // ldr d4, [x2, #120]
+	MOVD $72(RSP), R5
+	WORD $0xad4018a5 // ldp q5, q6, [x5]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R5
+	WORD $0xad4020a7 // ldp q7, q8, [x5]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd400848 // ldr d8, [x2, #16]
+	MOVD $136(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd400c48 // ldr d8, [x2, #24]
+	MOVD $200(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd404048 // ldr d8, [x2, #128]
+	MOVD $264(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404448 // ldr d8, [x2, #136]
+	MOVD $328(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd401048 // ldr d8, [x2, #32]
+	MOVD $392(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401448 // ldr d8, [x2, #40]
+	MOVD $456(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd404848 // ldr d8, [x2, #144]
+	MOVD $520(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404c48 // ldr d8, [x2, #152]
+	MOVD $584(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd401848 // ldr d8, [x2, #48]
+	MOVD $648(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $680(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401c48 // ldr d8, [x2, #56]
+	MOVD $712(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $744(RSP), R5
+	WORD $0xad4028a9 // ldp q9, q10, [x5]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1<<1, R0, R5
+	ADD R1<<2, R5, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad010ca2 // stp q2, q3, [x5, #32]
+	ADD R1, R0, R5
+	ADD R1<<1, R5, R5
+	ADD R1<<2, R5, R5
+	WORD $0xad0004a0 // stp q0, q1, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	MOVD $8(RSP), R5
+	WORD $0xad400ca2 // ldp q2, q3, [x5]
+	WORD $0x4e62d400 // fadd v0.2d, v0.2d, v2.2d
+	WORD $0x4e63d421 // fadd v1.2d, v1.2d, v3.2d
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	MOVD $40(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $136(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $168(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $264(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $296(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $392(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $424(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $520(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $552(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $648(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $680(RSP), R5
+	WORD $0xad4014a4 // ldp q4, q5, [x5]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	WORD $0xad000400 // stp q0, q1, [x0]
+	WORD $0xad010c02 // stp q2, q3, [x0, #32]
+	ADD $0x40, R0, R0
+	MOVD span+8(FP), R5
+	SUB $0x01, R5, R5
+	MOVD twiddles+32(FP), R6
+	CMP $0x01, R5
+	BLT twiddledEnd
+	PCALIGN $16
+
+twiddled:
+	ADD R1, R0, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4000c4 // ldr d4, [x6]
+	WORD $0x4fc49005 // fmul v5.2d, v0.2d, v4.d[0]
+	WORD $0x4fc49026 // fmul v6.2d, v1.2d, v4.d[0]
+	WORD $0x4fc49047 // fmul v7.2d, v2.2d, v4.d[0]
+	WORD $0x4fc49064 // fmul v4.2d, v3.2d, v4.d[0]
+	WORD $0xfd4004c8 // ldr d8, [x6, #8]
+	WORD $0xfd4008c9 // ldr d9, [x6, #16]
+	WORD $0x4fc81045 // fmla v5.2d, v2.2d, v8.d[0]
+	WORD $0x4fc81066 // fmla v6.2d, v3.2d, v8.d[0]
+	WORD $0x4fc91007 // fmla v7.2d, v0.2d, v9.d[0]
+	WORD $0x4fc91024 // fmla v4.2d, v1.2d, v9.d[0]
+	ADD R1<<2, R0, R7
+	ADD R1<<3, R7, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4084c8 // ldr d8, [x6, #264]
+	WORD $0x4fc89009 // fmul v9.2d, v0.2d, v8.d[0]
+	WORD $0x4fc8902a // fmul v10.2d, v1.2d, v8.d[0]
+	WORD $0x4fc8904b // fmul v11.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89068 // fmul v8.2d, v3.2d, v8.d[0]
+	WORD $0xfd4088cc // ldr d12, [x6, #272]
+	WORD $0xfd408ccd // ldr d13, [x6, #280]
+	WORD $0x4fcc1049 // fmla v9.2d, v2.2d, v12.d[0]
+	WORD $0x4fcc106a // fmla v10.2d, v3.2d, v12.d[0]
+	WORD $0x4fcd100b // fmla v11.2d, v0.2d, v13.d[0]
+	WORD $0x4fcd1028 // fmla v8.2d, v1.2d, v13.d[0]
+	WORD $0x4e69d4a0 // fadd v0.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4c1 // fadd v1.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e2 // fadd v2.2d, v7.2d, v11.2d
+	WORD $0x4e68d483 // fadd v3.2d, v4.2d, v8.2d
+	WORD $0x4ee9d4a5 // fsub v5.2d, v5.2d, v9.2d
+	WORD $0x4eead4c6 // fsub v6.2d, v6.2d, v10.2d
+	WORD $0x4eebd4e7 // fsub v7.2d, v7.2d, v11.2d
+	WORD $0x4ee8d484 // fsub v4.2d, v4.2d, v8.2d
+	MOVD $8(RSP), R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD $40(RSP), R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD $72(RSP), R7
+	WORD $0xad0018e5 // stp q5, q6, [x7]
+	MOVD $104(RSP), R7
+	WORD $0xad0010e7 // stp q7, q4, [x7]
+	ADD R1<<1, R0, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd400cc4 // ldr d4, [x6, #24]
+	WORD $0x4fc49005 // fmul v5.2d, v0.2d, v4.d[0]
+	WORD $0x4fc49026 // fmul v6.2d, v1.2d, v4.d[0]
+	WORD $0x4fc49047 // fmul v7.2d, v2.2d, v4.d[0]
+	WORD $0x4fc49064 // fmul v4.2d, v3.2d, v4.d[0]
+	WORD $0xfd4010c8 // ldr d8, [x6, #32]
+	WORD $0xfd4014c9 // ldr d9, [x6, #40]
+	WORD $0x4fc81045 // fmla v5.2d, v2.2d, v8.d[0]
+	WORD $0x4fc81066 // fmla v6.2d, v3.2d, v8.d[0]
+	WORD $0x4fc91007 // fmla v7.2d, v0.2d, v9.d[0]
+	WORD $0x4fc91024 // fmla v4.2d, v1.2d, v9.d[0]
+	ADD R1, R0, R7
+	ADD R1<<1, R7, R7
+	ADD R1<<3, R7, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4078c8 // ldr d8, [x6, #240]
+	WORD $0x4fc89009 // fmul v9.2d, v0.2d, v8.d[0]
+	WORD $0x4fc8902a // fmul v10.2d, v1.2d, v8.d[0]
+	WORD $0x4fc8904b // fmul v11.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89068 // fmul v8.2d, v3.2d, v8.d[0]
+	WORD $0xfd407ccc // ldr d12, [x6, #248]
+	WORD $0xfd4080cd // ldr d13, [x6, #256]
+	WORD $0x4fcc1049 // fmla v9.2d, v2.2d, v12.d[0]
+	WORD $0x4fcc106a // fmla v10.2d, v3.2d, v12.d[0]
+	WORD $0x4fcd100b // fmla v11.2d, v0.2d, v13.d[0]
+	WORD $0x4fcd1028 // fmla v8.2d, v1.2d, v13.d[0]
+	WORD $0x4e69d4a0 // fadd v0.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4c1 // fadd v1.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e2 // fadd v2.2d, v7.2d, v11.2d
+	WORD $0x4e68d483 // fadd v3.2d, v4.2d, v8.2d
+	WORD $0x4ee9d4a5 // fsub v5.2d, v5.2d, v9.2d
+	WORD $0x4eead4c6 // fsub v6.2d, v6.2d, v10.2d
+	WORD $0x4eebd4e7 // fsub v7.2d, v7.2d, v11.2d
+	WORD $0x4ee8d484 // fsub v4.2d, v4.2d, v8.2d
+	MOVD $136(RSP), R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD $168(RSP), R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD $200(RSP), R7
+	WORD $0xad0018e5 // stp q5, q6, [x7]
+	MOVD $232(RSP), R7
+	WORD $0xad0010e7 // stp q7, q4, [x7]
+	ADD R1, R0, R7
+	ADD R1<<1, R7, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4018c4 // ldr d4, [x6, #48]
+	WORD $0x4fc49005 // fmul v5.2d, v0.2d, v4.d[0]
+	WORD $0x4fc49026 // fmul v6.2d, v1.2d, v4.d[0]
+	WORD $0x4fc49047 // fmul v7.2d, v2.2d, v4.d[0]
+	WORD $0x4fc49064 // fmul v4.2d, v3.2d, v4.d[0]
+	WORD $0xfd401cc8 // ldr d8, [x6, #56]
+	WORD $0xfd4020c9 // ldr d9, [x6, #64]
+	WORD $0x4fc81045 // fmla v5.2d, v2.2d, v8.d[0]
+	WORD $0x4fc81066 // fmla v6.2d, v3.2d, v8.d[0]
+	WORD $0x4fc91007 // fmla v7.2d, v0.2d, v9.d[0]
+	WORD $0x4fc91024 // fmla v4.2d, v1.2d, v9.d[0]
+	ADD R1<<1, R0, R7
+	ADD R1<<3, R7, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd406cc8 // ldr d8, [x6, #216]
+	WORD $0x4fc89009 // fmul v9.2d, v0.2d, v8.d[0]
+	WORD $0x4fc8902a // fmul v10.2d, v1.2d, v8.d[0]
+	WORD $0x4fc8904b // fmul v11.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89068 // fmul v8.2d, v3.2d, v8.d[0]
+	WORD $0xfd4070cc // ldr d12, [x6, #224]
+	WORD $0xfd4074cd // ldr d13, [x6, #232]
+	WORD $0x4fcc1049 // fmla v9.2d, v2.2d, v12.d[0]
+	WORD $0x4fcc106a // fmla v10.2d, v3.2d, v12.d[0]
+	WORD $0x4fcd100b // fmla v11.2d, v0.2d, v13.d[0]
+	WORD $0x4fcd1028 // fmla v8.2d, v1.2d, v13.d[0]
+	WORD $0x4e69d4a0 // fadd v0.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4c1 // fadd v1.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e2 // fadd v2.2d, v7.2d, v11.2d
+	WORD $0x4e68d483 // fadd v3.2d, v4.2d, v8.2d
+	WORD $0x4ee9d4a5 // fsub v5.2d, v5.2d, v9.2d
+	WORD $0x4eead4c6 // fsub v6.2d, v6.2d, v10.2d
+	WORD $0x4eebd4e7 // fsub v7.2d, v7.2d, v11.2d
+	WORD $0x4ee8d484 // fsub v4.2d, v4.2d, v8.2d
+	MOVD $264(RSP), R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD $296(RSP), R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD $328(RSP), R7
+	WORD $0xad0018e5 // stp q5, q6, [x7]
+	MOVD $360(RSP), R7
+	WORD $0xad0010e7 // stp q7, q4, [x7]
+	ADD R1<<2, R0, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4024c4 // ldr d4, [x6, #72]
+	WORD $0x4fc49005 // fmul v5.2d, v0.2d, v4.d[0]
+	WORD $0x4fc49026 // fmul v6.2d, v1.2d, v4.d[0]
+	WORD $0x4fc49047 // fmul v7.2d, v2.2d, v4.d[0]
+	WORD $0x4fc49064 // fmul v4.2d, v3.2d, v4.d[0]
+	WORD $0xfd4028c8 // ldr d8, [x6, #80]
+	WORD $0xfd402cc9 // ldr d9, [x6, #88]
+	WORD $0x4fc81045 // fmla v5.2d, v2.2d, v8.d[0]
+	WORD $0x4fc81066 // fmla v6.2d, v3.2d, v8.d[0]
+	WORD $0x4fc91007 // fmla v7.2d, v0.2d, v9.d[0]
+	WORD $0x4fc91024 // fmla v4.2d, v1.2d, v9.d[0]
+	ADD R1, R0, R7
+	ADD R1<<3, R7, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4060c8 // ldr d8, [x6, #192]
+	WORD $0x4fc89009 // fmul v9.2d, v0.2d, v8.d[0]
+	WORD $0x4fc8902a // fmul v10.2d, v1.2d, v8.d[0]
+	WORD $0x4fc8904b // fmul v11.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89068 // fmul v8.2d, v3.2d, v8.d[0]
+	WORD $0xfd4064cc // ldr d12, [x6, #200]
+	WORD $0xfd4068cd // ldr d13, [x6, #208]
+	WORD $0x4fcc1049 // fmla v9.2d, v2.2d, v12.d[0]
+	WORD $0x4fcc106a // fmla v10.2d, v3.2d, v12.d[0]
+	WORD $0x4fcd100b // fmla v11.2d, v0.2d, v13.d[0]
+	WORD $0x4fcd1028 // fmla v8.2d, v1.2d, v13.d[0]
+	WORD $0x4e69d4a0 // fadd v0.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4c1 // fadd v1.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e2 // fadd v2.2d, v7.2d, v11.2d
+	WORD $0x4e68d483 // fadd v3.2d, v4.2d, v8.2d
+	WORD $0x4ee9d4a5 // fsub v5.2d, v5.2d, v9.2d
+	WORD $0x4eead4c6 // fsub v6.2d, v6.2d, v10.2d
+	WORD $0x4eebd4e7 // fsub v7.2d, v7.2d, v11.2d
+	WORD $0x4ee8d484 // fsub v4.2d, v4.2d, v8.2d
+	MOVD $392(RSP), R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD $424(RSP), R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD $456(RSP), R7
+	WORD $0xad0018e5 // stp q5, q6, [x7]
+	MOVD $488(RSP), R7
+	WORD $0xad0010e7 // stp q7, q4, [x7]
+	ADD R1, R0, R7
+	ADD R1<<2, R7, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4030c4 // ldr d4, [x6, #96]
+	WORD $0x4fc49005 // fmul v5.2d, v0.2d, v4.d[0]
+	WORD $0x4fc49026 // fmul v6.2d, v1.2d, v4.d[0]
+	WORD $0x4fc49047 // fmul v7.2d, v2.2d, v4.d[0]
+	WORD $0x4fc49064 // fmul v4.2d, v3.2d, v4.d[0]
+	WORD $0xfd4034c8 // ldr d8, [x6, #104]
+	WORD $0xfd4038c9 // ldr d9, [x6, #112]
+	WORD $0x4fc81045 // fmla v5.2d, v2.2d, v8.d[0]
+	WORD $0x4fc81066 // fmla v6.2d, v3.2d, v8.d[0]
+	WORD $0x4fc91007 // fmla v7.2d, v0.2d, v9.d[0]
+	WORD $0x4fc91024 // fmla v4.2d, v1.2d, v9.d[0]
+	ADD R1<<3, R0, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4054c8 // ldr d8, [x6, #168]
+	WORD $0x4fc89009 // fmul v9.2d, v0.2d, v8.d[0]
+	WORD $0x4fc8902a // fmul v10.2d, v1.2d, v8.d[0]
+	WORD $0x4fc8904b // fmul v11.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89068 // fmul v8.2d, v3.2d, v8.d[0]
+	WORD $0xfd4058cc // ldr d12, [x6, #176]
+	WORD $0xfd405ccd // ldr d13, [x6, #184]
+	WORD $0x4fcc1049 // fmla v9.2d, v2.2d, v12.d[0]
+	WORD $0x4fcc106a // fmla v10.2d, v3.2d, v12.d[0]
+	WORD $0x4fcd100b // fmla v11.2d, v0.2d, v13.d[0]
+	WORD $0x4fcd1028 // fmla v8.2d, v1.2d, v13.d[0]
+	WORD $0x4e69d4a0 // fadd v0.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4c1 // fadd v1.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e2 // fadd v2.2d, v7.2d, v11.2d
+	WORD $0x4e68d483 // fadd v3.2d, v4.2d, v8.2d
+	WORD $0x4ee9d4a5 // fsub v5.2d, v5.2d, v9.2d
+	WORD $0x4eead4c6 // fsub v6.2d, v6.2d, v10.2d
+	WORD $0x4eebd4e7 // fsub v7.2d, v7.2d, v11.2d
+	WORD $0x4ee8d484 // fsub v4.2d, v4.2d, v8.2d
+	MOVD $520(RSP), R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD $552(RSP), R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD $584(RSP), R7
+	WORD $0xad0018e5 // stp q5, q6, [x7]
+	MOVD $616(RSP), R7
+	WORD $0xad0010e7 // stp q7, q4, [x7]
+	ADD R1<<1, R0, R7
+	ADD R1<<2, R7, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd403cc4 // ldr d4, [x6, #120]
+	WORD $0x4fc49005 // fmul v5.2d, v0.2d, v4.d[0]
+	WORD $0x4fc49026 // fmul v6.2d, v1.2d, v4.d[0]
+	WORD $0x4fc49047 // fmul v7.2d, v2.2d, v4.d[0]
+	WORD $0x4fc49064 // fmul v4.2d, v3.2d, v4.d[0]
+	WORD $0xfd4040c8 // ldr d8, [x6, #128]
+	WORD $0xfd4044c9 // ldr d9, [x6, #136]
+	WORD $0x4fc81045 // fmla v5.2d, v2.2d, v8.d[0]
+	WORD $0x4fc81066 // fmla v6.2d, v3.2d, v8.d[0]
+	WORD $0x4fc91007 // fmla v7.2d, v0.2d, v9.d[0]
+	WORD $0x4fc91024 // fmla v4.2d, v1.2d, v9.d[0]
+	ADD R1, R0, R7
+	ADD R1<<1, R7, R7
+	ADD R1<<2, R7, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd4048c8 // ldr d8, [x6, #144]
+	WORD $0x4fc89009 // fmul v9.2d, v0.2d, v8.d[0]
+	WORD $0x4fc8902a // fmul v10.2d, v1.2d, v8.d[0]
+	WORD $0x4fc8904b // fmul v11.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89068 // fmul v8.2d, v3.2d, v8.d[0]
+	WORD $0xfd404ccc // ldr d12, [x6, #152]
+	WORD $0xfd4050cd // ldr d13, [x6, #160]
+	WORD $0x4fcc1049 // fmla v9.2d, v2.2d, v12.d[0]
+	WORD $0x4fcc106a // fmla v10.2d, v3.2d, v12.d[0]
+	WORD $0x4fcd100b // fmla v11.2d, v0.2d, v13.d[0]
+	WORD $0x4fcd1028 // fmla v8.2d, v1.2d, v13.d[0]
+	WORD $0x4e69d4a0 // fadd v0.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4c1 // fadd v1.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e2 // fadd v2.2d, v7.2d, v11.2d
+	WORD $0x4e68d483 // fadd v3.2d, v4.2d, v8.2d
+	WORD $0x4ee9d4a5 // fsub v5.2d, v5.2d, v9.2d
+	WORD $0x4eead4c6 // fsub v6.2d, v6.2d, v10.2d
+	WORD $0x4eebd4e7 // fsub v7.2d, v7.2d, v11.2d
+	WORD $0x4ee8d484 // fsub v4.2d, v4.2d, v8.2d
+	MOVD $648(RSP), R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD $680(RSP), R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD $712(RSP), R7
+	WORD $0xad0018e5 // stp q5, q6, [x7]
+	MOVD $744(RSP), R7
+	WORD $0xad0010e7 // stp q7, q4, [x7]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd406044 // ldr d4, [x2, #192]
+	MOVD $8(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd406444 // ldr d4, [x2, #200]
+	MOVD $72(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R7
+	WORD $0xad4020e7 // ldp q7, q8, [x7]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd405848 // ldr d8, [x2, #176]
+	MOVD $136(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd405c48 // ldr d8, [x2, #184]
+	MOVD $200(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd405048 // ldr d8, [x2, #160]
+	MOVD $264(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd405448 // ldr d8, [x2, #168]
+	MOVD $328(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd404848 // ldr d8, [x2, #144]
+	MOVD $392(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404c48 // ldr d8, [x2, #152]
+	MOVD $456(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd404048 // ldr d8, [x2, #128]
+	MOVD $520(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404448 // ldr d8, [x2, #136]
+	MOVD $584(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd403848 // ldr d8, [x2, #112]
+	MOVD $648(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $680(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403c48 // ldr d8, [x2, #120]
+	MOVD $712(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $744(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1, R0, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD R1<<2, R0, R7
+	ADD R1<<3, R7, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	WORD $0xad012cea // stp q10, q11, [x7, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd405844 // ldr d4, [x2, #176]
+	MOVD $8(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd405c44 // ldr d4, [x2, #184]
+	MOVD $72(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R7
+	WORD $0xad4020e7 // ldp q7, q8, [x7]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd404848 // ldr d8, [x2, #144]
+	MOVD $136(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404c48 // ldr d8, [x2, #152]
+	MOVD $200(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd403848 // ldr d8, [x2, #112]
+	MOVD $264(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403c48 // ldr d8, [x2, #120]
+	MOVD $328(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd402848 // ldr d8, [x2, #80]
+	MOVD $392(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd402c48 // ldr d8, [x2, #88]
+	MOVD $456(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd401848 // ldr d8, [x2, #48]
+	MOVD $520(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401c48 // ldr d8, [x2, #56]
+	MOVD $584(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd400848 // ldr d8, [x2, #16]
+	MOVD $648(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $680(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd400c48 // ldr d8, [x2, #24]
+	MOVD $712(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $744(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1<<1, R0, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD R1, R0, R7
+	ADD R1<<1, R7, R7
+	ADD R1<<3, R7, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	WORD $0xad012cea // stp q10, q11, [x7, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd405044 // ldr d4, [x2, #160]
+	MOVD $8(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd405444 // ldr d4, [x2, #168]
+	MOVD $72(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R7
+	WORD $0xad4020e7 // ldp q7, q8, [x7]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd403848 // ldr d8, [x2, #112]
+	MOVD $136(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403c48 // ldr d8, [x2, #120]
+	MOVD $200(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd402048 // ldr d8, [x2, #64]
+	MOVD $264(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd402448 // ldr d8, [x2, #72]
+	MOVD $328(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd400848 // ldr d8, [x2, #16]
+	MOVD $392(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd400c48 // ldr d8, [x2, #24]
+	MOVD $456(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd405848 // ldr d8, [x2, #176]
+	MOVD $520(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd405c48 // ldr d8, [x2, #184]
+	MOVD $584(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd404048 // ldr d8, [x2, #128]
+	MOVD $648(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $680(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404448 // ldr d8, [x2, #136]
+	MOVD $712(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $744(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1, R0, R7
+	ADD R1<<1, R7, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD R1<<1, R0, R7
+	ADD R1<<3, R7, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	WORD $0xad012cea // stp q10, q11, [x7, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd404844 // ldr d4, [x2, #144]
+	MOVD $8(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd404c44 // ldr d4, [x2, #152]
+	MOVD $72(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R7
+	WORD $0xad4020e7 // ldp q7, q8, [x7]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd402848 // ldr d8, [x2, #80]
+	MOVD $136(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd402c48 // ldr d8, [x2, #88]
+	MOVD $200(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd400848 // ldr d8, [x2, #16]
+	MOVD $264(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd400c48 // ldr d8, [x2, #24]
+	MOVD $328(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd405048 // ldr d8, [x2, #160]
+	MOVD $392(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd405448 // ldr d8, [x2, #168]
+	MOVD $456(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd403048 // ldr d8, [x2, #96]
+	MOVD $520(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403448 // ldr d8, [x2, #104]
+	MOVD $584(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd401048 // ldr d8, [x2, #32]
+	MOVD $648(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $680(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401448 // ldr d8, [x2, #40]
+	MOVD $712(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $744(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1<<2, R0, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD R1, R0, R7
+	ADD R1<<3, R7, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	WORD $0xad012cea // stp q10, q11, [x7, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd404044 // ldr d4, [x2, #128]
+	MOVD $8(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd404444 // ldr d4, [x2, #136]
+	MOVD $72(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R7
+	WORD $0xad4020e7 // ldp q7, q8, [x7]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd401848 // ldr d8, [x2, #48]
+	MOVD $136(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401c48 // ldr d8, [x2, #56]
+	MOVD $200(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd405848 // ldr d8, [x2, #176]
+	MOVD $264(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd405c48 // ldr d8, [x2, #184]
+	MOVD $328(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd403048 // ldr d8, [x2, #96]
+	MOVD $392(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd403448 // ldr d8, [x2, #104]
+	MOVD $456(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd400848 // ldr d8, [x2, #16]
+	MOVD $520(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd400c48 // ldr d8, [x2, #24]
+	MOVD $584(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd404848 // ldr d8, [x2, #144]
+	MOVD $648(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $680(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404c48 // ldr d8, [x2, #152]
+	MOVD $712(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $744(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1, R0, R7
+	ADD R1<<2, R7, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD R1<<3, R0, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	WORD $0xad012cea // stp q10, q11, [x7, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	WORD $0xfd403844 // ldr d4, [x2, #112]
+	MOVD $8(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a0 // fmla v0.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c1 // fmla v1.2d, v6.2d, v4.d[0]
+	MOVD $40(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc410a2 // fmla v2.2d, v5.2d, v4.d[0]
+	WORD $0x4fc410c3 // fmla v3.2d, v6.2d, v4.d[0]
+	WORD $0xfd403c44 // ldr d4, [x2, #120]
+	MOVD $72(RSP), R7
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4fc490a5 // fmul v5.2d, v5.2d, v4.d[0]
+	WORD $0x4fc490c6 // fmul v6.2d, v6.2d, v4.d[0]
+	MOVD $104(RSP), R7
+	WORD $0xad4020e7 // ldp q7, q8, [x7]
+	WORD $0x4fc490e7 // fmul v7.2d, v7.2d, v4.d[0]
+	WORD $0x4fc49104 // fmul v4.2d, v8.2d, v4.d[0]
+	WORD $0xfd400848 // ldr d8, [x2, #16]
+	MOVD $136(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $168(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd400c48 // ldr d8, [x2, #24]
+	MOVD $200(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $232(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd404048 // ldr d8, [x2, #128]
+	MOVD $264(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $296(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404448 // ldr d8, [x2, #136]
+	MOVD $328(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $360(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd401048 // ldr d8, [x2, #32]
+	MOVD $392(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $424(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401448 // ldr d8, [x2, #40]
+	MOVD $456(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $488(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd404848 // ldr d8, [x2, #144]
+	MOVD $520(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $552(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd404c48 // ldr d8, [x2, #152]
+	MOVD $584(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $616(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0xfd401848 // ldr d8, [x2, #48]
+	MOVD $648(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81120 // fmla v0.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81141 // fmla v1.2d, v10.2d, v8.d[0]
+	MOVD $680(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81122 // fmla v2.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81143 // fmla v3.2d, v10.2d, v8.d[0]
+	WORD $0xfd401c48 // ldr d8, [x2, #56]
+	MOVD $712(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81125 // fmla v5.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81146 // fmla v6.2d, v10.2d, v8.d[0]
+	MOVD $744(RSP), R7
+	WORD $0xad4028e9 // ldp q9, q10, [x7]
+	WORD $0x4fc81127 // fmla v7.2d, v9.2d, v8.d[0]
+	WORD $0x4fc81144 // fmla v4.2d, v10.2d, v8.d[0]
+	WORD $0x4e67d408 // fadd v8.2d, v0.2d, v7.2d
+	WORD $0x4e64d429 // fadd v9.2d, v1.2d, v4.2d
+	WORD $0x4e65d44a // fadd v10.2d, v2.2d, v5.2d
+	WORD $0x4e66d46b // fadd v11.2d, v3.2d, v6.2d
+	WORD $0x4ee7d400 // fsub v0.2d, v0.2d, v7.2d
+	WORD $0x4ee4d421 // fsub v1.2d, v1.2d, v4.2d
+	WORD $0x4ee5d442 // fsub v2.2d, v2.2d, v5.2d
+	WORD $0x4ee6d463 // fsub v3.2d, v3.2d, v6.2d
+	ADD R1<<1, R0, R7
+	ADD R1<<2, R7, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD R1, R0, R7
+	ADD R1<<1, R7, R7
+	ADD R1<<2, R7, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	WORD $0xad012cea // stp q10, q11, [x7, #32]
+	WORD $0xad400400 // ldp q0, q1, [x0]
+	MOVD $8(RSP), R7
+	WORD $0xad400ce2 // ldp q2, q3, [x7]
+	WORD $0x4e62d400 // fadd v0.2d, v0.2d, v2.2d
+	WORD $0x4e63d421 // fadd v1.2d, v1.2d, v3.2d
+	WORD $0xad410c02 // ldp q2, q3, [x0, #32]
+	MOVD $40(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $136(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $168(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $264(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $296(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $392(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $424(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $520(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $552(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	MOVD $648(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	MOVD $680(RSP), R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7]
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	WORD $0xad000400 // stp q0, q1, [x0]
+	WORD $0xad010c02 // stp q2, q3, [x0, #32]
+	ADD $0x40, R0, R0
+	ADD $0x00000120, R6, R6
+	SUB $0x01, R5, R5
+	CMP $0x01, R5
+	BGE twiddled
+
+twiddledEnd:
+	ADD R4, R0, R0
+	SUB $0x01, R3, R3
+	CMP $0x01, R3
+	BGE group
+
+groupEnd:
 	RET
 
 // func runChain(links *link, operands *Operand, n int, stream int)
@@ -59453,33 +66422,34 @@ DATA chainedMaps<>+640(SB)/8, $·powF64(SB)
 DATA chainedMaps<>+648(SB)/8, $·geluTanhF64(SB)
 DATA chainedMaps<>+656(SB)/8, $·erfF64(SB)
 DATA chainedMaps<>+664(SB)/8, $·powTermsF32(SB)
-DATA chainedMaps<>+672(SB)/8, $·sinF32(SB)
-DATA chainedMaps<>+680(SB)/8, $·cosF32(SB)
-DATA chainedMaps<>+688(SB)/8, $·tanF32(SB)
-DATA chainedMaps<>+696(SB)/8, $·atanF32(SB)
-DATA chainedMaps<>+704(SB)/8, $·atan2F32(SB)
-DATA chainedMaps<>+712(SB)/8, $·asinF32(SB)
-DATA chainedMaps<>+720(SB)/8, $·acosF32(SB)
-DATA chainedMaps<>+728(SB)/8, $·siluF32(SB)
-DATA chainedMaps<>+736(SB)/8, $·siluSlopeF32(SB)
-DATA chainedMaps<>+744(SB)/8, $·geluTanhSlopeF32(SB)
-DATA chainedMaps<>+752(SB)/8, $·geluF32(SB)
-DATA chainedMaps<>+760(SB)/8, $·geluSlopeF32(SB)
-DATA chainedMaps<>+768(SB)/8, $·sinF64(SB)
-DATA chainedMaps<>+776(SB)/8, $·cosF64(SB)
-DATA chainedMaps<>+784(SB)/8, $·tanF64(SB)
-DATA chainedMaps<>+792(SB)/8, $·atanF64(SB)
-DATA chainedMaps<>+800(SB)/8, $·atan2F64(SB)
-DATA chainedMaps<>+808(SB)/8, $·asinF64(SB)
-DATA chainedMaps<>+816(SB)/8, $·acosF64(SB)
-DATA chainedMaps<>+824(SB)/8, $·siluF64(SB)
-DATA chainedMaps<>+832(SB)/8, $·siluSlopeF64(SB)
-DATA chainedMaps<>+840(SB)/8, $·geluTanhSlopeF64(SB)
-DATA chainedMaps<>+848(SB)/8, $·geluF64(SB)
-DATA chainedMaps<>+856(SB)/8, $·geluSlopeF64(SB)
-DATA chainedMaps<>+864(SB)/8, $·i8ToF32(SB)
-DATA chainedMaps<>+872(SB)/8, $·f32ToU8(SB)
-GLOBL chainedMaps<>(SB), RODATA|NOPTR, $880
+DATA chainedMaps<>+672(SB)/8, $·lgammaF32(SB)
+DATA chainedMaps<>+680(SB)/8, $·sinF32(SB)
+DATA chainedMaps<>+688(SB)/8, $·cosF32(SB)
+DATA chainedMaps<>+696(SB)/8, $·tanF32(SB)
+DATA chainedMaps<>+704(SB)/8, $·atanF32(SB)
+DATA chainedMaps<>+712(SB)/8, $·atan2F32(SB)
+DATA chainedMaps<>+720(SB)/8, $·asinF32(SB)
+DATA chainedMaps<>+728(SB)/8, $·acosF32(SB)
+DATA chainedMaps<>+736(SB)/8, $·siluF32(SB)
+DATA chainedMaps<>+744(SB)/8, $·siluSlopeF32(SB)
+DATA chainedMaps<>+752(SB)/8, $·geluTanhSlopeF32(SB)
+DATA chainedMaps<>+760(SB)/8, $·geluF32(SB)
+DATA chainedMaps<>+768(SB)/8, $·geluSlopeF32(SB)
+DATA chainedMaps<>+776(SB)/8, $·sinF64(SB)
+DATA chainedMaps<>+784(SB)/8, $·cosF64(SB)
+DATA chainedMaps<>+792(SB)/8, $·tanF64(SB)
+DATA chainedMaps<>+800(SB)/8, $·atanF64(SB)
+DATA chainedMaps<>+808(SB)/8, $·atan2F64(SB)
+DATA chainedMaps<>+816(SB)/8, $·asinF64(SB)
+DATA chainedMaps<>+824(SB)/8, $·acosF64(SB)
+DATA chainedMaps<>+832(SB)/8, $·siluF64(SB)
+DATA chainedMaps<>+840(SB)/8, $·siluSlopeF64(SB)
+DATA chainedMaps<>+848(SB)/8, $·geluTanhSlopeF64(SB)
+DATA chainedMaps<>+856(SB)/8, $·geluF64(SB)
+DATA chainedMaps<>+864(SB)/8, $·geluSlopeF64(SB)
+DATA chainedMaps<>+872(SB)/8, $·i8ToF32(SB)
+DATA chainedMaps<>+880(SB)/8, $·f32ToU8(SB)
+GLOBL chainedMaps<>(SB), RODATA|NOPTR, $888
 
 DATA constants<>+0(SB)/8, $0x8000000080000000
 DATA constants<>+8(SB)/8, $0x8000000080000000
@@ -59945,320 +66915,356 @@ DATA constants<>+3680(SB)/8, $0xbf38aa3abf38aa3a
 DATA constants<>+3688(SB)/8, $0xbf38aa3abf38aa3a
 DATA constants<>+3696(SB)/8, $0x000003ff000003ff
 DATA constants<>+3704(SB)/8, $0x000003ff000003ff
-DATA constants<>+3712(SB)/8, $0x3ea2f9833ea2f983
-DATA constants<>+3720(SB)/8, $0x3ea2f9833ea2f983
-DATA constants<>+3728(SB)/8, $0xc0490fdbc0490fdb
-DATA constants<>+3736(SB)/8, $0xc0490fdbc0490fdb
-DATA constants<>+3744(SB)/8, $0x33bbbd2e33bbbd2e
-DATA constants<>+3752(SB)/8, $0x33bbbd2e33bbbd2e
-DATA constants<>+3760(SB)/8, $0x27772ced27772ced
-DATA constants<>+3768(SB)/8, $0x27772ced27772ced
-DATA constants<>+3776(SB)/8, $0x3fc90fdb3fc90fdb
-DATA constants<>+3784(SB)/8, $0x3fc90fdb3fc90fdb
-DATA constants<>+3792(SB)/8, $0xb2ce92c1b2ce92c1
-DATA constants<>+3800(SB)/8, $0xb2ce92c1b2ce92c1
-DATA constants<>+3808(SB)/8, $0x3638c8e13638c8e1
-DATA constants<>+3816(SB)/8, $0x3638c8e13638c8e1
-DATA constants<>+3824(SB)/8, $0xb9500c76b9500c76
-DATA constants<>+3832(SB)/8, $0xb9500c76b9500c76
-DATA constants<>+3840(SB)/8, $0x3c0888883c088888
-DATA constants<>+3848(SB)/8, $0x3c0888883c088888
-DATA constants<>+3856(SB)/8, $0xbe2aaaabbe2aaaab
-DATA constants<>+3864(SB)/8, $0xbe2aaaabbe2aaaab
-DATA constants<>+3872(SB)/8, $0x3980000039800000
-DATA constants<>+3880(SB)/8, $0x3980000039800000
-DATA constants<>+3888(SB)/8, $0x3f22f9833f22f983
-DATA constants<>+3896(SB)/8, $0x3f22f9833f22f983
-DATA constants<>+3904(SB)/8, $0xbfc90fdbbfc90fdb
-DATA constants<>+3912(SB)/8, $0xbfc90fdbbfc90fdb
-DATA constants<>+3920(SB)/8, $0x333bbd2e333bbd2e
-DATA constants<>+3928(SB)/8, $0x333bbd2e333bbd2e
-DATA constants<>+3936(SB)/8, $0x26f72ced26f72ced
-DATA constants<>+3944(SB)/8, $0x26f72ced26f72ced
-DATA constants<>+3952(SB)/8, $0x3b8587933b858793
-DATA constants<>+3960(SB)/8, $0x3b8587933b858793
-DATA constants<>+3968(SB)/8, $0x3a4d87b53a4d87b5
-DATA constants<>+3976(SB)/8, $0x3a4d87b53a4d87b5
-DATA constants<>+3984(SB)/8, $0x3c27727a3c27727a
-DATA constants<>+3992(SB)/8, $0x3c27727a3c27727a
-DATA constants<>+4000(SB)/8, $0x3cb080453cb08045
-DATA constants<>+4008(SB)/8, $0x3cb080453cb08045
-DATA constants<>+4016(SB)/8, $0x3d5d33a53d5d33a5
-DATA constants<>+4024(SB)/8, $0x3d5d33a53d5d33a5
-DATA constants<>+4032(SB)/8, $0x3e0888253e088825
-DATA constants<>+4040(SB)/8, $0x3e0888253e088825
-DATA constants<>+4048(SB)/8, $0x3eaaaaab3eaaaaab
-DATA constants<>+4056(SB)/8, $0x3eaaaaab3eaaaaab
-DATA constants<>+4064(SB)/8, $0xbf800000bf800000
-DATA constants<>+4072(SB)/8, $0xbf800000bf800000
-DATA constants<>+4080(SB)/8, $0xbb1c6f2bbb1c6f2b
-DATA constants<>+4088(SB)/8, $0xbb1c6f2bbb1c6f2b
-DATA constants<>+4096(SB)/8, $0x3c5d4fb33c5d4fb3
-DATA constants<>+4104(SB)/8, $0x3c5d4fb33c5d4fb3
-DATA constants<>+4112(SB)/8, $0xbd12ee09bd12ee09
-DATA constants<>+4120(SB)/8, $0xbd12ee09bd12ee09
-DATA constants<>+4128(SB)/8, $0x3d8000e33d8000e3
-DATA constants<>+4136(SB)/8, $0x3d8000e33d8000e3
-DATA constants<>+4144(SB)/8, $0xbdb14afcbdb14afc
-DATA constants<>+4152(SB)/8, $0xbdb14afcbdb14afc
-DATA constants<>+4160(SB)/8, $0x3de1f8b43de1f8b4
-DATA constants<>+4168(SB)/8, $0x3de1f8b43de1f8b4
-DATA constants<>+4176(SB)/8, $0xbe123669be123669
-DATA constants<>+4184(SB)/8, $0xbe123669be123669
-DATA constants<>+4192(SB)/8, $0x3e4ccc1e3e4ccc1e
-DATA constants<>+4200(SB)/8, $0x3e4ccc1e3e4ccc1e
-DATA constants<>+4208(SB)/8, $0xbeaaaaaabeaaaaaa
-DATA constants<>+4216(SB)/8, $0xbeaaaaaabeaaaaaa
-DATA constants<>+4224(SB)/8, $0x40490fdb40490fdb
-DATA constants<>+4232(SB)/8, $0x40490fdb40490fdb
-DATA constants<>+4240(SB)/8, $0xbf000000bf000000
-DATA constants<>+4248(SB)/8, $0xbf000000bf000000
-DATA constants<>+4256(SB)/8, $0x3d1bff0b3d1bff0b
-DATA constants<>+4264(SB)/8, $0x3d1bff0b3d1bff0b
-DATA constants<>+4272(SB)/8, $0x3cd988e93cd988e9
-DATA constants<>+4280(SB)/8, $0x3cd988e93cd988e9
-DATA constants<>+4288(SB)/8, $0x3d38535e3d38535e
-DATA constants<>+4296(SB)/8, $0x3d38535e3d38535e
-DATA constants<>+4304(SB)/8, $0x3d9993993d999399
-DATA constants<>+4312(SB)/8, $0x3d9993993d999399
-DATA constants<>+4320(SB)/8, $0x3e2aaaaf3e2aaaaf
-DATA constants<>+4328(SB)/8, $0x3e2aaaaf3e2aaaaf
-DATA constants<>+4336(SB)/8, $0xc0000000c0000000
-DATA constants<>+4344(SB)/8, $0xc0000000c0000000
-DATA constants<>+4352(SB)/8, $0xc2f00000c2f00000
-DATA constants<>+4360(SB)/8, $0xc2f00000c2f00000
-DATA constants<>+4368(SB)/8, $0x447a0000447a0000
-DATA constants<>+4376(SB)/8, $0x447a0000447a0000
-DATA constants<>+4384(SB)/8, $0xc1400000c1400000
-DATA constants<>+4392(SB)/8, $0xc1400000c1400000
-DATA constants<>+4400(SB)/8, $0x3d9222793d922279
-DATA constants<>+4408(SB)/8, $0x3d9222793d922279
-DATA constants<>+4416(SB)/8, $0x3fcc422a3fcc422a
-DATA constants<>+4424(SB)/8, $0x3fcc422a3fcc422a
-DATA constants<>+4432(SB)/8, $0x3e5b33b63e5b33b6
-DATA constants<>+4440(SB)/8, $0x3e5b33b63e5b33b6
-DATA constants<>+4448(SB)/8, $0x4170000041700000
-DATA constants<>+4456(SB)/8, $0x4170000041700000
-DATA constants<>+4464(SB)/8, $0xbd7d0acbbd7d0acb
-DATA constants<>+4472(SB)/8, $0xbd7d0acbbd7d0acb
-DATA constants<>+4480(SB)/8, $0x3cc4481f3cc4481f
-DATA constants<>+4488(SB)/8, $0x3cc4481f3cc4481f
-DATA constants<>+4496(SB)/8, $0x3e3769ee3e3769ee
-DATA constants<>+4504(SB)/8, $0x3e3769ee3e3769ee
-DATA constants<>+4512(SB)/8, $0x3de1b1e63de1b1e6
-DATA constants<>+4520(SB)/8, $0x3de1b1e63de1b1e6
-DATA constants<>+4528(SB)/8, $0xbdf604d0bdf604d0
-DATA constants<>+4536(SB)/8, $0xbdf604d0bdf604d0
-DATA constants<>+4544(SB)/8, $0xbe5cde03be5cde03
-DATA constants<>+4552(SB)/8, $0xbe5cde03be5cde03
-DATA constants<>+4560(SB)/8, $0xbbff139ebbff139e
-DATA constants<>+4568(SB)/8, $0xbbff139ebbff139e
-DATA constants<>+4576(SB)/8, $0x3e9667493e966749
-DATA constants<>+4584(SB)/8, $0x3e9667493e966749
-DATA constants<>+4592(SB)/8, $0x3debeb433debeb43
-DATA constants<>+4600(SB)/8, $0x3debeb433debeb43
-DATA constants<>+4608(SB)/8, $0xbf29add9bf29add9
-DATA constants<>+4616(SB)/8, $0xbf29add9bf29add9
-DATA constants<>+4624(SB)/8, $0x3f2c22ee3f2c22ee
-DATA constants<>+4632(SB)/8, $0x3f2c22ee3f2c22ee
-DATA constants<>+4640(SB)/8, $0xbf38aa3bbf38aa3b
-DATA constants<>+4648(SB)/8, $0xbf38aa3bbf38aa3b
-DATA constants<>+4656(SB)/8, $0x3fb180003fb18000
-DATA constants<>+4664(SB)/8, $0x3fb180003fb18000
-DATA constants<>+4672(SB)/8, $0xb9de8083b9de8083
-DATA constants<>+4680(SB)/8, $0xb9de8083b9de8083
-DATA constants<>+4688(SB)/8, $0x37b6a1e937b6a1e9
-DATA constants<>+4696(SB)/8, $0x37b6a1e937b6a1e9
-DATA constants<>+4704(SB)/8, $0xb9891f20b9891f20
-DATA constants<>+4712(SB)/8, $0xb9891f20b9891f20
-DATA constants<>+4720(SB)/8, $0x3b2aaa743b2aaa74
-DATA constants<>+4728(SB)/8, $0x3b2aaa743b2aaa74
-DATA constants<>+4736(SB)/8, $0xbcaaaa3ebcaaaa3e
-DATA constants<>+4744(SB)/8, $0xbcaaaa3ebcaaaa3e
-DATA constants<>+4752(SB)/8, $0x3e0000003e000000
-DATA constants<>+4760(SB)/8, $0x3e0000003e000000
-DATA constants<>+4768(SB)/8, $0xbecc422abecc422a
-DATA constants<>+4776(SB)/8, $0xbecc422abecc422a
-DATA constants<>+4784(SB)/8, $0x3fd45f306dc9c883
-DATA constants<>+4792(SB)/8, $0x3fd45f306dc9c883
-DATA constants<>+4800(SB)/8, $0xc00921fb54442d18
-DATA constants<>+4808(SB)/8, $0xc00921fb54442d18
-DATA constants<>+4816(SB)/8, $0xbca1a62633145c07
-DATA constants<>+4824(SB)/8, $0xbca1a62633145c07
-DATA constants<>+4832(SB)/8, $0x392f1976b7ed8fbc
-DATA constants<>+4840(SB)/8, $0x392f1976b7ed8fbc
-DATA constants<>+4848(SB)/8, $0x3ff921fb54442d18
-DATA constants<>+4856(SB)/8, $0x3ff921fb54442d18
-DATA constants<>+4864(SB)/8, $0xbc208ebaa9a208c1
-DATA constants<>+4872(SB)/8, $0xbc208ebaa9a208c1
-DATA constants<>+4880(SB)/8, $0x3ce87b89d716e3e8
-DATA constants<>+4888(SB)/8, $0x3ce87b89d716e3e8
-DATA constants<>+4896(SB)/8, $0xbd6ae367531e5ee1
-DATA constants<>+4904(SB)/8, $0xbd6ae367531e5ee1
-DATA constants<>+4912(SB)/8, $0x3de612383029319d
-DATA constants<>+4920(SB)/8, $0x3de612383029319d
-DATA constants<>+4928(SB)/8, $0xbe5ae64536315bc7
-DATA constants<>+4936(SB)/8, $0xbe5ae64536315bc7
-DATA constants<>+4944(SB)/8, $0x3ec71de3a4f21b93
-DATA constants<>+4952(SB)/8, $0x3ec71de3a4f21b93
-DATA constants<>+4960(SB)/8, $0xbf2a01a01a00d30b
-DATA constants<>+4968(SB)/8, $0xbf2a01a01a00d30b
-DATA constants<>+4976(SB)/8, $0x3f81111111111071
-DATA constants<>+4984(SB)/8, $0x3f81111111111071
-DATA constants<>+4992(SB)/8, $0xbfc5555555555554
-DATA constants<>+5000(SB)/8, $0xbfc5555555555554
-DATA constants<>+5008(SB)/8, $0x3e40000000000000
-DATA constants<>+5016(SB)/8, $0x3e40000000000000
-DATA constants<>+5024(SB)/8, $0x3fe45f306dc9c883
-DATA constants<>+5032(SB)/8, $0x3fe45f306dc9c883
-DATA constants<>+5040(SB)/8, $0xbff921fb54442d18
-DATA constants<>+5048(SB)/8, $0xbff921fb54442d18
-DATA constants<>+5056(SB)/8, $0xbc91a62633145c07
-DATA constants<>+5064(SB)/8, $0xbc91a62633145c07
-DATA constants<>+5072(SB)/8, $0x391f1976b7ed8fbc
-DATA constants<>+5080(SB)/8, $0x391f1976b7ed8fbc
-DATA constants<>+5088(SB)/8, $0x3ee413878291ab2e
-DATA constants<>+5096(SB)/8, $0x3ee413878291ab2e
-DATA constants<>+5104(SB)/8, $0x3f07e4693e78f31f
-DATA constants<>+5112(SB)/8, $0x3f07e4693e78f31f
-DATA constants<>+5120(SB)/8, $0x3f1090ed1f7aa34e
-DATA constants<>+5128(SB)/8, $0x3f1090ed1f7aa34e
-DATA constants<>+5136(SB)/8, $0x3f2fcc3a55f8f733
-DATA constants<>+5144(SB)/8, $0x3f2fcc3a55f8f733
-DATA constants<>+5152(SB)/8, $0x3f57dabe6856d404
-DATA constants<>+5160(SB)/8, $0x3f57dabe6856d404
-DATA constants<>+5168(SB)/8, $0x3f8226e3768e36a3
-DATA constants<>+5176(SB)/8, $0x3f8226e3768e36a3
-DATA constants<>+5184(SB)/8, $0x3faba1ba1ba32a93
-DATA constants<>+5192(SB)/8, $0x3faba1ba1ba32a93
-DATA constants<>+5200(SB)/8, $0xbef8225ef2ac6b63
-DATA constants<>+5208(SB)/8, $0xbef8225ef2ac6b63
-DATA constants<>+5216(SB)/8, $0xbef650982afd3c0f
-DATA constants<>+5224(SB)/8, $0xbef650982afd3c0f
-DATA constants<>+5232(SB)/8, $0x3f16939696647f15
-DATA constants<>+5240(SB)/8, $0x3f16939696647f15
-DATA constants<>+5248(SB)/8, $0x3f434edbf8bf6270
-DATA constants<>+5256(SB)/8, $0x3f434edbf8bf6270
-DATA constants<>+5264(SB)/8, $0x3f6d6d35ae948284
-DATA constants<>+5272(SB)/8, $0x3f6d6d35ae948284
-DATA constants<>+5280(SB)/8, $0x3f9664f487866d02
-DATA constants<>+5288(SB)/8, $0x3f9664f487866d02
-DATA constants<>+5296(SB)/8, $0x3fc1111111111106
-DATA constants<>+5304(SB)/8, $0x3fc1111111111106
-DATA constants<>+5312(SB)/8, $0x3fd5555555555554
-DATA constants<>+5320(SB)/8, $0x3fd5555555555554
-DATA constants<>+5328(SB)/8, $0xbff0000000000000
-DATA constants<>+5336(SB)/8, $0xbff0000000000000
-DATA constants<>+5344(SB)/8, $0xbf82cc67b42c19a2
-DATA constants<>+5352(SB)/8, $0xbf82cc67b42c19a2
-DATA constants<>+5360(SB)/8, $0x3f997f7e691c11dc
-DATA constants<>+5368(SB)/8, $0x3f997f7e691c11dc
-DATA constants<>+5376(SB)/8, $0xbfa36f7e61e5fe21
-DATA constants<>+5384(SB)/8, $0xbfa36f7e61e5fe21
-DATA constants<>+5392(SB)/8, $0x3fa7aac70e25afbb
-DATA constants<>+5400(SB)/8, $0x3fa7aac70e25afbb
-DATA constants<>+5408(SB)/8, $0xbfaad20bd89d61b2
-DATA constants<>+5416(SB)/8, $0xbfaad20bd89d61b2
-DATA constants<>+5424(SB)/8, $0x3fae1a0991130a27
-DATA constants<>+5432(SB)/8, $0x3fae1a0991130a27
-DATA constants<>+5440(SB)/8, $0xbfb110e31eb127eb
-DATA constants<>+5448(SB)/8, $0xbfb110e31eb127eb
-DATA constants<>+5456(SB)/8, $0x3fb3b13851b6894a
-DATA constants<>+5464(SB)/8, $0x3fb3b13851b6894a
-DATA constants<>+5472(SB)/8, $0xbfb745d158d9b010
-DATA constants<>+5480(SB)/8, $0xbfb745d158d9b010
-DATA constants<>+5488(SB)/8, $0x3fbc71c71bce92a7
-DATA constants<>+5496(SB)/8, $0x3fbc71c71bce92a7
-DATA constants<>+5504(SB)/8, $0xbfc249249248321a
-DATA constants<>+5512(SB)/8, $0xbfc249249248321a
-DATA constants<>+5520(SB)/8, $0x3fc99999999998ba
-DATA constants<>+5528(SB)/8, $0x3fc99999999998ba
-DATA constants<>+5536(SB)/8, $0xbfd5555555555555
-DATA constants<>+5544(SB)/8, $0xbfd5555555555555
-DATA constants<>+5552(SB)/8, $0x3fe921fb54442d18
-DATA constants<>+5560(SB)/8, $0x3fe921fb54442d18
-DATA constants<>+5568(SB)/8, $0x400921fb54442d18
-DATA constants<>+5576(SB)/8, $0x400921fb54442d18
-DATA constants<>+5584(SB)/8, $0x3f9d738a4b364ba5
-DATA constants<>+5592(SB)/8, $0x3f9d738a4b364ba5
-DATA constants<>+5600(SB)/8, $0xbf8e6c8141602d84
-DATA constants<>+5608(SB)/8, $0xbf8e6c8141602d84
-DATA constants<>+5616(SB)/8, $0x3f91d166a10af205
-DATA constants<>+5624(SB)/8, $0x3f91d166a10af205
-DATA constants<>+5632(SB)/8, $0x3f765cd7a8813b08
-DATA constants<>+5640(SB)/8, $0x3f765cd7a8813b08
-DATA constants<>+5648(SB)/8, $0x3f85237ccef14da3
-DATA constants<>+5656(SB)/8, $0x3f85237ccef14da3
-DATA constants<>+5664(SB)/8, $0x3f87829496496439
-DATA constants<>+5672(SB)/8, $0x3f87829496496439
-DATA constants<>+5680(SB)/8, $0x3f8c9ce84f9b969e
-DATA constants<>+5688(SB)/8, $0x3f8c9ce84f9b969e
-DATA constants<>+5696(SB)/8, $0x3f91c4d3cbcff2a8
-DATA constants<>+5704(SB)/8, $0x3f91c4d3cbcff2a8
-DATA constants<>+5712(SB)/8, $0x3f96e8bb15461e8f
-DATA constants<>+5720(SB)/8, $0x3f96e8bb15461e8f
-DATA constants<>+5728(SB)/8, $0x3f9f1c71c22182eb
-DATA constants<>+5736(SB)/8, $0x3f9f1c71c22182eb
-DATA constants<>+5744(SB)/8, $0x3fa6db6db6e27010
-DATA constants<>+5752(SB)/8, $0x3fa6db6db6e27010
-DATA constants<>+5760(SB)/8, $0x3fb3333333332f5d
-DATA constants<>+5768(SB)/8, $0x3fb3333333332f5d
-DATA constants<>+5776(SB)/8, $0xc087c00000000000
-DATA constants<>+5784(SB)/8, $0xc087c00000000000
-DATA constants<>+5792(SB)/8, $0x408f400000000000
-DATA constants<>+5800(SB)/8, $0x408f400000000000
-DATA constants<>+5808(SB)/8, $0xc039000000000000
-DATA constants<>+5816(SB)/8, $0xc039000000000000
-DATA constants<>+5824(SB)/8, $0x3fb2444f2a4d8b4b
-DATA constants<>+5832(SB)/8, $0x3fb2444f2a4d8b4b
-DATA constants<>+5840(SB)/8, $0x3ff9884533d43651
-DATA constants<>+5848(SB)/8, $0x3ff9884533d43651
-DATA constants<>+5856(SB)/8, $0x3fcb6676bf7450f0
-DATA constants<>+5864(SB)/8, $0x3fcb6676bf7450f0
-DATA constants<>+5872(SB)/8, $0x4043800000000000
-DATA constants<>+5880(SB)/8, $0x4043800000000000
-DATA constants<>+5888(SB)/8, $0xbfd9884533d43651
-DATA constants<>+5896(SB)/8, $0xbfd9884533d43651
-DATA constants<>+5904(SB)/8, $0x0000000000000000
-DATA constants<>+5912(SB)/8, $0x0000000000000004
-DATA constants<>+5920(SB)/8, $0x0000000000000001
-DATA constants<>+5928(SB)/8, $0x0000000000000005
-DATA constants<>+5936(SB)/8, $0x0000000000000002
-DATA constants<>+5944(SB)/8, $0x0000000000000006
-DATA constants<>+5952(SB)/8, $0x0000000000000003
-DATA constants<>+5960(SB)/8, $0x0000000000000007
-DATA constants<>+5968(SB)/8, $0x00000000d2511f53
-DATA constants<>+5976(SB)/8, $0x00000000d2511f53
-DATA constants<>+5984(SB)/8, $0x00000000cd9e8d57
-DATA constants<>+5992(SB)/8, $0x00000000cd9e8d57
-DATA constants<>+6000(SB)/8, $0x000000009e3779b9
-DATA constants<>+6008(SB)/8, $0x000000009e3779b9
-DATA constants<>+6016(SB)/8, $0x00000000bb67ae85
-DATA constants<>+6024(SB)/8, $0x00000000bb67ae85
-DATA constants<>+6032(SB)/8, $0x00000000ffffffff
-DATA constants<>+6040(SB)/8, $0x00000000ffffffff
-DATA constants<>+6048(SB)/8, $0xffff0000ffff0000
-DATA constants<>+6056(SB)/8, $0xffff0000ffff0000
-DATA constants<>+6064(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+6072(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+6080(SB)/8, $0x0000000000000000
-DATA constants<>+6088(SB)/8, $0xffffffffffffffff
-DATA constants<>+6096(SB)/8, $0x01ffffff00ffffff
-DATA constants<>+6104(SB)/8, $0x03ffffff02ffffff
-DATA constants<>+6112(SB)/8, $0x05ffffff04ffffff
-DATA constants<>+6120(SB)/8, $0x07ffffff06ffffff
-DATA constants<>+6128(SB)/8, $0x09ffffff08ffffff
-DATA constants<>+6136(SB)/8, $0x0bffffff0affffff
-DATA constants<>+6144(SB)/8, $0x0dffffff0cffffff
-DATA constants<>+6152(SB)/8, $0x0fffffff0effffff
-DATA constants<>+6160(SB)/8, $0x8888888888888888
-DATA constants<>+6168(SB)/8, $0x8888888888888888
-DATA constants<>+6176(SB)/8, $0xf0f0f0f0f0f0f0f0
-DATA constants<>+6184(SB)/8, $0xf0f0f0f0f0f0f0f0
-DATA constants<>+6192(SB)/8, $0xffffff80ffffff80
-DATA constants<>+6200(SB)/8, $0xffffff80ffffff80
-DATA constants<>+6208(SB)/8, $0x8080808080808080
-DATA constants<>+6216(SB)/8, $0x8080808080808080
-DATA constants<>+6224(SB)/8, $0x437f0000437f0000
-DATA constants<>+6232(SB)/8, $0x437f0000437f0000
-GLOBL constants<>(SB), RODATA|NOPTR, $6240
+DATA constants<>+3712(SB)/8, $0x4008000000000000
+DATA constants<>+3720(SB)/8, $0x4008000000000000
+DATA constants<>+3728(SB)/8, $0x4010000000000000
+DATA constants<>+3736(SB)/8, $0x4010000000000000
+DATA constants<>+3744(SB)/8, $0x4012000000000000
+DATA constants<>+3752(SB)/8, $0x4012000000000000
+DATA constants<>+3760(SB)/8, $0xbff0000000000000
+DATA constants<>+3768(SB)/8, $0xbff0000000000000
+DATA constants<>+3776(SB)/8, $0x3f1dbf087e708211
+DATA constants<>+3784(SB)/8, $0x3f1dbf087e708211
+DATA constants<>+3792(SB)/8, $0xbf30a2581bd557c8
+DATA constants<>+3800(SB)/8, $0xbf30a2581bd557c8
+DATA constants<>+3808(SB)/8, $0x3f4098f9427f4f44
+DATA constants<>+3816(SB)/8, $0x3f4098f9427f4f44
+DATA constants<>+3824(SB)/8, $0xbf536ddb84d7f45a
+DATA constants<>+3832(SB)/8, $0xbf536ddb84d7f45a
+DATA constants<>+3840(SB)/8, $0x3f67ae6febfc597d
+DATA constants<>+3848(SB)/8, $0x3f67ae6febfc597d
+DATA constants<>+3856(SB)/8, $0xbf7e40f70706628a
+DATA constants<>+3864(SB)/8, $0xbf7e40f70706628a
+DATA constants<>+3872(SB)/8, $0x3f951322129ebb3c
+DATA constants<>+3880(SB)/8, $0x3f951322129ebb3c
+DATA constants<>+3888(SB)/8, $0xbfb13dffc63bda30
+DATA constants<>+3896(SB)/8, $0xbfb13dffc63bda30
+DATA constants<>+3904(SB)/8, $0x3fd4a34cc4b26281
+DATA constants<>+3912(SB)/8, $0x3fd4a34cc4b26281
+DATA constants<>+3920(SB)/8, $0x3fdb0ee60705a319
+DATA constants<>+3928(SB)/8, $0x3fdb0ee60705a319
+DATA constants<>+3936(SB)/8, $0xbf43813813813814
+DATA constants<>+3944(SB)/8, $0xbf43813813813814
+DATA constants<>+3952(SB)/8, $0x3f4a01a01a01a01a
+DATA constants<>+3960(SB)/8, $0x3f4a01a01a01a01a
+DATA constants<>+3968(SB)/8, $0xbf66c16c16c16c17
+DATA constants<>+3976(SB)/8, $0xbf66c16c16c16c17
+DATA constants<>+3984(SB)/8, $0x3fb5555555555555
+DATA constants<>+3992(SB)/8, $0x3fb5555555555555
+DATA constants<>+4000(SB)/8, $0x3fed67f1c864beb4
+DATA constants<>+4008(SB)/8, $0x3fed67f1c864beb4
+DATA constants<>+4016(SB)/8, $0x3ea2f9833ea2f983
+DATA constants<>+4024(SB)/8, $0x3ea2f9833ea2f983
+DATA constants<>+4032(SB)/8, $0xc0490fdbc0490fdb
+DATA constants<>+4040(SB)/8, $0xc0490fdbc0490fdb
+DATA constants<>+4048(SB)/8, $0x33bbbd2e33bbbd2e
+DATA constants<>+4056(SB)/8, $0x33bbbd2e33bbbd2e
+DATA constants<>+4064(SB)/8, $0x27772ced27772ced
+DATA constants<>+4072(SB)/8, $0x27772ced27772ced
+DATA constants<>+4080(SB)/8, $0x3fc90fdb3fc90fdb
+DATA constants<>+4088(SB)/8, $0x3fc90fdb3fc90fdb
+DATA constants<>+4096(SB)/8, $0xb2ce92c1b2ce92c1
+DATA constants<>+4104(SB)/8, $0xb2ce92c1b2ce92c1
+DATA constants<>+4112(SB)/8, $0x3638c8e13638c8e1
+DATA constants<>+4120(SB)/8, $0x3638c8e13638c8e1
+DATA constants<>+4128(SB)/8, $0xb9500c76b9500c76
+DATA constants<>+4136(SB)/8, $0xb9500c76b9500c76
+DATA constants<>+4144(SB)/8, $0x3c0888883c088888
+DATA constants<>+4152(SB)/8, $0x3c0888883c088888
+DATA constants<>+4160(SB)/8, $0xbe2aaaabbe2aaaab
+DATA constants<>+4168(SB)/8, $0xbe2aaaabbe2aaaab
+DATA constants<>+4176(SB)/8, $0x3980000039800000
+DATA constants<>+4184(SB)/8, $0x3980000039800000
+DATA constants<>+4192(SB)/8, $0x3f22f9833f22f983
+DATA constants<>+4200(SB)/8, $0x3f22f9833f22f983
+DATA constants<>+4208(SB)/8, $0xbfc90fdbbfc90fdb
+DATA constants<>+4216(SB)/8, $0xbfc90fdbbfc90fdb
+DATA constants<>+4224(SB)/8, $0x333bbd2e333bbd2e
+DATA constants<>+4232(SB)/8, $0x333bbd2e333bbd2e
+DATA constants<>+4240(SB)/8, $0x26f72ced26f72ced
+DATA constants<>+4248(SB)/8, $0x26f72ced26f72ced
+DATA constants<>+4256(SB)/8, $0x3b8587933b858793
+DATA constants<>+4264(SB)/8, $0x3b8587933b858793
+DATA constants<>+4272(SB)/8, $0x3a4d87b53a4d87b5
+DATA constants<>+4280(SB)/8, $0x3a4d87b53a4d87b5
+DATA constants<>+4288(SB)/8, $0x3c27727a3c27727a
+DATA constants<>+4296(SB)/8, $0x3c27727a3c27727a
+DATA constants<>+4304(SB)/8, $0x3cb080453cb08045
+DATA constants<>+4312(SB)/8, $0x3cb080453cb08045
+DATA constants<>+4320(SB)/8, $0x3d5d33a53d5d33a5
+DATA constants<>+4328(SB)/8, $0x3d5d33a53d5d33a5
+DATA constants<>+4336(SB)/8, $0x3e0888253e088825
+DATA constants<>+4344(SB)/8, $0x3e0888253e088825
+DATA constants<>+4352(SB)/8, $0x3eaaaaab3eaaaaab
+DATA constants<>+4360(SB)/8, $0x3eaaaaab3eaaaaab
+DATA constants<>+4368(SB)/8, $0xbf800000bf800000
+DATA constants<>+4376(SB)/8, $0xbf800000bf800000
+DATA constants<>+4384(SB)/8, $0xbb1c6f2bbb1c6f2b
+DATA constants<>+4392(SB)/8, $0xbb1c6f2bbb1c6f2b
+DATA constants<>+4400(SB)/8, $0x3c5d4fb33c5d4fb3
+DATA constants<>+4408(SB)/8, $0x3c5d4fb33c5d4fb3
+DATA constants<>+4416(SB)/8, $0xbd12ee09bd12ee09
+DATA constants<>+4424(SB)/8, $0xbd12ee09bd12ee09
+DATA constants<>+4432(SB)/8, $0x3d8000e33d8000e3
+DATA constants<>+4440(SB)/8, $0x3d8000e33d8000e3
+DATA constants<>+4448(SB)/8, $0xbdb14afcbdb14afc
+DATA constants<>+4456(SB)/8, $0xbdb14afcbdb14afc
+DATA constants<>+4464(SB)/8, $0x3de1f8b43de1f8b4
+DATA constants<>+4472(SB)/8, $0x3de1f8b43de1f8b4
+DATA constants<>+4480(SB)/8, $0xbe123669be123669
+DATA constants<>+4488(SB)/8, $0xbe123669be123669
+DATA constants<>+4496(SB)/8, $0x3e4ccc1e3e4ccc1e
+DATA constants<>+4504(SB)/8, $0x3e4ccc1e3e4ccc1e
+DATA constants<>+4512(SB)/8, $0xbeaaaaaabeaaaaaa
+DATA constants<>+4520(SB)/8, $0xbeaaaaaabeaaaaaa
+DATA constants<>+4528(SB)/8, $0x40490fdb40490fdb
+DATA constants<>+4536(SB)/8, $0x40490fdb40490fdb
+DATA constants<>+4544(SB)/8, $0xbf000000bf000000
+DATA constants<>+4552(SB)/8, $0xbf000000bf000000
+DATA constants<>+4560(SB)/8, $0x3d1bff0b3d1bff0b
+DATA constants<>+4568(SB)/8, $0x3d1bff0b3d1bff0b
+DATA constants<>+4576(SB)/8, $0x3cd988e93cd988e9
+DATA constants<>+4584(SB)/8, $0x3cd988e93cd988e9
+DATA constants<>+4592(SB)/8, $0x3d38535e3d38535e
+DATA constants<>+4600(SB)/8, $0x3d38535e3d38535e
+DATA constants<>+4608(SB)/8, $0x3d9993993d999399
+DATA constants<>+4616(SB)/8, $0x3d9993993d999399
+DATA constants<>+4624(SB)/8, $0x3e2aaaaf3e2aaaaf
+DATA constants<>+4632(SB)/8, $0x3e2aaaaf3e2aaaaf
+DATA constants<>+4640(SB)/8, $0xc0000000c0000000
+DATA constants<>+4648(SB)/8, $0xc0000000c0000000
+DATA constants<>+4656(SB)/8, $0xc2f00000c2f00000
+DATA constants<>+4664(SB)/8, $0xc2f00000c2f00000
+DATA constants<>+4672(SB)/8, $0x447a0000447a0000
+DATA constants<>+4680(SB)/8, $0x447a0000447a0000
+DATA constants<>+4688(SB)/8, $0xc1400000c1400000
+DATA constants<>+4696(SB)/8, $0xc1400000c1400000
+DATA constants<>+4704(SB)/8, $0x3d9222793d922279
+DATA constants<>+4712(SB)/8, $0x3d9222793d922279
+DATA constants<>+4720(SB)/8, $0x3fcc422a3fcc422a
+DATA constants<>+4728(SB)/8, $0x3fcc422a3fcc422a
+DATA constants<>+4736(SB)/8, $0x3e5b33b63e5b33b6
+DATA constants<>+4744(SB)/8, $0x3e5b33b63e5b33b6
+DATA constants<>+4752(SB)/8, $0x4170000041700000
+DATA constants<>+4760(SB)/8, $0x4170000041700000
+DATA constants<>+4768(SB)/8, $0xbd7d0acbbd7d0acb
+DATA constants<>+4776(SB)/8, $0xbd7d0acbbd7d0acb
+DATA constants<>+4784(SB)/8, $0x3cc4481f3cc4481f
+DATA constants<>+4792(SB)/8, $0x3cc4481f3cc4481f
+DATA constants<>+4800(SB)/8, $0x3e3769ee3e3769ee
+DATA constants<>+4808(SB)/8, $0x3e3769ee3e3769ee
+DATA constants<>+4816(SB)/8, $0x3de1b1e63de1b1e6
+DATA constants<>+4824(SB)/8, $0x3de1b1e63de1b1e6
+DATA constants<>+4832(SB)/8, $0xbdf604d0bdf604d0
+DATA constants<>+4840(SB)/8, $0xbdf604d0bdf604d0
+DATA constants<>+4848(SB)/8, $0xbe5cde03be5cde03
+DATA constants<>+4856(SB)/8, $0xbe5cde03be5cde03
+DATA constants<>+4864(SB)/8, $0xbbff139ebbff139e
+DATA constants<>+4872(SB)/8, $0xbbff139ebbff139e
+DATA constants<>+4880(SB)/8, $0x3e9667493e966749
+DATA constants<>+4888(SB)/8, $0x3e9667493e966749
+DATA constants<>+4896(SB)/8, $0x3debeb433debeb43
+DATA constants<>+4904(SB)/8, $0x3debeb433debeb43
+DATA constants<>+4912(SB)/8, $0xbf29add9bf29add9
+DATA constants<>+4920(SB)/8, $0xbf29add9bf29add9
+DATA constants<>+4928(SB)/8, $0x3f2c22ee3f2c22ee
+DATA constants<>+4936(SB)/8, $0x3f2c22ee3f2c22ee
+DATA constants<>+4944(SB)/8, $0xbf38aa3bbf38aa3b
+DATA constants<>+4952(SB)/8, $0xbf38aa3bbf38aa3b
+DATA constants<>+4960(SB)/8, $0x3fb180003fb18000
+DATA constants<>+4968(SB)/8, $0x3fb180003fb18000
+DATA constants<>+4976(SB)/8, $0xb9de8083b9de8083
+DATA constants<>+4984(SB)/8, $0xb9de8083b9de8083
+DATA constants<>+4992(SB)/8, $0x37b6a1e937b6a1e9
+DATA constants<>+5000(SB)/8, $0x37b6a1e937b6a1e9
+DATA constants<>+5008(SB)/8, $0xb9891f20b9891f20
+DATA constants<>+5016(SB)/8, $0xb9891f20b9891f20
+DATA constants<>+5024(SB)/8, $0x3b2aaa743b2aaa74
+DATA constants<>+5032(SB)/8, $0x3b2aaa743b2aaa74
+DATA constants<>+5040(SB)/8, $0xbcaaaa3ebcaaaa3e
+DATA constants<>+5048(SB)/8, $0xbcaaaa3ebcaaaa3e
+DATA constants<>+5056(SB)/8, $0x3e0000003e000000
+DATA constants<>+5064(SB)/8, $0x3e0000003e000000
+DATA constants<>+5072(SB)/8, $0xbecc422abecc422a
+DATA constants<>+5080(SB)/8, $0xbecc422abecc422a
+DATA constants<>+5088(SB)/8, $0x3fd45f306dc9c883
+DATA constants<>+5096(SB)/8, $0x3fd45f306dc9c883
+DATA constants<>+5104(SB)/8, $0xc00921fb54442d18
+DATA constants<>+5112(SB)/8, $0xc00921fb54442d18
+DATA constants<>+5120(SB)/8, $0xbca1a62633145c07
+DATA constants<>+5128(SB)/8, $0xbca1a62633145c07
+DATA constants<>+5136(SB)/8, $0x392f1976b7ed8fbc
+DATA constants<>+5144(SB)/8, $0x392f1976b7ed8fbc
+DATA constants<>+5152(SB)/8, $0x3ff921fb54442d18
+DATA constants<>+5160(SB)/8, $0x3ff921fb54442d18
+DATA constants<>+5168(SB)/8, $0xbc208ebaa9a208c1
+DATA constants<>+5176(SB)/8, $0xbc208ebaa9a208c1
+DATA constants<>+5184(SB)/8, $0x3ce87b89d716e3e8
+DATA constants<>+5192(SB)/8, $0x3ce87b89d716e3e8
+DATA constants<>+5200(SB)/8, $0xbd6ae367531e5ee1
+DATA constants<>+5208(SB)/8, $0xbd6ae367531e5ee1
+DATA constants<>+5216(SB)/8, $0x3de612383029319d
+DATA constants<>+5224(SB)/8, $0x3de612383029319d
+DATA constants<>+5232(SB)/8, $0xbe5ae64536315bc7
+DATA constants<>+5240(SB)/8, $0xbe5ae64536315bc7
+DATA constants<>+5248(SB)/8, $0x3ec71de3a4f21b93
+DATA constants<>+5256(SB)/8, $0x3ec71de3a4f21b93
+DATA constants<>+5264(SB)/8, $0xbf2a01a01a00d30b
+DATA constants<>+5272(SB)/8, $0xbf2a01a01a00d30b
+DATA constants<>+5280(SB)/8, $0x3f81111111111071
+DATA constants<>+5288(SB)/8, $0x3f81111111111071
+DATA constants<>+5296(SB)/8, $0xbfc5555555555554
+DATA constants<>+5304(SB)/8, $0xbfc5555555555554
+DATA constants<>+5312(SB)/8, $0x3e40000000000000
+DATA constants<>+5320(SB)/8, $0x3e40000000000000
+DATA constants<>+5328(SB)/8, $0x3fe45f306dc9c883
+DATA constants<>+5336(SB)/8, $0x3fe45f306dc9c883
+DATA constants<>+5344(SB)/8, $0xbff921fb54442d18
+DATA constants<>+5352(SB)/8, $0xbff921fb54442d18
+DATA constants<>+5360(SB)/8, $0xbc91a62633145c07
+DATA constants<>+5368(SB)/8, $0xbc91a62633145c07
+DATA constants<>+5376(SB)/8, $0x391f1976b7ed8fbc
+DATA constants<>+5384(SB)/8, $0x391f1976b7ed8fbc
+DATA constants<>+5392(SB)/8, $0x3ee413878291ab2e
+DATA constants<>+5400(SB)/8, $0x3ee413878291ab2e
+DATA constants<>+5408(SB)/8, $0x3f07e4693e78f31f
+DATA constants<>+5416(SB)/8, $0x3f07e4693e78f31f
+DATA constants<>+5424(SB)/8, $0x3f1090ed1f7aa34e
+DATA constants<>+5432(SB)/8, $0x3f1090ed1f7aa34e
+DATA constants<>+5440(SB)/8, $0x3f2fcc3a55f8f733
+DATA constants<>+5448(SB)/8, $0x3f2fcc3a55f8f733
+DATA constants<>+5456(SB)/8, $0x3f57dabe6856d404
+DATA constants<>+5464(SB)/8, $0x3f57dabe6856d404
+DATA constants<>+5472(SB)/8, $0x3f8226e3768e36a3
+DATA constants<>+5480(SB)/8, $0x3f8226e3768e36a3
+DATA constants<>+5488(SB)/8, $0x3faba1ba1ba32a93
+DATA constants<>+5496(SB)/8, $0x3faba1ba1ba32a93
+DATA constants<>+5504(SB)/8, $0xbef8225ef2ac6b63
+DATA constants<>+5512(SB)/8, $0xbef8225ef2ac6b63
+DATA constants<>+5520(SB)/8, $0xbef650982afd3c0f
+DATA constants<>+5528(SB)/8, $0xbef650982afd3c0f
+DATA constants<>+5536(SB)/8, $0x3f16939696647f15
+DATA constants<>+5544(SB)/8, $0x3f16939696647f15
+DATA constants<>+5552(SB)/8, $0x3f434edbf8bf6270
+DATA constants<>+5560(SB)/8, $0x3f434edbf8bf6270
+DATA constants<>+5568(SB)/8, $0x3f6d6d35ae948284
+DATA constants<>+5576(SB)/8, $0x3f6d6d35ae948284
+DATA constants<>+5584(SB)/8, $0x3f9664f487866d02
+DATA constants<>+5592(SB)/8, $0x3f9664f487866d02
+DATA constants<>+5600(SB)/8, $0x3fc1111111111106
+DATA constants<>+5608(SB)/8, $0x3fc1111111111106
+DATA constants<>+5616(SB)/8, $0x3fd5555555555554
+DATA constants<>+5624(SB)/8, $0x3fd5555555555554
+DATA constants<>+5632(SB)/8, $0xbf82cc67b42c19a2
+DATA constants<>+5640(SB)/8, $0xbf82cc67b42c19a2
+DATA constants<>+5648(SB)/8, $0x3f997f7e691c11dc
+DATA constants<>+5656(SB)/8, $0x3f997f7e691c11dc
+DATA constants<>+5664(SB)/8, $0xbfa36f7e61e5fe21
+DATA constants<>+5672(SB)/8, $0xbfa36f7e61e5fe21
+DATA constants<>+5680(SB)/8, $0x3fa7aac70e25afbb
+DATA constants<>+5688(SB)/8, $0x3fa7aac70e25afbb
+DATA constants<>+5696(SB)/8, $0xbfaad20bd89d61b2
+DATA constants<>+5704(SB)/8, $0xbfaad20bd89d61b2
+DATA constants<>+5712(SB)/8, $0x3fae1a0991130a27
+DATA constants<>+5720(SB)/8, $0x3fae1a0991130a27
+DATA constants<>+5728(SB)/8, $0xbfb110e31eb127eb
+DATA constants<>+5736(SB)/8, $0xbfb110e31eb127eb
+DATA constants<>+5744(SB)/8, $0x3fb3b13851b6894a
+DATA constants<>+5752(SB)/8, $0x3fb3b13851b6894a
+DATA constants<>+5760(SB)/8, $0xbfb745d158d9b010
+DATA constants<>+5768(SB)/8, $0xbfb745d158d9b010
+DATA constants<>+5776(SB)/8, $0x3fbc71c71bce92a7
+DATA constants<>+5784(SB)/8, $0x3fbc71c71bce92a7
+DATA constants<>+5792(SB)/8, $0xbfc249249248321a
+DATA constants<>+5800(SB)/8, $0xbfc249249248321a
+DATA constants<>+5808(SB)/8, $0x3fc99999999998ba
+DATA constants<>+5816(SB)/8, $0x3fc99999999998ba
+DATA constants<>+5824(SB)/8, $0xbfd5555555555555
+DATA constants<>+5832(SB)/8, $0xbfd5555555555555
+DATA constants<>+5840(SB)/8, $0x3fe921fb54442d18
+DATA constants<>+5848(SB)/8, $0x3fe921fb54442d18
+DATA constants<>+5856(SB)/8, $0x400921fb54442d18
+DATA constants<>+5864(SB)/8, $0x400921fb54442d18
+DATA constants<>+5872(SB)/8, $0x3f9d738a4b364ba5
+DATA constants<>+5880(SB)/8, $0x3f9d738a4b364ba5
+DATA constants<>+5888(SB)/8, $0xbf8e6c8141602d84
+DATA constants<>+5896(SB)/8, $0xbf8e6c8141602d84
+DATA constants<>+5904(SB)/8, $0x3f91d166a10af205
+DATA constants<>+5912(SB)/8, $0x3f91d166a10af205
+DATA constants<>+5920(SB)/8, $0x3f765cd7a8813b08
+DATA constants<>+5928(SB)/8, $0x3f765cd7a8813b08
+DATA constants<>+5936(SB)/8, $0x3f85237ccef14da3
+DATA constants<>+5944(SB)/8, $0x3f85237ccef14da3
+DATA constants<>+5952(SB)/8, $0x3f87829496496439
+DATA constants<>+5960(SB)/8, $0x3f87829496496439
+DATA constants<>+5968(SB)/8, $0x3f8c9ce84f9b969e
+DATA constants<>+5976(SB)/8, $0x3f8c9ce84f9b969e
+DATA constants<>+5984(SB)/8, $0x3f91c4d3cbcff2a8
+DATA constants<>+5992(SB)/8, $0x3f91c4d3cbcff2a8
+DATA constants<>+6000(SB)/8, $0x3f96e8bb15461e8f
+DATA constants<>+6008(SB)/8, $0x3f96e8bb15461e8f
+DATA constants<>+6016(SB)/8, $0x3f9f1c71c22182eb
+DATA constants<>+6024(SB)/8, $0x3f9f1c71c22182eb
+DATA constants<>+6032(SB)/8, $0x3fa6db6db6e27010
+DATA constants<>+6040(SB)/8, $0x3fa6db6db6e27010
+DATA constants<>+6048(SB)/8, $0x3fb3333333332f5d
+DATA constants<>+6056(SB)/8, $0x3fb3333333332f5d
+DATA constants<>+6064(SB)/8, $0xc087c00000000000
+DATA constants<>+6072(SB)/8, $0xc087c00000000000
+DATA constants<>+6080(SB)/8, $0x408f400000000000
+DATA constants<>+6088(SB)/8, $0x408f400000000000
+DATA constants<>+6096(SB)/8, $0xc039000000000000
+DATA constants<>+6104(SB)/8, $0xc039000000000000
+DATA constants<>+6112(SB)/8, $0x3fb2444f2a4d8b4b
+DATA constants<>+6120(SB)/8, $0x3fb2444f2a4d8b4b
+DATA constants<>+6128(SB)/8, $0x3ff9884533d43651
+DATA constants<>+6136(SB)/8, $0x3ff9884533d43651
+DATA constants<>+6144(SB)/8, $0x3fcb6676bf7450f0
+DATA constants<>+6152(SB)/8, $0x3fcb6676bf7450f0
+DATA constants<>+6160(SB)/8, $0x4043800000000000
+DATA constants<>+6168(SB)/8, $0x4043800000000000
+DATA constants<>+6176(SB)/8, $0xbfd9884533d43651
+DATA constants<>+6184(SB)/8, $0xbfd9884533d43651
+DATA constants<>+6192(SB)/8, $0x0000000000000000
+DATA constants<>+6200(SB)/8, $0x0000000000000004
+DATA constants<>+6208(SB)/8, $0x0000000000000001
+DATA constants<>+6216(SB)/8, $0x0000000000000005
+DATA constants<>+6224(SB)/8, $0x0000000000000002
+DATA constants<>+6232(SB)/8, $0x0000000000000006
+DATA constants<>+6240(SB)/8, $0x0000000000000003
+DATA constants<>+6248(SB)/8, $0x0000000000000007
+DATA constants<>+6256(SB)/8, $0x00000000d2511f53
+DATA constants<>+6264(SB)/8, $0x00000000d2511f53
+DATA constants<>+6272(SB)/8, $0x00000000cd9e8d57
+DATA constants<>+6280(SB)/8, $0x00000000cd9e8d57
+DATA constants<>+6288(SB)/8, $0x000000009e3779b9
+DATA constants<>+6296(SB)/8, $0x000000009e3779b9
+DATA constants<>+6304(SB)/8, $0x00000000bb67ae85
+DATA constants<>+6312(SB)/8, $0x00000000bb67ae85
+DATA constants<>+6320(SB)/8, $0x00000000ffffffff
+DATA constants<>+6328(SB)/8, $0x00000000ffffffff
+DATA constants<>+6336(SB)/8, $0xffff0000ffff0000
+DATA constants<>+6344(SB)/8, $0xffff0000ffff0000
+DATA constants<>+6352(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+6360(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+6368(SB)/8, $0x0000000000000000
+DATA constants<>+6376(SB)/8, $0xffffffffffffffff
+DATA constants<>+6384(SB)/8, $0x01ffffff00ffffff
+DATA constants<>+6392(SB)/8, $0x03ffffff02ffffff
+DATA constants<>+6400(SB)/8, $0x05ffffff04ffffff
+DATA constants<>+6408(SB)/8, $0x07ffffff06ffffff
+DATA constants<>+6416(SB)/8, $0x09ffffff08ffffff
+DATA constants<>+6424(SB)/8, $0x0bffffff0affffff
+DATA constants<>+6432(SB)/8, $0x0dffffff0cffffff
+DATA constants<>+6440(SB)/8, $0x0fffffff0effffff
+DATA constants<>+6448(SB)/8, $0x8888888888888888
+DATA constants<>+6456(SB)/8, $0x8888888888888888
+DATA constants<>+6464(SB)/8, $0xf0f0f0f0f0f0f0f0
+DATA constants<>+6472(SB)/8, $0xf0f0f0f0f0f0f0f0
+DATA constants<>+6480(SB)/8, $0xffffff80ffffff80
+DATA constants<>+6488(SB)/8, $0xffffff80ffffff80
+DATA constants<>+6496(SB)/8, $0x8080808080808080
+DATA constants<>+6504(SB)/8, $0x8080808080808080
+DATA constants<>+6512(SB)/8, $0x437f0000437f0000
+DATA constants<>+6520(SB)/8, $0x437f0000437f0000
+GLOBL constants<>(SB), RODATA|NOPTR, $6528

@@ -122,7 +122,7 @@ func compareWithTwin[T float](t *testing.T, name string, vector, twin Map, x, y 
 		}
 	case "erfinv": // it only serves to draw normal numbers
 		agree = func(got, want T, _ int) bool { return ulps(got, want) <= 256 }
-	case "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "silu", "gelu", "geluTanh", "pow", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "erf":
+	case "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "silu", "gelu", "geluTanh", "pow", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "erf", "lgamma":
 		// A float32 twin is within half an ulp of the truth. A float64 one has errors of its own.
 		// Those are large where its gate is subnormal.
 		isGated := name == "silu" || name == "gelu" || name == "geluTanh"

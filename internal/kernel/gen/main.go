@@ -45,6 +45,7 @@ func main() {
 	exponentials(f32)
 	exponentials(f64)
 	transcendentals()
+	logGamma()
 	for _, p := range []precision{f32, f64} {
 		trigonometry(p)
 		activations(p)
@@ -58,6 +59,8 @@ func main() {
 	pools()
 	convolutions()
 	quantized()
+	dense()
+	fourier()
 	chains()
 	build.Generate()
 }
