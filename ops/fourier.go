@@ -15,8 +15,8 @@ func RFFT(x *graph.Node, axis int) (re, im *graph.Node) {
 	if axis = c.axis(axis); shapeOf(x)[axis] == 0 {
 		c.fail("axis %d is empty", axis)
 	}
-	bins := shapeOf(x)[axis]/2 + 1
-	parts := Split(c.spectrum(SwapAxes(Cast(x, storage.Float64), axis, -1)), -1, bins, bins)
+	n := shapeOf(x)[axis]
+	parts := unstacked(c.fourier(n, n/2+1, false).spectrum(SwapAxes(Cast(x, storage.Float64), axis, -1)))
 	return c.narrowed(SwapAxes(parts[0], axis, -1)), c.narrowed(SwapAxes(parts[1], axis, -1))
 }
 
@@ -29,32 +29,37 @@ func IRFFT(re, im *graph.Node, axis, n int) *graph.Node {
 		c.fail("there must be at least one sample, not %d", n)
 	}
 	return c.inFloat64(func(in []node) node {
-		bins := n/2 + 1
+		given := shapeOf(re)[axis]
+		bins := max(n/2+1, given)
 		for i, part := range in {
-			in[i] = Pad(Slice(SwapAxes(part, axis, -1), -1, 0, bins), -1, 0, max(bins-shapeOf(part)[axis], 0), 0)
+			in[i] = Pad(SwapAxes(part, axis, -1), -1, 0, bins-given, 0)
 		}
-		return SwapAxes(Div(c.signal(Concat(-1, in...), n), n), axis, -1)
+		return SwapAxes(c.fourier(n, bins, true).signal(in), axis, -1)
 	})
 }
 
-// spectrum transforms the last axis, and returns the real parts followed by the imaginary ones.
-func (c call) spectrum(x node) node {
-	n := shapeOf(x)[rank(x)-1]
-	return c.onHost(&linalg.RealFFT{N: n}, []node{x}, resized(x, rank(x)-1, 2*(n/2+1)), func(at backward, _ int) node {
-		return c.signal(Div(at.Grad, multiplicities(at.Grad.Graph(), n)), n)
-	})
+// fourier is a transform of the last axis, and its transpose. Each is the other's gradient.
+type fourier struct {
+	call
+	there, back *linalg.RealFFT
 }
 
-// signal is n times the inverse of spectrum.
-func (c call) signal(spectrum node, n int) node {
-	return c.onHost(&linalg.RealFFT{N: n, Inverse: true}, []node{spectrum}, resized(spectrum, rank(spectrum)-1, n), func(at backward, _ int) node {
-		return Mul(c.spectrum(at.Grad), multiplicities(at.Grad.Graph(), n))
-	})
+func (c call) fourier(n, bins int, weighted bool) fourier {
+	return fourier{c, &linalg.RealFFT{N: n, Bins: bins, Weighted: weighted}, &linalg.RealFFT{N: n, Bins: bins, Weighted: weighted, Transposed: true}}
 }
 
-// multiplicities says how many of all n frequencies each element of a spectrum stands for: itself, and perhaps its mirror image.
-func multiplicities(g *graph.Graph, n int) node {
-	k := Arange(g, storage.Int64, n/2+1)
-	counts := Where(Or(Equal(k, 0), Equal(Mul(k, 2), n)), Ones(g, storage.Float64), 2)
-	return Concat(0, counts, counts)
+// spectrum stacks the real parts and the imaginary ones.
+func (f fourier) spectrum(x node) node {
+	shape := append([]int{2}, resized(x, rank(x)-1, f.there.Bins)...)
+	return f.onHost(f.there, []node{x}, shape, func(at backward, _ int) node { return f.signal(unstacked(at.Grad)) })
+}
+
+func (f fourier) signal(parts []node) node {
+	shape := resized(parts[0], rank(parts[0])-1, f.back.N)
+	return f.onHost(f.back, parts, shape, func(at backward, i int) node { return unstacked(f.spectrum(at.Grad))[i] })
+}
+
+func unstacked(both node) []node {
+	parts := Split(both, 0, 1, 1)
+	return []node{Squeeze(parts[0], 0), Squeeze(parts[1], 0)}
 }

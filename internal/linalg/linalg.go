@@ -1,5 +1,5 @@
 // Package linalg has the factorisations and transforms that run on the host, each an ir.Computer over a
-// batch of row-major Float64 matrices. They are gonum's, with kernel.Gemm for the products between blocks.
+// batch of row-major Float64 matrices. Their loops are package kernel's, and gonum's LAPACK has the small steps.
 //
 // Nothing here registers itself, so a program links only those that it uses.
 package linalg
@@ -31,6 +31,19 @@ func ranges(count int, work float64, s *kernel.Scratch, do func(first, end int, 
 	}), (count+size-1)/size, s)
 }
 
+// inColumns shares columns among the threads, in groups that depend on their number alone.
+func inColumns(cols int, s *kernel.Scratch, do func(left, right int, s *kernel.Scratch)) {
+	parts := (cols + groupCols - 1) / groupCols
+	if parts > 1 {
+		parts += parts % 2
+	}
+	edge := func(part int) int { return min((cols*part/parts+7)&^7, cols) }
+	kernel.Run(job(func(part int, s *kernel.Scratch) { do(edge(part), edge(part+1), s) }), parts, s)
+}
+
+// groupCols is about the most columns in such a group.
+const groupCols = 128
+
 // each calls do for the matrices of a batch, and returns the error of the first that has one. That is worded to follow "the matrix".
 func each(count int, work float64, s *kernel.Scratch, do func(i int, s *kernel.Scratch) error) (failure error) {
 	var mu sync.Mutex
@@ -60,3 +73,6 @@ func each(count int, work float64, s *kernel.Scratch, do func(i int, s *kernel.S
 func item(batch []float64, i, size int) []float64 { return batch[i*size:][:size] }
 
 func volume(a, b, c int) float64 { return float64(a) * float64(b) * float64(c) }
+
+// floatsOf returns n elements of a Scratch's Memory.
+func floatsOf(s *kernel.Scratch, n int) []float64 { return kernel.Slice[float64](s.Memory(8*n), n) }

@@ -37,51 +37,100 @@ func (f LU) Compute(out []float64, in [][]float64, s *kernel.Scratch) error {
 	n := f.N
 	return each(len(out)/f.Size(), volume(n, n, n), s, func(i int, s *kernel.Scratch) error {
 		header, swaps, a := f.unpack(out, i)
-		if copy(a.data, item(in[0], i, n*n)); n > 0 {
+		if copy(a.data, item(in[0], i, n*n)); n <= 16 {
+			eliminateSmall(a.data, swaps)
+		} else {
 			eliminate(a, 0, n, swaps, s)
 		}
-		header[LogAbsDet], header[SignOfDet], header[isSingular] = 0, 1, 0
-		for k, other := range swaps {
-			pivot := a.at(k, k)
-			if header[LogAbsDet] += math.Log(math.Abs(pivot)); pivot < 0 != (int(other) != k) {
-				header[SignOfDet] *= -1
-			}
-			if pivot == 0 || math.IsNaN(pivot) {
-				header[SignOfDet] = math.Abs(pivot)
-			}
-			if isNoise(a, k) {
-				header[isSingular] = 1
-			}
+		header[LogAbsDet], header[SignOfDet] = determinant(a, swaps)
+		if header[isSingular] = 0; hasNoise(a) {
+			header[isSingular] = 1
 		}
-		header[SignOfDet] += 0 // not -0
 		return nil
 	})
 }
 
-// isNoise reports whether a pivot is zero, or less than one rounding of the terms that were taken from it.
-// Unlike a condition number, that does not depend on how rows and columns are scaled.
-func isNoise(factors matrix, k int) bool {
-	terms := 0.0
-	for j, l := range factors.row(k)[:k] {
-		terms += math.Abs(l * factors.at(j, k))
+// determinant multiplies the pivots as far as that is safe, since logarithms would take much of a small matrix's time.
+func determinant(factors matrix, swaps []float64) (logAbs, sign float64) {
+	product, sign := 1.0, 1.0
+	for k, other := range swaps {
+		pivot := factors.at(k, k)
+		if pivot < 0 != (int(other) != k) {
+			sign = -sign
+		}
+		if pivot = math.Abs(pivot); product*pivot > 0x1p-900 && product*pivot < 0x1p900 {
+			product *= pivot
+		} else if logAbs += math.Log(pivot); !(pivot > 0) {
+			sign = pivot
+		}
 	}
-	return factors.at(k, k) == 0 || math.Abs(factors.at(k, k)) < 0x1p-52*terms
+	return logAbs + math.Log(product), sign + 0 // not -0
 }
+
+// hasNoise reports whether a pivot is zero, or less than one rounding of the terms that were taken from it.
+// Unlike a condition number, that does not depend on how rows and columns are scaled.
+func hasNoise(factors matrix) bool {
+	safe := 0x1p-51 * float64(factors.rows) * largest(factors.data) // since no element of L passes 1
+	for k := range factors.rows {
+		pivot, terms := math.Abs(factors.at(k, k)), 0.0
+		if pivot > safe {
+			continue
+		}
+		for j, l := range factors.row(k)[:k] {
+			terms += math.Abs(l * factors.at(j, k))
+		}
+		if pivot == 0 || pivot < 0x1p-52*terms {
+			return true
+		}
+	}
+	return false
+}
+
+// eliminateSmall is for a matrix whose rows are too short for vectors to pay.
+func eliminateSmall(a, swaps []float64) {
+	n := len(swaps)
+	for k := range swaps {
+		other, best := k, math.Abs(a[k*n+k])
+		for i := k + 1; i < n; i++ {
+			if v := math.Abs(a[i*n+k]); v > best {
+				other, best = i, v
+			}
+		}
+		swaps[k] = float64(other)
+		swap(item(a, k, n), item(a, other, n))
+		pivot, beside := a[k*n+k], a[k*n+k+1:(k+1)*n]
+		for i := k + 1; i < n && pivot != 0; i++ {
+			l, row := a[i*n+k]/pivot, a[i*n+k+1:][:len(beside)]
+			a[i*n+k] = l
+			for j, u := range beside {
+				row[j] -= l * u
+			}
+		}
+	}
+}
+
+// panelCols is the most columns that are eliminated without a Gemm.
+const panelCols = 32
 
 // eliminate factorises the columns from first up to end, and swaps whole rows.
 func eliminate(a matrix, first, end int, swaps []float64, s *kernel.Scratch) {
-	const smallest = 8
-	if end-first <= smallest {
-		var room [smallest]int
-		pivots := room[:end-first]
-		lapack.Dgetf2(a.rows-first, end-first, a.block(first, a.rows, first, end).data, a.down, pivots)
-		for k, other := range pivots {
-			if swaps[first+k] = float64(first + other); other != k {
-				x, y := a.row(first+k), a.row(first+other)
-				swap(x[:first], y[:first])
-				swap(x[end:], y[end:])
-			}
+	if s.Stopped() {
+		return
+	}
+	if end-first <= panelCols {
+		panel := a.block(first, a.rows, first, end)
+		columns := matrix{nil, panel.cols, panel.rows, (panel.rows+7)&^7 | 8, 1}
+		columns.data = floatsOf(s, columns.rows*columns.down)
+		columns.set(1, panel.transposed())
+		for k := first; k < end; k++ {
+			swaps[k] = float64(first + eliminateColumn(columns, k-first))
 		}
+		inColumns(a.cols, s, func(left, right int, _ *kernel.Scratch) {
+			for k := first; k < end; k++ {
+				swap(a.row(k)[left:right], a.row(int(swaps[k]))[left:right])
+			}
+		})
+		panel.set(1, columns.transposed())
 		return
 	}
 	middle := first + half(end-first)
@@ -89,11 +138,44 @@ func eliminate(a matrix, first, end int, swaps []float64, s *kernel.Scratch) {
 	beside := a.block(first, middle, middle, end)
 	triangle{matrix: a.block(first, middle, first, middle), unit: true}.solveNegated(beside, s)
 	a.block(middle, a.rows, middle, end).addProduct(a.block(middle, a.rows, first, middle), beside, s)
-	beside.set(-1, beside)
+	for i := range beside.rows {
+		kernel.Divide(beside.row(i), -1)
+	}
 	eliminate(a, middle, end, swaps, s)
 }
 
+// eliminateColumn takes a transposed panel. It applies the earlier steps to row k, and returns where the pivot was.
+func eliminateColumn(columns matrix, k int) (other int) {
+	var negated [panelCols]float64
+	x := columns.row(k)
+	for i := range k {
+		negated[i] = -x[i]
+		for j, l := range columns.row(i)[i+1 : k] {
+			x[i+1+j] += negated[i] * l
+		}
+	}
+	columns.dense(0, k, k).AddRows(x[k:], negated[:], 1)
+	other, best := k, math.Abs(x[k])
+	for i, v := range x[k:] {
+		if math.Abs(v) > best {
+			other, best = k+i, math.Abs(v)
+		}
+	}
+	for i := range columns.rows {
+		row := columns.row(i)
+		row[k], row[other] = row[other], row[k]
+	}
+	if best != 0 {
+		kernel.Divide(x[k+1:], x[k])
+	}
+	return other
+}
+
 func swap(x, y []float64) {
+	for len(x) >= 8 {
+		a, b := (*[8]float64)(x), (*[8]float64)(y)
+		*a, *b, x, y = *b, *a, x[8:], y[8:]
+	}
 	for i := range x {
 		x[i], y[i] = y[i], x[i]
 	}

@@ -1,10 +1,6 @@
 package linalg
 
-import (
-	lapackapi "gonum.org/v1/gonum/lapack"
-
-	"github.com/reef-ml/reef/internal/kernel"
-)
+import "github.com/reef-ml/reef/internal/kernel"
 
 // QR takes [M,N] with M at least N, and returns the [M,N] with orthonormal columns and then the upper triangle [N,N].
 type QR struct{ M, N int }
@@ -14,9 +10,6 @@ func (QR) Name() string { return "qr" }
 
 // Work implements ir.Computer.
 func (f QR) Work() float64 { return 4 * float64(f.N) }
-
-// reflectors is how many Householder reflections are applied at once.
-const reflectors = 16
 
 // Compute implements ir.Computer.
 func (f QR) Compute(out []float64, in [][]float64, s *kernel.Scratch) error {
@@ -29,57 +22,33 @@ func (f QR) Compute(out []float64, in [][]float64, s *kernel.Scratch) error {
 	})
 }
 
-// orthogonalise replaces a contiguous matrix by its Q, and sets r.
-func orthogonalise(q, r matrix, s *kernel.Scratch) {
-	m, n := q.rows, q.cols
-	var blocks []reflection
-	for first := 0; first < n; first += reflectors {
-		end := min(first+reflectors, n)
-		h := reduce(q.block(first, m, first, end))
-		h.apply(h.t.transposed(), q.block(first, m, end, n), s)
-		blocks = append(blocks, h)
+// orthogonalise replaces a matrix by its Q, and sets r.
+func orthogonalise(q, r matrix, s *kernel.Scratch) { triangulate(q, r, s).expand(q, s) }
+
+// triangulate sets r, and returns the reflections that make Q. It spoils a.
+func triangulate(a, r matrix, s *kernel.Scratch) reflections {
+	m, n := a.rows, a.cols
+	h := reflections{newMatrix(n, m), kernel.Make[float64](n)}
+	memory := h.newBlock(n)
+	for first := 0; first < n && !s.Stopped(); first += reflectors {
+		b := h.from(first, memory)
+		end := first + b.v.rows
+		b.v.set(1, a.block(first, m, first, end).transposed())
+		for j := range b.v.rows {
+			column, k := b.v.row(j), first+j
+			b.y.dense(0, j, 0).MulVec(b.room, column)
+			b.v.dense(0, j, 0).AddRows(column, b.room, 1)
+			for i, v := range column[:j] {
+				a.row(first + i)[k], column[i] = v, 0
+			}
+			a.row(k)[k], h.tau[k] = householder(column[j:])
+			b.extend(j, h.tau[k])
+		}
+		b.transposed().apply(a.block(first, m, end, n), s)
 	}
 	for k := range n {
 		clear(r.row(k)[:k])
-		copy(r.row(k)[k:], q.row(k)[k:])
+		copy(r.row(k)[k:], a.row(k)[k:])
 	}
-	clear(q.data[:m*n])
-	for k := range n {
-		q.row(k)[k] = 1
-	}
-	for b := len(blocks) - 1; b >= 0; b-- {
-		blocks[b].apply(blocks[b].t, q.block(b*reflectors, m, b*reflectors, n), s)
-	}
-}
-
-// reflection is a product of Householder reflections, as I + vᵀ·t·v.
-type reflection struct{ v, t matrix }
-
-// reduce makes the upper triangle of a panel that of its R. It factorises the transpose, whose vectors are contiguous.
-func reduce(panel matrix) reflection {
-	m, k := panel.rows, panel.cols
-	memory := kernel.Make[float64](k*m + k*k + 2*k)
-	v, t, tau, work := matrixAt(memory, 0, k, m), matrixAt(memory[k*m:], 0, k, k), memory[k*m+k*k:][:k], memory[k*m+k*k+k:]
-	v.set(1, panel.transposed())
-	lapack.Dgelq2(k, m, v.data, m, tau, work)
-	panel.block(0, k, 0, k).set(1, v.block(0, k, 0, k).transposed())
-	for j := range k {
-		clear(v.row(j)[:j])
-		v.row(j)[j] = 1
-	}
-	lapack.Dlarft(lapackapi.Forward, lapackapi.RowWise, m, k, v.data, m, tau, t.data, k)
-	t.set(-1, t)
-	return reflection{v, t}
-}
-
-// apply multiplies a by the reflection, given its t, or by its transpose, given that of t.
-func (h reflection) apply(t, a matrix, s *kernel.Scratch) {
-	if a.cols == 0 {
-		return
-	}
-	memory := kernel.Make[float64](2 * t.rows * a.cols)
-	projected, scaled := matrixAt(memory, 0, t.rows, a.cols), matrixAt(memory, 1, t.rows, a.cols)
-	projected.addProduct(h.v, a, s)
-	scaled.addProduct(t, projected, s)
-	a.addProduct(h.v.transposed(), scaled, s)
+	return h
 }

@@ -3,7 +3,6 @@ package linalg
 import (
 	"errors"
 	"math"
-	"slices"
 
 	"gonum.org/v1/gonum/blas"
 	lapackapi "gonum.org/v1/gonum/lapack"
@@ -16,8 +15,19 @@ var (
 	errNoConvergence = errors.New("is one for which the iteration does not converge")
 )
 
-func isFinite(data []float64) bool {
-	return !slices.ContainsFunc(data, func(v float64) bool { return math.IsNaN(v) || math.IsInf(v, 0) })
+func isFinite(data []float64) bool { return largest(data) <= math.MaxFloat64 }
+
+// spectralSide is that from which the routines here are faster than gonum's.
+const spectralSide = 12
+
+// normalise scales a finite newMatrix by a power of two, so that its largest element is from 1 to 2⁴⁸⁰. It returns the factor.
+func normalise(a matrix) float64 {
+	_, exponent := math.Frexp(largest(a.data))
+	factor := math.Ldexp(1, min(max(1-exponent, 0), 480-exponent, 1000))
+	if factor != 1 {
+		a.set(factor, a)
+	}
+	return factor
 }
 
 // withWork calls a LAPACK routine twice: to learn how much memory it wants, and with that.
@@ -53,12 +63,15 @@ func (f Eigh) Work() float64 { return 20 * volume(f.N, f.N, f.N) / float64(f.Siz
 // Compute implements ir.Computer.
 func (f Eigh) Compute(out []float64, in [][]float64, s *kernel.Scratch) error {
 	n := f.N
-	return each(len(out)/f.Size(), 20*volume(n, n, n), s, func(i int, _ *kernel.Scratch) error {
+	return each(len(out)/f.Size(), 20*volume(n, n, n), s, func(i int, s *kernel.Scratch) error {
 		result, given := item(out, i, f.Size()), matrixAt(in[0], i, n, n)
 		for k := range n {
 			if !isFinite(given.row(k)[:k+1]) {
 				return errNotFinite
 			}
+		}
+		if n >= spectralSide {
+			return eigh(given, result[:n], result[n:], s)
 		}
 		job, a := lapackapi.EVCompute, result[n:]
 		if !f.Vectors {
@@ -96,31 +109,19 @@ func (f SVD) Work() float64 { return 40 * volume(f.M, f.N, f.N) / float64(f.Size
 func (f SVD) Compute(out []float64, in [][]float64, s *kernel.Scratch) error {
 	m, n := f.M, f.N
 	return each(len(out)/f.Size(), 40*volume(m, n, n), s, func(i int, s *kernel.Scratch) error {
-		result, a := item(out, i, f.Size()), matrixAt(slices.Clone(item(in[0], i, m*n)), 0, m, n)
-		switch {
-		case !isFinite(a.data):
+		result, given := item(out, i, f.Size()), matrixAt(in[0], i, m, n)
+		if !isFinite(given.data) {
 			return errNotFinite
-		case !f.Vectors:
-			return singular(lapackapi.SVDNone, a, result, nil, nil)
 		}
-		values, u, vt := result[:n], matrixAt(result[n:], 0, m, n), result[n+m*n:]
-		if m < 2*n || n < reflectors {
-			return singular(lapackapi.SVDStore, a, values, u.data, vt)
+		a, job, values, u, vt := newMatrix(m, n), lapackapi.SVDNone, result[:n], []float64(nil), []float64(nil)
+		if f.Vectors {
+			job, u, vt = lapackapi.SVDStore, result[n:][:m*n], result[n+m*n:]
 		}
-		// Most of the work for a tall matrix is then in Gemm.
-		memory := kernel.Make[float64](2 * n * n)
-		r, inner := matrixAt(memory, 0, n, n), matrixAt(memory, 1, n, n)
-		orthogonalise(a, r, s)
-		err := singular(lapackapi.SVDStore, r, values, inner.data, vt)
-		clear(u.data)
-		u.addProduct(a, inner, s)
-		return err
-	})
-}
-
-// singular overwrites a.
-func singular(job lapackapi.SVDJob, a matrix, values, u, vt []float64) error {
-	return withWork(func(work []float64, size int) bool {
-		return lapack.Dgesvd(job, job, a.rows, a.cols, a.data, a.down, values, u, a.cols, vt, a.cols, work, size)
+		if a.set(1, given); n >= spectralSide {
+			return svd(a, values, u, vt, s)
+		}
+		return withWork(func(work []float64, size int) bool {
+			return lapack.Dgesvd(job, job, m, n, a.data, a.down, values, u, n, vt, n, work, size)
+		})
 	})
 }

@@ -46,26 +46,31 @@ func (t triangle) transposed() triangle { return triangle{t.matrix.transposed(),
 
 // solveNegated replaces b by -t⁻¹b. With that sign each step adds a product, as a Gemm can.
 func (t triangle) solveNegated(b matrix, s *kernel.Scratch) {
-	const width = 128 // of the columns that are solved together, whatever the threads
-	if b.cols <= width {
+	if b.cols <= groupCols { // with no allocation
 		t.substitute(0, t.rows, b, s)
 		return
 	}
-	kernel.Run(job(func(part int, s *kernel.Scratch) {
-		t.substitute(0, t.rows, b.block(0, b.rows, part*width, min((part+1)*width, b.cols)), s)
-	}), (b.cols+width-1)/width, s)
+	inColumns(b.cols, s, func(left, right int, s *kernel.Scratch) {
+		t.substitute(0, t.rows, b.block(0, b.rows, left, right), s)
+	})
 }
 
 // substitute solves for the rows from first up to end, given that b has the terms of all others.
 func (t triangle) substitute(first, end int, b matrix, s *kernel.Scratch) {
-	if end-first == 1 {
-		divisor := -1.0
-		if !t.unit {
-			divisor = -t.at(first, first)
-		}
-		row := b.row(first)
-		for j := range row {
-			row[j] = row[j]/divisor + 0 // not -0
+	if end-first <= 8 {
+		for done := range end - first {
+			i, known := first+done, first
+			if t.upper {
+				i, known = end-1-done, end-done
+			}
+			divisor := -1.0
+			if !t.unit {
+				divisor = -t.at(i, i)
+			}
+			if done > 0 {
+				b.dense(known, known+done, 0).AddRows(b.row(i), t.data[i*t.down+known*t.across:], t.across)
+			}
+			kernel.Divide(b.row(i), divisor)
 		}
 		return
 	}
