@@ -1,9 +1,13 @@
 package ops
 
 import (
+	"cmp"
 	"fmt"
 	"runtime/debug"
 	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
@@ -20,8 +24,9 @@ import (
 // of in, or nil for a zero one. It may be nil, and then asking for a gradient is an error. So is
 // asking for a second derivative; to have one, give the op a gradient in ops with [Custom].
 //
-// Both must depend on their arguments alone: they run as often as results need them, which may be
-// never, and on many goroutines at once. On a GPU they run on the host, and must not use that GPU.
+// Both may change and return the slices that they get, but must not keep them. They must depend on
+// their arguments alone: they run as often as results need them, which may be never, and on many
+// goroutines at once. On a GPU they run on the host, and must not use that GPU.
 func Host(in []*graph.Node, shape []int, f func(x [][]float64) (y []float64, err error),
 	grad func(x [][]float64, y, dy []float64) (dx [][]float64, err error),
 ) *graph.Node {
@@ -73,6 +78,9 @@ func joined(grad func(x [][]float64, y, dy []float64) ([][]float64, error), size
 		if len(grads) != n {
 			return nil, fmt.Errorf("the gradient function returned %d slices for %d inputs", len(grads), n)
 		}
+		if n == 1 && len(grads[0]) == sizes[0] {
+			return grads[0], nil
+		}
 		all := make([]float64, total(sizes))
 		for i, first := 0, 0; i < n; i, first = i+1, first+sizes[i] {
 			if copy(all[first:], grads[i]); grads[i] != nil && len(grads[i]) != sizes[i] {
@@ -84,7 +92,7 @@ func joined(grad func(x [][]float64, y, dy []float64) ([][]float64, error), size
 }
 
 // HostMap is [Host] for a function of each element of the float x, as in HostMap(x, math.Sin, math.Cos).
-// The derivatives are its first, its second and so on, as many as are needed.
+// The derivatives are its first, its second and so on, as many as are needed. One call shares the elements among goroutines.
 func HostMap(x *graph.Node, f func(float64) float64, derivatives ...func(float64) float64) *graph.Node {
 	all := append([]func(float64) float64{f}, derivatives...)
 	c := begin("HostMap", x).floats()
@@ -96,13 +104,7 @@ func HostMap(x *graph.Node, f func(float64) float64, derivatives ...func(float64
 		if order == len(all) {
 			c.fail("it was not given derivative %d; add that, or use StopGradient", order)
 		}
-		f := all[order]
-		return c.goFunc([]node{x}, shapeOf(x), func(x [][]float64) ([]float64, error) {
-			for i, v := range x[0] {
-				x[0][i] = f(v)
-			}
-			return x[0], nil
-		}, func(at backward, _ int) node { return Mul(at.Grad, derivative(at.In[0], order+1)) })
+		return c.onHost(&userMap{all[order]}, []node{x}, shapeOf(x), func(at backward, _ int) node { return Mul(at.Grad, derivative(at.In[0], order+1)) })
 	}
 	return c.inFloat64(func(in []node) node { return derivative(in[0], 0) })
 }
@@ -120,21 +122,82 @@ type userCode struct {
 func (*userCode) Name() string  { return "function" }
 func (*userCode) Work() float64 { return 0 }
 
-func (u *userCode) Compute(out []float64, in [][]float64, _ *kernel.Scratch) (err error) {
+func (u *userCode) Compute(out []float64, in [][]float64, s *kernel.Scratch) error {
+	// An argument of its size is copied to out, so that a function which works in place needs no second copy.
+	inPlace, size := slices.IndexFunc(in, func(x []float64) bool { return len(x) == len(out) }), 0
+	for i, x := range in {
+		if i != inPlace {
+			size += len(x)
+		}
+	}
+	copies, room := make([][]float64, len(in)), kernel.Slice[float64](s.Memory(8*size), size)
+	for i, x := range in {
+		if copies[i] = slices.Clip(out); i != inPlace {
+			copies[i], room = room[:len(x):len(x)], room[len(x):]
+		}
+		copying{copies[i], x}.run(s)
+	}
+	if s.Stopped() {
+		return nil // and the copies may be incomplete
+	}
+	var y []float64
+	switch err := recovering(func() (err error) { y, err = u.f(copies); return err }); {
+	case err != nil:
+		return err
+	case len(y) != len(out):
+		return fmt.Errorf("the function returned %d elements, but the shape of its result has %d", len(y), len(out))
+	case &y[0] != &out[0]:
+		copying{out, y}.run(s)
+	}
+	return nil
+}
+
+// So many elements go to a thread at a time.
+const copiedPiece, mappedPiece = 1 << 15, 1 << 12
+
+// copying is a kernel.Job.
+type copying struct{ dst, src []float64 }
+
+func (c copying) run(s *kernel.Scratch) { kernel.Run(c, (len(c.src)+copiedPiece-1)/(copiedPiece), s) }
+
+func (c copying) Do(part int, _ *kernel.Scratch) {
+	first := copiedPiece * part
+	copy(c.dst[first:], c.src[first:min(first+copiedPiece, len(c.src))])
+}
+
+// userMap is an ir.Computer. It starts goroutines of its own, since a function that waits must not hold the kernels' threads.
+type userMap struct{ f func(float64) float64 }
+
+func (*userMap) Name() string  { return "function" }
+func (*userMap) Work() float64 { return 0 }
+
+func (u *userMap) Compute(out []float64, in [][]float64, s *kernel.Scratch) error {
+	var taken atomic.Int64
+	work := func() error {
+		defer taken.Store(int64(len(out))) // so that a panic ends the others too
+		for first := taken.Add(mappedPiece) - mappedPiece; first < int64(len(out)) && !s.Stopped(); first = taken.Add(mappedPiece) - mappedPiece {
+			y := out[first:]
+			for i, v := range in[0][first:][:min(mappedPiece, len(y))] {
+				y[i] = u.f(v)
+			}
+		}
+		return nil
+	}
+	var others errgroup.Group
+	for range min(kernel.Threads(), len(out)/mappedPiece) - 1 {
+		others.Go(func() error { return recovering(work) })
+	}
+	return cmp.Or(recovering(work), others.Wait())
+}
+
+// recovering turns the panic of a user's function into an error.
+func recovering(f func() error) (err error) {
 	defer func() {
 		if r := recover(); r != nil {
 			err = fmt.Errorf("the function panicked: %v\n\n%s", r, debug.Stack())
 		}
 	}()
-	copies := make([][]float64, len(in))
-	for i := range in {
-		copies[i] = slices.Clone(in[i])
-	}
-	y, err := u.f(copies)
-	if copy(out, y); err == nil && len(y) != len(out) {
-		return fmt.Errorf("the function returned %d elements, but the shape of its result has %d", len(y), len(out))
-	}
-	return err
+	return f()
 }
 
 // onHost adds the node for a Computer of Float64 nodes. Its errors are those of c.

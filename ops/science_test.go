@@ -172,6 +172,35 @@ func TestAHostFunctionMayCallAFunc(t *testing.T) {
 	wg.Wait()
 }
 
+func TestGoFunctionsOfManyElements(t *testing.T) {
+	defer kernel.SetThreads(3)()
+	x := normal(100_003)
+	before := tt.Must(storage.ToSlice[float64](x))
+	negated := func(which int) func(x [][]float64) ([]float64, error) {
+		return func(x [][]float64) ([]float64, error) {
+			for i := range x[which] {
+				x[which][i], x[1-which][i] = -x[which][i], 0
+			}
+			return x[which], nil
+		}
+	}
+	got := results(func(x *graph.Node) nodes {
+		return list(ops.HostMap(x, func(v float64) float64 { return -v }), ops.Host(list(x, x), x.Shape(), negated(0), nil), ops.Host(list(x, x), x.Shape(), negated(1), nil))
+	}, x)
+	if want := results(func(x *graph.Node) nodes { return slices.Repeat(list(ops.Neg(x)), 3) }, x); !slices.Equal(got, want) {
+		t.Error("the results are wrong")
+	}
+	if !slices.Equal(tt.Must(storage.ToSlice[float64](x)), before) {
+		t.Error("the argument has changed")
+	}
+	_, err := graph.Eval(graph.CPU(), func(_ *graph.Graph, in nodes) nodes {
+		return list(ops.HostMap(in[0], func(float64) float64 { panic("on each goroutine") }))
+	}, x)
+	if err == nil || !strings.Contains(err.Error(), "on each goroutine") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestACancelledCallReportsThatAndNotItsFunction(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	_, err := graph.NewFunc(graph.CPU(), func(_ *graph.Graph, in nodes) nodes {
