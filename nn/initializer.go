@@ -7,10 +7,10 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"gonum.org/v1/gonum/lapack/gonum"
-
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/internal/linalg"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/storage"
 )
@@ -155,7 +155,7 @@ func KaimingNormal(gain float64, fan Fan) Initializer { return scaled(Normal(0, 
 // Orthogonal draws a matrix whose rows, or whose columns if those are fewer, are orthogonal and
 // have the length gain. The axes after the first count as one.
 func Orthogonal(gain float64) Initializer {
-	return Initializer{needsMatrix: true, workBytes: 8, draws: func(rng *rand.Rand, shape []int) func(int) float64 {
+	return Initializer{needsMatrix: true, workBytes: 40, draws: func(rng *rand.Rand, shape []int) func(int) float64 {
 		rows, columns := shape[0], layout.Count(shape[1:])
 		q := orthonormal(rng, max(rows, columns), min(rows, columns))
 		if rows >= columns {
@@ -167,18 +167,14 @@ func Orthogonal(gain float64) Initializer {
 
 // orthonormal returns the Q of a normal matrix of m ≥ n. With the signs that make R's diagonal positive, any is as likely.
 func orthonormal(rng *rand.Rand, m, n int) []float64 {
-	const block = 64
-	q, tau, diagonal, work := make([]float64, m*n), make([]float64, n), make([]float64, n), make([]float64, block*n)
-	for i := range q {
-		q[i] = rng.NormFloat64()
+	a, both := make([]float64, m*n), make([]float64, (m+n)*n)
+	for i := range a {
+		a[i] = rng.NormFloat64()
 	}
-	gonum.Implementation{}.Dgeqrf(m, n, q, n, tau, work, len(work))
-	for i := range diagonal {
-		diagonal[i] = q[i*n+i]
-	}
-	gonum.Implementation{}.Dorgqr(m, n, n, q, n, tau, work, len(work))
+	_ = linalg.QR{M: m, N: n}.Compute(both, [][]float64{a}, new(kernel.Scratch)) // which cannot fail
+	q, r := both[:m*n], both[m*n:]
 	for i := range q {
-		q[i] *= math.Copysign(1, diagonal[i%n])
+		q[i] *= math.Copysign(1, r[i%n*(n+1)])
 	}
 	return q
 }
