@@ -2,12 +2,6 @@ package kernel
 
 import "math"
 
-// A point of a Fourier transform has the real parts of so many signals, and then their imaginary parts.
-const (
-	Signals   = 4
-	PointSize = 2 * Signals
-)
-
 // Radices are those that Butterflies can have, the best first.
 var Radices = [...]int{4, 2, 3, 5, 7, 11, 13}
 

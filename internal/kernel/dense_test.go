@@ -71,3 +71,24 @@ func TestGuardedButterflies(t *testing.T) {
 		}
 	}
 }
+
+func TestGuardedPoints(t *testing.T) {
+	needVectors(t)
+	r, rng := newRooms(t), rand.New(rand.NewPCG(1, 1))
+	for n := 1; n <= 13; n++ {
+		data, rows, numbers, order := smallFloats(rng, n*PointSize), smallFloats(rng, Signals*(n+1)-1), smallFloats(rng, 2*n), rng.Perm(n)
+		for i := range order {
+			order[i] *= PointSize
+		}
+		run := func(r *rooms) []byte {
+			p, q, d := Points{placed(r, data), Signals}, Points{placed(r, data), Signals}, Dense{placed(r, rows), Signals, n, n + 1}
+			places, factors := placed(r, order), placed(r, Slice[complex128](Pointer(numbers), n))
+			p.Deal(places, d, 3)
+			p.Untangle(places, factors[n/2:])
+			q.Multiply(placed(r, slices.Sorted(slices.Values(order))), p, places, factors)
+			Points{q.Data[Signals:], Signals}.Collect(places, d)
+			return append(withoutNegativeZeros(slices.Concat(p.Data, q.Data)), asBytes(d.Data)...)
+		}
+		r.check(t, fmt.Sprint(n, " points"), edges, with(&vectorized, false, run), run)
+	}
+}

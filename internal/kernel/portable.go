@@ -16,6 +16,10 @@ var (
 	addOutersF64 func(a pointer, stride, rows, bytes int, p, x, q, y pointer)
 	divideF64    func(x pointer, n int, divisor float64)
 	rotateF64    func(row pointer, step int, turns pointer, count int)
+	dealF64      func(memory, places, rows pointer, stride, cols int, factor float64)
+	collectF64   func(memory, places, rows pointer, stride, cols int)
+	multiplyF64  func(dst, to, src, from, factors pointer, count int)
+	untangleF64  func(memory, ups, downs, twists pointer, count int)
 
 	butterflies2, butterflies3, butterflies4, butterflies5, butterflies7, butterflies11, butterflies13 func(x pointer, span, groups int, roots, twiddles pointer)
 )

@@ -1172,4 +1172,16 @@ func butterflies11(x pointer, span int, groups int, roots pointer, twiddles poin
 func butterflies13(x pointer, span int, groups int, roots pointer, twiddles pointer)
 
 //go:noescape
+func dealF64(memory pointer, places pointer, rows pointer, stride int, cols int, factor float64)
+
+//go:noescape
+func collectF64(memory pointer, places pointer, rows pointer, stride int, cols int)
+
+//go:noescape
+func multiplyF64(dst pointer, to pointer, src pointer, from pointer, factors pointer, count int)
+
+//go:noescape
+func untangleF64(memory pointer, ups pointer, downs pointer, twists pointer, count int)
+
+//go:noescape
 func runChain(links *link, operands *Operand, n int, stream int)

@@ -84203,6 +84203,202 @@ groupEnd:
 	VZEROUPPER
 	RET
 
+// func dealF64(memory pointer, places pointer, rows pointer, stride int, cols int, factor float64)
+// Requires: AVX
+TEXT ·dealF64(SB), NOSPLIT, $0-48
+	VBROADCASTSD factor+40(FP), Y0
+	MOVQ         memory+0(FP), AX
+	MOVQ         places+8(FP), CX
+	MOVQ         rows+16(FP), DX
+	MOVQ         stride+24(FP), BX
+	LEAQ         (BX)(BX*2), DI
+	LEAQ         (DX)(BX*4), SI
+	MOVQ         cols+32(FP), SI
+	CMPQ         SI, $0x04
+	JL           squareEnd
+	PCALIGN      $0x20
+
+square:
+	MOVQ       (CX), R8
+	LEAQ       (AX)(R8*8), R8
+	MOVQ       8(CX), R9
+	LEAQ       (AX)(R9*8), R9
+	MOVQ       16(CX), R10
+	LEAQ       (AX)(R10*8), R10
+	MOVQ       24(CX), R11
+	LEAQ       (AX)(R11*8), R11
+	VMULPD     (DX), Y0, Y1
+	VMULPD     (DX)(BX*2), Y0, Y2
+	VMULPD     (DX)(BX*1), Y0, Y3
+	VMULPD     (DX)(DI*1), Y0, Y4
+	VUNPCKLPD  Y3, Y1, Y5
+	VUNPCKLPD  Y4, Y2, Y6
+	VPERM2F128 $0x20, Y6, Y5, Y7
+	VPERM2F128 $0x31, Y6, Y5, Y5
+	VMOVUPS    Y7, (R8)
+	VMOVUPS    Y5, (R10)
+	VUNPCKHPD  Y3, Y1, Y1
+	VUNPCKHPD  Y4, Y2, Y2
+	VPERM2F128 $0x20, Y2, Y1, Y3
+	VPERM2F128 $0x31, Y2, Y1, Y1
+	VMOVUPS    Y3, (R9)
+	VMOVUPS    Y1, (R11)
+	ADDQ       $0x20, CX
+	ADDQ       $0x20, DX
+	SUBQ       $0x04, SI
+	CMPQ       SI, $0x04
+	JGE        square
+
+squareEnd:
+	VZEROUPPER
+	RET
+
+// func collectF64(memory pointer, places pointer, rows pointer, stride int, cols int)
+// Requires: AVX
+TEXT ·collectF64(SB), NOSPLIT, $0-40
+	MOVQ    memory+0(FP), AX
+	MOVQ    places+8(FP), CX
+	MOVQ    rows+16(FP), DX
+	MOVQ    stride+24(FP), BX
+	LEAQ    (BX)(BX*2), DI
+	LEAQ    (DX)(BX*4), SI
+	MOVQ    cols+32(FP), SI
+	CMPQ    SI, $0x04
+	JL      squareEnd
+	PCALIGN $0x20
+
+square:
+	MOVQ       (CX), R8
+	LEAQ       (AX)(R8*8), R8
+	MOVQ       8(CX), R9
+	LEAQ       (AX)(R9*8), R9
+	MOVQ       16(CX), R10
+	LEAQ       (AX)(R10*8), R10
+	MOVQ       24(CX), R11
+	LEAQ       (AX)(R11*8), R11
+	VMOVUPS    (R8), Y0
+	VADDPD     k0000000000000000<>+0(SB), Y0, Y0
+	VMOVUPS    (R10), Y1
+	VADDPD     k0000000000000000<>+0(SB), Y1, Y1
+	VMOVUPS    (R9), Y2
+	VADDPD     k0000000000000000<>+0(SB), Y2, Y2
+	VMOVUPS    (R11), Y3
+	VADDPD     k0000000000000000<>+0(SB), Y3, Y3
+	VUNPCKLPD  Y2, Y0, Y4
+	VUNPCKLPD  Y3, Y1, Y5
+	VPERM2F128 $0x20, Y5, Y4, Y6
+	VPERM2F128 $0x31, Y5, Y4, Y4
+	VMOVUPS    Y6, (DX)
+	VMOVUPS    Y4, (DX)(BX*2)
+	VUNPCKHPD  Y2, Y0, Y0
+	VUNPCKHPD  Y3, Y1, Y1
+	VPERM2F128 $0x20, Y1, Y0, Y2
+	VPERM2F128 $0x31, Y1, Y0, Y0
+	VMOVUPS    Y2, (DX)(BX*1)
+	VMOVUPS    Y0, (DX)(DI*1)
+	ADDQ       $0x20, CX
+	ADDQ       $0x20, DX
+	SUBQ       $0x04, SI
+	CMPQ       SI, $0x04
+	JGE        square
+
+squareEnd:
+	VZEROUPPER
+	RET
+
+// func multiplyF64(dst pointer, to pointer, src pointer, from pointer, factors pointer, count int)
+// Requires: AVX
+TEXT ·multiplyF64(SB), NOSPLIT, $0-48
+	MOVQ    dst+0(FP), AX
+	MOVQ    to+8(FP), CX
+	MOVQ    src+16(FP), DX
+	MOVQ    from+24(FP), BX
+	MOVQ    factors+32(FP), SI
+	MOVQ    count+40(FP), DI
+	CMPQ    DI, $0x01
+	JL      pointEnd
+	PCALIGN $0x20
+
+point:
+	MOVQ         (CX), R8
+	LEAQ         (AX)(R8*8), R8
+	MOVQ         (BX), R9
+	LEAQ         (DX)(R9*8), R9
+	VMOVUPS      (R9), Y0
+	VMOVUPS      32(R9), Y1
+	VBROADCASTSD (SI), Y2
+	VMULPD       Y2, Y0, Y3
+	VMULPD       Y2, Y1, Y2
+	VBROADCASTSD 8(SI), Y4
+	VMULPD       Y4, Y0, Y0
+	VMULPD       Y4, Y1, Y1
+	ADDQ         $0x10, SI
+	VSUBPD       Y1, Y3, Y1
+	VADDPD       Y0, Y2, Y0
+	VMOVUPS      Y1, (R8)
+	VMOVUPS      Y0, 32(R8)
+	ADDQ         $0x08, CX
+	ADDQ         $0x08, BX
+	SUBQ         $0x01, DI
+	CMPQ         DI, $0x01
+	JGE          point
+
+pointEnd:
+	VZEROUPPER
+	RET
+
+// func untangleF64(memory pointer, ups pointer, downs pointer, twists pointer, count int)
+// Requires: AVX
+TEXT ·untangleF64(SB), NOSPLIT, $0-40
+	MOVQ    memory+0(FP), AX
+	MOVQ    ups+8(FP), CX
+	MOVQ    downs+16(FP), DX
+	MOVQ    twists+24(FP), BX
+	MOVQ    count+32(FP), SI
+	CMPQ    SI, $0x01
+	JL      pairEnd
+	PCALIGN $0x20
+
+pair:
+	MOVQ         (CX), DI
+	LEAQ         (AX)(DI*8), DI
+	MOVQ         (DX), R8
+	LEAQ         (AX)(R8*8), R8
+	VMOVUPS      (DI), Y0
+	VMOVUPS      32(DI), Y1
+	VMOVUPS      (R8), Y2
+	VMOVUPS      32(R8), Y3
+	VADDPD       Y2, Y0, Y4
+	VADDPD       Y3, Y1, Y5
+	VSUBPD       Y2, Y0, Y0
+	VSUBPD       Y3, Y1, Y1
+	VBROADCASTSD (BX), Y2
+	VMULPD       Y2, Y0, Y3
+	VMULPD       Y2, Y5, Y2
+	VBROADCASTSD 8(BX), Y6
+	VMULPD       Y6, Y0, Y0
+	VMULPD       Y6, Y5, Y5
+	ADDQ         $0x10, BX
+	VSUBPD       Y5, Y3, Y3
+	VADDPD       Y0, Y2, Y0
+	VSUBPD       Y3, Y4, Y2
+	VSUBPD       Y1, Y0, Y5
+	VMOVUPS      Y2, (R8)
+	VMOVUPS      Y5, 32(R8)
+	VADDPD       Y3, Y4, Y2
+	VADDPD       Y0, Y1, Y0
+	VMOVUPS      Y2, (DI)
+	VMOVUPS      Y0, 32(DI)
+	ADDQ         $0x08, CX
+	SUBQ         $0x08, DX
+	SUBQ         $0x01, SI
+	CMPQ         SI, $0x01
+	JGE          pair
+
+pairEnd:
+	VZEROUPPER
+	RET
+
 DATA chainedMaps<>+0(SB)/8, $·addF32(SB)
 DATA chainedMaps<>+8(SB)/8, $·subF32(SB)
 DATA chainedMaps<>+16(SB)/8, $·mulF32(SB)

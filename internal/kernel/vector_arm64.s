@@ -62143,6 +62143,234 @@ twiddledEnd:
 groupEnd:
 	RET
 
+// func dealF64(memory pointer, places pointer, rows pointer, stride int, cols int, factor float64)
+TEXT ·dealF64(SB), NOSPLIT, $0-48
+	MOVD $factor+40(FP), R0
+	WORD $0xfd400000 // ldr d0, [x0]
+	MOVD memory+0(FP), R0
+	MOVD places+8(FP), R1
+	MOVD rows+16(FP), R2
+	MOVD stride+24(FP), R3
+	ADD R3<<1, R3, R4
+	MOVD cols+32(FP), R5
+	CMP $0x04, R5
+	WORD $0x4e080401 // dup v1.2d, v0.d[0]
+	WORD $0x4e080400 // dup v0.2d, v0.d[0]
+	BLT squareEnd
+	PCALIGN $16
+
+square:
+	MOVD 0(R1), R6
+	ADD R6<<3, R0, R6
+	MOVD 8(R1), R7
+	ADD R7<<3, R0, R7
+	MOVD 16(R1), R8
+	ADD R8<<3, R0, R8
+	MOVD 24(R1), R9
+	ADD R9<<3, R0, R9
+	WORD $0xad400c42 // ldp q2, q3, [x2]
+	WORD $0x6e62dc22 // fmul v2.2d, v1.2d, v2.2d
+	WORD $0x6e63dc03 // fmul v3.2d, v0.2d, v3.2d
+	ADD R3<<1, R2, R10
+	WORD $0xad401544 // ldp q4, q5, [x10]
+	WORD $0x6e64dc24 // fmul v4.2d, v1.2d, v4.2d
+	WORD $0x6e65dc05 // fmul v5.2d, v0.2d, v5.2d
+	ADD R3, R2, R10
+	WORD $0xad401d46 // ldp q6, q7, [x10]
+	WORD $0x6e66dc26 // fmul v6.2d, v1.2d, v6.2d
+	WORD $0x6e67dc07 // fmul v7.2d, v0.2d, v7.2d
+	ADD R4, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x6e68dc28 // fmul v8.2d, v1.2d, v8.2d
+	WORD $0x6e69dc09 // fmul v9.2d, v0.2d, v9.2d
+	WORD $0x4ec6384a // zip1 v10.2d, v2.2d, v6.2d
+	WORD $0x4ec7386b // zip1 v11.2d, v3.2d, v7.2d
+	WORD $0x4ec8388c // zip1 v12.2d, v4.2d, v8.2d
+	WORD $0x4ec938ad // zip1 v13.2d, v5.2d, v9.2d
+	WORD $0xad0030ca // stp q10, q12, [x6]
+	WORD $0xad00350b // stp q11, q13, [x8]
+	WORD $0x4ec67842 // zip2 v2.2d, v2.2d, v6.2d
+	WORD $0x4ec77863 // zip2 v3.2d, v3.2d, v7.2d
+	WORD $0x4ec87884 // zip2 v4.2d, v4.2d, v8.2d
+	WORD $0x4ec978a5 // zip2 v5.2d, v5.2d, v9.2d
+	WORD $0xad0010e2 // stp q2, q4, [x7]
+	WORD $0xad001523 // stp q3, q5, [x9]
+	ADD $0x20, R1, R1
+	ADD $0x20, R2, R2
+	SUB $0x04, R5, R5
+	CMP $0x04, R5
+	BGE square
+
+squareEnd:
+	RET
+
+// func collectF64(memory pointer, places pointer, rows pointer, stride int, cols int)
+TEXT ·collectF64(SB), NOSPLIT, $0-40
+	MOVD memory+0(FP), R0
+	MOVD places+8(FP), R1
+	MOVD rows+16(FP), R2
+	MOVD stride+24(FP), R3
+	ADD R3<<1, R3, R4
+	MOVD cols+32(FP), R5
+	CMP $0x04, R5
+	BLT squareEnd
+	PCALIGN $16
+
+square:
+	MOVD 0(R1), R6
+	ADD R6<<3, R0, R6
+	MOVD 8(R1), R7
+	ADD R7<<3, R0, R7
+	MOVD 16(R1), R8
+	ADD R8<<3, R0, R8
+	MOVD 24(R1), R9
+	ADD R9<<3, R0, R9
+	WORD $0xad4004c0 // ldp q0, q1, [x6]
+	WORD $0x6f00e402 // movi v2.2d, #0
+	WORD $0x4e62d400 // fadd v0.2d, v0.2d, v2.2d
+	WORD $0x4e62d421 // fadd v1.2d, v1.2d, v2.2d
+	WORD $0xad401103 // ldp q3, q4, [x8]
+	WORD $0x4e62d463 // fadd v3.2d, v3.2d, v2.2d
+	WORD $0x4e62d484 // fadd v4.2d, v4.2d, v2.2d
+	WORD $0xad4018e5 // ldp q5, q6, [x7]
+	WORD $0x4e62d4a5 // fadd v5.2d, v5.2d, v2.2d
+	WORD $0x4e62d4c6 // fadd v6.2d, v6.2d, v2.2d
+	WORD $0xad402127 // ldp q7, q8, [x9]
+	WORD $0x4e62d4e7 // fadd v7.2d, v7.2d, v2.2d
+	WORD $0x4e62d502 // fadd v2.2d, v8.2d, v2.2d
+	WORD $0x4ec53808 // zip1 v8.2d, v0.2d, v5.2d
+	WORD $0x4ec63829 // zip1 v9.2d, v1.2d, v6.2d
+	WORD $0x4ec7386a // zip1 v10.2d, v3.2d, v7.2d
+	WORD $0x4ec2388b // zip1 v11.2d, v4.2d, v2.2d
+	WORD $0xad002848 // stp q8, q10, [x2]
+	ADD R3<<1, R2, R6
+	WORD $0xad002cc9 // stp q9, q11, [x6]
+	WORD $0x4ec57800 // zip2 v0.2d, v0.2d, v5.2d
+	WORD $0x4ec67821 // zip2 v1.2d, v1.2d, v6.2d
+	WORD $0x4ec77863 // zip2 v3.2d, v3.2d, v7.2d
+	WORD $0x4ec27882 // zip2 v2.2d, v4.2d, v2.2d
+	ADD R3, R2, R6
+	WORD $0xad000cc0 // stp q0, q3, [x6]
+	ADD R4, R2, R6
+	WORD $0xad0008c1 // stp q1, q2, [x6]
+	ADD $0x20, R1, R1
+	ADD $0x20, R2, R2
+	SUB $0x04, R5, R5
+	CMP $0x04, R5
+	BGE square
+
+squareEnd:
+	RET
+
+// func multiplyF64(dst pointer, to pointer, src pointer, from pointer, factors pointer, count int)
+TEXT ·multiplyF64(SB), NOSPLIT, $0-48
+	MOVD dst+0(FP), R0
+	MOVD to+8(FP), R1
+	MOVD src+16(FP), R2
+	MOVD from+24(FP), R3
+	MOVD factors+32(FP), R4
+	MOVD count+40(FP), R5
+	CMP $0x01, R5
+	BLT pointEnd
+	PCALIGN $16
+
+point:
+	MOVD 0(R1), R6
+	ADD R6<<3, R0, R6
+	MOVD 0(R3), R7
+	ADD R7<<3, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xfd400084 // ldr d4, [x4]
+	WORD $0x4fc49005 // fmul v5.2d, v0.2d, v4.d[0]
+	WORD $0x4fc49026 // fmul v6.2d, v1.2d, v4.d[0]
+	WORD $0x4fc49047 // fmul v7.2d, v2.2d, v4.d[0]
+	WORD $0x4fc49064 // fmul v4.2d, v3.2d, v4.d[0]
+	WORD $0xfd400488 // ldr d8, [x4, #8]
+	WORD $0x4fc89000 // fmul v0.2d, v0.2d, v8.d[0]
+	WORD $0x4fc89021 // fmul v1.2d, v1.2d, v8.d[0]
+	WORD $0x4fc89042 // fmul v2.2d, v2.2d, v8.d[0]
+	WORD $0x4fc89063 // fmul v3.2d, v3.2d, v8.d[0]
+	ADD $0x10, R4, R4
+	WORD $0x4ee2d4a2 // fsub v2.2d, v5.2d, v2.2d
+	WORD $0x4ee3d4c3 // fsub v3.2d, v6.2d, v3.2d
+	WORD $0x4e60d4e0 // fadd v0.2d, v7.2d, v0.2d
+	WORD $0x4e61d481 // fadd v1.2d, v4.2d, v1.2d
+	WORD $0xad000cc2 // stp q2, q3, [x6]
+	WORD $0xad0104c0 // stp q0, q1, [x6, #32]
+	ADD $0x08, R1, R1
+	ADD $0x08, R3, R3
+	SUB $0x01, R5, R5
+	CMP $0x01, R5
+	BGE point
+
+pointEnd:
+	RET
+
+// func untangleF64(memory pointer, ups pointer, downs pointer, twists pointer, count int)
+TEXT ·untangleF64(SB), NOSPLIT, $0-40
+	MOVD memory+0(FP), R0
+	MOVD ups+8(FP), R1
+	MOVD downs+16(FP), R2
+	MOVD twists+24(FP), R3
+	MOVD count+32(FP), R4
+	CMP $0x01, R4
+	BLT pairEnd
+	PCALIGN $16
+
+pair:
+	MOVD 0(R1), R5
+	ADD R5<<3, R0, R5
+	MOVD 0(R2), R6
+	ADD R6<<3, R0, R6
+	WORD $0xad4004a0 // ldp q0, q1, [x5]
+	WORD $0xad410ca2 // ldp q2, q3, [x5, #32]
+	WORD $0xad4014c4 // ldp q4, q5, [x6]
+	WORD $0xad411cc6 // ldp q6, q7, [x6, #32]
+	WORD $0x4e64d408 // fadd v8.2d, v0.2d, v4.2d
+	WORD $0x4e65d429 // fadd v9.2d, v1.2d, v5.2d
+	WORD $0x4e66d44a // fadd v10.2d, v2.2d, v6.2d
+	WORD $0x4e67d46b // fadd v11.2d, v3.2d, v7.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	WORD $0xfd400064 // ldr d4, [x3]
+	WORD $0x4fc49005 // fmul v5.2d, v0.2d, v4.d[0]
+	WORD $0x4fc49026 // fmul v6.2d, v1.2d, v4.d[0]
+	WORD $0x4fc49147 // fmul v7.2d, v10.2d, v4.d[0]
+	WORD $0x4fc49164 // fmul v4.2d, v11.2d, v4.d[0]
+	WORD $0xfd40046c // ldr d12, [x3, #8]
+	WORD $0x4fcc9000 // fmul v0.2d, v0.2d, v12.d[0]
+	WORD $0x4fcc9021 // fmul v1.2d, v1.2d, v12.d[0]
+	WORD $0x4fcc914a // fmul v10.2d, v10.2d, v12.d[0]
+	WORD $0x4fcc916b // fmul v11.2d, v11.2d, v12.d[0]
+	ADD $0x10, R3, R3
+	WORD $0x4eead4a5 // fsub v5.2d, v5.2d, v10.2d
+	WORD $0x4eebd4c6 // fsub v6.2d, v6.2d, v11.2d
+	WORD $0x4e60d4e0 // fadd v0.2d, v7.2d, v0.2d
+	WORD $0x4e61d481 // fadd v1.2d, v4.2d, v1.2d
+	WORD $0x4ee5d504 // fsub v4.2d, v8.2d, v5.2d
+	WORD $0x4ee6d527 // fsub v7.2d, v9.2d, v6.2d
+	WORD $0x4ee2d40a // fsub v10.2d, v0.2d, v2.2d
+	WORD $0x4ee3d42b // fsub v11.2d, v1.2d, v3.2d
+	WORD $0xad001cc4 // stp q4, q7, [x6]
+	WORD $0xad012cca // stp q10, q11, [x6, #32]
+	WORD $0x4e65d504 // fadd v4.2d, v8.2d, v5.2d
+	WORD $0x4e66d525 // fadd v5.2d, v9.2d, v6.2d
+	WORD $0x4e60d440 // fadd v0.2d, v2.2d, v0.2d
+	WORD $0x4e61d461 // fadd v1.2d, v3.2d, v1.2d
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	WORD $0xad0104a0 // stp q0, q1, [x5, #32]
+	ADD $0x08, R1, R1
+	SUB $0x08, R2, R2
+	SUB $0x01, R4, R4
+	CMP $0x01, R4
+	BGE pair
+
+pairEnd:
+	RET
+
 // func runChain(links *link, operands *Operand, n int, stream int)
 TEXT ·runChain(SB), NOSPLIT, $392-32
 	MOVD $constants<>(SB), R0

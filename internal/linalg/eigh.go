@@ -27,9 +27,9 @@ func eigh(given matrix, values, vectors []float64, s *kernel.Scratch) error {
 		}
 	default:
 		q := matrixAt(vectors, 0, n, n)
-		h.expandInside(q, s)
+		h.expand(q, s)
 		b := newBasis(q)
-		if err := t.converge(s, func(block twoDiagonals) { block.eigenStep(b, s) }); err != nil {
+		if err := t.converge(s, func(block twoDiagonals) { block.eigenStep(b) }, b); err != nil {
 			return err
 		}
 		t.sort(1)
@@ -43,7 +43,7 @@ func eigh(given matrix, values, vectors []float64, s *kernel.Scratch) error {
 // Any further columns are zero. One pass applies a reflection, as the addition of v·wᵀ + w·vᵀ, and multiplies by the next.
 func tridiagonalise(a matrix, d []float64, s *kernel.Scratch) (twoDiagonals, reflections) {
 	n := a.rows
-	t, h := newTwoDiagonals(d), reflections{a.block(0, n-1, 1, n), kernel.Make[float64](n - 1)}
+	t, h := newTwoDiagonals(d), newReflections(a.block(0, n-1, 1, n))
 	all, v, w := newPasses(n, a.cols), kernel.Make[float64](a.cols), kernel.Make[float64](a.cols)
 	next := v
 	onBand := func(top, bottom int, sum []float64) {
@@ -75,7 +75,7 @@ func tridiagonalise(a matrix, d []float64, s *kernel.Scratch) (twoDiagonals, ref
 }
 
 // eigenStep splits a symmetric block, or else makes one implicit QR step with Wilkinson's shift.
-func (t twoDiagonals) eigenStep(b *basis, s *kernel.Scratch) {
+func (t twoDiagonals) eigenStep(b *basis) {
 	const unit = 0x1p-53
 	d, e, last := t.d, t.e, len(t.e)
 	most, least, at := math.Abs(d[last]), math.Inf(1), 0
@@ -98,7 +98,7 @@ func (t twoDiagonals) eigenStep(b *basis, s *kernel.Scratch) {
 	}
 	g := (d[last-1] - d[last]) / (2 * e[last-1])
 	g = d[0] - d[last] + e[last-1]/(g+math.Copysign(math.Hypot(g, 1), g))
-	turns, turn, moved := b.sweep(t.columns, s), kernel.Turn{Cos: 1, Sin: 1}, 0.0
+	turns, turn, moved := b.sweep(t.columns), kernel.Turn{Cos: 1, Sin: 1}, 0.0
 	for i := range e {
 		bulge, kept, r := turn.Sin*e[i], turn.Cos*e[i], 0.0
 		if turn, r = givens(g, bulge); i > 0 {

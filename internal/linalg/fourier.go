@@ -32,31 +32,25 @@ func (f *RealFFT) Compute(out []float64, in [][]float64, s *kernel.Scratch) erro
 	}
 	p, _ := f.plans.Get().(*realPlan)
 	if p == nil {
-		p = newRealPlan(f, s)
+		if p = newRealPlan(f, s); s.Stopped() {
+			return nil // and the plan may be incomplete
+		}
 	}
 	defer f.plans.Put(p)
 	rows := len(samples) / f.N
 	ranges((rows+p.signals-1)/p.signals, f.Work()*float64(f.N*p.signals), s, func(first, end int, s *kernel.Scratch) {
-		memory := floatsOf(s, p.size)
-		each := func(top int, do func(r row, first, end int), count int) {
-			for i := top; i < min(top+p.signals, rows); i++ {
-				r := row{item(samples, i, f.N), item(re, i, f.Bins), item(im, i, f.Bins), memory[i-top:]}
-				if p.signals > 1 {
-					do(r, 0, count)
-				} else {
-					inPieces(count, s, func(first, end int) { do(r, first, end) })
-				}
-			}
-		}
+		x := kernel.Points{Data: floatsOf(s, p.size), Lanes: p.signals}
 		for top := first * p.signals; top < end*p.signals; top += p.signals {
+			some := func(all []float64, cols int) matrix {
+				return matrixAt(all[top*cols:], 0, min(p.signals, rows-top), cols)
+			}
+			if p.twists == nil {
+				clear(x.Data)
+			}
 			if f.Transposed {
-				each(top, p.readSpectrum, len(p.places)/2+1)
-				p.run(memory, s)
-				each(top, p.writeSamples, len(p.places))
+				p.backward(x, some(samples, f.N), some(re, f.Bins), some(im, f.Bins), s)
 			} else {
-				each(top, p.readSamples, len(p.places))
-				p.run(memory, s)
-				each(top, p.writeSpectrum, len(p.places)/2+1)
+				p.forward(x, some(samples, f.N), some(re, f.Bins), some(im, f.Bins), s)
 			}
 		}
 	})
@@ -66,116 +60,88 @@ func (f *RealFFT) Compute(out []float64, in [][]float64, s *kernel.Scratch) erro
 // realPlan makes a real transform from a complex one. Of an even length, that takes each two samples as one number.
 type realPlan struct {
 	*transform
-	twists []complex128 // -i·exp(-2πik/N), or nil for an odd length
-	// A coefficient that is its own mirror image has a weight of its own.
-	weight, edgeWeight float64
-}
-
-// row is one signal, with its lane of the transform's memory.
-type row struct {
-	samples, re, im []float64
-	lane
+	samples, bins []int        // their places, but for that of frequency N/2
+	twists        []complex128 // nil for an odd length
+	// All is multiplied by factor on the way in. A coefficient that is its own mirror image is also multiplied by edge.
+	factor, edge float64
 }
 
 func newRealPlan(f *RealFFT, s *kernel.Scratch) *realPlan {
-	p := &realPlan{weight: 1, edgeWeight: 1}
+	p, joined := &realPlan{samples: kernel.Make[int](f.N), factor: 1, edge: 1}, 2-f.N%2
 	if f.Weighted {
-		p.weight, p.edgeWeight = 2/float64(f.N), 1/float64(f.N)
+		p.factor, p.edge = 2/float64(f.N), 0.5
 	}
-	if f.N%2 == 1 {
-		p.transform = newTransform(f.N, s)
-		return p
+	n := f.N / joined
+	p.transform, p.factor, p.edge = newTransform(n, s), p.factor/float64(joined), p.edge*float64(joined)
+	if p.bins = p.results[:(f.N+1)/2]; f.Transposed {
+		p.bins = p.places[:len(p.bins)]
 	}
-	p.transform, p.twists = newTransform(f.N/2, s), kernel.Make[complex128](f.N/4+1)
+	for i := range p.samples {
+		place := p.places[i/joined]
+		if f.Transposed { // whose results are those of the transform in reverse order
+			place = p.results[(n-i/joined)%n]
+		}
+		p.samples[i] = place + i%joined*kernel.Signals
+	}
+	if joined == 2 {
+		p.twists = kernel.Make[complex128](n/2 + 1)
+	}
 	for k := range p.twists {
-		p.twists[k] = -1i * kernel.Root(k, f.N)
+		if p.twists[k] = -1i * kernel.Root(k, f.N); f.Transposed {
+			p.twists[k] = cmplx.Conj(p.twists[k])
+		}
 	}
 	return p
 }
 
-// untangle takes two coefficients that mirror each other in the complex transform to those of the real one.
-// It also takes the conjugates of the latter back to the conjugates of the former.
-func untangle(a, b, twist complex128) (complex128, complex128) {
-	even, odd := a+cmplx.Conj(b), twist*(a-cmplx.Conj(b))
-	return even + odd, cmplx.Conj(even - odd)
+// untangle turns the coefficients of the complex transform into those of the real one, or back. It leaves out the first.
+func (p *realPlan) untangle(x kernel.Points, s *kernel.Scratch) {
+	inPieces(len(p.twists)-1, s, func(first, end int) {
+		x.Untangle(p.bins[first+1:len(p.bins)-first], p.twists[first+1:end+1])
+	})
 }
 
-func scaled(z complex128, factor float64) complex128 { return complex(factor*real(z), factor*imag(z)) }
-
-func (p *realPlan) readSamples(r row, first, end int) {
-	if p.twists == nil {
-		for j := first; j < end; j++ {
-			r.set(p.places[j], complex(r.samples[j], 0))
-		}
-		return
-	}
-	x := r.samples[2*first:]
-	for j, place := range p.places[first:end] {
-		r.set(place, complex(x[2*j], x[2*j+1]))
-	}
+func imaginary(x kernel.Points) kernel.Points {
+	return kernel.Points{Data: x.Data[kernel.Signals:], Lanes: x.Lanes}
 }
 
-func (p *realPlan) writeSpectrum(r row, first, end int) {
-	n, results, weight := len(p.results), p.results, p.weight
-	re, im, x := r.re, r.im[:len(r.re)], r.lane
-	if first == 0 {
-		clear(re[len(r.samples)/2+1:])
-		clear(im[len(r.samples)/2+1:])
-		sum := scaled(x.at(results[0]), p.edgeWeight)
-		if first, re[0], im[0] = 1, real(sum), 0; p.twists != nil {
-			re[0], re[n], im[n] = real(sum)+imag(sum), real(sum)-imag(sum), 0
+func (m matrix) columns(left, right int) kernel.Dense {
+	return kernel.Dense{Data: m.data[left:], Rows: m.rows, Cols: right - left, Stride: m.down}
+}
+
+func (p *realPlan) forward(x kernel.Points, samples, re, im matrix, s *kernel.Scratch) {
+	inPieces(samples.cols, s, func(first, end int) { x.Deal(p.samples[first:], samples.columns(first, end), p.factor) })
+	p.run(x, s)
+	p.untangle(x, s)
+	inPieces(len(p.bins), s, func(first, end int) {
+		x.Collect(p.bins[first:], re.columns(first, end))
+		imaginary(x).Collect(p.bins[first:], im.columns(first, end))
+	})
+	for i := range samples.rows {
+		re, im := re.row(i), im.row(i)
+		clear(re[len(p.bins):])
+		clear(im[len(p.bins):])
+		if p.twists != nil {
+			re[0], re[len(p.bins)] = re[0]+im[0], p.edge*(re[0]-im[0])
 		}
-	}
-	if p.twists == nil {
-		for k := first; k < end; k++ {
-			z := scaled(x.at(results[k]), weight)
-			re[k], im[k] = real(z), imag(z)
-		}
-		return
-	}
-	weight /= 2
-	for k, twists := first, p.twists[:end]; k < len(twists); k++ {
-		a, b := untangle(scaled(x.at(results[k]), weight), scaled(x.at(results[n-k]), weight), twists[k])
-		re[n-k], im[n-k], re[k], im[k] = real(b), imag(b)+0, real(a), imag(a)+0 // not -0
+		re[0], im[0] = p.edge*re[0], 0
 	}
 }
 
-// readSpectrum takes the conjugates, as does writeSamples, which turns the transform into its transpose.
-func (p *realPlan) readSpectrum(r row, first, end int) {
-	n, places, weight := len(p.places), p.places, p.weight/2
-	re, im, x := r.re, r.im[:len(r.re)], r.lane
-	if first == 0 {
-		mean := p.edgeWeight * re[0]
-		if first = 1; p.twists == nil {
-			x.set(places[0], complex(mean, 0))
-		} else {
-			x.set(places[0], complex(mean+p.edgeWeight*re[n], p.edgeWeight*re[n]-mean))
+// backward of an odd length is the real part of a sum over half of the frequencies.
+func (p *realPlan) backward(x kernel.Points, samples, re, im matrix, s *kernel.Scratch) {
+	inPieces(len(p.bins), s, func(first, end int) {
+		x.Deal(p.bins[first:], re.columns(first, end), p.factor)
+		imaginary(x).Deal(p.bins[first:], im.columns(first, end), p.factor)
+	})
+	for i := range samples.rows {
+		lowest := p.factor * p.edge * re.at(i, 0)
+		if x.Set(p.bins[0]+i, complex(lowest, 0)); p.twists != nil {
+			highest := p.factor * p.edge * re.at(i, len(p.bins))
+			x.Set(p.bins[0]+i, complex(lowest+highest, lowest-highest))
 		}
 	}
-	if p.twists == nil {
-		for k := first; k < end; k++ {
-			x.set(places[k], complex(weight*re[k], -weight*im[k]))
-			x.set(places[n-k], complex(weight*re[k], weight*im[k]))
-		}
-		return
-	}
-	for k, twists := first, p.twists[:end]; k < len(twists); k++ {
-		a, b := untangle(complex(weight*re[k], -weight*im[k]), complex(weight*re[n-k], -weight*im[n-k]), twists[k])
-		x.set(places[n-k], b)
-		x.set(places[k], a)
-	}
-}
-
-func (p *realPlan) writeSamples(r row, first, end int) {
-	if p.twists == nil {
-		for j := first; j < end; j++ {
-			r.samples[j] = real(r.at(p.results[j]))
-		}
-		return
-	}
-	x := r.samples[2*first:]
-	for j, place := range p.results[first:end] {
-		z := r.at(place)
-		x[2*j], x[2*j+1] = real(z), 0-imag(z)
-	}
+	p.untangle(x, s)
+	p.run(x, s)
+	inPieces(samples.cols, s, func(first, end int) { x.Collect(p.samples[first:], samples.columns(first, end)) })
 }

@@ -72,6 +72,17 @@ func TestARowsSpectrumIsItsOwn(t *testing.T) {
 	}
 }
 
+func TestAStoppedTransformSpoilsNoLaterOne(t *testing.T) {
+	const n, bins = 10007, 5004
+	stop := make(chan struct{})
+	close(stop)
+	f, x := &RealFFT{N: n, Bins: bins}, normal(rand.New(rand.NewPCG(1, 1)), n)
+	_ = f.Compute(make([]float64, 2*bins), [][]float64{x}, &kernel.Scratch{Stop: stop})
+	if !slices.Equal(compute(t, f, 2*bins, x), compute(t, &RealFFT{N: n, Bins: bins}, 2*bins, x)) {
+		t.Error("the result is wrong")
+	}
+}
+
 func BenchmarkRealFFT(b *testing.B) {
 	for _, size := range [][2]int{{20000, 16}, {2048, 768}, {256, 1024}, {256, 1009}, {16, 44100}, {1, 1 << 20}, {1, 1000003}} {
 		rows, n := size[0], size[1]

@@ -133,8 +133,8 @@ func hasOrthonormalColumns(t *testing.T, q mat.Matrix) {
 }
 
 var (
-	squares    = [][2]int{{1, 1}, {3, 3}, {8, 8}, {12, 12}, {13, 13}, {21, 21}, {33, 33}, {70, 70}}
-	rectangles = append([][2]int{{5, 1}, {14, 13}, {60, 13}, {47, 34}, {90, 35}}, squares...)
+	squares    = [][2]int{{1, 1}, {3, 3}, {8, 8}, {24, 24}, {27, 27}, {33, 33}, {70, 70}}
+	rectangles = append([][2]int{{5, 1}, {26, 25}, {60, 13}, {47, 34}, {90, 35}}, squares...)
 )
 
 func TestEigh(t *testing.T) {
@@ -337,7 +337,7 @@ func (c sample) time(b *testing.B) {
 }
 
 func BenchmarkFactorisations(b *testing.B) {
-	for _, size := range [][3]int{{10000, 4, 4}, {1000, 8, 8}, {1000, 11, 11}, {1000, 12, 12}, {100, 32, 32}, {1, 256, 256}, {1, 500, 500}, {1, 768, 768}, {1, 1500, 1500}, {1, 20000, 50}, {1, 200000, 4}} {
+	for _, size := range [][3]int{{10000, 4, 4}, {1000, 12, 12}, {100, 32, 32}, {1, 256, 256}, {1, 500, 500}, {1, 1500, 1500}, {1, 20000, 50}} {
 		for name, c := range factorisations(size[0], size[1], size[2]) {
 			b.Run(fmt.Sprintf("%s/%dx%dx%d", name, size[0], size[1], size[2]), c.time)
 		}

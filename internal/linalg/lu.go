@@ -37,7 +37,7 @@ func (f LU) Compute(out []float64, in [][]float64, s *kernel.Scratch) error {
 	n := f.N
 	return each(len(out)/f.Size(), volume(n, n, n), s, func(i int, s *kernel.Scratch) error {
 		header, swaps, a := f.unpack(out, i)
-		if copy(a.data, item(in[0], i, n*n)); n <= 16 {
+		if copy(a.data, item(in[0], i, n*n)); n <= panelCols {
 			eliminateSmall(a.data, swaps)
 		} else {
 			eliminate(a, 0, n, swaps, s)

@@ -79,7 +79,7 @@ func (m matrix) quarters() (corner, below, beside, rest matrix) {
 // set makes m a multiple of from, which may be m itself. It adds zero, since a negated one would show as -0.
 func (m matrix) set(factor float64, from matrix) {
 	done := 0
-	for ; from.across != 1 && done+8 <= m.cols; done += 8 { // a whole cache line of each row
+	for ; from.across != 1 && m.rows >= 8 && done+8 <= m.cols; done += 8 { // a whole cache line of each row
 		line := func(j int) []float64 { return from.data[(done+j)*from.across:][:m.rows] }
 		a, b, c, d, e, f, g, h := line(0), line(1), line(2), line(3), line(4), line(5), line(6), line(7)
 		for i := range a {

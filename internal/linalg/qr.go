@@ -15,23 +15,21 @@ func (f QR) Work() float64 { return 4 * float64(f.N) }
 func (f QR) Compute(out []float64, in [][]float64, s *kernel.Scratch) error {
 	m, n := f.M, f.N
 	return each(len(in[0])/(m*n), 4*volume(m, n, n), s, func(i int, s *kernel.Scratch) error {
-		both := matrixAt(out, i, m+n, n)
-		copy(both.data, item(in[0], i, m*n))
-		orthogonalise(both.block(0, m, 0, n), both.block(m, m+n, 0, n), s)
+		both := item(out, i, (m+n)*n)
+		q, r := matrixAt(both, 0, m, n), matrixAt(both[m*n:], 0, n, n)
+		copy(q.data, item(in[0], i, m*n))
+		triangulate(q, r, s).expand(q, s)
 		return nil
 	})
 }
 
-// orthogonalise replaces a matrix by its Q, and sets r.
-func orthogonalise(q, r matrix, s *kernel.Scratch) { triangulate(q, r, s).expand(q, s) }
-
 // triangulate sets r, and returns the reflections that make Q. It spoils a.
 func triangulate(a, r matrix, s *kernel.Scratch) reflections {
 	m, n := a.rows, a.cols
-	h := reflections{newMatrix(n, m), kernel.Make[float64](n)}
-	memory := h.newBlock(n)
+	h := newReflections(newMatrix(n, m))
+	h.hasLast = true
 	for first := 0; first < n && !s.Stopped(); first += reflectors {
-		b := h.from(first, memory)
+		b := h.from(first)
 		end := first + b.v.rows
 		b.v.set(1, a.block(first, m, first, end).transposed())
 		for j := range b.v.rows {

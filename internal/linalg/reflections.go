@@ -22,28 +22,29 @@ func householder(x []float64) (beta, tau float64) {
 	return beta, (beta - alpha) / beta
 }
 
-// reflections has a vector in each row of v, which is zero before the diagonal.
+// reflections has a vector in each row of v, which is zero before the diagonal. Their product is applied to no more columns than v has rows.
 type reflections struct {
-	v   matrix
-	tau []float64
+	v, y      matrix // y is for one block
+	tau, room []float64
+	hasLast   bool // whether y is that of the last block
+}
+
+func newReflections(v matrix) reflections {
+	k := min(reflectors, v.rows)
+	memory := kernel.Make[float64]((1 + k) * v.rows)
+	return reflections{v: v, y: newMatrix(k, v.cols), tau: memory[:v.rows], room: memory[v.rows:]}
 }
 
 // block is a product of reflections, as I + yᵀ·v.
 type block struct {
 	v, y matrix
-	room []float64 // for reflectors rows of what it is applied to
+	room []float64 // for as many rows of what it is applied to
 }
 
-// newBlock returns the memory for the blocks of h, and for applying them to so many columns.
-func (h reflections) newBlock(cols int) block {
-	k := min(reflectors, h.v.rows)
-	return block{y: newMatrix(k, h.v.cols), room: kernel.Make[float64](k * max(cols, 1))}
-}
-
-// from returns the block that begins at a reflection, with no rows of y made yet.
-func (h reflections) from(first int, memory block) block {
+// from returns the block that begins at a reflection, whose y is yet to be made.
+func (h reflections) from(first int) block {
 	v := h.v.block(first, min(first+reflectors, h.v.rows), first, h.v.cols)
-	return block{v, memory.y.block(0, v.rows, 0, v.cols), memory.room}
+	return block{v, h.y.block(0, v.rows, 0, v.cols), h.room}
 }
 
 // extend makes row j of y, given those before it.
@@ -63,38 +64,36 @@ func (b block) transposed() block { return block{b.y, b.v, b.room} }
 
 // apply multiplies a by the block, from the left.
 func (b block) apply(a matrix, s *kernel.Scratch) {
-	inColumns(a.cols, s, func(left, right int, s *kernel.Scratch) {
-		k, part := b.v.rows, a.block(0, a.rows, left, right)
-		projected := matrixAt(b.room[k*left:], 0, k, part.cols)
-		clear(projected.data)
-		projected.addProduct(b.v, part, s)
-		part.addProduct(b.y.transposed(), projected, s)
-	})
+	if a.cols > groupCols {
+		v, y, room := b.v, b.y, b.room
+		inColumns(a.cols, s, func(left, right int, s *kernel.Scratch) {
+			block{v, y, room[v.rows*left:]}.applyAtOnce(a.block(0, a.rows, left, right), s)
+		})
+	} else if a.cols > 0 {
+		b.applyAtOnce(a, s)
+	}
 }
 
-// expand sets q to the first columns of the product of the reflections.
+func (b block) applyAtOnce(a matrix, s *kernel.Scratch) {
+	projected := matrixAt(b.room, 0, b.v.rows, a.cols)
+	clear(projected.data)
+	projected.addProduct(b.v, a, s)
+	a.addProduct(b.y.transposed(), projected, s)
+}
+
+// expand sets q, which is no block of another, to the first columns of the product of the reflections. If
+// they have one element less than its columns, they leave the first axis alone.
 func (h reflections) expand(q matrix, s *kernel.Scratch) {
-	for i := range q.rows {
-		if clear(q.row(i)); i < q.cols {
-			q.row(i)[i] = 1
-		}
+	clear(q.data)
+	for i := range q.cols {
+		q.row(i)[i] = 1
 	}
-	memory := h.newBlock(q.cols)
 	for first := (h.v.rows - 1) / reflectors * reflectors; first >= 0 && !s.Stopped(); first -= reflectors {
-		b := h.from(first, memory)
-		for j := range b.v.rows {
+		b, corner := h.from(first), first+q.rows-h.v.cols
+		for j := 0; j < b.v.rows && !h.hasLast; j++ {
 			b.extend(j, h.tau[first+j])
 		}
-		b.apply(q.block(first, q.rows, first, q.cols), s)
+		b.apply(q.block(corner, q.rows, corner, q.cols), s)
+		h.hasLast = false
 	}
-}
-
-// expandInside is expand for reflections that leave the first axis alone, and so have one element less.
-func (h reflections) expandInside(q matrix, s *kernel.Scratch) {
-	for i := range q.rows {
-		q.row(i)[0] = 0
-	}
-	clear(q.row(0))
-	q.row(0)[0] = 1
-	h.expand(q.block(1, q.rows, 1, q.cols), s)
 }

@@ -32,29 +32,46 @@ func newTwoDiagonals(d []float64) twoDiagonals {
 	return t
 }
 
-// converge calls step for the last block without a zero in e, until none is left. It turns
-// each new block so that its larger end comes first, which keeps the small values of a graded matrix.
-func (t twoDiagonals) converge(s *kernel.Scratch, step func(block twoDiagonals)) error {
-	n := len(t.d)
-	for last, turned, left := n-1, n, 30*volume(n, n, 1); last > 0 && !s.Stopped(); {
-		first := last
-		for first > 0 && t.e[first-1] != 0 {
-			first--
+// converge calls step for the last block without a zero in e, until none is left. It turns each new
+// block so that its larger end comes first, which keeps the small values of a graded matrix.
+// While one thread takes steps, the others apply the rotations of earlier ones to the bases.
+func (t twoDiagonals) converge(s *kernel.Scratch, step func(block twoDiagonals), bases ...*basis) error {
+	last, turned, left := len(t.e), len(t.d), 30*volume(len(t.d), len(t.d), 1)
+	advance := func() {
+		for last > 0 && left >= 0 && bases[0].hasRoom() { // all fill alike
+			first := last
+			for first > 0 && t.e[first-1] != 0 {
+				first--
+			}
+			if first == last {
+				last--
+				continue
+			}
+			block := twoDiagonals{t.d[first : last+1], t.e[first:last], t.columns[first : last+1]}
+			if last < turned && math.Abs(t.d[first]) < math.Abs(t.d[last]) {
+				slices.Reverse(block.d)
+				slices.Reverse(block.e)
+				slices.Reverse(block.columns)
+			}
+			turned, left = first, left-float64(last-first)
+			step(block)
 		}
-		if first == last {
-			last--
-			continue
+	}
+	round := job(func(part int, _ *kernel.Scratch) {
+		if part == 0 {
+			advance()
+		} else {
+			bases[part%len(bases)].rotate((part - 1) / len(bases))
 		}
-		block := twoDiagonals{t.d[first : last+1], t.e[first:last], t.columns[first : last+1]}
-		if last < turned && math.Abs(t.d[first]) < math.Abs(t.d[last]) {
-			slices.Reverse(block.d)
-			slices.Reverse(block.e)
-			slices.Reverse(block.columns)
+	})
+	for advance(); len(bases[0].filling.sweeps) > 0 && !s.Stopped(); {
+		for _, b := range bases {
+			b.ready, b.filling = b.filling, rotations{b.ready.sweeps[:0], b.ready.turns[:0]}
 		}
-		if turned, left = first, left-float64(last-first); left < 0 {
-			return errNoConvergence
-		}
-		step(block)
+		kernel.Run(round, 1+len(bases)*bases[0].parts(), s) // the first has the most rows
+	}
+	if left < 0 {
+		return errNoConvergence
 	}
 	return nil
 }
@@ -74,10 +91,15 @@ func (t twoDiagonals) sort(direction int) {
 // basis is a matrix whose columns are rotated. It collects many sweeps, and then takes each
 // strip of a few rows through them all, while that is in the cache of one core.
 type basis struct {
-	rows, cols int
-	strips     [][kernel.StripCols]float64 // cols for each, with the transpose
-	sweeps     []sweep
-	turns      []kernel.Turn
+	rows, cols     int
+	strips         [][kernel.StripCols]float64 // cols for each, with the transpose
+	filling, ready rotations
+}
+
+// rotations is a list of sweeps, with the memory of their turns.
+type rotations struct {
+	sweeps []sweep
+	turns  []kernel.Turn
 }
 
 // sweep is the rotations of some neighbouring columns, each with the next.
@@ -87,7 +109,10 @@ type sweep struct {
 }
 
 func newBasis(q matrix) *basis {
-	b := &basis{rows: q.rows, cols: q.cols, turns: kernel.Make[kernel.Turn](min(q.cols, 64) * q.cols)[:0]}
+	b, count := &basis{rows: q.rows, cols: q.cols}, min(q.cols/8+2, 64) // of whole sweeps
+	for _, r := range []*rotations{&b.filling, &b.ready} {
+		*r = rotations{make([]sweep, 0, 4*count), kernel.Make[kernel.Turn](count * q.cols)[:0]}
+	}
 	b.strips = kernel.Make[[kernel.StripCols]float64](b.parts() * q.cols)
 	for part := range b.parts() {
 		top, strip := b.strip(part)
@@ -105,32 +130,28 @@ func (b *basis) strip(part int) (top int, strip matrix) {
 	return top, matrix{data, b.cols, min(kernel.StripCols, b.rows-top), kernel.StripCols, 1}
 }
 
-// sweep returns room for the rotations of some columns, which the caller fills before the next call.
-func (b *basis) sweep(columns []int, s *kernel.Scratch) []kernel.Turn {
-	count := len(columns) - 1
-	if len(b.turns)+count > cap(b.turns) {
-		b.flush(s)
-	}
-	b.turns = b.turns[:len(b.turns)+count]
-	turns := b.turns[len(b.turns)-count:]
-	b.sweeps = append(b.sweeps, sweep{columns[0], columns[1] - columns[0], turns})
-	return turns
+func (b *basis) hasRoom() bool { return len(b.filling.turns)+b.cols <= cap(b.filling.turns) }
+
+// sweep returns room for the rotations of some columns.
+func (b *basis) sweep(columns []int) []kernel.Turn {
+	r, used := &b.filling, len(b.filling.turns)
+	r.turns = r.turns[:used+len(columns)-1]
+	r.sweeps = append(r.sweeps, sweep{columns[0], columns[1] - columns[0], r.turns[used:]})
+	return r.turns[used:]
 }
 
-func (b *basis) flush(s *kernel.Scratch) {
-	ranges(b.parts(), volume(len(b.turns), kernel.StripCols, 4), s, func(first, end int, _ *kernel.Scratch) {
-		for part := first; part < end; part++ {
-			for _, w := range b.sweeps {
-				kernel.Rotate(b.strips[part*b.cols:][:b.cols], w.first, w.step, w.turns)
-			}
+// rotate takes a strip, if there is such a one, through the sweeps that are ready.
+func (b *basis) rotate(part int) {
+	if part < b.parts() {
+		strip := b.strips[part*b.cols:][:b.cols]
+		for _, w := range b.ready.sweeps {
+			kernel.Rotate(strip, w.first, w.step, w.turns)
 		}
-	})
-	b.sweeps, b.turns = b.sweeps[:0], b.turns[:0]
+	}
 }
 
 // write sets q, which may be a transposed view, to the columns in some order.
 func (b *basis) write(q matrix, columns []int, s *kernel.Scratch) {
-	b.flush(s)
 	ranges(b.parts(), volume(b.cols, kernel.StripCols, 16), s, func(first, end int, _ *kernel.Scratch) {
 		for part := first; part < end; part++ {
 			top, strip := b.strip(part)

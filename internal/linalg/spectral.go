@@ -18,7 +18,7 @@ var (
 func isFinite(data []float64) bool { return largest(data) <= math.MaxFloat64 }
 
 // spectralSide is that from which the routines here are faster than gonum's.
-const spectralSide = 12
+const spectralSide = 24
 
 // normalise scales a finite newMatrix by a power of two, so that its largest element is from 1 to 2⁴⁸⁰. It returns the factor.
 func normalise(a matrix) float64 {
@@ -113,15 +113,10 @@ func (f SVD) Compute(out []float64, in [][]float64, s *kernel.Scratch) error {
 		if !isFinite(given.data) {
 			return errNotFinite
 		}
-		a, job, values, u, vt := newMatrix(m, n), lapackapi.SVDNone, result[:n], []float64(nil), []float64(nil)
-		if f.Vectors {
-			job, u, vt = lapackapi.SVDStore, result[n:][:m*n], result[n+m*n:]
+		a := newMatrix(m, n)
+		if a.set(1, given); !f.Vectors {
+			return svd(a, result, nil, nil, s)
 		}
-		if a.set(1, given); n >= spectralSide {
-			return svd(a, values, u, vt, s)
-		}
-		return withWork(func(work []float64, size int) bool {
-			return lapack.Dgesvd(job, job, m, n, a.data, a.down, values, u, n, vt, n, work, size)
-		})
+		return svd(a, result[:n], result[n:][:m*n], result[n+m*n:], s)
 	})
 }

@@ -3,6 +3,8 @@ package linalg
 import (
 	"math"
 
+	lapackapi "gonum.org/v1/gonum/lapack"
+
 	"github.com/reef-ml/reef/internal/kernel"
 )
 
@@ -10,7 +12,7 @@ import (
 func svd(a matrix, values, u, vt []float64, s *kernel.Scratch) error {
 	m, n := a.rows, a.cols
 	defer kernel.Divide(values, normalise(a))
-	if 2*m >= 3*n { // most of the work for a tall matrix is then in Gemm
+	if 2*m >= 3*n && m >= 2*spectralSide { // most of the work for a tall matrix is then in Gemm
 		r := newMatrix(n, n)
 		h := triangulate(a, r, s)
 		if len(u) == 0 {
@@ -22,6 +24,15 @@ func svd(a matrix, values, u, vt []float64, s *kernel.Scratch) error {
 		clear(u)
 		left.addProduct(a, inner, s)
 		return err
+	}
+	if n < spectralSide {
+		job := lapackapi.SVDStore
+		if len(u) == 0 {
+			job = lapackapi.SVDNone
+		}
+		return withWork(func(work []float64, size int) bool {
+			return lapack.Dgesvd(job, job, m, n, a.data, a.down, values, u, n, vt, n, work, size)
+		})
 	}
 	t, onLeft, onRight := bidiagonalise(a, values, s)
 	if s.Stopped() {
@@ -35,9 +46,9 @@ func svd(a matrix, values, u, vt []float64, s *kernel.Scratch) error {
 	}
 	p, q := matrixAt(u, 0, m, n), matrixAt(vt, 0, n, n)
 	onLeft.expand(p, s)
-	onRight.expandInside(q, s)
+	onRight.expand(q, s)
 	left, right := newBasis(p), newBasis(q)
-	if err := t.converge(s, func(block twoDiagonals) { block.singularStep(left, right, s) }); err != nil {
+	if err := t.converge(s, func(block twoDiagonals) { block.singularStep(left, right) }, left, right); err != nil {
 		return err
 	}
 	negative := kernel.Make[bool](n)
@@ -59,7 +70,7 @@ func svd(a matrix, values, u, vt []float64, s *kernel.Scratch) error {
 func bidiagonalise(a matrix, d []float64, s *kernel.Scratch) (t twoDiagonals, left, right reflections) {
 	m, n := a.rows, a.cols
 	t = newTwoDiagonals(d)
-	left, right = reflections{newMatrix(n, m), kernel.Make[float64](n)}, reflections{a.block(0, n-1, 1, n), kernel.Make[float64](n - 1)}
+	left, right = newReflections(newMatrix(n, m)), newReflections(a.block(0, n-1, 1, n))
 	a.cols = min((n+3)&^3, a.down) // the rest of a vector is zero
 	all, x, y := newPasses(m, a.cols), kernel.Make[float64](m), kernel.Make[float64](a.cols)
 	u, v, next, k := x, y, x, 0
@@ -100,7 +111,7 @@ func bidiagonalise(a matrix, d []float64, s *kernel.Scratch) (t twoDiagonals, le
 
 // singularStep splits a bidiagonal block, or else makes one implicit QR step. As
 // Demmel and Kahan have shown, these tests and shifts keep even the least values accurate.
-func (t twoDiagonals) singularStep(left, right *basis, s *kernel.Scratch) {
+func (t twoDiagonals) singularStep(left, right *basis) {
 	const tolerance, unit = 0x1p-48, 0x1p-53
 	d, e, last := t.d, t.e, len(t.e)
 	if math.Abs(e[last-1]) <= tolerance*math.Abs(d[last]) {
@@ -125,7 +136,7 @@ func (t twoDiagonals) singularStep(left, right *basis, s *kernel.Scratch) {
 	if t.columns[0] > t.columns[1] { // a block that was turned is also transposed
 		left, right = right, left
 	}
-	ofRows, ofColumns := left.sweep(t.columns, s), right.sweep(t.columns, s)
+	ofRows, ofColumns := left.sweep(t.columns), right.sweep(t.columns)
 	shift, _ := lapack.Dlas2(d[last-1], e[last-1], d[last])
 	if float64(len(d))*tolerance*(least/most) <= unit || shift < 0x1p-26*math.Abs(d[0]) {
 		t.unshiftedSweep(ofRows, ofColumns)

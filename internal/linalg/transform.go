@@ -10,22 +10,19 @@ import (
 // transform is a complex Fourier transform of one length. Its caller puts each element where
 // the first pass wants it, and takes it from where the last leaves it, so nothing is reordered.
 type transform struct {
-	signals         int   // that it takes at once, each in the lane that begins at its number
+	signals         int   // that it takes at once
 	size            int   // of the memory
-	places, results []int // in a lane
-	run             func(memory []float64, s *kernel.Scratch)
+	places, results []int // of the first signal
+	run             func(x kernel.Points, s *kernel.Scratch)
 }
-
-// lane is memory in which an imaginary part lies kernel.Signals after its real one.
-type lane []float64
-
-func (l lane) at(i int) complex128 { return complex(l[i], l[i+kernel.Signals]) }
-
-func (l lane) set(i int, z complex128) { l[i+kernel.Signals], l[i] = imag(z), real(z) }
 
 // inPieces shares a loop over the elements of a long signal among the threads.
 func inPieces(n int, s *kernel.Scratch, do func(first, end int)) {
-	const piece = 1 << 12
+	const piece = 1 << 13
+	if 0 < n && n <= piece {
+		do(0, n)
+		return
+	}
 	kernel.Run(job(func(part int, _ *kernel.Scratch) { do(part*piece, min((part+1)*piece, n)) }), (n+piece-1)/piece, s)
 }
 
@@ -65,9 +62,9 @@ func newShort(n int) *transform {
 	for k := range n {
 		t.results[k] = k * kernel.PointSize
 	}
-	t.run = func(memory []float64, _ *kernel.Scratch) {
+	t.run = func(x kernel.Points, _ *kernel.Scratch) {
 		for i := range passes {
-			passes[i].Run(memory[:t.size])
+			passes[i].Run(x.Data[:t.size])
 		}
 	}
 	return t
@@ -87,10 +84,10 @@ func (d side) lane(i int) int {
 func (d side) end() int { return d.lane((d.count + kernel.Signals - 1) &^ (kernel.Signals - 1)) }
 
 // runAll calls finish for each group of transforms, while that is in the cache.
-func (d side) runAll(memory []float64, s *kernel.Scratch, finish func(first, end int)) {
+func (d side) runAll(x kernel.Points, s *kernel.Scratch, finish func(first, end int)) {
 	ranges((d.count+kernel.Signals-1)/kernel.Signals, float64(16*d.size), s, func(first, end int, s *kernel.Scratch) {
 		for i := first * kernel.Signals; i < end*kernel.Signals; i += kernel.Signals {
-			d.run(memory[d.lane(i):], s)
+			d.run(kernel.Points{Data: x.Data[d.lane(i):], Lanes: kernel.Signals}, s)
 			finish(i, min(i+kernel.Signals, d.count))
 		}
 	})
@@ -114,16 +111,16 @@ func newLong(n int) *transform {
 			twiddles[j*height+i] = kernel.Root(i*j, n)
 		}
 	}
-	t.run = func(memory []float64, s *kernel.Scratch) {
-		columns.runAll(memory, s, func(first, end int) {
+	t.run = func(x kernel.Points, s *kernel.Scratch) {
+		columns.runAll(x, s, func(first, end int) {
 			for j := first; j < end; j++ {
-				from, to := lane(memory[columns.lane(j):]), lane(memory[rows.places[j]:])
+				from, to := columns.lane(j), rows.places[j]
 				for i, w := range twiddles[j*height:][:height] {
-					to.set(rows.lane(i), w*from.at(i*kernel.PointSize))
+					x.Set(to+rows.lane(i), w*x.At(from+i*kernel.PointSize))
 				}
 			}
 		})
-		rows.runAll(memory, s, func(int, int) {})
+		rows.runAll(x, s, func(int, int) {})
 	}
 	return t
 }
@@ -138,39 +135,31 @@ func newChirp(n int, s *kernel.Scratch) *transform {
 		padded = min(padded, odd)
 	}
 	inner, phases, filter := newTransform(padded, s), kernel.Make[complex128](n), kernel.Make[complex128](padded)
-	first := lane(kernel.Make[float64](inner.size))
+	first := kernel.Points{Data: kernel.Make[float64](inner.size), Lanes: inner.signals}
 	for k, square := 0, 0; k < n; k, square = k+1, (square+2*k+1)%(2*n) {
 		phases[k] = kernel.Root(square, 2*n)
-		first.set(inner.places[k], cmplx.Conj(phases[k]))
-		first.set(inner.places[(padded-k)%padded], cmplx.Conj(phases[k]))
+		first.Set(inner.places[k], cmplx.Conj(phases[k]))
+		first.Set(inner.places[(padded-k)%padded], cmplx.Conj(phases[k]))
 	}
 	inner.run(first, s)
 	for k := range filter {
-		filter[k] = scaled(first.at(inner.results[k]), 1/float64(padded))
+		filter[k] = first.At(inner.results[k]) * complex(1/float64(padded), 0)
 	}
 	t := &transform{signals: inner.signals, size: 2 * inner.size, places: inner.places[:n], results: kernel.Make[int](n)}
 	for k := range n { // a second transform is the inverse, in reverse order
-		t.results[k] = inner.size + inner.results[(padded-k)%padded]
+		t.results[k] = inner.results[(padded-k)%padded]
 	}
-	t.run = func(memory []float64, s *kernel.Scratch) {
-		multiply := func(dst lane, to, from []int, factors []complex128) {
-			inPieces(len(to), s, func(first, end int) {
-				for i := range t.signals {
-					dst, src := dst[i:], lane(memory[i:])
-					for k := first; k < min(end, len(factors)); k++ {
-						dst.set(to[k], factors[k]*src.at(from[k]))
-					}
-					for _, place := range to[min(max(first, len(factors)), end):end] {
-						dst.set(place, 0)
-					}
-				}
-			})
+	t.run = func(x kernel.Points, s *kernel.Scratch) {
+		other := kernel.Points{Data: x.Data[inner.size:t.size], Lanes: x.Lanes}
+		multiply := func(dst kernel.Points, to []int, src kernel.Points, from []int, factors []complex128) {
+			inPieces(len(factors), s, func(first, end int) { dst.Multiply(to[first:], src, from[first:], factors[first:end]) })
 		}
-		multiply(memory, inner.places, t.places, phases)
-		inner.run(memory, s)
-		multiply(memory[inner.size:], inner.places, inner.results, filter)
-		inner.run(memory[inner.size:], s)
-		multiply(memory, t.results, t.results, phases)
+		inPieces(inner.size, s, func(first, end int) { clear(other.Data[first:end]) })
+		multiply(other, t.places, x, t.places, phases)
+		inner.run(other, s)
+		multiply(x, inner.places, other, inner.results, filter)
+		inner.run(x, s)
+		multiply(x, t.results, x, t.results, phases)
 	}
 	return t
 }

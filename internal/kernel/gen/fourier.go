@@ -127,3 +127,79 @@ func (b butterfly) prime() {
 	}
 	store(pair(b.x, 0, 32), total)
 }
+
+// points emits the kernels of kernel.Points.
+func points() {
+	// place returns the point whose place a list has at an index.
+	place := func(memory, list reg.Register, index int) vec {
+		at := build.GP64()
+		build.MOVQ(operand.Mem{Base: list, Disp: 8 * index}, at)
+		build.LEAQ(operand.Mem{Base: memory, Index: at, Scale: 8}, at)
+		return pair(at, 0, 32)
+	}
+	for _, deals := range []bool{true, false} {
+		const arguments = "func(memory, places, rows pointer, stride, cols int"
+		var factor vec
+		if deals {
+			function("dealF64", arguments+", factor float64)")
+			factor = splat(operand.NewParamAddr("factor", 40))
+		} else {
+			function("collectF64", arguments+")")
+		}
+		memory, places, rows := param(0, "memory"), param(1, "places"), newStrided(param(2, "rows"), param(3, "stride"))
+		while("square", param(4, "cols"), 4, func() {
+			var inRows, inPoints [2]vec
+			for i := range 4 {
+				inRows[i%2][i/2], inPoints[i%2][i/2] = rows.row(i), place(memory, places, i)[0]
+			}
+			if deals {
+				transposeSquare(inPoints, [2]vec{f64.mul(factor, inRows[0]), f64.mul(factor, inRows[1])})
+			} else {
+				transposeSquare(inRows, [2]vec{f64.add(inPoints[0], f64.constant(0)), f64.add(inPoints[1], f64.constant(0))})
+			}
+			build.ADDQ(operand.U8(32), places)
+			build.ADDQ(operand.U8(32), rows.top)
+		})
+		finish()
+	}
+
+	function("multiplyF64", "func(dst, to, src, from, factors pointer, count int)")
+	dst, to, src, from, factors := param(0, "dst"), param(1, "to"), param(2, "src"), param(3, "from"), param(4, "factors")
+	while("point", param(5, "count"), 1, func() {
+		store(place(dst, to, 0), timesNext(load(place(src, from, 0)), factors))
+		build.ADDQ(operand.U8(8), to)
+		build.ADDQ(operand.U8(8), from)
+	})
+	finish()
+
+	function("untangleF64", "func(memory, ups, downs, twists pointer, count int)")
+	memory, ups, downs, twists := param(0, "memory"), param(1, "ups"), param(2, "downs"), param(3, "twists")
+	while("pair", param(4, "count"), 1, func() {
+		up, down := place(memory, ups, 0), place(memory, downs, 0)
+		a, b := load(up), load(down)
+		sum, difference := f64.add(a, b), f64.sub(a, b)
+		even, odd := vec{sum[0], difference[1]}, timesNext(vec{difference[0], sum[1]}, twists)
+		store(down, f64.sub(vec{even[0], odd[1]}, vec{odd[0], even[1]}))
+		store(up, f64.add(even, odd))
+		build.ADDQ(operand.U8(8), ups)
+		build.SUBQ(operand.U8(8), downs)
+	})
+	finish()
+}
+
+// timesNext multiplies by the next of a list of complex numbers.
+func timesNext(x vec, list reg.Register) vec {
+	straight, crossed := f64.mul(x, splat(operand.Mem{Base: list})), f64.mul(x, splat(operand.Mem{Base: list, Disp: 8}))
+	build.ADDQ(operand.U8(16), list)
+	return vec{f64.sub(vec{straight[0]}, vec{crossed[1]})[0], f64.add(vec{straight[1]}, vec{crossed[0]})[0]}
+}
+
+// transposeSquare writes the transpose of four registers. Both sides have rows 0 and 2, and then rows 1 and 3.
+func transposeSquare(dst, rows [2]vec) {
+	for i, unpack := range []func(...op){build.VUNPCKLPD, build.VUNPCKHPD} {
+		pairs := binary(unpack, rows[0], rows[1])
+		store(dst[i], each(pairs, func(half int, to reg.VecVirtual) {
+			build.VPERM2F128(operand.U8(0x20+0x11*half), pairs[1], pairs[0], to)
+		}))
+	}
+}

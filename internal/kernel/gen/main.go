@@ -61,6 +61,7 @@ func main() {
 	quantized()
 	dense()
 	fourier()
+	points()
 	chains()
 	build.Generate()
 }
