@@ -55,7 +55,11 @@ func newConv(k *plan.Kernel) step {
 	if r.Result == ir.ConvWeight {
 		return newWeightGrad(k, kernel.NewWeightGrad(k.Value.Type, r.Conv), cost)
 	}
-	c := &convStep{Conv: kernel.NewConv(k.Value.Type, r.Conv, r.Result == ir.ConvInput), weight: k.In[1].Buffer}
+	return newConvStep(k, kernel.NewConv(k.Value.Type, r.Conv, r.Result == ir.ConvInput), cost)
+}
+
+func newConvStep(k *plan.Kernel, conv *kernel.Conv, cost int) *convStep {
+	c, r := &convStep{Conv: conv, weight: k.In[1].Buffer}, k.Value.Routine.(ir.Conv)
 	source := k.In[0].Buffer
 	if r.Result == ir.ConvInput {
 		source, c.weight = c.weight, source

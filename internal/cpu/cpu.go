@@ -69,6 +69,7 @@ type frame struct {
 	task     task
 	epilogue *epilogue
 	form     unsafe.Pointer
+	filters  [maxLinks]unsafe.Pointer // the forms of a convChain
 	gemm     kernel.Gemm
 	copier   kernel.Copier
 }

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"bytes"
+	"maps"
 	"math/bits"
 	"sync"
 	"time"
@@ -54,6 +55,11 @@ func touch(touched map[int]int, p *plan.Plan, k *plan.Kernel) {
 	case *finished:
 		touch(touched, p, g.Main)
 		touch(touched, p, g.Map)
+	case *convChain:
+		for _, link := range g.links {
+			touch(touched, p, link.whole)
+		}
+		maps.DeleteFunc(touched, func(b, _ int) bool { return g.isInner(b) })
 	case *bands:
 		for _, w := range g.Windows {
 			note(w.Buffer, g.Count*w.Step)
@@ -80,6 +86,11 @@ func products(k *plan.Kernel) (count float64) {
 	switch g := k.Group.(type) {
 	case *finished:
 		return products(g.Main)
+	case *convChain:
+		for _, link := range g.links {
+			count += products(link.whole)
+		}
+		return count
 	case *bands:
 		for _, inner := range g.Body.Kernels {
 			count += float64(g.Count) * products(inner)

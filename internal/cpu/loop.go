@@ -30,6 +30,7 @@ func (e *executor) newLoop(ctx context.Context, p *plan.Plan, l *plan.Loop) (_ s
 func place(p *plan.Plan, start int) {
 	formBands(p)
 	joinMaps(p)
+	joinConvs(p)
 	own := plan.Place(p.Buffers, p.Kernels)
 	for i := range p.Buffers {
 		p.Buffers[i].Offset += start

@@ -61,6 +61,8 @@ func (e *executor) newStep(ctx context.Context, p *plan.Plan, k *plan.Kernel) (s
 		return e.newLoop(ctx, p, g)
 	case *bands:
 		return e.newBands(ctx, p, g)
+	case *convChain:
+		return e.newConvChain(p, g), nil
 	case *finished:
 		main, err := e.newStep(ctx, p, g.Main)
 		return newFinished(p, g, main), err
@@ -160,6 +162,7 @@ func (p *program) returnFrame(f *frame) {
 	// An idle frame must not keep the caller's tensors alive.
 	clear(f.buffers[:cap(f.buffers)])
 	f.slots, f.form, f.task, f.epilogue, f.gemm, f.copier = nil, nil, nil, nil, kernel.Gemm{}, kernel.Copier{}
+	clear(f.filters[:])
 	f.scratch.Forget()
 	p.frames.Put(f)
 }

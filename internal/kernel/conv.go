@@ -44,7 +44,10 @@ const (
 
 // NewConv plans the work for a geometry in which no size is zero.
 func NewConv(t dtype.Type, g layout.Conv, inputGradient bool) *Conv {
-	g = flattened(g)
+	return newConv(t, flattened(g), inputGradient, Threads())
+}
+
+func newConv(t dtype.Type, g layout.Conv, inputGradient bool, threads int) *Conv {
 	c := &Conv{filters: newFilters(t, g, inputGradient), height: g.H.Out, width: g.W.Out}
 	if inputGradient {
 		c.height, c.width = g.H.In, g.W.In
@@ -52,7 +55,7 @@ func NewConv(t dtype.Type, g layout.Conv, inputGradient bool) *Conv {
 	c.source, c.pixels = c.filters.source(g.Batch), g.Batch*c.rows[0].Out*c.cols[0].Out
 	c.staged = c.columns%c.lanes != 0 || len(c.rows)*len(c.cols) > 1
 	c.steps = chunkBytes / (c.widest() * c.size)
-	c.split(Threads())
+	c.split(threads)
 	c.isLight = c.PackedBytes() <= lightBytes && c.blocks >= 4
 	var m carver
 	if c.pairs != nil {
@@ -131,10 +134,13 @@ func (c *Conv) Do(part int, t *ConvOperands, s *Scratch) {
 	if c.setsFirst {
 		block, set = part%c.blocks, part/c.blocks
 	}
-	first, end := share(block, c.blocks, c.images*h.Out*w.Out)
-	if first == end {
-		return
+	if first, end := share(block, c.blocks, c.images*h.Out*w.Out); first < end {
+		c.doBlock(h, w, first, end, set, t, Ring{}, 0, s)
 	}
+}
+
+// doBlock computes some pixels of a phase in a set. They lie so many pixels earlier in the result.
+func (c *Conv) doBlock(h, w *phase, first, end, set int, t *ConvOperands, source Ring, earlier int, s *Scratch) {
 	from, to := share(set, c.sets, c.groups*c.each)
 	if c.isLight {
 		requests := c.requests(c.kind, end-first, h.Size*w.Size*c.depth, (to-from)*c.widest())
@@ -146,8 +152,8 @@ func (c *Conv) Do(part int, t *ConvOperands, s *Scratch) {
 	}
 	left, last, channels := c.at(from).column, c.at(to-1), c.groups*c.columns
 	a, staged := c.layOut(&carver{memory: s.Memory(c.scratchBytes)})
-	out, pitch := unsafe.Add(t.Result, (first*channels+left)*c.size), channels
-	if c.staged {
+	out, pitch := unsafe.Add(t.Result, ((first-earlier)*channels+left)*c.size), channels
+	if a.ring = source; c.staged {
 		out, pitch = Pointer(staged), c.stagedPitch()
 	}
 	if h.Size*w.Size > 0 {
@@ -163,7 +169,7 @@ func (c *Conv) Do(part int, t *ConvOperands, s *Scratch) {
 
 	columns := last.column + last.count - left
 	for pixel, n := first, end-first; pixel < end; pixel += n {
-		place := pixel
+		place := pixel - earlier
 		if col, row := pixel%w.Out, pixel/w.Out; h.pitch*w.pitch > 1 {
 			n, place = min(end-pixel, w.Out-col), (row/h.Out*c.height+h.first+row%h.Out*h.pitch)*c.width+w.first+col*w.pitch
 		}

@@ -68,6 +68,7 @@ type addresses struct {
 	table              []uintptr
 	runStep, pixelStep int // in entries
 	zeros, patches     []byte
+	ring               Ring // of the image
 }
 
 const entryBytes = int(unsafe.Sizeof(uintptr(0)))
@@ -78,7 +79,7 @@ func (s source) layOut(m *carver, pixels, h, w int) addresses {
 	if s.joinsTaps {
 		runs, run, patches = h, w*s.bytes, pixels*h*w*s.bytes
 	}
-	return addresses{carve[uintptr](m, runs*pixels), pixels, 1, carve[byte](m, run), carve[byte](m, patches)}
+	return addresses{carve[uintptr](m, runs*pixels), pixels, 1, carve[byte](m, run), carve[byte](m, patches), Ring{}}
 }
 
 // locate fills the table for n windows of x from the first on. The zeros must have been cleared.
@@ -102,7 +103,7 @@ func (s source) locate(a *addresses, x unsafe.Pointer, h, w *phase, first, n int
 				if hi < lo || left.Count == 0 {
 					hi = lo
 				}
-				from, start := unsafe.Add(x, (image*h.In+y)*line), (col*w.Stride+j*w.Dilation-w.Padding)*s.bytes
+				from, start := unsafe.Add(x, a.ring.place(image*h.In+y)*line), (col*w.Stride+j*w.Dilation-w.Padding)*s.bytes
 				ramp(entries, a.pixelStep, lo, hi, uintptr(from)+uintptr(start+lo*step), step)
 				for k := 0; k < count-(hi-lo); k++ {
 					k, address := k+(hi-lo)*flag(k >= lo), zeros
@@ -120,7 +121,7 @@ func (s source) locate(a *addresses, x unsafe.Pointer, h, w *phase, first, n int
 			row, image = 0, image+1
 		}
 	}
-	if s.excess > 0 {
+	if s.excess > 0 && a.ring.Rows == 0 {
 		s.keepInside(a, Slice[byte](x, s.images*h.In*line), runs, n)
 	}
 }
