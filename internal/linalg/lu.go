@@ -52,19 +52,20 @@ func (f LU) Compute(out []float64, in [][]float64, s *kernel.Scratch) error {
 
 // determinant multiplies the pivots as far as that is safe, since logarithms would take much of a small matrix's time.
 func determinant(factors matrix, swaps []float64) (logAbs, sign float64) {
-	product, sign := 1.0, 1.0
+	product, swapped := 1.0, 0
 	for k, other := range swaps {
 		pivot := factors.at(k, k)
-		if pivot < 0 != (int(other) != k) {
-			sign = -sign
-		}
-		if pivot = math.Abs(pivot); product*pivot > 0x1p-900 && product*pivot < 0x1p900 {
+		swapped ^= min(int(other)-k, 1)
+		if size := math.Abs(product * pivot); size > 0x1p-900 && size < 0x1p900 {
 			product *= pivot
-		} else if logAbs += math.Log(pivot); !(pivot > 0) {
-			sign = pivot
+			continue
 		}
+		logAbs, product = logAbs+math.Log(math.Abs(pivot)), product*math.Copysign(1, pivot)
 	}
-	return logAbs + math.Log(product), sign + 0 // not -0
+	if logAbs += math.Log(math.Abs(product)); math.IsNaN(logAbs) || math.IsInf(logAbs, -1) {
+		return logAbs, math.Exp(logAbs)
+	}
+	return logAbs, math.Copysign(1, product) * float64(1-2*swapped)
 }
 
 // hasNoise reports whether a pivot is zero, or less than one rounding of the terms that were taken from it.

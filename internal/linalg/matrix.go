@@ -29,9 +29,10 @@ func newMatrix(rows, cols int) matrix {
 	return matrix{kernel.Make[float64](rows * down), rows, cols, down, 1}
 }
 
-func (m matrix) at(i, j int) float64 { return m.data[i*m.down+j*m.across] }
+// at and row take a pointer, since a loop would copy the matrix for each call.
+func (m *matrix) at(i, j int) float64 { return m.data[i*m.down+j*m.across] }
 
-func (m matrix) row(i int) []float64 { return m.data[i*m.down:][:m.cols] }
+func (m *matrix) row(i int) []float64 { return m.data[i*m.down:][:m.cols] }
 
 func (m matrix) transposed() matrix { return matrix{m.data, m.cols, m.rows, m.across, m.down} }
 

@@ -58,20 +58,7 @@ func (t triangle) solveNegated(b matrix, s *kernel.Scratch) {
 // substitute solves for the rows from first up to end, given that b has the terms of all others.
 func (t triangle) substitute(first, end int, b matrix, s *kernel.Scratch) {
 	if end-first <= 8 {
-		for done := range end - first {
-			i, known := first+done, first
-			if t.upper {
-				i, known = end-1-done, end-done
-			}
-			divisor := -1.0
-			if !t.unit {
-				divisor = -t.at(i, i)
-			}
-			if done > 0 {
-				b.dense(known, known+done, 0).AddRows(b.row(i), t.data[i*t.down+known*t.across:], t.across)
-			}
-			kernel.Divide(b.row(i), divisor)
-		}
+		t.substituteRows(first, end, b)
 		return
 	}
 	middle := first + half(end-first)
@@ -82,4 +69,29 @@ func (t triangle) substitute(first, end int, b matrix, s *kernel.Scratch) {
 	t.substitute(known[0], known[1], b, s)
 	b.block(rest[0], rest[1], 0, b.cols).addProduct(t.block(rest[0], rest[1], known[0], known[1]), b.block(known[0], known[1], 0, b.cols), s)
 	t.substitute(rest[0], rest[1], b, s)
+}
+
+// substituteRows is substitute for one row after another.
+func (t triangle) substituteRows(first, end int, b matrix) {
+	for done := range end - first {
+		i, known := first+done, first
+		if t.upper {
+			i, known = end-1-done, end-done
+		}
+		row, factors, divisor := b.row(i), i*t.down+known*t.across, -1.0
+		if !t.unit {
+			divisor = -t.at(i, i)
+		}
+		if len(row) >= 8 {
+			b.dense(known, known+done, 0).AddRows(row, t.data[min(factors, len(t.data)):], t.across)
+			kernel.Divide(row, divisor)
+			continue
+		}
+		for j, sum := range row {
+			for k := range done {
+				sum += t.data[factors+k*t.across] * b.data[(known+k)*b.down+j]
+			}
+			row[j] = sum/divisor + 0 // not -0
+		}
+	}
 }
