@@ -40,7 +40,7 @@ func (c *call) Release() {
 func (f *Func) run(ctx context.Context, p *program, out, in []*storage.Tensor) error {
 	all := slices.Clip(out)
 	for i := range p.taps {
-		all = append(all, newLike(&p.taps[i].view))
+		all = append(all, newResult(&p.taps[i].view))
 	}
 	taps, err := all[len(out):], f.runInto(ctx, p, all, in)
 	if failed, ok := errors.AsType[*examined](err); ok {

@@ -47,7 +47,7 @@ type tap struct {
 func (p *program) newResults() []*storage.Tensor {
 	out := make([]*storage.Tensor, len(p.outputs))
 	for i := range p.outputs {
-		out[i] = newLike(&p.outputs[i])
+		out[i] = newResult(&p.outputs[i])
 	}
 	return out
 }
@@ -197,6 +197,11 @@ func (p *program) ownBytes(lastOld uint64) int {
 
 func newLike(v *mem.View) *storage.Tensor {
 	return bridge.TensorOf(mem.NewView(v.Type, v.Layout.Shape))
+}
+
+// newResult is newLike for a tensor that nobody sees unless its call succeeds.
+func newResult(v *mem.View) *storage.Tensor {
+	return bridge.TensorOf(mem.NewResult(v.Type, v.Layout.Shape))
 }
 
 func blank(v *ir.Value) mem.View {

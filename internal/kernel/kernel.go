@@ -69,9 +69,9 @@ func Aligned(n int) []byte {
 	return alignedPart(make([]byte, n+cacheLine), n)
 }
 
-// uncleared is Aligned with arbitrary contents. To clear gigabytes takes seconds, which nothing
+// Uncleared is Aligned with arbitrary contents. To clear gigabytes takes seconds, which nothing
 // could interrupt, and a strings.Builder is the one way to get memory from Go without that.
-func uncleared(n int) []byte {
+func Uncleared(n int) []byte {
 	var b strings.Builder
 	b.Grow(n + cacheLine)
 	b.WriteByte(0)

@@ -76,7 +76,7 @@ func (s *Scratch) grow(n int) {
 	size := max(Grown(len(s.bytes), n), cacheLine)
 	Discard(s.bytes)
 	s.bytes, s.peak = nil, 0
-	Need(size, func() { s.bytes = uncleared(size) })
+	Need(size, func() { s.bytes = Uncleared(size) })
 }
 
 // Aside returns a second Scratch, for work that is done in the midst of a part.

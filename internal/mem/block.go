@@ -48,6 +48,7 @@ type Block struct {
 	shared   bool // others write to host unseen, so no device side is ever current
 	resident bool // others write to device unseen, so the host side is never current
 	closed   bool
+	isResult bool // from NewResult, and not yet acquired
 	users    int
 	outcome  Outcome // of the call that last wrote it
 	forms    Forms
@@ -135,7 +136,7 @@ func (b *Block) Acquire(space Space, mode Mode, need int) (Ref, error) {
 		b.hostCurrent, b.deviceCurrent, b.deferred = space == nil, space != nil, nil
 		b.forms.drop()
 	}
-	b.users++
+	b.users, b.isResult = b.users+1, false
 	return ref, nil
 }
 
@@ -162,6 +163,11 @@ func (b *Block) Release(outcome Outcome) {
 func (b *Block) toHost(mode Mode) error {
 	if b.hostCurrent {
 		return nil
+	}
+	if b.host == nil && b.isResult && mode == Overwrite && b.size >= 64<<10 {
+		if err := kernel.Afford(b.size, func() { b.setHost(kernel.Uncleared(b.size)) }); err != nil {
+			return err
+		}
 	}
 	if b.host == nil {
 		host, err := b.allocate(max(b.size, b.room))

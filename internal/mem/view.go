@@ -18,6 +18,13 @@ func NewView(t dtype.Type, shape []int) View {
 	return View{NewBlock(layout.Count(shape)*t.Size(), nil), t, layout.Contiguous(shape)}
 }
 
+// NewResult is NewView for what a call will overwrite, and drop if it fails. Its memory is not cleared first.
+func NewResult(t dtype.Type, shape []int) View {
+	v := NewView(t, shape)
+	v.Block.isResult = true
+	return v
+}
+
 func (v *View) on(base uint64) Strided { return Strided{base, v.Type, v.Layout} }
 
 // Span returns the half-open range of the block's bytes that the view reaches.
