@@ -11,25 +11,28 @@ import (
 type matMulStep struct {
 	*plan.Kernel
 	typeA, typeB dtype.Type
-	turned       any // the key of the weights' transpose, if that is worth keeping
+	packed       any // the key of the weights' packed copy, if that is worth keeping
 }
 
-type turnedKey struct{ offset, depth, cols int }
+type packedKey struct {
+	t                             dtype.Type
+	offset, depth, cols, row, col int
+}
 
-// maxTurned is the most bytes that a program may take in, for its weights to be kept twice.
-const maxTurned = 256 << 20
+// maxKept is the most bytes that a program may take in, for its weights to be kept twice.
+const maxKept = 256 << 20
 
 func newMatMul(p *plan.Plan, k *plan.Kernel) step {
 	m := &matMulStep{Kernel: k, typeA: p.Buffers[k.In[0].Buffer].Type, typeB: p.Buffers[k.In[1].Buffer].Type}
-	if g := m.gemm(); g.WantsTurned() && !p.IsBody && p.Buffers[k.In[1].Buffer].Slot != plan.Arena && !p.Kernels[len(p.Kernels)-1].Commit {
+	if g := m.gemm(); g.WantsPacked() && !p.IsBody && p.Buffers[k.In[1].Buffer].Slot != plan.Arena && !p.Kernels[len(p.Kernels)-1].Commit {
 		bytes := 0
 		for _, b := range p.Buffers {
 			if b.Slot != plan.Arena {
 				bytes += b.Bytes()
 			}
 		}
-		if bytes <= maxTurned {
-			m.turned = turnedKey{k.In[1].Layout.Offset, g.K, g.N}
+		if bytes <= maxKept && g.K <= p.Buffers[k.In[1].Buffer].Len/g.N { // and it is no broadcast
+			m.packed = packedKey{g.Type, k.In[1].Layout.Offset, g.K, g.N, g.B.Row, g.B.Col}
 		}
 	}
 	return m
@@ -47,7 +50,12 @@ func (m *matMulStep) gemm() kernel.Gemm {
 	}
 }
 
-func (*matMulStep) fill(f *frame, dst unsafe.Pointer) { f.gemm.Turn(dst) }
+func (m *matMulStep) fill(f *frame, dst unsafe.Pointer) {
+	f.form = dst
+	f.parallel(m, f.gemm.PackParts())
+}
+
+func (*matMulStep) do(f *frame, part int, s *kernel.Scratch) { f.gemm.Pack(f.form, part, s) }
 
 func (m *matMulStep) run(f *frame) {
 	address := func(a *plan.Access, t dtype.Type) unsafe.Pointer {
@@ -56,8 +64,12 @@ func (m *matMulStep) run(f *frame) {
 	g := &f.gemm
 	*g = m.gemm()
 	g.A.Ptr, g.B.Ptr, g.C.Ptr = address(&m.In[0], m.typeA), address(&m.In[1], m.typeB), address(&m.Out, g.Type)
-	if m.turned != nil {
-		g.Turned = f.kept(m.In[1].Buffer, m.turned, g.K*g.N*g.Type.Size(), m)
+	if m.packed != nil {
+		g.Packed = f.kept(m.In[1].Buffer, m.packed, g.PackedBytes(), m)
+	}
+	if g.Packed == nil && g.RepaysPacking() {
+		g.Packed = f.forms.Memory(g.PackedBytes())
+		m.fill(f, g.Packed)
 	}
 	if f.epilogue != nil {
 		f.gemm.Finisher = f

@@ -38,9 +38,9 @@ func TestHalfWeightsAreNeverWidenedAsAWhole(t *testing.T) {
 	}
 }
 
-// These products are cut into slabs, stream their weights, or read a transposed copy from the second call on.
-func TestFewRowsGiveTheSameBitsInEveryCall(t *testing.T) {
-	for _, size := range [][3]int{{1, 512, 520}, {2, 1031, 171}, {5, 256, 300}, {16, 500, 384}, {31, 900, 1000}} {
+// These products are cut into slabs, stream their weights, read a packed copy from the second call on, or make one in each.
+func TestProductsGiveTheSameBitsInEveryCall(t *testing.T) {
+	for _, size := range [][3]int{{1, 512, 520}, {2, 1031, 171}, {5, 256, 300}, {16, 500, 384}, {31, 900, 1000}, {100, 400, 90}, {770, 130, 131}} {
 		x, weights := normal(storage.Float32, 1, size[0], size[1]), graph.NewVariable(normal(storage.Float32, 2, size[1], size[2]))
 		f := graph.NewFunc(graph.CPU(), func(g *graph.Graph, in []node) []node {
 			exact := ops.MatMul(ops.Cast(in[0], storage.Float64), ops.Cast(g.Read(weights), storage.Float64))
@@ -62,6 +62,23 @@ func TestFewRowsGiveTheSameBitsInEveryCall(t *testing.T) {
 				}
 			}
 			must(0, weights.Set(normal(storage.Float32, 3+seed, size[1], size[2])))
+		}
+	}
+}
+
+func TestViewsOfOneWeightKeepTheirOwnPackedCopies(t *testing.T) {
+	const side = 160
+	x, weights := normal(storage.Float32, 1, 40, side), graph.NewVariable(normal(storage.Float32, 2, 2*side, side))
+	f := graph.NewFunc(graph.CPU(), func(g *graph.Graph, in []node) []node {
+		top, bottom := ops.Slice(g.Read(weights), 0, 0, side), ops.Slice(g.Read(weights), 0, side, 2*side)
+		return []node{ops.MatMul(in[0], top), ops.MatMul(in[0], ops.Transpose(top)), ops.MatMul(in[0], bottom)}
+	})
+	want := must(f.Call(x))
+	for range 2 {
+		for i, got := range must(f.Call(x)) {
+			if !slices.Equal(must(storage.ToSlice[float32](got)), must(storage.ToSlice[float32](want[i]))) {
+				t.Errorf("result %d is not that of the first call", i)
+			}
 		}
 	}
 }

@@ -57,7 +57,6 @@ func (a *Attention[T]) mixFew(c, weights []T, pitch int, y keyMatrix, next []byt
 		for r := 0; r < queries; r += height {
 			t.a, t.b, t.c = Pointer(weights[r*pitch:]), unsafe.Add(Pointer(y.bytes), col*stored), Pointer(c[r*y.width+col:])
 			t.rows = min(height, queries-r)
-			t.ahead.allow()
 			kernels[min(width, y.width-col)/lanes-1](t)
 		}
 	}

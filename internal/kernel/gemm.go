@@ -17,15 +17,14 @@ type Matrix struct {
 // Float64. A is M×K, B is K×N, and the rows of C are contiguous. No size is zero.
 // Each element sums over K in one fixed order, however the work is split.
 //
-// It keeps no copy of an operand. It packs B one block at a time, and multiplies that while the next
-// is on its way from memory, so that weights cost little more than if they were stored packed.
+// Unless it is given a packed B, it packs one block at a time, and multiplies that while the next is on its way from memory.
 type Gemm struct {
 	Type           dtype.Type
 	Batch, M, N, K int
 	A, B, C        Matrix
 	// TypeA and TypeB may say that an operand of a Float32 product holds halves. Its rows or its columns then are contiguous.
 	TypeA, TypeB dtype.Type
-	Turned       unsafe.Pointer // nil, or if WantsTurned, the transpose of B, which changes only the time
+	Packed       unsafe.Pointer // nil, or if WantsPacked or RepaysPacking, what Pack wrote; it changes only the time
 	Accumulate   bool           // add to C instead
 	Finisher     Finisher       // or nil; it gets indices of C
 
@@ -42,6 +41,7 @@ const (
 	byDots
 	bySums
 	byTurnedTiles
+	byPanels
 )
 
 // A tile of C stays in registers, its rows of A in the L1 cache, and a packed block of B in the L2 cache.
@@ -63,23 +63,30 @@ func pieceOf(n, most, unit int) int { return roundUp(ceilDiv(n, ceilDiv(n, most)
 // Split shares the product among up to the given number of threads and returns
 // the number of parts to pass to Run.
 func (g *Gemm) Split(threads int) int {
-	switch g.TypeA, g.TypeB = cmp.Or(g.TypeA, g.Type), cmp.Or(g.TypeB, g.Type); {
-	case suitsDots(min(g.M, g.N), g.K) && g.A.Col == 1 && g.B.Row == 1:
+	switch g.setTypes(); {
+	case g.Packed != nil:
+		return g.splitPanels(threads)
+	case g.suitsDots():
 		return g.splitDots(threads)
 	case g.suitsSums():
 		return g.splitColumns(bySums, threads)
-	case g.Turned != nil || g.B.Row == 1 && g.suitsTurned():
-		if g.splitTiles(1); g.Turned != nil { // whose depth decides the bits
-			g.B = Matrix{Ptr: g.Turned, Row: 1, Col: g.K}
-		}
+	case g.B.Row == 1 && g.suitsTurned():
+		g.splitTiles(1) // whose depth decides the bits
 		return g.splitColumns(byTurnedTiles, threads)
+	case g.packsPanels():
+		return g.splitPanels(threads)
 	}
 	return g.splitTiles(threads)
 }
 
+func (g *Gemm) setTypes() { g.TypeA, g.TypeB = cmp.Or(g.TypeA, g.Type), cmp.Or(g.TypeB, g.Type) }
+
+func (g *Gemm) suitsDots() bool { return suitsDots(min(g.M, g.N), g.K) && g.A.Col == 1 && g.B.Row == 1 }
+
 // splitTiles is Split for the micro-kernels, whatever the shape.
 func (g *Gemm) splitTiles(threads int) int {
-	g.way, g.TypeA, g.TypeB = byTiles, cmp.Or(g.TypeA, g.Type), cmp.Or(g.TypeB, g.Type)
+	g.setTypes()
+	g.way = byTiles
 	size := g.Type.Size()
 	depth, bytes := blockDepth, blockBytes
 	switch {
@@ -148,13 +155,20 @@ type gemmPart struct {
 
 // Do computes one part of C.
 func (g *Gemm) Do(part int, s *Scratch) {
-	if g.way == byDots {
+	switch g.way {
+	case byTiles:
+		g.blocks(part, s)
+	case byPanels:
+		g.panels(part, s)
+	case byDots:
 		g.dots(part, s)
-		return
-	} else if g.way != byTiles {
+	default:
 		g.columns(part, s)
-		return
 	}
+}
+
+// blocks computes a part by tiles.
+func (g *Gemm) blocks(part int, s *Scratch) {
 	batch, top, left := part, 0, 0
 	if g.rows < g.M || g.cols < g.N {
 		across, down := ceilDiv(g.N, g.cols), ceilDiv(g.M, g.rows)
@@ -208,7 +222,11 @@ func (p *gemmPart) layOut(a, b operand, width int) {
 	if p.K*p.N*b.size >= farBytes {
 		next = linesOf(b, width, p.depth)
 	}
-	bytesB, bytesA := roundUp(p.depth*(width*p.size+2*tiles.vector), cacheLine), roundUp(p.depth*bandRows*p.size, cacheLine)
+	p.place(roundUp(p.depth*bandRows*p.size, cacheLine), roundUp(p.depth*(width*p.size+2*tiles.vector), cacheLine), next, nextA)
+}
+
+// place takes the memory for packed operands and for the lists.
+func (p *gemmPart) place(bytesA, bytesB int, next, nextA lines) {
 	p.packedB = p.s.Memory(bytesB + bytesA + tiles.rows*tiles.bytes + next.listBytes() + nextA.listBytes())
 	p.packedA, p.edge = unsafe.Add(p.packedB, bytesB), unsafe.Add(p.packedB, bytesB+bytesA)
 	p.s.gemm.next.list(next, unsafe.Add(p.edge, tiles.rows*tiles.bytes))
@@ -229,7 +247,7 @@ func (p *gemmPart) multiply(a, b, c operand, following unsafe.Pointer, depth, co
 	if direct < cols {
 		p.pack(b.from(0, direct), depth, cols-direct)
 	}
-	// If A is packed too, every other panel fetches its next band.
+	// If A is packed too, half of the panels fetch its next band.
 	panels, nextA := ceilDiv(cols, width), &p.s.gemm.nextA
 	fetchesA := nextA.runs > 0 && panels > 1
 	if forB := panels; next.runs > 0 {
@@ -257,29 +275,37 @@ func (p *gemmPart) multiply(a, b, c operand, following unsafe.Pointer, depth, co
 				nextA.spread(ceilDiv(min(bandRows, p.height-r), tiles.rows)*(panels-panels/2), depth/tileUnroll)
 			}
 		}
-		for panel := range panels {
+		for panel := 0; panel < panels; {
 			col := panel * width
 			n := min(width, cols-col)
 			vectors := (n*size + tiles.vector - 1) >> tiles.shift
-			kernels := tiles.kernels[b.t]
-			if t.b, t.bRow = unsafe.Add(b.ptr, col*b.size), b.row*b.size; col >= direct {
-				kernels = tiles.kernels[p.Type]
-				t.b, t.bRow = unsafe.Add(p.packedB, (col-direct)*depth*size), vectors*tiles.vector
+			kernels, end := tiles.kernels[b.t], direct
+			if t.b, t.bRow, t.bStep = unsafe.Add(b.ptr, col*b.size), b.row*b.size, width*b.size; col >= direct {
+				kernels, end = tiles.kernels[p.Type], cols
+				t.b, t.bRow, t.bStep = unsafe.Add(p.packedB, (col-direct)*depth*size), vectors*tiles.vector, width*depth*size
 			}
-			if t.ahead = &next.ahead; fetchesA && panel&1 == 0 {
-				t.ahead = &nextA.ahead
+			count := max(int(uint32(end-col)/uint32(width)), 1)
+			if t.ahead = &next.ahead; fetchesA && panel < panels-panels/2 {
+				t.ahead, count = &nextA.ahead, min(count, panels-panels/2-panel)
 			}
-			t.ahead.allow()
 			if t.c, t.cRow = c.at(r, col), c.row*size; n == vectors*lanes {
+				t.more, t.aStep, t.cStep = count-1, 0, width*size
 				kernels[vectors-1](t)
-				continue
+			} else {
+				p.narrowTile(kernels[vectors-1], n)
 			}
-			narrow := t.c
-			if t.c, t.cRow = p.edge, width*size; adds {
-				move(size, p.edge, width, 1, narrow, c.row, 1, t.rows, n)
-			}
-			kernels[vectors-1](t)
-			move(size, narrow, c.row, 1, p.edge, width, 1, t.rows, n)
+			panel += count
 		}
 	}
+}
+
+// narrowTile runs a kernel on one tile whose n columns end within a vector.
+func (p *gemmPart) narrowTile(kernel func(*tileArgs), n int) {
+	t := &p.s.gemm.tile
+	narrow := t.c
+	if t.c, t.cRow = p.edge, p.panel*p.size; t.accumulate != 0 {
+		move(p.size, p.edge, p.panel, 1, narrow, p.C.Row, 1, t.rows, n)
+	}
+	kernel(t)
+	move(p.size, narrow, p.C.Row, 1, p.edge, p.panel, 1, t.rows, n)
 }

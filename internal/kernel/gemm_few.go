@@ -16,14 +16,6 @@ func (g *Gemm) suitsTurned() bool {
 		rows*g.K*size <= cachedBytes*3/4 && rows-g.M+2*packCost*g.M/g.N+2*packCost*g.M/g.K < packCost*2/3
 }
 
-// WantsTurned reports whether a copy of B, whose rows are contiguous, would be faster if it were transposed.
-func (g *Gemm) WantsTurned() bool {
-	return g.Batch == 1 && g.M > 8 && g.B.Col == 1 && g.B.Row == g.N && g.suitsTurned()
-}
-
-// Turn writes that copy.
-func (g *Gemm) Turn(dst unsafe.Pointer) { move(g.Type.Size(), dst, g.K, 1, g.B.Ptr, 1, g.N, g.N, g.K) }
-
 // turned computes some columns of C.
 func (g *Gemm) turned(a, b, c operand, cols int, s *Scratch) {
 	const band = 48 // columns that are transposed together; a multiple of every tile's rows
@@ -51,7 +43,6 @@ func (g *Gemm) turned(a, b, c operand, cols int, s *Scratch) {
 				for row := 0; row < g.M; row += p.panel {
 					t.bRow = min(p.panel, pitch-row) * size
 					t.b, t.c = unsafe.Add(packed, (k*pitch+row*t.depth)*size), unsafe.Add(sums, ((col-first)*pitch+row)*size)
-					t.ahead.allow()
 					kernels[t.bRow>>tiles.shift-1](t)
 				}
 			}

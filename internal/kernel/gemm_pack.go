@@ -11,21 +11,25 @@ import (
 // A kernel of packRows deals depth contiguous rows out to whole panels. One of packColumns turns one
 // vector's worth of contiguous columns, whose depth is a multiple of a vector's stored elements.
 type packArgs struct {
-	dst, src          unsafe.Pointer
-	dstRow, srcStride int
-	depth, panels     int
-	ahead             *lookahead
+	dst, src             unsafe.Pointer
+	dstStride, srcStride int // the first is from panel to panel for packRows, and from row to row for packColumns
+	depth, panels        int
+	ahead                *lookahead
 }
 
 // packCost is about how many rows of A take as long to multiply with a block as it takes to pack.
 const packCost = 12
 
 // pack lays a block of B out as panels of a tile's width. The last has only as many vectors as it needs, padded with zeros.
-func (p *gemmPart) pack(b operand, depth, cols int) {
+func (p *gemmPart) pack(b operand, depth, cols int) { p.packWithin(b, depth, cols, 0, depth) }
+
+// packWithin is pack for panels of so many rows in all, from row k on.
+func (p *gemmPart) packWithin(b operand, depth, cols, k, all int) {
 	args, next, width, lanes := &p.s.gemm.pack, &p.s.gemm.next, p.panel, tiles.vector/p.size
 	turn, chunk, done := tiles.packColumns[b.t], tiles.vector/b.size, 0
 	if args.ahead = &next.ahead; b.col == 1 && cols >= width && width*p.size == tiles.bytes && tiles.packRows[b.t] != nil {
-		args.dst, args.src, args.srcStride, args.depth, args.panels = p.packedB, b.ptr, b.row*b.size, depth, cols/width
+		args.dst, args.dstStride = unsafe.Add(p.packedB, k*tiles.bytes), all*tiles.bytes
+		args.src, args.srcStride, args.depth, args.panels = b.ptr, b.row*b.size, depth, cols/width
 		next.spread(1+p.height/packCost, depth)
 		next.ahead.allow()
 		tiles.packRows[b.t](args)
@@ -35,7 +39,8 @@ func (p *gemmPart) pack(b operand, depth, cols int) {
 	}
 	for ; done < cols; done += width {
 		n := min(width, cols-done)
-		panel, pitch := unsafe.Add(p.packedB, done*depth*p.size), (n+lanes-1)&-lanes
+		pitch := (n + lanes - 1) & -lanes
+		panel := unsafe.Add(p.packedB, (done*all+k*pitch)*p.size)
 		if n < pitch {
 			clear(Slice[byte](panel, depth*pitch*p.size))
 		}
@@ -44,13 +49,13 @@ func (p *gemmPart) pack(b operand, depth, cols int) {
 			continue
 		}
 		// The last columns, and the last rows, overlap those before.
-		args.dstRow, args.srcStride = pitch*p.size, b.col*b.size
+		args.dstStride, args.srcStride = pitch*p.size, b.col*b.size
 		for col := 0; col < n; col += lanes {
 			col := min(col, n-lanes)
 			args.dst, args.src, args.depth = unsafe.Add(panel, col*p.size), b.at(0, done+col), depth&-chunk
 			next.ahead.allow()
 			if turn(args); args.depth < depth {
-				args.dst, args.src, args.depth = unsafe.Add(args.dst, (depth-chunk)*args.dstRow), b.at(depth-chunk, done+col), chunk
+				args.dst, args.src, args.depth = unsafe.Add(args.dst, (depth-chunk)*args.dstStride), b.at(depth-chunk, done+col), chunk
 				turn(args)
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
 )
@@ -14,6 +15,14 @@ func TestGemm(t *testing.T) {
 		t.Run("float32", func(t *testing.T) { testGemm[float32](t, dtype.Float32, dtype.Float32, dtype.BFloat16, dtype.Float16) })
 		t.Run("float64", func(t *testing.T) { testGemm[float64](t, dtype.Float64) })
 	}
+}
+
+func packed(g Gemm) unsafe.Pointer {
+	dst, s := Pointer(Aligned(g.PackedBytes())), new(Scratch)
+	for part := range g.PackParts() {
+		g.Pack(dst, part, s)
+	}
+	return dst
 }
 
 // testGemm uses small integers, whose sums are exact in any order. What lies around a result must not change.
@@ -43,6 +52,8 @@ func testGemm[T float](t *testing.T, types ...dtype.Type) {
 		g := Gemm{Type: typ, Batch: 1 + rng.IntN(2), M: pick(), N: pick(), K: pick(), Accumulate: rng.IntN(4) == 0}
 		if trial%8 == 0 { // a few rows, by weights that come from memory
 			g.M, g.N, g.K = 1+rng.IntN(24), 128+rng.IntN(100), 130+rng.IntN(300)
+		} else if trial%50 == 1 { // several parts of panels
+			g.Batch, g.M, g.N, g.K = 1, 9+rng.IntN(120), 64+rng.IntN(40), 380+rng.IntN(30)
 		} else if g.M*g.N*g.K > 1<<19 || max(g.M*g.K, g.K*g.N, g.M*g.N) > 1<<16 {
 			continue
 		}
@@ -54,6 +65,9 @@ func testGemm[T float](t *testing.T, types ...dtype.Type) {
 		Fill(c, guard)
 		g.C, g.Finisher = Matrix{Pointer(c), g.M * (g.N + 1), g.N + 1, 1}, finished
 		job := g
+		if job.suitsPanels() && rng.IntN(2) == 0 {
+			job.Packed = packed(job)
+		}
 		Run(&job, job.Split(1+rng.IntN(4)), new(Scratch))
 		g.Finisher = nil
 		for i, got := range c {
@@ -92,6 +106,35 @@ func TestGemmGivesTheSameBitsHoweverItIsSplit(t *testing.T) {
 		}
 		if threads := 2 + rng.IntN(30); !slices.Equal(product(g, 1), product(g, threads)) {
 			t.Fatalf("%+v differs on %d threads", g, threads)
+		}
+	}
+}
+
+func TestPanelsGiveTheBitsOfTiles(t *testing.T) {
+	defer func(best *tiling) { tiles = best }(tiles)
+	rng := rand.New(rand.NewPCG(6, 6))
+	data := make([]float32, 900*900)
+	for i := range data {
+		data[i] = rng.Float32() - 0.5
+	}
+	for _, tiles = range tilings {
+		for i, size := range [][3]int{{15, 64, 900}, {23, 803, 21}, {17, 100, 385}, {101, 67, 250}, {230, 80, 205}, {40, 97, 833}} {
+			for _, b := range []Matrix{{Pointer(data), 0, size[1], 1}, {Pointer(data), 0, 1, size[2]}} {
+				g := Gemm{Type: dtype.Float32, Batch: 1, M: size[0], N: size[1], K: size[2], A: Matrix{Pointer(data), 0, size[2], 1}, B: b, Accumulate: i%3 == 0}
+				product := func(g Gemm, split func(*Gemm, int) int) []float32 {
+					c := slices.Clone(data[:g.M*g.N])
+					g.C = Matrix{Pointer(c), 0, g.N, 1}
+					Run(&g, split(&g, 1+rng.IntN(5)), new(Scratch))
+					return c
+				}
+				want := product(g, (*Gemm).splitTiles)
+				if !g.suitsPanels() || !slices.Equal(product(g, (*Gemm).Split), want) {
+					t.Errorf("%+v differs", g)
+				}
+				if g.Packed = packed(g); !slices.Equal(product(g, (*Gemm).Split), want) {
+					t.Errorf("%+v differs with a packed copy", g)
+				}
+			}
 		}
 	}
 }

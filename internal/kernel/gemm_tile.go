@@ -54,10 +54,12 @@ type tileArgs struct {
 	rows, depth            int
 	accumulate             int // if zero, C is overwritten
 	ahead                  *lookahead
+	// So many more tiles follow the first, each these steps further on. The kernel leaves the arguments at the last.
+	more, aStep, bStep, cStep int
 }
 
 func portableTile[T float](width int) func(*tileArgs) {
-	return func(t *tileArgs) {
+	tile := func(t *tileArgs) {
 		for r := 0; r < t.rows; r += 2 {
 			other := min(r+1, t.rows-1)
 			for col := 0; col < width; col += 4 {
@@ -79,6 +81,11 @@ func portableTile[T float](width int) func(*tileArgs) {
 			}
 		}
 	}
+	return func(t *tileArgs) {
+		for tile(t); t.more > 0; tile(t) {
+			t.more, t.a, t.b, t.c = t.more-1, unsafe.Add(t.a, t.aStep), unsafe.Add(t.b, t.bStep), unsafe.Add(t.c, t.cStep)
+		}
+	}
 }
 
 // MultiplyInCache spends about that many Float32 operations in the micro-kernel,
@@ -92,7 +99,9 @@ func MultiplyInCache(flops float64) {
 		a: Pointer(data), b: Pointer(data[rows*depth:]), c: Pointer(data[rows*depth+bytes/4:]),
 		aRow: 4, aCol: 4 * rows, cRow: bytes, rows: rows, depth: depth, ahead: new(lookahead),
 	}
-	for range int(flops) / (2 * depth * rows * bytes / 4) {
+	const strip = 16
+	for range int(flops) / (2 * strip * depth * rows * bytes / 4) {
+		t.more = strip - 1
 		kernels[len(kernels)-1](&t)
 	}
 }

@@ -230,6 +230,12 @@ func TestGuardedProducts(t *testing.T) {
 			run := func(r *rooms) []byte {
 				job, c := g, r.place(c, g.Type.Size())
 				job.A.Ptr, job.B.Ptr, job.C.Ptr = Pointer(r.place(a, g.Type.Size())), Pointer(r.place(b, stored.Size())), Pointer(c)
+				if job.suitsPanels() && i%5 < 2 {
+					job.Packed = Pointer(r.place(make([]byte, job.PackedBytes()), g.Type.Size()))
+					for part := range job.PackParts() {
+						job.Pack(job.Packed, part, s)
+					}
+				}
 				for part := range job.Split(1) {
 					job.Do(part, s)
 				}

@@ -80,7 +80,7 @@ func Uncleared(n int) []byte {
 
 func alignedPart(raw []byte, n int) []byte {
 	if n >= 4<<20 {
-		preferHugePages(raw)
+		PreferHugePages(raw)
 	}
 	skip := int(-uintptr(Pointer(raw)) % cacheLine)
 	return raw[skip : skip+n : skip+n]

@@ -6,10 +6,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// preferHugePages spares large tensors most TLB misses and page faults. It is only advice.
-func preferHugePages(memory []byte) {
-	skip := int(-uintptr(Pointer(memory)) % uintptr(os.Getpagesize()))
-	_ = unix.Madvise(memory[skip:], unix.MADV_HUGEPAGE)
+// PreferHugePages spares large tensors most TLB misses and page faults. It is only advice.
+func PreferHugePages(memory []byte) {
+	const hugePage = 2 << 20
+	// It covers the rest of the last huge page too, which could not become one once part of it is in use.
+	first := uintptr(Pointer(memory))
+	end := (first + uintptr(len(memory)) + hugePage - 1) &^ (hugePage - 1)
+	first &^= uintptr(os.Getpagesize() - 1)
+	_, _, _ = unix.Syscall(unix.SYS_MADVISE, first, end-first, unix.MADV_HUGEPAGE)
 }
 
 // Discard lets the system take the pages of large memory now, and not some time

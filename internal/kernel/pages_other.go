@@ -2,7 +2,8 @@
 
 package kernel
 
-func preferHugePages([]byte) {}
+// PreferHugePages does nothing here.
+func PreferHugePages([]byte) {}
 
 // Discard leaves memory to the garbage collector.
 func Discard([]byte) {}

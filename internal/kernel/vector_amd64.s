@@ -32512,22 +32512,24 @@ loop:
 // func tile1F32x64(a *tileArgs)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·tile1F32x64(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x07
-	JE         rows7
-	CMPQ       CX, $0x06
-	JE         rows6
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x07
+	JE   rows7
+	CMPQ CX, $0x06
+	JE   rows6
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows8Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -32559,9 +32561,17 @@ TEXT ·tile1F32x64(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows8UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows8Allowed
+	MOVQ       40(R11), R14
+
+rows8Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows8UnrolledEnd
+	PCALIGN $0x20
 
 rows8Unrolled:
 	CMPQ R13, 16(R11)
@@ -32716,10 +32726,23 @@ rows8Store:
 	VMOVUPS Z5, (BX)(DX*1)
 	VMOVUPS Z6, (BX)(DX*2)
 	VMOVUPS Z7, (BX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows8Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows8Tile
+
+rows8Done:
 	VZEROUPPER
 	RET
 
 rows7:
+rows7Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -32749,9 +32772,17 @@ rows7:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows7UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows7Allowed
+	MOVQ       40(R11), R14
+
+rows7Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows7UnrolledEnd
+	PCALIGN $0x20
 
 rows7Unrolled:
 	CMPQ R13, 16(R11)
@@ -32894,10 +32925,23 @@ rows7Store:
 	VMOVUPS Z4, (BX)
 	VMOVUPS Z5, (BX)(DX*1)
 	VMOVUPS Z6, (BX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows7Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows7Tile
+
+rows7Done:
 	VZEROUPPER
 	RET
 
 rows6:
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -32925,9 +32969,17 @@ rows6:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -33058,10 +33110,23 @@ rows6Store:
 	VMOVUPS Z3, (CX)(SI*1)
 	VMOVUPS Z4, (BX)
 	VMOVUPS Z5, (BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -33087,9 +33152,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -33208,10 +33281,23 @@ rows5Store:
 	VMOVUPS Z2, (CX)(DX*2)
 	VMOVUPS Z3, (CX)(SI*1)
 	VMOVUPS Z4, (BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -33235,9 +33321,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -33339,10 +33433,23 @@ rows4Store:
 	VMOVUPS Z1, (CX)(DX*1)
 	VMOVUPS Z2, (CX)(DX*2)
 	VMOVUPS Z3, (CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -33364,9 +33471,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -33456,10 +33571,23 @@ rows3Store:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, (CX)(DX*1)
 	VMOVUPS Z2, (CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -33479,9 +33607,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -33559,10 +33695,23 @@ rows2SingleEnd:
 rows2Store:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, (CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -33580,9 +33729,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -33648,28 +33805,42 @@ rows1SingleEnd:
 
 rows1Store:
 	VMOVUPS Z0, (CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
 // func tile2F32x64(a *tileArgs)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·tile2F32x64(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x07
-	JE         rows7
-	CMPQ       CX, $0x06
-	JE         rows6
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x07
+	JE   rows7
+	CMPQ CX, $0x06
+	JE   rows6
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows8Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -33717,9 +33888,17 @@ TEXT ·tile2F32x64(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows8UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows8Allowed
+	MOVQ       40(R11), R14
+
+rows8Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows8UnrolledEnd
+	PCALIGN $0x20
 
 rows8Unrolled:
 	CMPQ R13, 16(R11)
@@ -33935,10 +34114,23 @@ rows8Store:
 	VMOVUPS Z13, 64(BX)(DX*2)
 	VMOVUPS Z14, (BX)(SI*1)
 	VMOVUPS Z15, 64(BX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows8Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows8Tile
+
+rows8Done:
 	VZEROUPPER
 	RET
 
 rows7:
+rows7Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -33982,9 +34174,17 @@ rows7:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows7UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows7Allowed
+	MOVQ       40(R11), R14
+
+rows7Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows7UnrolledEnd
+	PCALIGN $0x20
 
 rows7Unrolled:
 	CMPQ R13, 16(R11)
@@ -34181,10 +34381,23 @@ rows7Store:
 	VMOVUPS Z11, 64(BX)(DX*1)
 	VMOVUPS Z12, (BX)(DX*2)
 	VMOVUPS Z13, 64(BX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows7Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows7Tile
+
+rows7Done:
 	VZEROUPPER
 	RET
 
 rows6:
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -34224,9 +34437,17 @@ rows6:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -34404,10 +34625,23 @@ rows6Store:
 	VMOVUPS Z9, 64(BX)
 	VMOVUPS Z10, (BX)(DX*1)
 	VMOVUPS Z11, 64(BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -34443,9 +34677,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -34604,10 +34846,23 @@ rows5Store:
 	VMOVUPS Z7, 64(CX)(SI*1)
 	VMOVUPS Z8, (BX)
 	VMOVUPS Z9, 64(BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -34639,9 +34894,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -34776,10 +35039,23 @@ rows4Store:
 	VMOVUPS Z5, 64(CX)(DX*2)
 	VMOVUPS Z6, (CX)(SI*1)
 	VMOVUPS Z7, 64(CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -34807,9 +35083,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -34925,10 +35209,23 @@ rows3Store:
 	VMOVUPS Z3, 64(CX)(DX*1)
 	VMOVUPS Z4, (CX)(DX*2)
 	VMOVUPS Z5, 64(CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -34952,9 +35249,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -35051,10 +35356,23 @@ rows2Store:
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, (CX)(DX*1)
 	VMOVUPS Z3, 64(CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -35074,9 +35392,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -35154,28 +35480,42 @@ rows1SingleEnd:
 rows1Store:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
 // func tile3F32x64(a *tileArgs)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·tile3F32x64(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x07
-	JE         rows7
-	CMPQ       CX, $0x06
-	JE         rows6
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x07
+	JE   rows7
+	CMPQ CX, $0x06
+	JE   rows6
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows8Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -35239,9 +35579,17 @@ TEXT ·tile3F32x64(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows8UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows8Allowed
+	MOVQ       40(R11), R14
+
+rows8Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows8UnrolledEnd
+	PCALIGN $0x20
 
 rows8Unrolled:
 	CMPQ R13, 16(R11)
@@ -35518,10 +35866,23 @@ rows8Store:
 	VMOVUPS Z21, (BX)(SI*1)
 	VMOVUPS Z22, 64(BX)(SI*1)
 	VMOVUPS Z23, 128(BX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows8Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows8Tile
+
+rows8Done:
 	VZEROUPPER
 	RET
 
 rows7:
+rows7Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -35579,9 +35940,17 @@ rows7:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows7UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows7Allowed
+	MOVQ       40(R11), R14
+
+rows7Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows7UnrolledEnd
+	PCALIGN $0x20
 
 rows7Unrolled:
 	CMPQ R13, 16(R11)
@@ -35832,10 +36201,23 @@ rows7Store:
 	VMOVUPS Z18, (BX)(DX*2)
 	VMOVUPS Z19, 64(BX)(DX*2)
 	VMOVUPS Z20, 128(BX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows7Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows7Tile
+
+rows7Done:
 	VZEROUPPER
 	RET
 
 rows6:
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -35887,9 +36269,17 @@ rows6:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -36114,10 +36504,23 @@ rows6Store:
 	VMOVUPS Z15, (BX)(DX*1)
 	VMOVUPS Z16, 64(BX)(DX*1)
 	VMOVUPS Z17, 128(BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -36163,9 +36566,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -36364,10 +36775,23 @@ rows5Store:
 	VMOVUPS Z12, (BX)
 	VMOVUPS Z13, 64(BX)
 	VMOVUPS Z14, 128(BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -36407,9 +36831,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -36577,10 +37009,23 @@ rows4Store:
 	VMOVUPS Z9, (CX)(SI*1)
 	VMOVUPS Z10, 64(CX)(SI*1)
 	VMOVUPS Z11, 128(CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -36614,9 +37059,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -36758,10 +37211,23 @@ rows3Store:
 	VMOVUPS Z6, (CX)(DX*2)
 	VMOVUPS Z7, 64(CX)(DX*2)
 	VMOVUPS Z8, 128(CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -36789,9 +37255,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -36907,10 +37381,23 @@ rows2Store:
 	VMOVUPS Z3, (CX)(DX*1)
 	VMOVUPS Z4, 64(CX)(DX*1)
 	VMOVUPS Z5, 128(CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -36932,9 +37419,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -37024,6 +37519,18 @@ rows1Store:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
@@ -37977,7 +38484,7 @@ TEXT ·packRowsF32x64(SB), NOSPLIT, $0-8
 	MOVQ    48(AX), SI
 	MOVQ    (SI), DI
 	MOVQ    8(SI), R8
-	IMUL3Q  $0x000000c0, BX, R9
+	MOVQ    16(AX), R9
 	CMPQ    BX, $0x01
 	JL      rowsEnd
 	PCALIGN $0x20
@@ -38204,22 +38711,24 @@ squaresEnd:
 // func tile1F64x64(a *tileArgs)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·tile1F64x64(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x07
-	JE         rows7
-	CMPQ       CX, $0x06
-	JE         rows6
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x07
+	JE   rows7
+	CMPQ CX, $0x06
+	JE   rows6
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows8Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -38251,9 +38760,17 @@ TEXT ·tile1F64x64(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows8UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows8Allowed
+	MOVQ       40(R11), R14
+
+rows8Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows8UnrolledEnd
+	PCALIGN $0x20
 
 rows8Unrolled:
 	CMPQ R13, 16(R11)
@@ -38408,10 +38925,23 @@ rows8Store:
 	VMOVUPS Z5, (BX)(DX*1)
 	VMOVUPS Z6, (BX)(DX*2)
 	VMOVUPS Z7, (BX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows8Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows8Tile
+
+rows8Done:
 	VZEROUPPER
 	RET
 
 rows7:
+rows7Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -38441,9 +38971,17 @@ rows7:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows7UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows7Allowed
+	MOVQ       40(R11), R14
+
+rows7Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows7UnrolledEnd
+	PCALIGN $0x20
 
 rows7Unrolled:
 	CMPQ R13, 16(R11)
@@ -38586,10 +39124,23 @@ rows7Store:
 	VMOVUPS Z4, (BX)
 	VMOVUPS Z5, (BX)(DX*1)
 	VMOVUPS Z6, (BX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows7Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows7Tile
+
+rows7Done:
 	VZEROUPPER
 	RET
 
 rows6:
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -38617,9 +39168,17 @@ rows6:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -38750,10 +39309,23 @@ rows6Store:
 	VMOVUPS Z3, (CX)(SI*1)
 	VMOVUPS Z4, (BX)
 	VMOVUPS Z5, (BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -38779,9 +39351,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -38900,10 +39480,23 @@ rows5Store:
 	VMOVUPS Z2, (CX)(DX*2)
 	VMOVUPS Z3, (CX)(SI*1)
 	VMOVUPS Z4, (BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -38927,9 +39520,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -39031,10 +39632,23 @@ rows4Store:
 	VMOVUPS Z1, (CX)(DX*1)
 	VMOVUPS Z2, (CX)(DX*2)
 	VMOVUPS Z3, (CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -39056,9 +39670,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -39148,10 +39770,23 @@ rows3Store:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, (CX)(DX*1)
 	VMOVUPS Z2, (CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -39171,9 +39806,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -39251,10 +39894,23 @@ rows2SingleEnd:
 rows2Store:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, (CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -39272,9 +39928,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -39340,28 +40004,42 @@ rows1SingleEnd:
 
 rows1Store:
 	VMOVUPS Z0, (CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
 // func tile2F64x64(a *tileArgs)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·tile2F64x64(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x07
-	JE         rows7
-	CMPQ       CX, $0x06
-	JE         rows6
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x07
+	JE   rows7
+	CMPQ CX, $0x06
+	JE   rows6
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows8Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -39409,9 +40087,17 @@ TEXT ·tile2F64x64(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows8UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows8Allowed
+	MOVQ       40(R11), R14
+
+rows8Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows8UnrolledEnd
+	PCALIGN $0x20
 
 rows8Unrolled:
 	CMPQ R13, 16(R11)
@@ -39627,10 +40313,23 @@ rows8Store:
 	VMOVUPS Z13, 64(BX)(DX*2)
 	VMOVUPS Z14, (BX)(SI*1)
 	VMOVUPS Z15, 64(BX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows8Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows8Tile
+
+rows8Done:
 	VZEROUPPER
 	RET
 
 rows7:
+rows7Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -39674,9 +40373,17 @@ rows7:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows7UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows7Allowed
+	MOVQ       40(R11), R14
+
+rows7Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows7UnrolledEnd
+	PCALIGN $0x20
 
 rows7Unrolled:
 	CMPQ R13, 16(R11)
@@ -39873,10 +40580,23 @@ rows7Store:
 	VMOVUPS Z11, 64(BX)(DX*1)
 	VMOVUPS Z12, (BX)(DX*2)
 	VMOVUPS Z13, 64(BX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows7Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows7Tile
+
+rows7Done:
 	VZEROUPPER
 	RET
 
 rows6:
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -39916,9 +40636,17 @@ rows6:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -40096,10 +40824,23 @@ rows6Store:
 	VMOVUPS Z9, 64(BX)
 	VMOVUPS Z10, (BX)(DX*1)
 	VMOVUPS Z11, 64(BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -40135,9 +40876,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -40296,10 +41045,23 @@ rows5Store:
 	VMOVUPS Z7, 64(CX)(SI*1)
 	VMOVUPS Z8, (BX)
 	VMOVUPS Z9, 64(BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -40331,9 +41093,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -40468,10 +41238,23 @@ rows4Store:
 	VMOVUPS Z5, 64(CX)(DX*2)
 	VMOVUPS Z6, (CX)(SI*1)
 	VMOVUPS Z7, 64(CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -40499,9 +41282,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -40617,10 +41408,23 @@ rows3Store:
 	VMOVUPS Z3, 64(CX)(DX*1)
 	VMOVUPS Z4, (CX)(DX*2)
 	VMOVUPS Z5, 64(CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -40644,9 +41448,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -40743,10 +41555,23 @@ rows2Store:
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, (CX)(DX*1)
 	VMOVUPS Z3, 64(CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -40766,9 +41591,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -40846,28 +41679,42 @@ rows1SingleEnd:
 rows1Store:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
 // func tile3F64x64(a *tileArgs)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·tile3F64x64(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x07
-	JE         rows7
-	CMPQ       CX, $0x06
-	JE         rows6
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x07
+	JE   rows7
+	CMPQ CX, $0x06
+	JE   rows6
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows8Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -40931,9 +41778,17 @@ TEXT ·tile3F64x64(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows8UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows8Allowed
+	MOVQ       40(R11), R14
+
+rows8Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows8UnrolledEnd
+	PCALIGN $0x20
 
 rows8Unrolled:
 	CMPQ R13, 16(R11)
@@ -41210,10 +42065,23 @@ rows8Store:
 	VMOVUPS Z21, (BX)(SI*1)
 	VMOVUPS Z22, 64(BX)(SI*1)
 	VMOVUPS Z23, 128(BX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows8Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows8Tile
+
+rows8Done:
 	VZEROUPPER
 	RET
 
 rows7:
+rows7Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -41271,9 +42139,17 @@ rows7:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows7UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows7Allowed
+	MOVQ       40(R11), R14
+
+rows7Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows7UnrolledEnd
+	PCALIGN $0x20
 
 rows7Unrolled:
 	CMPQ R13, 16(R11)
@@ -41524,10 +42400,23 @@ rows7Store:
 	VMOVUPS Z18, (BX)(DX*2)
 	VMOVUPS Z19, 64(BX)(DX*2)
 	VMOVUPS Z20, 128(BX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows7Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows7Tile
+
+rows7Done:
 	VZEROUPPER
 	RET
 
 rows6:
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -41579,9 +42468,17 @@ rows6:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -41806,10 +42703,23 @@ rows6Store:
 	VMOVUPS Z15, (BX)(DX*1)
 	VMOVUPS Z16, 64(BX)(DX*1)
 	VMOVUPS Z17, 128(BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -41855,9 +42765,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -42056,10 +42974,23 @@ rows5Store:
 	VMOVUPS Z12, (BX)
 	VMOVUPS Z13, 64(BX)
 	VMOVUPS Z14, 128(BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -42099,9 +43030,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -42269,10 +43208,23 @@ rows4Store:
 	VMOVUPS Z9, (CX)(SI*1)
 	VMOVUPS Z10, 64(CX)(SI*1)
 	VMOVUPS Z11, 128(CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -42306,9 +43258,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -42450,10 +43410,23 @@ rows3Store:
 	VMOVUPS Z6, (CX)(DX*2)
 	VMOVUPS Z7, 64(CX)(DX*2)
 	VMOVUPS Z8, 128(CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -42481,9 +43454,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -42599,10 +43580,23 @@ rows2Store:
 	VMOVUPS Z3, (CX)(DX*1)
 	VMOVUPS Z4, 64(CX)(DX*1)
 	VMOVUPS Z5, 128(CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -42624,9 +43618,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -42716,6 +43718,18 @@ rows1Store:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
@@ -43683,22 +44697,24 @@ rows1LinesEnd:
 // func tile1BF16x64(a *tileArgs)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·tile1BF16x64(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x07
-	JE         rows7
-	CMPQ       CX, $0x06
-	JE         rows6
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x07
+	JE   rows7
+	CMPQ CX, $0x06
+	JE   rows6
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows8Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -43730,9 +44746,17 @@ TEXT ·tile1BF16x64(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows8UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows8Allowed
+	MOVQ       40(R11), R14
+
+rows8Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows8UnrolledEnd
+	PCALIGN $0x20
 
 rows8Unrolled:
 	CMPQ R13, 16(R11)
@@ -43892,10 +44916,23 @@ rows8Store:
 	VMOVUPS Z5, (BX)(DX*1)
 	VMOVUPS Z6, (BX)(DX*2)
 	VMOVUPS Z7, (BX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows8Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows8Tile
+
+rows8Done:
 	VZEROUPPER
 	RET
 
 rows7:
+rows7Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -43925,9 +44962,17 @@ rows7:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows7UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows7Allowed
+	MOVQ       40(R11), R14
+
+rows7Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows7UnrolledEnd
+	PCALIGN $0x20
 
 rows7Unrolled:
 	CMPQ R13, 16(R11)
@@ -44075,10 +45120,23 @@ rows7Store:
 	VMOVUPS Z4, (BX)
 	VMOVUPS Z5, (BX)(DX*1)
 	VMOVUPS Z6, (BX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows7Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows7Tile
+
+rows7Done:
 	VZEROUPPER
 	RET
 
 rows6:
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -44106,9 +45164,17 @@ rows6:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -44244,10 +45310,23 @@ rows6Store:
 	VMOVUPS Z3, (CX)(SI*1)
 	VMOVUPS Z4, (BX)
 	VMOVUPS Z5, (BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -44273,9 +45352,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -44399,10 +45486,23 @@ rows5Store:
 	VMOVUPS Z2, (CX)(DX*2)
 	VMOVUPS Z3, (CX)(SI*1)
 	VMOVUPS Z4, (BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -44426,9 +45526,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -44535,10 +45643,23 @@ rows4Store:
 	VMOVUPS Z1, (CX)(DX*1)
 	VMOVUPS Z2, (CX)(DX*2)
 	VMOVUPS Z3, (CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -44560,9 +45681,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -44657,10 +45786,23 @@ rows3Store:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, (CX)(DX*1)
 	VMOVUPS Z2, (CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -44680,9 +45822,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -44765,10 +45915,23 @@ rows2SingleEnd:
 rows2Store:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, (CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -44786,9 +45949,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -44859,28 +46030,42 @@ rows1SingleEnd:
 
 rows1Store:
 	VMOVUPS Z0, (CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
 // func tile2BF16x64(a *tileArgs)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·tile2BF16x64(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x07
-	JE         rows7
-	CMPQ       CX, $0x06
-	JE         rows6
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x07
+	JE   rows7
+	CMPQ CX, $0x06
+	JE   rows6
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows8Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -44928,9 +46113,17 @@ TEXT ·tile2BF16x64(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows8UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows8Allowed
+	MOVQ       40(R11), R14
+
+rows8Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows8UnrolledEnd
+	PCALIGN $0x20
 
 rows8Unrolled:
 	CMPQ R13, 16(R11)
@@ -45156,10 +46349,23 @@ rows8Store:
 	VMOVUPS Z13, 64(BX)(DX*2)
 	VMOVUPS Z14, (BX)(SI*1)
 	VMOVUPS Z15, 64(BX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows8Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows8Tile
+
+rows8Done:
 	VZEROUPPER
 	RET
 
 rows7:
+rows7Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -45203,9 +46409,17 @@ rows7:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows7UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows7Allowed
+	MOVQ       40(R11), R14
+
+rows7Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows7UnrolledEnd
+	PCALIGN $0x20
 
 rows7Unrolled:
 	CMPQ R13, 16(R11)
@@ -45412,10 +46626,23 @@ rows7Store:
 	VMOVUPS Z11, 64(BX)(DX*1)
 	VMOVUPS Z12, (BX)(DX*2)
 	VMOVUPS Z13, 64(BX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows7Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows7Tile
+
+rows7Done:
 	VZEROUPPER
 	RET
 
 rows6:
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -45455,9 +46682,17 @@ rows6:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -45645,10 +46880,23 @@ rows6Store:
 	VMOVUPS Z9, 64(BX)
 	VMOVUPS Z10, (BX)(DX*1)
 	VMOVUPS Z11, 64(BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -45684,9 +46932,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -45855,10 +47111,23 @@ rows5Store:
 	VMOVUPS Z7, 64(CX)(SI*1)
 	VMOVUPS Z8, (BX)
 	VMOVUPS Z9, 64(BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -45890,9 +47159,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -46037,10 +47314,23 @@ rows4Store:
 	VMOVUPS Z5, 64(CX)(DX*2)
 	VMOVUPS Z6, (CX)(SI*1)
 	VMOVUPS Z7, 64(CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -46068,9 +47358,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -46196,10 +47494,23 @@ rows3Store:
 	VMOVUPS Z3, 64(CX)(DX*1)
 	VMOVUPS Z4, (CX)(DX*2)
 	VMOVUPS Z5, 64(CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -46223,9 +47534,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -46332,10 +47651,23 @@ rows2Store:
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, (CX)(DX*1)
 	VMOVUPS Z3, 64(CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -46355,9 +47687,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -46445,28 +47785,42 @@ rows1SingleEnd:
 rows1Store:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
 // func tile3BF16x64(a *tileArgs)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·tile3BF16x64(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x07
-	JE         rows7
-	CMPQ       CX, $0x06
-	JE         rows6
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x07
+	JE   rows7
+	CMPQ CX, $0x06
+	JE   rows6
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows8Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -46530,9 +47884,17 @@ TEXT ·tile3BF16x64(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows8UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows8Allowed
+	MOVQ       40(R11), R14
+
+rows8Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows8UnrolledEnd
+	PCALIGN $0x20
 
 rows8Unrolled:
 	CMPQ R13, 16(R11)
@@ -46824,10 +48186,23 @@ rows8Store:
 	VMOVUPS Z21, (BX)(SI*1)
 	VMOVUPS Z22, 64(BX)(SI*1)
 	VMOVUPS Z23, 128(BX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows8Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows8Tile
+
+rows8Done:
 	VZEROUPPER
 	RET
 
 rows7:
+rows7Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -46885,9 +48260,17 @@ rows7:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows7UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows7Allowed
+	MOVQ       40(R11), R14
+
+rows7Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows7UnrolledEnd
+	PCALIGN $0x20
 
 rows7Unrolled:
 	CMPQ R13, 16(R11)
@@ -47153,10 +48536,23 @@ rows7Store:
 	VMOVUPS Z18, (BX)(DX*2)
 	VMOVUPS Z19, 64(BX)(DX*2)
 	VMOVUPS Z20, 128(BX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows7Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows7Tile
+
+rows7Done:
 	VZEROUPPER
 	RET
 
 rows6:
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -47208,9 +48604,17 @@ rows6:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -47450,10 +48854,23 @@ rows6Store:
 	VMOVUPS Z15, (BX)(DX*1)
 	VMOVUPS Z16, 64(BX)(DX*1)
 	VMOVUPS Z17, 128(BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -47499,9 +48916,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -47715,10 +49140,23 @@ rows5Store:
 	VMOVUPS Z12, (BX)
 	VMOVUPS Z13, 64(BX)
 	VMOVUPS Z14, 128(BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -47758,9 +49196,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -47943,10 +49389,23 @@ rows4Store:
 	VMOVUPS Z9, (CX)(SI*1)
 	VMOVUPS Z10, 64(CX)(SI*1)
 	VMOVUPS Z11, 128(CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -47980,9 +49439,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -48139,10 +49606,23 @@ rows3Store:
 	VMOVUPS Z6, (CX)(DX*2)
 	VMOVUPS Z7, 64(CX)(DX*2)
 	VMOVUPS Z8, 128(CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -48170,9 +49650,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -48303,10 +49791,23 @@ rows2Store:
 	VMOVUPS Z3, (CX)(DX*1)
 	VMOVUPS Z4, 64(CX)(DX*1)
 	VMOVUPS Z5, 128(CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -48328,9 +49829,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -48435,6 +49944,18 @@ rows1Store:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
@@ -49599,7 +51120,7 @@ TEXT ·packRowsBF16x64(SB), NOSPLIT, $0-8
 	MOVQ    48(AX), SI
 	MOVQ    (SI), DI
 	MOVQ    8(SI), R8
-	IMUL3Q  $0x000000c0, BX, R9
+	MOVQ    16(AX), R9
 	CMPQ    BX, $0x01
 	JL      rowsEnd
 	PCALIGN $0x20
@@ -49903,22 +51424,24 @@ GLOBL kffff0000ffff0000<>(SB), RODATA|NOPTR, $64
 // func tile1F16x64(a *tileArgs)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·tile1F16x64(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x07
-	JE         rows7
-	CMPQ       CX, $0x06
-	JE         rows6
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x07
+	JE   rows7
+	CMPQ CX, $0x06
+	JE   rows6
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows8Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -49950,9 +51473,17 @@ TEXT ·tile1F16x64(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows8UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows8Allowed
+	MOVQ       40(R11), R14
+
+rows8Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows8UnrolledEnd
+	PCALIGN $0x20
 
 rows8Unrolled:
 	CMPQ R13, 16(R11)
@@ -50107,10 +51638,23 @@ rows8Store:
 	VMOVUPS Z5, (BX)(DX*1)
 	VMOVUPS Z6, (BX)(DX*2)
 	VMOVUPS Z7, (BX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows8Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows8Tile
+
+rows8Done:
 	VZEROUPPER
 	RET
 
 rows7:
+rows7Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -50140,9 +51684,17 @@ rows7:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows7UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows7Allowed
+	MOVQ       40(R11), R14
+
+rows7Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows7UnrolledEnd
+	PCALIGN $0x20
 
 rows7Unrolled:
 	CMPQ R13, 16(R11)
@@ -50285,10 +51837,23 @@ rows7Store:
 	VMOVUPS Z4, (BX)
 	VMOVUPS Z5, (BX)(DX*1)
 	VMOVUPS Z6, (BX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows7Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows7Tile
+
+rows7Done:
 	VZEROUPPER
 	RET
 
 rows6:
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -50316,9 +51881,17 @@ rows6:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -50449,10 +52022,23 @@ rows6Store:
 	VMOVUPS Z3, (CX)(SI*1)
 	VMOVUPS Z4, (BX)
 	VMOVUPS Z5, (BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -50478,9 +52064,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -50599,10 +52193,23 @@ rows5Store:
 	VMOVUPS Z2, (CX)(DX*2)
 	VMOVUPS Z3, (CX)(SI*1)
 	VMOVUPS Z4, (BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -50626,9 +52233,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -50730,10 +52345,23 @@ rows4Store:
 	VMOVUPS Z1, (CX)(DX*1)
 	VMOVUPS Z2, (CX)(DX*2)
 	VMOVUPS Z3, (CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -50755,9 +52383,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -50847,10 +52483,23 @@ rows3Store:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, (CX)(DX*1)
 	VMOVUPS Z2, (CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -50870,9 +52519,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -50950,10 +52607,23 @@ rows2SingleEnd:
 rows2Store:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, (CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -50971,9 +52641,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -51039,28 +52717,42 @@ rows1SingleEnd:
 
 rows1Store:
 	VMOVUPS Z0, (CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
 // func tile2F16x64(a *tileArgs)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·tile2F16x64(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x07
-	JE         rows7
-	CMPQ       CX, $0x06
-	JE         rows6
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x07
+	JE   rows7
+	CMPQ CX, $0x06
+	JE   rows6
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows8Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -51108,9 +52800,17 @@ TEXT ·tile2F16x64(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows8UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows8Allowed
+	MOVQ       40(R11), R14
+
+rows8Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows8UnrolledEnd
+	PCALIGN $0x20
 
 rows8Unrolled:
 	CMPQ R13, 16(R11)
@@ -51326,10 +53026,23 @@ rows8Store:
 	VMOVUPS Z13, 64(BX)(DX*2)
 	VMOVUPS Z14, (BX)(SI*1)
 	VMOVUPS Z15, 64(BX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows8Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows8Tile
+
+rows8Done:
 	VZEROUPPER
 	RET
 
 rows7:
+rows7Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -51373,9 +53086,17 @@ rows7:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows7UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows7Allowed
+	MOVQ       40(R11), R14
+
+rows7Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows7UnrolledEnd
+	PCALIGN $0x20
 
 rows7Unrolled:
 	CMPQ R13, 16(R11)
@@ -51572,10 +53293,23 @@ rows7Store:
 	VMOVUPS Z11, 64(BX)(DX*1)
 	VMOVUPS Z12, (BX)(DX*2)
 	VMOVUPS Z13, 64(BX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows7Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows7Tile
+
+rows7Done:
 	VZEROUPPER
 	RET
 
 rows6:
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -51615,9 +53349,17 @@ rows6:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -51795,10 +53537,23 @@ rows6Store:
 	VMOVUPS Z9, 64(BX)
 	VMOVUPS Z10, (BX)(DX*1)
 	VMOVUPS Z11, 64(BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -51834,9 +53589,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -51995,10 +53758,23 @@ rows5Store:
 	VMOVUPS Z7, 64(CX)(SI*1)
 	VMOVUPS Z8, (BX)
 	VMOVUPS Z9, 64(BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -52030,9 +53806,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -52167,10 +53951,23 @@ rows4Store:
 	VMOVUPS Z5, 64(CX)(DX*2)
 	VMOVUPS Z6, (CX)(SI*1)
 	VMOVUPS Z7, 64(CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -52198,9 +53995,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -52316,10 +54121,23 @@ rows3Store:
 	VMOVUPS Z3, 64(CX)(DX*1)
 	VMOVUPS Z4, (CX)(DX*2)
 	VMOVUPS Z5, 64(CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -52343,9 +54161,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -52442,10 +54268,23 @@ rows2Store:
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, (CX)(DX*1)
 	VMOVUPS Z3, 64(CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -52465,9 +54304,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -52545,28 +54392,42 @@ rows1SingleEnd:
 rows1Store:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
 // func tile3F16x64(a *tileArgs)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·tile3F16x64(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x07
-	JE         rows7
-	CMPQ       CX, $0x06
-	JE         rows6
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x07
+	JE   rows7
+	CMPQ CX, $0x06
+	JE   rows6
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows8Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -52630,9 +54491,17 @@ TEXT ·tile3F16x64(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows8UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows8Allowed
+	MOVQ       40(R11), R14
+
+rows8Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows8UnrolledEnd
+	PCALIGN $0x20
 
 rows8Unrolled:
 	CMPQ R13, 16(R11)
@@ -52909,10 +54778,23 @@ rows8Store:
 	VMOVUPS Z21, (BX)(SI*1)
 	VMOVUPS Z22, 64(BX)(SI*1)
 	VMOVUPS Z23, 128(BX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows8Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows8Tile
+
+rows8Done:
 	VZEROUPPER
 	RET
 
 rows7:
+rows7Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -52970,9 +54852,17 @@ rows7:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows7UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows7Allowed
+	MOVQ       40(R11), R14
+
+rows7Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows7UnrolledEnd
+	PCALIGN $0x20
 
 rows7Unrolled:
 	CMPQ R13, 16(R11)
@@ -53223,10 +55113,23 @@ rows7Store:
 	VMOVUPS Z18, (BX)(DX*2)
 	VMOVUPS Z19, 64(BX)(DX*2)
 	VMOVUPS Z20, 128(BX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows7Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows7Tile
+
+rows7Done:
 	VZEROUPPER
 	RET
 
 rows6:
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -53278,9 +55181,17 @@ rows6:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -53505,10 +55416,23 @@ rows6Store:
 	VMOVUPS Z15, (BX)(DX*1)
 	VMOVUPS Z16, 64(BX)(DX*1)
 	VMOVUPS Z17, 128(BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -53554,9 +55478,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -53755,10 +55687,23 @@ rows5Store:
 	VMOVUPS Z12, (BX)
 	VMOVUPS Z13, 64(BX)
 	VMOVUPS Z14, 128(BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -53798,9 +55743,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -53968,10 +55921,23 @@ rows4Store:
 	VMOVUPS Z9, (CX)(SI*1)
 	VMOVUPS Z10, 64(CX)(SI*1)
 	VMOVUPS Z11, 128(CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -54005,9 +55971,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -54149,10 +56123,23 @@ rows3Store:
 	VMOVUPS Z6, (CX)(DX*2)
 	VMOVUPS Z7, 64(CX)(DX*2)
 	VMOVUPS Z8, 128(CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -54180,9 +56167,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -54298,10 +56293,23 @@ rows2Store:
 	VMOVUPS Z3, (CX)(DX*1)
 	VMOVUPS Z4, 64(CX)(DX*1)
 	VMOVUPS Z5, 128(CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -54323,9 +56331,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -54415,6 +56431,18 @@ rows1Store:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
@@ -55515,7 +57543,7 @@ TEXT ·packRowsF16x64(SB), NOSPLIT, $0-8
 	MOVQ    48(AX), SI
 	MOVQ    (SI), DI
 	MOVQ    8(SI), R8
-	IMUL3Q  $0x000000c0, BX, R9
+	MOVQ    16(AX), R9
 	CMPQ    BX, $0x01
 	JL      rowsEnd
 	PCALIGN $0x20
@@ -55940,18 +57968,20 @@ panel:
 // func tile1F32x32(a *tileArgs)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tile1F32x32(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -55979,9 +58009,17 @@ TEXT ·tile1F32x32(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -56112,10 +58150,23 @@ rows6Store:
 	VMOVUPS Y3, (CX)(SI*1)
 	VMOVUPS Y4, (BX)
 	VMOVUPS Y5, (BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -56141,9 +58192,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -56262,10 +58321,23 @@ rows5Store:
 	VMOVUPS Y2, (CX)(DX*2)
 	VMOVUPS Y3, (CX)(SI*1)
 	VMOVUPS Y4, (BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -56289,9 +58361,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -56393,10 +58473,23 @@ rows4Store:
 	VMOVUPS Y1, (CX)(DX*1)
 	VMOVUPS Y2, (CX)(DX*2)
 	VMOVUPS Y3, (CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -56418,9 +58511,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -56510,10 +58611,23 @@ rows3Store:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, (CX)(DX*1)
 	VMOVUPS Y2, (CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -56533,9 +58647,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -56613,10 +58735,23 @@ rows2SingleEnd:
 rows2Store:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, (CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -56634,9 +58769,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -56702,24 +58845,38 @@ rows1SingleEnd:
 
 rows1Store:
 	VMOVUPS Y0, (CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
 // func tile2F32x32(a *tileArgs)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tile2F32x32(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -56753,9 +58910,17 @@ TEXT ·tile2F32x32(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -56933,10 +59098,23 @@ rows6Store:
 	VMOVUPS Y9, 32(BX)
 	VMOVUPS Y10, (BX)(DX*1)
 	VMOVUPS Y11, 32(BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -56967,9 +59145,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -57128,10 +59314,23 @@ rows5Store:
 	VMOVUPS Y7, 32(CX)(SI*1)
 	VMOVUPS Y8, (BX)
 	VMOVUPS Y9, 32(BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -57159,9 +59358,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -57296,10 +59503,23 @@ rows4Store:
 	VMOVUPS Y5, 32(CX)(DX*2)
 	VMOVUPS Y6, (CX)(SI*1)
 	VMOVUPS Y7, 32(CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -57324,9 +59544,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -57442,10 +59670,23 @@ rows3Store:
 	VMOVUPS Y3, 32(CX)(DX*1)
 	VMOVUPS Y4, (CX)(DX*2)
 	VMOVUPS Y5, 32(CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -57467,9 +59708,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -57566,10 +59815,23 @@ rows2Store:
 	VMOVUPS Y1, 32(CX)
 	VMOVUPS Y2, (CX)(DX*1)
 	VMOVUPS Y3, 32(CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -57588,9 +59850,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -57668,6 +59938,18 @@ rows1SingleEnd:
 rows1Store:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
@@ -58115,7 +60397,7 @@ TEXT ·packRowsF32x32(SB), NOSPLIT, $0-8
 	MOVQ    48(AX), SI
 	MOVQ    (SI), DI
 	MOVQ    8(SI), R8
-	IMUL3Q  $0x00000040, BX, R9
+	MOVQ    16(AX), R9
 	CMPQ    BX, $0x01
 	JL      rowsEnd
 	PCALIGN $0x20
@@ -58258,18 +60540,20 @@ squaresEnd:
 // func tile1F64x32(a *tileArgs)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tile1F64x32(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -58297,9 +60581,17 @@ TEXT ·tile1F64x32(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -58430,10 +60722,23 @@ rows6Store:
 	VMOVUPS Y3, (CX)(SI*1)
 	VMOVUPS Y4, (BX)
 	VMOVUPS Y5, (BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -58459,9 +60764,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -58580,10 +60893,23 @@ rows5Store:
 	VMOVUPS Y2, (CX)(DX*2)
 	VMOVUPS Y3, (CX)(SI*1)
 	VMOVUPS Y4, (BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -58607,9 +60933,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -58711,10 +61045,23 @@ rows4Store:
 	VMOVUPS Y1, (CX)(DX*1)
 	VMOVUPS Y2, (CX)(DX*2)
 	VMOVUPS Y3, (CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -58736,9 +61083,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -58828,10 +61183,23 @@ rows3Store:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, (CX)(DX*1)
 	VMOVUPS Y2, (CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -58851,9 +61219,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -58931,10 +61307,23 @@ rows2SingleEnd:
 rows2Store:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, (CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -58952,9 +61341,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -59020,24 +61417,38 @@ rows1SingleEnd:
 
 rows1Store:
 	VMOVUPS Y0, (CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
 // func tile2F64x32(a *tileArgs)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tile2F64x32(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -59071,9 +61482,17 @@ TEXT ·tile2F64x32(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -59251,10 +61670,23 @@ rows6Store:
 	VMOVUPS Y9, 32(BX)
 	VMOVUPS Y10, (BX)(DX*1)
 	VMOVUPS Y11, 32(BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -59285,9 +61717,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -59446,10 +61886,23 @@ rows5Store:
 	VMOVUPS Y7, 32(CX)(SI*1)
 	VMOVUPS Y8, (BX)
 	VMOVUPS Y9, 32(BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -59477,9 +61930,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -59614,10 +62075,23 @@ rows4Store:
 	VMOVUPS Y5, 32(CX)(DX*2)
 	VMOVUPS Y6, (CX)(SI*1)
 	VMOVUPS Y7, 32(CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -59642,9 +62116,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -59760,10 +62242,23 @@ rows3Store:
 	VMOVUPS Y3, 32(CX)(DX*1)
 	VMOVUPS Y4, (CX)(DX*2)
 	VMOVUPS Y5, 32(CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -59785,9 +62280,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -59884,10 +62387,23 @@ rows2Store:
 	VMOVUPS Y1, 32(CX)
 	VMOVUPS Y2, (CX)(DX*1)
 	VMOVUPS Y3, 32(CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -59906,9 +62422,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -59986,6 +62510,18 @@ rows1SingleEnd:
 rows1Store:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
@@ -60420,18 +62956,20 @@ rows1LinesEnd:
 // func tile1BF16x32(a *tileArgs)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tile1BF16x32(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -60459,9 +62997,17 @@ TEXT ·tile1BF16x32(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -60597,10 +63143,23 @@ rows6Store:
 	VMOVUPS Y3, (CX)(SI*1)
 	VMOVUPS Y4, (BX)
 	VMOVUPS Y5, (BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -60626,9 +63185,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -60752,10 +63319,23 @@ rows5Store:
 	VMOVUPS Y2, (CX)(DX*2)
 	VMOVUPS Y3, (CX)(SI*1)
 	VMOVUPS Y4, (BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -60779,9 +63359,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -60888,10 +63476,23 @@ rows4Store:
 	VMOVUPS Y1, (CX)(DX*1)
 	VMOVUPS Y2, (CX)(DX*2)
 	VMOVUPS Y3, (CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -60913,9 +63514,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -61010,10 +63619,23 @@ rows3Store:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, (CX)(DX*1)
 	VMOVUPS Y2, (CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -61033,9 +63655,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -61118,10 +63748,23 @@ rows2SingleEnd:
 rows2Store:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, (CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -61139,9 +63782,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -61212,24 +63863,38 @@ rows1SingleEnd:
 
 rows1Store:
 	VMOVUPS Y0, (CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
 // func tile2BF16x32(a *tileArgs)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tile2BF16x32(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -61263,9 +63928,17 @@ TEXT ·tile2BF16x32(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -61453,10 +64126,23 @@ rows6Store:
 	VMOVUPS Y9, 32(BX)
 	VMOVUPS Y10, (BX)(DX*1)
 	VMOVUPS Y11, 32(BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -61487,9 +64173,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -61658,10 +64352,23 @@ rows5Store:
 	VMOVUPS Y7, 32(CX)(SI*1)
 	VMOVUPS Y8, (BX)
 	VMOVUPS Y9, 32(BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -61689,9 +64396,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -61836,10 +64551,23 @@ rows4Store:
 	VMOVUPS Y5, 32(CX)(DX*2)
 	VMOVUPS Y6, (CX)(SI*1)
 	VMOVUPS Y7, 32(CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -61864,9 +64592,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -61992,10 +64728,23 @@ rows3Store:
 	VMOVUPS Y3, 32(CX)(DX*1)
 	VMOVUPS Y4, (CX)(DX*2)
 	VMOVUPS Y5, 32(CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -62017,9 +64766,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -62126,10 +64883,23 @@ rows2Store:
 	VMOVUPS Y1, 32(CX)
 	VMOVUPS Y2, (CX)(DX*1)
 	VMOVUPS Y3, 32(CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -62148,9 +64918,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -62238,6 +65016,18 @@ rows1SingleEnd:
 rows1Store:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
@@ -62885,7 +65675,7 @@ TEXT ·packRowsBF16x32(SB), NOSPLIT, $0-8
 	MOVQ    48(AX), SI
 	MOVQ    (SI), DI
 	MOVQ    8(SI), R8
-	IMUL3Q  $0x00000040, BX, R9
+	MOVQ    16(AX), R9
 	CMPQ    BX, $0x01
 	JL      rowsEnd
 	PCALIGN $0x20
@@ -63062,18 +65852,20 @@ squaresEnd:
 // func tile1F16x32(a *tileArgs)
 // Requires: AVX, F16C, FMA3, MMX+
 TEXT ·tile1F16x32(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -63101,9 +65893,17 @@ TEXT ·tile1F16x32(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -63234,10 +66034,23 @@ rows6Store:
 	VMOVUPS Y3, (CX)(SI*1)
 	VMOVUPS Y4, (BX)
 	VMOVUPS Y5, (BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -63263,9 +66076,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -63384,10 +66205,23 @@ rows5Store:
 	VMOVUPS Y2, (CX)(DX*2)
 	VMOVUPS Y3, (CX)(SI*1)
 	VMOVUPS Y4, (BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -63411,9 +66245,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -63515,10 +66357,23 @@ rows4Store:
 	VMOVUPS Y1, (CX)(DX*1)
 	VMOVUPS Y2, (CX)(DX*2)
 	VMOVUPS Y3, (CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -63540,9 +66395,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -63632,10 +66495,23 @@ rows3Store:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, (CX)(DX*1)
 	VMOVUPS Y2, (CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -63655,9 +66531,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -63735,10 +66619,23 @@ rows2SingleEnd:
 rows2Store:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, (CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -63756,9 +66653,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -63824,24 +66729,38 @@ rows1SingleEnd:
 
 rows1Store:
 	VMOVUPS Y0, (CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
 // func tile2F16x32(a *tileArgs)
 // Requires: AVX, F16C, FMA3, MMX+
 TEXT ·tile2F16x32(SB), NOSPLIT, $0-8
-	MOVQ       a+0(FP), AX
-	MOVQ       56(AX), CX
-	CMPQ       CX, $0x05
-	JE         rows5
-	CMPQ       CX, $0x04
-	JE         rows4
-	CMPQ       CX, $0x03
-	JE         rows3
-	CMPQ       CX, $0x02
-	JE         rows2
-	CMPQ       CX, $0x01
-	JE         rows1
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows6Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -63875,9 +66794,17 @@ TEXT ·tile2F16x32(SB), NOSPLIT, $0-8
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows6UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
 
 rows6Unrolled:
 	CMPQ R13, 16(R11)
@@ -64055,10 +66982,23 @@ rows6Store:
 	VMOVUPS Y9, 32(BX)
 	VMOVUPS Y10, (BX)(DX*1)
 	VMOVUPS Y11, 32(BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
 	VZEROUPPER
 	RET
 
 rows5:
+rows5Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -64089,9 +67029,17 @@ rows5:
 	MOVQ       80(AX), R11
 	MOVQ       (R11), R12
 	MOVQ       8(R11), R13
-	CMPQ       R9, $0x04
-	JL         rows5UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
 
 rows5Unrolled:
 	CMPQ R13, 16(R11)
@@ -64250,10 +67198,23 @@ rows5Store:
 	VMOVUPS Y7, 32(CX)(SI*1)
 	VMOVUPS Y8, (BX)
 	VMOVUPS Y9, 32(BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
 	VZEROUPPER
 	RET
 
 rows4:
+rows4Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), SI
@@ -64281,9 +67242,17 @@ rows4:
 	MOVQ       80(AX), R10
 	MOVQ       (R10), R11
 	MOVQ       8(R10), R12
-	CMPQ       R8, $0x04
-	JL         rows4UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
 
 rows4Unrolled:
 	CMPQ R12, 16(R10)
@@ -64418,10 +67387,23 @@ rows4Store:
 	VMOVUPS Y5, 32(CX)(DX*2)
 	VMOVUPS Y6, (CX)(SI*1)
 	VMOVUPS Y7, 32(CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
 	VZEROUPPER
 	RET
 
 rows3:
+rows3Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -64446,9 +67428,17 @@ rows3:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows3UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
 
 rows3Unrolled:
 	CMPQ R11, 16(R9)
@@ -64564,10 +67554,23 @@ rows3Store:
 	VMOVUPS Y3, 32(CX)(DX*1)
 	VMOVUPS Y4, (CX)(DX*2)
 	VMOVUPS Y5, 32(CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
 	VZEROUPPER
 	RET
 
 rows2:
+rows2Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -64589,9 +67592,17 @@ rows2:
 	MOVQ       80(AX), R9
 	MOVQ       (R9), R10
 	MOVQ       8(R9), R11
-	CMPQ       DI, $0x04
-	JL         rows2UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
 
 rows2Unrolled:
 	CMPQ R11, 16(R9)
@@ -64688,10 +67699,23 @@ rows2Store:
 	VMOVUPS Y1, 32(CX)
 	VMOVUPS Y2, (CX)(DX*1)
 	VMOVUPS Y3, 32(CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
 	VZEROUPPER
 	RET
 
 rows1:
+rows1Tile:
 	MOVQ       16(AX), CX
 	MOVQ       48(AX), DX
 	LEAQ       (DX)(DX*2), BX
@@ -64710,9 +67734,17 @@ rows1:
 	MOVQ       80(AX), R8
 	MOVQ       (R8), R9
 	MOVQ       8(R8), R10
-	CMPQ       SI, $0x04
-	JL         rows1UnrolledEnd
-	PCALIGN    $0x20
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
 
 rows1Unrolled:
 	CMPQ R10, 16(R8)
@@ -64790,6 +67822,18 @@ rows1SingleEnd:
 rows1Store:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
 	VZEROUPPER
 	RET
 
@@ -65357,7 +68401,7 @@ TEXT ·packRowsF16x32(SB), NOSPLIT, $0-8
 	MOVQ    48(AX), SI
 	MOVQ    (SI), DI
 	MOVQ    8(SI), R8
-	IMUL3Q  $0x00000040, BX, R9
+	MOVQ    16(AX), R9
 	CMPQ    BX, $0x01
 	JL      rowsEnd
 	PCALIGN $0x20

@@ -29237,6 +29237,8 @@ TEXT ·tile1F32x32(SB), NOSPLIT, $0-8
 	BEQ rows2
 	CMP $0x01, R1
 	BEQ rows1
+
+rows6Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -29259,7 +29261,10 @@ TEXT ·tile1F32x32(SB), NOSPLIT, $0-8
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R8
+	MOVD 32(R9), R12
+	ADD R12, R11, R12
+	MOVD 40(R9), R13
+	CMP R13, R12
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -29272,6 +29277,12 @@ TEXT ·tile1F32x32(SB), NOSPLIT, $0-8
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e40b // movi v11.2d, #0
+	BLT rows6Allowed
+	MOVD 40(R9), R12
+
+rows6Allowed:
+	MOVD R12, 16(R9)
+	CMP $0x04, R8
 	BNE rows6Strided
 	CMP $0x04, R7
 	BLT rows6LanesEnd
@@ -29515,46 +29526,68 @@ rows6SingleEnd:
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
 	ADD R2<<2, R1, R4
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R5
+	CMP $0x00, R5
 	BEQ rows6Store
 	WORD $0xad40342c // ldp q12, q13, [x1]
 	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
 	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
-	ADD R2, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2, R1, R5
+	WORD $0xad4034ac // ldp q12, q13, [x5]
 	WORD $0x4e2cd442 // fadd v2.4s, v2.4s, v12.4s
 	WORD $0x4e2dd463 // fadd v3.4s, v3.4s, v13.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2<<1, R1, R5
+	WORD $0xad4034ac // ldp q12, q13, [x5]
 	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
 	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
-	ADD R3, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R3, R1, R5
+	WORD $0xad4034ac // ldp q12, q13, [x5]
 	WORD $0x4e2cd4c6 // fadd v6.4s, v6.4s, v12.4s
 	WORD $0x4e2dd4e7 // fadd v7.4s, v7.4s, v13.4s
 	WORD $0xad40348c // ldp q12, q13, [x4]
 	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
 	WORD $0x4e2dd529 // fadd v9.4s, v9.4s, v13.4s
-	ADD R2, R4, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2, R4, R5
+	WORD $0xad4034ac // ldp q12, q13, [x5]
 	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
 	WORD $0x4e2dd56b // fadd v11.4s, v11.4s, v13.4s
 
 rows6Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
-	ADD R2<<1, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	ADD R3, R1, R0
-	WORD $0xad001c06 // stp q6, q7, [x0]
+	ADD R2, R1, R5
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	ADD R2<<1, R1, R5
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	ADD R3, R1, R1
+	WORD $0xad001c26 // stp q6, q7, [x1]
 	WORD $0xad002488 // stp q8, q9, [x4]
-	ADD R2, R4, R0
-	WORD $0xad002c0a // stp q10, q11, [x0]
+	ADD R2, R4, R1
+	WORD $0xad002c2a // stp q10, q11, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows6Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows6Tile
+
+rows6Done:
 	RET
 
 rows5:
+rows5Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -29576,7 +29609,10 @@ rows5:
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R8
+	MOVD 32(R9), R12
+	ADD R12, R11, R12
+	MOVD 40(R9), R13
+	CMP R13, R12
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -29587,6 +29623,12 @@ rows5:
 	WORD $0x6f00e407 // movi v7.2d, #0
 	WORD $0x6f00e408 // movi v8.2d, #0
 	WORD $0x6f00e409 // movi v9.2d, #0
+	BLT rows5Allowed
+	MOVD 40(R9), R12
+
+rows5Allowed:
+	MOVD R12, 16(R9)
+	CMP $0x04, R8
 	BNE rows5Strided
 	CMP $0x04, R7
 	BLT rows5LanesEnd
@@ -29806,22 +29848,22 @@ rows5SingleEnd:
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
 	ADD R2<<2, R1, R4
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R5
+	CMP $0x00, R5
 	BEQ rows5Store
 	WORD $0xad402c2a // ldp q10, q11, [x1]
 	WORD $0x4e2ad400 // fadd v0.4s, v0.4s, v10.4s
 	WORD $0x4e2bd421 // fadd v1.4s, v1.4s, v11.4s
-	ADD R2, R1, R0
-	WORD $0xad402c0a // ldp q10, q11, [x0]
+	ADD R2, R1, R5
+	WORD $0xad402caa // ldp q10, q11, [x5]
 	WORD $0x4e2ad442 // fadd v2.4s, v2.4s, v10.4s
 	WORD $0x4e2bd463 // fadd v3.4s, v3.4s, v11.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad402c0a // ldp q10, q11, [x0]
+	ADD R2<<1, R1, R5
+	WORD $0xad402caa // ldp q10, q11, [x5]
 	WORD $0x4e2ad484 // fadd v4.4s, v4.4s, v10.4s
 	WORD $0x4e2bd4a5 // fadd v5.4s, v5.4s, v11.4s
-	ADD R3, R1, R0
-	WORD $0xad402c0a // ldp q10, q11, [x0]
+	ADD R3, R1, R5
+	WORD $0xad402caa // ldp q10, q11, [x5]
 	WORD $0x4e2ad4c6 // fadd v6.4s, v6.4s, v10.4s
 	WORD $0x4e2bd4e7 // fadd v7.4s, v7.4s, v11.4s
 	WORD $0xad402c8a // ldp q10, q11, [x4]
@@ -29830,16 +29872,38 @@ rows5SingleEnd:
 
 rows5Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
-	ADD R2<<1, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	ADD R3, R1, R0
-	WORD $0xad001c06 // stp q6, q7, [x0]
+	ADD R2, R1, R5
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	ADD R2<<1, R1, R2
+	WORD $0xad001444 // stp q4, q5, [x2]
+	ADD R3, R1, R1
+	WORD $0xad001c26 // stp q6, q7, [x1]
 	WORD $0xad002488 // stp q8, q9, [x4]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows5Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows5Tile
+
+rows5Done:
 	RET
 
 rows4:
+rows4Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -29858,7 +29922,10 @@ rows4:
 	MOVD 80(R0), R8
 	MOVD 0(R8), R9
 	MOVD 8(R8), R10
-	CMP $0x04, R7
+	MOVD 32(R8), R11
+	ADD R11, R10, R11
+	MOVD 40(R8), R12
+	CMP R12, R11
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -29867,6 +29934,12 @@ rows4:
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
+	BLT rows4Allowed
+	MOVD 40(R8), R11
+
+rows4Allowed:
+	MOVD R11, 16(R8)
+	CMP $0x04, R7
 	BNE rows4Strided
 	CMP $0x04, R6
 	BLT rows4LanesEnd
@@ -30055,36 +30128,58 @@ rows4SingleEnd:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R4
+	CMP $0x00, R4
 	BEQ rows4Store
 	WORD $0xad402428 // ldp q8, q9, [x1]
 	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
 	WORD $0x4e29d421 // fadd v1.4s, v1.4s, v9.4s
-	ADD R2, R1, R0
-	WORD $0xad402408 // ldp q8, q9, [x0]
+	ADD R2, R1, R4
+	WORD $0xad402488 // ldp q8, q9, [x4]
 	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
 	WORD $0x4e29d463 // fadd v3.4s, v3.4s, v9.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad402408 // ldp q8, q9, [x0]
+	ADD R2<<1, R1, R4
+	WORD $0xad402488 // ldp q8, q9, [x4]
 	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
 	WORD $0x4e29d4a5 // fadd v5.4s, v5.4s, v9.4s
-	ADD R3, R1, R0
-	WORD $0xad402408 // ldp q8, q9, [x0]
+	ADD R3, R1, R4
+	WORD $0xad402488 // ldp q8, q9, [x4]
 	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
 	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
 
 rows4Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
-	ADD R2<<1, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	ADD R3, R1, R0
-	WORD $0xad001c06 // stp q6, q7, [x0]
+	ADD R2, R1, R4
+	WORD $0xad000c82 // stp q2, q3, [x4]
+	ADD R2<<1, R1, R2
+	WORD $0xad001444 // stp q4, q5, [x2]
+	ADD R3, R1, R1
+	WORD $0xad001c26 // stp q6, q7, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows4Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows4Tile
+
+rows4Done:
 	RET
 
 rows3:
+rows3Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
@@ -30100,13 +30195,22 @@ rows3:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R6
+	MOVD 32(R7), R10
+	ADD R10, R9, R10
+	MOVD 40(R7), R11
+	CMP R11, R10
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
 	WORD $0x6f00e404 // movi v4.2d, #0
 	WORD $0x6f00e405 // movi v5.2d, #0
+	BLT rows3Allowed
+	MOVD 40(R7), R10
+
+rows3Allowed:
+	MOVD R10, 16(R7)
+	CMP $0x04, R6
 	BNE rows3Strided
 	CMP $0x04, R5
 	BLT rows3LanesEnd
@@ -30270,30 +30374,52 @@ rows3SingleEnd:
 	MOVD R9, 8(R7)
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R3
+	CMP $0x00, R3
 	BEQ rows3Store
 	WORD $0xad401c26 // ldp q6, q7, [x1]
 	WORD $0x4e26d400 // fadd v0.4s, v0.4s, v6.4s
 	WORD $0x4e27d421 // fadd v1.4s, v1.4s, v7.4s
-	ADD R2, R1, R0
-	WORD $0xad401c06 // ldp q6, q7, [x0]
+	ADD R2, R1, R3
+	WORD $0xad401c66 // ldp q6, q7, [x3]
 	WORD $0x4e26d442 // fadd v2.4s, v2.4s, v6.4s
 	WORD $0x4e27d463 // fadd v3.4s, v3.4s, v7.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad401c06 // ldp q6, q7, [x0]
+	ADD R2<<1, R1, R3
+	WORD $0xad401c66 // ldp q6, q7, [x3]
 	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
 	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
 
 rows3Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
-	ADD R2<<1, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
+	ADD R2, R1, R3
+	WORD $0xad000c62 // stp q2, q3, [x3]
+	ADD R2<<1, R1, R1
+	WORD $0xad001424 // stp q4, q5, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows3Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows3Tile
+
+rows3Done:
 	RET
 
 rows2:
+rows2Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
@@ -30307,11 +30433,20 @@ rows2:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R6
+	MOVD 32(R7), R10
+	ADD R10, R9, R10
+	MOVD 40(R7), R11
+	CMP R11, R10
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
+	BLT rows2Allowed
+	MOVD 40(R7), R10
+
+rows2Allowed:
+	MOVD R10, 16(R7)
+	CMP $0x04, R6
 	BNE rows2Strided
 	CMP $0x04, R5
 	BLT rows2LanesEnd
@@ -30445,24 +30580,46 @@ rows2SingleEnd:
 	MOVD R9, 8(R7)
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R3
+	CMP $0x00, R3
 	BEQ rows2Store
 	WORD $0xad401424 // ldp q4, q5, [x1]
 	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
 	WORD $0x4e25d421 // fadd v1.4s, v1.4s, v5.4s
-	ADD R2, R1, R0
-	WORD $0xad401404 // ldp q4, q5, [x0]
+	ADD R2, R1, R3
+	WORD $0xad401464 // ldp q4, q5, [x3]
 	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
 	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
 
 rows2Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
+	ADD R2, R1, R1
+	WORD $0xad000c22 // stp q2, q3, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows2Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows2Tile
+
+rows2Done:
 	RET
 
 rows1:
+rows1Tile:
 	MOVD 16(R0), R1
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
 	MOVD 0(R0), R1
@@ -30473,9 +30630,18 @@ rows1:
 	MOVD 80(R0), R6
 	MOVD 0(R6), R7
 	MOVD 8(R6), R8
-	CMP $0x04, R5
+	MOVD 32(R6), R9
+	ADD R9, R8, R9
+	MOVD 40(R6), R10
+	CMP R10, R9
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
+	BLT rows1Allowed
+	MOVD 40(R6), R9
+
+rows1Allowed:
+	MOVD R9, 16(R6)
+	CMP $0x04, R5
 	BNE rows1Strided
 	CMP $0x04, R4
 	BLT rows1LanesEnd
@@ -30584,8 +30750,8 @@ rows1Single:
 rows1SingleEnd:
 	MOVD R8, 8(R6)
 	MOVD 16(R0), R1
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R2
+	CMP $0x00, R2
 	BEQ rows1Store
 	WORD $0xad400c22 // ldp q2, q3, [x1]
 	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
@@ -30593,6 +30759,27 @@ rows1SingleEnd:
 
 rows1Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows1Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows1Tile
+
+rows1Done:
 	RET
 
 // func tile2F32x32(a *tileArgs)
@@ -30609,6 +30796,8 @@ TEXT ·tile2F32x32(SB), NOSPLIT, $0-8
 	BEQ rows2
 	CMP $0x01, R1
 	BEQ rows1
+
+rows6Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -30631,7 +30820,10 @@ TEXT ·tile2F32x32(SB), NOSPLIT, $0-8
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R8
+	MOVD 32(R9), R12
+	ADD R12, R11, R12
+	MOVD 40(R9), R13
+	CMP R13, R12
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -30656,6 +30848,12 @@ TEXT ·tile2F32x32(SB), NOSPLIT, $0-8
 	WORD $0x6f00e415 // movi v21.2d, #0
 	WORD $0x6f00e416 // movi v22.2d, #0
 	WORD $0x6f00e417 // movi v23.2d, #0
+	BLT rows6Allowed
+	MOVD 40(R9), R12
+
+rows6Allowed:
+	MOVD R12, 16(R9)
+	CMP $0x04, R8
 	BNE rows6Strided
 	CMP $0x04, R7
 	BLT rows6LanesEnd
@@ -31016,8 +31214,8 @@ rows6SingleEnd:
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
 	ADD R2<<2, R1, R4
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R5
+	CMP $0x00, R5
 	BEQ rows6Store
 	WORD $0xad406438 // ldp q24, q25, [x1]
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
@@ -31025,25 +31223,25 @@ rows6SingleEnd:
 	WORD $0xad416438 // ldp q24, q25, [x1, #32]
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	ADD R2, R1, R0
-	WORD $0xad406418 // ldp q24, q25, [x0]
+	ADD R2, R1, R5
+	WORD $0xad4064b8 // ldp q24, q25, [x5]
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0xad416418 // ldp q24, q25, [x0, #32]
+	WORD $0xad4164b8 // ldp q24, q25, [x5, #32]
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad406418 // ldp q24, q25, [x0]
+	ADD R2<<1, R1, R5
+	WORD $0xad4064b8 // ldp q24, q25, [x5]
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0xad416418 // ldp q24, q25, [x0, #32]
+	WORD $0xad4164b8 // ldp q24, q25, [x5, #32]
 	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
 	WORD $0x4e39d56b // fadd v11.4s, v11.4s, v25.4s
-	ADD R3, R1, R0
-	WORD $0xad406418 // ldp q24, q25, [x0]
+	ADD R3, R1, R5
+	WORD $0xad4064b8 // ldp q24, q25, [x5]
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0xad416418 // ldp q24, q25, [x0, #32]
+	WORD $0xad4164b8 // ldp q24, q25, [x5, #32]
 	WORD $0x4e38d5ce // fadd v14.4s, v14.4s, v24.4s
 	WORD $0x4e39d5ef // fadd v15.4s, v15.4s, v25.4s
 	WORD $0xad406498 // ldp q24, q25, [x4]
@@ -31052,34 +31250,56 @@ rows6SingleEnd:
 	WORD $0xad416498 // ldp q24, q25, [x4, #32]
 	WORD $0x4e38d652 // fadd v18.4s, v18.4s, v24.4s
 	WORD $0x4e39d673 // fadd v19.4s, v19.4s, v25.4s
-	ADD R2, R4, R0
-	WORD $0xad406418 // ldp q24, q25, [x0]
+	ADD R2, R4, R5
+	WORD $0xad4064b8 // ldp q24, q25, [x5]
 	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
 	WORD $0x4e39d6b5 // fadd v21.4s, v21.4s, v25.4s
-	WORD $0xad416418 // ldp q24, q25, [x0, #32]
+	WORD $0xad4164b8 // ldp q24, q25, [x5, #32]
 	WORD $0x4e38d6d6 // fadd v22.4s, v22.4s, v24.4s
 	WORD $0x4e39d6f7 // fadd v23.4s, v23.4s, v25.4s
 
 rows6Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
-	ADD R2<<1, R1, R0
-	WORD $0xad002408 // stp q8, q9, [x0]
-	WORD $0xad012c0a // stp q10, q11, [x0, #32]
-	ADD R3, R1, R0
-	WORD $0xad00340c // stp q12, q13, [x0]
-	WORD $0xad013c0e // stp q14, q15, [x0, #32]
+	ADD R2, R1, R5
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	WORD $0xad011ca6 // stp q6, q7, [x5, #32]
+	ADD R2<<1, R1, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	ADD R3, R1, R1
+	WORD $0xad00342c // stp q12, q13, [x1]
+	WORD $0xad013c2e // stp q14, q15, [x1, #32]
 	WORD $0xad004490 // stp q16, q17, [x4]
 	WORD $0xad014c92 // stp q18, q19, [x4, #32]
-	ADD R2, R4, R0
-	WORD $0xad005414 // stp q20, q21, [x0]
-	WORD $0xad015c16 // stp q22, q23, [x0, #32]
+	ADD R2, R4, R1
+	WORD $0xad005434 // stp q20, q21, [x1]
+	WORD $0xad015c36 // stp q22, q23, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows6Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows6Tile
+
+rows6Done:
 	RET
 
 rows5:
+rows5Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -31101,7 +31321,10 @@ rows5:
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R8
+	MOVD 32(R9), R12
+	ADD R12, R11, R12
+	MOVD 40(R9), R13
+	CMP R13, R12
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -31122,6 +31345,12 @@ rows5:
 	WORD $0x6f00e411 // movi v17.2d, #0
 	WORD $0x6f00e412 // movi v18.2d, #0
 	WORD $0x6f00e413 // movi v19.2d, #0
+	BLT rows5Allowed
+	MOVD 40(R9), R12
+
+rows5Allowed:
+	MOVD R12, 16(R9)
+	CMP $0x04, R8
 	BNE rows5Strided
 	CMP $0x04, R7
 	BLT rows5LanesEnd
@@ -31440,8 +31669,8 @@ rows5SingleEnd:
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
 	ADD R2<<2, R1, R4
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R5
+	CMP $0x00, R5
 	BEQ rows5Store
 	WORD $0xad405434 // ldp q20, q21, [x1]
 	WORD $0x4e34d400 // fadd v0.4s, v0.4s, v20.4s
@@ -31449,25 +31678,25 @@ rows5SingleEnd:
 	WORD $0xad415434 // ldp q20, q21, [x1, #32]
 	WORD $0x4e34d442 // fadd v2.4s, v2.4s, v20.4s
 	WORD $0x4e35d463 // fadd v3.4s, v3.4s, v21.4s
-	ADD R2, R1, R0
-	WORD $0xad405414 // ldp q20, q21, [x0]
+	ADD R2, R1, R5
+	WORD $0xad4054b4 // ldp q20, q21, [x5]
 	WORD $0x4e34d484 // fadd v4.4s, v4.4s, v20.4s
 	WORD $0x4e35d4a5 // fadd v5.4s, v5.4s, v21.4s
-	WORD $0xad415414 // ldp q20, q21, [x0, #32]
+	WORD $0xad4154b4 // ldp q20, q21, [x5, #32]
 	WORD $0x4e34d4c6 // fadd v6.4s, v6.4s, v20.4s
 	WORD $0x4e35d4e7 // fadd v7.4s, v7.4s, v21.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad405414 // ldp q20, q21, [x0]
+	ADD R2<<1, R1, R5
+	WORD $0xad4054b4 // ldp q20, q21, [x5]
 	WORD $0x4e34d508 // fadd v8.4s, v8.4s, v20.4s
 	WORD $0x4e35d529 // fadd v9.4s, v9.4s, v21.4s
-	WORD $0xad415414 // ldp q20, q21, [x0, #32]
+	WORD $0xad4154b4 // ldp q20, q21, [x5, #32]
 	WORD $0x4e34d54a // fadd v10.4s, v10.4s, v20.4s
 	WORD $0x4e35d56b // fadd v11.4s, v11.4s, v21.4s
-	ADD R3, R1, R0
-	WORD $0xad405414 // ldp q20, q21, [x0]
+	ADD R3, R1, R5
+	WORD $0xad4054b4 // ldp q20, q21, [x5]
 	WORD $0x4e34d58c // fadd v12.4s, v12.4s, v20.4s
 	WORD $0x4e35d5ad // fadd v13.4s, v13.4s, v21.4s
-	WORD $0xad415414 // ldp q20, q21, [x0, #32]
+	WORD $0xad4154b4 // ldp q20, q21, [x5, #32]
 	WORD $0x4e34d5ce // fadd v14.4s, v14.4s, v20.4s
 	WORD $0x4e35d5ef // fadd v15.4s, v15.4s, v21.4s
 	WORD $0xad405494 // ldp q20, q21, [x4]
@@ -31480,20 +31709,42 @@ rows5SingleEnd:
 rows5Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
-	ADD R2<<1, R1, R0
-	WORD $0xad002408 // stp q8, q9, [x0]
-	WORD $0xad012c0a // stp q10, q11, [x0, #32]
-	ADD R3, R1, R0
-	WORD $0xad00340c // stp q12, q13, [x0]
-	WORD $0xad013c0e // stp q14, q15, [x0, #32]
+	ADD R2, R1, R5
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	WORD $0xad011ca6 // stp q6, q7, [x5, #32]
+	ADD R2<<1, R1, R2
+	WORD $0xad002448 // stp q8, q9, [x2]
+	WORD $0xad012c4a // stp q10, q11, [x2, #32]
+	ADD R3, R1, R1
+	WORD $0xad00342c // stp q12, q13, [x1]
+	WORD $0xad013c2e // stp q14, q15, [x1, #32]
 	WORD $0xad004490 // stp q16, q17, [x4]
 	WORD $0xad014c92 // stp q18, q19, [x4, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows5Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows5Tile
+
+rows5Done:
 	RET
 
 rows4:
+rows4Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -31512,7 +31763,10 @@ rows4:
 	MOVD 80(R0), R8
 	MOVD 0(R8), R9
 	MOVD 8(R8), R10
-	CMP $0x04, R7
+	MOVD 32(R8), R11
+	ADD R11, R10, R11
+	MOVD 40(R8), R12
+	CMP R12, R11
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -31529,6 +31783,12 @@ rows4:
 	WORD $0x6f00e40d // movi v13.2d, #0
 	WORD $0x6f00e40e // movi v14.2d, #0
 	WORD $0x6f00e40f // movi v15.2d, #0
+	BLT rows4Allowed
+	MOVD 40(R8), R11
+
+rows4Allowed:
+	MOVD R11, 16(R8)
+	CMP $0x04, R7
 	BNE rows4Strided
 	CMP $0x04, R6
 	BLT rows4LanesEnd
@@ -31798,8 +32058,8 @@ rows4SingleEnd:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R4
+	CMP $0x00, R4
 	BEQ rows4Store
 	WORD $0xad404430 // ldp q16, q17, [x1]
 	WORD $0x4e30d400 // fadd v0.4s, v0.4s, v16.4s
@@ -31807,43 +32067,65 @@ rows4SingleEnd:
 	WORD $0xad414430 // ldp q16, q17, [x1, #32]
 	WORD $0x4e30d442 // fadd v2.4s, v2.4s, v16.4s
 	WORD $0x4e31d463 // fadd v3.4s, v3.4s, v17.4s
-	ADD R2, R1, R0
-	WORD $0xad404410 // ldp q16, q17, [x0]
+	ADD R2, R1, R4
+	WORD $0xad404490 // ldp q16, q17, [x4]
 	WORD $0x4e30d484 // fadd v4.4s, v4.4s, v16.4s
 	WORD $0x4e31d4a5 // fadd v5.4s, v5.4s, v17.4s
-	WORD $0xad414410 // ldp q16, q17, [x0, #32]
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
 	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
 	WORD $0x4e31d4e7 // fadd v7.4s, v7.4s, v17.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad404410 // ldp q16, q17, [x0]
+	ADD R2<<1, R1, R4
+	WORD $0xad404490 // ldp q16, q17, [x4]
 	WORD $0x4e30d508 // fadd v8.4s, v8.4s, v16.4s
 	WORD $0x4e31d529 // fadd v9.4s, v9.4s, v17.4s
-	WORD $0xad414410 // ldp q16, q17, [x0, #32]
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
 	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
 	WORD $0x4e31d56b // fadd v11.4s, v11.4s, v17.4s
-	ADD R3, R1, R0
-	WORD $0xad404410 // ldp q16, q17, [x0]
+	ADD R3, R1, R4
+	WORD $0xad404490 // ldp q16, q17, [x4]
 	WORD $0x4e30d58c // fadd v12.4s, v12.4s, v16.4s
 	WORD $0x4e31d5ad // fadd v13.4s, v13.4s, v17.4s
-	WORD $0xad414410 // ldp q16, q17, [x0, #32]
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
 	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
 	WORD $0x4e31d5ef // fadd v15.4s, v15.4s, v17.4s
 
 rows4Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
-	ADD R2<<1, R1, R0
-	WORD $0xad002408 // stp q8, q9, [x0]
-	WORD $0xad012c0a // stp q10, q11, [x0, #32]
-	ADD R3, R1, R0
-	WORD $0xad00340c // stp q12, q13, [x0]
-	WORD $0xad013c0e // stp q14, q15, [x0, #32]
+	ADD R2, R1, R4
+	WORD $0xad001484 // stp q4, q5, [x4]
+	WORD $0xad011c86 // stp q6, q7, [x4, #32]
+	ADD R2<<1, R1, R2
+	WORD $0xad002448 // stp q8, q9, [x2]
+	WORD $0xad012c4a // stp q10, q11, [x2, #32]
+	ADD R3, R1, R1
+	WORD $0xad00342c // stp q12, q13, [x1]
+	WORD $0xad013c2e // stp q14, q15, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows4Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows4Tile
+
+rows4Done:
 	RET
 
 rows3:
+rows3Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
@@ -31859,7 +32141,10 @@ rows3:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R6
+	MOVD 32(R7), R10
+	ADD R10, R9, R10
+	MOVD 40(R7), R11
+	CMP R11, R10
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -31872,6 +32157,12 @@ rows3:
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e40b // movi v11.2d, #0
+	BLT rows3Allowed
+	MOVD 40(R7), R10
+
+rows3Allowed:
+	MOVD R10, 16(R7)
+	CMP $0x04, R6
 	BNE rows3Strided
 	CMP $0x04, R5
 	BLT rows3LanesEnd
@@ -32098,8 +32389,8 @@ rows3SingleEnd:
 	MOVD R9, 8(R7)
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R3
+	CMP $0x00, R3
 	BEQ rows3Store
 	WORD $0xad40342c // ldp q12, q13, [x1]
 	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
@@ -32107,33 +32398,55 @@ rows3SingleEnd:
 	WORD $0xad41342c // ldp q12, q13, [x1, #32]
 	WORD $0x4e2cd442 // fadd v2.4s, v2.4s, v12.4s
 	WORD $0x4e2dd463 // fadd v3.4s, v3.4s, v13.4s
-	ADD R2, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2, R1, R3
+	WORD $0xad40346c // ldp q12, q13, [x3]
 	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
 	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
-	WORD $0xad41340c // ldp q12, q13, [x0, #32]
+	WORD $0xad41346c // ldp q12, q13, [x3, #32]
 	WORD $0x4e2cd4c6 // fadd v6.4s, v6.4s, v12.4s
 	WORD $0x4e2dd4e7 // fadd v7.4s, v7.4s, v13.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2<<1, R1, R3
+	WORD $0xad40346c // ldp q12, q13, [x3]
 	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
 	WORD $0x4e2dd529 // fadd v9.4s, v9.4s, v13.4s
-	WORD $0xad41340c // ldp q12, q13, [x0, #32]
+	WORD $0xad41346c // ldp q12, q13, [x3, #32]
 	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
 	WORD $0x4e2dd56b // fadd v11.4s, v11.4s, v13.4s
 
 rows3Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
-	ADD R2<<1, R1, R0
-	WORD $0xad002408 // stp q8, q9, [x0]
-	WORD $0xad012c0a // stp q10, q11, [x0, #32]
+	ADD R2, R1, R3
+	WORD $0xad001464 // stp q4, q5, [x3]
+	WORD $0xad011c66 // stp q6, q7, [x3, #32]
+	ADD R2<<1, R1, R1
+	WORD $0xad002428 // stp q8, q9, [x1]
+	WORD $0xad012c2a // stp q10, q11, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows3Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows3Tile
+
+rows3Done:
 	RET
 
 rows2:
+rows2Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
@@ -32147,7 +32460,10 @@ rows2:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R6
+	MOVD 32(R7), R10
+	ADD R10, R9, R10
+	MOVD 40(R7), R11
+	CMP R11, R10
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -32156,6 +32472,12 @@ rows2:
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
+	BLT rows2Allowed
+	MOVD 40(R7), R10
+
+rows2Allowed:
+	MOVD R10, 16(R7)
+	CMP $0x04, R6
 	BNE rows2Strided
 	CMP $0x04, R5
 	BLT rows2LanesEnd
@@ -32334,8 +32656,8 @@ rows2SingleEnd:
 	MOVD R9, 8(R7)
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R3
+	CMP $0x00, R3
 	BEQ rows2Store
 	WORD $0xad402428 // ldp q8, q9, [x1]
 	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
@@ -32343,23 +32665,45 @@ rows2SingleEnd:
 	WORD $0xad412428 // ldp q8, q9, [x1, #32]
 	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
 	WORD $0x4e29d463 // fadd v3.4s, v3.4s, v9.4s
-	ADD R2, R1, R0
-	WORD $0xad402408 // ldp q8, q9, [x0]
+	ADD R2, R1, R3
+	WORD $0xad402468 // ldp q8, q9, [x3]
 	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
 	WORD $0x4e29d4a5 // fadd v5.4s, v5.4s, v9.4s
-	WORD $0xad412408 // ldp q8, q9, [x0, #32]
+	WORD $0xad412468 // ldp q8, q9, [x3, #32]
 	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
 	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
 
 rows2Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
+	ADD R2, R1, R1
+	WORD $0xad001424 // stp q4, q5, [x1]
+	WORD $0xad011c26 // stp q6, q7, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows2Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows2Tile
+
+rows2Done:
 	RET
 
 rows1:
+rows1Tile:
 	MOVD 16(R0), R1
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
 	MOVD 0(R0), R1
@@ -32370,11 +32714,20 @@ rows1:
 	MOVD 80(R0), R6
 	MOVD 0(R6), R7
 	MOVD 8(R6), R8
-	CMP $0x04, R5
+	MOVD 32(R6), R9
+	ADD R9, R8, R9
+	MOVD 40(R6), R10
+	CMP R10, R9
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
+	BLT rows1Allowed
+	MOVD 40(R6), R9
+
+rows1Allowed:
+	MOVD R9, 16(R6)
+	CMP $0x04, R5
 	BNE rows1Strided
 	CMP $0x04, R4
 	BLT rows1LanesEnd
@@ -32510,8 +32863,8 @@ rows1Single:
 rows1SingleEnd:
 	MOVD R8, 8(R6)
 	MOVD 16(R0), R1
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R2
+	CMP $0x00, R2
 	BEQ rows1Store
 	WORD $0xad401424 // ldp q4, q5, [x1]
 	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
@@ -32523,6 +32876,27 @@ rows1SingleEnd:
 rows1Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows1Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows1Tile
+
+rows1Done:
 	RET
 
 // func sumsF32x32(a *tileArgs)
@@ -33164,8 +33538,7 @@ TEXT ·packRowsF32x32(SB), NOSPLIT, $0-8
 	MOVD 48(R0), R4
 	MOVD 0(R4), R5
 	MOVD 8(R4), R6
-	MOVD $0x00000040, R7
-	MUL R7, R3, R7
+	MOVD 16(R0), R7
 	CMP $0x01, R3
 	BLT rowsEnd
 	PCALIGN $16
@@ -33338,6 +33711,8 @@ TEXT ·tile1F64x32(SB), NOSPLIT, $0-8
 	BEQ rows2
 	CMP $0x01, R1
 	BEQ rows1
+
+rows6Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -33360,7 +33735,10 @@ TEXT ·tile1F64x32(SB), NOSPLIT, $0-8
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x08, R8
+	MOVD 32(R9), R12
+	ADD R12, R11, R12
+	MOVD 40(R9), R13
+	CMP R13, R12
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -33373,6 +33751,12 @@ TEXT ·tile1F64x32(SB), NOSPLIT, $0-8
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e40b // movi v11.2d, #0
+	BLT rows6Allowed
+	MOVD 40(R9), R12
+
+rows6Allowed:
+	MOVD R12, 16(R9)
+	CMP $0x08, R8
 	BNE rows6Strided
 	CMP $0x04, R7
 	BLT rows6LanesEnd
@@ -33626,46 +34010,68 @@ rows6SingleEnd:
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
 	ADD R2<<2, R1, R4
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R5
+	CMP $0x00, R5
 	BEQ rows6Store
 	WORD $0xad40342c // ldp q12, q13, [x1]
 	WORD $0x4e6cd400 // fadd v0.2d, v0.2d, v12.2d
 	WORD $0x4e6dd421 // fadd v1.2d, v1.2d, v13.2d
-	ADD R2, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2, R1, R5
+	WORD $0xad4034ac // ldp q12, q13, [x5]
 	WORD $0x4e6cd442 // fadd v2.2d, v2.2d, v12.2d
 	WORD $0x4e6dd463 // fadd v3.2d, v3.2d, v13.2d
-	ADD R2<<1, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2<<1, R1, R5
+	WORD $0xad4034ac // ldp q12, q13, [x5]
 	WORD $0x4e6cd484 // fadd v4.2d, v4.2d, v12.2d
 	WORD $0x4e6dd4a5 // fadd v5.2d, v5.2d, v13.2d
-	ADD R3, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R3, R1, R5
+	WORD $0xad4034ac // ldp q12, q13, [x5]
 	WORD $0x4e6cd4c6 // fadd v6.2d, v6.2d, v12.2d
 	WORD $0x4e6dd4e7 // fadd v7.2d, v7.2d, v13.2d
 	WORD $0xad40348c // ldp q12, q13, [x4]
 	WORD $0x4e6cd508 // fadd v8.2d, v8.2d, v12.2d
 	WORD $0x4e6dd529 // fadd v9.2d, v9.2d, v13.2d
-	ADD R2, R4, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2, R4, R5
+	WORD $0xad4034ac // ldp q12, q13, [x5]
 	WORD $0x4e6cd54a // fadd v10.2d, v10.2d, v12.2d
 	WORD $0x4e6dd56b // fadd v11.2d, v11.2d, v13.2d
 
 rows6Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
-	ADD R2<<1, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	ADD R3, R1, R0
-	WORD $0xad001c06 // stp q6, q7, [x0]
+	ADD R2, R1, R5
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	ADD R2<<1, R1, R5
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	ADD R3, R1, R1
+	WORD $0xad001c26 // stp q6, q7, [x1]
 	WORD $0xad002488 // stp q8, q9, [x4]
-	ADD R2, R4, R0
-	WORD $0xad002c0a // stp q10, q11, [x0]
+	ADD R2, R4, R1
+	WORD $0xad002c2a // stp q10, q11, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows6Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows6Tile
+
+rows6Done:
 	RET
 
 rows5:
+rows5Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -33687,7 +34093,10 @@ rows5:
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x08, R8
+	MOVD 32(R9), R12
+	ADD R12, R11, R12
+	MOVD 40(R9), R13
+	CMP R13, R12
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -33698,6 +34107,12 @@ rows5:
 	WORD $0x6f00e407 // movi v7.2d, #0
 	WORD $0x6f00e408 // movi v8.2d, #0
 	WORD $0x6f00e409 // movi v9.2d, #0
+	BLT rows5Allowed
+	MOVD 40(R9), R12
+
+rows5Allowed:
+	MOVD R12, 16(R9)
+	CMP $0x08, R8
 	BNE rows5Strided
 	CMP $0x04, R7
 	BLT rows5LanesEnd
@@ -33925,22 +34340,22 @@ rows5SingleEnd:
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
 	ADD R2<<2, R1, R4
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R5
+	CMP $0x00, R5
 	BEQ rows5Store
 	WORD $0xad402c2a // ldp q10, q11, [x1]
 	WORD $0x4e6ad400 // fadd v0.2d, v0.2d, v10.2d
 	WORD $0x4e6bd421 // fadd v1.2d, v1.2d, v11.2d
-	ADD R2, R1, R0
-	WORD $0xad402c0a // ldp q10, q11, [x0]
+	ADD R2, R1, R5
+	WORD $0xad402caa // ldp q10, q11, [x5]
 	WORD $0x4e6ad442 // fadd v2.2d, v2.2d, v10.2d
 	WORD $0x4e6bd463 // fadd v3.2d, v3.2d, v11.2d
-	ADD R2<<1, R1, R0
-	WORD $0xad402c0a // ldp q10, q11, [x0]
+	ADD R2<<1, R1, R5
+	WORD $0xad402caa // ldp q10, q11, [x5]
 	WORD $0x4e6ad484 // fadd v4.2d, v4.2d, v10.2d
 	WORD $0x4e6bd4a5 // fadd v5.2d, v5.2d, v11.2d
-	ADD R3, R1, R0
-	WORD $0xad402c0a // ldp q10, q11, [x0]
+	ADD R3, R1, R5
+	WORD $0xad402caa // ldp q10, q11, [x5]
 	WORD $0x4e6ad4c6 // fadd v6.2d, v6.2d, v10.2d
 	WORD $0x4e6bd4e7 // fadd v7.2d, v7.2d, v11.2d
 	WORD $0xad402c8a // ldp q10, q11, [x4]
@@ -33949,16 +34364,38 @@ rows5SingleEnd:
 
 rows5Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
-	ADD R2<<1, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	ADD R3, R1, R0
-	WORD $0xad001c06 // stp q6, q7, [x0]
+	ADD R2, R1, R5
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	ADD R2<<1, R1, R2
+	WORD $0xad001444 // stp q4, q5, [x2]
+	ADD R3, R1, R1
+	WORD $0xad001c26 // stp q6, q7, [x1]
 	WORD $0xad002488 // stp q8, q9, [x4]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows5Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows5Tile
+
+rows5Done:
 	RET
 
 rows4:
+rows4Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -33977,7 +34414,10 @@ rows4:
 	MOVD 80(R0), R8
 	MOVD 0(R8), R9
 	MOVD 8(R8), R10
-	CMP $0x08, R7
+	MOVD 32(R8), R11
+	ADD R11, R10, R11
+	MOVD 40(R8), R12
+	CMP R12, R11
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -33986,6 +34426,12 @@ rows4:
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
+	BLT rows4Allowed
+	MOVD 40(R8), R11
+
+rows4Allowed:
+	MOVD R11, 16(R8)
+	CMP $0x08, R7
 	BNE rows4Strided
 	CMP $0x04, R6
 	BLT rows4LanesEnd
@@ -34181,36 +34627,58 @@ rows4SingleEnd:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R4
+	CMP $0x00, R4
 	BEQ rows4Store
 	WORD $0xad402428 // ldp q8, q9, [x1]
 	WORD $0x4e68d400 // fadd v0.2d, v0.2d, v8.2d
 	WORD $0x4e69d421 // fadd v1.2d, v1.2d, v9.2d
-	ADD R2, R1, R0
-	WORD $0xad402408 // ldp q8, q9, [x0]
+	ADD R2, R1, R4
+	WORD $0xad402488 // ldp q8, q9, [x4]
 	WORD $0x4e68d442 // fadd v2.2d, v2.2d, v8.2d
 	WORD $0x4e69d463 // fadd v3.2d, v3.2d, v9.2d
-	ADD R2<<1, R1, R0
-	WORD $0xad402408 // ldp q8, q9, [x0]
+	ADD R2<<1, R1, R4
+	WORD $0xad402488 // ldp q8, q9, [x4]
 	WORD $0x4e68d484 // fadd v4.2d, v4.2d, v8.2d
 	WORD $0x4e69d4a5 // fadd v5.2d, v5.2d, v9.2d
-	ADD R3, R1, R0
-	WORD $0xad402408 // ldp q8, q9, [x0]
+	ADD R3, R1, R4
+	WORD $0xad402488 // ldp q8, q9, [x4]
 	WORD $0x4e68d4c6 // fadd v6.2d, v6.2d, v8.2d
 	WORD $0x4e69d4e7 // fadd v7.2d, v7.2d, v9.2d
 
 rows4Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
-	ADD R2<<1, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	ADD R3, R1, R0
-	WORD $0xad001c06 // stp q6, q7, [x0]
+	ADD R2, R1, R4
+	WORD $0xad000c82 // stp q2, q3, [x4]
+	ADD R2<<1, R1, R2
+	WORD $0xad001444 // stp q4, q5, [x2]
+	ADD R3, R1, R1
+	WORD $0xad001c26 // stp q6, q7, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows4Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows4Tile
+
+rows4Done:
 	RET
 
 rows3:
+rows3Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
@@ -34226,13 +34694,22 @@ rows3:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x08, R6
+	MOVD 32(R7), R10
+	ADD R10, R9, R10
+	MOVD 40(R7), R11
+	CMP R11, R10
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
 	WORD $0x6f00e404 // movi v4.2d, #0
 	WORD $0x6f00e405 // movi v5.2d, #0
+	BLT rows3Allowed
+	MOVD 40(R7), R10
+
+rows3Allowed:
+	MOVD R10, 16(R7)
+	CMP $0x08, R6
 	BNE rows3Strided
 	CMP $0x04, R5
 	BLT rows3LanesEnd
@@ -34401,30 +34878,52 @@ rows3SingleEnd:
 	MOVD R9, 8(R7)
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R3
+	CMP $0x00, R3
 	BEQ rows3Store
 	WORD $0xad401c26 // ldp q6, q7, [x1]
 	WORD $0x4e66d400 // fadd v0.2d, v0.2d, v6.2d
 	WORD $0x4e67d421 // fadd v1.2d, v1.2d, v7.2d
-	ADD R2, R1, R0
-	WORD $0xad401c06 // ldp q6, q7, [x0]
+	ADD R2, R1, R3
+	WORD $0xad401c66 // ldp q6, q7, [x3]
 	WORD $0x4e66d442 // fadd v2.2d, v2.2d, v6.2d
 	WORD $0x4e67d463 // fadd v3.2d, v3.2d, v7.2d
-	ADD R2<<1, R1, R0
-	WORD $0xad401c06 // ldp q6, q7, [x0]
+	ADD R2<<1, R1, R3
+	WORD $0xad401c66 // ldp q6, q7, [x3]
 	WORD $0x4e66d484 // fadd v4.2d, v4.2d, v6.2d
 	WORD $0x4e67d4a5 // fadd v5.2d, v5.2d, v7.2d
 
 rows3Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
-	ADD R2<<1, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
+	ADD R2, R1, R3
+	WORD $0xad000c62 // stp q2, q3, [x3]
+	ADD R2<<1, R1, R1
+	WORD $0xad001424 // stp q4, q5, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows3Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows3Tile
+
+rows3Done:
 	RET
 
 rows2:
+rows2Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
@@ -34438,11 +34937,20 @@ rows2:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x08, R6
+	MOVD 32(R7), R10
+	ADD R10, R9, R10
+	MOVD 40(R7), R11
+	CMP R11, R10
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
+	BLT rows2Allowed
+	MOVD 40(R7), R10
+
+rows2Allowed:
+	MOVD R10, 16(R7)
+	CMP $0x08, R6
 	BNE rows2Strided
 	CMP $0x04, R5
 	BLT rows2LanesEnd
@@ -34579,24 +35087,46 @@ rows2SingleEnd:
 	MOVD R9, 8(R7)
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R3
+	CMP $0x00, R3
 	BEQ rows2Store
 	WORD $0xad401424 // ldp q4, q5, [x1]
 	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
 	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
-	ADD R2, R1, R0
-	WORD $0xad401404 // ldp q4, q5, [x0]
+	ADD R2, R1, R3
+	WORD $0xad401464 // ldp q4, q5, [x3]
 	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
 	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
 
 rows2Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
+	ADD R2, R1, R1
+	WORD $0xad000c22 // stp q2, q3, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows2Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows2Tile
+
+rows2Done:
 	RET
 
 rows1:
+rows1Tile:
 	MOVD 16(R0), R1
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
 	MOVD 0(R0), R1
@@ -34607,9 +35137,18 @@ rows1:
 	MOVD 80(R0), R6
 	MOVD 0(R6), R7
 	MOVD 8(R6), R8
-	CMP $0x08, R5
+	MOVD 32(R6), R9
+	ADD R9, R8, R9
+	MOVD 40(R6), R10
+	CMP R10, R9
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
+	BLT rows1Allowed
+	MOVD 40(R6), R9
+
+rows1Allowed:
+	MOVD R9, 16(R6)
+	CMP $0x08, R5
 	BNE rows1Strided
 	CMP $0x04, R4
 	BLT rows1LanesEnd
@@ -34719,8 +35258,8 @@ rows1Single:
 rows1SingleEnd:
 	MOVD R8, 8(R6)
 	MOVD 16(R0), R1
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R2
+	CMP $0x00, R2
 	BEQ rows1Store
 	WORD $0xad400c22 // ldp q2, q3, [x1]
 	WORD $0x4e62d400 // fadd v0.2d, v0.2d, v2.2d
@@ -34728,6 +35267,27 @@ rows1SingleEnd:
 
 rows1Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows1Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows1Tile
+
+rows1Done:
 	RET
 
 // func tile2F64x32(a *tileArgs)
@@ -34744,6 +35304,8 @@ TEXT ·tile2F64x32(SB), NOSPLIT, $0-8
 	BEQ rows2
 	CMP $0x01, R1
 	BEQ rows1
+
+rows6Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -34766,7 +35328,10 @@ TEXT ·tile2F64x32(SB), NOSPLIT, $0-8
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x08, R8
+	MOVD 32(R9), R12
+	ADD R12, R11, R12
+	MOVD 40(R9), R13
+	CMP R13, R12
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -34791,6 +35356,12 @@ TEXT ·tile2F64x32(SB), NOSPLIT, $0-8
 	WORD $0x6f00e415 // movi v21.2d, #0
 	WORD $0x6f00e416 // movi v22.2d, #0
 	WORD $0x6f00e417 // movi v23.2d, #0
+	BLT rows6Allowed
+	MOVD 40(R9), R12
+
+rows6Allowed:
+	MOVD R12, 16(R9)
+	CMP $0x08, R8
 	BNE rows6Strided
 	CMP $0x04, R7
 	BLT rows6LanesEnd
@@ -35161,8 +35732,8 @@ rows6SingleEnd:
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
 	ADD R2<<2, R1, R4
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R5
+	CMP $0x00, R5
 	BEQ rows6Store
 	WORD $0xad406438 // ldp q24, q25, [x1]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
@@ -35170,25 +35741,25 @@ rows6SingleEnd:
 	WORD $0xad416438 // ldp q24, q25, [x1, #32]
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
 	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	ADD R2, R1, R0
-	WORD $0xad406418 // ldp q24, q25, [x0]
+	ADD R2, R1, R5
+	WORD $0xad4064b8 // ldp q24, q25, [x5]
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0xad416418 // ldp q24, q25, [x0, #32]
+	WORD $0xad4164b8 // ldp q24, q25, [x5, #32]
 	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
 	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	ADD R2<<1, R1, R0
-	WORD $0xad406418 // ldp q24, q25, [x0]
+	ADD R2<<1, R1, R5
+	WORD $0xad4064b8 // ldp q24, q25, [x5]
 	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
 	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	WORD $0xad416418 // ldp q24, q25, [x0, #32]
+	WORD $0xad4164b8 // ldp q24, q25, [x5, #32]
 	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
 	WORD $0x4e79d56b // fadd v11.2d, v11.2d, v25.2d
-	ADD R3, R1, R0
-	WORD $0xad406418 // ldp q24, q25, [x0]
+	ADD R3, R1, R5
+	WORD $0xad4064b8 // ldp q24, q25, [x5]
 	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
 	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
-	WORD $0xad416418 // ldp q24, q25, [x0, #32]
+	WORD $0xad4164b8 // ldp q24, q25, [x5, #32]
 	WORD $0x4e78d5ce // fadd v14.2d, v14.2d, v24.2d
 	WORD $0x4e79d5ef // fadd v15.2d, v15.2d, v25.2d
 	WORD $0xad406498 // ldp q24, q25, [x4]
@@ -35197,34 +35768,56 @@ rows6SingleEnd:
 	WORD $0xad416498 // ldp q24, q25, [x4, #32]
 	WORD $0x4e78d652 // fadd v18.2d, v18.2d, v24.2d
 	WORD $0x4e79d673 // fadd v19.2d, v19.2d, v25.2d
-	ADD R2, R4, R0
-	WORD $0xad406418 // ldp q24, q25, [x0]
+	ADD R2, R4, R5
+	WORD $0xad4064b8 // ldp q24, q25, [x5]
 	WORD $0x4e78d694 // fadd v20.2d, v20.2d, v24.2d
 	WORD $0x4e79d6b5 // fadd v21.2d, v21.2d, v25.2d
-	WORD $0xad416418 // ldp q24, q25, [x0, #32]
+	WORD $0xad4164b8 // ldp q24, q25, [x5, #32]
 	WORD $0x4e78d6d6 // fadd v22.2d, v22.2d, v24.2d
 	WORD $0x4e79d6f7 // fadd v23.2d, v23.2d, v25.2d
 
 rows6Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
-	ADD R2<<1, R1, R0
-	WORD $0xad002408 // stp q8, q9, [x0]
-	WORD $0xad012c0a // stp q10, q11, [x0, #32]
-	ADD R3, R1, R0
-	WORD $0xad00340c // stp q12, q13, [x0]
-	WORD $0xad013c0e // stp q14, q15, [x0, #32]
+	ADD R2, R1, R5
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	WORD $0xad011ca6 // stp q6, q7, [x5, #32]
+	ADD R2<<1, R1, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	ADD R3, R1, R1
+	WORD $0xad00342c // stp q12, q13, [x1]
+	WORD $0xad013c2e // stp q14, q15, [x1, #32]
 	WORD $0xad004490 // stp q16, q17, [x4]
 	WORD $0xad014c92 // stp q18, q19, [x4, #32]
-	ADD R2, R4, R0
-	WORD $0xad005414 // stp q20, q21, [x0]
-	WORD $0xad015c16 // stp q22, q23, [x0, #32]
+	ADD R2, R4, R1
+	WORD $0xad005434 // stp q20, q21, [x1]
+	WORD $0xad015c36 // stp q22, q23, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows6Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows6Tile
+
+rows6Done:
 	RET
 
 rows5:
+rows5Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -35246,7 +35839,10 @@ rows5:
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x08, R8
+	MOVD 32(R9), R12
+	ADD R12, R11, R12
+	MOVD 40(R9), R13
+	CMP R13, R12
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -35267,6 +35863,12 @@ rows5:
 	WORD $0x6f00e411 // movi v17.2d, #0
 	WORD $0x6f00e412 // movi v18.2d, #0
 	WORD $0x6f00e413 // movi v19.2d, #0
+	BLT rows5Allowed
+	MOVD 40(R9), R12
+
+rows5Allowed:
+	MOVD R12, 16(R9)
+	CMP $0x08, R8
 	BNE rows5Strided
 	CMP $0x04, R7
 	BLT rows5LanesEnd
@@ -35593,8 +36195,8 @@ rows5SingleEnd:
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
 	ADD R2<<2, R1, R4
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R5
+	CMP $0x00, R5
 	BEQ rows5Store
 	WORD $0xad405434 // ldp q20, q21, [x1]
 	WORD $0x4e74d400 // fadd v0.2d, v0.2d, v20.2d
@@ -35602,25 +36204,25 @@ rows5SingleEnd:
 	WORD $0xad415434 // ldp q20, q21, [x1, #32]
 	WORD $0x4e74d442 // fadd v2.2d, v2.2d, v20.2d
 	WORD $0x4e75d463 // fadd v3.2d, v3.2d, v21.2d
-	ADD R2, R1, R0
-	WORD $0xad405414 // ldp q20, q21, [x0]
+	ADD R2, R1, R5
+	WORD $0xad4054b4 // ldp q20, q21, [x5]
 	WORD $0x4e74d484 // fadd v4.2d, v4.2d, v20.2d
 	WORD $0x4e75d4a5 // fadd v5.2d, v5.2d, v21.2d
-	WORD $0xad415414 // ldp q20, q21, [x0, #32]
+	WORD $0xad4154b4 // ldp q20, q21, [x5, #32]
 	WORD $0x4e74d4c6 // fadd v6.2d, v6.2d, v20.2d
 	WORD $0x4e75d4e7 // fadd v7.2d, v7.2d, v21.2d
-	ADD R2<<1, R1, R0
-	WORD $0xad405414 // ldp q20, q21, [x0]
+	ADD R2<<1, R1, R5
+	WORD $0xad4054b4 // ldp q20, q21, [x5]
 	WORD $0x4e74d508 // fadd v8.2d, v8.2d, v20.2d
 	WORD $0x4e75d529 // fadd v9.2d, v9.2d, v21.2d
-	WORD $0xad415414 // ldp q20, q21, [x0, #32]
+	WORD $0xad4154b4 // ldp q20, q21, [x5, #32]
 	WORD $0x4e74d54a // fadd v10.2d, v10.2d, v20.2d
 	WORD $0x4e75d56b // fadd v11.2d, v11.2d, v21.2d
-	ADD R3, R1, R0
-	WORD $0xad405414 // ldp q20, q21, [x0]
+	ADD R3, R1, R5
+	WORD $0xad4054b4 // ldp q20, q21, [x5]
 	WORD $0x4e74d58c // fadd v12.2d, v12.2d, v20.2d
 	WORD $0x4e75d5ad // fadd v13.2d, v13.2d, v21.2d
-	WORD $0xad415414 // ldp q20, q21, [x0, #32]
+	WORD $0xad4154b4 // ldp q20, q21, [x5, #32]
 	WORD $0x4e74d5ce // fadd v14.2d, v14.2d, v20.2d
 	WORD $0x4e75d5ef // fadd v15.2d, v15.2d, v21.2d
 	WORD $0xad405494 // ldp q20, q21, [x4]
@@ -35633,20 +36235,42 @@ rows5SingleEnd:
 rows5Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
-	ADD R2<<1, R1, R0
-	WORD $0xad002408 // stp q8, q9, [x0]
-	WORD $0xad012c0a // stp q10, q11, [x0, #32]
-	ADD R3, R1, R0
-	WORD $0xad00340c // stp q12, q13, [x0]
-	WORD $0xad013c0e // stp q14, q15, [x0, #32]
+	ADD R2, R1, R5
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	WORD $0xad011ca6 // stp q6, q7, [x5, #32]
+	ADD R2<<1, R1, R2
+	WORD $0xad002448 // stp q8, q9, [x2]
+	WORD $0xad012c4a // stp q10, q11, [x2, #32]
+	ADD R3, R1, R1
+	WORD $0xad00342c // stp q12, q13, [x1]
+	WORD $0xad013c2e // stp q14, q15, [x1, #32]
 	WORD $0xad004490 // stp q16, q17, [x4]
 	WORD $0xad014c92 // stp q18, q19, [x4, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows5Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows5Tile
+
+rows5Done:
 	RET
 
 rows4:
+rows4Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -35665,7 +36289,10 @@ rows4:
 	MOVD 80(R0), R8
 	MOVD 0(R8), R9
 	MOVD 8(R8), R10
-	CMP $0x08, R7
+	MOVD 32(R8), R11
+	ADD R11, R10, R11
+	MOVD 40(R8), R12
+	CMP R12, R11
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -35682,6 +36309,12 @@ rows4:
 	WORD $0x6f00e40d // movi v13.2d, #0
 	WORD $0x6f00e40e // movi v14.2d, #0
 	WORD $0x6f00e40f // movi v15.2d, #0
+	BLT rows4Allowed
+	MOVD 40(R8), R11
+
+rows4Allowed:
+	MOVD R11, 16(R8)
+	CMP $0x08, R7
 	BNE rows4Strided
 	CMP $0x04, R6
 	BLT rows4LanesEnd
@@ -35958,8 +36591,8 @@ rows4SingleEnd:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R4
+	CMP $0x00, R4
 	BEQ rows4Store
 	WORD $0xad404430 // ldp q16, q17, [x1]
 	WORD $0x4e70d400 // fadd v0.2d, v0.2d, v16.2d
@@ -35967,43 +36600,65 @@ rows4SingleEnd:
 	WORD $0xad414430 // ldp q16, q17, [x1, #32]
 	WORD $0x4e70d442 // fadd v2.2d, v2.2d, v16.2d
 	WORD $0x4e71d463 // fadd v3.2d, v3.2d, v17.2d
-	ADD R2, R1, R0
-	WORD $0xad404410 // ldp q16, q17, [x0]
+	ADD R2, R1, R4
+	WORD $0xad404490 // ldp q16, q17, [x4]
 	WORD $0x4e70d484 // fadd v4.2d, v4.2d, v16.2d
 	WORD $0x4e71d4a5 // fadd v5.2d, v5.2d, v17.2d
-	WORD $0xad414410 // ldp q16, q17, [x0, #32]
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
 	WORD $0x4e70d4c6 // fadd v6.2d, v6.2d, v16.2d
 	WORD $0x4e71d4e7 // fadd v7.2d, v7.2d, v17.2d
-	ADD R2<<1, R1, R0
-	WORD $0xad404410 // ldp q16, q17, [x0]
+	ADD R2<<1, R1, R4
+	WORD $0xad404490 // ldp q16, q17, [x4]
 	WORD $0x4e70d508 // fadd v8.2d, v8.2d, v16.2d
 	WORD $0x4e71d529 // fadd v9.2d, v9.2d, v17.2d
-	WORD $0xad414410 // ldp q16, q17, [x0, #32]
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
 	WORD $0x4e70d54a // fadd v10.2d, v10.2d, v16.2d
 	WORD $0x4e71d56b // fadd v11.2d, v11.2d, v17.2d
-	ADD R3, R1, R0
-	WORD $0xad404410 // ldp q16, q17, [x0]
+	ADD R3, R1, R4
+	WORD $0xad404490 // ldp q16, q17, [x4]
 	WORD $0x4e70d58c // fadd v12.2d, v12.2d, v16.2d
 	WORD $0x4e71d5ad // fadd v13.2d, v13.2d, v17.2d
-	WORD $0xad414410 // ldp q16, q17, [x0, #32]
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
 	WORD $0x4e70d5ce // fadd v14.2d, v14.2d, v16.2d
 	WORD $0x4e71d5ef // fadd v15.2d, v15.2d, v17.2d
 
 rows4Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
-	ADD R2<<1, R1, R0
-	WORD $0xad002408 // stp q8, q9, [x0]
-	WORD $0xad012c0a // stp q10, q11, [x0, #32]
-	ADD R3, R1, R0
-	WORD $0xad00340c // stp q12, q13, [x0]
-	WORD $0xad013c0e // stp q14, q15, [x0, #32]
+	ADD R2, R1, R4
+	WORD $0xad001484 // stp q4, q5, [x4]
+	WORD $0xad011c86 // stp q6, q7, [x4, #32]
+	ADD R2<<1, R1, R2
+	WORD $0xad002448 // stp q8, q9, [x2]
+	WORD $0xad012c4a // stp q10, q11, [x2, #32]
+	ADD R3, R1, R1
+	WORD $0xad00342c // stp q12, q13, [x1]
+	WORD $0xad013c2e // stp q14, q15, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows4Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows4Tile
+
+rows4Done:
 	RET
 
 rows3:
+rows3Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
@@ -36019,7 +36674,10 @@ rows3:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x08, R6
+	MOVD 32(R7), R10
+	ADD R10, R9, R10
+	MOVD 40(R7), R11
+	CMP R11, R10
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -36032,6 +36690,12 @@ rows3:
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e40b // movi v11.2d, #0
+	BLT rows3Allowed
+	MOVD 40(R7), R10
+
+rows3Allowed:
+	MOVD R10, 16(R7)
+	CMP $0x08, R6
 	BNE rows3Strided
 	CMP $0x04, R5
 	BLT rows3LanesEnd
@@ -36263,8 +36927,8 @@ rows3SingleEnd:
 	MOVD R9, 8(R7)
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R3
+	CMP $0x00, R3
 	BEQ rows3Store
 	WORD $0xad40342c // ldp q12, q13, [x1]
 	WORD $0x4e6cd400 // fadd v0.2d, v0.2d, v12.2d
@@ -36272,33 +36936,55 @@ rows3SingleEnd:
 	WORD $0xad41342c // ldp q12, q13, [x1, #32]
 	WORD $0x4e6cd442 // fadd v2.2d, v2.2d, v12.2d
 	WORD $0x4e6dd463 // fadd v3.2d, v3.2d, v13.2d
-	ADD R2, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2, R1, R3
+	WORD $0xad40346c // ldp q12, q13, [x3]
 	WORD $0x4e6cd484 // fadd v4.2d, v4.2d, v12.2d
 	WORD $0x4e6dd4a5 // fadd v5.2d, v5.2d, v13.2d
-	WORD $0xad41340c // ldp q12, q13, [x0, #32]
+	WORD $0xad41346c // ldp q12, q13, [x3, #32]
 	WORD $0x4e6cd4c6 // fadd v6.2d, v6.2d, v12.2d
 	WORD $0x4e6dd4e7 // fadd v7.2d, v7.2d, v13.2d
-	ADD R2<<1, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2<<1, R1, R3
+	WORD $0xad40346c // ldp q12, q13, [x3]
 	WORD $0x4e6cd508 // fadd v8.2d, v8.2d, v12.2d
 	WORD $0x4e6dd529 // fadd v9.2d, v9.2d, v13.2d
-	WORD $0xad41340c // ldp q12, q13, [x0, #32]
+	WORD $0xad41346c // ldp q12, q13, [x3, #32]
 	WORD $0x4e6cd54a // fadd v10.2d, v10.2d, v12.2d
 	WORD $0x4e6dd56b // fadd v11.2d, v11.2d, v13.2d
 
 rows3Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
-	ADD R2<<1, R1, R0
-	WORD $0xad002408 // stp q8, q9, [x0]
-	WORD $0xad012c0a // stp q10, q11, [x0, #32]
+	ADD R2, R1, R3
+	WORD $0xad001464 // stp q4, q5, [x3]
+	WORD $0xad011c66 // stp q6, q7, [x3, #32]
+	ADD R2<<1, R1, R1
+	WORD $0xad002428 // stp q8, q9, [x1]
+	WORD $0xad012c2a // stp q10, q11, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows3Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows3Tile
+
+rows3Done:
 	RET
 
 rows2:
+rows2Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
@@ -36312,7 +36998,10 @@ rows2:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x08, R6
+	MOVD 32(R7), R10
+	ADD R10, R9, R10
+	MOVD 40(R7), R11
+	CMP R11, R10
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -36321,6 +37010,12 @@ rows2:
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
+	BLT rows2Allowed
+	MOVD 40(R7), R10
+
+rows2Allowed:
+	MOVD R10, 16(R7)
+	CMP $0x08, R6
 	BNE rows2Strided
 	CMP $0x04, R5
 	BLT rows2LanesEnd
@@ -36502,8 +37197,8 @@ rows2SingleEnd:
 	MOVD R9, 8(R7)
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R3
+	CMP $0x00, R3
 	BEQ rows2Store
 	WORD $0xad402428 // ldp q8, q9, [x1]
 	WORD $0x4e68d400 // fadd v0.2d, v0.2d, v8.2d
@@ -36511,23 +37206,45 @@ rows2SingleEnd:
 	WORD $0xad412428 // ldp q8, q9, [x1, #32]
 	WORD $0x4e68d442 // fadd v2.2d, v2.2d, v8.2d
 	WORD $0x4e69d463 // fadd v3.2d, v3.2d, v9.2d
-	ADD R2, R1, R0
-	WORD $0xad402408 // ldp q8, q9, [x0]
+	ADD R2, R1, R3
+	WORD $0xad402468 // ldp q8, q9, [x3]
 	WORD $0x4e68d484 // fadd v4.2d, v4.2d, v8.2d
 	WORD $0x4e69d4a5 // fadd v5.2d, v5.2d, v9.2d
-	WORD $0xad412408 // ldp q8, q9, [x0, #32]
+	WORD $0xad412468 // ldp q8, q9, [x3, #32]
 	WORD $0x4e68d4c6 // fadd v6.2d, v6.2d, v8.2d
 	WORD $0x4e69d4e7 // fadd v7.2d, v7.2d, v9.2d
 
 rows2Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
+	ADD R2, R1, R1
+	WORD $0xad001424 // stp q4, q5, [x1]
+	WORD $0xad011c26 // stp q6, q7, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows2Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows2Tile
+
+rows2Done:
 	RET
 
 rows1:
+rows1Tile:
 	MOVD 16(R0), R1
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
 	MOVD 0(R0), R1
@@ -36538,11 +37255,20 @@ rows1:
 	MOVD 80(R0), R6
 	MOVD 0(R6), R7
 	MOVD 8(R6), R8
-	CMP $0x08, R5
+	MOVD 32(R6), R9
+	ADD R9, R8, R9
+	MOVD 40(R6), R10
+	CMP R10, R9
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
+	BLT rows1Allowed
+	MOVD 40(R6), R9
+
+rows1Allowed:
+	MOVD R9, 16(R6)
+	CMP $0x08, R5
 	BNE rows1Strided
 	CMP $0x04, R4
 	BLT rows1LanesEnd
@@ -36679,8 +37405,8 @@ rows1Single:
 rows1SingleEnd:
 	MOVD R8, 8(R6)
 	MOVD 16(R0), R1
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R2
+	CMP $0x00, R2
 	BEQ rows1Store
 	WORD $0xad401424 // ldp q4, q5, [x1]
 	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
@@ -36692,6 +37418,27 @@ rows1SingleEnd:
 rows1Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows1Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows1Tile
+
+rows1Done:
 	RET
 
 // func sumsF64x32(a *tileArgs)
@@ -37308,6 +38055,8 @@ TEXT ·tile1BF16x32(SB), NOSPLIT, $0-8
 	BEQ rows2
 	CMP $0x01, R1
 	BEQ rows1
+
+rows6Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -37330,7 +38079,10 @@ TEXT ·tile1BF16x32(SB), NOSPLIT, $0-8
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R7
+	MOVD 32(R9), R12
+	ADD R12, R11, R12
+	MOVD 40(R9), R13
+	CMP R13, R12
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -37343,6 +38095,12 @@ TEXT ·tile1BF16x32(SB), NOSPLIT, $0-8
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e40b // movi v11.2d, #0
+	BLT rows6Allowed
+	MOVD 40(R9), R12
+
+rows6Allowed:
+	MOVD R12, 16(R9)
+	CMP $0x04, R7
 	BLT rows6UnrolledEnd
 	PCALIGN $16
 
@@ -37505,46 +38263,68 @@ rows6SingleEnd:
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
 	ADD R2<<2, R1, R4
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R5
+	CMP $0x00, R5
 	BEQ rows6Store
 	WORD $0xad40342c // ldp q12, q13, [x1]
 	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
 	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
-	ADD R2, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2, R1, R5
+	WORD $0xad4034ac // ldp q12, q13, [x5]
 	WORD $0x4e2cd442 // fadd v2.4s, v2.4s, v12.4s
 	WORD $0x4e2dd463 // fadd v3.4s, v3.4s, v13.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2<<1, R1, R5
+	WORD $0xad4034ac // ldp q12, q13, [x5]
 	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
 	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
-	ADD R3, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R3, R1, R5
+	WORD $0xad4034ac // ldp q12, q13, [x5]
 	WORD $0x4e2cd4c6 // fadd v6.4s, v6.4s, v12.4s
 	WORD $0x4e2dd4e7 // fadd v7.4s, v7.4s, v13.4s
 	WORD $0xad40348c // ldp q12, q13, [x4]
 	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
 	WORD $0x4e2dd529 // fadd v9.4s, v9.4s, v13.4s
-	ADD R2, R4, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2, R4, R5
+	WORD $0xad4034ac // ldp q12, q13, [x5]
 	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
 	WORD $0x4e2dd56b // fadd v11.4s, v11.4s, v13.4s
 
 rows6Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
-	ADD R2<<1, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	ADD R3, R1, R0
-	WORD $0xad001c06 // stp q6, q7, [x0]
+	ADD R2, R1, R5
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	ADD R2<<1, R1, R5
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	ADD R3, R1, R1
+	WORD $0xad001c26 // stp q6, q7, [x1]
 	WORD $0xad002488 // stp q8, q9, [x4]
-	ADD R2, R4, R0
-	WORD $0xad002c0a // stp q10, q11, [x0]
+	ADD R2, R4, R1
+	WORD $0xad002c2a // stp q10, q11, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows6Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows6Tile
+
+rows6Done:
 	RET
 
 rows5:
+rows5Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -37566,7 +38346,10 @@ rows5:
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R7
+	MOVD 32(R9), R12
+	ADD R12, R11, R12
+	MOVD 40(R9), R13
+	CMP R13, R12
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -37577,6 +38360,12 @@ rows5:
 	WORD $0x6f00e407 // movi v7.2d, #0
 	WORD $0x6f00e408 // movi v8.2d, #0
 	WORD $0x6f00e409 // movi v9.2d, #0
+	BLT rows5Allowed
+	MOVD 40(R9), R12
+
+rows5Allowed:
+	MOVD R12, 16(R9)
+	CMP $0x04, R7
 	BLT rows5UnrolledEnd
 	PCALIGN $16
 
@@ -37724,22 +38513,22 @@ rows5SingleEnd:
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
 	ADD R2<<2, R1, R4
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R5
+	CMP $0x00, R5
 	BEQ rows5Store
 	WORD $0xad402c2a // ldp q10, q11, [x1]
 	WORD $0x4e2ad400 // fadd v0.4s, v0.4s, v10.4s
 	WORD $0x4e2bd421 // fadd v1.4s, v1.4s, v11.4s
-	ADD R2, R1, R0
-	WORD $0xad402c0a // ldp q10, q11, [x0]
+	ADD R2, R1, R5
+	WORD $0xad402caa // ldp q10, q11, [x5]
 	WORD $0x4e2ad442 // fadd v2.4s, v2.4s, v10.4s
 	WORD $0x4e2bd463 // fadd v3.4s, v3.4s, v11.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad402c0a // ldp q10, q11, [x0]
+	ADD R2<<1, R1, R5
+	WORD $0xad402caa // ldp q10, q11, [x5]
 	WORD $0x4e2ad484 // fadd v4.4s, v4.4s, v10.4s
 	WORD $0x4e2bd4a5 // fadd v5.4s, v5.4s, v11.4s
-	ADD R3, R1, R0
-	WORD $0xad402c0a // ldp q10, q11, [x0]
+	ADD R3, R1, R5
+	WORD $0xad402caa // ldp q10, q11, [x5]
 	WORD $0x4e2ad4c6 // fadd v6.4s, v6.4s, v10.4s
 	WORD $0x4e2bd4e7 // fadd v7.4s, v7.4s, v11.4s
 	WORD $0xad402c8a // ldp q10, q11, [x4]
@@ -37748,16 +38537,38 @@ rows5SingleEnd:
 
 rows5Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
-	ADD R2<<1, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	ADD R3, R1, R0
-	WORD $0xad001c06 // stp q6, q7, [x0]
+	ADD R2, R1, R5
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	ADD R2<<1, R1, R2
+	WORD $0xad001444 // stp q4, q5, [x2]
+	ADD R3, R1, R1
+	WORD $0xad001c26 // stp q6, q7, [x1]
 	WORD $0xad002488 // stp q8, q9, [x4]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows5Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows5Tile
+
+rows5Done:
 	RET
 
 rows4:
+rows4Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -37776,7 +38587,10 @@ rows4:
 	MOVD 80(R0), R8
 	MOVD 0(R8), R9
 	MOVD 8(R8), R10
-	CMP $0x04, R6
+	MOVD 32(R8), R11
+	ADD R11, R10, R11
+	MOVD 40(R8), R12
+	CMP R12, R11
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -37785,6 +38599,12 @@ rows4:
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
+	BLT rows4Allowed
+	MOVD 40(R8), R11
+
+rows4Allowed:
+	MOVD R11, 16(R8)
+	CMP $0x04, R6
 	BLT rows4UnrolledEnd
 	PCALIGN $16
 
@@ -37911,36 +38731,58 @@ rows4SingleEnd:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R4
+	CMP $0x00, R4
 	BEQ rows4Store
 	WORD $0xad402428 // ldp q8, q9, [x1]
 	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
 	WORD $0x4e29d421 // fadd v1.4s, v1.4s, v9.4s
-	ADD R2, R1, R0
-	WORD $0xad402408 // ldp q8, q9, [x0]
+	ADD R2, R1, R4
+	WORD $0xad402488 // ldp q8, q9, [x4]
 	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
 	WORD $0x4e29d463 // fadd v3.4s, v3.4s, v9.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad402408 // ldp q8, q9, [x0]
+	ADD R2<<1, R1, R4
+	WORD $0xad402488 // ldp q8, q9, [x4]
 	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
 	WORD $0x4e29d4a5 // fadd v5.4s, v5.4s, v9.4s
-	ADD R3, R1, R0
-	WORD $0xad402408 // ldp q8, q9, [x0]
+	ADD R3, R1, R4
+	WORD $0xad402488 // ldp q8, q9, [x4]
 	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
 	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
 
 rows4Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
-	ADD R2<<1, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	ADD R3, R1, R0
-	WORD $0xad001c06 // stp q6, q7, [x0]
+	ADD R2, R1, R4
+	WORD $0xad000c82 // stp q2, q3, [x4]
+	ADD R2<<1, R1, R2
+	WORD $0xad001444 // stp q4, q5, [x2]
+	ADD R3, R1, R1
+	WORD $0xad001c26 // stp q6, q7, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows4Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows4Tile
+
+rows4Done:
 	RET
 
 rows3:
+rows3Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
@@ -37956,13 +38798,22 @@ rows3:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R5
+	MOVD 32(R7), R10
+	ADD R10, R9, R10
+	MOVD 40(R7), R11
+	CMP R11, R10
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
 	WORD $0x6f00e404 // movi v4.2d, #0
 	WORD $0x6f00e405 // movi v5.2d, #0
+	BLT rows3Allowed
+	MOVD 40(R7), R10
+
+rows3Allowed:
+	MOVD R10, 16(R7)
+	CMP $0x04, R5
 	BLT rows3UnrolledEnd
 	PCALIGN $16
 
@@ -38073,30 +38924,52 @@ rows3SingleEnd:
 	MOVD R9, 8(R7)
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R3
+	CMP $0x00, R3
 	BEQ rows3Store
 	WORD $0xad401c26 // ldp q6, q7, [x1]
 	WORD $0x4e26d400 // fadd v0.4s, v0.4s, v6.4s
 	WORD $0x4e27d421 // fadd v1.4s, v1.4s, v7.4s
-	ADD R2, R1, R0
-	WORD $0xad401c06 // ldp q6, q7, [x0]
+	ADD R2, R1, R3
+	WORD $0xad401c66 // ldp q6, q7, [x3]
 	WORD $0x4e26d442 // fadd v2.4s, v2.4s, v6.4s
 	WORD $0x4e27d463 // fadd v3.4s, v3.4s, v7.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad401c06 // ldp q6, q7, [x0]
+	ADD R2<<1, R1, R3
+	WORD $0xad401c66 // ldp q6, q7, [x3]
 	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
 	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
 
 rows3Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
-	ADD R2<<1, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
+	ADD R2, R1, R3
+	WORD $0xad000c62 // stp q2, q3, [x3]
+	ADD R2<<1, R1, R1
+	WORD $0xad001424 // stp q4, q5, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows3Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows3Tile
+
+rows3Done:
 	RET
 
 rows2:
+rows2Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
@@ -38110,11 +38983,20 @@ rows2:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R5
+	MOVD 32(R7), R10
+	ADD R10, R9, R10
+	MOVD 40(R7), R11
+	CMP R11, R10
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
+	BLT rows2Allowed
+	MOVD 40(R7), R10
+
+rows2Allowed:
+	MOVD R10, 16(R7)
+	CMP $0x04, R5
 	BLT rows2UnrolledEnd
 	PCALIGN $16
 
@@ -38205,24 +39087,46 @@ rows2SingleEnd:
 	MOVD R9, 8(R7)
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R3
+	CMP $0x00, R3
 	BEQ rows2Store
 	WORD $0xad401424 // ldp q4, q5, [x1]
 	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
 	WORD $0x4e25d421 // fadd v1.4s, v1.4s, v5.4s
-	ADD R2, R1, R0
-	WORD $0xad401404 // ldp q4, q5, [x0]
+	ADD R2, R1, R3
+	WORD $0xad401464 // ldp q4, q5, [x3]
 	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
 	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
 
 rows2Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
+	ADD R2, R1, R1
+	WORD $0xad000c22 // stp q2, q3, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows2Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows2Tile
+
+rows2Done:
 	RET
 
 rows1:
+rows1Tile:
 	MOVD 16(R0), R1
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
 	MOVD 0(R0), R1
@@ -38233,9 +39137,18 @@ rows1:
 	MOVD 80(R0), R6
 	MOVD 0(R6), R7
 	MOVD 8(R6), R8
-	CMP $0x04, R4
+	MOVD 32(R6), R9
+	ADD R9, R8, R9
+	MOVD 40(R6), R10
+	CMP R10, R9
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
+	BLT rows1Allowed
+	MOVD 40(R6), R9
+
+rows1Allowed:
+	MOVD R9, 16(R6)
+	CMP $0x04, R4
 	BLT rows1UnrolledEnd
 	PCALIGN $16
 
@@ -38310,8 +39223,8 @@ rows1Single:
 rows1SingleEnd:
 	MOVD R8, 8(R6)
 	MOVD 16(R0), R1
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R2
+	CMP $0x00, R2
 	BEQ rows1Store
 	WORD $0xad400c22 // ldp q2, q3, [x1]
 	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
@@ -38319,6 +39232,27 @@ rows1SingleEnd:
 
 rows1Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows1Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows1Tile
+
+rows1Done:
 	RET
 
 // func tile2BF16x32(a *tileArgs)
@@ -38335,6 +39269,8 @@ TEXT ·tile2BF16x32(SB), NOSPLIT, $0-8
 	BEQ rows2
 	CMP $0x01, R1
 	BEQ rows1
+
+rows6Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -38357,7 +39293,10 @@ TEXT ·tile2BF16x32(SB), NOSPLIT, $0-8
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R7
+	MOVD 32(R9), R12
+	ADD R12, R11, R12
+	MOVD 40(R9), R13
+	CMP R13, R12
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -38382,6 +39321,12 @@ TEXT ·tile2BF16x32(SB), NOSPLIT, $0-8
 	WORD $0x6f00e415 // movi v21.2d, #0
 	WORD $0x6f00e416 // movi v22.2d, #0
 	WORD $0x6f00e417 // movi v23.2d, #0
+	BLT rows6Allowed
+	MOVD 40(R9), R12
+
+rows6Allowed:
+	MOVD R12, 16(R9)
+	CMP $0x04, R7
 	BLT rows6UnrolledEnd
 	PCALIGN $16
 
@@ -38619,8 +39564,8 @@ rows6SingleEnd:
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
 	ADD R2<<2, R1, R4
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R5
+	CMP $0x00, R5
 	BEQ rows6Store
 	WORD $0xad406438 // ldp q24, q25, [x1]
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
@@ -38628,25 +39573,25 @@ rows6SingleEnd:
 	WORD $0xad416438 // ldp q24, q25, [x1, #32]
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	ADD R2, R1, R0
-	WORD $0xad406418 // ldp q24, q25, [x0]
+	ADD R2, R1, R5
+	WORD $0xad4064b8 // ldp q24, q25, [x5]
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0xad416418 // ldp q24, q25, [x0, #32]
+	WORD $0xad4164b8 // ldp q24, q25, [x5, #32]
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad406418 // ldp q24, q25, [x0]
+	ADD R2<<1, R1, R5
+	WORD $0xad4064b8 // ldp q24, q25, [x5]
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0xad416418 // ldp q24, q25, [x0, #32]
+	WORD $0xad4164b8 // ldp q24, q25, [x5, #32]
 	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
 	WORD $0x4e39d56b // fadd v11.4s, v11.4s, v25.4s
-	ADD R3, R1, R0
-	WORD $0xad406418 // ldp q24, q25, [x0]
+	ADD R3, R1, R5
+	WORD $0xad4064b8 // ldp q24, q25, [x5]
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0xad416418 // ldp q24, q25, [x0, #32]
+	WORD $0xad4164b8 // ldp q24, q25, [x5, #32]
 	WORD $0x4e38d5ce // fadd v14.4s, v14.4s, v24.4s
 	WORD $0x4e39d5ef // fadd v15.4s, v15.4s, v25.4s
 	WORD $0xad406498 // ldp q24, q25, [x4]
@@ -38655,34 +39600,56 @@ rows6SingleEnd:
 	WORD $0xad416498 // ldp q24, q25, [x4, #32]
 	WORD $0x4e38d652 // fadd v18.4s, v18.4s, v24.4s
 	WORD $0x4e39d673 // fadd v19.4s, v19.4s, v25.4s
-	ADD R2, R4, R0
-	WORD $0xad406418 // ldp q24, q25, [x0]
+	ADD R2, R4, R5
+	WORD $0xad4064b8 // ldp q24, q25, [x5]
 	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
 	WORD $0x4e39d6b5 // fadd v21.4s, v21.4s, v25.4s
-	WORD $0xad416418 // ldp q24, q25, [x0, #32]
+	WORD $0xad4164b8 // ldp q24, q25, [x5, #32]
 	WORD $0x4e38d6d6 // fadd v22.4s, v22.4s, v24.4s
 	WORD $0x4e39d6f7 // fadd v23.4s, v23.4s, v25.4s
 
 rows6Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
-	ADD R2<<1, R1, R0
-	WORD $0xad002408 // stp q8, q9, [x0]
-	WORD $0xad012c0a // stp q10, q11, [x0, #32]
-	ADD R3, R1, R0
-	WORD $0xad00340c // stp q12, q13, [x0]
-	WORD $0xad013c0e // stp q14, q15, [x0, #32]
+	ADD R2, R1, R5
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	WORD $0xad011ca6 // stp q6, q7, [x5, #32]
+	ADD R2<<1, R1, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	ADD R3, R1, R1
+	WORD $0xad00342c // stp q12, q13, [x1]
+	WORD $0xad013c2e // stp q14, q15, [x1, #32]
 	WORD $0xad004490 // stp q16, q17, [x4]
 	WORD $0xad014c92 // stp q18, q19, [x4, #32]
-	ADD R2, R4, R0
-	WORD $0xad005414 // stp q20, q21, [x0]
-	WORD $0xad015c16 // stp q22, q23, [x0, #32]
+	ADD R2, R4, R1
+	WORD $0xad005434 // stp q20, q21, [x1]
+	WORD $0xad015c36 // stp q22, q23, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows6Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows6Tile
+
+rows6Done:
 	RET
 
 rows5:
+rows5Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -38704,7 +39671,10 @@ rows5:
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R7
+	MOVD 32(R9), R12
+	ADD R12, R11, R12
+	MOVD 40(R9), R13
+	CMP R13, R12
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -38725,6 +39695,12 @@ rows5:
 	WORD $0x6f00e411 // movi v17.2d, #0
 	WORD $0x6f00e412 // movi v18.2d, #0
 	WORD $0x6f00e413 // movi v19.2d, #0
+	BLT rows5Allowed
+	MOVD 40(R9), R12
+
+rows5Allowed:
+	MOVD R12, 16(R9)
+	CMP $0x04, R7
 	BLT rows5UnrolledEnd
 	PCALIGN $16
 
@@ -38937,8 +39913,8 @@ rows5SingleEnd:
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
 	ADD R2<<2, R1, R4
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R5
+	CMP $0x00, R5
 	BEQ rows5Store
 	WORD $0xad405434 // ldp q20, q21, [x1]
 	WORD $0x4e34d400 // fadd v0.4s, v0.4s, v20.4s
@@ -38946,25 +39922,25 @@ rows5SingleEnd:
 	WORD $0xad415434 // ldp q20, q21, [x1, #32]
 	WORD $0x4e34d442 // fadd v2.4s, v2.4s, v20.4s
 	WORD $0x4e35d463 // fadd v3.4s, v3.4s, v21.4s
-	ADD R2, R1, R0
-	WORD $0xad405414 // ldp q20, q21, [x0]
+	ADD R2, R1, R5
+	WORD $0xad4054b4 // ldp q20, q21, [x5]
 	WORD $0x4e34d484 // fadd v4.4s, v4.4s, v20.4s
 	WORD $0x4e35d4a5 // fadd v5.4s, v5.4s, v21.4s
-	WORD $0xad415414 // ldp q20, q21, [x0, #32]
+	WORD $0xad4154b4 // ldp q20, q21, [x5, #32]
 	WORD $0x4e34d4c6 // fadd v6.4s, v6.4s, v20.4s
 	WORD $0x4e35d4e7 // fadd v7.4s, v7.4s, v21.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad405414 // ldp q20, q21, [x0]
+	ADD R2<<1, R1, R5
+	WORD $0xad4054b4 // ldp q20, q21, [x5]
 	WORD $0x4e34d508 // fadd v8.4s, v8.4s, v20.4s
 	WORD $0x4e35d529 // fadd v9.4s, v9.4s, v21.4s
-	WORD $0xad415414 // ldp q20, q21, [x0, #32]
+	WORD $0xad4154b4 // ldp q20, q21, [x5, #32]
 	WORD $0x4e34d54a // fadd v10.4s, v10.4s, v20.4s
 	WORD $0x4e35d56b // fadd v11.4s, v11.4s, v21.4s
-	ADD R3, R1, R0
-	WORD $0xad405414 // ldp q20, q21, [x0]
+	ADD R3, R1, R5
+	WORD $0xad4054b4 // ldp q20, q21, [x5]
 	WORD $0x4e34d58c // fadd v12.4s, v12.4s, v20.4s
 	WORD $0x4e35d5ad // fadd v13.4s, v13.4s, v21.4s
-	WORD $0xad415414 // ldp q20, q21, [x0, #32]
+	WORD $0xad4154b4 // ldp q20, q21, [x5, #32]
 	WORD $0x4e34d5ce // fadd v14.4s, v14.4s, v20.4s
 	WORD $0x4e35d5ef // fadd v15.4s, v15.4s, v21.4s
 	WORD $0xad405494 // ldp q20, q21, [x4]
@@ -38977,20 +39953,42 @@ rows5SingleEnd:
 rows5Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
-	ADD R2<<1, R1, R0
-	WORD $0xad002408 // stp q8, q9, [x0]
-	WORD $0xad012c0a // stp q10, q11, [x0, #32]
-	ADD R3, R1, R0
-	WORD $0xad00340c // stp q12, q13, [x0]
-	WORD $0xad013c0e // stp q14, q15, [x0, #32]
+	ADD R2, R1, R5
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	WORD $0xad011ca6 // stp q6, q7, [x5, #32]
+	ADD R2<<1, R1, R2
+	WORD $0xad002448 // stp q8, q9, [x2]
+	WORD $0xad012c4a // stp q10, q11, [x2, #32]
+	ADD R3, R1, R1
+	WORD $0xad00342c // stp q12, q13, [x1]
+	WORD $0xad013c2e // stp q14, q15, [x1, #32]
 	WORD $0xad004490 // stp q16, q17, [x4]
 	WORD $0xad014c92 // stp q18, q19, [x4, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows5Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows5Tile
+
+rows5Done:
 	RET
 
 rows4:
+rows4Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -39009,7 +40007,10 @@ rows4:
 	MOVD 80(R0), R8
 	MOVD 0(R8), R9
 	MOVD 8(R8), R10
-	CMP $0x04, R6
+	MOVD 32(R8), R11
+	ADD R11, R10, R11
+	MOVD 40(R8), R12
+	CMP R12, R11
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -39026,6 +40027,12 @@ rows4:
 	WORD $0x6f00e40d // movi v13.2d, #0
 	WORD $0x6f00e40e // movi v14.2d, #0
 	WORD $0x6f00e40f // movi v15.2d, #0
+	BLT rows4Allowed
+	MOVD 40(R8), R11
+
+rows4Allowed:
+	MOVD R11, 16(R8)
+	CMP $0x04, R6
 	BLT rows4UnrolledEnd
 	PCALIGN $16
 
@@ -39207,8 +40214,8 @@ rows4SingleEnd:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R4
+	CMP $0x00, R4
 	BEQ rows4Store
 	WORD $0xad404430 // ldp q16, q17, [x1]
 	WORD $0x4e30d400 // fadd v0.4s, v0.4s, v16.4s
@@ -39216,43 +40223,65 @@ rows4SingleEnd:
 	WORD $0xad414430 // ldp q16, q17, [x1, #32]
 	WORD $0x4e30d442 // fadd v2.4s, v2.4s, v16.4s
 	WORD $0x4e31d463 // fadd v3.4s, v3.4s, v17.4s
-	ADD R2, R1, R0
-	WORD $0xad404410 // ldp q16, q17, [x0]
+	ADD R2, R1, R4
+	WORD $0xad404490 // ldp q16, q17, [x4]
 	WORD $0x4e30d484 // fadd v4.4s, v4.4s, v16.4s
 	WORD $0x4e31d4a5 // fadd v5.4s, v5.4s, v17.4s
-	WORD $0xad414410 // ldp q16, q17, [x0, #32]
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
 	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
 	WORD $0x4e31d4e7 // fadd v7.4s, v7.4s, v17.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad404410 // ldp q16, q17, [x0]
+	ADD R2<<1, R1, R4
+	WORD $0xad404490 // ldp q16, q17, [x4]
 	WORD $0x4e30d508 // fadd v8.4s, v8.4s, v16.4s
 	WORD $0x4e31d529 // fadd v9.4s, v9.4s, v17.4s
-	WORD $0xad414410 // ldp q16, q17, [x0, #32]
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
 	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
 	WORD $0x4e31d56b // fadd v11.4s, v11.4s, v17.4s
-	ADD R3, R1, R0
-	WORD $0xad404410 // ldp q16, q17, [x0]
+	ADD R3, R1, R4
+	WORD $0xad404490 // ldp q16, q17, [x4]
 	WORD $0x4e30d58c // fadd v12.4s, v12.4s, v16.4s
 	WORD $0x4e31d5ad // fadd v13.4s, v13.4s, v17.4s
-	WORD $0xad414410 // ldp q16, q17, [x0, #32]
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
 	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
 	WORD $0x4e31d5ef // fadd v15.4s, v15.4s, v17.4s
 
 rows4Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
-	ADD R2<<1, R1, R0
-	WORD $0xad002408 // stp q8, q9, [x0]
-	WORD $0xad012c0a // stp q10, q11, [x0, #32]
-	ADD R3, R1, R0
-	WORD $0xad00340c // stp q12, q13, [x0]
-	WORD $0xad013c0e // stp q14, q15, [x0, #32]
+	ADD R2, R1, R4
+	WORD $0xad001484 // stp q4, q5, [x4]
+	WORD $0xad011c86 // stp q6, q7, [x4, #32]
+	ADD R2<<1, R1, R2
+	WORD $0xad002448 // stp q8, q9, [x2]
+	WORD $0xad012c4a // stp q10, q11, [x2, #32]
+	ADD R3, R1, R1
+	WORD $0xad00342c // stp q12, q13, [x1]
+	WORD $0xad013c2e // stp q14, q15, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows4Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows4Tile
+
+rows4Done:
 	RET
 
 rows3:
+rows3Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
@@ -39268,7 +40297,10 @@ rows3:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R5
+	MOVD 32(R7), R10
+	ADD R10, R9, R10
+	MOVD 40(R7), R11
+	CMP R11, R10
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -39281,6 +40313,12 @@ rows3:
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e40b // movi v11.2d, #0
+	BLT rows3Allowed
+	MOVD 40(R7), R10
+
+rows3Allowed:
+	MOVD R10, 16(R7)
+	CMP $0x04, R5
 	BLT rows3UnrolledEnd
 	PCALIGN $16
 
@@ -39436,8 +40474,8 @@ rows3SingleEnd:
 	MOVD R9, 8(R7)
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R3
+	CMP $0x00, R3
 	BEQ rows3Store
 	WORD $0xad40342c // ldp q12, q13, [x1]
 	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
@@ -39445,33 +40483,55 @@ rows3SingleEnd:
 	WORD $0xad41342c // ldp q12, q13, [x1, #32]
 	WORD $0x4e2cd442 // fadd v2.4s, v2.4s, v12.4s
 	WORD $0x4e2dd463 // fadd v3.4s, v3.4s, v13.4s
-	ADD R2, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2, R1, R3
+	WORD $0xad40346c // ldp q12, q13, [x3]
 	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
 	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
-	WORD $0xad41340c // ldp q12, q13, [x0, #32]
+	WORD $0xad41346c // ldp q12, q13, [x3, #32]
 	WORD $0x4e2cd4c6 // fadd v6.4s, v6.4s, v12.4s
 	WORD $0x4e2dd4e7 // fadd v7.4s, v7.4s, v13.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2<<1, R1, R3
+	WORD $0xad40346c // ldp q12, q13, [x3]
 	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
 	WORD $0x4e2dd529 // fadd v9.4s, v9.4s, v13.4s
-	WORD $0xad41340c // ldp q12, q13, [x0, #32]
+	WORD $0xad41346c // ldp q12, q13, [x3, #32]
 	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
 	WORD $0x4e2dd56b // fadd v11.4s, v11.4s, v13.4s
 
 rows3Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
-	ADD R2<<1, R1, R0
-	WORD $0xad002408 // stp q8, q9, [x0]
-	WORD $0xad012c0a // stp q10, q11, [x0, #32]
+	ADD R2, R1, R3
+	WORD $0xad001464 // stp q4, q5, [x3]
+	WORD $0xad011c66 // stp q6, q7, [x3, #32]
+	ADD R2<<1, R1, R1
+	WORD $0xad002428 // stp q8, q9, [x1]
+	WORD $0xad012c2a // stp q10, q11, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows3Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows3Tile
+
+rows3Done:
 	RET
 
 rows2:
+rows2Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
@@ -39485,7 +40545,10 @@ rows2:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R5
+	MOVD 32(R7), R10
+	ADD R10, R9, R10
+	MOVD 40(R7), R11
+	CMP R11, R10
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -39494,6 +40557,12 @@ rows2:
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
+	BLT rows2Allowed
+	MOVD 40(R7), R10
+
+rows2Allowed:
+	MOVD R10, 16(R7)
+	CMP $0x04, R5
 	BLT rows2UnrolledEnd
 	PCALIGN $16
 
@@ -39619,8 +40688,8 @@ rows2SingleEnd:
 	MOVD R9, 8(R7)
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R3
+	CMP $0x00, R3
 	BEQ rows2Store
 	WORD $0xad402428 // ldp q8, q9, [x1]
 	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
@@ -39628,23 +40697,45 @@ rows2SingleEnd:
 	WORD $0xad412428 // ldp q8, q9, [x1, #32]
 	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
 	WORD $0x4e29d463 // fadd v3.4s, v3.4s, v9.4s
-	ADD R2, R1, R0
-	WORD $0xad402408 // ldp q8, q9, [x0]
+	ADD R2, R1, R3
+	WORD $0xad402468 // ldp q8, q9, [x3]
 	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
 	WORD $0x4e29d4a5 // fadd v5.4s, v5.4s, v9.4s
-	WORD $0xad412408 // ldp q8, q9, [x0, #32]
+	WORD $0xad412468 // ldp q8, q9, [x3, #32]
 	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
 	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
 
 rows2Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
+	ADD R2, R1, R1
+	WORD $0xad001424 // stp q4, q5, [x1]
+	WORD $0xad011c26 // stp q6, q7, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows2Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows2Tile
+
+rows2Done:
 	RET
 
 rows1:
+rows1Tile:
 	MOVD 16(R0), R1
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
 	MOVD 0(R0), R1
@@ -39655,11 +40746,20 @@ rows1:
 	MOVD 80(R0), R6
 	MOVD 0(R6), R7
 	MOVD 8(R6), R8
-	CMP $0x04, R4
+	MOVD 32(R6), R9
+	ADD R9, R8, R9
+	MOVD 40(R6), R10
+	CMP R10, R9
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
+	BLT rows1Allowed
+	MOVD 40(R6), R9
+
+rows1Allowed:
+	MOVD R9, 16(R6)
+	CMP $0x04, R4
 	BLT rows1UnrolledEnd
 	PCALIGN $16
 
@@ -39759,8 +40859,8 @@ rows1Single:
 rows1SingleEnd:
 	MOVD R8, 8(R6)
 	MOVD 16(R0), R1
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R2
+	CMP $0x00, R2
 	BEQ rows1Store
 	WORD $0xad401424 // ldp q4, q5, [x1]
 	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
@@ -39772,6 +40872,27 @@ rows1SingleEnd:
 rows1Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows1Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows1Tile
+
+rows1Done:
 	RET
 
 // func sumsBF16x32(a *tileArgs)
@@ -40787,8 +41908,7 @@ TEXT ·packRowsBF16x32(SB), NOSPLIT, $0-8
 	MOVD 48(R0), R4
 	MOVD 0(R4), R5
 	MOVD 8(R4), R6
-	MOVD $0x00000040, R7
-	MUL R7, R3, R7
+	MOVD 16(R0), R7
 	CMP $0x01, R3
 	BLT rowsEnd
 	PCALIGN $16
@@ -41015,6 +42135,8 @@ TEXT ·tile1F16x32(SB), NOSPLIT, $0-8
 	BEQ rows2
 	CMP $0x01, R1
 	BEQ rows1
+
+rows6Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -41037,7 +42159,10 @@ TEXT ·tile1F16x32(SB), NOSPLIT, $0-8
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R7
+	MOVD 32(R9), R12
+	ADD R12, R11, R12
+	MOVD 40(R9), R13
+	CMP R13, R12
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -41050,6 +42175,12 @@ TEXT ·tile1F16x32(SB), NOSPLIT, $0-8
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e40b // movi v11.2d, #0
+	BLT rows6Allowed
+	MOVD 40(R9), R12
+
+rows6Allowed:
+	MOVD R12, 16(R9)
+	CMP $0x04, R7
 	BLT rows6UnrolledEnd
 	PCALIGN $16
 
@@ -41212,46 +42343,68 @@ rows6SingleEnd:
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
 	ADD R2<<2, R1, R4
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R5
+	CMP $0x00, R5
 	BEQ rows6Store
 	WORD $0xad40342c // ldp q12, q13, [x1]
 	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
 	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
-	ADD R2, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2, R1, R5
+	WORD $0xad4034ac // ldp q12, q13, [x5]
 	WORD $0x4e2cd442 // fadd v2.4s, v2.4s, v12.4s
 	WORD $0x4e2dd463 // fadd v3.4s, v3.4s, v13.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2<<1, R1, R5
+	WORD $0xad4034ac // ldp q12, q13, [x5]
 	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
 	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
-	ADD R3, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R3, R1, R5
+	WORD $0xad4034ac // ldp q12, q13, [x5]
 	WORD $0x4e2cd4c6 // fadd v6.4s, v6.4s, v12.4s
 	WORD $0x4e2dd4e7 // fadd v7.4s, v7.4s, v13.4s
 	WORD $0xad40348c // ldp q12, q13, [x4]
 	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
 	WORD $0x4e2dd529 // fadd v9.4s, v9.4s, v13.4s
-	ADD R2, R4, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2, R4, R5
+	WORD $0xad4034ac // ldp q12, q13, [x5]
 	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
 	WORD $0x4e2dd56b // fadd v11.4s, v11.4s, v13.4s
 
 rows6Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
-	ADD R2<<1, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	ADD R3, R1, R0
-	WORD $0xad001c06 // stp q6, q7, [x0]
+	ADD R2, R1, R5
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	ADD R2<<1, R1, R5
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	ADD R3, R1, R1
+	WORD $0xad001c26 // stp q6, q7, [x1]
 	WORD $0xad002488 // stp q8, q9, [x4]
-	ADD R2, R4, R0
-	WORD $0xad002c0a // stp q10, q11, [x0]
+	ADD R2, R4, R1
+	WORD $0xad002c2a // stp q10, q11, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows6Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows6Tile
+
+rows6Done:
 	RET
 
 rows5:
+rows5Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -41273,7 +42426,10 @@ rows5:
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R7
+	MOVD 32(R9), R12
+	ADD R12, R11, R12
+	MOVD 40(R9), R13
+	CMP R13, R12
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -41284,6 +42440,12 @@ rows5:
 	WORD $0x6f00e407 // movi v7.2d, #0
 	WORD $0x6f00e408 // movi v8.2d, #0
 	WORD $0x6f00e409 // movi v9.2d, #0
+	BLT rows5Allowed
+	MOVD 40(R9), R12
+
+rows5Allowed:
+	MOVD R12, 16(R9)
+	CMP $0x04, R7
 	BLT rows5UnrolledEnd
 	PCALIGN $16
 
@@ -41431,22 +42593,22 @@ rows5SingleEnd:
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
 	ADD R2<<2, R1, R4
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R5
+	CMP $0x00, R5
 	BEQ rows5Store
 	WORD $0xad402c2a // ldp q10, q11, [x1]
 	WORD $0x4e2ad400 // fadd v0.4s, v0.4s, v10.4s
 	WORD $0x4e2bd421 // fadd v1.4s, v1.4s, v11.4s
-	ADD R2, R1, R0
-	WORD $0xad402c0a // ldp q10, q11, [x0]
+	ADD R2, R1, R5
+	WORD $0xad402caa // ldp q10, q11, [x5]
 	WORD $0x4e2ad442 // fadd v2.4s, v2.4s, v10.4s
 	WORD $0x4e2bd463 // fadd v3.4s, v3.4s, v11.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad402c0a // ldp q10, q11, [x0]
+	ADD R2<<1, R1, R5
+	WORD $0xad402caa // ldp q10, q11, [x5]
 	WORD $0x4e2ad484 // fadd v4.4s, v4.4s, v10.4s
 	WORD $0x4e2bd4a5 // fadd v5.4s, v5.4s, v11.4s
-	ADD R3, R1, R0
-	WORD $0xad402c0a // ldp q10, q11, [x0]
+	ADD R3, R1, R5
+	WORD $0xad402caa // ldp q10, q11, [x5]
 	WORD $0x4e2ad4c6 // fadd v6.4s, v6.4s, v10.4s
 	WORD $0x4e2bd4e7 // fadd v7.4s, v7.4s, v11.4s
 	WORD $0xad402c8a // ldp q10, q11, [x4]
@@ -41455,16 +42617,38 @@ rows5SingleEnd:
 
 rows5Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
-	ADD R2<<1, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	ADD R3, R1, R0
-	WORD $0xad001c06 // stp q6, q7, [x0]
+	ADD R2, R1, R5
+	WORD $0xad000ca2 // stp q2, q3, [x5]
+	ADD R2<<1, R1, R2
+	WORD $0xad001444 // stp q4, q5, [x2]
+	ADD R3, R1, R1
+	WORD $0xad001c26 // stp q6, q7, [x1]
 	WORD $0xad002488 // stp q8, q9, [x4]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows5Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows5Tile
+
+rows5Done:
 	RET
 
 rows4:
+rows4Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -41483,7 +42667,10 @@ rows4:
 	MOVD 80(R0), R8
 	MOVD 0(R8), R9
 	MOVD 8(R8), R10
-	CMP $0x04, R6
+	MOVD 32(R8), R11
+	ADD R11, R10, R11
+	MOVD 40(R8), R12
+	CMP R12, R11
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -41492,6 +42679,12 @@ rows4:
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
+	BLT rows4Allowed
+	MOVD 40(R8), R11
+
+rows4Allowed:
+	MOVD R11, 16(R8)
+	CMP $0x04, R6
 	BLT rows4UnrolledEnd
 	PCALIGN $16
 
@@ -41618,36 +42811,58 @@ rows4SingleEnd:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R4
+	CMP $0x00, R4
 	BEQ rows4Store
 	WORD $0xad402428 // ldp q8, q9, [x1]
 	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
 	WORD $0x4e29d421 // fadd v1.4s, v1.4s, v9.4s
-	ADD R2, R1, R0
-	WORD $0xad402408 // ldp q8, q9, [x0]
+	ADD R2, R1, R4
+	WORD $0xad402488 // ldp q8, q9, [x4]
 	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
 	WORD $0x4e29d463 // fadd v3.4s, v3.4s, v9.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad402408 // ldp q8, q9, [x0]
+	ADD R2<<1, R1, R4
+	WORD $0xad402488 // ldp q8, q9, [x4]
 	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
 	WORD $0x4e29d4a5 // fadd v5.4s, v5.4s, v9.4s
-	ADD R3, R1, R0
-	WORD $0xad402408 // ldp q8, q9, [x0]
+	ADD R3, R1, R4
+	WORD $0xad402488 // ldp q8, q9, [x4]
 	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
 	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
 
 rows4Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
-	ADD R2<<1, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	ADD R3, R1, R0
-	WORD $0xad001c06 // stp q6, q7, [x0]
+	ADD R2, R1, R4
+	WORD $0xad000c82 // stp q2, q3, [x4]
+	ADD R2<<1, R1, R2
+	WORD $0xad001444 // stp q4, q5, [x2]
+	ADD R3, R1, R1
+	WORD $0xad001c26 // stp q6, q7, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows4Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows4Tile
+
+rows4Done:
 	RET
 
 rows3:
+rows3Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
@@ -41663,13 +42878,22 @@ rows3:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R5
+	MOVD 32(R7), R10
+	ADD R10, R9, R10
+	MOVD 40(R7), R11
+	CMP R11, R10
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
 	WORD $0x6f00e404 // movi v4.2d, #0
 	WORD $0x6f00e405 // movi v5.2d, #0
+	BLT rows3Allowed
+	MOVD 40(R7), R10
+
+rows3Allowed:
+	MOVD R10, 16(R7)
+	CMP $0x04, R5
 	BLT rows3UnrolledEnd
 	PCALIGN $16
 
@@ -41780,30 +43004,52 @@ rows3SingleEnd:
 	MOVD R9, 8(R7)
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R3
+	CMP $0x00, R3
 	BEQ rows3Store
 	WORD $0xad401c26 // ldp q6, q7, [x1]
 	WORD $0x4e26d400 // fadd v0.4s, v0.4s, v6.4s
 	WORD $0x4e27d421 // fadd v1.4s, v1.4s, v7.4s
-	ADD R2, R1, R0
-	WORD $0xad401c06 // ldp q6, q7, [x0]
+	ADD R2, R1, R3
+	WORD $0xad401c66 // ldp q6, q7, [x3]
 	WORD $0x4e26d442 // fadd v2.4s, v2.4s, v6.4s
 	WORD $0x4e27d463 // fadd v3.4s, v3.4s, v7.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad401c06 // ldp q6, q7, [x0]
+	ADD R2<<1, R1, R3
+	WORD $0xad401c66 // ldp q6, q7, [x3]
 	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
 	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
 
 rows3Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
-	ADD R2<<1, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
+	ADD R2, R1, R3
+	WORD $0xad000c62 // stp q2, q3, [x3]
+	ADD R2<<1, R1, R1
+	WORD $0xad001424 // stp q4, q5, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows3Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows3Tile
+
+rows3Done:
 	RET
 
 rows2:
+rows2Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
@@ -41817,11 +43063,20 @@ rows2:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R5
+	MOVD 32(R7), R10
+	ADD R10, R9, R10
+	MOVD 40(R7), R11
+	CMP R11, R10
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
+	BLT rows2Allowed
+	MOVD 40(R7), R10
+
+rows2Allowed:
+	MOVD R10, 16(R7)
+	CMP $0x04, R5
 	BLT rows2UnrolledEnd
 	PCALIGN $16
 
@@ -41912,24 +43167,46 @@ rows2SingleEnd:
 	MOVD R9, 8(R7)
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R3
+	CMP $0x00, R3
 	BEQ rows2Store
 	WORD $0xad401424 // ldp q4, q5, [x1]
 	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
 	WORD $0x4e25d421 // fadd v1.4s, v1.4s, v5.4s
-	ADD R2, R1, R0
-	WORD $0xad401404 // ldp q4, q5, [x0]
+	ADD R2, R1, R3
+	WORD $0xad401464 // ldp q4, q5, [x3]
 	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
 	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
 
 rows2Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
-	ADD R2, R1, R0
-	WORD $0xad000c02 // stp q2, q3, [x0]
+	ADD R2, R1, R1
+	WORD $0xad000c22 // stp q2, q3, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows2Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows2Tile
+
+rows2Done:
 	RET
 
 rows1:
+rows1Tile:
 	MOVD 16(R0), R1
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
 	MOVD 0(R0), R1
@@ -41940,9 +43217,18 @@ rows1:
 	MOVD 80(R0), R6
 	MOVD 0(R6), R7
 	MOVD 8(R6), R8
-	CMP $0x04, R4
+	MOVD 32(R6), R9
+	ADD R9, R8, R9
+	MOVD 40(R6), R10
+	CMP R10, R9
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
+	BLT rows1Allowed
+	MOVD 40(R6), R9
+
+rows1Allowed:
+	MOVD R9, 16(R6)
+	CMP $0x04, R4
 	BLT rows1UnrolledEnd
 	PCALIGN $16
 
@@ -42017,8 +43303,8 @@ rows1Single:
 rows1SingleEnd:
 	MOVD R8, 8(R6)
 	MOVD 16(R0), R1
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R2
+	CMP $0x00, R2
 	BEQ rows1Store
 	WORD $0xad400c22 // ldp q2, q3, [x1]
 	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
@@ -42026,6 +43312,27 @@ rows1SingleEnd:
 
 rows1Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows1Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows1Tile
+
+rows1Done:
 	RET
 
 // func tile2F16x32(a *tileArgs)
@@ -42042,6 +43349,8 @@ TEXT ·tile2F16x32(SB), NOSPLIT, $0-8
 	BEQ rows2
 	CMP $0x01, R1
 	BEQ rows1
+
+rows6Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -42064,7 +43373,10 @@ TEXT ·tile2F16x32(SB), NOSPLIT, $0-8
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R7
+	MOVD 32(R9), R12
+	ADD R12, R11, R12
+	MOVD 40(R9), R13
+	CMP R13, R12
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -42089,6 +43401,12 @@ TEXT ·tile2F16x32(SB), NOSPLIT, $0-8
 	WORD $0x6f00e415 // movi v21.2d, #0
 	WORD $0x6f00e416 // movi v22.2d, #0
 	WORD $0x6f00e417 // movi v23.2d, #0
+	BLT rows6Allowed
+	MOVD 40(R9), R12
+
+rows6Allowed:
+	MOVD R12, 16(R9)
+	CMP $0x04, R7
 	BLT rows6UnrolledEnd
 	PCALIGN $16
 
@@ -42326,8 +43644,8 @@ rows6SingleEnd:
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
 	ADD R2<<2, R1, R4
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R5
+	CMP $0x00, R5
 	BEQ rows6Store
 	WORD $0xad406438 // ldp q24, q25, [x1]
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
@@ -42335,25 +43653,25 @@ rows6SingleEnd:
 	WORD $0xad416438 // ldp q24, q25, [x1, #32]
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	ADD R2, R1, R0
-	WORD $0xad406418 // ldp q24, q25, [x0]
+	ADD R2, R1, R5
+	WORD $0xad4064b8 // ldp q24, q25, [x5]
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0xad416418 // ldp q24, q25, [x0, #32]
+	WORD $0xad4164b8 // ldp q24, q25, [x5, #32]
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad406418 // ldp q24, q25, [x0]
+	ADD R2<<1, R1, R5
+	WORD $0xad4064b8 // ldp q24, q25, [x5]
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0xad416418 // ldp q24, q25, [x0, #32]
+	WORD $0xad4164b8 // ldp q24, q25, [x5, #32]
 	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
 	WORD $0x4e39d56b // fadd v11.4s, v11.4s, v25.4s
-	ADD R3, R1, R0
-	WORD $0xad406418 // ldp q24, q25, [x0]
+	ADD R3, R1, R5
+	WORD $0xad4064b8 // ldp q24, q25, [x5]
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0xad416418 // ldp q24, q25, [x0, #32]
+	WORD $0xad4164b8 // ldp q24, q25, [x5, #32]
 	WORD $0x4e38d5ce // fadd v14.4s, v14.4s, v24.4s
 	WORD $0x4e39d5ef // fadd v15.4s, v15.4s, v25.4s
 	WORD $0xad406498 // ldp q24, q25, [x4]
@@ -42362,34 +43680,56 @@ rows6SingleEnd:
 	WORD $0xad416498 // ldp q24, q25, [x4, #32]
 	WORD $0x4e38d652 // fadd v18.4s, v18.4s, v24.4s
 	WORD $0x4e39d673 // fadd v19.4s, v19.4s, v25.4s
-	ADD R2, R4, R0
-	WORD $0xad406418 // ldp q24, q25, [x0]
+	ADD R2, R4, R5
+	WORD $0xad4064b8 // ldp q24, q25, [x5]
 	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
 	WORD $0x4e39d6b5 // fadd v21.4s, v21.4s, v25.4s
-	WORD $0xad416418 // ldp q24, q25, [x0, #32]
+	WORD $0xad4164b8 // ldp q24, q25, [x5, #32]
 	WORD $0x4e38d6d6 // fadd v22.4s, v22.4s, v24.4s
 	WORD $0x4e39d6f7 // fadd v23.4s, v23.4s, v25.4s
 
 rows6Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
-	ADD R2<<1, R1, R0
-	WORD $0xad002408 // stp q8, q9, [x0]
-	WORD $0xad012c0a // stp q10, q11, [x0, #32]
-	ADD R3, R1, R0
-	WORD $0xad00340c // stp q12, q13, [x0]
-	WORD $0xad013c0e // stp q14, q15, [x0, #32]
+	ADD R2, R1, R5
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	WORD $0xad011ca6 // stp q6, q7, [x5, #32]
+	ADD R2<<1, R1, R5
+	WORD $0xad0024a8 // stp q8, q9, [x5]
+	WORD $0xad012caa // stp q10, q11, [x5, #32]
+	ADD R3, R1, R1
+	WORD $0xad00342c // stp q12, q13, [x1]
+	WORD $0xad013c2e // stp q14, q15, [x1, #32]
 	WORD $0xad004490 // stp q16, q17, [x4]
 	WORD $0xad014c92 // stp q18, q19, [x4, #32]
-	ADD R2, R4, R0
-	WORD $0xad005414 // stp q20, q21, [x0]
-	WORD $0xad015c16 // stp q22, q23, [x0, #32]
+	ADD R2, R4, R1
+	WORD $0xad005434 // stp q20, q21, [x1]
+	WORD $0xad015c36 // stp q22, q23, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows6Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows6Tile
+
+rows6Done:
 	RET
 
 rows5:
+rows5Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -42411,7 +43751,10 @@ rows5:
 	MOVD 80(R0), R9
 	MOVD 0(R9), R10
 	MOVD 8(R9), R11
-	CMP $0x04, R7
+	MOVD 32(R9), R12
+	ADD R12, R11, R12
+	MOVD 40(R9), R13
+	CMP R13, R12
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -42432,6 +43775,12 @@ rows5:
 	WORD $0x6f00e411 // movi v17.2d, #0
 	WORD $0x6f00e412 // movi v18.2d, #0
 	WORD $0x6f00e413 // movi v19.2d, #0
+	BLT rows5Allowed
+	MOVD 40(R9), R12
+
+rows5Allowed:
+	MOVD R12, 16(R9)
+	CMP $0x04, R7
 	BLT rows5UnrolledEnd
 	PCALIGN $16
 
@@ -42644,8 +43993,8 @@ rows5SingleEnd:
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
 	ADD R2<<2, R1, R4
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R5
+	CMP $0x00, R5
 	BEQ rows5Store
 	WORD $0xad405434 // ldp q20, q21, [x1]
 	WORD $0x4e34d400 // fadd v0.4s, v0.4s, v20.4s
@@ -42653,25 +44002,25 @@ rows5SingleEnd:
 	WORD $0xad415434 // ldp q20, q21, [x1, #32]
 	WORD $0x4e34d442 // fadd v2.4s, v2.4s, v20.4s
 	WORD $0x4e35d463 // fadd v3.4s, v3.4s, v21.4s
-	ADD R2, R1, R0
-	WORD $0xad405414 // ldp q20, q21, [x0]
+	ADD R2, R1, R5
+	WORD $0xad4054b4 // ldp q20, q21, [x5]
 	WORD $0x4e34d484 // fadd v4.4s, v4.4s, v20.4s
 	WORD $0x4e35d4a5 // fadd v5.4s, v5.4s, v21.4s
-	WORD $0xad415414 // ldp q20, q21, [x0, #32]
+	WORD $0xad4154b4 // ldp q20, q21, [x5, #32]
 	WORD $0x4e34d4c6 // fadd v6.4s, v6.4s, v20.4s
 	WORD $0x4e35d4e7 // fadd v7.4s, v7.4s, v21.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad405414 // ldp q20, q21, [x0]
+	ADD R2<<1, R1, R5
+	WORD $0xad4054b4 // ldp q20, q21, [x5]
 	WORD $0x4e34d508 // fadd v8.4s, v8.4s, v20.4s
 	WORD $0x4e35d529 // fadd v9.4s, v9.4s, v21.4s
-	WORD $0xad415414 // ldp q20, q21, [x0, #32]
+	WORD $0xad4154b4 // ldp q20, q21, [x5, #32]
 	WORD $0x4e34d54a // fadd v10.4s, v10.4s, v20.4s
 	WORD $0x4e35d56b // fadd v11.4s, v11.4s, v21.4s
-	ADD R3, R1, R0
-	WORD $0xad405414 // ldp q20, q21, [x0]
+	ADD R3, R1, R5
+	WORD $0xad4054b4 // ldp q20, q21, [x5]
 	WORD $0x4e34d58c // fadd v12.4s, v12.4s, v20.4s
 	WORD $0x4e35d5ad // fadd v13.4s, v13.4s, v21.4s
-	WORD $0xad415414 // ldp q20, q21, [x0, #32]
+	WORD $0xad4154b4 // ldp q20, q21, [x5, #32]
 	WORD $0x4e34d5ce // fadd v14.4s, v14.4s, v20.4s
 	WORD $0x4e35d5ef // fadd v15.4s, v15.4s, v21.4s
 	WORD $0xad405494 // ldp q20, q21, [x4]
@@ -42684,20 +44033,42 @@ rows5SingleEnd:
 rows5Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
-	ADD R2<<1, R1, R0
-	WORD $0xad002408 // stp q8, q9, [x0]
-	WORD $0xad012c0a // stp q10, q11, [x0, #32]
-	ADD R3, R1, R0
-	WORD $0xad00340c // stp q12, q13, [x0]
-	WORD $0xad013c0e // stp q14, q15, [x0, #32]
+	ADD R2, R1, R5
+	WORD $0xad0014a4 // stp q4, q5, [x5]
+	WORD $0xad011ca6 // stp q6, q7, [x5, #32]
+	ADD R2<<1, R1, R2
+	WORD $0xad002448 // stp q8, q9, [x2]
+	WORD $0xad012c4a // stp q10, q11, [x2, #32]
+	ADD R3, R1, R1
+	WORD $0xad00342c // stp q12, q13, [x1]
+	WORD $0xad013c2e // stp q14, q15, [x1, #32]
 	WORD $0xad004490 // stp q16, q17, [x4]
 	WORD $0xad014c92 // stp q18, q19, [x4, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows5Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows5Tile
+
+rows5Done:
 	RET
 
 rows4:
+rows4Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
@@ -42716,7 +44087,10 @@ rows4:
 	MOVD 80(R0), R8
 	MOVD 0(R8), R9
 	MOVD 8(R8), R10
-	CMP $0x04, R6
+	MOVD 32(R8), R11
+	ADD R11, R10, R11
+	MOVD 40(R8), R12
+	CMP R12, R11
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -42733,6 +44107,12 @@ rows4:
 	WORD $0x6f00e40d // movi v13.2d, #0
 	WORD $0x6f00e40e // movi v14.2d, #0
 	WORD $0x6f00e40f // movi v15.2d, #0
+	BLT rows4Allowed
+	MOVD 40(R8), R11
+
+rows4Allowed:
+	MOVD R11, 16(R8)
+	CMP $0x04, R6
 	BLT rows4UnrolledEnd
 	PCALIGN $16
 
@@ -42914,8 +44294,8 @@ rows4SingleEnd:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	ADD R2<<1, R2, R3
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R4
+	CMP $0x00, R4
 	BEQ rows4Store
 	WORD $0xad404430 // ldp q16, q17, [x1]
 	WORD $0x4e30d400 // fadd v0.4s, v0.4s, v16.4s
@@ -42923,43 +44303,65 @@ rows4SingleEnd:
 	WORD $0xad414430 // ldp q16, q17, [x1, #32]
 	WORD $0x4e30d442 // fadd v2.4s, v2.4s, v16.4s
 	WORD $0x4e31d463 // fadd v3.4s, v3.4s, v17.4s
-	ADD R2, R1, R0
-	WORD $0xad404410 // ldp q16, q17, [x0]
+	ADD R2, R1, R4
+	WORD $0xad404490 // ldp q16, q17, [x4]
 	WORD $0x4e30d484 // fadd v4.4s, v4.4s, v16.4s
 	WORD $0x4e31d4a5 // fadd v5.4s, v5.4s, v17.4s
-	WORD $0xad414410 // ldp q16, q17, [x0, #32]
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
 	WORD $0x4e30d4c6 // fadd v6.4s, v6.4s, v16.4s
 	WORD $0x4e31d4e7 // fadd v7.4s, v7.4s, v17.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad404410 // ldp q16, q17, [x0]
+	ADD R2<<1, R1, R4
+	WORD $0xad404490 // ldp q16, q17, [x4]
 	WORD $0x4e30d508 // fadd v8.4s, v8.4s, v16.4s
 	WORD $0x4e31d529 // fadd v9.4s, v9.4s, v17.4s
-	WORD $0xad414410 // ldp q16, q17, [x0, #32]
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
 	WORD $0x4e30d54a // fadd v10.4s, v10.4s, v16.4s
 	WORD $0x4e31d56b // fadd v11.4s, v11.4s, v17.4s
-	ADD R3, R1, R0
-	WORD $0xad404410 // ldp q16, q17, [x0]
+	ADD R3, R1, R4
+	WORD $0xad404490 // ldp q16, q17, [x4]
 	WORD $0x4e30d58c // fadd v12.4s, v12.4s, v16.4s
 	WORD $0x4e31d5ad // fadd v13.4s, v13.4s, v17.4s
-	WORD $0xad414410 // ldp q16, q17, [x0, #32]
+	WORD $0xad414490 // ldp q16, q17, [x4, #32]
 	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
 	WORD $0x4e31d5ef // fadd v15.4s, v15.4s, v17.4s
 
 rows4Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
-	ADD R2<<1, R1, R0
-	WORD $0xad002408 // stp q8, q9, [x0]
-	WORD $0xad012c0a // stp q10, q11, [x0, #32]
-	ADD R3, R1, R0
-	WORD $0xad00340c // stp q12, q13, [x0]
-	WORD $0xad013c0e // stp q14, q15, [x0, #32]
+	ADD R2, R1, R4
+	WORD $0xad001484 // stp q4, q5, [x4]
+	WORD $0xad011c86 // stp q6, q7, [x4, #32]
+	ADD R2<<1, R1, R2
+	WORD $0xad002448 // stp q8, q9, [x2]
+	WORD $0xad012c4a // stp q10, q11, [x2, #32]
+	ADD R3, R1, R1
+	WORD $0xad00342c // stp q12, q13, [x1]
+	WORD $0xad013c2e // stp q14, q15, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows4Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows4Tile
+
+rows4Done:
 	RET
 
 rows3:
+rows3Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
@@ -42975,7 +44377,10 @@ rows3:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R5
+	MOVD 32(R7), R10
+	ADD R10, R9, R10
+	MOVD 40(R7), R11
+	CMP R11, R10
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -42988,6 +44393,12 @@ rows3:
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e40b // movi v11.2d, #0
+	BLT rows3Allowed
+	MOVD 40(R7), R10
+
+rows3Allowed:
+	MOVD R10, 16(R7)
+	CMP $0x04, R5
 	BLT rows3UnrolledEnd
 	PCALIGN $16
 
@@ -43143,8 +44554,8 @@ rows3SingleEnd:
 	MOVD R9, 8(R7)
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R3
+	CMP $0x00, R3
 	BEQ rows3Store
 	WORD $0xad40342c // ldp q12, q13, [x1]
 	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
@@ -43152,33 +44563,55 @@ rows3SingleEnd:
 	WORD $0xad41342c // ldp q12, q13, [x1, #32]
 	WORD $0x4e2cd442 // fadd v2.4s, v2.4s, v12.4s
 	WORD $0x4e2dd463 // fadd v3.4s, v3.4s, v13.4s
-	ADD R2, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2, R1, R3
+	WORD $0xad40346c // ldp q12, q13, [x3]
 	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
 	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
-	WORD $0xad41340c // ldp q12, q13, [x0, #32]
+	WORD $0xad41346c // ldp q12, q13, [x3, #32]
 	WORD $0x4e2cd4c6 // fadd v6.4s, v6.4s, v12.4s
 	WORD $0x4e2dd4e7 // fadd v7.4s, v7.4s, v13.4s
-	ADD R2<<1, R1, R0
-	WORD $0xad40340c // ldp q12, q13, [x0]
+	ADD R2<<1, R1, R3
+	WORD $0xad40346c // ldp q12, q13, [x3]
 	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
 	WORD $0x4e2dd529 // fadd v9.4s, v9.4s, v13.4s
-	WORD $0xad41340c // ldp q12, q13, [x0, #32]
+	WORD $0xad41346c // ldp q12, q13, [x3, #32]
 	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
 	WORD $0x4e2dd56b // fadd v11.4s, v11.4s, v13.4s
 
 rows3Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
-	ADD R2<<1, R1, R0
-	WORD $0xad002408 // stp q8, q9, [x0]
-	WORD $0xad012c0a // stp q10, q11, [x0, #32]
+	ADD R2, R1, R3
+	WORD $0xad001464 // stp q4, q5, [x3]
+	WORD $0xad011c66 // stp q6, q7, [x3, #32]
+	ADD R2<<1, R1, R1
+	WORD $0xad002428 // stp q8, q9, [x1]
+	WORD $0xad012c2a // stp q10, q11, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows3Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows3Tile
+
+rows3Done:
 	RET
 
 rows2:
+rows2Tile:
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
@@ -43192,7 +44625,10 @@ rows2:
 	MOVD 80(R0), R7
 	MOVD 0(R7), R8
 	MOVD 8(R7), R9
-	CMP $0x04, R5
+	MOVD 32(R7), R10
+	ADD R10, R9, R10
+	MOVD 40(R7), R11
+	CMP R11, R10
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -43201,6 +44637,12 @@ rows2:
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
+	BLT rows2Allowed
+	MOVD 40(R7), R10
+
+rows2Allowed:
+	MOVD R10, 16(R7)
+	CMP $0x04, R5
 	BLT rows2UnrolledEnd
 	PCALIGN $16
 
@@ -43326,8 +44768,8 @@ rows2SingleEnd:
 	MOVD R9, 8(R7)
 	MOVD 16(R0), R1
 	MOVD 48(R0), R2
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R3
+	CMP $0x00, R3
 	BEQ rows2Store
 	WORD $0xad402428 // ldp q8, q9, [x1]
 	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
@@ -43335,23 +44777,45 @@ rows2SingleEnd:
 	WORD $0xad412428 // ldp q8, q9, [x1, #32]
 	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
 	WORD $0x4e29d463 // fadd v3.4s, v3.4s, v9.4s
-	ADD R2, R1, R0
-	WORD $0xad402408 // ldp q8, q9, [x0]
+	ADD R2, R1, R3
+	WORD $0xad402468 // ldp q8, q9, [x3]
 	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
 	WORD $0x4e29d4a5 // fadd v5.4s, v5.4s, v9.4s
-	WORD $0xad412408 // ldp q8, q9, [x0, #32]
+	WORD $0xad412468 // ldp q8, q9, [x3, #32]
 	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
 	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
 
 rows2Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
-	ADD R2, R1, R0
-	WORD $0xad001404 // stp q4, q5, [x0]
-	WORD $0xad011c06 // stp q6, q7, [x0, #32]
+	ADD R2, R1, R1
+	WORD $0xad001424 // stp q4, q5, [x1]
+	WORD $0xad011c26 // stp q6, q7, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows2Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows2Tile
+
+rows2Done:
 	RET
 
 rows1:
+rows1Tile:
 	MOVD 16(R0), R1
 	WORD $0xf9800022 // prfm pldl2keep, [x1]
 	MOVD 0(R0), R1
@@ -43362,11 +44826,20 @@ rows1:
 	MOVD 80(R0), R6
 	MOVD 0(R6), R7
 	MOVD 8(R6), R8
-	CMP $0x04, R4
+	MOVD 32(R6), R9
+	ADD R9, R8, R9
+	MOVD 40(R6), R10
+	CMP R10, R9
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
 	WORD $0x6f00e403 // movi v3.2d, #0
+	BLT rows1Allowed
+	MOVD 40(R6), R9
+
+rows1Allowed:
+	MOVD R9, 16(R6)
+	CMP $0x04, R4
 	BLT rows1UnrolledEnd
 	PCALIGN $16
 
@@ -43466,8 +44939,8 @@ rows1Single:
 rows1SingleEnd:
 	MOVD R8, 8(R6)
 	MOVD 16(R0), R1
-	MOVD 72(R0), R0
-	CMP $0x00, R0
+	MOVD 72(R0), R2
+	CMP $0x00, R2
 	BEQ rows1Store
 	WORD $0xad401424 // ldp q4, q5, [x1]
 	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
@@ -43479,6 +44952,27 @@ rows1SingleEnd:
 rows1Store:
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
+	MOVD 88(R0), R1
+	CMP $0x00, R1
+	BEQ rows1Done
+	MOVD 88(R0), R1
+	SUB $0x01, R1, R1
+	MOVD R1, 88(R0)
+	MOVD 96(R0), R1
+	MOVD 0(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 0(R0)
+	MOVD 104(R0), R1
+	MOVD 8(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 8(R0)
+	MOVD 112(R0), R1
+	MOVD 16(R0), R2
+	ADD R1, R2, R1
+	MOVD R1, 16(R0)
+	B rows1Tile
+
+rows1Done:
 	RET
 
 // func sumsF16x32(a *tileArgs)
@@ -44494,8 +45988,7 @@ TEXT ·packRowsF16x32(SB), NOSPLIT, $0-8
 	MOVD 48(R0), R4
 	MOVD 0(R4), R5
 	MOVD 8(R4), R6
-	MOVD $0x00000040, R7
-	MUL R7, R3, R7
+	MOVD 16(R0), R7
 	CMP $0x01, R3
 	BLT rowsEnd
 	PCALIGN $16

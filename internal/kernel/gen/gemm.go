@@ -113,6 +113,17 @@ func (l lookahead) burst(label string) {
 	build.Label(label + "Fetched")
 }
 
+// allow is that of kernel.lookahead, whose further words are share and limit.
+func (l lookahead) allow(label string) {
+	end := copyOf(l.next)
+	build.ADDQ(l.word(4), end)
+	build.CMPQ(end, l.word(5))
+	build.JL(operand.LabelRef(label + "Allowed"))
+	build.MOVQ(l.word(5), end)
+	build.Label(label + "Allowed")
+	build.MOVQ(end, l.word(2))
+}
+
 func (l lookahead) save() { build.MOVQ(l.next, l.word(1)) }
 
 // strided addresses up to eight rows from two base registers.
@@ -183,10 +194,11 @@ func (p precision) lane(x op, i int) op {
 	return shift(neon.Op(pick(p, "dup.4s", "dup.2d")), vec{x}, uint8(i))[0]
 }
 
-// microKernel keeps a tile of C in registers.
+// microKernel keeps a tile of C in registers, and then the next of its strip.
 func microKernel(p format, most, vectors int) {
 	args := beginProduct(fmt.Sprint("tile", vectors, p.suffix), "tileArgs")
 	args.byRows(most, func(rows int, label string) {
+		build.Label(label + "Tile")
 		c := newStrided(args.load("c"), args.load("cRow"))
 		for r := range rows {
 			for offset := 0; offset < vectors*vectorBytes; offset += 64 {
@@ -195,6 +207,7 @@ func microKernel(p format, most, vectors int) {
 		}
 		a, b, bRow, depth := newStrided(args.load("a"), args.load("aRow")), args.load("b"), args.load("bRow"), args.load("depth")
 		aCol, sums, next := args.load("aCol"), zeros(rows, vectors), args.lookahead()
+		next.allow(label)
 		step := func() {
 			weights := make([]op, vectors)
 			for i := range weights {
@@ -252,6 +265,14 @@ func microKernel(p format, most, vectors int) {
 				build.VMOVUPS(v, c.row(r).Offset(i*vectorBytes))
 			}
 		}
+		build.CMPQ(args("more"), operand.U8(0))
+		build.JE(operand.LabelRef(label + "Done"))
+		build.DECQ(args("more"))
+		for _, name := range []string{"a", "b", "c"} {
+			build.ADDQ(args.load(name+"Step"), args(name))
+		}
+		build.JMP(operand.LabelRef(label + "Tile"))
+		build.Label(label + "Done")
 		finish()
 	})
 }

@@ -11,8 +11,7 @@ import (
 // rowPacker deals each row of the source out to panels of so many vectors.
 func rowPacker(f format, vectors int) {
 	args := beginProduct("packRows"+f.suffix, "packArgs")
-	dst, src, depth, next, panelBytes := args.load("dst"), args.load("src"), args.load("depth"), args.lookahead(), build.GP64()
-	build.IMUL3Q(operand.U32(vectors*vectorBytes), depth, panelBytes)
+	dst, src, depth, next, panelBytes := args.load("dst"), args.load("src"), args.load("depth"), args.lookahead(), args.load("dstStride")
 	while("rows", depth, 1, func() {
 		next.burst("row")
 		from, to := copyOf(src), copyOf(dst)
@@ -35,7 +34,7 @@ func rowPacker(f format, vectors int) {
 func columnPacker(f format) {
 	args := beginProduct("packColumns"+f.suffix, "packArgs")
 	src, dst, depth, next := newStrided(args.load("src"), args.load("srcStride")), args.load("dst"), args.load("depth"), args.lookahead()
-	dstRow, lanes := args.load("dstRow"), vectorBytes/16
+	dstRow, lanes := args.load("dstStride"), vectorBytes/16
 	while("squares", depth, vectorBytes/f.stored, func() {
 		next.burst("square")
 		quads, from := make([][4]op, lanes), strided{top: copyOf(src.top), stride: src.stride, triple: src.triple}
