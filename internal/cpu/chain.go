@@ -7,6 +7,7 @@ import (
 
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 )
 
@@ -25,6 +26,11 @@ func (c *code) step(i int) kernel.Step {
 	s := kernel.Step{To: o.Type, From: c.ops[o.Args[len(o.Args)-1]].Type, Result: i, Args: o.Args, Streamed: o.stream}
 	if o.Op == ir.Map {
 		s.Family = o.Fn.Kernels
+	}
+	for j, a := range o.Args {
+		if c.ops[a].Type == dtype.Float32 {
+			s.Numbers[j] = (*float32)(c.ops[a].constant.Ptr)
+		}
 	}
 	return s
 }
@@ -87,13 +93,18 @@ func (c *code) newChain(p *plan.Plan, members, distant []int) *chain {
 		}
 		ch.Prefetch(i, c.ops[i].size, ahead)
 	}
+	isKept := func(i int) bool { return c.ops[i].lastUse > c.ops[members[len(members)-1]].turn }
 	for _, i := range distant {
 		prefetch(i, &c.ops[i].Access)
 	}
 	for j, i := range members {
 		o := &c.ops[i]
-		steps[j], o.isLinked = c.step(i), true
-		steps[j].Kept = o.lastUse > c.ops[members[len(members)-1]].turn
+		steps[j], o.mask = c.step(i), kernel.Passing
+		if steps[j].Kept = isKept(i); steps[j].Kept {
+			o.mask = kernel.Varying
+		} else if slices.ContainsFunc(members, func(other int) bool { return isKept(other) && c.ops[other].place == o.place }) {
+			o.mask = tile - 1 // a longer tile has its Kept results elsewhere
+		}
 		if o.direct != nil {
 			ch.direct = append(ch.direct, i)
 		}

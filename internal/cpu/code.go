@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"bytes"
 	"math/bits"
 	"slices"
 	"unsafe"
@@ -36,12 +35,13 @@ type op struct {
 	chain     *chain       // that it ends
 	shifts    *plan.Access // see strideGather
 	period    period
+	end       int64       // see narrowRequire
 	place     int         // of its results in the scratch memory
 	direct    *plan.Store // that may take its results instead
 	stream    bool        // whether they go there past the caches
 	uniform   bool        // whether it has the same result everywhere
 	isArg     bool        // of another instruction
-	isLinked  bool        // into a chain
+	mask      int         // of its results, if it is linked into a chain
 	isStrided bool        // see strideGather
 	stage     int         // see schedule
 	turn      int         // in a tile
@@ -106,6 +106,8 @@ func (c *code) prepare(instrs []plan.Instr, i int) {
 		o.kernel = kernel.Cast(in.Type, instrs[in.Args[0]].Type)
 	case ir.Map:
 		o.kernel = in.Fn.Kernels[instrs[in.Args[len(in.Args)-1]].Type]
+	case ir.Require:
+		o.narrowRequire(instrs)
 	case ir.Gather:
 		if !o.uniform {
 			o.strideGather(instrs)
@@ -215,8 +217,8 @@ func (c *code) start(f *frame, s *kernel.Scratch, extraBytes int) machine {
 	for i := range c.ops {
 		at := m.cursor(i)
 		at.left, at.offset = 0, 0
-		if o := &c.ops[i]; o.isLinked {
-			m.results[i] = varying(unsafe.Add(m.memory, o.place))
+		if o := &c.ops[i]; o.mask != 0 {
+			m.results[i] = kernel.Operand{Ptr: unsafe.Add(m.memory, o.place), Mask: o.mask}
 		} else if o.period.length > 0 {
 			*m.laidOut(i) = laidOut{}
 		}
@@ -285,7 +287,7 @@ func (m *machine) execute(i, start, n int) {
 	m.args.Dst, m.args.N = dst, n
 	switch o.Op {
 	case ir.Require:
-		m.require(o.Fault)
+		dst = m.require(o)
 	case ir.Gather:
 		kernel.Gather(dst, m.frame.buffers[o.Access.Buffer], o.size, kernel.Slice[int64](m.args.Src[0].Ptr, n))
 	default:
@@ -306,24 +308,6 @@ func varying(p unsafe.Pointer) kernel.Operand { return kernel.Operand{Ptr: p, Ma
 
 func (m *machine) view(a *plan.Access, size int) kernel.View {
 	return kernel.View{Base: m.frame.buffers[a.Buffer], Layout: &a.Layout, Size: size}
-}
-
-func (m *machine) require(fault ir.Fault) {
-	ok, values := m.args.Src[0], m.args.Src[1]
-	dst := kernel.Slice[int64](m.args.Dst, m.args.N)
-	if ok.Mask&values.Mask != 0 && bytes.IndexByte(kernel.Slice[byte](ok.Ptr, len(dst)), 0) < 0 {
-		copy(dst, kernel.Slice[int64](values.Ptr, len(dst)))
-		return
-	}
-	for i := range dst {
-		dst[i] = *(*int64)(unsafe.Add(values.Ptr, 8*(i&values.Mask)))
-		if !*(*bool)(unsafe.Add(ok.Ptr, i&ok.Mask)) {
-			if m.frame.fault.Load() == nil {
-				m.frame.fail(fault(dst[i]))
-			}
-			dst[i] = 0
-		}
-	}
 }
 
 // result returns the n results of an instruction, spread out into spare if they are uniform.

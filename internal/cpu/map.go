@@ -15,18 +15,21 @@ type mapStep struct {
 	code
 	stores   []plan.Store
 	streams  []bool
+	unread   []bool   // of the stores
+	line     int      // see lineOf
 	rescale  *rescale // or nil
 	n, chunk int
 }
 
 func newMap(p *plan.Plan, k *plan.Kernel) step {
 	if from, to := &k.Code[0], &k.Stores[0]; len(k.Code) == 1 && len(k.Stores) == 1 && from.Op == ir.Param && to.Shift == 0 {
-		return &copyStep{kernel.NewCopier(to.Layout, p.Buffers[to.Buffer].Type, from.Access.Layout, from.Type), to.Buffer, from.Access.Buffer}
+		return newCopy(p, to.Access, from.Access)
 	}
 	m := &mapStep{code: newCode(p, k.Code, k.Stores), stores: k.Stores, n: k.N}
 	for _, s := range k.Stores {
-		m.streams = append(m.streams, streams(p, s))
+		m.streams, m.unread = append(m.streams, streams(p, s)), append(m.unread, onlyChecks(p, k, s))
 	}
+	m.line = m.lineOf()
 	if s := &k.Stores[0]; len(k.Stores) == 1 && s.Shift == 0 && s.Layout.IsContiguous() && !m.streams[0] {
 		m.rescale = m.rescaleOf(s.Instr)
 	}
@@ -35,6 +38,39 @@ func newMap(p *plan.Plan, k *plan.Kernel) step {
 		m.chunk = k.N // two threads could meet in one element
 	}
 	return m
+}
+
+// longTile is the tile of code that needs no scratch memory.
+const longTile = 8 * tile
+
+// lineOf returns the length of the rows within which tiles may be long. It is zero unless
+// one kernel call takes the operands from their buffers and leaves the results in theirs.
+func (m *mapStep) lineOf() (line int) {
+	calls, fits := 0, true
+	follow := func(l *layout.Layout, leastStride int) {
+		size, stride := l.Shape[len(l.Shape)-1], l.Strides[len(l.Shape)-1]
+		line, fits = gcd(line, size), fits && stride >= leastStride && stride <= 1
+	}
+	for _, i := range m.perTile {
+		switch o := &m.ops[i]; o.Op {
+		case ir.Param:
+			follow(&o.Access.Layout, 0)
+			fits = fits && o.period.length == 0
+		case ir.Map, ir.Cast:
+			calls++
+		default:
+			return 0
+		}
+	}
+	for i := range m.stores {
+		s, o := &m.stores[i], &m.ops[m.stores[i].Instr]
+		follow(&s.Layout, 1)
+		fits = fits && s.Shift == 0 && !m.streams[i] && (o.uniform || o.direct == s && o.Op != ir.Param)
+	}
+	if !fits || calls > 1 || line <= tile {
+		return 0
+	}
+	return line
 }
 
 func (m *mapStep) run(f *frame) { f.parallel(m, ceilDiv(m.n, m.chunk)) }
@@ -50,6 +86,9 @@ func (m *mapStep) over(f *frame, start, end int, s *kernel.Scratch) {
 	vm := m.start(f, s, 8*tile)
 	for start < end && !s.Stopped() {
 		n := m.next(start, end)
+		if m.line > 0 && end-start > tile {
+			n = max(n, min(end-start, m.line-start%m.line, longTile)&^(kernel.Lanes-1))
+		}
 		vm.evaluate(start, n)
 		for i := range m.stores {
 			store := &m.stores[i]
@@ -57,7 +96,7 @@ func (m *mapStep) over(f *frame, start, end int, s *kernel.Scratch) {
 				vm.storeShifted(store, start, n)
 				continue
 			}
-			if vm.isStored(store) {
+			if vm.isStored(store) || m.unread[i] {
 				continue
 			}
 			view := vm.view(&store.Access, m.ops[store.Instr].size)
@@ -79,13 +118,26 @@ func (m *mapStep) over(f *frame, start, end int, s *kernel.Scratch) {
 
 // copyStep is a map that only moves elements, which a Copier does in cache-sized blocks.
 type copyStep struct {
-	copier   kernel.Copier
-	dst, src int
+	copier             kernel.Copier
+	dst, src           int
+	size               int          // of an element
+	dstShift, srcShift *plan.Access // of one Int64 that is added to all positions, or nil
+}
+
+func newCopy(p *plan.Plan, to, from plan.Access) *copyStep {
+	t := p.Buffers[to.Buffer].Type
+	return &copyStep{copier: kernel.NewCopier(to.Layout, t, from.Layout, p.Buffers[from.Buffer].Type), dst: to.Buffer, src: from.Buffer, size: t.Size()}
 }
 
 func (c *copyStep) run(f *frame) {
+	base := func(buffer int, shift *plan.Access) unsafe.Pointer {
+		if shift == nil {
+			return f.buffers[buffer]
+		}
+		return unsafe.Add(f.buffers[buffer], c.size*int(*(*int64)(unsafe.Add(f.buffers[shift.Buffer], 8*shift.Layout.Offset))))
+	}
 	f.copier = c.copier
-	f.copier.Dst, f.copier.Src = f.buffers[c.dst], f.buffers[c.src]
+	f.copier.Dst, f.copier.Src = base(c.dst, c.dstShift), base(c.src, c.srcShift)
 	kernel.Run(&f.copier, f.copier.Parts(), &f.scratch)
 }
 

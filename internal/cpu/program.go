@@ -31,6 +31,7 @@ func (e *executor) Compile(ctx context.Context, p *plan.Plan) (backend.Program, 
 	if slices.ContainsFunc(p.Kernels, mayWait) {
 		total = 0
 	}
+	readCheckedInputs(p)
 	place(p, 0)
 	out, err := e.compile(ctx, p, e.framesFor(p.Arena))
 	if err != nil {
@@ -69,7 +70,7 @@ func (e *executor) newStep(ctx context.Context, p *plan.Plan, k *plan.Kernel) (s
 	}
 	switch k.Op {
 	case ir.Map:
-		if s := newShiftedCopy(k); s != nil {
+		if s := newShiftedCopy(p, k); s != nil {
 			return s, nil
 		}
 		return newMap(p, k), nil

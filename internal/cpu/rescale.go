@@ -12,6 +12,7 @@ import (
 type rescale struct {
 	operands [kernel.RescaleOperands]*op // loads and constants, or nil
 	width    int                         // of the rows
+	divides  bool
 }
 
 // rescaleOf returns nil unless a result is some of that kernel's steps, in their order, with a number for each row.
@@ -34,13 +35,17 @@ func (c *code) rescaleOf(result int) *rescale {
 		return size%kernel.Lanes == 0 && (isNumber && stride == 0 || !isNumber && stride == 1)
 	}
 	steps := [...]*ir.Fn{kernel.RescaleFactor: ir.Mul, ir.Sub, ir.Sub, ir.Mul, ir.Mul, ir.Add}
+	if r.divides = value.Fn == ir.Div; r.divides {
+		steps[kernel.RescaleScale] = ir.Div
+	}
 	for place := kernel.RescaleBias; place > kernel.RescaleSrc; place-- {
 		if value.Fn != steps[place] {
 			continue
 		}
-		if first, second := &c.ops[value.Args[0]], &c.ops[value.Args[1]]; fits(second, place) {
+		leadsOn := func(o *op) bool { return o.Op == ir.Map || fits(o, kernel.RescaleSrc) }
+		if first, second := &c.ops[value.Args[0]], &c.ops[value.Args[1]]; fits(second, place) && leadsOn(first) {
 			value, r.operands[place] = first, second
-		} else if value.Fn != ir.Sub && fits(first, place) {
+		} else if (value.Fn == ir.Add || value.Fn == ir.Mul) && fits(first, place) && leadsOn(second) {
 			value, r.operands[place] = second, first
 		}
 	}
@@ -69,7 +74,7 @@ func (r *rescale) run(f *frame, dst unsafe.Pointer, start, n int, s *kernel.Scra
 	const mostRows = 1 << 9 // between two looks at s
 	for done := 0; done < n && !s.Stopped(); {
 		call := s.Rescale()
-		call.Cols = min(r.width-(start+done)%r.width, n-done, kernel.AffineCols)
+		call.Divides, call.Cols = r.divides, min(r.width-(start+done)%r.width, n-done, kernel.AffineCols)
 		if call.Rows = 1; call.Cols == r.width {
 			call.Rows = min((n-done)/r.width, mostRows)
 		}

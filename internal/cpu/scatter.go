@@ -47,8 +47,11 @@ func newScatter[A, T any](k *plan.Kernel, adder *kernel.Adder[A, T]) step {
 }
 
 // start sets acc to the starting values of the result's elements from first on.
-func (s *scatter[A, T]) start(f *frame, acc []A, first int) {
-	if clear(acc); len(s.In) > 2 {
+func (s *scatter[A, T]) start(f *frame, acc []A, first int, scratch *kernel.Scratch) {
+	if len(s.In) > 2 && s.Value.Type == dtype.Float32 {
+		scratch.Args = kernel.Args{Dst: kernel.Pointer(acc), N: len(acc), Src: [3]kernel.Operand{varying(kernel.Pointer(elements[T](f, &s.In[2])[first:]))}}
+		kernel.Cast(dtype.Float64, dtype.Float32)(&scratch.Args)
+	} else if clear(acc); len(s.In) > 2 {
 		s.adder.Cols(acc, kernel.Pointer(elements[T](f, &s.In[2])[first:]))
 	}
 }
@@ -63,6 +66,12 @@ func (s *scatter[A, T]) finish(out []T, acc []A, scratch *kernel.Scratch) {
 	kernel.Cast(dtype.Float32, dtype.Float64)(&scratch.Args)
 }
 
+// addTwo takes whole vectors. A sum of two terms is rounded once, so it needs no wider accumulators.
+func (s *scatter[A, T]) addTwo(out, a, b []T, scratch *kernel.Scratch) {
+	scratch.Args = kernel.Args{Dst: kernel.Pointer(out), N: len(out), Src: [3]kernel.Operand{varying(kernel.Pointer(a)), varying(kernel.Pointer(b))}}
+	kernel.Add[s.Value.Type](&scratch.Args)
+}
+
 // elementScatter keeps all the sums of one batch entry.
 type elementScatter[A, T any] struct{ scatter[A, T] }
 
@@ -72,7 +81,7 @@ func (s *elementScatter[A, T]) do(f *frame, part int, scratch *kernel.Scratch) {
 	keys, x, out := elements[int64](f, &s.In[0]), elements[T](f, &s.In[1]), elements[T](f, &s.Out)
 	acc := borrow[A](scratch, s.rows)
 	for b := part * s.perPart; b < min((part+1)*s.perPart, s.batch) && !scratch.Stopped(); b++ {
-		s.start(f, acc, b*s.rows)
+		s.start(f, acc, b*s.rows, scratch)
 		for first, end := range scratch.Stretches(s.terms) {
 			s.adder.Scatter(acc, keys[b*s.terms:][first:end], x[b*s.terms+first:])
 		}
@@ -113,10 +122,16 @@ func (s *rowScatter[A, T]) do(f *frame, part int, scratch *kernel.Scratch) {
 		case next[term-1] == 0 && len(s.In) == 2:
 			copy(to, x[(term-1)*s.width:])
 			continue
+		case next[term-1] == 0 && s.width%kernel.Lanes == 0:
+			s.addTwo(to, elements[T](f, &s.In[2])[row*s.width:], x[(term-1)*s.width:], scratch)
+			continue
+		case len(s.In) == 2 && next[next[term-1]-1] == 0 && s.width%kernel.Lanes == 0:
+			s.addTwo(to, x[(term-1)*s.width:], x[(next[term-1]-1)*s.width:], scratch)
+			continue
 		}
 		for col := 0; col < s.width; col += tile {
 			acc := sums[:min(tile, s.width-col)]
-			s.start(f, acc, row*s.width+col)
+			s.start(f, acc, row*s.width+col, scratch)
 			for term := first[row]; term != 0 && !scratch.Stopped(); term = next[term-1] {
 				s.adder.Cols(acc, kernel.Pointer(x[(term-1)*s.width+col:]))
 			}

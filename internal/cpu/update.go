@@ -48,22 +48,46 @@ func runOf(shift *plan.Instr, places *layout.Layout) int {
 	return gcd(by.Shape[len(by.Shape)-1], places.Shape[len(places.Shape)-1])
 }
 
-// newShiftedCopy returns nil unless a Map only gathers runs at shifted places, as the one that saves what an update replaces does.
-func newShiftedCopy(k *plan.Kernel) step {
-	c := k.Code
-	if len(c) != 4 || c[1].Op != ir.Iota || c[2].Fn != ir.Add || c[2].Args[0]+c[2].Args[1] != 1 || c[3].Op != ir.Gather || c[3].Args[0] != 2 ||
-		len(k.Stores) > 1 || k.Stores[0].Instr != 3 || k.Stores[0].Shift > 0 || !k.Stores[0].Layout.Covers(k.N) {
+// isOneLoad reports whether an instruction loads the same element everywhere.
+func isOneLoad(in *plan.Instr) bool {
+	l := &in.Access.Layout
+	return in.Op == ir.Param && len(l.Shape) == 1 && (l.Strides[0] == 0 || l.Shape[0] == 1)
+}
+
+// newShiftedCopy returns nil unless a Map only copies to places that are shifted as one, or gathers runs at
+// shifted places, as the one that saves what an update replaces does.
+func newShiftedCopy(p *plan.Plan, k *plan.Kernel) step {
+	c, to := k.Code, &k.Stores[0]
+	if to.Shift > 0 && c[to.Instr].Op == ir.Param && isOneLoad(&c[to.Shift-1]) {
+		s := newCopy(p, to.Access, c[to.Instr].Access)
+		s.dstShift = &c[to.Shift-1].Access
+		return s
+	}
+	if len(c) != 4 || c[2].Fn != ir.Add || c[2].Args[0]+c[2].Args[1] != 1 || c[3].Op != ir.Gather || c[3].Args[0] != 2 ||
+		len(k.Stores) > 1 || to.Instr != 3 || to.Shift > 0 || !to.Layout.Covers(k.N) {
 		return nil
 	}
-	shifts, places, size := &c[0].Access, &c[1].Access.Layout, c[3].Type.Size()
-	run := runOf(&c[0], places)
+	shift, positions := &c[0], &c[1]
+	if shift.Op == ir.Iota {
+		shift, positions = positions, shift
+	}
+	if positions.Op != ir.Iota {
+		return nil
+	}
+	shifts, places, size := &shift.Access, &positions.Access.Layout, c[3].Type.Size()
+	if isOneLoad(shift) {
+		s := newCopy(p, to.Access, plan.Access{Buffer: c[3].Access.Buffer, Layout: *places})
+		s.srcShift = shifts
+		return s
+	}
+	run := runOf(shift, places)
 	if run < longRun || run > 64*tile {
 		return nil
 	}
 	return newPass(k.N/run, k.N, func(f *frame, i int, _ *kernel.Scratch) {
 		shift := *(*int64)(unsafe.Add(f.buffers[shifts.Buffer], 8*shifts.Layout.At(i*run)))
 		from := unsafe.Add(f.buffers[c[3].Access.Buffer], (places.At(i*run)+int(shift))*size)
-		copy(kernel.Slice[byte](unsafe.Add(f.buffers[k.Stores[0].Buffer], i*run*size), run*size), kernel.Slice[byte](from, run*size))
+		copy(kernel.Slice[byte](unsafe.Add(f.buffers[to.Buffer], i*run*size), run*size), kernel.Slice[byte](from, run*size))
 	})
 }
 

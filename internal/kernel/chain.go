@@ -13,8 +13,9 @@ type Step struct {
 	To, From dtype.Type // of the result, and of the last argument
 	Result   int
 	Args     []int
-	Kept     bool // whether anything but the chain reads the result
-	Streamed bool // whether that may then be written past the caches
+	Numbers  [3]*float32 // the arguments that are Float32 constants
+	Kept     bool        // whether anything but the chain reads the result
+	Streamed bool        // whether that may then be written past the caches
 }
 
 // Chain runs several maps on about a hundred elements at a time, with the bits that they give one after
@@ -26,11 +27,15 @@ type Chain struct {
 	prefetch int // how many of the first links only do that
 }
 
+// Passing may be the Mask of a result that is not Kept, and that shares its place with none that is.
+// It then needs no more than Passing+1 elements there, however many the chain runs on.
+const Passing = 255
+
 // link is one instruction of a chain. gen/chain.go has its layout too.
 type link struct {
 	code    uint16
 	streams uint8
-	slots   [4]uint32 // of the result and the arguments: their offsets among the Operands
+	slots   [4]uint32 // of the result and the arguments: their offsets among the Operands, or among the masks
 	sizes   [4]uint8  // of their elements, or zero for no argument
 }
 
@@ -68,78 +73,18 @@ func (c *Chain) Prefetch(operand, size, ahead int) {
 
 // Append completes the chain.
 func (c *Chain) Append(steps []Step) {
-	add := func(name string, operands ...int) {
-		l := link{code: linkCodes[name]}
-		for i, o := range operands {
-			l.slots[i] = slot(o)
-		}
-		c.links = append(c.links, l)
-	}
 	c.links = slices.Grow(c.links, 2*len(steps)+1)
-	held, mask := -1, -1 // the operands that are in the registers and in the chain's mask
+	l := linker{Chain: c, value: holding{operand: -1}}
+	Fill(l.masks[:], l.value)
 	for i, s := range steps {
-		names := s.names()
-		if names[1] == "" {
-			c.links, held = append(c.links, s.call(linkCodes[names[0]])), -1
-			continue
-		}
-		own := slices.Index(s.Args, held)
-		if own < 0 {
-			own = len(s.Args) / 3 // not the mask of Where
-			add("load", 0, s.Args[own])
-		}
-		if s.Family == Where && s.Args[0] != mask {
-			mask = s.Args[0]
-			add("loadMask", 0, mask)
-		}
-		name, other := names[1], s.Args[len(s.Args)-1]
-		if own == len(s.Args)-1 {
-			other = s.Args[max(own-1, 0)]
-		}
-		if _, ok := linkCodes[name+"012"[own:own+1]]; ok { // or else the operands commute
-			name += "012"[own : own+1]
-		}
-		add(name, 0, other)
-		if held = s.Result; s.To == dtype.Bool {
-			if held, mask = s.Args[own], s.Result; s.Kept || readsBools(steps[i+1:], mask) {
-				add("storeMask", mask)
-			}
-		} else if s.Streamed {
-			add("stream", s.Result)
-		} else if s.Kept || readsFromMemory(steps[i+1:], s.Result) {
-			add("store", s.Result)
-		}
+		l.Step, l.later = s, steps[i+1:]
+		l.translate()
 	}
-	add("end")
-}
-
-// readsFromMemory reports whether the registers are not enough to hand an operand to the steps that follow it.
-func readsFromMemory(steps []Step, operand int) bool {
-	held := true
-	for _, s := range steps {
-		own := slices.Index(s.Args, operand)
-		held = held && own >= 0 && s.InRegisters()
-		if own >= 0 && (!held || slices.Contains(s.Args[own+1:], operand)) {
-			return true
-		}
-		held = held && s.To == dtype.Bool
+	if last := &c.links[len(c.links)-1]; last.code == linkCodes["store"] {
+		last.code = linkCodes["storeAndEnd"]
+	} else {
+		l.add("end")
 	}
-	return false
-}
-
-// readsBools reports whether the chain's mask is not enough to hand a comparison to the steps that follow it.
-func readsBools(steps []Step, operand int) bool {
-	held := true
-	for _, s := range steps {
-		inRegisters := s.InRegisters()
-		if slices.Contains(s.Args, operand) && (!held || !inRegisters) {
-			return true
-		}
-		if inRegisters && (s.To == dtype.Bool || s.Family == Where && s.Args[0] != operand) {
-			held = false
-		}
-	}
-	return false
 }
 
 func (s Step) call(code uint16) link {

@@ -21,6 +21,7 @@ const guard = 0x3c
 type chainTrial struct {
 	rng      *rand.Rand
 	n        int
+	reach    int // about how many operands an argument goes back
 	types    []dtype.Type
 	memory   [2][][]byte
 	operands [2][]Operand
@@ -52,7 +53,7 @@ func (c *chainTrial) operand(t dtype.Type, isInput bool) int {
 // argument prefers the latest operand of a type.
 func (c *chainTrial) argument(t dtype.Type) int {
 	for i := len(c.types) - 1; i >= 0; i-- {
-		if c.types[i] == t && c.rng.IntN(2) == 0 {
+		if c.types[i] == t && c.rng.IntN(c.reach) == 0 {
 			return i
 		}
 	}
@@ -73,6 +74,14 @@ func (c *chainTrial) add(key mapKey) {
 		s.Args = []int{c.argument(s.From)}
 	}
 	s.Result, s.Streamed = c.operand(s.To, false), s.Kept && s.To == dtype.Float32 && c.rng.IntN(2) == 0
+	if !s.Kept && c.rng.IntN(2) == 0 {
+		c.operands[0][s.Result].Mask = Passing
+	}
+	for i, arg := range s.Args {
+		if o := c.operands[0][arg]; o.Mask == 0 && c.types[arg] == dtype.Float32 && arg%4 != 0 {
+			s.Numbers[i] = (*float32)(o.Ptr)
+		}
+	}
 	c.steps = append(c.steps, s)
 
 	a, m := Args{Dst: c.operands[1][s.Result].Ptr, N: c.n}, Cast(s.To, s.From)
@@ -115,12 +124,18 @@ func TestChainsGiveTheBitsOfTheirMaps(t *testing.T) {
 		return k.family == PowTerms || k.family == Atan2 // whose result has the sign of a NaN
 	})
 	inRegisters := slices.DeleteFunc(slices.Clone(keys), func(k mapKey) bool { return chained[k][1] == "" })
+	logic := slices.DeleteFunc(slices.Clone(keys), func(k mapKey) bool {
+		return k.from != dtype.Bool && (k.from != dtype.Float32 || k.family != Less && k.family != Where)
+	})
 	rng, wide := rand.New(rand.NewPCG(9, 9)), *extension
 	for trial := range 1500 {
 		*extension = wide && trial%2 == 0
-		c := chainTrial{rng: rng, n: 1 + rng.IntN(400)}
-		for range 1 + rng.IntN(12) {
-			from := [][]mapKey{keys, inRegisters, inRegisters}[rng.IntN(3)]
+		c, kinds, steps := chainTrial{rng: rng, n: 1 + rng.IntN(400), reach: 2}, [][]mapKey{keys, inRegisters, inRegisters}, 1+rng.IntN(12)
+		if trial%11 == 0 { // more masks than a chain has room for
+			c.reach, kinds[0], kinds[1], steps = 12, logic, logic, 80
+		}
+		for range steps {
+			from := kinds[rng.IntN(3)]
 			c.add(from[rng.IntN(len(from))])
 		}
 		var chain Chain
@@ -153,9 +168,98 @@ func TestVectorIntegersAgreeWithTwins(t *testing.T) {
 			}
 		}
 	}
+	for _, limit := range []int64{1 << 50, 1<<50 + 1, 1 << 62} {
+		a, b := slices.Clone(x), slices.Clone(y)
+		for i := range a {
+			a[i], b[i] = min(max(a[i], -limit), limit), min(max(b[i], -limit), limit-1)
+		}
+		for i, got := range callMap[int64](Div[dtype.Int64], 256, Pointer(a), Pointer(b)) {
+			if got != FloorDiv(a[i], b[i]) {
+				t.Errorf("%d over %d is %d", a[i], b[i], got)
+			}
+		}
+	}
 	for i, got := range callMap[float32](Cast(dtype.Float32, dtype.Int64), 256, Pointer(y)) {
 		if got != float32(y[i]) {
 			t.Errorf("%d becomes %v", y[i], got)
+		}
+	}
+}
+
+func TestVectorInt32sGiveInt64sCutShort(t *testing.T) {
+	needVectors(t)
+	defer func(had bool) { *extension = had }(*extension)
+	var x, y []int32
+	values := []int32{math.MinInt32, -0x1234567, -256, -32, -7, -1, 0, 1, 5, 31, 32, 63, 64, 257, 0x7edcba98, math.MaxInt32}
+	for i := range 256 {
+		x, y = append(x, values[i/16]), append(y, values[i%16])
+	}
+	wide := func(x []int32) unsafe.Pointer {
+		return Pointer(callMap[int64](Cast(dtype.Int64, dtype.Int32), 256, Pointer(x)))
+	}
+	for _, *extension = range []bool{*extension, false} {
+		for family, m := range vectorInt32s {
+			twin := twins.maps[family]
+			want := callMap[int32](Cast(dtype.Int32, dtype.Int64), 256, Pointer(callMap[int64](twin[dtype.Int64], 256, wide(x), wide(y))))
+			for _, kernel := range []Map{m.Map, twin[dtype.Int32]} {
+				if !slices.Equal(callMap[int32](kernel, 256, Pointer(x), Pointer(y)), want) {
+					t.Errorf("%s or its twin differs from Int64", m.name)
+				}
+			}
+		}
+	}
+}
+
+func TestFloatsBecomeIntegersAsInTheTwin(t *testing.T) {
+	needVectors(t)
+	portable := portableCasts()
+	for _, odd := range []float32{0.99, 0x1p31 - 128, 0x1p31, -0x1p31, 0x1p40, float32(math.NaN()), float32(math.Inf(-1))} {
+		x := make([]float32, 70)
+		for i := range x {
+			x[i] = float32(i*i*i-20000) / 8
+		}
+		x[37] = odd
+		for _, to := range []dtype.Type{dtype.Int32, dtype.Int64} {
+			if !slices.Equal(callMap[int64](Cast(to, dtype.Float32), 70, Pointer(x)), callMap[int64](portable[to][dtype.Float32], 70, Pointer(x))) {
+				t.Errorf("with %v, the cast to %v differs from its twin", odd, to)
+			}
+		}
+	}
+}
+
+func TestWithinFindsEachOutlier(t *testing.T) {
+	for n := 1; n < 70; n += 3 {
+		for at := range n {
+			for _, v := range []int64{math.MinInt64, -4, -3, 9, 10, math.MaxInt64} {
+				x := slices.Concat([]int64{-9}, make([]int64, n), []int64{-9})[1 : n+1]
+				if x[at] = v; Within(x, -3, 9) != (v >= -3 && v <= 9) {
+					t.Fatalf("wrong for %d at %d of %d", v, at, n)
+				}
+			}
+		}
+	}
+}
+
+func TestVectorIntReducersAgreeWithPlainGo(t *testing.T) {
+	needVectors(t)
+	rng := rand.New(rand.NewPCG(11, 11))
+	for name, v := range vectorIntReducers {
+		for cols := 1; cols < 400; cols += 1 + cols/40*30 {
+			const rows = 9
+			x, sign := make([]int64, rows*cols+2*Lanes), int64(1-cols/2%2*2) // of all, so that a zero in a spare lane would show
+			for i := range x {
+				x[i] = sign * rng.Int64()
+			}
+			got := slices.Repeat([]int64{v.reducer.Zero}, rows+cols)
+			want := slices.Clone(got)
+			v.reducer.Rows(got[:rows], Pointer(x[3:]), cols)
+			v.reducer.ManyCols(got[rows:], Pointer(x[3:]), rows, 8*cols)
+			for i, term := range x[3:][:rows*cols] {
+				want[i/cols], want[rows+i%cols] = v.reducer.Merge(want[i/cols], term), v.reducer.Merge(want[rows+i%cols], term)
+			}
+			if !slices.Equal(got, want) {
+				t.Fatalf("%s of %d columns: got %v, want %v", name, cols, got, want)
+			}
 		}
 	}
 }

@@ -67,6 +67,9 @@ func (c *Copier) Do(part int, s *Scratch) {
 		}
 		return
 	}
+	if c.toType == c.fromType && copyDirectly(dst, src, start, end) {
+		return
+	}
 	const tile = 1024
 	read := s.Memory(2 * 8 * tile)
 	converted := unsafe.Add(read, 8*tile)
@@ -84,6 +87,25 @@ func (c *Copier) Do(part int, s *Scratch) {
 		}
 		dst.Write(in, start, n)
 	}
+}
+
+// copyDirectly needs no tile in between. It reports false, and does nothing, unless the source is one run or has the rows of dst.
+func copyDirectly(dst, src View, start, end int) bool {
+	if p, stride, ok := src.Run(start, end-start); ok && stride == 1 {
+		dst.Write(p, start, end-start)
+		return true
+	}
+	if dst.Layout.Shape[len(dst.Layout.Shape)-1] != src.Layout.Shape[len(src.Layout.Shape)-1] {
+		return false
+	}
+	for start < end {
+		to, from := Blocks(dst.Layout, start, end-start), Blocks(src.Layout, start, end-start)
+		rows := min(to.Rows, from.Rows)
+		move(dst.Size, unsafe.Add(dst.Base, to.Pos*dst.Size), to.RowStride, to.ColStride,
+			unsafe.Add(src.Base, from.Pos*src.Size), from.RowStride, from.ColStride, rows, to.Cols)
+		start += rows * to.Cols
+	}
+	return true
 }
 
 func (c *Copier) transposeSquare(part int, s *Scratch) {

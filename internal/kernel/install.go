@@ -57,6 +57,13 @@ var vectorInts = map[*Family]named{
 	BitsUp: {"bitsUpI64", bitsUpI64}, BitsDown: {"bitsDownI64", bitsDownI64},
 }
 
+var vectorInt32s = map[*Family]named{
+	Add: {"addI32", addI32}, Sub: {"subI32", subI32}, Mul: {"mulI32", mulI32}, Max: {"maxI32", maxI32}, Min: {"minI32", minI32},
+	BitAnd: {"bitAndI32", bitAndI32}, BitOr: {"bitOrI32", bitOrI32}, BitXor: {"bitXorI32", bitXorI32},
+	BitsUp: {"bitsUpI32", bitsUpI32}, BitsDown: {"bitsDownI32", bitsDownI32},
+}
+
+// Those without a name are partly Go, so no chain can call them.
 var vectorCasts = map[[2]dtype.Type]named{
 	{dtype.Float32, dtype.Float16}: {"f16ToF32", f16ToF32}, {dtype.Float16, dtype.Float32}: {"f32ToF16", f32ToF16},
 	{dtype.Float32, dtype.BFloat16}: {"bf16ToF32", bf16ToF32}, {dtype.BFloat16, dtype.Float32}: {"f32ToBF16", f32ToBF16},
@@ -66,16 +73,18 @@ var vectorCasts = map[[2]dtype.Type]named{
 	{dtype.Int64, dtype.Int32}: {"i32ToI64", i32ToI64}, {dtype.Int32, dtype.Int64}: {"i64ToI32", i64ToI32},
 	{dtype.Float32, dtype.Int32}: {"i32ToF32", i32ToF32}, {dtype.Float32, dtype.Int64}: {"i64ToF32", i64ToF32}, {dtype.Float64, dtype.Int64}: {"i64ToF64", i64ToF64},
 	{dtype.Float32, dtype.Int8}: {"i8ToF32", i8ToF32}, {dtype.Uint8, dtype.Float32}: {"f32ToU8", f32ToU8},
+	{dtype.Int32, dtype.Float32}: {"", ifSmall(smallF32ToI32, casts[dtype.Int32][dtype.Float32])},
+	{dtype.Int64, dtype.Float32}: {"", ifSmall(smallF32ToI64, casts[dtype.Int64][dtype.Float32])},
 }
 
-type vectorReducer struct {
-	reducer        *Reducer[float64]
+type vectorReducer[A any] struct {
+	reducer        *Reducer[A]
 	size           int // of an element
-	rows, fourRows func(acc *float64, x unsafe.Pointer, rows, cols int)
-	cols, fourCols func(acc *float64, x unsafe.Pointer, n, stride int) // n is a positive multiple of Lanes
+	rows, fourRows func(acc *A, x unsafe.Pointer, rows, cols int)
+	cols, fourCols func(acc *A, x unsafe.Pointer, n, stride int) // n is a positive multiple of Lanes
 }
 
-var vectorReducers = map[string]vectorReducer{
+var vectorReducers = map[string]vectorReducer[float64]{
 	"sum":        {Sum32, 4, sumRows, sumFourRows, sumCols, sumFourCols},
 	"sumAbs":     {SumAbs32, 4, sumAbsRows, sumAbsFourRows, sumAbsCols, sumAbsFourCols},
 	"sumSquares": {SumSquares32, 4, sumSquaresRows, sumSquaresFourRows, sumSquaresCols, sumSquaresFourCols},
@@ -88,6 +97,12 @@ var vectorReducers = map[string]vectorReducer{
 	"largest64":  {Largest[dtype.Float64], 8, largest64Rows, largest64FourRows, largest64Cols, largest64FourCols},
 	"smallest64": {Smallest[dtype.Float64], 8, smallest64Rows, smallest64FourRows, smallest64Cols, smallest64FourCols},
 	"maxAbs64":   {MaxAbs[dtype.Float64], 8, maxAbs64Rows, maxAbs64FourRows, maxAbs64Cols, maxAbs64FourCols},
+}
+
+var vectorIntReducers = map[string]vectorReducer[int64]{
+	"sum":      {SumInt, 8, sumIntRows, sumIntFourRows, sumIntCols, sumIntFourCols},
+	"largest":  {LargestInt, 8, largestIntRows, largestIntFourRows, largestIntCols, largestIntFourCols},
+	"smallest": {SmallestInt, 8, smallestIntRows, smallestIntFourRows, smallestIntCols, smallestIntFourCols},
 }
 
 // twins keeps the portable kernels that assembly has replaced.
@@ -126,11 +141,21 @@ func init() {
 	for family, m := range vectorInts {
 		install(family, dtype.Int64, m)
 	}
+	for family, m := range vectorInt32s {
+		install(family, dtype.Int32, m)
+	}
+	Div[dtype.Int64] = vectorFloorDiv
 	for pair, m := range vectorCasts {
 		to, from := pair[0], pair[1]
-		casts[to][from], chained[mapKey{to: to, from: from}] = withExactTail(m.Map, casts[to][from], to.Size(), from.Size()), [2]string{m.name}
+		if casts[to][from] = withExactTail(m.Map, casts[to][from], to.Size(), from.Size()); m.name != "" {
+			chained[mapKey{to: to, from: from}] = [2]string{m.name}
+		}
 	}
+	chained[mapKey{to: dtype.Float32, from: dtype.Bool}] = [2]string{"u8ToF32", "toFloat"}
 	installWide()
+	for _, v := range vectorIntReducers {
+		v.install()
+	}
 	for name, v := range vectorReducers {
 		twins.reducers[name] = *v.reducer
 		v.install()
@@ -189,6 +214,27 @@ func between[T float](low, limit float64, vector Map, scalar func(float64) float
 	}
 }
 
+// ifSmall completes a cast that only takes Float32 values which fit an Int32.
+func ifSmall(vector, twin Map) Map {
+	return func(a *Args) {
+		if isWithin[float32](-math.MaxInt32, math.MaxInt32, a.Src[0].Ptr, a.N) {
+			vector(a)
+		} else {
+			twin(a)
+		}
+	}
+}
+
+// vectorFloorDiv divides in float64, if the integers are so small that this is exact.
+func vectorFloorDiv(a *Args) {
+	isSmall := func(x Operand) bool { return Within(Slice[int64](x.Ptr, max(a.N&x.Mask, 1)), -1<<50, 1<<50) }
+	if isSmall(a.Src[0]) && isSmall(a.Src[1]) {
+		smallDivI64(a)
+	} else {
+		floorDiv(a)
+	}
+}
+
 func isWithin[T float](low, limit float64, x unsafe.Pointer, n int) bool {
 	largest, smallest := 0.0, limit
 	if low > -limit {
@@ -202,8 +248,8 @@ func isWithin[T float](low, limit float64, x unsafe.Pointer, n int) bool {
 	return low <= smallest && largest <= limit
 }
 
-func (v vectorReducer) install() {
-	v.reducer.Rows = func(acc []float64, x unsafe.Pointer, cols int) {
+func (v vectorReducer[A]) install() {
+	v.reducer.Rows = func(acc []A, x unsafe.Pointer, cols int) {
 		done := 0
 		if len(acc) >= 4 && cols <= 256 {
 			done = len(acc) &^ 3
@@ -214,7 +260,7 @@ func (v vectorReducer) install() {
 		}
 	}
 	twin := v.reducer.Cols
-	fold := func(vector func(*float64, unsafe.Pointer, int, int), acc []float64, x unsafe.Pointer, rows, stride int) {
+	fold := func(vector func(*A, unsafe.Pointer, int, int), acc []A, x unsafe.Pointer, rows, stride int) {
 		body := len(acc) &^ (Lanes - 1)
 		if body > 0 {
 			vector(&acc[0], x, body, stride)
@@ -223,6 +269,6 @@ func (v vectorReducer) install() {
 			twin(acc[body:], unsafe.Add(x, row*stride+body*v.size))
 		}
 	}
-	v.reducer.Cols = func(acc []float64, x unsafe.Pointer) { fold(v.cols, acc, x, 1, 0) }
-	v.reducer.fourCols = func(acc []float64, x unsafe.Pointer, stride int) { fold(v.fourCols, acc, x, 4, stride) }
+	v.reducer.Cols = func(acc []A, x unsafe.Pointer) { fold(v.cols, acc, x, 1, 0) }
+	v.reducer.fourCols = func(acc []A, x unsafe.Pointer, stride int) { fold(v.fourCols, acc, x, 4, stride) }
 }

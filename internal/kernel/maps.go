@@ -9,12 +9,12 @@ import (
 // The elementwise functions that have, or may gain, assembly. Comparisons write
 // Bool; Where takes a Bool and two values and is keyed on the values' type.
 var (
-	Add   = &Family{dtype.Float32: add[float32], dtype.Float64: add[float64], dtype.Int64: add[int64]}
-	Sub   = &Family{dtype.Float32: sub[float32], dtype.Float64: sub[float64], dtype.Int64: sub[int64]}
-	Mul   = &Family{dtype.Float32: mul[float32], dtype.Float64: mul[float64], dtype.Int64: mul[int64]}
+	Add   = &Family{dtype.Float32: add[float32], dtype.Float64: add[float64], dtype.Int32: add[int32], dtype.Int64: add[int64]}
+	Sub   = &Family{dtype.Float32: sub[float32], dtype.Float64: sub[float64], dtype.Int32: sub[int32], dtype.Int64: sub[int64]}
+	Mul   = &Family{dtype.Float32: mul[float32], dtype.Float64: mul[float64], dtype.Int32: mul[int32], dtype.Int64: mul[int64]}
 	Div   = Binary(func(a, b float64) float64 { return a / b }).with(dtype.Int64, floorDiv)
-	Max   = Binary(func(a, b float64) float64 { return max(a, b) }).Ints(func(a, b int64) int64 { return max(a, b) })
-	Min   = Binary(func(a, b float64) float64 { return min(a, b) }).Ints(func(a, b int64) int64 { return min(a, b) })
+	Max   = Binary(func(a, b float64) float64 { return max(a, b) }).allInts(func(a, b int64) int64 { return max(a, b) })
+	Min   = Binary(func(a, b float64) float64 { return min(a, b) }).allInts(func(a, b int64) int64 { return min(a, b) })
 	Pow   = Binary(pow).Ints(powInt)
 	Neg   = Unary(func(a float64) float64 { return -a }).Ints(func(a, _ int64) int64 { return -a })
 	Abs   = Unary(math.Abs).Ints(func(a, _ int64) int64 { return max(a, -a) })
@@ -59,11 +59,11 @@ var (
 	Xor       = &Family{dtype.Bool: lift2(func(a, b uint8) uint8 { return a ^ b })}
 	Where     = &Family{dtype.Float32: where[float32], dtype.Float64: where[float64], dtype.Int64: where[int64], dtype.Bool: where[uint8]}
 
-	BitAnd   = &Family{dtype.Int64: lift2(func(a, b int64) int64 { return a & b })}
-	BitOr    = &Family{dtype.Int64: lift2(func(a, b int64) int64 { return a | b })}
-	BitXor   = &Family{dtype.Int64: lift2(func(a, b int64) int64 { return a ^ b })}
-	BitsUp   = &Family{dtype.Int64: lift2(func(a, b int64) int64 { return a << uint64(b) })}
-	BitsDown = &Family{dtype.Int64: lift2(func(a, b int64) int64 { return a >> uint64(b) })}
+	BitAnd   = new(Family).allInts(func(a, b int64) int64 { return a & b })
+	BitOr    = new(Family).allInts(func(a, b int64) int64 { return a | b })
+	BitXor   = new(Family).allInts(func(a, b int64) int64 { return a ^ b })
+	BitsUp   = new(Family).allInts(func(a, b int64) int64 { return a << uint64(b) })
+	BitsDown = new(Family).allInts(func(a, b int64) int64 { return a >> uint64(b) })
 
 	// PowTerms computes |x|^p as a float64 from a float32 x, to float32's
 	// precision. Its second and third operands are the two halves from SplitPower.
@@ -100,6 +100,11 @@ func (f *Family) Ints(fn func(a, b int64) int64) *Family {
 	return f
 }
 
+// allInts adds the Int32 member too, for a function of two arguments.
+func (f *Family) allInts(fn func(a, b int64) int64) *Family {
+	return f.Ints(fn).with(dtype.Int32, lift2(func(a, b int32) int32 { return int32(fn(int64(a), int64(b))) }))
+}
+
 func (f *Family) with(t dtype.Type, m Map) *Family {
 	f[t] = m
 	return f
@@ -125,19 +130,19 @@ func lift2[T any](f func(a, b T) T) Map {
 
 // The commonest loops are written out, since a call per element would triple their time.
 
-func add[T number](a *Args) {
+func add[T number | int32](a *Args) {
 	for i, dst, x, y := 0, Slice[T](a.Dst, a.N), a.Src[0], a.Src[1]; i < len(dst); i++ {
 		dst[i] = element[T](x, i) + element[T](y, i)
 	}
 }
 
-func sub[T number](a *Args) {
+func sub[T number | int32](a *Args) {
 	for i, dst, x, y := 0, Slice[T](a.Dst, a.N), a.Src[0], a.Src[1]; i < len(dst); i++ {
 		dst[i] = element[T](x, i) - element[T](y, i)
 	}
 }
 
-func mul[T number](a *Args) {
+func mul[T number | int32](a *Args) {
 	for i, dst, x, y := 0, Slice[T](a.Dst, a.N), a.Src[0], a.Src[1]; i < len(dst); i++ {
 		dst[i] = element[T](x, i) * element[T](y, i)
 	}
@@ -147,6 +152,20 @@ func floorDiv(a *Args) {
 	for i, dst, x, y := 0, Slice[int64](a.Dst, a.N), a.Src[0], a.Src[1]; i < len(dst); i++ {
 		dst[i] = FloorDiv(element[int64](x, i), element[int64](y, i))
 	}
+}
+
+// Within reports whether all of x lie between two limits, which are on either side of zero. Both are allowed.
+func Within(x []int64, low, high int64) bool {
+	var signs [4]int64
+	if body := len(x) &^ (Lanes - 1); vectorized && body > 0 {
+		outside(&signs[0], &x[0], body, low, high)
+		x = x[body:]
+	}
+	all := signs[0] | signs[1] | signs[2] | signs[3]
+	for _, v := range x {
+		all |= (v - low) | (high - v)
+	}
+	return all >= 0
 }
 
 func equal[T number](a *Args) {

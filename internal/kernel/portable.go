@@ -7,6 +7,8 @@ func vectorPhilox(*philoxRun, uint64, uint64, uint64, int) bool { return false }
 // Without assembly no step chains, and the maps run one after another.
 var linkCodes map[string]uint16
 
+func outside(_, _ *int64, _ int, _, _ int64) {}
+
 func runChain(*link, *Operand, int, int) {}
 
 // Other kernels are called by name, so that only the programs that use them link them. Nothing calls these stand-ins.

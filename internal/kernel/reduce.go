@@ -2,7 +2,6 @@ package kernel
 
 import (
 	"math"
-	"slices"
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
@@ -61,39 +60,6 @@ var (
 	LargestInt  = foldInts(math.MinInt64, func(a, b int64) int64 { return max(a, b) })
 	SmallestInt = foldInts(math.MaxInt64, func(a, b int64) int64 { return min(a, b) })
 )
-
-// The common rows of integers are written out, since a call per element would triple their time.
-func init() {
-	SumInt.Rows = intRows(func(sum int64, row []int64) int64 {
-		for ; len(row) >= 4; row = row[4:] {
-			sum += row[0] + row[1] + row[2] + row[3]
-		}
-		for _, v := range row {
-			sum += v
-		}
-		return sum
-	})
-	LargestInt.Rows = intRows(func(top int64, row []int64) int64 {
-		for ; len(row) > 8; row = row[8:] {
-			top = max(top, max(max(row[0], row[1], row[2], row[3]), max(row[4], row[5], row[6], row[7])))
-		}
-		return max(top, slices.Max(row))
-	})
-	SmallestInt.Rows = intRows(func(least int64, row []int64) int64 {
-		for ; len(row) > 8; row = row[8:] {
-			least = min(least, min(min(row[0], row[1], row[2], row[3]), min(row[4], row[5], row[6], row[7])))
-		}
-		return min(least, slices.Min(row))
-	})
-}
-
-func intRows(fold func(acc int64, row []int64) int64) func(acc []int64, x unsafe.Pointer, cols int) {
-	return func(acc []int64, x unsafe.Pointer, cols int) {
-		for r := range acc {
-			acc[r] = fold(acc[r], unsafe.Slice(at[int64](x, r*cols), cols))
-		}
-	}
-}
 
 func identity(x float64) float64   { return x }
 func square(x float64) float64     { return x * x }

@@ -6,7 +6,8 @@ import "unsafe"
 // ((Src·Factor - Mean - Rest)·Scale)·Gain + Bias, and rounds each step as its Map does.
 type Rescale struct {
 	Operands   [RescaleOperands]Rows
-	Rows, Cols int // Cols is a multiple of Lanes, up to AffineCols
+	Rows, Cols int  // Cols is a multiple of Lanes, up to AffineCols
+	Divides    bool // by Scale. There must then be no Gain and no Bias.
 }
 
 // Rows is an address for the first row, and the bytes from there to that of the next.
@@ -55,7 +56,12 @@ func rescaleGo(r *Rescale) {
 			return (*float32)(unsafe.Add(pointerTo(r.Operands[operand].At), row*r.Operands[operand].Step+4*col))
 		}
 		for col := range r.Cols {
-			y := float32((float32(*at(RescaleSrc, col)**at(RescaleFactor, 0)) - *at(RescaleMean, 0) - *at(RescaleRest, 0)) * *at(RescaleScale, 0))
+			y := float32(*at(RescaleSrc, col)**at(RescaleFactor, 0)) - *at(RescaleMean, 0) - *at(RescaleRest, 0)
+			if r.Divides {
+				y /= *at(RescaleScale, 0)
+			} else {
+				y = float32(y * *at(RescaleScale, 0))
+			}
 			if r.Operands[RescaleGain].At != 0 {
 				y = float32(y**at(RescaleGain, col)) + *at(RescaleBias, col)
 			}

@@ -9,8 +9,8 @@ func TestRescaleAgreesWithTwinAndStaysInBounds(t *testing.T) {
 	usual := rescale
 	defer func() { rescale = usual }()
 	rng := rand.New(rand.NewPCG(1, 1))
-	for trial := range 64 {
-		r := Rescale{Rows: 3, Cols: Lanes * (1 + trial%5)}
+	for trial := range 80 {
+		r := Rescale{Rows: 3, Cols: Lanes * (1 + trial%5), Divides: trial >= 64}
 		for i := RescaleSrc; i < RescaleOperands; i++ {
 			if i == RescaleSrc || trial>>(i-RescaleFactor)&1 == 1 {
 				f := newGuarded(3*r.Cols, rng.Float32)

@@ -2341,6 +2341,85 @@ DATA k3ff0000000000000<>+48(SB)/8, $0x3ff0000000000000
 DATA k3ff0000000000000<>+56(SB)/8, $0x3ff0000000000000
 GLOBL k3ff0000000000000<>(SB), RODATA|NOPTR, $64
 
+// func addI32(a *Args)
+// Requires: AVX, AVX2, AVX512F
+TEXT ·addI32(SB), NOSPLIT, $0-8
+	MOVQ    a+0(FP), AX
+	MOVQ    (AX), CX
+	MOVQ    8(AX), DX
+	MOVQ    16(AX), BX
+	MOVQ    24(AX), SI
+	ANDQ    $0x00000040, SI
+	MOVQ    32(AX), DI
+	MOVQ    40(AX), R8
+	ANDQ    $0x00000040, R8
+	CMPB    ·hasAVX512+0(SB), $0x00
+	JE      loop
+	CMPQ    DX, $0x30
+	JLE     loop
+	PCALIGN $0x20
+
+wide:
+	LEAQ     (BX)(SI*2), R9
+	LEAQ     (DI)(R8*2), R10
+	VMOVUPS  (BX), Z0
+	VPADDD   (DI), Z0, Z0
+	VMOVUPS  (BX)(SI*1), Z1
+	VPADDD   (DI)(R8*1), Z1, Z1
+	VMOVUPS  (R9), Z2
+	VPADDD   (R10), Z2, Z2
+	VMOVUPS  (R9)(SI*1), Z3
+	VPADDD   (R10)(R8*1), Z3, Z3
+	CMPB     64(AX), $0x00
+	JE       cached66
+	VMOVNTPS Z0, (CX)
+	VMOVNTPS Z1, 64(CX)
+	VMOVNTPS Z2, 128(CX)
+	VMOVNTPS Z3, 192(CX)
+	JMP      stored66
+
+cached66:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+
+stored66:
+	LEAQ    (BX)(SI*4), BX
+	LEAQ    (DI)(R8*4), DI
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x40, DX
+	JLE     done
+	CMPQ    DX, $0x30
+	JG      wide
+	PCALIGN $0x20
+
+loop:
+	VMOVUPS  (BX), Y0
+	VPADDD   (DI), Y0, Y0
+	VMOVUPS  32(BX), Y1
+	VPADDD   32(DI), Y1, Y1
+	CMPB     64(AX), $0x00
+	JE       cached67
+	VMOVNTPS Y0, (CX)
+	VMOVNTPS Y1, 32(CX)
+	JMP      stored67
+
+cached67:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+
+stored67:
+	LEAQ (BX)(SI*1), BX
+	LEAQ (DI)(R8*1), DI
+	ADDQ $0x00000040, CX
+	SUBQ $0x10, DX
+	JG   loop
+
+done:
+	VZEROUPPER
+	RET
+
 // func addI64(a *Args)
 // Requires: AVX, AVX2, AVX512F
 TEXT ·addI64(SB), NOSPLIT, $0-8
@@ -2371,20 +2450,20 @@ wide:
 	VMOVUPS  64(R9), Z3
 	VPADDQ   64(R10), Z3, Z3
 	CMPB     64(AX), $0x00
-	JE       cached66
+	JE       cached68
 	VMOVNTPS Z0, (CX)
 	VMOVNTPS Z1, 64(CX)
 	VMOVNTPS Z2, 128(CX)
 	VMOVNTPS Z3, 192(CX)
-	JMP      stored66
+	JMP      stored68
 
-cached66:
+cached68:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored66:
+stored68:
 	LEAQ    (BX)(SI*2), BX
 	LEAQ    (DI)(R8*2), DI
 	ADDQ    $0x00000100, CX
@@ -2400,34 +2479,113 @@ loop:
 	VMOVUPS  32(BX), Y1
 	VPADDQ   32(DI), Y1, Y1
 	CMPB     64(AX), $0x00
-	JE       cached67
+	JE       cached69
 	VMOVNTPS Y0, (CX)
 	VMOVNTPS Y1, 32(CX)
-	JMP      stored67
+	JMP      stored69
 
-cached67:
+cached69:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored67:
+stored69:
 	VMOVUPS  64(BX), Y0
 	VPADDQ   64(DI), Y0, Y0
 	VMOVUPS  96(BX), Y1
 	VPADDQ   96(DI), Y1, Y1
 	CMPB     64(AX), $0x00
-	JE       cached68
+	JE       cached70
 	VMOVNTPS Y0, 64(CX)
 	VMOVNTPS Y1, 96(CX)
-	JMP      stored68
+	JMP      stored70
 
-cached68:
+cached70:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored68:
+stored70:
 	LEAQ (BX)(SI*1), BX
 	LEAQ (DI)(R8*1), DI
 	ADDQ $0x00000080, CX
+	SUBQ $0x10, DX
+	JG   loop
+
+done:
+	VZEROUPPER
+	RET
+
+// func subI32(a *Args)
+// Requires: AVX, AVX2, AVX512F
+TEXT ·subI32(SB), NOSPLIT, $0-8
+	MOVQ    a+0(FP), AX
+	MOVQ    (AX), CX
+	MOVQ    8(AX), DX
+	MOVQ    16(AX), BX
+	MOVQ    24(AX), SI
+	ANDQ    $0x00000040, SI
+	MOVQ    32(AX), DI
+	MOVQ    40(AX), R8
+	ANDQ    $0x00000040, R8
+	CMPB    ·hasAVX512+0(SB), $0x00
+	JE      loop
+	CMPQ    DX, $0x30
+	JLE     loop
+	PCALIGN $0x20
+
+wide:
+	LEAQ     (BX)(SI*2), R9
+	LEAQ     (DI)(R8*2), R10
+	VMOVUPS  (BX), Z0
+	VPSUBD   (DI), Z0, Z0
+	VMOVUPS  (BX)(SI*1), Z1
+	VPSUBD   (DI)(R8*1), Z1, Z1
+	VMOVUPS  (R9), Z2
+	VPSUBD   (R10), Z2, Z2
+	VMOVUPS  (R9)(SI*1), Z3
+	VPSUBD   (R10)(R8*1), Z3, Z3
+	CMPB     64(AX), $0x00
+	JE       cached71
+	VMOVNTPS Z0, (CX)
+	VMOVNTPS Z1, 64(CX)
+	VMOVNTPS Z2, 128(CX)
+	VMOVNTPS Z3, 192(CX)
+	JMP      stored71
+
+cached71:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+
+stored71:
+	LEAQ    (BX)(SI*4), BX
+	LEAQ    (DI)(R8*4), DI
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x40, DX
+	JLE     done
+	CMPQ    DX, $0x30
+	JG      wide
+	PCALIGN $0x20
+
+loop:
+	VMOVUPS  (BX), Y0
+	VPSUBD   (DI), Y0, Y0
+	VMOVUPS  32(BX), Y1
+	VPSUBD   32(DI), Y1, Y1
+	CMPB     64(AX), $0x00
+	JE       cached72
+	VMOVNTPS Y0, (CX)
+	VMOVNTPS Y1, 32(CX)
+	JMP      stored72
+
+cached72:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+
+stored72:
+	LEAQ (BX)(SI*1), BX
+	LEAQ (DI)(R8*1), DI
+	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
 	JG   loop
 
@@ -2465,20 +2623,20 @@ wide:
 	VMOVUPS  64(R9), Z3
 	VPSUBQ   64(R10), Z3, Z3
 	CMPB     64(AX), $0x00
-	JE       cached69
+	JE       cached73
 	VMOVNTPS Z0, (CX)
 	VMOVNTPS Z1, 64(CX)
 	VMOVNTPS Z2, 128(CX)
 	VMOVNTPS Z3, 192(CX)
-	JMP      stored69
+	JMP      stored73
 
-cached69:
+cached73:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored69:
+stored73:
 	LEAQ    (BX)(SI*2), BX
 	LEAQ    (DI)(R8*2), DI
 	ADDQ    $0x00000100, CX
@@ -2494,316 +2652,113 @@ loop:
 	VMOVUPS  32(BX), Y1
 	VPSUBQ   32(DI), Y1, Y1
 	CMPB     64(AX), $0x00
-	JE       cached70
+	JE       cached74
 	VMOVNTPS Y0, (CX)
 	VMOVNTPS Y1, 32(CX)
-	JMP      stored70
+	JMP      stored74
 
-cached70:
+cached74:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored70:
+stored74:
 	VMOVUPS  64(BX), Y0
 	VPSUBQ   64(DI), Y0, Y0
 	VMOVUPS  96(BX), Y1
 	VPSUBQ   96(DI), Y1, Y1
 	CMPB     64(AX), $0x00
-	JE       cached71
-	VMOVNTPS Y0, 64(CX)
-	VMOVNTPS Y1, 96(CX)
-	JMP      stored71
-
-cached71:
-	VMOVUPS Y0, 64(CX)
-	VMOVUPS Y1, 96(CX)
-
-stored71:
-	LEAQ (BX)(SI*1), BX
-	LEAQ (DI)(R8*1), DI
-	ADDQ $0x00000080, CX
-	SUBQ $0x10, DX
-	JG   loop
-
-done:
-	VZEROUPPER
-	RET
-
-// func bitAndI64(a *Args)
-// Requires: AVX, AVX512DQ, AVX512F
-TEXT ·bitAndI64(SB), NOSPLIT, $0-8
-	MOVQ    a+0(FP), AX
-	MOVQ    (AX), CX
-	MOVQ    8(AX), DX
-	MOVQ    16(AX), BX
-	MOVQ    24(AX), SI
-	ANDQ    $0x00000080, SI
-	MOVQ    32(AX), DI
-	MOVQ    40(AX), R8
-	ANDQ    $0x00000080, R8
-	CMPB    ·hasAVX512+0(SB), $0x00
-	JE      loop
-	CMPQ    DX, $0x10
-	JLE     loop
-	PCALIGN $0x20
-
-wide:
-	LEAQ     (BX)(SI*1), R9
-	LEAQ     (DI)(R8*1), R10
-	VMOVUPS  (BX), Z0
-	VANDPS   (DI), Z0, Z0
-	VMOVUPS  64(BX), Z1
-	VANDPS   64(DI), Z1, Z1
-	VMOVUPS  (R9), Z2
-	VANDPS   (R10), Z2, Z2
-	VMOVUPS  64(R9), Z3
-	VANDPS   64(R10), Z3, Z3
-	CMPB     64(AX), $0x00
-	JE       cached72
-	VMOVNTPS Z0, (CX)
-	VMOVNTPS Z1, 64(CX)
-	VMOVNTPS Z2, 128(CX)
-	VMOVNTPS Z3, 192(CX)
-	JMP      stored72
-
-cached72:
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, 64(CX)
-	VMOVUPS Z2, 128(CX)
-	VMOVUPS Z3, 192(CX)
-
-stored72:
-	LEAQ    (BX)(SI*2), BX
-	LEAQ    (DI)(R8*2), DI
-	ADDQ    $0x00000100, CX
-	SUBQ    $0x20, DX
-	JLE     done
-	CMPQ    DX, $0x10
-	JG      wide
-	PCALIGN $0x20
-
-loop:
-	VMOVUPS  (BX), Y0
-	VANDPS   (DI), Y0, Y0
-	VMOVUPS  32(BX), Y1
-	VANDPS   32(DI), Y1, Y1
-	CMPB     64(AX), $0x00
-	JE       cached73
-	VMOVNTPS Y0, (CX)
-	VMOVNTPS Y1, 32(CX)
-	JMP      stored73
-
-cached73:
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-
-stored73:
-	VMOVUPS  64(BX), Y0
-	VANDPS   64(DI), Y0, Y0
-	VMOVUPS  96(BX), Y1
-	VANDPS   96(DI), Y1, Y1
-	CMPB     64(AX), $0x00
-	JE       cached74
-	VMOVNTPS Y0, 64(CX)
-	VMOVNTPS Y1, 96(CX)
-	JMP      stored74
-
-cached74:
-	VMOVUPS Y0, 64(CX)
-	VMOVUPS Y1, 96(CX)
-
-stored74:
-	LEAQ (BX)(SI*1), BX
-	LEAQ (DI)(R8*1), DI
-	ADDQ $0x00000080, CX
-	SUBQ $0x10, DX
-	JG   loop
-
-done:
-	VZEROUPPER
-	RET
-
-// func bitOrI64(a *Args)
-// Requires: AVX, AVX512DQ, AVX512F
-TEXT ·bitOrI64(SB), NOSPLIT, $0-8
-	MOVQ    a+0(FP), AX
-	MOVQ    (AX), CX
-	MOVQ    8(AX), DX
-	MOVQ    16(AX), BX
-	MOVQ    24(AX), SI
-	ANDQ    $0x00000080, SI
-	MOVQ    32(AX), DI
-	MOVQ    40(AX), R8
-	ANDQ    $0x00000080, R8
-	CMPB    ·hasAVX512+0(SB), $0x00
-	JE      loop
-	CMPQ    DX, $0x10
-	JLE     loop
-	PCALIGN $0x20
-
-wide:
-	LEAQ     (BX)(SI*1), R9
-	LEAQ     (DI)(R8*1), R10
-	VMOVUPS  (BX), Z0
-	VORPS    (DI), Z0, Z0
-	VMOVUPS  64(BX), Z1
-	VORPS    64(DI), Z1, Z1
-	VMOVUPS  (R9), Z2
-	VORPS    (R10), Z2, Z2
-	VMOVUPS  64(R9), Z3
-	VORPS    64(R10), Z3, Z3
-	CMPB     64(AX), $0x00
 	JE       cached75
-	VMOVNTPS Z0, (CX)
-	VMOVNTPS Z1, 64(CX)
-	VMOVNTPS Z2, 128(CX)
-	VMOVNTPS Z3, 192(CX)
+	VMOVNTPS Y0, 64(CX)
+	VMOVNTPS Y1, 96(CX)
 	JMP      stored75
 
 cached75:
+	VMOVUPS Y0, 64(CX)
+	VMOVUPS Y1, 96(CX)
+
+stored75:
+	LEAQ (BX)(SI*1), BX
+	LEAQ (DI)(R8*1), DI
+	ADDQ $0x00000080, CX
+	SUBQ $0x10, DX
+	JG   loop
+
+done:
+	VZEROUPPER
+	RET
+
+// func bitsUpI32(a *Args)
+// Requires: AVX, AVX2, AVX512F
+TEXT ·bitsUpI32(SB), NOSPLIT, $0-8
+	MOVQ    a+0(FP), AX
+	MOVQ    (AX), CX
+	MOVQ    8(AX), DX
+	MOVQ    16(AX), BX
+	MOVQ    24(AX), SI
+	ANDQ    $0x00000040, SI
+	MOVQ    32(AX), DI
+	MOVQ    40(AX), R8
+	ANDQ    $0x00000040, R8
+	CMPB    ·hasAVX512+0(SB), $0x00
+	JE      loop
+	CMPQ    DX, $0x30
+	JLE     loop
+	PCALIGN $0x20
+
+wide:
+	LEAQ     (BX)(SI*2), R9
+	LEAQ     (DI)(R8*2), R10
+	VMOVUPS  (BX), Z0
+	VPSLLVD  (DI), Z0, Z0
+	VMOVUPS  (BX)(SI*1), Z1
+	VPSLLVD  (DI)(R8*1), Z1, Z1
+	VMOVUPS  (R9), Z2
+	VPSLLVD  (R10), Z2, Z2
+	VMOVUPS  (R9)(SI*1), Z3
+	VPSLLVD  (R10)(R8*1), Z3, Z3
+	CMPB     64(AX), $0x00
+	JE       cached76
+	VMOVNTPS Z0, (CX)
+	VMOVNTPS Z1, 64(CX)
+	VMOVNTPS Z2, 128(CX)
+	VMOVNTPS Z3, 192(CX)
+	JMP      stored76
+
+cached76:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored75:
-	LEAQ    (BX)(SI*2), BX
-	LEAQ    (DI)(R8*2), DI
+stored76:
+	LEAQ    (BX)(SI*4), BX
+	LEAQ    (DI)(R8*4), DI
 	ADDQ    $0x00000100, CX
-	SUBQ    $0x20, DX
+	SUBQ    $0x40, DX
 	JLE     done
-	CMPQ    DX, $0x10
+	CMPQ    DX, $0x30
 	JG      wide
 	PCALIGN $0x20
 
 loop:
 	VMOVUPS  (BX), Y0
-	VORPS    (DI), Y0, Y0
+	VPSLLVD  (DI), Y0, Y0
 	VMOVUPS  32(BX), Y1
-	VORPS    32(DI), Y1, Y1
-	CMPB     64(AX), $0x00
-	JE       cached76
-	VMOVNTPS Y0, (CX)
-	VMOVNTPS Y1, 32(CX)
-	JMP      stored76
-
-cached76:
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-
-stored76:
-	VMOVUPS  64(BX), Y0
-	VORPS    64(DI), Y0, Y0
-	VMOVUPS  96(BX), Y1
-	VORPS    96(DI), Y1, Y1
+	VPSLLVD  32(DI), Y1, Y1
 	CMPB     64(AX), $0x00
 	JE       cached77
-	VMOVNTPS Y0, 64(CX)
-	VMOVNTPS Y1, 96(CX)
+	VMOVNTPS Y0, (CX)
+	VMOVNTPS Y1, 32(CX)
 	JMP      stored77
 
 cached77:
-	VMOVUPS Y0, 64(CX)
-	VMOVUPS Y1, 96(CX)
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
 
 stored77:
 	LEAQ (BX)(SI*1), BX
 	LEAQ (DI)(R8*1), DI
-	ADDQ $0x00000080, CX
-	SUBQ $0x10, DX
-	JG   loop
-
-done:
-	VZEROUPPER
-	RET
-
-// func bitXorI64(a *Args)
-// Requires: AVX, AVX512DQ, AVX512F
-TEXT ·bitXorI64(SB), NOSPLIT, $0-8
-	MOVQ    a+0(FP), AX
-	MOVQ    (AX), CX
-	MOVQ    8(AX), DX
-	MOVQ    16(AX), BX
-	MOVQ    24(AX), SI
-	ANDQ    $0x00000080, SI
-	MOVQ    32(AX), DI
-	MOVQ    40(AX), R8
-	ANDQ    $0x00000080, R8
-	CMPB    ·hasAVX512+0(SB), $0x00
-	JE      loop
-	CMPQ    DX, $0x10
-	JLE     loop
-	PCALIGN $0x20
-
-wide:
-	LEAQ     (BX)(SI*1), R9
-	LEAQ     (DI)(R8*1), R10
-	VMOVUPS  (BX), Z0
-	VXORPS   (DI), Z0, Z0
-	VMOVUPS  64(BX), Z1
-	VXORPS   64(DI), Z1, Z1
-	VMOVUPS  (R9), Z2
-	VXORPS   (R10), Z2, Z2
-	VMOVUPS  64(R9), Z3
-	VXORPS   64(R10), Z3, Z3
-	CMPB     64(AX), $0x00
-	JE       cached78
-	VMOVNTPS Z0, (CX)
-	VMOVNTPS Z1, 64(CX)
-	VMOVNTPS Z2, 128(CX)
-	VMOVNTPS Z3, 192(CX)
-	JMP      stored78
-
-cached78:
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, 64(CX)
-	VMOVUPS Z2, 128(CX)
-	VMOVUPS Z3, 192(CX)
-
-stored78:
-	LEAQ    (BX)(SI*2), BX
-	LEAQ    (DI)(R8*2), DI
-	ADDQ    $0x00000100, CX
-	SUBQ    $0x20, DX
-	JLE     done
-	CMPQ    DX, $0x10
-	JG      wide
-	PCALIGN $0x20
-
-loop:
-	VMOVUPS  (BX), Y0
-	VXORPS   (DI), Y0, Y0
-	VMOVUPS  32(BX), Y1
-	VXORPS   32(DI), Y1, Y1
-	CMPB     64(AX), $0x00
-	JE       cached79
-	VMOVNTPS Y0, (CX)
-	VMOVNTPS Y1, 32(CX)
-	JMP      stored79
-
-cached79:
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-
-stored79:
-	VMOVUPS  64(BX), Y0
-	VXORPS   64(DI), Y0, Y0
-	VMOVUPS  96(BX), Y1
-	VXORPS   96(DI), Y1, Y1
-	CMPB     64(AX), $0x00
-	JE       cached80
-	VMOVNTPS Y0, 64(CX)
-	VMOVNTPS Y1, 96(CX)
-	JMP      stored80
-
-cached80:
-	VMOVUPS Y0, 64(CX)
-	VMOVUPS Y1, 96(CX)
-
-stored80:
-	LEAQ (BX)(SI*1), BX
-	LEAQ (DI)(R8*1), DI
-	ADDQ $0x00000080, CX
+	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
 	JG   loop
 
@@ -2841,20 +2796,20 @@ wide:
 	VMOVUPS  64(R9), Z3
 	VPSLLVQ  64(R10), Z3, Z3
 	CMPB     64(AX), $0x00
-	JE       cached81
+	JE       cached78
 	VMOVNTPS Z0, (CX)
 	VMOVNTPS Z1, 64(CX)
 	VMOVNTPS Z2, 128(CX)
 	VMOVNTPS Z3, 192(CX)
-	JMP      stored81
+	JMP      stored78
 
-cached81:
+cached78:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored81:
+stored78:
 	LEAQ    (BX)(SI*2), BX
 	LEAQ    (DI)(R8*2), DI
 	ADDQ    $0x00000100, CX
@@ -2870,6 +2825,100 @@ loop:
 	VMOVUPS  32(BX), Y1
 	VPSLLVQ  32(DI), Y1, Y1
 	CMPB     64(AX), $0x00
+	JE       cached79
+	VMOVNTPS Y0, (CX)
+	VMOVNTPS Y1, 32(CX)
+	JMP      stored79
+
+cached79:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+
+stored79:
+	VMOVUPS  64(BX), Y0
+	VPSLLVQ  64(DI), Y0, Y0
+	VMOVUPS  96(BX), Y1
+	VPSLLVQ  96(DI), Y1, Y1
+	CMPB     64(AX), $0x00
+	JE       cached80
+	VMOVNTPS Y0, 64(CX)
+	VMOVNTPS Y1, 96(CX)
+	JMP      stored80
+
+cached80:
+	VMOVUPS Y0, 64(CX)
+	VMOVUPS Y1, 96(CX)
+
+stored80:
+	LEAQ (BX)(SI*1), BX
+	LEAQ (DI)(R8*1), DI
+	ADDQ $0x00000080, CX
+	SUBQ $0x10, DX
+	JG   loop
+
+done:
+	VZEROUPPER
+	RET
+
+// func bitAndI32(a *Args)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·bitAndI32(SB), NOSPLIT, $0-8
+	MOVQ    a+0(FP), AX
+	MOVQ    (AX), CX
+	MOVQ    8(AX), DX
+	MOVQ    16(AX), BX
+	MOVQ    24(AX), SI
+	ANDQ    $0x00000040, SI
+	MOVQ    32(AX), DI
+	MOVQ    40(AX), R8
+	ANDQ    $0x00000040, R8
+	CMPB    ·hasAVX512+0(SB), $0x00
+	JE      loop
+	CMPQ    DX, $0x30
+	JLE     loop
+	PCALIGN $0x20
+
+wide:
+	LEAQ     (BX)(SI*2), R9
+	LEAQ     (DI)(R8*2), R10
+	VMOVUPS  (BX), Z0
+	VANDPS   (DI), Z0, Z0
+	VMOVUPS  (BX)(SI*1), Z1
+	VANDPS   (DI)(R8*1), Z1, Z1
+	VMOVUPS  (R9), Z2
+	VANDPS   (R10), Z2, Z2
+	VMOVUPS  (R9)(SI*1), Z3
+	VANDPS   (R10)(R8*1), Z3, Z3
+	CMPB     64(AX), $0x00
+	JE       cached81
+	VMOVNTPS Z0, (CX)
+	VMOVNTPS Z1, 64(CX)
+	VMOVNTPS Z2, 128(CX)
+	VMOVNTPS Z3, 192(CX)
+	JMP      stored81
+
+cached81:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+
+stored81:
+	LEAQ    (BX)(SI*4), BX
+	LEAQ    (DI)(R8*4), DI
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x40, DX
+	JLE     done
+	CMPQ    DX, $0x30
+	JG      wide
+	PCALIGN $0x20
+
+loop:
+	VMOVUPS  (BX), Y0
+	VANDPS   (DI), Y0, Y0
+	VMOVUPS  32(BX), Y1
+	VANDPS   32(DI), Y1, Y1
+	CMPB     64(AX), $0x00
 	JE       cached82
 	VMOVNTPS Y0, (CX)
 	VMOVNTPS Y1, 32(CX)
@@ -2880,24 +2929,783 @@ cached82:
 	VMOVUPS Y1, 32(CX)
 
 stored82:
-	VMOVUPS  64(BX), Y0
-	VPSLLVQ  64(DI), Y0, Y0
-	VMOVUPS  96(BX), Y1
-	VPSLLVQ  96(DI), Y1, Y1
+	LEAQ (BX)(SI*1), BX
+	LEAQ (DI)(R8*1), DI
+	ADDQ $0x00000040, CX
+	SUBQ $0x10, DX
+	JG   loop
+
+done:
+	VZEROUPPER
+	RET
+
+// func bitAndI64(a *Args)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·bitAndI64(SB), NOSPLIT, $0-8
+	MOVQ    a+0(FP), AX
+	MOVQ    (AX), CX
+	MOVQ    8(AX), DX
+	MOVQ    16(AX), BX
+	MOVQ    24(AX), SI
+	ANDQ    $0x00000080, SI
+	MOVQ    32(AX), DI
+	MOVQ    40(AX), R8
+	ANDQ    $0x00000080, R8
+	CMPB    ·hasAVX512+0(SB), $0x00
+	JE      loop
+	CMPQ    DX, $0x10
+	JLE     loop
+	PCALIGN $0x20
+
+wide:
+	LEAQ     (BX)(SI*1), R9
+	LEAQ     (DI)(R8*1), R10
+	VMOVUPS  (BX), Z0
+	VANDPS   (DI), Z0, Z0
+	VMOVUPS  64(BX), Z1
+	VANDPS   64(DI), Z1, Z1
+	VMOVUPS  (R9), Z2
+	VANDPS   (R10), Z2, Z2
+	VMOVUPS  64(R9), Z3
+	VANDPS   64(R10), Z3, Z3
 	CMPB     64(AX), $0x00
 	JE       cached83
-	VMOVNTPS Y0, 64(CX)
-	VMOVNTPS Y1, 96(CX)
+	VMOVNTPS Z0, (CX)
+	VMOVNTPS Z1, 64(CX)
+	VMOVNTPS Z2, 128(CX)
+	VMOVNTPS Z3, 192(CX)
 	JMP      stored83
 
 cached83:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+
+stored83:
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (DI)(R8*2), DI
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x20, DX
+	JLE     done
+	CMPQ    DX, $0x10
+	JG      wide
+	PCALIGN $0x20
+
+loop:
+	VMOVUPS  (BX), Y0
+	VANDPS   (DI), Y0, Y0
+	VMOVUPS  32(BX), Y1
+	VANDPS   32(DI), Y1, Y1
+	CMPB     64(AX), $0x00
+	JE       cached84
+	VMOVNTPS Y0, (CX)
+	VMOVNTPS Y1, 32(CX)
+	JMP      stored84
+
+cached84:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+
+stored84:
+	VMOVUPS  64(BX), Y0
+	VANDPS   64(DI), Y0, Y0
+	VMOVUPS  96(BX), Y1
+	VANDPS   96(DI), Y1, Y1
+	CMPB     64(AX), $0x00
+	JE       cached85
+	VMOVNTPS Y0, 64(CX)
+	VMOVNTPS Y1, 96(CX)
+	JMP      stored85
+
+cached85:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored83:
+stored85:
 	LEAQ (BX)(SI*1), BX
 	LEAQ (DI)(R8*1), DI
 	ADDQ $0x00000080, CX
+	SUBQ $0x10, DX
+	JG   loop
+
+done:
+	VZEROUPPER
+	RET
+
+// func bitOrI32(a *Args)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·bitOrI32(SB), NOSPLIT, $0-8
+	MOVQ    a+0(FP), AX
+	MOVQ    (AX), CX
+	MOVQ    8(AX), DX
+	MOVQ    16(AX), BX
+	MOVQ    24(AX), SI
+	ANDQ    $0x00000040, SI
+	MOVQ    32(AX), DI
+	MOVQ    40(AX), R8
+	ANDQ    $0x00000040, R8
+	CMPB    ·hasAVX512+0(SB), $0x00
+	JE      loop
+	CMPQ    DX, $0x30
+	JLE     loop
+	PCALIGN $0x20
+
+wide:
+	LEAQ     (BX)(SI*2), R9
+	LEAQ     (DI)(R8*2), R10
+	VMOVUPS  (BX), Z0
+	VORPS    (DI), Z0, Z0
+	VMOVUPS  (BX)(SI*1), Z1
+	VORPS    (DI)(R8*1), Z1, Z1
+	VMOVUPS  (R9), Z2
+	VORPS    (R10), Z2, Z2
+	VMOVUPS  (R9)(SI*1), Z3
+	VORPS    (R10)(R8*1), Z3, Z3
+	CMPB     64(AX), $0x00
+	JE       cached86
+	VMOVNTPS Z0, (CX)
+	VMOVNTPS Z1, 64(CX)
+	VMOVNTPS Z2, 128(CX)
+	VMOVNTPS Z3, 192(CX)
+	JMP      stored86
+
+cached86:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+
+stored86:
+	LEAQ    (BX)(SI*4), BX
+	LEAQ    (DI)(R8*4), DI
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x40, DX
+	JLE     done
+	CMPQ    DX, $0x30
+	JG      wide
+	PCALIGN $0x20
+
+loop:
+	VMOVUPS  (BX), Y0
+	VORPS    (DI), Y0, Y0
+	VMOVUPS  32(BX), Y1
+	VORPS    32(DI), Y1, Y1
+	CMPB     64(AX), $0x00
+	JE       cached87
+	VMOVNTPS Y0, (CX)
+	VMOVNTPS Y1, 32(CX)
+	JMP      stored87
+
+cached87:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+
+stored87:
+	LEAQ (BX)(SI*1), BX
+	LEAQ (DI)(R8*1), DI
+	ADDQ $0x00000040, CX
+	SUBQ $0x10, DX
+	JG   loop
+
+done:
+	VZEROUPPER
+	RET
+
+// func bitOrI64(a *Args)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·bitOrI64(SB), NOSPLIT, $0-8
+	MOVQ    a+0(FP), AX
+	MOVQ    (AX), CX
+	MOVQ    8(AX), DX
+	MOVQ    16(AX), BX
+	MOVQ    24(AX), SI
+	ANDQ    $0x00000080, SI
+	MOVQ    32(AX), DI
+	MOVQ    40(AX), R8
+	ANDQ    $0x00000080, R8
+	CMPB    ·hasAVX512+0(SB), $0x00
+	JE      loop
+	CMPQ    DX, $0x10
+	JLE     loop
+	PCALIGN $0x20
+
+wide:
+	LEAQ     (BX)(SI*1), R9
+	LEAQ     (DI)(R8*1), R10
+	VMOVUPS  (BX), Z0
+	VORPS    (DI), Z0, Z0
+	VMOVUPS  64(BX), Z1
+	VORPS    64(DI), Z1, Z1
+	VMOVUPS  (R9), Z2
+	VORPS    (R10), Z2, Z2
+	VMOVUPS  64(R9), Z3
+	VORPS    64(R10), Z3, Z3
+	CMPB     64(AX), $0x00
+	JE       cached88
+	VMOVNTPS Z0, (CX)
+	VMOVNTPS Z1, 64(CX)
+	VMOVNTPS Z2, 128(CX)
+	VMOVNTPS Z3, 192(CX)
+	JMP      stored88
+
+cached88:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+
+stored88:
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (DI)(R8*2), DI
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x20, DX
+	JLE     done
+	CMPQ    DX, $0x10
+	JG      wide
+	PCALIGN $0x20
+
+loop:
+	VMOVUPS  (BX), Y0
+	VORPS    (DI), Y0, Y0
+	VMOVUPS  32(BX), Y1
+	VORPS    32(DI), Y1, Y1
+	CMPB     64(AX), $0x00
+	JE       cached89
+	VMOVNTPS Y0, (CX)
+	VMOVNTPS Y1, 32(CX)
+	JMP      stored89
+
+cached89:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+
+stored89:
+	VMOVUPS  64(BX), Y0
+	VORPS    64(DI), Y0, Y0
+	VMOVUPS  96(BX), Y1
+	VORPS    96(DI), Y1, Y1
+	CMPB     64(AX), $0x00
+	JE       cached90
+	VMOVNTPS Y0, 64(CX)
+	VMOVNTPS Y1, 96(CX)
+	JMP      stored90
+
+cached90:
+	VMOVUPS Y0, 64(CX)
+	VMOVUPS Y1, 96(CX)
+
+stored90:
+	LEAQ (BX)(SI*1), BX
+	LEAQ (DI)(R8*1), DI
+	ADDQ $0x00000080, CX
+	SUBQ $0x10, DX
+	JG   loop
+
+done:
+	VZEROUPPER
+	RET
+
+// func bitXorI32(a *Args)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·bitXorI32(SB), NOSPLIT, $0-8
+	MOVQ    a+0(FP), AX
+	MOVQ    (AX), CX
+	MOVQ    8(AX), DX
+	MOVQ    16(AX), BX
+	MOVQ    24(AX), SI
+	ANDQ    $0x00000040, SI
+	MOVQ    32(AX), DI
+	MOVQ    40(AX), R8
+	ANDQ    $0x00000040, R8
+	CMPB    ·hasAVX512+0(SB), $0x00
+	JE      loop
+	CMPQ    DX, $0x30
+	JLE     loop
+	PCALIGN $0x20
+
+wide:
+	LEAQ     (BX)(SI*2), R9
+	LEAQ     (DI)(R8*2), R10
+	VMOVUPS  (BX), Z0
+	VXORPS   (DI), Z0, Z0
+	VMOVUPS  (BX)(SI*1), Z1
+	VXORPS   (DI)(R8*1), Z1, Z1
+	VMOVUPS  (R9), Z2
+	VXORPS   (R10), Z2, Z2
+	VMOVUPS  (R9)(SI*1), Z3
+	VXORPS   (R10)(R8*1), Z3, Z3
+	CMPB     64(AX), $0x00
+	JE       cached91
+	VMOVNTPS Z0, (CX)
+	VMOVNTPS Z1, 64(CX)
+	VMOVNTPS Z2, 128(CX)
+	VMOVNTPS Z3, 192(CX)
+	JMP      stored91
+
+cached91:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+
+stored91:
+	LEAQ    (BX)(SI*4), BX
+	LEAQ    (DI)(R8*4), DI
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x40, DX
+	JLE     done
+	CMPQ    DX, $0x30
+	JG      wide
+	PCALIGN $0x20
+
+loop:
+	VMOVUPS  (BX), Y0
+	VXORPS   (DI), Y0, Y0
+	VMOVUPS  32(BX), Y1
+	VXORPS   32(DI), Y1, Y1
+	CMPB     64(AX), $0x00
+	JE       cached92
+	VMOVNTPS Y0, (CX)
+	VMOVNTPS Y1, 32(CX)
+	JMP      stored92
+
+cached92:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+
+stored92:
+	LEAQ (BX)(SI*1), BX
+	LEAQ (DI)(R8*1), DI
+	ADDQ $0x00000040, CX
+	SUBQ $0x10, DX
+	JG   loop
+
+done:
+	VZEROUPPER
+	RET
+
+// func bitXorI64(a *Args)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·bitXorI64(SB), NOSPLIT, $0-8
+	MOVQ    a+0(FP), AX
+	MOVQ    (AX), CX
+	MOVQ    8(AX), DX
+	MOVQ    16(AX), BX
+	MOVQ    24(AX), SI
+	ANDQ    $0x00000080, SI
+	MOVQ    32(AX), DI
+	MOVQ    40(AX), R8
+	ANDQ    $0x00000080, R8
+	CMPB    ·hasAVX512+0(SB), $0x00
+	JE      loop
+	CMPQ    DX, $0x10
+	JLE     loop
+	PCALIGN $0x20
+
+wide:
+	LEAQ     (BX)(SI*1), R9
+	LEAQ     (DI)(R8*1), R10
+	VMOVUPS  (BX), Z0
+	VXORPS   (DI), Z0, Z0
+	VMOVUPS  64(BX), Z1
+	VXORPS   64(DI), Z1, Z1
+	VMOVUPS  (R9), Z2
+	VXORPS   (R10), Z2, Z2
+	VMOVUPS  64(R9), Z3
+	VXORPS   64(R10), Z3, Z3
+	CMPB     64(AX), $0x00
+	JE       cached93
+	VMOVNTPS Z0, (CX)
+	VMOVNTPS Z1, 64(CX)
+	VMOVNTPS Z2, 128(CX)
+	VMOVNTPS Z3, 192(CX)
+	JMP      stored93
+
+cached93:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+
+stored93:
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (DI)(R8*2), DI
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x20, DX
+	JLE     done
+	CMPQ    DX, $0x10
+	JG      wide
+	PCALIGN $0x20
+
+loop:
+	VMOVUPS  (BX), Y0
+	VXORPS   (DI), Y0, Y0
+	VMOVUPS  32(BX), Y1
+	VXORPS   32(DI), Y1, Y1
+	CMPB     64(AX), $0x00
+	JE       cached94
+	VMOVNTPS Y0, (CX)
+	VMOVNTPS Y1, 32(CX)
+	JMP      stored94
+
+cached94:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+
+stored94:
+	VMOVUPS  64(BX), Y0
+	VXORPS   64(DI), Y0, Y0
+	VMOVUPS  96(BX), Y1
+	VXORPS   96(DI), Y1, Y1
+	CMPB     64(AX), $0x00
+	JE       cached95
+	VMOVNTPS Y0, 64(CX)
+	VMOVNTPS Y1, 96(CX)
+	JMP      stored95
+
+cached95:
+	VMOVUPS Y0, 64(CX)
+	VMOVUPS Y1, 96(CX)
+
+stored95:
+	LEAQ (BX)(SI*1), BX
+	LEAQ (DI)(R8*1), DI
+	ADDQ $0x00000080, CX
+	SUBQ $0x10, DX
+	JG   loop
+
+done:
+	VZEROUPPER
+	RET
+
+// func mulI32(a *Args)
+// Requires: AVX, AVX2, AVX512F
+TEXT ·mulI32(SB), NOSPLIT, $0-8
+	MOVQ    a+0(FP), AX
+	MOVQ    (AX), CX
+	MOVQ    8(AX), DX
+	MOVQ    16(AX), BX
+	MOVQ    24(AX), SI
+	ANDQ    $0x00000040, SI
+	MOVQ    32(AX), DI
+	MOVQ    40(AX), R8
+	ANDQ    $0x00000040, R8
+	CMPB    ·hasAVX512+0(SB), $0x00
+	JE      loop
+	CMPQ    DX, $0x30
+	JLE     loop
+	PCALIGN $0x20
+
+wide:
+	LEAQ     (BX)(SI*2), R9
+	LEAQ     (DI)(R8*2), R10
+	VMOVUPS  (BX), Z0
+	VPMULLD  (DI), Z0, Z0
+	VMOVUPS  (BX)(SI*1), Z1
+	VPMULLD  (DI)(R8*1), Z1, Z1
+	VMOVUPS  (R9), Z2
+	VPMULLD  (R10), Z2, Z2
+	VMOVUPS  (R9)(SI*1), Z3
+	VPMULLD  (R10)(R8*1), Z3, Z3
+	CMPB     64(AX), $0x00
+	JE       cached96
+	VMOVNTPS Z0, (CX)
+	VMOVNTPS Z1, 64(CX)
+	VMOVNTPS Z2, 128(CX)
+	VMOVNTPS Z3, 192(CX)
+	JMP      stored96
+
+cached96:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+
+stored96:
+	LEAQ    (BX)(SI*4), BX
+	LEAQ    (DI)(R8*4), DI
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x40, DX
+	JLE     done
+	CMPQ    DX, $0x30
+	JG      wide
+	PCALIGN $0x20
+
+loop:
+	VMOVUPS  (BX), Y0
+	VPMULLD  (DI), Y0, Y0
+	VMOVUPS  32(BX), Y1
+	VPMULLD  32(DI), Y1, Y1
+	CMPB     64(AX), $0x00
+	JE       cached97
+	VMOVNTPS Y0, (CX)
+	VMOVNTPS Y1, 32(CX)
+	JMP      stored97
+
+cached97:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+
+stored97:
+	LEAQ (BX)(SI*1), BX
+	LEAQ (DI)(R8*1), DI
+	ADDQ $0x00000040, CX
+	SUBQ $0x10, DX
+	JG   loop
+
+done:
+	VZEROUPPER
+	RET
+
+// func maxI32(a *Args)
+// Requires: AVX, AVX2, AVX512F
+TEXT ·maxI32(SB), NOSPLIT, $0-8
+	MOVQ    a+0(FP), AX
+	MOVQ    (AX), CX
+	MOVQ    8(AX), DX
+	MOVQ    16(AX), BX
+	MOVQ    24(AX), SI
+	ANDQ    $0x00000040, SI
+	MOVQ    32(AX), DI
+	MOVQ    40(AX), R8
+	ANDQ    $0x00000040, R8
+	CMPB    ·hasAVX512+0(SB), $0x00
+	JE      loop
+	CMPQ    DX, $0x30
+	JLE     loop
+	PCALIGN $0x20
+
+wide:
+	LEAQ     (BX)(SI*2), R9
+	LEAQ     (DI)(R8*2), R10
+	VMOVUPS  (BX), Z0
+	VPMAXSD  (DI), Z0, Z0
+	VMOVUPS  (BX)(SI*1), Z1
+	VPMAXSD  (DI)(R8*1), Z1, Z1
+	VMOVUPS  (R9), Z2
+	VPMAXSD  (R10), Z2, Z2
+	VMOVUPS  (R9)(SI*1), Z3
+	VPMAXSD  (R10)(R8*1), Z3, Z3
+	CMPB     64(AX), $0x00
+	JE       cached98
+	VMOVNTPS Z0, (CX)
+	VMOVNTPS Z1, 64(CX)
+	VMOVNTPS Z2, 128(CX)
+	VMOVNTPS Z3, 192(CX)
+	JMP      stored98
+
+cached98:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+
+stored98:
+	LEAQ    (BX)(SI*4), BX
+	LEAQ    (DI)(R8*4), DI
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x40, DX
+	JLE     done
+	CMPQ    DX, $0x30
+	JG      wide
+	PCALIGN $0x20
+
+loop:
+	VMOVUPS  (BX), Y0
+	VPMAXSD  (DI), Y0, Y0
+	VMOVUPS  32(BX), Y1
+	VPMAXSD  32(DI), Y1, Y1
+	CMPB     64(AX), $0x00
+	JE       cached99
+	VMOVNTPS Y0, (CX)
+	VMOVNTPS Y1, 32(CX)
+	JMP      stored99
+
+cached99:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+
+stored99:
+	LEAQ (BX)(SI*1), BX
+	LEAQ (DI)(R8*1), DI
+	ADDQ $0x00000040, CX
+	SUBQ $0x10, DX
+	JG   loop
+
+done:
+	VZEROUPPER
+	RET
+
+// func minI32(a *Args)
+// Requires: AVX, AVX2, AVX512F
+TEXT ·minI32(SB), NOSPLIT, $0-8
+	MOVQ    a+0(FP), AX
+	MOVQ    (AX), CX
+	MOVQ    8(AX), DX
+	MOVQ    16(AX), BX
+	MOVQ    24(AX), SI
+	ANDQ    $0x00000040, SI
+	MOVQ    32(AX), DI
+	MOVQ    40(AX), R8
+	ANDQ    $0x00000040, R8
+	CMPB    ·hasAVX512+0(SB), $0x00
+	JE      loop
+	CMPQ    DX, $0x30
+	JLE     loop
+	PCALIGN $0x20
+
+wide:
+	LEAQ     (BX)(SI*2), R9
+	LEAQ     (DI)(R8*2), R10
+	VMOVUPS  (BX), Z0
+	VPMINSD  (DI), Z0, Z0
+	VMOVUPS  (BX)(SI*1), Z1
+	VPMINSD  (DI)(R8*1), Z1, Z1
+	VMOVUPS  (R9), Z2
+	VPMINSD  (R10), Z2, Z2
+	VMOVUPS  (R9)(SI*1), Z3
+	VPMINSD  (R10)(R8*1), Z3, Z3
+	CMPB     64(AX), $0x00
+	JE       cached100
+	VMOVNTPS Z0, (CX)
+	VMOVNTPS Z1, 64(CX)
+	VMOVNTPS Z2, 128(CX)
+	VMOVNTPS Z3, 192(CX)
+	JMP      stored100
+
+cached100:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+
+stored100:
+	LEAQ    (BX)(SI*4), BX
+	LEAQ    (DI)(R8*4), DI
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x40, DX
+	JLE     done
+	CMPQ    DX, $0x30
+	JG      wide
+	PCALIGN $0x20
+
+loop:
+	VMOVUPS  (BX), Y0
+	VPMINSD  (DI), Y0, Y0
+	VMOVUPS  32(BX), Y1
+	VPMINSD  32(DI), Y1, Y1
+	CMPB     64(AX), $0x00
+	JE       cached101
+	VMOVNTPS Y0, (CX)
+	VMOVNTPS Y1, 32(CX)
+	JMP      stored101
+
+cached101:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+
+stored101:
+	LEAQ (BX)(SI*1), BX
+	LEAQ (DI)(R8*1), DI
+	ADDQ $0x00000040, CX
+	SUBQ $0x10, DX
+	JG   loop
+
+done:
+	VZEROUPPER
+	RET
+
+// func bitsDownI32(a *Args)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F
+TEXT ·bitsDownI32(SB), NOSPLIT, $0-8
+	MOVQ    a+0(FP), AX
+	MOVQ    (AX), CX
+	MOVQ    8(AX), DX
+	MOVQ    16(AX), BX
+	MOVQ    24(AX), SI
+	ANDQ    $0x00000040, SI
+	MOVQ    32(AX), DI
+	MOVQ    40(AX), R8
+	ANDQ    $0x00000040, R8
+	CMPB    ·hasAVX512+0(SB), $0x00
+	JE      loop
+	CMPQ    DX, $0x30
+	JLE     loop
+	PCALIGN $0x20
+
+wide:
+	LEAQ     (BX)(SI*2), R9
+	LEAQ     (DI)(R8*2), R10
+	VMOVUPS  (BX), Z0
+	VMOVUPS  (BX)(SI*1), Z1
+	VPSRAD   $0x1f, Z0, Z2
+	VPSRAD   $0x1f, Z1, Z3
+	VMOVUPS  (R9), Z4
+	VMOVUPS  (R9)(SI*1), Z5
+	VPSRAD   $0x1f, Z4, Z6
+	VPSRAD   $0x1f, Z5, Z7
+	VXORPS   Z0, Z2, Z0
+	VXORPS   Z1, Z3, Z1
+	VXORPS   Z4, Z6, Z4
+	VXORPS   Z5, Z7, Z5
+	VPSRLVD  (DI), Z0, Z0
+	VPSRLVD  (DI)(R8*1), Z1, Z1
+	VPSRLVD  (R10), Z4, Z4
+	VPSRLVD  (R10)(R8*1), Z5, Z5
+	VXORPS   Z2, Z0, Z0
+	VXORPS   Z3, Z1, Z1
+	VXORPS   Z6, Z4, Z2
+	VXORPS   Z7, Z5, Z3
+	CMPB     64(AX), $0x00
+	JE       cached102
+	VMOVNTPS Z0, (CX)
+	VMOVNTPS Z1, 64(CX)
+	VMOVNTPS Z2, 128(CX)
+	VMOVNTPS Z3, 192(CX)
+	JMP      stored102
+
+cached102:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+
+stored102:
+	LEAQ    (BX)(SI*4), BX
+	LEAQ    (DI)(R8*4), DI
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x40, DX
+	JLE     done
+	CMPQ    DX, $0x30
+	JG      wide
+	PCALIGN $0x20
+
+loop:
+	VMOVUPS  (BX), Y0
+	VMOVUPS  32(BX), Y1
+	VPSRAD   $0x1f, Y0, Y2
+	VPSRAD   $0x1f, Y1, Y3
+	VXORPS   Y0, Y2, Y0
+	VXORPS   Y1, Y3, Y1
+	VPSRLVD  (DI), Y0, Y0
+	VPSRLVD  32(DI), Y1, Y1
+	VXORPS   Y2, Y0, Y0
+	VXORPS   Y3, Y1, Y1
+	CMPB     64(AX), $0x00
+	JE       cached103
+	VMOVNTPS Y0, (CX)
+	VMOVNTPS Y1, 32(CX)
+	JMP      stored103
+
+cached103:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+
+stored103:
+	LEAQ (BX)(SI*1), BX
+	LEAQ (DI)(R8*1), DI
+	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
 	JG   loop
 
@@ -2931,20 +3739,20 @@ wide:
 	VMOVUPS  k0000000000000000<>+0(SB), Z3
 	VPSUBQ   64(DI), Z3, Z3
 	CMPB     64(AX), $0x00
-	JE       cached84
+	JE       cached104
 	VMOVNTPS Z0, (CX)
 	VMOVNTPS Z1, 64(CX)
 	VMOVNTPS Z2, 128(CX)
 	VMOVNTPS Z3, 192(CX)
-	JMP      stored84
+	JMP      stored104
 
-cached84:
+cached104:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored84:
+stored104:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -2959,31 +3767,31 @@ loop:
 	VMOVUPS  k0000000000000000<>+0(SB), Y1
 	VPSUBQ   32(BX), Y1, Y1
 	CMPB     64(AX), $0x00
-	JE       cached85
+	JE       cached105
 	VMOVNTPS Y0, (CX)
 	VMOVNTPS Y1, 32(CX)
-	JMP      stored85
+	JMP      stored105
 
-cached85:
+cached105:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored85:
+stored105:
 	VMOVUPS  k0000000000000000<>+0(SB), Y0
 	VPSUBQ   64(BX), Y0, Y0
 	VMOVUPS  k0000000000000000<>+0(SB), Y1
 	VPSUBQ   96(BX), Y1, Y1
 	CMPB     64(AX), $0x00
-	JE       cached86
+	JE       cached106
 	VMOVNTPS Y0, 64(CX)
 	VMOVNTPS Y1, 96(CX)
-	JMP      stored86
+	JMP      stored106
 
-cached86:
+cached106:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored86:
+stored106:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -3059,20 +3867,20 @@ wide:
 	VPADDQ   Z2, Z6, Z2
 	VPADDQ   Z3, Z7, Z3
 	CMPB     64(AX), $0x00
-	JE       cached87
+	JE       cached107
 	VMOVNTPS Z0, (CX)
 	VMOVNTPS Z1, 64(CX)
 	VMOVNTPS Z2, 128(CX)
 	VMOVNTPS Z3, 192(CX)
-	JMP      stored87
+	JMP      stored107
 
-cached87:
+cached107:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored87:
+stored107:
 	LEAQ    (BX)(SI*2), BX
 	LEAQ    (DI)(R8*2), DI
 	ADDQ    $0x00000100, CX
@@ -3106,16 +3914,16 @@ loop:
 	VPADDQ   Y0, Y2, Y0
 	VPADDQ   Y1, Y3, Y1
 	CMPB     64(AX), $0x00
-	JE       cached88
+	JE       cached108
 	VMOVNTPS Y0, (CX)
 	VMOVNTPS Y1, 32(CX)
-	JMP      stored88
+	JMP      stored108
 
-cached88:
+cached108:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored88:
+stored108:
 	VMOVUPS  64(BX), Y0
 	VPSRLQ   $0x20, Y0, Y0
 	VMOVUPS  96(BX), Y1
@@ -3139,16 +3947,16 @@ stored88:
 	VPADDQ   Y0, Y2, Y0
 	VPADDQ   Y1, Y3, Y1
 	CMPB     64(AX), $0x00
-	JE       cached89
+	JE       cached109
 	VMOVNTPS Y0, 64(CX)
 	VMOVNTPS Y1, 96(CX)
-	JMP      stored89
+	JMP      stored109
 
-cached89:
+cached109:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored89:
+stored109:
 	LEAQ (BX)(SI*1), BX
 	LEAQ (DI)(R8*1), DI
 	ADDQ $0x00000080, CX
@@ -3181,44 +3989,44 @@ wide:
 	LEAQ      (BX)(SI*1), R9
 	LEAQ      (DI)(R8*1), R10
 	VMOVUPS   (BX), Z0
-	VPCMPGTQ  (DI), Z0, K1
-	VPMOVM2Q  K1, Z0
 	VMOVUPS   64(BX), Z1
-	VPCMPGTQ  64(DI), Z1, K1
-	VPMOVM2Q  K1, Z1
-	VMOVUPS   (R9), Z2
-	VPCMPGTQ  (R10), Z2, K1
+	VPCMPGTQ  (DI), Z0, K1
 	VPMOVM2Q  K1, Z2
-	VMOVUPS   64(R9), Z3
-	VPCMPGTQ  64(R10), Z3, K1
+	VPCMPGTQ  64(DI), Z1, K1
 	VPMOVM2Q  K1, Z3
-	VPMOVD2M  Z0, K1
-	VMOVUPS   (DI), Z0
-	VBLENDMPS (BX), Z0, K1, Z0
-	VPMOVD2M  Z1, K1
-	VMOVUPS   64(DI), Z1
-	VBLENDMPS 64(BX), Z1, K1, Z1
+	VMOVUPS   (R9), Z4
+	VMOVUPS   64(R9), Z5
+	VPCMPGTQ  (R10), Z4, K1
+	VPMOVM2Q  K1, Z6
+	VPCMPGTQ  64(R10), Z5, K1
+	VPMOVM2Q  K1, Z7
 	VPMOVD2M  Z2, K1
-	VMOVUPS   (R10), Z2
-	VBLENDMPS (R9), Z2, K1, Z2
+	VMOVUPS   (DI), Z2
+	VBLENDMPS Z0, Z2, K1, Z0
 	VPMOVD2M  Z3, K1
+	VMOVUPS   64(DI), Z2
+	VBLENDMPS Z1, Z2, K1, Z1
+	VPMOVD2M  Z6, K1
+	VMOVUPS   (R10), Z2
+	VBLENDMPS Z4, Z2, K1, Z2
+	VPMOVD2M  Z7, K1
 	VMOVUPS   64(R10), Z3
-	VBLENDMPS 64(R9), Z3, K1, Z3
+	VBLENDMPS Z5, Z3, K1, Z3
 	CMPB      64(AX), $0x00
-	JE        cached90
+	JE        cached110
 	VMOVNTPS  Z0, (CX)
 	VMOVNTPS  Z1, 64(CX)
 	VMOVNTPS  Z2, 128(CX)
 	VMOVNTPS  Z3, 192(CX)
-	JMP       stored90
+	JMP       stored110
 
-cached90:
+cached110:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored90:
+stored110:
 	LEAQ    (BX)(SI*2), BX
 	LEAQ    (DI)(R8*2), DI
 	ADDQ    $0x00000100, CX
@@ -3230,43 +4038,43 @@ stored90:
 
 loop:
 	VMOVUPS   (BX), Y0
-	VPCMPGTQ  (DI), Y0, Y0
 	VMOVUPS   32(BX), Y1
-	VPCMPGTQ  32(DI), Y1, Y1
-	VMOVUPS   (DI), Y2
-	VBLENDVPS Y0, (BX), Y2, Y0
+	VPCMPGTQ  (DI), Y0, Y2
+	VPCMPGTQ  32(DI), Y1, Y3
+	VMOVUPS   (DI), Y4
+	VBLENDVPS Y2, Y0, Y4, Y0
 	VMOVUPS   32(DI), Y2
-	VBLENDVPS Y1, 32(BX), Y2, Y1
+	VBLENDVPS Y3, Y1, Y2, Y1
 	CMPB      64(AX), $0x00
-	JE        cached91
+	JE        cached111
 	VMOVNTPS  Y0, (CX)
 	VMOVNTPS  Y1, 32(CX)
-	JMP       stored91
+	JMP       stored111
 
-cached91:
+cached111:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored91:
+stored111:
 	VMOVUPS   64(BX), Y0
-	VPCMPGTQ  64(DI), Y0, Y0
 	VMOVUPS   96(BX), Y1
-	VPCMPGTQ  96(DI), Y1, Y1
-	VMOVUPS   64(DI), Y2
-	VBLENDVPS Y0, 64(BX), Y2, Y0
+	VPCMPGTQ  64(DI), Y0, Y2
+	VPCMPGTQ  96(DI), Y1, Y3
+	VMOVUPS   64(DI), Y4
+	VBLENDVPS Y2, Y0, Y4, Y0
 	VMOVUPS   96(DI), Y2
-	VBLENDVPS Y1, 96(BX), Y2, Y1
+	VBLENDVPS Y3, Y1, Y2, Y1
 	CMPB      64(AX), $0x00
-	JE        cached92
+	JE        cached112
 	VMOVNTPS  Y0, 64(CX)
 	VMOVNTPS  Y1, 96(CX)
-	JMP       stored92
+	JMP       stored112
 
-cached92:
+cached112:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored92:
+stored112:
 	LEAQ (BX)(SI*1), BX
 	LEAQ (DI)(R8*1), DI
 	ADDQ $0x00000080, CX
@@ -3299,44 +4107,40 @@ wide:
 	LEAQ      (BX)(SI*1), R9
 	LEAQ      (DI)(R8*1), R10
 	VMOVUPS   (BX), Z0
+	VMOVUPS   64(BX), Z1
 	VPCMPGTQ  (DI), Z0, K1
-	VPMOVM2Q  K1, Z0
-	VMOVUPS   64(BX), Z1
-	VPCMPGTQ  64(DI), Z1, K1
-	VPMOVM2Q  K1, Z1
-	VMOVUPS   (R9), Z2
-	VPCMPGTQ  (R10), Z2, K1
 	VPMOVM2Q  K1, Z2
-	VMOVUPS   64(R9), Z3
-	VPCMPGTQ  64(R10), Z3, K1
+	VPCMPGTQ  64(DI), Z1, K1
 	VPMOVM2Q  K1, Z3
-	VPMOVD2M  Z0, K1
-	VMOVUPS   (BX), Z0
-	VBLENDMPS (DI), Z0, K1, Z0
-	VPMOVD2M  Z1, K1
-	VMOVUPS   64(BX), Z1
-	VBLENDMPS 64(DI), Z1, K1, Z1
+	VMOVUPS   (R9), Z4
+	VMOVUPS   64(R9), Z5
+	VPCMPGTQ  (R10), Z4, K1
+	VPMOVM2Q  K1, Z6
+	VPCMPGTQ  64(R10), Z5, K1
+	VPMOVM2Q  K1, Z7
 	VPMOVD2M  Z2, K1
-	VMOVUPS   (R9), Z2
-	VBLENDMPS (R10), Z2, K1, Z2
+	VBLENDMPS (DI), Z0, K1, Z0
 	VPMOVD2M  Z3, K1
-	VMOVUPS   64(R9), Z3
-	VBLENDMPS 64(R10), Z3, K1, Z3
+	VBLENDMPS 64(DI), Z1, K1, Z1
+	VPMOVD2M  Z6, K1
+	VBLENDMPS (R10), Z4, K1, Z2
+	VPMOVD2M  Z7, K1
+	VBLENDMPS 64(R10), Z5, K1, Z3
 	CMPB      64(AX), $0x00
-	JE        cached93
+	JE        cached113
 	VMOVNTPS  Z0, (CX)
 	VMOVNTPS  Z1, 64(CX)
 	VMOVNTPS  Z2, 128(CX)
 	VMOVNTPS  Z3, 192(CX)
-	JMP       stored93
+	JMP       stored113
 
-cached93:
+cached113:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored93:
+stored113:
 	LEAQ    (BX)(SI*2), BX
 	LEAQ    (DI)(R8*2), DI
 	ADDQ    $0x00000100, CX
@@ -3348,43 +4152,39 @@ stored93:
 
 loop:
 	VMOVUPS   (BX), Y0
-	VPCMPGTQ  (DI), Y0, Y0
 	VMOVUPS   32(BX), Y1
-	VPCMPGTQ  32(DI), Y1, Y1
-	VMOVUPS   (BX), Y2
-	VBLENDVPS Y0, (DI), Y2, Y0
-	VMOVUPS   32(BX), Y2
-	VBLENDVPS Y1, 32(DI), Y2, Y1
+	VPCMPGTQ  (DI), Y0, Y2
+	VPCMPGTQ  32(DI), Y1, Y3
+	VBLENDVPS Y2, (DI), Y0, Y0
+	VBLENDVPS Y3, 32(DI), Y1, Y1
 	CMPB      64(AX), $0x00
-	JE        cached94
+	JE        cached114
 	VMOVNTPS  Y0, (CX)
 	VMOVNTPS  Y1, 32(CX)
-	JMP       stored94
+	JMP       stored114
 
-cached94:
+cached114:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored94:
+stored114:
 	VMOVUPS   64(BX), Y0
-	VPCMPGTQ  64(DI), Y0, Y0
 	VMOVUPS   96(BX), Y1
-	VPCMPGTQ  96(DI), Y1, Y1
-	VMOVUPS   64(BX), Y2
-	VBLENDVPS Y0, 64(DI), Y2, Y0
-	VMOVUPS   96(BX), Y2
-	VBLENDVPS Y1, 96(DI), Y2, Y1
+	VPCMPGTQ  64(DI), Y0, Y2
+	VPCMPGTQ  96(DI), Y1, Y3
+	VBLENDVPS Y2, 64(DI), Y0, Y0
+	VBLENDVPS Y3, 96(DI), Y1, Y1
 	CMPB      64(AX), $0x00
-	JE        cached95
+	JE        cached115
 	VMOVNTPS  Y0, 64(CX)
 	VMOVNTPS  Y1, 96(CX)
-	JMP       stored95
+	JMP       stored115
 
-cached95:
+cached115:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored95:
+stored115:
 	LEAQ (BX)(SI*1), BX
 	LEAQ (DI)(R8*1), DI
 	ADDQ $0x00000080, CX
@@ -3392,6 +4192,239 @@ stored95:
 	JG   loop
 
 done:
+	VZEROUPPER
+	RET
+
+// func smallDivI64(a *Args)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F
+TEXT ·smallDivI64(SB), NOSPLIT, $0-8
+	MOVQ    a+0(FP), AX
+	MOVQ    (AX), CX
+	MOVQ    8(AX), DX
+	MOVQ    16(AX), BX
+	MOVQ    24(AX), SI
+	ANDQ    $0x00000080, SI
+	MOVQ    32(AX), DI
+	MOVQ    40(AX), R8
+	ANDQ    $0x00000080, R8
+	CMPB    ·hasAVX512+0(SB), $0x00
+	JE      loop
+	CMPQ    DX, $0x10
+	JLE     loop
+	PCALIGN $0x20
+
+wide:
+	LEAQ        (BX)(SI*1), R9
+	LEAQ        (DI)(R8*1), R10
+	VMOVUPS     (DI), Z0
+	VPADDQ      k4338000000000000<>+0(SB), Z0, Z0
+	VMOVUPS     64(DI), Z1
+	VPADDQ      k4338000000000000<>+0(SB), Z1, Z1
+	VMOVUPS     (R10), Z2
+	VPADDQ      k4338000000000000<>+0(SB), Z2, Z2
+	VMOVUPS     64(R10), Z3
+	VPADDQ      k4338000000000000<>+0(SB), Z3, Z3
+	VSUBPD      k4338000000000000<>+0(SB), Z0, Z0
+	VSUBPD      k4338000000000000<>+0(SB), Z1, Z1
+	VSUBPD      k4338000000000000<>+0(SB), Z2, Z2
+	VSUBPD      k4338000000000000<>+0(SB), Z3, Z3
+	VMOVUPS     (BX), Z4
+	VPADDQ      k4338000000000000<>+0(SB), Z4, Z4
+	VMOVUPS     64(BX), Z5
+	VPADDQ      k4338000000000000<>+0(SB), Z5, Z5
+	VMOVUPS     (R9), Z6
+	VPADDQ      k4338000000000000<>+0(SB), Z6, Z6
+	VMOVUPS     64(R9), Z7
+	VPADDQ      k4338000000000000<>+0(SB), Z7, Z7
+	VSUBPD      k4338000000000000<>+0(SB), Z4, Z4
+	VSUBPD      k4338000000000000<>+0(SB), Z5, Z5
+	VSUBPD      k4338000000000000<>+0(SB), Z6, Z6
+	VSUBPD      k4338000000000000<>+0(SB), Z7, Z7
+	VDIVPD      Z0, Z4, Z4
+	VDIVPD      Z1, Z5, Z5
+	VDIVPD      Z2, Z6, Z6
+	VDIVPD      Z3, Z7, Z7
+	VRNDSCALEPD $0x09, Z4, Z4
+	VRNDSCALEPD $0x09, Z5, Z5
+	VRNDSCALEPD $0x09, Z6, Z6
+	VRNDSCALEPD $0x09, Z7, Z7
+	VCMPPD      $0x00, k0000000000000000<>+0(SB), Z0, K1
+	VPMOVM2Q    K1, Z0
+	VCMPPD      $0x00, k0000000000000000<>+0(SB), Z1, K1
+	VPMOVM2Q    K1, Z1
+	VCMPPD      $0x00, k0000000000000000<>+0(SB), Z2, K1
+	VPMOVM2Q    K1, Z2
+	VCMPPD      $0x00, k0000000000000000<>+0(SB), Z3, K1
+	VPMOVM2Q    K1, Z3
+	VADDPD      k4338000000000000<>+0(SB), Z4, Z4
+	VADDPD      k4338000000000000<>+0(SB), Z5, Z5
+	VADDPD      k4338000000000000<>+0(SB), Z6, Z6
+	VADDPD      k4338000000000000<>+0(SB), Z7, Z7
+	VPSUBQ      k4338000000000000<>+0(SB), Z4, Z4
+	VPSUBQ      k4338000000000000<>+0(SB), Z5, Z5
+	VPSUBQ      k4338000000000000<>+0(SB), Z6, Z6
+	VPSUBQ      k4338000000000000<>+0(SB), Z7, Z7
+	VANDNPS     Z4, Z0, Z0
+	VANDNPS     Z5, Z1, Z1
+	VANDNPS     Z6, Z2, Z2
+	VANDNPS     Z7, Z3, Z3
+	CMPB        64(AX), $0x00
+	JE          cached116
+	VMOVNTPS    Z0, (CX)
+	VMOVNTPS    Z1, 64(CX)
+	VMOVNTPS    Z2, 128(CX)
+	VMOVNTPS    Z3, 192(CX)
+	JMP         stored116
+
+cached116:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+
+stored116:
+	LEAQ    (BX)(SI*2), BX
+	LEAQ    (DI)(R8*2), DI
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x20, DX
+	JLE     done
+	CMPQ    DX, $0x10
+	JG      wide
+	PCALIGN $0x20
+
+loop:
+	VMOVUPS  (DI), Y0
+	VPADDQ   k4338000000000000<>+0(SB), Y0, Y0
+	VMOVUPS  32(DI), Y1
+	VPADDQ   k4338000000000000<>+0(SB), Y1, Y1
+	VSUBPD   k4338000000000000<>+0(SB), Y0, Y0
+	VSUBPD   k4338000000000000<>+0(SB), Y1, Y1
+	VMOVUPS  (BX), Y2
+	VPADDQ   k4338000000000000<>+0(SB), Y2, Y2
+	VMOVUPS  32(BX), Y3
+	VPADDQ   k4338000000000000<>+0(SB), Y3, Y3
+	VSUBPD   k4338000000000000<>+0(SB), Y2, Y2
+	VSUBPD   k4338000000000000<>+0(SB), Y3, Y3
+	VDIVPD   Y0, Y2, Y2
+	VDIVPD   Y1, Y3, Y3
+	VROUNDPD $0x09, Y2, Y2
+	VROUNDPD $0x09, Y3, Y3
+	VCMPPD   $0x00, k0000000000000000<>+0(SB), Y0, Y0
+	VCMPPD   $0x00, k0000000000000000<>+0(SB), Y1, Y1
+	VADDPD   k4338000000000000<>+0(SB), Y2, Y2
+	VADDPD   k4338000000000000<>+0(SB), Y3, Y3
+	VPSUBQ   k4338000000000000<>+0(SB), Y2, Y2
+	VPSUBQ   k4338000000000000<>+0(SB), Y3, Y3
+	VANDNPS  Y2, Y0, Y0
+	VANDNPS  Y3, Y1, Y1
+	CMPB     64(AX), $0x00
+	JE       cached117
+	VMOVNTPS Y0, (CX)
+	VMOVNTPS Y1, 32(CX)
+	JMP      stored117
+
+cached117:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+
+stored117:
+	VMOVUPS  64(DI), Y0
+	VPADDQ   k4338000000000000<>+0(SB), Y0, Y0
+	VMOVUPS  96(DI), Y1
+	VPADDQ   k4338000000000000<>+0(SB), Y1, Y1
+	VSUBPD   k4338000000000000<>+0(SB), Y0, Y0
+	VSUBPD   k4338000000000000<>+0(SB), Y1, Y1
+	VMOVUPS  64(BX), Y2
+	VPADDQ   k4338000000000000<>+0(SB), Y2, Y2
+	VMOVUPS  96(BX), Y3
+	VPADDQ   k4338000000000000<>+0(SB), Y3, Y3
+	VSUBPD   k4338000000000000<>+0(SB), Y2, Y2
+	VSUBPD   k4338000000000000<>+0(SB), Y3, Y3
+	VDIVPD   Y0, Y2, Y2
+	VDIVPD   Y1, Y3, Y3
+	VROUNDPD $0x09, Y2, Y2
+	VROUNDPD $0x09, Y3, Y3
+	VCMPPD   $0x00, k0000000000000000<>+0(SB), Y0, Y0
+	VCMPPD   $0x00, k0000000000000000<>+0(SB), Y1, Y1
+	VADDPD   k4338000000000000<>+0(SB), Y2, Y2
+	VADDPD   k4338000000000000<>+0(SB), Y3, Y3
+	VPSUBQ   k4338000000000000<>+0(SB), Y2, Y2
+	VPSUBQ   k4338000000000000<>+0(SB), Y3, Y3
+	VANDNPS  Y2, Y0, Y0
+	VANDNPS  Y3, Y1, Y1
+	CMPB     64(AX), $0x00
+	JE       cached118
+	VMOVNTPS Y0, 64(CX)
+	VMOVNTPS Y1, 96(CX)
+	JMP      stored118
+
+cached118:
+	VMOVUPS Y0, 64(CX)
+	VMOVUPS Y1, 96(CX)
+
+stored118:
+	LEAQ (BX)(SI*1), BX
+	LEAQ (DI)(R8*1), DI
+	ADDQ $0x00000080, CX
+	SUBQ $0x10, DX
+	JG   loop
+
+done:
+	VZEROUPPER
+	RET
+
+DATA k4338000000000000<>+0(SB)/8, $0x4338000000000000
+DATA k4338000000000000<>+8(SB)/8, $0x4338000000000000
+DATA k4338000000000000<>+16(SB)/8, $0x4338000000000000
+DATA k4338000000000000<>+24(SB)/8, $0x4338000000000000
+DATA k4338000000000000<>+32(SB)/8, $0x4338000000000000
+DATA k4338000000000000<>+40(SB)/8, $0x4338000000000000
+DATA k4338000000000000<>+48(SB)/8, $0x4338000000000000
+DATA k4338000000000000<>+56(SB)/8, $0x4338000000000000
+GLOBL k4338000000000000<>(SB), RODATA|NOPTR, $64
+
+// func outside(signs *int64, x *int64, n int, low int64, high int64)
+// Requires: AVX, AVX2
+TEXT ·outside(SB), NOSPLIT, $0-40
+	MOVQ         x+8(FP), AX
+	MOVQ         n+16(FP), CX
+	VPBROADCASTQ low+24(FP), Y0
+	VPBROADCASTQ high+32(FP), Y1
+	VMOVUPS      k0000000000000000<>+0(SB), Y2
+	VMOVUPS      k0000000000000000<>+0(SB), Y3
+	PCALIGN      $0x20
+
+loop:
+	VMOVUPS (AX), Y4
+	VMOVUPS 32(AX), Y5
+	VPSUBQ  Y0, Y4, Y6
+	VPSUBQ  Y0, Y5, Y7
+	VPSUBQ  Y4, Y1, Y4
+	VPSUBQ  Y5, Y1, Y5
+	VORPS   Y4, Y6, Y4
+	VORPS   Y5, Y7, Y5
+	VORPS   Y4, Y2, Y2
+	VORPS   Y5, Y3, Y3
+	VMOVUPS Y2, Y2
+	VMOVUPS Y3, Y3
+	VMOVUPS 64(AX), Y4
+	VMOVUPS 96(AX), Y5
+	VPSUBQ  Y0, Y4, Y6
+	VPSUBQ  Y0, Y5, Y7
+	VPSUBQ  Y4, Y1, Y4
+	VPSUBQ  Y5, Y1, Y5
+	VORPS   Y4, Y6, Y4
+	VORPS   Y5, Y7, Y5
+	VORPS   Y4, Y2, Y2
+	VORPS   Y5, Y3, Y3
+	VMOVUPS Y2, Y2
+	VMOVUPS Y3, Y3
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x10, CX
+	JG      loop
+	VORPS   Y3, Y2, Y0
+	MOVQ    signs+0(FP), AX
+	VMOVUPS Y0, (AX)
 	VZEROUPPER
 	RET
 
@@ -3441,20 +4474,20 @@ wide:
 	VXORPS   Z2, Z6, Z2
 	VXORPS   Z3, Z7, Z3
 	CMPB     64(AX), $0x00
-	JE       cached96
+	JE       cached119
 	VMOVNTPS Z0, (CX)
 	VMOVNTPS Z1, 64(CX)
 	VMOVNTPS Z2, 128(CX)
 	VMOVNTPS Z3, 192(CX)
-	JMP      stored96
+	JMP      stored119
 
-cached96:
+cached119:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored96:
+stored119:
 	LEAQ    (BX)(SI*2), BX
 	LEAQ    (DI)(R8*2), DI
 	ADDQ    $0x00000100, CX
@@ -3476,16 +4509,16 @@ loop:
 	VXORPS   Y0, Y2, Y0
 	VXORPS   Y1, Y3, Y1
 	CMPB     64(AX), $0x00
-	JE       cached97
+	JE       cached120
 	VMOVNTPS Y0, (CX)
 	VMOVNTPS Y1, 32(CX)
-	JMP      stored97
+	JMP      stored120
 
-cached97:
+cached120:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored97:
+stored120:
 	VMOVUPS  k0000000000000000<>+0(SB), Y0
 	VPCMPGTQ 64(BX), Y0, Y0
 	VMOVUPS  k0000000000000000<>+0(SB), Y1
@@ -3497,16 +4530,16 @@ stored97:
 	VXORPS   Y0, Y2, Y0
 	VXORPS   Y1, Y3, Y1
 	CMPB     64(AX), $0x00
-	JE       cached98
+	JE       cached121
 	VMOVNTPS Y0, 64(CX)
 	VMOVNTPS Y1, 96(CX)
-	JMP      stored98
+	JMP      stored121
 
-cached98:
+cached121:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored98:
+stored121:
 	LEAQ (BX)(SI*1), BX
 	LEAQ (DI)(R8*1), DI
 	ADDQ $0x00000080, CX
@@ -3591,6 +4624,60 @@ loop:
 	ADDQ      $0x00000040, CX
 	SUBQ      $0x10, DX
 	JG        loop
+	VZEROUPPER
+	RET
+
+// func smallF32ToI32(a *Args)
+// Requires: AVX
+TEXT ·smallF32ToI32(SB), NOSPLIT, $0-8
+	MOVQ    a+0(FP), AX
+	MOVQ    (AX), CX
+	MOVQ    8(AX), DX
+	MOVQ    16(AX), BX
+	MOVQ    24(AX), AX
+	ANDQ    $0x00000040, AX
+	PCALIGN $0x20
+
+loop:
+	VCVTTPS2DQ (BX), Y0
+	VMOVUPS    Y0, (CX)
+	VCVTTPS2DQ 32(BX), Y0
+	VMOVUPS    Y0, 32(CX)
+	LEAQ       (BX)(AX*1), BX
+	ADDQ       $0x00000040, CX
+	SUBQ       $0x10, DX
+	JG         loop
+	VZEROUPPER
+	RET
+
+// func smallF32ToI64(a *Args)
+// Requires: AVX, AVX2
+TEXT ·smallF32ToI64(SB), NOSPLIT, $0-8
+	MOVQ    a+0(FP), AX
+	MOVQ    (AX), CX
+	MOVQ    8(AX), DX
+	MOVQ    16(AX), BX
+	MOVQ    24(AX), AX
+	ANDQ    $0x00000040, AX
+	PCALIGN $0x20
+
+loop:
+	VCVTTPS2DQ   (BX), Y0
+	VEXTRACTF128 $0x01, Y0, X1
+	VPMOVSXDQ    X0, Y0
+	VPMOVSXDQ    X1, Y1
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VCVTTPS2DQ   32(BX), Y0
+	VEXTRACTF128 $0x01, Y0, X1
+	VPMOVSXDQ    X0, Y0
+	VPMOVSXDQ    X1, Y1
+	VMOVUPS      Y0, 64(CX)
+	VMOVUPS      Y1, 96(CX)
+	LEAQ         (BX)(AX*1), BX
+	ADDQ         $0x00000080, CX
+	SUBQ         $0x10, DX
+	JG           loop
 	VZEROUPPER
 	RET
 
@@ -4670,20 +5757,20 @@ wide:
 	VSCALEFPS   Z6, Z2, Z2
 	VSCALEFPS   Z7, Z3, Z3
 	CMPB        64(AX), $0x00
-	JE          cached99
+	JE          cached122
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored99
+	JMP         stored122
 
-cached99:
+cached122:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored99:
+stored122:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -4748,16 +5835,16 @@ loop:
 	VMULPS      Y2, Y0, Y0
 	VMULPS      Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached100
+	JE          cached123
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored100
+	JMP         stored123
 
-cached100:
+cached123:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored100:
+stored123:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -5017,20 +6104,20 @@ wide:
 	VORPS       Z6, Z1, Z1
 	VORPS       Z7, Z2, Z2
 	CMPB        64(AX), $0x00
-	JE          cached101
+	JE          cached124
 	VMOVNTPS    Z3, (CX)
 	VMOVNTPS    Z0, 64(CX)
 	VMOVNTPS    Z1, 128(CX)
 	VMOVNTPS    Z2, 192(CX)
-	JMP         stored101
+	JMP         stored124
 
-cached101:
+cached124:
 	VMOVUPS Z3, (CX)
 	VMOVUPS Z0, 64(CX)
 	VMOVUPS Z1, 128(CX)
 	VMOVUPS Z2, 192(CX)
 
-stored101:
+stored124:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -5097,16 +6184,16 @@ loop:
 	VORPS       Y2, Y1, Y1
 	VORPS       Y3, Y0, Y0
 	CMPB        64(AX), $0x00
-	JE          cached102
+	JE          cached125
 	VMOVNTPS    Y1, (CX)
 	VMOVNTPS    Y0, 32(CX)
-	JMP         stored102
+	JMP         stored125
 
-cached102:
+cached125:
 	VMOVUPS Y1, (CX)
 	VMOVUPS Y0, 32(CX)
 
-stored102:
+stored125:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -5262,20 +6349,20 @@ wide:
 	VDIVPS      Z2, Z6, Z2
 	VDIVPS      Z3, Z7, Z3
 	CMPB        64(AX), $0x00
-	JE          cached103
+	JE          cached126
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored103
+	JMP         stored126
 
-cached103:
+cached126:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored103:
+stored126:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -5350,16 +6437,16 @@ loop:
 	VDIVPS      Y0, Y2, Y0
 	VDIVPS      Y1, Y3, Y1
 	CMPB        64(AX), $0x00
-	JE          cached104
+	JE          cached127
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored104
+	JMP         stored127
 
-cached104:
+cached127:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored104:
+stored127:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -5511,20 +6598,20 @@ wide:
 	VORPS       Z6, Z1, Z1
 	VORPS       Z7, Z2, Z2
 	CMPB        64(AX), $0x00
-	JE          cached105
+	JE          cached128
 	VMOVNTPS    Z3, (CX)
 	VMOVNTPS    Z0, 64(CX)
 	VMOVNTPS    Z1, 128(CX)
 	VMOVNTPS    Z2, 192(CX)
-	JMP         stored105
+	JMP         stored128
 
-cached105:
+cached128:
 	VMOVUPS Z3, (CX)
 	VMOVUPS Z0, 64(CX)
 	VMOVUPS Z1, 128(CX)
 	VMOVUPS Z2, 192(CX)
 
-stored105:
+stored128:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -5597,16 +6684,16 @@ loop:
 	VORPS       Y2, Y1, Y1
 	VORPS       Y3, Y0, Y0
 	CMPB        64(AX), $0x00
-	JE          cached106
+	JE          cached129
 	VMOVNTPS    Y1, (CX)
 	VMOVNTPS    Y0, 32(CX)
-	JMP         stored106
+	JMP         stored129
 
-cached106:
+cached129:
 	VMOVUPS Y1, (CX)
 	VMOVUPS Y0, 32(CX)
 
-stored106:
+stored129:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -5750,20 +6837,20 @@ wide:
 	VFIXUPIMMPS $0x00, k0353042203530422<>+0(SB), Z4, Z6
 	VFIXUPIMMPS $0x00, k0353042203530422<>+0(SB), Z5, Z7
 	CMPB        64(AX), $0x00
-	JE          cached107
+	JE          cached130
 	VMOVNTPS    Z2, (CX)
 	VMOVNTPS    Z3, 64(CX)
 	VMOVNTPS    Z6, 128(CX)
 	VMOVNTPS    Z7, 192(CX)
-	JMP         stored107
+	JMP         stored130
 
-cached107:
+cached130:
 	VMOVUPS Z2, (CX)
 	VMOVUPS Z3, 64(CX)
 	VMOVUPS Z6, 128(CX)
 	VMOVUPS Z7, 192(CX)
 
-stored107:
+stored130:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -5846,16 +6933,16 @@ loop:
 	VORPS       Y0, Y3, Y0
 	VORPS       Y1, Y2, Y1
 	CMPB        64(AX), $0x00
-	JE          cached108
+	JE          cached131
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored108
+	JMP         stored131
 
-cached108:
+cached131:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored108:
+stored131:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -6257,20 +7344,20 @@ wide:
 	VORPS       Z6, Z2, Z2
 	VORPS       Z7, Z3, Z3
 	CMPB        64(AX), $0x00
-	JE          cached109
+	JE          cached132
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored109
+	JMP         stored132
 
-cached109:
+cached132:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored109:
+stored132:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -6375,16 +7462,16 @@ loop:
 	VORPS       Y2, Y0, Y0
 	VORPS       Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached110
+	JE          cached133
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored110
+	JMP         stored133
 
-cached110:
+cached133:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored110:
+stored133:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -6516,20 +7603,20 @@ wide:
 	VSCALEFPD   Z6, Z2, Z2
 	VSCALEFPD   Z7, Z3, Z3
 	CMPB        64(AX), $0x00
-	JE          cached111
+	JE          cached134
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored111
+	JMP         stored134
 
-cached111:
+cached134:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored111:
+stored134:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -6604,16 +7691,16 @@ loop:
 	VMULPD      Y2, Y0, Y0
 	VMULPD      Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached112
+	JE          cached135
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored112
+	JMP         stored135
 
-cached112:
+cached135:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored112:
+stored135:
 	VMOVUPS     k4086300000000000<>+0(SB), Y0
 	VMINPD      64(BX), Y0, Y0
 	VMOVUPS     k4086300000000000<>+0(SB), Y1
@@ -6679,16 +7766,16 @@ stored112:
 	VMULPD      Y2, Y0, Y0
 	VMULPD      Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached113
+	JE          cached136
 	VMOVNTPS    Y0, 64(CX)
 	VMOVNTPS    Y1, 96(CX)
-	JMP         stored113
+	JMP         stored136
 
-cached113:
+cached136:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored113:
+stored136:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -7018,20 +8105,20 @@ wide:
 	VORPS       Z6, Z1, Z1
 	VORPS       Z7, Z2, Z2
 	CMPB        64(AX), $0x00
-	JE          cached114
+	JE          cached137
 	VMOVNTPS    Z3, (CX)
 	VMOVNTPS    Z0, 64(CX)
 	VMOVNTPS    Z1, 128(CX)
 	VMOVNTPS    Z2, 192(CX)
-	JMP         stored114
+	JMP         stored137
 
-cached114:
+cached137:
 	VMOVUPS Z3, (CX)
 	VMOVUPS Z0, 64(CX)
 	VMOVUPS Z1, 128(CX)
 	VMOVUPS Z2, 192(CX)
 
-stored114:
+stored137:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -7108,16 +8195,16 @@ loop:
 	VORPS       Y2, Y1, Y1
 	VORPS       Y3, Y0, Y0
 	CMPB        64(AX), $0x00
-	JE          cached115
+	JE          cached138
 	VMOVNTPS    Y1, (CX)
 	VMOVNTPS    Y0, 32(CX)
-	JMP         stored115
+	JMP         stored138
 
-cached115:
+cached138:
 	VMOVUPS Y1, (CX)
 	VMOVUPS Y0, 32(CX)
 
-stored115:
+stored138:
 	VMOVUPS     k4086300000000000<>+0(SB), Y0
 	VMINPD      64(BX), Y0, Y0
 	VMOVUPS     k4086300000000000<>+0(SB), Y1
@@ -7185,16 +8272,16 @@ stored115:
 	VORPS       Y2, Y1, Y1
 	VORPS       Y3, Y0, Y0
 	CMPB        64(AX), $0x00
-	JE          cached116
+	JE          cached139
 	VMOVNTPS    Y1, 64(CX)
 	VMOVNTPS    Y0, 96(CX)
-	JMP         stored116
+	JMP         stored139
 
-cached116:
+cached139:
 	VMOVUPS Y1, 64(CX)
 	VMOVUPS Y0, 96(CX)
 
-stored116:
+stored139:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -7370,20 +8457,20 @@ wide:
 	VDIVPD      Z2, Z6, Z2
 	VDIVPD      Z3, Z7, Z3
 	CMPB        64(AX), $0x00
-	JE          cached117
+	JE          cached140
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored117
+	JMP         stored140
 
-cached117:
+cached140:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored117:
+stored140:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -7468,16 +8555,16 @@ loop:
 	VDIVPD      Y0, Y2, Y0
 	VDIVPD      Y1, Y3, Y1
 	CMPB        64(AX), $0x00
-	JE          cached118
+	JE          cached141
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored118
+	JMP         stored141
 
-cached118:
+cached141:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored118:
+stored141:
 	VMOVUPS     64(BX), Y0
 	VORPS       k8000000000000000<>+0(SB), Y0, Y0
 	VMOVUPS     96(BX), Y1
@@ -7553,16 +8640,16 @@ stored118:
 	VDIVPD      Y0, Y2, Y0
 	VDIVPD      Y1, Y3, Y1
 	CMPB        64(AX), $0x00
-	JE          cached119
+	JE          cached142
 	VMOVNTPS    Y0, 64(CX)
 	VMOVNTPS    Y1, 96(CX)
-	JMP         stored119
+	JMP         stored142
 
-cached119:
+cached142:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored119:
+stored142:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -7734,20 +8821,20 @@ wide:
 	VORPS       Z6, Z1, Z1
 	VORPS       Z7, Z2, Z2
 	CMPB        64(AX), $0x00
-	JE          cached120
+	JE          cached143
 	VMOVNTPS    Z3, (CX)
 	VMOVNTPS    Z0, 64(CX)
 	VMOVNTPS    Z1, 128(CX)
 	VMOVNTPS    Z2, 192(CX)
-	JMP         stored120
+	JMP         stored143
 
-cached120:
+cached143:
 	VMOVUPS Z3, (CX)
 	VMOVUPS Z0, 64(CX)
 	VMOVUPS Z1, 128(CX)
 	VMOVUPS Z2, 192(CX)
 
-stored120:
+stored143:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -7830,16 +8917,16 @@ loop:
 	VORPS       Y2, Y1, Y1
 	VORPS       Y3, Y0, Y0
 	CMPB        64(AX), $0x00
-	JE          cached121
+	JE          cached144
 	VMOVNTPS    Y1, (CX)
 	VMOVNTPS    Y0, 32(CX)
-	JMP         stored121
+	JMP         stored144
 
-cached121:
+cached144:
 	VMOVUPS Y1, (CX)
 	VMOVUPS Y0, 32(CX)
 
-stored121:
+stored144:
 	VMOVUPS     64(BX), Y0
 	VANDPS      k7fffffffffffffff<>+0(SB), Y0, Y0
 	VMOVUPS     96(BX), Y1
@@ -7913,16 +9000,16 @@ stored121:
 	VORPS       Y2, Y1, Y1
 	VORPS       Y3, Y0, Y0
 	CMPB        64(AX), $0x00
-	JE          cached122
+	JE          cached145
 	VMOVNTPS    Y1, 64(CX)
 	VMOVNTPS    Y0, 96(CX)
-	JMP         stored122
+	JMP         stored145
 
-cached122:
+cached145:
 	VMOVUPS Y1, 64(CX)
 	VMOVUPS Y0, 96(CX)
 
-stored122:
+stored145:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -8126,20 +9213,20 @@ wide:
 	VFIXUPIMMPD $0x00, k0000000003530422<>+0(SB), Z4, Z6
 	VFIXUPIMMPD $0x00, k0000000003530422<>+0(SB), Z5, Z7
 	CMPB        64(AX), $0x00
-	JE          cached123
+	JE          cached146
 	VMOVNTPS    Z2, (CX)
 	VMOVNTPS    Z3, 64(CX)
 	VMOVNTPS    Z6, 128(CX)
 	VMOVNTPS    Z7, 192(CX)
-	JMP         stored123
+	JMP         stored146
 
-cached123:
+cached146:
 	VMOVUPS Z2, (CX)
 	VMOVUPS Z3, 64(CX)
 	VMOVUPS Z6, 128(CX)
 	VMOVUPS Z7, 192(CX)
 
-stored123:
+stored146:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -8252,16 +9339,16 @@ loop:
 	VORPS       Y0, Y3, Y0
 	VORPS       Y1, Y2, Y1
 	CMPB        64(AX), $0x00
-	JE          cached124
+	JE          cached147
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored124
+	JMP         stored147
 
-cached124:
+cached147:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored124:
+stored147:
 	VMOVUPS     64(BX), Y0
 	VMOVUPS     96(BX), Y1
 	VCMPPD      $0x11, k0010000000000000<>+0(SB), Y0, Y2
@@ -8365,16 +9452,16 @@ stored124:
 	VORPS       Y0, Y3, Y0
 	VORPS       Y1, Y2, Y1
 	CMPB        64(AX), $0x00
-	JE          cached125
+	JE          cached148
 	VMOVNTPS    Y0, 64(CX)
 	VMOVNTPS    Y1, 96(CX)
-	JMP         stored125
+	JMP         stored148
 
-cached125:
+cached148:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored125:
+stored148:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -8926,20 +10013,20 @@ wide:
 	VORPS       Z6, Z2, Z2
 	VORPS       Z7, Z3, Z3
 	CMPB        64(AX), $0x00
-	JE          cached126
+	JE          cached149
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored126
+	JMP         stored149
 
-cached126:
+cached149:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored126:
+stored149:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -9074,16 +10161,16 @@ loop:
 	VORPS       Y2, Y0, Y0
 	VORPS       Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached127
+	JE          cached150
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored127
+	JMP         stored150
 
-cached127:
+cached150:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored127:
+stored150:
 	VMOVUPS     64(BX), Y0
 	VADDPD      k3ff0000000000000<>+0(SB), Y0, Y0
 	VMOVUPS     96(BX), Y1
@@ -9209,16 +10296,16 @@ stored127:
 	VORPS       Y2, Y0, Y0
 	VORPS       Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached128
+	JE          cached151
 	VMOVNTPS    Y0, 64(CX)
 	VMOVNTPS    Y1, 96(CX)
-	JMP         stored128
+	JMP         stored151
 
-cached128:
+cached151:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored128:
+stored151:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -9426,20 +10513,20 @@ wide:
 	VCMPPS        $0x11, k0000000000000000<>+0(SB), Z4, K1
 	VBLENDMPS     Z2, Z8, K1, Z2
 	CMPB          64(AX), $0x00
-	JE            cached129
+	JE            cached152
 	VMOVNTPS      Z3, (CX)
 	VMOVNTPS      Z0, 64(CX)
 	VMOVNTPS      Z1, 128(CX)
 	VMOVNTPS      Z2, 192(CX)
-	JMP           stored129
+	JMP           stored152
 
-cached129:
+cached152:
 	VMOVUPS Z3, (CX)
 	VMOVUPS Z0, 64(CX)
 	VMOVUPS Z1, 128(CX)
 	VMOVUPS Z2, 192(CX)
 
-stored129:
+stored152:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -9564,16 +10651,16 @@ loop:
 	VBLENDVPS    Y4, Y3, Y1, Y1
 	VBLENDVPS    Y5, Y0, Y2, Y0
 	CMPB         64(AX), $0x00
-	JE           cached130
+	JE           cached153
 	VMOVNTPS     Y1, (CX)
 	VMOVNTPS     Y0, 32(CX)
-	JMP          stored130
+	JMP          stored153
 
-cached130:
+cached153:
 	VMOVUPS Y1, (CX)
 	VMOVUPS Y0, 32(CX)
 
-stored130:
+stored153:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -9869,20 +10956,20 @@ wide:
 	VORPS       Z6, Z0, Z0
 	VORPS       Z7, Z1, Z1
 	CMPB        64(AX), $0x00
-	JE          cached131
+	JE          cached154
 	VMOVNTPS    Z2, (CX)
 	VMOVNTPS    Z3, 64(CX)
 	VMOVNTPS    Z0, 128(CX)
 	VMOVNTPS    Z1, 192(CX)
-	JMP         stored131
+	JMP         stored154
 
-cached131:
+cached154:
 	VMOVUPS Z2, (CX)
 	VMOVUPS Z3, 64(CX)
 	VMOVUPS Z0, 128(CX)
 	VMOVUPS Z1, 192(CX)
 
-stored131:
+stored154:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -9977,16 +11064,16 @@ loop:
 	VORPS       Y2, Y0, Y0
 	VORPS       Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached132
+	JE          cached155
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored132
+	JMP         stored155
 
-cached132:
+cached155:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored132:
+stored155:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -10412,20 +11499,20 @@ wide:
 	VMOVUPS     64(DI), Z4
 	VMULPD      Z1, Z4, Z1
 	CMPB        64(AX), $0x00
-	JE          cached133
+	JE          cached156
 	VMOVNTPS    Z2, (CX)
 	VMOVNTPS    Z0, 64(CX)
 	VMOVNTPS    Z3, 128(CX)
 	VMOVNTPS    Z1, 192(CX)
-	JMP         stored133
+	JMP         stored156
 
-cached133:
+cached156:
 	VMOVUPS Z2, (CX)
 	VMOVUPS Z0, 64(CX)
 	VMOVUPS Z3, 128(CX)
 	VMOVUPS Z1, 192(CX)
 
-stored133:
+stored156:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -10604,16 +11691,16 @@ loop:
 	VMOVUPS     32(BX), Y2
 	VMULPD      Y1, Y2, Y1
 	CMPB        64(AX), $0x00
-	JE          cached134
+	JE          cached157
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored134
+	JMP         stored157
 
-cached134:
+cached157:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored134:
+stored157:
 	VMOVUPS     64(BX), Y0
 	VXORPS      k8000000000000000<>+0(SB), Y0, Y0
 	VMOVUPS     96(BX), Y1
@@ -10783,16 +11870,16 @@ stored134:
 	VMOVUPS     96(BX), Y2
 	VMULPD      Y1, Y2, Y1
 	CMPB        64(AX), $0x00
-	JE          cached135
+	JE          cached158
 	VMOVNTPS    Y0, 64(CX)
 	VMOVNTPS    Y1, 96(CX)
-	JMP         stored135
+	JMP         stored158
 
-cached135:
+cached158:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored135:
+stored158:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -11486,20 +12573,20 @@ wide:
 	VPMOVD2M      Z7, K1
 	VBLENDMPS     k3f8000003f800000<>+0(SB), Z0, K1, Z0
 	CMPB          64(AX), $0x00
-	JE            cached136
+	JE            cached159
 	VMOVNTPS      Z3, (CX)
 	VMOVNTPS      Z1, 64(CX)
 	VMOVNTPS      Z2, 128(CX)
 	VMOVNTPS      Z0, 192(CX)
-	JMP           stored136
+	JMP           stored159
 
-cached136:
+cached159:
 	VMOVUPS Z3, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z0, 192(CX)
 
-stored136:
+stored159:
 	LEAQ    (BX)(SI*4), BX
 	LEAQ    (DI)(R8*4), DI
 	ADDQ    $0x00000100, CX
@@ -11735,16 +12822,16 @@ loop:
 	VBLENDVPS    Y2, k3f8000003f800000<>+0(SB), Y1, Y1
 	VBLENDVPS    Y3, k3f8000003f800000<>+0(SB), Y0, Y0
 	CMPB         64(AX), $0x00
-	JE           cached137
+	JE           cached160
 	VMOVNTPS     Y1, (CX)
 	VMOVNTPS     Y0, 32(CX)
-	JMP          stored137
+	JMP          stored160
 
-cached137:
+cached160:
 	VMOVUPS Y1, (CX)
 	VMOVUPS Y0, 32(CX)
 
-stored137:
+stored160:
 	LEAQ (BX)(SI*1), BX
 	LEAQ (DI)(R8*1), DI
 	ADDQ $0x00000040, CX
@@ -12451,20 +13538,20 @@ wide:
 	VPMOVD2M    Z5, K1
 	VBLENDMPS   k3ff0000000000000<>+0(SB), Z3, K1, Z3
 	CMPB        64(AX), $0x00
-	JE          cached138
+	JE          cached161
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z2, 64(CX)
 	VMOVNTPS    Z1, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored138
+	JMP         stored161
 
-cached138:
+cached161:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z2, 64(CX)
 	VMOVUPS Z1, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored138:
+stored161:
 	LEAQ    (BX)(SI*2), BX
 	LEAQ    (DI)(R8*2), DI
 	ADDQ    $0x00000100, CX
@@ -12786,16 +13873,16 @@ loop:
 	VORPS       Y3, Y2, Y2
 	VBLENDVPS   Y2, k3ff0000000000000<>+0(SB), Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached139
+	JE          cached162
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored139
+	JMP         stored162
 
-cached139:
+cached162:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored139:
+stored162:
 	VMOVUPS     64(BX), Y0
 	VANDPS      k7fffffffffffffff<>+0(SB), Y0, Y0
 	VCMPPD      $0x11, k0010000000000000<>+0(SB), Y0, Y1
@@ -13107,16 +14194,16 @@ stored139:
 	VORPS       Y3, Y2, Y2
 	VBLENDVPS   Y2, k3ff0000000000000<>+0(SB), Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached140
+	JE          cached163
 	VMOVNTPS    Y0, 64(CX)
 	VMOVNTPS    Y1, 96(CX)
-	JMP         stored140
+	JMP         stored163
 
-cached140:
+cached163:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored140:
+stored163:
 	LEAQ (BX)(SI*1), BX
 	LEAQ (DI)(R8*1), DI
 	ADDQ $0x00000080, CX
@@ -13435,20 +14522,20 @@ wide:
 	VCMPPD      $0x11, k0000000000000000<>+0(SB), Z4, K1
 	VBLENDMPD   Z3, Z11, K1, Z3
 	CMPB        64(AX), $0x00
-	JE          cached141
+	JE          cached164
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored141
+	JMP         stored164
 
-cached141:
+cached164:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored141:
+stored164:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -13563,16 +14650,16 @@ loop:
 	VBLENDVPS   Y2, Y0, Y4, Y0
 	VBLENDVPS   Y3, Y1, Y5, Y1
 	CMPB        64(AX), $0x00
-	JE          cached142
+	JE          cached165
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored142
+	JMP         stored165
 
-cached142:
+cached165:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored142:
+stored165:
 	VMOVUPS     64(BX), Y0
 	VANDPS      k7fffffffffffffff<>+0(SB), Y0, Y0
 	VMOVUPS     96(BX), Y1
@@ -13678,16 +14765,16 @@ stored142:
 	VBLENDVPS   Y2, Y0, Y4, Y0
 	VBLENDVPS   Y3, Y1, Y5, Y1
 	CMPB        64(AX), $0x00
-	JE          cached143
+	JE          cached166
 	VMOVNTPS    Y0, 64(CX)
 	VMOVNTPS    Y1, 96(CX)
-	JMP         stored143
+	JMP         stored166
 
-cached143:
+cached166:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored143:
+stored166:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -14103,20 +15190,20 @@ wide:
 	VORPS       Z6, Z1, Z1
 	VORPS       Z7, Z2, Z2
 	CMPB        64(AX), $0x00
-	JE          cached144
+	JE          cached167
 	VMOVNTPS    Z3, (CX)
 	VMOVNTPS    Z0, 64(CX)
 	VMOVNTPS    Z1, 128(CX)
 	VMOVNTPS    Z2, 192(CX)
-	JMP         stored144
+	JMP         stored167
 
-cached144:
+cached167:
 	VMOVUPS Z3, (CX)
 	VMOVUPS Z0, 64(CX)
 	VMOVUPS Z1, 128(CX)
 	VMOVUPS Z2, 192(CX)
 
-stored144:
+stored167:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -14313,16 +15400,16 @@ loop:
 	VORPS       Y2, Y1, Y1
 	VORPS       Y3, Y0, Y0
 	CMPB        64(AX), $0x00
-	JE          cached145
+	JE          cached168
 	VMOVNTPS    Y1, (CX)
 	VMOVNTPS    Y0, 32(CX)
-	JMP         stored145
+	JMP         stored168
 
-cached145:
+cached168:
 	VMOVUPS Y1, (CX)
 	VMOVUPS Y0, 32(CX)
 
-stored145:
+stored168:
 	VMOVUPS     64(BX), Y0
 	VANDPS      k7fffffffffffffff<>+0(SB), Y0, Y0
 	VMOVUPS     96(BX), Y1
@@ -14510,16 +15597,16 @@ stored145:
 	VORPS       Y2, Y1, Y1
 	VORPS       Y3, Y0, Y0
 	CMPB        64(AX), $0x00
-	JE          cached146
+	JE          cached169
 	VMOVNTPS    Y1, 64(CX)
 	VMOVNTPS    Y0, 96(CX)
-	JMP         stored146
+	JMP         stored169
 
-cached146:
+cached169:
 	VMOVUPS Y1, 64(CX)
 	VMOVUPS Y0, 96(CX)
 
-stored146:
+stored169:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -16310,20 +17397,20 @@ wide:
 	VXORPS      Z6, Z2, Z2
 	VXORPS      Z7, Z3, Z3
 	CMPB        64(AX), $0x00
-	JE          cached147
+	JE          cached170
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored147
+	JMP         stored170
 
-cached147:
+cached170:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored147:
+stored170:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -16404,16 +17491,16 @@ loop:
 	VXORPS      Y2, Y0, Y0
 	VXORPS      Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached148
+	JE          cached171
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored148
+	JMP         stored171
 
-cached148:
+cached171:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored148:
+stored171:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -16683,20 +17770,20 @@ wide:
 	VORPS       Z2, Z6, Z2
 	VORPS       Z3, Z7, Z3
 	CMPB        64(AX), $0x00
-	JE          cached149
+	JE          cached172
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored149
+	JMP         stored172
 
-cached149:
+cached172:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored149:
+stored172:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -16773,16 +17860,16 @@ loop:
 	VORPS       Y0, Y2, Y0
 	VORPS       Y1, Y3, Y1
 	CMPB        64(AX), $0x00
-	JE          cached150
+	JE          cached173
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored150
+	JMP         stored173
 
-cached150:
+cached173:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored150:
+stored173:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -16930,20 +18017,20 @@ wide:
 	VXORPS      Z6, Z2, Z2
 	VXORPS      Z7, Z3, Z3
 	CMPB        64(AX), $0x00
-	JE          cached151
+	JE          cached174
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored151
+	JMP         stored174
 
-cached151:
+cached174:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored151:
+stored174:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -17012,16 +18099,16 @@ loop:
 	VXORPS      Y2, Y0, Y0
 	VXORPS      Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached152
+	JE          cached175
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored152
+	JMP         stored175
 
-cached152:
+cached175:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored152:
+stored175:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -17281,20 +18368,20 @@ wide:
 	VXORPS      Z6, Z2, Z2
 	VXORPS      Z7, Z3, Z3
 	CMPB        64(AX), $0x00
-	JE          cached153
+	JE          cached176
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored153
+	JMP         stored176
 
-cached153:
+cached176:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored153:
+stored176:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -17361,16 +18448,16 @@ loop:
 	VXORPS      Y2, Y0, Y0
 	VXORPS      Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached154
+	JE          cached177
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored154
+	JMP         stored177
 
-cached154:
+cached177:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored154:
+stored177:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -17656,20 +18743,20 @@ wide:
 	VXORPS      Z6, Z2, Z2
 	VXORPS      Z7, Z3, Z3
 	CMPB        64(AX), $0x00
-	JE          cached155
+	JE          cached178
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored155
+	JMP         stored178
 
-cached155:
+cached178:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored155:
+stored178:
 	LEAQ    (BX)(SI*4), BX
 	LEAQ    (DI)(R8*4), DI
 	ADDQ    $0x00000100, CX
@@ -17761,16 +18848,16 @@ loop:
 	VXORPS      Y2, Y0, Y0
 	VXORPS      Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached156
+	JE          cached179
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored156
+	JMP         stored179
 
-cached156:
+cached179:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored156:
+stored179:
 	LEAQ (BX)(SI*1), BX
 	LEAQ (DI)(R8*1), DI
 	ADDQ $0x00000040, CX
@@ -17905,20 +18992,20 @@ wide:
 	VXORPS      Z6, Z2, Z2
 	VXORPS      Z7, Z3, Z3
 	CMPB        64(AX), $0x00
-	JE          cached157
+	JE          cached180
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored157
+	JMP         stored180
 
-cached157:
+cached180:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored157:
+stored180:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -17977,16 +19064,16 @@ loop:
 	VXORPS      Y2, Y0, Y0
 	VXORPS      Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached158
+	JE          cached181
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored158
+	JMP         stored181
 
-cached158:
+cached181:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored158:
+stored181:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -18204,20 +19291,20 @@ wide:
 	VCMPPS      $0x11, k3f0000003f000000<>+0(SB), Z3, K1
 	VBLENDMPS   Z11, Z6, K1, Z3
 	CMPB        64(AX), $0x00
-	JE          cached159
+	JE          cached182
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored159
+	JMP         stored182
 
-cached159:
+cached182:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored159:
+stored182:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -18288,16 +19375,16 @@ loop:
 	VBLENDVPS   Y0, Y4, Y6, Y0
 	VBLENDVPS   Y1, Y5, Y2, Y1
 	CMPB        64(AX), $0x00
-	JE          cached160
+	JE          cached183
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored160
+	JMP         stored183
 
-cached160:
+cached183:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored160:
+stored183:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -18445,20 +19532,20 @@ wide:
 	VCMPPS      $0x11, k0000000000000000<>+0(SB), Z4, K1
 	VBLENDMPS   Z3, Z11, K1, Z3
 	CMPB        64(AX), $0x00
-	JE          cached161
+	JE          cached184
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored161
+	JMP         stored184
 
-cached161:
+cached184:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored161:
+stored184:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -18553,16 +19640,16 @@ loop:
 	VBLENDVPS   Y2, Y0, Y4, Y0
 	VBLENDVPS   Y3, Y1, Y5, Y1
 	CMPB        64(AX), $0x00
-	JE          cached162
+	JE          cached185
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored162
+	JMP         stored185
 
-cached162:
+cached185:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored162:
+stored185:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -18732,20 +19819,20 @@ wide:
 	VMOVUPS     Z7, Z2
 	VFMADD231PS Z15, Z3, Z2
 	CMPB        64(AX), $0x00
-	JE          cached163
+	JE          cached186
 	VMOVNTPS    Z4, (CX)
 	VMOVNTPS    Z0, 64(CX)
 	VMOVNTPS    Z1, 128(CX)
 	VMOVNTPS    Z2, 192(CX)
-	JMP         stored163
+	JMP         stored186
 
-cached163:
+cached186:
 	VMOVUPS Z4, (CX)
 	VMOVUPS Z0, 64(CX)
 	VMOVUPS Z1, 128(CX)
 	VMOVUPS Z2, 192(CX)
 
-stored163:
+stored186:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -18832,16 +19919,16 @@ loop:
 	VMOVUPS     Y3, Y0
 	VFMADD231PS Y7, Y1, Y0
 	CMPB        64(AX), $0x00
-	JE          cached164
+	JE          cached187
 	VMOVNTPS    Y2, (CX)
 	VMOVNTPS    Y0, 32(CX)
-	JMP         stored164
+	JMP         stored187
 
-cached164:
+cached187:
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y0, 32(CX)
 
-stored164:
+stored187:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -19039,20 +20126,20 @@ wide:
 	VMOVUPS     Z7, Z2
 	VFMADD231PS Z19, Z3, Z2
 	CMPB        64(AX), $0x00
-	JE          cached165
+	JE          cached188
 	VMOVNTPS    Z4, (CX)
 	VMOVNTPS    Z0, 64(CX)
 	VMOVNTPS    Z1, 128(CX)
 	VMOVNTPS    Z2, 192(CX)
-	JMP         stored165
+	JMP         stored188
 
-cached165:
+cached188:
 	VMOVUPS Z4, (CX)
 	VMOVUPS Z0, 64(CX)
 	VMOVUPS Z1, 128(CX)
 	VMOVUPS Z2, 192(CX)
 
-stored165:
+stored188:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -19153,16 +20240,16 @@ loop:
 	VMOVUPS     Y3, Y0
 	VFMADD231PS Y9, Y1, Y0
 	CMPB        64(AX), $0x00
-	JE          cached166
+	JE          cached189
 	VMOVNTPS    Y2, (CX)
 	VMOVNTPS    Y0, 32(CX)
-	JMP         stored166
+	JMP         stored189
 
-cached166:
+cached189:
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y0, 32(CX)
 
-stored166:
+stored189:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -19410,20 +20497,20 @@ wide:
 	VORPS       Z6, Z2, Z2
 	VORPS       Z7, Z3, Z3
 	CMPB        64(AX), $0x00
-	JE          cached167
+	JE          cached190
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored167
+	JMP         stored190
 
-cached167:
+cached190:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored167:
+stored190:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -19536,16 +20623,16 @@ loop:
 	VORPS       Y2, Y0, Y0
 	VORPS       Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached168
+	JE          cached191
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored168
+	JMP         stored191
 
-cached168:
+cached191:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored168:
+stored191:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -19957,20 +21044,20 @@ wide:
 	VCMPPS      $0x11, k0000000000000000<>+0(SB), Z4, K1
 	VBLENDMPS   Z3, Z7, K1, Z3
 	CMPB        64(AX), $0x00
-	JE          cached169
+	JE          cached192
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored169
+	JMP         stored192
 
-cached169:
+cached192:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored169:
+stored192:
 	LEAQ    (BX)(SI*4), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x40, DX
@@ -20085,16 +21172,16 @@ loop:
 	VBLENDVPS   Y4, Y0, Y2, Y0
 	VBLENDVPS   Y5, Y1, Y3, Y1
 	CMPB        64(AX), $0x00
-	JE          cached170
+	JE          cached193
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored170
+	JMP         stored193
 
-cached170:
+cached193:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored170:
+stored193:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000040, CX
 	SUBQ $0x10, DX
@@ -20288,20 +21375,20 @@ wide:
 	VXORPS      Z6, Z2, Z2
 	VXORPS      Z7, Z3, Z3
 	CMPB        64(AX), $0x00
-	JE          cached171
+	JE          cached194
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored171
+	JMP         stored194
 
-cached171:
+cached194:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored171:
+stored194:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -20390,16 +21477,16 @@ loop:
 	VXORPS      Y2, Y0, Y0
 	VXORPS      Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached172
+	JE          cached195
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored172
+	JMP         stored195
 
-cached172:
+cached195:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored172:
+stored195:
 	VMOVUPS     64(BX), Y0
 	VANDPS      k7fffffffffffffff<>+0(SB), Y0, Y0
 	VMOVUPS     96(BX), Y1
@@ -20479,16 +21566,16 @@ stored172:
 	VXORPS      Y2, Y0, Y0
 	VXORPS      Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached173
+	JE          cached196
 	VMOVNTPS    Y0, 64(CX)
 	VMOVNTPS    Y1, 96(CX)
-	JMP         stored173
+	JMP         stored196
 
-cached173:
+cached196:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored173:
+stored196:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -20814,20 +21901,20 @@ wide:
 	VORPS       Z2, Z6, Z2
 	VORPS       Z3, Z7, Z3
 	CMPB        64(AX), $0x00
-	JE          cached174
+	JE          cached197
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored174
+	JMP         stored197
 
-cached174:
+cached197:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored174:
+stored197:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -20912,16 +21999,16 @@ loop:
 	VORPS       Y0, Y2, Y0
 	VORPS       Y1, Y3, Y1
 	CMPB        64(AX), $0x00
-	JE          cached175
+	JE          cached198
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored175
+	JMP         stored198
 
-cached175:
+cached198:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored175:
+stored198:
 	VMOVUPS     64(BX), Y0
 	VANDPS      k7fffffffffffffff<>+0(SB), Y0, Y0
 	VMOVUPS     96(BX), Y1
@@ -20997,16 +22084,16 @@ stored175:
 	VORPS       Y0, Y2, Y0
 	VORPS       Y1, Y3, Y1
 	CMPB        64(AX), $0x00
-	JE          cached176
+	JE          cached199
 	VMOVNTPS    Y0, 64(CX)
 	VMOVNTPS    Y1, 96(CX)
-	JMP         stored176
+	JMP         stored199
 
-cached176:
+cached199:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored176:
+stored199:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -21206,20 +22293,20 @@ wide:
 	VXORPS      Z6, Z2, Z2
 	VXORPS      Z7, Z3, Z3
 	CMPB        64(AX), $0x00
-	JE          cached177
+	JE          cached200
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored177
+	JMP         stored200
 
-cached177:
+cached200:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored177:
+stored200:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -21314,16 +22401,16 @@ loop:
 	VXORPS      Y2, Y0, Y0
 	VXORPS      Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached178
+	JE          cached201
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored178
+	JMP         stored201
 
-cached178:
+cached201:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored178:
+stored201:
 	VMOVUPS     64(BX), Y0
 	VANDPS      k7fffffffffffffff<>+0(SB), Y0, Y0
 	VMOVUPS     96(BX), Y1
@@ -21409,16 +22496,16 @@ stored178:
 	VXORPS      Y2, Y0, Y0
 	VXORPS      Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached179
+	JE          cached202
 	VMOVNTPS    Y0, 64(CX)
 	VMOVNTPS    Y1, 96(CX)
-	JMP         stored179
+	JMP         stored202
 
-cached179:
+cached202:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored179:
+stored202:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -21796,20 +22883,20 @@ wide:
 	VXORPS      Z6, Z2, Z2
 	VXORPS      Z7, Z3, Z3
 	CMPB        64(AX), $0x00
-	JE          cached180
+	JE          cached203
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored180
+	JMP         stored203
 
-cached180:
+cached203:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored180:
+stored203:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -21900,16 +22987,16 @@ loop:
 	VXORPS      Y2, Y0, Y0
 	VXORPS      Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached181
+	JE          cached204
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored181
+	JMP         stored204
 
-cached181:
+cached204:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored181:
+stored204:
 	VMOVUPS     64(BX), Y0
 	VANDPS      k7fffffffffffffff<>+0(SB), Y0, Y0
 	VMOVUPS     96(BX), Y1
@@ -21991,16 +23078,16 @@ stored181:
 	VXORPS      Y2, Y0, Y0
 	VXORPS      Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached182
+	JE          cached205
 	VMOVNTPS    Y0, 64(CX)
 	VMOVNTPS    Y1, 96(CX)
-	JMP         stored182
+	JMP         stored205
 
-cached182:
+cached205:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored182:
+stored205:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -22384,20 +23471,20 @@ wide:
 	VXORPS      Z6, Z2, Z2
 	VXORPS      Z7, Z3, Z3
 	CMPB        64(AX), $0x00
-	JE          cached183
+	JE          cached206
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored183
+	JMP         stored206
 
-cached183:
+cached206:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored183:
+stored206:
 	LEAQ    (BX)(SI*2), BX
 	LEAQ    (DI)(R8*2), DI
 	ADDQ    $0x00000100, CX
@@ -22513,16 +23600,16 @@ loop:
 	VXORPS      Y2, Y0, Y0
 	VXORPS      Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached184
+	JE          cached207
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored184
+	JMP         stored207
 
-cached184:
+cached207:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored184:
+stored207:
 	VMOVUPS     64(BX), Y0
 	VANDPS      k7fffffffffffffff<>+0(SB), Y0, Y0
 	VMOVUPS     96(BX), Y1
@@ -22628,16 +23715,16 @@ stored184:
 	VXORPS      Y2, Y0, Y0
 	VXORPS      Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached185
+	JE          cached208
 	VMOVNTPS    Y0, 64(CX)
 	VMOVNTPS    Y1, 96(CX)
-	JMP         stored185
+	JMP         stored208
 
-cached185:
+cached208:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored185:
+stored208:
 	LEAQ (BX)(SI*1), BX
 	LEAQ (DI)(R8*1), DI
 	ADDQ $0x00000080, CX
@@ -22804,20 +23891,20 @@ wide:
 	VXORPS      Z6, Z2, Z2
 	VXORPS      Z7, Z3, Z3
 	CMPB        64(AX), $0x00
-	JE          cached186
+	JE          cached209
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored186
+	JMP         stored209
 
-cached186:
+cached209:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored186:
+stored209:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -22892,16 +23979,16 @@ loop:
 	VXORPS      Y2, Y0, Y0
 	VXORPS      Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached187
+	JE          cached210
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored187
+	JMP         stored210
 
-cached187:
+cached210:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored187:
+stored210:
 	VMOVUPS     64(BX), Y0
 	VANDPS      k7fffffffffffffff<>+0(SB), Y0, Y0
 	VMOVUPS     96(BX), Y1
@@ -22967,16 +24054,16 @@ stored187:
 	VXORPS      Y2, Y0, Y0
 	VXORPS      Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached188
+	JE          cached211
 	VMOVNTPS    Y0, 64(CX)
 	VMOVNTPS    Y1, 96(CX)
-	JMP         stored188
+	JMP         stored211
 
-cached188:
+cached211:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored188:
+stored211:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -23276,20 +24363,20 @@ wide:
 	VCMPPD      $0x11, k3fe0000000000000<>+0(SB), Z3, K1
 	VBLENDMPD   Z11, Z6, K1, Z3
 	CMPB        64(AX), $0x00
-	JE          cached189
+	JE          cached212
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored189
+	JMP         stored212
 
-cached189:
+cached212:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored189:
+stored212:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -23376,16 +24463,16 @@ loop:
 	VBLENDVPS   Y0, Y4, Y6, Y0
 	VBLENDVPS   Y1, Y5, Y2, Y1
 	CMPB        64(AX), $0x00
-	JE          cached190
+	JE          cached213
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored190
+	JMP         stored213
 
-cached190:
+cached213:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored190:
+stored213:
 	VMOVUPS     64(BX), Y0
 	VANDPS      k7fffffffffffffff<>+0(SB), Y0, Y0
 	VMOVUPS     96(BX), Y1
@@ -23463,16 +24550,16 @@ stored190:
 	VBLENDVPS   Y0, Y4, Y6, Y0
 	VBLENDVPS   Y1, Y5, Y2, Y1
 	CMPB        64(AX), $0x00
-	JE          cached191
+	JE          cached214
 	VMOVNTPS    Y0, 64(CX)
 	VMOVNTPS    Y1, 96(CX)
-	JMP         stored191
+	JMP         stored214
 
-cached191:
+cached214:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored191:
+stored214:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -23640,20 +24727,20 @@ wide:
 	VCMPPD      $0x11, k0000000000000000<>+0(SB), Z4, K1
 	VBLENDMPD   Z3, Z11, K1, Z3
 	CMPB        64(AX), $0x00
-	JE          cached192
+	JE          cached215
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored192
+	JMP         stored215
 
-cached192:
+cached215:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored192:
+stored215:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -23758,16 +24845,16 @@ loop:
 	VBLENDVPS   Y2, Y0, Y4, Y0
 	VBLENDVPS   Y3, Y1, Y5, Y1
 	CMPB        64(AX), $0x00
-	JE          cached193
+	JE          cached216
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored193
+	JMP         stored216
 
-cached193:
+cached216:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored193:
+stored216:
 	VMOVUPS     64(BX), Y0
 	VORPS       k8000000000000000<>+0(SB), Y0, Y0
 	VMOVUPS     96(BX), Y1
@@ -23863,16 +24950,16 @@ stored193:
 	VBLENDVPS   Y2, Y0, Y4, Y0
 	VBLENDVPS   Y3, Y1, Y5, Y1
 	CMPB        64(AX), $0x00
-	JE          cached194
+	JE          cached217
 	VMOVNTPS    Y0, 64(CX)
 	VMOVNTPS    Y1, 96(CX)
-	JMP         stored194
+	JMP         stored217
 
-cached194:
+cached217:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored194:
+stored217:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -24066,20 +25153,20 @@ wide:
 	VMOVUPS     Z7, Z2
 	VFMADD231PD Z15, Z3, Z2
 	CMPB        64(AX), $0x00
-	JE          cached195
+	JE          cached218
 	VMOVNTPS    Z4, (CX)
 	VMOVNTPS    Z0, 64(CX)
 	VMOVNTPS    Z1, 128(CX)
 	VMOVNTPS    Z2, 192(CX)
-	JMP         stored195
+	JMP         stored218
 
-cached195:
+cached218:
 	VMOVUPS Z4, (CX)
 	VMOVUPS Z0, 64(CX)
 	VMOVUPS Z1, 128(CX)
 	VMOVUPS Z2, 192(CX)
 
-stored195:
+stored218:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -24178,16 +25265,16 @@ loop:
 	VMOVUPS     Y3, Y0
 	VFMADD231PD Y7, Y1, Y0
 	CMPB        64(AX), $0x00
-	JE          cached196
+	JE          cached219
 	VMOVNTPS    Y2, (CX)
 	VMOVNTPS    Y0, 32(CX)
-	JMP         stored196
+	JMP         stored219
 
-cached196:
+cached219:
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y0, 32(CX)
 
-stored196:
+stored219:
 	VMOVUPS     k408f400000000000<>+0(SB), Y0
 	VMINPD      64(BX), Y0, Y0
 	VMOVUPS     k408f400000000000<>+0(SB), Y1
@@ -24277,16 +25364,16 @@ stored196:
 	VMOVUPS     Y3, Y0
 	VFMADD231PD Y7, Y1, Y0
 	CMPB        64(AX), $0x00
-	JE          cached197
+	JE          cached220
 	VMOVNTPS    Y2, 64(CX)
 	VMOVNTPS    Y0, 96(CX)
-	JMP         stored197
+	JMP         stored220
 
-cached197:
+cached220:
 	VMOVUPS Y2, 64(CX)
 	VMOVUPS Y0, 96(CX)
 
-stored197:
+stored220:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -24508,20 +25595,20 @@ wide:
 	VMOVUPS     Z7, Z2
 	VFMADD231PD Z19, Z3, Z2
 	CMPB        64(AX), $0x00
-	JE          cached198
+	JE          cached221
 	VMOVNTPS    Z4, (CX)
 	VMOVNTPS    Z0, 64(CX)
 	VMOVNTPS    Z1, 128(CX)
 	VMOVNTPS    Z2, 192(CX)
-	JMP         stored198
+	JMP         stored221
 
-cached198:
+cached221:
 	VMOVUPS Z4, (CX)
 	VMOVUPS Z0, 64(CX)
 	VMOVUPS Z1, 128(CX)
 	VMOVUPS Z2, 192(CX)
 
-stored198:
+stored221:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -24634,16 +25721,16 @@ loop:
 	VMOVUPS     Y3, Y0
 	VFMADD231PD Y9, Y1, Y0
 	CMPB        64(AX), $0x00
-	JE          cached199
+	JE          cached222
 	VMOVNTPS    Y2, (CX)
 	VMOVNTPS    Y0, 32(CX)
-	JMP         stored199
+	JMP         stored222
 
-cached199:
+cached222:
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y0, 32(CX)
 
-stored199:
+stored222:
 	VMOVUPS     k4039000000000000<>+0(SB), Y0
 	VMINPD      64(BX), Y0, Y0
 	VMOVUPS     k4039000000000000<>+0(SB), Y1
@@ -24747,16 +25834,16 @@ stored199:
 	VMOVUPS     Y3, Y0
 	VFMADD231PD Y9, Y1, Y0
 	CMPB        64(AX), $0x00
-	JE          cached200
+	JE          cached223
 	VMOVNTPS    Y2, 64(CX)
 	VMOVNTPS    Y0, 96(CX)
-	JMP         stored200
+	JMP         stored223
 
-cached200:
+cached223:
 	VMOVUPS Y2, 64(CX)
 	VMOVUPS Y0, 96(CX)
 
-stored200:
+stored223:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -25096,20 +26183,20 @@ wide:
 	VORPS       Z6, Z2, Z2
 	VORPS       Z7, Z3, Z3
 	CMPB        64(AX), $0x00
-	JE          cached201
+	JE          cached224
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored201
+	JMP         stored224
 
-cached201:
+cached224:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored201:
+stored224:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -25268,16 +26355,16 @@ loop:
 	VORPS       Y2, Y0, Y0
 	VORPS       Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached202
+	JE          cached225
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored202
+	JMP         stored225
 
-cached202:
+cached225:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored202:
+stored225:
 	VMOVUPS     64(BX), Y0
 	VANDPS      k7fffffffffffffff<>+0(SB), Y0, Y0
 	VMOVUPS     96(BX), Y1
@@ -25427,16 +26514,16 @@ stored202:
 	VORPS       Y2, Y0, Y0
 	VORPS       Y3, Y1, Y1
 	CMPB        64(AX), $0x00
-	JE          cached203
+	JE          cached226
 	VMOVNTPS    Y0, 64(CX)
 	VMOVNTPS    Y1, 96(CX)
-	JMP         stored203
+	JMP         stored226
 
-cached203:
+cached226:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored203:
+stored226:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -25750,20 +26837,20 @@ wide:
 	VCMPPD      $0x11, k0000000000000000<>+0(SB), Z4, K1
 	VBLENDMPD   Z3, Z7, K1, Z3
 	CMPB        64(AX), $0x00
-	JE          cached204
+	JE          cached227
 	VMOVNTPS    Z0, (CX)
 	VMOVNTPS    Z1, 64(CX)
 	VMOVNTPS    Z2, 128(CX)
 	VMOVNTPS    Z3, 192(CX)
-	JMP         stored204
+	JMP         stored227
 
-cached204:
+cached227:
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-stored204:
+stored227:
 	LEAQ    (BX)(SI*2), BX
 	ADDQ    $0x00000100, CX
 	SUBQ    $0x20, DX
@@ -25924,16 +27011,16 @@ loop:
 	VBLENDVPS   Y4, Y0, Y2, Y0
 	VBLENDVPS   Y5, Y1, Y3, Y1
 	CMPB        64(AX), $0x00
-	JE          cached205
+	JE          cached228
 	VMOVNTPS    Y0, (CX)
 	VMOVNTPS    Y1, 32(CX)
-	JMP         stored205
+	JMP         stored228
 
-cached205:
+cached228:
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-stored205:
+stored228:
 	VMOVUPS     64(BX), Y0
 	VANDPS      k7fffffffffffffff<>+0(SB), Y0, Y0
 	VMOVUPS     96(BX), Y1
@@ -26085,16 +27172,16 @@ stored205:
 	VBLENDVPS   Y4, Y0, Y2, Y0
 	VBLENDVPS   Y5, Y1, Y3, Y1
 	CMPB        64(AX), $0x00
-	JE          cached206
+	JE          cached229
 	VMOVNTPS    Y0, 64(CX)
 	VMOVNTPS    Y1, 96(CX)
-	JMP         stored206
+	JMP         stored229
 
-cached206:
+cached229:
 	VMOVUPS Y0, 64(CX)
 	VMOVUPS Y1, 96(CX)
 
-stored206:
+stored229:
 	LEAQ (BX)(SI*1), BX
 	ADDQ $0x00000080, CX
 	SUBQ $0x10, DX
@@ -26408,7 +27495,7 @@ DATA tailMasks<>+56(SB)/8, $0x0000000000000000
 GLOBL tailMasks<>(SB), RODATA|NOPTR, $64
 
 // func sumRows(acc *float64, x pointer, rows int, cols int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·sumRows(SB), NOSPLIT, $0-32
 	MOVQ    acc+0(FP), AX
 	MOVQ    x+8(FP), CX
@@ -26479,30 +27566,32 @@ widestSkipped:
 	PCALIGN $0x20
 
 wide:
-	VCVTPS2PD (CX), Y5
-	VCVTPS2PD 16(CX), Y6
-	VADDPD    Y6, Y5, Y5
-	VADDPD    Y1, Y5, Y1
-	VMOVAPS   Y1, Y1
-	VCVTPS2PD 32(CX), Y5
-	VCVTPS2PD 48(CX), Y6
-	VADDPD    Y6, Y5, Y5
-	VADDPD    Y2, Y5, Y2
-	VMOVAPS   Y2, Y2
-	VCVTPS2PD 64(CX), Y5
-	VCVTPS2PD 80(CX), Y6
-	VADDPD    Y6, Y5, Y5
-	VADDPD    Y3, Y5, Y3
-	VMOVAPS   Y3, Y3
-	VCVTPS2PD 96(CX), Y5
-	VCVTPS2PD 112(CX), Y6
-	VADDPD    Y6, Y5, Y5
-	VADDPD    Y4, Y5, Y4
-	VMOVAPS   Y4, Y4
-	ADDQ      $0x00000080, CX
-	SUBQ      $0x20, DI
-	CMPQ      DI, $0x20
-	JGE       wide
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VCVTPS2PD  (CX), Y5
+	VCVTPS2PD  16(CX), Y6
+	VADDPD     Y6, Y5, Y5
+	VADDPD     Y1, Y5, Y1
+	VMOVAPS    Y1, Y1
+	VCVTPS2PD  32(CX), Y5
+	VCVTPS2PD  48(CX), Y6
+	VADDPD     Y6, Y5, Y5
+	VADDPD     Y2, Y5, Y2
+	VMOVAPS    Y2, Y2
+	VCVTPS2PD  64(CX), Y5
+	VCVTPS2PD  80(CX), Y6
+	VADDPD     Y6, Y5, Y5
+	VADDPD     Y3, Y5, Y3
+	VMOVAPS    Y3, Y3
+	VCVTPS2PD  96(CX), Y5
+	VCVTPS2PD  112(CX), Y6
+	VADDPD     Y6, Y5, Y5
+	VADDPD     Y4, Y5, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x20, DI
+	CMPQ       DI, $0x20
+	JGE        wide
 
 wideEnd:
 	CMPQ    DI, $0x08
@@ -26751,7 +27840,7 @@ loop:
 	RET
 
 // func sumAbsRows(acc *float64, x pointer, rows int, cols int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·sumAbsRows(SB), NOSPLIT, $0-32
 	MOVQ    acc+0(FP), AX
 	MOVQ    x+8(FP), CX
@@ -26830,38 +27919,40 @@ widestSkipped:
 	PCALIGN $0x20
 
 wide:
-	VCVTPS2PD (CX), Y5
-	VCVTPS2PD 16(CX), Y6
-	VANDPS    k7fffffffffffffff<>+0(SB), Y5, Y5
-	VANDPS    k7fffffffffffffff<>+0(SB), Y6, Y6
-	VADDPD    Y6, Y5, Y5
-	VADDPD    Y1, Y5, Y1
-	VMOVAPS   Y1, Y1
-	VCVTPS2PD 32(CX), Y5
-	VCVTPS2PD 48(CX), Y6
-	VANDPS    k7fffffffffffffff<>+0(SB), Y5, Y5
-	VANDPS    k7fffffffffffffff<>+0(SB), Y6, Y6
-	VADDPD    Y6, Y5, Y5
-	VADDPD    Y2, Y5, Y2
-	VMOVAPS   Y2, Y2
-	VCVTPS2PD 64(CX), Y5
-	VCVTPS2PD 80(CX), Y6
-	VANDPS    k7fffffffffffffff<>+0(SB), Y5, Y5
-	VANDPS    k7fffffffffffffff<>+0(SB), Y6, Y6
-	VADDPD    Y6, Y5, Y5
-	VADDPD    Y3, Y5, Y3
-	VMOVAPS   Y3, Y3
-	VCVTPS2PD 96(CX), Y5
-	VCVTPS2PD 112(CX), Y6
-	VANDPS    k7fffffffffffffff<>+0(SB), Y5, Y5
-	VANDPS    k7fffffffffffffff<>+0(SB), Y6, Y6
-	VADDPD    Y6, Y5, Y5
-	VADDPD    Y4, Y5, Y4
-	VMOVAPS   Y4, Y4
-	ADDQ      $0x00000080, CX
-	SUBQ      $0x20, DI
-	CMPQ      DI, $0x20
-	JGE       wide
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VCVTPS2PD  (CX), Y5
+	VCVTPS2PD  16(CX), Y6
+	VANDPS     k7fffffffffffffff<>+0(SB), Y5, Y5
+	VANDPS     k7fffffffffffffff<>+0(SB), Y6, Y6
+	VADDPD     Y6, Y5, Y5
+	VADDPD     Y1, Y5, Y1
+	VMOVAPS    Y1, Y1
+	VCVTPS2PD  32(CX), Y5
+	VCVTPS2PD  48(CX), Y6
+	VANDPS     k7fffffffffffffff<>+0(SB), Y5, Y5
+	VANDPS     k7fffffffffffffff<>+0(SB), Y6, Y6
+	VADDPD     Y6, Y5, Y5
+	VADDPD     Y2, Y5, Y2
+	VMOVAPS    Y2, Y2
+	VCVTPS2PD  64(CX), Y5
+	VCVTPS2PD  80(CX), Y6
+	VANDPS     k7fffffffffffffff<>+0(SB), Y5, Y5
+	VANDPS     k7fffffffffffffff<>+0(SB), Y6, Y6
+	VADDPD     Y6, Y5, Y5
+	VADDPD     Y3, Y5, Y3
+	VMOVAPS    Y3, Y3
+	VCVTPS2PD  96(CX), Y5
+	VCVTPS2PD  112(CX), Y6
+	VANDPS     k7fffffffffffffff<>+0(SB), Y5, Y5
+	VANDPS     k7fffffffffffffff<>+0(SB), Y6, Y6
+	VADDPD     Y6, Y5, Y5
+	VADDPD     Y4, Y5, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x20, DI
+	CMPQ       DI, $0x20
+	JGE        wide
 
 wideEnd:
 	CMPQ    DI, $0x08
@@ -27150,7 +28241,7 @@ loop:
 	RET
 
 // func sumSquaresRows(acc *float64, x pointer, rows int, cols int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·sumSquaresRows(SB), NOSPLIT, $0-32
 	MOVQ    acc+0(FP), AX
 	MOVQ    x+8(FP), CX
@@ -27229,38 +28320,40 @@ widestSkipped:
 	PCALIGN $0x20
 
 wide:
-	VCVTPS2PD (CX), Y5
-	VCVTPS2PD 16(CX), Y6
-	VMULPD    Y5, Y5, Y5
-	VMULPD    Y6, Y6, Y6
-	VADDPD    Y6, Y5, Y5
-	VADDPD    Y1, Y5, Y1
-	VMOVAPS   Y1, Y1
-	VCVTPS2PD 32(CX), Y5
-	VCVTPS2PD 48(CX), Y6
-	VMULPD    Y5, Y5, Y5
-	VMULPD    Y6, Y6, Y6
-	VADDPD    Y6, Y5, Y5
-	VADDPD    Y2, Y5, Y2
-	VMOVAPS   Y2, Y2
-	VCVTPS2PD 64(CX), Y5
-	VCVTPS2PD 80(CX), Y6
-	VMULPD    Y5, Y5, Y5
-	VMULPD    Y6, Y6, Y6
-	VADDPD    Y6, Y5, Y5
-	VADDPD    Y3, Y5, Y3
-	VMOVAPS   Y3, Y3
-	VCVTPS2PD 96(CX), Y5
-	VCVTPS2PD 112(CX), Y6
-	VMULPD    Y5, Y5, Y5
-	VMULPD    Y6, Y6, Y6
-	VADDPD    Y6, Y5, Y5
-	VADDPD    Y4, Y5, Y4
-	VMOVAPS   Y4, Y4
-	ADDQ      $0x00000080, CX
-	SUBQ      $0x20, DI
-	CMPQ      DI, $0x20
-	JGE       wide
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VCVTPS2PD  (CX), Y5
+	VCVTPS2PD  16(CX), Y6
+	VMULPD     Y5, Y5, Y5
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y6, Y5, Y5
+	VADDPD     Y1, Y5, Y1
+	VMOVAPS    Y1, Y1
+	VCVTPS2PD  32(CX), Y5
+	VCVTPS2PD  48(CX), Y6
+	VMULPD     Y5, Y5, Y5
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y6, Y5, Y5
+	VADDPD     Y2, Y5, Y2
+	VMOVAPS    Y2, Y2
+	VCVTPS2PD  64(CX), Y5
+	VCVTPS2PD  80(CX), Y6
+	VMULPD     Y5, Y5, Y5
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y6, Y5, Y5
+	VADDPD     Y3, Y5, Y3
+	VMOVAPS    Y3, Y3
+	VCVTPS2PD  96(CX), Y5
+	VCVTPS2PD  112(CX), Y6
+	VMULPD     Y5, Y5, Y5
+	VMULPD     Y6, Y6, Y6
+	VADDPD     Y6, Y5, Y5
+	VADDPD     Y4, Y5, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x20, DI
+	CMPQ       DI, $0x20
+	JGE        wide
 
 wideEnd:
 	CMPQ    DI, $0x08
@@ -27549,7 +28642,7 @@ loop:
 	RET
 
 // func sumTermsRows(acc *float64, x pointer, rows int, cols int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·sumTermsRows(SB), NOSPLIT, $0-32
 	MOVQ    acc+0(FP), AX
 	MOVQ    x+8(FP), CX
@@ -27612,22 +28705,24 @@ widestSkipped:
 	PCALIGN $0x20
 
 wide:
-	VMOVUPS (CX), Y5
-	VADDPD  Y1, Y5, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 32(CX), Y5
-	VADDPD  Y2, Y5, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 64(CX), Y5
-	VADDPD  Y3, Y5, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 96(CX), Y5
-	VADDPD  Y4, Y5, Y4
-	VMOVAPS Y4, Y4
-	ADDQ    $0x00000080, CX
-	SUBQ    $0x10, DI
-	CMPQ    DI, $0x10
-	JGE     wide
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VMOVUPS    (CX), Y5
+	VADDPD     Y1, Y5, Y1
+	VMOVAPS    Y1, Y1
+	VMOVUPS    32(CX), Y5
+	VADDPD     Y2, Y5, Y2
+	VMOVAPS    Y2, Y2
+	VMOVUPS    64(CX), Y5
+	VADDPD     Y3, Y5, Y3
+	VMOVAPS    Y3, Y3
+	VMOVUPS    96(CX), Y5
+	VADDPD     Y4, Y5, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x10, DI
+	CMPQ       DI, $0x10
+	JGE        wide
 
 wideEnd:
 	CMPQ    DI, $0x04
@@ -27838,7 +28933,7 @@ loop:
 	RET
 
 // func sumAbsTermsRows(acc *float64, x pointer, rows int, cols int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·sumAbsTermsRows(SB), NOSPLIT, $0-32
 	MOVQ    acc+0(FP), AX
 	MOVQ    x+8(FP), CX
@@ -27905,26 +29000,28 @@ widestSkipped:
 	PCALIGN $0x20
 
 wide:
-	VMOVUPS (CX), Y5
-	VANDPS  k7fffffffffffffff<>+0(SB), Y5, Y5
-	VADDPD  Y1, Y5, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 32(CX), Y5
-	VANDPS  k7fffffffffffffff<>+0(SB), Y5, Y5
-	VADDPD  Y2, Y5, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 64(CX), Y5
-	VANDPS  k7fffffffffffffff<>+0(SB), Y5, Y5
-	VADDPD  Y3, Y5, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 96(CX), Y5
-	VANDPS  k7fffffffffffffff<>+0(SB), Y5, Y5
-	VADDPD  Y4, Y5, Y4
-	VMOVAPS Y4, Y4
-	ADDQ    $0x00000080, CX
-	SUBQ    $0x10, DI
-	CMPQ    DI, $0x10
-	JGE     wide
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VMOVUPS    (CX), Y5
+	VANDPS     k7fffffffffffffff<>+0(SB), Y5, Y5
+	VADDPD     Y1, Y5, Y1
+	VMOVAPS    Y1, Y1
+	VMOVUPS    32(CX), Y5
+	VANDPS     k7fffffffffffffff<>+0(SB), Y5, Y5
+	VADDPD     Y2, Y5, Y2
+	VMOVAPS    Y2, Y2
+	VMOVUPS    64(CX), Y5
+	VANDPS     k7fffffffffffffff<>+0(SB), Y5, Y5
+	VADDPD     Y3, Y5, Y3
+	VMOVAPS    Y3, Y3
+	VMOVUPS    96(CX), Y5
+	VANDPS     k7fffffffffffffff<>+0(SB), Y5, Y5
+	VADDPD     Y4, Y5, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x10, DI
+	CMPQ       DI, $0x10
+	JGE        wide
 
 wideEnd:
 	CMPQ    DI, $0x04
@@ -28177,7 +29274,7 @@ loop:
 	RET
 
 // func sumSquareTermsRows(acc *float64, x pointer, rows int, cols int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·sumSquareTermsRows(SB), NOSPLIT, $0-32
 	MOVQ    acc+0(FP), AX
 	MOVQ    x+8(FP), CX
@@ -28244,26 +29341,28 @@ widestSkipped:
 	PCALIGN $0x20
 
 wide:
-	VMOVUPS (CX), Y5
-	VMULPD  Y5, Y5, Y5
-	VADDPD  Y1, Y5, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 32(CX), Y5
-	VMULPD  Y5, Y5, Y5
-	VADDPD  Y2, Y5, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 64(CX), Y5
-	VMULPD  Y5, Y5, Y5
-	VADDPD  Y3, Y5, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 96(CX), Y5
-	VMULPD  Y5, Y5, Y5
-	VADDPD  Y4, Y5, Y4
-	VMOVAPS Y4, Y4
-	ADDQ    $0x00000080, CX
-	SUBQ    $0x10, DI
-	CMPQ    DI, $0x10
-	JGE     wide
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VMOVUPS    (CX), Y5
+	VMULPD     Y5, Y5, Y5
+	VADDPD     Y1, Y5, Y1
+	VMOVAPS    Y1, Y1
+	VMOVUPS    32(CX), Y5
+	VMULPD     Y5, Y5, Y5
+	VADDPD     Y2, Y5, Y2
+	VMOVAPS    Y2, Y2
+	VMOVUPS    64(CX), Y5
+	VMULPD     Y5, Y5, Y5
+	VADDPD     Y3, Y5, Y3
+	VMOVAPS    Y3, Y3
+	VMOVUPS    96(CX), Y5
+	VMULPD     Y5, Y5, Y5
+	VADDPD     Y4, Y5, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x10, DI
+	CMPQ       DI, $0x10
+	JGE        wide
 
 wideEnd:
 	CMPQ    DI, $0x04
@@ -28516,7 +29615,7 @@ loop:
 	RET
 
 // func productRows(acc *float64, x pointer, rows int, cols int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·productRows(SB), NOSPLIT, $0-32
 	MOVQ    acc+0(FP), AX
 	MOVQ    x+8(FP), CX
@@ -28618,42 +29717,44 @@ widestSkipped:
 	PCALIGN $0x20
 
 wide:
-	VCVTPS2PD (CX), Y5
-	VCVTPS2PD 16(CX), Y6
-	VMULPD    Y6, Y5, Y5
-	VMULPD    Y1, Y5, Y1
-	VANDPS    k7fffffffffffffff<>+0(SB), Y1, Y5
-	VCMPPD    $0x11, k0010000000000000<>+0(SB), Y5, Y5
-	VANDNPS   Y1, Y5, Y1
-	VMOVAPS   Y1, Y1
-	VCVTPS2PD 32(CX), Y5
-	VCVTPS2PD 48(CX), Y6
-	VMULPD    Y6, Y5, Y5
-	VMULPD    Y2, Y5, Y2
-	VANDPS    k7fffffffffffffff<>+0(SB), Y2, Y5
-	VCMPPD    $0x11, k0010000000000000<>+0(SB), Y5, Y5
-	VANDNPS   Y2, Y5, Y2
-	VMOVAPS   Y2, Y2
-	VCVTPS2PD 64(CX), Y5
-	VCVTPS2PD 80(CX), Y6
-	VMULPD    Y6, Y5, Y5
-	VMULPD    Y3, Y5, Y3
-	VANDPS    k7fffffffffffffff<>+0(SB), Y3, Y5
-	VCMPPD    $0x11, k0010000000000000<>+0(SB), Y5, Y5
-	VANDNPS   Y3, Y5, Y3
-	VMOVAPS   Y3, Y3
-	VCVTPS2PD 96(CX), Y5
-	VCVTPS2PD 112(CX), Y6
-	VMULPD    Y6, Y5, Y5
-	VMULPD    Y4, Y5, Y4
-	VANDPS    k7fffffffffffffff<>+0(SB), Y4, Y5
-	VCMPPD    $0x11, k0010000000000000<>+0(SB), Y5, Y5
-	VANDNPS   Y4, Y5, Y4
-	VMOVAPS   Y4, Y4
-	ADDQ      $0x00000080, CX
-	SUBQ      $0x20, DI
-	CMPQ      DI, $0x20
-	JGE       wide
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VCVTPS2PD  (CX), Y5
+	VCVTPS2PD  16(CX), Y6
+	VMULPD     Y6, Y5, Y5
+	VMULPD     Y1, Y5, Y1
+	VANDPS     k7fffffffffffffff<>+0(SB), Y1, Y5
+	VCMPPD     $0x11, k0010000000000000<>+0(SB), Y5, Y5
+	VANDNPS    Y1, Y5, Y1
+	VMOVAPS    Y1, Y1
+	VCVTPS2PD  32(CX), Y5
+	VCVTPS2PD  48(CX), Y6
+	VMULPD     Y6, Y5, Y5
+	VMULPD     Y2, Y5, Y2
+	VANDPS     k7fffffffffffffff<>+0(SB), Y2, Y5
+	VCMPPD     $0x11, k0010000000000000<>+0(SB), Y5, Y5
+	VANDNPS    Y2, Y5, Y2
+	VMOVAPS    Y2, Y2
+	VCVTPS2PD  64(CX), Y5
+	VCVTPS2PD  80(CX), Y6
+	VMULPD     Y6, Y5, Y5
+	VMULPD     Y3, Y5, Y3
+	VANDPS     k7fffffffffffffff<>+0(SB), Y3, Y5
+	VCMPPD     $0x11, k0010000000000000<>+0(SB), Y5, Y5
+	VANDNPS    Y3, Y5, Y3
+	VMOVAPS    Y3, Y3
+	VCVTPS2PD  96(CX), Y5
+	VCVTPS2PD  112(CX), Y6
+	VMULPD     Y6, Y5, Y5
+	VMULPD     Y4, Y5, Y4
+	VANDPS     k7fffffffffffffff<>+0(SB), Y4, Y5
+	VCMPPD     $0x11, k0010000000000000<>+0(SB), Y5, Y5
+	VANDNPS    Y4, Y5, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x20, DI
+	CMPQ       DI, $0x20
+	JGE        wide
 
 wideEnd:
 	CMPQ    DI, $0x08
@@ -28996,7 +30097,7 @@ loop:
 	RET
 
 // func product64Rows(acc *float64, x pointer, rows int, cols int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·product64Rows(SB), NOSPLIT, $0-32
 	MOVQ    acc+0(FP), AX
 	MOVQ    x+8(FP), CX
@@ -29090,34 +30191,36 @@ widestSkipped:
 	PCALIGN $0x20
 
 wide:
-	VMOVUPS (CX), Y5
-	VMULPD  Y1, Y5, Y1
-	VANDPS  k7fffffffffffffff<>+0(SB), Y1, Y5
-	VCMPPD  $0x11, k0010000000000000<>+0(SB), Y5, Y5
-	VANDNPS Y1, Y5, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 32(CX), Y5
-	VMULPD  Y2, Y5, Y2
-	VANDPS  k7fffffffffffffff<>+0(SB), Y2, Y5
-	VCMPPD  $0x11, k0010000000000000<>+0(SB), Y5, Y5
-	VANDNPS Y2, Y5, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 64(CX), Y5
-	VMULPD  Y3, Y5, Y3
-	VANDPS  k7fffffffffffffff<>+0(SB), Y3, Y5
-	VCMPPD  $0x11, k0010000000000000<>+0(SB), Y5, Y5
-	VANDNPS Y3, Y5, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 96(CX), Y5
-	VMULPD  Y4, Y5, Y4
-	VANDPS  k7fffffffffffffff<>+0(SB), Y4, Y5
-	VCMPPD  $0x11, k0010000000000000<>+0(SB), Y5, Y5
-	VANDNPS Y4, Y5, Y4
-	VMOVAPS Y4, Y4
-	ADDQ    $0x00000080, CX
-	SUBQ    $0x10, DI
-	CMPQ    DI, $0x10
-	JGE     wide
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VMOVUPS    (CX), Y5
+	VMULPD     Y1, Y5, Y1
+	VANDPS     k7fffffffffffffff<>+0(SB), Y1, Y5
+	VCMPPD     $0x11, k0010000000000000<>+0(SB), Y5, Y5
+	VANDNPS    Y1, Y5, Y1
+	VMOVAPS    Y1, Y1
+	VMOVUPS    32(CX), Y5
+	VMULPD     Y2, Y5, Y2
+	VANDPS     k7fffffffffffffff<>+0(SB), Y2, Y5
+	VCMPPD     $0x11, k0010000000000000<>+0(SB), Y5, Y5
+	VANDNPS    Y2, Y5, Y2
+	VMOVAPS    Y2, Y2
+	VMOVUPS    64(CX), Y5
+	VMULPD     Y3, Y5, Y3
+	VANDPS     k7fffffffffffffff<>+0(SB), Y3, Y5
+	VCMPPD     $0x11, k0010000000000000<>+0(SB), Y5, Y5
+	VANDNPS    Y3, Y5, Y3
+	VMOVAPS    Y3, Y3
+	VMOVUPS    96(CX), Y5
+	VMULPD     Y4, Y5, Y4
+	VANDPS     k7fffffffffffffff<>+0(SB), Y4, Y5
+	VCMPPD     $0x11, k0010000000000000<>+0(SB), Y5, Y5
+	VANDNPS    Y4, Y5, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x10, DI
+	CMPQ       DI, $0x10
+	JGE        wide
 
 wideEnd:
 	CMPQ    DI, $0x04
@@ -29458,7 +30561,7 @@ loop:
 	RET
 
 // func nonZerosRows(acc *float64, x pointer, rows int, cols int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·nonZerosRows(SB), NOSPLIT, $0-32
 	MOVQ    acc+0(FP), AX
 	MOVQ    x+8(FP), CX
@@ -29482,30 +30585,32 @@ row:
 	PCALIGN $0x20
 
 wide:
-	VMOVUPS (CX), Y5
-	VCMPPS  $0x04, k0000000000000000<>+0(SB), Y5, Y5
-	VANDPS  k3f8000003f800000<>+0(SB), Y5, Y5
-	VADDPS  Y1, Y5, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 32(CX), Y5
-	VCMPPS  $0x04, k0000000000000000<>+0(SB), Y5, Y5
-	VANDPS  k3f8000003f800000<>+0(SB), Y5, Y5
-	VADDPS  Y2, Y5, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 64(CX), Y5
-	VCMPPS  $0x04, k0000000000000000<>+0(SB), Y5, Y5
-	VANDPS  k3f8000003f800000<>+0(SB), Y5, Y5
-	VADDPS  Y3, Y5, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 96(CX), Y5
-	VCMPPS  $0x04, k0000000000000000<>+0(SB), Y5, Y5
-	VANDPS  k3f8000003f800000<>+0(SB), Y5, Y5
-	VADDPS  Y4, Y5, Y4
-	VMOVAPS Y4, Y4
-	ADDQ    $0x00000080, CX
-	SUBQ    $0x20, DI
-	CMPQ    DI, $0x20
-	JGE     wide
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VMOVUPS    (CX), Y5
+	VCMPPS     $0x04, k0000000000000000<>+0(SB), Y5, Y5
+	VANDPS     k3f8000003f800000<>+0(SB), Y5, Y5
+	VADDPS     Y1, Y5, Y1
+	VMOVAPS    Y1, Y1
+	VMOVUPS    32(CX), Y5
+	VCMPPS     $0x04, k0000000000000000<>+0(SB), Y5, Y5
+	VANDPS     k3f8000003f800000<>+0(SB), Y5, Y5
+	VADDPS     Y2, Y5, Y2
+	VMOVAPS    Y2, Y2
+	VMOVUPS    64(CX), Y5
+	VCMPPS     $0x04, k0000000000000000<>+0(SB), Y5, Y5
+	VANDPS     k3f8000003f800000<>+0(SB), Y5, Y5
+	VADDPS     Y3, Y5, Y3
+	VMOVAPS    Y3, Y3
+	VMOVUPS    96(CX), Y5
+	VCMPPS     $0x04, k0000000000000000<>+0(SB), Y5, Y5
+	VANDPS     k3f8000003f800000<>+0(SB), Y5, Y5
+	VADDPS     Y4, Y5, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x20, DI
+	CMPQ       DI, $0x20
+	JGE        wide
 
 wideEnd:
 	CMPQ    DI, $0x08
@@ -29780,7 +30885,7 @@ loop:
 	RET
 
 // func largestRows(acc *float64, x pointer, rows int, cols int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·largestRows(SB), NOSPLIT, $0-32
 	MOVQ    acc+0(FP), AX
 	MOVQ    x+8(FP), CX
@@ -29804,30 +30909,32 @@ row:
 	PCALIGN $0x20
 
 wide:
-	VMOVUPS (CX), Y5
-	VMAXPS  Y1, Y5, Y1
-	VCMPPS  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y1, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 32(CX), Y5
-	VMAXPS  Y2, Y5, Y2
-	VCMPPS  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y2, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 64(CX), Y5
-	VMAXPS  Y3, Y5, Y3
-	VCMPPS  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y3, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 96(CX), Y5
-	VMAXPS  Y4, Y5, Y4
-	VCMPPS  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y4, Y4
-	VMOVAPS Y4, Y4
-	ADDQ    $0x00000080, CX
-	SUBQ    $0x20, DI
-	CMPQ    DI, $0x20
-	JGE     wide
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VMOVUPS    (CX), Y5
+	VMAXPS     Y1, Y5, Y1
+	VCMPPS     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y1, Y1
+	VMOVAPS    Y1, Y1
+	VMOVUPS    32(CX), Y5
+	VMAXPS     Y2, Y5, Y2
+	VCMPPS     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y2, Y2
+	VMOVAPS    Y2, Y2
+	VMOVUPS    64(CX), Y5
+	VMAXPS     Y3, Y5, Y3
+	VCMPPS     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y3, Y3
+	VMOVAPS    Y3, Y3
+	VMOVUPS    96(CX), Y5
+	VMAXPS     Y4, Y5, Y4
+	VCMPPS     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y4, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x20, DI
+	CMPQ       DI, $0x20
+	JGE        wide
 
 wideEnd:
 	CMPQ    DI, $0x08
@@ -30144,7 +31251,7 @@ loop:
 	RET
 
 // func smallestRows(acc *float64, x pointer, rows int, cols int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·smallestRows(SB), NOSPLIT, $0-32
 	MOVQ    acc+0(FP), AX
 	MOVQ    x+8(FP), CX
@@ -30168,30 +31275,32 @@ row:
 	PCALIGN $0x20
 
 wide:
-	VMOVUPS (CX), Y5
-	VMINPS  Y1, Y5, Y1
-	VCMPPS  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y1, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 32(CX), Y5
-	VMINPS  Y2, Y5, Y2
-	VCMPPS  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y2, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 64(CX), Y5
-	VMINPS  Y3, Y5, Y3
-	VCMPPS  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y3, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 96(CX), Y5
-	VMINPS  Y4, Y5, Y4
-	VCMPPS  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y4, Y4
-	VMOVAPS Y4, Y4
-	ADDQ    $0x00000080, CX
-	SUBQ    $0x20, DI
-	CMPQ    DI, $0x20
-	JGE     wide
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VMOVUPS    (CX), Y5
+	VMINPS     Y1, Y5, Y1
+	VCMPPS     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y1, Y1
+	VMOVAPS    Y1, Y1
+	VMOVUPS    32(CX), Y5
+	VMINPS     Y2, Y5, Y2
+	VCMPPS     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y2, Y2
+	VMOVAPS    Y2, Y2
+	VMOVUPS    64(CX), Y5
+	VMINPS     Y3, Y5, Y3
+	VCMPPS     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y3, Y3
+	VMOVAPS    Y3, Y3
+	VMOVUPS    96(CX), Y5
+	VMINPS     Y4, Y5, Y4
+	VCMPPS     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y4, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x20, DI
+	CMPQ       DI, $0x20
+	JGE        wide
 
 wideEnd:
 	CMPQ    DI, $0x08
@@ -30508,7 +31617,7 @@ loop:
 	RET
 
 // func maxAbsRows(acc *float64, x pointer, rows int, cols int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxAbsRows(SB), NOSPLIT, $0-32
 	MOVQ    acc+0(FP), AX
 	MOVQ    x+8(FP), CX
@@ -30532,26 +31641,28 @@ row:
 	PCALIGN $0x20
 
 wide:
-	VMOVUPS (CX), Y5
-	VANDPS  k7fffffff7fffffff<>+0(SB), Y5, Y5
-	VPMAXUD Y1, Y5, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 32(CX), Y5
-	VANDPS  k7fffffff7fffffff<>+0(SB), Y5, Y5
-	VPMAXUD Y2, Y5, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 64(CX), Y5
-	VANDPS  k7fffffff7fffffff<>+0(SB), Y5, Y5
-	VPMAXUD Y3, Y5, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 96(CX), Y5
-	VANDPS  k7fffffff7fffffff<>+0(SB), Y5, Y5
-	VPMAXUD Y4, Y5, Y4
-	VMOVAPS Y4, Y4
-	ADDQ    $0x00000080, CX
-	SUBQ    $0x20, DI
-	CMPQ    DI, $0x20
-	JGE     wide
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VMOVUPS    (CX), Y5
+	VANDPS     k7fffffff7fffffff<>+0(SB), Y5, Y5
+	VPMAXUD    Y1, Y5, Y1
+	VMOVAPS    Y1, Y1
+	VMOVUPS    32(CX), Y5
+	VANDPS     k7fffffff7fffffff<>+0(SB), Y5, Y5
+	VPMAXUD    Y2, Y5, Y2
+	VMOVAPS    Y2, Y2
+	VMOVUPS    64(CX), Y5
+	VANDPS     k7fffffff7fffffff<>+0(SB), Y5, Y5
+	VPMAXUD    Y3, Y5, Y3
+	VMOVAPS    Y3, Y3
+	VMOVUPS    96(CX), Y5
+	VANDPS     k7fffffff7fffffff<>+0(SB), Y5, Y5
+	VPMAXUD    Y4, Y5, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x20, DI
+	CMPQ       DI, $0x20
+	JGE        wide
 
 wideEnd:
 	CMPQ    DI, $0x08
@@ -30846,7 +31957,7 @@ loop:
 	RET
 
 // func minAbsRows(acc *float64, x pointer, rows int, cols int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·minAbsRows(SB), NOSPLIT, $0-32
 	MOVQ    acc+0(FP), AX
 	MOVQ    x+8(FP), CX
@@ -30870,34 +31981,36 @@ row:
 	PCALIGN $0x20
 
 wide:
-	VMOVUPS (CX), Y5
-	VANDPS  k7fffffff7fffffff<>+0(SB), Y5, Y5
-	VMINPS  Y1, Y5, Y1
-	VCMPPS  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y1, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 32(CX), Y5
-	VANDPS  k7fffffff7fffffff<>+0(SB), Y5, Y5
-	VMINPS  Y2, Y5, Y2
-	VCMPPS  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y2, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 64(CX), Y5
-	VANDPS  k7fffffff7fffffff<>+0(SB), Y5, Y5
-	VMINPS  Y3, Y5, Y3
-	VCMPPS  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y3, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 96(CX), Y5
-	VANDPS  k7fffffff7fffffff<>+0(SB), Y5, Y5
-	VMINPS  Y4, Y5, Y4
-	VCMPPS  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y4, Y4
-	VMOVAPS Y4, Y4
-	ADDQ    $0x00000080, CX
-	SUBQ    $0x20, DI
-	CMPQ    DI, $0x20
-	JGE     wide
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VMOVUPS    (CX), Y5
+	VANDPS     k7fffffff7fffffff<>+0(SB), Y5, Y5
+	VMINPS     Y1, Y5, Y1
+	VCMPPS     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y1, Y1
+	VMOVAPS    Y1, Y1
+	VMOVUPS    32(CX), Y5
+	VANDPS     k7fffffff7fffffff<>+0(SB), Y5, Y5
+	VMINPS     Y2, Y5, Y2
+	VCMPPS     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y2, Y2
+	VMOVAPS    Y2, Y2
+	VMOVUPS    64(CX), Y5
+	VANDPS     k7fffffff7fffffff<>+0(SB), Y5, Y5
+	VMINPS     Y3, Y5, Y3
+	VCMPPS     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y3, Y3
+	VMOVAPS    Y3, Y3
+	VMOVUPS    96(CX), Y5
+	VANDPS     k7fffffff7fffffff<>+0(SB), Y5, Y5
+	VMINPS     Y4, Y5, Y4
+	VCMPPS     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y4, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x20, DI
+	CMPQ       DI, $0x20
+	JGE        wide
 
 wideEnd:
 	CMPQ    DI, $0x08
@@ -31240,7 +32353,7 @@ loop:
 	RET
 
 // func largest64Rows(acc *float64, x pointer, rows int, cols int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·largest64Rows(SB), NOSPLIT, $0-32
 	MOVQ    acc+0(FP), AX
 	MOVQ    x+8(FP), CX
@@ -31326,30 +32439,32 @@ widestSkipped:
 	PCALIGN $0x20
 
 wide:
-	VMOVUPS (CX), Y5
-	VMAXPD  Y1, Y5, Y1
-	VCMPPD  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y1, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 32(CX), Y5
-	VMAXPD  Y2, Y5, Y2
-	VCMPPD  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y2, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 64(CX), Y5
-	VMAXPD  Y3, Y5, Y3
-	VCMPPD  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y3, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 96(CX), Y5
-	VMAXPD  Y4, Y5, Y4
-	VCMPPD  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y4, Y4
-	VMOVAPS Y4, Y4
-	ADDQ    $0x00000080, CX
-	SUBQ    $0x10, DI
-	CMPQ    DI, $0x10
-	JGE     wide
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VMOVUPS    (CX), Y5
+	VMAXPD     Y1, Y5, Y1
+	VCMPPD     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y1, Y1
+	VMOVAPS    Y1, Y1
+	VMOVUPS    32(CX), Y5
+	VMAXPD     Y2, Y5, Y2
+	VCMPPD     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y2, Y2
+	VMOVAPS    Y2, Y2
+	VMOVUPS    64(CX), Y5
+	VMAXPD     Y3, Y5, Y3
+	VCMPPD     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y3, Y3
+	VMOVAPS    Y3, Y3
+	VMOVUPS    96(CX), Y5
+	VMAXPD     Y4, Y5, Y4
+	VCMPPD     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y4, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x10, DI
+	CMPQ       DI, $0x10
+	JGE        wide
 
 wideEnd:
 	CMPQ    DI, $0x04
@@ -31650,7 +32765,7 @@ loop:
 	RET
 
 // func smallest64Rows(acc *float64, x pointer, rows int, cols int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·smallest64Rows(SB), NOSPLIT, $0-32
 	MOVQ    acc+0(FP), AX
 	MOVQ    x+8(FP), CX
@@ -31736,30 +32851,32 @@ widestSkipped:
 	PCALIGN $0x20
 
 wide:
-	VMOVUPS (CX), Y5
-	VMINPD  Y1, Y5, Y1
-	VCMPPD  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y1, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 32(CX), Y5
-	VMINPD  Y2, Y5, Y2
-	VCMPPD  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y2, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 64(CX), Y5
-	VMINPD  Y3, Y5, Y3
-	VCMPPD  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y3, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 96(CX), Y5
-	VMINPD  Y4, Y5, Y4
-	VCMPPD  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y4, Y4
-	VMOVAPS Y4, Y4
-	ADDQ    $0x00000080, CX
-	SUBQ    $0x10, DI
-	CMPQ    DI, $0x10
-	JGE     wide
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VMOVUPS    (CX), Y5
+	VMINPD     Y1, Y5, Y1
+	VCMPPD     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y1, Y1
+	VMOVAPS    Y1, Y1
+	VMOVUPS    32(CX), Y5
+	VMINPD     Y2, Y5, Y2
+	VCMPPD     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y2, Y2
+	VMOVAPS    Y2, Y2
+	VMOVUPS    64(CX), Y5
+	VMINPD     Y3, Y5, Y3
+	VCMPPD     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y3, Y3
+	VMOVAPS    Y3, Y3
+	VMOVUPS    96(CX), Y5
+	VMINPD     Y4, Y5, Y4
+	VCMPPD     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y4, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x10, DI
+	CMPQ       DI, $0x10
+	JGE        wide
 
 wideEnd:
 	CMPQ    DI, $0x04
@@ -32060,7 +33177,7 @@ loop:
 	RET
 
 // func maxAbs64Rows(acc *float64, x pointer, rows int, cols int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·maxAbs64Rows(SB), NOSPLIT, $0-32
 	MOVQ    acc+0(FP), AX
 	MOVQ    x+8(FP), CX
@@ -32150,34 +33267,36 @@ widestSkipped:
 	PCALIGN $0x20
 
 wide:
-	VMOVUPS (CX), Y5
-	VANDPS  k7fffffffffffffff<>+0(SB), Y5, Y5
-	VMAXPD  Y1, Y5, Y1
-	VCMPPD  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y1, Y1
-	VMOVAPS Y1, Y1
-	VMOVUPS 32(CX), Y5
-	VANDPS  k7fffffffffffffff<>+0(SB), Y5, Y5
-	VMAXPD  Y2, Y5, Y2
-	VCMPPD  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y2, Y2
-	VMOVAPS Y2, Y2
-	VMOVUPS 64(CX), Y5
-	VANDPS  k7fffffffffffffff<>+0(SB), Y5, Y5
-	VMAXPD  Y3, Y5, Y3
-	VCMPPD  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y3, Y3
-	VMOVAPS Y3, Y3
-	VMOVUPS 96(CX), Y5
-	VANDPS  k7fffffffffffffff<>+0(SB), Y5, Y5
-	VMAXPD  Y4, Y5, Y4
-	VCMPPD  $0x03, Y5, Y5, Y5
-	VORPS   Y5, Y4, Y4
-	VMOVAPS Y4, Y4
-	ADDQ    $0x00000080, CX
-	SUBQ    $0x10, DI
-	CMPQ    DI, $0x10
-	JGE     wide
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VMOVUPS    (CX), Y5
+	VANDPS     k7fffffffffffffff<>+0(SB), Y5, Y5
+	VMAXPD     Y1, Y5, Y1
+	VCMPPD     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y1, Y1
+	VMOVAPS    Y1, Y1
+	VMOVUPS    32(CX), Y5
+	VANDPS     k7fffffffffffffff<>+0(SB), Y5, Y5
+	VMAXPD     Y2, Y5, Y2
+	VCMPPD     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y2, Y2
+	VMOVAPS    Y2, Y2
+	VMOVUPS    64(CX), Y5
+	VANDPS     k7fffffffffffffff<>+0(SB), Y5, Y5
+	VMAXPD     Y3, Y5, Y3
+	VCMPPD     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y3, Y3
+	VMOVAPS    Y3, Y3
+	VMOVUPS    96(CX), Y5
+	VANDPS     k7fffffffffffffff<>+0(SB), Y5, Y5
+	VMAXPD     Y4, Y5, Y4
+	VCMPPD     $0x03, Y5, Y5, Y5
+	VORPS      Y5, Y4, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x10, DI
+	CMPQ       DI, $0x10
+	JGE        wide
 
 wideEnd:
 	CMPQ    DI, $0x04
@@ -32500,6 +33619,1052 @@ loop:
 	VMAXPD     96(AX), Y0, Y1
 	VCMPPD     $0x03, Y0, Y0, Y0
 	VORPS      Y0, Y1, Y0
+	VMOVUPS    Y0, 96(AX)
+	ADDQ       $0x00000080, DX
+	ADDQ       $0x00000080, SI
+	ADDQ       $0x00000080, AX
+	SUBQ       $0x10, CX
+	JG         loop
+	VZEROUPPER
+	RET
+
+// func sumIntRows(acc *int64, x pointer, rows int, cols int)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+TEXT ·sumIntRows(SB), NOSPLIT, $0-32
+	MOVQ    acc+0(FP), AX
+	MOVQ    x+8(FP), CX
+	MOVQ    rows+16(FP), DX
+	MOVQ    cols+24(FP), BX
+	MOVQ    BX, SI
+	ANDQ    $0x03, SI
+	IMUL3Q  $0x08, SI, SI
+	LEAQ    tailMasks<>+32(SB), DI
+	SUBQ    SI, DI
+	VMOVUPS (DI), Y0
+
+row:
+	VMOVUPS k0000000000000000<>+0(SB), Y1
+	VMOVUPS k0000000000000000<>+0(SB), Y2
+	VMOVUPS k0000000000000000<>+0(SB), Y3
+	VMOVUPS k0000000000000000<>+0(SB), Y4
+	MOVQ    BX, DI
+	CMPB    ·hasAVX512+0(SB), $0x00
+	JE      widestSkipped
+	CMPQ    DI, $0x00000040
+	JL      widestSkipped
+	VMOVUPS k0000000000000000<>+0(SB), Z1
+	VMOVUPS k0000000000000000<>+0(SB), Z5
+	VMOVUPS k0000000000000000<>+0(SB), Z6
+	VMOVUPS k0000000000000000<>+0(SB), Z7
+	CMPQ    DI, $0x20
+	JL      widestEnd
+	PCALIGN $0x20
+
+widest:
+	VMOVUPS (CX), Z8
+	VPADDQ  Z1, Z8, Z1
+	VMOVAPS Z1, Z1
+	VMOVUPS 64(CX), Z8
+	VPADDQ  Z5, Z8, Z5
+	VMOVAPS Z5, Z5
+	VMOVUPS 128(CX), Z8
+	VPADDQ  Z6, Z8, Z6
+	VMOVAPS Z6, Z6
+	VMOVUPS 192(CX), Z8
+	VPADDQ  Z7, Z8, Z7
+	VMOVAPS Z7, Z7
+	ADDQ    $0x00000100, CX
+	SUBQ    $0x20, DI
+	CMPQ    DI, $0x20
+	JGE     widest
+
+widestEnd:
+	VPADDQ        Z6, Z1, Z1
+	VPADDQ        Z7, Z5, Z5
+	VPADDQ        Z5, Z1, Z1
+	VEXTRACTF32X8 $0x01, Z1, Y5
+	VPADDQ        Y5, Y1, Y1
+	VMOVAPS       Y1, Y1
+
+widestSkipped:
+	CMPQ    DI, $0x10
+	JL      wideEnd
+	PCALIGN $0x20
+
+wide:
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VMOVUPS    (CX), Y5
+	VPADDQ     Y1, Y5, Y1
+	VMOVAPS    Y1, Y1
+	VMOVUPS    32(CX), Y5
+	VPADDQ     Y2, Y5, Y2
+	VMOVAPS    Y2, Y2
+	VMOVUPS    64(CX), Y5
+	VPADDQ     Y3, Y5, Y3
+	VMOVAPS    Y3, Y3
+	VMOVUPS    96(CX), Y5
+	VPADDQ     Y4, Y5, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x10, DI
+	CMPQ       DI, $0x10
+	JGE        wide
+
+wideEnd:
+	CMPQ    DI, $0x04
+	JL      narrowEnd
+	PCALIGN $0x20
+
+narrow:
+	VMOVUPS (CX), Y5
+	VPADDQ  Y1, Y5, Y1
+	VMOVAPS Y1, Y1
+	ADDQ    $0x20, CX
+	SUBQ    $0x04, DI
+	CMPQ    DI, $0x04
+	JGE     narrow
+
+narrowEnd:
+	TESTQ      SI, SI
+	JZ         across
+	VMASKMOVPS (CX), Y0, Y5
+	VPADDQ     Y2, Y5, Y2
+	VMOVAPS    Y2, Y2
+	ADDQ       SI, CX
+
+across:
+	VPADDQ       Y3, Y1, Y1
+	VPADDQ       Y4, Y2, Y2
+	VPADDQ       Y2, Y1, Y1
+	VPERM2F128   $0x01, Y1, Y1, Y2
+	VPADDQ       Y1, Y2, Y1
+	VPERMILPD    $0x01, Y1, Y2
+	VPADDQ       Y1, Y2, Y1
+	VBROADCASTSD (AX), Y2
+	VPADDQ       Y1, Y2, Y1
+	VMOVSD       X1, (AX)
+	ADDQ         $0x08, AX
+	DECQ         DX
+	JNZ          row
+	VZEROUPPER
+	RET
+
+// func sumIntFourRows(acc *int64, x pointer, rows int, cols int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·sumIntFourRows(SB), NOSPLIT, $0-32
+	MOVQ    acc+0(FP), AX
+	MOVQ    x+8(FP), CX
+	MOVQ    rows+16(FP), DX
+	MOVQ    cols+24(FP), BX
+	MOVQ    BX, SI
+	ANDQ    $0x03, SI
+	IMUL3Q  $0x08, SI, SI
+	LEAQ    tailMasks<>+32(SB), DI
+	SUBQ    SI, DI
+	VMOVUPS (DI), Y0
+	IMUL3Q  $0x08, BX, DI
+	LEAQ    (DI)(DI*2), R9
+	LEAQ    (CX)(DI*4), R8
+
+group:
+	VMOVUPS k0000000000000000<>+0(SB), Y1
+	VMOVUPS k0000000000000000<>+0(SB), Y2
+	VMOVUPS k0000000000000000<>+0(SB), Y3
+	VMOVUPS k0000000000000000<>+0(SB), Y4
+	MOVQ    BX, R10
+	LEAQ    8192(CX), R8
+	CMPQ    R10, $0x04
+	JL      vectorsEnd
+	PCALIGN $0x20
+
+vectors:
+	PREFETCHT2 (R8)
+	PREFETCHT2 64(R8)
+	VMOVUPS    (CX), Y5
+	VPADDQ     Y1, Y5, Y1
+	VMOVAPS    Y1, Y1
+	VMOVUPS    (CX)(DI*1), Y5
+	VPADDQ     Y2, Y5, Y2
+	VMOVAPS    Y2, Y2
+	VMOVUPS    (CX)(DI*2), Y5
+	VPADDQ     Y3, Y5, Y3
+	VMOVAPS    Y3, Y3
+	VMOVUPS    (CX)(R9*1), Y5
+	VPADDQ     Y4, Y5, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x20, CX
+	ADDQ       $0x00000080, R8
+	SUBQ       $0x04, R10
+	CMPQ       R10, $0x04
+	JGE        vectors
+
+vectorsEnd:
+	TESTQ      SI, SI
+	JZ         across
+	VMASKMOVPS (CX), Y0, Y5
+	VPADDQ     Y1, Y5, Y1
+	VMOVAPS    Y1, Y1
+	VMASKMOVPS (CX)(DI*1), Y0, Y5
+	VPADDQ     Y2, Y5, Y2
+	VMOVAPS    Y2, Y2
+	VMASKMOVPS (CX)(DI*2), Y0, Y5
+	VPADDQ     Y3, Y5, Y3
+	VMOVAPS    Y3, Y3
+	VMASKMOVPS (CX)(R9*1), Y0, Y5
+	VPADDQ     Y4, Y5, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       SI, CX
+
+across:
+	VUNPCKLPD  Y2, Y1, Y5
+	VUNPCKLPD  Y4, Y3, Y6
+	VUNPCKHPD  Y2, Y1, Y1
+	VUNPCKHPD  Y4, Y3, Y2
+	VPADDQ     Y1, Y5, Y1
+	VPADDQ     Y2, Y6, Y2
+	VPERM2F128 $0x20, Y2, Y1, Y3
+	VPERM2F128 $0x31, Y2, Y1, Y1
+	VPADDQ     Y1, Y3, Y1
+	VPADDQ     (AX), Y1, Y1
+	VMOVUPS    Y1, (AX)
+	ADDQ       R9, CX
+	ADDQ       $0x20, AX
+	SUBQ       $0x04, DX
+	JG         group
+	VZEROUPPER
+	RET
+
+// func sumIntCols(acc *int64, x pointer, n int, stride int)
+// Requires: AVX, AVX2
+TEXT ·sumIntCols(SB), NOSPLIT, $0-32
+	MOVQ    acc+0(FP), AX
+	MOVQ    n+16(FP), CX
+	MOVQ    x+8(FP), DX
+	MOVQ    stride+24(FP), BX
+	LEAQ    (BX)(BX*2), SI
+	LEAQ    (DX)(BX*4), BX
+	PCALIGN $0x20
+
+loop:
+	VMOVUPS (DX), Y0
+	VPADDQ  (AX), Y0, Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS 32(DX), Y0
+	VPADDQ  32(AX), Y0, Y0
+	VMOVUPS Y0, 32(AX)
+	VMOVUPS 64(DX), Y0
+	VPADDQ  64(AX), Y0, Y0
+	VMOVUPS Y0, 64(AX)
+	VMOVUPS 96(DX), Y0
+	VPADDQ  96(AX), Y0, Y0
+	VMOVUPS Y0, 96(AX)
+	ADDQ    $0x00000080, DX
+	ADDQ    $0x00000080, BX
+	ADDQ    $0x00000080, AX
+	SUBQ    $0x10, CX
+	JG      loop
+	VZEROUPPER
+	RET
+
+// func sumIntFourCols(acc *int64, x pointer, n int, stride int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·sumIntFourCols(SB), NOSPLIT, $0-32
+	MOVQ    acc+0(FP), AX
+	MOVQ    n+16(FP), CX
+	MOVQ    x+8(FP), DX
+	MOVQ    stride+24(FP), BX
+	LEAQ    (BX)(BX*2), DI
+	LEAQ    (DX)(BX*4), SI
+	PCALIGN $0x20
+
+loop:
+	PREFETCHT2 (SI)
+	PREFETCHT2 (SI)(BX*1)
+	VMOVUPS    (DX), Y0
+	VPADDQ     (DX)(BX*1), Y0, Y0
+	PREFETCHT2 (SI)(BX*2)
+	VPADDQ     (DX)(BX*2), Y0, Y0
+	PREFETCHT2 (SI)(DI*1)
+	VPADDQ     (DX)(DI*1), Y0, Y0
+	VPADDQ     (AX), Y0, Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(DX), Y0
+	VPADDQ     32(DX)(BX*1), Y0, Y0
+	VPADDQ     32(DX)(BX*2), Y0, Y0
+	VPADDQ     32(DX)(DI*1), Y0, Y0
+	VPADDQ     32(AX), Y0, Y0
+	VMOVUPS    Y0, 32(AX)
+	PREFETCHT2 64(SI)
+	PREFETCHT2 64(SI)(BX*1)
+	VMOVUPS    64(DX), Y0
+	VPADDQ     64(DX)(BX*1), Y0, Y0
+	PREFETCHT2 64(SI)(BX*2)
+	VPADDQ     64(DX)(BX*2), Y0, Y0
+	PREFETCHT2 64(SI)(DI*1)
+	VPADDQ     64(DX)(DI*1), Y0, Y0
+	VPADDQ     64(AX), Y0, Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(DX), Y0
+	VPADDQ     96(DX)(BX*1), Y0, Y0
+	VPADDQ     96(DX)(BX*2), Y0, Y0
+	VPADDQ     96(DX)(DI*1), Y0, Y0
+	VPADDQ     96(AX), Y0, Y0
+	VMOVUPS    Y0, 96(AX)
+	ADDQ       $0x00000080, DX
+	ADDQ       $0x00000080, SI
+	ADDQ       $0x00000080, AX
+	SUBQ       $0x10, CX
+	JG         loop
+	VZEROUPPER
+	RET
+
+// func largestIntRows(acc *int64, x pointer, rows int, cols int)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+TEXT ·largestIntRows(SB), NOSPLIT, $0-32
+	MOVQ    acc+0(FP), AX
+	MOVQ    x+8(FP), CX
+	MOVQ    rows+16(FP), DX
+	MOVQ    cols+24(FP), BX
+	MOVQ    BX, SI
+	ANDQ    $0x03, SI
+	IMUL3Q  $0x08, SI, SI
+	LEAQ    tailMasks<>+32(SB), DI
+	SUBQ    SI, DI
+	VMOVUPS (DI), Y0
+
+row:
+	VMOVUPS k8000000000000000<>+0(SB), Y1
+	VMOVUPS k8000000000000000<>+0(SB), Y2
+	VMOVUPS k8000000000000000<>+0(SB), Y3
+	VMOVUPS k8000000000000000<>+0(SB), Y4
+	MOVQ    BX, DI
+	CMPB    ·hasAVX512+0(SB), $0x00
+	JE      widestSkipped
+	CMPQ    DI, $0x00000040
+	JL      widestSkipped
+	VMOVUPS k8000000000000000<>+0(SB), Z1
+	VMOVUPS k8000000000000000<>+0(SB), Z5
+	VMOVUPS k8000000000000000<>+0(SB), Z6
+	VMOVUPS k8000000000000000<>+0(SB), Z7
+	CMPQ    DI, $0x20
+	JL      widestEnd
+	PCALIGN $0x20
+
+widest:
+	VMOVUPS   (CX), Z8
+	VPCMPGTQ  Z1, Z8, K1
+	VPMOVM2Q  K1, Z9
+	VPMOVD2M  Z9, K1
+	VBLENDMPS Z8, Z1, K1, Z1
+	VMOVAPS   Z1, Z1
+	VMOVUPS   64(CX), Z8
+	VPCMPGTQ  Z5, Z8, K1
+	VPMOVM2Q  K1, Z9
+	VPMOVD2M  Z9, K1
+	VBLENDMPS Z8, Z5, K1, Z5
+	VMOVAPS   Z5, Z5
+	VMOVUPS   128(CX), Z8
+	VPCMPGTQ  Z6, Z8, K1
+	VPMOVM2Q  K1, Z9
+	VPMOVD2M  Z9, K1
+	VBLENDMPS Z8, Z6, K1, Z6
+	VMOVAPS   Z6, Z6
+	VMOVUPS   192(CX), Z8
+	VPCMPGTQ  Z7, Z8, K1
+	VPMOVM2Q  K1, Z9
+	VPMOVD2M  Z9, K1
+	VBLENDMPS Z8, Z7, K1, Z7
+	VMOVAPS   Z7, Z7
+	ADDQ      $0x00000100, CX
+	SUBQ      $0x20, DI
+	CMPQ      DI, $0x20
+	JGE       widest
+
+widestEnd:
+	VPCMPGTQ      Z6, Z1, K1
+	VPMOVM2Q      K1, Z8
+	VPCMPGTQ      Z7, Z5, K1
+	VPMOVM2Q      K1, Z9
+	VPMOVD2M      Z8, K1
+	VBLENDMPS     Z1, Z6, K1, Z1
+	VPMOVD2M      Z9, K1
+	VBLENDMPS     Z5, Z7, K1, Z5
+	VPCMPGTQ      Z5, Z1, K1
+	VPMOVM2Q      K1, Z6
+	VPMOVD2M      Z6, K1
+	VBLENDMPS     Z1, Z5, K1, Z1
+	VEXTRACTF32X8 $0x01, Z1, Y5
+	VPCMPGTQ      Y5, Y1, Y6
+	VBLENDVPS     Y6, Y1, Y5, Y1
+	VMOVAPS       Y1, Y1
+
+widestSkipped:
+	CMPQ    DI, $0x10
+	JL      wideEnd
+	PCALIGN $0x20
+
+wide:
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VMOVUPS    (CX), Y5
+	VPCMPGTQ   Y1, Y5, Y6
+	VBLENDVPS  Y6, Y5, Y1, Y1
+	VMOVAPS    Y1, Y1
+	VMOVUPS    32(CX), Y5
+	VPCMPGTQ   Y2, Y5, Y6
+	VBLENDVPS  Y6, Y5, Y2, Y2
+	VMOVAPS    Y2, Y2
+	VMOVUPS    64(CX), Y5
+	VPCMPGTQ   Y3, Y5, Y6
+	VBLENDVPS  Y6, Y5, Y3, Y3
+	VMOVAPS    Y3, Y3
+	VMOVUPS    96(CX), Y5
+	VPCMPGTQ   Y4, Y5, Y6
+	VBLENDVPS  Y6, Y5, Y4, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x10, DI
+	CMPQ       DI, $0x10
+	JGE        wide
+
+wideEnd:
+	CMPQ    DI, $0x04
+	JL      narrowEnd
+	PCALIGN $0x20
+
+narrow:
+	VMOVUPS   (CX), Y5
+	VPCMPGTQ  Y1, Y5, Y6
+	VBLENDVPS Y6, Y5, Y1, Y1
+	VMOVAPS   Y1, Y1
+	ADDQ      $0x20, CX
+	SUBQ      $0x04, DI
+	CMPQ      DI, $0x04
+	JGE       narrow
+
+narrowEnd:
+	TESTQ      SI, SI
+	JZ         across
+	VMASKMOVPS (CX), Y0, Y5
+	VMOVUPS    k8000000000000000<>+0(SB), Y6
+	VBLENDVPS  Y0, Y5, Y6, Y5
+	VPCMPGTQ   Y2, Y5, Y6
+	VBLENDVPS  Y6, Y5, Y2, Y2
+	VMOVAPS    Y2, Y2
+	ADDQ       SI, CX
+
+across:
+	VPCMPGTQ     Y3, Y1, Y5
+	VPCMPGTQ     Y4, Y2, Y6
+	VBLENDVPS    Y5, Y1, Y3, Y1
+	VBLENDVPS    Y6, Y2, Y4, Y2
+	VPCMPGTQ     Y2, Y1, Y3
+	VBLENDVPS    Y3, Y1, Y2, Y1
+	VPERM2F128   $0x01, Y1, Y1, Y2
+	VPCMPGTQ     Y1, Y2, Y3
+	VBLENDVPS    Y3, Y2, Y1, Y1
+	VPERMILPD    $0x01, Y1, Y2
+	VPCMPGTQ     Y1, Y2, Y3
+	VBLENDVPS    Y3, Y2, Y1, Y1
+	VBROADCASTSD (AX), Y2
+	VPCMPGTQ     Y1, Y2, Y3
+	VBLENDVPS    Y3, Y2, Y1, Y1
+	VMOVSD       X1, (AX)
+	ADDQ         $0x08, AX
+	DECQ         DX
+	JNZ          row
+	VZEROUPPER
+	RET
+
+// func largestIntFourRows(acc *int64, x pointer, rows int, cols int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·largestIntFourRows(SB), NOSPLIT, $0-32
+	MOVQ    acc+0(FP), AX
+	MOVQ    x+8(FP), CX
+	MOVQ    rows+16(FP), DX
+	MOVQ    cols+24(FP), BX
+	MOVQ    BX, SI
+	ANDQ    $0x03, SI
+	IMUL3Q  $0x08, SI, SI
+	LEAQ    tailMasks<>+32(SB), DI
+	SUBQ    SI, DI
+	VMOVUPS (DI), Y0
+	IMUL3Q  $0x08, BX, DI
+	LEAQ    (DI)(DI*2), R9
+	LEAQ    (CX)(DI*4), R8
+
+group:
+	VMOVUPS k8000000000000000<>+0(SB), Y1
+	VMOVUPS k8000000000000000<>+0(SB), Y2
+	VMOVUPS k8000000000000000<>+0(SB), Y3
+	VMOVUPS k8000000000000000<>+0(SB), Y4
+	MOVQ    BX, R10
+	LEAQ    8192(CX), R8
+	CMPQ    R10, $0x04
+	JL      vectorsEnd
+	PCALIGN $0x20
+
+vectors:
+	PREFETCHT2 (R8)
+	PREFETCHT2 64(R8)
+	VMOVUPS    (CX), Y5
+	VPCMPGTQ   Y1, Y5, Y6
+	VBLENDVPS  Y6, Y5, Y1, Y1
+	VMOVAPS    Y1, Y1
+	VMOVUPS    (CX)(DI*1), Y5
+	VPCMPGTQ   Y2, Y5, Y6
+	VBLENDVPS  Y6, Y5, Y2, Y2
+	VMOVAPS    Y2, Y2
+	VMOVUPS    (CX)(DI*2), Y5
+	VPCMPGTQ   Y3, Y5, Y6
+	VBLENDVPS  Y6, Y5, Y3, Y3
+	VMOVAPS    Y3, Y3
+	VMOVUPS    (CX)(R9*1), Y5
+	VPCMPGTQ   Y4, Y5, Y6
+	VBLENDVPS  Y6, Y5, Y4, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x20, CX
+	ADDQ       $0x00000080, R8
+	SUBQ       $0x04, R10
+	CMPQ       R10, $0x04
+	JGE        vectors
+
+vectorsEnd:
+	TESTQ      SI, SI
+	JZ         across
+	VMASKMOVPS (CX), Y0, Y5
+	VMOVUPS    k8000000000000000<>+0(SB), Y6
+	VBLENDVPS  Y0, Y5, Y6, Y5
+	VPCMPGTQ   Y1, Y5, Y6
+	VBLENDVPS  Y6, Y5, Y1, Y1
+	VMOVAPS    Y1, Y1
+	VMASKMOVPS (CX)(DI*1), Y0, Y5
+	VMOVUPS    k8000000000000000<>+0(SB), Y6
+	VBLENDVPS  Y0, Y5, Y6, Y5
+	VPCMPGTQ   Y2, Y5, Y6
+	VBLENDVPS  Y6, Y5, Y2, Y2
+	VMOVAPS    Y2, Y2
+	VMASKMOVPS (CX)(DI*2), Y0, Y5
+	VMOVUPS    k8000000000000000<>+0(SB), Y6
+	VBLENDVPS  Y0, Y5, Y6, Y5
+	VPCMPGTQ   Y3, Y5, Y6
+	VBLENDVPS  Y6, Y5, Y3, Y3
+	VMOVAPS    Y3, Y3
+	VMASKMOVPS (CX)(R9*1), Y0, Y5
+	VMOVUPS    k8000000000000000<>+0(SB), Y6
+	VBLENDVPS  Y0, Y5, Y6, Y5
+	VPCMPGTQ   Y4, Y5, Y6
+	VBLENDVPS  Y6, Y5, Y4, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       SI, CX
+
+across:
+	VUNPCKLPD  Y2, Y1, Y5
+	VUNPCKLPD  Y4, Y3, Y6
+	VUNPCKHPD  Y2, Y1, Y1
+	VUNPCKHPD  Y4, Y3, Y2
+	VPCMPGTQ   Y1, Y5, Y3
+	VPCMPGTQ   Y2, Y6, Y4
+	VBLENDVPS  Y3, Y5, Y1, Y1
+	VBLENDVPS  Y4, Y6, Y2, Y2
+	VPERM2F128 $0x20, Y2, Y1, Y3
+	VPERM2F128 $0x31, Y2, Y1, Y1
+	VPCMPGTQ   Y1, Y3, Y2
+	VBLENDVPS  Y2, Y3, Y1, Y1
+	VPCMPGTQ   (AX), Y1, Y2
+	VMOVUPS    (AX), Y3
+	VBLENDVPS  Y2, Y1, Y3, Y1
+	VMOVUPS    Y1, (AX)
+	ADDQ       R9, CX
+	ADDQ       $0x20, AX
+	SUBQ       $0x04, DX
+	JG         group
+	VZEROUPPER
+	RET
+
+// func largestIntCols(acc *int64, x pointer, n int, stride int)
+// Requires: AVX, AVX2
+TEXT ·largestIntCols(SB), NOSPLIT, $0-32
+	MOVQ    acc+0(FP), AX
+	MOVQ    n+16(FP), CX
+	MOVQ    x+8(FP), DX
+	MOVQ    stride+24(FP), BX
+	LEAQ    (BX)(BX*2), SI
+	LEAQ    (DX)(BX*4), BX
+	PCALIGN $0x20
+
+loop:
+	VMOVUPS   (DX), Y0
+	VPCMPGTQ  (AX), Y0, Y1
+	VMOVUPS   (AX), Y2
+	VBLENDVPS Y1, Y0, Y2, Y0
+	VMOVUPS   Y0, (AX)
+	VMOVUPS   32(DX), Y0
+	VPCMPGTQ  32(AX), Y0, Y1
+	VMOVUPS   32(AX), Y2
+	VBLENDVPS Y1, Y0, Y2, Y0
+	VMOVUPS   Y0, 32(AX)
+	VMOVUPS   64(DX), Y0
+	VPCMPGTQ  64(AX), Y0, Y1
+	VMOVUPS   64(AX), Y2
+	VBLENDVPS Y1, Y0, Y2, Y0
+	VMOVUPS   Y0, 64(AX)
+	VMOVUPS   96(DX), Y0
+	VPCMPGTQ  96(AX), Y0, Y1
+	VMOVUPS   96(AX), Y2
+	VBLENDVPS Y1, Y0, Y2, Y0
+	VMOVUPS   Y0, 96(AX)
+	ADDQ      $0x00000080, DX
+	ADDQ      $0x00000080, BX
+	ADDQ      $0x00000080, AX
+	SUBQ      $0x10, CX
+	JG        loop
+	VZEROUPPER
+	RET
+
+// func largestIntFourCols(acc *int64, x pointer, n int, stride int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·largestIntFourCols(SB), NOSPLIT, $0-32
+	MOVQ    acc+0(FP), AX
+	MOVQ    n+16(FP), CX
+	MOVQ    x+8(FP), DX
+	MOVQ    stride+24(FP), BX
+	LEAQ    (BX)(BX*2), DI
+	LEAQ    (DX)(BX*4), SI
+	PCALIGN $0x20
+
+loop:
+	PREFETCHT2 (SI)
+	PREFETCHT2 (SI)(BX*1)
+	VMOVUPS    (DX), Y0
+	VPCMPGTQ   (DX)(BX*1), Y0, Y1
+	VMOVUPS    (DX)(BX*1), Y2
+	VBLENDVPS  Y1, Y0, Y2, Y0
+	PREFETCHT2 (SI)(BX*2)
+	VPCMPGTQ   (DX)(BX*2), Y0, Y1
+	VMOVUPS    (DX)(BX*2), Y2
+	VBLENDVPS  Y1, Y0, Y2, Y0
+	PREFETCHT2 (SI)(DI*1)
+	VPCMPGTQ   (DX)(DI*1), Y0, Y1
+	VMOVUPS    (DX)(DI*1), Y2
+	VBLENDVPS  Y1, Y0, Y2, Y0
+	VPCMPGTQ   (AX), Y0, Y1
+	VMOVUPS    (AX), Y2
+	VBLENDVPS  Y1, Y0, Y2, Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(DX), Y0
+	VPCMPGTQ   32(DX)(BX*1), Y0, Y1
+	VMOVUPS    32(DX)(BX*1), Y2
+	VBLENDVPS  Y1, Y0, Y2, Y0
+	VPCMPGTQ   32(DX)(BX*2), Y0, Y1
+	VMOVUPS    32(DX)(BX*2), Y2
+	VBLENDVPS  Y1, Y0, Y2, Y0
+	VPCMPGTQ   32(DX)(DI*1), Y0, Y1
+	VMOVUPS    32(DX)(DI*1), Y2
+	VBLENDVPS  Y1, Y0, Y2, Y0
+	VPCMPGTQ   32(AX), Y0, Y1
+	VMOVUPS    32(AX), Y2
+	VBLENDVPS  Y1, Y0, Y2, Y0
+	VMOVUPS    Y0, 32(AX)
+	PREFETCHT2 64(SI)
+	PREFETCHT2 64(SI)(BX*1)
+	VMOVUPS    64(DX), Y0
+	VPCMPGTQ   64(DX)(BX*1), Y0, Y1
+	VMOVUPS    64(DX)(BX*1), Y2
+	VBLENDVPS  Y1, Y0, Y2, Y0
+	PREFETCHT2 64(SI)(BX*2)
+	VPCMPGTQ   64(DX)(BX*2), Y0, Y1
+	VMOVUPS    64(DX)(BX*2), Y2
+	VBLENDVPS  Y1, Y0, Y2, Y0
+	PREFETCHT2 64(SI)(DI*1)
+	VPCMPGTQ   64(DX)(DI*1), Y0, Y1
+	VMOVUPS    64(DX)(DI*1), Y2
+	VBLENDVPS  Y1, Y0, Y2, Y0
+	VPCMPGTQ   64(AX), Y0, Y1
+	VMOVUPS    64(AX), Y2
+	VBLENDVPS  Y1, Y0, Y2, Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(DX), Y0
+	VPCMPGTQ   96(DX)(BX*1), Y0, Y1
+	VMOVUPS    96(DX)(BX*1), Y2
+	VBLENDVPS  Y1, Y0, Y2, Y0
+	VPCMPGTQ   96(DX)(BX*2), Y0, Y1
+	VMOVUPS    96(DX)(BX*2), Y2
+	VBLENDVPS  Y1, Y0, Y2, Y0
+	VPCMPGTQ   96(DX)(DI*1), Y0, Y1
+	VMOVUPS    96(DX)(DI*1), Y2
+	VBLENDVPS  Y1, Y0, Y2, Y0
+	VPCMPGTQ   96(AX), Y0, Y1
+	VMOVUPS    96(AX), Y2
+	VBLENDVPS  Y1, Y0, Y2, Y0
+	VMOVUPS    Y0, 96(AX)
+	ADDQ       $0x00000080, DX
+	ADDQ       $0x00000080, SI
+	ADDQ       $0x00000080, AX
+	SUBQ       $0x10, CX
+	JG         loop
+	VZEROUPPER
+	RET
+
+// func smallestIntRows(acc *int64, x pointer, rows int, cols int)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
+TEXT ·smallestIntRows(SB), NOSPLIT, $0-32
+	MOVQ    acc+0(FP), AX
+	MOVQ    x+8(FP), CX
+	MOVQ    rows+16(FP), DX
+	MOVQ    cols+24(FP), BX
+	MOVQ    BX, SI
+	ANDQ    $0x03, SI
+	IMUL3Q  $0x08, SI, SI
+	LEAQ    tailMasks<>+32(SB), DI
+	SUBQ    SI, DI
+	VMOVUPS (DI), Y0
+
+row:
+	VMOVUPS k7fffffffffffffff<>+0(SB), Y1
+	VMOVUPS k7fffffffffffffff<>+0(SB), Y2
+	VMOVUPS k7fffffffffffffff<>+0(SB), Y3
+	VMOVUPS k7fffffffffffffff<>+0(SB), Y4
+	MOVQ    BX, DI
+	CMPB    ·hasAVX512+0(SB), $0x00
+	JE      widestSkipped
+	CMPQ    DI, $0x00000040
+	JL      widestSkipped
+	VMOVUPS k7fffffffffffffff<>+0(SB), Z1
+	VMOVUPS k7fffffffffffffff<>+0(SB), Z5
+	VMOVUPS k7fffffffffffffff<>+0(SB), Z6
+	VMOVUPS k7fffffffffffffff<>+0(SB), Z7
+	CMPQ    DI, $0x20
+	JL      widestEnd
+	PCALIGN $0x20
+
+widest:
+	VMOVUPS   (CX), Z8
+	VPCMPGTQ  Z1, Z8, K1
+	VPMOVM2Q  K1, Z9
+	VPMOVD2M  Z9, K1
+	VBLENDMPS Z1, Z8, K1, Z1
+	VMOVAPS   Z1, Z1
+	VMOVUPS   64(CX), Z8
+	VPCMPGTQ  Z5, Z8, K1
+	VPMOVM2Q  K1, Z9
+	VPMOVD2M  Z9, K1
+	VBLENDMPS Z5, Z8, K1, Z5
+	VMOVAPS   Z5, Z5
+	VMOVUPS   128(CX), Z8
+	VPCMPGTQ  Z6, Z8, K1
+	VPMOVM2Q  K1, Z9
+	VPMOVD2M  Z9, K1
+	VBLENDMPS Z6, Z8, K1, Z6
+	VMOVAPS   Z6, Z6
+	VMOVUPS   192(CX), Z8
+	VPCMPGTQ  Z7, Z8, K1
+	VPMOVM2Q  K1, Z9
+	VPMOVD2M  Z9, K1
+	VBLENDMPS Z7, Z8, K1, Z7
+	VMOVAPS   Z7, Z7
+	ADDQ      $0x00000100, CX
+	SUBQ      $0x20, DI
+	CMPQ      DI, $0x20
+	JGE       widest
+
+widestEnd:
+	VPCMPGTQ      Z6, Z1, K1
+	VPMOVM2Q      K1, Z8
+	VPCMPGTQ      Z7, Z5, K1
+	VPMOVM2Q      K1, Z9
+	VPMOVD2M      Z8, K1
+	VBLENDMPS     Z6, Z1, K1, Z1
+	VPMOVD2M      Z9, K1
+	VBLENDMPS     Z7, Z5, K1, Z5
+	VPCMPGTQ      Z5, Z1, K1
+	VPMOVM2Q      K1, Z6
+	VPMOVD2M      Z6, K1
+	VBLENDMPS     Z5, Z1, K1, Z1
+	VEXTRACTF32X8 $0x01, Z1, Y5
+	VPCMPGTQ      Y5, Y1, Y6
+	VBLENDVPS     Y6, Y5, Y1, Y1
+	VMOVAPS       Y1, Y1
+
+widestSkipped:
+	CMPQ    DI, $0x10
+	JL      wideEnd
+	PCALIGN $0x20
+
+wide:
+	PREFETCHT2 8192(CX)
+	PREFETCHT2 8256(CX)
+	VMOVUPS    (CX), Y5
+	VPCMPGTQ   Y1, Y5, Y6
+	VBLENDVPS  Y6, Y1, Y5, Y1
+	VMOVAPS    Y1, Y1
+	VMOVUPS    32(CX), Y5
+	VPCMPGTQ   Y2, Y5, Y6
+	VBLENDVPS  Y6, Y2, Y5, Y2
+	VMOVAPS    Y2, Y2
+	VMOVUPS    64(CX), Y5
+	VPCMPGTQ   Y3, Y5, Y6
+	VBLENDVPS  Y6, Y3, Y5, Y3
+	VMOVAPS    Y3, Y3
+	VMOVUPS    96(CX), Y5
+	VPCMPGTQ   Y4, Y5, Y6
+	VBLENDVPS  Y6, Y4, Y5, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x10, DI
+	CMPQ       DI, $0x10
+	JGE        wide
+
+wideEnd:
+	CMPQ    DI, $0x04
+	JL      narrowEnd
+	PCALIGN $0x20
+
+narrow:
+	VMOVUPS   (CX), Y5
+	VPCMPGTQ  Y1, Y5, Y6
+	VBLENDVPS Y6, Y1, Y5, Y1
+	VMOVAPS   Y1, Y1
+	ADDQ      $0x20, CX
+	SUBQ      $0x04, DI
+	CMPQ      DI, $0x04
+	JGE       narrow
+
+narrowEnd:
+	TESTQ      SI, SI
+	JZ         across
+	VMASKMOVPS (CX), Y0, Y5
+	VMOVUPS    k7fffffffffffffff<>+0(SB), Y6
+	VBLENDVPS  Y0, Y5, Y6, Y5
+	VPCMPGTQ   Y2, Y5, Y6
+	VBLENDVPS  Y6, Y2, Y5, Y2
+	VMOVAPS    Y2, Y2
+	ADDQ       SI, CX
+
+across:
+	VPCMPGTQ     Y3, Y1, Y5
+	VPCMPGTQ     Y4, Y2, Y6
+	VBLENDVPS    Y5, Y3, Y1, Y1
+	VBLENDVPS    Y6, Y4, Y2, Y2
+	VPCMPGTQ     Y2, Y1, Y3
+	VBLENDVPS    Y3, Y2, Y1, Y1
+	VPERM2F128   $0x01, Y1, Y1, Y2
+	VPCMPGTQ     Y1, Y2, Y3
+	VBLENDVPS    Y3, Y1, Y2, Y1
+	VPERMILPD    $0x01, Y1, Y2
+	VPCMPGTQ     Y1, Y2, Y3
+	VBLENDVPS    Y3, Y1, Y2, Y1
+	VBROADCASTSD (AX), Y2
+	VPCMPGTQ     Y1, Y2, Y3
+	VBLENDVPS    Y3, Y1, Y2, Y1
+	VMOVSD       X1, (AX)
+	ADDQ         $0x08, AX
+	DECQ         DX
+	JNZ          row
+	VZEROUPPER
+	RET
+
+// func smallestIntFourRows(acc *int64, x pointer, rows int, cols int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·smallestIntFourRows(SB), NOSPLIT, $0-32
+	MOVQ    acc+0(FP), AX
+	MOVQ    x+8(FP), CX
+	MOVQ    rows+16(FP), DX
+	MOVQ    cols+24(FP), BX
+	MOVQ    BX, SI
+	ANDQ    $0x03, SI
+	IMUL3Q  $0x08, SI, SI
+	LEAQ    tailMasks<>+32(SB), DI
+	SUBQ    SI, DI
+	VMOVUPS (DI), Y0
+	IMUL3Q  $0x08, BX, DI
+	LEAQ    (DI)(DI*2), R9
+	LEAQ    (CX)(DI*4), R8
+
+group:
+	VMOVUPS k7fffffffffffffff<>+0(SB), Y1
+	VMOVUPS k7fffffffffffffff<>+0(SB), Y2
+	VMOVUPS k7fffffffffffffff<>+0(SB), Y3
+	VMOVUPS k7fffffffffffffff<>+0(SB), Y4
+	MOVQ    BX, R10
+	LEAQ    8192(CX), R8
+	CMPQ    R10, $0x04
+	JL      vectorsEnd
+	PCALIGN $0x20
+
+vectors:
+	PREFETCHT2 (R8)
+	PREFETCHT2 64(R8)
+	VMOVUPS    (CX), Y5
+	VPCMPGTQ   Y1, Y5, Y6
+	VBLENDVPS  Y6, Y1, Y5, Y1
+	VMOVAPS    Y1, Y1
+	VMOVUPS    (CX)(DI*1), Y5
+	VPCMPGTQ   Y2, Y5, Y6
+	VBLENDVPS  Y6, Y2, Y5, Y2
+	VMOVAPS    Y2, Y2
+	VMOVUPS    (CX)(DI*2), Y5
+	VPCMPGTQ   Y3, Y5, Y6
+	VBLENDVPS  Y6, Y3, Y5, Y3
+	VMOVAPS    Y3, Y3
+	VMOVUPS    (CX)(R9*1), Y5
+	VPCMPGTQ   Y4, Y5, Y6
+	VBLENDVPS  Y6, Y4, Y5, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       $0x20, CX
+	ADDQ       $0x00000080, R8
+	SUBQ       $0x04, R10
+	CMPQ       R10, $0x04
+	JGE        vectors
+
+vectorsEnd:
+	TESTQ      SI, SI
+	JZ         across
+	VMASKMOVPS (CX), Y0, Y5
+	VMOVUPS    k7fffffffffffffff<>+0(SB), Y6
+	VBLENDVPS  Y0, Y5, Y6, Y5
+	VPCMPGTQ   Y1, Y5, Y6
+	VBLENDVPS  Y6, Y1, Y5, Y1
+	VMOVAPS    Y1, Y1
+	VMASKMOVPS (CX)(DI*1), Y0, Y5
+	VMOVUPS    k7fffffffffffffff<>+0(SB), Y6
+	VBLENDVPS  Y0, Y5, Y6, Y5
+	VPCMPGTQ   Y2, Y5, Y6
+	VBLENDVPS  Y6, Y2, Y5, Y2
+	VMOVAPS    Y2, Y2
+	VMASKMOVPS (CX)(DI*2), Y0, Y5
+	VMOVUPS    k7fffffffffffffff<>+0(SB), Y6
+	VBLENDVPS  Y0, Y5, Y6, Y5
+	VPCMPGTQ   Y3, Y5, Y6
+	VBLENDVPS  Y6, Y3, Y5, Y3
+	VMOVAPS    Y3, Y3
+	VMASKMOVPS (CX)(R9*1), Y0, Y5
+	VMOVUPS    k7fffffffffffffff<>+0(SB), Y6
+	VBLENDVPS  Y0, Y5, Y6, Y5
+	VPCMPGTQ   Y4, Y5, Y6
+	VBLENDVPS  Y6, Y4, Y5, Y4
+	VMOVAPS    Y4, Y4
+	ADDQ       SI, CX
+
+across:
+	VUNPCKLPD  Y2, Y1, Y5
+	VUNPCKLPD  Y4, Y3, Y6
+	VUNPCKHPD  Y2, Y1, Y1
+	VUNPCKHPD  Y4, Y3, Y2
+	VPCMPGTQ   Y1, Y5, Y3
+	VPCMPGTQ   Y2, Y6, Y4
+	VBLENDVPS  Y3, Y1, Y5, Y1
+	VBLENDVPS  Y4, Y2, Y6, Y2
+	VPERM2F128 $0x20, Y2, Y1, Y3
+	VPERM2F128 $0x31, Y2, Y1, Y1
+	VPCMPGTQ   Y1, Y3, Y2
+	VBLENDVPS  Y2, Y1, Y3, Y1
+	VPCMPGTQ   (AX), Y1, Y2
+	VBLENDVPS  Y2, (AX), Y1, Y1
+	VMOVUPS    Y1, (AX)
+	ADDQ       R9, CX
+	ADDQ       $0x20, AX
+	SUBQ       $0x04, DX
+	JG         group
+	VZEROUPPER
+	RET
+
+// func smallestIntCols(acc *int64, x pointer, n int, stride int)
+// Requires: AVX, AVX2
+TEXT ·smallestIntCols(SB), NOSPLIT, $0-32
+	MOVQ    acc+0(FP), AX
+	MOVQ    n+16(FP), CX
+	MOVQ    x+8(FP), DX
+	MOVQ    stride+24(FP), BX
+	LEAQ    (BX)(BX*2), SI
+	LEAQ    (DX)(BX*4), BX
+	PCALIGN $0x20
+
+loop:
+	VMOVUPS   (DX), Y0
+	VPCMPGTQ  (AX), Y0, Y1
+	VBLENDVPS Y1, (AX), Y0, Y0
+	VMOVUPS   Y0, (AX)
+	VMOVUPS   32(DX), Y0
+	VPCMPGTQ  32(AX), Y0, Y1
+	VBLENDVPS Y1, 32(AX), Y0, Y0
+	VMOVUPS   Y0, 32(AX)
+	VMOVUPS   64(DX), Y0
+	VPCMPGTQ  64(AX), Y0, Y1
+	VBLENDVPS Y1, 64(AX), Y0, Y0
+	VMOVUPS   Y0, 64(AX)
+	VMOVUPS   96(DX), Y0
+	VPCMPGTQ  96(AX), Y0, Y1
+	VBLENDVPS Y1, 96(AX), Y0, Y0
+	VMOVUPS   Y0, 96(AX)
+	ADDQ      $0x00000080, DX
+	ADDQ      $0x00000080, BX
+	ADDQ      $0x00000080, AX
+	SUBQ      $0x10, CX
+	JG        loop
+	VZEROUPPER
+	RET
+
+// func smallestIntFourCols(acc *int64, x pointer, n int, stride int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·smallestIntFourCols(SB), NOSPLIT, $0-32
+	MOVQ    acc+0(FP), AX
+	MOVQ    n+16(FP), CX
+	MOVQ    x+8(FP), DX
+	MOVQ    stride+24(FP), BX
+	LEAQ    (BX)(BX*2), DI
+	LEAQ    (DX)(BX*4), SI
+	PCALIGN $0x20
+
+loop:
+	PREFETCHT2 (SI)
+	PREFETCHT2 (SI)(BX*1)
+	VMOVUPS    (DX), Y0
+	VPCMPGTQ   (DX)(BX*1), Y0, Y1
+	VBLENDVPS  Y1, (DX)(BX*1), Y0, Y0
+	PREFETCHT2 (SI)(BX*2)
+	VPCMPGTQ   (DX)(BX*2), Y0, Y1
+	VBLENDVPS  Y1, (DX)(BX*2), Y0, Y0
+	PREFETCHT2 (SI)(DI*1)
+	VPCMPGTQ   (DX)(DI*1), Y0, Y1
+	VBLENDVPS  Y1, (DX)(DI*1), Y0, Y0
+	VPCMPGTQ   (AX), Y0, Y1
+	VBLENDVPS  Y1, (AX), Y0, Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(DX), Y0
+	VPCMPGTQ   32(DX)(BX*1), Y0, Y1
+	VBLENDVPS  Y1, 32(DX)(BX*1), Y0, Y0
+	VPCMPGTQ   32(DX)(BX*2), Y0, Y1
+	VBLENDVPS  Y1, 32(DX)(BX*2), Y0, Y0
+	VPCMPGTQ   32(DX)(DI*1), Y0, Y1
+	VBLENDVPS  Y1, 32(DX)(DI*1), Y0, Y0
+	VPCMPGTQ   32(AX), Y0, Y1
+	VBLENDVPS  Y1, 32(AX), Y0, Y0
+	VMOVUPS    Y0, 32(AX)
+	PREFETCHT2 64(SI)
+	PREFETCHT2 64(SI)(BX*1)
+	VMOVUPS    64(DX), Y0
+	VPCMPGTQ   64(DX)(BX*1), Y0, Y1
+	VBLENDVPS  Y1, 64(DX)(BX*1), Y0, Y0
+	PREFETCHT2 64(SI)(BX*2)
+	VPCMPGTQ   64(DX)(BX*2), Y0, Y1
+	VBLENDVPS  Y1, 64(DX)(BX*2), Y0, Y0
+	PREFETCHT2 64(SI)(DI*1)
+	VPCMPGTQ   64(DX)(DI*1), Y0, Y1
+	VBLENDVPS  Y1, 64(DX)(DI*1), Y0, Y0
+	VPCMPGTQ   64(AX), Y0, Y1
+	VBLENDVPS  Y1, 64(AX), Y0, Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(DX), Y0
+	VPCMPGTQ   96(DX)(BX*1), Y0, Y1
+	VBLENDVPS  Y1, 96(DX)(BX*1), Y0, Y0
+	VPCMPGTQ   96(DX)(BX*2), Y0, Y1
+	VBLENDVPS  Y1, 96(DX)(BX*2), Y0, Y0
+	VPCMPGTQ   96(DX)(DI*1), Y0, Y1
+	VBLENDVPS  Y1, 96(DX)(DI*1), Y0, Y0
+	VPCMPGTQ   96(AX), Y0, Y1
+	VBLENDVPS  Y1, 96(AX), Y0, Y0
 	VMOVUPS    Y0, 96(AX)
 	ADDQ       $0x00000080, DX
 	ADDQ       $0x00000080, SI
@@ -69018,9 +71183,13 @@ whole:
 	JNZ     row
 	VZEROUPPER
 	RET
-	PCALIGN $0x20
 
 short:
+	CMPB    144(AX), $0x00
+	JNE     quotient
+	PCALIGN $0x20
+
+product:
 	VMOVUPS (SI)(R9*4), Y4
 	VMULPS  Y0, Y4, Y4
 	VMOVUPS 32(SI)(R9*4), Y5
@@ -69035,7 +71204,29 @@ short:
 	VMOVUPS Y5, 32(BX)(R9*4)
 	ADDQ    $0x10, R9
 	CMPQ    R9, DX
-	JL      short
+	JL      product
+	DECQ    CX
+	JNZ     row
+	VZEROUPPER
+	RET
+	PCALIGN $0x20
+
+quotient:
+	VMOVUPS (SI)(R9*4), Y4
+	VMULPS  Y0, Y4, Y4
+	VMOVUPS 32(SI)(R9*4), Y5
+	VMULPS  Y0, Y5, Y5
+	VSUBPS  Y1, Y4, Y4
+	VSUBPS  Y1, Y5, Y5
+	VSUBPS  Y2, Y4, Y4
+	VSUBPS  Y2, Y5, Y5
+	VDIVPS  Y3, Y4, Y4
+	VDIVPS  Y3, Y5, Y5
+	VMOVUPS Y4, (BX)(R9*4)
+	VMOVUPS Y5, 32(BX)(R9*4)
+	ADDQ    $0x10, R9
+	CMPQ    R9, DX
+	JL      quotient
 	DECQ    CX
 	JNZ     row
 	VZEROUPPER
@@ -69106,9 +71297,13 @@ whole:
 	JNZ     row
 	VZEROUPPER
 	RET
-	PCALIGN $0x20
 
 short:
+	CMPB    144(AX), $0x00
+	JNE     quotient
+	PCALIGN $0x20
+
+product:
 	VMOVUPS (SI)(R9*4), Z4
 	VMULPS  Z0, Z4, Z4
 	VSUBPS  Z1, Z4, Z4
@@ -69117,7 +71312,23 @@ short:
 	VMOVUPS Z4, (BX)(R9*4)
 	ADDQ    $0x10, R9
 	CMPQ    R9, DX
-	JL      short
+	JL      product
+	DECQ    CX
+	JNZ     row
+	VZEROUPPER
+	RET
+	PCALIGN $0x20
+
+quotient:
+	VMOVUPS (SI)(R9*4), Z4
+	VMULPS  Z0, Z4, Z4
+	VSUBPS  Z1, Z4, Z4
+	VSUBPS  Z2, Z4, Z4
+	VDIVPS  Z3, Z4, Z4
+	VMOVUPS Z4, (BX)(R9*4)
+	ADDQ    $0x10, R9
+	CMPQ    R9, DX
+	JL      quotient
 	DECQ    CX
 	JNZ     row
 	VZEROUPPER
@@ -87469,96 +89680,109 @@ DATA chainedMaps<>+176(SB)/8, $·floorF64(SB)
 DATA chainedMaps<>+184(SB)/8, $·ceilF64(SB)
 DATA chainedMaps<>+192(SB)/8, $·roundF64(SB)
 DATA chainedMaps<>+200(SB)/8, $·signF64(SB)
-DATA chainedMaps<>+208(SB)/8, $·addI64(SB)
-DATA chainedMaps<>+216(SB)/8, $·subI64(SB)
-DATA chainedMaps<>+224(SB)/8, $·bitAndI64(SB)
-DATA chainedMaps<>+232(SB)/8, $·bitOrI64(SB)
-DATA chainedMaps<>+240(SB)/8, $·bitXorI64(SB)
+DATA chainedMaps<>+208(SB)/8, $·addI32(SB)
+DATA chainedMaps<>+216(SB)/8, $·addI64(SB)
+DATA chainedMaps<>+224(SB)/8, $·subI32(SB)
+DATA chainedMaps<>+232(SB)/8, $·subI64(SB)
+DATA chainedMaps<>+240(SB)/8, $·bitsUpI32(SB)
 DATA chainedMaps<>+248(SB)/8, $·bitsUpI64(SB)
-DATA chainedMaps<>+256(SB)/8, $·negI64(SB)
-DATA chainedMaps<>+264(SB)/8, $·mulI64(SB)
-DATA chainedMaps<>+272(SB)/8, $·maxI64(SB)
-DATA chainedMaps<>+280(SB)/8, $·minI64(SB)
-DATA chainedMaps<>+288(SB)/8, $·bitsDownI64(SB)
-DATA chainedMaps<>+296(SB)/8, $·i32ToI64(SB)
-DATA chainedMaps<>+304(SB)/8, $·u8ToI64(SB)
-DATA chainedMaps<>+312(SB)/8, $·i32ToF32(SB)
-DATA chainedMaps<>+320(SB)/8, $·i64ToI32(SB)
-DATA chainedMaps<>+328(SB)/8, $·i64ToF64(SB)
-DATA chainedMaps<>+336(SB)/8, $·i64ToF32(SB)
-DATA chainedMaps<>+344(SB)/8, $·equalF32(SB)
-DATA chainedMaps<>+352(SB)/8, $·lessF32(SB)
-DATA chainedMaps<>+360(SB)/8, $·lessEqualF32(SB)
-DATA chainedMaps<>+368(SB)/8, $·whereF32(SB)
-DATA chainedMaps<>+376(SB)/8, $·equalF64(SB)
-DATA chainedMaps<>+384(SB)/8, $·lessF64(SB)
-DATA chainedMaps<>+392(SB)/8, $·lessEqualF64(SB)
-DATA chainedMaps<>+400(SB)/8, $·whereF64(SB)
-DATA chainedMaps<>+408(SB)/8, $·equalI64(SB)
-DATA chainedMaps<>+416(SB)/8, $·lessI64(SB)
-DATA chainedMaps<>+424(SB)/8, $·lessEqualI64(SB)
-DATA chainedMaps<>+432(SB)/8, $·andBool(SB)
-DATA chainedMaps<>+440(SB)/8, $·orBool(SB)
-DATA chainedMaps<>+448(SB)/8, $·xorBool(SB)
-DATA chainedMaps<>+456(SB)/8, $·f16ToF32(SB)
-DATA chainedMaps<>+464(SB)/8, $·bf16ToF32(SB)
-DATA chainedMaps<>+472(SB)/8, $·u8ToF32(SB)
-DATA chainedMaps<>+480(SB)/8, $·f64ToF32(SB)
-DATA chainedMaps<>+488(SB)/8, $·f32ToF64(SB)
-DATA chainedMaps<>+496(SB)/8, $·f32ToF16(SB)
-DATA chainedMaps<>+504(SB)/8, $·f32ToBF16(SB)
-DATA chainedMaps<>+512(SB)/8, $·expF32(SB)
-DATA chainedMaps<>+520(SB)/8, $·expm1F32(SB)
-DATA chainedMaps<>+528(SB)/8, $·sigmoidF32(SB)
-DATA chainedMaps<>+536(SB)/8, $·tanhF32(SB)
-DATA chainedMaps<>+544(SB)/8, $·logF32(SB)
-DATA chainedMaps<>+552(SB)/8, $·log1pF32(SB)
-DATA chainedMaps<>+560(SB)/8, $·expF64(SB)
-DATA chainedMaps<>+568(SB)/8, $·expm1F64(SB)
-DATA chainedMaps<>+576(SB)/8, $·sigmoidF64(SB)
-DATA chainedMaps<>+584(SB)/8, $·tanhF64(SB)
-DATA chainedMaps<>+592(SB)/8, $·logF64(SB)
-DATA chainedMaps<>+600(SB)/8, $·log1pF64(SB)
-DATA chainedMaps<>+608(SB)/8, $·geluTanhF32(SB)
-DATA chainedMaps<>+616(SB)/8, $·erfF32(SB)
-DATA chainedMaps<>+624(SB)/8, $·erfinvF64(SB)
-DATA chainedMaps<>+632(SB)/8, $·powF32(SB)
-DATA chainedMaps<>+640(SB)/8, $·powF64(SB)
-DATA chainedMaps<>+648(SB)/8, $·geluTanhF64(SB)
-DATA chainedMaps<>+656(SB)/8, $·erfF64(SB)
-DATA chainedMaps<>+664(SB)/8, $·powTermsF32(SB)
-DATA chainedMaps<>+672(SB)/8, $·lgammaF32(SB)
-DATA chainedMaps<>+680(SB)/8, $·sinF32(SB)
-DATA chainedMaps<>+688(SB)/8, $·cosF32(SB)
-DATA chainedMaps<>+696(SB)/8, $·tanF32(SB)
-DATA chainedMaps<>+704(SB)/8, $·atanF32(SB)
-DATA chainedMaps<>+712(SB)/8, $·atan2F32(SB)
-DATA chainedMaps<>+720(SB)/8, $·asinF32(SB)
-DATA chainedMaps<>+728(SB)/8, $·acosF32(SB)
-DATA chainedMaps<>+736(SB)/8, $·siluF32(SB)
-DATA chainedMaps<>+744(SB)/8, $·siluSlopeF32(SB)
-DATA chainedMaps<>+752(SB)/8, $·geluTanhSlopeF32(SB)
-DATA chainedMaps<>+760(SB)/8, $·geluF32(SB)
-DATA chainedMaps<>+768(SB)/8, $·geluSlopeF32(SB)
-DATA chainedMaps<>+776(SB)/8, $·sinF64(SB)
-DATA chainedMaps<>+784(SB)/8, $·cosF64(SB)
-DATA chainedMaps<>+792(SB)/8, $·tanF64(SB)
-DATA chainedMaps<>+800(SB)/8, $·atanF64(SB)
-DATA chainedMaps<>+808(SB)/8, $·atan2F64(SB)
-DATA chainedMaps<>+816(SB)/8, $·asinF64(SB)
-DATA chainedMaps<>+824(SB)/8, $·acosF64(SB)
-DATA chainedMaps<>+832(SB)/8, $·siluF64(SB)
-DATA chainedMaps<>+840(SB)/8, $·siluSlopeF64(SB)
-DATA chainedMaps<>+848(SB)/8, $·geluTanhSlopeF64(SB)
-DATA chainedMaps<>+856(SB)/8, $·geluF64(SB)
-DATA chainedMaps<>+864(SB)/8, $·geluSlopeF64(SB)
-DATA chainedMaps<>+872(SB)/8, $·i8ToF32(SB)
-DATA chainedMaps<>+880(SB)/8, $·f32ToU8(SB)
-GLOBL chainedMaps<>(SB), RODATA|NOPTR, $888
+DATA chainedMaps<>+256(SB)/8, $·bitAndI32(SB)
+DATA chainedMaps<>+264(SB)/8, $·bitAndI64(SB)
+DATA chainedMaps<>+272(SB)/8, $·bitOrI32(SB)
+DATA chainedMaps<>+280(SB)/8, $·bitOrI64(SB)
+DATA chainedMaps<>+288(SB)/8, $·bitXorI32(SB)
+DATA chainedMaps<>+296(SB)/8, $·bitXorI64(SB)
+DATA chainedMaps<>+304(SB)/8, $·mulI32(SB)
+DATA chainedMaps<>+312(SB)/8, $·maxI32(SB)
+DATA chainedMaps<>+320(SB)/8, $·minI32(SB)
+DATA chainedMaps<>+328(SB)/8, $·bitsDownI32(SB)
+DATA chainedMaps<>+336(SB)/8, $·negI64(SB)
+DATA chainedMaps<>+344(SB)/8, $·mulI64(SB)
+DATA chainedMaps<>+352(SB)/8, $·maxI64(SB)
+DATA chainedMaps<>+360(SB)/8, $·minI64(SB)
+DATA chainedMaps<>+368(SB)/8, $·smallDivI64(SB)
+DATA chainedMaps<>+376(SB)/8, $·bitsDownI64(SB)
+DATA chainedMaps<>+384(SB)/8, $·i32ToI64(SB)
+DATA chainedMaps<>+392(SB)/8, $·u8ToI64(SB)
+DATA chainedMaps<>+400(SB)/8, $·i32ToF32(SB)
+DATA chainedMaps<>+408(SB)/8, $·smallF32ToI32(SB)
+DATA chainedMaps<>+416(SB)/8, $·smallF32ToI64(SB)
+DATA chainedMaps<>+424(SB)/8, $·i64ToI32(SB)
+DATA chainedMaps<>+432(SB)/8, $·i64ToF64(SB)
+DATA chainedMaps<>+440(SB)/8, $·i64ToF32(SB)
+DATA chainedMaps<>+448(SB)/8, $·equalF32(SB)
+DATA chainedMaps<>+456(SB)/8, $·lessF32(SB)
+DATA chainedMaps<>+464(SB)/8, $·lessEqualF32(SB)
+DATA chainedMaps<>+472(SB)/8, $·whereF32(SB)
+DATA chainedMaps<>+480(SB)/8, $·equalF64(SB)
+DATA chainedMaps<>+488(SB)/8, $·lessF64(SB)
+DATA chainedMaps<>+496(SB)/8, $·lessEqualF64(SB)
+DATA chainedMaps<>+504(SB)/8, $·whereF64(SB)
+DATA chainedMaps<>+512(SB)/8, $·equalI64(SB)
+DATA chainedMaps<>+520(SB)/8, $·lessI64(SB)
+DATA chainedMaps<>+528(SB)/8, $·lessEqualI64(SB)
+DATA chainedMaps<>+536(SB)/8, $·andBool(SB)
+DATA chainedMaps<>+544(SB)/8, $·orBool(SB)
+DATA chainedMaps<>+552(SB)/8, $·xorBool(SB)
+DATA chainedMaps<>+560(SB)/8, $·f16ToF32(SB)
+DATA chainedMaps<>+568(SB)/8, $·bf16ToF32(SB)
+DATA chainedMaps<>+576(SB)/8, $·u8ToF32(SB)
+DATA chainedMaps<>+584(SB)/8, $·f64ToF32(SB)
+DATA chainedMaps<>+592(SB)/8, $·f32ToF64(SB)
+DATA chainedMaps<>+600(SB)/8, $·f32ToF16(SB)
+DATA chainedMaps<>+608(SB)/8, $·f32ToBF16(SB)
+DATA chainedMaps<>+616(SB)/8, $·expF32(SB)
+DATA chainedMaps<>+624(SB)/8, $·expm1F32(SB)
+DATA chainedMaps<>+632(SB)/8, $·sigmoidF32(SB)
+DATA chainedMaps<>+640(SB)/8, $·tanhF32(SB)
+DATA chainedMaps<>+648(SB)/8, $·logF32(SB)
+DATA chainedMaps<>+656(SB)/8, $·log1pF32(SB)
+DATA chainedMaps<>+664(SB)/8, $·expF64(SB)
+DATA chainedMaps<>+672(SB)/8, $·expm1F64(SB)
+DATA chainedMaps<>+680(SB)/8, $·sigmoidF64(SB)
+DATA chainedMaps<>+688(SB)/8, $·tanhF64(SB)
+DATA chainedMaps<>+696(SB)/8, $·logF64(SB)
+DATA chainedMaps<>+704(SB)/8, $·log1pF64(SB)
+DATA chainedMaps<>+712(SB)/8, $·geluTanhF32(SB)
+DATA chainedMaps<>+720(SB)/8, $·erfF32(SB)
+DATA chainedMaps<>+728(SB)/8, $·erfinvF64(SB)
+DATA chainedMaps<>+736(SB)/8, $·powF32(SB)
+DATA chainedMaps<>+744(SB)/8, $·powF64(SB)
+DATA chainedMaps<>+752(SB)/8, $·geluTanhF64(SB)
+DATA chainedMaps<>+760(SB)/8, $·erfF64(SB)
+DATA chainedMaps<>+768(SB)/8, $·powTermsF32(SB)
+DATA chainedMaps<>+776(SB)/8, $·lgammaF32(SB)
+DATA chainedMaps<>+784(SB)/8, $·sinF32(SB)
+DATA chainedMaps<>+792(SB)/8, $·cosF32(SB)
+DATA chainedMaps<>+800(SB)/8, $·tanF32(SB)
+DATA chainedMaps<>+808(SB)/8, $·atanF32(SB)
+DATA chainedMaps<>+816(SB)/8, $·atan2F32(SB)
+DATA chainedMaps<>+824(SB)/8, $·asinF32(SB)
+DATA chainedMaps<>+832(SB)/8, $·acosF32(SB)
+DATA chainedMaps<>+840(SB)/8, $·siluF32(SB)
+DATA chainedMaps<>+848(SB)/8, $·siluSlopeF32(SB)
+DATA chainedMaps<>+856(SB)/8, $·geluTanhSlopeF32(SB)
+DATA chainedMaps<>+864(SB)/8, $·geluF32(SB)
+DATA chainedMaps<>+872(SB)/8, $·geluSlopeF32(SB)
+DATA chainedMaps<>+880(SB)/8, $·sinF64(SB)
+DATA chainedMaps<>+888(SB)/8, $·cosF64(SB)
+DATA chainedMaps<>+896(SB)/8, $·tanF64(SB)
+DATA chainedMaps<>+904(SB)/8, $·atanF64(SB)
+DATA chainedMaps<>+912(SB)/8, $·atan2F64(SB)
+DATA chainedMaps<>+920(SB)/8, $·asinF64(SB)
+DATA chainedMaps<>+928(SB)/8, $·acosF64(SB)
+DATA chainedMaps<>+936(SB)/8, $·siluF64(SB)
+DATA chainedMaps<>+944(SB)/8, $·siluSlopeF64(SB)
+DATA chainedMaps<>+952(SB)/8, $·geluTanhSlopeF64(SB)
+DATA chainedMaps<>+960(SB)/8, $·geluF64(SB)
+DATA chainedMaps<>+968(SB)/8, $·geluSlopeF64(SB)
+DATA chainedMaps<>+976(SB)/8, $·i8ToF32(SB)
+DATA chainedMaps<>+984(SB)/8, $·f32ToU8(SB)
+GLOBL chainedMaps<>(SB), RODATA|NOPTR, $992
 
 // func runChain(links *link, operands *Operand, n int, stream int)
 // Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, FMA3, MMX+
-TEXT ·runChain(SB), NOSPLIT, $384-32
+TEXT ·runChain(SB), $2176-32
 	MOVQ    operands+8(FP), CX
 	XORQ    DX, DX
 	CMPB    ·hasAVX512+0(SB), $0x00
@@ -87579,119 +89803,143 @@ TEXT ·runChain(SB), NOSPLIT, $384-32
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
 	JE      at3
-	CMPQ    BX, $0x05
-	JE      at8
+	CMPQ    BX, $0x06
+	JE      at9
 	JMP     at2
 	PCALIGN $0x20
 
 at2:
-	CMPQ BX, $0x1c
-	JGE  at31
-	CMPQ BX, $0x0e
-	JGE  at32
-	CMPQ BX, $0x07
-	JGE  at33
-	CMPQ BX, $0x03
-	JGE  at34
+	CMPQ BX, $0x25
+	JGE  at40
+	CMPQ BX, $0x12
+	JGE  at41
+	CMPQ BX, $0x09
+	JGE  at42
+	CMPQ BX, $0x04
+	JGE  at43
 	CMPQ BX, $0x01
 	JE   at4
 	CMPQ BX, $0x02
 	JE   at5
+	CMPQ BX, $0x03
+	JE   at6
 	JMP  at3
 
-at34:
-	CMPQ BX, $0x04
-	JE   at7
+at43:
 	CMPQ BX, $0x05
 	JE   at8
 	CMPQ BX, $0x06
 	JE   at9
-	JMP  at6
-
-at33:
-	CMPQ BX, $0x0a
-	JGE  at35
+	CMPQ BX, $0x07
+	JE   at10
 	CMPQ BX, $0x08
 	JE   at11
-	CMPQ BX, $0x09
-	JE   at12
-	JMP  at10
+	JMP  at7
 
-at35:
+at42:
+	CMPQ BX, $0x0d
+	JGE  at44
+	CMPQ BX, $0x0a
+	JE   at13
 	CMPQ BX, $0x0b
 	JE   at14
 	CMPQ BX, $0x0c
 	JE   at15
-	CMPQ BX, $0x0d
-	JE   at16
-	JMP  at13
+	JMP  at12
 
-at32:
-	CMPQ BX, $0x15
-	JGE  at36
-	CMPQ BX, $0x11
-	JGE  at37
+at44:
+	CMPQ BX, $0x0e
+	JE   at17
 	CMPQ BX, $0x0f
 	JE   at18
 	CMPQ BX, $0x10
 	JE   at19
-	JMP  at17
+	CMPQ BX, $0x11
+	JE   at20
+	JMP  at16
 
-at37:
-	CMPQ BX, $0x12
-	JE   at21
+at41:
+	CMPQ BX, $0x1b
+	JGE  at45
+	CMPQ BX, $0x16
+	JGE  at46
 	CMPQ BX, $0x13
 	JE   at22
 	CMPQ BX, $0x14
 	JE   at23
-	JMP  at20
+	CMPQ BX, $0x15
+	JE   at24
+	JMP  at21
 
-at36:
-	CMPQ BX, $0x18
-	JGE  at38
-	CMPQ BX, $0x16
-	JE   at25
+at46:
 	CMPQ BX, $0x17
 	JE   at26
-	JMP  at24
-
-at38:
+	CMPQ BX, $0x18
+	JE   at27
 	CMPQ BX, $0x19
 	JE   at28
 	CMPQ BX, $0x1a
 	JE   at29
-	CMPQ BX, $0x1b
-	JE   at30
-	JMP  at27
+	JMP  at25
+
+at45:
+	CMPQ BX, $0x20
+	JGE  at47
+	CMPQ BX, $0x1c
+	JE   at31
+	CMPQ BX, $0x1d
+	JE   at32
+	CMPQ BX, $0x1e
+	JE   at33
+	CMPQ BX, $0x1f
+	JE   at34
+	JMP  at30
+
+at47:
+	CMPQ BX, $0x21
+	JE   at36
+	CMPQ BX, $0x22
+	JE   at37
+	CMPQ BX, $0x23
+	JE   at38
+	CMPQ BX, $0x24
+	JE   at39
+	JMP  at35
 	PCALIGN $0x20
 
 at3:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at39
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMOVUPS (BX), Z0
-	VMOVUPS 64(BX), Z1
-	VMOVUPS 128(BX), Z2
-	VMOVUPS 192(BX), Z3
-	VMOVUPS 256(BX), Z4
-	VMOVUPS 320(BX), Z5
-	VMOVUPS 384(BX), Z6
-	VMOVUPS 448(BX), Z7
+	JE      at48
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS (SI), Z0
+	VMOVUPS 64(SI), Z1
+	VMOVUPS 128(SI), Z2
+	VMOVUPS 192(SI), Z3
+	VMOVUPS 256(SI), Z4
+	VMOVUPS 320(SI), Z5
+	VMOVUPS 384(SI), Z6
+	VMOVUPS 448(SI), Z7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at5
-	CMPQ    BX, $0x01
-	JE      at4
-	CMPQ    BX, $0x04
-	JE      at7
 	CMPQ    BX, $0x03
 	JE      at6
+	CMPQ    BX, $0x05
+	JE      at8
+	CMPQ    BX, $0x08
+	JE      at11
+	CMPQ    BX, $0x13
+	JE      at22
+	CMPQ    BX, $0x14
+	JE      at23
+	CMPQ    BX, $0x04
+	JE      at7
 	JMP     at2
 
-at39:
+at48:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z7
 	VMOVUPS      Z7, Z0
@@ -87704,21 +89952,52 @@ at39:
 	VMOVUPS      Z7, Z7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at5
-	CMPQ         BX, $0x01
-	JE           at4
-	CMPQ         BX, $0x04
-	JE           at7
 	CMPQ         BX, $0x03
 	JE           at6
+	CMPQ         BX, $0x05
+	JE           at8
+	CMPQ         BX, $0x08
+	JE           at11
+	CMPQ         BX, $0x13
+	JE           at22
+	CMPQ         BX, $0x14
+	JE           at23
+	CMPQ         BX, $0x04
+	JE           at7
 	JMP          at2
 	PCALIGN $0x20
 
 at4:
 	MOVLQZX 4(AX), BX
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS Z0, (SI)
+	VMOVUPS Z1, 64(SI)
+	VMOVUPS Z2, 128(SI)
+	VMOVUPS Z3, 192(SI)
+	VMOVUPS Z4, 256(SI)
+	VMOVUPS Z5, 320(SI)
+	VMOVUPS Z6, 384(SI)
+	VMOVUPS Z7, 448(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at3
+	CMPQ    BX, $0x03
+	JE      at6
+	CMPQ    BX, $0x05
+	JE      at8
+	JMP     at2
+	PCALIGN $0x20
+
+at5:
+	MOVLQZX 4(AX), AX
+	MOVQ    (CX)(AX*1), BX
+	MOVQ    8(CX)(AX*1), AX
+	ANDQ    DX, AX
+	LEAQ    (BX)(AX*4), BX
 	VMOVUPS Z0, (BX)
 	VMOVUPS Z1, 64(BX)
 	VMOVUPS Z2, 128(BX)
@@ -87727,46 +90006,55 @@ at4:
 	VMOVUPS Z5, 320(BX)
 	VMOVUPS Z6, 384(BX)
 	VMOVUPS Z7, 448(BX)
-	ADDQ    $0x18, AX
+	ADDQ    $0x00000080, DX
+	MOVQ    n+16(FP), AX
+	SUBQ    DX, AX
+	CMPQ    AX, $0x00000080
+	JL      at1
+	MOVQ    links+0(FP), AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x1b
-	JE      at30
 	CMPQ    BX, $0x00
 	JE      at3
-	CMPQ    BX, $0x02
-	JE      at5
-	CMPQ    BX, $0x04
-	JE      at7
+	CMPQ    BX, $0x06
+	JE      at9
 	JMP     at2
 	PCALIGN $0x20
 
-at5:
+at6:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at40
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMULPS  (BX), Z0, Z0
-	VMULPS  64(BX), Z1, Z1
-	VMULPS  128(BX), Z2, Z2
-	VMULPS  192(BX), Z3, Z3
-	VMULPS  256(BX), Z4, Z4
-	VMULPS  320(BX), Z5, Z5
-	VMULPS  384(BX), Z6, Z6
-	VMULPS  448(BX), Z7, Z7
+	JE      at49
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMULPS  (SI), Z0, Z0
+	VMULPS  64(SI), Z1, Z1
+	VMULPS  128(SI), Z2, Z2
+	VMULPS  192(SI), Z3, Z3
+	VMULPS  256(SI), Z4, Z4
+	VMULPS  320(SI), Z5, Z5
+	VMULPS  384(SI), Z6, Z6
+	VMULPS  448(SI), Z7, Z7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at5
-	CMPQ    BX, $0x01
-	JE      at4
-	CMPQ    BX, $0x04
-	JE      at7
 	CMPQ    BX, $0x03
 	JE      at6
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x05
+	JE      at8
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x18
+	JE      at27
+	CMPQ    BX, $0x07
+	JE      at10
 	JMP     at2
 
-at40:
+at49:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VMULPS       Z8, Z0, Z0
@@ -87779,44 +90067,58 @@ at40:
 	VMULPS       Z8, Z7, Z7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at5
-	CMPQ         BX, $0x01
-	JE           at4
-	CMPQ         BX, $0x04
-	JE           at7
 	CMPQ         BX, $0x03
 	JE           at6
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x05
+	JE           at8
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x18
+	JE           at27
+	CMPQ         BX, $0x07
+	JE           at10
 	JMP          at2
 	PCALIGN $0x20
 
-at6:
+at7:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at41
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VADDPS  (BX), Z0, Z0
-	VADDPS  64(BX), Z1, Z1
-	VADDPS  128(BX), Z2, Z2
-	VADDPS  192(BX), Z3, Z3
-	VADDPS  256(BX), Z4, Z4
-	VADDPS  320(BX), Z5, Z5
-	VADDPS  384(BX), Z6, Z6
-	VADDPS  448(BX), Z7, Z7
+	JE      at50
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VADDPS  (SI), Z0, Z0
+	VADDPS  64(SI), Z1, Z1
+	VADDPS  128(SI), Z2, Z2
+	VADDPS  192(SI), Z3, Z3
+	VADDPS  256(SI), Z4, Z4
+	VADDPS  320(SI), Z5, Z5
+	VADDPS  384(SI), Z6, Z6
+	VADDPS  448(SI), Z7, Z7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at5
-	CMPQ    BX, $0x01
-	JE      at4
-	CMPQ    BX, $0x04
-	JE      at7
 	CMPQ    BX, $0x03
 	JE      at6
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x05
+	JE      at8
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x18
+	JE      at27
+	CMPQ    BX, $0x07
+	JE      at10
 	JMP     at2
 
-at41:
+at50:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VADDPS       Z8, Z0, Z0
@@ -87829,44 +90131,58 @@ at41:
 	VADDPS       Z8, Z7, Z7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at5
-	CMPQ         BX, $0x01
-	JE           at4
-	CMPQ         BX, $0x04
-	JE           at7
 	CMPQ         BX, $0x03
 	JE           at6
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x05
+	JE           at8
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x18
+	JE           at27
+	CMPQ         BX, $0x07
+	JE           at10
 	JMP          at2
 	PCALIGN $0x20
 
-at7:
+at8:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at42
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VSUBPS  (BX), Z0, Z0
-	VSUBPS  64(BX), Z1, Z1
-	VSUBPS  128(BX), Z2, Z2
-	VSUBPS  192(BX), Z3, Z3
-	VSUBPS  256(BX), Z4, Z4
-	VSUBPS  320(BX), Z5, Z5
-	VSUBPS  384(BX), Z6, Z6
-	VSUBPS  448(BX), Z7, Z7
+	JE      at51
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VSUBPS  (SI), Z0, Z0
+	VSUBPS  64(SI), Z1, Z1
+	VSUBPS  128(SI), Z2, Z2
+	VSUBPS  192(SI), Z3, Z3
+	VSUBPS  256(SI), Z4, Z4
+	VSUBPS  320(SI), Z5, Z5
+	VSUBPS  384(SI), Z6, Z6
+	VSUBPS  448(SI), Z7, Z7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at5
-	CMPQ    BX, $0x01
-	JE      at4
-	CMPQ    BX, $0x04
-	JE      at7
 	CMPQ    BX, $0x03
 	JE      at6
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x05
+	JE      at8
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x18
+	JE      at27
+	CMPQ    BX, $0x07
+	JE      at10
 	JMP     at2
 
-at42:
+at51:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VSUBPS       Z8, Z0, Z0
@@ -87879,18 +90195,24 @@ at42:
 	VSUBPS       Z8, Z7, Z7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at5
-	CMPQ         BX, $0x01
-	JE           at4
-	CMPQ         BX, $0x04
-	JE           at7
 	CMPQ         BX, $0x03
 	JE           at6
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x05
+	JE           at8
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x18
+	JE           at27
+	CMPQ         BX, $0x07
+	JE           at10
 	JMP          at2
 	PCALIGN $0x20
 
-at8:
+at9:
 	MOVLQZX    4(AX), BX
 	MOVQ       (CX)(BX*1), BX
 	MOVLQZX    8(AX), SI
@@ -87909,38 +90231,46 @@ at8:
 	MOVWQZX    (AX), BX
 	CMPQ       BX, $0x00
 	JE         at3
-	CMPQ       BX, $0x05
-	JE         at8
+	CMPQ       BX, $0x06
+	JE         at9
 	JMP        at2
 	PCALIGN $0x20
 
-at9:
+at10:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at43
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VDIVPS  (BX), Z0, Z0
-	VDIVPS  64(BX), Z1, Z1
-	VDIVPS  128(BX), Z2, Z2
-	VDIVPS  192(BX), Z3, Z3
-	VDIVPS  256(BX), Z4, Z4
-	VDIVPS  320(BX), Z5, Z5
-	VDIVPS  384(BX), Z6, Z6
-	VDIVPS  448(BX), Z7, Z7
+	JE      at52
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VDIVPS  (SI), Z0, Z0
+	VDIVPS  64(SI), Z1, Z1
+	VDIVPS  128(SI), Z2, Z2
+	VDIVPS  192(SI), Z3, Z3
+	VDIVPS  256(SI), Z4, Z4
+	VDIVPS  320(SI), Z5, Z5
+	VDIVPS  384(SI), Z6, Z6
+	VDIVPS  448(SI), Z7, Z7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at5
-	CMPQ    BX, $0x01
-	JE      at4
-	CMPQ    BX, $0x04
-	JE      at7
 	CMPQ    BX, $0x03
 	JE      at6
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x05
+	JE      at8
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x18
+	JE      at27
+	CMPQ    BX, $0x07
+	JE      at10
 	JMP     at2
 
-at43:
+at52:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VDIVPS       Z8, Z0, Z0
@@ -87953,42 +90283,161 @@ at43:
 	VDIVPS       Z8, Z7, Z7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x03
+	JE           at6
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x05
+	JE           at8
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x18
+	JE           at27
+	CMPQ         BX, $0x07
+	JE           at10
+	JMP          at2
+	PCALIGN $0x20
+
+at11:
+	MOVLQZX      8(AX), BX
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x09
+	JE           at12
 	CMPQ         BX, $0x02
 	JE           at5
 	CMPQ         BX, $0x01
 	JE           at4
-	CMPQ         BX, $0x04
-	JE           at7
-	CMPQ         BX, $0x03
-	JE           at6
 	JMP          at2
 	PCALIGN $0x20
 
-at10:
+at12:
+	MOVLQZX      8(AX), BX
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x03
+	JE           at6
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x05
+	JE           at8
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x18
+	JE           at27
+	CMPQ         BX, $0x07
+	JE           at10
+	JMP          at2
+	PCALIGN $0x20
+
+at13:
+	VMOVUPS k0000000000000000<>+0(SB), Z8
+	VMAXPS  Z0, Z8, Z0
+	VADDPS  Z8, Z0, Z0
+	VMAXPS  Z1, Z8, Z1
+	VADDPS  Z8, Z1, Z1
+	VMAXPS  Z2, Z8, Z2
+	VADDPS  Z8, Z2, Z2
+	VMAXPS  Z3, Z8, Z3
+	VADDPS  Z8, Z3, Z3
+	VMAXPS  Z4, Z8, Z4
+	VADDPS  Z8, Z4, Z4
+	VMAXPS  Z5, Z8, Z5
+	VADDPS  Z8, Z5, Z5
+	VMAXPS  Z6, Z8, Z6
+	VADDPS  Z8, Z6, Z6
+	VMAXPS  Z7, Z8, Z7
+	VADDPS  Z8, Z7, Z7
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x09
+	JE      at12
+	CMPQ    BX, $0x01
+	JE      at4
+	JMP     at2
+	PCALIGN $0x20
+
+at14:
+	VMULPS  Z0, Z0, Z0
+	VMULPS  Z1, Z1, Z1
+	VMULPS  Z2, Z2, Z2
+	VMULPS  Z3, Z3, Z3
+	VMULPS  Z4, Z4, Z4
+	VMULPS  Z5, Z5, Z5
+	VMULPS  Z6, Z6, Z6
+	VMULPS  Z7, Z7, Z7
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x03
+	JE      at6
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x05
+	JE      at8
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x18
+	JE      at27
+	CMPQ    BX, $0x07
+	JE      at10
+	JMP     at2
+	PCALIGN $0x20
+
+at15:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at44
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMOVUPS (BX), Z8
+	JE      at53
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS (SI), Z8
 	VSUBPS  Z0, Z8, Z0
-	VMOVUPS 64(BX), Z8
+	VMOVUPS 64(SI), Z8
 	VSUBPS  Z1, Z8, Z1
-	VMOVUPS 128(BX), Z8
+	VMOVUPS 128(SI), Z8
 	VSUBPS  Z2, Z8, Z2
-	VMOVUPS 192(BX), Z8
+	VMOVUPS 192(SI), Z8
 	VSUBPS  Z3, Z8, Z3
 	VMOVUPS Z0, Z0
 	VMOVUPS Z1, Z1
 	VMOVUPS Z2, Z2
 	VMOVUPS Z3, Z3
-	VMOVUPS 256(BX), Z8
+	VMOVUPS 256(SI), Z8
 	VSUBPS  Z4, Z8, Z4
-	VMOVUPS 320(BX), Z8
+	VMOVUPS 320(SI), Z8
 	VSUBPS  Z5, Z8, Z5
-	VMOVUPS 384(BX), Z8
+	VMOVUPS 384(SI), Z8
 	VSUBPS  Z6, Z8, Z6
-	VMOVUPS 448(BX), Z8
+	VMOVUPS 448(SI), Z8
 	VSUBPS  Z7, Z8, Z7
 	VMOVUPS Z4, Z4
 	VMOVUPS Z5, Z5
@@ -87996,17 +90445,23 @@ at10:
 	VMOVUPS Z7, Z7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at5
-	CMPQ    BX, $0x01
-	JE      at4
-	CMPQ    BX, $0x04
-	JE      at7
 	CMPQ    BX, $0x03
 	JE      at6
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x05
+	JE      at8
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x18
+	JE      at27
+	CMPQ    BX, $0x07
+	JE      at10
 	JMP     at2
 
-at44:
+at53:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VSUBPS       Z0, Z8, Z0
@@ -88027,42 +90482,50 @@ at44:
 	VMOVUPS      Z7, Z7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at5
-	CMPQ         BX, $0x01
-	JE           at4
-	CMPQ         BX, $0x04
-	JE           at7
 	CMPQ         BX, $0x03
 	JE           at6
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x05
+	JE           at8
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x18
+	JE           at27
+	CMPQ         BX, $0x07
+	JE           at10
 	JMP          at2
 	PCALIGN $0x20
 
-at11:
+at16:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at45
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMOVUPS (BX), Z8
+	JE      at54
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS (SI), Z8
 	VDIVPS  Z0, Z8, Z0
-	VMOVUPS 64(BX), Z8
+	VMOVUPS 64(SI), Z8
 	VDIVPS  Z1, Z8, Z1
-	VMOVUPS 128(BX), Z8
+	VMOVUPS 128(SI), Z8
 	VDIVPS  Z2, Z8, Z2
-	VMOVUPS 192(BX), Z8
+	VMOVUPS 192(SI), Z8
 	VDIVPS  Z3, Z8, Z3
 	VMOVUPS Z0, Z0
 	VMOVUPS Z1, Z1
 	VMOVUPS Z2, Z2
 	VMOVUPS Z3, Z3
-	VMOVUPS 256(BX), Z8
+	VMOVUPS 256(SI), Z8
 	VDIVPS  Z4, Z8, Z4
-	VMOVUPS 320(BX), Z8
+	VMOVUPS 320(SI), Z8
 	VDIVPS  Z5, Z8, Z5
-	VMOVUPS 384(BX), Z8
+	VMOVUPS 384(SI), Z8
 	VDIVPS  Z6, Z8, Z6
-	VMOVUPS 448(BX), Z8
+	VMOVUPS 448(SI), Z8
 	VDIVPS  Z7, Z8, Z7
 	VMOVUPS Z4, Z4
 	VMOVUPS Z5, Z5
@@ -88070,17 +90533,23 @@ at11:
 	VMOVUPS Z7, Z7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at5
-	CMPQ    BX, $0x01
-	JE      at4
-	CMPQ    BX, $0x04
-	JE      at7
 	CMPQ    BX, $0x03
 	JE      at6
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x05
+	JE      at8
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x18
+	JE      at27
+	CMPQ    BX, $0x07
+	JE      at10
 	JMP     at2
 
-at45:
+at54:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VDIVPS       Z0, Z8, Z0
@@ -88101,27 +90570,35 @@ at45:
 	VMOVUPS      Z7, Z7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at5
-	CMPQ         BX, $0x01
-	JE           at4
-	CMPQ         BX, $0x04
-	JE           at7
 	CMPQ         BX, $0x03
 	JE           at6
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x05
+	JE           at8
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x18
+	JE           at27
+	CMPQ         BX, $0x07
+	JE           at10
 	JMP          at2
 	PCALIGN $0x20
 
-at12:
+at17:
 	MOVLQZX  8(AX), BX
 	CMPQ     8(CX)(BX*1), $0x00
-	JE       at46
-	MOVQ     (CX)(BX*1), BX
-	LEAQ     (BX)(DX*4), BX
-	VMAXPS   (BX), Z0, Z8
-	VMAXPS   64(BX), Z1, Z9
-	VMAXPS   128(BX), Z2, Z10
-	VMAXPS   192(BX), Z3, Z11
+	JE       at55
+	MOVQ     (CX)(BX*1), SI
+	MOVQ     8(CX)(BX*1), BX
+	ANDQ     DX, BX
+	LEAQ     (SI)(BX*4), SI
+	VMAXPS   (SI), Z0, Z8
+	VMAXPS   64(SI), Z1, Z9
+	VMAXPS   128(SI), Z2, Z10
+	VMAXPS   192(SI), Z3, Z11
 	VCMPPS   $0x03, Z0, Z0, K1
 	VPMOVM2D K1, Z0
 	VCMPPS   $0x03, Z1, Z1, K1
@@ -88138,10 +90615,10 @@ at12:
 	VMOVUPS  Z1, Z1
 	VMOVUPS  Z2, Z2
 	VMOVUPS  Z3, Z3
-	VMAXPS   256(BX), Z4, Z8
-	VMAXPS   320(BX), Z5, Z9
-	VMAXPS   384(BX), Z6, Z10
-	VMAXPS   448(BX), Z7, Z11
+	VMAXPS   256(SI), Z4, Z8
+	VMAXPS   320(SI), Z5, Z9
+	VMAXPS   384(SI), Z6, Z10
+	VMAXPS   448(SI), Z7, Z11
 	VCMPPS   $0x03, Z4, Z4, K1
 	VPMOVM2D K1, Z4
 	VCMPPS   $0x03, Z5, Z5, K1
@@ -88160,17 +90637,23 @@ at12:
 	VMOVUPS  Z7, Z7
 	ADDQ     $0x18, AX
 	MOVWQZX  (AX), BX
-	CMPQ     BX, $0x02
-	JE       at5
-	CMPQ     BX, $0x01
-	JE       at4
-	CMPQ     BX, $0x04
-	JE       at7
 	CMPQ     BX, $0x03
 	JE       at6
+	CMPQ     BX, $0x02
+	JE       at5
+	CMPQ     BX, $0x04
+	JE       at7
+	CMPQ     BX, $0x05
+	JE       at8
+	CMPQ     BX, $0x01
+	JE       at4
+	CMPQ     BX, $0x18
+	JE       at27
+	CMPQ     BX, $0x07
+	JE       at10
 	JMP      at2
 
-at46:
+at55:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VMAXPS       Z8, Z0, Z9
@@ -88215,29 +90698,37 @@ at46:
 	VMOVUPS      Z7, Z7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at5
-	CMPQ         BX, $0x01
-	JE           at4
-	CMPQ         BX, $0x04
-	JE           at7
 	CMPQ         BX, $0x03
 	JE           at6
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x05
+	JE           at8
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x18
+	JE           at27
+	CMPQ         BX, $0x07
+	JE           at10
 	JMP          at2
 	PCALIGN $0x20
 
-at13:
+at18:
 	MOVLQZX  8(AX), BX
 	CMPQ     8(CX)(BX*1), $0x00
-	JE       at47
-	MOVQ     (CX)(BX*1), BX
-	LEAQ     (BX)(DX*4), BX
-	VMOVUPS  (BX), Z8
-	VMOVUPS  64(BX), Z9
+	JE       at56
+	MOVQ     (CX)(BX*1), SI
+	MOVQ     8(CX)(BX*1), BX
+	ANDQ     DX, BX
+	LEAQ     (SI)(BX*4), SI
+	VMOVUPS  (SI), Z8
+	VMOVUPS  64(SI), Z9
 	VMAXPS   Z0, Z8, Z0
 	VMAXPS   Z1, Z9, Z1
-	VMOVUPS  128(BX), Z10
-	VMOVUPS  192(BX), Z11
+	VMOVUPS  128(SI), Z10
+	VMOVUPS  192(SI), Z11
 	VMAXPS   Z2, Z10, Z2
 	VMAXPS   Z3, Z11, Z3
 	VCMPPS   $0x03, Z8, Z8, K1
@@ -88256,12 +90747,12 @@ at13:
 	VMOVUPS  Z1, Z1
 	VMOVUPS  Z2, Z2
 	VMOVUPS  Z3, Z3
-	VMOVUPS  256(BX), Z8
-	VMOVUPS  320(BX), Z9
+	VMOVUPS  256(SI), Z8
+	VMOVUPS  320(SI), Z9
 	VMAXPS   Z4, Z8, Z4
 	VMAXPS   Z5, Z9, Z5
-	VMOVUPS  384(BX), Z10
-	VMOVUPS  448(BX), Z11
+	VMOVUPS  384(SI), Z10
+	VMOVUPS  448(SI), Z11
 	VMAXPS   Z6, Z10, Z6
 	VMAXPS   Z7, Z11, Z7
 	VCMPPS   $0x03, Z8, Z8, K1
@@ -88282,17 +90773,23 @@ at13:
 	VMOVUPS  Z7, Z7
 	ADDQ     $0x18, AX
 	MOVWQZX  (AX), BX
-	CMPQ     BX, $0x02
-	JE       at5
-	CMPQ     BX, $0x01
-	JE       at4
-	CMPQ     BX, $0x04
-	JE       at7
 	CMPQ     BX, $0x03
 	JE       at6
+	CMPQ     BX, $0x02
+	JE       at5
+	CMPQ     BX, $0x04
+	JE       at7
+	CMPQ     BX, $0x05
+	JE       at8
+	CMPQ     BX, $0x01
+	JE       at4
+	CMPQ     BX, $0x18
+	JE       at27
+	CMPQ     BX, $0x07
+	JE       at10
 	JMP      at2
 
-at47:
+at56:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VMAXPS       Z0, Z8, Z0
@@ -88337,27 +90834,35 @@ at47:
 	VMOVUPS      Z7, Z7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at5
-	CMPQ         BX, $0x01
-	JE           at4
-	CMPQ         BX, $0x04
-	JE           at7
 	CMPQ         BX, $0x03
 	JE           at6
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x05
+	JE           at8
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x18
+	JE           at27
+	CMPQ         BX, $0x07
+	JE           at10
 	JMP          at2
 	PCALIGN $0x20
 
-at14:
+at19:
 	MOVLQZX  8(AX), BX
 	CMPQ     8(CX)(BX*1), $0x00
-	JE       at48
-	MOVQ     (CX)(BX*1), BX
-	LEAQ     (BX)(DX*4), BX
-	VMINPS   (BX), Z0, Z8
-	VMINPS   64(BX), Z1, Z9
-	VMINPS   128(BX), Z2, Z10
-	VMINPS   192(BX), Z3, Z11
+	JE       at57
+	MOVQ     (CX)(BX*1), SI
+	MOVQ     8(CX)(BX*1), BX
+	ANDQ     DX, BX
+	LEAQ     (SI)(BX*4), SI
+	VMINPS   (SI), Z0, Z8
+	VMINPS   64(SI), Z1, Z9
+	VMINPS   128(SI), Z2, Z10
+	VMINPS   192(SI), Z3, Z11
 	VCMPPS   $0x03, Z0, Z0, K1
 	VPMOVM2D K1, Z0
 	VCMPPS   $0x03, Z1, Z1, K1
@@ -88374,10 +90879,10 @@ at14:
 	VMOVUPS  Z1, Z1
 	VMOVUPS  Z2, Z2
 	VMOVUPS  Z3, Z3
-	VMINPS   256(BX), Z4, Z8
-	VMINPS   320(BX), Z5, Z9
-	VMINPS   384(BX), Z6, Z10
-	VMINPS   448(BX), Z7, Z11
+	VMINPS   256(SI), Z4, Z8
+	VMINPS   320(SI), Z5, Z9
+	VMINPS   384(SI), Z6, Z10
+	VMINPS   448(SI), Z7, Z11
 	VCMPPS   $0x03, Z4, Z4, K1
 	VPMOVM2D K1, Z4
 	VCMPPS   $0x03, Z5, Z5, K1
@@ -88396,17 +90901,23 @@ at14:
 	VMOVUPS  Z7, Z7
 	ADDQ     $0x18, AX
 	MOVWQZX  (AX), BX
-	CMPQ     BX, $0x02
-	JE       at5
-	CMPQ     BX, $0x01
-	JE       at4
-	CMPQ     BX, $0x04
-	JE       at7
 	CMPQ     BX, $0x03
 	JE       at6
+	CMPQ     BX, $0x02
+	JE       at5
+	CMPQ     BX, $0x04
+	JE       at7
+	CMPQ     BX, $0x05
+	JE       at8
+	CMPQ     BX, $0x01
+	JE       at4
+	CMPQ     BX, $0x18
+	JE       at27
+	CMPQ     BX, $0x07
+	JE       at10
 	JMP      at2
 
-at48:
+at57:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VMINPS       Z8, Z0, Z9
@@ -88451,29 +90962,37 @@ at48:
 	VMOVUPS      Z7, Z7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at5
-	CMPQ         BX, $0x01
-	JE           at4
-	CMPQ         BX, $0x04
-	JE           at7
 	CMPQ         BX, $0x03
 	JE           at6
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x05
+	JE           at8
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x18
+	JE           at27
+	CMPQ         BX, $0x07
+	JE           at10
 	JMP          at2
 	PCALIGN $0x20
 
-at15:
+at20:
 	MOVLQZX  8(AX), BX
 	CMPQ     8(CX)(BX*1), $0x00
-	JE       at49
-	MOVQ     (CX)(BX*1), BX
-	LEAQ     (BX)(DX*4), BX
-	VMOVUPS  (BX), Z8
-	VMOVUPS  64(BX), Z9
+	JE       at58
+	MOVQ     (CX)(BX*1), SI
+	MOVQ     8(CX)(BX*1), BX
+	ANDQ     DX, BX
+	LEAQ     (SI)(BX*4), SI
+	VMOVUPS  (SI), Z8
+	VMOVUPS  64(SI), Z9
 	VMINPS   Z0, Z8, Z0
 	VMINPS   Z1, Z9, Z1
-	VMOVUPS  128(BX), Z10
-	VMOVUPS  192(BX), Z11
+	VMOVUPS  128(SI), Z10
+	VMOVUPS  192(SI), Z11
 	VMINPS   Z2, Z10, Z2
 	VMINPS   Z3, Z11, Z3
 	VCMPPS   $0x03, Z8, Z8, K1
@@ -88492,12 +91011,12 @@ at15:
 	VMOVUPS  Z1, Z1
 	VMOVUPS  Z2, Z2
 	VMOVUPS  Z3, Z3
-	VMOVUPS  256(BX), Z8
-	VMOVUPS  320(BX), Z9
+	VMOVUPS  256(SI), Z8
+	VMOVUPS  320(SI), Z9
 	VMINPS   Z4, Z8, Z4
 	VMINPS   Z5, Z9, Z5
-	VMOVUPS  384(BX), Z10
-	VMOVUPS  448(BX), Z11
+	VMOVUPS  384(SI), Z10
+	VMOVUPS  448(SI), Z11
 	VMINPS   Z6, Z10, Z6
 	VMINPS   Z7, Z11, Z7
 	VCMPPS   $0x03, Z8, Z8, K1
@@ -88518,17 +91037,23 @@ at15:
 	VMOVUPS  Z7, Z7
 	ADDQ     $0x18, AX
 	MOVWQZX  (AX), BX
-	CMPQ     BX, $0x02
-	JE       at5
-	CMPQ     BX, $0x01
-	JE       at4
-	CMPQ     BX, $0x04
-	JE       at7
 	CMPQ     BX, $0x03
 	JE       at6
+	CMPQ     BX, $0x02
+	JE       at5
+	CMPQ     BX, $0x04
+	JE       at7
+	CMPQ     BX, $0x05
+	JE       at8
+	CMPQ     BX, $0x01
+	JE       at4
+	CMPQ     BX, $0x18
+	JE       at27
+	CMPQ     BX, $0x07
+	JE       at10
 	JMP      at2
 
-at49:
+at58:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VMINPS       Z0, Z8, Z0
@@ -88573,58 +91098,72 @@ at49:
 	VMOVUPS      Z7, Z7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at5
-	CMPQ         BX, $0x01
-	JE           at4
-	CMPQ         BX, $0x04
-	JE           at7
 	CMPQ         BX, $0x03
 	JE           at6
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x05
+	JE           at8
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x18
+	JE           at27
+	CMPQ         BX, $0x07
+	JE           at10
 	JMP          at2
 	PCALIGN $0x20
 
-at16:
+at21:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at50
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	LEAQ    127(SP), SI
-	ANDQ    $-32, SI
-	VCMPPS  $0x11, (BX), Z0, K1
-	KMOVW   K1, (SI)
-	VCMPPS  $0x11, 64(BX), Z1, K1
-	KMOVW   K1, 32(SI)
-	VCMPPS  $0x11, 128(BX), Z2, K1
-	KMOVW   K1, 64(SI)
-	VCMPPS  $0x11, 192(BX), Z3, K1
-	KMOVW   K1, 96(SI)
-	VCMPPS  $0x11, 256(BX), Z4, K1
-	KMOVW   K1, 128(SI)
-	VCMPPS  $0x11, 320(BX), Z5, K1
-	KMOVW   K1, 160(SI)
-	VCMPPS  $0x11, 384(BX), Z6, K1
-	KMOVW   K1, 192(SI)
-	VCMPPS  $0x11, 448(BX), Z7, K1
-	KMOVW   K1, 224(SI)
+	JE      at59
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 12(AX), DI
+	ADDQ    DI, BX
+	VCMPPS  $0x11, (SI), Z0, K1
+	KMOVW   K1, (BX)
+	VCMPPS  $0x11, 64(SI), Z1, K1
+	KMOVW   K1, 32(BX)
+	VCMPPS  $0x11, 128(SI), Z2, K1
+	KMOVW   K1, 64(BX)
+	VCMPPS  $0x11, 192(SI), Z3, K1
+	KMOVW   K1, 96(BX)
+	VCMPPS  $0x11, 256(SI), Z4, K1
+	KMOVW   K1, 128(BX)
+	VCMPPS  $0x11, 320(SI), Z5, K1
+	KMOVW   K1, 160(BX)
+	VCMPPS  $0x11, 384(SI), Z6, K1
+	KMOVW   K1, 192(BX)
+	VCMPPS  $0x11, 448(SI), Z7, K1
+	KMOVW   K1, 224(BX)
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at5
-	CMPQ    BX, $0x01
-	JE      at4
-	CMPQ    BX, $0x04
-	JE      at7
+	CMPQ    BX, $0x00
+	JE      at3
 	CMPQ    BX, $0x03
 	JE      at6
+	CMPQ    BX, $0x18
+	JE      at27
+	CMPQ    BX, $0x1d
+	JE      at32
+	CMPQ    BX, $0x15
+	JE      at24
 	JMP     at2
 
-at50:
+at59:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VCMPPS       $0x11, Z8, Z0, K1
 	KMOVW        K1, (BX)
 	VCMPPS       $0x11, Z8, Z1, K1
@@ -88643,58 +91182,68 @@ at50:
 	KMOVW        K1, 224(BX)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at5
-	CMPQ         BX, $0x01
-	JE           at4
-	CMPQ         BX, $0x04
-	JE           at7
+	CMPQ         BX, $0x00
+	JE           at3
 	CMPQ         BX, $0x03
 	JE           at6
+	CMPQ         BX, $0x18
+	JE           at27
+	CMPQ         BX, $0x1d
+	JE           at32
+	CMPQ         BX, $0x15
+	JE           at24
 	JMP          at2
 	PCALIGN $0x20
 
-at17:
+at22:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at51
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	LEAQ    127(SP), SI
-	ANDQ    $-32, SI
-	VCMPPS  $0x1e, (BX), Z0, K1
-	KMOVW   K1, (SI)
-	VCMPPS  $0x1e, 64(BX), Z1, K1
-	KMOVW   K1, 32(SI)
-	VCMPPS  $0x1e, 128(BX), Z2, K1
-	KMOVW   K1, 64(SI)
-	VCMPPS  $0x1e, 192(BX), Z3, K1
-	KMOVW   K1, 96(SI)
-	VCMPPS  $0x1e, 256(BX), Z4, K1
-	KMOVW   K1, 128(SI)
-	VCMPPS  $0x1e, 320(BX), Z5, K1
-	KMOVW   K1, 160(SI)
-	VCMPPS  $0x1e, 384(BX), Z6, K1
-	KMOVW   K1, 192(SI)
-	VCMPPS  $0x1e, 448(BX), Z7, K1
-	KMOVW   K1, 224(SI)
+	JE      at60
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 12(AX), DI
+	ADDQ    DI, BX
+	VCMPPS  $0x1e, (SI), Z0, K1
+	KMOVW   K1, (BX)
+	VCMPPS  $0x1e, 64(SI), Z1, K1
+	KMOVW   K1, 32(BX)
+	VCMPPS  $0x1e, 128(SI), Z2, K1
+	KMOVW   K1, 64(BX)
+	VCMPPS  $0x1e, 192(SI), Z3, K1
+	KMOVW   K1, 96(BX)
+	VCMPPS  $0x1e, 256(SI), Z4, K1
+	KMOVW   K1, 128(BX)
+	VCMPPS  $0x1e, 320(SI), Z5, K1
+	KMOVW   K1, 160(BX)
+	VCMPPS  $0x1e, 384(SI), Z6, K1
+	KMOVW   K1, 192(BX)
+	VCMPPS  $0x1e, 448(SI), Z7, K1
+	KMOVW   K1, 224(BX)
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at5
-	CMPQ    BX, $0x01
-	JE      at4
-	CMPQ    BX, $0x04
-	JE      at7
+	CMPQ    BX, $0x00
+	JE      at3
 	CMPQ    BX, $0x03
 	JE      at6
+	CMPQ    BX, $0x18
+	JE      at27
+	CMPQ    BX, $0x1d
+	JE      at32
+	CMPQ    BX, $0x15
+	JE      at24
 	JMP     at2
 
-at51:
+at60:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VCMPPS       $0x1e, Z8, Z0, K1
 	KMOVW        K1, (BX)
 	VCMPPS       $0x1e, Z8, Z1, K1
@@ -88713,58 +91262,68 @@ at51:
 	KMOVW        K1, 224(BX)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at5
-	CMPQ         BX, $0x01
-	JE           at4
-	CMPQ         BX, $0x04
-	JE           at7
+	CMPQ         BX, $0x00
+	JE           at3
 	CMPQ         BX, $0x03
 	JE           at6
+	CMPQ         BX, $0x18
+	JE           at27
+	CMPQ         BX, $0x1d
+	JE           at32
+	CMPQ         BX, $0x15
+	JE           at24
 	JMP          at2
 	PCALIGN $0x20
 
-at18:
+at23:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at52
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	LEAQ    127(SP), SI
-	ANDQ    $-32, SI
-	VCMPPS  $0x12, (BX), Z0, K1
-	KMOVW   K1, (SI)
-	VCMPPS  $0x12, 64(BX), Z1, K1
-	KMOVW   K1, 32(SI)
-	VCMPPS  $0x12, 128(BX), Z2, K1
-	KMOVW   K1, 64(SI)
-	VCMPPS  $0x12, 192(BX), Z3, K1
-	KMOVW   K1, 96(SI)
-	VCMPPS  $0x12, 256(BX), Z4, K1
-	KMOVW   K1, 128(SI)
-	VCMPPS  $0x12, 320(BX), Z5, K1
-	KMOVW   K1, 160(SI)
-	VCMPPS  $0x12, 384(BX), Z6, K1
-	KMOVW   K1, 192(SI)
-	VCMPPS  $0x12, 448(BX), Z7, K1
-	KMOVW   K1, 224(SI)
+	JE      at61
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 12(AX), DI
+	ADDQ    DI, BX
+	VCMPPS  $0x12, (SI), Z0, K1
+	KMOVW   K1, (BX)
+	VCMPPS  $0x12, 64(SI), Z1, K1
+	KMOVW   K1, 32(BX)
+	VCMPPS  $0x12, 128(SI), Z2, K1
+	KMOVW   K1, 64(BX)
+	VCMPPS  $0x12, 192(SI), Z3, K1
+	KMOVW   K1, 96(BX)
+	VCMPPS  $0x12, 256(SI), Z4, K1
+	KMOVW   K1, 128(BX)
+	VCMPPS  $0x12, 320(SI), Z5, K1
+	KMOVW   K1, 160(BX)
+	VCMPPS  $0x12, 384(SI), Z6, K1
+	KMOVW   K1, 192(BX)
+	VCMPPS  $0x12, 448(SI), Z7, K1
+	KMOVW   K1, 224(BX)
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at5
-	CMPQ    BX, $0x01
-	JE      at4
-	CMPQ    BX, $0x04
-	JE      at7
+	CMPQ    BX, $0x00
+	JE      at3
 	CMPQ    BX, $0x03
 	JE      at6
+	CMPQ    BX, $0x18
+	JE      at27
+	CMPQ    BX, $0x1d
+	JE      at32
+	CMPQ    BX, $0x15
+	JE      at24
 	JMP     at2
 
-at52:
+at61:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VCMPPS       $0x12, Z8, Z0, K1
 	KMOVW        K1, (BX)
 	VCMPPS       $0x12, Z8, Z1, K1
@@ -88783,58 +91342,68 @@ at52:
 	KMOVW        K1, 224(BX)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at5
-	CMPQ         BX, $0x01
-	JE           at4
-	CMPQ         BX, $0x04
-	JE           at7
+	CMPQ         BX, $0x00
+	JE           at3
 	CMPQ         BX, $0x03
 	JE           at6
+	CMPQ         BX, $0x18
+	JE           at27
+	CMPQ         BX, $0x1d
+	JE           at32
+	CMPQ         BX, $0x15
+	JE           at24
 	JMP          at2
 	PCALIGN $0x20
 
-at19:
+at24:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at53
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	LEAQ    127(SP), SI
-	ANDQ    $-32, SI
-	VCMPPS  $0x1d, (BX), Z0, K1
-	KMOVW   K1, (SI)
-	VCMPPS  $0x1d, 64(BX), Z1, K1
-	KMOVW   K1, 32(SI)
-	VCMPPS  $0x1d, 128(BX), Z2, K1
-	KMOVW   K1, 64(SI)
-	VCMPPS  $0x1d, 192(BX), Z3, K1
-	KMOVW   K1, 96(SI)
-	VCMPPS  $0x1d, 256(BX), Z4, K1
-	KMOVW   K1, 128(SI)
-	VCMPPS  $0x1d, 320(BX), Z5, K1
-	KMOVW   K1, 160(SI)
-	VCMPPS  $0x1d, 384(BX), Z6, K1
-	KMOVW   K1, 192(SI)
-	VCMPPS  $0x1d, 448(BX), Z7, K1
-	KMOVW   K1, 224(SI)
+	JE      at62
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 12(AX), DI
+	ADDQ    DI, BX
+	VCMPPS  $0x1d, (SI), Z0, K1
+	KMOVW   K1, (BX)
+	VCMPPS  $0x1d, 64(SI), Z1, K1
+	KMOVW   K1, 32(BX)
+	VCMPPS  $0x1d, 128(SI), Z2, K1
+	KMOVW   K1, 64(BX)
+	VCMPPS  $0x1d, 192(SI), Z3, K1
+	KMOVW   K1, 96(BX)
+	VCMPPS  $0x1d, 256(SI), Z4, K1
+	KMOVW   K1, 128(BX)
+	VCMPPS  $0x1d, 320(SI), Z5, K1
+	KMOVW   K1, 160(BX)
+	VCMPPS  $0x1d, 384(SI), Z6, K1
+	KMOVW   K1, 192(BX)
+	VCMPPS  $0x1d, 448(SI), Z7, K1
+	KMOVW   K1, 224(BX)
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at5
-	CMPQ    BX, $0x01
-	JE      at4
-	CMPQ    BX, $0x04
-	JE      at7
+	CMPQ    BX, $0x00
+	JE      at3
 	CMPQ    BX, $0x03
 	JE      at6
+	CMPQ    BX, $0x18
+	JE      at27
+	CMPQ    BX, $0x1d
+	JE      at32
+	CMPQ    BX, $0x15
+	JE      at24
 	JMP     at2
 
-at53:
+at62:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VCMPPS       $0x1d, Z8, Z0, K1
 	KMOVW        K1, (BX)
 	VCMPPS       $0x1d, Z8, Z1, K1
@@ -88853,58 +91422,68 @@ at53:
 	KMOVW        K1, 224(BX)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at5
-	CMPQ         BX, $0x01
-	JE           at4
-	CMPQ         BX, $0x04
-	JE           at7
+	CMPQ         BX, $0x00
+	JE           at3
 	CMPQ         BX, $0x03
 	JE           at6
+	CMPQ         BX, $0x18
+	JE           at27
+	CMPQ         BX, $0x1d
+	JE           at32
+	CMPQ         BX, $0x15
+	JE           at24
 	JMP          at2
 	PCALIGN $0x20
 
-at20:
+at25:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at54
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	LEAQ    127(SP), SI
-	ANDQ    $-32, SI
-	VCMPPS  $0x00, (BX), Z0, K1
-	KMOVW   K1, (SI)
-	VCMPPS  $0x00, 64(BX), Z1, K1
-	KMOVW   K1, 32(SI)
-	VCMPPS  $0x00, 128(BX), Z2, K1
-	KMOVW   K1, 64(SI)
-	VCMPPS  $0x00, 192(BX), Z3, K1
-	KMOVW   K1, 96(SI)
-	VCMPPS  $0x00, 256(BX), Z4, K1
-	KMOVW   K1, 128(SI)
-	VCMPPS  $0x00, 320(BX), Z5, K1
-	KMOVW   K1, 160(SI)
-	VCMPPS  $0x00, 384(BX), Z6, K1
-	KMOVW   K1, 192(SI)
-	VCMPPS  $0x00, 448(BX), Z7, K1
-	KMOVW   K1, 224(SI)
+	JE      at63
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 12(AX), DI
+	ADDQ    DI, BX
+	VCMPPS  $0x00, (SI), Z0, K1
+	KMOVW   K1, (BX)
+	VCMPPS  $0x00, 64(SI), Z1, K1
+	KMOVW   K1, 32(BX)
+	VCMPPS  $0x00, 128(SI), Z2, K1
+	KMOVW   K1, 64(BX)
+	VCMPPS  $0x00, 192(SI), Z3, K1
+	KMOVW   K1, 96(BX)
+	VCMPPS  $0x00, 256(SI), Z4, K1
+	KMOVW   K1, 128(BX)
+	VCMPPS  $0x00, 320(SI), Z5, K1
+	KMOVW   K1, 160(BX)
+	VCMPPS  $0x00, 384(SI), Z6, K1
+	KMOVW   K1, 192(BX)
+	VCMPPS  $0x00, 448(SI), Z7, K1
+	KMOVW   K1, 224(BX)
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at5
-	CMPQ    BX, $0x01
-	JE      at4
-	CMPQ    BX, $0x04
-	JE      at7
+	CMPQ    BX, $0x00
+	JE      at3
 	CMPQ    BX, $0x03
 	JE      at6
+	CMPQ    BX, $0x18
+	JE      at27
+	CMPQ    BX, $0x1d
+	JE      at32
+	CMPQ    BX, $0x15
+	JE      at24
 	JMP     at2
 
-at54:
+at63:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VCMPPS       $0x00, Z8, Z0, K1
 	KMOVW        K1, (BX)
 	VCMPPS       $0x00, Z8, Z1, K1
@@ -88923,66 +91502,80 @@ at54:
 	KMOVW        K1, 224(BX)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at5
-	CMPQ         BX, $0x01
-	JE           at4
-	CMPQ         BX, $0x04
-	JE           at7
+	CMPQ         BX, $0x00
+	JE           at3
 	CMPQ         BX, $0x03
 	JE           at6
+	CMPQ         BX, $0x18
+	JE           at27
+	CMPQ         BX, $0x1d
+	JE           at32
+	CMPQ         BX, $0x15
+	JE           at24
 	JMP          at2
 	PCALIGN $0x20
 
-at21:
+at26:
 	MOVLQZX   8(AX), BX
 	CMPQ      8(CX)(BX*1), $0x00
-	JE        at55
-	MOVQ      (CX)(BX*1), BX
-	LEAQ      (BX)(DX*4), BX
-	LEAQ      127(SP), SI
-	ANDQ      $-32, SI
-	VMOVUPS   (BX), Z8
-	KMOVW     (SI), K1
+	JE        at64
+	MOVQ      (CX)(BX*1), SI
+	MOVQ      8(CX)(BX*1), BX
+	ANDQ      DX, BX
+	LEAQ      (SI)(BX*4), SI
+	LEAQ      127(SP), BX
+	ANDQ      $-32, BX
+	MOVLQZX   12(AX), DI
+	ADDQ      DI, BX
+	VMOVUPS   (SI), Z8
+	KMOVW     (BX), K1
 	VBLENDMPS Z0, Z8, K1, Z0
-	VMOVUPS   64(BX), Z8
-	KMOVW     32(SI), K1
+	VMOVUPS   64(SI), Z8
+	KMOVW     32(BX), K1
 	VBLENDMPS Z1, Z8, K1, Z1
-	VMOVUPS   128(BX), Z8
-	KMOVW     64(SI), K1
+	VMOVUPS   128(SI), Z8
+	KMOVW     64(BX), K1
 	VBLENDMPS Z2, Z8, K1, Z2
-	VMOVUPS   192(BX), Z8
-	KMOVW     96(SI), K1
+	VMOVUPS   192(SI), Z8
+	KMOVW     96(BX), K1
 	VBLENDMPS Z3, Z8, K1, Z3
-	VMOVUPS   256(BX), Z8
-	KMOVW     128(SI), K1
+	VMOVUPS   256(SI), Z8
+	KMOVW     128(BX), K1
 	VBLENDMPS Z4, Z8, K1, Z4
-	VMOVUPS   320(BX), Z8
-	KMOVW     160(SI), K1
+	VMOVUPS   320(SI), Z8
+	KMOVW     160(BX), K1
 	VBLENDMPS Z5, Z8, K1, Z5
-	VMOVUPS   384(BX), Z8
-	KMOVW     192(SI), K1
+	VMOVUPS   384(SI), Z8
+	KMOVW     192(BX), K1
 	VBLENDMPS Z6, Z8, K1, Z6
-	VMOVUPS   448(BX), Z8
-	KMOVW     224(SI), K1
+	VMOVUPS   448(SI), Z8
+	KMOVW     224(BX), K1
 	VBLENDMPS Z7, Z8, K1, Z7
 	ADDQ      $0x18, AX
 	MOVWQZX   (AX), BX
-	CMPQ      BX, $0x02
-	JE        at5
-	CMPQ      BX, $0x01
-	JE        at4
-	CMPQ      BX, $0x04
-	JE        at7
 	CMPQ      BX, $0x03
 	JE        at6
+	CMPQ      BX, $0x02
+	JE        at5
+	CMPQ      BX, $0x04
+	JE        at7
+	CMPQ      BX, $0x05
+	JE        at8
+	CMPQ      BX, $0x01
+	JE        at4
+	CMPQ      BX, $0x18
+	JE        at27
+	CMPQ      BX, $0x07
+	JE        at10
 	JMP       at2
 
-at55:
+at64:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	KMOVW        (BX), K1
 	VBLENDMPS    Z0, Z8, K1, Z0
 	KMOVW        32(BX), K1
@@ -89001,58 +91594,76 @@ at55:
 	VBLENDMPS    Z7, Z8, K1, Z7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at5
-	CMPQ         BX, $0x01
-	JE           at4
-	CMPQ         BX, $0x04
-	JE           at7
 	CMPQ         BX, $0x03
 	JE           at6
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x05
+	JE           at8
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x18
+	JE           at27
+	CMPQ         BX, $0x07
+	JE           at10
 	JMP          at2
 	PCALIGN $0x20
 
-at22:
+at27:
 	MOVLQZX   8(AX), BX
 	CMPQ      8(CX)(BX*1), $0x00
-	JE        at56
-	MOVQ      (CX)(BX*1), BX
-	LEAQ      (BX)(DX*4), BX
-	LEAQ      127(SP), SI
-	ANDQ      $-32, SI
-	KMOVW     (SI), K1
-	VBLENDMPS (BX), Z0, K1, Z0
-	KMOVW     32(SI), K1
-	VBLENDMPS 64(BX), Z1, K1, Z1
-	KMOVW     64(SI), K1
-	VBLENDMPS 128(BX), Z2, K1, Z2
-	KMOVW     96(SI), K1
-	VBLENDMPS 192(BX), Z3, K1, Z3
-	KMOVW     128(SI), K1
-	VBLENDMPS 256(BX), Z4, K1, Z4
-	KMOVW     160(SI), K1
-	VBLENDMPS 320(BX), Z5, K1, Z5
-	KMOVW     192(SI), K1
-	VBLENDMPS 384(BX), Z6, K1, Z6
-	KMOVW     224(SI), K1
-	VBLENDMPS 448(BX), Z7, K1, Z7
+	JE        at65
+	MOVQ      (CX)(BX*1), SI
+	MOVQ      8(CX)(BX*1), BX
+	ANDQ      DX, BX
+	LEAQ      (SI)(BX*4), SI
+	LEAQ      127(SP), BX
+	ANDQ      $-32, BX
+	MOVLQZX   12(AX), DI
+	ADDQ      DI, BX
+	KMOVW     (BX), K1
+	VBLENDMPS (SI), Z0, K1, Z0
+	KMOVW     32(BX), K1
+	VBLENDMPS 64(SI), Z1, K1, Z1
+	KMOVW     64(BX), K1
+	VBLENDMPS 128(SI), Z2, K1, Z2
+	KMOVW     96(BX), K1
+	VBLENDMPS 192(SI), Z3, K1, Z3
+	KMOVW     128(BX), K1
+	VBLENDMPS 256(SI), Z4, K1, Z4
+	KMOVW     160(BX), K1
+	VBLENDMPS 320(SI), Z5, K1, Z5
+	KMOVW     192(BX), K1
+	VBLENDMPS 384(SI), Z6, K1, Z6
+	KMOVW     224(BX), K1
+	VBLENDMPS 448(SI), Z7, K1, Z7
 	ADDQ      $0x18, AX
 	MOVWQZX   (AX), BX
-	CMPQ      BX, $0x02
-	JE        at5
-	CMPQ      BX, $0x01
-	JE        at4
-	CMPQ      BX, $0x04
-	JE        at7
 	CMPQ      BX, $0x03
 	JE        at6
+	CMPQ      BX, $0x02
+	JE        at5
+	CMPQ      BX, $0x04
+	JE        at7
+	CMPQ      BX, $0x05
+	JE        at8
+	CMPQ      BX, $0x01
+	JE        at4
+	CMPQ      BX, $0x18
+	JE        at27
+	CMPQ      BX, $0x07
+	JE        at10
 	JMP       at2
 
-at56:
+at65:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	KMOVW        (BX), K1
 	VBLENDMPS    Z8, Z0, K1, Z0
 	KMOVW        32(BX), K1
@@ -89071,61 +91682,73 @@ at56:
 	VBLENDMPS    Z8, Z7, K1, Z7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at5
-	CMPQ         BX, $0x01
-	JE           at4
-	CMPQ         BX, $0x04
-	JE           at7
 	CMPQ         BX, $0x03
 	JE           at6
+	CMPQ         BX, $0x02
+	JE           at5
+	CMPQ         BX, $0x04
+	JE           at7
+	CMPQ         BX, $0x05
+	JE           at8
+	CMPQ         BX, $0x01
+	JE           at4
+	CMPQ         BX, $0x18
+	JE           at27
+	CMPQ         BX, $0x07
+	JE           at10
 	JMP          at2
 	PCALIGN $0x20
 
-at23:
+at28:
 	MOVLQZX  8(AX), BX
 	CMPQ     8(CX)(BX*1), $0x00
-	JE       at57
-	MOVQ     (CX)(BX*1), BX
-	LEAQ     (BX)(DX*1), BX
-	LEAQ     127(SP), SI
-	ANDQ     $-32, SI
-	VMOVDQU  (BX), X8
+	JE       at66
+	MOVQ     (CX)(BX*1), SI
+	MOVQ     8(CX)(BX*1), BX
+	ANDQ     DX, BX
+	LEAQ     (SI)(BX*1), SI
+	LEAQ     127(SP), BX
+	ANDQ     $-32, BX
+	MOVLQZX  12(AX), DI
+	ADDQ     DI, BX
+	VMOVDQU  (SI), X8
 	VPTESTMB X8, X8, K1
-	KMOVW    K1, (SI)
-	VMOVDQU  16(BX), X8
+	KMOVW    K1, (BX)
+	VMOVDQU  16(SI), X8
 	VPTESTMB X8, X8, K1
-	KMOVW    K1, 32(SI)
-	VMOVDQU  32(BX), X8
+	KMOVW    K1, 32(BX)
+	VMOVDQU  32(SI), X8
 	VPTESTMB X8, X8, K1
-	KMOVW    K1, 64(SI)
-	VMOVDQU  48(BX), X8
+	KMOVW    K1, 64(BX)
+	VMOVDQU  48(SI), X8
 	VPTESTMB X8, X8, K1
-	KMOVW    K1, 96(SI)
-	VMOVDQU  64(BX), X8
+	KMOVW    K1, 96(BX)
+	VMOVDQU  64(SI), X8
 	VPTESTMB X8, X8, K1
-	KMOVW    K1, 128(SI)
-	VMOVDQU  80(BX), X8
+	KMOVW    K1, 128(BX)
+	VMOVDQU  80(SI), X8
 	VPTESTMB X8, X8, K1
-	KMOVW    K1, 160(SI)
-	VMOVDQU  96(BX), X8
+	KMOVW    K1, 160(BX)
+	VMOVDQU  96(SI), X8
 	VPTESTMB X8, X8, K1
-	KMOVW    K1, 192(SI)
-	VMOVDQU  112(BX), X8
+	KMOVW    K1, 192(BX)
+	VMOVDQU  112(SI), X8
 	VPTESTMB X8, X8, K1
-	KMOVW    K1, 224(SI)
+	KMOVW    K1, 224(BX)
 	ADDQ     $0x18, AX
 	MOVWQZX  (AX), BX
-	CMPQ     BX, $0x12
-	JE       at21
-	CMPQ     BX, $0x13
-	JE       at22
+	CMPQ     BX, $0x17
+	JE       at26
+	CMPQ     BX, $0x18
+	JE       at27
 	JMP      at2
 
-at57:
+at66:
 	MOVQ     (CX)(BX*1), BX
 	LEAQ     127(SP), SI
 	ANDQ     $-32, SI
+	MOVLQZX  12(AX), DI
+	ADDQ     DI, SI
 	VMOVDQU  (BX), X8
 	VPTESTMB X8, X8, K1
 	KMOVW    K1, (SI)
@@ -89152,57 +91775,252 @@ at57:
 	KMOVW    K1, 224(SI)
 	ADDQ     $0x18, AX
 	MOVWQZX  (AX), BX
-	CMPQ     BX, $0x12
-	JE       at21
-	CMPQ     BX, $0x13
-	JE       at22
+	CMPQ     BX, $0x17
+	JE       at26
+	CMPQ     BX, $0x18
+	JE       at27
 	JMP      at2
 	PCALIGN $0x20
 
-at24:
+at29:
 	MOVLQZX    4(AX), BX
-	MOVQ       (CX)(BX*1), BX
-	LEAQ       (BX)(DX*1), BX
-	LEAQ       127(SP), SI
-	ANDQ       $-32, SI
-	KMOVW      (SI), K1
+	MOVQ       (CX)(BX*1), SI
+	MOVQ       8(CX)(BX*1), BX
+	ANDQ       DX, BX
+	LEAQ       (SI)(BX*1), SI
+	LEAQ       127(SP), BX
+	ANDQ       $-32, BX
+	MOVLQZX    12(AX), DI
+	ADDQ       DI, BX
+	KMOVW      (BX), K1
 	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, (BX)
-	KMOVW      32(SI), K1
+	VMOVDQU    X8, (SI)
+	KMOVW      32(BX), K1
 	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 16(BX)
-	KMOVW      64(SI), K1
+	VMOVDQU    X8, 16(SI)
+	KMOVW      64(BX), K1
 	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 32(BX)
-	KMOVW      96(SI), K1
+	VMOVDQU    X8, 32(SI)
+	KMOVW      96(BX), K1
 	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 48(BX)
-	KMOVW      128(SI), K1
+	VMOVDQU    X8, 48(SI)
+	KMOVW      128(BX), K1
 	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 64(BX)
-	KMOVW      160(SI), K1
+	VMOVDQU    X8, 64(SI)
+	KMOVW      160(BX), K1
 	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 80(BX)
-	KMOVW      192(SI), K1
+	VMOVDQU    X8, 80(SI)
+	KMOVW      192(BX), K1
 	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 96(BX)
-	KMOVW      224(SI), K1
+	VMOVDQU    X8, 96(SI)
+	KMOVW      224(BX), K1
 	VMOVDQU8.Z k0101010101010101<>+0(SB), K1, X8
-	VMOVDQU    X8, 112(BX)
+	VMOVDQU    X8, 112(SI)
 	ADDQ       $0x18, AX
 	MOVWQZX    (AX), BX
-	CMPQ       BX, $0x02
-	JE         at5
-	CMPQ       BX, $0x01
-	JE         at4
-	CMPQ       BX, $0x04
-	JE         at7
-	CMPQ       BX, $0x03
-	JE         at6
+	CMPQ       BX, $0x24
+	JE         at39
 	JMP        at2
 	PCALIGN $0x20
 
-at25:
+at30:
+	VMOVUPS   k3f8000003f800000<>+0(SB), Z7
+	LEAQ      127(SP), BX
+	ANDQ      $-32, BX
+	MOVLQZX   12(AX), SI
+	ADDQ      SI, BX
+	KMOVW     (BX), K1
+	VMOVUPS.Z Z7, K1, Z0
+	KMOVW     32(BX), K1
+	VMOVUPS.Z Z7, K1, Z1
+	KMOVW     64(BX), K1
+	VMOVUPS.Z Z7, K1, Z2
+	KMOVW     96(BX), K1
+	VMOVUPS.Z Z7, K1, Z3
+	KMOVW     128(BX), K1
+	VMOVUPS.Z Z7, K1, Z4
+	KMOVW     160(BX), K1
+	VMOVUPS.Z Z7, K1, Z5
+	KMOVW     192(BX), K1
+	VMOVUPS.Z Z7, K1, Z6
+	KMOVW     224(BX), K1
+	VMOVUPS.Z Z7, K1, Z7
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x03
+	JE        at6
+	CMPQ      BX, $0x02
+	JE        at5
+	CMPQ      BX, $0x04
+	JE        at7
+	CMPQ      BX, $0x05
+	JE        at8
+	CMPQ      BX, $0x01
+	JE        at4
+	CMPQ      BX, $0x18
+	JE        at27
+	CMPQ      BX, $0x07
+	JE        at10
+	JMP       at2
+	PCALIGN $0x20
+
+at31:
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 8(AX), SI
+	ADDQ    SI, BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	MOVLQZX 16(AX), DI
+	ADDQ    DI, SI
+	LEAQ    127(SP), DI
+	ANDQ    $-32, DI
+	MOVLQZX 12(AX), R8
+	ADDQ    R8, DI
+	KMOVW   (BX), K1
+	KMOVW   (SI), K2
+	KANDW   K2, K1, K1
+	KMOVW   K1, (DI)
+	KMOVW   32(BX), K1
+	KMOVW   32(SI), K2
+	KANDW   K2, K1, K1
+	KMOVW   K1, 32(DI)
+	KMOVW   64(BX), K1
+	KMOVW   64(SI), K2
+	KANDW   K2, K1, K1
+	KMOVW   K1, 64(DI)
+	KMOVW   96(BX), K1
+	KMOVW   96(SI), K2
+	KANDW   K2, K1, K1
+	KMOVW   K1, 96(DI)
+	KMOVW   128(BX), K1
+	KMOVW   128(SI), K2
+	KANDW   K2, K1, K1
+	KMOVW   K1, 128(DI)
+	KMOVW   160(BX), K1
+	KMOVW   160(SI), K2
+	KANDW   K2, K1, K1
+	KMOVW   K1, 160(DI)
+	KMOVW   192(BX), K1
+	KMOVW   192(SI), K2
+	KANDW   K2, K1, K1
+	KMOVW   K1, 192(DI)
+	KMOVW   224(BX), K1
+	KMOVW   224(SI), K2
+	KANDW   K2, K1, K1
+	KMOVW   K1, 224(DI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at3
+	JMP     at2
+	PCALIGN $0x20
+
+at32:
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 8(AX), SI
+	ADDQ    SI, BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	MOVLQZX 16(AX), DI
+	ADDQ    DI, SI
+	LEAQ    127(SP), DI
+	ANDQ    $-32, DI
+	MOVLQZX 12(AX), R8
+	ADDQ    R8, DI
+	KMOVW   (BX), K1
+	KMOVW   (SI), K2
+	KORW    K2, K1, K1
+	KMOVW   K1, (DI)
+	KMOVW   32(BX), K1
+	KMOVW   32(SI), K2
+	KORW    K2, K1, K1
+	KMOVW   K1, 32(DI)
+	KMOVW   64(BX), K1
+	KMOVW   64(SI), K2
+	KORW    K2, K1, K1
+	KMOVW   K1, 64(DI)
+	KMOVW   96(BX), K1
+	KMOVW   96(SI), K2
+	KORW    K2, K1, K1
+	KMOVW   K1, 96(DI)
+	KMOVW   128(BX), K1
+	KMOVW   128(SI), K2
+	KORW    K2, K1, K1
+	KMOVW   K1, 128(DI)
+	KMOVW   160(BX), K1
+	KMOVW   160(SI), K2
+	KORW    K2, K1, K1
+	KMOVW   K1, 160(DI)
+	KMOVW   192(BX), K1
+	KMOVW   192(SI), K2
+	KORW    K2, K1, K1
+	KMOVW   K1, 192(DI)
+	KMOVW   224(BX), K1
+	KMOVW   224(SI), K2
+	KORW    K2, K1, K1
+	KMOVW   K1, 224(DI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at3
+	JMP     at2
+	PCALIGN $0x20
+
+at33:
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 8(AX), SI
+	ADDQ    SI, BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	MOVLQZX 16(AX), DI
+	ADDQ    DI, SI
+	LEAQ    127(SP), DI
+	ANDQ    $-32, DI
+	MOVLQZX 12(AX), R8
+	ADDQ    R8, DI
+	KMOVW   (BX), K1
+	KMOVW   (SI), K2
+	KXORW   K2, K1, K1
+	KMOVW   K1, (DI)
+	KMOVW   32(BX), K1
+	KMOVW   32(SI), K2
+	KXORW   K2, K1, K1
+	KMOVW   K1, 32(DI)
+	KMOVW   64(BX), K1
+	KMOVW   64(SI), K2
+	KXORW   K2, K1, K1
+	KMOVW   K1, 64(DI)
+	KMOVW   96(BX), K1
+	KMOVW   96(SI), K2
+	KXORW   K2, K1, K1
+	KMOVW   K1, 96(DI)
+	KMOVW   128(BX), K1
+	KMOVW   128(SI), K2
+	KXORW   K2, K1, K1
+	KMOVW   K1, 128(DI)
+	KMOVW   160(BX), K1
+	KMOVW   160(SI), K2
+	KXORW   K2, K1, K1
+	KMOVW   K1, 160(DI)
+	KMOVW   192(BX), K1
+	KMOVW   192(SI), K2
+	KXORW   K2, K1, K1
+	KMOVW   K1, 192(DI)
+	KMOVW   224(BX), K1
+	KMOVW   224(SI), K2
+	KXORW   K2, K1, K1
+	KMOVW   K1, 224(DI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at3
+	JMP     at2
+	PCALIGN $0x20
+
+at34:
 	VXORPS  k8000000080000000<>+0(SB), Z0, Z0
 	VXORPS  k8000000080000000<>+0(SB), Z1, Z1
 	VXORPS  k8000000080000000<>+0(SB), Z2, Z2
@@ -89221,18 +92039,24 @@ at25:
 	VMOVUPS Z7, Z7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at5
-	CMPQ    BX, $0x01
-	JE      at4
-	CMPQ    BX, $0x04
-	JE      at7
 	CMPQ    BX, $0x03
 	JE      at6
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x05
+	JE      at8
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x18
+	JE      at27
+	CMPQ    BX, $0x07
+	JE      at10
 	JMP     at2
 	PCALIGN $0x20
 
-at26:
+at35:
 	VANDPS  k7fffffff7fffffff<>+0(SB), Z0, Z0
 	VANDPS  k7fffffff7fffffff<>+0(SB), Z1, Z1
 	VANDPS  k7fffffff7fffffff<>+0(SB), Z2, Z2
@@ -89251,18 +92075,24 @@ at26:
 	VMOVUPS Z7, Z7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at5
-	CMPQ    BX, $0x01
-	JE      at4
-	CMPQ    BX, $0x04
-	JE      at7
 	CMPQ    BX, $0x03
 	JE      at6
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x05
+	JE      at8
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x18
+	JE      at27
+	CMPQ    BX, $0x07
+	JE      at10
 	JMP     at2
 	PCALIGN $0x20
 
-at27:
+at36:
 	VSQRTPS Z0, Z0
 	VSQRTPS Z1, Z1
 	VSQRTPS Z2, Z2
@@ -89281,18 +92111,24 @@ at27:
 	VMOVUPS Z7, Z7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at5
-	CMPQ    BX, $0x01
-	JE      at4
-	CMPQ    BX, $0x04
-	JE      at7
 	CMPQ    BX, $0x03
 	JE      at6
+	CMPQ    BX, $0x02
+	JE      at5
+	CMPQ    BX, $0x04
+	JE      at7
+	CMPQ    BX, $0x05
+	JE      at8
+	CMPQ    BX, $0x01
+	JE      at4
+	CMPQ    BX, $0x18
+	JE      at27
+	CMPQ    BX, $0x07
+	JE      at10
 	JMP     at2
 	PCALIGN $0x20
 
-at28:
+at37:
 	VMOVUPS     k42b2000042b20000<>+0(SB), Z8
 	VMINPS      Z0, Z8, Z0
 	VMOVUPS     k42b2000042b20000<>+0(SB), Z8
@@ -89471,55 +92307,65 @@ at28:
 	VMOVUPS     Z7, Z7
 	ADDQ        $0x18, AX
 	MOVWQZX     (AX), BX
-	CMPQ        BX, $0x02
-	JE          at5
-	CMPQ        BX, $0x01
-	JE          at4
-	CMPQ        BX, $0x04
-	JE          at7
 	CMPQ        BX, $0x03
 	JE          at6
+	CMPQ        BX, $0x02
+	JE          at5
+	CMPQ        BX, $0x04
+	JE          at7
+	CMPQ        BX, $0x05
+	JE          at8
+	CMPQ        BX, $0x01
+	JE          at4
+	CMPQ        BX, $0x18
+	JE          at27
+	CMPQ        BX, $0x07
+	JE          at10
 	JMP         at2
 	PCALIGN $0x20
 
-at29:
+at38:
 	CMPQ     stream+24(FP), $0x00
-	JE       at58
+	JE       at67
 	MOVLQZX  4(AX), BX
-	MOVQ     (CX)(BX*1), BX
-	LEAQ     (BX)(DX*4), BX
-	VMOVNTPS Z0, (BX)
-	VMOVNTPS Z1, 64(BX)
-	VMOVNTPS Z2, 128(BX)
-	VMOVNTPS Z3, 192(BX)
-	VMOVNTPS Z4, 256(BX)
-	VMOVNTPS Z5, 320(BX)
-	VMOVNTPS Z6, 384(BX)
-	VMOVNTPS Z7, 448(BX)
-	JMP      at59
+	MOVQ     (CX)(BX*1), SI
+	MOVQ     8(CX)(BX*1), BX
+	ANDQ     DX, BX
+	LEAQ     (SI)(BX*4), SI
+	VMOVNTPS Z0, (SI)
+	VMOVNTPS Z1, 64(SI)
+	VMOVNTPS Z2, 128(SI)
+	VMOVNTPS Z3, 192(SI)
+	VMOVNTPS Z4, 256(SI)
+	VMOVNTPS Z5, 320(SI)
+	VMOVNTPS Z6, 384(SI)
+	VMOVNTPS Z7, 448(SI)
+	JMP      at68
 
-at58:
+at67:
 	MOVLQZX 4(AX), BX
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMOVUPS Z0, (BX)
-	VMOVUPS Z1, 64(BX)
-	VMOVUPS Z2, 128(BX)
-	VMOVUPS Z3, 192(BX)
-	VMOVUPS Z4, 256(BX)
-	VMOVUPS Z5, 320(BX)
-	VMOVUPS Z6, 384(BX)
-	VMOVUPS Z7, 448(BX)
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS Z0, (SI)
+	VMOVUPS Z1, 64(SI)
+	VMOVUPS Z2, 128(SI)
+	VMOVUPS Z3, 192(SI)
+	VMOVUPS Z4, 256(SI)
+	VMOVUPS Z5, 320(SI)
+	VMOVUPS Z6, 384(SI)
+	VMOVUPS Z7, 448(SI)
 
-at59:
+at68:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x1b
-	JE      at30
+	CMPQ    BX, $0x24
+	JE      at39
 	JMP     at2
 	PCALIGN $0x20
 
-at30:
+at39:
 	ADDQ    $0x00000080, DX
 	MOVQ    n+16(FP), AX
 	SUBQ    DX, AX
@@ -89529,46 +92375,51 @@ at30:
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
 	JE      at3
-	CMPQ    BX, $0x05
-	JE      at8
+	CMPQ    BX, $0x06
+	JE      at9
 	JMP     at2
 
-at31:
+at40:
 	MOVBQZX 20(AX), SI
-	IMULQ   DX, SI
 	MOVLQZX 4(AX), DI
+	MOVQ    8(CX)(DI*1), R8
+	ANDQ    DX, R8
+	IMULQ   R8, SI
 	ADDQ    (CX)(DI*1), SI
 	MOVQ    SI, 8(SP)
 	MOVBQZX 21(AX), SI
-	IMULQ   DX, SI
 	MOVLQZX 8(AX), R8
 	MOVQ    8(CX)(R8*1), DI
+	ANDQ    DX, DI
+	IMULQ   DI, SI
+	MOVQ    8(CX)(R8*1), DI
 	MOVQ    DI, 32(SP)
-	ANDQ    DI, SI
 	ADDQ    (CX)(R8*1), SI
 	MOVQ    SI, 24(SP)
 	MOVBQZX 22(AX), SI
 	TESTQ   SI, SI
-	JZ      at60
-	IMULQ   DX, SI
+	JZ      at69
 	MOVLQZX 12(AX), R8
 	MOVQ    8(CX)(R8*1), DI
+	ANDQ    DX, DI
+	IMULQ   DI, SI
+	MOVQ    8(CX)(R8*1), DI
 	MOVQ    DI, 48(SP)
-	ANDQ    DI, SI
 	ADDQ    (CX)(R8*1), SI
 	MOVQ    SI, 40(SP)
 	MOVBQZX 23(AX), SI
 	TESTQ   SI, SI
-	JZ      at60
-	IMULQ   DX, SI
+	JZ      at69
 	MOVLQZX 16(AX), R8
 	MOVQ    8(CX)(R8*1), DI
+	ANDQ    DX, DI
+	IMULQ   DI, SI
+	MOVQ    8(CX)(R8*1), DI
 	MOVQ    DI, 64(SP)
-	ANDQ    DI, SI
 	ADDQ    (CX)(R8*1), SI
 	MOVQ    SI, 56(SP)
 
-at60:
+at69:
 	MOVQ    $0x00000080, 16(SP)
 	MOVBQZX 2(AX), CX
 	ANDQ    stream+24(FP), CX
@@ -89578,7 +92429,7 @@ at60:
 	MOVQ    AX, 80(SP)
 	MOVQ    DX, 88(SP)
 	LEAQ    chainedMaps<>+0(SB), CX
-	MOVQ    -224(CX)(BX*8), CX
+	MOVQ    -296(CX)(BX*8), CX
 	CALL    CX
 	MOVQ    80(SP), AX
 	MOVQ    88(SP), DX
@@ -89587,8 +92438,8 @@ at60:
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
 	JE      at3
-	CMPQ    BX, $0x1b
-	JE      at30
+	CMPQ    BX, $0x24
+	JE      at39
 	JMP     at2
 
 at1:
@@ -89604,124 +92455,148 @@ narrow:
 	MOVQ    n+16(FP), AX
 	SUBQ    DX, AX
 	CMPQ    AX, $0x00000040
-	JL      at61
+	JL      at70
 	MOVQ    links+0(FP), AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at63
-	CMPQ    BX, $0x05
-	JE      at68
-	JMP     at62
+	JE      at72
+	CMPQ    BX, $0x06
+	JE      at78
+	JMP     at71
 	PCALIGN $0x20
 
-at62:
-	CMPQ BX, $0x1c
-	JGE  at91
-	CMPQ BX, $0x0e
-	JGE  at92
-	CMPQ BX, $0x07
-	JGE  at93
-	CMPQ BX, $0x03
-	JGE  at94
-	CMPQ BX, $0x01
-	JE   at64
-	CMPQ BX, $0x02
-	JE   at65
-	JMP  at63
-
-at94:
-	CMPQ BX, $0x04
-	JE   at67
-	CMPQ BX, $0x05
-	JE   at68
-	CMPQ BX, $0x06
-	JE   at69
-	JMP  at66
-
-at93:
-	CMPQ BX, $0x0a
-	JGE  at95
-	CMPQ BX, $0x08
-	JE   at71
-	CMPQ BX, $0x09
-	JE   at72
-	JMP  at70
-
-at95:
-	CMPQ BX, $0x0b
-	JE   at74
-	CMPQ BX, $0x0c
-	JE   at75
-	CMPQ BX, $0x0d
-	JE   at76
-	JMP  at73
-
-at92:
-	CMPQ BX, $0x15
-	JGE  at96
-	CMPQ BX, $0x11
-	JGE  at97
-	CMPQ BX, $0x0f
-	JE   at78
-	CMPQ BX, $0x10
-	JE   at79
-	JMP  at77
-
-at97:
+at71:
+	CMPQ BX, $0x25
+	JGE  at109
 	CMPQ BX, $0x12
-	JE   at81
-	CMPQ BX, $0x13
+	JGE  at110
+	CMPQ BX, $0x09
+	JGE  at111
+	CMPQ BX, $0x04
+	JGE  at112
+	CMPQ BX, $0x01
+	JE   at73
+	CMPQ BX, $0x02
+	JE   at74
+	CMPQ BX, $0x03
+	JE   at75
+	JMP  at72
+
+at112:
+	CMPQ BX, $0x05
+	JE   at77
+	CMPQ BX, $0x06
+	JE   at78
+	CMPQ BX, $0x07
+	JE   at79
+	CMPQ BX, $0x08
+	JE   at80
+	JMP  at76
+
+at111:
+	CMPQ BX, $0x0d
+	JGE  at113
+	CMPQ BX, $0x0a
 	JE   at82
-	CMPQ BX, $0x14
+	CMPQ BX, $0x0b
 	JE   at83
-	JMP  at80
+	CMPQ BX, $0x0c
+	JE   at84
+	JMP  at81
 
-at96:
-	CMPQ BX, $0x18
-	JGE  at98
-	CMPQ BX, $0x16
-	JE   at85
-	CMPQ BX, $0x17
+at113:
+	CMPQ BX, $0x0e
 	JE   at86
-	JMP  at84
-
-at98:
-	CMPQ BX, $0x19
+	CMPQ BX, $0x0f
+	JE   at87
+	CMPQ BX, $0x10
 	JE   at88
-	CMPQ BX, $0x1a
+	CMPQ BX, $0x11
 	JE   at89
+	JMP  at85
+
+at110:
 	CMPQ BX, $0x1b
-	JE   at90
-	JMP  at87
+	JGE  at114
+	CMPQ BX, $0x16
+	JGE  at115
+	CMPQ BX, $0x13
+	JE   at91
+	CMPQ BX, $0x14
+	JE   at92
+	CMPQ BX, $0x15
+	JE   at93
+	JMP  at90
+
+at115:
+	CMPQ BX, $0x17
+	JE   at95
+	CMPQ BX, $0x18
+	JE   at96
+	CMPQ BX, $0x19
+	JE   at97
+	CMPQ BX, $0x1a
+	JE   at98
+	JMP  at94
+
+at114:
+	CMPQ BX, $0x20
+	JGE  at116
+	CMPQ BX, $0x1c
+	JE   at100
+	CMPQ BX, $0x1d
+	JE   at101
+	CMPQ BX, $0x1e
+	JE   at102
+	CMPQ BX, $0x1f
+	JE   at103
+	JMP  at99
+
+at116:
+	CMPQ BX, $0x21
+	JE   at105
+	CMPQ BX, $0x22
+	JE   at106
+	CMPQ BX, $0x23
+	JE   at107
+	CMPQ BX, $0x24
+	JE   at108
+	JMP  at104
 	PCALIGN $0x20
 
-at63:
+at72:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at99
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMOVUPS (BX), Y0
-	VMOVUPS 32(BX), Y1
-	VMOVUPS 64(BX), Y2
-	VMOVUPS 96(BX), Y3
-	VMOVUPS 128(BX), Y4
-	VMOVUPS 160(BX), Y5
-	VMOVUPS 192(BX), Y6
-	VMOVUPS 224(BX), Y7
+	JE      at117
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS (SI), Y0
+	VMOVUPS 32(SI), Y1
+	VMOVUPS 64(SI), Y2
+	VMOVUPS 96(SI), Y3
+	VMOVUPS 128(SI), Y4
+	VMOVUPS 160(SI), Y5
+	VMOVUPS 192(SI), Y6
+	VMOVUPS 224(SI), Y7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x05
+	JE      at77
+	CMPQ    BX, $0x08
+	JE      at80
+	CMPQ    BX, $0x13
+	JE      at91
+	CMPQ    BX, $0x14
+	JE      at92
+	CMPQ    BX, $0x04
+	JE      at76
+	JMP     at71
 
-at99:
+at117:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y7
 	VMOVUPS      Y7, Y0
@@ -89734,21 +92609,52 @@ at99:
 	VMOVUPS      Y7, Y7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
 	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	JE           at75
+	CMPQ         BX, $0x05
+	JE           at77
+	CMPQ         BX, $0x08
+	JE           at80
+	CMPQ         BX, $0x13
+	JE           at91
+	CMPQ         BX, $0x14
+	JE           at92
+	CMPQ         BX, $0x04
+	JE           at76
+	JMP          at71
 	PCALIGN $0x20
 
-at64:
+at73:
 	MOVLQZX 4(AX), BX
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, 32(SI)
+	VMOVUPS Y2, 64(SI)
+	VMOVUPS Y3, 96(SI)
+	VMOVUPS Y4, 128(SI)
+	VMOVUPS Y5, 160(SI)
+	VMOVUPS Y6, 192(SI)
+	VMOVUPS Y7, 224(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at72
+	CMPQ    BX, $0x03
+	JE      at75
+	CMPQ    BX, $0x05
+	JE      at77
+	JMP     at71
+	PCALIGN $0x20
+
+at74:
+	MOVLQZX 4(AX), AX
+	MOVQ    (CX)(AX*1), BX
+	MOVQ    8(CX)(AX*1), AX
+	ANDQ    DX, AX
+	LEAQ    (BX)(AX*4), BX
 	VMOVUPS Y0, (BX)
 	VMOVUPS Y1, 32(BX)
 	VMOVUPS Y2, 64(BX)
@@ -89757,46 +92663,55 @@ at64:
 	VMOVUPS Y5, 160(BX)
 	VMOVUPS Y6, 192(BX)
 	VMOVUPS Y7, 224(BX)
-	ADDQ    $0x18, AX
+	ADDQ    $0x00000040, DX
+	MOVQ    n+16(FP), AX
+	SUBQ    DX, AX
+	CMPQ    AX, $0x00000040
+	JL      at70
+	MOVQ    links+0(FP), AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x1b
-	JE      at90
 	CMPQ    BX, $0x00
-	JE      at63
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x04
-	JE      at67
-	JMP     at62
+	JE      at72
+	CMPQ    BX, $0x06
+	JE      at78
+	JMP     at71
 	PCALIGN $0x20
 
-at65:
+at75:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at100
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMULPS  (BX), Y0, Y0
-	VMULPS  32(BX), Y1, Y1
-	VMULPS  64(BX), Y2, Y2
-	VMULPS  96(BX), Y3, Y3
-	VMULPS  128(BX), Y4, Y4
-	VMULPS  160(BX), Y5, Y5
-	VMULPS  192(BX), Y6, Y6
-	VMULPS  224(BX), Y7, Y7
+	JE      at118
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMULPS  (SI), Y0, Y0
+	VMULPS  32(SI), Y1, Y1
+	VMULPS  64(SI), Y2, Y2
+	VMULPS  96(SI), Y3, Y3
+	VMULPS  128(SI), Y4, Y4
+	VMULPS  160(SI), Y5, Y5
+	VMULPS  192(SI), Y6, Y6
+	VMULPS  224(SI), Y7, Y7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x02
+	JE      at74
+	CMPQ    BX, $0x04
+	JE      at76
+	CMPQ    BX, $0x05
+	JE      at77
+	CMPQ    BX, $0x01
+	JE      at73
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x07
+	JE      at79
+	JMP     at71
 
-at100:
+at118:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VMULPS       Y8, Y0, Y0
@@ -89809,44 +92724,58 @@ at100:
 	VMULPS       Y8, Y7, Y7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
 	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	JE           at75
+	CMPQ         BX, $0x02
+	JE           at74
+	CMPQ         BX, $0x04
+	JE           at76
+	CMPQ         BX, $0x05
+	JE           at77
+	CMPQ         BX, $0x01
+	JE           at73
+	CMPQ         BX, $0x18
+	JE           at96
+	CMPQ         BX, $0x07
+	JE           at79
+	JMP          at71
 	PCALIGN $0x20
 
-at66:
+at76:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at101
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VADDPS  (BX), Y0, Y0
-	VADDPS  32(BX), Y1, Y1
-	VADDPS  64(BX), Y2, Y2
-	VADDPS  96(BX), Y3, Y3
-	VADDPS  128(BX), Y4, Y4
-	VADDPS  160(BX), Y5, Y5
-	VADDPS  192(BX), Y6, Y6
-	VADDPS  224(BX), Y7, Y7
+	JE      at119
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VADDPS  (SI), Y0, Y0
+	VADDPS  32(SI), Y1, Y1
+	VADDPS  64(SI), Y2, Y2
+	VADDPS  96(SI), Y3, Y3
+	VADDPS  128(SI), Y4, Y4
+	VADDPS  160(SI), Y5, Y5
+	VADDPS  192(SI), Y6, Y6
+	VADDPS  224(SI), Y7, Y7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x02
+	JE      at74
+	CMPQ    BX, $0x04
+	JE      at76
+	CMPQ    BX, $0x05
+	JE      at77
+	CMPQ    BX, $0x01
+	JE      at73
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x07
+	JE      at79
+	JMP     at71
 
-at101:
+at119:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VADDPS       Y8, Y0, Y0
@@ -89859,44 +92788,58 @@ at101:
 	VADDPS       Y8, Y7, Y7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
 	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	JE           at75
+	CMPQ         BX, $0x02
+	JE           at74
+	CMPQ         BX, $0x04
+	JE           at76
+	CMPQ         BX, $0x05
+	JE           at77
+	CMPQ         BX, $0x01
+	JE           at73
+	CMPQ         BX, $0x18
+	JE           at96
+	CMPQ         BX, $0x07
+	JE           at79
+	JMP          at71
 	PCALIGN $0x20
 
-at67:
+at77:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at102
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VSUBPS  (BX), Y0, Y0
-	VSUBPS  32(BX), Y1, Y1
-	VSUBPS  64(BX), Y2, Y2
-	VSUBPS  96(BX), Y3, Y3
-	VSUBPS  128(BX), Y4, Y4
-	VSUBPS  160(BX), Y5, Y5
-	VSUBPS  192(BX), Y6, Y6
-	VSUBPS  224(BX), Y7, Y7
+	JE      at120
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VSUBPS  (SI), Y0, Y0
+	VSUBPS  32(SI), Y1, Y1
+	VSUBPS  64(SI), Y2, Y2
+	VSUBPS  96(SI), Y3, Y3
+	VSUBPS  128(SI), Y4, Y4
+	VSUBPS  160(SI), Y5, Y5
+	VSUBPS  192(SI), Y6, Y6
+	VSUBPS  224(SI), Y7, Y7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x02
+	JE      at74
+	CMPQ    BX, $0x04
+	JE      at76
+	CMPQ    BX, $0x05
+	JE      at77
+	CMPQ    BX, $0x01
+	JE      at73
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x07
+	JE      at79
+	JMP     at71
 
-at102:
+at120:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VSUBPS       Y8, Y0, Y0
@@ -89909,18 +92852,24 @@ at102:
 	VSUBPS       Y8, Y7, Y7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
 	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	JE           at75
+	CMPQ         BX, $0x02
+	JE           at74
+	CMPQ         BX, $0x04
+	JE           at76
+	CMPQ         BX, $0x05
+	JE           at77
+	CMPQ         BX, $0x01
+	JE           at73
+	CMPQ         BX, $0x18
+	JE           at96
+	CMPQ         BX, $0x07
+	JE           at79
+	JMP          at71
 	PCALIGN $0x20
 
-at68:
+at78:
 	MOVLQZX    4(AX), BX
 	MOVQ       (CX)(BX*1), BX
 	MOVLQZX    8(AX), SI
@@ -89934,39 +92883,47 @@ at68:
 	ADDQ       $0x18, AX
 	MOVWQZX    (AX), BX
 	CMPQ       BX, $0x00
-	JE         at63
-	CMPQ       BX, $0x05
-	JE         at68
-	JMP        at62
+	JE         at72
+	CMPQ       BX, $0x06
+	JE         at78
+	JMP        at71
 	PCALIGN $0x20
 
-at69:
+at79:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at103
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VDIVPS  (BX), Y0, Y0
-	VDIVPS  32(BX), Y1, Y1
-	VDIVPS  64(BX), Y2, Y2
-	VDIVPS  96(BX), Y3, Y3
-	VDIVPS  128(BX), Y4, Y4
-	VDIVPS  160(BX), Y5, Y5
-	VDIVPS  192(BX), Y6, Y6
-	VDIVPS  224(BX), Y7, Y7
+	JE      at121
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VDIVPS  (SI), Y0, Y0
+	VDIVPS  32(SI), Y1, Y1
+	VDIVPS  64(SI), Y2, Y2
+	VDIVPS  96(SI), Y3, Y3
+	VDIVPS  128(SI), Y4, Y4
+	VDIVPS  160(SI), Y5, Y5
+	VDIVPS  192(SI), Y6, Y6
+	VDIVPS  224(SI), Y7, Y7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x02
+	JE      at74
+	CMPQ    BX, $0x04
+	JE      at76
+	CMPQ    BX, $0x05
+	JE      at77
+	CMPQ    BX, $0x01
+	JE      at73
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x07
+	JE      at79
+	JMP     at71
 
-at103:
+at121:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VDIVPS       Y8, Y0, Y0
@@ -89979,60 +92936,185 @@ at103:
 	VDIVPS       Y8, Y7, Y7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
 	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	JE           at75
+	CMPQ         BX, $0x02
+	JE           at74
+	CMPQ         BX, $0x04
+	JE           at76
+	CMPQ         BX, $0x05
+	JE           at77
+	CMPQ         BX, $0x01
+	JE           at73
+	CMPQ         BX, $0x18
+	JE           at96
+	CMPQ         BX, $0x07
+	JE           at79
+	JMP          at71
 	PCALIGN $0x20
 
-at70:
+at80:
+	MOVLQZX      8(AX), BX
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x09
+	JE           at81
+	CMPQ         BX, $0x02
+	JE           at74
+	CMPQ         BX, $0x01
+	JE           at73
+	JMP          at71
+	PCALIGN $0x20
+
+at81:
+	MOVLQZX      8(AX), BX
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x03
+	JE           at75
+	CMPQ         BX, $0x02
+	JE           at74
+	CMPQ         BX, $0x04
+	JE           at76
+	CMPQ         BX, $0x05
+	JE           at77
+	CMPQ         BX, $0x01
+	JE           at73
+	CMPQ         BX, $0x18
+	JE           at96
+	CMPQ         BX, $0x07
+	JE           at79
+	JMP          at71
+	PCALIGN $0x20
+
+at82:
+	VMOVUPS k0000000000000000<>+0(SB), Y8
+	VMAXPS  Y0, Y8, Y0
+	VADDPS  Y8, Y0, Y0
+	VMAXPS  Y1, Y8, Y1
+	VADDPS  Y8, Y1, Y1
+	VMAXPS  Y2, Y8, Y2
+	VADDPS  Y8, Y2, Y2
+	VMAXPS  Y3, Y8, Y3
+	VADDPS  Y8, Y3, Y3
+	VMAXPS  Y4, Y8, Y4
+	VADDPS  Y8, Y4, Y4
+	VMAXPS  Y5, Y8, Y5
+	VADDPS  Y8, Y5, Y5
+	VMAXPS  Y6, Y8, Y6
+	VADDPS  Y8, Y6, Y6
+	VMAXPS  Y7, Y8, Y7
+	VADDPS  Y8, Y7, Y7
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at74
+	CMPQ    BX, $0x09
+	JE      at81
+	CMPQ    BX, $0x01
+	JE      at73
+	JMP     at71
+	PCALIGN $0x20
+
+at83:
+	VMULPS  Y0, Y0, Y0
+	VMULPS  Y1, Y1, Y1
+	VMULPS  Y2, Y2, Y2
+	VMULPS  Y3, Y3, Y3
+	VMULPS  Y4, Y4, Y4
+	VMULPS  Y5, Y5, Y5
+	VMULPS  Y6, Y6, Y6
+	VMULPS  Y7, Y7, Y7
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x03
+	JE      at75
+	CMPQ    BX, $0x02
+	JE      at74
+	CMPQ    BX, $0x04
+	JE      at76
+	CMPQ    BX, $0x05
+	JE      at77
+	CMPQ    BX, $0x01
+	JE      at73
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x07
+	JE      at79
+	JMP     at71
+	PCALIGN $0x20
+
+at84:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at104
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMOVUPS (BX), Y8
+	JE      at122
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS (SI), Y8
 	VSUBPS  Y0, Y8, Y0
-	VMOVUPS 32(BX), Y8
+	VMOVUPS 32(SI), Y8
 	VSUBPS  Y1, Y8, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
-	VMOVUPS 64(BX), Y8
+	VMOVUPS 64(SI), Y8
 	VSUBPS  Y2, Y8, Y2
-	VMOVUPS 96(BX), Y8
+	VMOVUPS 96(SI), Y8
 	VSUBPS  Y3, Y8, Y3
 	VMOVUPS Y2, Y2
 	VMOVUPS Y3, Y3
-	VMOVUPS 128(BX), Y8
+	VMOVUPS 128(SI), Y8
 	VSUBPS  Y4, Y8, Y4
-	VMOVUPS 160(BX), Y8
+	VMOVUPS 160(SI), Y8
 	VSUBPS  Y5, Y8, Y5
 	VMOVUPS Y4, Y4
 	VMOVUPS Y5, Y5
-	VMOVUPS 192(BX), Y8
+	VMOVUPS 192(SI), Y8
 	VSUBPS  Y6, Y8, Y6
-	VMOVUPS 224(BX), Y8
+	VMOVUPS 224(SI), Y8
 	VSUBPS  Y7, Y8, Y7
 	VMOVUPS Y6, Y6
 	VMOVUPS Y7, Y7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x02
+	JE      at74
+	CMPQ    BX, $0x04
+	JE      at76
+	CMPQ    BX, $0x05
+	JE      at77
+	CMPQ    BX, $0x01
+	JE      at73
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x07
+	JE      at79
+	JMP     at71
 
-at104:
+at122:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VSUBPS       Y0, Y8, Y0
@@ -90053,60 +93135,74 @@ at104:
 	VMOVUPS      Y7, Y7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
 	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	JE           at75
+	CMPQ         BX, $0x02
+	JE           at74
+	CMPQ         BX, $0x04
+	JE           at76
+	CMPQ         BX, $0x05
+	JE           at77
+	CMPQ         BX, $0x01
+	JE           at73
+	CMPQ         BX, $0x18
+	JE           at96
+	CMPQ         BX, $0x07
+	JE           at79
+	JMP          at71
 	PCALIGN $0x20
 
-at71:
+at85:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at105
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMOVUPS (BX), Y8
+	JE      at123
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS (SI), Y8
 	VDIVPS  Y0, Y8, Y0
-	VMOVUPS 32(BX), Y8
+	VMOVUPS 32(SI), Y8
 	VDIVPS  Y1, Y8, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
-	VMOVUPS 64(BX), Y8
+	VMOVUPS 64(SI), Y8
 	VDIVPS  Y2, Y8, Y2
-	VMOVUPS 96(BX), Y8
+	VMOVUPS 96(SI), Y8
 	VDIVPS  Y3, Y8, Y3
 	VMOVUPS Y2, Y2
 	VMOVUPS Y3, Y3
-	VMOVUPS 128(BX), Y8
+	VMOVUPS 128(SI), Y8
 	VDIVPS  Y4, Y8, Y4
-	VMOVUPS 160(BX), Y8
+	VMOVUPS 160(SI), Y8
 	VDIVPS  Y5, Y8, Y5
 	VMOVUPS Y4, Y4
 	VMOVUPS Y5, Y5
-	VMOVUPS 192(BX), Y8
+	VMOVUPS 192(SI), Y8
 	VDIVPS  Y6, Y8, Y6
-	VMOVUPS 224(BX), Y8
+	VMOVUPS 224(SI), Y8
 	VDIVPS  Y7, Y8, Y7
 	VMOVUPS Y6, Y6
 	VMOVUPS Y7, Y7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x02
+	JE      at74
+	CMPQ    BX, $0x04
+	JE      at76
+	CMPQ    BX, $0x05
+	JE      at77
+	CMPQ    BX, $0x01
+	JE      at73
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x07
+	JE      at79
+	JMP     at71
 
-at105:
+at123:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VDIVPS       Y0, Y8, Y0
@@ -90127,49 +93223,57 @@ at105:
 	VMOVUPS      Y7, Y7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
 	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	JE           at75
+	CMPQ         BX, $0x02
+	JE           at74
+	CMPQ         BX, $0x04
+	JE           at76
+	CMPQ         BX, $0x05
+	JE           at77
+	CMPQ         BX, $0x01
+	JE           at73
+	CMPQ         BX, $0x18
+	JE           at96
+	CMPQ         BX, $0x07
+	JE           at79
+	JMP          at71
 	PCALIGN $0x20
 
-at72:
+at86:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at106
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMAXPS  (BX), Y0, Y8
-	VMAXPS  32(BX), Y1, Y9
+	JE      at124
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMAXPS  (SI), Y0, Y8
+	VMAXPS  32(SI), Y1, Y9
 	VCMPPS  $0x03, Y0, Y0, Y0
 	VCMPPS  $0x03, Y1, Y1, Y1
 	VORPS   Y0, Y8, Y0
 	VORPS   Y1, Y9, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
-	VMAXPS  64(BX), Y2, Y8
-	VMAXPS  96(BX), Y3, Y9
+	VMAXPS  64(SI), Y2, Y8
+	VMAXPS  96(SI), Y3, Y9
 	VCMPPS  $0x03, Y2, Y2, Y2
 	VCMPPS  $0x03, Y3, Y3, Y3
 	VORPS   Y2, Y8, Y2
 	VORPS   Y3, Y9, Y3
 	VMOVUPS Y2, Y2
 	VMOVUPS Y3, Y3
-	VMAXPS  128(BX), Y4, Y8
-	VMAXPS  160(BX), Y5, Y9
+	VMAXPS  128(SI), Y4, Y8
+	VMAXPS  160(SI), Y5, Y9
 	VCMPPS  $0x03, Y4, Y4, Y4
 	VCMPPS  $0x03, Y5, Y5, Y5
 	VORPS   Y4, Y8, Y4
 	VORPS   Y5, Y9, Y5
 	VMOVUPS Y4, Y4
 	VMOVUPS Y5, Y5
-	VMAXPS  192(BX), Y6, Y8
-	VMAXPS  224(BX), Y7, Y9
+	VMAXPS  192(SI), Y6, Y8
+	VMAXPS  224(SI), Y7, Y9
 	VCMPPS  $0x03, Y6, Y6, Y6
 	VCMPPS  $0x03, Y7, Y7, Y7
 	VORPS   Y6, Y8, Y6
@@ -90178,17 +93282,23 @@ at72:
 	VMOVUPS Y7, Y7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x02
+	JE      at74
+	CMPQ    BX, $0x04
+	JE      at76
+	CMPQ    BX, $0x05
+	JE      at77
+	CMPQ    BX, $0x01
+	JE      at73
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x07
+	JE      at79
+	JMP     at71
 
-at106:
+at124:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VMAXPS       Y8, Y0, Y9
@@ -90225,25 +93335,33 @@ at106:
 	VMOVUPS      Y7, Y7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
 	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	JE           at75
+	CMPQ         BX, $0x02
+	JE           at74
+	CMPQ         BX, $0x04
+	JE           at76
+	CMPQ         BX, $0x05
+	JE           at77
+	CMPQ         BX, $0x01
+	JE           at73
+	CMPQ         BX, $0x18
+	JE           at96
+	CMPQ         BX, $0x07
+	JE           at79
+	JMP          at71
 	PCALIGN $0x20
 
-at73:
+at87:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at107
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMOVUPS (BX), Y8
-	VMOVUPS 32(BX), Y9
+	JE      at125
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS (SI), Y8
+	VMOVUPS 32(SI), Y9
 	VMAXPS  Y0, Y8, Y0
 	VMAXPS  Y1, Y9, Y1
 	VCMPPS  $0x03, Y8, Y8, Y8
@@ -90252,8 +93370,8 @@ at73:
 	VORPS   Y9, Y1, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
-	VMOVUPS 64(BX), Y8
-	VMOVUPS 96(BX), Y9
+	VMOVUPS 64(SI), Y8
+	VMOVUPS 96(SI), Y9
 	VMAXPS  Y2, Y8, Y2
 	VMAXPS  Y3, Y9, Y3
 	VCMPPS  $0x03, Y8, Y8, Y8
@@ -90262,8 +93380,8 @@ at73:
 	VORPS   Y9, Y3, Y3
 	VMOVUPS Y2, Y2
 	VMOVUPS Y3, Y3
-	VMOVUPS 128(BX), Y8
-	VMOVUPS 160(BX), Y9
+	VMOVUPS 128(SI), Y8
+	VMOVUPS 160(SI), Y9
 	VMAXPS  Y4, Y8, Y4
 	VMAXPS  Y5, Y9, Y5
 	VCMPPS  $0x03, Y8, Y8, Y8
@@ -90272,8 +93390,8 @@ at73:
 	VORPS   Y9, Y5, Y5
 	VMOVUPS Y4, Y4
 	VMOVUPS Y5, Y5
-	VMOVUPS 192(BX), Y8
-	VMOVUPS 224(BX), Y9
+	VMOVUPS 192(SI), Y8
+	VMOVUPS 224(SI), Y9
 	VMAXPS  Y6, Y8, Y6
 	VMAXPS  Y7, Y9, Y7
 	VCMPPS  $0x03, Y8, Y8, Y8
@@ -90284,17 +93402,23 @@ at73:
 	VMOVUPS Y7, Y7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x02
+	JE      at74
+	CMPQ    BX, $0x04
+	JE      at76
+	CMPQ    BX, $0x05
+	JE      at77
+	CMPQ    BX, $0x01
+	JE      at73
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x07
+	JE      at79
+	JMP     at71
 
-at107:
+at125:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VMAXPS       Y0, Y8, Y0
@@ -90331,49 +93455,57 @@ at107:
 	VMOVUPS      Y7, Y7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
 	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	JE           at75
+	CMPQ         BX, $0x02
+	JE           at74
+	CMPQ         BX, $0x04
+	JE           at76
+	CMPQ         BX, $0x05
+	JE           at77
+	CMPQ         BX, $0x01
+	JE           at73
+	CMPQ         BX, $0x18
+	JE           at96
+	CMPQ         BX, $0x07
+	JE           at79
+	JMP          at71
 	PCALIGN $0x20
 
-at74:
+at88:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at108
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMINPS  (BX), Y0, Y8
-	VMINPS  32(BX), Y1, Y9
+	JE      at126
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMINPS  (SI), Y0, Y8
+	VMINPS  32(SI), Y1, Y9
 	VCMPPS  $0x03, Y0, Y0, Y0
 	VCMPPS  $0x03, Y1, Y1, Y1
 	VORPS   Y0, Y8, Y0
 	VORPS   Y1, Y9, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
-	VMINPS  64(BX), Y2, Y8
-	VMINPS  96(BX), Y3, Y9
+	VMINPS  64(SI), Y2, Y8
+	VMINPS  96(SI), Y3, Y9
 	VCMPPS  $0x03, Y2, Y2, Y2
 	VCMPPS  $0x03, Y3, Y3, Y3
 	VORPS   Y2, Y8, Y2
 	VORPS   Y3, Y9, Y3
 	VMOVUPS Y2, Y2
 	VMOVUPS Y3, Y3
-	VMINPS  128(BX), Y4, Y8
-	VMINPS  160(BX), Y5, Y9
+	VMINPS  128(SI), Y4, Y8
+	VMINPS  160(SI), Y5, Y9
 	VCMPPS  $0x03, Y4, Y4, Y4
 	VCMPPS  $0x03, Y5, Y5, Y5
 	VORPS   Y4, Y8, Y4
 	VORPS   Y5, Y9, Y5
 	VMOVUPS Y4, Y4
 	VMOVUPS Y5, Y5
-	VMINPS  192(BX), Y6, Y8
-	VMINPS  224(BX), Y7, Y9
+	VMINPS  192(SI), Y6, Y8
+	VMINPS  224(SI), Y7, Y9
 	VCMPPS  $0x03, Y6, Y6, Y6
 	VCMPPS  $0x03, Y7, Y7, Y7
 	VORPS   Y6, Y8, Y6
@@ -90382,17 +93514,23 @@ at74:
 	VMOVUPS Y7, Y7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x02
+	JE      at74
+	CMPQ    BX, $0x04
+	JE      at76
+	CMPQ    BX, $0x05
+	JE      at77
+	CMPQ    BX, $0x01
+	JE      at73
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x07
+	JE      at79
+	JMP     at71
 
-at108:
+at126:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VMINPS       Y8, Y0, Y9
@@ -90429,25 +93567,33 @@ at108:
 	VMOVUPS      Y7, Y7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
 	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	JE           at75
+	CMPQ         BX, $0x02
+	JE           at74
+	CMPQ         BX, $0x04
+	JE           at76
+	CMPQ         BX, $0x05
+	JE           at77
+	CMPQ         BX, $0x01
+	JE           at73
+	CMPQ         BX, $0x18
+	JE           at96
+	CMPQ         BX, $0x07
+	JE           at79
+	JMP          at71
 	PCALIGN $0x20
 
-at75:
+at89:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at109
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMOVUPS (BX), Y8
-	VMOVUPS 32(BX), Y9
+	JE      at127
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS (SI), Y8
+	VMOVUPS 32(SI), Y9
 	VMINPS  Y0, Y8, Y0
 	VMINPS  Y1, Y9, Y1
 	VCMPPS  $0x03, Y8, Y8, Y8
@@ -90456,8 +93602,8 @@ at75:
 	VORPS   Y9, Y1, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
-	VMOVUPS 64(BX), Y8
-	VMOVUPS 96(BX), Y9
+	VMOVUPS 64(SI), Y8
+	VMOVUPS 96(SI), Y9
 	VMINPS  Y2, Y8, Y2
 	VMINPS  Y3, Y9, Y3
 	VCMPPS  $0x03, Y8, Y8, Y8
@@ -90466,8 +93612,8 @@ at75:
 	VORPS   Y9, Y3, Y3
 	VMOVUPS Y2, Y2
 	VMOVUPS Y3, Y3
-	VMOVUPS 128(BX), Y8
-	VMOVUPS 160(BX), Y9
+	VMOVUPS 128(SI), Y8
+	VMOVUPS 160(SI), Y9
 	VMINPS  Y4, Y8, Y4
 	VMINPS  Y5, Y9, Y5
 	VCMPPS  $0x03, Y8, Y8, Y8
@@ -90476,8 +93622,8 @@ at75:
 	VORPS   Y9, Y5, Y5
 	VMOVUPS Y4, Y4
 	VMOVUPS Y5, Y5
-	VMOVUPS 192(BX), Y8
-	VMOVUPS 224(BX), Y9
+	VMOVUPS 192(SI), Y8
+	VMOVUPS 224(SI), Y9
 	VMINPS  Y6, Y8, Y6
 	VMINPS  Y7, Y9, Y7
 	VCMPPS  $0x03, Y8, Y8, Y8
@@ -90488,17 +93634,23 @@ at75:
 	VMOVUPS Y7, Y7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x02
+	JE      at74
+	CMPQ    BX, $0x04
+	JE      at76
+	CMPQ    BX, $0x05
+	JE      at77
+	CMPQ    BX, $0x01
+	JE      at73
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x07
+	JE      at79
+	JMP     at71
 
-at109:
+at127:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VMINPS       Y0, Y8, Y0
@@ -90535,58 +93687,72 @@ at109:
 	VMOVUPS      Y7, Y7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
 	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	JE           at75
+	CMPQ         BX, $0x02
+	JE           at74
+	CMPQ         BX, $0x04
+	JE           at76
+	CMPQ         BX, $0x05
+	JE           at77
+	CMPQ         BX, $0x01
+	JE           at73
+	CMPQ         BX, $0x18
+	JE           at96
+	CMPQ         BX, $0x07
+	JE           at79
+	JMP          at71
 	PCALIGN $0x20
 
-at76:
+at90:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at110
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	LEAQ    127(SP), SI
-	ANDQ    $-32, SI
-	VCMPPS  $0x11, (BX), Y0, Y8
-	VMOVUPS Y8, (SI)
-	VCMPPS  $0x11, 32(BX), Y1, Y8
-	VMOVUPS Y8, 32(SI)
-	VCMPPS  $0x11, 64(BX), Y2, Y8
-	VMOVUPS Y8, 64(SI)
-	VCMPPS  $0x11, 96(BX), Y3, Y8
-	VMOVUPS Y8, 96(SI)
-	VCMPPS  $0x11, 128(BX), Y4, Y8
-	VMOVUPS Y8, 128(SI)
-	VCMPPS  $0x11, 160(BX), Y5, Y8
-	VMOVUPS Y8, 160(SI)
-	VCMPPS  $0x11, 192(BX), Y6, Y8
-	VMOVUPS Y8, 192(SI)
-	VCMPPS  $0x11, 224(BX), Y7, Y8
-	VMOVUPS Y8, 224(SI)
+	JE      at128
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 12(AX), DI
+	ADDQ    DI, BX
+	VCMPPS  $0x11, (SI), Y0, Y8
+	VMOVUPS Y8, (BX)
+	VCMPPS  $0x11, 32(SI), Y1, Y8
+	VMOVUPS Y8, 32(BX)
+	VCMPPS  $0x11, 64(SI), Y2, Y8
+	VMOVUPS Y8, 64(BX)
+	VCMPPS  $0x11, 96(SI), Y3, Y8
+	VMOVUPS Y8, 96(BX)
+	VCMPPS  $0x11, 128(SI), Y4, Y8
+	VMOVUPS Y8, 128(BX)
+	VCMPPS  $0x11, 160(SI), Y5, Y8
+	VMOVUPS Y8, 160(BX)
+	VCMPPS  $0x11, 192(SI), Y6, Y8
+	VMOVUPS Y8, 192(BX)
+	VCMPPS  $0x11, 224(SI), Y7, Y8
+	VMOVUPS Y8, 224(BX)
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
+	CMPQ    BX, $0x00
+	JE      at72
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x1d
+	JE      at101
+	CMPQ    BX, $0x15
+	JE      at93
+	JMP     at71
 
-at110:
+at128:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VCMPPS       $0x11, Y8, Y0, Y9
 	VMOVUPS      Y9, (BX)
 	VCMPPS       $0x11, Y8, Y1, Y9
@@ -90605,58 +93771,68 @@ at110:
 	VMOVUPS      Y8, 224(BX)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
+	CMPQ         BX, $0x00
+	JE           at72
 	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	JE           at75
+	CMPQ         BX, $0x18
+	JE           at96
+	CMPQ         BX, $0x1d
+	JE           at101
+	CMPQ         BX, $0x15
+	JE           at93
+	JMP          at71
 	PCALIGN $0x20
 
-at77:
+at91:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at111
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	LEAQ    127(SP), SI
-	ANDQ    $-32, SI
-	VCMPPS  $0x1e, (BX), Y0, Y8
-	VMOVUPS Y8, (SI)
-	VCMPPS  $0x1e, 32(BX), Y1, Y8
-	VMOVUPS Y8, 32(SI)
-	VCMPPS  $0x1e, 64(BX), Y2, Y8
-	VMOVUPS Y8, 64(SI)
-	VCMPPS  $0x1e, 96(BX), Y3, Y8
-	VMOVUPS Y8, 96(SI)
-	VCMPPS  $0x1e, 128(BX), Y4, Y8
-	VMOVUPS Y8, 128(SI)
-	VCMPPS  $0x1e, 160(BX), Y5, Y8
-	VMOVUPS Y8, 160(SI)
-	VCMPPS  $0x1e, 192(BX), Y6, Y8
-	VMOVUPS Y8, 192(SI)
-	VCMPPS  $0x1e, 224(BX), Y7, Y8
-	VMOVUPS Y8, 224(SI)
+	JE      at129
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 12(AX), DI
+	ADDQ    DI, BX
+	VCMPPS  $0x1e, (SI), Y0, Y8
+	VMOVUPS Y8, (BX)
+	VCMPPS  $0x1e, 32(SI), Y1, Y8
+	VMOVUPS Y8, 32(BX)
+	VCMPPS  $0x1e, 64(SI), Y2, Y8
+	VMOVUPS Y8, 64(BX)
+	VCMPPS  $0x1e, 96(SI), Y3, Y8
+	VMOVUPS Y8, 96(BX)
+	VCMPPS  $0x1e, 128(SI), Y4, Y8
+	VMOVUPS Y8, 128(BX)
+	VCMPPS  $0x1e, 160(SI), Y5, Y8
+	VMOVUPS Y8, 160(BX)
+	VCMPPS  $0x1e, 192(SI), Y6, Y8
+	VMOVUPS Y8, 192(BX)
+	VCMPPS  $0x1e, 224(SI), Y7, Y8
+	VMOVUPS Y8, 224(BX)
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
+	CMPQ    BX, $0x00
+	JE      at72
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x1d
+	JE      at101
+	CMPQ    BX, $0x15
+	JE      at93
+	JMP     at71
 
-at111:
+at129:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VCMPPS       $0x1e, Y8, Y0, Y9
 	VMOVUPS      Y9, (BX)
 	VCMPPS       $0x1e, Y8, Y1, Y9
@@ -90675,58 +93851,68 @@ at111:
 	VMOVUPS      Y8, 224(BX)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
+	CMPQ         BX, $0x00
+	JE           at72
 	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	JE           at75
+	CMPQ         BX, $0x18
+	JE           at96
+	CMPQ         BX, $0x1d
+	JE           at101
+	CMPQ         BX, $0x15
+	JE           at93
+	JMP          at71
 	PCALIGN $0x20
 
-at78:
+at92:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at112
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	LEAQ    127(SP), SI
-	ANDQ    $-32, SI
-	VCMPPS  $0x12, (BX), Y0, Y8
-	VMOVUPS Y8, (SI)
-	VCMPPS  $0x12, 32(BX), Y1, Y8
-	VMOVUPS Y8, 32(SI)
-	VCMPPS  $0x12, 64(BX), Y2, Y8
-	VMOVUPS Y8, 64(SI)
-	VCMPPS  $0x12, 96(BX), Y3, Y8
-	VMOVUPS Y8, 96(SI)
-	VCMPPS  $0x12, 128(BX), Y4, Y8
-	VMOVUPS Y8, 128(SI)
-	VCMPPS  $0x12, 160(BX), Y5, Y8
-	VMOVUPS Y8, 160(SI)
-	VCMPPS  $0x12, 192(BX), Y6, Y8
-	VMOVUPS Y8, 192(SI)
-	VCMPPS  $0x12, 224(BX), Y7, Y8
-	VMOVUPS Y8, 224(SI)
+	JE      at130
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 12(AX), DI
+	ADDQ    DI, BX
+	VCMPPS  $0x12, (SI), Y0, Y8
+	VMOVUPS Y8, (BX)
+	VCMPPS  $0x12, 32(SI), Y1, Y8
+	VMOVUPS Y8, 32(BX)
+	VCMPPS  $0x12, 64(SI), Y2, Y8
+	VMOVUPS Y8, 64(BX)
+	VCMPPS  $0x12, 96(SI), Y3, Y8
+	VMOVUPS Y8, 96(BX)
+	VCMPPS  $0x12, 128(SI), Y4, Y8
+	VMOVUPS Y8, 128(BX)
+	VCMPPS  $0x12, 160(SI), Y5, Y8
+	VMOVUPS Y8, 160(BX)
+	VCMPPS  $0x12, 192(SI), Y6, Y8
+	VMOVUPS Y8, 192(BX)
+	VCMPPS  $0x12, 224(SI), Y7, Y8
+	VMOVUPS Y8, 224(BX)
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
+	CMPQ    BX, $0x00
+	JE      at72
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x1d
+	JE      at101
+	CMPQ    BX, $0x15
+	JE      at93
+	JMP     at71
 
-at112:
+at130:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VCMPPS       $0x12, Y8, Y0, Y9
 	VMOVUPS      Y9, (BX)
 	VCMPPS       $0x12, Y8, Y1, Y9
@@ -90745,58 +93931,68 @@ at112:
 	VMOVUPS      Y8, 224(BX)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
+	CMPQ         BX, $0x00
+	JE           at72
 	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	JE           at75
+	CMPQ         BX, $0x18
+	JE           at96
+	CMPQ         BX, $0x1d
+	JE           at101
+	CMPQ         BX, $0x15
+	JE           at93
+	JMP          at71
 	PCALIGN $0x20
 
-at79:
+at93:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at113
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	LEAQ    127(SP), SI
-	ANDQ    $-32, SI
-	VCMPPS  $0x1d, (BX), Y0, Y8
-	VMOVUPS Y8, (SI)
-	VCMPPS  $0x1d, 32(BX), Y1, Y8
-	VMOVUPS Y8, 32(SI)
-	VCMPPS  $0x1d, 64(BX), Y2, Y8
-	VMOVUPS Y8, 64(SI)
-	VCMPPS  $0x1d, 96(BX), Y3, Y8
-	VMOVUPS Y8, 96(SI)
-	VCMPPS  $0x1d, 128(BX), Y4, Y8
-	VMOVUPS Y8, 128(SI)
-	VCMPPS  $0x1d, 160(BX), Y5, Y8
-	VMOVUPS Y8, 160(SI)
-	VCMPPS  $0x1d, 192(BX), Y6, Y8
-	VMOVUPS Y8, 192(SI)
-	VCMPPS  $0x1d, 224(BX), Y7, Y8
-	VMOVUPS Y8, 224(SI)
+	JE      at131
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 12(AX), DI
+	ADDQ    DI, BX
+	VCMPPS  $0x1d, (SI), Y0, Y8
+	VMOVUPS Y8, (BX)
+	VCMPPS  $0x1d, 32(SI), Y1, Y8
+	VMOVUPS Y8, 32(BX)
+	VCMPPS  $0x1d, 64(SI), Y2, Y8
+	VMOVUPS Y8, 64(BX)
+	VCMPPS  $0x1d, 96(SI), Y3, Y8
+	VMOVUPS Y8, 96(BX)
+	VCMPPS  $0x1d, 128(SI), Y4, Y8
+	VMOVUPS Y8, 128(BX)
+	VCMPPS  $0x1d, 160(SI), Y5, Y8
+	VMOVUPS Y8, 160(BX)
+	VCMPPS  $0x1d, 192(SI), Y6, Y8
+	VMOVUPS Y8, 192(BX)
+	VCMPPS  $0x1d, 224(SI), Y7, Y8
+	VMOVUPS Y8, 224(BX)
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
+	CMPQ    BX, $0x00
+	JE      at72
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x1d
+	JE      at101
+	CMPQ    BX, $0x15
+	JE      at93
+	JMP     at71
 
-at113:
+at131:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VCMPPS       $0x1d, Y8, Y0, Y9
 	VMOVUPS      Y9, (BX)
 	VCMPPS       $0x1d, Y8, Y1, Y9
@@ -90815,58 +94011,68 @@ at113:
 	VMOVUPS      Y8, 224(BX)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
+	CMPQ         BX, $0x00
+	JE           at72
 	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	JE           at75
+	CMPQ         BX, $0x18
+	JE           at96
+	CMPQ         BX, $0x1d
+	JE           at101
+	CMPQ         BX, $0x15
+	JE           at93
+	JMP          at71
 	PCALIGN $0x20
 
-at80:
+at94:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at114
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	LEAQ    127(SP), SI
-	ANDQ    $-32, SI
-	VCMPPS  $0x00, (BX), Y0, Y8
-	VMOVUPS Y8, (SI)
-	VCMPPS  $0x00, 32(BX), Y1, Y8
-	VMOVUPS Y8, 32(SI)
-	VCMPPS  $0x00, 64(BX), Y2, Y8
-	VMOVUPS Y8, 64(SI)
-	VCMPPS  $0x00, 96(BX), Y3, Y8
-	VMOVUPS Y8, 96(SI)
-	VCMPPS  $0x00, 128(BX), Y4, Y8
-	VMOVUPS Y8, 128(SI)
-	VCMPPS  $0x00, 160(BX), Y5, Y8
-	VMOVUPS Y8, 160(SI)
-	VCMPPS  $0x00, 192(BX), Y6, Y8
-	VMOVUPS Y8, 192(SI)
-	VCMPPS  $0x00, 224(BX), Y7, Y8
-	VMOVUPS Y8, 224(SI)
+	JE      at132
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 12(AX), DI
+	ADDQ    DI, BX
+	VCMPPS  $0x00, (SI), Y0, Y8
+	VMOVUPS Y8, (BX)
+	VCMPPS  $0x00, 32(SI), Y1, Y8
+	VMOVUPS Y8, 32(BX)
+	VCMPPS  $0x00, 64(SI), Y2, Y8
+	VMOVUPS Y8, 64(BX)
+	VCMPPS  $0x00, 96(SI), Y3, Y8
+	VMOVUPS Y8, 96(BX)
+	VCMPPS  $0x00, 128(SI), Y4, Y8
+	VMOVUPS Y8, 128(BX)
+	VCMPPS  $0x00, 160(SI), Y5, Y8
+	VMOVUPS Y8, 160(BX)
+	VCMPPS  $0x00, 192(SI), Y6, Y8
+	VMOVUPS Y8, 192(BX)
+	VCMPPS  $0x00, 224(SI), Y7, Y8
+	VMOVUPS Y8, 224(BX)
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
+	CMPQ    BX, $0x00
+	JE      at72
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x1d
+	JE      at101
+	CMPQ    BX, $0x15
+	JE      at93
+	JMP     at71
 
-at114:
+at132:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VCMPPS       $0x00, Y8, Y0, Y9
 	VMOVUPS      Y9, (BX)
 	VCMPPS       $0x00, Y8, Y1, Y9
@@ -90885,66 +94091,80 @@ at114:
 	VMOVUPS      Y8, 224(BX)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
+	CMPQ         BX, $0x00
+	JE           at72
 	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	JE           at75
+	CMPQ         BX, $0x18
+	JE           at96
+	CMPQ         BX, $0x1d
+	JE           at101
+	CMPQ         BX, $0x15
+	JE           at93
+	JMP          at71
 	PCALIGN $0x20
 
-at81:
+at95:
 	MOVLQZX   8(AX), BX
 	CMPQ      8(CX)(BX*1), $0x00
-	JE        at115
-	MOVQ      (CX)(BX*1), BX
-	LEAQ      (BX)(DX*4), BX
-	LEAQ      127(SP), SI
-	ANDQ      $-32, SI
-	VMOVUPS   (BX), Y8
-	VMOVUPS   (SI), Y9
+	JE        at133
+	MOVQ      (CX)(BX*1), SI
+	MOVQ      8(CX)(BX*1), BX
+	ANDQ      DX, BX
+	LEAQ      (SI)(BX*4), SI
+	LEAQ      127(SP), BX
+	ANDQ      $-32, BX
+	MOVLQZX   12(AX), DI
+	ADDQ      DI, BX
+	VMOVUPS   (SI), Y8
+	VMOVUPS   (BX), Y9
 	VBLENDVPS Y9, Y0, Y8, Y0
-	VMOVUPS   32(BX), Y8
-	VMOVUPS   32(SI), Y9
+	VMOVUPS   32(SI), Y8
+	VMOVUPS   32(BX), Y9
 	VBLENDVPS Y9, Y1, Y8, Y1
-	VMOVUPS   64(BX), Y8
-	VMOVUPS   64(SI), Y9
+	VMOVUPS   64(SI), Y8
+	VMOVUPS   64(BX), Y9
 	VBLENDVPS Y9, Y2, Y8, Y2
-	VMOVUPS   96(BX), Y8
-	VMOVUPS   96(SI), Y9
+	VMOVUPS   96(SI), Y8
+	VMOVUPS   96(BX), Y9
 	VBLENDVPS Y9, Y3, Y8, Y3
-	VMOVUPS   128(BX), Y8
-	VMOVUPS   128(SI), Y9
+	VMOVUPS   128(SI), Y8
+	VMOVUPS   128(BX), Y9
 	VBLENDVPS Y9, Y4, Y8, Y4
-	VMOVUPS   160(BX), Y8
-	VMOVUPS   160(SI), Y9
+	VMOVUPS   160(SI), Y8
+	VMOVUPS   160(BX), Y9
 	VBLENDVPS Y9, Y5, Y8, Y5
-	VMOVUPS   192(BX), Y8
-	VMOVUPS   192(SI), Y9
+	VMOVUPS   192(SI), Y8
+	VMOVUPS   192(BX), Y9
 	VBLENDVPS Y9, Y6, Y8, Y6
-	VMOVUPS   224(BX), Y8
-	VMOVUPS   224(SI), Y9
+	VMOVUPS   224(SI), Y8
+	VMOVUPS   224(BX), Y9
 	VBLENDVPS Y9, Y7, Y8, Y7
 	ADDQ      $0x18, AX
 	MOVWQZX   (AX), BX
-	CMPQ      BX, $0x02
-	JE        at65
-	CMPQ      BX, $0x01
-	JE        at64
-	CMPQ      BX, $0x04
-	JE        at67
 	CMPQ      BX, $0x03
-	JE        at66
-	JMP       at62
+	JE        at75
+	CMPQ      BX, $0x02
+	JE        at74
+	CMPQ      BX, $0x04
+	JE        at76
+	CMPQ      BX, $0x05
+	JE        at77
+	CMPQ      BX, $0x01
+	JE        at73
+	CMPQ      BX, $0x18
+	JE        at96
+	CMPQ      BX, $0x07
+	JE        at79
+	JMP       at71
 
-at115:
+at133:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VMOVUPS      (BX), Y9
 	VBLENDVPS    Y9, Y0, Y8, Y0
 	VMOVUPS      32(BX), Y9
@@ -90963,58 +94183,76 @@ at115:
 	VBLENDVPS    Y9, Y7, Y8, Y7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
 	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	JE           at75
+	CMPQ         BX, $0x02
+	JE           at74
+	CMPQ         BX, $0x04
+	JE           at76
+	CMPQ         BX, $0x05
+	JE           at77
+	CMPQ         BX, $0x01
+	JE           at73
+	CMPQ         BX, $0x18
+	JE           at96
+	CMPQ         BX, $0x07
+	JE           at79
+	JMP          at71
 	PCALIGN $0x20
 
-at82:
+at96:
 	MOVLQZX   8(AX), BX
 	CMPQ      8(CX)(BX*1), $0x00
-	JE        at116
-	MOVQ      (CX)(BX*1), BX
-	LEAQ      (BX)(DX*4), BX
-	LEAQ      127(SP), SI
-	ANDQ      $-32, SI
-	VMOVUPS   (SI), Y8
-	VBLENDVPS Y8, (BX), Y0, Y0
-	VMOVUPS   32(SI), Y8
-	VBLENDVPS Y8, 32(BX), Y1, Y1
-	VMOVUPS   64(SI), Y8
-	VBLENDVPS Y8, 64(BX), Y2, Y2
-	VMOVUPS   96(SI), Y8
-	VBLENDVPS Y8, 96(BX), Y3, Y3
-	VMOVUPS   128(SI), Y8
-	VBLENDVPS Y8, 128(BX), Y4, Y4
-	VMOVUPS   160(SI), Y8
-	VBLENDVPS Y8, 160(BX), Y5, Y5
-	VMOVUPS   192(SI), Y8
-	VBLENDVPS Y8, 192(BX), Y6, Y6
-	VMOVUPS   224(SI), Y8
-	VBLENDVPS Y8, 224(BX), Y7, Y7
+	JE        at134
+	MOVQ      (CX)(BX*1), SI
+	MOVQ      8(CX)(BX*1), BX
+	ANDQ      DX, BX
+	LEAQ      (SI)(BX*4), SI
+	LEAQ      127(SP), BX
+	ANDQ      $-32, BX
+	MOVLQZX   12(AX), DI
+	ADDQ      DI, BX
+	VMOVUPS   (BX), Y8
+	VBLENDVPS Y8, (SI), Y0, Y0
+	VMOVUPS   32(BX), Y8
+	VBLENDVPS Y8, 32(SI), Y1, Y1
+	VMOVUPS   64(BX), Y8
+	VBLENDVPS Y8, 64(SI), Y2, Y2
+	VMOVUPS   96(BX), Y8
+	VBLENDVPS Y8, 96(SI), Y3, Y3
+	VMOVUPS   128(BX), Y8
+	VBLENDVPS Y8, 128(SI), Y4, Y4
+	VMOVUPS   160(BX), Y8
+	VBLENDVPS Y8, 160(SI), Y5, Y5
+	VMOVUPS   192(BX), Y8
+	VBLENDVPS Y8, 192(SI), Y6, Y6
+	VMOVUPS   224(BX), Y8
+	VBLENDVPS Y8, 224(SI), Y7, Y7
 	ADDQ      $0x18, AX
 	MOVWQZX   (AX), BX
-	CMPQ      BX, $0x02
-	JE        at65
-	CMPQ      BX, $0x01
-	JE        at64
-	CMPQ      BX, $0x04
-	JE        at67
 	CMPQ      BX, $0x03
-	JE        at66
-	JMP       at62
+	JE        at75
+	CMPQ      BX, $0x02
+	JE        at74
+	CMPQ      BX, $0x04
+	JE        at76
+	CMPQ      BX, $0x05
+	JE        at77
+	CMPQ      BX, $0x01
+	JE        at73
+	CMPQ      BX, $0x18
+	JE        at96
+	CMPQ      BX, $0x07
+	JE        at79
+	JMP       at71
 
-at116:
+at134:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VMOVUPS      (BX), Y9
 	VBLENDVPS    Y9, Y8, Y0, Y0
 	VMOVUPS      32(BX), Y9
@@ -91033,142 +94271,312 @@ at116:
 	VBLENDVPS    Y9, Y8, Y7, Y7
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
 	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	JE           at75
+	CMPQ         BX, $0x02
+	JE           at74
+	CMPQ         BX, $0x04
+	JE           at76
+	CMPQ         BX, $0x05
+	JE           at77
+	CMPQ         BX, $0x01
+	JE           at73
+	CMPQ         BX, $0x18
+	JE           at96
+	CMPQ         BX, $0x07
+	JE           at79
+	JMP          at71
 	PCALIGN $0x20
 
-at83:
+at97:
 	MOVLQZX   8(AX), BX
 	CMPQ      8(CX)(BX*1), $0x00
-	JE        at117
-	MOVQ      (CX)(BX*1), BX
-	LEAQ      (BX)(DX*1), BX
-	LEAQ      127(SP), SI
-	ANDQ      $-32, SI
-	VPMOVZXBD (BX), Y8
+	JE        at135
+	MOVQ      (CX)(BX*1), SI
+	MOVQ      8(CX)(BX*1), BX
+	ANDQ      DX, BX
+	LEAQ      (SI)(BX*1), SI
+	LEAQ      127(SP), BX
+	ANDQ      $-32, BX
+	MOVLQZX   12(AX), DI
+	ADDQ      DI, BX
+	VPMOVZXBD (SI), Y8
 	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   Y8, (SI)
-	VPMOVZXBD 8(BX), Y8
+	VPSRAD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, (BX)
+	VPMOVZXBD 8(SI), Y8
 	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   Y8, 32(SI)
-	VPMOVZXBD 16(BX), Y8
+	VPSRAD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 32(BX)
+	VPMOVZXBD 16(SI), Y8
 	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   Y8, 64(SI)
-	VPMOVZXBD 24(BX), Y8
+	VPSRAD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 64(BX)
+	VPMOVZXBD 24(SI), Y8
 	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   Y8, 96(SI)
-	VPMOVZXBD 32(BX), Y8
+	VPSRAD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 96(BX)
+	VPMOVZXBD 32(SI), Y8
 	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   Y8, 128(SI)
-	VPMOVZXBD 40(BX), Y8
+	VPSRAD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 128(BX)
+	VPMOVZXBD 40(SI), Y8
 	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   Y8, 160(SI)
-	VPMOVZXBD 48(BX), Y8
+	VPSRAD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 160(BX)
+	VPMOVZXBD 48(SI), Y8
 	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   Y8, 192(SI)
-	VPMOVZXBD 56(BX), Y8
+	VPSRAD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 192(BX)
+	VPMOVZXBD 56(SI), Y8
 	VPSLLD    $0x1f, Y8, Y8
-	VMOVUPS   Y8, 224(SI)
+	VPSRAD    $0x1f, Y8, Y8
+	VMOVUPS   Y8, 224(BX)
 	ADDQ      $0x18, AX
 	MOVWQZX   (AX), BX
-	CMPQ      BX, $0x12
-	JE        at81
-	CMPQ      BX, $0x13
-	JE        at82
-	JMP       at62
+	CMPQ      BX, $0x17
+	JE        at95
+	CMPQ      BX, $0x18
+	JE        at96
+	JMP       at71
 
-at117:
+at135:
 	MOVQ      (CX)(BX*1), BX
 	LEAQ      127(SP), SI
 	ANDQ      $-32, SI
+	MOVLQZX   12(AX), DI
+	ADDQ      DI, SI
 	VPMOVZXBD (BX), Y8
 	VPSLLD    $0x1f, Y8, Y8
+	VPSRAD    $0x1f, Y8, Y8
 	VMOVUPS   Y8, (SI)
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
 	VMOVUPS   Y8, 32(SI)
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
 	VMOVUPS   Y8, 64(SI)
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
 	VMOVUPS   Y8, 96(SI)
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
 	VMOVUPS   Y8, 128(SI)
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
 	VMOVUPS   Y8, 160(SI)
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
 	VMOVUPS   Y8, 192(SI)
-	VPMOVZXBD (BX), Y8
-	VPSLLD    $0x1f, Y8, Y8
 	VMOVUPS   Y8, 224(SI)
 	ADDQ      $0x18, AX
 	MOVWQZX   (AX), BX
-	CMPQ      BX, $0x12
-	JE        at81
-	CMPQ      BX, $0x13
-	JE        at82
-	JMP       at62
+	CMPQ      BX, $0x17
+	JE        at95
+	CMPQ      BX, $0x18
+	JE        at96
+	JMP       at71
 	PCALIGN $0x20
 
-at84:
+at98:
 	MOVLQZX      4(AX), BX
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*1), BX
-	LEAQ         127(SP), SI
-	ANDQ         $-32, SI
-	VMOVUPS      (SI), Y8
-	VPACKSSDW    32(SI), Y8, Y8
+	MOVQ         (CX)(BX*1), SI
+	MOVQ         8(CX)(BX*1), BX
+	ANDQ         DX, BX
+	LEAQ         (SI)(BX*1), SI
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	MOVLQZX      12(AX), DI
+	ADDQ         DI, BX
+	VMOVUPS      (BX), Y8
+	VPACKSSDW    32(BX), Y8, Y8
 	VPERMQ       $0xd8, Y8, Y8
 	VEXTRACTF128 $0x01, Y8, X9
 	VPACKSSWB    X9, X8, X9
 	VPABSB       X9, X9
-	VMOVDQU      X9, (BX)
-	VMOVUPS      64(SI), Y8
-	VPACKSSDW    96(SI), Y8, Y8
+	VMOVDQU      X9, (SI)
+	VMOVUPS      64(BX), Y8
+	VPACKSSDW    96(BX), Y8, Y8
 	VPERMQ       $0xd8, Y8, Y8
 	VEXTRACTF128 $0x01, Y8, X9
 	VPACKSSWB    X9, X8, X9
 	VPABSB       X9, X9
-	VMOVDQU      X9, 16(BX)
-	VMOVUPS      128(SI), Y8
-	VPACKSSDW    160(SI), Y8, Y8
+	VMOVDQU      X9, 16(SI)
+	VMOVUPS      128(BX), Y8
+	VPACKSSDW    160(BX), Y8, Y8
 	VPERMQ       $0xd8, Y8, Y8
 	VEXTRACTF128 $0x01, Y8, X9
 	VPACKSSWB    X9, X8, X9
 	VPABSB       X9, X9
-	VMOVDQU      X9, 32(BX)
-	VMOVUPS      192(SI), Y8
-	VPACKSSDW    224(SI), Y8, Y8
+	VMOVDQU      X9, 32(SI)
+	VMOVUPS      192(BX), Y8
+	VPACKSSDW    224(BX), Y8, Y8
 	VPERMQ       $0xd8, Y8, Y8
 	VEXTRACTF128 $0x01, Y8, X9
 	VPACKSSWB    X9, X8, X9
 	VPABSB       X9, X9
-	VMOVDQU      X9, 48(BX)
+	VMOVDQU      X9, 48(SI)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at65
-	CMPQ         BX, $0x01
-	JE           at64
-	CMPQ         BX, $0x04
-	JE           at67
-	CMPQ         BX, $0x03
-	JE           at66
-	JMP          at62
+	CMPQ         BX, $0x24
+	JE           at108
+	JMP          at71
 	PCALIGN $0x20
 
-at85:
+at99:
+	VMOVUPS k3f8000003f800000<>+0(SB), Y7
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 12(AX), SI
+	ADDQ    SI, BX
+	VANDPS  (BX), Y7, Y0
+	VANDPS  32(BX), Y7, Y1
+	VANDPS  64(BX), Y7, Y2
+	VANDPS  96(BX), Y7, Y3
+	VANDPS  128(BX), Y7, Y4
+	VANDPS  160(BX), Y7, Y5
+	VANDPS  192(BX), Y7, Y6
+	VANDPS  224(BX), Y7, Y7
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x03
+	JE      at75
+	CMPQ    BX, $0x02
+	JE      at74
+	CMPQ    BX, $0x04
+	JE      at76
+	CMPQ    BX, $0x05
+	JE      at77
+	CMPQ    BX, $0x01
+	JE      at73
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x07
+	JE      at79
+	JMP     at71
+	PCALIGN $0x20
+
+at100:
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 8(AX), SI
+	ADDQ    SI, BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	MOVLQZX 16(AX), DI
+	ADDQ    DI, SI
+	LEAQ    127(SP), DI
+	ANDQ    $-32, DI
+	MOVLQZX 12(AX), R8
+	ADDQ    R8, DI
+	VMOVUPS (BX), Y8
+	VANDPS  (SI), Y8, Y8
+	VMOVUPS Y8, (DI)
+	VMOVUPS 32(BX), Y8
+	VANDPS  32(SI), Y8, Y8
+	VMOVUPS Y8, 32(DI)
+	VMOVUPS 64(BX), Y8
+	VANDPS  64(SI), Y8, Y8
+	VMOVUPS Y8, 64(DI)
+	VMOVUPS 96(BX), Y8
+	VANDPS  96(SI), Y8, Y8
+	VMOVUPS Y8, 96(DI)
+	VMOVUPS 128(BX), Y8
+	VANDPS  128(SI), Y8, Y8
+	VMOVUPS Y8, 128(DI)
+	VMOVUPS 160(BX), Y8
+	VANDPS  160(SI), Y8, Y8
+	VMOVUPS Y8, 160(DI)
+	VMOVUPS 192(BX), Y8
+	VANDPS  192(SI), Y8, Y8
+	VMOVUPS Y8, 192(DI)
+	VMOVUPS 224(BX), Y8
+	VANDPS  224(SI), Y8, Y8
+	VMOVUPS Y8, 224(DI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at72
+	JMP     at71
+	PCALIGN $0x20
+
+at101:
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 8(AX), SI
+	ADDQ    SI, BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	MOVLQZX 16(AX), DI
+	ADDQ    DI, SI
+	LEAQ    127(SP), DI
+	ANDQ    $-32, DI
+	MOVLQZX 12(AX), R8
+	ADDQ    R8, DI
+	VMOVUPS (BX), Y8
+	VORPS   (SI), Y8, Y8
+	VMOVUPS Y8, (DI)
+	VMOVUPS 32(BX), Y8
+	VORPS   32(SI), Y8, Y8
+	VMOVUPS Y8, 32(DI)
+	VMOVUPS 64(BX), Y8
+	VORPS   64(SI), Y8, Y8
+	VMOVUPS Y8, 64(DI)
+	VMOVUPS 96(BX), Y8
+	VORPS   96(SI), Y8, Y8
+	VMOVUPS Y8, 96(DI)
+	VMOVUPS 128(BX), Y8
+	VORPS   128(SI), Y8, Y8
+	VMOVUPS Y8, 128(DI)
+	VMOVUPS 160(BX), Y8
+	VORPS   160(SI), Y8, Y8
+	VMOVUPS Y8, 160(DI)
+	VMOVUPS 192(BX), Y8
+	VORPS   192(SI), Y8, Y8
+	VMOVUPS Y8, 192(DI)
+	VMOVUPS 224(BX), Y8
+	VORPS   224(SI), Y8, Y8
+	VMOVUPS Y8, 224(DI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at72
+	JMP     at71
+	PCALIGN $0x20
+
+at102:
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 8(AX), SI
+	ADDQ    SI, BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	MOVLQZX 16(AX), DI
+	ADDQ    DI, SI
+	LEAQ    127(SP), DI
+	ANDQ    $-32, DI
+	MOVLQZX 12(AX), R8
+	ADDQ    R8, DI
+	VMOVUPS (BX), Y8
+	VXORPS  (SI), Y8, Y8
+	VMOVUPS Y8, (DI)
+	VMOVUPS 32(BX), Y8
+	VXORPS  32(SI), Y8, Y8
+	VMOVUPS Y8, 32(DI)
+	VMOVUPS 64(BX), Y8
+	VXORPS  64(SI), Y8, Y8
+	VMOVUPS Y8, 64(DI)
+	VMOVUPS 96(BX), Y8
+	VXORPS  96(SI), Y8, Y8
+	VMOVUPS Y8, 96(DI)
+	VMOVUPS 128(BX), Y8
+	VXORPS  128(SI), Y8, Y8
+	VMOVUPS Y8, 128(DI)
+	VMOVUPS 160(BX), Y8
+	VXORPS  160(SI), Y8, Y8
+	VMOVUPS Y8, 160(DI)
+	VMOVUPS 192(BX), Y8
+	VXORPS  192(SI), Y8, Y8
+	VMOVUPS Y8, 192(DI)
+	VMOVUPS 224(BX), Y8
+	VXORPS  224(SI), Y8, Y8
+	VMOVUPS Y8, 224(DI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at72
+	JMP     at71
+	PCALIGN $0x20
+
+at103:
 	VXORPS  k8000000080000000<>+0(SB), Y0, Y0
 	VXORPS  k8000000080000000<>+0(SB), Y1, Y1
 	VMOVUPS Y0, Y0
@@ -91187,18 +94595,24 @@ at85:
 	VMOVUPS Y7, Y7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x02
+	JE      at74
+	CMPQ    BX, $0x04
+	JE      at76
+	CMPQ    BX, $0x05
+	JE      at77
+	CMPQ    BX, $0x01
+	JE      at73
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x07
+	JE      at79
+	JMP     at71
 	PCALIGN $0x20
 
-at86:
+at104:
 	VANDPS  k7fffffff7fffffff<>+0(SB), Y0, Y0
 	VANDPS  k7fffffff7fffffff<>+0(SB), Y1, Y1
 	VMOVUPS Y0, Y0
@@ -91217,18 +94631,24 @@ at86:
 	VMOVUPS Y7, Y7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x02
+	JE      at74
+	CMPQ    BX, $0x04
+	JE      at76
+	CMPQ    BX, $0x05
+	JE      at77
+	CMPQ    BX, $0x01
+	JE      at73
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x07
+	JE      at79
+	JMP     at71
 	PCALIGN $0x20
 
-at87:
+at105:
 	VSQRTPS Y0, Y0
 	VSQRTPS Y1, Y1
 	VMOVUPS Y0, Y0
@@ -91247,18 +94667,24 @@ at87:
 	VMOVUPS Y7, Y7
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at65
-	CMPQ    BX, $0x01
-	JE      at64
-	CMPQ    BX, $0x04
-	JE      at67
 	CMPQ    BX, $0x03
-	JE      at66
-	JMP     at62
+	JE      at75
+	CMPQ    BX, $0x02
+	JE      at74
+	CMPQ    BX, $0x04
+	JE      at76
+	CMPQ    BX, $0x05
+	JE      at77
+	CMPQ    BX, $0x01
+	JE      at73
+	CMPQ    BX, $0x18
+	JE      at96
+	CMPQ    BX, $0x07
+	JE      at79
+	JMP     at71
 	PCALIGN $0x20
 
-at88:
+at106:
 	VMOVUPS     k42b2000042b20000<>+0(SB), Y8
 	VMINPS      Y0, Y8, Y0
 	VMOVUPS     k42b2000042b20000<>+0(SB), Y8
@@ -91485,104 +94911,119 @@ at88:
 	VMOVUPS     Y7, Y7
 	ADDQ        $0x18, AX
 	MOVWQZX     (AX), BX
-	CMPQ        BX, $0x02
-	JE          at65
-	CMPQ        BX, $0x01
-	JE          at64
-	CMPQ        BX, $0x04
-	JE          at67
 	CMPQ        BX, $0x03
-	JE          at66
-	JMP         at62
+	JE          at75
+	CMPQ        BX, $0x02
+	JE          at74
+	CMPQ        BX, $0x04
+	JE          at76
+	CMPQ        BX, $0x05
+	JE          at77
+	CMPQ        BX, $0x01
+	JE          at73
+	CMPQ        BX, $0x18
+	JE          at96
+	CMPQ        BX, $0x07
+	JE          at79
+	JMP         at71
 	PCALIGN $0x20
 
-at89:
+at107:
 	CMPQ     stream+24(FP), $0x00
-	JE       at118
+	JE       at136
 	MOVLQZX  4(AX), BX
-	MOVQ     (CX)(BX*1), BX
-	LEAQ     (BX)(DX*4), BX
-	VMOVNTPS Y0, (BX)
-	VMOVNTPS Y1, 32(BX)
-	VMOVNTPS Y2, 64(BX)
-	VMOVNTPS Y3, 96(BX)
-	VMOVNTPS Y4, 128(BX)
-	VMOVNTPS Y5, 160(BX)
-	VMOVNTPS Y6, 192(BX)
-	VMOVNTPS Y7, 224(BX)
-	JMP      at119
+	MOVQ     (CX)(BX*1), SI
+	MOVQ     8(CX)(BX*1), BX
+	ANDQ     DX, BX
+	LEAQ     (SI)(BX*4), SI
+	VMOVNTPS Y0, (SI)
+	VMOVNTPS Y1, 32(SI)
+	VMOVNTPS Y2, 64(SI)
+	VMOVNTPS Y3, 96(SI)
+	VMOVNTPS Y4, 128(SI)
+	VMOVNTPS Y5, 160(SI)
+	VMOVNTPS Y6, 192(SI)
+	VMOVNTPS Y7, 224(SI)
+	JMP      at137
 
-at118:
+at136:
 	MOVLQZX 4(AX), BX
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMOVUPS Y0, (BX)
-	VMOVUPS Y1, 32(BX)
-	VMOVUPS Y2, 64(BX)
-	VMOVUPS Y3, 96(BX)
-	VMOVUPS Y4, 128(BX)
-	VMOVUPS Y5, 160(BX)
-	VMOVUPS Y6, 192(BX)
-	VMOVUPS Y7, 224(BX)
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, 32(SI)
+	VMOVUPS Y2, 64(SI)
+	VMOVUPS Y3, 96(SI)
+	VMOVUPS Y4, 128(SI)
+	VMOVUPS Y5, 160(SI)
+	VMOVUPS Y6, 192(SI)
+	VMOVUPS Y7, 224(SI)
 
-at119:
+at137:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x1b
-	JE      at90
-	JMP     at62
+	CMPQ    BX, $0x24
+	JE      at108
+	JMP     at71
 	PCALIGN $0x20
 
-at90:
+at108:
 	ADDQ    $0x00000040, DX
 	MOVQ    n+16(FP), AX
 	SUBQ    DX, AX
 	CMPQ    AX, $0x00000040
-	JL      at61
+	JL      at70
 	MOVQ    links+0(FP), AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at63
-	CMPQ    BX, $0x05
-	JE      at68
-	JMP     at62
+	JE      at72
+	CMPQ    BX, $0x06
+	JE      at78
+	JMP     at71
 
-at91:
+at109:
 	MOVBQZX 20(AX), SI
-	IMULQ   DX, SI
 	MOVLQZX 4(AX), DI
+	MOVQ    8(CX)(DI*1), R8
+	ANDQ    DX, R8
+	IMULQ   R8, SI
 	ADDQ    (CX)(DI*1), SI
 	MOVQ    SI, 8(SP)
 	MOVBQZX 21(AX), SI
-	IMULQ   DX, SI
 	MOVLQZX 8(AX), R8
 	MOVQ    8(CX)(R8*1), DI
+	ANDQ    DX, DI
+	IMULQ   DI, SI
+	MOVQ    8(CX)(R8*1), DI
 	MOVQ    DI, 32(SP)
-	ANDQ    DI, SI
 	ADDQ    (CX)(R8*1), SI
 	MOVQ    SI, 24(SP)
 	MOVBQZX 22(AX), SI
 	TESTQ   SI, SI
-	JZ      at120
-	IMULQ   DX, SI
+	JZ      at138
 	MOVLQZX 12(AX), R8
 	MOVQ    8(CX)(R8*1), DI
+	ANDQ    DX, DI
+	IMULQ   DI, SI
+	MOVQ    8(CX)(R8*1), DI
 	MOVQ    DI, 48(SP)
-	ANDQ    DI, SI
 	ADDQ    (CX)(R8*1), SI
 	MOVQ    SI, 40(SP)
 	MOVBQZX 23(AX), SI
 	TESTQ   SI, SI
-	JZ      at120
-	IMULQ   DX, SI
+	JZ      at138
 	MOVLQZX 16(AX), R8
 	MOVQ    8(CX)(R8*1), DI
+	ANDQ    DX, DI
+	IMULQ   DI, SI
+	MOVQ    8(CX)(R8*1), DI
 	MOVQ    DI, 64(SP)
-	ANDQ    DI, SI
 	ADDQ    (CX)(R8*1), SI
 	MOVQ    SI, 56(SP)
 
-at120:
+at138:
 	MOVQ    $0x00000040, 16(SP)
 	MOVBQZX 2(AX), CX
 	ANDQ    stream+24(FP), CX
@@ -91592,7 +95033,7 @@ at120:
 	MOVQ    AX, 80(SP)
 	MOVQ    DX, 88(SP)
 	LEAQ    chainedMaps<>+0(SB), CX
-	MOVQ    -224(CX)(BX*8), CX
+	MOVQ    -296(CX)(BX*8), CX
 	CALL    CX
 	MOVQ    80(SP), AX
 	MOVQ    88(SP), DX
@@ -91600,281 +95041,374 @@ at120:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at63
-	CMPQ    BX, $0x1b
-	JE      at90
-	JMP     at62
+	JE      at72
+	CMPQ    BX, $0x24
+	JE      at108
+	JMP     at71
 
-at61:
+at70:
 	VMOVUPS k0000000000000000<>+0(SB), Y0
 	VMOVUPS k0000000000000000<>+0(SB), Y1
 	MOVQ    n+16(FP), AX
 	SUBQ    DX, AX
 	ADDQ    $0x0f, AX
 	CMPQ    AX, $0x00000010
-	JL      at121
+	JL      at139
 	MOVQ    links+0(FP), AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at123
-	CMPQ    BX, $0x05
-	JE      at128
-	JMP     at122
+	JE      at141
+	CMPQ    BX, $0x06
+	JE      at147
+	JMP     at140
 	PCALIGN $0x20
 
-at122:
-	CMPQ BX, $0x1c
-	JGE  at151
-	CMPQ BX, $0x0e
-	JGE  at152
-	CMPQ BX, $0x07
-	JGE  at153
-	CMPQ BX, $0x03
-	JGE  at154
-	CMPQ BX, $0x01
-	JE   at124
-	CMPQ BX, $0x02
-	JE   at125
-	JMP  at123
-
-at154:
-	CMPQ BX, $0x04
-	JE   at127
-	CMPQ BX, $0x05
-	JE   at128
-	CMPQ BX, $0x06
-	JE   at129
-	JMP  at126
-
-at153:
-	CMPQ BX, $0x0a
-	JGE  at155
-	CMPQ BX, $0x08
-	JE   at131
-	CMPQ BX, $0x09
-	JE   at132
-	JMP  at130
-
-at155:
-	CMPQ BX, $0x0b
-	JE   at134
-	CMPQ BX, $0x0c
-	JE   at135
-	CMPQ BX, $0x0d
-	JE   at136
-	JMP  at133
-
-at152:
-	CMPQ BX, $0x15
-	JGE  at156
-	CMPQ BX, $0x11
-	JGE  at157
-	CMPQ BX, $0x0f
-	JE   at138
-	CMPQ BX, $0x10
-	JE   at139
-	JMP  at137
-
-at157:
+at140:
+	CMPQ BX, $0x25
+	JGE  at178
 	CMPQ BX, $0x12
-	JE   at141
-	CMPQ BX, $0x13
+	JGE  at179
+	CMPQ BX, $0x09
+	JGE  at180
+	CMPQ BX, $0x04
+	JGE  at181
+	CMPQ BX, $0x01
 	JE   at142
-	CMPQ BX, $0x14
+	CMPQ BX, $0x02
 	JE   at143
-	JMP  at140
+	CMPQ BX, $0x03
+	JE   at144
+	JMP  at141
 
-at156:
-	CMPQ BX, $0x18
-	JGE  at158
-	CMPQ BX, $0x16
-	JE   at145
-	CMPQ BX, $0x17
+at181:
+	CMPQ BX, $0x05
 	JE   at146
-	JMP  at144
-
-at158:
-	CMPQ BX, $0x19
+	CMPQ BX, $0x06
+	JE   at147
+	CMPQ BX, $0x07
 	JE   at148
-	CMPQ BX, $0x1a
+	CMPQ BX, $0x08
 	JE   at149
+	JMP  at145
+
+at180:
+	CMPQ BX, $0x0d
+	JGE  at182
+	CMPQ BX, $0x0a
+	JE   at151
+	CMPQ BX, $0x0b
+	JE   at152
+	CMPQ BX, $0x0c
+	JE   at153
+	JMP  at150
+
+at182:
+	CMPQ BX, $0x0e
+	JE   at155
+	CMPQ BX, $0x0f
+	JE   at156
+	CMPQ BX, $0x10
+	JE   at157
+	CMPQ BX, $0x11
+	JE   at158
+	JMP  at154
+
+at179:
 	CMPQ BX, $0x1b
-	JE   at150
-	JMP  at147
+	JGE  at183
+	CMPQ BX, $0x16
+	JGE  at184
+	CMPQ BX, $0x13
+	JE   at160
+	CMPQ BX, $0x14
+	JE   at161
+	CMPQ BX, $0x15
+	JE   at162
+	JMP  at159
+
+at184:
+	CMPQ BX, $0x17
+	JE   at164
+	CMPQ BX, $0x18
+	JE   at165
+	CMPQ BX, $0x19
+	JE   at166
+	CMPQ BX, $0x1a
+	JE   at167
+	JMP  at163
+
+at183:
+	CMPQ BX, $0x20
+	JGE  at185
+	CMPQ BX, $0x1c
+	JE   at169
+	CMPQ BX, $0x1d
+	JE   at170
+	CMPQ BX, $0x1e
+	JE   at171
+	CMPQ BX, $0x1f
+	JE   at172
+	JMP  at168
+
+at185:
+	CMPQ BX, $0x21
+	JE   at174
+	CMPQ BX, $0x22
+	JE   at175
+	CMPQ BX, $0x23
+	JE   at176
+	CMPQ BX, $0x24
+	JE   at177
+	JMP  at173
 	PCALIGN $0x20
 
-at123:
+at141:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at159
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMOVUPS (BX), Y0
-	VMOVUPS 32(BX), Y1
+	JE      at186
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS (SI), Y0
+	VMOVUPS 32(SI), Y1
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x05
+	JE      at146
+	CMPQ    BX, $0x08
+	JE      at149
+	CMPQ    BX, $0x13
+	JE      at160
+	CMPQ    BX, $0x14
+	JE      at161
+	CMPQ    BX, $0x04
+	JE      at145
+	JMP     at140
 
-at159:
+at186:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y1
 	VMOVUPS      Y1, Y0
 	VMOVUPS      Y1, Y1
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
 	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	JE           at144
+	CMPQ         BX, $0x05
+	JE           at146
+	CMPQ         BX, $0x08
+	JE           at149
+	CMPQ         BX, $0x13
+	JE           at160
+	CMPQ         BX, $0x14
+	JE           at161
+	CMPQ         BX, $0x04
+	JE           at145
+	JMP          at140
 	PCALIGN $0x20
 
-at124:
+at142:
 	MOVLQZX 4(AX), BX
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, 32(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at141
+	CMPQ    BX, $0x03
+	JE      at144
+	CMPQ    BX, $0x05
+	JE      at146
+	JMP     at140
+	PCALIGN $0x20
+
+at143:
+	MOVLQZX 4(AX), AX
+	MOVQ    (CX)(AX*1), BX
+	MOVQ    8(CX)(AX*1), AX
+	ANDQ    DX, AX
+	LEAQ    (BX)(AX*4), BX
 	VMOVUPS Y0, (BX)
 	VMOVUPS Y1, 32(BX)
-	ADDQ    $0x18, AX
+	ADDQ    $0x00000010, DX
+	MOVQ    n+16(FP), AX
+	SUBQ    DX, AX
+	ADDQ    $0x0f, AX
+	CMPQ    AX, $0x00000010
+	JL      at139
+	MOVQ    links+0(FP), AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x1b
-	JE      at150
 	CMPQ    BX, $0x00
-	JE      at123
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x04
-	JE      at127
-	JMP     at122
+	JE      at141
+	CMPQ    BX, $0x06
+	JE      at147
+	JMP     at140
 	PCALIGN $0x20
 
-at125:
+at144:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at160
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMULPS  (BX), Y0, Y0
-	VMULPS  32(BX), Y1, Y1
+	JE      at187
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMULPS  (SI), Y0, Y0
+	VMULPS  32(SI), Y1, Y1
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x02
+	JE      at143
+	CMPQ    BX, $0x04
+	JE      at145
+	CMPQ    BX, $0x05
+	JE      at146
+	CMPQ    BX, $0x01
+	JE      at142
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x07
+	JE      at148
+	JMP     at140
 
-at160:
+at187:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VMULPS       Y2, Y0, Y0
 	VMULPS       Y2, Y1, Y1
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
 	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	JE           at144
+	CMPQ         BX, $0x02
+	JE           at143
+	CMPQ         BX, $0x04
+	JE           at145
+	CMPQ         BX, $0x05
+	JE           at146
+	CMPQ         BX, $0x01
+	JE           at142
+	CMPQ         BX, $0x18
+	JE           at165
+	CMPQ         BX, $0x07
+	JE           at148
+	JMP          at140
 	PCALIGN $0x20
 
-at126:
+at145:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at161
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VADDPS  (BX), Y0, Y0
-	VADDPS  32(BX), Y1, Y1
+	JE      at188
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VADDPS  (SI), Y0, Y0
+	VADDPS  32(SI), Y1, Y1
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x02
+	JE      at143
+	CMPQ    BX, $0x04
+	JE      at145
+	CMPQ    BX, $0x05
+	JE      at146
+	CMPQ    BX, $0x01
+	JE      at142
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x07
+	JE      at148
+	JMP     at140
 
-at161:
+at188:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VADDPS       Y2, Y0, Y0
 	VADDPS       Y2, Y1, Y1
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
 	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	JE           at144
+	CMPQ         BX, $0x02
+	JE           at143
+	CMPQ         BX, $0x04
+	JE           at145
+	CMPQ         BX, $0x05
+	JE           at146
+	CMPQ         BX, $0x01
+	JE           at142
+	CMPQ         BX, $0x18
+	JE           at165
+	CMPQ         BX, $0x07
+	JE           at148
+	JMP          at140
 	PCALIGN $0x20
 
-at127:
+at146:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at162
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VSUBPS  (BX), Y0, Y0
-	VSUBPS  32(BX), Y1, Y1
+	JE      at189
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VSUBPS  (SI), Y0, Y0
+	VSUBPS  32(SI), Y1, Y1
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x02
+	JE      at143
+	CMPQ    BX, $0x04
+	JE      at145
+	CMPQ    BX, $0x05
+	JE      at146
+	CMPQ    BX, $0x01
+	JE      at142
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x07
+	JE      at148
+	JMP     at140
 
-at162:
+at189:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VSUBPS       Y2, Y0, Y0
 	VSUBPS       Y2, Y1, Y1
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
 	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	JE           at144
+	CMPQ         BX, $0x02
+	JE           at143
+	CMPQ         BX, $0x04
+	JE           at145
+	CMPQ         BX, $0x05
+	JE           at146
+	CMPQ         BX, $0x01
+	JE           at142
+	CMPQ         BX, $0x18
+	JE           at165
+	CMPQ         BX, $0x07
+	JE           at148
+	JMP          at140
 	PCALIGN $0x20
 
-at128:
+at147:
 	MOVLQZX    4(AX), BX
 	MOVQ       (CX)(BX*1), BX
 	MOVLQZX    8(AX), SI
@@ -91885,75 +95419,178 @@ at128:
 	ADDQ       $0x18, AX
 	MOVWQZX    (AX), BX
 	CMPQ       BX, $0x00
-	JE         at123
-	CMPQ       BX, $0x05
-	JE         at128
-	JMP        at122
+	JE         at141
+	CMPQ       BX, $0x06
+	JE         at147
+	JMP        at140
 	PCALIGN $0x20
 
-at129:
+at148:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at163
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VDIVPS  (BX), Y0, Y0
-	VDIVPS  32(BX), Y1, Y1
+	JE      at190
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VDIVPS  (SI), Y0, Y0
+	VDIVPS  32(SI), Y1, Y1
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x02
+	JE      at143
+	CMPQ    BX, $0x04
+	JE      at145
+	CMPQ    BX, $0x05
+	JE      at146
+	CMPQ    BX, $0x01
+	JE      at142
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x07
+	JE      at148
+	JMP     at140
 
-at163:
+at190:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VDIVPS       Y2, Y0, Y0
 	VDIVPS       Y2, Y1, Y1
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
 	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	JE           at144
+	CMPQ         BX, $0x02
+	JE           at143
+	CMPQ         BX, $0x04
+	JE           at145
+	CMPQ         BX, $0x05
+	JE           at146
+	CMPQ         BX, $0x01
+	JE           at142
+	CMPQ         BX, $0x18
+	JE           at165
+	CMPQ         BX, $0x07
+	JE           at148
+	JMP          at140
 	PCALIGN $0x20
 
-at130:
+at149:
+	MOVLQZX      8(AX), BX
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y2
+	VMAXPS       Y0, Y2, Y0
+	VMAXPS       Y1, Y2, Y1
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x09
+	JE           at150
+	CMPQ         BX, $0x02
+	JE           at143
+	CMPQ         BX, $0x01
+	JE           at142
+	JMP          at140
+	PCALIGN $0x20
+
+at150:
+	MOVLQZX      8(AX), BX
+	MOVQ         (CX)(BX*1), BX
+	VBROADCASTSS (BX), Y2
+	VMINPS       Y0, Y2, Y0
+	VMINPS       Y1, Y2, Y1
+	ADDQ         $0x18, AX
+	MOVWQZX      (AX), BX
+	CMPQ         BX, $0x03
+	JE           at144
+	CMPQ         BX, $0x02
+	JE           at143
+	CMPQ         BX, $0x04
+	JE           at145
+	CMPQ         BX, $0x05
+	JE           at146
+	CMPQ         BX, $0x01
+	JE           at142
+	CMPQ         BX, $0x18
+	JE           at165
+	CMPQ         BX, $0x07
+	JE           at148
+	JMP          at140
+	PCALIGN $0x20
+
+at151:
+	VMOVUPS k0000000000000000<>+0(SB), Y2
+	VMAXPS  Y0, Y2, Y0
+	VADDPS  Y2, Y0, Y0
+	VMAXPS  Y1, Y2, Y1
+	VADDPS  Y2, Y1, Y1
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x02
+	JE      at143
+	CMPQ    BX, $0x09
+	JE      at150
+	CMPQ    BX, $0x01
+	JE      at142
+	JMP     at140
+	PCALIGN $0x20
+
+at152:
+	VMULPS  Y0, Y0, Y0
+	VMULPS  Y1, Y1, Y1
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x03
+	JE      at144
+	CMPQ    BX, $0x02
+	JE      at143
+	CMPQ    BX, $0x04
+	JE      at145
+	CMPQ    BX, $0x05
+	JE      at146
+	CMPQ    BX, $0x01
+	JE      at142
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x07
+	JE      at148
+	JMP     at140
+	PCALIGN $0x20
+
+at153:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at164
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMOVUPS (BX), Y2
+	JE      at191
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS (SI), Y2
 	VSUBPS  Y0, Y2, Y0
-	VMOVUPS 32(BX), Y2
+	VMOVUPS 32(SI), Y2
 	VSUBPS  Y1, Y2, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x02
+	JE      at143
+	CMPQ    BX, $0x04
+	JE      at145
+	CMPQ    BX, $0x05
+	JE      at146
+	CMPQ    BX, $0x01
+	JE      at142
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x07
+	JE      at148
+	JMP     at140
 
-at164:
+at191:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VSUBPS       Y0, Y2, Y0
@@ -91962,42 +95599,56 @@ at164:
 	VMOVUPS      Y1, Y1
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
 	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	JE           at144
+	CMPQ         BX, $0x02
+	JE           at143
+	CMPQ         BX, $0x04
+	JE           at145
+	CMPQ         BX, $0x05
+	JE           at146
+	CMPQ         BX, $0x01
+	JE           at142
+	CMPQ         BX, $0x18
+	JE           at165
+	CMPQ         BX, $0x07
+	JE           at148
+	JMP          at140
 	PCALIGN $0x20
 
-at131:
+at154:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at165
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMOVUPS (BX), Y2
+	JE      at192
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS (SI), Y2
 	VDIVPS  Y0, Y2, Y0
-	VMOVUPS 32(BX), Y2
+	VMOVUPS 32(SI), Y2
 	VDIVPS  Y1, Y2, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x02
+	JE      at143
+	CMPQ    BX, $0x04
+	JE      at145
+	CMPQ    BX, $0x05
+	JE      at146
+	CMPQ    BX, $0x01
+	JE      at142
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x07
+	JE      at148
+	JMP     at140
 
-at165:
+at192:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VDIVPS       Y0, Y2, Y0
@@ -92006,25 +95657,33 @@ at165:
 	VMOVUPS      Y1, Y1
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
 	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	JE           at144
+	CMPQ         BX, $0x02
+	JE           at143
+	CMPQ         BX, $0x04
+	JE           at145
+	CMPQ         BX, $0x05
+	JE           at146
+	CMPQ         BX, $0x01
+	JE           at142
+	CMPQ         BX, $0x18
+	JE           at165
+	CMPQ         BX, $0x07
+	JE           at148
+	JMP          at140
 	PCALIGN $0x20
 
-at132:
+at155:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at166
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMAXPS  (BX), Y0, Y2
-	VMAXPS  32(BX), Y1, Y3
+	JE      at193
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMAXPS  (SI), Y0, Y2
+	VMAXPS  32(SI), Y1, Y3
 	VCMPPS  $0x03, Y0, Y0, Y0
 	VCMPPS  $0x03, Y1, Y1, Y1
 	VORPS   Y0, Y2, Y0
@@ -92033,17 +95692,23 @@ at132:
 	VMOVUPS Y1, Y1
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x02
+	JE      at143
+	CMPQ    BX, $0x04
+	JE      at145
+	CMPQ    BX, $0x05
+	JE      at146
+	CMPQ    BX, $0x01
+	JE      at142
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x07
+	JE      at148
+	JMP     at140
 
-at166:
+at193:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VMAXPS       Y2, Y0, Y3
@@ -92056,25 +95721,33 @@ at166:
 	VMOVUPS      Y1, Y1
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
 	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	JE           at144
+	CMPQ         BX, $0x02
+	JE           at143
+	CMPQ         BX, $0x04
+	JE           at145
+	CMPQ         BX, $0x05
+	JE           at146
+	CMPQ         BX, $0x01
+	JE           at142
+	CMPQ         BX, $0x18
+	JE           at165
+	CMPQ         BX, $0x07
+	JE           at148
+	JMP          at140
 	PCALIGN $0x20
 
-at133:
+at156:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at167
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMOVUPS (BX), Y2
-	VMOVUPS 32(BX), Y3
+	JE      at194
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS (SI), Y2
+	VMOVUPS 32(SI), Y3
 	VMAXPS  Y0, Y2, Y0
 	VMAXPS  Y1, Y3, Y1
 	VCMPPS  $0x03, Y2, Y2, Y2
@@ -92085,17 +95758,23 @@ at133:
 	VMOVUPS Y1, Y1
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x02
+	JE      at143
+	CMPQ    BX, $0x04
+	JE      at145
+	CMPQ    BX, $0x05
+	JE      at146
+	CMPQ    BX, $0x01
+	JE      at142
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x07
+	JE      at148
+	JMP     at140
 
-at167:
+at194:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VMAXPS       Y0, Y2, Y0
@@ -92108,25 +95787,33 @@ at167:
 	VMOVUPS      Y1, Y1
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
 	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	JE           at144
+	CMPQ         BX, $0x02
+	JE           at143
+	CMPQ         BX, $0x04
+	JE           at145
+	CMPQ         BX, $0x05
+	JE           at146
+	CMPQ         BX, $0x01
+	JE           at142
+	CMPQ         BX, $0x18
+	JE           at165
+	CMPQ         BX, $0x07
+	JE           at148
+	JMP          at140
 	PCALIGN $0x20
 
-at134:
+at157:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at168
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMINPS  (BX), Y0, Y2
-	VMINPS  32(BX), Y1, Y3
+	JE      at195
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMINPS  (SI), Y0, Y2
+	VMINPS  32(SI), Y1, Y3
 	VCMPPS  $0x03, Y0, Y0, Y0
 	VCMPPS  $0x03, Y1, Y1, Y1
 	VORPS   Y0, Y2, Y0
@@ -92135,17 +95822,23 @@ at134:
 	VMOVUPS Y1, Y1
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x02
+	JE      at143
+	CMPQ    BX, $0x04
+	JE      at145
+	CMPQ    BX, $0x05
+	JE      at146
+	CMPQ    BX, $0x01
+	JE      at142
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x07
+	JE      at148
+	JMP     at140
 
-at168:
+at195:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VMINPS       Y2, Y0, Y3
@@ -92158,25 +95851,33 @@ at168:
 	VMOVUPS      Y1, Y1
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
 	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	JE           at144
+	CMPQ         BX, $0x02
+	JE           at143
+	CMPQ         BX, $0x04
+	JE           at145
+	CMPQ         BX, $0x05
+	JE           at146
+	CMPQ         BX, $0x01
+	JE           at142
+	CMPQ         BX, $0x18
+	JE           at165
+	CMPQ         BX, $0x07
+	JE           at148
+	JMP          at140
 	PCALIGN $0x20
 
-at135:
+at158:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at169
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMOVUPS (BX), Y2
-	VMOVUPS 32(BX), Y3
+	JE      at196
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS (SI), Y2
+	VMOVUPS 32(SI), Y3
 	VMINPS  Y0, Y2, Y0
 	VMINPS  Y1, Y3, Y1
 	VCMPPS  $0x03, Y2, Y2, Y2
@@ -92187,17 +95888,23 @@ at135:
 	VMOVUPS Y1, Y1
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x02
+	JE      at143
+	CMPQ    BX, $0x04
+	JE      at145
+	CMPQ    BX, $0x05
+	JE      at146
+	CMPQ    BX, $0x01
+	JE      at142
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x07
+	JE      at148
+	JMP     at140
 
-at169:
+at196:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VMINPS       Y0, Y2, Y0
@@ -92210,463 +95917,683 @@ at169:
 	VMOVUPS      Y1, Y1
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
 	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	JE           at144
+	CMPQ         BX, $0x02
+	JE           at143
+	CMPQ         BX, $0x04
+	JE           at145
+	CMPQ         BX, $0x05
+	JE           at146
+	CMPQ         BX, $0x01
+	JE           at142
+	CMPQ         BX, $0x18
+	JE           at165
+	CMPQ         BX, $0x07
+	JE           at148
+	JMP          at140
 	PCALIGN $0x20
 
-at136:
+at159:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at170
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	LEAQ    127(SP), SI
-	ANDQ    $-32, SI
-	VCMPPS  $0x11, (BX), Y0, Y2
-	VMOVUPS Y2, (SI)
-	VCMPPS  $0x11, 32(BX), Y1, Y2
-	VMOVUPS Y2, 32(SI)
+	JE      at197
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 12(AX), DI
+	ADDQ    DI, BX
+	VCMPPS  $0x11, (SI), Y0, Y2
+	VMOVUPS Y2, (BX)
+	VCMPPS  $0x11, 32(SI), Y1, Y2
+	VMOVUPS Y2, 32(BX)
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
+	CMPQ    BX, $0x00
+	JE      at141
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x1d
+	JE      at170
+	CMPQ    BX, $0x15
+	JE      at162
+	JMP     at140
 
-at170:
+at197:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VCMPPS       $0x11, Y2, Y0, Y3
 	VMOVUPS      Y3, (BX)
 	VCMPPS       $0x11, Y2, Y1, Y2
 	VMOVUPS      Y2, 32(BX)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
+	CMPQ         BX, $0x00
+	JE           at141
 	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	JE           at144
+	CMPQ         BX, $0x18
+	JE           at165
+	CMPQ         BX, $0x1d
+	JE           at170
+	CMPQ         BX, $0x15
+	JE           at162
+	JMP          at140
 	PCALIGN $0x20
 
-at137:
+at160:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at171
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	LEAQ    127(SP), SI
-	ANDQ    $-32, SI
-	VCMPPS  $0x1e, (BX), Y0, Y2
-	VMOVUPS Y2, (SI)
-	VCMPPS  $0x1e, 32(BX), Y1, Y2
-	VMOVUPS Y2, 32(SI)
+	JE      at198
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 12(AX), DI
+	ADDQ    DI, BX
+	VCMPPS  $0x1e, (SI), Y0, Y2
+	VMOVUPS Y2, (BX)
+	VCMPPS  $0x1e, 32(SI), Y1, Y2
+	VMOVUPS Y2, 32(BX)
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
+	CMPQ    BX, $0x00
+	JE      at141
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x1d
+	JE      at170
+	CMPQ    BX, $0x15
+	JE      at162
+	JMP     at140
 
-at171:
+at198:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VCMPPS       $0x1e, Y2, Y0, Y3
 	VMOVUPS      Y3, (BX)
 	VCMPPS       $0x1e, Y2, Y1, Y2
 	VMOVUPS      Y2, 32(BX)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
+	CMPQ         BX, $0x00
+	JE           at141
 	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	JE           at144
+	CMPQ         BX, $0x18
+	JE           at165
+	CMPQ         BX, $0x1d
+	JE           at170
+	CMPQ         BX, $0x15
+	JE           at162
+	JMP          at140
 	PCALIGN $0x20
 
-at138:
+at161:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at172
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	LEAQ    127(SP), SI
-	ANDQ    $-32, SI
-	VCMPPS  $0x12, (BX), Y0, Y2
-	VMOVUPS Y2, (SI)
-	VCMPPS  $0x12, 32(BX), Y1, Y2
-	VMOVUPS Y2, 32(SI)
+	JE      at199
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 12(AX), DI
+	ADDQ    DI, BX
+	VCMPPS  $0x12, (SI), Y0, Y2
+	VMOVUPS Y2, (BX)
+	VCMPPS  $0x12, 32(SI), Y1, Y2
+	VMOVUPS Y2, 32(BX)
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
+	CMPQ    BX, $0x00
+	JE      at141
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x1d
+	JE      at170
+	CMPQ    BX, $0x15
+	JE      at162
+	JMP     at140
 
-at172:
+at199:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VCMPPS       $0x12, Y2, Y0, Y3
 	VMOVUPS      Y3, (BX)
 	VCMPPS       $0x12, Y2, Y1, Y2
 	VMOVUPS      Y2, 32(BX)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
+	CMPQ         BX, $0x00
+	JE           at141
 	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	JE           at144
+	CMPQ         BX, $0x18
+	JE           at165
+	CMPQ         BX, $0x1d
+	JE           at170
+	CMPQ         BX, $0x15
+	JE           at162
+	JMP          at140
 	PCALIGN $0x20
 
-at139:
+at162:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at173
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	LEAQ    127(SP), SI
-	ANDQ    $-32, SI
-	VCMPPS  $0x1d, (BX), Y0, Y2
-	VMOVUPS Y2, (SI)
-	VCMPPS  $0x1d, 32(BX), Y1, Y2
-	VMOVUPS Y2, 32(SI)
+	JE      at200
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 12(AX), DI
+	ADDQ    DI, BX
+	VCMPPS  $0x1d, (SI), Y0, Y2
+	VMOVUPS Y2, (BX)
+	VCMPPS  $0x1d, 32(SI), Y1, Y2
+	VMOVUPS Y2, 32(BX)
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
+	CMPQ    BX, $0x00
+	JE      at141
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x1d
+	JE      at170
+	CMPQ    BX, $0x15
+	JE      at162
+	JMP     at140
 
-at173:
+at200:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VCMPPS       $0x1d, Y2, Y0, Y3
 	VMOVUPS      Y3, (BX)
 	VCMPPS       $0x1d, Y2, Y1, Y2
 	VMOVUPS      Y2, 32(BX)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
+	CMPQ         BX, $0x00
+	JE           at141
 	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	JE           at144
+	CMPQ         BX, $0x18
+	JE           at165
+	CMPQ         BX, $0x1d
+	JE           at170
+	CMPQ         BX, $0x15
+	JE           at162
+	JMP          at140
 	PCALIGN $0x20
 
-at140:
+at163:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at174
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	LEAQ    127(SP), SI
-	ANDQ    $-32, SI
-	VCMPPS  $0x00, (BX), Y0, Y2
-	VMOVUPS Y2, (SI)
-	VCMPPS  $0x00, 32(BX), Y1, Y2
-	VMOVUPS Y2, 32(SI)
+	JE      at201
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 12(AX), DI
+	ADDQ    DI, BX
+	VCMPPS  $0x00, (SI), Y0, Y2
+	VMOVUPS Y2, (BX)
+	VCMPPS  $0x00, 32(SI), Y1, Y2
+	VMOVUPS Y2, 32(BX)
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
+	CMPQ    BX, $0x00
+	JE      at141
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x1d
+	JE      at170
+	CMPQ    BX, $0x15
+	JE      at162
+	JMP     at140
 
-at174:
+at201:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VCMPPS       $0x00, Y2, Y0, Y3
 	VMOVUPS      Y3, (BX)
 	VCMPPS       $0x00, Y2, Y1, Y2
 	VMOVUPS      Y2, 32(BX)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
+	CMPQ         BX, $0x00
+	JE           at141
 	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	JE           at144
+	CMPQ         BX, $0x18
+	JE           at165
+	CMPQ         BX, $0x1d
+	JE           at170
+	CMPQ         BX, $0x15
+	JE           at162
+	JMP          at140
 	PCALIGN $0x20
 
-at141:
+at164:
 	MOVLQZX   8(AX), BX
 	CMPQ      8(CX)(BX*1), $0x00
-	JE        at175
-	MOVQ      (CX)(BX*1), BX
-	LEAQ      (BX)(DX*4), BX
-	LEAQ      127(SP), SI
-	ANDQ      $-32, SI
-	VMOVUPS   (BX), Y2
-	VMOVUPS   (SI), Y3
+	JE        at202
+	MOVQ      (CX)(BX*1), SI
+	MOVQ      8(CX)(BX*1), BX
+	ANDQ      DX, BX
+	LEAQ      (SI)(BX*4), SI
+	LEAQ      127(SP), BX
+	ANDQ      $-32, BX
+	MOVLQZX   12(AX), DI
+	ADDQ      DI, BX
+	VMOVUPS   (SI), Y2
+	VMOVUPS   (BX), Y3
 	VBLENDVPS Y3, Y0, Y2, Y0
-	VMOVUPS   32(BX), Y2
-	VMOVUPS   32(SI), Y3
+	VMOVUPS   32(SI), Y2
+	VMOVUPS   32(BX), Y3
 	VBLENDVPS Y3, Y1, Y2, Y1
 	ADDQ      $0x18, AX
 	MOVWQZX   (AX), BX
-	CMPQ      BX, $0x02
-	JE        at125
-	CMPQ      BX, $0x01
-	JE        at124
-	CMPQ      BX, $0x04
-	JE        at127
 	CMPQ      BX, $0x03
-	JE        at126
-	JMP       at122
+	JE        at144
+	CMPQ      BX, $0x02
+	JE        at143
+	CMPQ      BX, $0x04
+	JE        at145
+	CMPQ      BX, $0x05
+	JE        at146
+	CMPQ      BX, $0x01
+	JE        at142
+	CMPQ      BX, $0x18
+	JE        at165
+	CMPQ      BX, $0x07
+	JE        at148
+	JMP       at140
 
-at175:
+at202:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VMOVUPS      (BX), Y3
 	VBLENDVPS    Y3, Y0, Y2, Y0
 	VMOVUPS      32(BX), Y3
 	VBLENDVPS    Y3, Y1, Y2, Y1
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
 	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	JE           at144
+	CMPQ         BX, $0x02
+	JE           at143
+	CMPQ         BX, $0x04
+	JE           at145
+	CMPQ         BX, $0x05
+	JE           at146
+	CMPQ         BX, $0x01
+	JE           at142
+	CMPQ         BX, $0x18
+	JE           at165
+	CMPQ         BX, $0x07
+	JE           at148
+	JMP          at140
 	PCALIGN $0x20
 
-at142:
+at165:
 	MOVLQZX   8(AX), BX
 	CMPQ      8(CX)(BX*1), $0x00
-	JE        at176
-	MOVQ      (CX)(BX*1), BX
-	LEAQ      (BX)(DX*4), BX
-	LEAQ      127(SP), SI
-	ANDQ      $-32, SI
-	VMOVUPS   (SI), Y2
-	VBLENDVPS Y2, (BX), Y0, Y0
-	VMOVUPS   32(SI), Y2
-	VBLENDVPS Y2, 32(BX), Y1, Y1
+	JE        at203
+	MOVQ      (CX)(BX*1), SI
+	MOVQ      8(CX)(BX*1), BX
+	ANDQ      DX, BX
+	LEAQ      (SI)(BX*4), SI
+	LEAQ      127(SP), BX
+	ANDQ      $-32, BX
+	MOVLQZX   12(AX), DI
+	ADDQ      DI, BX
+	VMOVUPS   (BX), Y2
+	VBLENDVPS Y2, (SI), Y0, Y0
+	VMOVUPS   32(BX), Y2
+	VBLENDVPS Y2, 32(SI), Y1, Y1
 	ADDQ      $0x18, AX
 	MOVWQZX   (AX), BX
-	CMPQ      BX, $0x02
-	JE        at125
-	CMPQ      BX, $0x01
-	JE        at124
-	CMPQ      BX, $0x04
-	JE        at127
 	CMPQ      BX, $0x03
-	JE        at126
-	JMP       at122
+	JE        at144
+	CMPQ      BX, $0x02
+	JE        at143
+	CMPQ      BX, $0x04
+	JE        at145
+	CMPQ      BX, $0x05
+	JE        at146
+	CMPQ      BX, $0x01
+	JE        at142
+	CMPQ      BX, $0x18
+	JE        at165
+	CMPQ      BX, $0x07
+	JE        at148
+	JMP       at140
 
-at176:
+at203:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	LEAQ         127(SP), BX
 	ANDQ         $-32, BX
+	MOVLQZX      12(AX), SI
+	ADDQ         SI, BX
 	VMOVUPS      (BX), Y3
 	VBLENDVPS    Y3, Y2, Y0, Y0
 	VMOVUPS      32(BX), Y3
 	VBLENDVPS    Y3, Y2, Y1, Y1
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
 	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	JE           at144
+	CMPQ         BX, $0x02
+	JE           at143
+	CMPQ         BX, $0x04
+	JE           at145
+	CMPQ         BX, $0x05
+	JE           at146
+	CMPQ         BX, $0x01
+	JE           at142
+	CMPQ         BX, $0x18
+	JE           at165
+	CMPQ         BX, $0x07
+	JE           at148
+	JMP          at140
 	PCALIGN $0x20
 
-at143:
+at166:
 	MOVLQZX   8(AX), BX
 	CMPQ      8(CX)(BX*1), $0x00
-	JE        at177
-	MOVQ      (CX)(BX*1), BX
-	LEAQ      (BX)(DX*1), BX
-	LEAQ      127(SP), SI
-	ANDQ      $-32, SI
-	VPMOVZXBD (BX), Y2
+	JE        at204
+	MOVQ      (CX)(BX*1), SI
+	MOVQ      8(CX)(BX*1), BX
+	ANDQ      DX, BX
+	LEAQ      (SI)(BX*1), SI
+	LEAQ      127(SP), BX
+	ANDQ      $-32, BX
+	MOVLQZX   12(AX), DI
+	ADDQ      DI, BX
+	VPMOVZXBD (SI), Y2
 	VPSLLD    $0x1f, Y2, Y2
-	VMOVUPS   Y2, (SI)
-	VPMOVZXBD 8(BX), Y2
+	VPSRAD    $0x1f, Y2, Y2
+	VMOVUPS   Y2, (BX)
+	VPMOVZXBD 8(SI), Y2
 	VPSLLD    $0x1f, Y2, Y2
-	VMOVUPS   Y2, 32(SI)
+	VPSRAD    $0x1f, Y2, Y2
+	VMOVUPS   Y2, 32(BX)
 	ADDQ      $0x18, AX
 	MOVWQZX   (AX), BX
-	CMPQ      BX, $0x12
-	JE        at141
-	CMPQ      BX, $0x13
-	JE        at142
-	JMP       at122
+	CMPQ      BX, $0x17
+	JE        at164
+	CMPQ      BX, $0x18
+	JE        at165
+	JMP       at140
 
-at177:
+at204:
 	MOVQ      (CX)(BX*1), BX
 	LEAQ      127(SP), SI
 	ANDQ      $-32, SI
+	MOVLQZX   12(AX), DI
+	ADDQ      DI, SI
 	VPMOVZXBD (BX), Y2
 	VPSLLD    $0x1f, Y2, Y2
+	VPSRAD    $0x1f, Y2, Y2
 	VMOVUPS   Y2, (SI)
-	VPMOVZXBD (BX), Y2
-	VPSLLD    $0x1f, Y2, Y2
 	VMOVUPS   Y2, 32(SI)
 	ADDQ      $0x18, AX
 	MOVWQZX   (AX), BX
-	CMPQ      BX, $0x12
-	JE        at141
-	CMPQ      BX, $0x13
-	JE        at142
-	JMP       at122
+	CMPQ      BX, $0x17
+	JE        at164
+	CMPQ      BX, $0x18
+	JE        at165
+	JMP       at140
 	PCALIGN $0x20
 
-at144:
+at167:
 	MOVLQZX      4(AX), BX
-	MOVQ         (CX)(BX*1), BX
-	LEAQ         (BX)(DX*1), BX
-	LEAQ         127(SP), SI
-	ANDQ         $-32, SI
-	VMOVUPS      (SI), Y2
-	VPACKSSDW    32(SI), Y2, Y2
+	MOVQ         (CX)(BX*1), SI
+	MOVQ         8(CX)(BX*1), BX
+	ANDQ         DX, BX
+	LEAQ         (SI)(BX*1), SI
+	LEAQ         127(SP), BX
+	ANDQ         $-32, BX
+	MOVLQZX      12(AX), DI
+	ADDQ         DI, BX
+	VMOVUPS      (BX), Y2
+	VPACKSSDW    32(BX), Y2, Y2
 	VPERMQ       $0xd8, Y2, Y2
 	VEXTRACTF128 $0x01, Y2, X3
 	VPACKSSWB    X3, X2, X3
 	VPABSB       X3, X3
-	VMOVDQU      X3, (BX)
+	VMOVDQU      X3, (SI)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x02
-	JE           at125
-	CMPQ         BX, $0x01
-	JE           at124
-	CMPQ         BX, $0x04
-	JE           at127
-	CMPQ         BX, $0x03
-	JE           at126
-	JMP          at122
+	CMPQ         BX, $0x24
+	JE           at177
+	JMP          at140
 	PCALIGN $0x20
 
-at145:
+at168:
+	VMOVUPS k3f8000003f800000<>+0(SB), Y1
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 12(AX), SI
+	ADDQ    SI, BX
+	VANDPS  (BX), Y1, Y0
+	VANDPS  32(BX), Y1, Y1
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x03
+	JE      at144
+	CMPQ    BX, $0x02
+	JE      at143
+	CMPQ    BX, $0x04
+	JE      at145
+	CMPQ    BX, $0x05
+	JE      at146
+	CMPQ    BX, $0x01
+	JE      at142
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x07
+	JE      at148
+	JMP     at140
+	PCALIGN $0x20
+
+at169:
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 8(AX), SI
+	ADDQ    SI, BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	MOVLQZX 16(AX), DI
+	ADDQ    DI, SI
+	LEAQ    127(SP), DI
+	ANDQ    $-32, DI
+	MOVLQZX 12(AX), R8
+	ADDQ    R8, DI
+	VMOVUPS (BX), Y2
+	VANDPS  (SI), Y2, Y2
+	VMOVUPS Y2, (DI)
+	VMOVUPS 32(BX), Y2
+	VANDPS  32(SI), Y2, Y2
+	VMOVUPS Y2, 32(DI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at141
+	JMP     at140
+	PCALIGN $0x20
+
+at170:
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 8(AX), SI
+	ADDQ    SI, BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	MOVLQZX 16(AX), DI
+	ADDQ    DI, SI
+	LEAQ    127(SP), DI
+	ANDQ    $-32, DI
+	MOVLQZX 12(AX), R8
+	ADDQ    R8, DI
+	VMOVUPS (BX), Y2
+	VORPS   (SI), Y2, Y2
+	VMOVUPS Y2, (DI)
+	VMOVUPS 32(BX), Y2
+	VORPS   32(SI), Y2, Y2
+	VMOVUPS Y2, 32(DI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at141
+	JMP     at140
+	PCALIGN $0x20
+
+at171:
+	LEAQ    127(SP), BX
+	ANDQ    $-32, BX
+	MOVLQZX 8(AX), SI
+	ADDQ    SI, BX
+	LEAQ    127(SP), SI
+	ANDQ    $-32, SI
+	MOVLQZX 16(AX), DI
+	ADDQ    DI, SI
+	LEAQ    127(SP), DI
+	ANDQ    $-32, DI
+	MOVLQZX 12(AX), R8
+	ADDQ    R8, DI
+	VMOVUPS (BX), Y2
+	VXORPS  (SI), Y2, Y2
+	VMOVUPS Y2, (DI)
+	VMOVUPS 32(BX), Y2
+	VXORPS  32(SI), Y2, Y2
+	VMOVUPS Y2, 32(DI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x00
+	JE      at141
+	JMP     at140
+	PCALIGN $0x20
+
+at172:
 	VXORPS  k8000000080000000<>+0(SB), Y0, Y0
 	VXORPS  k8000000080000000<>+0(SB), Y1, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x02
+	JE      at143
+	CMPQ    BX, $0x04
+	JE      at145
+	CMPQ    BX, $0x05
+	JE      at146
+	CMPQ    BX, $0x01
+	JE      at142
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x07
+	JE      at148
+	JMP     at140
 	PCALIGN $0x20
 
-at146:
+at173:
 	VANDPS  k7fffffff7fffffff<>+0(SB), Y0, Y0
 	VANDPS  k7fffffff7fffffff<>+0(SB), Y1, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x02
+	JE      at143
+	CMPQ    BX, $0x04
+	JE      at145
+	CMPQ    BX, $0x05
+	JE      at146
+	CMPQ    BX, $0x01
+	JE      at142
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x07
+	JE      at148
+	JMP     at140
 	PCALIGN $0x20
 
-at147:
+at174:
 	VSQRTPS Y0, Y0
 	VSQRTPS Y1, Y1
 	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x02
-	JE      at125
-	CMPQ    BX, $0x01
-	JE      at124
-	CMPQ    BX, $0x04
-	JE      at127
 	CMPQ    BX, $0x03
-	JE      at126
-	JMP     at122
+	JE      at144
+	CMPQ    BX, $0x02
+	JE      at143
+	CMPQ    BX, $0x04
+	JE      at145
+	CMPQ    BX, $0x05
+	JE      at146
+	CMPQ    BX, $0x01
+	JE      at142
+	CMPQ    BX, $0x18
+	JE      at165
+	CMPQ    BX, $0x07
+	JE      at148
+	JMP     at140
 	PCALIGN $0x20
 
-at148:
+at175:
 	VMOVUPS     k42b2000042b20000<>+0(SB), Y2
 	VMINPS      Y0, Y2, Y0
 	VMOVUPS     k42b2000042b20000<>+0(SB), Y2
@@ -92725,93 +96652,108 @@ at148:
 	VMOVUPS     Y1, Y1
 	ADDQ        $0x18, AX
 	MOVWQZX     (AX), BX
-	CMPQ        BX, $0x02
-	JE          at125
-	CMPQ        BX, $0x01
-	JE          at124
-	CMPQ        BX, $0x04
-	JE          at127
 	CMPQ        BX, $0x03
-	JE          at126
-	JMP         at122
+	JE          at144
+	CMPQ        BX, $0x02
+	JE          at143
+	CMPQ        BX, $0x04
+	JE          at145
+	CMPQ        BX, $0x05
+	JE          at146
+	CMPQ        BX, $0x01
+	JE          at142
+	CMPQ        BX, $0x18
+	JE          at165
+	CMPQ        BX, $0x07
+	JE          at148
+	JMP         at140
 	PCALIGN $0x20
 
-at149:
+at176:
 	CMPQ     stream+24(FP), $0x00
-	JE       at178
+	JE       at205
 	MOVLQZX  4(AX), BX
-	MOVQ     (CX)(BX*1), BX
-	LEAQ     (BX)(DX*4), BX
-	VMOVNTPS Y0, (BX)
-	VMOVNTPS Y1, 32(BX)
-	JMP      at179
+	MOVQ     (CX)(BX*1), SI
+	MOVQ     8(CX)(BX*1), BX
+	ANDQ     DX, BX
+	LEAQ     (SI)(BX*4), SI
+	VMOVNTPS Y0, (SI)
+	VMOVNTPS Y1, 32(SI)
+	JMP      at206
 
-at178:
+at205:
 	MOVLQZX 4(AX), BX
-	MOVQ    (CX)(BX*1), BX
-	LEAQ    (BX)(DX*4), BX
-	VMOVUPS Y0, (BX)
-	VMOVUPS Y1, 32(BX)
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*4), SI
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, 32(SI)
 
-at179:
+at206:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x1b
-	JE      at150
-	JMP     at122
+	CMPQ    BX, $0x24
+	JE      at177
+	JMP     at140
 	PCALIGN $0x20
 
-at150:
+at177:
 	ADDQ    $0x00000010, DX
 	MOVQ    n+16(FP), AX
 	SUBQ    DX, AX
 	ADDQ    $0x0f, AX
 	CMPQ    AX, $0x00000010
-	JL      at121
+	JL      at139
 	MOVQ    links+0(FP), AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at123
-	CMPQ    BX, $0x05
-	JE      at128
-	JMP     at122
+	JE      at141
+	CMPQ    BX, $0x06
+	JE      at147
+	JMP     at140
 
-at151:
+at178:
 	MOVBQZX 20(AX), SI
-	IMULQ   DX, SI
 	MOVLQZX 4(AX), DI
+	MOVQ    8(CX)(DI*1), R8
+	ANDQ    DX, R8
+	IMULQ   R8, SI
 	ADDQ    (CX)(DI*1), SI
 	MOVQ    SI, 8(SP)
 	MOVBQZX 21(AX), SI
-	IMULQ   DX, SI
 	MOVLQZX 8(AX), R8
 	MOVQ    8(CX)(R8*1), DI
+	ANDQ    DX, DI
+	IMULQ   DI, SI
+	MOVQ    8(CX)(R8*1), DI
 	MOVQ    DI, 32(SP)
-	ANDQ    DI, SI
 	ADDQ    (CX)(R8*1), SI
 	MOVQ    SI, 24(SP)
 	MOVBQZX 22(AX), SI
 	TESTQ   SI, SI
-	JZ      at180
-	IMULQ   DX, SI
+	JZ      at207
 	MOVLQZX 12(AX), R8
 	MOVQ    8(CX)(R8*1), DI
+	ANDQ    DX, DI
+	IMULQ   DI, SI
+	MOVQ    8(CX)(R8*1), DI
 	MOVQ    DI, 48(SP)
-	ANDQ    DI, SI
 	ADDQ    (CX)(R8*1), SI
 	MOVQ    SI, 40(SP)
 	MOVBQZX 23(AX), SI
 	TESTQ   SI, SI
-	JZ      at180
-	IMULQ   DX, SI
+	JZ      at207
 	MOVLQZX 16(AX), R8
 	MOVQ    8(CX)(R8*1), DI
+	ANDQ    DX, DI
+	IMULQ   DI, SI
+	MOVQ    8(CX)(R8*1), DI
 	MOVQ    DI, 64(SP)
-	ANDQ    DI, SI
 	ADDQ    (CX)(R8*1), SI
 	MOVQ    SI, 56(SP)
 
-at180:
+at207:
 	MOVQ    $0x00000010, 16(SP)
 	MOVBQZX 2(AX), CX
 	ANDQ    stream+24(FP), CX
@@ -92821,7 +96763,7 @@ at180:
 	MOVQ    AX, 80(SP)
 	MOVQ    DX, 88(SP)
 	LEAQ    chainedMaps<>+0(SB), CX
-	MOVQ    -224(CX)(BX*8), CX
+	MOVQ    -296(CX)(BX*8), CX
 	CALL    CX
 	MOVQ    80(SP), AX
 	MOVQ    88(SP), DX
@@ -92829,12 +96771,12 @@ at180:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at123
-	CMPQ    BX, $0x1b
-	JE      at150
-	JMP     at122
+	JE      at141
+	CMPQ    BX, $0x24
+	JE      at177
+	JMP     at140
 
-at121:
+at139:
 	VZEROUPPER
 	RET
 

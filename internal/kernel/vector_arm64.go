@@ -83,22 +83,52 @@ func roundF64(a *Args)
 func signF64(a *Args)
 
 //go:noescape
+func addI32(a *Args)
+
+//go:noescape
 func addI64(a *Args)
+
+//go:noescape
+func subI32(a *Args)
 
 //go:noescape
 func subI64(a *Args)
 
 //go:noescape
+func bitsUpI32(a *Args)
+
+//go:noescape
+func bitsUpI64(a *Args)
+
+//go:noescape
+func bitAndI32(a *Args)
+
+//go:noescape
 func bitAndI64(a *Args)
+
+//go:noescape
+func bitOrI32(a *Args)
 
 //go:noescape
 func bitOrI64(a *Args)
 
 //go:noescape
+func bitXorI32(a *Args)
+
+//go:noescape
 func bitXorI64(a *Args)
 
 //go:noescape
-func bitsUpI64(a *Args)
+func mulI32(a *Args)
+
+//go:noescape
+func maxI32(a *Args)
+
+//go:noescape
+func minI32(a *Args)
+
+//go:noescape
+func bitsDownI32(a *Args)
 
 //go:noescape
 func negI64(a *Args)
@@ -113,6 +143,12 @@ func maxI64(a *Args)
 func minI64(a *Args)
 
 //go:noescape
+func smallDivI64(a *Args)
+
+//go:noescape
+func outside(signs *int64, x *int64, n int, low int64, high int64)
+
+//go:noescape
 func bitsDownI64(a *Args)
 
 //go:noescape
@@ -123,6 +159,12 @@ func u8ToI64(a *Args)
 
 //go:noescape
 func i32ToF32(a *Args)
+
+//go:noescape
+func smallF32ToI32(a *Args)
+
+//go:noescape
+func smallF32ToI64(a *Args)
 
 //go:noescape
 func i64ToI32(a *Args)
@@ -525,6 +567,42 @@ func maxAbs64Cols(acc *float64, x pointer, n int, stride int)
 
 //go:noescape
 func maxAbs64FourCols(acc *float64, x pointer, n int, stride int)
+
+//go:noescape
+func sumIntRows(acc *int64, x pointer, rows int, cols int)
+
+//go:noescape
+func sumIntFourRows(acc *int64, x pointer, rows int, cols int)
+
+//go:noescape
+func sumIntCols(acc *int64, x pointer, n int, stride int)
+
+//go:noescape
+func sumIntFourCols(acc *int64, x pointer, n int, stride int)
+
+//go:noescape
+func largestIntRows(acc *int64, x pointer, rows int, cols int)
+
+//go:noescape
+func largestIntFourRows(acc *int64, x pointer, rows int, cols int)
+
+//go:noescape
+func largestIntCols(acc *int64, x pointer, n int, stride int)
+
+//go:noescape
+func largestIntFourCols(acc *int64, x pointer, n int, stride int)
+
+//go:noescape
+func smallestIntRows(acc *int64, x pointer, rows int, cols int)
+
+//go:noescape
+func smallestIntFourRows(acc *int64, x pointer, rows int, cols int)
+
+//go:noescape
+func smallestIntCols(acc *int64, x pointer, n int, stride int)
+
+//go:noescape
+func smallestIntFourCols(acc *int64, x pointer, n int, stride int)
 
 //go:noescape
 func packBand32(dst pointer, src pointer, rowBytes int, depth int, panels int)

@@ -51,6 +51,9 @@ func (v *Value) Map(fn *Fn, others ...*Value) *Value {
 	if fn.Kernels[inner] == nil && inner == dtype.Bool {
 		inner = dtype.Int64
 	}
+	if v.builder.Target.Interprets && fn.Kernels[dtype.Int32] != nil && v.Type == dtype.Int32 && result == dtype.Int32 {
+		inner = dtype.Int32 // with the same results, and two passes less
+	}
 	for i, a := range args {
 		if args[i] = a.Broadcast(shape); fn != Where || i > 0 {
 			args[i] = args[i].Cast(inner)

@@ -6,7 +6,7 @@ import (
 	"github.com/reef-ml/reef/internal/kernel"
 )
 
-// Fn is an elementwise primitive. It computes in Bool, Int64, Float32 or Float64.
+// Fn is an elementwise primitive. It computes in Bool, Int64, Float32 or Float64, and on the CPU some do in Int32.
 type Fn struct {
 	Name string
 	// Cost is the time per element, in additions.

@@ -23,8 +23,8 @@ const (
 	argsBytes                                    = 72
 )
 
-// A chain's frame has a call's argument, its Args, the link and the index, and then the mask of the latest comparison.
-const maskOffset, maskBytes = 8 + argsBytes + 16, 256
+// A chain's frame has a call's argument, its Args, the link and the index, and then the masks.
+const maskOffset, maskBytes, maskCount = 8 + argsBytes + 16, 256, 8
 
 var (
 	mapNames   []string                        // of all maps so far, which a chain can call
@@ -62,8 +62,9 @@ func chains() {
 		build.DATA(8*i, symbol{name: name})
 	}
 	function("runChain", "func(links *link, operands *Operand, n, stream int)")
+	build.Attributes(0) // the frame is too large to go without a check of the stack
 	c := chainCode{link: build.GP64(), operands: param(1, "operands"), index: build.GP64(), maps: maps, labels: new(int)}
-	c.frame = build.AllocLocal(maskOffset + maskBytes + 32)
+	c.frame = build.AllocLocal(maskOffset + maskCount*maskBytes + 32)
 	build.XORQ(c.index, c.index)
 	unlessAVX512("narrow")
 	vectorBytes = 64
@@ -115,10 +116,10 @@ func (c chainCode) stretches(vectors int) {
 		build.MOVQ(operand.NewParamAddr("links", 0), c.link)
 		c.dispatch("load", "prefetch")
 	}
-	handlers := append(c.handlers(), handler{"end", func() {
+	handlers := c.handlers(func() {
 		build.ADDQ(operand.U32(c.elements()), c.index)
 		begin()
-	}})
+	})
 	chainCodes = nil
 	for _, h := range handlers {
 		chainCodes, c.starts[h.name] = append(chainCodes, h.name), c.label()
@@ -175,7 +176,7 @@ func (c chainCode) next(likely ...string) {
 }
 
 // proceed ends a handler that leaves a new value in the registers.
-func (c chainCode) proceed() { c.next("mul", "store", "sub", "add") }
+func (c chainCode) proceed() { c.next("mul", "storeAndEnd", "add", "sub", "store", "where2", "div") }
 
 // slot returns the Operand that the link names in the given place.
 func (c chainCode) slot(place int) operand.Mem {
@@ -184,11 +185,19 @@ func (c chainCode) slot(place int) operand.Mem {
 	return operand.Mem{Base: c.operands, Index: at, Scale: 1}
 }
 
+// element returns which element of an operand begins this stretch.
+func (c chainCode) element(slot operand.Mem) reg.Register {
+	i := build.GP64()
+	build.MOVQ(slot.Offset(operandMask), i)
+	build.ANDQ(c.index, i)
+	return i
+}
+
 // here returns where the vectors of this stretch lie in an operand that varies.
 func (c chainCode) here(slot operand.Mem, size int) (x []op) {
 	p := build.GP64()
 	build.MOVQ(slot, p)
-	build.LEAQ(operand.Mem{Base: p, Index: c.index, Scale: uint8(size)}, p)
+	build.LEAQ(operand.Mem{Base: p, Index: c.element(slot), Scale: uint8(size)}, p)
 	for i := range c.value {
 		x = append(x, operand.Mem{Base: p, Disp: i * vectorBytes / 4 * size})
 	}
@@ -223,7 +232,7 @@ func (c chainCode) update(x []op, f func(own, other vec) vec) {
 }
 
 // handlers lists the links that work on the running value. One whose name ends in 1 or 2 has it for that operand, counted from 0.
-func (c chainCode) handlers() (all []handler) {
+func (c chainCode) handlers(end func()) (all []handler) {
 	add := func(name string, emit func()) { all = append(all, handler{name, emit}) }
 	withOther := func(name string, emit func(x []op)) {
 		add(name, func() { c.read(4, func(x []op) { emit(x); c.proceed() }) })
@@ -240,17 +249,46 @@ func (c chainCode) handlers() (all []handler) {
 			inst(c.value[i], m)
 		}
 	}
-	withOther("load", func(x []op) {
-		for i, v := range c.value {
-			build.VMOVUPS(x[i], v)
-		}
+	add("load", func() {
+		c.read(4, func(x []op) {
+			for i, v := range c.value {
+				build.VMOVUPS(x[i], v)
+			}
+			c.next("mul", "sub", "atLeast", "less1", "lessEqual", "add")
+		})
 	})
-	add("store", func() { write(build.VMOVUPS); c.next("end", "load", "mul", "sub") })
+	add("store", func() { write(build.VMOVUPS); c.next("load", "mul", "sub") })
+	add("storeAndEnd", func() { write(build.VMOVUPS); end() })
 	direct("mul", build.VMULPS)
 	direct("add", build.VADDPS)
 	direct("sub", build.VSUBPS)
 	add("prefetch", func() { c.prefetch(); c.next("load", "prefetch") })
 	direct("div", build.VDIVPS)
+	// These three are for constants. The instructions return the running value if that is NaN.
+	limit := func(inst func(...op)) {
+		p := build.GP64()
+		build.MOVQ(c.slot(1), p)
+		bound := unary(build.VBROADCASTSS, vec{operand.Mem{Base: p}})[0]
+		for _, v := range c.value {
+			inst(v, bound, v)
+		}
+	}
+	add("atLeast", func() { limit(f32.vmax); c.next("atMost", "storeAndEnd", "store") })
+	add("atMost", func() { limit(f32.vmin); c.proceed() })
+	add("positive", func() {
+		zero := inRegister(k32(0)[0])
+		for _, v := range c.value {
+			f32.vmax(v, zero, v)
+			build.VADDPS(zero, v, v) // for -0
+		}
+		c.next("storeAndEnd", "atMost", "store")
+	})
+	add("square", func() {
+		for _, v := range c.value {
+			build.VMULPS(v, v, v)
+		}
+		c.proceed()
+	})
 	for _, name := range []string{"sub1", "div1", "max", "max1", "min", "min1"} {
 		f := mapBodies[strings.TrimSuffix(name, "1")+"F32"]
 		withOther(name, func(x []op) {
@@ -264,13 +302,22 @@ func (c chainCode) handlers() (all []handler) {
 	}
 	// The predicates with the operands swapped are GT and GE.
 	for i, name := range []string{"less", "less1", "lessEqual", "lessEqual1", "equal"} {
-		withOther(name, func(x []op) { c.compare([]uint8{cmpLT, 0x1e, cmpLE, 0x1d, cmpEQ}[i], x) })
+		add(name, func() {
+			c.read(4, func(x []op) {
+				c.compare([]uint8{cmpLT, 0x1e, cmpLE, 0x1d, cmpEQ}[i], x)
+				c.next("load", "mul", "where2", "orBoolMasks", "lessEqual1")
+			})
+		})
 	}
 	for _, name := range []string{"where1", "where2"} {
 		withOther(name, func(x []op) { c.where(name == "where1", x) })
 	}
 	add("loadMask", func() { c.read(1, func(bools []op) { c.loadMask(bools); c.next("where1", "where2") }) })
-	add("storeMask", func() { c.storeMask(); c.proceed() })
+	add("storeMask", func() { c.storeMask(); c.next("end") })
+	add("toFloat", func() { c.toFloat(); c.proceed() })
+	add("andBoolMasks", func() { c.combineMasks(and, build.KANDW); c.next("load") })
+	add("orBoolMasks", func() { c.combineMasks(or, build.KORW); c.next("load") })
+	add("xorBoolMasks", func() { c.combineMasks(xor, build.KXORW); c.next("load") })
 	for _, name := range []string{"neg", "abs", "sqrt", "exp"} {
 		add(name, func() { c.update(c.value, func(x, _ vec) vec { return mapBodies[name+"F32"](x) }); c.proceed() })
 	}
@@ -285,6 +332,7 @@ func (c chainCode) handlers() (all []handler) {
 		build.Label(string(done))
 		c.next("end")
 	})
+	add("end", end)
 	return all
 }
 
@@ -301,74 +349,6 @@ func (c chainCode) prefetch() {
 	}
 }
 
-// mask returns where the frame has the mask for each vector: all its lanes, or with AVX-512 a bit for each.
-func (c chainCode) mask() (m []op) {
-	p := build.GP64()
-	build.LEAQ(c.frame.Offset(maskOffset+31), p)
-	build.ANDQ(operand.I8(-32), p)
-	for i := range c.value {
-		m = append(m, operand.Mem{Base: p, Disp: 32 * i})
-	}
-	return m
-}
-
-// compare sets the mask, and leaves the running value as it is.
-func (c chainCode) compare(predicate uint8, x []op) {
-	for i, m := range c.mask() {
-		if vectorBytes == 32 {
-			build.VMOVUPS(f32.compare(predicate, vec{c.value[i]}, vec{x[i]})[0], m)
-			continue
-		}
-		k := build.K()
-		build.VCMPPS(operand.U8(predicate), x[i], c.value[i], k)
-		build.KMOVW(k, m)
-	}
-}
-
-func (c chainCode) loadMask(bools []op) {
-	for i, m := range c.mask() {
-		if vectorBytes == 32 {
-			build.VMOVUPS(shift(build.VPSLLD, unary(build.VPMOVZXBD, vec{bools[i]}), 31)[0], m)
-			continue
-		}
-		k, b := build.K(), build.XMM()
-		build.VMOVDQU(bools[i], b)
-		build.VPTESTMB(b, b, k)
-		build.KMOVW(k, m)
-	}
-}
-
-// storeMask writes the Bools of a mask that compare has set.
-func (c chainCode) storeMask() {
-	dst, mask := c.here(c.slot(0), 1), c.mask()
-	for i, m := range mask {
-		if vectorBytes == 64 {
-			k, bools := build.K(), build.XMM()
-			build.KMOVW(m, k)
-			build.VMOVDQU8_Z(bits32(0x01010101)[0], k, bools)
-			build.VMOVDQU(bools, dst[i])
-		} else if i%2 == 0 {
-			storeBools(dst[i], vec{inRegister(m), mask[i+1]})
-		}
-	}
-}
-
-func (c chainCode) where(ownIfTrue bool, x []op) {
-	for i, m := range c.mask() {
-		yes, no := x[i], c.value[i]
-		if ownIfTrue {
-			yes, no = no, inRegister(yes)
-		}
-		if vectorBytes == 32 {
-			build.VBLENDVPS(inRegister(m), yes, no, c.value[i])
-			continue
-		}
-		k := build.K()
-		build.KMOVW(m, k)
-		blend("VBLENDMPS", yes, no, k, c.value[i])
-	}
-}
-
 // call runs a whole map on the stretch. That spoils every register.
 func (c chainCode) call() {
 	args, saved, ready := c.frame.Offset(8), c.frame.Offset(8+argsBytes), c.label()
@@ -379,13 +359,12 @@ func (c chainCode) call() {
 			build.TESTQ(size, size)
 			build.JZ(ready)
 		}
-		build.IMULQ(c.index, size)
 		slot, to := c.slot(place), args
+		build.IMULQ(c.element(slot), size)
 		if place > 0 {
 			to = args.Offset(argsSrc + (place-1)*operandBytes)
 			build.MOVQ(slot.Offset(operandMask), p)
 			build.MOVQ(p, to.Offset(operandMask))
-			build.ANDQ(p, size)
 		}
 		build.ADDQ(slot, size)
 		build.MOVQ(size, to)

@@ -2,13 +2,14 @@ package main
 
 import (
 	"math"
+	"strings"
 
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// reducer describes a fold into float64 accumulators.
+// reducer describes a fold into float64 accumulators, or into int64 ones if its name ends in Int.
 type reducer struct {
 	name    string
 	size    int       // of an element
@@ -18,8 +19,7 @@ type reducer struct {
 	merge   func(p precision, x, acc vec) vec
 }
 
-// The hardware follows one stream best on its own, but loses several interleaved ones.
-// Those are fetched into the L2 cache, which can have more requests in flight than the L1.
+// Rows are fetched so far ahead into the L2 cache, which can have more requests in flight than the L1.
 const prefetchBytes = 8192
 
 func reducers() {
@@ -61,12 +61,24 @@ func reducers() {
 		{"largest64", 8, f64, math.Inf(-1), same, larger},
 		{"smallest64", 8, f64, math.Inf(1), same, smaller},
 		{"maxAbs64", 8, f64, 0, precision.abs, larger},
+		{"sumInt", 8, f64, 0, same, func(_ precision, x, acc vec) vec { return binary(build.VPADDQ, x, acc) }},
+		{"largestInt", 8, f64, math.Float64frombits(1 << 63), same, largerInt},
+		{"smallestInt", 8, f64, math.Float64frombits(1<<63 - 1), same, smallerInt},
 	} {
 		r.rows(masks)
 		r.fourRows(masks)
 		r.cols("Cols", 1)
 		r.cols("FourCols", 4)
 	}
+}
+
+// function starts one of its kernels.
+func (r reducer) function(suffix, sizes string) {
+	acc := "float64"
+	if strings.HasSuffix(r.name, "Int") {
+		acc = "int64"
+	}
+	function(r.name+suffix, "func(acc *"+acc+", x pointer, "+sizes+" int)")
 }
 
 func (r reducer) perVector() int { return 32 / r.size }
@@ -127,7 +139,7 @@ func (r reducer) tail(masks operand.Mem, cols reg.Register) (bytes reg.Register,
 	return bytes, func(x operand.Mem) op {
 		rest := build.YMM()
 		build.VMASKMOVPS(x, mask, rest)
-		if r.neutral != 0 {
+		if math.Float64bits(r.neutral) != 0 {
 			build.VBLENDVPS(mask, rest, inRegister(r.neutralElements()[0]), rest)
 		}
 		return rest
@@ -178,7 +190,7 @@ func copyOf(r reg.Register) reg.Register {
 
 // rows takes one row after another.
 func (r reducer) rows(masks operand.Mem) {
-	function(r.name+"Rows", "func(acc *float64, x pointer, rows, cols int)")
+	r.function("Rows", "rows, cols")
 	acc, x, rows, cols := param(0, "acc"), param(1, "x"), param(2, "rows"), param(3, "cols")
 	tail, readTail := r.tail(masks, cols)
 
@@ -188,6 +200,8 @@ func (r reducer) rows(masks operand.Mem) {
 		r.widestRun(x, left, sums[0])
 	}
 	while("wide", left, 4*r.perVector(), func() {
+		build.PREFETCHT2(operand.Mem{Base: x, Disp: prefetchBytes})
+		build.PREFETCHT2(operand.Mem{Base: x, Disp: prefetchBytes + 64})
 		for i, sum := range sums {
 			r.take(operand.Mem{Base: x, Disp: 32 * i}, sum)
 		}
@@ -240,7 +254,7 @@ func (r reducer) widestRun(x, left reg.Register, into op) {
 
 // fourRows takes four rows side by side, so that short ones share the work of folding their lanes.
 func (r reducer) fourRows(masks operand.Mem) {
-	function(r.name+"FourRows", "func(acc *float64, x pointer, rows, cols int)")
+	r.function("FourRows", "rows, cols")
 	acc, x, rows, cols := param(0, "acc"), param(1, "x"), param(2, "rows"), param(3, "cols")
 	tail, readTail := r.tail(masks, cols)
 	stride, ahead := build.GP64(), build.GP64()
@@ -282,7 +296,7 @@ func (r reducer) fourRows(masks operand.Mem) {
 
 // cols folds one or four rows, which lie stride bytes apart, into a row of accumulators.
 func (r reducer) cols(name string, rows int) {
-	function(r.name+name, "func(acc *float64, x pointer, n, stride int)")
+	r.function(name, "n, stride")
 	acc, n := param(0, "acc"), param(2, "n")
 	in := newStrided(param(1, "x"), param(3, "stride"))
 	loopHead("loop")

@@ -28,7 +28,7 @@ func rescale(name string, bytes int) {
 	}
 	k := build.GP64()
 	build.XORQ(k, k)
-	loop := func(label string, isWhole bool) {
+	loop := func(label string, scale func(a, b vec) vec, isWhole bool) {
 		group := func(i int) vec {
 			m := operand.Mem{Base: at[i], Index: k, Scale: 4}
 			if bytes == 64 {
@@ -37,7 +37,7 @@ func rescale(name string, bytes int) {
 			return vec{m, m.Offset(32)}
 		}
 		loopHead(label)
-		y := f32.mul(f32.sub(f32.sub(f32.mul(group(src), numbers[0]), numbers[1]), numbers[2]), numbers[3])
+		y := scale(f32.sub(f32.sub(f32.mul(group(src), numbers[0]), numbers[1]), numbers[2]), numbers[3])
 		if isWhole {
 			y = f32.add(f32.mul(y, group(gain)), group(bias))
 		}
@@ -55,7 +55,11 @@ func rescale(name string, bytes int) {
 	}
 	build.TESTQ(at[gain], at[gain])
 	build.JZ(operand.LabelRef("short"))
-	loop("whole", true)
-	loop("short", false)
+	loop("whole", f32.mul, true)
+	build.Label("short")
+	build.CMPB(address(args.Field("Divides")), operand.U8(0))
+	build.JNE(operand.LabelRef("quotient"))
+	loop("product", f32.mul, false)
+	loop("quotient", f32.div, false)
 	vectorBytes = 32
 }

@@ -29,6 +29,7 @@ var encodings = map[string]struct {
 
 	"add": {0x4e208400, integral}, "sub": {0x6e208400, integral}, "mul": {0x4e209c00, integral}, "addp": {0x4e20bc00, integral},
 	"abs": {0x4e20b800, integral}, "neg": {0x6e20b800, integral}, "umax": {0x6e206400, integral}, "ushl": {0x6e204400, integral},
+	"smax": {0x4e206400, integral}, "smin": {0x4e206c00, integral},
 	"cmeq": {0x6e208c00, integral}, "cmgt": {0x4e203400, integral}, "cmhi": {0x6e203400, integral},
 	"zip1": {0x4e003800, integral}, "zip2": {0x4e007800, integral}, "uzp1": {0x4e001800, integral}, "trn2": {0x4e006800, integral},
 	"umull": {0x2e20c000, integral}, "smull": {0x0e20c000, integral}, "sqxtn": {0x0e214800, integral}, "sqxtun": {0x2e212800, integral},

@@ -54,9 +54,10 @@ var vectorRules = map[string]rule{
 	"VBLENDVPS": lanewise(func(f *function, x []value) value { return f.choose(x[2], x[1], x[0]) }),
 
 	"VPADDD": same("add", 4), "VPADDQ": same("add", 8), "VPSUBD": same("sub", 4), "VPSUBQ": same("sub", 8), "VPMULLD": same("mul", 4), "VPMAXUD": same("umax", 4),
+	"VPMAXSD": same("smax", 4), "VPMINSD": same("smin", 4), "VPSRAD": shift("sshr", 4),
 	"VPABSB": same("abs", 1), "VPCMPEQQ": test("cmeq"), "VPCMPGTQ": test("cmgt"),
 	"VPSLLD": shift("shl", 4), "VPSLLQ": shift("shl", 8), "VPSRLD": shift("ushr", 4), "VPSRLQ": shift("ushr", 8),
-	"VPSLLVQ": shiftEach(false), "VPSRLVQ": shiftEach(true),
+	"VPSLLVD": shiftEach(4, false), "VPSRLVD": shiftEach(4, true), "VPSLLVQ": shiftEach(8, false), "VPSRLVQ": shiftEach(8, true),
 	"VPMULUDQ": func(f *function, o []op) {
 		lows := func(o op) register { x := f.read(o, 32); return f.apply("uzp1", 4, f.in(x[0]), f.in(x[1])) }
 		a, b := lows(o[1]), lows(o[0])
@@ -363,15 +364,16 @@ func shift(name string, size int) rule {
 	}
 }
 
-// shiftEach gives zero from a count of 64 on, whereas ushl reads only its lowest byte.
-func shiftEach(right bool) rule {
+// shiftEach gives zero from a count of a lane's bits on, whereas ushl reads only its lowest byte.
+func shiftEach(size int, right bool) rule {
+	limit := map[int]uint64{4: 32<<32 | 32, 8: 64}[size]
 	return lanewise(func(f *function, x []value) value {
 		count := f.in(x[1])
-		within := f.apply("cmhi", 8, f.in(value{form: constant, bits: [2]uint64{64, 64}}), count)
+		within := f.apply("cmhi", size, f.in(value{form: constant, bits: [2]uint64{limit, limit}}), count)
 		if right {
-			count = f.apply("neg", 8, count)
+			count = f.apply("neg", size, count)
 		}
-		return value{r: f.apply("and", 1, f.apply("ushl", 8, f.in(x[0]), count), within)}
+		return value{r: f.apply("and", 1, f.apply("ushl", size, f.in(x[0]), count), within)}
 	})
 }
 
