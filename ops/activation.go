@@ -33,7 +33,8 @@ func ReLU(x *graph.Node) *graph.Node {
 // LeakyReLU returns x where it is positive, and slope·x elsewhere. PyTorch's default slope is 0.01.
 func LeakyReLU(x *graph.Node, slope float64) *graph.Node {
 	c := begin("LeakyReLU", x).floats()
-	return c.as(c.name, Where(Greater(x, 0), x, Mul(x, slope)), slope)
+	leaky := func(v node) node { return Where(Greater(x, 0), v, Mul(v, slope)) }
+	return c.as(c.name, Custom(leaky(x), c.in, func(_, g node) []node { return []node{leaky(g)} }), slope)
 }
 
 // gated applies fn, which is x times a gate that rises from 0 to 1. slope is its derivative, and bend gives the second.

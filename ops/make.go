@@ -58,11 +58,11 @@ func Linspace(g *graph.Graph, dt storage.DataType, start, stop float64, n int) *
 		c.fail("it makes floats, not %v; use Arange", dt)
 	}
 	c.check(layout.Check([]int{n}, storage.Float64.Size()))
-	gaps, i := max(n-1, 1), Arange(g, storage.Float64, n)
-	halfStep := Div(Full(g, storage.Float64, stop/2-start/2), gaps) // a whole one may overflow
+	halfStep := Div(Full(g, storage.Float64, stop/2-start/2), max(n-1, 1)) // a whole one may overflow
 	// Each half counts from its own end, so both ends are exact.
-	fromStart, fromStop := Mul(i, 2), Mul(Sub(gaps, i), 2)
-	return Cast(Where(Less(fromStart, n), Add(Mul(fromStart, halfStep), start), Sub(stop, Mul(fromStop, halfStep))), dt)
+	away := func(steps node) node { return Mul(Mul(steps, 2), halfStep) }
+	fromStart, fromStop := Arange(g, storage.Float64, n-n/2), Sub(n/2-1, Arange(g, storage.Float64, n/2))
+	return Concat(0, Cast(Add(away(fromStart), start), dt), Cast(Sub(stop, away(fromStop)), dt))
 }
 
 // Eye returns the identity matrix of n rows.
@@ -71,6 +71,9 @@ func Eye(g *graph.Graph, dt storage.DataType, n int) *graph.Node {
 	c.dataType(dt)
 	c.check(layout.Check([]int{n, n}, dt.Size()))
 	i := Arange(g, storage.Int64, n)
+	if n <= 1<<24 {
+		i = Cast(i, storage.Float32) // exact, and quicker to compare
+	}
 	return Cast(Equal(Unsqueeze(i, 1), i), dt)
 }
 

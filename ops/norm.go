@@ -30,7 +30,7 @@ func Norm(x *graph.Node, p float64, axes ...int) *graph.Node {
 		case p == 1:
 			return c.reduce(ir.Reduction{Kind: ir.SumAbs}, axes, func(x, _, g node) node { return Mul(g, Sign(x)) })
 		case p == 2:
-			return c.reduce(ir.Reduction{Kind: ir.RootSquare}, axes, func(x, n, g node) node { return Mul(g, Div(x, nonZero(Unsqueeze(n, axes...)))) })
+			return c.reduce(ir.Reduction{Kind: ir.RootSquare}, axes, euclideanGrad(axes))
 		case math.IsInf(p, 0):
 			return c.reduce(ir.Reduction{Kind: extremeAbs(p)}, axes, func(x, n, g node) node {
 				return Mul(shareAmong(attains(Abs(x), Unsqueeze(n, axes...)), g, axes), Sign(x))
@@ -42,6 +42,10 @@ func Norm(x *graph.Node, p float64, axes ...int) *graph.Node {
 		}
 		return scaledNorm(c.in[0], p, axes)
 	}), p, axes...)
+}
+
+func euclideanGrad(axes []int) func(x, n, g node) node {
+	return func(x, n, g node) node { return Mul(g, Div(x, nonZero(Unsqueeze(n, axes...)))) }
 }
 
 func extremeAbs(p float64) ir.Reducer {
@@ -107,16 +111,30 @@ func Normalize(x *graph.Node, p float64, axes ...int) *graph.Node {
 func normalize(c call, p, floor float64, axes []int) node {
 	axes = c.axes(axes)
 	return c.widened(func(c call) node {
-		x, shrink := shrunk(c.in[0], p, axes)
-		return Div(x, Clamp(Unsqueeze(Norm(x, p, axes...), axes...), Mul(shrink, floor), math.Inf(1)))
+		x, n, shrink := shrunk(c.in[0], p, axes)
+		return Div(x, Clamp(n, Mul(shrink, floor), math.Inf(1)))
 	})
 }
 
-// shrunk scales down those vectors whose norms overflow, and returns the factors too.
-func shrunk(x node, p float64, axes []int) (scaled, factor node) {
-	n := Unsqueeze(Norm(x, p, axes...), axes...)
-	factor = Where(Equal(n, math.Inf(1)), Full(x.Graph(), x.DataType(), 0x1p-64), 1)
-	return Mul(x, factor), factor
+// shrunk scales down those vectors whose norms overflow. It returns the norms after that and the factors too, with the axes kept.
+func shrunk(x node, p float64, axes []int) (scaled, norm, factor node) {
+	normOf := func(scaled, _ node) node { return Norm(scaled, p, axes...) }
+	if p == 2 && x.DataType() == storage.Float32 { // whose norm fits a Float64, so one pass gives both
+		normOf = func(scaled, factor node) node {
+			n := begin("Norm", x, factor).apply(func(in []*ir.Value) *ir.Value {
+				wide := in[0].Reduce(ir.Reduction{Kind: ir.RootSquare}, axes, float64Type)
+				return wide.Map(ir.Mul, in[1].Cast(float64Type)).Cast(float32Type)
+			}, nil)
+			return call{"Norm", []node{scaled}}.as("Norm", Custom(n, []node{scaled}, func(n, g node) []node {
+				return []node{euclideanGrad(axes)(scaled, n, Unsqueeze(g, axes...))}
+			}), p, axes...)
+		}
+	}
+	one := Ones(x.Graph(), x.DataType())
+	shrink := Where(Equal(normOf(x, one), math.Inf(1)), 0x1p-64, one)
+	factor = Unsqueeze(shrink, axes...)
+	scaled = Mul(x, factor)
+	return scaled, Unsqueeze(normOf(scaled, shrink), axes...), factor
 }
 
 // Dist returns the p-norm of a - b over the axes.
@@ -145,14 +163,17 @@ func Renorm(x *graph.Node, p float64, axis int, maxNorm float64) *graph.Node {
 		// A leading axis of size 1 leaves a vector something to reduce over.
 		x := Unsqueeze(c.in[0], 0)
 		others := slices.Delete(layout.AllAxes(rank(x)), axis+1, axis+2)
-		scaled, shrink := shrunk(x, p, others)
-		n := Unsqueeze(Norm(scaled, p, others...), others...)
+		_, n, shrink := shrunk(x, p, others)
 		within := LessEqual(n, Mul(shrink, maxNorm))
 		if maxNorm == 0 {
 			within = Less(n, 0) // every slice maps to zeros, so even at zero the gradient is zero
 		}
 		// Each of the two steps only shrinks, so the first underflows only if the result does.
 		divisor := Where(within, 1, nonZero(Div(n, max(maxNorm, 1))))
-		return Squeeze(Where(within, x, Mul(Div(scaled, divisor), min(maxNorm, 1))), 0)
+		y := Div(Mul(x, Where(within, 1, shrink)), divisor)
+		if maxNorm < 1 {
+			y = Mul(y, Where(within, 1, Full(x.Graph(), x.DataType(), maxNorm)))
+		}
+		return Squeeze(y, 0)
 	})
 }

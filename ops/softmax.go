@@ -80,6 +80,6 @@ func peak(x node, axes []int) node {
 // of the sum, where it would round the others away.
 func logSumShifted(x node, axes []int) node {
 	top := Equal(x, 0)
-	ties := Sub(keep(Sum, Where(top, Ones(x.Graph(), x.DataType()), 0), axes), 1)
+	ties := Sub(keep(Sum, Cast(top, x.DataType()), axes), 1)
 	return Log1p(Add(keep(Sum, Where(top, 0, Exp(x)), axes), ties))
 }
