@@ -244,7 +244,7 @@ func TestVectorIntReducersAgreeWithPlainGo(t *testing.T) {
 	needVectors(t)
 	rng := rand.New(rand.NewPCG(11, 11))
 	for name, v := range vectorIntReducers {
-		for cols := 1; cols < 400; cols += 1 + cols/40*30 {
+		for cols := 1; cols < 5000; cols += 1 + cols/40*30 {
 			const rows = 9
 			x, sign := make([]int64, rows*cols+2*Lanes), int64(1-cols/2%2*2) // of all, so that a zero in a spare lane would show
 			for i := range x {

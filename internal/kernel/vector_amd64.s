@@ -27561,6 +27561,48 @@ widestEnd:
 	VMOVAPS       Y1, Y1
 
 widestSkipped:
+	CMPQ    DI, $0x00001000
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-32, R8
+	SUBQ    R8, DI
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VCVTPS2PD (CX), Y5
+	VCVTPS2PD 16(CX), Y6
+	VADDPD    Y6, Y5, Y5
+	VADDPD    Y1, Y5, Y1
+	VMOVAPS   Y1, Y1
+	VCVTPS2PD (CX)(R8*1), Y5
+	VCVTPS2PD 16(CX)(R8*1), Y6
+	VADDPD    Y6, Y5, Y5
+	VADDPD    Y2, Y5, Y2
+	VMOVAPS   Y2, Y2
+	VCVTPS2PD (CX)(R8*2), Y5
+	VCVTPS2PD 16(CX)(R8*2), Y6
+	VADDPD    Y6, Y5, Y5
+	VADDPD    Y3, Y5, Y3
+	VMOVAPS   Y3, Y3
+	VCVTPS2PD (CX)(R10*1), Y5
+	VCVTPS2PD 16(CX)(R10*1), Y6
+	VADDPD    Y6, Y5, Y5
+	VADDPD    Y4, Y5, Y4
+	VMOVAPS   Y4, Y4
+	ADDQ      $0x20, CX
+	SUBQ      $0x20, R9
+	CMPQ      R9, $0x20
+	JGE       quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x20
 	JL      wideEnd
 	PCALIGN $0x20
@@ -27914,6 +27956,56 @@ widestEnd:
 	VMOVAPS       Y1, Y1
 
 widestSkipped:
+	CMPQ    DI, $0x00001000
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-32, R8
+	SUBQ    R8, DI
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VCVTPS2PD (CX), Y5
+	VCVTPS2PD 16(CX), Y6
+	VANDPS    k7fffffffffffffff<>+0(SB), Y5, Y5
+	VANDPS    k7fffffffffffffff<>+0(SB), Y6, Y6
+	VADDPD    Y6, Y5, Y5
+	VADDPD    Y1, Y5, Y1
+	VMOVAPS   Y1, Y1
+	VCVTPS2PD (CX)(R8*1), Y5
+	VCVTPS2PD 16(CX)(R8*1), Y6
+	VANDPS    k7fffffffffffffff<>+0(SB), Y5, Y5
+	VANDPS    k7fffffffffffffff<>+0(SB), Y6, Y6
+	VADDPD    Y6, Y5, Y5
+	VADDPD    Y2, Y5, Y2
+	VMOVAPS   Y2, Y2
+	VCVTPS2PD (CX)(R8*2), Y5
+	VCVTPS2PD 16(CX)(R8*2), Y6
+	VANDPS    k7fffffffffffffff<>+0(SB), Y5, Y5
+	VANDPS    k7fffffffffffffff<>+0(SB), Y6, Y6
+	VADDPD    Y6, Y5, Y5
+	VADDPD    Y3, Y5, Y3
+	VMOVAPS   Y3, Y3
+	VCVTPS2PD (CX)(R10*1), Y5
+	VCVTPS2PD 16(CX)(R10*1), Y6
+	VANDPS    k7fffffffffffffff<>+0(SB), Y5, Y5
+	VANDPS    k7fffffffffffffff<>+0(SB), Y6, Y6
+	VADDPD    Y6, Y5, Y5
+	VADDPD    Y4, Y5, Y4
+	VMOVAPS   Y4, Y4
+	ADDQ      $0x20, CX
+	SUBQ      $0x20, R9
+	CMPQ      R9, $0x20
+	JGE       quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x20
 	JL      wideEnd
 	PCALIGN $0x20
@@ -28315,6 +28407,56 @@ widestEnd:
 	VMOVAPS       Y1, Y1
 
 widestSkipped:
+	CMPQ    DI, $0x00001000
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-32, R8
+	SUBQ    R8, DI
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VCVTPS2PD (CX), Y5
+	VCVTPS2PD 16(CX), Y6
+	VMULPD    Y5, Y5, Y5
+	VMULPD    Y6, Y6, Y6
+	VADDPD    Y6, Y5, Y5
+	VADDPD    Y1, Y5, Y1
+	VMOVAPS   Y1, Y1
+	VCVTPS2PD (CX)(R8*1), Y5
+	VCVTPS2PD 16(CX)(R8*1), Y6
+	VMULPD    Y5, Y5, Y5
+	VMULPD    Y6, Y6, Y6
+	VADDPD    Y6, Y5, Y5
+	VADDPD    Y2, Y5, Y2
+	VMOVAPS   Y2, Y2
+	VCVTPS2PD (CX)(R8*2), Y5
+	VCVTPS2PD 16(CX)(R8*2), Y6
+	VMULPD    Y5, Y5, Y5
+	VMULPD    Y6, Y6, Y6
+	VADDPD    Y6, Y5, Y5
+	VADDPD    Y3, Y5, Y3
+	VMOVAPS   Y3, Y3
+	VCVTPS2PD (CX)(R10*1), Y5
+	VCVTPS2PD 16(CX)(R10*1), Y6
+	VMULPD    Y5, Y5, Y5
+	VMULPD    Y6, Y6, Y6
+	VADDPD    Y6, Y5, Y5
+	VADDPD    Y4, Y5, Y4
+	VMOVAPS   Y4, Y4
+	ADDQ      $0x20, CX
+	SUBQ      $0x20, R9
+	CMPQ      R9, $0x20
+	JGE       quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x20
 	JL      wideEnd
 	PCALIGN $0x20
@@ -28700,6 +28842,41 @@ widestEnd:
 	VMOVAPS       Y1, Y1
 
 widestSkipped:
+	CMPQ    DI, $0x00000800
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-16, R8
+	SUBQ    R8, DI
+	SHLQ    $0x01, R8
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VMOVUPS (CX), Y5
+	VADDPD  Y1, Y5, Y1
+	VMOVAPS Y1, Y1
+	VMOVUPS (CX)(R8*1), Y5
+	VADDPD  Y2, Y5, Y2
+	VMOVAPS Y2, Y2
+	VMOVUPS (CX)(R8*2), Y5
+	VADDPD  Y3, Y5, Y3
+	VMOVAPS Y3, Y3
+	VMOVUPS (CX)(R10*1), Y5
+	VADDPD  Y4, Y5, Y4
+	VMOVAPS Y4, Y4
+	ADDQ    $0x20, CX
+	SUBQ    $0x20, R9
+	CMPQ    R9, $0x20
+	JGE     quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x10
 	JL      wideEnd
 	PCALIGN $0x20
@@ -28995,6 +29172,45 @@ widestEnd:
 	VMOVAPS       Y1, Y1
 
 widestSkipped:
+	CMPQ    DI, $0x00000800
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-16, R8
+	SUBQ    R8, DI
+	SHLQ    $0x01, R8
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VMOVUPS (CX), Y5
+	VANDPS  k7fffffffffffffff<>+0(SB), Y5, Y5
+	VADDPD  Y1, Y5, Y1
+	VMOVAPS Y1, Y1
+	VMOVUPS (CX)(R8*1), Y5
+	VANDPS  k7fffffffffffffff<>+0(SB), Y5, Y5
+	VADDPD  Y2, Y5, Y2
+	VMOVAPS Y2, Y2
+	VMOVUPS (CX)(R8*2), Y5
+	VANDPS  k7fffffffffffffff<>+0(SB), Y5, Y5
+	VADDPD  Y3, Y5, Y3
+	VMOVAPS Y3, Y3
+	VMOVUPS (CX)(R10*1), Y5
+	VANDPS  k7fffffffffffffff<>+0(SB), Y5, Y5
+	VADDPD  Y4, Y5, Y4
+	VMOVAPS Y4, Y4
+	ADDQ    $0x20, CX
+	SUBQ    $0x20, R9
+	CMPQ    R9, $0x20
+	JGE     quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x10
 	JL      wideEnd
 	PCALIGN $0x20
@@ -29336,6 +29552,45 @@ widestEnd:
 	VMOVAPS       Y1, Y1
 
 widestSkipped:
+	CMPQ    DI, $0x00000800
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-16, R8
+	SUBQ    R8, DI
+	SHLQ    $0x01, R8
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VMOVUPS (CX), Y5
+	VMULPD  Y5, Y5, Y5
+	VADDPD  Y1, Y5, Y1
+	VMOVAPS Y1, Y1
+	VMOVUPS (CX)(R8*1), Y5
+	VMULPD  Y5, Y5, Y5
+	VADDPD  Y2, Y5, Y2
+	VMOVAPS Y2, Y2
+	VMOVUPS (CX)(R8*2), Y5
+	VMULPD  Y5, Y5, Y5
+	VADDPD  Y3, Y5, Y3
+	VMOVAPS Y3, Y3
+	VMOVUPS (CX)(R10*1), Y5
+	VMULPD  Y5, Y5, Y5
+	VADDPD  Y4, Y5, Y4
+	VMOVAPS Y4, Y4
+	ADDQ    $0x20, CX
+	SUBQ    $0x20, R9
+	CMPQ    R9, $0x20
+	JGE     quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x10
 	JL      wideEnd
 	PCALIGN $0x20
@@ -29712,6 +29967,60 @@ widestEnd:
 	VMOVAPS       Y1, Y1
 
 widestSkipped:
+	CMPQ    DI, $0x00001000
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-32, R8
+	SUBQ    R8, DI
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VCVTPS2PD (CX), Y5
+	VCVTPS2PD 16(CX), Y6
+	VMULPD    Y6, Y5, Y5
+	VMULPD    Y1, Y5, Y1
+	VANDPS    k7fffffffffffffff<>+0(SB), Y1, Y5
+	VCMPPD    $0x11, k0010000000000000<>+0(SB), Y5, Y5
+	VANDNPS   Y1, Y5, Y1
+	VMOVAPS   Y1, Y1
+	VCVTPS2PD (CX)(R8*1), Y5
+	VCVTPS2PD 16(CX)(R8*1), Y6
+	VMULPD    Y6, Y5, Y5
+	VMULPD    Y2, Y5, Y2
+	VANDPS    k7fffffffffffffff<>+0(SB), Y2, Y5
+	VCMPPD    $0x11, k0010000000000000<>+0(SB), Y5, Y5
+	VANDNPS   Y2, Y5, Y2
+	VMOVAPS   Y2, Y2
+	VCVTPS2PD (CX)(R8*2), Y5
+	VCVTPS2PD 16(CX)(R8*2), Y6
+	VMULPD    Y6, Y5, Y5
+	VMULPD    Y3, Y5, Y3
+	VANDPS    k7fffffffffffffff<>+0(SB), Y3, Y5
+	VCMPPD    $0x11, k0010000000000000<>+0(SB), Y5, Y5
+	VANDNPS   Y3, Y5, Y3
+	VMOVAPS   Y3, Y3
+	VCVTPS2PD (CX)(R10*1), Y5
+	VCVTPS2PD 16(CX)(R10*1), Y6
+	VMULPD    Y6, Y5, Y5
+	VMULPD    Y4, Y5, Y4
+	VANDPS    k7fffffffffffffff<>+0(SB), Y4, Y5
+	VCMPPD    $0x11, k0010000000000000<>+0(SB), Y5, Y5
+	VANDNPS   Y4, Y5, Y4
+	VMOVAPS   Y4, Y4
+	ADDQ      $0x20, CX
+	SUBQ      $0x20, R9
+	CMPQ      R9, $0x20
+	JGE       quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x20
 	JL      wideEnd
 	PCALIGN $0x20
@@ -30186,6 +30495,53 @@ widestEnd:
 	VMOVAPS       Y1, Y1
 
 widestSkipped:
+	CMPQ    DI, $0x00000800
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-16, R8
+	SUBQ    R8, DI
+	SHLQ    $0x01, R8
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VMOVUPS (CX), Y5
+	VMULPD  Y1, Y5, Y1
+	VANDPS  k7fffffffffffffff<>+0(SB), Y1, Y5
+	VCMPPD  $0x11, k0010000000000000<>+0(SB), Y5, Y5
+	VANDNPS Y1, Y5, Y1
+	VMOVAPS Y1, Y1
+	VMOVUPS (CX)(R8*1), Y5
+	VMULPD  Y2, Y5, Y2
+	VANDPS  k7fffffffffffffff<>+0(SB), Y2, Y5
+	VCMPPD  $0x11, k0010000000000000<>+0(SB), Y5, Y5
+	VANDNPS Y2, Y5, Y2
+	VMOVAPS Y2, Y2
+	VMOVUPS (CX)(R8*2), Y5
+	VMULPD  Y3, Y5, Y3
+	VANDPS  k7fffffffffffffff<>+0(SB), Y3, Y5
+	VCMPPD  $0x11, k0010000000000000<>+0(SB), Y5, Y5
+	VANDNPS Y3, Y5, Y3
+	VMOVAPS Y3, Y3
+	VMOVUPS (CX)(R10*1), Y5
+	VMULPD  Y4, Y5, Y4
+	VANDPS  k7fffffffffffffff<>+0(SB), Y4, Y5
+	VCMPPD  $0x11, k0010000000000000<>+0(SB), Y5, Y5
+	VANDNPS Y4, Y5, Y4
+	VMOVAPS Y4, Y4
+	ADDQ    $0x20, CX
+	SUBQ    $0x20, R9
+	CMPQ    R9, $0x20
+	JGE     quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x10
 	JL      wideEnd
 	PCALIGN $0x20
@@ -30580,6 +30936,48 @@ row:
 	VMOVUPS k0000000000000000<>+0(SB), Y3
 	VMOVUPS k0000000000000000<>+0(SB), Y4
 	MOVQ    BX, DI
+	CMPQ    DI, $0x00001000
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-32, R8
+	SUBQ    R8, DI
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VMOVUPS (CX), Y5
+	VCMPPS  $0x04, k0000000000000000<>+0(SB), Y5, Y5
+	VANDPS  k3f8000003f800000<>+0(SB), Y5, Y5
+	VADDPS  Y1, Y5, Y1
+	VMOVAPS Y1, Y1
+	VMOVUPS (CX)(R8*1), Y5
+	VCMPPS  $0x04, k0000000000000000<>+0(SB), Y5, Y5
+	VANDPS  k3f8000003f800000<>+0(SB), Y5, Y5
+	VADDPS  Y2, Y5, Y2
+	VMOVAPS Y2, Y2
+	VMOVUPS (CX)(R8*2), Y5
+	VCMPPS  $0x04, k0000000000000000<>+0(SB), Y5, Y5
+	VANDPS  k3f8000003f800000<>+0(SB), Y5, Y5
+	VADDPS  Y3, Y5, Y3
+	VMOVAPS Y3, Y3
+	VMOVUPS (CX)(R10*1), Y5
+	VCMPPS  $0x04, k0000000000000000<>+0(SB), Y5, Y5
+	VANDPS  k3f8000003f800000<>+0(SB), Y5, Y5
+	VADDPS  Y4, Y5, Y4
+	VMOVAPS Y4, Y4
+	ADDQ    $0x20, CX
+	SUBQ    $0x20, R9
+	CMPQ    R9, $0x20
+	JGE     quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x20
 	JL      wideEnd
 	PCALIGN $0x20
@@ -30904,6 +31302,48 @@ row:
 	VMOVUPS kff800000ff800000<>+0(SB), Y3
 	VMOVUPS kff800000ff800000<>+0(SB), Y4
 	MOVQ    BX, DI
+	CMPQ    DI, $0x00001000
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-32, R8
+	SUBQ    R8, DI
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VMOVUPS (CX), Y5
+	VMAXPS  Y1, Y5, Y1
+	VCMPPS  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y1, Y1
+	VMOVAPS Y1, Y1
+	VMOVUPS (CX)(R8*1), Y5
+	VMAXPS  Y2, Y5, Y2
+	VCMPPS  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y2, Y2
+	VMOVAPS Y2, Y2
+	VMOVUPS (CX)(R8*2), Y5
+	VMAXPS  Y3, Y5, Y3
+	VCMPPS  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y3, Y3
+	VMOVAPS Y3, Y3
+	VMOVUPS (CX)(R10*1), Y5
+	VMAXPS  Y4, Y5, Y4
+	VCMPPS  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y4, Y4
+	VMOVAPS Y4, Y4
+	ADDQ    $0x20, CX
+	SUBQ    $0x20, R9
+	CMPQ    R9, $0x20
+	JGE     quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x20
 	JL      wideEnd
 	PCALIGN $0x20
@@ -31270,6 +31710,48 @@ row:
 	VMOVUPS k7f8000007f800000<>+0(SB), Y3
 	VMOVUPS k7f8000007f800000<>+0(SB), Y4
 	MOVQ    BX, DI
+	CMPQ    DI, $0x00001000
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-32, R8
+	SUBQ    R8, DI
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VMOVUPS (CX), Y5
+	VMINPS  Y1, Y5, Y1
+	VCMPPS  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y1, Y1
+	VMOVAPS Y1, Y1
+	VMOVUPS (CX)(R8*1), Y5
+	VMINPS  Y2, Y5, Y2
+	VCMPPS  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y2, Y2
+	VMOVAPS Y2, Y2
+	VMOVUPS (CX)(R8*2), Y5
+	VMINPS  Y3, Y5, Y3
+	VCMPPS  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y3, Y3
+	VMOVAPS Y3, Y3
+	VMOVUPS (CX)(R10*1), Y5
+	VMINPS  Y4, Y5, Y4
+	VCMPPS  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y4, Y4
+	VMOVAPS Y4, Y4
+	ADDQ    $0x20, CX
+	SUBQ    $0x20, R9
+	CMPQ    R9, $0x20
+	JGE     quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x20
 	JL      wideEnd
 	PCALIGN $0x20
@@ -31636,6 +32118,44 @@ row:
 	VMOVUPS k0000000000000000<>+0(SB), Y3
 	VMOVUPS k0000000000000000<>+0(SB), Y4
 	MOVQ    BX, DI
+	CMPQ    DI, $0x00001000
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-32, R8
+	SUBQ    R8, DI
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VMOVUPS (CX), Y5
+	VANDPS  k7fffffff7fffffff<>+0(SB), Y5, Y5
+	VPMAXUD Y1, Y5, Y1
+	VMOVAPS Y1, Y1
+	VMOVUPS (CX)(R8*1), Y5
+	VANDPS  k7fffffff7fffffff<>+0(SB), Y5, Y5
+	VPMAXUD Y2, Y5, Y2
+	VMOVAPS Y2, Y2
+	VMOVUPS (CX)(R8*2), Y5
+	VANDPS  k7fffffff7fffffff<>+0(SB), Y5, Y5
+	VPMAXUD Y3, Y5, Y3
+	VMOVAPS Y3, Y3
+	VMOVUPS (CX)(R10*1), Y5
+	VANDPS  k7fffffff7fffffff<>+0(SB), Y5, Y5
+	VPMAXUD Y4, Y5, Y4
+	VMOVAPS Y4, Y4
+	ADDQ    $0x20, CX
+	SUBQ    $0x20, R9
+	CMPQ    R9, $0x20
+	JGE     quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x20
 	JL      wideEnd
 	PCALIGN $0x20
@@ -31976,6 +32496,52 @@ row:
 	VMOVUPS k7f8000007f800000<>+0(SB), Y3
 	VMOVUPS k7f8000007f800000<>+0(SB), Y4
 	MOVQ    BX, DI
+	CMPQ    DI, $0x00001000
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-32, R8
+	SUBQ    R8, DI
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VMOVUPS (CX), Y5
+	VANDPS  k7fffffff7fffffff<>+0(SB), Y5, Y5
+	VMINPS  Y1, Y5, Y1
+	VCMPPS  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y1, Y1
+	VMOVAPS Y1, Y1
+	VMOVUPS (CX)(R8*1), Y5
+	VANDPS  k7fffffff7fffffff<>+0(SB), Y5, Y5
+	VMINPS  Y2, Y5, Y2
+	VCMPPS  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y2, Y2
+	VMOVAPS Y2, Y2
+	VMOVUPS (CX)(R8*2), Y5
+	VANDPS  k7fffffff7fffffff<>+0(SB), Y5, Y5
+	VMINPS  Y3, Y5, Y3
+	VCMPPS  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y3, Y3
+	VMOVAPS Y3, Y3
+	VMOVUPS (CX)(R10*1), Y5
+	VANDPS  k7fffffff7fffffff<>+0(SB), Y5, Y5
+	VMINPS  Y4, Y5, Y4
+	VCMPPS  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y4, Y4
+	VMOVAPS Y4, Y4
+	ADDQ    $0x20, CX
+	SUBQ    $0x20, R9
+	CMPQ    R9, $0x20
+	JGE     quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x20
 	JL      wideEnd
 	PCALIGN $0x20
@@ -32434,6 +33000,49 @@ widestEnd:
 	VMOVAPS       Y1, Y1
 
 widestSkipped:
+	CMPQ    DI, $0x00000800
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-16, R8
+	SUBQ    R8, DI
+	SHLQ    $0x01, R8
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VMOVUPS (CX), Y5
+	VMAXPD  Y1, Y5, Y1
+	VCMPPD  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y1, Y1
+	VMOVAPS Y1, Y1
+	VMOVUPS (CX)(R8*1), Y5
+	VMAXPD  Y2, Y5, Y2
+	VCMPPD  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y2, Y2
+	VMOVAPS Y2, Y2
+	VMOVUPS (CX)(R8*2), Y5
+	VMAXPD  Y3, Y5, Y3
+	VCMPPD  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y3, Y3
+	VMOVAPS Y3, Y3
+	VMOVUPS (CX)(R10*1), Y5
+	VMAXPD  Y4, Y5, Y4
+	VCMPPD  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y4, Y4
+	VMOVAPS Y4, Y4
+	ADDQ    $0x20, CX
+	SUBQ    $0x20, R9
+	CMPQ    R9, $0x20
+	JGE     quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x10
 	JL      wideEnd
 	PCALIGN $0x20
@@ -32846,6 +33455,49 @@ widestEnd:
 	VMOVAPS       Y1, Y1
 
 widestSkipped:
+	CMPQ    DI, $0x00000800
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-16, R8
+	SUBQ    R8, DI
+	SHLQ    $0x01, R8
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VMOVUPS (CX), Y5
+	VMINPD  Y1, Y5, Y1
+	VCMPPD  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y1, Y1
+	VMOVAPS Y1, Y1
+	VMOVUPS (CX)(R8*1), Y5
+	VMINPD  Y2, Y5, Y2
+	VCMPPD  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y2, Y2
+	VMOVAPS Y2, Y2
+	VMOVUPS (CX)(R8*2), Y5
+	VMINPD  Y3, Y5, Y3
+	VCMPPD  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y3, Y3
+	VMOVAPS Y3, Y3
+	VMOVUPS (CX)(R10*1), Y5
+	VMINPD  Y4, Y5, Y4
+	VCMPPD  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y4, Y4
+	VMOVAPS Y4, Y4
+	ADDQ    $0x20, CX
+	SUBQ    $0x20, R9
+	CMPQ    R9, $0x20
+	JGE     quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x10
 	JL      wideEnd
 	PCALIGN $0x20
@@ -33262,6 +33914,53 @@ widestEnd:
 	VMOVAPS       Y1, Y1
 
 widestSkipped:
+	CMPQ    DI, $0x00000800
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-16, R8
+	SUBQ    R8, DI
+	SHLQ    $0x01, R8
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VMOVUPS (CX), Y5
+	VANDPS  k7fffffffffffffff<>+0(SB), Y5, Y5
+	VMAXPD  Y1, Y5, Y1
+	VCMPPD  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y1, Y1
+	VMOVAPS Y1, Y1
+	VMOVUPS (CX)(R8*1), Y5
+	VANDPS  k7fffffffffffffff<>+0(SB), Y5, Y5
+	VMAXPD  Y2, Y5, Y2
+	VCMPPD  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y2, Y2
+	VMOVAPS Y2, Y2
+	VMOVUPS (CX)(R8*2), Y5
+	VANDPS  k7fffffffffffffff<>+0(SB), Y5, Y5
+	VMAXPD  Y3, Y5, Y3
+	VCMPPD  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y3, Y3
+	VMOVAPS Y3, Y3
+	VMOVUPS (CX)(R10*1), Y5
+	VANDPS  k7fffffffffffffff<>+0(SB), Y5, Y5
+	VMAXPD  Y4, Y5, Y4
+	VCMPPD  $0x03, Y5, Y5, Y5
+	VORPS   Y5, Y4, Y4
+	VMOVAPS Y4, Y4
+	ADDQ    $0x20, CX
+	SUBQ    $0x20, R9
+	CMPQ    R9, $0x20
+	JGE     quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x10
 	JL      wideEnd
 	PCALIGN $0x20
@@ -33687,6 +34386,41 @@ widestEnd:
 	VMOVAPS       Y1, Y1
 
 widestSkipped:
+	CMPQ    DI, $0x00000800
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-16, R8
+	SUBQ    R8, DI
+	SHLQ    $0x01, R8
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VMOVUPS (CX), Y5
+	VPADDQ  Y1, Y5, Y1
+	VMOVAPS Y1, Y1
+	VMOVUPS (CX)(R8*1), Y5
+	VPADDQ  Y2, Y5, Y2
+	VMOVAPS Y2, Y2
+	VMOVUPS (CX)(R8*2), Y5
+	VPADDQ  Y3, Y5, Y3
+	VMOVAPS Y3, Y3
+	VMOVUPS (CX)(R10*1), Y5
+	VPADDQ  Y4, Y5, Y4
+	VMOVAPS Y4, Y4
+	ADDQ    $0x20, CX
+	SUBQ    $0x20, R9
+	CMPQ    R9, $0x20
+	JGE     quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x10
 	JL      wideEnd
 	PCALIGN $0x20
@@ -34000,6 +34734,45 @@ widestEnd:
 	VMOVAPS       Y1, Y1
 
 widestSkipped:
+	CMPQ    DI, $0x00000800
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-16, R8
+	SUBQ    R8, DI
+	SHLQ    $0x01, R8
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VMOVUPS   (CX), Y5
+	VPCMPGTQ  Y1, Y5, Y6
+	VBLENDVPS Y6, Y5, Y1, Y1
+	VMOVAPS   Y1, Y1
+	VMOVUPS   (CX)(R8*1), Y5
+	VPCMPGTQ  Y2, Y5, Y6
+	VBLENDVPS Y6, Y5, Y2, Y2
+	VMOVAPS   Y2, Y2
+	VMOVUPS   (CX)(R8*2), Y5
+	VPCMPGTQ  Y3, Y5, Y6
+	VBLENDVPS Y6, Y5, Y3, Y3
+	VMOVAPS   Y3, Y3
+	VMOVUPS   (CX)(R10*1), Y5
+	VPCMPGTQ  Y4, Y5, Y6
+	VBLENDVPS Y6, Y5, Y4, Y4
+	VMOVAPS   Y4, Y4
+	ADDQ      $0x20, CX
+	SUBQ      $0x20, R9
+	CMPQ      R9, $0x20
+	JGE       quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x10
 	JL      wideEnd
 	PCALIGN $0x20
@@ -34388,6 +35161,45 @@ widestEnd:
 	VMOVAPS       Y1, Y1
 
 widestSkipped:
+	CMPQ    DI, $0x00000800
+	JL      quartersSkipped
+	MOVQ    DI, R8
+	ANDQ    $-16, R8
+	SUBQ    R8, DI
+	SHLQ    $0x01, R8
+	LEAQ    (R8)(R8*2), R10
+	LEAQ    (CX)(R8*4), R9
+	MOVQ    R8, R9
+	CMPQ    R9, $0x20
+	JL      quartersEnd
+	PCALIGN $0x20
+
+quarters:
+	VMOVUPS   (CX), Y5
+	VPCMPGTQ  Y1, Y5, Y6
+	VBLENDVPS Y6, Y1, Y5, Y1
+	VMOVAPS   Y1, Y1
+	VMOVUPS   (CX)(R8*1), Y5
+	VPCMPGTQ  Y2, Y5, Y6
+	VBLENDVPS Y6, Y2, Y5, Y2
+	VMOVAPS   Y2, Y2
+	VMOVUPS   (CX)(R8*2), Y5
+	VPCMPGTQ  Y3, Y5, Y6
+	VBLENDVPS Y6, Y3, Y5, Y3
+	VMOVAPS   Y3, Y3
+	VMOVUPS   (CX)(R10*1), Y5
+	VPCMPGTQ  Y4, Y5, Y6
+	VBLENDVPS Y6, Y4, Y5, Y4
+	VMOVAPS   Y4, Y4
+	ADDQ      $0x20, CX
+	SUBQ      $0x20, R9
+	CMPQ      R9, $0x20
+	JGE       quarters
+
+quartersEnd:
+	ADDQ R10, CX
+
+quartersSkipped:
 	CMPQ    DI, $0x10
 	JL      wideEnd
 	PCALIGN $0x20

@@ -21790,7 +21790,7 @@ TEXT ·sumRows(SB), NOSPLIT, $0-32
 	MUL R5, R4, R4
 
 row:
-	CMP $0x20, R3
+	CMP $0x00001000, R3
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -21800,6 +21800,69 @@ row:
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
 	MOVD R3, R5
+	BLT quartersSkipped
+	AND $-32, R5, R6
+	SUB R6, R5, R5
+	ADD R6<<1, R6, R7
+	CMP $0x20, R6
+	MOVD R6, R8
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0x3dc00028 // ldr q8, [x1]
+	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
+	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	WORD $0x3dc0042a // ldr q10, [x1, #16]
+	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
+	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
+	WORD $0x4e6bd529 // fadd v9.2d, v9.2d, v11.2d
+	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
+	WORD $0x4e60d520 // fadd v0.2d, v9.2d, v0.2d
+	WORD $0x4e61d501 // fadd v1.2d, v8.2d, v1.2d
+	WORD $0x3ce86828 // ldr q8, [x1, x8]
+	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
+	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	ADD R8, R1, R9
+	WORD $0x3dc0052a // ldr q10, [x9, #16]
+	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
+	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
+	WORD $0x4e6bd529 // fadd v9.2d, v9.2d, v11.2d
+	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
+	WORD $0x4e62d522 // fadd v2.2d, v9.2d, v2.2d
+	WORD $0x4e63d503 // fadd v3.2d, v8.2d, v3.2d
+	ADD R8<<1, R1, R9
+	WORD $0x3dc00128 // ldr q8, [x9]
+	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
+	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	WORD $0x3dc0052a // ldr q10, [x9, #16]
+	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
+	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
+	WORD $0x4e6bd529 // fadd v9.2d, v9.2d, v11.2d
+	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
+	WORD $0x4e64d524 // fadd v4.2d, v9.2d, v4.2d
+	WORD $0x4e65d505 // fadd v5.2d, v8.2d, v5.2d
+	WORD $0x3ce76828 // ldr q8, [x1, x7]
+	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
+	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	ADD R7, R1, R9
+	WORD $0x3dc0052a // ldr q10, [x9, #16]
+	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
+	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
+	WORD $0x4e6bd529 // fadd v9.2d, v9.2d, v11.2d
+	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
+	WORD $0x4e66d526 // fadd v6.2d, v9.2d, v6.2d
+	WORD $0x4e67d507 // fadd v7.2d, v8.2d, v7.2d
+	ADD $0x20, R1, R1
+	SUB $0x20, R6, R6
+	CMP $0x20, R6
+	BGE quarters
+
+quartersEnd:
+	ADD R7, R1, R1
+
+quartersSkipped:
+	CMP $0x20, R5
 	BLT wideEnd
 	PCALIGN $16
 
@@ -22317,7 +22380,7 @@ TEXT ·sumAbsRows(SB), NOSPLIT, $0-32
 	MUL R6, R5, R5
 
 row:
-	CMP $0x20, R4
+	CMP $0x00001000, R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -22327,6 +22390,86 @@ row:
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
 	MOVD R4, R6
+	BLT quartersSkipped
+	AND $-32, R6, R7
+	SUB R7, R6, R6
+	ADD R7<<1, R7, R8
+	CMP $0x20, R7
+	MOVD R7, R9
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0x3dc00048 // ldr q8, [x2]
+	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
+	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	WORD $0x3dc0044a // ldr q10, [x2, #16]
+	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
+	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
+	WORD $0x3dc0100c // ldr q12, [x0, #64]
+	WORD $0x4e2c1d29 // and v9.16b, v9.16b, v12.16b
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e2c1d6b // and v11.16b, v11.16b, v12.16b
+	WORD $0x4e2c1d4a // and v10.16b, v10.16b, v12.16b
+	WORD $0x4e6bd529 // fadd v9.2d, v9.2d, v11.2d
+	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
+	WORD $0x4e60d520 // fadd v0.2d, v9.2d, v0.2d
+	WORD $0x4e61d501 // fadd v1.2d, v8.2d, v1.2d
+	WORD $0x3ce96848 // ldr q8, [x2, x9]
+	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
+	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	ADD R9, R2, R10
+	WORD $0x3dc0054a // ldr q10, [x10, #16]
+	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
+	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
+	WORD $0x4e2c1d29 // and v9.16b, v9.16b, v12.16b
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e2c1d6b // and v11.16b, v11.16b, v12.16b
+	WORD $0x4e2c1d4a // and v10.16b, v10.16b, v12.16b
+	WORD $0x4e6bd529 // fadd v9.2d, v9.2d, v11.2d
+	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
+	WORD $0x4e62d522 // fadd v2.2d, v9.2d, v2.2d
+	WORD $0x4e63d503 // fadd v3.2d, v8.2d, v3.2d
+	ADD R9<<1, R2, R10
+	WORD $0x3dc00148 // ldr q8, [x10]
+	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
+	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	WORD $0x3dc0054a // ldr q10, [x10, #16]
+	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
+	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
+	WORD $0x4e2c1d29 // and v9.16b, v9.16b, v12.16b
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e2c1d6b // and v11.16b, v11.16b, v12.16b
+	WORD $0x4e2c1d4a // and v10.16b, v10.16b, v12.16b
+	WORD $0x4e6bd529 // fadd v9.2d, v9.2d, v11.2d
+	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
+	WORD $0x4e64d524 // fadd v4.2d, v9.2d, v4.2d
+	WORD $0x4e65d505 // fadd v5.2d, v8.2d, v5.2d
+	WORD $0x3ce86848 // ldr q8, [x2, x8]
+	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
+	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	ADD R8, R2, R10
+	WORD $0x3dc0054a // ldr q10, [x10, #16]
+	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
+	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
+	WORD $0x4e2c1d29 // and v9.16b, v9.16b, v12.16b
+	WORD $0x4e2c1d08 // and v8.16b, v8.16b, v12.16b
+	WORD $0x4e2c1d6b // and v11.16b, v11.16b, v12.16b
+	WORD $0x4e2c1d4a // and v10.16b, v10.16b, v12.16b
+	WORD $0x4e6bd529 // fadd v9.2d, v9.2d, v11.2d
+	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
+	WORD $0x4e66d526 // fadd v6.2d, v9.2d, v6.2d
+	WORD $0x4e67d507 // fadd v7.2d, v8.2d, v7.2d
+	ADD $0x20, R2, R2
+	SUB $0x20, R7, R7
+	CMP $0x20, R7
+	BGE quarters
+
+quartersEnd:
+	ADD R8, R2, R2
+
+quartersSkipped:
+	CMP $0x20, R6
 	BLT wideEnd
 	PCALIGN $16
 
@@ -22952,7 +23095,7 @@ TEXT ·sumSquaresRows(SB), NOSPLIT, $0-32
 	MUL R5, R4, R4
 
 row:
-	CMP $0x20, R3
+	CMP $0x00001000, R3
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -22962,6 +23105,85 @@ row:
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
 	MOVD R3, R5
+	BLT quartersSkipped
+	AND $-32, R5, R6
+	SUB R6, R5, R5
+	ADD R6<<1, R6, R7
+	CMP $0x20, R6
+	MOVD R6, R8
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0x3dc00028 // ldr q8, [x1]
+	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
+	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	WORD $0x3dc0042a // ldr q10, [x1, #16]
+	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
+	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
+	WORD $0x6e69dd29 // fmul v9.2d, v9.2d, v9.2d
+	WORD $0x6e68dd08 // fmul v8.2d, v8.2d, v8.2d
+	WORD $0x6e6bdd6b // fmul v11.2d, v11.2d, v11.2d
+	WORD $0x6e6add4a // fmul v10.2d, v10.2d, v10.2d
+	WORD $0x4e6bd529 // fadd v9.2d, v9.2d, v11.2d
+	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
+	WORD $0x4e60d520 // fadd v0.2d, v9.2d, v0.2d
+	WORD $0x4e61d501 // fadd v1.2d, v8.2d, v1.2d
+	WORD $0x3ce86828 // ldr q8, [x1, x8]
+	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
+	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	ADD R8, R1, R9
+	WORD $0x3dc0052a // ldr q10, [x9, #16]
+	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
+	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
+	WORD $0x6e69dd29 // fmul v9.2d, v9.2d, v9.2d
+	WORD $0x6e68dd08 // fmul v8.2d, v8.2d, v8.2d
+	WORD $0x6e6bdd6b // fmul v11.2d, v11.2d, v11.2d
+	WORD $0x6e6add4a // fmul v10.2d, v10.2d, v10.2d
+	WORD $0x4e6bd529 // fadd v9.2d, v9.2d, v11.2d
+	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
+	WORD $0x4e62d522 // fadd v2.2d, v9.2d, v2.2d
+	WORD $0x4e63d503 // fadd v3.2d, v8.2d, v3.2d
+	ADD R8<<1, R1, R9
+	WORD $0x3dc00128 // ldr q8, [x9]
+	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
+	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	WORD $0x3dc0052a // ldr q10, [x9, #16]
+	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
+	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
+	WORD $0x6e69dd29 // fmul v9.2d, v9.2d, v9.2d
+	WORD $0x6e68dd08 // fmul v8.2d, v8.2d, v8.2d
+	WORD $0x6e6bdd6b // fmul v11.2d, v11.2d, v11.2d
+	WORD $0x6e6add4a // fmul v10.2d, v10.2d, v10.2d
+	WORD $0x4e6bd529 // fadd v9.2d, v9.2d, v11.2d
+	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
+	WORD $0x4e64d524 // fadd v4.2d, v9.2d, v4.2d
+	WORD $0x4e65d505 // fadd v5.2d, v8.2d, v5.2d
+	WORD $0x3ce76828 // ldr q8, [x1, x7]
+	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
+	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	ADD R7, R1, R9
+	WORD $0x3dc0052a // ldr q10, [x9, #16]
+	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
+	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
+	WORD $0x6e69dd29 // fmul v9.2d, v9.2d, v9.2d
+	WORD $0x6e68dd08 // fmul v8.2d, v8.2d, v8.2d
+	WORD $0x6e6bdd6b // fmul v11.2d, v11.2d, v11.2d
+	WORD $0x6e6add4a // fmul v10.2d, v10.2d, v10.2d
+	WORD $0x4e6bd529 // fadd v9.2d, v9.2d, v11.2d
+	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
+	WORD $0x4e66d526 // fadd v6.2d, v9.2d, v6.2d
+	WORD $0x4e67d507 // fadd v7.2d, v8.2d, v7.2d
+	ADD $0x20, R1, R1
+	SUB $0x20, R6, R6
+	CMP $0x20, R6
+	BGE quarters
+
+quartersEnd:
+	ADD R7, R1, R1
+
+quartersSkipped:
+	CMP $0x20, R5
 	BLT wideEnd
 	PCALIGN $16
 
@@ -23574,7 +23796,7 @@ TEXT ·sumTermsRows(SB), NOSPLIT, $0-32
 	MUL R5, R4, R4
 
 row:
-	CMP $0x10, R3
+	CMP $0x00000800, R3
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -23584,6 +23806,42 @@ row:
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
 	MOVD R3, R5
+	BLT quartersSkipped
+	AND $-16, R5, R6
+	SUB R6, R5, R5
+	LSL $0x01, R6, R6
+	ADD R6<<1, R6, R7
+	CMP $0x20, R6
+	MOVD R6, R8
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0xad402428 // ldp q8, q9, [x1]
+	WORD $0x4e60d500 // fadd v0.2d, v8.2d, v0.2d
+	WORD $0x4e61d521 // fadd v1.2d, v9.2d, v1.2d
+	ADD R8, R1, R9
+	WORD $0xad402528 // ldp q8, q9, [x9]
+	WORD $0x4e62d502 // fadd v2.2d, v8.2d, v2.2d
+	WORD $0x4e63d523 // fadd v3.2d, v9.2d, v3.2d
+	ADD R8<<1, R1, R9
+	WORD $0xad402528 // ldp q8, q9, [x9]
+	WORD $0x4e64d504 // fadd v4.2d, v8.2d, v4.2d
+	WORD $0x4e65d525 // fadd v5.2d, v9.2d, v5.2d
+	ADD R7, R1, R9
+	WORD $0xad402528 // ldp q8, q9, [x9]
+	WORD $0x4e66d506 // fadd v6.2d, v8.2d, v6.2d
+	WORD $0x4e67d527 // fadd v7.2d, v9.2d, v7.2d
+	ADD $0x20, R1, R1
+	SUB $0x20, R6, R6
+	CMP $0x20, R6
+	BGE quarters
+
+quartersEnd:
+	ADD R7, R1, R1
+
+quartersSkipped:
+	CMP $0x10, R5
 	BLT wideEnd
 	PCALIGN $16
 
@@ -23944,7 +24202,7 @@ TEXT ·sumAbsTermsRows(SB), NOSPLIT, $0-32
 	MUL R6, R5, R5
 
 row:
-	CMP $0x10, R4
+	CMP $0x00000800, R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -23954,6 +24212,51 @@ row:
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
 	MOVD R4, R6
+	BLT quartersSkipped
+	AND $-16, R6, R7
+	SUB R7, R6, R6
+	LSL $0x01, R7, R7
+	ADD R7<<1, R7, R8
+	CMP $0x20, R7
+	MOVD R7, R9
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0xad402448 // ldp q8, q9, [x2]
+	WORD $0x3dc0100a // ldr q10, [x0, #64]
+	WORD $0x4e2a1d08 // and v8.16b, v8.16b, v10.16b
+	WORD $0x4e2a1d29 // and v9.16b, v9.16b, v10.16b
+	WORD $0x4e60d500 // fadd v0.2d, v8.2d, v0.2d
+	WORD $0x4e61d521 // fadd v1.2d, v9.2d, v1.2d
+	ADD R9, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e2a1d08 // and v8.16b, v8.16b, v10.16b
+	WORD $0x4e2a1d29 // and v9.16b, v9.16b, v10.16b
+	WORD $0x4e62d502 // fadd v2.2d, v8.2d, v2.2d
+	WORD $0x4e63d523 // fadd v3.2d, v9.2d, v3.2d
+	ADD R9<<1, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e2a1d08 // and v8.16b, v8.16b, v10.16b
+	WORD $0x4e2a1d29 // and v9.16b, v9.16b, v10.16b
+	WORD $0x4e64d504 // fadd v4.2d, v8.2d, v4.2d
+	WORD $0x4e65d525 // fadd v5.2d, v9.2d, v5.2d
+	ADD R8, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e2a1d08 // and v8.16b, v8.16b, v10.16b
+	WORD $0x4e2a1d29 // and v9.16b, v9.16b, v10.16b
+	WORD $0x4e66d506 // fadd v6.2d, v8.2d, v6.2d
+	WORD $0x4e67d527 // fadd v7.2d, v9.2d, v7.2d
+	ADD $0x20, R2, R2
+	SUB $0x20, R7, R7
+	CMP $0x20, R7
+	BGE quarters
+
+quartersEnd:
+	ADD R8, R2, R2
+
+quartersSkipped:
+	CMP $0x10, R6
 	BLT wideEnd
 	PCALIGN $16
 
@@ -24401,7 +24704,7 @@ TEXT ·sumSquareTermsRows(SB), NOSPLIT, $0-32
 	MUL R5, R4, R4
 
 row:
-	CMP $0x10, R3
+	CMP $0x00000800, R3
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -24411,6 +24714,50 @@ row:
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
 	MOVD R3, R5
+	BLT quartersSkipped
+	AND $-16, R5, R6
+	SUB R6, R5, R5
+	LSL $0x01, R6, R6
+	ADD R6<<1, R6, R7
+	CMP $0x20, R6
+	MOVD R6, R8
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0xad402428 // ldp q8, q9, [x1]
+	WORD $0x6e68dd08 // fmul v8.2d, v8.2d, v8.2d
+	WORD $0x6e69dd29 // fmul v9.2d, v9.2d, v9.2d
+	WORD $0x4e60d500 // fadd v0.2d, v8.2d, v0.2d
+	WORD $0x4e61d521 // fadd v1.2d, v9.2d, v1.2d
+	ADD R8, R1, R9
+	WORD $0xad402528 // ldp q8, q9, [x9]
+	WORD $0x6e68dd08 // fmul v8.2d, v8.2d, v8.2d
+	WORD $0x6e69dd29 // fmul v9.2d, v9.2d, v9.2d
+	WORD $0x4e62d502 // fadd v2.2d, v8.2d, v2.2d
+	WORD $0x4e63d523 // fadd v3.2d, v9.2d, v3.2d
+	ADD R8<<1, R1, R9
+	WORD $0xad402528 // ldp q8, q9, [x9]
+	WORD $0x6e68dd08 // fmul v8.2d, v8.2d, v8.2d
+	WORD $0x6e69dd29 // fmul v9.2d, v9.2d, v9.2d
+	WORD $0x4e64d504 // fadd v4.2d, v8.2d, v4.2d
+	WORD $0x4e65d525 // fadd v5.2d, v9.2d, v5.2d
+	ADD R7, R1, R9
+	WORD $0xad402528 // ldp q8, q9, [x9]
+	WORD $0x6e68dd08 // fmul v8.2d, v8.2d, v8.2d
+	WORD $0x6e69dd29 // fmul v9.2d, v9.2d, v9.2d
+	WORD $0x4e66d506 // fadd v6.2d, v8.2d, v6.2d
+	WORD $0x4e67d527 // fadd v7.2d, v9.2d, v7.2d
+	ADD $0x20, R1, R1
+	SUB $0x20, R6, R6
+	CMP $0x20, R6
+	BGE quarters
+
+quartersEnd:
+	ADD R7, R1, R1
+
+quartersSkipped:
+	CMP $0x10, R5
 	BLT wideEnd
 	PCALIGN $16
 
@@ -24846,7 +25193,7 @@ TEXT ·productRows(SB), NOSPLIT, $0-32
 	MUL R6, R5, R5
 
 row:
-	CMP $0x20, R4
+	CMP $0x00001000, R4
 	WORD $0x3dc01400 // ldr q0, [x0, #80]
 	WORD $0x3dc01401 // ldr q1, [x0, #80]
 	WORD $0x3dc01402 // ldr q2, [x0, #80]
@@ -24856,6 +25203,95 @@ row:
 	WORD $0x3dc01406 // ldr q6, [x0, #80]
 	WORD $0x3dc01407 // ldr q7, [x0, #80]
 	MOVD R4, R6
+	BLT quartersSkipped
+	AND $-32, R6, R7
+	SUB R7, R6, R6
+	ADD R7<<1, R7, R8
+	CMP $0x20, R7
+	MOVD R7, R9
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0x3dc00048 // ldr q8, [x2]
+	WORD $0x0e617909 // fcvtl v9.2d, v8.2s
+	WORD $0x4e617908 // fcvtl2 v8.2d, v8.4s
+	WORD $0x3dc0044a // ldr q10, [x2, #16]
+	WORD $0x0e61794b // fcvtl v11.2d, v10.2s
+	WORD $0x4e61794a // fcvtl2 v10.2d, v10.4s
+	WORD $0x6e6bdd29 // fmul v9.2d, v9.2d, v11.2d
+	WORD $0x6e6add08 // fmul v8.2d, v8.2d, v10.2d
+	WORD $0x6e60dd20 // fmul v0.2d, v9.2d, v0.2d
+	WORD $0x6e61dd01 // fmul v1.2d, v8.2d, v1.2d
+	WORD $0x3dc01008 // ldr q8, [x0, #64]
+	WORD $0x4e281c09 // and v9.16b, v0.16b, v8.16b
+	WORD $0x4e281c2a // and v10.16b, v1.16b, v8.16b
+	WORD $0x3dc0280b // ldr q11, [x0, #160]
+	WORD $0x6ee9e569 // fcmgt v9.2d, v11.2d, v9.2d
+	WORD $0x6eeae56a // fcmgt v10.2d, v11.2d, v10.2d
+	WORD $0x4e691c00 // bic v0.16b, v0.16b, v9.16b
+	WORD $0x4e6a1c21 // bic v1.16b, v1.16b, v10.16b
+	WORD $0x3ce96849 // ldr q9, [x2, x9]
+	WORD $0x0e61792a // fcvtl v10.2d, v9.2s
+	WORD $0x4e617929 // fcvtl2 v9.2d, v9.4s
+	ADD R9, R2, R10
+	WORD $0x3dc0054c // ldr q12, [x10, #16]
+	WORD $0x0e61798d // fcvtl v13.2d, v12.2s
+	WORD $0x4e61798c // fcvtl2 v12.2d, v12.4s
+	WORD $0x6e6ddd4a // fmul v10.2d, v10.2d, v13.2d
+	WORD $0x6e6cdd29 // fmul v9.2d, v9.2d, v12.2d
+	WORD $0x6e62dd42 // fmul v2.2d, v10.2d, v2.2d
+	WORD $0x6e63dd23 // fmul v3.2d, v9.2d, v3.2d
+	WORD $0x4e281c49 // and v9.16b, v2.16b, v8.16b
+	WORD $0x4e281c6a // and v10.16b, v3.16b, v8.16b
+	WORD $0x6ee9e569 // fcmgt v9.2d, v11.2d, v9.2d
+	WORD $0x6eeae56a // fcmgt v10.2d, v11.2d, v10.2d
+	WORD $0x4e691c42 // bic v2.16b, v2.16b, v9.16b
+	WORD $0x4e6a1c63 // bic v3.16b, v3.16b, v10.16b
+	ADD R9<<1, R2, R10
+	WORD $0x3dc00149 // ldr q9, [x10]
+	WORD $0x0e61792a // fcvtl v10.2d, v9.2s
+	WORD $0x4e617929 // fcvtl2 v9.2d, v9.4s
+	WORD $0x3dc0054c // ldr q12, [x10, #16]
+	WORD $0x0e61798d // fcvtl v13.2d, v12.2s
+	WORD $0x4e61798c // fcvtl2 v12.2d, v12.4s
+	WORD $0x6e6ddd4a // fmul v10.2d, v10.2d, v13.2d
+	WORD $0x6e6cdd29 // fmul v9.2d, v9.2d, v12.2d
+	WORD $0x6e64dd44 // fmul v4.2d, v10.2d, v4.2d
+	WORD $0x6e65dd25 // fmul v5.2d, v9.2d, v5.2d
+	WORD $0x4e281c89 // and v9.16b, v4.16b, v8.16b
+	WORD $0x4e281caa // and v10.16b, v5.16b, v8.16b
+	WORD $0x6ee9e569 // fcmgt v9.2d, v11.2d, v9.2d
+	WORD $0x6eeae56a // fcmgt v10.2d, v11.2d, v10.2d
+	WORD $0x4e691c84 // bic v4.16b, v4.16b, v9.16b
+	WORD $0x4e6a1ca5 // bic v5.16b, v5.16b, v10.16b
+	WORD $0x3ce86849 // ldr q9, [x2, x8]
+	WORD $0x0e61792a // fcvtl v10.2d, v9.2s
+	WORD $0x4e617929 // fcvtl2 v9.2d, v9.4s
+	ADD R8, R2, R10
+	WORD $0x3dc0054c // ldr q12, [x10, #16]
+	WORD $0x0e61798d // fcvtl v13.2d, v12.2s
+	WORD $0x4e61798c // fcvtl2 v12.2d, v12.4s
+	WORD $0x6e6ddd4a // fmul v10.2d, v10.2d, v13.2d
+	WORD $0x6e6cdd29 // fmul v9.2d, v9.2d, v12.2d
+	WORD $0x6e66dd46 // fmul v6.2d, v10.2d, v6.2d
+	WORD $0x6e67dd27 // fmul v7.2d, v9.2d, v7.2d
+	WORD $0x4e281cc9 // and v9.16b, v6.16b, v8.16b
+	WORD $0x4e281ce8 // and v8.16b, v7.16b, v8.16b
+	WORD $0x6ee9e569 // fcmgt v9.2d, v11.2d, v9.2d
+	WORD $0x6ee8e568 // fcmgt v8.2d, v11.2d, v8.2d
+	WORD $0x4e691cc6 // bic v6.16b, v6.16b, v9.16b
+	WORD $0x4e681ce7 // bic v7.16b, v7.16b, v8.16b
+	ADD $0x20, R2, R2
+	SUB $0x20, R7, R7
+	CMP $0x20, R7
+	BGE quarters
+
+quartersEnd:
+	ADD R8, R2, R2
+
+quartersSkipped:
+	CMP $0x20, R6
 	BLT wideEnd
 	PCALIGN $16
 
@@ -25586,7 +26022,7 @@ TEXT ·product64Rows(SB), NOSPLIT, $0-32
 	MUL R6, R5, R5
 
 row:
-	CMP $0x10, R4
+	CMP $0x00000800, R4
 	WORD $0x3dc01400 // ldr q0, [x0, #80]
 	WORD $0x3dc01401 // ldr q1, [x0, #80]
 	WORD $0x3dc01402 // ldr q2, [x0, #80]
@@ -25596,6 +26032,68 @@ row:
 	WORD $0x3dc01406 // ldr q6, [x0, #80]
 	WORD $0x3dc01407 // ldr q7, [x0, #80]
 	MOVD R4, R6
+	BLT quartersSkipped
+	AND $-16, R6, R7
+	SUB R7, R6, R6
+	LSL $0x01, R7, R7
+	ADD R7<<1, R7, R8
+	CMP $0x20, R7
+	MOVD R7, R9
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0xad402448 // ldp q8, q9, [x2]
+	WORD $0x6e60dd00 // fmul v0.2d, v8.2d, v0.2d
+	WORD $0x6e61dd21 // fmul v1.2d, v9.2d, v1.2d
+	WORD $0x3dc01008 // ldr q8, [x0, #64]
+	WORD $0x4e281c09 // and v9.16b, v0.16b, v8.16b
+	WORD $0x4e281c2a // and v10.16b, v1.16b, v8.16b
+	WORD $0x3dc0280b // ldr q11, [x0, #160]
+	WORD $0x6ee9e569 // fcmgt v9.2d, v11.2d, v9.2d
+	WORD $0x6eeae56a // fcmgt v10.2d, v11.2d, v10.2d
+	WORD $0x4e691c00 // bic v0.16b, v0.16b, v9.16b
+	WORD $0x4e6a1c21 // bic v1.16b, v1.16b, v10.16b
+	ADD R9, R2, R10
+	WORD $0xad402949 // ldp q9, q10, [x10]
+	WORD $0x6e62dd22 // fmul v2.2d, v9.2d, v2.2d
+	WORD $0x6e63dd43 // fmul v3.2d, v10.2d, v3.2d
+	WORD $0x4e281c49 // and v9.16b, v2.16b, v8.16b
+	WORD $0x4e281c6a // and v10.16b, v3.16b, v8.16b
+	WORD $0x6ee9e569 // fcmgt v9.2d, v11.2d, v9.2d
+	WORD $0x6eeae56a // fcmgt v10.2d, v11.2d, v10.2d
+	WORD $0x4e691c42 // bic v2.16b, v2.16b, v9.16b
+	WORD $0x4e6a1c63 // bic v3.16b, v3.16b, v10.16b
+	ADD R9<<1, R2, R10
+	WORD $0xad402949 // ldp q9, q10, [x10]
+	WORD $0x6e64dd24 // fmul v4.2d, v9.2d, v4.2d
+	WORD $0x6e65dd45 // fmul v5.2d, v10.2d, v5.2d
+	WORD $0x4e281c89 // and v9.16b, v4.16b, v8.16b
+	WORD $0x4e281caa // and v10.16b, v5.16b, v8.16b
+	WORD $0x6ee9e569 // fcmgt v9.2d, v11.2d, v9.2d
+	WORD $0x6eeae56a // fcmgt v10.2d, v11.2d, v10.2d
+	WORD $0x4e691c84 // bic v4.16b, v4.16b, v9.16b
+	WORD $0x4e6a1ca5 // bic v5.16b, v5.16b, v10.16b
+	ADD R8, R2, R10
+	WORD $0xad402949 // ldp q9, q10, [x10]
+	WORD $0x6e66dd26 // fmul v6.2d, v9.2d, v6.2d
+	WORD $0x6e67dd47 // fmul v7.2d, v10.2d, v7.2d
+	WORD $0x4e281cc9 // and v9.16b, v6.16b, v8.16b
+	WORD $0x4e281ce8 // and v8.16b, v7.16b, v8.16b
+	WORD $0x6ee9e569 // fcmgt v9.2d, v11.2d, v9.2d
+	WORD $0x6ee8e568 // fcmgt v8.2d, v11.2d, v8.2d
+	WORD $0x4e691cc6 // bic v6.16b, v6.16b, v9.16b
+	WORD $0x4e681ce7 // bic v7.16b, v7.16b, v8.16b
+	ADD $0x20, R2, R2
+	SUB $0x20, R7, R7
+	CMP $0x20, R7
+	BGE quarters
+
+quartersEnd:
+	ADD R8, R2, R2
+
+quartersSkipped:
+	CMP $0x10, R6
 	BLT wideEnd
 	PCALIGN $16
 
@@ -26244,7 +26742,7 @@ TEXT ·nonZerosRows(SB), NOSPLIT, $0-32
 	MUL R6, R5, R5
 
 row:
-	CMP $0x20, R4
+	CMP $0x00001000, R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -26254,6 +26752,59 @@ row:
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
 	MOVD R4, R6
+	BLT quartersSkipped
+	AND $-32, R6, R7
+	SUB R7, R6, R6
+	ADD R7<<1, R7, R8
+	CMP $0x20, R7
+	MOVD R7, R9
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0xad402448 // ldp q8, q9, [x2]
+	WORD $0x6f00e40a // movi v10.2d, #0
+	WORD $0x4e2ae508 // fcmeq v8.4s, v8.4s, v10.4s
+	WORD $0x4e2ae529 // fcmeq v9.4s, v9.4s, v10.4s
+	WORD $0x3dc0080b // ldr q11, [x0, #32]
+	WORD $0x4e681d68 // bic v8.16b, v11.16b, v8.16b
+	WORD $0x4e691d69 // bic v9.16b, v11.16b, v9.16b
+	WORD $0x4e20d500 // fadd v0.4s, v8.4s, v0.4s
+	WORD $0x4e21d521 // fadd v1.4s, v9.4s, v1.4s
+	ADD R9, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e2ae508 // fcmeq v8.4s, v8.4s, v10.4s
+	WORD $0x4e2ae529 // fcmeq v9.4s, v9.4s, v10.4s
+	WORD $0x4e681d68 // bic v8.16b, v11.16b, v8.16b
+	WORD $0x4e691d69 // bic v9.16b, v11.16b, v9.16b
+	WORD $0x4e22d502 // fadd v2.4s, v8.4s, v2.4s
+	WORD $0x4e23d523 // fadd v3.4s, v9.4s, v3.4s
+	ADD R9<<1, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e2ae508 // fcmeq v8.4s, v8.4s, v10.4s
+	WORD $0x4e2ae529 // fcmeq v9.4s, v9.4s, v10.4s
+	WORD $0x4e681d68 // bic v8.16b, v11.16b, v8.16b
+	WORD $0x4e691d69 // bic v9.16b, v11.16b, v9.16b
+	WORD $0x4e24d504 // fadd v4.4s, v8.4s, v4.4s
+	WORD $0x4e25d525 // fadd v5.4s, v9.4s, v5.4s
+	ADD R8, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e2ae508 // fcmeq v8.4s, v8.4s, v10.4s
+	WORD $0x4e2ae529 // fcmeq v9.4s, v9.4s, v10.4s
+	WORD $0x4e681d68 // bic v8.16b, v11.16b, v8.16b
+	WORD $0x4e691d69 // bic v9.16b, v11.16b, v9.16b
+	WORD $0x4e26d506 // fadd v6.4s, v8.4s, v6.4s
+	WORD $0x4e27d527 // fadd v7.4s, v9.4s, v7.4s
+	ADD $0x20, R2, R2
+	SUB $0x20, R7, R7
+	CMP $0x20, R7
+	BGE quarters
+
+quartersEnd:
+	ADD R8, R2, R2
+
+quartersSkipped:
+	CMP $0x20, R6
 	BLT wideEnd
 	PCALIGN $16
 
@@ -26781,7 +27332,7 @@ TEXT ·largestRows(SB), NOSPLIT, $0-32
 	MUL R6, R5, R5
 
 row:
-	CMP $0x20, R4
+	CMP $0x00001000, R4
 	WORD $0x3dc0c800 // ldr q0, [x0, #800]
 	WORD $0x3dc0c801 // ldr q1, [x0, #800]
 	WORD $0x3dc0c802 // ldr q2, [x0, #800]
@@ -26791,6 +27342,41 @@ row:
 	WORD $0x3dc0c806 // ldr q6, [x0, #800]
 	WORD $0x3dc0c807 // ldr q7, [x0, #800]
 	MOVD R4, R6
+	BLT quartersSkipped
+	AND $-32, R6, R7
+	SUB R7, R6, R6
+	ADD R7<<1, R7, R8
+	CMP $0x20, R7
+	MOVD R7, R9
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0xad402448 // ldp q8, q9, [x2]
+	WORD $0x4e20f500 // fmax v0.4s, v8.4s, v0.4s
+	WORD $0x4e21f521 // fmax v1.4s, v9.4s, v1.4s
+	ADD R9, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e22f502 // fmax v2.4s, v8.4s, v2.4s
+	WORD $0x4e23f523 // fmax v3.4s, v9.4s, v3.4s
+	ADD R9<<1, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e24f504 // fmax v4.4s, v8.4s, v4.4s
+	WORD $0x4e25f525 // fmax v5.4s, v9.4s, v5.4s
+	ADD R8, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e26f506 // fmax v6.4s, v8.4s, v6.4s
+	WORD $0x4e27f527 // fmax v7.4s, v9.4s, v7.4s
+	ADD $0x20, R2, R2
+	SUB $0x20, R7, R7
+	CMP $0x20, R7
+	BGE quarters
+
+quartersEnd:
+	ADD R8, R2, R2
+
+quartersSkipped:
+	CMP $0x20, R6
 	BLT wideEnd
 	PCALIGN $16
 
@@ -27200,7 +27786,7 @@ TEXT ·smallestRows(SB), NOSPLIT, $0-32
 	MUL R6, R5, R5
 
 row:
-	CMP $0x20, R4
+	CMP $0x00001000, R4
 	WORD $0x3dc0c400 // ldr q0, [x0, #784]
 	WORD $0x3dc0c401 // ldr q1, [x0, #784]
 	WORD $0x3dc0c402 // ldr q2, [x0, #784]
@@ -27210,6 +27796,41 @@ row:
 	WORD $0x3dc0c406 // ldr q6, [x0, #784]
 	WORD $0x3dc0c407 // ldr q7, [x0, #784]
 	MOVD R4, R6
+	BLT quartersSkipped
+	AND $-32, R6, R7
+	SUB R7, R6, R6
+	ADD R7<<1, R7, R8
+	CMP $0x20, R7
+	MOVD R7, R9
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0xad402448 // ldp q8, q9, [x2]
+	WORD $0x4ea0f500 // fmin v0.4s, v8.4s, v0.4s
+	WORD $0x4ea1f521 // fmin v1.4s, v9.4s, v1.4s
+	ADD R9, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4ea2f502 // fmin v2.4s, v8.4s, v2.4s
+	WORD $0x4ea3f523 // fmin v3.4s, v9.4s, v3.4s
+	ADD R9<<1, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4ea4f504 // fmin v4.4s, v8.4s, v4.4s
+	WORD $0x4ea5f525 // fmin v5.4s, v9.4s, v5.4s
+	ADD R8, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4ea6f506 // fmin v6.4s, v8.4s, v6.4s
+	WORD $0x4ea7f527 // fmin v7.4s, v9.4s, v7.4s
+	ADD $0x20, R2, R2
+	SUB $0x20, R7, R7
+	CMP $0x20, R7
+	BGE quarters
+
+quartersEnd:
+	ADD R8, R2, R2
+
+quartersSkipped:
+	CMP $0x20, R6
 	BLT wideEnd
 	PCALIGN $16
 
@@ -27619,7 +28240,7 @@ TEXT ·maxAbsRows(SB), NOSPLIT, $0-32
 	MUL R6, R5, R5
 
 row:
-	CMP $0x20, R4
+	CMP $0x00001000, R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -27629,6 +28250,50 @@ row:
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
 	MOVD R4, R6
+	BLT quartersSkipped
+	AND $-32, R6, R7
+	SUB R7, R6, R6
+	ADD R7<<1, R7, R8
+	CMP $0x20, R7
+	MOVD R7, R9
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0xad402448 // ldp q8, q9, [x2]
+	WORD $0x3dc0040a // ldr q10, [x0, #16]
+	WORD $0x4e2a1d08 // and v8.16b, v8.16b, v10.16b
+	WORD $0x4e2a1d29 // and v9.16b, v9.16b, v10.16b
+	WORD $0x6ea06500 // umax v0.4s, v8.4s, v0.4s
+	WORD $0x6ea16521 // umax v1.4s, v9.4s, v1.4s
+	ADD R9, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e2a1d08 // and v8.16b, v8.16b, v10.16b
+	WORD $0x4e2a1d29 // and v9.16b, v9.16b, v10.16b
+	WORD $0x6ea26502 // umax v2.4s, v8.4s, v2.4s
+	WORD $0x6ea36523 // umax v3.4s, v9.4s, v3.4s
+	ADD R9<<1, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e2a1d08 // and v8.16b, v8.16b, v10.16b
+	WORD $0x4e2a1d29 // and v9.16b, v9.16b, v10.16b
+	WORD $0x6ea46504 // umax v4.4s, v8.4s, v4.4s
+	WORD $0x6ea56525 // umax v5.4s, v9.4s, v5.4s
+	ADD R8, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e2a1d08 // and v8.16b, v8.16b, v10.16b
+	WORD $0x4e2a1d29 // and v9.16b, v9.16b, v10.16b
+	WORD $0x6ea66506 // umax v6.4s, v8.4s, v6.4s
+	WORD $0x6ea76527 // umax v7.4s, v9.4s, v7.4s
+	ADD $0x20, R2, R2
+	SUB $0x20, R7, R7
+	CMP $0x20, R7
+	BGE quarters
+
+quartersEnd:
+	ADD R8, R2, R2
+
+quartersSkipped:
+	CMP $0x20, R6
 	BLT wideEnd
 	PCALIGN $16
 
@@ -28098,7 +28763,7 @@ TEXT ·minAbsRows(SB), NOSPLIT, $0-32
 	MUL R6, R5, R5
 
 row:
-	CMP $0x20, R4
+	CMP $0x00001000, R4
 	WORD $0x3dc0c400 // ldr q0, [x0, #784]
 	WORD $0x3dc0c401 // ldr q1, [x0, #784]
 	WORD $0x3dc0c402 // ldr q2, [x0, #784]
@@ -28108,6 +28773,50 @@ row:
 	WORD $0x3dc0c406 // ldr q6, [x0, #784]
 	WORD $0x3dc0c407 // ldr q7, [x0, #784]
 	MOVD R4, R6
+	BLT quartersSkipped
+	AND $-32, R6, R7
+	SUB R7, R6, R6
+	ADD R7<<1, R7, R8
+	CMP $0x20, R7
+	MOVD R7, R9
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0xad402448 // ldp q8, q9, [x2]
+	WORD $0x3dc0040a // ldr q10, [x0, #16]
+	WORD $0x4e2a1d08 // and v8.16b, v8.16b, v10.16b
+	WORD $0x4e2a1d29 // and v9.16b, v9.16b, v10.16b
+	WORD $0x4ea0f500 // fmin v0.4s, v8.4s, v0.4s
+	WORD $0x4ea1f521 // fmin v1.4s, v9.4s, v1.4s
+	ADD R9, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e2a1d08 // and v8.16b, v8.16b, v10.16b
+	WORD $0x4e2a1d29 // and v9.16b, v9.16b, v10.16b
+	WORD $0x4ea2f502 // fmin v2.4s, v8.4s, v2.4s
+	WORD $0x4ea3f523 // fmin v3.4s, v9.4s, v3.4s
+	ADD R9<<1, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e2a1d08 // and v8.16b, v8.16b, v10.16b
+	WORD $0x4e2a1d29 // and v9.16b, v9.16b, v10.16b
+	WORD $0x4ea4f504 // fmin v4.4s, v8.4s, v4.4s
+	WORD $0x4ea5f525 // fmin v5.4s, v9.4s, v5.4s
+	ADD R8, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e2a1d08 // and v8.16b, v8.16b, v10.16b
+	WORD $0x4e2a1d29 // and v9.16b, v9.16b, v10.16b
+	WORD $0x4ea6f506 // fmin v6.4s, v8.4s, v6.4s
+	WORD $0x4ea7f527 // fmin v7.4s, v9.4s, v7.4s
+	ADD $0x20, R2, R2
+	SUB $0x20, R7, R7
+	CMP $0x20, R7
+	BGE quarters
+
+quartersEnd:
+	ADD R8, R2, R2
+
+quartersSkipped:
+	CMP $0x20, R6
 	BLT wideEnd
 	PCALIGN $16
 
@@ -28577,7 +29286,7 @@ TEXT ·largest64Rows(SB), NOSPLIT, $0-32
 	MUL R6, R5, R5
 
 row:
-	CMP $0x10, R4
+	CMP $0x00000800, R4
 	WORD $0x3dc19800 // ldr q0, [x0, #1632]
 	WORD $0x3dc19801 // ldr q1, [x0, #1632]
 	WORD $0x3dc19802 // ldr q2, [x0, #1632]
@@ -28587,6 +29296,42 @@ row:
 	WORD $0x3dc19806 // ldr q6, [x0, #1632]
 	WORD $0x3dc19807 // ldr q7, [x0, #1632]
 	MOVD R4, R6
+	BLT quartersSkipped
+	AND $-16, R6, R7
+	SUB R7, R6, R6
+	LSL $0x01, R7, R7
+	ADD R7<<1, R7, R8
+	CMP $0x20, R7
+	MOVD R7, R9
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0xad402448 // ldp q8, q9, [x2]
+	WORD $0x4e60f500 // fmax v0.2d, v8.2d, v0.2d
+	WORD $0x4e61f521 // fmax v1.2d, v9.2d, v1.2d
+	ADD R9, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e62f502 // fmax v2.2d, v8.2d, v2.2d
+	WORD $0x4e63f523 // fmax v3.2d, v9.2d, v3.2d
+	ADD R9<<1, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e64f504 // fmax v4.2d, v8.2d, v4.2d
+	WORD $0x4e65f525 // fmax v5.2d, v9.2d, v5.2d
+	ADD R8, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e66f506 // fmax v6.2d, v8.2d, v6.2d
+	WORD $0x4e67f527 // fmax v7.2d, v9.2d, v7.2d
+	ADD $0x20, R2, R2
+	SUB $0x20, R7, R7
+	CMP $0x20, R7
+	BGE quarters
+
+quartersEnd:
+	ADD R8, R2, R2
+
+quartersSkipped:
+	CMP $0x10, R6
 	BLT wideEnd
 	PCALIGN $16
 
@@ -28948,7 +29693,7 @@ TEXT ·smallest64Rows(SB), NOSPLIT, $0-32
 	MUL R6, R5, R5
 
 row:
-	CMP $0x10, R4
+	CMP $0x00000800, R4
 	WORD $0x3dc19400 // ldr q0, [x0, #1616]
 	WORD $0x3dc19401 // ldr q1, [x0, #1616]
 	WORD $0x3dc19402 // ldr q2, [x0, #1616]
@@ -28958,6 +29703,42 @@ row:
 	WORD $0x3dc19406 // ldr q6, [x0, #1616]
 	WORD $0x3dc19407 // ldr q7, [x0, #1616]
 	MOVD R4, R6
+	BLT quartersSkipped
+	AND $-16, R6, R7
+	SUB R7, R6, R6
+	LSL $0x01, R7, R7
+	ADD R7<<1, R7, R8
+	CMP $0x20, R7
+	MOVD R7, R9
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0xad402448 // ldp q8, q9, [x2]
+	WORD $0x4ee0f500 // fmin v0.2d, v8.2d, v0.2d
+	WORD $0x4ee1f521 // fmin v1.2d, v9.2d, v1.2d
+	ADD R9, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4ee2f502 // fmin v2.2d, v8.2d, v2.2d
+	WORD $0x4ee3f523 // fmin v3.2d, v9.2d, v3.2d
+	ADD R9<<1, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4ee4f504 // fmin v4.2d, v8.2d, v4.2d
+	WORD $0x4ee5f525 // fmin v5.2d, v9.2d, v5.2d
+	ADD R8, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4ee6f506 // fmin v6.2d, v8.2d, v6.2d
+	WORD $0x4ee7f527 // fmin v7.2d, v9.2d, v7.2d
+	ADD $0x20, R2, R2
+	SUB $0x20, R7, R7
+	CMP $0x20, R7
+	BGE quarters
+
+quartersEnd:
+	ADD R8, R2, R2
+
+quartersSkipped:
+	CMP $0x10, R6
 	BLT wideEnd
 	PCALIGN $16
 
@@ -29319,7 +30100,7 @@ TEXT ·maxAbs64Rows(SB), NOSPLIT, $0-32
 	MUL R6, R5, R5
 
 row:
-	CMP $0x10, R4
+	CMP $0x00000800, R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -29329,6 +30110,51 @@ row:
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
 	MOVD R4, R6
+	BLT quartersSkipped
+	AND $-16, R6, R7
+	SUB R7, R6, R6
+	LSL $0x01, R7, R7
+	ADD R7<<1, R7, R8
+	CMP $0x20, R7
+	MOVD R7, R9
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0xad402448 // ldp q8, q9, [x2]
+	WORD $0x3dc0100a // ldr q10, [x0, #64]
+	WORD $0x4e2a1d08 // and v8.16b, v8.16b, v10.16b
+	WORD $0x4e2a1d29 // and v9.16b, v9.16b, v10.16b
+	WORD $0x4e60f500 // fmax v0.2d, v8.2d, v0.2d
+	WORD $0x4e61f521 // fmax v1.2d, v9.2d, v1.2d
+	ADD R9, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e2a1d08 // and v8.16b, v8.16b, v10.16b
+	WORD $0x4e2a1d29 // and v9.16b, v9.16b, v10.16b
+	WORD $0x4e62f502 // fmax v2.2d, v8.2d, v2.2d
+	WORD $0x4e63f523 // fmax v3.2d, v9.2d, v3.2d
+	ADD R9<<1, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e2a1d08 // and v8.16b, v8.16b, v10.16b
+	WORD $0x4e2a1d29 // and v9.16b, v9.16b, v10.16b
+	WORD $0x4e64f504 // fmax v4.2d, v8.2d, v4.2d
+	WORD $0x4e65f525 // fmax v5.2d, v9.2d, v5.2d
+	ADD R8, R2, R10
+	WORD $0xad402548 // ldp q8, q9, [x10]
+	WORD $0x4e2a1d08 // and v8.16b, v8.16b, v10.16b
+	WORD $0x4e2a1d29 // and v9.16b, v9.16b, v10.16b
+	WORD $0x4e66f506 // fmax v6.2d, v8.2d, v6.2d
+	WORD $0x4e67f527 // fmax v7.2d, v9.2d, v7.2d
+	ADD $0x20, R2, R2
+	SUB $0x20, R7, R7
+	CMP $0x20, R7
+	BGE quarters
+
+quartersEnd:
+	ADD R8, R2, R2
+
+quartersSkipped:
+	CMP $0x10, R6
 	BLT wideEnd
 	PCALIGN $16
 
@@ -29776,7 +30602,7 @@ TEXT ·sumIntRows(SB), NOSPLIT, $0-32
 	MUL R5, R4, R4
 
 row:
-	CMP $0x10, R3
+	CMP $0x00000800, R3
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -29786,6 +30612,42 @@ row:
 	WORD $0x6f00e406 // movi v6.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
 	MOVD R3, R5
+	BLT quartersSkipped
+	AND $-16, R5, R6
+	SUB R6, R5, R5
+	LSL $0x01, R6, R6
+	ADD R6<<1, R6, R7
+	CMP $0x20, R6
+	MOVD R6, R8
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0xad402428 // ldp q8, q9, [x1]
+	WORD $0x4ee08500 // add v0.2d, v8.2d, v0.2d
+	WORD $0x4ee18521 // add v1.2d, v9.2d, v1.2d
+	ADD R8, R1, R9
+	WORD $0xad402528 // ldp q8, q9, [x9]
+	WORD $0x4ee28502 // add v2.2d, v8.2d, v2.2d
+	WORD $0x4ee38523 // add v3.2d, v9.2d, v3.2d
+	ADD R8<<1, R1, R9
+	WORD $0xad402528 // ldp q8, q9, [x9]
+	WORD $0x4ee48504 // add v4.2d, v8.2d, v4.2d
+	WORD $0x4ee58525 // add v5.2d, v9.2d, v5.2d
+	ADD R7, R1, R9
+	WORD $0xad402528 // ldp q8, q9, [x9]
+	WORD $0x4ee68506 // add v6.2d, v8.2d, v6.2d
+	WORD $0x4ee78527 // add v7.2d, v9.2d, v7.2d
+	ADD $0x20, R1, R1
+	SUB $0x20, R6, R6
+	CMP $0x20, R6
+	BGE quarters
+
+quartersEnd:
+	ADD R7, R1, R1
+
+quartersSkipped:
+	CMP $0x10, R5
 	BLT wideEnd
 	PCALIGN $16
 
@@ -30146,7 +31008,7 @@ TEXT ·largestIntRows(SB), NOSPLIT, $0-32
 	MUL R6, R5, R5
 
 row:
-	CMP $0x10, R4
+	CMP $0x00000800, R4
 	WORD $0x3dc00c00 // ldr q0, [x0, #48]
 	WORD $0x3dc00c01 // ldr q1, [x0, #48]
 	WORD $0x3dc00c02 // ldr q2, [x0, #48]
@@ -30156,6 +31018,58 @@ row:
 	WORD $0x3dc00c06 // ldr q6, [x0, #48]
 	WORD $0x3dc00c07 // ldr q7, [x0, #48]
 	MOVD R4, R6
+	BLT quartersSkipped
+	AND $-16, R6, R7
+	SUB R7, R6, R6
+	LSL $0x01, R7, R7
+	ADD R7<<1, R7, R8
+	CMP $0x20, R7
+	MOVD R7, R9
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0xad402448 // ldp q8, q9, [x2]
+	WORD $0x4ee0350a // cmgt v10.2d, v8.2d, v0.2d
+	WORD $0x4ee1352b // cmgt v11.2d, v9.2d, v1.2d
+	WORD $0x6e601d0a // bsl v10.16b, v8.16b, v0.16b
+	WORD $0x6e611d2b // bsl v11.16b, v9.16b, v1.16b
+	ADD R9, R2, R10
+	WORD $0xad400540 // ldp q0, q1, [x10]
+	WORD $0x4ee23408 // cmgt v8.2d, v0.2d, v2.2d
+	WORD $0x4ee33429 // cmgt v9.2d, v1.2d, v3.2d
+	WORD $0x6e621c08 // bsl v8.16b, v0.16b, v2.16b
+	WORD $0x6e631c29 // bsl v9.16b, v1.16b, v3.16b
+	ADD R9<<1, R2, R10
+	WORD $0xad400540 // ldp q0, q1, [x10]
+	WORD $0x4ee4340c // cmgt v12.2d, v0.2d, v4.2d
+	WORD $0x4ee5342d // cmgt v13.2d, v1.2d, v5.2d
+	WORD $0x6e641c0c // bsl v12.16b, v0.16b, v4.16b
+	WORD $0x6e651c2d // bsl v13.16b, v1.16b, v5.16b
+	ADD R8, R2, R10
+	WORD $0xad400540 // ldp q0, q1, [x10]
+	WORD $0x4ee6340e // cmgt v14.2d, v0.2d, v6.2d
+	WORD $0x4ee7342f // cmgt v15.2d, v1.2d, v7.2d
+	WORD $0x6e661c0e // bsl v14.16b, v0.16b, v6.16b
+	WORD $0x6e671c2f // bsl v15.16b, v1.16b, v7.16b
+	ADD $0x20, R2, R2
+	SUB $0x20, R7, R7
+	CMP $0x20, R7
+	WORD $0x4eaa1d40 // mov v0.16b, v10.16b
+	WORD $0x4eab1d61 // mov v1.16b, v11.16b
+	WORD $0x4ea81d02 // mov v2.16b, v8.16b
+	WORD $0x4ea91d23 // mov v3.16b, v9.16b
+	WORD $0x4eac1d84 // mov v4.16b, v12.16b
+	WORD $0x4ead1da5 // mov v5.16b, v13.16b
+	WORD $0x4eae1dc6 // mov v6.16b, v14.16b
+	WORD $0x4eaf1de7 // mov v7.16b, v15.16b
+	BGE quarters
+
+quartersEnd:
+	ADD R8, R2, R2
+
+quartersSkipped:
+	CMP $0x10, R6
 	BLT wideEnd
 	PCALIGN $16
 
@@ -30659,7 +31573,7 @@ TEXT ·smallestIntRows(SB), NOSPLIT, $0-32
 	MUL R6, R5, R5
 
 row:
-	CMP $0x10, R4
+	CMP $0x00000800, R4
 	WORD $0x3dc01000 // ldr q0, [x0, #64]
 	WORD $0x3dc01001 // ldr q1, [x0, #64]
 	WORD $0x3dc01002 // ldr q2, [x0, #64]
@@ -30669,6 +31583,58 @@ row:
 	WORD $0x3dc01006 // ldr q6, [x0, #64]
 	WORD $0x3dc01007 // ldr q7, [x0, #64]
 	MOVD R4, R6
+	BLT quartersSkipped
+	AND $-16, R6, R7
+	SUB R7, R6, R6
+	LSL $0x01, R7, R7
+	ADD R7<<1, R7, R8
+	CMP $0x20, R7
+	MOVD R7, R9
+	BLT quartersEnd
+	PCALIGN $16
+
+quarters:
+	WORD $0xad402448 // ldp q8, q9, [x2]
+	WORD $0x4ee0350a // cmgt v10.2d, v8.2d, v0.2d
+	WORD $0x4ee1352b // cmgt v11.2d, v9.2d, v1.2d
+	WORD $0x6e681c0a // bsl v10.16b, v0.16b, v8.16b
+	WORD $0x6e691c2b // bsl v11.16b, v1.16b, v9.16b
+	ADD R9, R2, R10
+	WORD $0xad400540 // ldp q0, q1, [x10]
+	WORD $0x4ee23408 // cmgt v8.2d, v0.2d, v2.2d
+	WORD $0x4ee33429 // cmgt v9.2d, v1.2d, v3.2d
+	WORD $0x6e601c48 // bsl v8.16b, v2.16b, v0.16b
+	WORD $0x6e611c69 // bsl v9.16b, v3.16b, v1.16b
+	ADD R9<<1, R2, R10
+	WORD $0xad400540 // ldp q0, q1, [x10]
+	WORD $0x4ee4340c // cmgt v12.2d, v0.2d, v4.2d
+	WORD $0x4ee5342d // cmgt v13.2d, v1.2d, v5.2d
+	WORD $0x6e601c8c // bsl v12.16b, v4.16b, v0.16b
+	WORD $0x6e611cad // bsl v13.16b, v5.16b, v1.16b
+	ADD R8, R2, R10
+	WORD $0xad400540 // ldp q0, q1, [x10]
+	WORD $0x4ee6340e // cmgt v14.2d, v0.2d, v6.2d
+	WORD $0x4ee7342f // cmgt v15.2d, v1.2d, v7.2d
+	WORD $0x6e601cce // bsl v14.16b, v6.16b, v0.16b
+	WORD $0x6e611cef // bsl v15.16b, v7.16b, v1.16b
+	ADD $0x20, R2, R2
+	SUB $0x20, R7, R7
+	CMP $0x20, R7
+	WORD $0x4eaa1d40 // mov v0.16b, v10.16b
+	WORD $0x4eab1d61 // mov v1.16b, v11.16b
+	WORD $0x4ea81d02 // mov v2.16b, v8.16b
+	WORD $0x4ea91d23 // mov v3.16b, v9.16b
+	WORD $0x4eac1d84 // mov v4.16b, v12.16b
+	WORD $0x4ead1da5 // mov v5.16b, v13.16b
+	WORD $0x4eae1dc6 // mov v6.16b, v14.16b
+	WORD $0x4eaf1de7 // mov v7.16b, v15.16b
+	BGE quarters
+
+quartersEnd:
+	ADD R8, R2, R2
+
+quartersSkipped:
+	CMP $0x10, R6
 	BLT wideEnd
 	PCALIGN $16
 

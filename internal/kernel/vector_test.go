@@ -261,7 +261,7 @@ func TestVectorReducersAgreeWithTwins(t *testing.T) {
 	needVectors(t)
 	for name, v := range vectorReducers {
 		rng, twin := rand.New(rand.NewPCG(4, 4)), twins.reducers[name]
-		for cols := 1; cols < 600; cols += 1 + cols/70*30 {
+		for cols := 1; cols < 7000; cols += 1 + cols/70*30 + cols/600*900 {
 			for _, odd := range []float64{0, math.NaN(), math.Inf(-1)} {
 				const rows = 9
 				skew := 1 + rng.IntN(8)

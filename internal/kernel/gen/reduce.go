@@ -199,6 +199,7 @@ func (r reducer) rows(masks operand.Mem) {
 	if r.lanes.size == 8 {
 		r.widestRun(x, left, sums[0])
 	}
+	r.quarters(x, left, sums)
 	while("wide", left, 4*r.perVector(), func() {
 		build.PREFETCHT2(operand.Mem{Base: x, Disp: prefetchBytes})
 		build.PREFETCHT2(operand.Mem{Base: x, Disp: prefetchBytes + 64})
@@ -229,6 +230,27 @@ func (r reducer) rows(masks operand.Mem) {
 	build.DECQ(rows)
 	build.JNZ(operand.LabelRef("row"))
 	finish()
+}
+
+// quarters takes most of a long row as four streams, for which the hardware has more lines in flight than for one.
+func (r reducer) quarters(x, left reg.Register, sums [4]op) {
+	build.CMPQ(left, operand.U32(16384/r.size))
+	build.JL(operand.LabelRef("quartersSkipped"))
+	stride := copyOf(left)
+	build.ANDQ(operand.I8(-4*r.perVector()), stride)
+	build.SUBQ(stride, left)
+	if r.size == 8 { // a quarter then has two bytes for each element of the whole
+		build.SHLQ(operand.U8(1), stride)
+	}
+	in, bytes := newStrided(x, stride), copyOf(stride)
+	while("quarters", bytes, 32, func() {
+		for i, sum := range sums {
+			r.take(in.row(i), sum)
+		}
+		build.ADDQ(operand.U8(32), x)
+	})
+	build.ADDQ(in.triple, x)
+	build.Label("quartersSkipped")
 }
 
 // widestRun takes the start of a long row with AVX-512. Half the instructions for each
