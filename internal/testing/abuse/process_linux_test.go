@@ -19,10 +19,12 @@ import (
 	"time"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/testing/families"
 	tt "github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/checkpoint"
 	"github.com/reef-ml/reef/nn/data"
+	"github.com/reef-ml/reef/nn/pretrained"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 	"github.com/reef-ml/reef/storage/npy"
@@ -259,4 +261,14 @@ func TestAFailingWriteLeavesTheLastCheckpoint(t *testing.T) {
 	if mark, files := loadMark(t, path, 10), tt.Must(os.ReadDir(dir)); mark != 1 || len(files) != 1 {
 		t.Errorf("step %d is left, in %v", mark, files)
 	}
+}
+
+func TestTooLongATextIsAnErrorUnderAMemoryCap(t *testing.T) {
+	if !capped(t, 400<<20) {
+		return
+	}
+	e := tt.Must(pretrained.NewEmbedder(t.Context(), graph.CPU(), families.Folder(t, "bert", "wordpiece")))
+	_, err := e.Embed(t.Context(), []string{strings.Repeat("the reef ", 4<<20)})
+	wantOutOfMemory(t, "Embed", err)
+	tt.Must(e.Embed(t.Context(), []string{"the reef"}))
 }

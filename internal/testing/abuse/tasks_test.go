@@ -144,12 +144,11 @@ func TestSixtyFourGoroutinesShareEachTask(t *testing.T) {
 	}
 }
 
-// BenchmarkRequests reports the live heap after a tenth of 100,000 requests of random lengths, and after all.
+// BenchmarkRequests reports how much the live heap grows over 100,000 requests of random lengths, after the first tenth of them.
 func BenchmarkRequests(b *testing.B) {
 	const requests, callers = 100_000, 4
 	for name, construct := range tasks {
 		b.Run(name, func(b *testing.B) {
-			before, _ := heapBytes()
 			serve := construct(b)
 			heapAfter := func(first, end int) float64 {
 				together(callers, func(caller int) {
@@ -158,11 +157,11 @@ func BenchmarkRequests(b *testing.B) {
 					}
 				})
 				live, _ := heapBytes()
-				return float64(live-before) / 1e6
+				return float64(live) / 1e6
 			}
 			for b.Loop() {
-				b.ReportMetric(heapAfter(0, requests/10), "early-MB")
-				b.ReportMetric(heapAfter(requests/10, requests), "late-MB")
+				early := heapAfter(0, requests/10)
+				b.ReportMetric(heapAfter(requests/10, requests)-early, "growth-MB")
 			}
 			b.ReportMetric(float64(runtime.NumGoroutine()), "goroutines")
 			runtime.KeepAlive(serve)
