@@ -10,7 +10,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -19,40 +18,16 @@ import (
 	"time"
 
 	"github.com/reef-ml/reef/graph"
-	"github.com/reef-ml/reef/internal/testing/families"
+	"github.com/reef-ml/reef/internal/testing/abuse"
 	tt "github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/checkpoint"
 	"github.com/reef-ml/reef/nn/data"
-	"github.com/reef-ml/reef/nn/pretrained"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 	"github.com/reef-ml/reef/storage/npy"
 	"github.com/reef-ml/reef/storage/safetensors"
 )
-
-const childVariable = "REEF_TEST_CHILD"
-
-// child is the test again, in a process of its own.
-func child(t *testing.T, argument string) *exec.Cmd {
-	cmd := exec.CommandContext(t.Context(), tt.Must(os.Executable()), "-test.run=^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), childVariable+"="+argument)
-	return cmd
-}
-
-// limited reports whether this is the child, in which it sets the limit. Otherwise it runs the child.
-func limited(t *testing.T, resource int, limit uint64) bool {
-	if os.Getenv(childVariable) == "" {
-		if out, err := child(t, "limited").CombinedOutput(); err != nil {
-			t.Errorf("%v\n%.3000s", err, out)
-		}
-		return false
-	}
-	if err := syscall.Setrlimit(resource, &syscall.Rlimit{Cur: limit, Max: limit}); err != nil {
-		t.Fatal(err)
-	}
-	return true
-}
 
 type digits struct{}
 
@@ -66,13 +41,6 @@ func claimingArchive(size uint64) *bytes.Reader {
 	return bytes.NewReader(file.Bytes())
 }
 
-// capped is limited, for so many more bytes of addresses.
-func capped(t *testing.T, room uint64) bool {
-	var mapped uint64
-	tt.Must(fmt.Sscan(string(tt.Must(os.ReadFile("/proc/self/statm"))), &mapped))
-	return limited(t, syscall.RLIMIT_AS, mapped*uint64(os.Getpagesize())+room)
-}
-
 func wantOutOfMemory(t *testing.T, what string, err error) {
 	if t.Helper(); err == nil || !strings.Contains(err.Error(), "out of memory") {
 		t.Errorf("%s: got %v", what, err)
@@ -81,7 +49,7 @@ func wantOutOfMemory(t *testing.T, what string, err error) {
 
 // The operands and results fit, but not what the kernels need besides.
 func TestTooMuchWorkingMemoryIsAnError(t *testing.T) {
-	if !capped(t, 500<<20) {
+	if !abuse.Capped(t, 500<<20) {
 		return
 	}
 	const n = 1 << 25
@@ -117,7 +85,7 @@ func TestTooMuchWorkingMemoryIsAnError(t *testing.T) {
 }
 
 func TestTooManySmallTensorsAreAnError(t *testing.T) {
-	if !capped(t, 400<<20) {
+	if !abuse.Capped(t, 400<<20) {
 		return
 	}
 	const count, size = 250, 4 << 20
@@ -142,7 +110,7 @@ func TestTooManySmallTensorsAreAnError(t *testing.T) {
 }
 
 func TestTooMuchIsAnErrorUnderAMemoryCap(t *testing.T) {
-	if !capped(t, 400<<20) {
+	if !abuse.Capped(t, 400<<20) {
 		return
 	}
 	const huge, full = 1 << 16, "out of memory"
@@ -219,7 +187,7 @@ func loadMark(t *testing.T, path string, size int) int {
 
 func TestAHundredKillsLeaveAGoodCheckpoint(t *testing.T) {
 	const size = 1 << 16
-	if path := os.Getenv(childVariable); path != "" {
+	if path := os.Getenv(abuse.ChildVariable); path != "" {
 		for mark := loadMark(t, path, size) + 1; ; mark++ {
 			state := newMarked(mark, size)
 			fmt.Print(".")
@@ -234,7 +202,7 @@ func TestAHundredKillsLeaveAGoodCheckpoint(t *testing.T) {
 	}
 	last := 0
 	for kill := range 100 {
-		killSoon(t, child(t, path), 1+kill%2, time.Duration(kill)*10*time.Microsecond)
+		abuse.KillSoon(t, abuse.Child(t, path), 1+kill%2, time.Duration(kill)*10*time.Microsecond)
 		mark := loadMark(t, path, size)
 		if mark < last+kill%2 {
 			t.Fatalf("the checkpoint of step %d was lost", last+kill%2)
@@ -247,7 +215,7 @@ func TestAHundredKillsLeaveAGoodCheckpoint(t *testing.T) {
 }
 
 func TestAFailingWriteLeavesTheLastCheckpoint(t *testing.T) {
-	if !limited(t, syscall.RLIMIT_FSIZE, 1<<16) {
+	if !abuse.Limited(t, syscall.RLIMIT_FSIZE, 1<<16) {
 		return
 	}
 	dir := t.TempDir()
@@ -261,14 +229,4 @@ func TestAFailingWriteLeavesTheLastCheckpoint(t *testing.T) {
 	if mark, files := loadMark(t, path, 10), tt.Must(os.ReadDir(dir)); mark != 1 || len(files) != 1 {
 		t.Errorf("step %d is left, in %v", mark, files)
 	}
-}
-
-func TestTooLongATextIsAnErrorUnderAMemoryCap(t *testing.T) {
-	if !capped(t, 400<<20) {
-		return
-	}
-	e := tt.Must(pretrained.NewEmbedder(t.Context(), graph.CPU(), families.Folder(t, "bert", "wordpiece")))
-	_, err := e.Embed(t.Context(), []string{strings.Repeat("the reef ", 4<<20)})
-	wantOutOfMemory(t, "Embed", err)
-	tt.Must(e.Embed(t.Context(), []string{"the reef"}))
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/mem"
+	"github.com/reef-ml/reef/internal/testing/abuse"
 	tt "github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
@@ -67,7 +68,7 @@ func TestRanksOnGoroutinesAreCancelledTogether(t *testing.T) {
 	want := 0.0
 	for i := range 60 {
 		var errs [2]error
-		together(2, func(rank int) {
+		abuse.Together(2, func(rank int) {
 			ctx, cancel := t.Context(), func() {}
 			if i > 0 && rank == i%2 {
 				ctx, cancel = context.WithTimeout(ctx, time.Duration(i/4)*100*time.Microsecond)

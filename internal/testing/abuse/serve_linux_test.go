@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/reef-ml/reef/internal/testing/abuse"
 	tt "github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/nn"
 )
@@ -28,7 +29,7 @@ func BenchmarkBurst(b *testing.B) {
 			debug.FreeOSMemory()
 			f, x, before := stem(), floats(1, 3, 224, 224), residentBytes()
 			for b.Loop() {
-				together(callers, func(int) { tt.Must(f.Call(x)) })
+				abuse.Together(callers, func(int) { tt.Must(f.Call(x)) })
 			}
 			b.ReportMetric(float64(residentBytes()-before)/1e6, "peak-MB")
 			time.Sleep(2 * time.Second)
@@ -52,7 +53,7 @@ func BenchmarkThreads(b *testing.B) {
 			b.Run(fmt.Sprintf("callers=%d/GOMAXPROCS=%d", callers, procs), func(b *testing.B) {
 				defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(procs))
 				times, start := make([]time.Duration, callers*b.N), cpuTime()
-				together(callers, func(caller int) {
+				abuse.Together(callers, func(caller int) {
 					out := tt.Must(f.Call(x))
 					for i := range b.N {
 						begun := time.Now()

@@ -3,7 +3,6 @@ package abuse_test
 import (
 	"context"
 	"errors"
-	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/bridge"
 	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/testing/abuse"
 	tt "github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
@@ -23,31 +23,16 @@ func floats(shape ...int) *storage.Tensor {
 	return tt.Must(x, storage.Copy(x, storage.Scalar[float32](1)))
 }
 
-func heapBytes() (live, allocated int) {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int(stats.HeapAlloc), int(stats.TotalAlloc)
-}
-
-func together(callers int, call func(caller int)) {
-	var wg sync.WaitGroup
-	for i := range callers {
-		wg.Go(func() { call(i) })
-	}
-	wg.Wait()
-}
-
 // shrinksTo waits for the live heap to be within a bound.
 func shrinksTo(t *testing.T, bound int) {
 	t.Helper()
 	for range 200 {
-		if live, _ := heapBytes(); live <= bound {
+		if live, _ := abuse.HeapBytes(); live <= bound {
 			return
 		}
 		time.Sleep(kernel.Linger / 5)
 	}
-	live, _ := heapBytes()
+	live, _ := abuse.HeapBytes()
 	t.Errorf("%d bytes stay, want at most %d", live, bound)
 }
 
@@ -64,23 +49,23 @@ func TestABurstOfGoroutinesGivesItsMemoryBack(t *testing.T) {
 	const side = 128
 	const each = side*side<<10 + 2<<20
 	f, x := stem(), floats(1, 3, side, side)
-	before, total := heapBytes()
+	before, total := abuse.HeapBytes()
 	out := tt.Must(f.Call(x))
-	together(16, func(int) { tt.Must(f.Call(x)) })
-	if _, after := heapBytes(); after-total > 3*each {
+	abuse.Together(16, func(int) { tt.Must(f.Call(x)) })
+	if _, after := abuse.HeapBytes(); after-total > 3*each {
 		t.Errorf("the burst took %d bytes, more than its 3 threads need", after-total)
 	}
 	shrinksTo(t, before+each)
-	_, total = heapBytes()
+	_, total = abuse.HeapBytes()
 	tt.Must(0, f.CallInto(out, x))
-	if _, after := heapBytes(); after-total > each/8 {
+	if _, after := abuse.HeapBytes(); after-total > each/8 {
 		t.Errorf("the next call took %d bytes", after-total)
 	}
 }
 
 func TestWorkersGiveTheirMemoryBack(t *testing.T) {
 	defer kernel.SetThreads(4)()
-	before, _ := heapBytes()
+	before, _ := abuse.HeapBytes()
 	tt.Must(graph.Eval(graph.CPU(), func(_ *graph.Graph, in []node) []node {
 		_, order := ops.Sort(in[0], 1)
 		return []node{order}
@@ -105,7 +90,7 @@ func TestGoroutinesMayCallFuncsFromTapsAndFeeds(t *testing.T) {
 		},
 	} {
 		outer := graph.NewFunc(graph.CPU(), build)
-		together(4, func(int) { tt.Must(outer.Call(x)) })
+		abuse.Together(4, func(int) { tt.Must(outer.Call(x)) })
 	}
 }
 
@@ -190,7 +175,7 @@ func TestGoroutinesCancelledAtAnyTimeCommitAllOrNothing(t *testing.T) {
 		return nil
 	})
 	var completed [3]int
-	together(len(completed), func(caller int) {
+	abuse.Together(len(completed), func(caller int) {
 		for i := range 200 {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i*i)*100*time.Nanosecond)
 			if _, err := f.CallContext(ctx, x); err == nil {

@@ -1,4 +1,4 @@
-package abuse_test
+package tasks_test
 
 import (
 	"bytes"
@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -22,6 +21,7 @@ import (
 	"time"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/testing/abuse"
 	"github.com/reef-ml/reef/internal/testing/families"
 	tt "github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/nn"
@@ -42,8 +42,10 @@ type format struct {
 	config string
 }
 
+func newModel() nn.Layer { return nn.NewLinear(rand.New(rand.NewPCG(1, 2)), 4, 128) }
+
 func setAll(model any, mark int) {
-	tt.Must(graph.Eval(graph.CPU(), func(g *graph.Graph, _ []node) []node {
+	tt.Must(graph.Eval(graph.CPU(), func(g *graph.Graph, _ []*graph.Node) []*graph.Node {
 		for _, p := range nn.Params(model) {
 			g.Assign(p.Variable, ops.Full(g, storage.Float32, mark, p.Variable.Shape()...))
 		}
@@ -103,19 +105,8 @@ func (f format) begun(t *testing.T) string {
 	return dir
 }
 
-// killSoon kills a child some time after it has printed so many bytes.
-func killSoon(t *testing.T, cmd *exec.Cmd, printed int, after time.Duration) {
-	out := tt.Must(cmd.StdoutPipe())
-	tt.Must(0, cmd.Start())
-	tt.Must(io.ReadFull(out, make([]byte, printed)))
-	time.Sleep(after)
-	if cmd.Process.Kill() != nil || cmd.Wait() == nil || cmd.ProcessState.Exited() {
-		t.Fatal("the process was not killed")
-	}
-}
-
 func TestKillsLeaveNoMixOfTwoModels(t *testing.T) {
-	if name, dir, ok := strings.Cut(os.Getenv(childVariable), ":"); ok {
+	if name, dir, ok := strings.Cut(os.Getenv(abuse.ChildVariable), ":"); ok {
 		for mark := 1; ; mark++ {
 			tt.Must(0, formats[name].save(t, dir, mark))
 			fmt.Print(".")
@@ -124,7 +115,7 @@ func TestKillsLeaveNoMixOfTwoModels(t *testing.T) {
 	for name, f := range formats {
 		dir, halfway := f.begun(t), 0
 		for kill := range tt.Rounds(5) {
-			killSoon(t, child(t, name+":"+dir), 1, time.Duration(kill*1777%20_000)*time.Microsecond)
+			abuse.KillSoon(t, abuse.Child(t, name+":"+dir), 1, time.Duration(kill*1777%20_000)*time.Microsecond)
 			marks, err := f.load(t, dir)
 			if rest := tt.Must(filepath.Glob(filepath.Join(dir, "saved", ".saving-*", "model", f.config))); err != nil && f.config != "" && rest != nil {
 				halfway++
@@ -151,7 +142,7 @@ func filesBelow(dir string) (names []string) {
 }
 
 func TestAFullDiskLeavesTheLastModel(t *testing.T) {
-	if !limited(t, syscall.RLIMIT_FSIZE, 1<<30) {
+	if !abuse.Limited(t, syscall.RLIMIT_FSIZE, 1<<30) {
 		return
 	}
 	for name, f := range formats {
@@ -202,7 +193,7 @@ func serveHub(t *testing.T) (content []byte, sent *atomic.Int64) {
 
 // Each model is fetched by up to three processes that are killed, and then by this one.
 func TestKilledDownloadsLeaveAGoodCache(t *testing.T) {
-	if model := os.Getenv(childVariable); model != "" {
+	if model := os.Getenv(abuse.ChildVariable); model != "" {
 		fmt.Print(".")
 		tt.Must(hub.File(t.Context(), model, "weights"))
 		time.Sleep(time.Hour)
@@ -212,7 +203,7 @@ func TestKilledDownloadsLeaveAGoodCache(t *testing.T) {
 	for round := range tt.Rounds(2) {
 		model := fmt.Sprint("org/model", round)
 		for kill := range 3 {
-			killSoon(t, child(t, model), 1, time.Duration(10+(round*3+kill)*7%50)*time.Millisecond)
+			abuse.KillSoon(t, abuse.Child(t, model), 1, time.Duration(10+(round*3+kill)*7%50)*time.Millisecond)
 			if path, err := hub.File(t.Context(), model, "weights", hub.Offline()); err != nil {
 				unfinished++
 			} else if !bytes.Equal(tt.Must(os.ReadFile(path)), content) {
@@ -229,7 +220,7 @@ func TestKilledDownloadsLeaveAGoodCache(t *testing.T) {
 }
 
 func TestADownloadGoesOnWhenTheDiskHasRoomAgain(t *testing.T) {
-	if !limited(t, syscall.RLIMIT_FSIZE, 1<<30) {
+	if !abuse.Limited(t, syscall.RLIMIT_FSIZE, 1<<30) {
 		return
 	}
 	content, sent := serveHub(t)
@@ -260,4 +251,16 @@ func TestPipesAndDevicesAreNoFiles(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestTooLongATextIsAnErrorUnderAMemoryCap(t *testing.T) {
+	t.Setenv("MALLOC_ARENA_MAX", "1")
+	if !abuse.Capped(t, 400<<20) {
+		return
+	}
+	e := tt.Must(pretrained.NewEmbedder(t.Context(), graph.CPU(), families.Folder(t, "bert", "wordpiece")))
+	if _, err := e.Embed(t.Context(), []string{strings.Repeat("the reef ", 4<<20)}); err == nil || !strings.Contains(err.Error(), "out of memory") {
+		t.Errorf("got %v", err)
+	}
+	tt.Must(e.Embed(t.Context(), []string{"the reef"}))
 }

@@ -1,4 +1,4 @@
-package abuse_test
+package tasks_test
 
 import (
 	"cmp"
@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/testing/abuse"
 	"github.com/reef-ml/reef/internal/testing/families"
 	tt "github.com/reef-ml/reef/internal/testing/tensortest"
 	"github.com/reef-ml/reef/nn"
@@ -107,7 +108,11 @@ var tasks = map[string]func(t testing.TB) task{
 		return func(ctx context.Context, seed, times int) ([]float32, error) {
 			all := texts(seed, times)
 			length := 1 + strings.Count(all[0], " ")
-			out, err := m.RunContext(ctx, graph.CPU(), tt.Must(batch(2*len(all)*length).Reshape(len(all), length, 8)))
+			x := make([]float32, len(all)*length*8)
+			for i := range x {
+				x[i] = float32((seed + i) % 7)
+			}
+			out, err := m.RunContext(ctx, graph.CPU(), tt.Must(storage.FromSlice(x, len(all), length, 8)))
 			if err != nil {
 				return nil, err
 			}
@@ -125,7 +130,7 @@ func TestSixtyFourGoroutinesShareEachTask(t *testing.T) {
 			for seed := range want {
 				want[seed] = tt.Must(alone(t.Context(), seed, 1))
 			}
-			together(64, func(g int) {
+			abuse.Together(64, func(g int) {
 				for call := range tt.Rounds(3) {
 					seed, patience := (7*g+call)%len(want), time.Hour
 					if (g+call)%3 == 0 {
@@ -151,12 +156,12 @@ func BenchmarkRequests(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			serve := construct(b)
 			heapAfter := func(first, end int) float64 {
-				together(callers, func(caller int) {
+				abuse.Together(callers, func(caller int) {
 					for seed := first + caller; seed < end; seed += callers {
 						tt.Must(serve(b.Context(), seed, 1))
 					}
 				})
-				live, _ := heapBytes()
+				live, _ := abuse.HeapBytes()
 				return float64(live) / 1e6
 			}
 			for b.Loop() {
