@@ -48,8 +48,8 @@ func BenchmarkKernels(b *testing.B) {
 	run("product", 48*side*side, product(48, Matrix{x, 0, 1, side}, dtype.Float32))
 	run("rowByBFloat16", side*side, product(1, Matrix{w, 0, 1, side}, dtype.BFloat16))
 	for i, name := range []string{"rowByInt8", "rowByInt4"} {
-		q := Quantized{M: 1, N: 16, K: 1024, Nibbles: i == 1, ScaleType: dtype.Float32}
-		run(name, q.N*q.K, func() { q.Do(&QuantizedOperands{Y: y, X: x, Codes: w, Scales: x}, 0, 1, s) })
+		q := Quantized{M: 1, N: 16, K: 1024, Nibbles: i == 1, ScaleType: dtype.BFloat16}
+		run(name, q.N*q.K, func() { q.Do(&QuantizedOperands{Y: y, X: x, Codes: w, Scales: w}, 0, 1, s) })
 	}
 
 	p := ByteProduct{ByteWeights{K: 1024, N: 16}, 8, true}

@@ -363,13 +363,13 @@ func TestGuardedQuantizedProducts(t *testing.T) {
 			}
 			r.check(t, name, everySkew[:3], wanted[name], run)
 		}
-		for i := range 72 {
-			q := Quantized{M: 1 + i/2%18, N: 1 + i%11, K: Group * (1 + i%3), Nibbles: i&1 != 0, ScaleType: dtype.Float32}
+		for i := range 144 {
+			q := Quantized{M: 1 + i/2%18, N: 1 + i%11, K: Group * (1 + i%(3+i/72*2)), Nibbles: i&1 != 0, ScaleType: scaleTypes[i/72]}
 			_, rowBytes, groups := q.format()
-			x, codes, scales := small(rng, dtype.Float32, q.M*q.K), small(rng, dtype.Int8, q.N*rowBytes), asBytes(slices.Repeat([]float32{0.5}, q.N*groups))
+			x, codes, scales := small(rng, dtype.Float32, q.M*q.K), small(rng, dtype.Int8, q.N*rowBytes), storedAs(q.ScaleType, slices.Repeat([]float32{0.5}, q.N*groups))
 			check(fmt.Sprintf("%+v", q), func(r *rooms) []byte {
 				y := r.place(make([]byte, 4*q.M*q.N), 4)
-				o := QuantizedOperands{Y: Pointer(y), X: Pointer(r.place(x, 4)), Codes: Pointer(r.place(codes, 1)), Scales: Pointer(r.place(scales, 4))}
+				o := QuantizedOperands{Y: Pointer(y), X: Pointer(r.place(x, 4)), Codes: Pointer(r.place(codes, 1)), Scales: Pointer(r.place(scales, q.ScaleType.Size()))}
 				for part := range q.Parts(1) {
 					q.Do(&o, part, 1, s)
 				}

@@ -60,17 +60,23 @@ func installOwn() {
 var quantizedSets = []quantizedSet{
 	{
 		"AVX2", hasVectors,
-		codeKernels{[]codeDots{byteDots1Y, byteDots2Y, byteDots3Y}, byteUnpackY}, codeKernels{[]codeDots{nibbleDots1Y, nibbleDots2Y}, nibbleUnpackY},
+		codeKernels{dots: []codeDots{byteDots1Y, byteDots2Y, byteDots3Y}, unpack: byteUnpackY},
+		codeKernels{[]codeDots{digitDots1Y, digitDots2Y, digitDots3Y}, nibbleUnpackY, toDigitsY, 2},
 		&byteTiling{16, true, []byteTiler{byteTile1Y, byteTile2Y, byteTile4Y}},
 	},
-	{"AVX-512", hasAVX512 && cpu.X86.HasAVX512BW, wideBytes, wideNibbles, &byteTiling{32, true, []byteTiler{byteTile1Z, byteTile2Z, byteTile4Z, byteTile8Z}}},
-	{"VNNI", hasAVX512 && cpu.X86.HasAVX512VNNI, wideBytes, wideNibbles, &byteTiling{32, false, []byteTiler{vnniTile1Z, vnniTile2Z, vnniTile4Z, vnniTile8Z}}},
+	{
+		"AVX-512", hasAVX512 && cpu.X86.HasAVX512BW, wideBytes,
+		codeKernels{[]codeDots{digitDots1Z, digitDots2Z, digitDots3Z, digitDots4Z}, nibbleUnpackZ, toDigitsZ, 4},
+		&byteTiling{32, true, []byteTiler{byteTile1Z, byteTile2Z, byteTile4Z, byteTile8Z}},
+	},
+	{
+		"VNNI", hasAVX512 && cpu.X86.HasAVX512VNNI, wideBytes,
+		codeKernels{[]codeDots{vnniDots1Z, vnniDots2Z, vnniDots3Z, vnniDots4Z}, nibbleUnpackZ, toDigitsZ, 4},
+		&byteTiling{32, false, []byteTiler{vnniTile1Z, vnniTile2Z, vnniTile4Z, vnniTile8Z}},
+	},
 }
 
-var (
-	wideBytes   = codeKernels{[]codeDots{byteDots1Z, byteDots2Z, byteDots3Z, byteDots4Z}, byteUnpackZ}
-	wideNibbles = codeKernels{[]codeDots{nibbleDots1Z, nibbleDots2Z, nibbleDots3Z, nibbleDots4Z}, nibbleUnpackZ}
-)
+var wideBytes = codeKernels{dots: []codeDots{byteDots1Z, byteDots2Z, byteDots3Z, byteDots4Z}, unpack: byteUnpackZ}
 
 // vectorPhilox fills a multiple of eight blocks, if it can. It is no variable, as r would then escape to the heap.
 func vectorPhilox(r *philoxRun, key, high, low uint64, blocks int) bool {

@@ -24,8 +24,8 @@ var quantizedSets = []quantizedSet{
 }
 
 var (
-	neonBytes   = codeKernels{[]codeDots{byteDots1NEON, byteDots2NEON, byteDots3NEON}, byteUnpackNEON}
-	neonNibbles = codeKernels{[]codeDots{nibbleDots1NEON, nibbleDots2NEON}, nibbleUnpackNEON}
+	neonBytes   = codeKernels{dots: []codeDots{byteDots1NEON, byteDots2NEON, byteDots3NEON}, unpack: byteUnpackNEON}
+	neonNibbles = codeKernels{dots: []codeDots{nibbleDots1NEON, nibbleDots2NEON}, unpack: nibbleUnpackNEON}
 )
 
 func vectorPhilox(r *philoxRun, key, high, low uint64, blocks int) bool {

@@ -2,18 +2,13 @@
 
 package kernel
 
-import (
-	"unsafe"
-
-	"github.com/reef-ml/reef/internal/dtype"
-)
+import "github.com/reef-ml/reef/internal/dtype"
 
 type (
 	packers    = [dtype.End]func(*packArgs)
 	dotters    = [dtype.End]func(*dotArgs)
 	summers    = [dtype.End]func(*tileArgs)
 	tileWidths = [][len(tileHeights)]func(*convArgs)
-	codeDots   = func(y, x, codes, scales unsafe.Pointer, yRow, xRow, codesRow, scalesRow, depth, quads int)
 )
 
 func installProducts() {

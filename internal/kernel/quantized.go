@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"math"
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
@@ -24,14 +25,24 @@ type QuantizedOperands struct {
 	Finisher            Finisher // or nil
 }
 
-// codeKernels widen the codes of one format. Strides are in bytes, a depth is a positive multiple of Group, and scales are Float32.
+// codeKernels read the codes of one format. Strides are in bytes.
 type codeKernels struct {
-	// dots[r] multiplies r+1 rows of x with four rows of weights after another, and gives each row of y four results for those.
-	// Bytes have four neighbouring scales for them, whatever the stride.
-	dots []func(y, x, codes, scales unsafe.Pointer, yRow, xRow, codesRow, scalesRow, depth, quads int)
-	// unpack writes rows of weights as Float32.
+	// dots[r] multiplies r+1 rows of x with the whole groups of four rows of weights, which are so many rows apart,
+	// as are their results in y. It goes on with the rows after each until it has done count, since memory
+	// is fastest on several long streams. Nibbles have BFloat16 scales, and bytes are taken without theirs.
+	dots []codeDots
+	// unpack writes rows of weights as Float32. Its depth is a positive multiple of Group, and its scales are Float32.
 	unpack func(dst, codes, scales unsafe.Pointer, dstRow, codesRow, scalesRow, depth, rows int)
+	// toDigits, if set, writes a row of x as dots want it, in runs of so many groups. That rounds an element
+	// by at most 2⁻²³ of the largest in its group, or by 2⁻¹²⁷.
+	toDigits func(dst, x unsafe.Pointer, groups int)
+	run      int
 }
+
+type codeDots = func(y, x, codes, scales unsafe.Pointer, yRow, xRow, codesRow, apart, count int)
+
+// digitBytes is the size of a group after toDigits.
+const digitBytes = 14 * 16
 
 var byteCodes, nibbleCodes = portableCodes(false), portableCodes(true)
 
@@ -39,7 +50,9 @@ var byteCodes, nibbleCodes = portableCodes(false), portableCodes(true)
 // unpacking blocks of the weights, which stay in the L2 cache, for a Gemm.
 const maxWidenedRows, unpackedRows, unpackedCols, unpackedDepth = 16, 256, 192, 512
 
-func (q *Quantized) widens() bool { return q.M <= maxWidenedRows && q.K >= Group && !q.Transposed }
+func (q *Quantized) widens() bool {
+	return q.M <= maxWidenedRows && q.K >= Group && !q.Transposed && (!q.Nibbles || q.ScaleType == dtype.BFloat16)
+}
 
 func (q *Quantized) format() (kernels *codeKernels, rowBytes, groups int) {
 	if q.Nibbles {
@@ -92,34 +105,51 @@ func (q *Quantized) floatScales(dst unsafe.Pointer, o *QuantizedOperands, first,
 // widened computes some columns of Y.
 func (q *Quantized) widened(o *QuantizedOperands, first, end int, s *Scratch) {
 	kernels, rowBytes, groups := q.format()
-	const spareBytes = 4 * 4 * maxWidenedRows
-	// Each few rows of X read the weights again, which must then be in the cache.
-	block, rows, depth := max(32<<10/rowBytes&^(Lanes-1), Lanes), pieceOf(q.M, len(kernels.dots), 1), q.K&^(Group-1)
-	spare := s.Memory(spareBytes + 4*(block*groups+4))
-	scales := unsafe.Add(spare, spareBytes)
-	for ; first < end && !s.Stopped(); first += block {
-		n, codes := min(block, end-first), unsafe.Add(o.Codes, first*rowBytes)
-		q.floatScales(scales, o, first, n, s)
-		Prefetch(o.Scales, (first+n)*groups*q.ScaleType.Size(), n*groups*q.ScaleType.Size())
-		for top := 0; top < q.M; top += rows {
-			m := min(rows, q.M-top)
-			dots, x, y := kernels.dots[m-1], unsafe.Add(o.X, 4*top*q.K), unsafe.Add(o.Y, 4*(top*q.N+first))
-			if n >= 4 {
-				dots(y, x, codes, scales, 4*q.N, 4*q.K, rowBytes, 4*groups, depth, n/4)
+	x, xRow := o.X, 4*q.K
+	if kernels.toDigits != nil {
+		xRow = roundUp(groups, kernels.run) * digitBytes
+		x = s.Memory(q.M * xRow)
+		for r := range q.M {
+			if groups%kernels.run != 0 {
+				clear(Slice[byte](x, (r+1)*xRow)[(r+1)*xRow-kernels.run*digitBytes:])
 			}
-			for col := n &^ 3; col < n; col++ { // each as four equal rows
-				dots(spare, x, unsafe.Add(codes, col*rowBytes), unsafe.Add(scales, 4*col*groups), 16, 4*q.K, 0, 0, depth, 1)
-				for r := range m {
-					*at[float32](y, r*q.N+col) = *at[float32](spare, 4*r)
-				}
+			kernels.toDigits(unsafe.Add(x, r*xRow), unsafe.Add(o.X, 4*r*q.K), groups)
+		}
+	}
+	// Each few rows of X read the weights again, which must then be in the cache.
+	block, rows := max(32<<10/rowBytes, 1), pieceOf(q.M, len(kernels.dots), 1)
+	multiply := func(first, count, apart int) {
+		for col := first; col < first+count && !s.Stopped(); col += block {
+			for top := 0; top < q.M; top += rows {
+				kernels.dots[min(rows, q.M-top)-1](unsafe.Add(o.Y, 4*(top*q.N+col)), unsafe.Add(x, top*xRow), unsafe.Add(o.Codes, col*rowBytes),
+					unsafe.Add(o.Scales, 2*col*groups), 4*q.N, xRow, rowBytes, apart, min(block, first+count-col))
 			}
 		}
-		for i := 0; i < q.M*n && depth < q.K; i++ {
-			r, col, sum := i/n, i%n, float32(0)
-			for k := depth; k < q.K; k++ {
-				sum += *at[float32](o.X, r*q.K+k) * float32(*at[int8](codes, col*q.K+k))
+	}
+	quarter := (end - first) / 4
+	multiply(first, quarter, quarter)
+	multiply(first+4*quarter, (end-first)%4, 0) // each as four equal rows
+	if !q.Nibbles {
+		q.completeBytes(o, first, end-first, s)
+	}
+}
+
+// completeBytes adds the terms that fill no group to some columns of Y, and scales them.
+func (q *Quantized) completeBytes(o *QuantizedOperands, first, cols int, s *Scratch) {
+	scales, body := Slice[float32](s.Memory(4*cols), cols), cols&^(Lanes-1)
+	q.floatScales(Pointer(scales), o, first, cols, s)
+	for r := range q.M {
+		y, x := Slice[float32](unsafe.Add(o.Y, 4*(r*q.N+first)), cols), Slice[float32](o.X, (r+1)*q.K)[r*q.K:]
+		for k := q.K &^ (Group - 1); k < q.K; k++ {
+			for col := range y {
+				y[col] += x[k] * float32(*at[int8](o.Codes, (first+col)*q.K+k))
 			}
-			*at[float32](o.Y, r*q.N+first+col) += sum * *at[float32](scales, col)
+		}
+		if body > 0 {
+			apply(s, Mul[dtype.Float32], y[:body], each(y), each(scales))
+		}
+		for col := body; col < cols; col++ {
+			y[col] *= scales[col]
 		}
 	}
 }
@@ -176,26 +206,25 @@ func (q *Quantized) unpack(dst unsafe.Pointer, stride int, codes, scales unsafe.
 	}
 }
 
-// levels sets those of a row's group at k, and returns their scale.
-func levels(nibbles bool, w *[Group]float32, codes, scales unsafe.Pointer, k int) float32 {
+// levels sets those of a row's group at k.
+func levels(nibbles bool, w *[Group]float32, codes unsafe.Pointer, k int) {
 	if !nibbles {
 		for i, code := range (*[Group]int8)(unsafe.Add(codes, k)) {
 			w[i] = float32(code)
 		}
-		return *(*float32)(scales)
+		return
 	}
 	for i, code := range (*[Group / 2]byte)(unsafe.Add(codes, k/2)) {
 		w[i], w[i+Group/2] = float32(int(code&15)-8), float32(int(code>>4)-8)
 	}
-	return *at[float32](scales, k/Group)
 }
 
 func portableCodes(nibbles bool) codeKernels {
 	kernels := codeKernels{unpack: func(dst, codes, scales unsafe.Pointer, dstRow, codesRow, scalesRow, depth, rows int) {
 		for r := range rows {
 			for k := 0; k < depth; k += Group {
-				w := (*[Group]float32)(unsafe.Add(dst, r*dstRow+4*k))
-				scale := levels(nibbles, w, unsafe.Add(codes, r*codesRow), unsafe.Add(scales, r*scalesRow), k)
+				w, scale := (*[Group]float32)(unsafe.Add(dst, r*dstRow+4*k)), *at[float32](unsafe.Add(scales, r*scalesRow), flag(nibbles)*k/Group)
+				levels(nibbles, w, unsafe.Add(codes, r*codesRow), k)
 				for i := range w {
 					w[i] *= scale
 				}
@@ -203,15 +232,19 @@ func portableCodes(nibbles bool) codeKernels {
 		}
 	}}
 	for last := range 4 {
-		kernels.dots = append(kernels.dots, func(y, x, codes, scales unsafe.Pointer, yRow, xRow, codesRow, scalesRow, depth, quads int) {
-			for col := range 4 * quads {
+		kernels.dots = append(kernels.dots, func(y, x, codes, scales unsafe.Pointer, yRow, xRow, codesRow, apart, count int) {
+			groups, streams := codesRow<<flag(nibbles)/Group, 1+3*min(apart, 1)
+			for n := range streams * count {
+				col, scale := n/count*apart+n%count, float32(1)
 				var sums [4]float32
-				for k := 0; k < depth; k += Group {
+				for g := range groups {
 					var w [Group]float32
-					scale := levels(nibbles, &w, unsafe.Add(codes, col*codesRow), unsafe.Add(scales, col*scalesRow), k)
+					if levels(nibbles, &w, unsafe.Add(codes, col*codesRow), g*Group); nibbles {
+						scale = math.Float32frombits(uint32(*at[uint16](scales, col*groups+g)) << 16)
+					}
 					for r := range last + 1 {
 						var s0, s1, s2, s3 float32
-						for i, v := 0, (*[Group]float32)(unsafe.Add(x, r*xRow+4*k)); i < Group; i += 4 {
+						for i, v := 0, (*[Group]float32)(unsafe.Add(x, r*xRow+4*g*Group)); i < Group; i += 4 {
 							s0, s1, s2, s3 = s0+w[i]*v[i], s1+w[i+1]*v[i+1], s2+w[i+2]*v[i+2], s3+w[i+3]*v[i+3]
 						}
 						sums[r] += (s0 + s1 + (s2 + s3)) * scale

@@ -31,6 +31,21 @@ func fencedIn[T comparable](n int, fence T) (inner []T, intact func() bool) {
 	}
 }
 
+var scaleTypes = []dtype.Type{dtype.Float32, dtype.BFloat16}
+
+// storedAs returns floats in one of those types, and rounds them to it.
+func storedAs(t dtype.Type, floats []float32) []byte {
+	if t == dtype.Float32 {
+		return Slice[byte](Pointer(floats), 4*len(floats))
+	}
+	halves, _ := fencedIn(len(floats), uint16(0xffff))
+	for i, v := range floats {
+		halves[i] = uint16(math.Float32bits(v) >> 16)
+		floats[i] = float32(BF16Value(halves[i]))
+	}
+	return Slice[byte](Pointer(halves), 2*len(halves))
+}
+
 func TestQuantizedProducts(t *testing.T) {
 	withQuantizedSets(t, func(t *testing.T) {
 		rng := rand.New(rand.NewPCG(1, 2))
@@ -38,8 +53,8 @@ func TestQuantizedProducts(t *testing.T) {
 			{1, 1, 32}, {1, 7, 96}, {2, 64, 64}, {3, 37, 160}, {4, 5, 1056}, {7, 130, 576}, {16, 19, 32}, {17, 41, 64},
 			{1, 3, 5}, {2, 9, 45}, {20, 35, 79}, {33, 530, 32}, {18, 6, 1088}, {260, 3, 64},
 		} {
-			for i := range 4 {
-				q := Quantized{M: size[0], N: size[1], K: size[2], Nibbles: i&1 != 0, Transposed: i&2 != 0, ScaleType: dtype.Float32}
+			for i := range 6 {
+				q := Quantized{M: size[0], N: size[1], K: size[2], Nibbles: i&1 != 0, Transposed: i&2 != 0, ScaleType: scaleTypes[i/4]}
 				if !q.Nibbles || q.K%Group == 0 {
 					checkQuantized(t, rng, q)
 				}
@@ -65,6 +80,7 @@ func checkQuantized(t *testing.T, rng *rand.Rand, q Quantized) {
 			floats[i] = float32(rng.NormFloat64())
 		}
 	}
+	stored := storedAs(q.ScaleType, scales)
 	weight := func(n, k int) float64 {
 		if !q.Nibbles {
 			return float64(int8(codes[n*q.K+k])) * float64(scales[n])
@@ -76,7 +92,7 @@ func checkQuantized(t *testing.T, rng *rand.Rand, q Quantized) {
 		y, intact := fencedIn(q.M*width, float32(-7))
 		finished := make(tally, len(y))
 		for part := range q.Parts(threads) {
-			q.Do(&QuantizedOperands{Pointer(y), Pointer(x), Pointer(codes), Pointer(scales), finished}, part, threads, new(Scratch))
+			q.Do(&QuantizedOperands{Pointer(y), Pointer(x), Pointer(codes), Pointer(stored), finished}, part, threads, new(Scratch))
 		}
 		if !intact() || slices.Min(finished) != 1 || slices.Max(finished) != 1 || first != nil && !slices.Equal(y, first) {
 			t.Fatalf("%+v on %d threads: it wrote outside, did not finish each element once, or gave other bits", q, threads)
@@ -97,6 +113,30 @@ func checkQuantized(t *testing.T, rng *rand.Rand, q Quantized) {
 			t.Fatalf("%+v: element %d is %v, want %v", q, i, got, want)
 		}
 	}
+}
+
+// Each row of x has one element that is not zero, at each place in turn, and must give its product with each level.
+func TestNibblesKeepTheRangeOfFloats(t *testing.T) {
+	withQuantizedSets(t, func(t *testing.T) {
+		q := Quantized{M: 2, N: 16, K: 3 * Group, Nibbles: true, ScaleType: dtype.BFloat16}
+		codes, scales := make([]byte, q.N*q.K/2), storedAs(q.ScaleType, slices.Repeat([]float32{0.5}, q.N*3))
+		for i := range codes {
+			codes[i] = byte(i / (q.K / 2) * 0x11)
+		}
+		for _, v := range []float64{0, 1, 2 - 0x1p-23, 1.984, 1.993, -1.993, 1e-30, 3e37, math.Inf(1), math.Inf(-1), math.NaN()} {
+			for k := range q.K {
+				x, y := make([]float32, q.M*q.K), make([]float32, q.M*q.N)
+				x[k], x[q.K+k] = float32(v), 3
+				q.Do(&QuantizedOperands{Y: Pointer(y), X: Pointer(x), Codes: Pointer(codes), Scales: Pointer(scales)}, 0, 1, new(Scratch))
+				for i, got := range y {
+					got, want := float64(got), float64(x[i/q.N*q.K+k])*float64(i%q.N-8)/2
+					if got != want && (got == got || want == want) && !(isFinite(want) && math.Abs(got-want) <= 0x1p-22*math.Abs(want)) {
+						t.Fatalf("with %v at %d, element %d is %v, want %v", v, k, i, got, want)
+					}
+				}
+			}
+		}
+	})
 }
 
 func TestByteProductsAreExact(t *testing.T) {
@@ -208,7 +248,7 @@ func checkBytes(t *testing.T, p ByteProduct, draw func() byte, withZeros bool) {
 // BenchmarkQuantized multiplies on one thread by more weights than the caches hold, and by some that they do.
 func BenchmarkQuantized(b *testing.B) {
 	const n, k = 1536, 576
-	for _, c := range []struct{ rows, matrices int }{{1, 1}, {1, 256}, {8, 256}, {16, 256}, {17, 256}, {128, 256}} {
+	for _, c := range []struct{ rows, matrices int }{{1, 1}, {1, 256}, {4, 256}, {8, 256}, {16, 256}, {17, 256}, {128, 256}} {
 		for _, nibbles := range []bool{false, true} {
 			b.Run(fmt.Sprintf("rows=%d/matrices=%d/nibbles=%v", c.rows, c.matrices, nibbles), func(b *testing.B) {
 				q, s := Quantized{M: c.rows, N: n, K: k, Nibbles: nibbles, ScaleType: dtype.BFloat16}, new(Scratch)
@@ -216,6 +256,7 @@ func BenchmarkQuantized(b *testing.B) {
 				codes, scales, x, y := Aligned(c.matrices*n*rowBytes), Aligned(2*c.matrices*n*groups), Aligned(4*c.rows*k), Aligned(4*c.rows*n)
 				Fill(codes, 0x37)
 				Fill(scales, 0x37)
+				Fill(x, 0x3f)
 				b.SetBytes(int64(n * (rowBytes + 2*groups)))
 				for i := 0; b.Loop(); i = (i + 1) % c.matrices {
 					o := QuantizedOperands{Y: Pointer(y), X: Pointer(x), Codes: Pointer(codes[i*n*rowBytes:]), Scales: Pointer(scales[2*i*n*groups:])}

@@ -1121,31 +1121,46 @@ func affineAVX2(a *Affine)
 func affineAVX512(a *Affine)
 
 //go:noescape
-func byteDots1Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+func byteDots1Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
 
 //go:noescape
-func byteDots2Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+func digitDots1Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
 
 //go:noescape
-func byteDots3Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+func vnniDots1Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
 
 //go:noescape
-func byteDots4Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+func byteDots2Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+
+//go:noescape
+func digitDots2Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+
+//go:noescape
+func vnniDots2Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+
+//go:noescape
+func byteDots3Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+
+//go:noescape
+func digitDots3Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+
+//go:noescape
+func vnniDots3Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+
+//go:noescape
+func byteDots4Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+
+//go:noescape
+func digitDots4Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+
+//go:noescape
+func vnniDots4Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+
+//go:noescape
+func toDigitsZ(dst pointer, x pointer, groups int)
 
 //go:noescape
 func byteUnpackZ(dst pointer, codes pointer, scales pointer, dstRow int, codesRow int, scalesRow int, depth int, rows int)
-
-//go:noescape
-func nibbleDots1Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
-
-//go:noescape
-func nibbleDots2Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
-
-//go:noescape
-func nibbleDots3Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
-
-//go:noescape
-func nibbleDots4Z(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
 
 //go:noescape
 func nibbleUnpackZ(dst pointer, codes pointer, scales pointer, dstRow int, codesRow int, scalesRow int, depth int, rows int)
@@ -1175,22 +1190,28 @@ func byteTile8Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointe
 func vnniTile8Z(y pointer, a pointer, zeros pointer, panel pointer, extra pointer, yRow int, aRow int, steps int, extras int, result int, rowScales pointer, colScales pointer, ahead int, pace int)
 
 //go:noescape
-func byteDots1Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+func byteDots1Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
 
 //go:noescape
-func byteDots2Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+func digitDots1Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
 
 //go:noescape
-func byteDots3Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+func byteDots2Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+
+//go:noescape
+func digitDots2Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+
+//go:noescape
+func byteDots3Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+
+//go:noescape
+func digitDots3Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+
+//go:noescape
+func toDigitsY(dst pointer, x pointer, groups int)
 
 //go:noescape
 func byteUnpackY(dst pointer, codes pointer, scales pointer, dstRow int, codesRow int, scalesRow int, depth int, rows int)
-
-//go:noescape
-func nibbleDots1Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
-
-//go:noescape
-func nibbleDots2Y(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
 
 //go:noescape
 func nibbleUnpackY(dst pointer, codes pointer, scales pointer, dstRow int, codesRow int, scalesRow int, depth int, rows int)

@@ -887,22 +887,22 @@ func rampNEON(entries pointer, n int, address uintptr, step int)
 func affineNEON(a *Affine)
 
 //go:noescape
-func byteDots1NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+func byteDots1NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
 
 //go:noescape
-func byteDots2NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+func nibbleDots1NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
 
 //go:noescape
-func byteDots3NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
+func byteDots2NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+
+//go:noescape
+func nibbleDots2NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+
+//go:noescape
+func byteDots3NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
 
 //go:noescape
 func byteUnpackNEON(dst pointer, codes pointer, scales pointer, dstRow int, codesRow int, scalesRow int, depth int, rows int)
-
-//go:noescape
-func nibbleDots1NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
-
-//go:noescape
-func nibbleDots2NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
 
 //go:noescape
 func nibbleUnpackNEON(dst pointer, codes pointer, scales pointer, dstRow int, codesRow int, scalesRow int, depth int, rows int)

@@ -57146,26 +57146,25 @@ vectorsEnd:
 	BNE row
 	RET
 
-// func byteDots1NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
-TEXT ·byteDots1NEON(SB), NOSPLIT, $0-80
+// func byteDots1NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+TEXT ·byteDots1NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R0
-	MOVD y+0(FP), R1
-	MOVD quads+72(FP), R2
-	MOVD codes+16(FP), R3
-	MOVD codesRow+48(FP), R4
-	ADD R4<<1, R4, R5
-	MOVD scales+24(FP), R6
-	MOVD scalesRow+56(FP), R7
+	MOVD codesRow+48(FP), R1
+	MOVD apart+56(FP), R2
+	MUL R2, R1, R1
+	MOVD codes+16(FP), R2
+	ADD R1<<1, R1, R3
+	MOVD y+0(FP), R4
+	MOVD count+64(FP), R5
 	WORD $0x3dc64400 // ldr q0, [x0, #6416]
 	WORD $0x3dc64801 // ldr q1, [x0, #6432]
 	WORD $0x3dc64c02 // ldr q2, [x0, #6448]
 	WORD $0x3dc65003 // ldr q3, [x0, #6464]
 
-quad:
+rows:
 	MOVD x+8(FP), R0
-	ADD R4<<2, R3, R8
-	ADD $2048, R8, R8
-	MOVD depth+64(FP), R9
+	MOVD codesRow+48(FP), R6
+	CMP $0x20, R6
 	WORD $0x6f00e404 // movi v4.2d, #0
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x6f00e406 // movi v6.2d, #0
@@ -57174,127 +57173,135 @@ quad:
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e40b // movi v11.2d, #0
+	BLT groupsEnd
 	PCALIGN $16
 
-group:
-	WORD $0xad40340c // ldp q12, q13, [x0]
-	WORD $0xad413c0e // ldp q14, q15, [x0, #32]
-	WORD $0xad424410 // ldp q16, q17, [x0, #64]
-	WORD $0xad434c12 // ldp q18, q19, [x0, #96]
-	WORD $0x3dc00074 // ldr q20, [x3]
-	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
-	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
-	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
-	WORD $0x4f28e6d6 // scvtf v22.4s, v22.4s, #24
-	WORD $0x4e2ccea4 // fmla v4.4s, v21.4s, v12.4s
-	WORD $0x4e2dcec5 // fmla v5.4s, v22.4s, v13.4s
-	WORD $0x4e020295 // tbl v21.16b, {v20.16b}, v2.16b
-	WORD $0x4e030294 // tbl v20.16b, {v20.16b}, v3.16b
-	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
-	WORD $0x4f28e694 // scvtf v20.4s, v20.4s, #24
-	WORD $0x4e2ecea4 // fmla v4.4s, v21.4s, v14.4s
-	WORD $0x4e2fce85 // fmla v5.4s, v20.4s, v15.4s
-	WORD $0x3dc00474 // ldr q20, [x3, #16]
-	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
-	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
-	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
-	WORD $0x4f28e6d6 // scvtf v22.4s, v22.4s, #24
-	WORD $0x4e30cea4 // fmla v4.4s, v21.4s, v16.4s
-	WORD $0x4e31cec5 // fmla v5.4s, v22.4s, v17.4s
-	WORD $0x4e020295 // tbl v21.16b, {v20.16b}, v2.16b
-	WORD $0x4e030294 // tbl v20.16b, {v20.16b}, v3.16b
-	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
-	WORD $0x4f28e694 // scvtf v20.4s, v20.4s, #24
-	WORD $0x4e32cea4 // fmla v4.4s, v21.4s, v18.4s
-	WORD $0x4e33ce85 // fmla v5.4s, v20.4s, v19.4s
-	WORD $0x3ce46874 // ldr q20, [x3, x4]
-	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
-	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
-	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
-	WORD $0x4f28e6d6 // scvtf v22.4s, v22.4s, #24
-	WORD $0x4e2ccea6 // fmla v6.4s, v21.4s, v12.4s
-	WORD $0x4e2dcec7 // fmla v7.4s, v22.4s, v13.4s
-	WORD $0x4e020295 // tbl v21.16b, {v20.16b}, v2.16b
-	WORD $0x4e030294 // tbl v20.16b, {v20.16b}, v3.16b
-	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
-	WORD $0x4f28e694 // scvtf v20.4s, v20.4s, #24
-	WORD $0x4e2ecea6 // fmla v6.4s, v21.4s, v14.4s
-	WORD $0x4e2fce87 // fmla v7.4s, v20.4s, v15.4s
-	ADD R4, R3, R10
-	WORD $0x3dc00554 // ldr q20, [x10, #16]
-	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
-	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
-	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
-	WORD $0x4f28e6d6 // scvtf v22.4s, v22.4s, #24
-	WORD $0x4e30cea6 // fmla v6.4s, v21.4s, v16.4s
-	WORD $0x4e31cec7 // fmla v7.4s, v22.4s, v17.4s
-	WORD $0x4e020295 // tbl v21.16b, {v20.16b}, v2.16b
-	WORD $0x4e030294 // tbl v20.16b, {v20.16b}, v3.16b
-	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
-	WORD $0x4f28e694 // scvtf v20.4s, v20.4s, #24
-	WORD $0x4e32cea6 // fmla v6.4s, v21.4s, v18.4s
-	WORD $0x4e33ce87 // fmla v7.4s, v20.4s, v19.4s
-	ADD R4<<1, R3, R10
-	WORD $0x3dc00154 // ldr q20, [x10]
-	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
-	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
-	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
-	WORD $0x4f28e6d6 // scvtf v22.4s, v22.4s, #24
-	WORD $0x4e2ccea8 // fmla v8.4s, v21.4s, v12.4s
-	WORD $0x4e2dcec9 // fmla v9.4s, v22.4s, v13.4s
-	WORD $0x4e020295 // tbl v21.16b, {v20.16b}, v2.16b
-	WORD $0x4e030294 // tbl v20.16b, {v20.16b}, v3.16b
-	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
-	WORD $0x4f28e694 // scvtf v20.4s, v20.4s, #24
-	WORD $0x4e2ecea8 // fmla v8.4s, v21.4s, v14.4s
-	WORD $0x4e2fce89 // fmla v9.4s, v20.4s, v15.4s
-	WORD $0x3dc00554 // ldr q20, [x10, #16]
-	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
-	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
-	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
-	WORD $0x4f28e6d6 // scvtf v22.4s, v22.4s, #24
-	WORD $0x4e30cea8 // fmla v8.4s, v21.4s, v16.4s
-	WORD $0x4e31cec9 // fmla v9.4s, v22.4s, v17.4s
-	WORD $0x4e020295 // tbl v21.16b, {v20.16b}, v2.16b
-	WORD $0x4e030294 // tbl v20.16b, {v20.16b}, v3.16b
-	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
-	WORD $0x4f28e694 // scvtf v20.4s, v20.4s, #24
-	WORD $0x4e32cea8 // fmla v8.4s, v21.4s, v18.4s
-	WORD $0x4e33ce89 // fmla v9.4s, v20.4s, v19.4s
-	WORD $0x3ce56874 // ldr q20, [x3, x5]
-	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
-	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
-	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
-	WORD $0x4f28e6d6 // scvtf v22.4s, v22.4s, #24
-	WORD $0x4e2cceaa // fmla v10.4s, v21.4s, v12.4s
-	WORD $0x4e2dcecb // fmla v11.4s, v22.4s, v13.4s
-	WORD $0x4e02028c // tbl v12.16b, {v20.16b}, v2.16b
-	WORD $0x4e03028d // tbl v13.16b, {v20.16b}, v3.16b
-	WORD $0x4f28e58c // scvtf v12.4s, v12.4s, #24
-	WORD $0x4f28e5ad // scvtf v13.4s, v13.4s, #24
-	WORD $0x4e2ecd8a // fmla v10.4s, v12.4s, v14.4s
-	WORD $0x4e2fcdab // fmla v11.4s, v13.4s, v15.4s
-	ADD R5, R3, R10
-	WORD $0x3dc0054c // ldr q12, [x10, #16]
+groups:
+	WORD $0x3dc0004c // ldr q12, [x2]
 	WORD $0x4e00018d // tbl v13.16b, {v12.16b}, v0.16b
 	WORD $0x4e01018e // tbl v14.16b, {v12.16b}, v1.16b
 	WORD $0x4f28e5ad // scvtf v13.4s, v13.4s, #24
 	WORD $0x4f28e5ce // scvtf v14.4s, v14.4s, #24
-	WORD $0x4e30cdaa // fmla v10.4s, v13.4s, v16.4s
-	WORD $0x4e31cdcb // fmla v11.4s, v14.4s, v17.4s
+	WORD $0xad40400f // ldp q15, q16, [x0]
+	WORD $0x4e2fcda4 // fmla v4.4s, v13.4s, v15.4s
+	WORD $0x4e30cdc5 // fmla v5.4s, v14.4s, v16.4s
+	WORD $0x4e02018d // tbl v13.16b, {v12.16b}, v2.16b
+	WORD $0x4e03018c // tbl v12.16b, {v12.16b}, v3.16b
+	WORD $0x4f28e5ad // scvtf v13.4s, v13.4s, #24
+	WORD $0x4f28e58c // scvtf v12.4s, v12.4s, #24
+	WORD $0xad41440e // ldp q14, q17, [x0, #32]
+	WORD $0x4e2ecda4 // fmla v4.4s, v13.4s, v14.4s
+	WORD $0x4e31cd85 // fmla v5.4s, v12.4s, v17.4s
+	WORD $0x3dc0044c // ldr q12, [x2, #16]
+	WORD $0x4e00018d // tbl v13.16b, {v12.16b}, v0.16b
+	WORD $0x4e010192 // tbl v18.16b, {v12.16b}, v1.16b
+	WORD $0x4f28e5ad // scvtf v13.4s, v13.4s, #24
+	WORD $0x4f28e652 // scvtf v18.4s, v18.4s, #24
+	WORD $0xad425013 // ldp q19, q20, [x0, #64]
+	WORD $0x4e33cda4 // fmla v4.4s, v13.4s, v19.4s
+	WORD $0x4e34ce45 // fmla v5.4s, v18.4s, v20.4s
+	WORD $0x4e02018d // tbl v13.16b, {v12.16b}, v2.16b
+	WORD $0x4e03018c // tbl v12.16b, {v12.16b}, v3.16b
+	WORD $0x4f28e5ad // scvtf v13.4s, v13.4s, #24
+	WORD $0x4f28e58c // scvtf v12.4s, v12.4s, #24
+	WORD $0xad435412 // ldp q18, q21, [x0, #96]
+	WORD $0x4e32cda4 // fmla v4.4s, v13.4s, v18.4s
+	WORD $0x4e35cd85 // fmla v5.4s, v12.4s, v21.4s
+	WORD $0x3ce1684c // ldr q12, [x2, x1]
+	WORD $0x4e00018d // tbl v13.16b, {v12.16b}, v0.16b
+	WORD $0x4e010196 // tbl v22.16b, {v12.16b}, v1.16b
+	WORD $0x4f28e5ad // scvtf v13.4s, v13.4s, #24
+	WORD $0x4f28e6d6 // scvtf v22.4s, v22.4s, #24
+	WORD $0x4e2fcda6 // fmla v6.4s, v13.4s, v15.4s
+	WORD $0x4e30cec7 // fmla v7.4s, v22.4s, v16.4s
+	WORD $0x4e02018d // tbl v13.16b, {v12.16b}, v2.16b
+	WORD $0x4e03018c // tbl v12.16b, {v12.16b}, v3.16b
+	WORD $0x4f28e5ad // scvtf v13.4s, v13.4s, #24
+	WORD $0x4f28e58c // scvtf v12.4s, v12.4s, #24
+	WORD $0x4e2ecda6 // fmla v6.4s, v13.4s, v14.4s
+	WORD $0x4e31cd87 // fmla v7.4s, v12.4s, v17.4s
+	ADD R1, R2, R7
+	WORD $0x3dc004ec // ldr q12, [x7, #16]
+	WORD $0x4e00018d // tbl v13.16b, {v12.16b}, v0.16b
+	WORD $0x4e010196 // tbl v22.16b, {v12.16b}, v1.16b
+	WORD $0x4f28e5ad // scvtf v13.4s, v13.4s, #24
+	WORD $0x4f28e6d6 // scvtf v22.4s, v22.4s, #24
+	WORD $0x4e33cda6 // fmla v6.4s, v13.4s, v19.4s
+	WORD $0x4e34cec7 // fmla v7.4s, v22.4s, v20.4s
+	WORD $0x4e02018d // tbl v13.16b, {v12.16b}, v2.16b
+	WORD $0x4e03018c // tbl v12.16b, {v12.16b}, v3.16b
+	WORD $0x4f28e5ad // scvtf v13.4s, v13.4s, #24
+	WORD $0x4f28e58c // scvtf v12.4s, v12.4s, #24
+	WORD $0x4e32cda6 // fmla v6.4s, v13.4s, v18.4s
+	WORD $0x4e35cd87 // fmla v7.4s, v12.4s, v21.4s
+	ADD R1<<1, R2, R7
+	WORD $0x3dc000ec // ldr q12, [x7]
+	WORD $0x4e00018d // tbl v13.16b, {v12.16b}, v0.16b
+	WORD $0x4e010196 // tbl v22.16b, {v12.16b}, v1.16b
+	WORD $0x4f28e5ad // scvtf v13.4s, v13.4s, #24
+	WORD $0x4f28e6d6 // scvtf v22.4s, v22.4s, #24
+	WORD $0x4e2fcda8 // fmla v8.4s, v13.4s, v15.4s
+	WORD $0x4e30cec9 // fmla v9.4s, v22.4s, v16.4s
+	WORD $0x4e02018d // tbl v13.16b, {v12.16b}, v2.16b
+	WORD $0x4e03018c // tbl v12.16b, {v12.16b}, v3.16b
+	WORD $0x4f28e5ad // scvtf v13.4s, v13.4s, #24
+	WORD $0x4f28e58c // scvtf v12.4s, v12.4s, #24
+	WORD $0x4e2ecda8 // fmla v8.4s, v13.4s, v14.4s
+	WORD $0x4e31cd89 // fmla v9.4s, v12.4s, v17.4s
+	WORD $0x3dc004ec // ldr q12, [x7, #16]
+	WORD $0x4e00018d // tbl v13.16b, {v12.16b}, v0.16b
+	WORD $0x4e010196 // tbl v22.16b, {v12.16b}, v1.16b
+	WORD $0x4f28e5ad // scvtf v13.4s, v13.4s, #24
+	WORD $0x4f28e6d6 // scvtf v22.4s, v22.4s, #24
+	WORD $0x4e33cda8 // fmla v8.4s, v13.4s, v19.4s
+	WORD $0x4e34cec9 // fmla v9.4s, v22.4s, v20.4s
+	WORD $0x4e02018d // tbl v13.16b, {v12.16b}, v2.16b
+	WORD $0x4e03018c // tbl v12.16b, {v12.16b}, v3.16b
+	WORD $0x4f28e5ad // scvtf v13.4s, v13.4s, #24
+	WORD $0x4f28e58c // scvtf v12.4s, v12.4s, #24
+	WORD $0x4e32cda8 // fmla v8.4s, v13.4s, v18.4s
+	WORD $0x4e35cd89 // fmla v9.4s, v12.4s, v21.4s
+	WORD $0x3ce3684c // ldr q12, [x2, x3]
+	WORD $0x4e00018d // tbl v13.16b, {v12.16b}, v0.16b
+	WORD $0x4e010196 // tbl v22.16b, {v12.16b}, v1.16b
+	WORD $0x4f28e5ad // scvtf v13.4s, v13.4s, #24
+	WORD $0x4f28e6d6 // scvtf v22.4s, v22.4s, #24
+	WORD $0x4e2fcdaa // fmla v10.4s, v13.4s, v15.4s
+	WORD $0x4e30cecb // fmla v11.4s, v22.4s, v16.4s
+	WORD $0x4e02018d // tbl v13.16b, {v12.16b}, v2.16b
+	WORD $0x4e03018c // tbl v12.16b, {v12.16b}, v3.16b
+	WORD $0x4f28e5ad // scvtf v13.4s, v13.4s, #24
+	WORD $0x4f28e58c // scvtf v12.4s, v12.4s, #24
+	WORD $0x4e2ecdaa // fmla v10.4s, v13.4s, v14.4s
+	WORD $0x4e31cd8b // fmla v11.4s, v12.4s, v17.4s
+	ADD R3, R2, R7
+	WORD $0x3dc004ec // ldr q12, [x7, #16]
+	WORD $0x4e00018d // tbl v13.16b, {v12.16b}, v0.16b
+	WORD $0x4e01018e // tbl v14.16b, {v12.16b}, v1.16b
+	WORD $0x4f28e5ad // scvtf v13.4s, v13.4s, #24
+	WORD $0x4f28e5ce // scvtf v14.4s, v14.4s, #24
+	WORD $0x4e33cdaa // fmla v10.4s, v13.4s, v19.4s
+	WORD $0x4e34cdcb // fmla v11.4s, v14.4s, v20.4s
 	WORD $0x4e02018d // tbl v13.16b, {v12.16b}, v2.16b
 	WORD $0x4e03018c // tbl v12.16b, {v12.16b}, v3.16b
 	WORD $0x4f28e5ad // scvtf v13.4s, v13.4s, #24
 	WORD $0x4f28e58c // scvtf v12.4s, v12.4s, #24
 	WORD $0x4e32cdaa // fmla v10.4s, v13.4s, v18.4s
-	WORD $0x4e33cd8b // fmla v11.4s, v12.4s, v19.4s
-	WORD $0xf9800100 // prfm pldl1keep, [x8]
-	WORD $0xf9802100 // prfm pldl1keep, [x8, #64]
-	ADD $0x00000080, R8, R8
+	WORD $0x4e35cd8b // fmla v11.4s, v12.4s, v21.4s
+	WORD $0xf9808040 // prfm pldl1keep, [x2, #256]
+	ADD R1, R2, R7
+	WORD $0xf98080e0 // prfm pldl1keep, [x7, #256]
+	ADD R1<<1, R2, R7
+	WORD $0xf98080e0 // prfm pldl1keep, [x7, #256]
+	ADD R3, R2, R7
+	WORD $0xf98080e0 // prfm pldl1keep, [x7, #256]
 	ADD $0x00000080, R0, R0
-	ADD $0x20, R3, R3
-	SUBS $0x20, R9, R9
-	BGT group
+	ADD $0x20, R2, R2
+	SUB $0x20, R6, R6
+	CMP $0x20, R6
+	BGE groups
+
+groupsEnd:
 	WORD $0x4e86388c // zip1 v12.4s, v4.4s, v6.4s
 	WORD $0x4e8738ad // zip1 v13.4s, v5.4s, v7.4s
 	WORD $0x4e867884 // zip2 v4.4s, v4.4s, v6.4s
@@ -57314,39 +57321,305 @@ group:
 	WORD $0x4e24d504 // fadd v4.4s, v8.4s, v4.4s
 	WORD $0x4e25d525 // fadd v5.4s, v9.4s, v5.4s
 	WORD $0x4e25d484 // fadd v4.4s, v4.4s, v5.4s
-	WORD $0x3dc000c5 // ldr q5, [x6]
-	WORD $0x6e25dc84 // fmul v4.4s, v4.4s, v5.4s
-	WORD $0x3d800024 // str q4, [x1]
-	MOVD depth+64(FP), R0
-	SUB R0, R3, R0
-	ADD R4<<2, R0, R3
-	ADD R7<<2, R6, R6
-	ADD $0x10, R1, R1
-	SUBS $0x01, R2, R2
-	BNE quad
+	ADD R6, R2, R2
+	MOVD apart+56(FP), R0
+	WORD $0xbd000084 // str s4, [x4]
+	ADD R0<<2, R4, R6
+	WORD $0x0d0090c4 // st1 {v4.s}[1], [x6]
+	ADD R0<<2, R6, R6
+	WORD $0x4d0080c4 // st1 {v4.s}[2], [x6]
+	ADD R0<<2, R6, R0
+	WORD $0x4d009004 // st1 {v4.s}[3], [x0]
+	ADD $0x04, R4, R4
+	SUBS $0x01, R5, R5
+	BNE rows
 	RET
 
-// func byteDots2NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
-TEXT ·byteDots2NEON(SB), NOSPLIT, $0-80
+// func nibbleDots1NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+TEXT ·nibbleDots1NEON(SB), NOSPLIT, $0-72
 	MOVD $constants<>(SB), R0
-	MOVD y+0(FP), R1
-	MOVD quads+72(FP), R2
-	MOVD xRow+40(FP), R3
-	MOVD codes+16(FP), R4
-	MOVD codesRow+48(FP), R5
-	ADD R5<<1, R5, R6
-	MOVD scales+24(FP), R7
-	MOVD scalesRow+56(FP), R8
+	MOVD codesRow+48(FP), R1
+	MOVD apart+56(FP), R2
+	MUL R2, R1, R1
+	MOVD codes+16(FP), R2
+	ADD R1<<1, R1, R3
+	LSR $0x03, R1, R4
+	MOVD scales+24(FP), R5
+	ADD R4<<1, R4, R6
+	MOVD y+0(FP), R7
+	MOVD count+64(FP), R8
 	WORD $0x3dc64400 // ldr q0, [x0, #6416]
 	WORD $0x3dc64801 // ldr q1, [x0, #6432]
 	WORD $0x3dc64c02 // ldr q2, [x0, #6448]
 	WORD $0x3dc65003 // ldr q3, [x0, #6464]
 
-quad:
+rows:
+	MOVD x+8(FP), R9
+	WORD $0xf98040a0 // prfm pldl1keep, [x5, #128]
+	ADD R4, R5, R10
+	WORD $0xf9804140 // prfm pldl1keep, [x10, #128]
+	ADD R4<<1, R5, R10
+	WORD $0xf9804140 // prfm pldl1keep, [x10, #128]
+	ADD R6, R5, R10
+	WORD $0xf9804140 // prfm pldl1keep, [x10, #128]
+	MOVD codesRow+48(FP), R10
+	CMP $0x10, R10
+	WORD $0x6f00e404 // movi v4.2d, #0
+	WORD $0x6f00e405 // movi v5.2d, #0
+	WORD $0x6f00e406 // movi v6.2d, #0
+	WORD $0x6f00e407 // movi v7.2d, #0
+	WORD $0x6f00e408 // movi v8.2d, #0
+	WORD $0x6f00e409 // movi v9.2d, #0
+	WORD $0x6f00e40a // movi v10.2d, #0
+	WORD $0x6f00e40b // movi v11.2d, #0
+	BLT groupsEnd
+	PCALIGN $16
+
+groups:
+	WORD $0x7d4000ac // ldr h12, [x5]
+	WORD $0x4e02058c // dup v12.8h, v12.h[0]
+	WORD $0x4f30558d // shl v13.4s, v12.4s, #16
+	WORD $0x4f30558c // shl v12.4s, v12.4s, #16
+	WORD $0x3dc0004e // ldr q14, [x2]
+	WORD $0x3dc6540f // ldr q15, [x0, #6480]
+	WORD $0x6e2f1dce // eor v14.16b, v14.16b, v15.16b
+	WORD $0x4f0c55cf // shl v15.16b, v14.16b, #4
+	WORD $0x3dc65810 // ldr q16, [x0, #6496]
+	WORD $0x4e301dce // and v14.16b, v14.16b, v16.16b
+	WORD $0x4e0001f0 // tbl v16.16b, {v15.16b}, v0.16b
+	WORD $0x4e0101f1 // tbl v17.16b, {v15.16b}, v1.16b
+	WORD $0x4f24e610 // scvtf v16.4s, v16.4s, #28
+	WORD $0x4f24e631 // scvtf v17.4s, v17.4s, #28
+	WORD $0x6e2dde10 // fmul v16.4s, v16.4s, v13.4s
+	WORD $0x6e2cde31 // fmul v17.4s, v17.4s, v12.4s
+	WORD $0xad404d32 // ldp q18, q19, [x9]
+	WORD $0x4e32ce04 // fmla v4.4s, v16.4s, v18.4s
+	WORD $0x4e33ce25 // fmla v5.4s, v17.4s, v19.4s
+	WORD $0x4e0201f0 // tbl v16.16b, {v15.16b}, v2.16b
+	WORD $0x4e0301ef // tbl v15.16b, {v15.16b}, v3.16b
+	WORD $0x4f24e610 // scvtf v16.4s, v16.4s, #28
+	WORD $0x4f24e5ef // scvtf v15.4s, v15.4s, #28
+	WORD $0x6e2dde10 // fmul v16.4s, v16.4s, v13.4s
+	WORD $0x6e2cddef // fmul v15.4s, v15.4s, v12.4s
+	WORD $0xad415131 // ldp q17, q20, [x9, #32]
+	WORD $0x4e31ce04 // fmla v4.4s, v16.4s, v17.4s
+	WORD $0x4e34cde5 // fmla v5.4s, v15.4s, v20.4s
+	WORD $0x4e0001cf // tbl v15.16b, {v14.16b}, v0.16b
+	WORD $0x4e0101d0 // tbl v16.16b, {v14.16b}, v1.16b
+	WORD $0x4f24e5ef // scvtf v15.4s, v15.4s, #28
+	WORD $0x4f24e610 // scvtf v16.4s, v16.4s, #28
+	WORD $0x6e2dddef // fmul v15.4s, v15.4s, v13.4s
+	WORD $0x6e2cde10 // fmul v16.4s, v16.4s, v12.4s
+	WORD $0xad425935 // ldp q21, q22, [x9, #64]
+	WORD $0x4e35cde4 // fmla v4.4s, v15.4s, v21.4s
+	WORD $0x4e36ce05 // fmla v5.4s, v16.4s, v22.4s
+	WORD $0x4e0201cf // tbl v15.16b, {v14.16b}, v2.16b
+	WORD $0x4e0301ce // tbl v14.16b, {v14.16b}, v3.16b
+	WORD $0x4f24e5ef // scvtf v15.4s, v15.4s, #28
+	WORD $0x4f24e5ce // scvtf v14.4s, v14.4s, #28
+	WORD $0x6e2ddded // fmul v13.4s, v15.4s, v13.4s
+	WORD $0x6e2cddcc // fmul v12.4s, v14.4s, v12.4s
+	WORD $0xad433d2e // ldp q14, q15, [x9, #96]
+	WORD $0x4e2ecda4 // fmla v4.4s, v13.4s, v14.4s
+	WORD $0x4e2fcd85 // fmla v5.4s, v12.4s, v15.4s
+	WORD $0x7c6468ac // ldr h12, [x5, x4]
+	WORD $0x4e02058c // dup v12.8h, v12.h[0]
+	WORD $0x4f30558d // shl v13.4s, v12.4s, #16
+	WORD $0x4f30558c // shl v12.4s, v12.4s, #16
+	WORD $0x3ce16850 // ldr q16, [x2, x1]
+	WORD $0x3dc65417 // ldr q23, [x0, #6480]
+	WORD $0x6e371e10 // eor v16.16b, v16.16b, v23.16b
+	WORD $0x4f0c5617 // shl v23.16b, v16.16b, #4
+	WORD $0x3dc65818 // ldr q24, [x0, #6496]
+	WORD $0x4e381e10 // and v16.16b, v16.16b, v24.16b
+	WORD $0x4e0002f8 // tbl v24.16b, {v23.16b}, v0.16b
+	WORD $0x4e0102f9 // tbl v25.16b, {v23.16b}, v1.16b
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x4f24e739 // scvtf v25.4s, v25.4s, #28
+	WORD $0x6e2ddf18 // fmul v24.4s, v24.4s, v13.4s
+	WORD $0x6e2cdf39 // fmul v25.4s, v25.4s, v12.4s
+	WORD $0x4e32cf06 // fmla v6.4s, v24.4s, v18.4s
+	WORD $0x4e33cf27 // fmla v7.4s, v25.4s, v19.4s
+	WORD $0x4e0202f8 // tbl v24.16b, {v23.16b}, v2.16b
+	WORD $0x4e0302f7 // tbl v23.16b, {v23.16b}, v3.16b
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
+	WORD $0x6e2ddf18 // fmul v24.4s, v24.4s, v13.4s
+	WORD $0x6e2cdef7 // fmul v23.4s, v23.4s, v12.4s
+	WORD $0x4e31cf06 // fmla v6.4s, v24.4s, v17.4s
+	WORD $0x4e34cee7 // fmla v7.4s, v23.4s, v20.4s
+	WORD $0x4e000217 // tbl v23.16b, {v16.16b}, v0.16b
+	WORD $0x4e010218 // tbl v24.16b, {v16.16b}, v1.16b
+	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x6e2ddef7 // fmul v23.4s, v23.4s, v13.4s
+	WORD $0x6e2cdf18 // fmul v24.4s, v24.4s, v12.4s
+	WORD $0x4e35cee6 // fmla v6.4s, v23.4s, v21.4s
+	WORD $0x4e36cf07 // fmla v7.4s, v24.4s, v22.4s
+	WORD $0x4e020217 // tbl v23.16b, {v16.16b}, v2.16b
+	WORD $0x4e030210 // tbl v16.16b, {v16.16b}, v3.16b
+	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
+	WORD $0x4f24e610 // scvtf v16.4s, v16.4s, #28
+	WORD $0x6e2ddeed // fmul v13.4s, v23.4s, v13.4s
+	WORD $0x6e2cde0c // fmul v12.4s, v16.4s, v12.4s
+	WORD $0x4e2ecda6 // fmla v6.4s, v13.4s, v14.4s
+	WORD $0x4e2fcd87 // fmla v7.4s, v12.4s, v15.4s
+	ADD R4<<1, R5, R11
+	WORD $0x7d40016c // ldr h12, [x11]
+	WORD $0x4e02058c // dup v12.8h, v12.h[0]
+	WORD $0x4f30558d // shl v13.4s, v12.4s, #16
+	WORD $0x4f30558c // shl v12.4s, v12.4s, #16
+	ADD R1<<1, R2, R11
+	WORD $0x3dc00170 // ldr q16, [x11]
+	WORD $0x3dc65417 // ldr q23, [x0, #6480]
+	WORD $0x6e371e10 // eor v16.16b, v16.16b, v23.16b
+	WORD $0x4f0c5617 // shl v23.16b, v16.16b, #4
+	WORD $0x3dc65818 // ldr q24, [x0, #6496]
+	WORD $0x4e381e10 // and v16.16b, v16.16b, v24.16b
+	WORD $0x4e0002f8 // tbl v24.16b, {v23.16b}, v0.16b
+	WORD $0x4e0102f9 // tbl v25.16b, {v23.16b}, v1.16b
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x4f24e739 // scvtf v25.4s, v25.4s, #28
+	WORD $0x6e2ddf18 // fmul v24.4s, v24.4s, v13.4s
+	WORD $0x6e2cdf39 // fmul v25.4s, v25.4s, v12.4s
+	WORD $0x4e32cf08 // fmla v8.4s, v24.4s, v18.4s
+	WORD $0x4e33cf29 // fmla v9.4s, v25.4s, v19.4s
+	WORD $0x4e0202f8 // tbl v24.16b, {v23.16b}, v2.16b
+	WORD $0x4e0302f7 // tbl v23.16b, {v23.16b}, v3.16b
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
+	WORD $0x6e2ddf18 // fmul v24.4s, v24.4s, v13.4s
+	WORD $0x6e2cdef7 // fmul v23.4s, v23.4s, v12.4s
+	WORD $0x4e31cf08 // fmla v8.4s, v24.4s, v17.4s
+	WORD $0x4e34cee9 // fmla v9.4s, v23.4s, v20.4s
+	WORD $0x4e000217 // tbl v23.16b, {v16.16b}, v0.16b
+	WORD $0x4e010218 // tbl v24.16b, {v16.16b}, v1.16b
+	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x6e2ddef7 // fmul v23.4s, v23.4s, v13.4s
+	WORD $0x6e2cdf18 // fmul v24.4s, v24.4s, v12.4s
+	WORD $0x4e35cee8 // fmla v8.4s, v23.4s, v21.4s
+	WORD $0x4e36cf09 // fmla v9.4s, v24.4s, v22.4s
+	WORD $0x4e020217 // tbl v23.16b, {v16.16b}, v2.16b
+	WORD $0x4e030210 // tbl v16.16b, {v16.16b}, v3.16b
+	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
+	WORD $0x4f24e610 // scvtf v16.4s, v16.4s, #28
+	WORD $0x6e2ddeed // fmul v13.4s, v23.4s, v13.4s
+	WORD $0x6e2cde0c // fmul v12.4s, v16.4s, v12.4s
+	WORD $0x4e2ecda8 // fmla v8.4s, v13.4s, v14.4s
+	WORD $0x4e2fcd89 // fmla v9.4s, v12.4s, v15.4s
+	WORD $0x7c6668ac // ldr h12, [x5, x6]
+	WORD $0x4e02058c // dup v12.8h, v12.h[0]
+	WORD $0x4f30558d // shl v13.4s, v12.4s, #16
+	WORD $0x4f30558c // shl v12.4s, v12.4s, #16
+	WORD $0x3ce36850 // ldr q16, [x2, x3]
+	WORD $0x3dc65417 // ldr q23, [x0, #6480]
+	WORD $0x6e371e10 // eor v16.16b, v16.16b, v23.16b
+	WORD $0x4f0c5617 // shl v23.16b, v16.16b, #4
+	WORD $0x3dc65818 // ldr q24, [x0, #6496]
+	WORD $0x4e381e10 // and v16.16b, v16.16b, v24.16b
+	WORD $0x4e0002f8 // tbl v24.16b, {v23.16b}, v0.16b
+	WORD $0x4e0102f9 // tbl v25.16b, {v23.16b}, v1.16b
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x4f24e739 // scvtf v25.4s, v25.4s, #28
+	WORD $0x6e2ddf18 // fmul v24.4s, v24.4s, v13.4s
+	WORD $0x6e2cdf39 // fmul v25.4s, v25.4s, v12.4s
+	WORD $0x4e32cf0a // fmla v10.4s, v24.4s, v18.4s
+	WORD $0x4e33cf2b // fmla v11.4s, v25.4s, v19.4s
+	WORD $0x4e0202f2 // tbl v18.16b, {v23.16b}, v2.16b
+	WORD $0x4e0302f3 // tbl v19.16b, {v23.16b}, v3.16b
+	WORD $0x4f24e652 // scvtf v18.4s, v18.4s, #28
+	WORD $0x4f24e673 // scvtf v19.4s, v19.4s, #28
+	WORD $0x6e2dde52 // fmul v18.4s, v18.4s, v13.4s
+	WORD $0x6e2cde73 // fmul v19.4s, v19.4s, v12.4s
+	WORD $0x4e31ce4a // fmla v10.4s, v18.4s, v17.4s
+	WORD $0x4e34ce6b // fmla v11.4s, v19.4s, v20.4s
+	WORD $0x4e000211 // tbl v17.16b, {v16.16b}, v0.16b
+	WORD $0x4e010212 // tbl v18.16b, {v16.16b}, v1.16b
+	WORD $0x4f24e631 // scvtf v17.4s, v17.4s, #28
+	WORD $0x4f24e652 // scvtf v18.4s, v18.4s, #28
+	WORD $0x6e2dde31 // fmul v17.4s, v17.4s, v13.4s
+	WORD $0x6e2cde52 // fmul v18.4s, v18.4s, v12.4s
+	WORD $0x4e35ce2a // fmla v10.4s, v17.4s, v21.4s
+	WORD $0x4e36ce4b // fmla v11.4s, v18.4s, v22.4s
+	WORD $0x4e020211 // tbl v17.16b, {v16.16b}, v2.16b
+	WORD $0x4e030210 // tbl v16.16b, {v16.16b}, v3.16b
+	WORD $0x4f24e631 // scvtf v17.4s, v17.4s, #28
+	WORD $0x4f24e610 // scvtf v16.4s, v16.4s, #28
+	WORD $0x6e2dde2d // fmul v13.4s, v17.4s, v13.4s
+	WORD $0x6e2cde0c // fmul v12.4s, v16.4s, v12.4s
+	WORD $0x4e2ecdaa // fmla v10.4s, v13.4s, v14.4s
+	WORD $0x4e2fcd8b // fmla v11.4s, v12.4s, v15.4s
+	WORD $0xf9808040 // prfm pldl1keep, [x2, #256]
+	ADD R1, R2, R11
+	WORD $0xf9808160 // prfm pldl1keep, [x11, #256]
+	ADD R1<<1, R2, R11
+	WORD $0xf9808160 // prfm pldl1keep, [x11, #256]
+	ADD R3, R2, R11
+	WORD $0xf9808160 // prfm pldl1keep, [x11, #256]
+	ADD $0x00000080, R9, R9
+	ADD $0x10, R2, R2
+	ADD $0x02, R5, R5
+	SUB $0x10, R10, R10
+	CMP $0x10, R10
+	BGE groups
+
+groupsEnd:
+	WORD $0x4e86388c // zip1 v12.4s, v4.4s, v6.4s
+	WORD $0x4e8738ad // zip1 v13.4s, v5.4s, v7.4s
+	WORD $0x4e867884 // zip2 v4.4s, v4.4s, v6.4s
+	WORD $0x4e8778a5 // zip2 v5.4s, v5.4s, v7.4s
+	WORD $0x4e24d584 // fadd v4.4s, v12.4s, v4.4s
+	WORD $0x4e25d5a5 // fadd v5.4s, v13.4s, v5.4s
+	WORD $0x4e8a3906 // zip1 v6.4s, v8.4s, v10.4s
+	WORD $0x4e8b3927 // zip1 v7.4s, v9.4s, v11.4s
+	WORD $0x4e8a7908 // zip2 v8.4s, v8.4s, v10.4s
+	WORD $0x4e8b7929 // zip2 v9.4s, v9.4s, v11.4s
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
+	WORD $0x4ec63888 // zip1 v8.2d, v4.2d, v6.2d
+	WORD $0x4ec738a9 // zip1 v9.2d, v5.2d, v7.2d
+	WORD $0x4ec67884 // zip2 v4.2d, v4.2d, v6.2d
+	WORD $0x4ec778a5 // zip2 v5.2d, v5.2d, v7.2d
+	WORD $0x4e24d504 // fadd v4.4s, v8.4s, v4.4s
+	WORD $0x4e25d525 // fadd v5.4s, v9.4s, v5.4s
+	WORD $0x4e25d484 // fadd v4.4s, v4.4s, v5.4s
+	ADD R10, R2, R2
+	LSR $0x03, R10, R9
+	ADD R9, R5, R5
+	MOVD apart+56(FP), R9
+	WORD $0xbd0000e4 // str s4, [x7]
+	ADD R9<<2, R7, R10
+	WORD $0x0d009144 // st1 {v4.s}[1], [x10]
+	ADD R9<<2, R10, R10
+	WORD $0x4d008144 // st1 {v4.s}[2], [x10]
+	ADD R9<<2, R10, R9
+	WORD $0x4d009124 // st1 {v4.s}[3], [x9]
+	ADD $0x04, R7, R7
+	SUBS $0x01, R8, R8
+	BNE rows
+	RET
+
+// func byteDots2NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+TEXT ·byteDots2NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R0
+	MOVD codesRow+48(FP), R1
+	MOVD apart+56(FP), R2
+	MUL R2, R1, R1
+	MOVD xRow+40(FP), R2
+	MOVD codes+16(FP), R3
+	ADD R1<<1, R1, R4
+	MOVD y+0(FP), R5
+	MOVD count+64(FP), R6
+	WORD $0x3dc64400 // ldr q0, [x0, #6416]
+	WORD $0x3dc64801 // ldr q1, [x0, #6432]
+	WORD $0x3dc64c02 // ldr q2, [x0, #6448]
+	WORD $0x3dc65003 // ldr q3, [x0, #6464]
+
+rows:
 	MOVD x+8(FP), R0
-	ADD R5<<2, R4, R9
-	ADD $2048, R9, R9
-	MOVD depth+64(FP), R10
+	MOVD codesRow+48(FP), R7
+	CMP $0x20, R7
 	WORD $0x6f00e404 // movi v4.2d, #0
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x6f00e406 // movi v6.2d, #0
@@ -57363,10 +57636,11 @@ quad:
 	WORD $0x6f00e411 // movi v17.2d, #0
 	WORD $0x6f00e412 // movi v18.2d, #0
 	WORD $0x6f00e413 // movi v19.2d, #0
+	BLT groupsEnd
 	PCALIGN $16
 
-group:
-	WORD $0x3dc00094 // ldr q20, [x4]
+groups:
+	WORD $0x3dc00074 // ldr q20, [x3]
 	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
 	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
 	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
@@ -57374,8 +57648,8 @@ group:
 	WORD $0xad406017 // ldp q23, q24, [x0]
 	WORD $0x4e37cea4 // fmla v4.4s, v21.4s, v23.4s
 	WORD $0x4e38cec5 // fmla v5.4s, v22.4s, v24.4s
-	ADD R3, R0, R11
-	WORD $0xad406177 // ldp q23, q24, [x11]
+	ADD R2, R0, R8
+	WORD $0xad406117 // ldp q23, q24, [x8]
 	WORD $0x4e37ceac // fmla v12.4s, v21.4s, v23.4s
 	WORD $0x4e38cecd // fmla v13.4s, v22.4s, v24.4s
 	WORD $0x4e020295 // tbl v21.16b, {v20.16b}, v2.16b
@@ -57385,10 +57659,10 @@ group:
 	WORD $0xad415c16 // ldp q22, q23, [x0, #32]
 	WORD $0x4e36cea4 // fmla v4.4s, v21.4s, v22.4s
 	WORD $0x4e37ce85 // fmla v5.4s, v20.4s, v23.4s
-	WORD $0xad415d76 // ldp q22, q23, [x11, #32]
+	WORD $0xad415d16 // ldp q22, q23, [x8, #32]
 	WORD $0x4e36ceac // fmla v12.4s, v21.4s, v22.4s
 	WORD $0x4e37ce8d // fmla v13.4s, v20.4s, v23.4s
-	WORD $0x3dc00494 // ldr q20, [x4, #16]
+	WORD $0x3dc00474 // ldr q20, [x3, #16]
 	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
 	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
 	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
@@ -57396,7 +57670,7 @@ group:
 	WORD $0xad426017 // ldp q23, q24, [x0, #64]
 	WORD $0x4e37cea4 // fmla v4.4s, v21.4s, v23.4s
 	WORD $0x4e38cec5 // fmla v5.4s, v22.4s, v24.4s
-	WORD $0xad426177 // ldp q23, q24, [x11, #64]
+	WORD $0xad426117 // ldp q23, q24, [x8, #64]
 	WORD $0x4e37ceac // fmla v12.4s, v21.4s, v23.4s
 	WORD $0x4e38cecd // fmla v13.4s, v22.4s, v24.4s
 	WORD $0x4e020295 // tbl v21.16b, {v20.16b}, v2.16b
@@ -57406,10 +57680,10 @@ group:
 	WORD $0xad435c16 // ldp q22, q23, [x0, #96]
 	WORD $0x4e36cea4 // fmla v4.4s, v21.4s, v22.4s
 	WORD $0x4e37ce85 // fmla v5.4s, v20.4s, v23.4s
-	WORD $0xad435d76 // ldp q22, q23, [x11, #96]
+	WORD $0xad435d16 // ldp q22, q23, [x8, #96]
 	WORD $0x4e36ceac // fmla v12.4s, v21.4s, v22.4s
 	WORD $0x4e37ce8d // fmla v13.4s, v20.4s, v23.4s
-	WORD $0x3ce56894 // ldr q20, [x4, x5]
+	WORD $0x3ce16874 // ldr q20, [x3, x1]
 	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
 	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
 	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
@@ -57417,7 +57691,7 @@ group:
 	WORD $0xad406017 // ldp q23, q24, [x0]
 	WORD $0x4e37cea6 // fmla v6.4s, v21.4s, v23.4s
 	WORD $0x4e38cec7 // fmla v7.4s, v22.4s, v24.4s
-	WORD $0xad406177 // ldp q23, q24, [x11]
+	WORD $0xad406117 // ldp q23, q24, [x8]
 	WORD $0x4e37ceae // fmla v14.4s, v21.4s, v23.4s
 	WORD $0x4e38cecf // fmla v15.4s, v22.4s, v24.4s
 	WORD $0x4e020295 // tbl v21.16b, {v20.16b}, v2.16b
@@ -57427,11 +57701,11 @@ group:
 	WORD $0xad415c16 // ldp q22, q23, [x0, #32]
 	WORD $0x4e36cea6 // fmla v6.4s, v21.4s, v22.4s
 	WORD $0x4e37ce87 // fmla v7.4s, v20.4s, v23.4s
-	WORD $0xad415d76 // ldp q22, q23, [x11, #32]
+	WORD $0xad415d16 // ldp q22, q23, [x8, #32]
 	WORD $0x4e36ceae // fmla v14.4s, v21.4s, v22.4s
 	WORD $0x4e37ce8f // fmla v15.4s, v20.4s, v23.4s
-	ADD R5, R4, R12
-	WORD $0x3dc00594 // ldr q20, [x12, #16]
+	ADD R1, R3, R9
+	WORD $0x3dc00534 // ldr q20, [x9, #16]
 	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
 	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
 	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
@@ -57439,7 +57713,7 @@ group:
 	WORD $0xad426017 // ldp q23, q24, [x0, #64]
 	WORD $0x4e37cea6 // fmla v6.4s, v21.4s, v23.4s
 	WORD $0x4e38cec7 // fmla v7.4s, v22.4s, v24.4s
-	WORD $0xad426177 // ldp q23, q24, [x11, #64]
+	WORD $0xad426117 // ldp q23, q24, [x8, #64]
 	WORD $0x4e37ceae // fmla v14.4s, v21.4s, v23.4s
 	WORD $0x4e38cecf // fmla v15.4s, v22.4s, v24.4s
 	WORD $0x4e020295 // tbl v21.16b, {v20.16b}, v2.16b
@@ -57449,11 +57723,11 @@ group:
 	WORD $0xad435c16 // ldp q22, q23, [x0, #96]
 	WORD $0x4e36cea6 // fmla v6.4s, v21.4s, v22.4s
 	WORD $0x4e37ce87 // fmla v7.4s, v20.4s, v23.4s
-	WORD $0xad435d76 // ldp q22, q23, [x11, #96]
+	WORD $0xad435d16 // ldp q22, q23, [x8, #96]
 	WORD $0x4e36ceae // fmla v14.4s, v21.4s, v22.4s
 	WORD $0x4e37ce8f // fmla v15.4s, v20.4s, v23.4s
-	ADD R5<<1, R4, R12
-	WORD $0x3dc00194 // ldr q20, [x12]
+	ADD R1<<1, R3, R9
+	WORD $0x3dc00134 // ldr q20, [x9]
 	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
 	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
 	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
@@ -57461,7 +57735,7 @@ group:
 	WORD $0xad406017 // ldp q23, q24, [x0]
 	WORD $0x4e37cea8 // fmla v8.4s, v21.4s, v23.4s
 	WORD $0x4e38cec9 // fmla v9.4s, v22.4s, v24.4s
-	WORD $0xad406177 // ldp q23, q24, [x11]
+	WORD $0xad406117 // ldp q23, q24, [x8]
 	WORD $0x4e37ceb0 // fmla v16.4s, v21.4s, v23.4s
 	WORD $0x4e38ced1 // fmla v17.4s, v22.4s, v24.4s
 	WORD $0x4e020295 // tbl v21.16b, {v20.16b}, v2.16b
@@ -57471,11 +57745,11 @@ group:
 	WORD $0xad415c16 // ldp q22, q23, [x0, #32]
 	WORD $0x4e36cea8 // fmla v8.4s, v21.4s, v22.4s
 	WORD $0x4e37ce89 // fmla v9.4s, v20.4s, v23.4s
-	WORD $0xad415d76 // ldp q22, q23, [x11, #32]
+	WORD $0xad415d16 // ldp q22, q23, [x8, #32]
 	WORD $0x4e36ceb0 // fmla v16.4s, v21.4s, v22.4s
 	WORD $0x4e37ce91 // fmla v17.4s, v20.4s, v23.4s
-	ADD R5<<1, R4, R12
-	WORD $0x3dc00594 // ldr q20, [x12, #16]
+	ADD R1<<1, R3, R9
+	WORD $0x3dc00534 // ldr q20, [x9, #16]
 	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
 	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
 	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
@@ -57483,7 +57757,7 @@ group:
 	WORD $0xad426017 // ldp q23, q24, [x0, #64]
 	WORD $0x4e37cea8 // fmla v8.4s, v21.4s, v23.4s
 	WORD $0x4e38cec9 // fmla v9.4s, v22.4s, v24.4s
-	WORD $0xad426177 // ldp q23, q24, [x11, #64]
+	WORD $0xad426117 // ldp q23, q24, [x8, #64]
 	WORD $0x4e37ceb0 // fmla v16.4s, v21.4s, v23.4s
 	WORD $0x4e38ced1 // fmla v17.4s, v22.4s, v24.4s
 	WORD $0x4e020295 // tbl v21.16b, {v20.16b}, v2.16b
@@ -57493,10 +57767,10 @@ group:
 	WORD $0xad435c16 // ldp q22, q23, [x0, #96]
 	WORD $0x4e36cea8 // fmla v8.4s, v21.4s, v22.4s
 	WORD $0x4e37ce89 // fmla v9.4s, v20.4s, v23.4s
-	WORD $0xad435d76 // ldp q22, q23, [x11, #96]
+	WORD $0xad435d16 // ldp q22, q23, [x8, #96]
 	WORD $0x4e36ceb0 // fmla v16.4s, v21.4s, v22.4s
 	WORD $0x4e37ce91 // fmla v17.4s, v20.4s, v23.4s
-	WORD $0x3ce66894 // ldr q20, [x4, x6]
+	WORD $0x3ce46874 // ldr q20, [x3, x4]
 	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
 	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
 	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
@@ -57504,7 +57778,7 @@ group:
 	WORD $0xad406017 // ldp q23, q24, [x0]
 	WORD $0x4e37ceaa // fmla v10.4s, v21.4s, v23.4s
 	WORD $0x4e38cecb // fmla v11.4s, v22.4s, v24.4s
-	WORD $0xad406177 // ldp q23, q24, [x11]
+	WORD $0xad406117 // ldp q23, q24, [x8]
 	WORD $0x4e37ceb2 // fmla v18.4s, v21.4s, v23.4s
 	WORD $0x4e38ced3 // fmla v19.4s, v22.4s, v24.4s
 	WORD $0x4e020295 // tbl v21.16b, {v20.16b}, v2.16b
@@ -57514,11 +57788,11 @@ group:
 	WORD $0xad415c16 // ldp q22, q23, [x0, #32]
 	WORD $0x4e36ceaa // fmla v10.4s, v21.4s, v22.4s
 	WORD $0x4e37ce8b // fmla v11.4s, v20.4s, v23.4s
-	WORD $0xad415d76 // ldp q22, q23, [x11, #32]
+	WORD $0xad415d16 // ldp q22, q23, [x8, #32]
 	WORD $0x4e36ceb2 // fmla v18.4s, v21.4s, v22.4s
 	WORD $0x4e37ce93 // fmla v19.4s, v20.4s, v23.4s
-	ADD R6, R4, R12
-	WORD $0x3dc00594 // ldr q20, [x12, #16]
+	ADD R4, R3, R9
+	WORD $0x3dc00534 // ldr q20, [x9, #16]
 	WORD $0x4e000295 // tbl v21.16b, {v20.16b}, v0.16b
 	WORD $0x4e010296 // tbl v22.16b, {v20.16b}, v1.16b
 	WORD $0x4f28e6b5 // scvtf v21.4s, v21.4s, #24
@@ -57526,7 +57800,7 @@ group:
 	WORD $0xad426017 // ldp q23, q24, [x0, #64]
 	WORD $0x4e37ceaa // fmla v10.4s, v21.4s, v23.4s
 	WORD $0x4e38cecb // fmla v11.4s, v22.4s, v24.4s
-	WORD $0xad426177 // ldp q23, q24, [x11, #64]
+	WORD $0xad426117 // ldp q23, q24, [x8, #64]
 	WORD $0x4e37ceb2 // fmla v18.4s, v21.4s, v23.4s
 	WORD $0x4e38ced3 // fmla v19.4s, v22.4s, v24.4s
 	WORD $0x4e020295 // tbl v21.16b, {v20.16b}, v2.16b
@@ -57536,16 +57810,23 @@ group:
 	WORD $0xad435c16 // ldp q22, q23, [x0, #96]
 	WORD $0x4e36ceaa // fmla v10.4s, v21.4s, v22.4s
 	WORD $0x4e37ce8b // fmla v11.4s, v20.4s, v23.4s
-	WORD $0xad435d76 // ldp q22, q23, [x11, #96]
+	WORD $0xad435d16 // ldp q22, q23, [x8, #96]
 	WORD $0x4e36ceb2 // fmla v18.4s, v21.4s, v22.4s
 	WORD $0x4e37ce93 // fmla v19.4s, v20.4s, v23.4s
-	WORD $0xf9800120 // prfm pldl1keep, [x9]
-	WORD $0xf9802120 // prfm pldl1keep, [x9, #64]
-	ADD $0x00000080, R9, R9
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
+	ADD R1, R3, R8
+	WORD $0xf9808100 // prfm pldl1keep, [x8, #256]
+	ADD R1<<1, R3, R8
+	WORD $0xf9808100 // prfm pldl1keep, [x8, #256]
+	ADD R4, R3, R8
+	WORD $0xf9808100 // prfm pldl1keep, [x8, #256]
 	ADD $0x00000080, R0, R0
-	ADD $0x20, R4, R4
-	SUBS $0x20, R10, R10
-	BGT group
+	ADD $0x20, R3, R3
+	SUB $0x20, R7, R7
+	CMP $0x20, R7
+	BGE groups
+
+groupsEnd:
 	WORD $0x4e863894 // zip1 v20.4s, v4.4s, v6.4s
 	WORD $0x4e8738b5 // zip1 v21.4s, v5.4s, v7.4s
 	WORD $0x4e867884 // zip2 v4.4s, v4.4s, v6.4s
@@ -57565,21 +57846,361 @@ group:
 	WORD $0x4e24d504 // fadd v4.4s, v8.4s, v4.4s
 	WORD $0x4e25d525 // fadd v5.4s, v9.4s, v5.4s
 	WORD $0x4e25d484 // fadd v4.4s, v4.4s, v5.4s
-	WORD $0x3dc000e5 // ldr q5, [x7]
-	WORD $0x6e25dc84 // fmul v4.4s, v4.4s, v5.4s
-	WORD $0x3d800024 // str q4, [x1]
-	MOVD yRow+32(FP), R0
-	ADD R0, R1, R0
-	WORD $0x4e8e3984 // zip1 v4.4s, v12.4s, v14.4s
-	WORD $0x4e8f39a5 // zip1 v5.4s, v13.4s, v15.4s
-	WORD $0x4e8e7986 // zip2 v6.4s, v12.4s, v14.4s
-	WORD $0x4e8f79a7 // zip2 v7.4s, v13.4s, v15.4s
-	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
+	WORD $0x4e8e3985 // zip1 v5.4s, v12.4s, v14.4s
+	WORD $0x4e8f39a6 // zip1 v6.4s, v13.4s, v15.4s
+	WORD $0x4e8e7987 // zip2 v7.4s, v12.4s, v14.4s
+	WORD $0x4e8f79a8 // zip2 v8.4s, v13.4s, v15.4s
 	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
-	WORD $0x4e923a06 // zip1 v6.4s, v16.4s, v18.4s
-	WORD $0x4e933a27 // zip1 v7.4s, v17.4s, v19.4s
-	WORD $0x4e927a08 // zip2 v8.4s, v16.4s, v18.4s
-	WORD $0x4e937a29 // zip2 v9.4s, v17.4s, v19.4s
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	WORD $0x4e923a07 // zip1 v7.4s, v16.4s, v18.4s
+	WORD $0x4e933a28 // zip1 v8.4s, v17.4s, v19.4s
+	WORD $0x4e927a09 // zip2 v9.4s, v16.4s, v18.4s
+	WORD $0x4e937a2a // zip2 v10.4s, v17.4s, v19.4s
+	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
+	WORD $0x4e2ad508 // fadd v8.4s, v8.4s, v10.4s
+	WORD $0x4ec738a9 // zip1 v9.2d, v5.2d, v7.2d
+	WORD $0x4ec838ca // zip1 v10.2d, v6.2d, v8.2d
+	WORD $0x4ec778a5 // zip2 v5.2d, v5.2d, v7.2d
+	WORD $0x4ec878c6 // zip2 v6.2d, v6.2d, v8.2d
+	WORD $0x4e25d525 // fadd v5.4s, v9.4s, v5.4s
+	WORD $0x4e26d546 // fadd v6.4s, v10.4s, v6.4s
+	WORD $0x4e26d4a5 // fadd v5.4s, v5.4s, v6.4s
+	ADD R7, R3, R3
+	MOVD apart+56(FP), R0
+	WORD $0xbd0000a4 // str s4, [x5]
+	ADD R0<<2, R5, R7
+	WORD $0x0d0090e4 // st1 {v4.s}[1], [x7]
+	ADD R0<<2, R7, R7
+	WORD $0x4d0080e4 // st1 {v4.s}[2], [x7]
+	ADD R0<<2, R7, R7
+	WORD $0x4d0090e4 // st1 {v4.s}[3], [x7]
+	MOVD yRow+32(FP), R7
+	ADD R7, R5, R7
+	WORD $0xbd0000e5 // str s5, [x7]
+	ADD R0<<2, R7, R7
+	WORD $0x0d0090e5 // st1 {v5.s}[1], [x7]
+	ADD R0<<2, R7, R7
+	WORD $0x4d0080e5 // st1 {v5.s}[2], [x7]
+	ADD R0<<2, R7, R0
+	WORD $0x4d009005 // st1 {v5.s}[3], [x0]
+	ADD $0x04, R5, R5
+	SUBS $0x01, R6, R6
+	BNE rows
+	RET
+
+// func nibbleDots2NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+TEXT ·nibbleDots2NEON(SB), NOSPLIT, $0-72
+	MOVD $constants<>(SB), R0
+	MOVD codesRow+48(FP), R1
+	MOVD apart+56(FP), R2
+	MUL R2, R1, R1
+	MOVD xRow+40(FP), R2
+	MOVD codes+16(FP), R3
+	ADD R1<<1, R1, R4
+	LSR $0x03, R1, R5
+	MOVD scales+24(FP), R6
+	ADD R5<<1, R5, R7
+	MOVD y+0(FP), R8
+	MOVD count+64(FP), R9
+	WORD $0x3dc64400 // ldr q0, [x0, #6416]
+	WORD $0x3dc64801 // ldr q1, [x0, #6432]
+	WORD $0x3dc64c02 // ldr q2, [x0, #6448]
+	WORD $0x3dc65003 // ldr q3, [x0, #6464]
+
+rows:
+	MOVD x+8(FP), R10
+	WORD $0xf98040c0 // prfm pldl1keep, [x6, #128]
+	ADD R5, R6, R11
+	WORD $0xf9804160 // prfm pldl1keep, [x11, #128]
+	ADD R5<<1, R6, R11
+	WORD $0xf9804160 // prfm pldl1keep, [x11, #128]
+	ADD R7, R6, R11
+	WORD $0xf9804160 // prfm pldl1keep, [x11, #128]
+	MOVD codesRow+48(FP), R11
+	CMP $0x10, R11
+	WORD $0x6f00e404 // movi v4.2d, #0
+	WORD $0x6f00e405 // movi v5.2d, #0
+	WORD $0x6f00e406 // movi v6.2d, #0
+	WORD $0x6f00e407 // movi v7.2d, #0
+	WORD $0x6f00e408 // movi v8.2d, #0
+	WORD $0x6f00e409 // movi v9.2d, #0
+	WORD $0x6f00e40a // movi v10.2d, #0
+	WORD $0x6f00e40b // movi v11.2d, #0
+	WORD $0x6f00e40c // movi v12.2d, #0
+	WORD $0x6f00e40d // movi v13.2d, #0
+	WORD $0x6f00e40e // movi v14.2d, #0
+	WORD $0x6f00e40f // movi v15.2d, #0
+	WORD $0x6f00e410 // movi v16.2d, #0
+	WORD $0x6f00e411 // movi v17.2d, #0
+	WORD $0x6f00e412 // movi v18.2d, #0
+	WORD $0x6f00e413 // movi v19.2d, #0
+	BLT groupsEnd
+	PCALIGN $16
+
+groups:
+	WORD $0x7d4000d4 // ldr h20, [x6]
+	WORD $0x4e020694 // dup v20.8h, v20.h[0]
+	WORD $0x4f305695 // shl v21.4s, v20.4s, #16
+	WORD $0x4f305694 // shl v20.4s, v20.4s, #16
+	WORD $0x3dc00076 // ldr q22, [x3]
+	WORD $0x3dc65417 // ldr q23, [x0, #6480]
+	WORD $0x6e371ed6 // eor v22.16b, v22.16b, v23.16b
+	WORD $0x4f0c56d7 // shl v23.16b, v22.16b, #4
+	WORD $0x3dc65818 // ldr q24, [x0, #6496]
+	WORD $0x4e381ed6 // and v22.16b, v22.16b, v24.16b
+	WORD $0x4e0002f8 // tbl v24.16b, {v23.16b}, v0.16b
+	WORD $0x4e0102f9 // tbl v25.16b, {v23.16b}, v1.16b
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x4f24e739 // scvtf v25.4s, v25.4s, #28
+	WORD $0x6e35df18 // fmul v24.4s, v24.4s, v21.4s
+	WORD $0x6e34df39 // fmul v25.4s, v25.4s, v20.4s
+	WORD $0xad406d5a // ldp q26, q27, [x10]
+	WORD $0x4e3acf04 // fmla v4.4s, v24.4s, v26.4s
+	WORD $0x4e3bcf25 // fmla v5.4s, v25.4s, v27.4s
+	ADD R2, R10, R12
+	WORD $0xad406d9a // ldp q26, q27, [x12]
+	WORD $0x4e3acf0c // fmla v12.4s, v24.4s, v26.4s
+	WORD $0x4e3bcf2d // fmla v13.4s, v25.4s, v27.4s
+	WORD $0x4e0202f8 // tbl v24.16b, {v23.16b}, v2.16b
+	WORD $0x4e0302f7 // tbl v23.16b, {v23.16b}, v3.16b
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
+	WORD $0x6e35df18 // fmul v24.4s, v24.4s, v21.4s
+	WORD $0x6e34def7 // fmul v23.4s, v23.4s, v20.4s
+	WORD $0xad416959 // ldp q25, q26, [x10, #32]
+	WORD $0x4e39cf04 // fmla v4.4s, v24.4s, v25.4s
+	WORD $0x4e3acee5 // fmla v5.4s, v23.4s, v26.4s
+	WORD $0xad416999 // ldp q25, q26, [x12, #32]
+	WORD $0x4e39cf0c // fmla v12.4s, v24.4s, v25.4s
+	WORD $0x4e3aceed // fmla v13.4s, v23.4s, v26.4s
+	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
+	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
+	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x6e35def7 // fmul v23.4s, v23.4s, v21.4s
+	WORD $0x6e34df18 // fmul v24.4s, v24.4s, v20.4s
+	WORD $0xad426959 // ldp q25, q26, [x10, #64]
+	WORD $0x4e39cee4 // fmla v4.4s, v23.4s, v25.4s
+	WORD $0x4e3acf05 // fmla v5.4s, v24.4s, v26.4s
+	WORD $0xad426999 // ldp q25, q26, [x12, #64]
+	WORD $0x4e39ceec // fmla v12.4s, v23.4s, v25.4s
+	WORD $0x4e3acf0d // fmla v13.4s, v24.4s, v26.4s
+	WORD $0x4e0202d7 // tbl v23.16b, {v22.16b}, v2.16b
+	WORD $0x4e0302d6 // tbl v22.16b, {v22.16b}, v3.16b
+	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
+	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
+	WORD $0x6e35def5 // fmul v21.4s, v23.4s, v21.4s
+	WORD $0x6e34ded4 // fmul v20.4s, v22.4s, v20.4s
+	WORD $0xad435d56 // ldp q22, q23, [x10, #96]
+	WORD $0x4e36cea4 // fmla v4.4s, v21.4s, v22.4s
+	WORD $0x4e37ce85 // fmla v5.4s, v20.4s, v23.4s
+	WORD $0xad435d96 // ldp q22, q23, [x12, #96]
+	WORD $0x4e36ceac // fmla v12.4s, v21.4s, v22.4s
+	WORD $0x4e37ce8d // fmla v13.4s, v20.4s, v23.4s
+	WORD $0x7c6568d4 // ldr h20, [x6, x5]
+	WORD $0x4e020694 // dup v20.8h, v20.h[0]
+	WORD $0x4f305695 // shl v21.4s, v20.4s, #16
+	WORD $0x4f305694 // shl v20.4s, v20.4s, #16
+	WORD $0x3ce16876 // ldr q22, [x3, x1]
+	WORD $0x3dc65417 // ldr q23, [x0, #6480]
+	WORD $0x6e371ed6 // eor v22.16b, v22.16b, v23.16b
+	WORD $0x4f0c56d7 // shl v23.16b, v22.16b, #4
+	WORD $0x3dc65818 // ldr q24, [x0, #6496]
+	WORD $0x4e381ed6 // and v22.16b, v22.16b, v24.16b
+	WORD $0x4e0002f8 // tbl v24.16b, {v23.16b}, v0.16b
+	WORD $0x4e0102f9 // tbl v25.16b, {v23.16b}, v1.16b
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x4f24e739 // scvtf v25.4s, v25.4s, #28
+	WORD $0x6e35df18 // fmul v24.4s, v24.4s, v21.4s
+	WORD $0x6e34df39 // fmul v25.4s, v25.4s, v20.4s
+	WORD $0xad406d5a // ldp q26, q27, [x10]
+	WORD $0x4e3acf06 // fmla v6.4s, v24.4s, v26.4s
+	WORD $0x4e3bcf27 // fmla v7.4s, v25.4s, v27.4s
+	ADD R2, R10, R12
+	WORD $0xad406d9a // ldp q26, q27, [x12]
+	WORD $0x4e3acf0e // fmla v14.4s, v24.4s, v26.4s
+	WORD $0x4e3bcf2f // fmla v15.4s, v25.4s, v27.4s
+	WORD $0x4e0202f8 // tbl v24.16b, {v23.16b}, v2.16b
+	WORD $0x4e0302f7 // tbl v23.16b, {v23.16b}, v3.16b
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
+	WORD $0x6e35df18 // fmul v24.4s, v24.4s, v21.4s
+	WORD $0x6e34def7 // fmul v23.4s, v23.4s, v20.4s
+	WORD $0xad416959 // ldp q25, q26, [x10, #32]
+	WORD $0x4e39cf06 // fmla v6.4s, v24.4s, v25.4s
+	WORD $0x4e3acee7 // fmla v7.4s, v23.4s, v26.4s
+	WORD $0xad416999 // ldp q25, q26, [x12, #32]
+	WORD $0x4e39cf0e // fmla v14.4s, v24.4s, v25.4s
+	WORD $0x4e3aceef // fmla v15.4s, v23.4s, v26.4s
+	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
+	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
+	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x6e35def7 // fmul v23.4s, v23.4s, v21.4s
+	WORD $0x6e34df18 // fmul v24.4s, v24.4s, v20.4s
+	WORD $0xad426959 // ldp q25, q26, [x10, #64]
+	WORD $0x4e39cee6 // fmla v6.4s, v23.4s, v25.4s
+	WORD $0x4e3acf07 // fmla v7.4s, v24.4s, v26.4s
+	WORD $0xad426999 // ldp q25, q26, [x12, #64]
+	WORD $0x4e39ceee // fmla v14.4s, v23.4s, v25.4s
+	WORD $0x4e3acf0f // fmla v15.4s, v24.4s, v26.4s
+	WORD $0x4e0202d7 // tbl v23.16b, {v22.16b}, v2.16b
+	WORD $0x4e0302d6 // tbl v22.16b, {v22.16b}, v3.16b
+	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
+	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
+	WORD $0x6e35def5 // fmul v21.4s, v23.4s, v21.4s
+	WORD $0x6e34ded4 // fmul v20.4s, v22.4s, v20.4s
+	WORD $0xad435d56 // ldp q22, q23, [x10, #96]
+	WORD $0x4e36cea6 // fmla v6.4s, v21.4s, v22.4s
+	WORD $0x4e37ce87 // fmla v7.4s, v20.4s, v23.4s
+	WORD $0xad435d96 // ldp q22, q23, [x12, #96]
+	WORD $0x4e36ceae // fmla v14.4s, v21.4s, v22.4s
+	WORD $0x4e37ce8f // fmla v15.4s, v20.4s, v23.4s
+	ADD R5<<1, R6, R12
+	WORD $0x7d400194 // ldr h20, [x12]
+	WORD $0x4e020694 // dup v20.8h, v20.h[0]
+	WORD $0x4f305695 // shl v21.4s, v20.4s, #16
+	WORD $0x4f305694 // shl v20.4s, v20.4s, #16
+	ADD R1<<1, R3, R12
+	WORD $0x3dc00196 // ldr q22, [x12]
+	WORD $0x3dc65417 // ldr q23, [x0, #6480]
+	WORD $0x6e371ed6 // eor v22.16b, v22.16b, v23.16b
+	WORD $0x4f0c56d7 // shl v23.16b, v22.16b, #4
+	WORD $0x3dc65818 // ldr q24, [x0, #6496]
+	WORD $0x4e381ed6 // and v22.16b, v22.16b, v24.16b
+	WORD $0x4e0002f8 // tbl v24.16b, {v23.16b}, v0.16b
+	WORD $0x4e0102f9 // tbl v25.16b, {v23.16b}, v1.16b
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x4f24e739 // scvtf v25.4s, v25.4s, #28
+	WORD $0x6e35df18 // fmul v24.4s, v24.4s, v21.4s
+	WORD $0x6e34df39 // fmul v25.4s, v25.4s, v20.4s
+	WORD $0xad406d5a // ldp q26, q27, [x10]
+	WORD $0x4e3acf08 // fmla v8.4s, v24.4s, v26.4s
+	WORD $0x4e3bcf29 // fmla v9.4s, v25.4s, v27.4s
+	ADD R2, R10, R12
+	WORD $0xad406d9a // ldp q26, q27, [x12]
+	WORD $0x4e3acf10 // fmla v16.4s, v24.4s, v26.4s
+	WORD $0x4e3bcf31 // fmla v17.4s, v25.4s, v27.4s
+	WORD $0x4e0202f8 // tbl v24.16b, {v23.16b}, v2.16b
+	WORD $0x4e0302f7 // tbl v23.16b, {v23.16b}, v3.16b
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
+	WORD $0x6e35df18 // fmul v24.4s, v24.4s, v21.4s
+	WORD $0x6e34def7 // fmul v23.4s, v23.4s, v20.4s
+	WORD $0xad416959 // ldp q25, q26, [x10, #32]
+	WORD $0x4e39cf08 // fmla v8.4s, v24.4s, v25.4s
+	WORD $0x4e3acee9 // fmla v9.4s, v23.4s, v26.4s
+	WORD $0xad416999 // ldp q25, q26, [x12, #32]
+	WORD $0x4e39cf10 // fmla v16.4s, v24.4s, v25.4s
+	WORD $0x4e3acef1 // fmla v17.4s, v23.4s, v26.4s
+	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
+	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
+	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x6e35def7 // fmul v23.4s, v23.4s, v21.4s
+	WORD $0x6e34df18 // fmul v24.4s, v24.4s, v20.4s
+	WORD $0xad426959 // ldp q25, q26, [x10, #64]
+	WORD $0x4e39cee8 // fmla v8.4s, v23.4s, v25.4s
+	WORD $0x4e3acf09 // fmla v9.4s, v24.4s, v26.4s
+	WORD $0xad426999 // ldp q25, q26, [x12, #64]
+	WORD $0x4e39cef0 // fmla v16.4s, v23.4s, v25.4s
+	WORD $0x4e3acf11 // fmla v17.4s, v24.4s, v26.4s
+	WORD $0x4e0202d7 // tbl v23.16b, {v22.16b}, v2.16b
+	WORD $0x4e0302d6 // tbl v22.16b, {v22.16b}, v3.16b
+	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
+	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
+	WORD $0x6e35def5 // fmul v21.4s, v23.4s, v21.4s
+	WORD $0x6e34ded4 // fmul v20.4s, v22.4s, v20.4s
+	WORD $0xad435d56 // ldp q22, q23, [x10, #96]
+	WORD $0x4e36cea8 // fmla v8.4s, v21.4s, v22.4s
+	WORD $0x4e37ce89 // fmla v9.4s, v20.4s, v23.4s
+	WORD $0xad435d96 // ldp q22, q23, [x12, #96]
+	WORD $0x4e36ceb0 // fmla v16.4s, v21.4s, v22.4s
+	WORD $0x4e37ce91 // fmla v17.4s, v20.4s, v23.4s
+	WORD $0x7c6768d4 // ldr h20, [x6, x7]
+	WORD $0x4e020694 // dup v20.8h, v20.h[0]
+	WORD $0x4f305695 // shl v21.4s, v20.4s, #16
+	WORD $0x4f305694 // shl v20.4s, v20.4s, #16
+	WORD $0x3ce46876 // ldr q22, [x3, x4]
+	WORD $0x3dc65417 // ldr q23, [x0, #6480]
+	WORD $0x6e371ed6 // eor v22.16b, v22.16b, v23.16b
+	WORD $0x4f0c56d7 // shl v23.16b, v22.16b, #4
+	WORD $0x3dc65818 // ldr q24, [x0, #6496]
+	WORD $0x4e381ed6 // and v22.16b, v22.16b, v24.16b
+	WORD $0x4e0002f8 // tbl v24.16b, {v23.16b}, v0.16b
+	WORD $0x4e0102f9 // tbl v25.16b, {v23.16b}, v1.16b
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x4f24e739 // scvtf v25.4s, v25.4s, #28
+	WORD $0x6e35df18 // fmul v24.4s, v24.4s, v21.4s
+	WORD $0x6e34df39 // fmul v25.4s, v25.4s, v20.4s
+	WORD $0xad406d5a // ldp q26, q27, [x10]
+	WORD $0x4e3acf0a // fmla v10.4s, v24.4s, v26.4s
+	WORD $0x4e3bcf2b // fmla v11.4s, v25.4s, v27.4s
+	ADD R2, R10, R12
+	WORD $0xad406d9a // ldp q26, q27, [x12]
+	WORD $0x4e3acf12 // fmla v18.4s, v24.4s, v26.4s
+	WORD $0x4e3bcf33 // fmla v19.4s, v25.4s, v27.4s
+	WORD $0x4e0202f8 // tbl v24.16b, {v23.16b}, v2.16b
+	WORD $0x4e0302f7 // tbl v23.16b, {v23.16b}, v3.16b
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
+	WORD $0x6e35df18 // fmul v24.4s, v24.4s, v21.4s
+	WORD $0x6e34def7 // fmul v23.4s, v23.4s, v20.4s
+	WORD $0xad416959 // ldp q25, q26, [x10, #32]
+	WORD $0x4e39cf0a // fmla v10.4s, v24.4s, v25.4s
+	WORD $0x4e3aceeb // fmla v11.4s, v23.4s, v26.4s
+	WORD $0xad416999 // ldp q25, q26, [x12, #32]
+	WORD $0x4e39cf12 // fmla v18.4s, v24.4s, v25.4s
+	WORD $0x4e3acef3 // fmla v19.4s, v23.4s, v26.4s
+	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
+	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
+	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
+	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
+	WORD $0x6e35def7 // fmul v23.4s, v23.4s, v21.4s
+	WORD $0x6e34df18 // fmul v24.4s, v24.4s, v20.4s
+	WORD $0xad426959 // ldp q25, q26, [x10, #64]
+	WORD $0x4e39ceea // fmla v10.4s, v23.4s, v25.4s
+	WORD $0x4e3acf0b // fmla v11.4s, v24.4s, v26.4s
+	WORD $0xad426999 // ldp q25, q26, [x12, #64]
+	WORD $0x4e39cef2 // fmla v18.4s, v23.4s, v25.4s
+	WORD $0x4e3acf13 // fmla v19.4s, v24.4s, v26.4s
+	WORD $0x4e0202d7 // tbl v23.16b, {v22.16b}, v2.16b
+	WORD $0x4e0302d6 // tbl v22.16b, {v22.16b}, v3.16b
+	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
+	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
+	WORD $0x6e35def5 // fmul v21.4s, v23.4s, v21.4s
+	WORD $0x6e34ded4 // fmul v20.4s, v22.4s, v20.4s
+	WORD $0xad435d56 // ldp q22, q23, [x10, #96]
+	WORD $0x4e36ceaa // fmla v10.4s, v21.4s, v22.4s
+	WORD $0x4e37ce8b // fmla v11.4s, v20.4s, v23.4s
+	WORD $0xad435d96 // ldp q22, q23, [x12, #96]
+	WORD $0x4e36ceb2 // fmla v18.4s, v21.4s, v22.4s
+	WORD $0x4e37ce93 // fmla v19.4s, v20.4s, v23.4s
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
+	ADD R1, R3, R12
+	WORD $0xf9808180 // prfm pldl1keep, [x12, #256]
+	ADD R1<<1, R3, R12
+	WORD $0xf9808180 // prfm pldl1keep, [x12, #256]
+	ADD R4, R3, R12
+	WORD $0xf9808180 // prfm pldl1keep, [x12, #256]
+	ADD $0x00000080, R10, R10
+	ADD $0x10, R3, R3
+	ADD $0x02, R6, R6
+	SUB $0x10, R11, R11
+	CMP $0x10, R11
+	BGE groups
+
+groupsEnd:
+	WORD $0x4e863894 // zip1 v20.4s, v4.4s, v6.4s
+	WORD $0x4e8738b5 // zip1 v21.4s, v5.4s, v7.4s
+	WORD $0x4e867884 // zip2 v4.4s, v4.4s, v6.4s
+	WORD $0x4e8778a5 // zip2 v5.4s, v5.4s, v7.4s
+	WORD $0x4e24d684 // fadd v4.4s, v20.4s, v4.4s
+	WORD $0x4e25d6a5 // fadd v5.4s, v21.4s, v5.4s
+	WORD $0x4e8a3906 // zip1 v6.4s, v8.4s, v10.4s
+	WORD $0x4e8b3927 // zip1 v7.4s, v9.4s, v11.4s
+	WORD $0x4e8a7908 // zip2 v8.4s, v8.4s, v10.4s
+	WORD $0x4e8b7929 // zip2 v9.4s, v9.4s, v11.4s
 	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
 	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
 	WORD $0x4ec63888 // zip1 v8.2d, v4.2d, v6.2d
@@ -57589,39 +58210,70 @@ group:
 	WORD $0x4e24d504 // fadd v4.4s, v8.4s, v4.4s
 	WORD $0x4e25d525 // fadd v5.4s, v9.4s, v5.4s
 	WORD $0x4e25d484 // fadd v4.4s, v4.4s, v5.4s
-	WORD $0x3dc000e5 // ldr q5, [x7]
-	WORD $0x6e25dc84 // fmul v4.4s, v4.4s, v5.4s
-	WORD $0x3d800004 // str q4, [x0]
-	MOVD depth+64(FP), R0
-	SUB R0, R4, R0
-	ADD R5<<2, R0, R4
-	ADD R8<<2, R7, R7
-	ADD $0x10, R1, R1
-	SUBS $0x01, R2, R2
-	BNE quad
+	WORD $0x4e8e3985 // zip1 v5.4s, v12.4s, v14.4s
+	WORD $0x4e8f39a6 // zip1 v6.4s, v13.4s, v15.4s
+	WORD $0x4e8e7987 // zip2 v7.4s, v12.4s, v14.4s
+	WORD $0x4e8f79a8 // zip2 v8.4s, v13.4s, v15.4s
+	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	WORD $0x4e923a07 // zip1 v7.4s, v16.4s, v18.4s
+	WORD $0x4e933a28 // zip1 v8.4s, v17.4s, v19.4s
+	WORD $0x4e927a09 // zip2 v9.4s, v16.4s, v18.4s
+	WORD $0x4e937a2a // zip2 v10.4s, v17.4s, v19.4s
+	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
+	WORD $0x4e2ad508 // fadd v8.4s, v8.4s, v10.4s
+	WORD $0x4ec738a9 // zip1 v9.2d, v5.2d, v7.2d
+	WORD $0x4ec838ca // zip1 v10.2d, v6.2d, v8.2d
+	WORD $0x4ec778a5 // zip2 v5.2d, v5.2d, v7.2d
+	WORD $0x4ec878c6 // zip2 v6.2d, v6.2d, v8.2d
+	WORD $0x4e25d525 // fadd v5.4s, v9.4s, v5.4s
+	WORD $0x4e26d546 // fadd v6.4s, v10.4s, v6.4s
+	WORD $0x4e26d4a5 // fadd v5.4s, v5.4s, v6.4s
+	ADD R11, R3, R3
+	LSR $0x03, R11, R10
+	ADD R10, R6, R6
+	MOVD apart+56(FP), R10
+	WORD $0xbd000104 // str s4, [x8]
+	ADD R10<<2, R8, R11
+	WORD $0x0d009164 // st1 {v4.s}[1], [x11]
+	ADD R10<<2, R11, R11
+	WORD $0x4d008164 // st1 {v4.s}[2], [x11]
+	ADD R10<<2, R11, R11
+	WORD $0x4d009164 // st1 {v4.s}[3], [x11]
+	MOVD yRow+32(FP), R11
+	ADD R11, R8, R11
+	WORD $0xbd000165 // str s5, [x11]
+	ADD R10<<2, R11, R11
+	WORD $0x0d009165 // st1 {v5.s}[1], [x11]
+	ADD R10<<2, R11, R11
+	WORD $0x4d008165 // st1 {v5.s}[2], [x11]
+	ADD R10<<2, R11, R10
+	WORD $0x4d009145 // st1 {v5.s}[3], [x10]
+	ADD $0x04, R8, R8
+	SUBS $0x01, R9, R9
+	BNE rows
 	RET
 
-// func byteDots3NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
-TEXT ·byteDots3NEON(SB), NOSPLIT, $40-80
+// func byteDots3NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, apart int, count int)
+TEXT ·byteDots3NEON(SB), NOSPLIT, $40-72
 	MOVD $constants<>(SB), R0
-	MOVD y+0(FP), R1
-	MOVD quads+72(FP), R2
-	MOVD xRow+40(FP), R3
-	MOVD codes+16(FP), R4
-	MOVD codesRow+48(FP), R5
-	ADD R5<<1, R5, R6
-	MOVD scales+24(FP), R7
-	MOVD scalesRow+56(FP), R8
+	MOVD codesRow+48(FP), R1
+	MOVD apart+56(FP), R2
+	MUL R2, R1, R1
+	MOVD xRow+40(FP), R2
+	MOVD codes+16(FP), R3
+	ADD R1<<1, R1, R4
+	MOVD y+0(FP), R5
+	MOVD count+64(FP), R6
 	WORD $0x3dc64400 // ldr q0, [x0, #6416]
 	WORD $0x3dc64801 // ldr q1, [x0, #6432]
 	WORD $0x3dc64c02 // ldr q2, [x0, #6448]
 	WORD $0x3dc65003 // ldr q3, [x0, #6464]
 
-quad:
+rows:
 	MOVD x+8(FP), R0
-	ADD R5<<2, R4, R9
-	ADD $2048, R9, R9
-	MOVD depth+64(FP), R10
+	MOVD codesRow+48(FP), R7
+	CMP $0x20, R7
 	WORD $0x6f00e404 // movi v4.2d, #0
 	WORD $0x6f00e405 // movi v5.2d, #0
 	WORD $0x6f00e406 // movi v6.2d, #0
@@ -57648,10 +58300,11 @@ quad:
 	WORD $0x6f00e417 // movi v23.2d, #0
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6f00e419 // movi v25.2d, #0
+	BLT groupsEnd
 	PCALIGN $16
 
-group:
-	WORD $0x3dc0009a // ldr q26, [x4]
+groups:
+	WORD $0x3dc0007a // ldr q26, [x3]
 	WORD $0x4e00035b // tbl v27.16b, {v26.16b}, v0.16b
 	WORD $0x4e01035c // tbl v28.16b, {v26.16b}, v1.16b
 	WORD $0x4f28e77b // scvtf v27.4s, v27.4s, #24
@@ -57659,12 +58312,12 @@ group:
 	WORD $0xad40781d // ldp q29, q30, [x0]
 	WORD $0x4e3dcf64 // fmla v4.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf85 // fmla v5.4s, v28.4s, v30.4s
-	ADD R3, R0, R11
-	WORD $0xad40797d // ldp q29, q30, [x11]
+	ADD R2, R0, R8
+	WORD $0xad40791d // ldp q29, q30, [x8]
 	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf8c // fmla v12.4s, v28.4s, v30.4s
-	ADD R3<<1, R0, R11
-	WORD $0xad40797d // ldp q29, q30, [x11]
+	ADD R2<<1, R0, R8
+	WORD $0xad40791d // ldp q29, q30, [x8]
 	FMOVQ 32(RSP), F31
 	WORD $0x4e3dcf7f // fmla v31.4s, v27.4s, v29.4s
 	FMOVQ F31, 32(RSP)
@@ -57676,17 +58329,17 @@ group:
 	WORD $0xad41741c // ldp q28, q29, [x0, #32]
 	WORD $0x4e3ccf64 // fmla v4.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf45 // fmla v5.4s, v26.4s, v29.4s
-	ADD R3, R0, R11
-	WORD $0xad41757c // ldp q28, q29, [x11, #32]
+	ADD R2, R0, R8
+	WORD $0xad41751c // ldp q28, q29, [x8, #32]
 	WORD $0x4e3ccf6b // fmla v11.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf4c // fmla v12.4s, v26.4s, v29.4s
-	ADD R3<<1, R0, R11
-	WORD $0xad41757c // ldp q28, q29, [x11, #32]
+	ADD R2<<1, R0, R8
+	WORD $0xad41751c // ldp q28, q29, [x8, #32]
 	FMOVQ 32(RSP), F30
 	WORD $0x4e3ccf7e // fmla v30.4s, v27.4s, v28.4s
 	FMOVQ F30, 32(RSP)
 	WORD $0x4e3dcf53 // fmla v19.4s, v26.4s, v29.4s
-	WORD $0x3dc0049a // ldr q26, [x4, #16]
+	WORD $0x3dc0047a // ldr q26, [x3, #16]
 	WORD $0x4e00035b // tbl v27.16b, {v26.16b}, v0.16b
 	WORD $0x4e01035c // tbl v28.16b, {v26.16b}, v1.16b
 	WORD $0x4f28e77b // scvtf v27.4s, v27.4s, #24
@@ -57694,12 +58347,12 @@ group:
 	WORD $0xad42781d // ldp q29, q30, [x0, #64]
 	WORD $0x4e3dcf64 // fmla v4.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf85 // fmla v5.4s, v28.4s, v30.4s
-	ADD R3, R0, R11
-	WORD $0xad42797d // ldp q29, q30, [x11, #64]
+	ADD R2, R0, R8
+	WORD $0xad42791d // ldp q29, q30, [x8, #64]
 	WORD $0x4e3dcf6b // fmla v11.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf8c // fmla v12.4s, v28.4s, v30.4s
-	ADD R3<<1, R0, R12
-	WORD $0xad42799d // ldp q29, q30, [x12, #64]
+	ADD R2<<1, R0, R9
+	WORD $0xad42793d // ldp q29, q30, [x9, #64]
 	FMOVQ 32(RSP), F31
 	WORD $0x4e3dcf7f // fmla v31.4s, v27.4s, v29.4s
 	FMOVQ F31, 32(RSP)
@@ -57711,15 +58364,15 @@ group:
 	WORD $0xad43741c // ldp q28, q29, [x0, #96]
 	WORD $0x4e3ccf64 // fmla v4.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf45 // fmla v5.4s, v26.4s, v29.4s
-	WORD $0xad43757c // ldp q28, q29, [x11, #96]
+	WORD $0xad43751c // ldp q28, q29, [x8, #96]
 	WORD $0x4e3ccf6b // fmla v11.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf4c // fmla v12.4s, v26.4s, v29.4s
-	WORD $0xad43759c // ldp q28, q29, [x12, #96]
+	WORD $0xad43753c // ldp q28, q29, [x9, #96]
 	FMOVQ 32(RSP), F30
 	WORD $0x4e3ccf7e // fmla v30.4s, v27.4s, v28.4s
 	FMOVQ F30, 32(RSP)
 	WORD $0x4e3dcf53 // fmla v19.4s, v26.4s, v29.4s
-	WORD $0x3ce5689a // ldr q26, [x4, x5]
+	WORD $0x3ce1687a // ldr q26, [x3, x1]
 	WORD $0x4e00035b // tbl v27.16b, {v26.16b}, v0.16b
 	WORD $0x4e01035c // tbl v28.16b, {v26.16b}, v1.16b
 	WORD $0x4f28e77b // scvtf v27.4s, v27.4s, #24
@@ -57727,12 +58380,12 @@ group:
 	WORD $0xad40781d // ldp q29, q30, [x0]
 	WORD $0x4e3dcf66 // fmla v6.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf87 // fmla v7.4s, v28.4s, v30.4s
-	ADD R3, R0, R11
-	WORD $0xad40797d // ldp q29, q30, [x11]
+	ADD R2, R0, R8
+	WORD $0xad40791d // ldp q29, q30, [x8]
 	WORD $0x4e3dcf6d // fmla v13.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf8e // fmla v14.4s, v28.4s, v30.4s
-	ADD R3<<1, R0, R11
-	WORD $0xad40797d // ldp q29, q30, [x11]
+	ADD R2<<1, R0, R8
+	WORD $0xad40791d // ldp q29, q30, [x8]
 	WORD $0x4e3dcf74 // fmla v20.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf95 // fmla v21.4s, v28.4s, v30.4s
 	WORD $0x4e02035b // tbl v27.16b, {v26.16b}, v2.16b
@@ -57742,15 +58395,16 @@ group:
 	WORD $0xad41741c // ldp q28, q29, [x0, #32]
 	WORD $0x4e3ccf66 // fmla v6.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf47 // fmla v7.4s, v26.4s, v29.4s
-	ADD R3, R0, R12
-	WORD $0xad41759c // ldp q28, q29, [x12, #32]
+	ADD R2, R0, R8
+	WORD $0xad41751c // ldp q28, q29, [x8, #32]
 	WORD $0x4e3ccf6d // fmla v13.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
-	WORD $0xad41757c // ldp q28, q29, [x11, #32]
+	ADD R2<<1, R0, R8
+	WORD $0xad41751c // ldp q28, q29, [x8, #32]
 	WORD $0x4e3ccf74 // fmla v20.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf55 // fmla v21.4s, v26.4s, v29.4s
-	ADD R5, R4, R11
-	WORD $0x3dc0057a // ldr q26, [x11, #16]
+	ADD R1, R3, R8
+	WORD $0x3dc0051a // ldr q26, [x8, #16]
 	WORD $0x4e00035b // tbl v27.16b, {v26.16b}, v0.16b
 	WORD $0x4e01035c // tbl v28.16b, {v26.16b}, v1.16b
 	WORD $0x4f28e77b // scvtf v27.4s, v27.4s, #24
@@ -57758,12 +58412,12 @@ group:
 	WORD $0xad42781d // ldp q29, q30, [x0, #64]
 	WORD $0x4e3dcf66 // fmla v6.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf87 // fmla v7.4s, v28.4s, v30.4s
-	ADD R3, R0, R11
-	WORD $0xad42797d // ldp q29, q30, [x11, #64]
+	ADD R2, R0, R8
+	WORD $0xad42791d // ldp q29, q30, [x8, #64]
 	WORD $0x4e3dcf6d // fmla v13.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf8e // fmla v14.4s, v28.4s, v30.4s
-	ADD R3<<1, R0, R12
-	WORD $0xad42799d // ldp q29, q30, [x12, #64]
+	ADD R2<<1, R0, R9
+	WORD $0xad42793d // ldp q29, q30, [x9, #64]
 	WORD $0x4e3dcf74 // fmla v20.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf95 // fmla v21.4s, v28.4s, v30.4s
 	WORD $0x4e02035b // tbl v27.16b, {v26.16b}, v2.16b
@@ -57773,14 +58427,14 @@ group:
 	WORD $0xad43741c // ldp q28, q29, [x0, #96]
 	WORD $0x4e3ccf66 // fmla v6.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf47 // fmla v7.4s, v26.4s, v29.4s
-	WORD $0xad43757c // ldp q28, q29, [x11, #96]
+	WORD $0xad43751c // ldp q28, q29, [x8, #96]
 	WORD $0x4e3ccf6d // fmla v13.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf4e // fmla v14.4s, v26.4s, v29.4s
-	WORD $0xad43759c // ldp q28, q29, [x12, #96]
+	WORD $0xad43753c // ldp q28, q29, [x9, #96]
 	WORD $0x4e3ccf74 // fmla v20.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf55 // fmla v21.4s, v26.4s, v29.4s
-	ADD R5<<1, R4, R11
-	WORD $0x3dc0017a // ldr q26, [x11]
+	ADD R1<<1, R3, R8
+	WORD $0x3dc0011a // ldr q26, [x8]
 	WORD $0x4e00035b // tbl v27.16b, {v26.16b}, v0.16b
 	WORD $0x4e01035c // tbl v28.16b, {v26.16b}, v1.16b
 	WORD $0x4f28e77b // scvtf v27.4s, v27.4s, #24
@@ -57788,12 +58442,12 @@ group:
 	WORD $0xad40781d // ldp q29, q30, [x0]
 	WORD $0x4e3dcf68 // fmla v8.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf89 // fmla v9.4s, v28.4s, v30.4s
-	ADD R3, R0, R11
-	WORD $0xad40797d // ldp q29, q30, [x11]
+	ADD R2, R0, R8
+	WORD $0xad40791d // ldp q29, q30, [x8]
 	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf90 // fmla v16.4s, v28.4s, v30.4s
-	ADD R3<<1, R0, R11
-	WORD $0xad40797d // ldp q29, q30, [x11]
+	ADD R2<<1, R0, R8
+	WORD $0xad40791d // ldp q29, q30, [x8]
 	WORD $0x4e3dcf76 // fmla v22.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf97 // fmla v23.4s, v28.4s, v30.4s
 	WORD $0x4e02035b // tbl v27.16b, {v26.16b}, v2.16b
@@ -57803,15 +58457,16 @@ group:
 	WORD $0xad41741c // ldp q28, q29, [x0, #32]
 	WORD $0x4e3ccf68 // fmla v8.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf49 // fmla v9.4s, v26.4s, v29.4s
-	ADD R3, R0, R12
-	WORD $0xad41759c // ldp q28, q29, [x12, #32]
+	ADD R2, R0, R8
+	WORD $0xad41751c // ldp q28, q29, [x8, #32]
 	WORD $0x4e3ccf6f // fmla v15.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf50 // fmla v16.4s, v26.4s, v29.4s
-	WORD $0xad41757c // ldp q28, q29, [x11, #32]
+	ADD R2<<1, R0, R8
+	WORD $0xad41751c // ldp q28, q29, [x8, #32]
 	WORD $0x4e3ccf76 // fmla v22.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf57 // fmla v23.4s, v26.4s, v29.4s
-	ADD R5<<1, R4, R11
-	WORD $0x3dc0057a // ldr q26, [x11, #16]
+	ADD R1<<1, R3, R8
+	WORD $0x3dc0051a // ldr q26, [x8, #16]
 	WORD $0x4e00035b // tbl v27.16b, {v26.16b}, v0.16b
 	WORD $0x4e01035c // tbl v28.16b, {v26.16b}, v1.16b
 	WORD $0x4f28e77b // scvtf v27.4s, v27.4s, #24
@@ -57819,12 +58474,12 @@ group:
 	WORD $0xad42781d // ldp q29, q30, [x0, #64]
 	WORD $0x4e3dcf68 // fmla v8.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf89 // fmla v9.4s, v28.4s, v30.4s
-	ADD R3, R0, R11
-	WORD $0xad42797d // ldp q29, q30, [x11, #64]
+	ADD R2, R0, R8
+	WORD $0xad42791d // ldp q29, q30, [x8, #64]
 	WORD $0x4e3dcf6f // fmla v15.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf90 // fmla v16.4s, v28.4s, v30.4s
-	ADD R3<<1, R0, R12
-	WORD $0xad42799d // ldp q29, q30, [x12, #64]
+	ADD R2<<1, R0, R9
+	WORD $0xad42793d // ldp q29, q30, [x9, #64]
 	WORD $0x4e3dcf76 // fmla v22.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf97 // fmla v23.4s, v28.4s, v30.4s
 	WORD $0x4e02035b // tbl v27.16b, {v26.16b}, v2.16b
@@ -57834,13 +58489,13 @@ group:
 	WORD $0xad43741c // ldp q28, q29, [x0, #96]
 	WORD $0x4e3ccf68 // fmla v8.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf49 // fmla v9.4s, v26.4s, v29.4s
-	WORD $0xad43757c // ldp q28, q29, [x11, #96]
+	WORD $0xad43751c // ldp q28, q29, [x8, #96]
 	WORD $0x4e3ccf6f // fmla v15.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf50 // fmla v16.4s, v26.4s, v29.4s
-	WORD $0xad43759c // ldp q28, q29, [x12, #96]
+	WORD $0xad43753c // ldp q28, q29, [x9, #96]
 	WORD $0x4e3ccf76 // fmla v22.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf57 // fmla v23.4s, v26.4s, v29.4s
-	WORD $0x3ce6689a // ldr q26, [x4, x6]
+	WORD $0x3ce4687a // ldr q26, [x3, x4]
 	WORD $0x4e00035b // tbl v27.16b, {v26.16b}, v0.16b
 	WORD $0x4e01035c // tbl v28.16b, {v26.16b}, v1.16b
 	WORD $0x4f28e77b // scvtf v27.4s, v27.4s, #24
@@ -57850,12 +58505,12 @@ group:
 	WORD $0x4e3dcf7f // fmla v31.4s, v27.4s, v29.4s
 	FMOVQ F31, 16(RSP)
 	WORD $0x4e3ecf8a // fmla v10.4s, v28.4s, v30.4s
-	ADD R3, R0, R11
-	WORD $0xad40797d // ldp q29, q30, [x11]
+	ADD R2, R0, R8
+	WORD $0xad40791d // ldp q29, q30, [x8]
 	WORD $0x4e3dcf71 // fmla v17.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf92 // fmla v18.4s, v28.4s, v30.4s
-	ADD R3<<1, R0, R11
-	WORD $0xad40797d // ldp q29, q30, [x11]
+	ADD R2<<1, R0, R8
+	WORD $0xad40791d // ldp q29, q30, [x8]
 	WORD $0x4e3dcf78 // fmla v24.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf99 // fmla v25.4s, v28.4s, v30.4s
 	WORD $0x4e02035b // tbl v27.16b, {v26.16b}, v2.16b
@@ -57867,15 +58522,16 @@ group:
 	WORD $0x4e3ccf7e // fmla v30.4s, v27.4s, v28.4s
 	FMOVQ F30, 16(RSP)
 	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
-	ADD R3, R0, R12
-	WORD $0xad41759c // ldp q28, q29, [x12, #32]
+	ADD R2, R0, R8
+	WORD $0xad41751c // ldp q28, q29, [x8, #32]
 	WORD $0x4e3ccf71 // fmla v17.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
-	WORD $0xad41757c // ldp q28, q29, [x11, #32]
+	ADD R2<<1, R0, R8
+	WORD $0xad41751c // ldp q28, q29, [x8, #32]
 	WORD $0x4e3ccf78 // fmla v24.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf59 // fmla v25.4s, v26.4s, v29.4s
-	ADD R6, R4, R11
-	WORD $0x3dc0057a // ldr q26, [x11, #16]
+	ADD R4, R3, R8
+	WORD $0x3dc0051a // ldr q26, [x8, #16]
 	WORD $0x4e00035b // tbl v27.16b, {v26.16b}, v0.16b
 	WORD $0x4e01035c // tbl v28.16b, {v26.16b}, v1.16b
 	WORD $0x4f28e77b // scvtf v27.4s, v27.4s, #24
@@ -57885,12 +58541,12 @@ group:
 	WORD $0x4e3dcf7f // fmla v31.4s, v27.4s, v29.4s
 	FMOVQ F31, 16(RSP)
 	WORD $0x4e3ecf8a // fmla v10.4s, v28.4s, v30.4s
-	ADD R3, R0, R11
-	WORD $0xad42797d // ldp q29, q30, [x11, #64]
+	ADD R2, R0, R8
+	WORD $0xad42791d // ldp q29, q30, [x8, #64]
 	WORD $0x4e3dcf71 // fmla v17.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf92 // fmla v18.4s, v28.4s, v30.4s
-	ADD R3<<1, R0, R12
-	WORD $0xad42799d // ldp q29, q30, [x12, #64]
+	ADD R2<<1, R0, R9
+	WORD $0xad42793d // ldp q29, q30, [x9, #64]
 	WORD $0x4e3dcf78 // fmla v24.4s, v27.4s, v29.4s
 	WORD $0x4e3ecf99 // fmla v25.4s, v28.4s, v30.4s
 	WORD $0x4e02035b // tbl v27.16b, {v26.16b}, v2.16b
@@ -57902,19 +58558,26 @@ group:
 	WORD $0x4e3ccf7e // fmla v30.4s, v27.4s, v28.4s
 	FMOVQ F30, 16(RSP)
 	WORD $0x4e3dcf4a // fmla v10.4s, v26.4s, v29.4s
-	WORD $0xad43757c // ldp q28, q29, [x11, #96]
+	WORD $0xad43751c // ldp q28, q29, [x8, #96]
 	WORD $0x4e3ccf71 // fmla v17.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf52 // fmla v18.4s, v26.4s, v29.4s
-	WORD $0xad43759c // ldp q28, q29, [x12, #96]
+	WORD $0xad43753c // ldp q28, q29, [x9, #96]
 	WORD $0x4e3ccf78 // fmla v24.4s, v27.4s, v28.4s
 	WORD $0x4e3dcf59 // fmla v25.4s, v26.4s, v29.4s
-	WORD $0xf9800120 // prfm pldl1keep, [x9]
-	WORD $0xf9802120 // prfm pldl1keep, [x9, #64]
-	ADD $0x00000080, R9, R9
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
+	ADD R1, R3, R8
+	WORD $0xf9808100 // prfm pldl1keep, [x8, #256]
+	ADD R1<<1, R3, R8
+	WORD $0xf9808100 // prfm pldl1keep, [x8, #256]
+	ADD R4, R3, R8
+	WORD $0xf9808100 // prfm pldl1keep, [x8, #256]
 	ADD $0x00000080, R0, R0
-	ADD $0x20, R4, R4
-	SUBS $0x20, R10, R10
-	BGT group
+	ADD $0x20, R3, R3
+	SUB $0x20, R7, R7
+	CMP $0x20, R7
+	BGE groups
+
+groupsEnd:
 	WORD $0x4e86389a // zip1 v26.4s, v4.4s, v6.4s
 	WORD $0x4e8738bb // zip1 v27.4s, v5.4s, v7.4s
 	WORD $0x4e867884 // zip2 v4.4s, v4.4s, v6.4s
@@ -57936,66 +58599,76 @@ group:
 	WORD $0x4e24d504 // fadd v4.4s, v8.4s, v4.4s
 	WORD $0x4e25d525 // fadd v5.4s, v9.4s, v5.4s
 	WORD $0x4e25d484 // fadd v4.4s, v4.4s, v5.4s
-	WORD $0x3dc000e5 // ldr q5, [x7]
-	WORD $0x6e25dc84 // fmul v4.4s, v4.4s, v5.4s
-	WORD $0x3d800024 // str q4, [x1]
-	MOVD yRow+32(FP), R0
-	ADD R0, R1, R0
-	WORD $0x4e8d3964 // zip1 v4.4s, v11.4s, v13.4s
-	WORD $0x4e8e3985 // zip1 v5.4s, v12.4s, v14.4s
-	WORD $0x4e8d7966 // zip2 v6.4s, v11.4s, v13.4s
-	WORD $0x4e8e7987 // zip2 v7.4s, v12.4s, v14.4s
-	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
+	WORD $0x4e8d3965 // zip1 v5.4s, v11.4s, v13.4s
+	WORD $0x4e8e3986 // zip1 v6.4s, v12.4s, v14.4s
+	WORD $0x4e8d7967 // zip2 v7.4s, v11.4s, v13.4s
+	WORD $0x4e8e7988 // zip2 v8.4s, v12.4s, v14.4s
 	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
-	WORD $0x4e9139e6 // zip1 v6.4s, v15.4s, v17.4s
-	WORD $0x4e923a07 // zip1 v7.4s, v16.4s, v18.4s
-	WORD $0x4e9179e8 // zip2 v8.4s, v15.4s, v17.4s
-	WORD $0x4e927a09 // zip2 v9.4s, v16.4s, v18.4s
 	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	WORD $0x4e9139e7 // zip1 v7.4s, v15.4s, v17.4s
+	WORD $0x4e923a08 // zip1 v8.4s, v16.4s, v18.4s
+	WORD $0x4e9179e9 // zip2 v9.4s, v15.4s, v17.4s
+	WORD $0x4e927a0a // zip2 v10.4s, v16.4s, v18.4s
 	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
-	WORD $0x4ec63888 // zip1 v8.2d, v4.2d, v6.2d
+	WORD $0x4e2ad508 // fadd v8.4s, v8.4s, v10.4s
 	WORD $0x4ec738a9 // zip1 v9.2d, v5.2d, v7.2d
-	WORD $0x4ec67884 // zip2 v4.2d, v4.2d, v6.2d
+	WORD $0x4ec838ca // zip1 v10.2d, v6.2d, v8.2d
 	WORD $0x4ec778a5 // zip2 v5.2d, v5.2d, v7.2d
-	WORD $0x4e24d504 // fadd v4.4s, v8.4s, v4.4s
+	WORD $0x4ec878c6 // zip2 v6.2d, v6.2d, v8.2d
 	WORD $0x4e25d525 // fadd v5.4s, v9.4s, v5.4s
-	WORD $0x4e25d484 // fadd v4.4s, v4.4s, v5.4s
-	WORD $0x3dc000e5 // ldr q5, [x7]
-	WORD $0x6e25dc84 // fmul v4.4s, v4.4s, v5.4s
-	WORD $0x3d800004 // str q4, [x0]
-	MOVD yRow+32(FP), R9
-	ADD R9, R0, R0
-	FMOVQ 32(RSP), F4
-	WORD $0x4e943884 // zip1 v4.4s, v4.4s, v20.4s
-	WORD $0x4e953a65 // zip1 v5.4s, v19.4s, v21.4s
+	WORD $0x4e26d546 // fadd v6.4s, v10.4s, v6.4s
+	WORD $0x4e26d4a5 // fadd v5.4s, v5.4s, v6.4s
 	FMOVQ 32(RSP), F6
-	WORD $0x4e9478c6 // zip2 v6.4s, v6.4s, v20.4s
-	WORD $0x4e957a67 // zip2 v7.4s, v19.4s, v21.4s
-	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
-	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
-	WORD $0x4e983ac6 // zip1 v6.4s, v22.4s, v24.4s
-	WORD $0x4e993ae7 // zip1 v7.4s, v23.4s, v25.4s
-	WORD $0x4e987ac8 // zip2 v8.4s, v22.4s, v24.4s
-	WORD $0x4e997ae9 // zip2 v9.4s, v23.4s, v25.4s
+	WORD $0x4e9438c6 // zip1 v6.4s, v6.4s, v20.4s
+	WORD $0x4e953a67 // zip1 v7.4s, v19.4s, v21.4s
+	FMOVQ 32(RSP), F8
+	WORD $0x4e947908 // zip2 v8.4s, v8.4s, v20.4s
+	WORD $0x4e957a69 // zip2 v9.4s, v19.4s, v21.4s
 	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
 	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
-	WORD $0x4ec63888 // zip1 v8.2d, v4.2d, v6.2d
-	WORD $0x4ec738a9 // zip1 v9.2d, v5.2d, v7.2d
-	WORD $0x4ec67884 // zip2 v4.2d, v4.2d, v6.2d
-	WORD $0x4ec778a5 // zip2 v5.2d, v5.2d, v7.2d
-	WORD $0x4e24d504 // fadd v4.4s, v8.4s, v4.4s
-	WORD $0x4e25d525 // fadd v5.4s, v9.4s, v5.4s
-	WORD $0x4e25d484 // fadd v4.4s, v4.4s, v5.4s
-	WORD $0x3dc000e5 // ldr q5, [x7]
-	WORD $0x6e25dc84 // fmul v4.4s, v4.4s, v5.4s
-	WORD $0x3d800004 // str q4, [x0]
-	MOVD depth+64(FP), R0
-	SUB R0, R4, R0
-	ADD R5<<2, R0, R4
-	ADD R8<<2, R7, R7
-	ADD $0x10, R1, R1
-	SUBS $0x01, R2, R2
-	BNE quad
+	WORD $0x4e983ac8 // zip1 v8.4s, v22.4s, v24.4s
+	WORD $0x4e993ae9 // zip1 v9.4s, v23.4s, v25.4s
+	WORD $0x4e987aca // zip2 v10.4s, v22.4s, v24.4s
+	WORD $0x4e997aeb // zip2 v11.4s, v23.4s, v25.4s
+	WORD $0x4e2ad508 // fadd v8.4s, v8.4s, v10.4s
+	WORD $0x4e2bd529 // fadd v9.4s, v9.4s, v11.4s
+	WORD $0x4ec838ca // zip1 v10.2d, v6.2d, v8.2d
+	WORD $0x4ec938eb // zip1 v11.2d, v7.2d, v9.2d
+	WORD $0x4ec878c6 // zip2 v6.2d, v6.2d, v8.2d
+	WORD $0x4ec978e7 // zip2 v7.2d, v7.2d, v9.2d
+	WORD $0x4e26d546 // fadd v6.4s, v10.4s, v6.4s
+	WORD $0x4e27d567 // fadd v7.4s, v11.4s, v7.4s
+	WORD $0x4e27d4c6 // fadd v6.4s, v6.4s, v7.4s
+	ADD R7, R3, R3
+	MOVD apart+56(FP), R0
+	WORD $0xbd0000a4 // str s4, [x5]
+	ADD R0<<2, R5, R7
+	WORD $0x0d0090e4 // st1 {v4.s}[1], [x7]
+	ADD R0<<2, R7, R7
+	WORD $0x4d0080e4 // st1 {v4.s}[2], [x7]
+	ADD R0<<2, R7, R7
+	WORD $0x4d0090e4 // st1 {v4.s}[3], [x7]
+	MOVD yRow+32(FP), R7
+	ADD R7, R5, R7
+	WORD $0xbd0000e5 // str s5, [x7]
+	ADD R0<<2, R7, R8
+	WORD $0x0d009105 // st1 {v5.s}[1], [x8]
+	ADD R0<<2, R8, R8
+	WORD $0x4d008105 // st1 {v5.s}[2], [x8]
+	ADD R0<<2, R8, R8
+	WORD $0x4d009105 // st1 {v5.s}[3], [x8]
+	MOVD yRow+32(FP), R8
+	ADD R8, R7, R7
+	WORD $0xbd0000e6 // str s6, [x7]
+	ADD R0<<2, R7, R7
+	WORD $0x0d0090e6 // st1 {v6.s}[1], [x7]
+	ADD R0<<2, R7, R7
+	WORD $0x4d0080e6 // st1 {v6.s}[2], [x7]
+	ADD R0<<2, R7, R0
+	WORD $0x4d009006 // st1 {v6.s}[3], [x0]
+	ADD $0x04, R5, R5
+	SUBS $0x01, R6, R6
+	BNE rows
 	RET
 
 // func byteUnpackNEON(dst pointer, codes pointer, scales pointer, dstRow int, codesRow int, scalesRow int, depth int, rows int)
@@ -58071,567 +58744,6 @@ groupsEnd:
 	BNE row
 	RET
 
-// func nibbleDots1NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
-TEXT ·nibbleDots1NEON(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R0
-	MOVD y+0(FP), R1
-	MOVD quads+72(FP), R2
-	MOVD codes+16(FP), R3
-	MOVD codesRow+48(FP), R4
-	ADD R4<<1, R4, R5
-	MOVD scales+24(FP), R6
-	MOVD scalesRow+56(FP), R7
-	ADD R7<<1, R7, R8
-	WORD $0x3dc64400 // ldr q0, [x0, #6416]
-	WORD $0x3dc64801 // ldr q1, [x0, #6432]
-	WORD $0x3dc64c02 // ldr q2, [x0, #6448]
-	WORD $0x3dc65003 // ldr q3, [x0, #6464]
-
-quad:
-	MOVD x+8(FP), R9
-	ADD R4<<2, R3, R10
-	ADD $2048, R10, R10
-	MOVD depth+64(FP), R11
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
-	PCALIGN $16
-
-group:
-	WORD $0xad40352c // ldp q12, q13, [x9]
-	WORD $0xad413d2e // ldp q14, q15, [x9, #32]
-	WORD $0xad424530 // ldp q16, q17, [x9, #64]
-	WORD $0xad434d32 // ldp q18, q19, [x9, #96]
-	WORD $0xbd4000d4 // ldr s20, [x6]
-	WORD $0x3dc00075 // ldr q21, [x3]
-	WORD $0x3dc65416 // ldr q22, [x0, #6480]
-	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
-	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
-	WORD $0x3dc65817 // ldr q23, [x0, #6496]
-	WORD $0x4e371eb5 // and v21.16b, v21.16b, v23.16b
-	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
-	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0x4f949318 // fmul v24.4s, v24.4s, v20.s[0]
-	WORD $0x4e2ccee4 // fmla v4.4s, v23.4s, v12.4s
-	WORD $0x4e2dcf05 // fmla v5.4s, v24.4s, v13.4s
-	WORD $0x4e0202d7 // tbl v23.16b, {v22.16b}, v2.16b
-	WORD $0x4e0302d6 // tbl v22.16b, {v22.16b}, v3.16b
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0x4e2ecee4 // fmla v4.4s, v23.4s, v14.4s
-	WORD $0x4e2fcec5 // fmla v5.4s, v22.4s, v15.4s
-	WORD $0x4e0002b6 // tbl v22.16b, {v21.16b}, v0.16b
-	WORD $0x4e0102b7 // tbl v23.16b, {v21.16b}, v1.16b
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0x4e30cec4 // fmla v4.4s, v22.4s, v16.4s
-	WORD $0x4e31cee5 // fmla v5.4s, v23.4s, v17.4s
-	WORD $0x4e0202b6 // tbl v22.16b, {v21.16b}, v2.16b
-	WORD $0x4e0302b5 // tbl v21.16b, {v21.16b}, v3.16b
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f24e6b5 // scvtf v21.4s, v21.4s, #28
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0x4f9492b4 // fmul v20.4s, v21.4s, v20.s[0]
-	WORD $0x4e32cec4 // fmla v4.4s, v22.4s, v18.4s
-	WORD $0x4e33ce85 // fmla v5.4s, v20.4s, v19.4s
-	WORD $0xbc6768d4 // ldr s20, [x6, x7]
-	WORD $0x3ce46875 // ldr q21, [x3, x4]
-	WORD $0x3dc65416 // ldr q22, [x0, #6480]
-	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
-	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
-	WORD $0x3dc65817 // ldr q23, [x0, #6496]
-	WORD $0x4e371eb5 // and v21.16b, v21.16b, v23.16b
-	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
-	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0x4f949318 // fmul v24.4s, v24.4s, v20.s[0]
-	WORD $0x4e2ccee6 // fmla v6.4s, v23.4s, v12.4s
-	WORD $0x4e2dcf07 // fmla v7.4s, v24.4s, v13.4s
-	WORD $0x4e0202d7 // tbl v23.16b, {v22.16b}, v2.16b
-	WORD $0x4e0302d6 // tbl v22.16b, {v22.16b}, v3.16b
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0x4e2ecee6 // fmla v6.4s, v23.4s, v14.4s
-	WORD $0x4e2fcec7 // fmla v7.4s, v22.4s, v15.4s
-	WORD $0x4e0002b6 // tbl v22.16b, {v21.16b}, v0.16b
-	WORD $0x4e0102b7 // tbl v23.16b, {v21.16b}, v1.16b
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0x4e30cec6 // fmla v6.4s, v22.4s, v16.4s
-	WORD $0x4e31cee7 // fmla v7.4s, v23.4s, v17.4s
-	WORD $0x4e0202b6 // tbl v22.16b, {v21.16b}, v2.16b
-	WORD $0x4e0302b5 // tbl v21.16b, {v21.16b}, v3.16b
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f24e6b5 // scvtf v21.4s, v21.4s, #28
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0x4f9492b4 // fmul v20.4s, v21.4s, v20.s[0]
-	WORD $0x4e32cec6 // fmla v6.4s, v22.4s, v18.4s
-	WORD $0x4e33ce87 // fmla v7.4s, v20.4s, v19.4s
-	ADD R7<<1, R6, R12
-	WORD $0xbd400194 // ldr s20, [x12]
-	ADD R4<<1, R3, R12
-	WORD $0x3dc00195 // ldr q21, [x12]
-	WORD $0x3dc65416 // ldr q22, [x0, #6480]
-	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
-	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
-	WORD $0x3dc65817 // ldr q23, [x0, #6496]
-	WORD $0x4e371eb5 // and v21.16b, v21.16b, v23.16b
-	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
-	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0x4f949318 // fmul v24.4s, v24.4s, v20.s[0]
-	WORD $0x4e2ccee8 // fmla v8.4s, v23.4s, v12.4s
-	WORD $0x4e2dcf09 // fmla v9.4s, v24.4s, v13.4s
-	WORD $0x4e0202d7 // tbl v23.16b, {v22.16b}, v2.16b
-	WORD $0x4e0302d6 // tbl v22.16b, {v22.16b}, v3.16b
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0x4e2ecee8 // fmla v8.4s, v23.4s, v14.4s
-	WORD $0x4e2fcec9 // fmla v9.4s, v22.4s, v15.4s
-	WORD $0x4e0002b6 // tbl v22.16b, {v21.16b}, v0.16b
-	WORD $0x4e0102b7 // tbl v23.16b, {v21.16b}, v1.16b
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0x4e30cec8 // fmla v8.4s, v22.4s, v16.4s
-	WORD $0x4e31cee9 // fmla v9.4s, v23.4s, v17.4s
-	WORD $0x4e0202b6 // tbl v22.16b, {v21.16b}, v2.16b
-	WORD $0x4e0302b5 // tbl v21.16b, {v21.16b}, v3.16b
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f24e6b5 // scvtf v21.4s, v21.4s, #28
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0x4f9492b4 // fmul v20.4s, v21.4s, v20.s[0]
-	WORD $0x4e32cec8 // fmla v8.4s, v22.4s, v18.4s
-	WORD $0x4e33ce89 // fmla v9.4s, v20.4s, v19.4s
-	WORD $0xbc6868d4 // ldr s20, [x6, x8]
-	WORD $0x3ce56875 // ldr q21, [x3, x5]
-	WORD $0x3dc65416 // ldr q22, [x0, #6480]
-	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
-	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
-	WORD $0x3dc65817 // ldr q23, [x0, #6496]
-	WORD $0x4e371eb5 // and v21.16b, v21.16b, v23.16b
-	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
-	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0x4f949318 // fmul v24.4s, v24.4s, v20.s[0]
-	WORD $0x4e2cceea // fmla v10.4s, v23.4s, v12.4s
-	WORD $0x4e2dcf0b // fmla v11.4s, v24.4s, v13.4s
-	WORD $0x4e0202cc // tbl v12.16b, {v22.16b}, v2.16b
-	WORD $0x4e0302cd // tbl v13.16b, {v22.16b}, v3.16b
-	WORD $0x4f24e58c // scvtf v12.4s, v12.4s, #28
-	WORD $0x4f24e5ad // scvtf v13.4s, v13.4s, #28
-	WORD $0x4f94918c // fmul v12.4s, v12.4s, v20.s[0]
-	WORD $0x4f9491ad // fmul v13.4s, v13.4s, v20.s[0]
-	WORD $0x4e2ecd8a // fmla v10.4s, v12.4s, v14.4s
-	WORD $0x4e2fcdab // fmla v11.4s, v13.4s, v15.4s
-	WORD $0x4e0002ac // tbl v12.16b, {v21.16b}, v0.16b
-	WORD $0x4e0102ad // tbl v13.16b, {v21.16b}, v1.16b
-	WORD $0x4f24e58c // scvtf v12.4s, v12.4s, #28
-	WORD $0x4f24e5ad // scvtf v13.4s, v13.4s, #28
-	WORD $0x4f94918c // fmul v12.4s, v12.4s, v20.s[0]
-	WORD $0x4f9491ad // fmul v13.4s, v13.4s, v20.s[0]
-	WORD $0x4e30cd8a // fmla v10.4s, v12.4s, v16.4s
-	WORD $0x4e31cdab // fmla v11.4s, v13.4s, v17.4s
-	WORD $0x4e0202ac // tbl v12.16b, {v21.16b}, v2.16b
-	WORD $0x4e0302ad // tbl v13.16b, {v21.16b}, v3.16b
-	WORD $0x4f24e58c // scvtf v12.4s, v12.4s, #28
-	WORD $0x4f24e5ad // scvtf v13.4s, v13.4s, #28
-	WORD $0x4f94918c // fmul v12.4s, v12.4s, v20.s[0]
-	WORD $0x4f9491ad // fmul v13.4s, v13.4s, v20.s[0]
-	WORD $0x4e32cd8a // fmla v10.4s, v12.4s, v18.4s
-	WORD $0x4e33cdab // fmla v11.4s, v13.4s, v19.4s
-	WORD $0xf9800140 // prfm pldl1keep, [x10]
-	ADD $0x00000040, R10, R10
-	ADD $0x00000080, R9, R9
-	ADD $0x10, R3, R3
-	ADD $0x04, R6, R6
-	SUBS $0x20, R11, R11
-	BGT group
-	WORD $0x4e86388c // zip1 v12.4s, v4.4s, v6.4s
-	WORD $0x4e8738ad // zip1 v13.4s, v5.4s, v7.4s
-	WORD $0x4e867884 // zip2 v4.4s, v4.4s, v6.4s
-	WORD $0x4e8778a5 // zip2 v5.4s, v5.4s, v7.4s
-	WORD $0x4e24d584 // fadd v4.4s, v12.4s, v4.4s
-	WORD $0x4e25d5a5 // fadd v5.4s, v13.4s, v5.4s
-	WORD $0x4e8a3906 // zip1 v6.4s, v8.4s, v10.4s
-	WORD $0x4e8b3927 // zip1 v7.4s, v9.4s, v11.4s
-	WORD $0x4e8a7908 // zip2 v8.4s, v8.4s, v10.4s
-	WORD $0x4e8b7929 // zip2 v9.4s, v9.4s, v11.4s
-	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
-	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
-	WORD $0x4ec63888 // zip1 v8.2d, v4.2d, v6.2d
-	WORD $0x4ec738a9 // zip1 v9.2d, v5.2d, v7.2d
-	WORD $0x4ec67884 // zip2 v4.2d, v4.2d, v6.2d
-	WORD $0x4ec778a5 // zip2 v5.2d, v5.2d, v7.2d
-	WORD $0x4e24d504 // fadd v4.4s, v8.4s, v4.4s
-	WORD $0x4e25d525 // fadd v5.4s, v9.4s, v5.4s
-	WORD $0x4e25d484 // fadd v4.4s, v4.4s, v5.4s
-	WORD $0x3d800024 // str q4, [x1]
-	MOVD depth+64(FP), R9
-	LSR $0x03, R9, R9
-	SUB R9, R6, R6
-	LSL $0x02, R9, R9
-	SUB R9, R3, R3
-	ADD R4<<2, R3, R3
-	ADD R7<<2, R6, R6
-	ADD $0x10, R1, R1
-	SUBS $0x01, R2, R2
-	BNE quad
-	RET
-
-// func nibbleDots2NEON(y pointer, x pointer, codes pointer, scales pointer, yRow int, xRow int, codesRow int, scalesRow int, depth int, quads int)
-TEXT ·nibbleDots2NEON(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R0
-	MOVD y+0(FP), R1
-	MOVD quads+72(FP), R2
-	MOVD xRow+40(FP), R3
-	MOVD codes+16(FP), R4
-	MOVD codesRow+48(FP), R5
-	ADD R5<<1, R5, R6
-	MOVD scales+24(FP), R7
-	MOVD scalesRow+56(FP), R8
-	ADD R8<<1, R8, R9
-	WORD $0x3dc64400 // ldr q0, [x0, #6416]
-	WORD $0x3dc64801 // ldr q1, [x0, #6432]
-	WORD $0x3dc64c02 // ldr q2, [x0, #6448]
-	WORD $0x3dc65003 // ldr q3, [x0, #6464]
-
-quad:
-	MOVD x+8(FP), R10
-	ADD R5<<2, R4, R11
-	ADD $2048, R11, R11
-	MOVD depth+64(FP), R12
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e40e // movi v14.2d, #0
-	WORD $0x6f00e40f // movi v15.2d, #0
-	WORD $0x6f00e410 // movi v16.2d, #0
-	WORD $0x6f00e411 // movi v17.2d, #0
-	WORD $0x6f00e412 // movi v18.2d, #0
-	WORD $0x6f00e413 // movi v19.2d, #0
-	PCALIGN $16
-
-group:
-	WORD $0xbd4000f4 // ldr s20, [x7]
-	WORD $0x3dc00095 // ldr q21, [x4]
-	WORD $0x3dc65416 // ldr q22, [x0, #6480]
-	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
-	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
-	WORD $0x3dc65817 // ldr q23, [x0, #6496]
-	WORD $0x4e371eb5 // and v21.16b, v21.16b, v23.16b
-	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
-	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0x4f949318 // fmul v24.4s, v24.4s, v20.s[0]
-	WORD $0xad406959 // ldp q25, q26, [x10]
-	WORD $0x4e39cee4 // fmla v4.4s, v23.4s, v25.4s
-	WORD $0x4e3acf05 // fmla v5.4s, v24.4s, v26.4s
-	ADD R3, R10, R13
-	WORD $0xad4069b9 // ldp q25, q26, [x13]
-	WORD $0x4e39ceec // fmla v12.4s, v23.4s, v25.4s
-	WORD $0x4e3acf0d // fmla v13.4s, v24.4s, v26.4s
-	WORD $0x4e0202d7 // tbl v23.16b, {v22.16b}, v2.16b
-	WORD $0x4e0302d6 // tbl v22.16b, {v22.16b}, v3.16b
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0xad416558 // ldp q24, q25, [x10, #32]
-	WORD $0x4e38cee4 // fmla v4.4s, v23.4s, v24.4s
-	WORD $0x4e39cec5 // fmla v5.4s, v22.4s, v25.4s
-	WORD $0xad4165b8 // ldp q24, q25, [x13, #32]
-	WORD $0x4e38ceec // fmla v12.4s, v23.4s, v24.4s
-	WORD $0x4e39cecd // fmla v13.4s, v22.4s, v25.4s
-	WORD $0x4e0002b6 // tbl v22.16b, {v21.16b}, v0.16b
-	WORD $0x4e0102b7 // tbl v23.16b, {v21.16b}, v1.16b
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0xad426558 // ldp q24, q25, [x10, #64]
-	WORD $0x4e38cec4 // fmla v4.4s, v22.4s, v24.4s
-	WORD $0x4e39cee5 // fmla v5.4s, v23.4s, v25.4s
-	WORD $0xad4265b8 // ldp q24, q25, [x13, #64]
-	WORD $0x4e38cecc // fmla v12.4s, v22.4s, v24.4s
-	WORD $0x4e39ceed // fmla v13.4s, v23.4s, v25.4s
-	WORD $0x4e0202b6 // tbl v22.16b, {v21.16b}, v2.16b
-	WORD $0x4e0302b5 // tbl v21.16b, {v21.16b}, v3.16b
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f24e6b5 // scvtf v21.4s, v21.4s, #28
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0x4f9492b4 // fmul v20.4s, v21.4s, v20.s[0]
-	WORD $0xad435d55 // ldp q21, q23, [x10, #96]
-	WORD $0x4e35cec4 // fmla v4.4s, v22.4s, v21.4s
-	WORD $0x4e37ce85 // fmla v5.4s, v20.4s, v23.4s
-	WORD $0xad435db5 // ldp q21, q23, [x13, #96]
-	WORD $0x4e35cecc // fmla v12.4s, v22.4s, v21.4s
-	WORD $0x4e37ce8d // fmla v13.4s, v20.4s, v23.4s
-	WORD $0xbc6868f4 // ldr s20, [x7, x8]
-	WORD $0x3ce56895 // ldr q21, [x4, x5]
-	WORD $0x3dc65416 // ldr q22, [x0, #6480]
-	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
-	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
-	WORD $0x3dc65817 // ldr q23, [x0, #6496]
-	WORD $0x4e371eb5 // and v21.16b, v21.16b, v23.16b
-	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
-	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0x4f949318 // fmul v24.4s, v24.4s, v20.s[0]
-	WORD $0xad406959 // ldp q25, q26, [x10]
-	WORD $0x4e39cee6 // fmla v6.4s, v23.4s, v25.4s
-	WORD $0x4e3acf07 // fmla v7.4s, v24.4s, v26.4s
-	ADD R3, R10, R13
-	WORD $0xad4069b9 // ldp q25, q26, [x13]
-	WORD $0x4e39ceee // fmla v14.4s, v23.4s, v25.4s
-	WORD $0x4e3acf0f // fmla v15.4s, v24.4s, v26.4s
-	WORD $0x4e0202d7 // tbl v23.16b, {v22.16b}, v2.16b
-	WORD $0x4e0302d6 // tbl v22.16b, {v22.16b}, v3.16b
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0xad416558 // ldp q24, q25, [x10, #32]
-	WORD $0x4e38cee6 // fmla v6.4s, v23.4s, v24.4s
-	WORD $0x4e39cec7 // fmla v7.4s, v22.4s, v25.4s
-	WORD $0xad4165b8 // ldp q24, q25, [x13, #32]
-	WORD $0x4e38ceee // fmla v14.4s, v23.4s, v24.4s
-	WORD $0x4e39cecf // fmla v15.4s, v22.4s, v25.4s
-	WORD $0x4e0002b6 // tbl v22.16b, {v21.16b}, v0.16b
-	WORD $0x4e0102b7 // tbl v23.16b, {v21.16b}, v1.16b
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0xad426558 // ldp q24, q25, [x10, #64]
-	WORD $0x4e38cec6 // fmla v6.4s, v22.4s, v24.4s
-	WORD $0x4e39cee7 // fmla v7.4s, v23.4s, v25.4s
-	WORD $0xad4265b8 // ldp q24, q25, [x13, #64]
-	WORD $0x4e38cece // fmla v14.4s, v22.4s, v24.4s
-	WORD $0x4e39ceef // fmla v15.4s, v23.4s, v25.4s
-	WORD $0x4e0202b6 // tbl v22.16b, {v21.16b}, v2.16b
-	WORD $0x4e0302b5 // tbl v21.16b, {v21.16b}, v3.16b
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f24e6b5 // scvtf v21.4s, v21.4s, #28
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0x4f9492b4 // fmul v20.4s, v21.4s, v20.s[0]
-	WORD $0xad435d55 // ldp q21, q23, [x10, #96]
-	WORD $0x4e35cec6 // fmla v6.4s, v22.4s, v21.4s
-	WORD $0x4e37ce87 // fmla v7.4s, v20.4s, v23.4s
-	WORD $0xad435db5 // ldp q21, q23, [x13, #96]
-	WORD $0x4e35cece // fmla v14.4s, v22.4s, v21.4s
-	WORD $0x4e37ce8f // fmla v15.4s, v20.4s, v23.4s
-	ADD R8<<1, R7, R13
-	WORD $0xbd4001b4 // ldr s20, [x13]
-	ADD R5<<1, R4, R13
-	WORD $0x3dc001b5 // ldr q21, [x13]
-	WORD $0x3dc65416 // ldr q22, [x0, #6480]
-	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
-	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
-	WORD $0x3dc65817 // ldr q23, [x0, #6496]
-	WORD $0x4e371eb5 // and v21.16b, v21.16b, v23.16b
-	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
-	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0x4f949318 // fmul v24.4s, v24.4s, v20.s[0]
-	WORD $0xad406959 // ldp q25, q26, [x10]
-	WORD $0x4e39cee8 // fmla v8.4s, v23.4s, v25.4s
-	WORD $0x4e3acf09 // fmla v9.4s, v24.4s, v26.4s
-	ADD R3, R10, R13
-	WORD $0xad4069b9 // ldp q25, q26, [x13]
-	WORD $0x4e39cef0 // fmla v16.4s, v23.4s, v25.4s
-	WORD $0x4e3acf11 // fmla v17.4s, v24.4s, v26.4s
-	WORD $0x4e0202d7 // tbl v23.16b, {v22.16b}, v2.16b
-	WORD $0x4e0302d6 // tbl v22.16b, {v22.16b}, v3.16b
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0xad416558 // ldp q24, q25, [x10, #32]
-	WORD $0x4e38cee8 // fmla v8.4s, v23.4s, v24.4s
-	WORD $0x4e39cec9 // fmla v9.4s, v22.4s, v25.4s
-	WORD $0xad4165b8 // ldp q24, q25, [x13, #32]
-	WORD $0x4e38cef0 // fmla v16.4s, v23.4s, v24.4s
-	WORD $0x4e39ced1 // fmla v17.4s, v22.4s, v25.4s
-	WORD $0x4e0002b6 // tbl v22.16b, {v21.16b}, v0.16b
-	WORD $0x4e0102b7 // tbl v23.16b, {v21.16b}, v1.16b
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0xad426558 // ldp q24, q25, [x10, #64]
-	WORD $0x4e38cec8 // fmla v8.4s, v22.4s, v24.4s
-	WORD $0x4e39cee9 // fmla v9.4s, v23.4s, v25.4s
-	WORD $0xad4265b8 // ldp q24, q25, [x13, #64]
-	WORD $0x4e38ced0 // fmla v16.4s, v22.4s, v24.4s
-	WORD $0x4e39cef1 // fmla v17.4s, v23.4s, v25.4s
-	WORD $0x4e0202b6 // tbl v22.16b, {v21.16b}, v2.16b
-	WORD $0x4e0302b5 // tbl v21.16b, {v21.16b}, v3.16b
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f24e6b5 // scvtf v21.4s, v21.4s, #28
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0x4f9492b4 // fmul v20.4s, v21.4s, v20.s[0]
-	WORD $0xad435d55 // ldp q21, q23, [x10, #96]
-	WORD $0x4e35cec8 // fmla v8.4s, v22.4s, v21.4s
-	WORD $0x4e37ce89 // fmla v9.4s, v20.4s, v23.4s
-	WORD $0xad435db5 // ldp q21, q23, [x13, #96]
-	WORD $0x4e35ced0 // fmla v16.4s, v22.4s, v21.4s
-	WORD $0x4e37ce91 // fmla v17.4s, v20.4s, v23.4s
-	WORD $0xbc6968f4 // ldr s20, [x7, x9]
-	WORD $0x3ce66895 // ldr q21, [x4, x6]
-	WORD $0x3dc65416 // ldr q22, [x0, #6480]
-	WORD $0x6e361eb5 // eor v21.16b, v21.16b, v22.16b
-	WORD $0x4f0c56b6 // shl v22.16b, v21.16b, #4
-	WORD $0x3dc65817 // ldr q23, [x0, #6496]
-	WORD $0x4e371eb5 // and v21.16b, v21.16b, v23.16b
-	WORD $0x4e0002d7 // tbl v23.16b, {v22.16b}, v0.16b
-	WORD $0x4e0102d8 // tbl v24.16b, {v22.16b}, v1.16b
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f24e718 // scvtf v24.4s, v24.4s, #28
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0x4f949318 // fmul v24.4s, v24.4s, v20.s[0]
-	WORD $0xad406959 // ldp q25, q26, [x10]
-	WORD $0x4e39ceea // fmla v10.4s, v23.4s, v25.4s
-	WORD $0x4e3acf0b // fmla v11.4s, v24.4s, v26.4s
-	ADD R3, R10, R13
-	WORD $0xad4069b9 // ldp q25, q26, [x13]
-	WORD $0x4e39cef2 // fmla v18.4s, v23.4s, v25.4s
-	WORD $0x4e3acf13 // fmla v19.4s, v24.4s, v26.4s
-	WORD $0x4e0202d7 // tbl v23.16b, {v22.16b}, v2.16b
-	WORD $0x4e0302d6 // tbl v22.16b, {v22.16b}, v3.16b
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0xad416558 // ldp q24, q25, [x10, #32]
-	WORD $0x4e38ceea // fmla v10.4s, v23.4s, v24.4s
-	WORD $0x4e39cecb // fmla v11.4s, v22.4s, v25.4s
-	WORD $0xad4165b8 // ldp q24, q25, [x13, #32]
-	WORD $0x4e38cef2 // fmla v18.4s, v23.4s, v24.4s
-	WORD $0x4e39ced3 // fmla v19.4s, v22.4s, v25.4s
-	WORD $0x4e0002b6 // tbl v22.16b, {v21.16b}, v0.16b
-	WORD $0x4e0102b7 // tbl v23.16b, {v21.16b}, v1.16b
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f24e6f7 // scvtf v23.4s, v23.4s, #28
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0x4f9492f7 // fmul v23.4s, v23.4s, v20.s[0]
-	WORD $0xad426558 // ldp q24, q25, [x10, #64]
-	WORD $0x4e38ceca // fmla v10.4s, v22.4s, v24.4s
-	WORD $0x4e39ceeb // fmla v11.4s, v23.4s, v25.4s
-	WORD $0xad4265b8 // ldp q24, q25, [x13, #64]
-	WORD $0x4e38ced2 // fmla v18.4s, v22.4s, v24.4s
-	WORD $0x4e39cef3 // fmla v19.4s, v23.4s, v25.4s
-	WORD $0x4e0202b6 // tbl v22.16b, {v21.16b}, v2.16b
-	WORD $0x4e0302b5 // tbl v21.16b, {v21.16b}, v3.16b
-	WORD $0x4f24e6d6 // scvtf v22.4s, v22.4s, #28
-	WORD $0x4f24e6b5 // scvtf v21.4s, v21.4s, #28
-	WORD $0x4f9492d6 // fmul v22.4s, v22.4s, v20.s[0]
-	WORD $0x4f9492b4 // fmul v20.4s, v21.4s, v20.s[0]
-	WORD $0xad435d55 // ldp q21, q23, [x10, #96]
-	WORD $0x4e35ceca // fmla v10.4s, v22.4s, v21.4s
-	WORD $0x4e37ce8b // fmla v11.4s, v20.4s, v23.4s
-	WORD $0xad435db5 // ldp q21, q23, [x13, #96]
-	WORD $0x4e35ced2 // fmla v18.4s, v22.4s, v21.4s
-	WORD $0x4e37ce93 // fmla v19.4s, v20.4s, v23.4s
-	WORD $0xf9800160 // prfm pldl1keep, [x11]
-	ADD $0x00000040, R11, R11
-	ADD $0x00000080, R10, R10
-	ADD $0x10, R4, R4
-	ADD $0x04, R7, R7
-	SUBS $0x20, R12, R12
-	BGT group
-	WORD $0x4e863894 // zip1 v20.4s, v4.4s, v6.4s
-	WORD $0x4e8738b5 // zip1 v21.4s, v5.4s, v7.4s
-	WORD $0x4e867884 // zip2 v4.4s, v4.4s, v6.4s
-	WORD $0x4e8778a5 // zip2 v5.4s, v5.4s, v7.4s
-	WORD $0x4e24d684 // fadd v4.4s, v20.4s, v4.4s
-	WORD $0x4e25d6a5 // fadd v5.4s, v21.4s, v5.4s
-	WORD $0x4e8a3906 // zip1 v6.4s, v8.4s, v10.4s
-	WORD $0x4e8b3927 // zip1 v7.4s, v9.4s, v11.4s
-	WORD $0x4e8a7908 // zip2 v8.4s, v8.4s, v10.4s
-	WORD $0x4e8b7929 // zip2 v9.4s, v9.4s, v11.4s
-	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
-	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
-	WORD $0x4ec63888 // zip1 v8.2d, v4.2d, v6.2d
-	WORD $0x4ec738a9 // zip1 v9.2d, v5.2d, v7.2d
-	WORD $0x4ec67884 // zip2 v4.2d, v4.2d, v6.2d
-	WORD $0x4ec778a5 // zip2 v5.2d, v5.2d, v7.2d
-	WORD $0x4e24d504 // fadd v4.4s, v8.4s, v4.4s
-	WORD $0x4e25d525 // fadd v5.4s, v9.4s, v5.4s
-	WORD $0x4e25d484 // fadd v4.4s, v4.4s, v5.4s
-	WORD $0x3d800024 // str q4, [x1]
-	MOVD yRow+32(FP), R10
-	ADD R10, R1, R10
-	WORD $0x4e8e3984 // zip1 v4.4s, v12.4s, v14.4s
-	WORD $0x4e8f39a5 // zip1 v5.4s, v13.4s, v15.4s
-	WORD $0x4e8e7986 // zip2 v6.4s, v12.4s, v14.4s
-	WORD $0x4e8f79a7 // zip2 v7.4s, v13.4s, v15.4s
-	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
-	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
-	WORD $0x4e923a06 // zip1 v6.4s, v16.4s, v18.4s
-	WORD $0x4e933a27 // zip1 v7.4s, v17.4s, v19.4s
-	WORD $0x4e927a08 // zip2 v8.4s, v16.4s, v18.4s
-	WORD $0x4e937a29 // zip2 v9.4s, v17.4s, v19.4s
-	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
-	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
-	WORD $0x4ec63888 // zip1 v8.2d, v4.2d, v6.2d
-	WORD $0x4ec738a9 // zip1 v9.2d, v5.2d, v7.2d
-	WORD $0x4ec67884 // zip2 v4.2d, v4.2d, v6.2d
-	WORD $0x4ec778a5 // zip2 v5.2d, v5.2d, v7.2d
-	WORD $0x4e24d504 // fadd v4.4s, v8.4s, v4.4s
-	WORD $0x4e25d525 // fadd v5.4s, v9.4s, v5.4s
-	WORD $0x4e25d484 // fadd v4.4s, v4.4s, v5.4s
-	WORD $0x3d800144 // str q4, [x10]
-	MOVD depth+64(FP), R10
-	LSR $0x03, R10, R10
-	SUB R10, R7, R7
-	LSL $0x02, R10, R10
-	SUB R10, R4, R4
-	ADD R5<<2, R4, R4
-	ADD R8<<2, R7, R7
-	ADD $0x10, R1, R1
-	SUBS $0x01, R2, R2
-	BNE quad
-	RET
-
 // func nibbleUnpackNEON(dst pointer, codes pointer, scales pointer, dstRow int, codesRow int, scalesRow int, depth int, rows int)
 TEXT ·nibbleUnpackNEON(SB), NOSPLIT, $0-64
 	MOVD $constants<>(SB), R0
@@ -58655,9 +58767,9 @@ row:
 	PCALIGN $16
 
 groups:
+	WORD $0xbd400124 // ldr s4, [x9]
 	ADD R5<<3, R8, R10
 	WORD $0xf9800140 // prfm pldl1keep, [x10]
-	WORD $0xbd400124 // ldr s4, [x9]
 	WORD $0x3dc00105 // ldr q5, [x8]
 	WORD $0x3dc65406 // ldr q6, [x0, #6480]
 	WORD $0x6e261ca5 // eor v5.16b, v5.16b, v6.16b

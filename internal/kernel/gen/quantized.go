@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
@@ -21,12 +22,22 @@ func quantized() {
 	}
 	levels := table("nibbleLevels", words...)
 	for _, vectorBytes = range []int{64, 32} {
-		for _, c := range []coding{{"byte", group, levels}, {"nibble", group / 2, levels}} {
-			for rows := 1; rows <= c.mostRows(); rows++ {
-				c.dots(rows)
+		bytes, nibbles := coding{"byte", group, levels}, coding{"nibble", group / 2, levels}
+		for rows := 1; rows <= 2+vectorBytes/32; rows++ { // which have room in the registers
+			switch bytes.dots(rows); {
+			case !isNEON:
+				if digitDots("digit", rows); vectorBytes == 64 {
+					digitDots("vnni", rows)
+				}
+			case rows <= 2:
+				nibbles.dots(rows)
 			}
-			c.unpack()
 		}
+		if !isNEON {
+			digitSplitter()
+		}
+		bytes.unpack()
+		nibbles.unpack()
 		byteTiles()
 	}
 	byteCasts()
@@ -48,46 +59,36 @@ type coding struct {
 
 func (c coding) isNibbles() bool { return c.bytes < group }
 
-// mostRows is how many have room in the registers.
-func (c coding) mostRows() int {
-	switch {
-	case vectorBytes == 64:
-		return 4
-	case c.isNibbles():
-		return 2
-	}
-	return 3
+// one emits an instruction into a new vector.
+func one(inst instruction, operands ...op) op {
+	dst := newVector()
+	inst(append(operands, dst)...)
+	return dst
 }
 
 // widener returns the emitter for a group, which hands use each vector of weights with its place among them.
 // Nibbles come with their scale, which rounds them as a product of floats would, and bytes without.
-func (c coding) widener() func(codes, scale operand.Mem, use func(i int, w op)) {
-	one := func(inst func(...op), operands ...op) op {
-		dst := newVector()
-		inst(append(operands, dst)...)
-		return dst
-	}
+func (c coding) widener() func(codes operand.Mem, factor op, use func(i int, w op)) {
 	floats, lanes := func(x op) op { return one(build.VCVTDQ2PS, x) }, vectorBytes/4
 	switch {
 	case isNEON && vectorBytes == 32:
 		return c.tableWidener()
 	case !c.isNibbles():
-		return func(codes, _ operand.Mem, use func(int, op)) {
+		return func(codes operand.Mem, _ op, use func(int, op)) {
 			for i := range group / lanes {
 				use(i, floats(one(build.VPMOVSXBD, codes.Offset(i*lanes))))
 			}
 		}
 	case vectorBytes == 64: // a permutation looks the low four bits up
 		levels := inRegister(c.levels)
-		return func(codes, scale operand.Mem, use func(int, op)) {
-			values, bytes := one(build.VMULPS_BCST, scale, levels), one(build.VPMOVZXBD, codes)
+		return func(codes operand.Mem, factor op, use func(int, op)) {
+			values, bytes := one(build.VMULPS, factor, levels), one(build.VPMOVZXBD, codes)
 			use(0, one(build.VPERMPS, values, bytes))
 			use(1, one(build.VPERMPS, values, one(build.VPSRLD, operand.U8(4), bytes)))
 		}
 	}
 	mask := inRegister(bits32(15)[0])
-	return func(codes, scale operand.Mem, use func(int, op)) {
-		factor := one(build.VBROADCASTSS, scale)
+	return func(codes operand.Mem, factor op, use func(int, op)) {
 		offset := one(build.VMULPS, f32.constant(-8)[0], factor)
 		scaled := func(nibbles op) op {
 			w := floats(nibbles)
@@ -103,7 +104,7 @@ func (c coding) widener() func(codes, scale operand.Mem, use func(i int, w op)) 
 }
 
 // tableWidener is the widener for NEON. One lookup puts four codes at the top of four lanes, which then convert as fixed-point numbers.
-func (c coding) tableWidener() func(codes, scale operand.Mem, use func(i int, w op)) {
+func (c coding) tableWidener() func(codes operand.Mem, factor op, use func(i int, w op)) {
 	var places [2]vec
 	for i := range places {
 		var words []uint64
@@ -116,7 +117,7 @@ func (c coding) tableWidener() func(codes, scale operand.Mem, use func(i int, w 
 		return shift(neon.Op("scvtf.4s"), binary(neon.Op("tbl"), vec{codes}, places[i]), 32-bits)
 	}
 	if !c.isNibbles() {
-		return func(codes, _ operand.Mem, use func(int, op)) {
+		return func(codes operand.Mem, _ op, use func(int, op)) {
 			for half := range 2 {
 				bytes := build.XMM()
 				build.VMOVUPS(codes.Offset(16*half), bytes)
@@ -125,9 +126,8 @@ func (c coding) tableWidener() func(codes, scale operand.Mem, use func(i int, w 
 			}
 		}
 	}
-	return func(codes, scale operand.Mem, use func(int, op)) {
-		factor, lower, upper := newVector(), build.XMM(), build.XMM()
-		f32.vbroadcast(scale, factor)
+	return func(codes operand.Mem, factor op, use func(int, op)) {
+		lower, upper := build.XMM(), build.XMM()
 		build.VMOVUPS(codes, upper)
 		build.VPXOR(bits32(0x88888888)[0], upper, upper) // which subtracts 8
 		neon.Op("shl.16b")(operand.U8(4), upper, lower)
@@ -153,79 +153,107 @@ func (r fourRows) row(i int) operand.Mem {
 
 func argument(index int, name string) operand.Mem { return operand.NewParamAddr(name, 8*index) }
 
-// dots reads four rows of weights side by side, and meanwhile asks for later ones in the order of memory.
-func (c coding) dots(rows int) {
-	function(fmt.Sprintf("%sDots%d%s", c.name, rows, widthName()), "func(y, x, codes, scales pointer, yRow, xRow, codesRow, scalesRow, depth, quads int)")
-	y, quads, widen := param(0, "y"), param(9, "quads"), c.widener()
-	x := newFourRows(param(1, "x"), param(5, "xRow"))
-	codes, scales := newFourRows(param(2, "codes"), param(6, "codesRow")), newFourRows(param(3, "scales"), param(7, "scalesRow"))
-	ahead := build.GP64()
-	build.Label("quad")
-	build.MOVQ(argument(1, "x"), x.base)
-	build.LEAQ(operand.Mem{Base: codes.base, Index: codes.stride, Scale: 4, Disp: 2048}, ahead)
-	sums := make([][4]op, rows)
-	for r := range sums {
-		for col := range sums[r] {
-			sums[r][col] = inRegister(f32.constant(0)[0])
-		}
-	}
-	left := param(8, "depth")
-	loopHead("group")
-	factors := make([][]op, rows)
-	for r := range factors {
-		for offset := 0; offset < 4*group; offset += vectorBytes {
-			factor := op(x.row(r).Offset(offset))
-			if rows == 1 || vectorBytes == 64 {
-				factor = inRegister(factor)
-			}
-			factors[r] = append(factors[r], factor)
-		}
-	}
-	for col := range 4 {
-		widen(codes.row(col), scales.row(col), func(i int, w op) {
-			for r := range sums {
-				f32.vfma(factors[r][i], w, sums[r][col])
-			}
-		})
-	}
-	for line := 0; line < 4*c.bytes; line += 64 {
-		build.PREFETCHT0(operand.Mem{Base: ahead, Disp: line})
-	}
-	build.ADDQ(operand.U32(4*c.bytes), ahead)
-	build.ADDQ(operand.U32(4*group), x.base)
-	build.ADDQ(operand.U8(c.bytes), codes.base)
-	if c.isNibbles() {
-		build.ADDQ(operand.U8(4), scales.base)
-	}
-	build.SUBQ(operand.U8(group), left)
-	build.JG(operand.LabelRef("group"))
+// codeDots is the frame of the dots of kernel.codeKernels.
+type codeDots struct {
+	x, codes, scales fourRows
+	isNibbles        bool
+}
 
-	out := copyOf(y)
-	for _, four := range sums {
-		total := totals(four)
-		if !c.isNibbles() {
-			factors := newVector()
-			byWidth(build.VBROADCASTF128, build.VBROADCASTF32X4)(scales.row(0), factors)
-			f32.vmul(factors, total, total)
+func newCodeDots(name string, isNibbles bool) codeDots {
+	function(name, "func(y, x, codes, scales pointer, yRow, xRow, codesRow, apart, count int)")
+	stream := param(6, "codesRow")
+	build.IMULQ(argument(7, "apart"), stream)
+	d := codeDots{x: newFourRows(build.GP64(), param(5, "xRow")), codes: newFourRows(param(2, "codes"), stream), isNibbles: isNibbles}
+	if isNibbles {
+		stream = copyOf(stream)
+		build.SHRQ(operand.U8(3), stream)
+		d.scales = newFourRows(param(3, "scales"), stream)
+	}
+	return d
+}
+
+// each emits the loop over the rows of weights. The body takes the bytes of a row, and leaves those that it has not
+// advanced by. It returns, for each row of x, a vector that begins with the four results.
+func (d codeDots) each(body func(left reg.Register) []op) {
+	y, count := param(0, "y"), param(8, "count")
+	build.Label("rows")
+	build.MOVQ(argument(1, "x"), d.x.base)
+	for i := 0; i < 4 && d.isNibbles; i++ {
+		build.PREFETCHT0(d.scales.row(i).Offset(128))
+	}
+	left := param(6, "codesRow")
+	totals := body(left)
+	if build.ADDQ(left, d.codes.base); d.isNibbles {
+		build.SHRQ(operand.U8(3), left)
+		build.ADDQ(left, d.scales.base)
+	}
+	out, apart := copyOf(y), param(7, "apart")
+	for _, total := range totals {
+		for i, at := 0, copyOf(out); i < 4; i++ {
+			if build.VEXTRACTPS(operand.U8(i), low(total), operand.Mem{Base: at}); i < 3 {
+				build.LEAQ(operand.Mem{Base: at, Index: apart, Scale: 4}, at)
+			}
 		}
-		byWidth(build.VEXTRACTF128, build.VEXTRACTF32X4)(operand.U8(0), total, operand.Mem{Base: out})
 		build.ADDQ(argument(4, "yRow"), out)
 	}
-	// Go from where the first row ended to the fifth.
-	back := param(8, "depth")
-	if c.isNibbles() {
-		build.SHRQ(operand.U8(3), back)
-		build.SUBQ(back, scales.base)
-		build.SHLQ(operand.U8(2), back)
-	}
-	build.SUBQ(back, codes.base)
-	for _, r := range []fourRows{codes, scales} {
-		build.LEAQ(operand.Mem{Base: r.base, Index: r.stride, Scale: 4}, r.base)
-	}
-	build.ADDQ(operand.U8(16), y)
-	build.DECQ(quads)
-	build.JNZ(operand.LabelRef("quad"))
+	build.ADDQ(operand.U8(4), y)
+	build.DECQ(count)
+	build.JNZ(operand.LabelRef("rows"))
 	finish()
+}
+
+// advance goes on by some bytes of the codes and of x.
+func (d codeDots) advance(codes, x int) {
+	for i := range 4 {
+		build.PREFETCHT0(d.codes.row(i).Offset(256))
+	}
+	build.ADDQ(operand.U32(x), d.x.base)
+	if build.ADDQ(operand.U8(codes), d.codes.base); d.isNibbles {
+		build.ADDQ(operand.U8(codes/8), d.scales.base)
+	}
+}
+
+// dots widens the codes to floats. Only NEON does so for nibbles.
+func (c coding) dots(rows int) {
+	d := newCodeDots(fmt.Sprintf("%sDots%d%s", c.name, rows, widthName()), c.isNibbles())
+	widen, abreast := c.widener(), 4
+	if isNEON {
+		abreast = 1 // its widener needs more registers
+	}
+	d.each(func(left reg.Register) (results []op) {
+		sums := zeros(rows, 4)
+		while("groups", left, c.bytes, func() {
+			factors, cols := map[operand.Mem]op{}, make([]func(), 4)
+			factor := func(m operand.Mem) op {
+				if factors[m] == nil || isNEON && rows > 1 {
+					factors[m] = inRegister(m)
+				}
+				return factors[m]
+			}
+			for col := range cols {
+				cols[col] = func() {
+					var scale op
+					if c.isNibbles() {
+						scale = one(build.VPSLLD, operand.U8(16), one(build.VPBROADCASTW, d.scales.row(col)))
+					}
+					widen(d.codes.row(col), scale, func(i int, w op) {
+						for r := range sums {
+							f32.vfma(factor(d.x.row(r).Offset(i*vectorBytes)), w, sums[r][col])
+						}
+						pause()
+					})
+				}
+			}
+			for together := range slices.Chunk(cols, abreast) {
+				inTurns(together...)
+			}
+			d.advance(c.bytes, 4*group)
+		})
+		for _, four := range sums {
+			results = append(results, totals([4]op(four)))
+		}
+		return results
+	})
 }
 
 type instruction = func(...op)
@@ -237,6 +265,8 @@ func byWidth(narrow any, wide instruction) instruction {
 	}
 	return func(o ...op) {
 		switch inst := narrow.(type) {
+		case instruction:
+			inst(o...)
 		case func(a, b op):
 			inst(o[0], o[1])
 		case func(a, b, c op):
@@ -250,7 +280,11 @@ func totals(four [4]op) op {
 	fold := func(low, high instruction, a, b op) op {
 		return f32.add(binary(low, vec{a}, vec{b}), binary(high, vec{a}, vec{b}))[0]
 	}
-	total := fold(build.VUNPCKLPD, build.VUNPCKHPD, fold(build.VUNPCKLPS, build.VUNPCKHPS, four[0], four[1]), fold(build.VUNPCKLPS, build.VUNPCKHPS, four[2], four[3]))
+	return acrossQuarters(fold(build.VUNPCKLPD, build.VUNPCKHPD, fold(build.VUNPCKLPS, build.VUNPCKHPS, four[0], four[1]), fold(build.VUNPCKLPS, build.VUNPCKHPS, four[2], four[3])))
+}
+
+// acrossQuarters adds up the pieces of 16 bytes in a vector.
+func acrossQuarters(total op) op {
 	other := newVector()
 	if vectorBytes == 32 {
 		build.VPERM2F128(operand.U8(1), total, total, other)
@@ -274,8 +308,11 @@ func (c coding) unpack() {
 		f32.vbroadcast(operand.Mem{Base: scale}, factor)
 	}
 	while("groups", left, group, func() {
+		if c.isNibbles() {
+			f32.vbroadcast(operand.Mem{Base: scale}, factor)
+		}
 		build.PREFETCHT0(operand.Mem{Base: from, Index: codesRow, Scale: 8})
-		widen(operand.Mem{Base: from}, operand.Mem{Base: scale}, func(i int, w op) {
+		widen(operand.Mem{Base: from}, factor, func(i int, w op) {
 			if !c.isNibbles() {
 				f32.vmul(factor, w, w)
 			}

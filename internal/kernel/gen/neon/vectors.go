@@ -14,7 +14,7 @@ type rule func(f *function, operands []op)
 // A store past the caches is an ordinary one, since Arm cores notice streams by themselves.
 var vectorRules = map[string]rule{
 	"VMOVUPS": move, "VMOVAPS": move, "VMOVDQU": move, "VMOVNTPS": move, "VMOVNTDQ": move,
-	"VBROADCASTSS": broadcast(4), "VPBROADCASTD": broadcast(4), "VBROADCASTSD": broadcast(8), "VPBROADCASTQ": broadcast(8),
+	"VPBROADCASTW": broadcast(2), "VBROADCASTSS": broadcast(4), "VPBROADCASTD": broadcast(4), "VBROADCASTSD": broadcast(8), "VPBROADCASTQ": broadcast(8),
 	"VBROADCASTF128": func(f *function, o []op) { x := f.read(o[0], 16)[0]; f.write(o[1], x, x) },
 	"VEXTRACTF128":   func(f *function, o []op) { f.write(o[2], f.read(o[1], 32)[number(o[0])]) },
 	"VINSERTF128": func(f *function, o []op) {
