@@ -105,7 +105,13 @@ func (q *Quantized) floatScales(dst unsafe.Pointer, o *QuantizedOperands, first,
 // widened computes some columns of Y.
 func (q *Quantized) widened(o *QuantizedOperands, first, end int, s *Scratch) {
 	kernels, rowBytes, groups := q.format()
-	x, xRow := o.X, 4*q.K
+	x, xRow, quarter := o.X, 4*q.K, (end-first)/4
+	// The first lines of everything arrive together. Another core has just written X.
+	Prefetch(o.X, 0, min(4*q.M*q.K, 8<<10))
+	for i := range 4 {
+		Prefetch(o.Codes, (first+i*quarter)*rowBytes, 4*cacheLine)
+		Prefetch(o.Scales, (first+i*quarter)*groups*q.ScaleType.Size(), 2*cacheLine)
+	}
 	if kernels.toDigits != nil {
 		xRow = roundUp(groups, kernels.run) * digitBytes
 		x = s.Memory(q.M * xRow)
@@ -126,7 +132,6 @@ func (q *Quantized) widened(o *QuantizedOperands, first, end int, s *Scratch) {
 			}
 		}
 	}
-	quarter := (end - first) / 4
 	multiply(first, quarter, quarter)
 	multiply(first+4*quarter, (end-first)%4, 0) // each as four equal rows
 	if !q.Nibbles {
