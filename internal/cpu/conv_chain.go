@@ -30,6 +30,7 @@ const (
 	ringBytes    = 256 << 10 // of all rings, about
 	bandPixels   = 48        // the fewest that repay reading the weights
 	leastChained = 64 << 10  // bytes that the depthwise convolution reads
+	maxWeights   = 2 << 20   // bytes of a link, all of which each thread reads
 	maxDetour    = 1.2       // the work of the slowest thread, relative to an equal share
 )
 
@@ -47,7 +48,8 @@ func linkOf(k *plan.Kernel) (l convLink, ok bool) {
 	}
 	r, ok := l.main.Value.Routine.(ir.Conv)
 	l.Conv = r.Conv
-	return l, ok && r.Result == ir.ConvOutput && kernel.HasRows(l.main.Value.Type, r.Conv)
+	t := l.main.Value.Type
+	return l, ok && r.Result == ir.ConvOutput && kernel.HasRows(t, r.Conv) && l.main.In[1].Layout.Len()*t.Size() < maxWeights
 }
 
 func (l *convLink) source() int { return l.main.In[0].Buffer }
