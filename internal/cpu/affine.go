@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"unsafe"
 
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
@@ -68,6 +69,21 @@ func affineOf(m *plan.Kernel) *affine {
 	}
 	a.src = &value.Access
 	return a
+}
+
+// inTiles sets t, and reports whether that would do the same to the result of a convolution.
+func (a *affine) inTiles(f *frame, result unsafe.Pointer, t *kernel.TileAffine) bool {
+	at := func(access *plan.Access) unsafe.Pointer {
+		if access == nil {
+			return nil
+		}
+		return unsafe.Add(f.buffers[access.Buffer], 4*access.Layout.Offset)
+	}
+	suits := a.residual == nil && a.high != 0 && math.Float32bits(a.low) != 1<<31 && at(a.src) == result && at(a.dst) == result
+	if suits {
+		*t = kernel.TileAffine{Mean: at(a.mean), Scale: at(a.scale), Bias: at(a.bias), Factor: a.factor, Low: a.low, High: a.high}
+	}
+	return suits
 }
 
 // run reports false, and does nothing, for a block that does not suit the kernel.

@@ -82,6 +82,8 @@ func newConvStep(k *plan.Kernel, conv *kernel.Conv, cost int) *convStep {
 		operands := kernel.ConvOperands{Result: f.buffers[k.Out.Buffer], Source: f.buffers[source], Packed: f.form, Finisher: f}
 		if r.Result == ir.ConvInput && !(slices.Max(largest(f)) <= math.MaxFloat64) {
 			operands.Finisher = mender{f, k}
+		} else if r.Result == ir.ConvOutput {
+			c.absorb(f, &operands)
 		}
 		c.Do(part, &operands, s)
 	})
@@ -94,6 +96,13 @@ type convStep struct {
 	weight, bytes int
 	key           any
 	packing, sums *pass
+}
+
+// absorb leaves the epilogue to the tiles, if they can do it.
+func (c *convStep) absorb(f *frame, o *kernel.ConvOperands) {
+	if e := f.epilogue; e != nil && e.affine != nil && c.TakesAffine(e.affine.width) && e.affine.inTiles(f, o.Result, &o.Affine) {
+		o.Finisher = nil
+	}
 }
 
 func (c *convStep) tableBytes() int { return c.TableBytes() }

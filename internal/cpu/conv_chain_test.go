@@ -55,3 +55,34 @@ func TestAChainOfConvolutionsHasTheBitsOfItsLinks(t *testing.T) {
 		t.Errorf("the counts of chains by their links are only %v", chains)
 	}
 }
+
+// The tiles cannot do the Map if the convolution is a result too.
+func TestAMapInTheTilesOfAConvolutionHasItsOwnBits(t *testing.T) {
+	for _, groups := range []int{1, 32} {
+		inputs := []*storage.Tensor{
+			normal(storage.Float32, 1, 2, 32, 9, 20), normal(storage.Float32, 2, 32, 32/groups, 1, 3),
+			normal(storage.Float32, 3, 3, 32, 1, 1), normal(storage.Float32, 4, 20),
+		}
+		for steps := range 32 {
+			run := func(results int) []float32 {
+				f := graph.NewFunc(graph.CPU(), func(_ *graph.Graph, in []node) []node {
+					x := ops.Conv2D(in[0], in[1], ops.Groups(groups), ops.Padding(0, 1))
+					y, row := ops.Mul(x, 0.3), func(i int) node { return ops.Slice(in[2], 0, i, i+1) }
+					for i, next := range []func() node{
+						func() node { return ops.Sub(y, row(0)) }, func() node { return ops.Mul(y, row(1)) }, func() node { return ops.Add(y, row(2)) },
+						func() node { return ops.Add(y, in[3]) }, func() node { return ops.Clamp(y, 0, 0.5) },
+					} {
+						if steps>>i&1 != 0 {
+							y = next()
+						}
+					}
+					return []node{ops.Transpose(y, 0, 2, 3, 1), ops.Transpose(x, 0, 2, 3, 1)}[:results]
+				})
+				return must(storage.ToSlice[float32](must(f.Call(inputs...))[0]))
+			}
+			if !slices.Equal(run(1), run(2)) {
+				t.Errorf("the steps %b differ with %d groups", steps, groups)
+			}
+		}
+	}
+}

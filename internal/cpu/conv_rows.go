@@ -96,6 +96,7 @@ func (s *rowsStep) do(f *frame, part int, scratch *kernel.Scratch) {
 			for i := range s.links {
 				l, operands := &s.links[i], kernel.ConvOperands{Packed: f.filters[i], Finisher: own}
 				operands.Source, operands.Result, own.epilogue = own.buffers[l.source()], own.buffers[l.result()], s.epilogues[i]
+				s.convs[i].absorb(own, &operands)
 				s.convs[i].DoRows(image*l.H.Out+rows[i][0], image*l.H.Out+rows[i][1], &operands, rings[i], rings[i+1], scratch)
 			}
 		}

@@ -65,7 +65,7 @@ func BenchmarkKernels(b *testing.B) {
 	}
 	run("convolution", 12*12*9*16*16, func() {
 		for part := range c.Parts() {
-			c.Do(part, &ConvOperands{y, x, filters, nil}, s)
+			c.Do(part, &ConvOperands{Result: y, Source: x, Packed: filters}, s)
 		}
 	})
 }

@@ -24,12 +24,15 @@ type Conv struct {
 	isLight       bool // whether the weights stay in the cache, so that the tiles ask for the next block of the source instead
 	staged        bool // whether results go through a block of their own, since tiles do not fit the image
 	scratchBytes  int
+	slides        slides // or nil ones
+	unit          int    // the pixels that stay together in a block
 }
 
 // ConvOperands are the tensors of a call. The Finisher may be nil.
 type ConvOperands struct {
 	Result, Source, Packed unsafe.Pointer
 	Finisher
+	Affine TileAffine // which only a Conv that TakesAffine may have
 }
 
 const (
@@ -51,6 +54,11 @@ func newConv(t dtype.Type, g layout.Conv, inputGradient bool, threads int) *Conv
 	c := &Conv{filters: newFilters(t, g, inputGradient), height: g.H.Out, width: g.W.Out}
 	if inputGradient {
 		c.height, c.width = g.H.In, g.W.In
+	}
+	if w := &c.cols[0]; c.kind == lanewise && len(c.rows)*len(c.cols) == 1 && c.rows[0].Size*w.Size == c.taps() && w.Dilation == 1 {
+		if c.slides = c.tileSet.slides[[2]int{w.Size, w.Stride}]; c.slides.many != nil {
+			c.each, c.least, c.wider = c.vectors, 1, 0
+		}
 	}
 	c.source, c.pixels = c.filters.source(g.Batch), g.Batch*c.rows[0].Out*c.cols[0].Out
 	c.staged = c.columns%c.lanes != 0 || len(c.rows)*len(c.cols) > 1
@@ -93,7 +101,10 @@ func (c *Conv) split(threads int) {
 	if c.pairs != nil {
 		c.sets, c.block = ceilDiv(c.columns, squareColumns), squaresAtOnce
 	}
-	c.blocks = ceilDiv(c.pixels, c.block)
+	if c.unit = 1; c.slides.many != nil && c.width <= c.block {
+		c.unit = c.width
+	}
+	c.blocks = ceilDiv(c.pixels, c.block/c.unit*c.unit)
 	c.setsFirst = c.kind == along && c.columns*c.taps() > c.pixels*phases
 	for threads > 1 && c.Parts() < 8*threads && (c.Parts() < 4*threads || c.Parts()%threads != 0) {
 		if next := c.sets + 1; next <= count && (c.setsFirst || c.pixels/(c.blocks+1) < 24) {
@@ -106,7 +117,7 @@ func (c *Conv) split(threads int) {
 			break
 		}
 	}
-	c.block = ceilDiv(c.pixels, c.blocks)
+	c.block = ceilDiv(c.pixels/c.unit, c.blocks) * c.unit
 }
 
 // Parts returns the number of parts of Do.
@@ -134,8 +145,8 @@ func (c *Conv) Do(part int, t *ConvOperands, s *Scratch) {
 	if c.setsFirst {
 		block, set = part%c.blocks, part/c.blocks
 	}
-	if first, end := share(block, c.blocks, c.images*h.Out*w.Out); first < end {
-		c.doBlock(h, w, first, end, set, t, Ring{}, 0, s)
+	if first, end := share(block, c.blocks, c.images*h.Out*w.Out/c.unit); first < end {
+		c.doBlock(h, w, first*c.unit, end*c.unit, set, t, Ring{}, 0, s)
 	}
 }
 
@@ -144,6 +155,9 @@ func (c *Conv) doBlock(h, w *phase, first, end, set int, t *ConvOperands, source
 	from, to := share(set, c.sets, c.groups*c.each)
 	if c.isLight {
 		requests := c.requests(c.kind, end-first, h.Size*w.Size*c.depth, (to-from)*c.widest())
+		if c.slides.many != nil {
+			requests = ceilDiv(end-first, slidePixels) * h.Size * (to - from) * c.lanes / 8
+		}
 		s.conv.ahead, s.conv.aheadStep = c.next(t.Source, h, w, end, end-first, requests)
 	}
 	if c.pairs != nil {
@@ -164,6 +178,10 @@ func (c *Conv) doBlock(h, w *phase, first, end, set int, t *ConvOperands, source
 	for i := from; i < to && !s.Stopped(); i++ {
 		p := c.at(i)
 		b := unsafe.Add(t.Packed, c.place(p, min(h.before*c.w+h.Size*w.before, c.taps()-1))) // a phase may have no taps
+		if t.Affine.aim(&s.conv, p.column); c.slides.many != nil {
+			c.slide(out, pitch, first, end, p.first, (to-from)*c.lanes, &a, b, &s.conv)
+			break
+		}
 		c.sum(unsafe.Add(out, (p.column-left)*c.size), pitch, end-first, p.width, &a, c.shift(p), runs, taps*c.depth, b, s)
 	}
 
@@ -191,7 +209,7 @@ func (c *Conv) sum(out unsafe.Pointer, pitch, n, width int, table *addresses, sh
 		}
 		return
 	}
-	a, steps := &s.conv, c.steps
+	a, steps, finishes := &s.conv, c.steps, s.conv.finishes
 	b := uintptr(packed)
 	if a.runStep, a.cRow = table.runStep*entryBytes, pitch*c.size; !c.isLight {
 		a.aheadStep = min(int(6*256/uint32(n))+1, cacheLine)
@@ -205,12 +223,14 @@ func (c *Conv) sum(out unsafe.Pointer, pitch, n, width int, table *addresses, sh
 			a.table, a.runs = addressOf(table.table[run*table.runStep:]), min(atOnce, runs-run)
 			a.shift, a.length = (shift+k)*c.size, min(piece, length-k)
 			a.b, a.c, a.accumulate = b, uintptr(out), run+k > 0
+			a.finishes = finishes && run+atOnce >= runs && k+piece >= length
 			if b += uintptr(a.runs * a.length * row); !c.isLight {
 				a.ahead = b
 			}
 			c.multiply(c.kind, a, n, width)
 		}
 	}
+	a.finishes = false
 }
 
 // evenly returns the size of the fewest nearly equal pieces of n, none above the limit.

@@ -3,8 +3,10 @@ package kernel
 import (
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"testing"
+	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
@@ -50,6 +52,13 @@ func randomConv(rng *rand.Rand) layout.Conv {
 	return g
 }
 
+// randomDepthwise has a window that slides.
+func randomDepthwise(rng *rand.Rand) layout.Conv {
+	w := layout.Window{Size: 3 + 2*rng.IntN(3), Stride: 1 + rng.IntN(2), Padding: rng.IntN(4), Dilation: 1, In: 7 + rng.IntN(30)}
+	w.Out = (w.In+2*w.Padding-w.Size)/w.Stride + 1
+	return layout.Conv{Batch: 1 + rng.IntN(2), Groups: []int{2, 8, 16, 27, 48, 80}[rng.IntN(6)], In: 1, Out: 1, H: randomWindow(rng), W: w}
+}
+
 // counted notes how often each element is finished.
 type counted []int
 
@@ -69,7 +78,7 @@ func convolve[T float](t *testing.T, typ dtype.Type, g layout.Conv, in, out [3]g
 			c.Pack(part, packed, Pointer(in[1].data), s)
 		}
 		for part := range c.Parts() {
-			c.Do(part, &ConvOperands{Pointer(out[i].data), Pointer(in[2-i].data), packed, finished}, s)
+			c.Do(part, &ConvOperands{Result: Pointer(out[i].data), Source: Pointer(in[2-i].data), Packed: packed, Finisher: finished}, s)
 		}
 		if slices.Min(finished) != 1 || slices.Max(finished) != 1 {
 			t.Fatalf("%v: not each element of tensor %d is finished once", g, i)
@@ -123,8 +132,8 @@ func testConvolutions[T float](t *testing.T, typ dtype.Type) {
 	usual, wide := convTiles[typ], wideConvTiles
 	defer func() { convTiles[typ], wideConvTiles = usual, wide }()
 	rng := rand.New(rand.NewPCG(1, 2))
-	for range 60 {
-		g := randomConv(rng)
+	for i := range 100 {
+		g := []func(*rand.Rand) layout.Conv{randomConv, randomDepthwise}[i/60](rng)
 		in := convTensors(g, func() T { return T(rng.IntN(7) - 3) })
 		want := plainConv(g, in)
 		for name, sets := range map[string][2]*tileSet{"twin": {portableConvTiles[T]()}, "narrow": {usual}, "wide": {usual, wide}} {
@@ -143,8 +152,8 @@ func testConvolutions[T float](t *testing.T, typ dtype.Type) {
 func TestConvolutionsDoNotDependOnThreads(t *testing.T) {
 	defer SetThreads(1)()
 	rng := rand.New(rand.NewPCG(3, 4))
-	for range 30 {
-		g := randomConv(rng)
+	for i := range 40 {
+		g := []func(*rand.Rand) layout.Conv{randomConv, randomDepthwise}[i/30](rng)
 		g.Batch *= 9
 		in := convTensors(g, rng.Float32)
 		var results [2][3]guarded[float32]
@@ -155,6 +164,51 @@ func TestConvolutionsDoNotDependOnThreads(t *testing.T) {
 		}
 		if !slices.EqualFunc(results[0][:], results[1][:], guarded[float32].equal) {
 			t.Fatalf("%v differs", g)
+		}
+	}
+}
+
+func TestATileAffineHasTheBitsOfAnAffine(t *testing.T) {
+	usual, wide := convTiles[dtype.Float32], wideConvTiles
+	defer func() { convTiles[dtype.Float32], wideConvTiles = usual, wide }()
+	rng, s, inf := rand.New(rand.NewPCG(7, 8)), new(Scratch), float32(math.Inf(1))
+	pick := func(of ...float32) float32 { return of[rng.IntN(len(of))] }
+	for i := range 90 {
+		sets := [][2]*tileSet{{portableConvTiles[float32]()}, {usual}, {usual, wide}}[i%3]
+		convTiles[dtype.Float32], wideConvTiles = sets[0], sets[1]
+		g := []func(*rand.Rand) layout.Conv{randomConv, randomDepthwise}[i%2](rng)
+		if g.In*g.Out == 1 {
+			g.Groups = roundUp(g.Groups, 16)
+		} else if g.Out = roundUp(g.Out, 16); i%10 == 0 {
+			g.Batch, g.Groups, g.In, g.Out = 1, 1, 601, 32 // whose sums come in pieces
+		}
+		c, channels := NewConv(dtype.Float32, g, false), g.Groups*g.Out
+		if !c.TakesAffine(channels) {
+			continue
+		}
+		in := convTensors(g, func() float32 { return pick(0, 0, 0, 0, rng.Float32()-0.5) })
+		a := TileAffine{Factor: pick(1, 0.5, -0.7), Low: pick(0, 0, -inf, -0.1), High: pick(inf, 0.2)}
+		for _, row := range []*unsafe.Pointer{&a.Mean, &a.Scale, &a.Bias} {
+			if rng.IntN(4) > 0 {
+				*row = Pointer(newGuarded(channels, func() float32 { return pick(0, 1/-inf, 1/-inf, -1, rng.Float32(), inf) }).data)
+			}
+		}
+		packed := Pointer(Aligned(c.PackedBytes()))
+		for part := range c.PackParts() {
+			c.Pack(part, packed, Pointer(in[1].data), s)
+		}
+		got, want := in[2].data, slices.Clone(in[2].data)
+		for part := range c.Parts() {
+			c.Do(part, &ConvOperands{Result: Pointer(got), Source: Pointer(in[0].data), Packed: packed, Affine: a}, s)
+			c.Do(part, &ConvOperands{Result: Pointer(want), Source: Pointer(in[0].data), Packed: packed}, s)
+		}
+		Affine{
+			Dst: addressOf(want), Src: addressOf(want), Mean: uintptr(a.Mean), Scale: uintptr(a.Scale), Bias: uintptr(a.Bias),
+			Factor: a.Factor, Low: a.Low, High: a.High, Rows: len(want) / channels, Cols: channels, Stride: channels,
+		}.Run(s)
+		runtime.KeepAlive(a)
+		if !slices.EqualFunc(got, want, func(a, b float32) bool { return math.Float32bits(a) == math.Float32bits(b) || a != a && b != b }) {
+			t.Fatalf("%v with %+v differs", g, a)
 		}
 	}
 }

@@ -17,6 +17,11 @@ type convArgs struct {
 	b, c          uintptr
 	cRow, tiles   int
 	accumulate    bool
+	// If finishes, Float32 tiles that are not across end in a TileAffine, whose rows begin at their first column.
+	finishes          bool
+	mean, scale, bias uintptr
+	factor, low, high float32
+	zero              float32 // is added to the bias
 	// Now and then the kernels ask for the line at ahead, and move it on. See requests.
 	ahead     uintptr
 	aheadStep int
@@ -39,6 +44,7 @@ type tileSet struct {
 	size, lanes             int
 	winogradIn, winogradOut func(*winogradArgs)
 	kernels                 [3][][len(tileHeights)]func(*convArgs)
+	slides                  map[[2]int]slides // by the width of the window and its stride
 }
 
 // All sets do the same operations on each element, so those in assembly give the same bits.
@@ -128,6 +134,9 @@ func portableConvTiles[T float]() *tileSet {
 			}
 		}
 	}
+	if size == 4 {
+		t.slides = portableSlides()
+	}
 	return t
 }
 
@@ -142,6 +151,9 @@ func convTile[T float](a *convArgs, kind tileKind, rows, width int) {
 			for i, sum := range eightSums[T](a, kind, col, width) {
 				c[col+i] += sum
 			}
+		}
+		if a.finishes {
+			a.finish(Slice[float32](Pointer(c), width))
 		}
 		if a.c += uintptr(a.cRow); kind == across {
 			a.shift += size

@@ -257,8 +257,8 @@ func TestGuardedConvolutions(t *testing.T) {
 
 func guardConvolutions[T float](t *testing.T, typ dtype.Type) {
 	r, rng := newRooms(t), rand.New(rand.NewPCG(5, 5))
-	for range 12 {
-		g := randomConv(rng)
+	for i := range 24 {
+		g := []func(*rand.Rand) layout.Conv{randomConv, randomDepthwise}[i/12](rng)
 		in := convTensors(g, func() T { return T(rng.IntN(7) - 3) })
 		joined := func(x [3]guarded[T]) []byte {
 			all := slices.Concat(x[0].data, x[1].data, x[2].data)

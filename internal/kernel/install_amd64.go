@@ -53,6 +53,12 @@ func installOwn() {
 			{lanewise6x3Wide, lanewise5x3Wide, lanewise3x3Wide, lanewise1x3Wide},
 			{lanewise6x4Wide, lanewise5x4Wide, lanewise3x4Wide, lanewise1x4Wide},
 		},
+	}, map[[2]int]slides{
+		{3, 1}: {slide3By1x7Wide, slide3By1x1Wide},
+		{3, 2}: {slide3By2x7Wide, slide3By1x1Wide},
+		{5, 1}: {slide5By1x7Wide, slide5By1x1Wide},
+		{5, 2}: {slide5By2x7Wide, slide5By1x1Wide},
+		{7, 1}: {slide7By1x7Wide, slide7By1x1Wide},
 	}}
 }
 

@@ -43,6 +43,12 @@ func installConvolutions() {
 			{lanewise6x1F32, lanewise5x1F32, lanewise3x1F32, lanewise1x1F32},
 			{lanewise6x2F32, lanewise5x2F32, lanewise3x2F32, lanewise1x2F32},
 		},
+	}, map[[2]int]slides{
+		{3, 1}: {slide3By1x7F32, slide3By1x1F32},
+		{3, 2}: {slide3By2x7F32, slide3By1x1F32},
+		{5, 1}: {slide5By1x7F32, slide5By1x1F32},
+		{5, 2}: {slide5By2x7F32, slide5By1x1F32},
+		{7, 1}: {slide7By1x7F32, slide7By1x1F32},
 	}}
 	convTiles[dtype.Float64] = &tileSet{8, 4, nil, nil, [...]tileWidths{
 		along: {
@@ -57,7 +63,7 @@ func installConvolutions() {
 			{lanewise6x1F64, lanewise5x1F64, lanewise3x1F64, lanewise1x1F64},
 			{lanewise6x2F64, lanewise5x2F64, lanewise3x2F64, lanewise1x2F64},
 		},
-	}}
+	}, nil}
 }
 
 // quantizedSet is the kernels for one kind of processor.

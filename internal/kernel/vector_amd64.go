@@ -890,6 +890,30 @@ func winogradInF32(a *winogradArgs)
 func winogradOutF32(a *winogradArgs)
 
 //go:noescape
+func slide3By1x7F32(a *convArgs)
+
+//go:noescape
+func slide3By1x1F32(a *convArgs)
+
+//go:noescape
+func slide3By2x7F32(a *convArgs)
+
+//go:noescape
+func slide5By1x7F32(a *convArgs)
+
+//go:noescape
+func slide5By1x1F32(a *convArgs)
+
+//go:noescape
+func slide5By2x7F32(a *convArgs)
+
+//go:noescape
+func slide7By1x7F32(a *convArgs)
+
+//go:noescape
+func slide7By1x1F32(a *convArgs)
+
+//go:noescape
 func along6x1F64(a *convArgs)
 
 //go:noescape
@@ -1110,6 +1134,30 @@ func winogradInWide(a *winogradArgs)
 
 //go:noescape
 func winogradOutWide(a *winogradArgs)
+
+//go:noescape
+func slide3By1x7Wide(a *convArgs)
+
+//go:noescape
+func slide3By1x1Wide(a *convArgs)
+
+//go:noescape
+func slide3By2x7Wide(a *convArgs)
+
+//go:noescape
+func slide5By1x7Wide(a *convArgs)
+
+//go:noescape
+func slide5By1x1Wide(a *convArgs)
+
+//go:noescape
+func slide5By2x7Wide(a *convArgs)
+
+//go:noescape
+func slide7By1x7Wide(a *convArgs)
+
+//go:noescape
+func slide7By1x1Wide(a *convArgs)
 
 //go:noescape
 func rampAVX2(entries pointer, n int, address uintptr, step int)

@@ -72613,7 +72613,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -72685,7 +72685,7 @@ unrolled:
 	ADDQ         $0x10, BX
 	ADDQ         $0x00000080, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	SUBQ         $0x04, R14
 	CMPQ         R14, $0x04
 	JGE          unrolled
@@ -72719,7 +72719,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -72737,6 +72737,57 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y6
+	VMULPS       Y0, Y6, Y0
+	VMULPS       Y1, Y6, Y1
+	VMULPS       Y2, Y6, Y2
+	VMULPS       Y3, Y6, Y3
+	VMULPS       Y4, Y6, Y4
+	VMULPS       Y5, Y6, Y5
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Y6
+	VSUBPS       Y6, Y0, Y0
+	VSUBPS       Y6, Y1, Y1
+	VSUBPS       Y6, Y2, Y2
+	VSUBPS       Y6, Y3, Y3
+	VSUBPS       Y6, Y4, Y4
+	VSUBPS       Y6, Y5, Y5
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Y6
+	VMULPS       Y6, Y0, Y0
+	VMULPS       Y6, Y1, Y1
+	VMULPS       Y6, Y2, Y2
+	VMULPS       Y6, Y3, Y3
+	VMULPS       Y6, Y4, Y4
+	VMULPS       Y6, Y5, Y5
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Y6
+	VBROADCASTSS 116(AX), Y7
+	VADDPS       Y7, Y6, Y6
+	VADDPS       Y6, Y0, Y0
+	VADDPS       Y6, Y1, Y1
+	VADDPS       Y6, Y2, Y2
+	VADDPS       Y6, Y3, Y3
+	VADDPS       Y6, Y4, Y4
+	VADDPS       Y6, Y5, Y5
+	VBROADCASTSS 108(AX), Y6
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VBROADCASTSS 112(AX), Y6
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Y0, (CX)
 	ADDQ    56(AX), CX
@@ -72783,7 +72834,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -72846,7 +72897,7 @@ unrolled:
 	ADDQ         $0x10, BX
 	ADDQ         $0x00000080, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	SUBQ         $0x04, R13
 	CMPQ         R13, $0x04
 	JGE          unrolled
@@ -72878,7 +72929,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -72894,6 +72945,51 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y5
+	VMULPS       Y0, Y5, Y0
+	VMULPS       Y1, Y5, Y1
+	VMULPS       Y2, Y5, Y2
+	VMULPS       Y3, Y5, Y3
+	VMULPS       Y4, Y5, Y4
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Y5
+	VSUBPS       Y5, Y0, Y0
+	VSUBPS       Y5, Y1, Y1
+	VSUBPS       Y5, Y2, Y2
+	VSUBPS       Y5, Y3, Y3
+	VSUBPS       Y5, Y4, Y4
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Y5
+	VMULPS       Y5, Y0, Y0
+	VMULPS       Y5, Y1, Y1
+	VMULPS       Y5, Y2, Y2
+	VMULPS       Y5, Y3, Y3
+	VMULPS       Y5, Y4, Y4
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Y5
+	VBROADCASTSS 116(AX), Y6
+	VADDPS       Y6, Y5, Y5
+	VADDPS       Y5, Y0, Y0
+	VADDPS       Y5, Y1, Y1
+	VADDPS       Y5, Y2, Y2
+	VADDPS       Y5, Y3, Y3
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS 108(AX), Y5
+	VMAXPS       Y0, Y5, Y0
+	VMAXPS       Y1, Y5, Y1
+	VMAXPS       Y2, Y5, Y2
+	VMAXPS       Y3, Y5, Y3
+	VMAXPS       Y4, Y5, Y4
+	VBROADCASTSS 112(AX), Y5
+	VMINPS       Y0, Y5, Y0
+	VMINPS       Y1, Y5, Y1
+	VMINPS       Y2, Y5, Y2
+	VMINPS       Y3, Y5, Y3
+	VMINPS       Y4, Y5, Y4
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Y0, (CX)
 	ADDQ    56(AX), CX
@@ -72932,7 +73028,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -72963,7 +73059,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -72975,6 +73071,39 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y3
+	VMULPS       Y0, Y3, Y0
+	VMULPS       Y1, Y3, Y1
+	VMULPS       Y2, Y3, Y2
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Y3
+	VSUBPS       Y3, Y0, Y0
+	VSUBPS       Y3, Y1, Y1
+	VSUBPS       Y3, Y2, Y2
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Y3
+	VMULPS       Y3, Y0, Y0
+	VMULPS       Y3, Y1, Y1
+	VMULPS       Y3, Y2, Y2
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Y3
+	VBROADCASTSS 116(AX), Y4
+	VADDPS       Y4, Y3, Y3
+	VADDPS       Y3, Y0, Y0
+	VADDPS       Y3, Y1, Y1
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS 108(AX), Y3
+	VMAXPS       Y0, Y3, Y0
+	VMAXPS       Y1, Y3, Y1
+	VMAXPS       Y2, Y3, Y2
+	VBROADCASTSS 112(AX), Y3
+	VMINPS       Y0, Y3, Y0
+	VMINPS       Y1, Y3, Y1
+	VMINPS       Y2, Y3, Y2
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Y0, (CX)
 	ADDQ    56(AX), CX
@@ -73003,7 +73132,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -73028,7 +73157,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -73036,6 +73165,27 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y1
+	VMULPS       Y0, Y1, Y0
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Y1
+	VSUBPS       Y1, Y0, Y0
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Y1
+	VMULPS       Y1, Y0, Y0
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Y1
+	VBROADCASTSS 116(AX), Y2
+	VADDPS       Y2, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS 108(AX), Y1
+	VMAXPS       Y0, Y1, Y0
+	VBROADCASTSS 112(AX), Y1
+	VMINPS       Y0, Y1, Y0
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Y0, (CX)
 	ADDQ    56(AX), CX
@@ -73081,7 +73231,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -73181,7 +73331,7 @@ unrolled:
 	ADDQ         $0x10, BX
 	ADDQ         $0x00000100, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	SUBQ         $0x04, R14
 	CMPQ         R14, $0x04
 	JGE          unrolled
@@ -73222,7 +73372,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -73246,6 +73396,101 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y12
+	VMULPS       Y0, Y12, Y0
+	VMULPS       Y1, Y12, Y1
+	VMULPS       Y2, Y12, Y2
+	VMULPS       Y3, Y12, Y3
+	VMULPS       Y4, Y12, Y4
+	VMULPS       Y5, Y12, Y5
+	VMULPS       Y6, Y12, Y6
+	VMULPS       Y7, Y12, Y7
+	VMULPS       Y8, Y12, Y8
+	VMULPS       Y9, Y12, Y9
+	VMULPS       Y10, Y12, Y10
+	VMULPS       Y11, Y12, Y11
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Y12
+	VSUBPS       Y12, Y0, Y0
+	VSUBPS       Y12, Y2, Y2
+	VSUBPS       Y12, Y4, Y4
+	VSUBPS       Y12, Y6, Y6
+	VSUBPS       Y12, Y8, Y8
+	VSUBPS       Y12, Y10, Y10
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Y12
+	VMULPS       Y12, Y0, Y0
+	VMULPS       Y12, Y2, Y2
+	VMULPS       Y12, Y4, Y4
+	VMULPS       Y12, Y6, Y6
+	VMULPS       Y12, Y8, Y8
+	VMULPS       Y12, Y10, Y10
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Y12
+	VBROADCASTSS 116(AX), Y13
+	VADDPS       Y13, Y12, Y12
+	VADDPS       Y12, Y0, Y0
+	VADDPS       Y12, Y2, Y2
+	VADDPS       Y12, Y4, Y4
+	VADDPS       Y12, Y6, Y6
+	VADDPS       Y12, Y8, Y8
+	VADDPS       Y12, Y10, Y10
+	MOVQ         80(AX), CX
+	VMOVUPS      32(CX), Y12
+	VSUBPS       Y12, Y1, Y1
+	VSUBPS       Y12, Y3, Y3
+	VSUBPS       Y12, Y5, Y5
+	VSUBPS       Y12, Y7, Y7
+	VSUBPS       Y12, Y9, Y9
+	VSUBPS       Y12, Y11, Y11
+	MOVQ         88(AX), CX
+	VMOVUPS      32(CX), Y12
+	VMULPS       Y12, Y1, Y1
+	VMULPS       Y12, Y3, Y3
+	VMULPS       Y12, Y5, Y5
+	VMULPS       Y12, Y7, Y7
+	VMULPS       Y12, Y9, Y9
+	VMULPS       Y12, Y11, Y11
+	MOVQ         96(AX), CX
+	VMOVUPS      32(CX), Y12
+	VBROADCASTSS 116(AX), Y13
+	VADDPS       Y13, Y12, Y12
+	VADDPS       Y12, Y1, Y1
+	VADDPS       Y12, Y3, Y3
+	VADDPS       Y12, Y5, Y5
+	VADDPS       Y12, Y7, Y7
+	VADDPS       Y12, Y9, Y9
+	VADDPS       Y12, Y11, Y11
+	VBROADCASTSS 108(AX), Y12
+	VMAXPS       Y0, Y12, Y0
+	VMAXPS       Y1, Y12, Y1
+	VMAXPS       Y2, Y12, Y2
+	VMAXPS       Y3, Y12, Y3
+	VMAXPS       Y4, Y12, Y4
+	VMAXPS       Y5, Y12, Y5
+	VMAXPS       Y6, Y12, Y6
+	VMAXPS       Y7, Y12, Y7
+	VMAXPS       Y8, Y12, Y8
+	VMAXPS       Y9, Y12, Y9
+	VMAXPS       Y10, Y12, Y10
+	VMAXPS       Y11, Y12, Y11
+	VBROADCASTSS 112(AX), Y12
+	VMINPS       Y0, Y12, Y0
+	VMINPS       Y1, Y12, Y1
+	VMINPS       Y2, Y12, Y2
+	VMINPS       Y3, Y12, Y3
+	VMINPS       Y4, Y12, Y4
+	VMINPS       Y5, Y12, Y5
+	VMINPS       Y6, Y12, Y6
+	VMINPS       Y7, Y12, Y7
+	VMINPS       Y8, Y12, Y8
+	VMINPS       Y9, Y12, Y9
+	VMINPS       Y10, Y12, Y10
+	VMINPS       Y11, Y12, Y11
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
@@ -73303,7 +73548,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -73390,7 +73635,7 @@ unrolled:
 	ADDQ         $0x10, BX
 	ADDQ         $0x00000100, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	SUBQ         $0x04, R13
 	CMPQ         R13, $0x04
 	JGE          unrolled
@@ -73428,7 +73673,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -73449,6 +73694,89 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y10
+	VMULPS       Y0, Y10, Y0
+	VMULPS       Y1, Y10, Y1
+	VMULPS       Y2, Y10, Y2
+	VMULPS       Y3, Y10, Y3
+	VMULPS       Y4, Y10, Y4
+	VMULPS       Y5, Y10, Y5
+	VMULPS       Y6, Y10, Y6
+	VMULPS       Y7, Y10, Y7
+	VMULPS       Y8, Y10, Y8
+	VMULPS       Y9, Y10, Y9
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Y10
+	VSUBPS       Y10, Y0, Y0
+	VSUBPS       Y10, Y2, Y2
+	VSUBPS       Y10, Y4, Y4
+	VSUBPS       Y10, Y6, Y6
+	VSUBPS       Y10, Y8, Y8
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Y10
+	VMULPS       Y10, Y0, Y0
+	VMULPS       Y10, Y2, Y2
+	VMULPS       Y10, Y4, Y4
+	VMULPS       Y10, Y6, Y6
+	VMULPS       Y10, Y8, Y8
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Y10
+	VBROADCASTSS 116(AX), Y11
+	VADDPS       Y11, Y10, Y10
+	VADDPS       Y10, Y0, Y0
+	VADDPS       Y10, Y2, Y2
+	VADDPS       Y10, Y4, Y4
+	VADDPS       Y10, Y6, Y6
+	VADDPS       Y10, Y8, Y8
+	MOVQ         80(AX), CX
+	VMOVUPS      32(CX), Y10
+	VSUBPS       Y10, Y1, Y1
+	VSUBPS       Y10, Y3, Y3
+	VSUBPS       Y10, Y5, Y5
+	VSUBPS       Y10, Y7, Y7
+	VSUBPS       Y10, Y9, Y9
+	MOVQ         88(AX), CX
+	VMOVUPS      32(CX), Y10
+	VMULPS       Y10, Y1, Y1
+	VMULPS       Y10, Y3, Y3
+	VMULPS       Y10, Y5, Y5
+	VMULPS       Y10, Y7, Y7
+	VMULPS       Y10, Y9, Y9
+	MOVQ         96(AX), CX
+	VMOVUPS      32(CX), Y10
+	VBROADCASTSS 116(AX), Y11
+	VADDPS       Y11, Y10, Y10
+	VADDPS       Y10, Y1, Y1
+	VADDPS       Y10, Y3, Y3
+	VADDPS       Y10, Y5, Y5
+	VADDPS       Y10, Y7, Y7
+	VADDPS       Y10, Y9, Y9
+	VBROADCASTSS 108(AX), Y10
+	VMAXPS       Y0, Y10, Y0
+	VMAXPS       Y1, Y10, Y1
+	VMAXPS       Y2, Y10, Y2
+	VMAXPS       Y3, Y10, Y3
+	VMAXPS       Y4, Y10, Y4
+	VMAXPS       Y5, Y10, Y5
+	VMAXPS       Y6, Y10, Y6
+	VMAXPS       Y7, Y10, Y7
+	VMAXPS       Y8, Y10, Y8
+	VMAXPS       Y9, Y10, Y9
+	VBROADCASTSS 112(AX), Y10
+	VMINPS       Y0, Y10, Y0
+	VMINPS       Y1, Y10, Y1
+	VMINPS       Y2, Y10, Y2
+	VMINPS       Y3, Y10, Y3
+	VMINPS       Y4, Y10, Y4
+	VMINPS       Y5, Y10, Y5
+	VMINPS       Y6, Y10, Y6
+	VMINPS       Y7, Y10, Y7
+	VMINPS       Y8, Y10, Y8
+	VMINPS       Y9, Y10, Y9
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
@@ -73495,7 +73823,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -73530,7 +73858,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -73545,6 +73873,65 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y6
+	VMULPS       Y0, Y6, Y0
+	VMULPS       Y1, Y6, Y1
+	VMULPS       Y2, Y6, Y2
+	VMULPS       Y3, Y6, Y3
+	VMULPS       Y4, Y6, Y4
+	VMULPS       Y5, Y6, Y5
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Y6
+	VSUBPS       Y6, Y0, Y0
+	VSUBPS       Y6, Y2, Y2
+	VSUBPS       Y6, Y4, Y4
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Y6
+	VMULPS       Y6, Y0, Y0
+	VMULPS       Y6, Y2, Y2
+	VMULPS       Y6, Y4, Y4
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Y6
+	VBROADCASTSS 116(AX), Y7
+	VADDPS       Y7, Y6, Y6
+	VADDPS       Y6, Y0, Y0
+	VADDPS       Y6, Y2, Y2
+	VADDPS       Y6, Y4, Y4
+	MOVQ         80(AX), CX
+	VMOVUPS      32(CX), Y6
+	VSUBPS       Y6, Y1, Y1
+	VSUBPS       Y6, Y3, Y3
+	VSUBPS       Y6, Y5, Y5
+	MOVQ         88(AX), CX
+	VMOVUPS      32(CX), Y6
+	VMULPS       Y6, Y1, Y1
+	VMULPS       Y6, Y3, Y3
+	VMULPS       Y6, Y5, Y5
+	MOVQ         96(AX), CX
+	VMOVUPS      32(CX), Y6
+	VBROADCASTSS 116(AX), Y7
+	VADDPS       Y7, Y6, Y6
+	VADDPS       Y6, Y1, Y1
+	VADDPS       Y6, Y3, Y3
+	VADDPS       Y6, Y5, Y5
+	VBROADCASTSS 108(AX), Y6
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VBROADCASTSS 112(AX), Y6
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
@@ -73577,7 +73964,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -73604,7 +73991,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -73613,6 +74000,41 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y2
+	VMULPS       Y0, Y2, Y0
+	VMULPS       Y1, Y2, Y1
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Y2
+	VSUBPS       Y2, Y0, Y0
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Y2
+	VMULPS       Y2, Y0, Y0
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Y2
+	VBROADCASTSS 116(AX), Y3
+	VADDPS       Y3, Y2, Y2
+	VADDPS       Y2, Y0, Y0
+	MOVQ         80(AX), CX
+	VMOVUPS      32(CX), Y2
+	VSUBPS       Y2, Y1, Y1
+	MOVQ         88(AX), CX
+	VMOVUPS      32(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	MOVQ         96(AX), CX
+	VMOVUPS      32(CX), Y2
+	VBROADCASTSS 116(AX), Y3
+	VADDPS       Y3, Y2, Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS 108(AX), Y2
+	VMAXPS       Y0, Y2, Y0
+	VMAXPS       Y1, Y2, Y1
+	VBROADCASTSS 112(AX), Y2
+	VMINPS       Y0, Y2, Y0
+	VMINPS       Y1, Y2, Y1
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
@@ -73653,7 +74075,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -73673,11 +74095,11 @@ run:
 	VFMADD231PS  Y6, Y7, Y5
 	ADDQ         $0x00000020, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -73741,7 +74163,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -73759,11 +74181,11 @@ run:
 	VFMADD231PS  Y5, Y6, Y4
 	ADDQ         $0x00000020, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -73817,7 +74239,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -73831,11 +74253,11 @@ run:
 	VFMADD231PS  Y3, Y4, Y2
 	ADDQ         $0x00000020, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -73875,7 +74297,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -73885,11 +74307,11 @@ run:
 	VFMADD231PS  Y1, Y2, Y0
 	ADDQ         $0x00000020, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -73942,7 +74364,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -73969,11 +74391,11 @@ run:
 	VFMADD231PS  Y13, Y14, Y11
 	ADDQ         $0x00000040, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -74054,7 +74476,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -74078,11 +74500,11 @@ run:
 	VFMADD231PS  Y11, Y12, Y9
 	ADDQ         $0x00000040, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -74149,7 +74571,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -74167,11 +74589,11 @@ run:
 	VFMADD231PS  Y7, Y8, Y5
 	ADDQ         $0x00000040, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -74218,7 +74640,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -74230,11 +74652,11 @@ run:
 	VFMADD231PS  Y3, Y4, Y1
 	ADDQ         $0x00000040, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -74283,7 +74705,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -74308,11 +74730,11 @@ run:
 	VFMADD231PS (R8), Y6, Y5
 	ADDQ        $0x00000020, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -74330,6 +74752,57 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y6
+	VMULPS       Y0, Y6, Y0
+	VMULPS       Y1, Y6, Y1
+	VMULPS       Y2, Y6, Y2
+	VMULPS       Y3, Y6, Y3
+	VMULPS       Y4, Y6, Y4
+	VMULPS       Y5, Y6, Y5
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Y6
+	VSUBPS       Y6, Y0, Y0
+	VSUBPS       Y6, Y1, Y1
+	VSUBPS       Y6, Y2, Y2
+	VSUBPS       Y6, Y3, Y3
+	VSUBPS       Y6, Y4, Y4
+	VSUBPS       Y6, Y5, Y5
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Y6
+	VMULPS       Y6, Y0, Y0
+	VMULPS       Y6, Y1, Y1
+	VMULPS       Y6, Y2, Y2
+	VMULPS       Y6, Y3, Y3
+	VMULPS       Y6, Y4, Y4
+	VMULPS       Y6, Y5, Y5
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Y6
+	VBROADCASTSS 116(AX), Y7
+	VADDPS       Y7, Y6, Y6
+	VADDPS       Y6, Y0, Y0
+	VADDPS       Y6, Y1, Y1
+	VADDPS       Y6, Y2, Y2
+	VADDPS       Y6, Y3, Y3
+	VADDPS       Y6, Y4, Y4
+	VADDPS       Y6, Y5, Y5
+	VBROADCASTSS 108(AX), Y6
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VBROADCASTSS 112(AX), Y6
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Y0, (CX)
 	ADDQ    56(AX), CX
@@ -74376,7 +74849,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -74398,11 +74871,11 @@ run:
 	VFMADD231PS (R8), Y5, Y4
 	ADDQ        $0x00000020, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -74418,6 +74891,51 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y5
+	VMULPS       Y0, Y5, Y0
+	VMULPS       Y1, Y5, Y1
+	VMULPS       Y2, Y5, Y2
+	VMULPS       Y3, Y5, Y3
+	VMULPS       Y4, Y5, Y4
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Y5
+	VSUBPS       Y5, Y0, Y0
+	VSUBPS       Y5, Y1, Y1
+	VSUBPS       Y5, Y2, Y2
+	VSUBPS       Y5, Y3, Y3
+	VSUBPS       Y5, Y4, Y4
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Y5
+	VMULPS       Y5, Y0, Y0
+	VMULPS       Y5, Y1, Y1
+	VMULPS       Y5, Y2, Y2
+	VMULPS       Y5, Y3, Y3
+	VMULPS       Y5, Y4, Y4
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Y5
+	VBROADCASTSS 116(AX), Y6
+	VADDPS       Y6, Y5, Y5
+	VADDPS       Y5, Y0, Y0
+	VADDPS       Y5, Y1, Y1
+	VADDPS       Y5, Y2, Y2
+	VADDPS       Y5, Y3, Y3
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS 108(AX), Y5
+	VMAXPS       Y0, Y5, Y0
+	VMAXPS       Y1, Y5, Y1
+	VMAXPS       Y2, Y5, Y2
+	VMAXPS       Y3, Y5, Y3
+	VMAXPS       Y4, Y5, Y4
+	VBROADCASTSS 112(AX), Y5
+	VMINPS       Y0, Y5, Y0
+	VMINPS       Y1, Y5, Y1
+	VMINPS       Y2, Y5, Y2
+	VMINPS       Y3, Y5, Y3
+	VMINPS       Y4, Y5, Y4
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Y0, (CX)
 	ADDQ    56(AX), CX
@@ -74456,7 +74974,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -74472,11 +74990,11 @@ run:
 	VFMADD231PS (R8), Y3, Y2
 	ADDQ        $0x00000020, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -74488,6 +75006,39 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y3
+	VMULPS       Y0, Y3, Y0
+	VMULPS       Y1, Y3, Y1
+	VMULPS       Y2, Y3, Y2
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Y3
+	VSUBPS       Y3, Y0, Y0
+	VSUBPS       Y3, Y1, Y1
+	VSUBPS       Y3, Y2, Y2
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Y3
+	VMULPS       Y3, Y0, Y0
+	VMULPS       Y3, Y1, Y1
+	VMULPS       Y3, Y2, Y2
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Y3
+	VBROADCASTSS 116(AX), Y4
+	VADDPS       Y4, Y3, Y3
+	VADDPS       Y3, Y0, Y0
+	VADDPS       Y3, Y1, Y1
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS 108(AX), Y3
+	VMAXPS       Y0, Y3, Y0
+	VMAXPS       Y1, Y3, Y1
+	VMAXPS       Y2, Y3, Y2
+	VBROADCASTSS 112(AX), Y3
+	VMINPS       Y0, Y3, Y0
+	VMINPS       Y1, Y3, Y1
+	VMINPS       Y2, Y3, Y2
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Y0, (CX)
 	ADDQ    56(AX), CX
@@ -74516,7 +75067,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -74526,11 +75077,11 @@ run:
 	VFMADD231PS (R8), Y1, Y0
 	ADDQ        $0x00000020, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -74538,6 +75089,27 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y1
+	VMULPS       Y0, Y1, Y0
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Y1
+	VSUBPS       Y1, Y0, Y0
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Y1
+	VMULPS       Y1, Y0, Y0
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Y1
+	VBROADCASTSS 116(AX), Y2
+	VADDPS       Y2, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS 108(AX), Y1
+	VMAXPS       Y0, Y1, Y0
+	VBROADCASTSS 112(AX), Y1
+	VMINPS       Y0, Y1, Y0
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Y0, (CX)
 	ADDQ    56(AX), CX
@@ -74583,7 +75155,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -74615,11 +75187,11 @@ run:
 	VFMADD231PS 32(R8), Y13, Y11
 	ADDQ        $0x00000040, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -74643,6 +75215,101 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y12
+	VMULPS       Y0, Y12, Y0
+	VMULPS       Y1, Y12, Y1
+	VMULPS       Y2, Y12, Y2
+	VMULPS       Y3, Y12, Y3
+	VMULPS       Y4, Y12, Y4
+	VMULPS       Y5, Y12, Y5
+	VMULPS       Y6, Y12, Y6
+	VMULPS       Y7, Y12, Y7
+	VMULPS       Y8, Y12, Y8
+	VMULPS       Y9, Y12, Y9
+	VMULPS       Y10, Y12, Y10
+	VMULPS       Y11, Y12, Y11
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Y12
+	VSUBPS       Y12, Y0, Y0
+	VSUBPS       Y12, Y2, Y2
+	VSUBPS       Y12, Y4, Y4
+	VSUBPS       Y12, Y6, Y6
+	VSUBPS       Y12, Y8, Y8
+	VSUBPS       Y12, Y10, Y10
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Y12
+	VMULPS       Y12, Y0, Y0
+	VMULPS       Y12, Y2, Y2
+	VMULPS       Y12, Y4, Y4
+	VMULPS       Y12, Y6, Y6
+	VMULPS       Y12, Y8, Y8
+	VMULPS       Y12, Y10, Y10
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Y12
+	VBROADCASTSS 116(AX), Y13
+	VADDPS       Y13, Y12, Y12
+	VADDPS       Y12, Y0, Y0
+	VADDPS       Y12, Y2, Y2
+	VADDPS       Y12, Y4, Y4
+	VADDPS       Y12, Y6, Y6
+	VADDPS       Y12, Y8, Y8
+	VADDPS       Y12, Y10, Y10
+	MOVQ         80(AX), CX
+	VMOVUPS      32(CX), Y12
+	VSUBPS       Y12, Y1, Y1
+	VSUBPS       Y12, Y3, Y3
+	VSUBPS       Y12, Y5, Y5
+	VSUBPS       Y12, Y7, Y7
+	VSUBPS       Y12, Y9, Y9
+	VSUBPS       Y12, Y11, Y11
+	MOVQ         88(AX), CX
+	VMOVUPS      32(CX), Y12
+	VMULPS       Y12, Y1, Y1
+	VMULPS       Y12, Y3, Y3
+	VMULPS       Y12, Y5, Y5
+	VMULPS       Y12, Y7, Y7
+	VMULPS       Y12, Y9, Y9
+	VMULPS       Y12, Y11, Y11
+	MOVQ         96(AX), CX
+	VMOVUPS      32(CX), Y12
+	VBROADCASTSS 116(AX), Y13
+	VADDPS       Y13, Y12, Y12
+	VADDPS       Y12, Y1, Y1
+	VADDPS       Y12, Y3, Y3
+	VADDPS       Y12, Y5, Y5
+	VADDPS       Y12, Y7, Y7
+	VADDPS       Y12, Y9, Y9
+	VADDPS       Y12, Y11, Y11
+	VBROADCASTSS 108(AX), Y12
+	VMAXPS       Y0, Y12, Y0
+	VMAXPS       Y1, Y12, Y1
+	VMAXPS       Y2, Y12, Y2
+	VMAXPS       Y3, Y12, Y3
+	VMAXPS       Y4, Y12, Y4
+	VMAXPS       Y5, Y12, Y5
+	VMAXPS       Y6, Y12, Y6
+	VMAXPS       Y7, Y12, Y7
+	VMAXPS       Y8, Y12, Y8
+	VMAXPS       Y9, Y12, Y9
+	VMAXPS       Y10, Y12, Y10
+	VMAXPS       Y11, Y12, Y11
+	VBROADCASTSS 112(AX), Y12
+	VMINPS       Y0, Y12, Y0
+	VMINPS       Y1, Y12, Y1
+	VMINPS       Y2, Y12, Y2
+	VMINPS       Y3, Y12, Y3
+	VMINPS       Y4, Y12, Y4
+	VMINPS       Y5, Y12, Y5
+	VMINPS       Y6, Y12, Y6
+	VMINPS       Y7, Y12, Y7
+	VMINPS       Y8, Y12, Y8
+	VMINPS       Y9, Y12, Y9
+	VMINPS       Y10, Y12, Y10
+	VMINPS       Y11, Y12, Y11
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
@@ -74700,7 +75367,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -74728,11 +75395,11 @@ run:
 	VFMADD231PS 32(R8), Y11, Y9
 	ADDQ        $0x00000040, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -74753,6 +75420,89 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y10
+	VMULPS       Y0, Y10, Y0
+	VMULPS       Y1, Y10, Y1
+	VMULPS       Y2, Y10, Y2
+	VMULPS       Y3, Y10, Y3
+	VMULPS       Y4, Y10, Y4
+	VMULPS       Y5, Y10, Y5
+	VMULPS       Y6, Y10, Y6
+	VMULPS       Y7, Y10, Y7
+	VMULPS       Y8, Y10, Y8
+	VMULPS       Y9, Y10, Y9
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Y10
+	VSUBPS       Y10, Y0, Y0
+	VSUBPS       Y10, Y2, Y2
+	VSUBPS       Y10, Y4, Y4
+	VSUBPS       Y10, Y6, Y6
+	VSUBPS       Y10, Y8, Y8
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Y10
+	VMULPS       Y10, Y0, Y0
+	VMULPS       Y10, Y2, Y2
+	VMULPS       Y10, Y4, Y4
+	VMULPS       Y10, Y6, Y6
+	VMULPS       Y10, Y8, Y8
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Y10
+	VBROADCASTSS 116(AX), Y11
+	VADDPS       Y11, Y10, Y10
+	VADDPS       Y10, Y0, Y0
+	VADDPS       Y10, Y2, Y2
+	VADDPS       Y10, Y4, Y4
+	VADDPS       Y10, Y6, Y6
+	VADDPS       Y10, Y8, Y8
+	MOVQ         80(AX), CX
+	VMOVUPS      32(CX), Y10
+	VSUBPS       Y10, Y1, Y1
+	VSUBPS       Y10, Y3, Y3
+	VSUBPS       Y10, Y5, Y5
+	VSUBPS       Y10, Y7, Y7
+	VSUBPS       Y10, Y9, Y9
+	MOVQ         88(AX), CX
+	VMOVUPS      32(CX), Y10
+	VMULPS       Y10, Y1, Y1
+	VMULPS       Y10, Y3, Y3
+	VMULPS       Y10, Y5, Y5
+	VMULPS       Y10, Y7, Y7
+	VMULPS       Y10, Y9, Y9
+	MOVQ         96(AX), CX
+	VMOVUPS      32(CX), Y10
+	VBROADCASTSS 116(AX), Y11
+	VADDPS       Y11, Y10, Y10
+	VADDPS       Y10, Y1, Y1
+	VADDPS       Y10, Y3, Y3
+	VADDPS       Y10, Y5, Y5
+	VADDPS       Y10, Y7, Y7
+	VADDPS       Y10, Y9, Y9
+	VBROADCASTSS 108(AX), Y10
+	VMAXPS       Y0, Y10, Y0
+	VMAXPS       Y1, Y10, Y1
+	VMAXPS       Y2, Y10, Y2
+	VMAXPS       Y3, Y10, Y3
+	VMAXPS       Y4, Y10, Y4
+	VMAXPS       Y5, Y10, Y5
+	VMAXPS       Y6, Y10, Y6
+	VMAXPS       Y7, Y10, Y7
+	VMAXPS       Y8, Y10, Y8
+	VMAXPS       Y9, Y10, Y9
+	VBROADCASTSS 112(AX), Y10
+	VMINPS       Y0, Y10, Y0
+	VMINPS       Y1, Y10, Y1
+	VMINPS       Y2, Y10, Y2
+	VMINPS       Y3, Y10, Y3
+	VMINPS       Y4, Y10, Y4
+	VMINPS       Y5, Y10, Y5
+	VMINPS       Y6, Y10, Y6
+	VMINPS       Y7, Y10, Y7
+	VMINPS       Y8, Y10, Y8
+	VMINPS       Y9, Y10, Y9
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
@@ -74799,7 +75549,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -74819,11 +75569,11 @@ run:
 	VFMADD231PS 32(R8), Y7, Y5
 	ADDQ        $0x00000040, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -74838,6 +75588,65 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y6
+	VMULPS       Y0, Y6, Y0
+	VMULPS       Y1, Y6, Y1
+	VMULPS       Y2, Y6, Y2
+	VMULPS       Y3, Y6, Y3
+	VMULPS       Y4, Y6, Y4
+	VMULPS       Y5, Y6, Y5
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Y6
+	VSUBPS       Y6, Y0, Y0
+	VSUBPS       Y6, Y2, Y2
+	VSUBPS       Y6, Y4, Y4
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Y6
+	VMULPS       Y6, Y0, Y0
+	VMULPS       Y6, Y2, Y2
+	VMULPS       Y6, Y4, Y4
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Y6
+	VBROADCASTSS 116(AX), Y7
+	VADDPS       Y7, Y6, Y6
+	VADDPS       Y6, Y0, Y0
+	VADDPS       Y6, Y2, Y2
+	VADDPS       Y6, Y4, Y4
+	MOVQ         80(AX), CX
+	VMOVUPS      32(CX), Y6
+	VSUBPS       Y6, Y1, Y1
+	VSUBPS       Y6, Y3, Y3
+	VSUBPS       Y6, Y5, Y5
+	MOVQ         88(AX), CX
+	VMOVUPS      32(CX), Y6
+	VMULPS       Y6, Y1, Y1
+	VMULPS       Y6, Y3, Y3
+	VMULPS       Y6, Y5, Y5
+	MOVQ         96(AX), CX
+	VMOVUPS      32(CX), Y6
+	VBROADCASTSS 116(AX), Y7
+	VADDPS       Y7, Y6, Y6
+	VADDPS       Y6, Y1, Y1
+	VADDPS       Y6, Y3, Y3
+	VADDPS       Y6, Y5, Y5
+	VBROADCASTSS 108(AX), Y6
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VBROADCASTSS 112(AX), Y6
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
@@ -74870,7 +75679,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -74882,11 +75691,11 @@ run:
 	VFMADD231PS 32(R8), Y3, Y1
 	ADDQ        $0x00000040, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -74895,6 +75704,41 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y2
+	VMULPS       Y0, Y2, Y0
+	VMULPS       Y1, Y2, Y1
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Y2
+	VSUBPS       Y2, Y0, Y0
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Y2
+	VMULPS       Y2, Y0, Y0
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Y2
+	VBROADCASTSS 116(AX), Y3
+	VADDPS       Y3, Y2, Y2
+	VADDPS       Y2, Y0, Y0
+	MOVQ         80(AX), CX
+	VMOVUPS      32(CX), Y2
+	VSUBPS       Y2, Y1, Y1
+	MOVQ         88(AX), CX
+	VMOVUPS      32(CX), Y2
+	VMULPS       Y2, Y1, Y1
+	MOVQ         96(AX), CX
+	VMOVUPS      32(CX), Y2
+	VBROADCASTSS 116(AX), Y3
+	VADDPS       Y3, Y2, Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS 108(AX), Y2
+	VMAXPS       Y0, Y2, Y0
+	VMAXPS       Y1, Y2, Y1
+	VBROADCASTSS 112(AX), Y2
+	VMINPS       Y0, Y2, Y0
+	VMINPS       Y1, Y2, Y1
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
@@ -75046,6 +75890,1164 @@ vector:
 	VZEROUPPER
 	RET
 
+// func slide3By1x7F32(a *convArgs)
+// Requires: AVX, FMA3, MMX+
+TEXT ·slide3By1x7F32(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 16(AX), CX
+	MOVQ 120(AX), DX
+
+tile:
+	MOVQ    40(AX), BX
+	MOVQ    24(AX), SI
+	XORQ    DI, DI
+	PCALIGN $0x20
+
+channels:
+	VMOVUPS k0000000000000000<>+0(SB), Y0
+	VMOVUPS k0000000000000000<>+0(SB), Y1
+	VMOVUPS k0000000000000000<>+0(SB), Y2
+	VMOVUPS k0000000000000000<>+0(SB), Y3
+	VMOVUPS k0000000000000000<>+0(SB), Y4
+	VMOVUPS k0000000000000000<>+0(SB), Y5
+	VMOVUPS k0000000000000000<>+0(SB), Y6
+	MOVQ    (AX), R8
+	LEAQ    (CX)(CX*2), R10
+	LEAQ    (R8)(CX*4), R9
+	MOVQ    8(AX), R9
+
+run:
+	VMOVUPS      (BX), Y7
+	VMOVUPS      32(BX), Y8
+	VMOVUPS      64(BX), Y9
+	MOVQ         (R8), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y7, Y0
+	MOVQ         8(R8), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y7, Y1
+	VFMADD231PS  Y10, Y8, Y0
+	MOVQ         16(R8), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y7, Y2
+	VFMADD231PS  Y10, Y8, Y1
+	VFMADD231PS  Y10, Y9, Y0
+	MOVQ         24(R8), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y7, Y3
+	VFMADD231PS  Y10, Y8, Y2
+	VFMADD231PS  Y10, Y9, Y1
+	MOVQ         32(R8), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y7, Y4
+	VFMADD231PS  Y10, Y8, Y3
+	VFMADD231PS  Y10, Y9, Y2
+	MOVQ         40(R8), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y7, Y5
+	VFMADD231PS  Y10, Y8, Y4
+	VFMADD231PS  Y10, Y9, Y3
+	MOVQ         48(R8), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y7, Y6
+	VFMADD231PS  Y10, Y8, Y5
+	VFMADD231PS  Y10, Y9, Y4
+	MOVQ         48(R8)(CX*1), R11
+	VMOVUPS      (R11)(SI*1), Y7
+	VFMADD231PS  Y7, Y8, Y6
+	VFMADD231PS  Y7, Y9, Y5
+	MOVQ         48(R8)(CX*2), R11
+	VMOVUPS      (R11)(SI*1), Y7
+	VFMADD231PS  Y7, Y9, Y6
+	ADDQ         $0x00000060, BX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	ADDQ         R10, R8
+	DECQ         R9
+	JNZ          run
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y7
+	VMULPS       Y0, Y7, Y0
+	VMULPS       Y1, Y7, Y1
+	VMULPS       Y2, Y7, Y2
+	VMULPS       Y3, Y7, Y3
+	VMULPS       Y4, Y7, Y4
+	VMULPS       Y5, Y7, Y5
+	VMULPS       Y6, Y7, Y6
+	MOVQ         80(AX), R8
+	VMOVUPS      (R8)(DI*1), Y7
+	VSUBPS       Y7, Y0, Y0
+	VSUBPS       Y7, Y1, Y1
+	VSUBPS       Y7, Y2, Y2
+	VSUBPS       Y7, Y3, Y3
+	VSUBPS       Y7, Y4, Y4
+	VSUBPS       Y7, Y5, Y5
+	VSUBPS       Y7, Y6, Y6
+	MOVQ         88(AX), R8
+	VMOVUPS      (R8)(DI*1), Y7
+	VMULPS       Y7, Y0, Y0
+	VMULPS       Y7, Y1, Y1
+	VMULPS       Y7, Y2, Y2
+	VMULPS       Y7, Y3, Y3
+	VMULPS       Y7, Y4, Y4
+	VMULPS       Y7, Y5, Y5
+	VMULPS       Y7, Y6, Y6
+	MOVQ         96(AX), R8
+	VMOVUPS      (R8)(DI*1), Y7
+	VBROADCASTSS 116(AX), Y8
+	VADDPS       Y8, Y7, Y7
+	VADDPS       Y7, Y0, Y0
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y7, Y2, Y2
+	VADDPS       Y7, Y3, Y3
+	VADDPS       Y7, Y4, Y4
+	VADDPS       Y7, Y5, Y5
+	VADDPS       Y7, Y6, Y6
+	VBROADCASTSS 108(AX), Y7
+	VMAXPS       Y0, Y7, Y0
+	VMAXPS       Y1, Y7, Y1
+	VMAXPS       Y2, Y7, Y2
+	VMAXPS       Y3, Y7, Y3
+	VMAXPS       Y4, Y7, Y4
+	VMAXPS       Y5, Y7, Y5
+	VMAXPS       Y6, Y7, Y6
+	VBROADCASTSS 112(AX), Y7
+	VMINPS       Y0, Y7, Y0
+	VMINPS       Y1, Y7, Y1
+	VMINPS       Y2, Y7, Y2
+	VMINPS       Y3, Y7, Y3
+	VMINPS       Y4, Y7, Y4
+	VMINPS       Y5, Y7, Y5
+	VMINPS       Y6, Y7, Y6
+
+finished:
+	MOVQ    48(AX), R8
+	VMOVUPS Y0, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y1, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y2, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y3, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y4, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y5, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y6, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	ADDQ    $0x20, SI
+	ADDQ    $0x20, DI
+	CMPQ    DI, 32(AX)
+	JL      channels
+	MOVQ    R8, 48(AX)
+	ADDQ    $0x38, (AX)
+	DECQ    64(AX)
+	JNZ     tile
+	MOVQ    DX, 120(AX)
+	VZEROUPPER
+	RET
+
+// func slide3By1x1F32(a *convArgs)
+// Requires: AVX, FMA3, MMX+
+TEXT ·slide3By1x1F32(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 16(AX), CX
+	MOVQ 120(AX), DX
+
+tile:
+	MOVQ    40(AX), BX
+	MOVQ    24(AX), SI
+	XORQ    DI, DI
+	PCALIGN $0x20
+
+channels:
+	VMOVUPS k0000000000000000<>+0(SB), Y0
+	MOVQ    (AX), R8
+	LEAQ    (CX)(CX*2), R10
+	LEAQ    (R8)(CX*4), R9
+	MOVQ    8(AX), R9
+
+run:
+	VMOVUPS      (BX), Y1
+	VMOVUPS      32(BX), Y2
+	VMOVUPS      64(BX), Y3
+	MOVQ         (R8), R11
+	VMOVUPS      (R11)(SI*1), Y4
+	VFMADD231PS  Y4, Y1, Y0
+	MOVQ         (R8)(CX*1), R11
+	VMOVUPS      (R11)(SI*1), Y1
+	VFMADD231PS  Y1, Y2, Y0
+	MOVQ         (R8)(CX*2), R11
+	VMOVUPS      (R11)(SI*1), Y1
+	VFMADD231PS  Y1, Y3, Y0
+	ADDQ         $0x00000060, BX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	ADDQ         R10, R8
+	DECQ         R9
+	JNZ          run
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y1
+	VMULPS       Y0, Y1, Y0
+	MOVQ         80(AX), R8
+	VMOVUPS      (R8)(DI*1), Y1
+	VSUBPS       Y1, Y0, Y0
+	MOVQ         88(AX), R8
+	VMOVUPS      (R8)(DI*1), Y1
+	VMULPS       Y1, Y0, Y0
+	MOVQ         96(AX), R8
+	VMOVUPS      (R8)(DI*1), Y1
+	VBROADCASTSS 116(AX), Y2
+	VADDPS       Y2, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS 108(AX), Y1
+	VMAXPS       Y0, Y1, Y0
+	VBROADCASTSS 112(AX), Y1
+	VMINPS       Y0, Y1, Y0
+
+finished:
+	MOVQ    48(AX), R8
+	VMOVUPS Y0, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	ADDQ    $0x20, SI
+	ADDQ    $0x20, DI
+	CMPQ    DI, 32(AX)
+	JL      channels
+	MOVQ    R8, 48(AX)
+	ADDQ    $0x08, (AX)
+	DECQ    64(AX)
+	JNZ     tile
+	MOVQ    DX, 120(AX)
+	VZEROUPPER
+	RET
+
+// func slide3By2x7F32(a *convArgs)
+// Requires: AVX, FMA3, MMX+
+TEXT ·slide3By2x7F32(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 16(AX), CX
+	MOVQ 120(AX), DX
+
+tile:
+	MOVQ    40(AX), BX
+	MOVQ    24(AX), SI
+	XORQ    DI, DI
+	PCALIGN $0x20
+
+channels:
+	VMOVUPS k0000000000000000<>+0(SB), Y0
+	VMOVUPS k0000000000000000<>+0(SB), Y1
+	VMOVUPS k0000000000000000<>+0(SB), Y2
+	VMOVUPS k0000000000000000<>+0(SB), Y3
+	VMOVUPS k0000000000000000<>+0(SB), Y4
+	VMOVUPS k0000000000000000<>+0(SB), Y5
+	VMOVUPS k0000000000000000<>+0(SB), Y6
+	MOVQ    (AX), R8
+	LEAQ    (CX)(CX*2), R10
+	LEAQ    (R8)(CX*4), R9
+	MOVQ    8(AX), R9
+
+run:
+	VMOVUPS      (BX), Y7
+	VMOVUPS      32(BX), Y8
+	VMOVUPS      64(BX), Y9
+	MOVQ         (R8), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y7, Y0
+	MOVQ         (R8)(CX*1), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	MOVQ         8(R8), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y7, Y1
+	VFMADD231PS  Y10, Y9, Y0
+	MOVQ         8(R8)(CX*1), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y8, Y1
+	MOVQ         16(R8), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y7, Y2
+	VFMADD231PS  Y10, Y9, Y1
+	MOVQ         16(R8)(CX*1), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y8, Y2
+	MOVQ         24(R8), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y7, Y3
+	VFMADD231PS  Y10, Y9, Y2
+	MOVQ         24(R8)(CX*1), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y8, Y3
+	MOVQ         32(R8), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y7, Y4
+	VFMADD231PS  Y10, Y9, Y3
+	MOVQ         32(R8)(CX*1), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y8, Y4
+	MOVQ         40(R8), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y7, Y5
+	VFMADD231PS  Y10, Y9, Y4
+	MOVQ         40(R8)(CX*1), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y8, Y5
+	MOVQ         48(R8), R11
+	VMOVUPS      (R11)(SI*1), Y10
+	VFMADD231PS  Y10, Y7, Y6
+	VFMADD231PS  Y10, Y9, Y5
+	MOVQ         48(R8)(CX*1), R11
+	VMOVUPS      (R11)(SI*1), Y7
+	VFMADD231PS  Y7, Y8, Y6
+	MOVQ         48(R8)(CX*2), R11
+	VMOVUPS      (R11)(SI*1), Y7
+	VFMADD231PS  Y7, Y9, Y6
+	ADDQ         $0x00000060, BX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	ADDQ         R10, R8
+	DECQ         R9
+	JNZ          run
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y7
+	VMULPS       Y0, Y7, Y0
+	VMULPS       Y1, Y7, Y1
+	VMULPS       Y2, Y7, Y2
+	VMULPS       Y3, Y7, Y3
+	VMULPS       Y4, Y7, Y4
+	VMULPS       Y5, Y7, Y5
+	VMULPS       Y6, Y7, Y6
+	MOVQ         80(AX), R8
+	VMOVUPS      (R8)(DI*1), Y7
+	VSUBPS       Y7, Y0, Y0
+	VSUBPS       Y7, Y1, Y1
+	VSUBPS       Y7, Y2, Y2
+	VSUBPS       Y7, Y3, Y3
+	VSUBPS       Y7, Y4, Y4
+	VSUBPS       Y7, Y5, Y5
+	VSUBPS       Y7, Y6, Y6
+	MOVQ         88(AX), R8
+	VMOVUPS      (R8)(DI*1), Y7
+	VMULPS       Y7, Y0, Y0
+	VMULPS       Y7, Y1, Y1
+	VMULPS       Y7, Y2, Y2
+	VMULPS       Y7, Y3, Y3
+	VMULPS       Y7, Y4, Y4
+	VMULPS       Y7, Y5, Y5
+	VMULPS       Y7, Y6, Y6
+	MOVQ         96(AX), R8
+	VMOVUPS      (R8)(DI*1), Y7
+	VBROADCASTSS 116(AX), Y8
+	VADDPS       Y8, Y7, Y7
+	VADDPS       Y7, Y0, Y0
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y7, Y2, Y2
+	VADDPS       Y7, Y3, Y3
+	VADDPS       Y7, Y4, Y4
+	VADDPS       Y7, Y5, Y5
+	VADDPS       Y7, Y6, Y6
+	VBROADCASTSS 108(AX), Y7
+	VMAXPS       Y0, Y7, Y0
+	VMAXPS       Y1, Y7, Y1
+	VMAXPS       Y2, Y7, Y2
+	VMAXPS       Y3, Y7, Y3
+	VMAXPS       Y4, Y7, Y4
+	VMAXPS       Y5, Y7, Y5
+	VMAXPS       Y6, Y7, Y6
+	VBROADCASTSS 112(AX), Y7
+	VMINPS       Y0, Y7, Y0
+	VMINPS       Y1, Y7, Y1
+	VMINPS       Y2, Y7, Y2
+	VMINPS       Y3, Y7, Y3
+	VMINPS       Y4, Y7, Y4
+	VMINPS       Y5, Y7, Y5
+	VMINPS       Y6, Y7, Y6
+
+finished:
+	MOVQ    48(AX), R8
+	VMOVUPS Y0, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y1, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y2, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y3, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y4, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y5, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y6, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	ADDQ    $0x20, SI
+	ADDQ    $0x20, DI
+	CMPQ    DI, 32(AX)
+	JL      channels
+	MOVQ    R8, 48(AX)
+	ADDQ    $0x38, (AX)
+	DECQ    64(AX)
+	JNZ     tile
+	MOVQ    DX, 120(AX)
+	VZEROUPPER
+	RET
+
+// func slide5By1x7F32(a *convArgs)
+// Requires: AVX, FMA3, MMX+
+TEXT ·slide5By1x7F32(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 16(AX), CX
+	MOVQ 120(AX), DX
+
+tile:
+	MOVQ    40(AX), BX
+	MOVQ    24(AX), SI
+	XORQ    DI, DI
+	PCALIGN $0x20
+
+channels:
+	VMOVUPS k0000000000000000<>+0(SB), Y0
+	VMOVUPS k0000000000000000<>+0(SB), Y1
+	VMOVUPS k0000000000000000<>+0(SB), Y2
+	VMOVUPS k0000000000000000<>+0(SB), Y3
+	VMOVUPS k0000000000000000<>+0(SB), Y4
+	VMOVUPS k0000000000000000<>+0(SB), Y5
+	VMOVUPS k0000000000000000<>+0(SB), Y6
+	MOVQ    (AX), R8
+	LEAQ    (CX)(CX*2), R10
+	LEAQ    (R8)(CX*4), R9
+	MOVQ    8(AX), R11
+
+run:
+	VMOVUPS      (BX), Y7
+	VMOVUPS      32(BX), Y8
+	VMOVUPS      64(BX), Y9
+	VMOVUPS      96(BX), Y10
+	VMOVUPS      128(BX), Y11
+	MOVQ         (R8), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y7, Y0
+	MOVQ         8(R8), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y7, Y1
+	VFMADD231PS  Y12, Y8, Y0
+	MOVQ         16(R8), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y7, Y2
+	VFMADD231PS  Y12, Y8, Y1
+	VFMADD231PS  Y12, Y9, Y0
+	MOVQ         24(R8), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y7, Y3
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y1
+	VFMADD231PS  Y12, Y10, Y0
+	MOVQ         32(R8), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y7, Y4
+	VFMADD231PS  Y12, Y8, Y3
+	VFMADD231PS  Y12, Y9, Y2
+	VFMADD231PS  Y12, Y10, Y1
+	VFMADD231PS  Y12, Y11, Y0
+	MOVQ         40(R8), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y7, Y5
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y3
+	VFMADD231PS  Y12, Y10, Y2
+	VFMADD231PS  Y12, Y11, Y1
+	MOVQ         48(R8), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y7, Y6
+	VFMADD231PS  Y12, Y8, Y5
+	VFMADD231PS  Y12, Y9, Y4
+	VFMADD231PS  Y12, Y10, Y3
+	VFMADD231PS  Y12, Y11, Y2
+	MOVQ         48(R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Y7
+	VFMADD231PS  Y7, Y8, Y6
+	VFMADD231PS  Y7, Y9, Y5
+	VFMADD231PS  Y7, Y10, Y4
+	VFMADD231PS  Y7, Y11, Y3
+	MOVQ         48(R8)(CX*2), R12
+	VMOVUPS      (R12)(SI*1), Y7
+	VFMADD231PS  Y7, Y9, Y6
+	VFMADD231PS  Y7, Y10, Y5
+	VFMADD231PS  Y7, Y11, Y4
+	MOVQ         48(R8)(R10*1), R12
+	VMOVUPS      (R12)(SI*1), Y7
+	VFMADD231PS  Y7, Y10, Y6
+	VFMADD231PS  Y7, Y11, Y5
+	MOVQ         48(R9), R9
+	VMOVUPS      (R9)(SI*1), Y7
+	VFMADD231PS  Y7, Y11, Y6
+	ADDQ         $0x000000a0, BX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	ADDQ         R10, R8
+	LEAQ         (R8)(CX*2), R8
+	LEAQ         (R8)(CX*4), R9
+	DECQ         R11
+	JNZ          run
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y7
+	VMULPS       Y0, Y7, Y0
+	VMULPS       Y1, Y7, Y1
+	VMULPS       Y2, Y7, Y2
+	VMULPS       Y3, Y7, Y3
+	VMULPS       Y4, Y7, Y4
+	VMULPS       Y5, Y7, Y5
+	VMULPS       Y6, Y7, Y6
+	MOVQ         80(AX), R8
+	VMOVUPS      (R8)(DI*1), Y7
+	VSUBPS       Y7, Y0, Y0
+	VSUBPS       Y7, Y1, Y1
+	VSUBPS       Y7, Y2, Y2
+	VSUBPS       Y7, Y3, Y3
+	VSUBPS       Y7, Y4, Y4
+	VSUBPS       Y7, Y5, Y5
+	VSUBPS       Y7, Y6, Y6
+	MOVQ         88(AX), R8
+	VMOVUPS      (R8)(DI*1), Y7
+	VMULPS       Y7, Y0, Y0
+	VMULPS       Y7, Y1, Y1
+	VMULPS       Y7, Y2, Y2
+	VMULPS       Y7, Y3, Y3
+	VMULPS       Y7, Y4, Y4
+	VMULPS       Y7, Y5, Y5
+	VMULPS       Y7, Y6, Y6
+	MOVQ         96(AX), R8
+	VMOVUPS      (R8)(DI*1), Y7
+	VBROADCASTSS 116(AX), Y8
+	VADDPS       Y8, Y7, Y7
+	VADDPS       Y7, Y0, Y0
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y7, Y2, Y2
+	VADDPS       Y7, Y3, Y3
+	VADDPS       Y7, Y4, Y4
+	VADDPS       Y7, Y5, Y5
+	VADDPS       Y7, Y6, Y6
+	VBROADCASTSS 108(AX), Y7
+	VMAXPS       Y0, Y7, Y0
+	VMAXPS       Y1, Y7, Y1
+	VMAXPS       Y2, Y7, Y2
+	VMAXPS       Y3, Y7, Y3
+	VMAXPS       Y4, Y7, Y4
+	VMAXPS       Y5, Y7, Y5
+	VMAXPS       Y6, Y7, Y6
+	VBROADCASTSS 112(AX), Y7
+	VMINPS       Y0, Y7, Y0
+	VMINPS       Y1, Y7, Y1
+	VMINPS       Y2, Y7, Y2
+	VMINPS       Y3, Y7, Y3
+	VMINPS       Y4, Y7, Y4
+	VMINPS       Y5, Y7, Y5
+	VMINPS       Y6, Y7, Y6
+
+finished:
+	MOVQ    48(AX), R8
+	VMOVUPS Y0, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y1, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y2, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y3, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y4, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y5, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y6, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	ADDQ    $0x20, SI
+	ADDQ    $0x20, DI
+	CMPQ    DI, 32(AX)
+	JL      channels
+	MOVQ    R8, 48(AX)
+	ADDQ    $0x38, (AX)
+	DECQ    64(AX)
+	JNZ     tile
+	MOVQ    DX, 120(AX)
+	VZEROUPPER
+	RET
+
+// func slide5By1x1F32(a *convArgs)
+// Requires: AVX, FMA3, MMX+
+TEXT ·slide5By1x1F32(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 16(AX), CX
+	MOVQ 120(AX), DX
+
+tile:
+	MOVQ    40(AX), BX
+	MOVQ    24(AX), SI
+	XORQ    DI, DI
+	PCALIGN $0x20
+
+channels:
+	VMOVUPS k0000000000000000<>+0(SB), Y0
+	MOVQ    (AX), R8
+	LEAQ    (CX)(CX*2), R10
+	LEAQ    (R8)(CX*4), R9
+	MOVQ    8(AX), R11
+
+run:
+	VMOVUPS      (BX), Y1
+	VMOVUPS      32(BX), Y2
+	VMOVUPS      64(BX), Y3
+	VMOVUPS      96(BX), Y4
+	VMOVUPS      128(BX), Y5
+	MOVQ         (R8), R12
+	VMOVUPS      (R12)(SI*1), Y6
+	VFMADD231PS  Y6, Y1, Y0
+	MOVQ         (R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Y1
+	VFMADD231PS  Y1, Y2, Y0
+	MOVQ         (R8)(CX*2), R12
+	VMOVUPS      (R12)(SI*1), Y1
+	VFMADD231PS  Y1, Y3, Y0
+	MOVQ         (R8)(R10*1), R12
+	VMOVUPS      (R12)(SI*1), Y1
+	VFMADD231PS  Y1, Y4, Y0
+	MOVQ         (R9), R9
+	VMOVUPS      (R9)(SI*1), Y1
+	VFMADD231PS  Y1, Y5, Y0
+	ADDQ         $0x000000a0, BX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	ADDQ         R10, R8
+	LEAQ         (R8)(CX*2), R8
+	LEAQ         (R8)(CX*4), R9
+	DECQ         R11
+	JNZ          run
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y1
+	VMULPS       Y0, Y1, Y0
+	MOVQ         80(AX), R8
+	VMOVUPS      (R8)(DI*1), Y1
+	VSUBPS       Y1, Y0, Y0
+	MOVQ         88(AX), R8
+	VMOVUPS      (R8)(DI*1), Y1
+	VMULPS       Y1, Y0, Y0
+	MOVQ         96(AX), R8
+	VMOVUPS      (R8)(DI*1), Y1
+	VBROADCASTSS 116(AX), Y2
+	VADDPS       Y2, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS 108(AX), Y1
+	VMAXPS       Y0, Y1, Y0
+	VBROADCASTSS 112(AX), Y1
+	VMINPS       Y0, Y1, Y0
+
+finished:
+	MOVQ    48(AX), R8
+	VMOVUPS Y0, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	ADDQ    $0x20, SI
+	ADDQ    $0x20, DI
+	CMPQ    DI, 32(AX)
+	JL      channels
+	MOVQ    R8, 48(AX)
+	ADDQ    $0x08, (AX)
+	DECQ    64(AX)
+	JNZ     tile
+	MOVQ    DX, 120(AX)
+	VZEROUPPER
+	RET
+
+// func slide5By2x7F32(a *convArgs)
+// Requires: AVX, FMA3, MMX+
+TEXT ·slide5By2x7F32(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 16(AX), CX
+	MOVQ 120(AX), DX
+
+tile:
+	MOVQ    40(AX), BX
+	MOVQ    24(AX), SI
+	XORQ    DI, DI
+	PCALIGN $0x20
+
+channels:
+	VMOVUPS k0000000000000000<>+0(SB), Y0
+	VMOVUPS k0000000000000000<>+0(SB), Y1
+	VMOVUPS k0000000000000000<>+0(SB), Y2
+	VMOVUPS k0000000000000000<>+0(SB), Y3
+	VMOVUPS k0000000000000000<>+0(SB), Y4
+	VMOVUPS k0000000000000000<>+0(SB), Y5
+	VMOVUPS k0000000000000000<>+0(SB), Y6
+	MOVQ    (AX), R8
+	LEAQ    (CX)(CX*2), R10
+	LEAQ    (R8)(CX*4), R9
+	MOVQ    8(AX), R11
+
+run:
+	VMOVUPS      (BX), Y7
+	VMOVUPS      32(BX), Y8
+	VMOVUPS      64(BX), Y9
+	VMOVUPS      96(BX), Y10
+	VMOVUPS      128(BX), Y11
+	MOVQ         (R8), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y7, Y0
+	MOVQ         (R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y8, Y0
+	MOVQ         8(R8), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y7, Y1
+	VFMADD231PS  Y12, Y9, Y0
+	MOVQ         8(R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y8, Y1
+	VFMADD231PS  Y12, Y10, Y0
+	MOVQ         16(R8), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y7, Y2
+	VFMADD231PS  Y12, Y9, Y1
+	VFMADD231PS  Y12, Y11, Y0
+	MOVQ         16(R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y10, Y1
+	MOVQ         24(R8), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y7, Y3
+	VFMADD231PS  Y12, Y9, Y2
+	VFMADD231PS  Y12, Y11, Y1
+	MOVQ         24(R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y8, Y3
+	VFMADD231PS  Y12, Y10, Y2
+	MOVQ         32(R8), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y7, Y4
+	VFMADD231PS  Y12, Y9, Y3
+	VFMADD231PS  Y12, Y11, Y2
+	MOVQ         32(R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y10, Y3
+	MOVQ         40(R8), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y7, Y5
+	VFMADD231PS  Y12, Y9, Y4
+	VFMADD231PS  Y12, Y11, Y3
+	MOVQ         40(R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y8, Y5
+	VFMADD231PS  Y12, Y10, Y4
+	MOVQ         48(R8), R12
+	VMOVUPS      (R12)(SI*1), Y12
+	VFMADD231PS  Y12, Y7, Y6
+	VFMADD231PS  Y12, Y9, Y5
+	VFMADD231PS  Y12, Y11, Y4
+	MOVQ         48(R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Y7
+	VFMADD231PS  Y7, Y8, Y6
+	VFMADD231PS  Y7, Y10, Y5
+	MOVQ         48(R8)(CX*2), R12
+	VMOVUPS      (R12)(SI*1), Y7
+	VFMADD231PS  Y7, Y9, Y6
+	VFMADD231PS  Y7, Y11, Y5
+	MOVQ         48(R8)(R10*1), R12
+	VMOVUPS      (R12)(SI*1), Y7
+	VFMADD231PS  Y7, Y10, Y6
+	MOVQ         48(R9), R9
+	VMOVUPS      (R9)(SI*1), Y7
+	VFMADD231PS  Y7, Y11, Y6
+	ADDQ         $0x000000a0, BX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	ADDQ         R10, R8
+	LEAQ         (R8)(CX*2), R8
+	LEAQ         (R8)(CX*4), R9
+	DECQ         R11
+	JNZ          run
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y7
+	VMULPS       Y0, Y7, Y0
+	VMULPS       Y1, Y7, Y1
+	VMULPS       Y2, Y7, Y2
+	VMULPS       Y3, Y7, Y3
+	VMULPS       Y4, Y7, Y4
+	VMULPS       Y5, Y7, Y5
+	VMULPS       Y6, Y7, Y6
+	MOVQ         80(AX), R8
+	VMOVUPS      (R8)(DI*1), Y7
+	VSUBPS       Y7, Y0, Y0
+	VSUBPS       Y7, Y1, Y1
+	VSUBPS       Y7, Y2, Y2
+	VSUBPS       Y7, Y3, Y3
+	VSUBPS       Y7, Y4, Y4
+	VSUBPS       Y7, Y5, Y5
+	VSUBPS       Y7, Y6, Y6
+	MOVQ         88(AX), R8
+	VMOVUPS      (R8)(DI*1), Y7
+	VMULPS       Y7, Y0, Y0
+	VMULPS       Y7, Y1, Y1
+	VMULPS       Y7, Y2, Y2
+	VMULPS       Y7, Y3, Y3
+	VMULPS       Y7, Y4, Y4
+	VMULPS       Y7, Y5, Y5
+	VMULPS       Y7, Y6, Y6
+	MOVQ         96(AX), R8
+	VMOVUPS      (R8)(DI*1), Y7
+	VBROADCASTSS 116(AX), Y8
+	VADDPS       Y8, Y7, Y7
+	VADDPS       Y7, Y0, Y0
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y7, Y2, Y2
+	VADDPS       Y7, Y3, Y3
+	VADDPS       Y7, Y4, Y4
+	VADDPS       Y7, Y5, Y5
+	VADDPS       Y7, Y6, Y6
+	VBROADCASTSS 108(AX), Y7
+	VMAXPS       Y0, Y7, Y0
+	VMAXPS       Y1, Y7, Y1
+	VMAXPS       Y2, Y7, Y2
+	VMAXPS       Y3, Y7, Y3
+	VMAXPS       Y4, Y7, Y4
+	VMAXPS       Y5, Y7, Y5
+	VMAXPS       Y6, Y7, Y6
+	VBROADCASTSS 112(AX), Y7
+	VMINPS       Y0, Y7, Y0
+	VMINPS       Y1, Y7, Y1
+	VMINPS       Y2, Y7, Y2
+	VMINPS       Y3, Y7, Y3
+	VMINPS       Y4, Y7, Y4
+	VMINPS       Y5, Y7, Y5
+	VMINPS       Y6, Y7, Y6
+
+finished:
+	MOVQ    48(AX), R8
+	VMOVUPS Y0, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y1, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y2, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y3, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y4, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y5, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y6, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	ADDQ    $0x20, SI
+	ADDQ    $0x20, DI
+	CMPQ    DI, 32(AX)
+	JL      channels
+	MOVQ    R8, 48(AX)
+	ADDQ    $0x38, (AX)
+	DECQ    64(AX)
+	JNZ     tile
+	MOVQ    DX, 120(AX)
+	VZEROUPPER
+	RET
+
+// func slide7By1x7F32(a *convArgs)
+// Requires: AVX, FMA3, MMX+
+TEXT ·slide7By1x7F32(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 16(AX), CX
+	MOVQ 120(AX), DX
+
+tile:
+	MOVQ    40(AX), BX
+	MOVQ    24(AX), SI
+	XORQ    DI, DI
+	PCALIGN $0x20
+
+channels:
+	VMOVUPS k0000000000000000<>+0(SB), Y0
+	VMOVUPS k0000000000000000<>+0(SB), Y1
+	VMOVUPS k0000000000000000<>+0(SB), Y2
+	VMOVUPS k0000000000000000<>+0(SB), Y3
+	VMOVUPS k0000000000000000<>+0(SB), Y4
+	VMOVUPS k0000000000000000<>+0(SB), Y5
+	VMOVUPS k0000000000000000<>+0(SB), Y6
+	MOVQ    (AX), R8
+	LEAQ    (CX)(CX*2), R10
+	LEAQ    (R8)(CX*4), R9
+	MOVQ    8(AX), R11
+
+run:
+	VMOVUPS      (BX), Y7
+	VMOVUPS      32(BX), Y8
+	VMOVUPS      64(BX), Y9
+	VMOVUPS      96(BX), Y10
+	VMOVUPS      128(BX), Y11
+	VMOVUPS      160(BX), Y12
+	VMOVUPS      192(BX), Y13
+	MOVQ         (R8), R12
+	VMOVUPS      (R12)(SI*1), Y14
+	VFMADD231PS  Y14, Y7, Y0
+	MOVQ         8(R8), R12
+	VMOVUPS      (R12)(SI*1), Y14
+	VFMADD231PS  Y14, Y7, Y1
+	VFMADD231PS  Y14, Y8, Y0
+	MOVQ         16(R8), R12
+	VMOVUPS      (R12)(SI*1), Y14
+	VFMADD231PS  Y14, Y7, Y2
+	VFMADD231PS  Y14, Y8, Y1
+	VFMADD231PS  Y14, Y9, Y0
+	MOVQ         24(R8), R12
+	VMOVUPS      (R12)(SI*1), Y14
+	VFMADD231PS  Y14, Y7, Y3
+	VFMADD231PS  Y14, Y8, Y2
+	VFMADD231PS  Y14, Y9, Y1
+	VFMADD231PS  Y14, Y10, Y0
+	MOVQ         32(R8), R12
+	VMOVUPS      (R12)(SI*1), Y14
+	VFMADD231PS  Y14, Y7, Y4
+	VFMADD231PS  Y14, Y8, Y3
+	VFMADD231PS  Y14, Y9, Y2
+	VFMADD231PS  Y14, Y10, Y1
+	VFMADD231PS  Y14, Y11, Y0
+	MOVQ         40(R8), R12
+	VMOVUPS      (R12)(SI*1), Y14
+	VFMADD231PS  Y14, Y7, Y5
+	VFMADD231PS  Y14, Y8, Y4
+	VFMADD231PS  Y14, Y9, Y3
+	VFMADD231PS  Y14, Y10, Y2
+	VFMADD231PS  Y14, Y11, Y1
+	VFMADD231PS  Y14, Y12, Y0
+	MOVQ         48(R8), R12
+	VMOVUPS      (R12)(SI*1), Y14
+	VFMADD231PS  Y14, Y7, Y6
+	VFMADD231PS  Y14, Y8, Y5
+	VFMADD231PS  Y14, Y9, Y4
+	VFMADD231PS  Y14, Y10, Y3
+	VFMADD231PS  Y14, Y11, Y2
+	VFMADD231PS  Y14, Y12, Y1
+	VFMADD231PS  Y14, Y13, Y0
+	MOVQ         48(R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Y7
+	VFMADD231PS  Y7, Y8, Y6
+	VFMADD231PS  Y7, Y9, Y5
+	VFMADD231PS  Y7, Y10, Y4
+	VFMADD231PS  Y7, Y11, Y3
+	VFMADD231PS  Y7, Y12, Y2
+	VFMADD231PS  Y7, Y13, Y1
+	MOVQ         48(R8)(CX*2), R12
+	VMOVUPS      (R12)(SI*1), Y7
+	VFMADD231PS  Y7, Y9, Y6
+	VFMADD231PS  Y7, Y10, Y5
+	VFMADD231PS  Y7, Y11, Y4
+	VFMADD231PS  Y7, Y12, Y3
+	VFMADD231PS  Y7, Y13, Y2
+	MOVQ         48(R8)(R10*1), R12
+	VMOVUPS      (R12)(SI*1), Y7
+	VFMADD231PS  Y7, Y10, Y6
+	VFMADD231PS  Y7, Y11, Y5
+	VFMADD231PS  Y7, Y12, Y4
+	VFMADD231PS  Y7, Y13, Y3
+	MOVQ         48(R9), R12
+	VMOVUPS      (R12)(SI*1), Y7
+	VFMADD231PS  Y7, Y11, Y6
+	VFMADD231PS  Y7, Y12, Y5
+	VFMADD231PS  Y7, Y13, Y4
+	MOVQ         48(R9)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Y7
+	VFMADD231PS  Y7, Y12, Y6
+	VFMADD231PS  Y7, Y13, Y5
+	MOVQ         48(R9)(CX*2), R9
+	VMOVUPS      (R9)(SI*1), Y7
+	VFMADD231PS  Y7, Y13, Y6
+	ADDQ         $0x000000e0, BX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	ADDQ         R10, R8
+	LEAQ         (R8)(CX*4), R8
+	LEAQ         (R8)(CX*4), R9
+	DECQ         R11
+	JNZ          run
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y7
+	VMULPS       Y0, Y7, Y0
+	VMULPS       Y1, Y7, Y1
+	VMULPS       Y2, Y7, Y2
+	VMULPS       Y3, Y7, Y3
+	VMULPS       Y4, Y7, Y4
+	VMULPS       Y5, Y7, Y5
+	VMULPS       Y6, Y7, Y6
+	MOVQ         80(AX), R8
+	VMOVUPS      (R8)(DI*1), Y7
+	VSUBPS       Y7, Y0, Y0
+	VSUBPS       Y7, Y1, Y1
+	VSUBPS       Y7, Y2, Y2
+	VSUBPS       Y7, Y3, Y3
+	VSUBPS       Y7, Y4, Y4
+	VSUBPS       Y7, Y5, Y5
+	VSUBPS       Y7, Y6, Y6
+	MOVQ         88(AX), R8
+	VMOVUPS      (R8)(DI*1), Y7
+	VMULPS       Y7, Y0, Y0
+	VMULPS       Y7, Y1, Y1
+	VMULPS       Y7, Y2, Y2
+	VMULPS       Y7, Y3, Y3
+	VMULPS       Y7, Y4, Y4
+	VMULPS       Y7, Y5, Y5
+	VMULPS       Y7, Y6, Y6
+	MOVQ         96(AX), R8
+	VMOVUPS      (R8)(DI*1), Y7
+	VBROADCASTSS 116(AX), Y8
+	VADDPS       Y8, Y7, Y7
+	VADDPS       Y7, Y0, Y0
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y7, Y2, Y2
+	VADDPS       Y7, Y3, Y3
+	VADDPS       Y7, Y4, Y4
+	VADDPS       Y7, Y5, Y5
+	VADDPS       Y7, Y6, Y6
+	VBROADCASTSS 108(AX), Y7
+	VMAXPS       Y0, Y7, Y0
+	VMAXPS       Y1, Y7, Y1
+	VMAXPS       Y2, Y7, Y2
+	VMAXPS       Y3, Y7, Y3
+	VMAXPS       Y4, Y7, Y4
+	VMAXPS       Y5, Y7, Y5
+	VMAXPS       Y6, Y7, Y6
+	VBROADCASTSS 112(AX), Y7
+	VMINPS       Y0, Y7, Y0
+	VMINPS       Y1, Y7, Y1
+	VMINPS       Y2, Y7, Y2
+	VMINPS       Y3, Y7, Y3
+	VMINPS       Y4, Y7, Y4
+	VMINPS       Y5, Y7, Y5
+	VMINPS       Y6, Y7, Y6
+
+finished:
+	MOVQ    48(AX), R8
+	VMOVUPS Y0, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y1, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y2, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y3, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y4, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y5, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Y6, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	ADDQ    $0x20, SI
+	ADDQ    $0x20, DI
+	CMPQ    DI, 32(AX)
+	JL      channels
+	MOVQ    R8, 48(AX)
+	ADDQ    $0x38, (AX)
+	DECQ    64(AX)
+	JNZ     tile
+	MOVQ    DX, 120(AX)
+	VZEROUPPER
+	RET
+
+// func slide7By1x1F32(a *convArgs)
+// Requires: AVX, FMA3, MMX+
+TEXT ·slide7By1x1F32(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 16(AX), CX
+	MOVQ 120(AX), DX
+
+tile:
+	MOVQ    40(AX), BX
+	MOVQ    24(AX), SI
+	XORQ    DI, DI
+	PCALIGN $0x20
+
+channels:
+	VMOVUPS k0000000000000000<>+0(SB), Y0
+	MOVQ    (AX), R8
+	LEAQ    (CX)(CX*2), R10
+	LEAQ    (R8)(CX*4), R9
+	MOVQ    8(AX), R11
+
+run:
+	VMOVUPS      (BX), Y1
+	VMOVUPS      32(BX), Y2
+	VMOVUPS      64(BX), Y3
+	VMOVUPS      96(BX), Y4
+	VMOVUPS      128(BX), Y5
+	VMOVUPS      160(BX), Y6
+	VMOVUPS      192(BX), Y7
+	MOVQ         (R8), R12
+	VMOVUPS      (R12)(SI*1), Y8
+	VFMADD231PS  Y8, Y1, Y0
+	MOVQ         (R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Y1
+	VFMADD231PS  Y1, Y2, Y0
+	MOVQ         (R8)(CX*2), R12
+	VMOVUPS      (R12)(SI*1), Y1
+	VFMADD231PS  Y1, Y3, Y0
+	MOVQ         (R8)(R10*1), R12
+	VMOVUPS      (R12)(SI*1), Y1
+	VFMADD231PS  Y1, Y4, Y0
+	MOVQ         (R9), R12
+	VMOVUPS      (R12)(SI*1), Y1
+	VFMADD231PS  Y1, Y5, Y0
+	MOVQ         (R9)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Y1
+	VFMADD231PS  Y1, Y6, Y0
+	MOVQ         (R9)(CX*2), R9
+	VMOVUPS      (R9)(SI*1), Y1
+	VFMADD231PS  Y1, Y7, Y0
+	ADDQ         $0x000000e0, BX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	ADDQ         R10, R8
+	LEAQ         (R8)(CX*4), R8
+	LEAQ         (R8)(CX*4), R9
+	DECQ         R11
+	JNZ          run
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Y1
+	VMULPS       Y0, Y1, Y0
+	MOVQ         80(AX), R8
+	VMOVUPS      (R8)(DI*1), Y1
+	VSUBPS       Y1, Y0, Y0
+	MOVQ         88(AX), R8
+	VMOVUPS      (R8)(DI*1), Y1
+	VMULPS       Y1, Y0, Y0
+	MOVQ         96(AX), R8
+	VMOVUPS      (R8)(DI*1), Y1
+	VBROADCASTSS 116(AX), Y2
+	VADDPS       Y2, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS 108(AX), Y1
+	VMAXPS       Y0, Y1, Y0
+	VBROADCASTSS 112(AX), Y1
+	VMINPS       Y0, Y1, Y0
+
+finished:
+	MOVQ    48(AX), R8
+	VMOVUPS Y0, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	ADDQ    $0x20, SI
+	ADDQ    $0x20, DI
+	CMPQ    DI, 32(AX)
+	JL      channels
+	MOVQ    R8, 48(AX)
+	ADDQ    $0x08, (AX)
+	DECQ    64(AX)
+	JNZ     tile
+	MOVQ    DX, 120(AX)
+	VZEROUPPER
+	RET
+
 // func along6x1F64(a *convArgs)
 // Requires: AVX, FMA3, MMX+
 TEXT ·along6x1F64(SB), NOSPLIT, $0-8
@@ -75075,7 +77077,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -75147,7 +77149,7 @@ unrolled:
 	ADDQ         $0x20, BX
 	ADDQ         $0x00000080, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	SUBQ         $0x04, R14
 	CMPQ         R14, $0x04
 	JGE          unrolled
@@ -75181,7 +77183,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -75245,7 +77247,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -75308,7 +77310,7 @@ unrolled:
 	ADDQ         $0x20, BX
 	ADDQ         $0x00000080, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	SUBQ         $0x04, R13
 	CMPQ         R13, $0x04
 	JGE          unrolled
@@ -75340,7 +77342,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -75394,7 +77396,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -75425,7 +77427,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -75465,7 +77467,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -75490,7 +77492,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -75543,7 +77545,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -75643,7 +77645,7 @@ unrolled:
 	ADDQ         $0x20, BX
 	ADDQ         $0x00000100, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	SUBQ         $0x04, R14
 	CMPQ         R14, $0x04
 	JGE          unrolled
@@ -75684,7 +77686,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -75765,7 +77767,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -75852,7 +77854,7 @@ unrolled:
 	ADDQ         $0x20, BX
 	ADDQ         $0x00000100, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	SUBQ         $0x04, R13
 	CMPQ         R13, $0x04
 	JGE          unrolled
@@ -75890,7 +77892,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -75957,7 +77959,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -75992,7 +77994,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -76039,7 +78041,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -76066,7 +78068,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -76115,7 +78117,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -76135,11 +78137,11 @@ run:
 	VFMADD231PD  Y6, Y7, Y5
 	ADDQ         $0x00000020, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -76203,7 +78205,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -76221,11 +78223,11 @@ run:
 	VFMADD231PD  Y5, Y6, Y4
 	ADDQ         $0x00000020, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -76279,7 +78281,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -76293,11 +78295,11 @@ run:
 	VFMADD231PD  Y3, Y4, Y2
 	ADDQ         $0x00000020, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -76337,7 +78339,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -76347,11 +78349,11 @@ run:
 	VFMADD231PD  Y1, Y2, Y0
 	ADDQ         $0x00000020, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -76404,7 +78406,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -76431,11 +78433,11 @@ run:
 	VFMADD231PD  Y13, Y14, Y11
 	ADDQ         $0x00000040, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -76516,7 +78518,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -76540,11 +78542,11 @@ run:
 	VFMADD231PD  Y11, Y12, Y9
 	ADDQ         $0x00000040, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -76611,7 +78613,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -76629,11 +78631,11 @@ run:
 	VFMADD231PD  Y7, Y8, Y5
 	ADDQ         $0x00000040, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -76680,7 +78682,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -76692,11 +78694,11 @@ run:
 	VFMADD231PD  Y3, Y4, Y1
 	ADDQ         $0x00000040, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -76745,7 +78747,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -76770,11 +78772,11 @@ run:
 	VFMADD231PD (R8), Y6, Y5
 	ADDQ        $0x00000020, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -76838,7 +78840,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -76860,11 +78862,11 @@ run:
 	VFMADD231PD (R8), Y5, Y4
 	ADDQ        $0x00000020, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -76918,7 +78920,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -76934,11 +78936,11 @@ run:
 	VFMADD231PD (R8), Y3, Y2
 	ADDQ        $0x00000020, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -76978,7 +78980,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -76988,11 +78990,11 @@ run:
 	VFMADD231PD (R8), Y1, Y0
 	ADDQ        $0x00000020, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -77045,7 +79047,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -77077,11 +79079,11 @@ run:
 	VFMADD231PD 32(R8), Y13, Y11
 	ADDQ        $0x00000040, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -77162,7 +79164,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -77190,11 +79192,11 @@ run:
 	VFMADD231PD 32(R8), Y11, Y9
 	ADDQ        $0x00000040, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -77261,7 +79263,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -77281,11 +79283,11 @@ run:
 	VFMADD231PD 32(R8), Y7, Y5
 	ADDQ        $0x00000040, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -77332,7 +79334,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -77344,11 +79346,11 @@ run:
 	VFMADD231PD 32(R8), Y3, Y1
 	ADDQ        $0x00000040, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -77397,7 +79399,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -77443,7 +79445,7 @@ unrolled:
 	ADDQ         $0x08, BX
 	ADDQ         $0x00000080, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	SUBQ         $0x02, R14
 	CMPQ         R14, $0x02
 	JGE          unrolled
@@ -77477,7 +79479,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -77495,6 +79497,57 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z6
+	VMULPS       Z0, Z6, Z0
+	VMULPS       Z1, Z6, Z1
+	VMULPS       Z2, Z6, Z2
+	VMULPS       Z3, Z6, Z3
+	VMULPS       Z4, Z6, Z4
+	VMULPS       Z5, Z6, Z5
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z6
+	VSUBPS       Z6, Z0, Z0
+	VSUBPS       Z6, Z1, Z1
+	VSUBPS       Z6, Z2, Z2
+	VSUBPS       Z6, Z3, Z3
+	VSUBPS       Z6, Z4, Z4
+	VSUBPS       Z6, Z5, Z5
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z6
+	VMULPS       Z6, Z0, Z0
+	VMULPS       Z6, Z1, Z1
+	VMULPS       Z6, Z2, Z2
+	VMULPS       Z6, Z3, Z3
+	VMULPS       Z6, Z4, Z4
+	VMULPS       Z6, Z5, Z5
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z6
+	VBROADCASTSS 116(AX), Z7
+	VADDPS       Z7, Z6, Z6
+	VADDPS       Z6, Z0, Z0
+	VADDPS       Z6, Z1, Z1
+	VADDPS       Z6, Z2, Z2
+	VADDPS       Z6, Z3, Z3
+	VADDPS       Z6, Z4, Z4
+	VADDPS       Z6, Z5, Z5
+	VBROADCASTSS 108(AX), Z6
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VBROADCASTSS 112(AX), Z6
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    56(AX), CX
@@ -77541,7 +79594,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -77582,7 +79635,7 @@ unrolled:
 	ADDQ         $0x08, BX
 	ADDQ         $0x00000080, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	SUBQ         $0x02, R13
 	CMPQ         R13, $0x02
 	JGE          unrolled
@@ -77614,7 +79667,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -77630,6 +79683,51 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z5
+	VMULPS       Z0, Z5, Z0
+	VMULPS       Z1, Z5, Z1
+	VMULPS       Z2, Z5, Z2
+	VMULPS       Z3, Z5, Z3
+	VMULPS       Z4, Z5, Z4
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z5
+	VSUBPS       Z5, Z0, Z0
+	VSUBPS       Z5, Z1, Z1
+	VSUBPS       Z5, Z2, Z2
+	VSUBPS       Z5, Z3, Z3
+	VSUBPS       Z5, Z4, Z4
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z5
+	VMULPS       Z5, Z0, Z0
+	VMULPS       Z5, Z1, Z1
+	VMULPS       Z5, Z2, Z2
+	VMULPS       Z5, Z3, Z3
+	VMULPS       Z5, Z4, Z4
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z5
+	VBROADCASTSS 116(AX), Z6
+	VADDPS       Z6, Z5, Z5
+	VADDPS       Z5, Z0, Z0
+	VADDPS       Z5, Z1, Z1
+	VADDPS       Z5, Z2, Z2
+	VADDPS       Z5, Z3, Z3
+	VADDPS       Z5, Z4, Z4
+	VBROADCASTSS 108(AX), Z5
+	VMAXPS       Z0, Z5, Z0
+	VMAXPS       Z1, Z5, Z1
+	VMAXPS       Z2, Z5, Z2
+	VMAXPS       Z3, Z5, Z3
+	VMAXPS       Z4, Z5, Z4
+	VBROADCASTSS 112(AX), Z5
+	VMINPS       Z0, Z5, Z0
+	VMINPS       Z1, Z5, Z1
+	VMINPS       Z2, Z5, Z2
+	VMINPS       Z3, Z5, Z3
+	VMINPS       Z4, Z5, Z4
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    56(AX), CX
@@ -77668,7 +79766,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -77699,7 +79797,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -77711,6 +79809,39 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z3
+	VMULPS       Z0, Z3, Z0
+	VMULPS       Z1, Z3, Z1
+	VMULPS       Z2, Z3, Z2
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z3
+	VSUBPS       Z3, Z0, Z0
+	VSUBPS       Z3, Z1, Z1
+	VSUBPS       Z3, Z2, Z2
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z3
+	VMULPS       Z3, Z0, Z0
+	VMULPS       Z3, Z1, Z1
+	VMULPS       Z3, Z2, Z2
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z3
+	VBROADCASTSS 116(AX), Z4
+	VADDPS       Z4, Z3, Z3
+	VADDPS       Z3, Z0, Z0
+	VADDPS       Z3, Z1, Z1
+	VADDPS       Z3, Z2, Z2
+	VBROADCASTSS 108(AX), Z3
+	VMAXPS       Z0, Z3, Z0
+	VMAXPS       Z1, Z3, Z1
+	VMAXPS       Z2, Z3, Z2
+	VBROADCASTSS 112(AX), Z3
+	VMINPS       Z0, Z3, Z0
+	VMINPS       Z1, Z3, Z1
+	VMINPS       Z2, Z3, Z2
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    56(AX), CX
@@ -77739,7 +79870,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -77764,7 +79895,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -77772,6 +79903,27 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z1
+	VMULPS       Z0, Z1, Z0
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z1
+	VSUBPS       Z1, Z0, Z0
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z1
+	VMULPS       Z1, Z0, Z0
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z1
+	VBROADCASTSS 116(AX), Z2
+	VADDPS       Z2, Z1, Z1
+	VADDPS       Z1, Z0, Z0
+	VBROADCASTSS 108(AX), Z1
+	VMAXPS       Z0, Z1, Z0
+	VBROADCASTSS 112(AX), Z1
+	VMINPS       Z0, Z1, Z0
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    56(AX), CX
@@ -77823,7 +79975,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -77883,7 +80035,7 @@ unrolled:
 	ADDQ         $0x08, BX
 	ADDQ         $0x00000100, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	SUBQ         $0x02, R14
 	CMPQ         R14, $0x02
 	JGE          unrolled
@@ -77924,7 +80076,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -77948,6 +80100,101 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z12
+	VMULPS       Z0, Z12, Z0
+	VMULPS       Z1, Z12, Z1
+	VMULPS       Z2, Z12, Z2
+	VMULPS       Z3, Z12, Z3
+	VMULPS       Z4, Z12, Z4
+	VMULPS       Z5, Z12, Z5
+	VMULPS       Z6, Z12, Z6
+	VMULPS       Z7, Z12, Z7
+	VMULPS       Z8, Z12, Z8
+	VMULPS       Z9, Z12, Z9
+	VMULPS       Z10, Z12, Z10
+	VMULPS       Z11, Z12, Z11
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z12
+	VSUBPS       Z12, Z0, Z0
+	VSUBPS       Z12, Z2, Z2
+	VSUBPS       Z12, Z4, Z4
+	VSUBPS       Z12, Z6, Z6
+	VSUBPS       Z12, Z8, Z8
+	VSUBPS       Z12, Z10, Z10
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z12
+	VMULPS       Z12, Z0, Z0
+	VMULPS       Z12, Z2, Z2
+	VMULPS       Z12, Z4, Z4
+	VMULPS       Z12, Z6, Z6
+	VMULPS       Z12, Z8, Z8
+	VMULPS       Z12, Z10, Z10
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z12
+	VBROADCASTSS 116(AX), Z13
+	VADDPS       Z13, Z12, Z12
+	VADDPS       Z12, Z0, Z0
+	VADDPS       Z12, Z2, Z2
+	VADDPS       Z12, Z4, Z4
+	VADDPS       Z12, Z6, Z6
+	VADDPS       Z12, Z8, Z8
+	VADDPS       Z12, Z10, Z10
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z12
+	VSUBPS       Z12, Z1, Z1
+	VSUBPS       Z12, Z3, Z3
+	VSUBPS       Z12, Z5, Z5
+	VSUBPS       Z12, Z7, Z7
+	VSUBPS       Z12, Z9, Z9
+	VSUBPS       Z12, Z11, Z11
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z12
+	VMULPS       Z12, Z1, Z1
+	VMULPS       Z12, Z3, Z3
+	VMULPS       Z12, Z5, Z5
+	VMULPS       Z12, Z7, Z7
+	VMULPS       Z12, Z9, Z9
+	VMULPS       Z12, Z11, Z11
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z12
+	VBROADCASTSS 116(AX), Z13
+	VADDPS       Z13, Z12, Z12
+	VADDPS       Z12, Z1, Z1
+	VADDPS       Z12, Z3, Z3
+	VADDPS       Z12, Z5, Z5
+	VADDPS       Z12, Z7, Z7
+	VADDPS       Z12, Z9, Z9
+	VADDPS       Z12, Z11, Z11
+	VBROADCASTSS 108(AX), Z12
+	VMAXPS       Z0, Z12, Z0
+	VMAXPS       Z1, Z12, Z1
+	VMAXPS       Z2, Z12, Z2
+	VMAXPS       Z3, Z12, Z3
+	VMAXPS       Z4, Z12, Z4
+	VMAXPS       Z5, Z12, Z5
+	VMAXPS       Z6, Z12, Z6
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+	VBROADCASTSS 112(AX), Z12
+	VMINPS       Z0, Z12, Z0
+	VMINPS       Z1, Z12, Z1
+	VMINPS       Z2, Z12, Z2
+	VMINPS       Z3, Z12, Z3
+	VMINPS       Z4, Z12, Z4
+	VMINPS       Z5, Z12, Z5
+	VMINPS       Z6, Z12, Z6
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -78010,7 +80257,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -78063,7 +80310,7 @@ unrolled:
 	ADDQ         $0x08, BX
 	ADDQ         $0x00000100, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	SUBQ         $0x02, R13
 	CMPQ         R13, $0x02
 	JGE          unrolled
@@ -78101,7 +80348,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -78122,6 +80369,89 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z10
+	VMULPS       Z0, Z10, Z0
+	VMULPS       Z1, Z10, Z1
+	VMULPS       Z2, Z10, Z2
+	VMULPS       Z3, Z10, Z3
+	VMULPS       Z4, Z10, Z4
+	VMULPS       Z5, Z10, Z5
+	VMULPS       Z6, Z10, Z6
+	VMULPS       Z7, Z10, Z7
+	VMULPS       Z8, Z10, Z8
+	VMULPS       Z9, Z10, Z9
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z10
+	VSUBPS       Z10, Z0, Z0
+	VSUBPS       Z10, Z2, Z2
+	VSUBPS       Z10, Z4, Z4
+	VSUBPS       Z10, Z6, Z6
+	VSUBPS       Z10, Z8, Z8
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z10
+	VMULPS       Z10, Z0, Z0
+	VMULPS       Z10, Z2, Z2
+	VMULPS       Z10, Z4, Z4
+	VMULPS       Z10, Z6, Z6
+	VMULPS       Z10, Z8, Z8
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z10
+	VBROADCASTSS 116(AX), Z11
+	VADDPS       Z11, Z10, Z10
+	VADDPS       Z10, Z0, Z0
+	VADDPS       Z10, Z2, Z2
+	VADDPS       Z10, Z4, Z4
+	VADDPS       Z10, Z6, Z6
+	VADDPS       Z10, Z8, Z8
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z10
+	VSUBPS       Z10, Z1, Z1
+	VSUBPS       Z10, Z3, Z3
+	VSUBPS       Z10, Z5, Z5
+	VSUBPS       Z10, Z7, Z7
+	VSUBPS       Z10, Z9, Z9
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z10
+	VMULPS       Z10, Z1, Z1
+	VMULPS       Z10, Z3, Z3
+	VMULPS       Z10, Z5, Z5
+	VMULPS       Z10, Z7, Z7
+	VMULPS       Z10, Z9, Z9
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z10
+	VBROADCASTSS 116(AX), Z11
+	VADDPS       Z11, Z10, Z10
+	VADDPS       Z10, Z1, Z1
+	VADDPS       Z10, Z3, Z3
+	VADDPS       Z10, Z5, Z5
+	VADDPS       Z10, Z7, Z7
+	VADDPS       Z10, Z9, Z9
+	VBROADCASTSS 108(AX), Z10
+	VMAXPS       Z0, Z10, Z0
+	VMAXPS       Z1, Z10, Z1
+	VMAXPS       Z2, Z10, Z2
+	VMAXPS       Z3, Z10, Z3
+	VMAXPS       Z4, Z10, Z4
+	VMAXPS       Z5, Z10, Z5
+	VMAXPS       Z6, Z10, Z6
+	VMAXPS       Z7, Z10, Z7
+	VMAXPS       Z8, Z10, Z8
+	VMAXPS       Z9, Z10, Z9
+	VBROADCASTSS 112(AX), Z10
+	VMINPS       Z0, Z10, Z0
+	VMINPS       Z1, Z10, Z1
+	VMINPS       Z2, Z10, Z2
+	VMINPS       Z3, Z10, Z3
+	VMINPS       Z4, Z10, Z4
+	VMINPS       Z5, Z10, Z5
+	VMINPS       Z6, Z10, Z6
+	VMINPS       Z7, Z10, Z7
+	VMINPS       Z8, Z10, Z8
+	VMINPS       Z9, Z10, Z9
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -78171,7 +80501,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -78206,7 +80536,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -78221,6 +80551,65 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z6
+	VMULPS       Z0, Z6, Z0
+	VMULPS       Z1, Z6, Z1
+	VMULPS       Z2, Z6, Z2
+	VMULPS       Z3, Z6, Z3
+	VMULPS       Z4, Z6, Z4
+	VMULPS       Z5, Z6, Z5
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z6
+	VSUBPS       Z6, Z0, Z0
+	VSUBPS       Z6, Z2, Z2
+	VSUBPS       Z6, Z4, Z4
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z6
+	VMULPS       Z6, Z0, Z0
+	VMULPS       Z6, Z2, Z2
+	VMULPS       Z6, Z4, Z4
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z6
+	VBROADCASTSS 116(AX), Z7
+	VADDPS       Z7, Z6, Z6
+	VADDPS       Z6, Z0, Z0
+	VADDPS       Z6, Z2, Z2
+	VADDPS       Z6, Z4, Z4
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z6
+	VSUBPS       Z6, Z1, Z1
+	VSUBPS       Z6, Z3, Z3
+	VSUBPS       Z6, Z5, Z5
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z6
+	VMULPS       Z6, Z1, Z1
+	VMULPS       Z6, Z3, Z3
+	VMULPS       Z6, Z5, Z5
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z6
+	VBROADCASTSS 116(AX), Z7
+	VADDPS       Z7, Z6, Z6
+	VADDPS       Z6, Z1, Z1
+	VADDPS       Z6, Z3, Z3
+	VADDPS       Z6, Z5, Z5
+	VBROADCASTSS 108(AX), Z6
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VBROADCASTSS 112(AX), Z6
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -78254,7 +80643,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -78281,7 +80670,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -78290,6 +80679,41 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z2
+	VMULPS       Z0, Z2, Z0
+	VMULPS       Z1, Z2, Z1
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z2
+	VSUBPS       Z2, Z0, Z0
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z2
+	VMULPS       Z2, Z0, Z0
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z2
+	VBROADCASTSS 116(AX), Z3
+	VADDPS       Z3, Z2, Z2
+	VADDPS       Z2, Z0, Z0
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z2
+	VSUBPS       Z2, Z1, Z1
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z2
+	VMULPS       Z2, Z1, Z1
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z2
+	VBROADCASTSS 116(AX), Z3
+	VADDPS       Z3, Z2, Z2
+	VADDPS       Z2, Z1, Z1
+	VBROADCASTSS 108(AX), Z2
+	VMAXPS       Z0, Z2, Z0
+	VMAXPS       Z1, Z2, Z1
+	VBROADCASTSS 112(AX), Z2
+	VMINPS       Z0, Z2, Z0
+	VMINPS       Z1, Z2, Z1
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -78354,7 +80778,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -78428,9 +80852,9 @@ unrolled:
 	ADDQ         $0x08, BX
 	ADDQ         $0x00000180, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	SUBQ         $0x02, R14
 	CMPQ         R14, $0x02
 	JGE          unrolled
@@ -78478,7 +80902,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -78508,6 +80932,145 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z18
+	VMULPS       Z0, Z18, Z0
+	VMULPS       Z1, Z18, Z1
+	VMULPS       Z2, Z18, Z2
+	VMULPS       Z3, Z18, Z3
+	VMULPS       Z4, Z18, Z4
+	VMULPS       Z5, Z18, Z5
+	VMULPS       Z6, Z18, Z6
+	VMULPS       Z7, Z18, Z7
+	VMULPS       Z8, Z18, Z8
+	VMULPS       Z9, Z18, Z9
+	VMULPS       Z10, Z18, Z10
+	VMULPS       Z11, Z18, Z11
+	VMULPS       Z12, Z18, Z12
+	VMULPS       Z13, Z18, Z13
+	VMULPS       Z14, Z18, Z14
+	VMULPS       Z15, Z18, Z15
+	VMULPS       Z16, Z18, Z16
+	VMULPS       Z17, Z18, Z17
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z18
+	VSUBPS       Z18, Z0, Z0
+	VSUBPS       Z18, Z3, Z3
+	VSUBPS       Z18, Z6, Z6
+	VSUBPS       Z18, Z9, Z9
+	VSUBPS       Z18, Z12, Z12
+	VSUBPS       Z18, Z15, Z15
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z18
+	VMULPS       Z18, Z0, Z0
+	VMULPS       Z18, Z3, Z3
+	VMULPS       Z18, Z6, Z6
+	VMULPS       Z18, Z9, Z9
+	VMULPS       Z18, Z12, Z12
+	VMULPS       Z18, Z15, Z15
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z18
+	VBROADCASTSS 116(AX), Z19
+	VADDPS       Z19, Z18, Z18
+	VADDPS       Z18, Z0, Z0
+	VADDPS       Z18, Z3, Z3
+	VADDPS       Z18, Z6, Z6
+	VADDPS       Z18, Z9, Z9
+	VADDPS       Z18, Z12, Z12
+	VADDPS       Z18, Z15, Z15
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z18
+	VSUBPS       Z18, Z1, Z1
+	VSUBPS       Z18, Z4, Z4
+	VSUBPS       Z18, Z7, Z7
+	VSUBPS       Z18, Z10, Z10
+	VSUBPS       Z18, Z13, Z13
+	VSUBPS       Z18, Z16, Z16
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z18
+	VMULPS       Z18, Z1, Z1
+	VMULPS       Z18, Z4, Z4
+	VMULPS       Z18, Z7, Z7
+	VMULPS       Z18, Z10, Z10
+	VMULPS       Z18, Z13, Z13
+	VMULPS       Z18, Z16, Z16
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z18
+	VBROADCASTSS 116(AX), Z19
+	VADDPS       Z19, Z18, Z18
+	VADDPS       Z18, Z1, Z1
+	VADDPS       Z18, Z4, Z4
+	VADDPS       Z18, Z7, Z7
+	VADDPS       Z18, Z10, Z10
+	VADDPS       Z18, Z13, Z13
+	VADDPS       Z18, Z16, Z16
+	MOVQ         80(AX), CX
+	VMOVUPS      128(CX), Z18
+	VSUBPS       Z18, Z2, Z2
+	VSUBPS       Z18, Z5, Z5
+	VSUBPS       Z18, Z8, Z8
+	VSUBPS       Z18, Z11, Z11
+	VSUBPS       Z18, Z14, Z14
+	VSUBPS       Z18, Z17, Z17
+	MOVQ         88(AX), CX
+	VMOVUPS      128(CX), Z18
+	VMULPS       Z18, Z2, Z2
+	VMULPS       Z18, Z5, Z5
+	VMULPS       Z18, Z8, Z8
+	VMULPS       Z18, Z11, Z11
+	VMULPS       Z18, Z14, Z14
+	VMULPS       Z18, Z17, Z17
+	MOVQ         96(AX), CX
+	VMOVUPS      128(CX), Z18
+	VBROADCASTSS 116(AX), Z19
+	VADDPS       Z19, Z18, Z18
+	VADDPS       Z18, Z2, Z2
+	VADDPS       Z18, Z5, Z5
+	VADDPS       Z18, Z8, Z8
+	VADDPS       Z18, Z11, Z11
+	VADDPS       Z18, Z14, Z14
+	VADDPS       Z18, Z17, Z17
+	VBROADCASTSS 108(AX), Z18
+	VMAXPS       Z0, Z18, Z0
+	VMAXPS       Z1, Z18, Z1
+	VMAXPS       Z2, Z18, Z2
+	VMAXPS       Z3, Z18, Z3
+	VMAXPS       Z4, Z18, Z4
+	VMAXPS       Z5, Z18, Z5
+	VMAXPS       Z6, Z18, Z6
+	VMAXPS       Z7, Z18, Z7
+	VMAXPS       Z8, Z18, Z8
+	VMAXPS       Z9, Z18, Z9
+	VMAXPS       Z10, Z18, Z10
+	VMAXPS       Z11, Z18, Z11
+	VMAXPS       Z12, Z18, Z12
+	VMAXPS       Z13, Z18, Z13
+	VMAXPS       Z14, Z18, Z14
+	VMAXPS       Z15, Z18, Z15
+	VMAXPS       Z16, Z18, Z16
+	VMAXPS       Z17, Z18, Z17
+	VBROADCASTSS 112(AX), Z18
+	VMINPS       Z0, Z18, Z0
+	VMINPS       Z1, Z18, Z1
+	VMINPS       Z2, Z18, Z2
+	VMINPS       Z3, Z18, Z3
+	VMINPS       Z4, Z18, Z4
+	VMINPS       Z5, Z18, Z5
+	VMINPS       Z6, Z18, Z6
+	VMINPS       Z7, Z18, Z7
+	VMINPS       Z8, Z18, Z8
+	VMINPS       Z9, Z18, Z9
+	VMINPS       Z10, Z18, Z10
+	VMINPS       Z11, Z18, Z11
+	VMINPS       Z12, Z18, Z12
+	VMINPS       Z13, Z18, Z13
+	VMINPS       Z14, Z18, Z14
+	VMINPS       Z15, Z18, Z15
+	VMINPS       Z16, Z18, Z16
+	VMINPS       Z17, Z18, Z17
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -78586,7 +81149,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -78651,9 +81214,9 @@ unrolled:
 	ADDQ         $0x08, BX
 	ADDQ         $0x00000180, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	SUBQ         $0x02, R13
 	CMPQ         R13, $0x02
 	JGE          unrolled
@@ -78697,7 +81260,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -78723,6 +81286,127 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z15
+	VMULPS       Z0, Z15, Z0
+	VMULPS       Z1, Z15, Z1
+	VMULPS       Z2, Z15, Z2
+	VMULPS       Z3, Z15, Z3
+	VMULPS       Z4, Z15, Z4
+	VMULPS       Z5, Z15, Z5
+	VMULPS       Z6, Z15, Z6
+	VMULPS       Z7, Z15, Z7
+	VMULPS       Z8, Z15, Z8
+	VMULPS       Z9, Z15, Z9
+	VMULPS       Z10, Z15, Z10
+	VMULPS       Z11, Z15, Z11
+	VMULPS       Z12, Z15, Z12
+	VMULPS       Z13, Z15, Z13
+	VMULPS       Z14, Z15, Z14
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z15
+	VSUBPS       Z15, Z0, Z0
+	VSUBPS       Z15, Z3, Z3
+	VSUBPS       Z15, Z6, Z6
+	VSUBPS       Z15, Z9, Z9
+	VSUBPS       Z15, Z12, Z12
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z15
+	VMULPS       Z15, Z0, Z0
+	VMULPS       Z15, Z3, Z3
+	VMULPS       Z15, Z6, Z6
+	VMULPS       Z15, Z9, Z9
+	VMULPS       Z15, Z12, Z12
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z15
+	VBROADCASTSS 116(AX), Z16
+	VADDPS       Z16, Z15, Z15
+	VADDPS       Z15, Z0, Z0
+	VADDPS       Z15, Z3, Z3
+	VADDPS       Z15, Z6, Z6
+	VADDPS       Z15, Z9, Z9
+	VADDPS       Z15, Z12, Z12
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z15
+	VSUBPS       Z15, Z1, Z1
+	VSUBPS       Z15, Z4, Z4
+	VSUBPS       Z15, Z7, Z7
+	VSUBPS       Z15, Z10, Z10
+	VSUBPS       Z15, Z13, Z13
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z15
+	VMULPS       Z15, Z1, Z1
+	VMULPS       Z15, Z4, Z4
+	VMULPS       Z15, Z7, Z7
+	VMULPS       Z15, Z10, Z10
+	VMULPS       Z15, Z13, Z13
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z15
+	VBROADCASTSS 116(AX), Z16
+	VADDPS       Z16, Z15, Z15
+	VADDPS       Z15, Z1, Z1
+	VADDPS       Z15, Z4, Z4
+	VADDPS       Z15, Z7, Z7
+	VADDPS       Z15, Z10, Z10
+	VADDPS       Z15, Z13, Z13
+	MOVQ         80(AX), CX
+	VMOVUPS      128(CX), Z15
+	VSUBPS       Z15, Z2, Z2
+	VSUBPS       Z15, Z5, Z5
+	VSUBPS       Z15, Z8, Z8
+	VSUBPS       Z15, Z11, Z11
+	VSUBPS       Z15, Z14, Z14
+	MOVQ         88(AX), CX
+	VMOVUPS      128(CX), Z15
+	VMULPS       Z15, Z2, Z2
+	VMULPS       Z15, Z5, Z5
+	VMULPS       Z15, Z8, Z8
+	VMULPS       Z15, Z11, Z11
+	VMULPS       Z15, Z14, Z14
+	MOVQ         96(AX), CX
+	VMOVUPS      128(CX), Z15
+	VBROADCASTSS 116(AX), Z16
+	VADDPS       Z16, Z15, Z15
+	VADDPS       Z15, Z2, Z2
+	VADDPS       Z15, Z5, Z5
+	VADDPS       Z15, Z8, Z8
+	VADDPS       Z15, Z11, Z11
+	VADDPS       Z15, Z14, Z14
+	VBROADCASTSS 108(AX), Z15
+	VMAXPS       Z0, Z15, Z0
+	VMAXPS       Z1, Z15, Z1
+	VMAXPS       Z2, Z15, Z2
+	VMAXPS       Z3, Z15, Z3
+	VMAXPS       Z4, Z15, Z4
+	VMAXPS       Z5, Z15, Z5
+	VMAXPS       Z6, Z15, Z6
+	VMAXPS       Z7, Z15, Z7
+	VMAXPS       Z8, Z15, Z8
+	VMAXPS       Z9, Z15, Z9
+	VMAXPS       Z10, Z15, Z10
+	VMAXPS       Z11, Z15, Z11
+	VMAXPS       Z12, Z15, Z12
+	VMAXPS       Z13, Z15, Z13
+	VMAXPS       Z14, Z15, Z14
+	VBROADCASTSS 112(AX), Z15
+	VMINPS       Z0, Z15, Z0
+	VMINPS       Z1, Z15, Z1
+	VMINPS       Z2, Z15, Z2
+	VMINPS       Z3, Z15, Z3
+	VMINPS       Z4, Z15, Z4
+	VMINPS       Z5, Z15, Z5
+	VMINPS       Z6, Z15, Z6
+	VMINPS       Z7, Z15, Z7
+	VMINPS       Z8, Z15, Z8
+	VMINPS       Z9, Z15, Z9
+	VMINPS       Z10, Z15, Z10
+	VMINPS       Z11, Z15, Z11
+	VMINPS       Z12, Z15, Z12
+	VMINPS       Z13, Z15, Z13
+	VMINPS       Z14, Z15, Z14
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -78783,7 +81467,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -78822,7 +81506,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -78840,6 +81524,91 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z9
+	VMULPS       Z0, Z9, Z0
+	VMULPS       Z1, Z9, Z1
+	VMULPS       Z2, Z9, Z2
+	VMULPS       Z3, Z9, Z3
+	VMULPS       Z4, Z9, Z4
+	VMULPS       Z5, Z9, Z5
+	VMULPS       Z6, Z9, Z6
+	VMULPS       Z7, Z9, Z7
+	VMULPS       Z8, Z9, Z8
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z9
+	VSUBPS       Z9, Z0, Z0
+	VSUBPS       Z9, Z3, Z3
+	VSUBPS       Z9, Z6, Z6
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z9
+	VMULPS       Z9, Z0, Z0
+	VMULPS       Z9, Z3, Z3
+	VMULPS       Z9, Z6, Z6
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z9
+	VBROADCASTSS 116(AX), Z10
+	VADDPS       Z10, Z9, Z9
+	VADDPS       Z9, Z0, Z0
+	VADDPS       Z9, Z3, Z3
+	VADDPS       Z9, Z6, Z6
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z9
+	VSUBPS       Z9, Z1, Z1
+	VSUBPS       Z9, Z4, Z4
+	VSUBPS       Z9, Z7, Z7
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z9
+	VMULPS       Z9, Z1, Z1
+	VMULPS       Z9, Z4, Z4
+	VMULPS       Z9, Z7, Z7
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z9
+	VBROADCASTSS 116(AX), Z10
+	VADDPS       Z10, Z9, Z9
+	VADDPS       Z9, Z1, Z1
+	VADDPS       Z9, Z4, Z4
+	VADDPS       Z9, Z7, Z7
+	MOVQ         80(AX), CX
+	VMOVUPS      128(CX), Z9
+	VSUBPS       Z9, Z2, Z2
+	VSUBPS       Z9, Z5, Z5
+	VSUBPS       Z9, Z8, Z8
+	MOVQ         88(AX), CX
+	VMOVUPS      128(CX), Z9
+	VMULPS       Z9, Z2, Z2
+	VMULPS       Z9, Z5, Z5
+	VMULPS       Z9, Z8, Z8
+	MOVQ         96(AX), CX
+	VMOVUPS      128(CX), Z9
+	VBROADCASTSS 116(AX), Z10
+	VADDPS       Z10, Z9, Z9
+	VADDPS       Z9, Z2, Z2
+	VADDPS       Z9, Z5, Z5
+	VADDPS       Z9, Z8, Z8
+	VBROADCASTSS 108(AX), Z9
+	VMAXPS       Z0, Z9, Z0
+	VMAXPS       Z1, Z9, Z1
+	VMAXPS       Z2, Z9, Z2
+	VMAXPS       Z3, Z9, Z3
+	VMAXPS       Z4, Z9, Z4
+	VMAXPS       Z5, Z9, Z5
+	VMAXPS       Z6, Z9, Z6
+	VMAXPS       Z7, Z9, Z7
+	VMAXPS       Z8, Z9, Z8
+	VBROADCASTSS 112(AX), Z9
+	VMINPS       Z0, Z9, Z0
+	VMINPS       Z1, Z9, Z1
+	VMINPS       Z2, Z9, Z2
+	VMINPS       Z3, Z9, Z3
+	VMINPS       Z4, Z9, Z4
+	VMINPS       Z5, Z9, Z5
+	VMINPS       Z6, Z9, Z6
+	VMINPS       Z7, Z9, Z7
+	VMINPS       Z8, Z9, Z8
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -78878,7 +81647,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -78907,7 +81676,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -78917,6 +81686,55 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z3
+	VMULPS       Z0, Z3, Z0
+	VMULPS       Z1, Z3, Z1
+	VMULPS       Z2, Z3, Z2
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z3
+	VSUBPS       Z3, Z0, Z0
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z3
+	VMULPS       Z3, Z0, Z0
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z3
+	VBROADCASTSS 116(AX), Z4
+	VADDPS       Z4, Z3, Z3
+	VADDPS       Z3, Z0, Z0
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z3
+	VSUBPS       Z3, Z1, Z1
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z3
+	VMULPS       Z3, Z1, Z1
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z3
+	VBROADCASTSS 116(AX), Z4
+	VADDPS       Z4, Z3, Z3
+	VADDPS       Z3, Z1, Z1
+	MOVQ         80(AX), CX
+	VMOVUPS      128(CX), Z3
+	VSUBPS       Z3, Z2, Z2
+	MOVQ         88(AX), CX
+	VMOVUPS      128(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	MOVQ         96(AX), CX
+	VMOVUPS      128(CX), Z3
+	VBROADCASTSS 116(AX), Z4
+	VADDPS       Z4, Z3, Z3
+	VADDPS       Z3, Z2, Z2
+	VBROADCASTSS 108(AX), Z3
+	VMAXPS       Z0, Z3, Z0
+	VMAXPS       Z1, Z3, Z1
+	VMAXPS       Z2, Z3, Z2
+	VBROADCASTSS 112(AX), Z3
+	VMINPS       Z0, Z3, Z0
+	VMINPS       Z1, Z3, Z1
+	VMINPS       Z2, Z3, Z2
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -78994,7 +81812,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -79082,9 +81900,9 @@ unrolled:
 	ADDQ         $0x08, BX
 	ADDQ         $0x00000200, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	SUBQ         $0x02, R14
 	CMPQ         R14, $0x02
 	JGE          unrolled
@@ -79139,7 +81957,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -79175,6 +81993,189 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z24
+	VMULPS       Z0, Z24, Z0
+	VMULPS       Z1, Z24, Z1
+	VMULPS       Z2, Z24, Z2
+	VMULPS       Z3, Z24, Z3
+	VMULPS       Z4, Z24, Z4
+	VMULPS       Z5, Z24, Z5
+	VMULPS       Z6, Z24, Z6
+	VMULPS       Z7, Z24, Z7
+	VMULPS       Z8, Z24, Z8
+	VMULPS       Z9, Z24, Z9
+	VMULPS       Z10, Z24, Z10
+	VMULPS       Z11, Z24, Z11
+	VMULPS       Z12, Z24, Z12
+	VMULPS       Z13, Z24, Z13
+	VMULPS       Z14, Z24, Z14
+	VMULPS       Z15, Z24, Z15
+	VMULPS       Z16, Z24, Z16
+	VMULPS       Z17, Z24, Z17
+	VMULPS       Z18, Z24, Z18
+	VMULPS       Z19, Z24, Z19
+	VMULPS       Z20, Z24, Z20
+	VMULPS       Z21, Z24, Z21
+	VMULPS       Z22, Z24, Z22
+	VMULPS       Z23, Z24, Z23
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z24
+	VSUBPS       Z24, Z0, Z0
+	VSUBPS       Z24, Z4, Z4
+	VSUBPS       Z24, Z8, Z8
+	VSUBPS       Z24, Z12, Z12
+	VSUBPS       Z24, Z16, Z16
+	VSUBPS       Z24, Z20, Z20
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z24
+	VMULPS       Z24, Z0, Z0
+	VMULPS       Z24, Z4, Z4
+	VMULPS       Z24, Z8, Z8
+	VMULPS       Z24, Z12, Z12
+	VMULPS       Z24, Z16, Z16
+	VMULPS       Z24, Z20, Z20
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z24
+	VBROADCASTSS 116(AX), Z25
+	VADDPS       Z25, Z24, Z24
+	VADDPS       Z24, Z0, Z0
+	VADDPS       Z24, Z4, Z4
+	VADDPS       Z24, Z8, Z8
+	VADDPS       Z24, Z12, Z12
+	VADDPS       Z24, Z16, Z16
+	VADDPS       Z24, Z20, Z20
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z24
+	VSUBPS       Z24, Z1, Z1
+	VSUBPS       Z24, Z5, Z5
+	VSUBPS       Z24, Z9, Z9
+	VSUBPS       Z24, Z13, Z13
+	VSUBPS       Z24, Z17, Z17
+	VSUBPS       Z24, Z21, Z21
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z24
+	VMULPS       Z24, Z1, Z1
+	VMULPS       Z24, Z5, Z5
+	VMULPS       Z24, Z9, Z9
+	VMULPS       Z24, Z13, Z13
+	VMULPS       Z24, Z17, Z17
+	VMULPS       Z24, Z21, Z21
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z24
+	VBROADCASTSS 116(AX), Z25
+	VADDPS       Z25, Z24, Z24
+	VADDPS       Z24, Z1, Z1
+	VADDPS       Z24, Z5, Z5
+	VADDPS       Z24, Z9, Z9
+	VADDPS       Z24, Z13, Z13
+	VADDPS       Z24, Z17, Z17
+	VADDPS       Z24, Z21, Z21
+	MOVQ         80(AX), CX
+	VMOVUPS      128(CX), Z24
+	VSUBPS       Z24, Z2, Z2
+	VSUBPS       Z24, Z6, Z6
+	VSUBPS       Z24, Z10, Z10
+	VSUBPS       Z24, Z14, Z14
+	VSUBPS       Z24, Z18, Z18
+	VSUBPS       Z24, Z22, Z22
+	MOVQ         88(AX), CX
+	VMOVUPS      128(CX), Z24
+	VMULPS       Z24, Z2, Z2
+	VMULPS       Z24, Z6, Z6
+	VMULPS       Z24, Z10, Z10
+	VMULPS       Z24, Z14, Z14
+	VMULPS       Z24, Z18, Z18
+	VMULPS       Z24, Z22, Z22
+	MOVQ         96(AX), CX
+	VMOVUPS      128(CX), Z24
+	VBROADCASTSS 116(AX), Z25
+	VADDPS       Z25, Z24, Z24
+	VADDPS       Z24, Z2, Z2
+	VADDPS       Z24, Z6, Z6
+	VADDPS       Z24, Z10, Z10
+	VADDPS       Z24, Z14, Z14
+	VADDPS       Z24, Z18, Z18
+	VADDPS       Z24, Z22, Z22
+	MOVQ         80(AX), CX
+	VMOVUPS      192(CX), Z24
+	VSUBPS       Z24, Z3, Z3
+	VSUBPS       Z24, Z7, Z7
+	VSUBPS       Z24, Z11, Z11
+	VSUBPS       Z24, Z15, Z15
+	VSUBPS       Z24, Z19, Z19
+	VSUBPS       Z24, Z23, Z23
+	MOVQ         88(AX), CX
+	VMOVUPS      192(CX), Z24
+	VMULPS       Z24, Z3, Z3
+	VMULPS       Z24, Z7, Z7
+	VMULPS       Z24, Z11, Z11
+	VMULPS       Z24, Z15, Z15
+	VMULPS       Z24, Z19, Z19
+	VMULPS       Z24, Z23, Z23
+	MOVQ         96(AX), CX
+	VMOVUPS      192(CX), Z24
+	VBROADCASTSS 116(AX), Z25
+	VADDPS       Z25, Z24, Z24
+	VADDPS       Z24, Z3, Z3
+	VADDPS       Z24, Z7, Z7
+	VADDPS       Z24, Z11, Z11
+	VADDPS       Z24, Z15, Z15
+	VADDPS       Z24, Z19, Z19
+	VADDPS       Z24, Z23, Z23
+	VBROADCASTSS 108(AX), Z24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z1, Z24, Z1
+	VMAXPS       Z2, Z24, Z2
+	VMAXPS       Z3, Z24, Z3
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z5, Z24, Z5
+	VMAXPS       Z6, Z24, Z6
+	VMAXPS       Z7, Z24, Z7
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z9, Z24, Z9
+	VMAXPS       Z10, Z24, Z10
+	VMAXPS       Z11, Z24, Z11
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z13, Z24, Z13
+	VMAXPS       Z14, Z24, Z14
+	VMAXPS       Z15, Z24, Z15
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z17, Z24, Z17
+	VMAXPS       Z18, Z24, Z18
+	VMAXPS       Z19, Z24, Z19
+	VMAXPS       Z20, Z24, Z20
+	VMAXPS       Z21, Z24, Z21
+	VMAXPS       Z22, Z24, Z22
+	VMAXPS       Z23, Z24, Z23
+	VBROADCASTSS 112(AX), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z1, Z24, Z1
+	VMINPS       Z2, Z24, Z2
+	VMINPS       Z3, Z24, Z3
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z5, Z24, Z5
+	VMINPS       Z6, Z24, Z6
+	VMINPS       Z7, Z24, Z7
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z9, Z24, Z9
+	VMINPS       Z10, Z24, Z10
+	VMINPS       Z11, Z24, Z11
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z13, Z24, Z13
+	VMINPS       Z14, Z24, Z14
+	VMINPS       Z15, Z24, Z15
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z17, Z24, Z17
+	VMINPS       Z18, Z24, Z18
+	VMINPS       Z19, Z24, Z19
+	VMINPS       Z20, Z24, Z20
+	VMINPS       Z21, Z24, Z21
+	VMINPS       Z22, Z24, Z22
+	VMINPS       Z23, Z24, Z23
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -79269,7 +82270,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -79346,9 +82347,9 @@ unrolled:
 	ADDQ         $0x08, BX
 	ADDQ         $0x00000200, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	SUBQ         $0x02, R13
 	CMPQ         R13, $0x02
 	JGE          unrolled
@@ -79398,7 +82399,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -79429,6 +82430,165 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z20
+	VMULPS       Z0, Z20, Z0
+	VMULPS       Z1, Z20, Z1
+	VMULPS       Z2, Z20, Z2
+	VMULPS       Z3, Z20, Z3
+	VMULPS       Z4, Z20, Z4
+	VMULPS       Z5, Z20, Z5
+	VMULPS       Z6, Z20, Z6
+	VMULPS       Z7, Z20, Z7
+	VMULPS       Z8, Z20, Z8
+	VMULPS       Z9, Z20, Z9
+	VMULPS       Z10, Z20, Z10
+	VMULPS       Z11, Z20, Z11
+	VMULPS       Z12, Z20, Z12
+	VMULPS       Z13, Z20, Z13
+	VMULPS       Z14, Z20, Z14
+	VMULPS       Z15, Z20, Z15
+	VMULPS       Z16, Z20, Z16
+	VMULPS       Z17, Z20, Z17
+	VMULPS       Z18, Z20, Z18
+	VMULPS       Z19, Z20, Z19
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z20
+	VSUBPS       Z20, Z0, Z0
+	VSUBPS       Z20, Z4, Z4
+	VSUBPS       Z20, Z8, Z8
+	VSUBPS       Z20, Z12, Z12
+	VSUBPS       Z20, Z16, Z16
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z20
+	VMULPS       Z20, Z0, Z0
+	VMULPS       Z20, Z4, Z4
+	VMULPS       Z20, Z8, Z8
+	VMULPS       Z20, Z12, Z12
+	VMULPS       Z20, Z16, Z16
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z20
+	VBROADCASTSS 116(AX), Z21
+	VADDPS       Z21, Z20, Z20
+	VADDPS       Z20, Z0, Z0
+	VADDPS       Z20, Z4, Z4
+	VADDPS       Z20, Z8, Z8
+	VADDPS       Z20, Z12, Z12
+	VADDPS       Z20, Z16, Z16
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z20
+	VSUBPS       Z20, Z1, Z1
+	VSUBPS       Z20, Z5, Z5
+	VSUBPS       Z20, Z9, Z9
+	VSUBPS       Z20, Z13, Z13
+	VSUBPS       Z20, Z17, Z17
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z20
+	VMULPS       Z20, Z1, Z1
+	VMULPS       Z20, Z5, Z5
+	VMULPS       Z20, Z9, Z9
+	VMULPS       Z20, Z13, Z13
+	VMULPS       Z20, Z17, Z17
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z20
+	VBROADCASTSS 116(AX), Z21
+	VADDPS       Z21, Z20, Z20
+	VADDPS       Z20, Z1, Z1
+	VADDPS       Z20, Z5, Z5
+	VADDPS       Z20, Z9, Z9
+	VADDPS       Z20, Z13, Z13
+	VADDPS       Z20, Z17, Z17
+	MOVQ         80(AX), CX
+	VMOVUPS      128(CX), Z20
+	VSUBPS       Z20, Z2, Z2
+	VSUBPS       Z20, Z6, Z6
+	VSUBPS       Z20, Z10, Z10
+	VSUBPS       Z20, Z14, Z14
+	VSUBPS       Z20, Z18, Z18
+	MOVQ         88(AX), CX
+	VMOVUPS      128(CX), Z20
+	VMULPS       Z20, Z2, Z2
+	VMULPS       Z20, Z6, Z6
+	VMULPS       Z20, Z10, Z10
+	VMULPS       Z20, Z14, Z14
+	VMULPS       Z20, Z18, Z18
+	MOVQ         96(AX), CX
+	VMOVUPS      128(CX), Z20
+	VBROADCASTSS 116(AX), Z21
+	VADDPS       Z21, Z20, Z20
+	VADDPS       Z20, Z2, Z2
+	VADDPS       Z20, Z6, Z6
+	VADDPS       Z20, Z10, Z10
+	VADDPS       Z20, Z14, Z14
+	VADDPS       Z20, Z18, Z18
+	MOVQ         80(AX), CX
+	VMOVUPS      192(CX), Z20
+	VSUBPS       Z20, Z3, Z3
+	VSUBPS       Z20, Z7, Z7
+	VSUBPS       Z20, Z11, Z11
+	VSUBPS       Z20, Z15, Z15
+	VSUBPS       Z20, Z19, Z19
+	MOVQ         88(AX), CX
+	VMOVUPS      192(CX), Z20
+	VMULPS       Z20, Z3, Z3
+	VMULPS       Z20, Z7, Z7
+	VMULPS       Z20, Z11, Z11
+	VMULPS       Z20, Z15, Z15
+	VMULPS       Z20, Z19, Z19
+	MOVQ         96(AX), CX
+	VMOVUPS      192(CX), Z20
+	VBROADCASTSS 116(AX), Z21
+	VADDPS       Z21, Z20, Z20
+	VADDPS       Z20, Z3, Z3
+	VADDPS       Z20, Z7, Z7
+	VADDPS       Z20, Z11, Z11
+	VADDPS       Z20, Z15, Z15
+	VADDPS       Z20, Z19, Z19
+	VBROADCASTSS 108(AX), Z20
+	VMAXPS       Z0, Z20, Z0
+	VMAXPS       Z1, Z20, Z1
+	VMAXPS       Z2, Z20, Z2
+	VMAXPS       Z3, Z20, Z3
+	VMAXPS       Z4, Z20, Z4
+	VMAXPS       Z5, Z20, Z5
+	VMAXPS       Z6, Z20, Z6
+	VMAXPS       Z7, Z20, Z7
+	VMAXPS       Z8, Z20, Z8
+	VMAXPS       Z9, Z20, Z9
+	VMAXPS       Z10, Z20, Z10
+	VMAXPS       Z11, Z20, Z11
+	VMAXPS       Z12, Z20, Z12
+	VMAXPS       Z13, Z20, Z13
+	VMAXPS       Z14, Z20, Z14
+	VMAXPS       Z15, Z20, Z15
+	VMAXPS       Z16, Z20, Z16
+	VMAXPS       Z17, Z20, Z17
+	VMAXPS       Z18, Z20, Z18
+	VMAXPS       Z19, Z20, Z19
+	VBROADCASTSS 112(AX), Z20
+	VMINPS       Z0, Z20, Z0
+	VMINPS       Z1, Z20, Z1
+	VMINPS       Z2, Z20, Z2
+	VMINPS       Z3, Z20, Z3
+	VMINPS       Z4, Z20, Z4
+	VMINPS       Z5, Z20, Z5
+	VMINPS       Z6, Z20, Z6
+	VMINPS       Z7, Z20, Z7
+	VMINPS       Z8, Z20, Z8
+	VMINPS       Z9, Z20, Z9
+	VMINPS       Z10, Z20, Z10
+	VMINPS       Z11, Z20, Z11
+	VMINPS       Z12, Z20, Z12
+	VMINPS       Z13, Z20, Z13
+	VMINPS       Z14, Z20, Z14
+	VMINPS       Z15, Z20, Z15
+	VMINPS       Z16, Z20, Z16
+	VMINPS       Z17, Z20, Z17
+	VMINPS       Z18, Z20, Z18
+	VMINPS       Z19, Z20, Z19
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -79500,7 +82660,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -79543,7 +82703,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -79564,6 +82724,117 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z12
+	VMULPS       Z0, Z12, Z0
+	VMULPS       Z1, Z12, Z1
+	VMULPS       Z2, Z12, Z2
+	VMULPS       Z3, Z12, Z3
+	VMULPS       Z4, Z12, Z4
+	VMULPS       Z5, Z12, Z5
+	VMULPS       Z6, Z12, Z6
+	VMULPS       Z7, Z12, Z7
+	VMULPS       Z8, Z12, Z8
+	VMULPS       Z9, Z12, Z9
+	VMULPS       Z10, Z12, Z10
+	VMULPS       Z11, Z12, Z11
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z12
+	VSUBPS       Z12, Z0, Z0
+	VSUBPS       Z12, Z4, Z4
+	VSUBPS       Z12, Z8, Z8
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z12
+	VMULPS       Z12, Z0, Z0
+	VMULPS       Z12, Z4, Z4
+	VMULPS       Z12, Z8, Z8
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z12
+	VBROADCASTSS 116(AX), Z13
+	VADDPS       Z13, Z12, Z12
+	VADDPS       Z12, Z0, Z0
+	VADDPS       Z12, Z4, Z4
+	VADDPS       Z12, Z8, Z8
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z12
+	VSUBPS       Z12, Z1, Z1
+	VSUBPS       Z12, Z5, Z5
+	VSUBPS       Z12, Z9, Z9
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z12
+	VMULPS       Z12, Z1, Z1
+	VMULPS       Z12, Z5, Z5
+	VMULPS       Z12, Z9, Z9
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z12
+	VBROADCASTSS 116(AX), Z13
+	VADDPS       Z13, Z12, Z12
+	VADDPS       Z12, Z1, Z1
+	VADDPS       Z12, Z5, Z5
+	VADDPS       Z12, Z9, Z9
+	MOVQ         80(AX), CX
+	VMOVUPS      128(CX), Z12
+	VSUBPS       Z12, Z2, Z2
+	VSUBPS       Z12, Z6, Z6
+	VSUBPS       Z12, Z10, Z10
+	MOVQ         88(AX), CX
+	VMOVUPS      128(CX), Z12
+	VMULPS       Z12, Z2, Z2
+	VMULPS       Z12, Z6, Z6
+	VMULPS       Z12, Z10, Z10
+	MOVQ         96(AX), CX
+	VMOVUPS      128(CX), Z12
+	VBROADCASTSS 116(AX), Z13
+	VADDPS       Z13, Z12, Z12
+	VADDPS       Z12, Z2, Z2
+	VADDPS       Z12, Z6, Z6
+	VADDPS       Z12, Z10, Z10
+	MOVQ         80(AX), CX
+	VMOVUPS      192(CX), Z12
+	VSUBPS       Z12, Z3, Z3
+	VSUBPS       Z12, Z7, Z7
+	VSUBPS       Z12, Z11, Z11
+	MOVQ         88(AX), CX
+	VMOVUPS      192(CX), Z12
+	VMULPS       Z12, Z3, Z3
+	VMULPS       Z12, Z7, Z7
+	VMULPS       Z12, Z11, Z11
+	MOVQ         96(AX), CX
+	VMOVUPS      192(CX), Z12
+	VBROADCASTSS 116(AX), Z13
+	VADDPS       Z13, Z12, Z12
+	VADDPS       Z12, Z3, Z3
+	VADDPS       Z12, Z7, Z7
+	VADDPS       Z12, Z11, Z11
+	VBROADCASTSS 108(AX), Z12
+	VMAXPS       Z0, Z12, Z0
+	VMAXPS       Z1, Z12, Z1
+	VMAXPS       Z2, Z12, Z2
+	VMAXPS       Z3, Z12, Z3
+	VMAXPS       Z4, Z12, Z4
+	VMAXPS       Z5, Z12, Z5
+	VMAXPS       Z6, Z12, Z6
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+	VBROADCASTSS 112(AX), Z12
+	VMINPS       Z0, Z12, Z0
+	VMINPS       Z1, Z12, Z1
+	VMINPS       Z2, Z12, Z2
+	VMINPS       Z3, Z12, Z3
+	VMINPS       Z4, Z12, Z4
+	VMINPS       Z5, Z12, Z5
+	VMINPS       Z6, Z12, Z6
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -79607,7 +82878,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -79638,7 +82909,7 @@ singleEnd:
 	ADDQ   16(AX), DX
 	DECQ   SI
 	JNZ    run
-	MOVQ   DI, 80(AX)
+	MOVQ   DI, 120(AX)
 	CMPB   72(AX), $0x00
 	JE     store
 	MOVQ   48(AX), CX
@@ -79649,6 +82920,69 @@ singleEnd:
 	ADDQ   56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z4
+	VMULPS       Z0, Z4, Z0
+	VMULPS       Z1, Z4, Z1
+	VMULPS       Z2, Z4, Z2
+	VMULPS       Z3, Z4, Z3
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z4
+	VSUBPS       Z4, Z0, Z0
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z4
+	VMULPS       Z4, Z0, Z0
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z4
+	VBROADCASTSS 116(AX), Z5
+	VADDPS       Z5, Z4, Z4
+	VADDPS       Z4, Z0, Z0
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z4
+	VSUBPS       Z4, Z1, Z1
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z4
+	VMULPS       Z4, Z1, Z1
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z4
+	VBROADCASTSS 116(AX), Z5
+	VADDPS       Z5, Z4, Z4
+	VADDPS       Z4, Z1, Z1
+	MOVQ         80(AX), CX
+	VMOVUPS      128(CX), Z4
+	VSUBPS       Z4, Z2, Z2
+	MOVQ         88(AX), CX
+	VMOVUPS      128(CX), Z4
+	VMULPS       Z4, Z2, Z2
+	MOVQ         96(AX), CX
+	VMOVUPS      128(CX), Z4
+	VBROADCASTSS 116(AX), Z5
+	VADDPS       Z5, Z4, Z4
+	VADDPS       Z4, Z2, Z2
+	MOVQ         80(AX), CX
+	VMOVUPS      192(CX), Z4
+	VSUBPS       Z4, Z3, Z3
+	MOVQ         88(AX), CX
+	VMOVUPS      192(CX), Z4
+	VMULPS       Z4, Z3, Z3
+	MOVQ         96(AX), CX
+	VMOVUPS      192(CX), Z4
+	VBROADCASTSS 116(AX), Z5
+	VADDPS       Z5, Z4, Z4
+	VADDPS       Z4, Z3, Z3
+	VBROADCASTSS 108(AX), Z4
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+	VBROADCASTSS 112(AX), Z4
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -79691,7 +83025,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -79711,11 +83045,11 @@ run:
 	VFMADD231PS  Z6, Z7, Z5
 	ADDQ         $0x00000040, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -79779,7 +83113,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -79797,11 +83131,11 @@ run:
 	VFMADD231PS  Z5, Z6, Z4
 	ADDQ         $0x00000040, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -79855,7 +83189,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -79869,11 +83203,11 @@ run:
 	VFMADD231PS  Z3, Z4, Z2
 	ADDQ         $0x00000040, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -79913,7 +83247,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -79923,11 +83257,11 @@ run:
 	VFMADD231PS  Z1, Z2, Z0
 	ADDQ         $0x00000040, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -79986,7 +83320,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -80013,11 +83347,11 @@ run:
 	VFMADD231PS  Z13, Z14, Z11
 	ADDQ         $0x00000080, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -80103,7 +83437,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -80127,11 +83461,11 @@ run:
 	VFMADD231PS  Z11, Z12, Z9
 	ADDQ         $0x00000080, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -80201,7 +83535,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -80219,11 +83553,11 @@ run:
 	VFMADD231PS  Z7, Z8, Z5
 	ADDQ         $0x00000080, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -80271,7 +83605,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -80283,11 +83617,11 @@ run:
 	VFMADD231PS  Z3, Z4, Z1
 	ADDQ         $0x00000080, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -80360,7 +83694,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -80394,11 +83728,11 @@ run:
 	VFMADD231PS  Z20, Z21, Z17
 	ADDQ         $0x000000c0, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -80506,7 +83840,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -80536,11 +83870,11 @@ run:
 	VFMADD231PS  Z17, Z18, Z14
 	ADDQ         $0x000000c0, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -80626,7 +83960,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -80648,11 +83982,11 @@ run:
 	VFMADD231PS  Z11, Z12, Z8
 	ADDQ         $0x000000c0, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -80708,7 +84042,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -80722,11 +84056,11 @@ run:
 	VFMADD231PS  Z5, Z6, Z2
 	ADDQ         $0x000000c0, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -80813,7 +84147,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -80854,11 +84188,11 @@ run:
 	VFMADD231PS  Z27, Z28, Z23
 	ADDQ         $0x00000100, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -80988,7 +84322,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -81024,11 +84358,11 @@ run:
 	VFMADD231PS  Z23, Z24, Z19
 	ADDQ         $0x00000100, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -81130,7 +84464,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -81156,11 +84490,11 @@ run:
 	VFMADD231PS  Z15, Z16, Z11
 	ADDQ         $0x00000100, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -81224,7 +84558,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -81240,11 +84574,11 @@ run:
 	VFMADD231PS  Z7, Z8, Z3
 	ADDQ         $0x00000100, CX
 	PREFETCHT1   (DI)
-	ADDQ         88(AX), DI
+	ADDQ         128(AX), DI
 	ADDQ         16(AX), DX
 	DECQ         SI
 	JNZ          run
-	MOVQ         DI, 80(AX)
+	MOVQ         DI, 120(AX)
 	CMPB         72(AX), $0x00
 	JE           store
 	MOVQ         48(AX), CX
@@ -81297,7 +84631,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -81322,11 +84656,11 @@ run:
 	VFMADD231PS (R8), Z6, Z5
 	ADDQ        $0x00000040, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -81344,6 +84678,57 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z6
+	VMULPS       Z0, Z6, Z0
+	VMULPS       Z1, Z6, Z1
+	VMULPS       Z2, Z6, Z2
+	VMULPS       Z3, Z6, Z3
+	VMULPS       Z4, Z6, Z4
+	VMULPS       Z5, Z6, Z5
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z6
+	VSUBPS       Z6, Z0, Z0
+	VSUBPS       Z6, Z1, Z1
+	VSUBPS       Z6, Z2, Z2
+	VSUBPS       Z6, Z3, Z3
+	VSUBPS       Z6, Z4, Z4
+	VSUBPS       Z6, Z5, Z5
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z6
+	VMULPS       Z6, Z0, Z0
+	VMULPS       Z6, Z1, Z1
+	VMULPS       Z6, Z2, Z2
+	VMULPS       Z6, Z3, Z3
+	VMULPS       Z6, Z4, Z4
+	VMULPS       Z6, Z5, Z5
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z6
+	VBROADCASTSS 116(AX), Z7
+	VADDPS       Z7, Z6, Z6
+	VADDPS       Z6, Z0, Z0
+	VADDPS       Z6, Z1, Z1
+	VADDPS       Z6, Z2, Z2
+	VADDPS       Z6, Z3, Z3
+	VADDPS       Z6, Z4, Z4
+	VADDPS       Z6, Z5, Z5
+	VBROADCASTSS 108(AX), Z6
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VBROADCASTSS 112(AX), Z6
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    56(AX), CX
@@ -81390,7 +84775,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -81412,11 +84797,11 @@ run:
 	VFMADD231PS (R8), Z5, Z4
 	ADDQ        $0x00000040, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -81432,6 +84817,51 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z5
+	VMULPS       Z0, Z5, Z0
+	VMULPS       Z1, Z5, Z1
+	VMULPS       Z2, Z5, Z2
+	VMULPS       Z3, Z5, Z3
+	VMULPS       Z4, Z5, Z4
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z5
+	VSUBPS       Z5, Z0, Z0
+	VSUBPS       Z5, Z1, Z1
+	VSUBPS       Z5, Z2, Z2
+	VSUBPS       Z5, Z3, Z3
+	VSUBPS       Z5, Z4, Z4
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z5
+	VMULPS       Z5, Z0, Z0
+	VMULPS       Z5, Z1, Z1
+	VMULPS       Z5, Z2, Z2
+	VMULPS       Z5, Z3, Z3
+	VMULPS       Z5, Z4, Z4
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z5
+	VBROADCASTSS 116(AX), Z6
+	VADDPS       Z6, Z5, Z5
+	VADDPS       Z5, Z0, Z0
+	VADDPS       Z5, Z1, Z1
+	VADDPS       Z5, Z2, Z2
+	VADDPS       Z5, Z3, Z3
+	VADDPS       Z5, Z4, Z4
+	VBROADCASTSS 108(AX), Z5
+	VMAXPS       Z0, Z5, Z0
+	VMAXPS       Z1, Z5, Z1
+	VMAXPS       Z2, Z5, Z2
+	VMAXPS       Z3, Z5, Z3
+	VMAXPS       Z4, Z5, Z4
+	VBROADCASTSS 112(AX), Z5
+	VMINPS       Z0, Z5, Z0
+	VMINPS       Z1, Z5, Z1
+	VMINPS       Z2, Z5, Z2
+	VMINPS       Z3, Z5, Z3
+	VMINPS       Z4, Z5, Z4
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    56(AX), CX
@@ -81470,7 +84900,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -81486,11 +84916,11 @@ run:
 	VFMADD231PS (R8), Z3, Z2
 	ADDQ        $0x00000040, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -81502,6 +84932,39 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z3
+	VMULPS       Z0, Z3, Z0
+	VMULPS       Z1, Z3, Z1
+	VMULPS       Z2, Z3, Z2
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z3
+	VSUBPS       Z3, Z0, Z0
+	VSUBPS       Z3, Z1, Z1
+	VSUBPS       Z3, Z2, Z2
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z3
+	VMULPS       Z3, Z0, Z0
+	VMULPS       Z3, Z1, Z1
+	VMULPS       Z3, Z2, Z2
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z3
+	VBROADCASTSS 116(AX), Z4
+	VADDPS       Z4, Z3, Z3
+	VADDPS       Z3, Z0, Z0
+	VADDPS       Z3, Z1, Z1
+	VADDPS       Z3, Z2, Z2
+	VBROADCASTSS 108(AX), Z3
+	VMAXPS       Z0, Z3, Z0
+	VMAXPS       Z1, Z3, Z1
+	VMAXPS       Z2, Z3, Z2
+	VBROADCASTSS 112(AX), Z3
+	VMINPS       Z0, Z3, Z0
+	VMINPS       Z1, Z3, Z1
+	VMINPS       Z2, Z3, Z2
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    56(AX), CX
@@ -81530,7 +84993,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -81540,11 +85003,11 @@ run:
 	VFMADD231PS (R8), Z1, Z0
 	ADDQ        $0x00000040, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -81552,6 +85015,27 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z1
+	VMULPS       Z0, Z1, Z0
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z1
+	VSUBPS       Z1, Z0, Z0
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z1
+	VMULPS       Z1, Z0, Z0
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z1
+	VBROADCASTSS 116(AX), Z2
+	VADDPS       Z2, Z1, Z1
+	VADDPS       Z1, Z0, Z0
+	VBROADCASTSS 108(AX), Z1
+	VMAXPS       Z0, Z1, Z0
+	VBROADCASTSS 112(AX), Z1
+	VMINPS       Z0, Z1, Z0
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    56(AX), CX
@@ -81603,7 +85087,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -81635,13 +85119,13 @@ run:
 	VFMADD231PS 64(R8), Z13, Z11
 	ADDQ        $0x00000080, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -81665,6 +85149,101 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z12
+	VMULPS       Z0, Z12, Z0
+	VMULPS       Z1, Z12, Z1
+	VMULPS       Z2, Z12, Z2
+	VMULPS       Z3, Z12, Z3
+	VMULPS       Z4, Z12, Z4
+	VMULPS       Z5, Z12, Z5
+	VMULPS       Z6, Z12, Z6
+	VMULPS       Z7, Z12, Z7
+	VMULPS       Z8, Z12, Z8
+	VMULPS       Z9, Z12, Z9
+	VMULPS       Z10, Z12, Z10
+	VMULPS       Z11, Z12, Z11
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z12
+	VSUBPS       Z12, Z0, Z0
+	VSUBPS       Z12, Z2, Z2
+	VSUBPS       Z12, Z4, Z4
+	VSUBPS       Z12, Z6, Z6
+	VSUBPS       Z12, Z8, Z8
+	VSUBPS       Z12, Z10, Z10
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z12
+	VMULPS       Z12, Z0, Z0
+	VMULPS       Z12, Z2, Z2
+	VMULPS       Z12, Z4, Z4
+	VMULPS       Z12, Z6, Z6
+	VMULPS       Z12, Z8, Z8
+	VMULPS       Z12, Z10, Z10
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z12
+	VBROADCASTSS 116(AX), Z13
+	VADDPS       Z13, Z12, Z12
+	VADDPS       Z12, Z0, Z0
+	VADDPS       Z12, Z2, Z2
+	VADDPS       Z12, Z4, Z4
+	VADDPS       Z12, Z6, Z6
+	VADDPS       Z12, Z8, Z8
+	VADDPS       Z12, Z10, Z10
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z12
+	VSUBPS       Z12, Z1, Z1
+	VSUBPS       Z12, Z3, Z3
+	VSUBPS       Z12, Z5, Z5
+	VSUBPS       Z12, Z7, Z7
+	VSUBPS       Z12, Z9, Z9
+	VSUBPS       Z12, Z11, Z11
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z12
+	VMULPS       Z12, Z1, Z1
+	VMULPS       Z12, Z3, Z3
+	VMULPS       Z12, Z5, Z5
+	VMULPS       Z12, Z7, Z7
+	VMULPS       Z12, Z9, Z9
+	VMULPS       Z12, Z11, Z11
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z12
+	VBROADCASTSS 116(AX), Z13
+	VADDPS       Z13, Z12, Z12
+	VADDPS       Z12, Z1, Z1
+	VADDPS       Z12, Z3, Z3
+	VADDPS       Z12, Z5, Z5
+	VADDPS       Z12, Z7, Z7
+	VADDPS       Z12, Z9, Z9
+	VADDPS       Z12, Z11, Z11
+	VBROADCASTSS 108(AX), Z12
+	VMAXPS       Z0, Z12, Z0
+	VMAXPS       Z1, Z12, Z1
+	VMAXPS       Z2, Z12, Z2
+	VMAXPS       Z3, Z12, Z3
+	VMAXPS       Z4, Z12, Z4
+	VMAXPS       Z5, Z12, Z5
+	VMAXPS       Z6, Z12, Z6
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+	VBROADCASTSS 112(AX), Z12
+	VMINPS       Z0, Z12, Z0
+	VMINPS       Z1, Z12, Z1
+	VMINPS       Z2, Z12, Z2
+	VMINPS       Z3, Z12, Z3
+	VMINPS       Z4, Z12, Z4
+	VMINPS       Z5, Z12, Z5
+	VMINPS       Z6, Z12, Z6
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -81727,7 +85306,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -81755,13 +85334,13 @@ run:
 	VFMADD231PS 64(R8), Z11, Z9
 	ADDQ        $0x00000080, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -81782,6 +85361,89 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z10
+	VMULPS       Z0, Z10, Z0
+	VMULPS       Z1, Z10, Z1
+	VMULPS       Z2, Z10, Z2
+	VMULPS       Z3, Z10, Z3
+	VMULPS       Z4, Z10, Z4
+	VMULPS       Z5, Z10, Z5
+	VMULPS       Z6, Z10, Z6
+	VMULPS       Z7, Z10, Z7
+	VMULPS       Z8, Z10, Z8
+	VMULPS       Z9, Z10, Z9
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z10
+	VSUBPS       Z10, Z0, Z0
+	VSUBPS       Z10, Z2, Z2
+	VSUBPS       Z10, Z4, Z4
+	VSUBPS       Z10, Z6, Z6
+	VSUBPS       Z10, Z8, Z8
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z10
+	VMULPS       Z10, Z0, Z0
+	VMULPS       Z10, Z2, Z2
+	VMULPS       Z10, Z4, Z4
+	VMULPS       Z10, Z6, Z6
+	VMULPS       Z10, Z8, Z8
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z10
+	VBROADCASTSS 116(AX), Z11
+	VADDPS       Z11, Z10, Z10
+	VADDPS       Z10, Z0, Z0
+	VADDPS       Z10, Z2, Z2
+	VADDPS       Z10, Z4, Z4
+	VADDPS       Z10, Z6, Z6
+	VADDPS       Z10, Z8, Z8
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z10
+	VSUBPS       Z10, Z1, Z1
+	VSUBPS       Z10, Z3, Z3
+	VSUBPS       Z10, Z5, Z5
+	VSUBPS       Z10, Z7, Z7
+	VSUBPS       Z10, Z9, Z9
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z10
+	VMULPS       Z10, Z1, Z1
+	VMULPS       Z10, Z3, Z3
+	VMULPS       Z10, Z5, Z5
+	VMULPS       Z10, Z7, Z7
+	VMULPS       Z10, Z9, Z9
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z10
+	VBROADCASTSS 116(AX), Z11
+	VADDPS       Z11, Z10, Z10
+	VADDPS       Z10, Z1, Z1
+	VADDPS       Z10, Z3, Z3
+	VADDPS       Z10, Z5, Z5
+	VADDPS       Z10, Z7, Z7
+	VADDPS       Z10, Z9, Z9
+	VBROADCASTSS 108(AX), Z10
+	VMAXPS       Z0, Z10, Z0
+	VMAXPS       Z1, Z10, Z1
+	VMAXPS       Z2, Z10, Z2
+	VMAXPS       Z3, Z10, Z3
+	VMAXPS       Z4, Z10, Z4
+	VMAXPS       Z5, Z10, Z5
+	VMAXPS       Z6, Z10, Z6
+	VMAXPS       Z7, Z10, Z7
+	VMAXPS       Z8, Z10, Z8
+	VMAXPS       Z9, Z10, Z9
+	VBROADCASTSS 112(AX), Z10
+	VMINPS       Z0, Z10, Z0
+	VMINPS       Z1, Z10, Z1
+	VMINPS       Z2, Z10, Z2
+	VMINPS       Z3, Z10, Z3
+	VMINPS       Z4, Z10, Z4
+	VMINPS       Z5, Z10, Z5
+	VMINPS       Z6, Z10, Z6
+	VMINPS       Z7, Z10, Z7
+	VMINPS       Z8, Z10, Z8
+	VMINPS       Z9, Z10, Z9
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -81831,7 +85493,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -81851,13 +85513,13 @@ run:
 	VFMADD231PS 64(R8), Z7, Z5
 	ADDQ        $0x00000080, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -81872,6 +85534,65 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z6
+	VMULPS       Z0, Z6, Z0
+	VMULPS       Z1, Z6, Z1
+	VMULPS       Z2, Z6, Z2
+	VMULPS       Z3, Z6, Z3
+	VMULPS       Z4, Z6, Z4
+	VMULPS       Z5, Z6, Z5
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z6
+	VSUBPS       Z6, Z0, Z0
+	VSUBPS       Z6, Z2, Z2
+	VSUBPS       Z6, Z4, Z4
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z6
+	VMULPS       Z6, Z0, Z0
+	VMULPS       Z6, Z2, Z2
+	VMULPS       Z6, Z4, Z4
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z6
+	VBROADCASTSS 116(AX), Z7
+	VADDPS       Z7, Z6, Z6
+	VADDPS       Z6, Z0, Z0
+	VADDPS       Z6, Z2, Z2
+	VADDPS       Z6, Z4, Z4
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z6
+	VSUBPS       Z6, Z1, Z1
+	VSUBPS       Z6, Z3, Z3
+	VSUBPS       Z6, Z5, Z5
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z6
+	VMULPS       Z6, Z1, Z1
+	VMULPS       Z6, Z3, Z3
+	VMULPS       Z6, Z5, Z5
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z6
+	VBROADCASTSS 116(AX), Z7
+	VADDPS       Z7, Z6, Z6
+	VADDPS       Z6, Z1, Z1
+	VADDPS       Z6, Z3, Z3
+	VADDPS       Z6, Z5, Z5
+	VBROADCASTSS 108(AX), Z6
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VBROADCASTSS 112(AX), Z6
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -81905,7 +85626,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -81917,13 +85638,13 @@ run:
 	VFMADD231PS 64(R8), Z3, Z1
 	ADDQ        $0x00000080, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -81932,6 +85653,41 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z2
+	VMULPS       Z0, Z2, Z0
+	VMULPS       Z1, Z2, Z1
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z2
+	VSUBPS       Z2, Z0, Z0
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z2
+	VMULPS       Z2, Z0, Z0
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z2
+	VBROADCASTSS 116(AX), Z3
+	VADDPS       Z3, Z2, Z2
+	VADDPS       Z2, Z0, Z0
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z2
+	VSUBPS       Z2, Z1, Z1
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z2
+	VMULPS       Z2, Z1, Z1
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z2
+	VBROADCASTSS 116(AX), Z3
+	VADDPS       Z3, Z2, Z2
+	VADDPS       Z2, Z1, Z1
+	VBROADCASTSS 108(AX), Z2
+	VMAXPS       Z0, Z2, Z0
+	VMAXPS       Z1, Z2, Z1
+	VBROADCASTSS 112(AX), Z2
+	VMINPS       Z0, Z2, Z0
+	VMINPS       Z1, Z2, Z1
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -81996,7 +85752,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -82035,15 +85791,15 @@ run:
 	VFMADD231PS 128(R8), Z20, Z17
 	ADDQ        $0x000000c0, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -82073,6 +85829,145 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z18
+	VMULPS       Z0, Z18, Z0
+	VMULPS       Z1, Z18, Z1
+	VMULPS       Z2, Z18, Z2
+	VMULPS       Z3, Z18, Z3
+	VMULPS       Z4, Z18, Z4
+	VMULPS       Z5, Z18, Z5
+	VMULPS       Z6, Z18, Z6
+	VMULPS       Z7, Z18, Z7
+	VMULPS       Z8, Z18, Z8
+	VMULPS       Z9, Z18, Z9
+	VMULPS       Z10, Z18, Z10
+	VMULPS       Z11, Z18, Z11
+	VMULPS       Z12, Z18, Z12
+	VMULPS       Z13, Z18, Z13
+	VMULPS       Z14, Z18, Z14
+	VMULPS       Z15, Z18, Z15
+	VMULPS       Z16, Z18, Z16
+	VMULPS       Z17, Z18, Z17
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z18
+	VSUBPS       Z18, Z0, Z0
+	VSUBPS       Z18, Z3, Z3
+	VSUBPS       Z18, Z6, Z6
+	VSUBPS       Z18, Z9, Z9
+	VSUBPS       Z18, Z12, Z12
+	VSUBPS       Z18, Z15, Z15
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z18
+	VMULPS       Z18, Z0, Z0
+	VMULPS       Z18, Z3, Z3
+	VMULPS       Z18, Z6, Z6
+	VMULPS       Z18, Z9, Z9
+	VMULPS       Z18, Z12, Z12
+	VMULPS       Z18, Z15, Z15
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z18
+	VBROADCASTSS 116(AX), Z19
+	VADDPS       Z19, Z18, Z18
+	VADDPS       Z18, Z0, Z0
+	VADDPS       Z18, Z3, Z3
+	VADDPS       Z18, Z6, Z6
+	VADDPS       Z18, Z9, Z9
+	VADDPS       Z18, Z12, Z12
+	VADDPS       Z18, Z15, Z15
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z18
+	VSUBPS       Z18, Z1, Z1
+	VSUBPS       Z18, Z4, Z4
+	VSUBPS       Z18, Z7, Z7
+	VSUBPS       Z18, Z10, Z10
+	VSUBPS       Z18, Z13, Z13
+	VSUBPS       Z18, Z16, Z16
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z18
+	VMULPS       Z18, Z1, Z1
+	VMULPS       Z18, Z4, Z4
+	VMULPS       Z18, Z7, Z7
+	VMULPS       Z18, Z10, Z10
+	VMULPS       Z18, Z13, Z13
+	VMULPS       Z18, Z16, Z16
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z18
+	VBROADCASTSS 116(AX), Z19
+	VADDPS       Z19, Z18, Z18
+	VADDPS       Z18, Z1, Z1
+	VADDPS       Z18, Z4, Z4
+	VADDPS       Z18, Z7, Z7
+	VADDPS       Z18, Z10, Z10
+	VADDPS       Z18, Z13, Z13
+	VADDPS       Z18, Z16, Z16
+	MOVQ         80(AX), CX
+	VMOVUPS      128(CX), Z18
+	VSUBPS       Z18, Z2, Z2
+	VSUBPS       Z18, Z5, Z5
+	VSUBPS       Z18, Z8, Z8
+	VSUBPS       Z18, Z11, Z11
+	VSUBPS       Z18, Z14, Z14
+	VSUBPS       Z18, Z17, Z17
+	MOVQ         88(AX), CX
+	VMOVUPS      128(CX), Z18
+	VMULPS       Z18, Z2, Z2
+	VMULPS       Z18, Z5, Z5
+	VMULPS       Z18, Z8, Z8
+	VMULPS       Z18, Z11, Z11
+	VMULPS       Z18, Z14, Z14
+	VMULPS       Z18, Z17, Z17
+	MOVQ         96(AX), CX
+	VMOVUPS      128(CX), Z18
+	VBROADCASTSS 116(AX), Z19
+	VADDPS       Z19, Z18, Z18
+	VADDPS       Z18, Z2, Z2
+	VADDPS       Z18, Z5, Z5
+	VADDPS       Z18, Z8, Z8
+	VADDPS       Z18, Z11, Z11
+	VADDPS       Z18, Z14, Z14
+	VADDPS       Z18, Z17, Z17
+	VBROADCASTSS 108(AX), Z18
+	VMAXPS       Z0, Z18, Z0
+	VMAXPS       Z1, Z18, Z1
+	VMAXPS       Z2, Z18, Z2
+	VMAXPS       Z3, Z18, Z3
+	VMAXPS       Z4, Z18, Z4
+	VMAXPS       Z5, Z18, Z5
+	VMAXPS       Z6, Z18, Z6
+	VMAXPS       Z7, Z18, Z7
+	VMAXPS       Z8, Z18, Z8
+	VMAXPS       Z9, Z18, Z9
+	VMAXPS       Z10, Z18, Z10
+	VMAXPS       Z11, Z18, Z11
+	VMAXPS       Z12, Z18, Z12
+	VMAXPS       Z13, Z18, Z13
+	VMAXPS       Z14, Z18, Z14
+	VMAXPS       Z15, Z18, Z15
+	VMAXPS       Z16, Z18, Z16
+	VMAXPS       Z17, Z18, Z17
+	VBROADCASTSS 112(AX), Z18
+	VMINPS       Z0, Z18, Z0
+	VMINPS       Z1, Z18, Z1
+	VMINPS       Z2, Z18, Z2
+	VMINPS       Z3, Z18, Z3
+	VMINPS       Z4, Z18, Z4
+	VMINPS       Z5, Z18, Z5
+	VMINPS       Z6, Z18, Z6
+	VMINPS       Z7, Z18, Z7
+	VMINPS       Z8, Z18, Z8
+	VMINPS       Z9, Z18, Z9
+	VMINPS       Z10, Z18, Z10
+	VMINPS       Z11, Z18, Z11
+	VMINPS       Z12, Z18, Z12
+	VMINPS       Z13, Z18, Z13
+	VMINPS       Z14, Z18, Z14
+	VMINPS       Z15, Z18, Z15
+	VMINPS       Z16, Z18, Z16
+	VMINPS       Z17, Z18, Z17
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -82151,7 +86046,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -82185,15 +86080,15 @@ run:
 	VFMADD231PS 128(R8), Z17, Z14
 	ADDQ        $0x000000c0, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -82219,6 +86114,127 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z15
+	VMULPS       Z0, Z15, Z0
+	VMULPS       Z1, Z15, Z1
+	VMULPS       Z2, Z15, Z2
+	VMULPS       Z3, Z15, Z3
+	VMULPS       Z4, Z15, Z4
+	VMULPS       Z5, Z15, Z5
+	VMULPS       Z6, Z15, Z6
+	VMULPS       Z7, Z15, Z7
+	VMULPS       Z8, Z15, Z8
+	VMULPS       Z9, Z15, Z9
+	VMULPS       Z10, Z15, Z10
+	VMULPS       Z11, Z15, Z11
+	VMULPS       Z12, Z15, Z12
+	VMULPS       Z13, Z15, Z13
+	VMULPS       Z14, Z15, Z14
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z15
+	VSUBPS       Z15, Z0, Z0
+	VSUBPS       Z15, Z3, Z3
+	VSUBPS       Z15, Z6, Z6
+	VSUBPS       Z15, Z9, Z9
+	VSUBPS       Z15, Z12, Z12
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z15
+	VMULPS       Z15, Z0, Z0
+	VMULPS       Z15, Z3, Z3
+	VMULPS       Z15, Z6, Z6
+	VMULPS       Z15, Z9, Z9
+	VMULPS       Z15, Z12, Z12
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z15
+	VBROADCASTSS 116(AX), Z16
+	VADDPS       Z16, Z15, Z15
+	VADDPS       Z15, Z0, Z0
+	VADDPS       Z15, Z3, Z3
+	VADDPS       Z15, Z6, Z6
+	VADDPS       Z15, Z9, Z9
+	VADDPS       Z15, Z12, Z12
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z15
+	VSUBPS       Z15, Z1, Z1
+	VSUBPS       Z15, Z4, Z4
+	VSUBPS       Z15, Z7, Z7
+	VSUBPS       Z15, Z10, Z10
+	VSUBPS       Z15, Z13, Z13
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z15
+	VMULPS       Z15, Z1, Z1
+	VMULPS       Z15, Z4, Z4
+	VMULPS       Z15, Z7, Z7
+	VMULPS       Z15, Z10, Z10
+	VMULPS       Z15, Z13, Z13
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z15
+	VBROADCASTSS 116(AX), Z16
+	VADDPS       Z16, Z15, Z15
+	VADDPS       Z15, Z1, Z1
+	VADDPS       Z15, Z4, Z4
+	VADDPS       Z15, Z7, Z7
+	VADDPS       Z15, Z10, Z10
+	VADDPS       Z15, Z13, Z13
+	MOVQ         80(AX), CX
+	VMOVUPS      128(CX), Z15
+	VSUBPS       Z15, Z2, Z2
+	VSUBPS       Z15, Z5, Z5
+	VSUBPS       Z15, Z8, Z8
+	VSUBPS       Z15, Z11, Z11
+	VSUBPS       Z15, Z14, Z14
+	MOVQ         88(AX), CX
+	VMOVUPS      128(CX), Z15
+	VMULPS       Z15, Z2, Z2
+	VMULPS       Z15, Z5, Z5
+	VMULPS       Z15, Z8, Z8
+	VMULPS       Z15, Z11, Z11
+	VMULPS       Z15, Z14, Z14
+	MOVQ         96(AX), CX
+	VMOVUPS      128(CX), Z15
+	VBROADCASTSS 116(AX), Z16
+	VADDPS       Z16, Z15, Z15
+	VADDPS       Z15, Z2, Z2
+	VADDPS       Z15, Z5, Z5
+	VADDPS       Z15, Z8, Z8
+	VADDPS       Z15, Z11, Z11
+	VADDPS       Z15, Z14, Z14
+	VBROADCASTSS 108(AX), Z15
+	VMAXPS       Z0, Z15, Z0
+	VMAXPS       Z1, Z15, Z1
+	VMAXPS       Z2, Z15, Z2
+	VMAXPS       Z3, Z15, Z3
+	VMAXPS       Z4, Z15, Z4
+	VMAXPS       Z5, Z15, Z5
+	VMAXPS       Z6, Z15, Z6
+	VMAXPS       Z7, Z15, Z7
+	VMAXPS       Z8, Z15, Z8
+	VMAXPS       Z9, Z15, Z9
+	VMAXPS       Z10, Z15, Z10
+	VMAXPS       Z11, Z15, Z11
+	VMAXPS       Z12, Z15, Z12
+	VMAXPS       Z13, Z15, Z13
+	VMAXPS       Z14, Z15, Z14
+	VBROADCASTSS 112(AX), Z15
+	VMINPS       Z0, Z15, Z0
+	VMINPS       Z1, Z15, Z1
+	VMINPS       Z2, Z15, Z2
+	VMINPS       Z3, Z15, Z3
+	VMINPS       Z4, Z15, Z4
+	VMINPS       Z5, Z15, Z5
+	VMINPS       Z6, Z15, Z6
+	VMINPS       Z7, Z15, Z7
+	VMINPS       Z8, Z15, Z8
+	VMINPS       Z9, Z15, Z9
+	VMINPS       Z10, Z15, Z10
+	VMINPS       Z11, Z15, Z11
+	VMINPS       Z12, Z15, Z12
+	VMINPS       Z13, Z15, Z13
+	VMINPS       Z14, Z15, Z14
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -82279,7 +86295,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -82303,15 +86319,15 @@ run:
 	VFMADD231PS 128(R8), Z11, Z8
 	ADDQ        $0x000000c0, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -82329,6 +86345,91 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z9
+	VMULPS       Z0, Z9, Z0
+	VMULPS       Z1, Z9, Z1
+	VMULPS       Z2, Z9, Z2
+	VMULPS       Z3, Z9, Z3
+	VMULPS       Z4, Z9, Z4
+	VMULPS       Z5, Z9, Z5
+	VMULPS       Z6, Z9, Z6
+	VMULPS       Z7, Z9, Z7
+	VMULPS       Z8, Z9, Z8
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z9
+	VSUBPS       Z9, Z0, Z0
+	VSUBPS       Z9, Z3, Z3
+	VSUBPS       Z9, Z6, Z6
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z9
+	VMULPS       Z9, Z0, Z0
+	VMULPS       Z9, Z3, Z3
+	VMULPS       Z9, Z6, Z6
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z9
+	VBROADCASTSS 116(AX), Z10
+	VADDPS       Z10, Z9, Z9
+	VADDPS       Z9, Z0, Z0
+	VADDPS       Z9, Z3, Z3
+	VADDPS       Z9, Z6, Z6
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z9
+	VSUBPS       Z9, Z1, Z1
+	VSUBPS       Z9, Z4, Z4
+	VSUBPS       Z9, Z7, Z7
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z9
+	VMULPS       Z9, Z1, Z1
+	VMULPS       Z9, Z4, Z4
+	VMULPS       Z9, Z7, Z7
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z9
+	VBROADCASTSS 116(AX), Z10
+	VADDPS       Z10, Z9, Z9
+	VADDPS       Z9, Z1, Z1
+	VADDPS       Z9, Z4, Z4
+	VADDPS       Z9, Z7, Z7
+	MOVQ         80(AX), CX
+	VMOVUPS      128(CX), Z9
+	VSUBPS       Z9, Z2, Z2
+	VSUBPS       Z9, Z5, Z5
+	VSUBPS       Z9, Z8, Z8
+	MOVQ         88(AX), CX
+	VMOVUPS      128(CX), Z9
+	VMULPS       Z9, Z2, Z2
+	VMULPS       Z9, Z5, Z5
+	VMULPS       Z9, Z8, Z8
+	MOVQ         96(AX), CX
+	VMOVUPS      128(CX), Z9
+	VBROADCASTSS 116(AX), Z10
+	VADDPS       Z10, Z9, Z9
+	VADDPS       Z9, Z2, Z2
+	VADDPS       Z9, Z5, Z5
+	VADDPS       Z9, Z8, Z8
+	VBROADCASTSS 108(AX), Z9
+	VMAXPS       Z0, Z9, Z0
+	VMAXPS       Z1, Z9, Z1
+	VMAXPS       Z2, Z9, Z2
+	VMAXPS       Z3, Z9, Z3
+	VMAXPS       Z4, Z9, Z4
+	VMAXPS       Z5, Z9, Z5
+	VMAXPS       Z6, Z9, Z6
+	VMAXPS       Z7, Z9, Z7
+	VMAXPS       Z8, Z9, Z8
+	VBROADCASTSS 112(AX), Z9
+	VMINPS       Z0, Z9, Z0
+	VMINPS       Z1, Z9, Z1
+	VMINPS       Z2, Z9, Z2
+	VMINPS       Z3, Z9, Z3
+	VMINPS       Z4, Z9, Z4
+	VMINPS       Z5, Z9, Z5
+	VMINPS       Z6, Z9, Z6
+	VMINPS       Z7, Z9, Z7
+	VMINPS       Z8, Z9, Z8
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -82367,7 +86468,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -82381,15 +86482,15 @@ run:
 	VFMADD231PS 128(R8), Z5, Z2
 	ADDQ        $0x000000c0, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -82399,6 +86500,55 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z3
+	VMULPS       Z0, Z3, Z0
+	VMULPS       Z1, Z3, Z1
+	VMULPS       Z2, Z3, Z2
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z3
+	VSUBPS       Z3, Z0, Z0
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z3
+	VMULPS       Z3, Z0, Z0
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z3
+	VBROADCASTSS 116(AX), Z4
+	VADDPS       Z4, Z3, Z3
+	VADDPS       Z3, Z0, Z0
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z3
+	VSUBPS       Z3, Z1, Z1
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z3
+	VMULPS       Z3, Z1, Z1
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z3
+	VBROADCASTSS 116(AX), Z4
+	VADDPS       Z4, Z3, Z3
+	VADDPS       Z3, Z1, Z1
+	MOVQ         80(AX), CX
+	VMOVUPS      128(CX), Z3
+	VSUBPS       Z3, Z2, Z2
+	MOVQ         88(AX), CX
+	VMOVUPS      128(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	MOVQ         96(AX), CX
+	VMOVUPS      128(CX), Z3
+	VBROADCASTSS 116(AX), Z4
+	VADDPS       Z4, Z3, Z3
+	VADDPS       Z3, Z2, Z2
+	VBROADCASTSS 108(AX), Z3
+	VMAXPS       Z0, Z3, Z0
+	VMAXPS       Z1, Z3, Z1
+	VMAXPS       Z2, Z3, Z2
+	VBROADCASTSS 112(AX), Z3
+	VMINPS       Z0, Z3, Z0
+	VMINPS       Z1, Z3, Z1
+	VMINPS       Z2, Z3, Z2
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -82476,7 +86626,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -82522,17 +86672,17 @@ run:
 	VFMADD231PS 192(R8), Z27, Z23
 	ADDQ        $0x00000100, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -82568,6 +86718,189 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z24
+	VMULPS       Z0, Z24, Z0
+	VMULPS       Z1, Z24, Z1
+	VMULPS       Z2, Z24, Z2
+	VMULPS       Z3, Z24, Z3
+	VMULPS       Z4, Z24, Z4
+	VMULPS       Z5, Z24, Z5
+	VMULPS       Z6, Z24, Z6
+	VMULPS       Z7, Z24, Z7
+	VMULPS       Z8, Z24, Z8
+	VMULPS       Z9, Z24, Z9
+	VMULPS       Z10, Z24, Z10
+	VMULPS       Z11, Z24, Z11
+	VMULPS       Z12, Z24, Z12
+	VMULPS       Z13, Z24, Z13
+	VMULPS       Z14, Z24, Z14
+	VMULPS       Z15, Z24, Z15
+	VMULPS       Z16, Z24, Z16
+	VMULPS       Z17, Z24, Z17
+	VMULPS       Z18, Z24, Z18
+	VMULPS       Z19, Z24, Z19
+	VMULPS       Z20, Z24, Z20
+	VMULPS       Z21, Z24, Z21
+	VMULPS       Z22, Z24, Z22
+	VMULPS       Z23, Z24, Z23
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z24
+	VSUBPS       Z24, Z0, Z0
+	VSUBPS       Z24, Z4, Z4
+	VSUBPS       Z24, Z8, Z8
+	VSUBPS       Z24, Z12, Z12
+	VSUBPS       Z24, Z16, Z16
+	VSUBPS       Z24, Z20, Z20
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z24
+	VMULPS       Z24, Z0, Z0
+	VMULPS       Z24, Z4, Z4
+	VMULPS       Z24, Z8, Z8
+	VMULPS       Z24, Z12, Z12
+	VMULPS       Z24, Z16, Z16
+	VMULPS       Z24, Z20, Z20
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z24
+	VBROADCASTSS 116(AX), Z25
+	VADDPS       Z25, Z24, Z24
+	VADDPS       Z24, Z0, Z0
+	VADDPS       Z24, Z4, Z4
+	VADDPS       Z24, Z8, Z8
+	VADDPS       Z24, Z12, Z12
+	VADDPS       Z24, Z16, Z16
+	VADDPS       Z24, Z20, Z20
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z24
+	VSUBPS       Z24, Z1, Z1
+	VSUBPS       Z24, Z5, Z5
+	VSUBPS       Z24, Z9, Z9
+	VSUBPS       Z24, Z13, Z13
+	VSUBPS       Z24, Z17, Z17
+	VSUBPS       Z24, Z21, Z21
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z24
+	VMULPS       Z24, Z1, Z1
+	VMULPS       Z24, Z5, Z5
+	VMULPS       Z24, Z9, Z9
+	VMULPS       Z24, Z13, Z13
+	VMULPS       Z24, Z17, Z17
+	VMULPS       Z24, Z21, Z21
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z24
+	VBROADCASTSS 116(AX), Z25
+	VADDPS       Z25, Z24, Z24
+	VADDPS       Z24, Z1, Z1
+	VADDPS       Z24, Z5, Z5
+	VADDPS       Z24, Z9, Z9
+	VADDPS       Z24, Z13, Z13
+	VADDPS       Z24, Z17, Z17
+	VADDPS       Z24, Z21, Z21
+	MOVQ         80(AX), CX
+	VMOVUPS      128(CX), Z24
+	VSUBPS       Z24, Z2, Z2
+	VSUBPS       Z24, Z6, Z6
+	VSUBPS       Z24, Z10, Z10
+	VSUBPS       Z24, Z14, Z14
+	VSUBPS       Z24, Z18, Z18
+	VSUBPS       Z24, Z22, Z22
+	MOVQ         88(AX), CX
+	VMOVUPS      128(CX), Z24
+	VMULPS       Z24, Z2, Z2
+	VMULPS       Z24, Z6, Z6
+	VMULPS       Z24, Z10, Z10
+	VMULPS       Z24, Z14, Z14
+	VMULPS       Z24, Z18, Z18
+	VMULPS       Z24, Z22, Z22
+	MOVQ         96(AX), CX
+	VMOVUPS      128(CX), Z24
+	VBROADCASTSS 116(AX), Z25
+	VADDPS       Z25, Z24, Z24
+	VADDPS       Z24, Z2, Z2
+	VADDPS       Z24, Z6, Z6
+	VADDPS       Z24, Z10, Z10
+	VADDPS       Z24, Z14, Z14
+	VADDPS       Z24, Z18, Z18
+	VADDPS       Z24, Z22, Z22
+	MOVQ         80(AX), CX
+	VMOVUPS      192(CX), Z24
+	VSUBPS       Z24, Z3, Z3
+	VSUBPS       Z24, Z7, Z7
+	VSUBPS       Z24, Z11, Z11
+	VSUBPS       Z24, Z15, Z15
+	VSUBPS       Z24, Z19, Z19
+	VSUBPS       Z24, Z23, Z23
+	MOVQ         88(AX), CX
+	VMOVUPS      192(CX), Z24
+	VMULPS       Z24, Z3, Z3
+	VMULPS       Z24, Z7, Z7
+	VMULPS       Z24, Z11, Z11
+	VMULPS       Z24, Z15, Z15
+	VMULPS       Z24, Z19, Z19
+	VMULPS       Z24, Z23, Z23
+	MOVQ         96(AX), CX
+	VMOVUPS      192(CX), Z24
+	VBROADCASTSS 116(AX), Z25
+	VADDPS       Z25, Z24, Z24
+	VADDPS       Z24, Z3, Z3
+	VADDPS       Z24, Z7, Z7
+	VADDPS       Z24, Z11, Z11
+	VADDPS       Z24, Z15, Z15
+	VADDPS       Z24, Z19, Z19
+	VADDPS       Z24, Z23, Z23
+	VBROADCASTSS 108(AX), Z24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z1, Z24, Z1
+	VMAXPS       Z2, Z24, Z2
+	VMAXPS       Z3, Z24, Z3
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z5, Z24, Z5
+	VMAXPS       Z6, Z24, Z6
+	VMAXPS       Z7, Z24, Z7
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z9, Z24, Z9
+	VMAXPS       Z10, Z24, Z10
+	VMAXPS       Z11, Z24, Z11
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z13, Z24, Z13
+	VMAXPS       Z14, Z24, Z14
+	VMAXPS       Z15, Z24, Z15
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z17, Z24, Z17
+	VMAXPS       Z18, Z24, Z18
+	VMAXPS       Z19, Z24, Z19
+	VMAXPS       Z20, Z24, Z20
+	VMAXPS       Z21, Z24, Z21
+	VMAXPS       Z22, Z24, Z22
+	VMAXPS       Z23, Z24, Z23
+	VBROADCASTSS 112(AX), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z1, Z24, Z1
+	VMINPS       Z2, Z24, Z2
+	VMINPS       Z3, Z24, Z3
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z5, Z24, Z5
+	VMINPS       Z6, Z24, Z6
+	VMINPS       Z7, Z24, Z7
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z9, Z24, Z9
+	VMINPS       Z10, Z24, Z10
+	VMINPS       Z11, Z24, Z11
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z13, Z24, Z13
+	VMINPS       Z14, Z24, Z14
+	VMINPS       Z15, Z24, Z15
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z17, Z24, Z17
+	VMINPS       Z18, Z24, Z18
+	VMINPS       Z19, Z24, Z19
+	VMINPS       Z20, Z24, Z20
+	VMINPS       Z21, Z24, Z21
+	VMINPS       Z22, Z24, Z22
+	VMINPS       Z23, Z24, Z23
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -82662,7 +86995,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -82702,17 +87035,17 @@ run:
 	VFMADD231PS 192(R8), Z23, Z19
 	ADDQ        $0x00000100, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -82743,6 +87076,165 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z20
+	VMULPS       Z0, Z20, Z0
+	VMULPS       Z1, Z20, Z1
+	VMULPS       Z2, Z20, Z2
+	VMULPS       Z3, Z20, Z3
+	VMULPS       Z4, Z20, Z4
+	VMULPS       Z5, Z20, Z5
+	VMULPS       Z6, Z20, Z6
+	VMULPS       Z7, Z20, Z7
+	VMULPS       Z8, Z20, Z8
+	VMULPS       Z9, Z20, Z9
+	VMULPS       Z10, Z20, Z10
+	VMULPS       Z11, Z20, Z11
+	VMULPS       Z12, Z20, Z12
+	VMULPS       Z13, Z20, Z13
+	VMULPS       Z14, Z20, Z14
+	VMULPS       Z15, Z20, Z15
+	VMULPS       Z16, Z20, Z16
+	VMULPS       Z17, Z20, Z17
+	VMULPS       Z18, Z20, Z18
+	VMULPS       Z19, Z20, Z19
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z20
+	VSUBPS       Z20, Z0, Z0
+	VSUBPS       Z20, Z4, Z4
+	VSUBPS       Z20, Z8, Z8
+	VSUBPS       Z20, Z12, Z12
+	VSUBPS       Z20, Z16, Z16
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z20
+	VMULPS       Z20, Z0, Z0
+	VMULPS       Z20, Z4, Z4
+	VMULPS       Z20, Z8, Z8
+	VMULPS       Z20, Z12, Z12
+	VMULPS       Z20, Z16, Z16
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z20
+	VBROADCASTSS 116(AX), Z21
+	VADDPS       Z21, Z20, Z20
+	VADDPS       Z20, Z0, Z0
+	VADDPS       Z20, Z4, Z4
+	VADDPS       Z20, Z8, Z8
+	VADDPS       Z20, Z12, Z12
+	VADDPS       Z20, Z16, Z16
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z20
+	VSUBPS       Z20, Z1, Z1
+	VSUBPS       Z20, Z5, Z5
+	VSUBPS       Z20, Z9, Z9
+	VSUBPS       Z20, Z13, Z13
+	VSUBPS       Z20, Z17, Z17
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z20
+	VMULPS       Z20, Z1, Z1
+	VMULPS       Z20, Z5, Z5
+	VMULPS       Z20, Z9, Z9
+	VMULPS       Z20, Z13, Z13
+	VMULPS       Z20, Z17, Z17
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z20
+	VBROADCASTSS 116(AX), Z21
+	VADDPS       Z21, Z20, Z20
+	VADDPS       Z20, Z1, Z1
+	VADDPS       Z20, Z5, Z5
+	VADDPS       Z20, Z9, Z9
+	VADDPS       Z20, Z13, Z13
+	VADDPS       Z20, Z17, Z17
+	MOVQ         80(AX), CX
+	VMOVUPS      128(CX), Z20
+	VSUBPS       Z20, Z2, Z2
+	VSUBPS       Z20, Z6, Z6
+	VSUBPS       Z20, Z10, Z10
+	VSUBPS       Z20, Z14, Z14
+	VSUBPS       Z20, Z18, Z18
+	MOVQ         88(AX), CX
+	VMOVUPS      128(CX), Z20
+	VMULPS       Z20, Z2, Z2
+	VMULPS       Z20, Z6, Z6
+	VMULPS       Z20, Z10, Z10
+	VMULPS       Z20, Z14, Z14
+	VMULPS       Z20, Z18, Z18
+	MOVQ         96(AX), CX
+	VMOVUPS      128(CX), Z20
+	VBROADCASTSS 116(AX), Z21
+	VADDPS       Z21, Z20, Z20
+	VADDPS       Z20, Z2, Z2
+	VADDPS       Z20, Z6, Z6
+	VADDPS       Z20, Z10, Z10
+	VADDPS       Z20, Z14, Z14
+	VADDPS       Z20, Z18, Z18
+	MOVQ         80(AX), CX
+	VMOVUPS      192(CX), Z20
+	VSUBPS       Z20, Z3, Z3
+	VSUBPS       Z20, Z7, Z7
+	VSUBPS       Z20, Z11, Z11
+	VSUBPS       Z20, Z15, Z15
+	VSUBPS       Z20, Z19, Z19
+	MOVQ         88(AX), CX
+	VMOVUPS      192(CX), Z20
+	VMULPS       Z20, Z3, Z3
+	VMULPS       Z20, Z7, Z7
+	VMULPS       Z20, Z11, Z11
+	VMULPS       Z20, Z15, Z15
+	VMULPS       Z20, Z19, Z19
+	MOVQ         96(AX), CX
+	VMOVUPS      192(CX), Z20
+	VBROADCASTSS 116(AX), Z21
+	VADDPS       Z21, Z20, Z20
+	VADDPS       Z20, Z3, Z3
+	VADDPS       Z20, Z7, Z7
+	VADDPS       Z20, Z11, Z11
+	VADDPS       Z20, Z15, Z15
+	VADDPS       Z20, Z19, Z19
+	VBROADCASTSS 108(AX), Z20
+	VMAXPS       Z0, Z20, Z0
+	VMAXPS       Z1, Z20, Z1
+	VMAXPS       Z2, Z20, Z2
+	VMAXPS       Z3, Z20, Z3
+	VMAXPS       Z4, Z20, Z4
+	VMAXPS       Z5, Z20, Z5
+	VMAXPS       Z6, Z20, Z6
+	VMAXPS       Z7, Z20, Z7
+	VMAXPS       Z8, Z20, Z8
+	VMAXPS       Z9, Z20, Z9
+	VMAXPS       Z10, Z20, Z10
+	VMAXPS       Z11, Z20, Z11
+	VMAXPS       Z12, Z20, Z12
+	VMAXPS       Z13, Z20, Z13
+	VMAXPS       Z14, Z20, Z14
+	VMAXPS       Z15, Z20, Z15
+	VMAXPS       Z16, Z20, Z16
+	VMAXPS       Z17, Z20, Z17
+	VMAXPS       Z18, Z20, Z18
+	VMAXPS       Z19, Z20, Z19
+	VBROADCASTSS 112(AX), Z20
+	VMINPS       Z0, Z20, Z0
+	VMINPS       Z1, Z20, Z1
+	VMINPS       Z2, Z20, Z2
+	VMINPS       Z3, Z20, Z3
+	VMINPS       Z4, Z20, Z4
+	VMINPS       Z5, Z20, Z5
+	VMINPS       Z6, Z20, Z6
+	VMINPS       Z7, Z20, Z7
+	VMINPS       Z8, Z20, Z8
+	VMINPS       Z9, Z20, Z9
+	VMINPS       Z10, Z20, Z10
+	VMINPS       Z11, Z20, Z11
+	VMINPS       Z12, Z20, Z12
+	VMINPS       Z13, Z20, Z13
+	VMINPS       Z14, Z20, Z14
+	VMINPS       Z15, Z20, Z15
+	VMINPS       Z16, Z20, Z16
+	VMINPS       Z17, Z20, Z17
+	VMINPS       Z18, Z20, Z18
+	VMINPS       Z19, Z20, Z19
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -82814,7 +87306,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -82842,17 +87334,17 @@ run:
 	VFMADD231PS 192(R8), Z15, Z11
 	ADDQ        $0x00000100, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -82873,6 +87365,117 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z12
+	VMULPS       Z0, Z12, Z0
+	VMULPS       Z1, Z12, Z1
+	VMULPS       Z2, Z12, Z2
+	VMULPS       Z3, Z12, Z3
+	VMULPS       Z4, Z12, Z4
+	VMULPS       Z5, Z12, Z5
+	VMULPS       Z6, Z12, Z6
+	VMULPS       Z7, Z12, Z7
+	VMULPS       Z8, Z12, Z8
+	VMULPS       Z9, Z12, Z9
+	VMULPS       Z10, Z12, Z10
+	VMULPS       Z11, Z12, Z11
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z12
+	VSUBPS       Z12, Z0, Z0
+	VSUBPS       Z12, Z4, Z4
+	VSUBPS       Z12, Z8, Z8
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z12
+	VMULPS       Z12, Z0, Z0
+	VMULPS       Z12, Z4, Z4
+	VMULPS       Z12, Z8, Z8
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z12
+	VBROADCASTSS 116(AX), Z13
+	VADDPS       Z13, Z12, Z12
+	VADDPS       Z12, Z0, Z0
+	VADDPS       Z12, Z4, Z4
+	VADDPS       Z12, Z8, Z8
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z12
+	VSUBPS       Z12, Z1, Z1
+	VSUBPS       Z12, Z5, Z5
+	VSUBPS       Z12, Z9, Z9
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z12
+	VMULPS       Z12, Z1, Z1
+	VMULPS       Z12, Z5, Z5
+	VMULPS       Z12, Z9, Z9
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z12
+	VBROADCASTSS 116(AX), Z13
+	VADDPS       Z13, Z12, Z12
+	VADDPS       Z12, Z1, Z1
+	VADDPS       Z12, Z5, Z5
+	VADDPS       Z12, Z9, Z9
+	MOVQ         80(AX), CX
+	VMOVUPS      128(CX), Z12
+	VSUBPS       Z12, Z2, Z2
+	VSUBPS       Z12, Z6, Z6
+	VSUBPS       Z12, Z10, Z10
+	MOVQ         88(AX), CX
+	VMOVUPS      128(CX), Z12
+	VMULPS       Z12, Z2, Z2
+	VMULPS       Z12, Z6, Z6
+	VMULPS       Z12, Z10, Z10
+	MOVQ         96(AX), CX
+	VMOVUPS      128(CX), Z12
+	VBROADCASTSS 116(AX), Z13
+	VADDPS       Z13, Z12, Z12
+	VADDPS       Z12, Z2, Z2
+	VADDPS       Z12, Z6, Z6
+	VADDPS       Z12, Z10, Z10
+	MOVQ         80(AX), CX
+	VMOVUPS      192(CX), Z12
+	VSUBPS       Z12, Z3, Z3
+	VSUBPS       Z12, Z7, Z7
+	VSUBPS       Z12, Z11, Z11
+	MOVQ         88(AX), CX
+	VMOVUPS      192(CX), Z12
+	VMULPS       Z12, Z3, Z3
+	VMULPS       Z12, Z7, Z7
+	VMULPS       Z12, Z11, Z11
+	MOVQ         96(AX), CX
+	VMOVUPS      192(CX), Z12
+	VBROADCASTSS 116(AX), Z13
+	VADDPS       Z13, Z12, Z12
+	VADDPS       Z12, Z3, Z3
+	VADDPS       Z12, Z7, Z7
+	VADDPS       Z12, Z11, Z11
+	VBROADCASTSS 108(AX), Z12
+	VMAXPS       Z0, Z12, Z0
+	VMAXPS       Z1, Z12, Z1
+	VMAXPS       Z2, Z12, Z2
+	VMAXPS       Z3, Z12, Z3
+	VMAXPS       Z4, Z12, Z4
+	VMAXPS       Z5, Z12, Z5
+	VMAXPS       Z6, Z12, Z6
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+	VBROADCASTSS 112(AX), Z12
+	VMINPS       Z0, Z12, Z0
+	VMINPS       Z1, Z12, Z1
+	VMINPS       Z2, Z12, Z2
+	VMINPS       Z3, Z12, Z3
+	VMINPS       Z4, Z12, Z4
+	VMINPS       Z5, Z12, Z5
+	VMINPS       Z6, Z12, Z6
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -82916,7 +87519,7 @@ tile:
 	MOVQ       (AX), DX
 	MOVQ       24(AX), BX
 	MOVQ       8(AX), SI
-	MOVQ       80(AX), DI
+	MOVQ       120(AX), DI
 	PCALIGN    $0x20
 
 run:
@@ -82932,17 +87535,17 @@ run:
 	VFMADD231PS 192(R8), Z7, Z3
 	ADDQ        $0x00000100, CX
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	PREFETCHT1  (DI)
-	ADDQ        88(AX), DI
+	ADDQ        128(AX), DI
 	ADDQ        16(AX), DX
 	DECQ        SI
 	JNZ         run
-	MOVQ        DI, 80(AX)
+	MOVQ        DI, 120(AX)
 	CMPB        72(AX), $0x00
 	JE          store
 	MOVQ        48(AX), CX
@@ -82953,6 +87556,69 @@ run:
 	ADDQ        56(AX), CX
 
 store:
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z4
+	VMULPS       Z0, Z4, Z0
+	VMULPS       Z1, Z4, Z1
+	VMULPS       Z2, Z4, Z2
+	VMULPS       Z3, Z4, Z3
+	MOVQ         80(AX), CX
+	VMOVUPS      (CX), Z4
+	VSUBPS       Z4, Z0, Z0
+	MOVQ         88(AX), CX
+	VMOVUPS      (CX), Z4
+	VMULPS       Z4, Z0, Z0
+	MOVQ         96(AX), CX
+	VMOVUPS      (CX), Z4
+	VBROADCASTSS 116(AX), Z5
+	VADDPS       Z5, Z4, Z4
+	VADDPS       Z4, Z0, Z0
+	MOVQ         80(AX), CX
+	VMOVUPS      64(CX), Z4
+	VSUBPS       Z4, Z1, Z1
+	MOVQ         88(AX), CX
+	VMOVUPS      64(CX), Z4
+	VMULPS       Z4, Z1, Z1
+	MOVQ         96(AX), CX
+	VMOVUPS      64(CX), Z4
+	VBROADCASTSS 116(AX), Z5
+	VADDPS       Z5, Z4, Z4
+	VADDPS       Z4, Z1, Z1
+	MOVQ         80(AX), CX
+	VMOVUPS      128(CX), Z4
+	VSUBPS       Z4, Z2, Z2
+	MOVQ         88(AX), CX
+	VMOVUPS      128(CX), Z4
+	VMULPS       Z4, Z2, Z2
+	MOVQ         96(AX), CX
+	VMOVUPS      128(CX), Z4
+	VBROADCASTSS 116(AX), Z5
+	VADDPS       Z5, Z4, Z4
+	VADDPS       Z4, Z2, Z2
+	MOVQ         80(AX), CX
+	VMOVUPS      192(CX), Z4
+	VSUBPS       Z4, Z3, Z3
+	MOVQ         88(AX), CX
+	VMOVUPS      192(CX), Z4
+	VMULPS       Z4, Z3, Z3
+	MOVQ         96(AX), CX
+	VMOVUPS      192(CX), Z4
+	VBROADCASTSS 116(AX), Z5
+	VADDPS       Z5, Z4, Z4
+	VADDPS       Z4, Z3, Z3
+	VBROADCASTSS 108(AX), Z4
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+	VBROADCASTSS 112(AX), Z4
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
+
+finished:
 	MOVQ    48(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -83103,6 +87769,1180 @@ vector:
 	ADDQ    CX, 40(AX)
 	DECQ    64(AX)
 	JNZ     square
+	VZEROUPPER
+	RET
+
+// func slide3By1x7Wide(a *convArgs)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·slide3By1x7Wide(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 16(AX), CX
+	MOVQ 120(AX), DX
+
+tile:
+	MOVQ    40(AX), BX
+	MOVQ    24(AX), SI
+	XORQ    DI, DI
+	PCALIGN $0x20
+
+channels:
+	VMOVUPS k0000000000000000<>+0(SB), Z0
+	VMOVUPS k0000000000000000<>+0(SB), Z1
+	VMOVUPS k0000000000000000<>+0(SB), Z2
+	VMOVUPS k0000000000000000<>+0(SB), Z3
+	VMOVUPS k0000000000000000<>+0(SB), Z4
+	VMOVUPS k0000000000000000<>+0(SB), Z5
+	VMOVUPS k0000000000000000<>+0(SB), Z6
+	MOVQ    (AX), R8
+	LEAQ    (CX)(CX*2), R10
+	LEAQ    (R8)(CX*4), R9
+	MOVQ    8(AX), R9
+
+run:
+	VMOVUPS      (BX), Z7
+	VMOVUPS      64(BX), Z8
+	VMOVUPS      128(BX), Z9
+	MOVQ         (R8), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z7, Z0
+	MOVQ         8(R8), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z7, Z1
+	VFMADD231PS  Z10, Z8, Z0
+	MOVQ         16(R8), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z7, Z2
+	VFMADD231PS  Z10, Z8, Z1
+	VFMADD231PS  Z10, Z9, Z0
+	MOVQ         24(R8), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z7, Z3
+	VFMADD231PS  Z10, Z8, Z2
+	VFMADD231PS  Z10, Z9, Z1
+	MOVQ         32(R8), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z7, Z4
+	VFMADD231PS  Z10, Z8, Z3
+	VFMADD231PS  Z10, Z9, Z2
+	MOVQ         40(R8), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z7, Z5
+	VFMADD231PS  Z10, Z8, Z4
+	VFMADD231PS  Z10, Z9, Z3
+	MOVQ         48(R8), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z7, Z6
+	VFMADD231PS  Z10, Z8, Z5
+	VFMADD231PS  Z10, Z9, Z4
+	MOVQ         48(R8)(CX*1), R11
+	VMOVUPS      (R11)(SI*1), Z7
+	VFMADD231PS  Z7, Z8, Z6
+	VFMADD231PS  Z7, Z9, Z5
+	MOVQ         48(R8)(CX*2), R11
+	VMOVUPS      (R11)(SI*1), Z7
+	VFMADD231PS  Z7, Z9, Z6
+	ADDQ         $0x000000c0, BX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	ADDQ         R10, R8
+	DECQ         R9
+	JNZ          run
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z7
+	VMULPS       Z0, Z7, Z0
+	VMULPS       Z1, Z7, Z1
+	VMULPS       Z2, Z7, Z2
+	VMULPS       Z3, Z7, Z3
+	VMULPS       Z4, Z7, Z4
+	VMULPS       Z5, Z7, Z5
+	VMULPS       Z6, Z7, Z6
+	MOVQ         80(AX), R8
+	VMOVUPS      (R8)(DI*1), Z7
+	VSUBPS       Z7, Z0, Z0
+	VSUBPS       Z7, Z1, Z1
+	VSUBPS       Z7, Z2, Z2
+	VSUBPS       Z7, Z3, Z3
+	VSUBPS       Z7, Z4, Z4
+	VSUBPS       Z7, Z5, Z5
+	VSUBPS       Z7, Z6, Z6
+	MOVQ         88(AX), R8
+	VMOVUPS      (R8)(DI*1), Z7
+	VMULPS       Z7, Z0, Z0
+	VMULPS       Z7, Z1, Z1
+	VMULPS       Z7, Z2, Z2
+	VMULPS       Z7, Z3, Z3
+	VMULPS       Z7, Z4, Z4
+	VMULPS       Z7, Z5, Z5
+	VMULPS       Z7, Z6, Z6
+	MOVQ         96(AX), R8
+	VMOVUPS      (R8)(DI*1), Z7
+	VBROADCASTSS 116(AX), Z8
+	VADDPS       Z8, Z7, Z7
+	VADDPS       Z7, Z0, Z0
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z7, Z2, Z2
+	VADDPS       Z7, Z3, Z3
+	VADDPS       Z7, Z4, Z4
+	VADDPS       Z7, Z5, Z5
+	VADDPS       Z7, Z6, Z6
+	VBROADCASTSS 108(AX), Z7
+	VMAXPS       Z0, Z7, Z0
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z7, Z2
+	VMAXPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z7, Z4
+	VMAXPS       Z5, Z7, Z5
+	VMAXPS       Z6, Z7, Z6
+	VBROADCASTSS 112(AX), Z7
+	VMINPS       Z0, Z7, Z0
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z2, Z7, Z2
+	VMINPS       Z3, Z7, Z3
+	VMINPS       Z4, Z7, Z4
+	VMINPS       Z5, Z7, Z5
+	VMINPS       Z6, Z7, Z6
+
+finished:
+	MOVQ    48(AX), R8
+	VMOVUPS Z0, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z1, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z2, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z3, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z4, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z5, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z6, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	ADDQ    $0x40, SI
+	ADDQ    $0x40, DI
+	CMPQ    DI, 32(AX)
+	JL      channels
+	MOVQ    R8, 48(AX)
+	ADDQ    $0x38, (AX)
+	DECQ    64(AX)
+	JNZ     tile
+	MOVQ    DX, 120(AX)
+	VZEROUPPER
+	RET
+
+// func slide3By1x1Wide(a *convArgs)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·slide3By1x1Wide(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 16(AX), CX
+	MOVQ 120(AX), DX
+
+tile:
+	MOVQ    40(AX), BX
+	MOVQ    24(AX), SI
+	XORQ    DI, DI
+	PCALIGN $0x20
+
+channels:
+	VMOVUPS k0000000000000000<>+0(SB), Z0
+	MOVQ    (AX), R8
+	LEAQ    (CX)(CX*2), R10
+	LEAQ    (R8)(CX*4), R9
+	MOVQ    8(AX), R9
+
+run:
+	VMOVUPS      (BX), Z1
+	VMOVUPS      64(BX), Z2
+	VMOVUPS      128(BX), Z3
+	MOVQ         (R8), R11
+	VMOVUPS      (R11)(SI*1), Z4
+	VFMADD231PS  Z4, Z1, Z0
+	MOVQ         (R8)(CX*1), R11
+	VMOVUPS      (R11)(SI*1), Z1
+	VFMADD231PS  Z1, Z2, Z0
+	MOVQ         (R8)(CX*2), R11
+	VMOVUPS      (R11)(SI*1), Z1
+	VFMADD231PS  Z1, Z3, Z0
+	ADDQ         $0x000000c0, BX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	ADDQ         R10, R8
+	DECQ         R9
+	JNZ          run
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z1
+	VMULPS       Z0, Z1, Z0
+	MOVQ         80(AX), R8
+	VMOVUPS      (R8)(DI*1), Z1
+	VSUBPS       Z1, Z0, Z0
+	MOVQ         88(AX), R8
+	VMOVUPS      (R8)(DI*1), Z1
+	VMULPS       Z1, Z0, Z0
+	MOVQ         96(AX), R8
+	VMOVUPS      (R8)(DI*1), Z1
+	VBROADCASTSS 116(AX), Z2
+	VADDPS       Z2, Z1, Z1
+	VADDPS       Z1, Z0, Z0
+	VBROADCASTSS 108(AX), Z1
+	VMAXPS       Z0, Z1, Z0
+	VBROADCASTSS 112(AX), Z1
+	VMINPS       Z0, Z1, Z0
+
+finished:
+	MOVQ    48(AX), R8
+	VMOVUPS Z0, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	ADDQ    $0x40, SI
+	ADDQ    $0x40, DI
+	CMPQ    DI, 32(AX)
+	JL      channels
+	MOVQ    R8, 48(AX)
+	ADDQ    $0x08, (AX)
+	DECQ    64(AX)
+	JNZ     tile
+	MOVQ    DX, 120(AX)
+	VZEROUPPER
+	RET
+
+// func slide3By2x7Wide(a *convArgs)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·slide3By2x7Wide(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 16(AX), CX
+	MOVQ 120(AX), DX
+
+tile:
+	MOVQ    40(AX), BX
+	MOVQ    24(AX), SI
+	XORQ    DI, DI
+	PCALIGN $0x20
+
+channels:
+	VMOVUPS k0000000000000000<>+0(SB), Z0
+	VMOVUPS k0000000000000000<>+0(SB), Z1
+	VMOVUPS k0000000000000000<>+0(SB), Z2
+	VMOVUPS k0000000000000000<>+0(SB), Z3
+	VMOVUPS k0000000000000000<>+0(SB), Z4
+	VMOVUPS k0000000000000000<>+0(SB), Z5
+	VMOVUPS k0000000000000000<>+0(SB), Z6
+	MOVQ    (AX), R8
+	LEAQ    (CX)(CX*2), R10
+	LEAQ    (R8)(CX*4), R9
+	MOVQ    8(AX), R9
+
+run:
+	VMOVUPS      (BX), Z7
+	VMOVUPS      64(BX), Z8
+	VMOVUPS      128(BX), Z9
+	MOVQ         (R8), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z7, Z0
+	MOVQ         (R8)(CX*1), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	MOVQ         8(R8), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z7, Z1
+	VFMADD231PS  Z10, Z9, Z0
+	MOVQ         8(R8)(CX*1), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z8, Z1
+	MOVQ         16(R8), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z7, Z2
+	VFMADD231PS  Z10, Z9, Z1
+	MOVQ         16(R8)(CX*1), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z8, Z2
+	MOVQ         24(R8), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z7, Z3
+	VFMADD231PS  Z10, Z9, Z2
+	MOVQ         24(R8)(CX*1), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z8, Z3
+	MOVQ         32(R8), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z7, Z4
+	VFMADD231PS  Z10, Z9, Z3
+	MOVQ         32(R8)(CX*1), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z8, Z4
+	MOVQ         40(R8), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z7, Z5
+	VFMADD231PS  Z10, Z9, Z4
+	MOVQ         40(R8)(CX*1), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z8, Z5
+	MOVQ         48(R8), R11
+	VMOVUPS      (R11)(SI*1), Z10
+	VFMADD231PS  Z10, Z7, Z6
+	VFMADD231PS  Z10, Z9, Z5
+	MOVQ         48(R8)(CX*1), R11
+	VMOVUPS      (R11)(SI*1), Z7
+	VFMADD231PS  Z7, Z8, Z6
+	MOVQ         48(R8)(CX*2), R11
+	VMOVUPS      (R11)(SI*1), Z7
+	VFMADD231PS  Z7, Z9, Z6
+	ADDQ         $0x000000c0, BX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	ADDQ         R10, R8
+	DECQ         R9
+	JNZ          run
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z7
+	VMULPS       Z0, Z7, Z0
+	VMULPS       Z1, Z7, Z1
+	VMULPS       Z2, Z7, Z2
+	VMULPS       Z3, Z7, Z3
+	VMULPS       Z4, Z7, Z4
+	VMULPS       Z5, Z7, Z5
+	VMULPS       Z6, Z7, Z6
+	MOVQ         80(AX), R8
+	VMOVUPS      (R8)(DI*1), Z7
+	VSUBPS       Z7, Z0, Z0
+	VSUBPS       Z7, Z1, Z1
+	VSUBPS       Z7, Z2, Z2
+	VSUBPS       Z7, Z3, Z3
+	VSUBPS       Z7, Z4, Z4
+	VSUBPS       Z7, Z5, Z5
+	VSUBPS       Z7, Z6, Z6
+	MOVQ         88(AX), R8
+	VMOVUPS      (R8)(DI*1), Z7
+	VMULPS       Z7, Z0, Z0
+	VMULPS       Z7, Z1, Z1
+	VMULPS       Z7, Z2, Z2
+	VMULPS       Z7, Z3, Z3
+	VMULPS       Z7, Z4, Z4
+	VMULPS       Z7, Z5, Z5
+	VMULPS       Z7, Z6, Z6
+	MOVQ         96(AX), R8
+	VMOVUPS      (R8)(DI*1), Z7
+	VBROADCASTSS 116(AX), Z8
+	VADDPS       Z8, Z7, Z7
+	VADDPS       Z7, Z0, Z0
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z7, Z2, Z2
+	VADDPS       Z7, Z3, Z3
+	VADDPS       Z7, Z4, Z4
+	VADDPS       Z7, Z5, Z5
+	VADDPS       Z7, Z6, Z6
+	VBROADCASTSS 108(AX), Z7
+	VMAXPS       Z0, Z7, Z0
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z7, Z2
+	VMAXPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z7, Z4
+	VMAXPS       Z5, Z7, Z5
+	VMAXPS       Z6, Z7, Z6
+	VBROADCASTSS 112(AX), Z7
+	VMINPS       Z0, Z7, Z0
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z2, Z7, Z2
+	VMINPS       Z3, Z7, Z3
+	VMINPS       Z4, Z7, Z4
+	VMINPS       Z5, Z7, Z5
+	VMINPS       Z6, Z7, Z6
+
+finished:
+	MOVQ    48(AX), R8
+	VMOVUPS Z0, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z1, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z2, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z3, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z4, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z5, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z6, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	ADDQ    $0x40, SI
+	ADDQ    $0x40, DI
+	CMPQ    DI, 32(AX)
+	JL      channels
+	MOVQ    R8, 48(AX)
+	ADDQ    $0x38, (AX)
+	DECQ    64(AX)
+	JNZ     tile
+	MOVQ    DX, 120(AX)
+	VZEROUPPER
+	RET
+
+// func slide5By1x7Wide(a *convArgs)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·slide5By1x7Wide(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 16(AX), CX
+	MOVQ 120(AX), DX
+
+tile:
+	MOVQ    40(AX), BX
+	MOVQ    24(AX), SI
+	XORQ    DI, DI
+	PCALIGN $0x20
+
+channels:
+	VMOVUPS k0000000000000000<>+0(SB), Z0
+	VMOVUPS k0000000000000000<>+0(SB), Z1
+	VMOVUPS k0000000000000000<>+0(SB), Z2
+	VMOVUPS k0000000000000000<>+0(SB), Z3
+	VMOVUPS k0000000000000000<>+0(SB), Z4
+	VMOVUPS k0000000000000000<>+0(SB), Z5
+	VMOVUPS k0000000000000000<>+0(SB), Z6
+	MOVQ    (AX), R8
+	LEAQ    (CX)(CX*2), R10
+	LEAQ    (R8)(CX*4), R9
+	MOVQ    8(AX), R11
+
+run:
+	VMOVUPS      (BX), Z7
+	VMOVUPS      64(BX), Z8
+	VMOVUPS      128(BX), Z9
+	VMOVUPS      192(BX), Z10
+	VMOVUPS      256(BX), Z11
+	MOVQ         (R8), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z7, Z0
+	MOVQ         8(R8), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z7, Z1
+	VFMADD231PS  Z12, Z8, Z0
+	MOVQ         16(R8), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z7, Z2
+	VFMADD231PS  Z12, Z8, Z1
+	VFMADD231PS  Z12, Z9, Z0
+	MOVQ         24(R8), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z7, Z3
+	VFMADD231PS  Z12, Z8, Z2
+	VFMADD231PS  Z12, Z9, Z1
+	VFMADD231PS  Z12, Z10, Z0
+	MOVQ         32(R8), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z7, Z4
+	VFMADD231PS  Z12, Z8, Z3
+	VFMADD231PS  Z12, Z9, Z2
+	VFMADD231PS  Z12, Z10, Z1
+	VFMADD231PS  Z12, Z11, Z0
+	MOVQ         40(R8), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z7, Z5
+	VFMADD231PS  Z12, Z8, Z4
+	VFMADD231PS  Z12, Z9, Z3
+	VFMADD231PS  Z12, Z10, Z2
+	VFMADD231PS  Z12, Z11, Z1
+	MOVQ         48(R8), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z7, Z6
+	VFMADD231PS  Z12, Z8, Z5
+	VFMADD231PS  Z12, Z9, Z4
+	VFMADD231PS  Z12, Z10, Z3
+	VFMADD231PS  Z12, Z11, Z2
+	MOVQ         48(R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Z7
+	VFMADD231PS  Z7, Z8, Z6
+	VFMADD231PS  Z7, Z9, Z5
+	VFMADD231PS  Z7, Z10, Z4
+	VFMADD231PS  Z7, Z11, Z3
+	MOVQ         48(R8)(CX*2), R12
+	VMOVUPS      (R12)(SI*1), Z7
+	VFMADD231PS  Z7, Z9, Z6
+	VFMADD231PS  Z7, Z10, Z5
+	VFMADD231PS  Z7, Z11, Z4
+	MOVQ         48(R8)(R10*1), R12
+	VMOVUPS      (R12)(SI*1), Z7
+	VFMADD231PS  Z7, Z10, Z6
+	VFMADD231PS  Z7, Z11, Z5
+	MOVQ         48(R9), R9
+	VMOVUPS      (R9)(SI*1), Z7
+	VFMADD231PS  Z7, Z11, Z6
+	ADDQ         $0x00000140, BX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	ADDQ         R10, R8
+	LEAQ         (R8)(CX*2), R8
+	LEAQ         (R8)(CX*4), R9
+	DECQ         R11
+	JNZ          run
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z7
+	VMULPS       Z0, Z7, Z0
+	VMULPS       Z1, Z7, Z1
+	VMULPS       Z2, Z7, Z2
+	VMULPS       Z3, Z7, Z3
+	VMULPS       Z4, Z7, Z4
+	VMULPS       Z5, Z7, Z5
+	VMULPS       Z6, Z7, Z6
+	MOVQ         80(AX), R8
+	VMOVUPS      (R8)(DI*1), Z7
+	VSUBPS       Z7, Z0, Z0
+	VSUBPS       Z7, Z1, Z1
+	VSUBPS       Z7, Z2, Z2
+	VSUBPS       Z7, Z3, Z3
+	VSUBPS       Z7, Z4, Z4
+	VSUBPS       Z7, Z5, Z5
+	VSUBPS       Z7, Z6, Z6
+	MOVQ         88(AX), R8
+	VMOVUPS      (R8)(DI*1), Z7
+	VMULPS       Z7, Z0, Z0
+	VMULPS       Z7, Z1, Z1
+	VMULPS       Z7, Z2, Z2
+	VMULPS       Z7, Z3, Z3
+	VMULPS       Z7, Z4, Z4
+	VMULPS       Z7, Z5, Z5
+	VMULPS       Z7, Z6, Z6
+	MOVQ         96(AX), R8
+	VMOVUPS      (R8)(DI*1), Z7
+	VBROADCASTSS 116(AX), Z8
+	VADDPS       Z8, Z7, Z7
+	VADDPS       Z7, Z0, Z0
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z7, Z2, Z2
+	VADDPS       Z7, Z3, Z3
+	VADDPS       Z7, Z4, Z4
+	VADDPS       Z7, Z5, Z5
+	VADDPS       Z7, Z6, Z6
+	VBROADCASTSS 108(AX), Z7
+	VMAXPS       Z0, Z7, Z0
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z7, Z2
+	VMAXPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z7, Z4
+	VMAXPS       Z5, Z7, Z5
+	VMAXPS       Z6, Z7, Z6
+	VBROADCASTSS 112(AX), Z7
+	VMINPS       Z0, Z7, Z0
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z2, Z7, Z2
+	VMINPS       Z3, Z7, Z3
+	VMINPS       Z4, Z7, Z4
+	VMINPS       Z5, Z7, Z5
+	VMINPS       Z6, Z7, Z6
+
+finished:
+	MOVQ    48(AX), R8
+	VMOVUPS Z0, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z1, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z2, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z3, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z4, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z5, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z6, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	ADDQ    $0x40, SI
+	ADDQ    $0x40, DI
+	CMPQ    DI, 32(AX)
+	JL      channels
+	MOVQ    R8, 48(AX)
+	ADDQ    $0x38, (AX)
+	DECQ    64(AX)
+	JNZ     tile
+	MOVQ    DX, 120(AX)
+	VZEROUPPER
+	RET
+
+// func slide5By1x1Wide(a *convArgs)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·slide5By1x1Wide(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 16(AX), CX
+	MOVQ 120(AX), DX
+
+tile:
+	MOVQ    40(AX), BX
+	MOVQ    24(AX), SI
+	XORQ    DI, DI
+	PCALIGN $0x20
+
+channels:
+	VMOVUPS k0000000000000000<>+0(SB), Z0
+	MOVQ    (AX), R8
+	LEAQ    (CX)(CX*2), R10
+	LEAQ    (R8)(CX*4), R9
+	MOVQ    8(AX), R11
+
+run:
+	VMOVUPS      (BX), Z1
+	VMOVUPS      64(BX), Z2
+	VMOVUPS      128(BX), Z3
+	VMOVUPS      192(BX), Z4
+	VMOVUPS      256(BX), Z5
+	MOVQ         (R8), R12
+	VMOVUPS      (R12)(SI*1), Z6
+	VFMADD231PS  Z6, Z1, Z0
+	MOVQ         (R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Z1
+	VFMADD231PS  Z1, Z2, Z0
+	MOVQ         (R8)(CX*2), R12
+	VMOVUPS      (R12)(SI*1), Z1
+	VFMADD231PS  Z1, Z3, Z0
+	MOVQ         (R8)(R10*1), R12
+	VMOVUPS      (R12)(SI*1), Z1
+	VFMADD231PS  Z1, Z4, Z0
+	MOVQ         (R9), R9
+	VMOVUPS      (R9)(SI*1), Z1
+	VFMADD231PS  Z1, Z5, Z0
+	ADDQ         $0x00000140, BX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	ADDQ         R10, R8
+	LEAQ         (R8)(CX*2), R8
+	LEAQ         (R8)(CX*4), R9
+	DECQ         R11
+	JNZ          run
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z1
+	VMULPS       Z0, Z1, Z0
+	MOVQ         80(AX), R8
+	VMOVUPS      (R8)(DI*1), Z1
+	VSUBPS       Z1, Z0, Z0
+	MOVQ         88(AX), R8
+	VMOVUPS      (R8)(DI*1), Z1
+	VMULPS       Z1, Z0, Z0
+	MOVQ         96(AX), R8
+	VMOVUPS      (R8)(DI*1), Z1
+	VBROADCASTSS 116(AX), Z2
+	VADDPS       Z2, Z1, Z1
+	VADDPS       Z1, Z0, Z0
+	VBROADCASTSS 108(AX), Z1
+	VMAXPS       Z0, Z1, Z0
+	VBROADCASTSS 112(AX), Z1
+	VMINPS       Z0, Z1, Z0
+
+finished:
+	MOVQ    48(AX), R8
+	VMOVUPS Z0, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	ADDQ    $0x40, SI
+	ADDQ    $0x40, DI
+	CMPQ    DI, 32(AX)
+	JL      channels
+	MOVQ    R8, 48(AX)
+	ADDQ    $0x08, (AX)
+	DECQ    64(AX)
+	JNZ     tile
+	MOVQ    DX, 120(AX)
+	VZEROUPPER
+	RET
+
+// func slide5By2x7Wide(a *convArgs)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·slide5By2x7Wide(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 16(AX), CX
+	MOVQ 120(AX), DX
+
+tile:
+	MOVQ    40(AX), BX
+	MOVQ    24(AX), SI
+	XORQ    DI, DI
+	PCALIGN $0x20
+
+channels:
+	VMOVUPS k0000000000000000<>+0(SB), Z0
+	VMOVUPS k0000000000000000<>+0(SB), Z1
+	VMOVUPS k0000000000000000<>+0(SB), Z2
+	VMOVUPS k0000000000000000<>+0(SB), Z3
+	VMOVUPS k0000000000000000<>+0(SB), Z4
+	VMOVUPS k0000000000000000<>+0(SB), Z5
+	VMOVUPS k0000000000000000<>+0(SB), Z6
+	MOVQ    (AX), R8
+	LEAQ    (CX)(CX*2), R10
+	LEAQ    (R8)(CX*4), R9
+	MOVQ    8(AX), R11
+
+run:
+	VMOVUPS      (BX), Z7
+	VMOVUPS      64(BX), Z8
+	VMOVUPS      128(BX), Z9
+	VMOVUPS      192(BX), Z10
+	VMOVUPS      256(BX), Z11
+	MOVQ         (R8), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z7, Z0
+	MOVQ         (R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z8, Z0
+	MOVQ         8(R8), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z7, Z1
+	VFMADD231PS  Z12, Z9, Z0
+	MOVQ         8(R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z8, Z1
+	VFMADD231PS  Z12, Z10, Z0
+	MOVQ         16(R8), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z7, Z2
+	VFMADD231PS  Z12, Z9, Z1
+	VFMADD231PS  Z12, Z11, Z0
+	MOVQ         16(R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z8, Z2
+	VFMADD231PS  Z12, Z10, Z1
+	MOVQ         24(R8), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z7, Z3
+	VFMADD231PS  Z12, Z9, Z2
+	VFMADD231PS  Z12, Z11, Z1
+	MOVQ         24(R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z8, Z3
+	VFMADD231PS  Z12, Z10, Z2
+	MOVQ         32(R8), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z7, Z4
+	VFMADD231PS  Z12, Z9, Z3
+	VFMADD231PS  Z12, Z11, Z2
+	MOVQ         32(R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z8, Z4
+	VFMADD231PS  Z12, Z10, Z3
+	MOVQ         40(R8), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z7, Z5
+	VFMADD231PS  Z12, Z9, Z4
+	VFMADD231PS  Z12, Z11, Z3
+	MOVQ         40(R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z8, Z5
+	VFMADD231PS  Z12, Z10, Z4
+	MOVQ         48(R8), R12
+	VMOVUPS      (R12)(SI*1), Z12
+	VFMADD231PS  Z12, Z7, Z6
+	VFMADD231PS  Z12, Z9, Z5
+	VFMADD231PS  Z12, Z11, Z4
+	MOVQ         48(R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Z7
+	VFMADD231PS  Z7, Z8, Z6
+	VFMADD231PS  Z7, Z10, Z5
+	MOVQ         48(R8)(CX*2), R12
+	VMOVUPS      (R12)(SI*1), Z7
+	VFMADD231PS  Z7, Z9, Z6
+	VFMADD231PS  Z7, Z11, Z5
+	MOVQ         48(R8)(R10*1), R12
+	VMOVUPS      (R12)(SI*1), Z7
+	VFMADD231PS  Z7, Z10, Z6
+	MOVQ         48(R9), R9
+	VMOVUPS      (R9)(SI*1), Z7
+	VFMADD231PS  Z7, Z11, Z6
+	ADDQ         $0x00000140, BX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	ADDQ         R10, R8
+	LEAQ         (R8)(CX*2), R8
+	LEAQ         (R8)(CX*4), R9
+	DECQ         R11
+	JNZ          run
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z7
+	VMULPS       Z0, Z7, Z0
+	VMULPS       Z1, Z7, Z1
+	VMULPS       Z2, Z7, Z2
+	VMULPS       Z3, Z7, Z3
+	VMULPS       Z4, Z7, Z4
+	VMULPS       Z5, Z7, Z5
+	VMULPS       Z6, Z7, Z6
+	MOVQ         80(AX), R8
+	VMOVUPS      (R8)(DI*1), Z7
+	VSUBPS       Z7, Z0, Z0
+	VSUBPS       Z7, Z1, Z1
+	VSUBPS       Z7, Z2, Z2
+	VSUBPS       Z7, Z3, Z3
+	VSUBPS       Z7, Z4, Z4
+	VSUBPS       Z7, Z5, Z5
+	VSUBPS       Z7, Z6, Z6
+	MOVQ         88(AX), R8
+	VMOVUPS      (R8)(DI*1), Z7
+	VMULPS       Z7, Z0, Z0
+	VMULPS       Z7, Z1, Z1
+	VMULPS       Z7, Z2, Z2
+	VMULPS       Z7, Z3, Z3
+	VMULPS       Z7, Z4, Z4
+	VMULPS       Z7, Z5, Z5
+	VMULPS       Z7, Z6, Z6
+	MOVQ         96(AX), R8
+	VMOVUPS      (R8)(DI*1), Z7
+	VBROADCASTSS 116(AX), Z8
+	VADDPS       Z8, Z7, Z7
+	VADDPS       Z7, Z0, Z0
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z7, Z2, Z2
+	VADDPS       Z7, Z3, Z3
+	VADDPS       Z7, Z4, Z4
+	VADDPS       Z7, Z5, Z5
+	VADDPS       Z7, Z6, Z6
+	VBROADCASTSS 108(AX), Z7
+	VMAXPS       Z0, Z7, Z0
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z7, Z2
+	VMAXPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z7, Z4
+	VMAXPS       Z5, Z7, Z5
+	VMAXPS       Z6, Z7, Z6
+	VBROADCASTSS 112(AX), Z7
+	VMINPS       Z0, Z7, Z0
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z2, Z7, Z2
+	VMINPS       Z3, Z7, Z3
+	VMINPS       Z4, Z7, Z4
+	VMINPS       Z5, Z7, Z5
+	VMINPS       Z6, Z7, Z6
+
+finished:
+	MOVQ    48(AX), R8
+	VMOVUPS Z0, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z1, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z2, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z3, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z4, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z5, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z6, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	ADDQ    $0x40, SI
+	ADDQ    $0x40, DI
+	CMPQ    DI, 32(AX)
+	JL      channels
+	MOVQ    R8, 48(AX)
+	ADDQ    $0x38, (AX)
+	DECQ    64(AX)
+	JNZ     tile
+	MOVQ    DX, 120(AX)
+	VZEROUPPER
+	RET
+
+// func slide7By1x7Wide(a *convArgs)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·slide7By1x7Wide(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 16(AX), CX
+	MOVQ 120(AX), DX
+
+tile:
+	MOVQ    40(AX), BX
+	MOVQ    24(AX), SI
+	XORQ    DI, DI
+	PCALIGN $0x20
+
+channels:
+	VMOVUPS k0000000000000000<>+0(SB), Z0
+	VMOVUPS k0000000000000000<>+0(SB), Z1
+	VMOVUPS k0000000000000000<>+0(SB), Z2
+	VMOVUPS k0000000000000000<>+0(SB), Z3
+	VMOVUPS k0000000000000000<>+0(SB), Z4
+	VMOVUPS k0000000000000000<>+0(SB), Z5
+	VMOVUPS k0000000000000000<>+0(SB), Z6
+	MOVQ    (AX), R8
+	LEAQ    (CX)(CX*2), R10
+	LEAQ    (R8)(CX*4), R9
+	MOVQ    8(AX), R11
+
+run:
+	VMOVUPS      (BX), Z7
+	VMOVUPS      64(BX), Z8
+	VMOVUPS      128(BX), Z9
+	VMOVUPS      192(BX), Z10
+	VMOVUPS      256(BX), Z11
+	VMOVUPS      320(BX), Z12
+	VMOVUPS      384(BX), Z13
+	MOVQ         (R8), R12
+	VMOVUPS      (R12)(SI*1), Z14
+	VFMADD231PS  Z14, Z7, Z0
+	MOVQ         8(R8), R12
+	VMOVUPS      (R12)(SI*1), Z14
+	VFMADD231PS  Z14, Z7, Z1
+	VFMADD231PS  Z14, Z8, Z0
+	MOVQ         16(R8), R12
+	VMOVUPS      (R12)(SI*1), Z14
+	VFMADD231PS  Z14, Z7, Z2
+	VFMADD231PS  Z14, Z8, Z1
+	VFMADD231PS  Z14, Z9, Z0
+	MOVQ         24(R8), R12
+	VMOVUPS      (R12)(SI*1), Z14
+	VFMADD231PS  Z14, Z7, Z3
+	VFMADD231PS  Z14, Z8, Z2
+	VFMADD231PS  Z14, Z9, Z1
+	VFMADD231PS  Z14, Z10, Z0
+	MOVQ         32(R8), R12
+	VMOVUPS      (R12)(SI*1), Z14
+	VFMADD231PS  Z14, Z7, Z4
+	VFMADD231PS  Z14, Z8, Z3
+	VFMADD231PS  Z14, Z9, Z2
+	VFMADD231PS  Z14, Z10, Z1
+	VFMADD231PS  Z14, Z11, Z0
+	MOVQ         40(R8), R12
+	VMOVUPS      (R12)(SI*1), Z14
+	VFMADD231PS  Z14, Z7, Z5
+	VFMADD231PS  Z14, Z8, Z4
+	VFMADD231PS  Z14, Z9, Z3
+	VFMADD231PS  Z14, Z10, Z2
+	VFMADD231PS  Z14, Z11, Z1
+	VFMADD231PS  Z14, Z12, Z0
+	MOVQ         48(R8), R12
+	VMOVUPS      (R12)(SI*1), Z14
+	VFMADD231PS  Z14, Z7, Z6
+	VFMADD231PS  Z14, Z8, Z5
+	VFMADD231PS  Z14, Z9, Z4
+	VFMADD231PS  Z14, Z10, Z3
+	VFMADD231PS  Z14, Z11, Z2
+	VFMADD231PS  Z14, Z12, Z1
+	VFMADD231PS  Z14, Z13, Z0
+	MOVQ         48(R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Z7
+	VFMADD231PS  Z7, Z8, Z6
+	VFMADD231PS  Z7, Z9, Z5
+	VFMADD231PS  Z7, Z10, Z4
+	VFMADD231PS  Z7, Z11, Z3
+	VFMADD231PS  Z7, Z12, Z2
+	VFMADD231PS  Z7, Z13, Z1
+	MOVQ         48(R8)(CX*2), R12
+	VMOVUPS      (R12)(SI*1), Z7
+	VFMADD231PS  Z7, Z9, Z6
+	VFMADD231PS  Z7, Z10, Z5
+	VFMADD231PS  Z7, Z11, Z4
+	VFMADD231PS  Z7, Z12, Z3
+	VFMADD231PS  Z7, Z13, Z2
+	MOVQ         48(R8)(R10*1), R12
+	VMOVUPS      (R12)(SI*1), Z7
+	VFMADD231PS  Z7, Z10, Z6
+	VFMADD231PS  Z7, Z11, Z5
+	VFMADD231PS  Z7, Z12, Z4
+	VFMADD231PS  Z7, Z13, Z3
+	MOVQ         48(R9), R12
+	VMOVUPS      (R12)(SI*1), Z7
+	VFMADD231PS  Z7, Z11, Z6
+	VFMADD231PS  Z7, Z12, Z5
+	VFMADD231PS  Z7, Z13, Z4
+	MOVQ         48(R9)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Z7
+	VFMADD231PS  Z7, Z12, Z6
+	VFMADD231PS  Z7, Z13, Z5
+	MOVQ         48(R9)(CX*2), R9
+	VMOVUPS      (R9)(SI*1), Z7
+	VFMADD231PS  Z7, Z13, Z6
+	ADDQ         $0x000001c0, BX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	ADDQ         R10, R8
+	LEAQ         (R8)(CX*4), R8
+	LEAQ         (R8)(CX*4), R9
+	DECQ         R11
+	JNZ          run
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z7
+	VMULPS       Z0, Z7, Z0
+	VMULPS       Z1, Z7, Z1
+	VMULPS       Z2, Z7, Z2
+	VMULPS       Z3, Z7, Z3
+	VMULPS       Z4, Z7, Z4
+	VMULPS       Z5, Z7, Z5
+	VMULPS       Z6, Z7, Z6
+	MOVQ         80(AX), R8
+	VMOVUPS      (R8)(DI*1), Z7
+	VSUBPS       Z7, Z0, Z0
+	VSUBPS       Z7, Z1, Z1
+	VSUBPS       Z7, Z2, Z2
+	VSUBPS       Z7, Z3, Z3
+	VSUBPS       Z7, Z4, Z4
+	VSUBPS       Z7, Z5, Z5
+	VSUBPS       Z7, Z6, Z6
+	MOVQ         88(AX), R8
+	VMOVUPS      (R8)(DI*1), Z7
+	VMULPS       Z7, Z0, Z0
+	VMULPS       Z7, Z1, Z1
+	VMULPS       Z7, Z2, Z2
+	VMULPS       Z7, Z3, Z3
+	VMULPS       Z7, Z4, Z4
+	VMULPS       Z7, Z5, Z5
+	VMULPS       Z7, Z6, Z6
+	MOVQ         96(AX), R8
+	VMOVUPS      (R8)(DI*1), Z7
+	VBROADCASTSS 116(AX), Z8
+	VADDPS       Z8, Z7, Z7
+	VADDPS       Z7, Z0, Z0
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z7, Z2, Z2
+	VADDPS       Z7, Z3, Z3
+	VADDPS       Z7, Z4, Z4
+	VADDPS       Z7, Z5, Z5
+	VADDPS       Z7, Z6, Z6
+	VBROADCASTSS 108(AX), Z7
+	VMAXPS       Z0, Z7, Z0
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z7, Z2
+	VMAXPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z7, Z4
+	VMAXPS       Z5, Z7, Z5
+	VMAXPS       Z6, Z7, Z6
+	VBROADCASTSS 112(AX), Z7
+	VMINPS       Z0, Z7, Z0
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z2, Z7, Z2
+	VMINPS       Z3, Z7, Z3
+	VMINPS       Z4, Z7, Z4
+	VMINPS       Z5, Z7, Z5
+	VMINPS       Z6, Z7, Z6
+
+finished:
+	MOVQ    48(AX), R8
+	VMOVUPS Z0, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z1, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z2, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z3, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z4, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z5, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	VMOVUPS Z6, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	ADDQ    $0x40, SI
+	ADDQ    $0x40, DI
+	CMPQ    DI, 32(AX)
+	JL      channels
+	MOVQ    R8, 48(AX)
+	ADDQ    $0x38, (AX)
+	DECQ    64(AX)
+	JNZ     tile
+	MOVQ    DX, 120(AX)
+	VZEROUPPER
+	RET
+
+// func slide7By1x1Wide(a *convArgs)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·slide7By1x1Wide(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 16(AX), CX
+	MOVQ 120(AX), DX
+
+tile:
+	MOVQ    40(AX), BX
+	MOVQ    24(AX), SI
+	XORQ    DI, DI
+	PCALIGN $0x20
+
+channels:
+	VMOVUPS k0000000000000000<>+0(SB), Z0
+	MOVQ    (AX), R8
+	LEAQ    (CX)(CX*2), R10
+	LEAQ    (R8)(CX*4), R9
+	MOVQ    8(AX), R11
+
+run:
+	VMOVUPS      (BX), Z1
+	VMOVUPS      64(BX), Z2
+	VMOVUPS      128(BX), Z3
+	VMOVUPS      192(BX), Z4
+	VMOVUPS      256(BX), Z5
+	VMOVUPS      320(BX), Z6
+	VMOVUPS      384(BX), Z7
+	MOVQ         (R8), R12
+	VMOVUPS      (R12)(SI*1), Z8
+	VFMADD231PS  Z8, Z1, Z0
+	MOVQ         (R8)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Z1
+	VFMADD231PS  Z1, Z2, Z0
+	MOVQ         (R8)(CX*2), R12
+	VMOVUPS      (R12)(SI*1), Z1
+	VFMADD231PS  Z1, Z3, Z0
+	MOVQ         (R8)(R10*1), R12
+	VMOVUPS      (R12)(SI*1), Z1
+	VFMADD231PS  Z1, Z4, Z0
+	MOVQ         (R9), R12
+	VMOVUPS      (R12)(SI*1), Z1
+	VFMADD231PS  Z1, Z5, Z0
+	MOVQ         (R9)(CX*1), R12
+	VMOVUPS      (R12)(SI*1), Z1
+	VFMADD231PS  Z1, Z6, Z0
+	MOVQ         (R9)(CX*2), R9
+	VMOVUPS      (R9)(SI*1), Z1
+	VFMADD231PS  Z1, Z7, Z0
+	ADDQ         $0x000001c0, BX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	PREFETCHT1   (DX)
+	ADDQ         128(AX), DX
+	ADDQ         R10, R8
+	LEAQ         (R8)(CX*4), R8
+	LEAQ         (R8)(CX*4), R9
+	DECQ         R11
+	JNZ          run
+	CMPB         73(AX), $0x00
+	JE           finished
+	VBROADCASTSS 104(AX), Z1
+	VMULPS       Z0, Z1, Z0
+	MOVQ         80(AX), R8
+	VMOVUPS      (R8)(DI*1), Z1
+	VSUBPS       Z1, Z0, Z0
+	MOVQ         88(AX), R8
+	VMOVUPS      (R8)(DI*1), Z1
+	VMULPS       Z1, Z0, Z0
+	MOVQ         96(AX), R8
+	VMOVUPS      (R8)(DI*1), Z1
+	VBROADCASTSS 116(AX), Z2
+	VADDPS       Z2, Z1, Z1
+	VADDPS       Z1, Z0, Z0
+	VBROADCASTSS 108(AX), Z1
+	VMAXPS       Z0, Z1, Z0
+	VBROADCASTSS 112(AX), Z1
+	VMINPS       Z0, Z1, Z0
+
+finished:
+	MOVQ    48(AX), R8
+	VMOVUPS Z0, (R8)(DI*1)
+	ADDQ    56(AX), R8
+	ADDQ    $0x40, SI
+	ADDQ    $0x40, DI
+	CMPQ    DI, 32(AX)
+	JL      channels
+	MOVQ    R8, 48(AX)
+	ADDQ    $0x08, (AX)
+	DECQ    64(AX)
+	JNZ     tile
+	MOVQ    DX, 120(AX)
 	VZEROUPPER
 	RET
 

@@ -809,6 +809,30 @@ func winogradInF32(a *winogradArgs)
 func winogradOutF32(a *winogradArgs)
 
 //go:noescape
+func slide3By1x7F32(a *convArgs)
+
+//go:noescape
+func slide3By1x1F32(a *convArgs)
+
+//go:noescape
+func slide3By2x7F32(a *convArgs)
+
+//go:noescape
+func slide5By1x7F32(a *convArgs)
+
+//go:noescape
+func slide5By1x1F32(a *convArgs)
+
+//go:noescape
+func slide5By2x7F32(a *convArgs)
+
+//go:noescape
+func slide7By1x7F32(a *convArgs)
+
+//go:noescape
+func slide7By1x1F32(a *convArgs)
+
+//go:noescape
 func along6x1F64(a *convArgs)
 
 //go:noescape

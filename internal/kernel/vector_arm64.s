@@ -50266,7 +50266,7 @@ tile:
 	MOVD 40(R0), R1
 	MOVD 0(R0), R2
 	MOVD 8(R0), R3
-	MOVD 80(R0), R4
+	MOVD 120(R0), R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -50356,7 +50356,7 @@ unrolled:
 	ADD $0x10, R12, R12
 	ADD $0x00000080, R1, R1
 	WORD $0xf9800082 // prfm pldl2keep, [x4]
-	MOVD 88(R0), R13
+	MOVD 128(R0), R13
 	ADD R13, R4, R4
 	SUB $0x04, R11, R11
 	CMP $0x04, R11
@@ -50398,7 +50398,7 @@ singleEnd:
 	ADD R5, R2, R2
 	SUBS $0x01, R3, R3
 	BNE run
-	MOVD R4, 80(R0)
+	MOVD R4, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -50433,6 +50433,98 @@ singleEnd:
 	WORD $0x4e2dd56b // fadd v11.4s, v11.4s, v13.4s
 
 store:
+	MOVBU 73(R0), R1
+	CMP $0x00, R1
+	BEQ finished
+	WORD $0xbd40680c // ldr s12, [x0, #104]
+	WORD $0x4f8c9000 // fmul v0.4s, v0.4s, v12.s[0]
+	WORD $0x4f8c9021 // fmul v1.4s, v1.4s, v12.s[0]
+	WORD $0x4f8c9042 // fmul v2.4s, v2.4s, v12.s[0]
+	WORD $0x4f8c9063 // fmul v3.4s, v3.4s, v12.s[0]
+	WORD $0x4f8c9084 // fmul v4.4s, v4.4s, v12.s[0]
+	WORD $0x4f8c90a5 // fmul v5.4s, v5.4s, v12.s[0]
+	WORD $0x4f8c90c6 // fmul v6.4s, v6.4s, v12.s[0]
+	WORD $0x4f8c90e7 // fmul v7.4s, v7.4s, v12.s[0]
+	WORD $0x4f8c9108 // fmul v8.4s, v8.4s, v12.s[0]
+	WORD $0x4f8c9129 // fmul v9.4s, v9.4s, v12.s[0]
+	WORD $0x4f8c914a // fmul v10.4s, v10.4s, v12.s[0]
+	WORD $0x4f8c916b // fmul v11.4s, v11.4s, v12.s[0]
+	MOVD 80(R0), R1
+	WORD $0xad40342c // ldp q12, q13, [x1]
+	WORD $0x4eacd400 // fsub v0.4s, v0.4s, v12.4s
+	WORD $0x4eadd421 // fsub v1.4s, v1.4s, v13.4s
+	WORD $0x4eacd442 // fsub v2.4s, v2.4s, v12.4s
+	WORD $0x4eadd463 // fsub v3.4s, v3.4s, v13.4s
+	WORD $0x4eacd484 // fsub v4.4s, v4.4s, v12.4s
+	WORD $0x4eadd4a5 // fsub v5.4s, v5.4s, v13.4s
+	WORD $0x4eacd4c6 // fsub v6.4s, v6.4s, v12.4s
+	WORD $0x4eadd4e7 // fsub v7.4s, v7.4s, v13.4s
+	WORD $0x4eacd508 // fsub v8.4s, v8.4s, v12.4s
+	WORD $0x4eadd529 // fsub v9.4s, v9.4s, v13.4s
+	WORD $0x4eacd54a // fsub v10.4s, v10.4s, v12.4s
+	WORD $0x4eadd56b // fsub v11.4s, v11.4s, v13.4s
+	MOVD 88(R0), R1
+	WORD $0xad40342c // ldp q12, q13, [x1]
+	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
+	WORD $0x6e2ddc21 // fmul v1.4s, v1.4s, v13.4s
+	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
+	WORD $0x6e2ddc63 // fmul v3.4s, v3.4s, v13.4s
+	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
+	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
+	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
+	WORD $0x6e2ddce7 // fmul v7.4s, v7.4s, v13.4s
+	WORD $0x6e2cdd08 // fmul v8.4s, v8.4s, v12.4s
+	WORD $0x6e2ddd29 // fmul v9.4s, v9.4s, v13.4s
+	WORD $0x6e2cdd4a // fmul v10.4s, v10.4s, v12.4s
+	WORD $0x6e2ddd6b // fmul v11.4s, v11.4s, v13.4s
+	MOVD 96(R0), R1
+	WORD $0xad40342c // ldp q12, q13, [x1]
+	WORD $0xbd40740e // ldr s14, [x0, #116]
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4e2ed58c // fadd v12.4s, v12.4s, v14.4s
+	WORD $0x4e2ed5ad // fadd v13.4s, v13.4s, v14.4s
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2cd442 // fadd v2.4s, v2.4s, v12.4s
+	WORD $0x4e2dd463 // fadd v3.4s, v3.4s, v13.4s
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
+	WORD $0x4e2cd4c6 // fadd v6.4s, v6.4s, v12.4s
+	WORD $0x4e2dd4e7 // fadd v7.4s, v7.4s, v13.4s
+	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
+	WORD $0x4e2dd529 // fadd v9.4s, v9.4s, v13.4s
+	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
+	WORD $0x4e2dd56b // fadd v11.4s, v11.4s, v13.4s
+	WORD $0xbd406c0c // ldr s12, [x0, #108]
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4e20f580 // fmax v0.4s, v12.4s, v0.4s
+	WORD $0x4e21f581 // fmax v1.4s, v12.4s, v1.4s
+	WORD $0x4e22f582 // fmax v2.4s, v12.4s, v2.4s
+	WORD $0x4e23f583 // fmax v3.4s, v12.4s, v3.4s
+	WORD $0x4e24f584 // fmax v4.4s, v12.4s, v4.4s
+	WORD $0x4e25f585 // fmax v5.4s, v12.4s, v5.4s
+	WORD $0x4e26f586 // fmax v6.4s, v12.4s, v6.4s
+	WORD $0x4e27f587 // fmax v7.4s, v12.4s, v7.4s
+	WORD $0x4e28f588 // fmax v8.4s, v12.4s, v8.4s
+	WORD $0x4e29f589 // fmax v9.4s, v12.4s, v9.4s
+	WORD $0x4e2af58a // fmax v10.4s, v12.4s, v10.4s
+	WORD $0x4e2bf58b // fmax v11.4s, v12.4s, v11.4s
+	WORD $0xbd40700c // ldr s12, [x0, #112]
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4ea0f580 // fmin v0.4s, v12.4s, v0.4s
+	WORD $0x4ea1f581 // fmin v1.4s, v12.4s, v1.4s
+	WORD $0x4ea2f582 // fmin v2.4s, v12.4s, v2.4s
+	WORD $0x4ea3f583 // fmin v3.4s, v12.4s, v3.4s
+	WORD $0x4ea4f584 // fmin v4.4s, v12.4s, v4.4s
+	WORD $0x4ea5f585 // fmin v5.4s, v12.4s, v5.4s
+	WORD $0x4ea6f586 // fmin v6.4s, v12.4s, v6.4s
+	WORD $0x4ea7f587 // fmin v7.4s, v12.4s, v7.4s
+	WORD $0x4ea8f588 // fmin v8.4s, v12.4s, v8.4s
+	WORD $0x4ea9f589 // fmin v9.4s, v12.4s, v9.4s
+	WORD $0x4eaaf58a // fmin v10.4s, v12.4s, v10.4s
+	WORD $0x4eabf58b // fmin v11.4s, v12.4s, v11.4s
+
+finished:
 	MOVD 48(R0), R1
 	WORD $0xad000420 // stp q0, q1, [x1]
 	MOVD 56(R0), R2
@@ -50484,7 +50576,7 @@ tile:
 	MOVD 40(R0), R1
 	MOVD 0(R0), R2
 	MOVD 8(R0), R3
-	MOVD 80(R0), R4
+	MOVD 120(R0), R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -50562,7 +50654,7 @@ unrolled:
 	ADD $0x10, R11, R11
 	ADD $0x00000080, R1, R1
 	WORD $0xf9800082 // prfm pldl2keep, [x4]
-	MOVD 88(R0), R12
+	MOVD 128(R0), R12
 	ADD R12, R4, R4
 	SUB $0x04, R10, R10
 	CMP $0x04, R10
@@ -50601,7 +50693,7 @@ singleEnd:
 	ADD R5, R2, R2
 	SUBS $0x01, R3, R3
 	BNE run
-	MOVD R4, 80(R0)
+	MOVD R4, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -50631,6 +50723,86 @@ singleEnd:
 	WORD $0x4e2bd529 // fadd v9.4s, v9.4s, v11.4s
 
 store:
+	MOVBU 73(R0), R1
+	CMP $0x00, R1
+	BEQ finished
+	WORD $0xbd40680a // ldr s10, [x0, #104]
+	WORD $0x4f8a9000 // fmul v0.4s, v0.4s, v10.s[0]
+	WORD $0x4f8a9021 // fmul v1.4s, v1.4s, v10.s[0]
+	WORD $0x4f8a9042 // fmul v2.4s, v2.4s, v10.s[0]
+	WORD $0x4f8a9063 // fmul v3.4s, v3.4s, v10.s[0]
+	WORD $0x4f8a9084 // fmul v4.4s, v4.4s, v10.s[0]
+	WORD $0x4f8a90a5 // fmul v5.4s, v5.4s, v10.s[0]
+	WORD $0x4f8a90c6 // fmul v6.4s, v6.4s, v10.s[0]
+	WORD $0x4f8a90e7 // fmul v7.4s, v7.4s, v10.s[0]
+	WORD $0x4f8a9108 // fmul v8.4s, v8.4s, v10.s[0]
+	WORD $0x4f8a9129 // fmul v9.4s, v9.4s, v10.s[0]
+	MOVD 80(R0), R1
+	WORD $0xad402c2a // ldp q10, q11, [x1]
+	WORD $0x4eaad400 // fsub v0.4s, v0.4s, v10.4s
+	WORD $0x4eabd421 // fsub v1.4s, v1.4s, v11.4s
+	WORD $0x4eaad442 // fsub v2.4s, v2.4s, v10.4s
+	WORD $0x4eabd463 // fsub v3.4s, v3.4s, v11.4s
+	WORD $0x4eaad484 // fsub v4.4s, v4.4s, v10.4s
+	WORD $0x4eabd4a5 // fsub v5.4s, v5.4s, v11.4s
+	WORD $0x4eaad4c6 // fsub v6.4s, v6.4s, v10.4s
+	WORD $0x4eabd4e7 // fsub v7.4s, v7.4s, v11.4s
+	WORD $0x4eaad508 // fsub v8.4s, v8.4s, v10.4s
+	WORD $0x4eabd529 // fsub v9.4s, v9.4s, v11.4s
+	MOVD 88(R0), R1
+	WORD $0xad402c2a // ldp q10, q11, [x1]
+	WORD $0x6e2adc00 // fmul v0.4s, v0.4s, v10.4s
+	WORD $0x6e2bdc21 // fmul v1.4s, v1.4s, v11.4s
+	WORD $0x6e2adc42 // fmul v2.4s, v2.4s, v10.4s
+	WORD $0x6e2bdc63 // fmul v3.4s, v3.4s, v11.4s
+	WORD $0x6e2adc84 // fmul v4.4s, v4.4s, v10.4s
+	WORD $0x6e2bdca5 // fmul v5.4s, v5.4s, v11.4s
+	WORD $0x6e2adcc6 // fmul v6.4s, v6.4s, v10.4s
+	WORD $0x6e2bdce7 // fmul v7.4s, v7.4s, v11.4s
+	WORD $0x6e2add08 // fmul v8.4s, v8.4s, v10.4s
+	WORD $0x6e2bdd29 // fmul v9.4s, v9.4s, v11.4s
+	MOVD 96(R0), R1
+	WORD $0xad402c2a // ldp q10, q11, [x1]
+	WORD $0xbd40740c // ldr s12, [x0, #116]
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
+	WORD $0x4e2cd56b // fadd v11.4s, v11.4s, v12.4s
+	WORD $0x4e2ad400 // fadd v0.4s, v0.4s, v10.4s
+	WORD $0x4e2bd421 // fadd v1.4s, v1.4s, v11.4s
+	WORD $0x4e2ad442 // fadd v2.4s, v2.4s, v10.4s
+	WORD $0x4e2bd463 // fadd v3.4s, v3.4s, v11.4s
+	WORD $0x4e2ad484 // fadd v4.4s, v4.4s, v10.4s
+	WORD $0x4e2bd4a5 // fadd v5.4s, v5.4s, v11.4s
+	WORD $0x4e2ad4c6 // fadd v6.4s, v6.4s, v10.4s
+	WORD $0x4e2bd4e7 // fadd v7.4s, v7.4s, v11.4s
+	WORD $0x4e2ad508 // fadd v8.4s, v8.4s, v10.4s
+	WORD $0x4e2bd529 // fadd v9.4s, v9.4s, v11.4s
+	WORD $0xbd406c0a // ldr s10, [x0, #108]
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4e20f540 // fmax v0.4s, v10.4s, v0.4s
+	WORD $0x4e21f541 // fmax v1.4s, v10.4s, v1.4s
+	WORD $0x4e22f542 // fmax v2.4s, v10.4s, v2.4s
+	WORD $0x4e23f543 // fmax v3.4s, v10.4s, v3.4s
+	WORD $0x4e24f544 // fmax v4.4s, v10.4s, v4.4s
+	WORD $0x4e25f545 // fmax v5.4s, v10.4s, v5.4s
+	WORD $0x4e26f546 // fmax v6.4s, v10.4s, v6.4s
+	WORD $0x4e27f547 // fmax v7.4s, v10.4s, v7.4s
+	WORD $0x4e28f548 // fmax v8.4s, v10.4s, v8.4s
+	WORD $0x4e29f549 // fmax v9.4s, v10.4s, v9.4s
+	WORD $0xbd40700a // ldr s10, [x0, #112]
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4ea0f540 // fmin v0.4s, v10.4s, v0.4s
+	WORD $0x4ea1f541 // fmin v1.4s, v10.4s, v1.4s
+	WORD $0x4ea2f542 // fmin v2.4s, v10.4s, v2.4s
+	WORD $0x4ea3f543 // fmin v3.4s, v10.4s, v3.4s
+	WORD $0x4ea4f544 // fmin v4.4s, v10.4s, v4.4s
+	WORD $0x4ea5f545 // fmin v5.4s, v10.4s, v5.4s
+	WORD $0x4ea6f546 // fmin v6.4s, v10.4s, v6.4s
+	WORD $0x4ea7f547 // fmin v7.4s, v10.4s, v7.4s
+	WORD $0x4ea8f548 // fmin v8.4s, v10.4s, v8.4s
+	WORD $0x4ea9f549 // fmin v9.4s, v10.4s, v9.4s
+
+finished:
 	MOVD 48(R0), R1
 	WORD $0xad000420 // stp q0, q1, [x1]
 	MOVD 56(R0), R2
@@ -50673,7 +50845,7 @@ tile:
 	MOVD 40(R0), R1
 	MOVD 0(R0), R2
 	MOVD 8(R0), R3
-	MOVD 80(R0), R4
+	MOVD 120(R0), R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -50714,7 +50886,7 @@ singleEnd:
 	ADD R5, R2, R2
 	SUBS $0x01, R3, R3
 	BNE run
-	MOVD R4, 80(R0)
+	MOVD R4, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -50734,6 +50906,62 @@ singleEnd:
 	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
 
 store:
+	MOVBU 73(R0), R1
+	CMP $0x00, R1
+	BEQ finished
+	WORD $0xbd406806 // ldr s6, [x0, #104]
+	WORD $0x4f869000 // fmul v0.4s, v0.4s, v6.s[0]
+	WORD $0x4f869021 // fmul v1.4s, v1.4s, v6.s[0]
+	WORD $0x4f869042 // fmul v2.4s, v2.4s, v6.s[0]
+	WORD $0x4f869063 // fmul v3.4s, v3.4s, v6.s[0]
+	WORD $0x4f869084 // fmul v4.4s, v4.4s, v6.s[0]
+	WORD $0x4f8690a5 // fmul v5.4s, v5.4s, v6.s[0]
+	MOVD 80(R0), R1
+	WORD $0xad401c26 // ldp q6, q7, [x1]
+	WORD $0x4ea6d400 // fsub v0.4s, v0.4s, v6.4s
+	WORD $0x4ea7d421 // fsub v1.4s, v1.4s, v7.4s
+	WORD $0x4ea6d442 // fsub v2.4s, v2.4s, v6.4s
+	WORD $0x4ea7d463 // fsub v3.4s, v3.4s, v7.4s
+	WORD $0x4ea6d484 // fsub v4.4s, v4.4s, v6.4s
+	WORD $0x4ea7d4a5 // fsub v5.4s, v5.4s, v7.4s
+	MOVD 88(R0), R1
+	WORD $0xad401c26 // ldp q6, q7, [x1]
+	WORD $0x6e26dc00 // fmul v0.4s, v0.4s, v6.4s
+	WORD $0x6e27dc21 // fmul v1.4s, v1.4s, v7.4s
+	WORD $0x6e26dc42 // fmul v2.4s, v2.4s, v6.4s
+	WORD $0x6e27dc63 // fmul v3.4s, v3.4s, v7.4s
+	WORD $0x6e26dc84 // fmul v4.4s, v4.4s, v6.4s
+	WORD $0x6e27dca5 // fmul v5.4s, v5.4s, v7.4s
+	MOVD 96(R0), R1
+	WORD $0xad401c26 // ldp q6, q7, [x1]
+	WORD $0xbd407408 // ldr s8, [x0, #116]
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+	WORD $0x4e26d400 // fadd v0.4s, v0.4s, v6.4s
+	WORD $0x4e27d421 // fadd v1.4s, v1.4s, v7.4s
+	WORD $0x4e26d442 // fadd v2.4s, v2.4s, v6.4s
+	WORD $0x4e27d463 // fadd v3.4s, v3.4s, v7.4s
+	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
+	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
+	WORD $0xbd406c06 // ldr s6, [x0, #108]
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4e20f4c0 // fmax v0.4s, v6.4s, v0.4s
+	WORD $0x4e21f4c1 // fmax v1.4s, v6.4s, v1.4s
+	WORD $0x4e22f4c2 // fmax v2.4s, v6.4s, v2.4s
+	WORD $0x4e23f4c3 // fmax v3.4s, v6.4s, v3.4s
+	WORD $0x4e24f4c4 // fmax v4.4s, v6.4s, v4.4s
+	WORD $0x4e25f4c5 // fmax v5.4s, v6.4s, v5.4s
+	WORD $0xbd407006 // ldr s6, [x0, #112]
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4ea0f4c0 // fmin v0.4s, v6.4s, v0.4s
+	WORD $0x4ea1f4c1 // fmin v1.4s, v6.4s, v1.4s
+	WORD $0x4ea2f4c2 // fmin v2.4s, v6.4s, v2.4s
+	WORD $0x4ea3f4c3 // fmin v3.4s, v6.4s, v3.4s
+	WORD $0x4ea4f4c4 // fmin v4.4s, v6.4s, v4.4s
+	WORD $0x4ea5f4c5 // fmin v5.4s, v6.4s, v5.4s
+
+finished:
 	MOVD 48(R0), R1
 	WORD $0xad000420 // stp q0, q1, [x1]
 	MOVD 56(R0), R2
@@ -50764,7 +50992,7 @@ tile:
 	MOVD 40(R0), R1
 	MOVD 0(R0), R2
 	MOVD 8(R0), R3
-	MOVD 80(R0), R4
+	MOVD 120(R0), R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	PCALIGN $16
@@ -50793,7 +51021,7 @@ singleEnd:
 	ADD R5, R2, R2
 	SUBS $0x01, R3, R3
 	BNE run
-	MOVD R4, 80(R0)
+	MOVD R4, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -50803,6 +51031,38 @@ singleEnd:
 	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
 
 store:
+	MOVBU 73(R0), R1
+	CMP $0x00, R1
+	BEQ finished
+	WORD $0xbd406802 // ldr s2, [x0, #104]
+	WORD $0x4f829000 // fmul v0.4s, v0.4s, v2.s[0]
+	WORD $0x4f829021 // fmul v1.4s, v1.4s, v2.s[0]
+	MOVD 80(R0), R1
+	WORD $0xad400c22 // ldp q2, q3, [x1]
+	WORD $0x4ea2d400 // fsub v0.4s, v0.4s, v2.4s
+	WORD $0x4ea3d421 // fsub v1.4s, v1.4s, v3.4s
+	MOVD 88(R0), R1
+	WORD $0xad400c22 // ldp q2, q3, [x1]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	MOVD 96(R0), R1
+	WORD $0xad400c22 // ldp q2, q3, [x1]
+	WORD $0xbd407404 // ldr s4, [x0, #116]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
+	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
+	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
+	WORD $0xbd406c02 // ldr s2, [x0, #108]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4e20f440 // fmax v0.4s, v2.4s, v0.4s
+	WORD $0x4e21f441 // fmax v1.4s, v2.4s, v1.4s
+	WORD $0xbd407002 // ldr s2, [x0, #112]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4ea0f440 // fmin v0.4s, v2.4s, v0.4s
+	WORD $0x4ea1f441 // fmin v1.4s, v2.4s, v1.4s
+
+finished:
 	MOVD 48(R0), R1
 	WORD $0xad000420 // stp q0, q1, [x1]
 	MOVD 56(R0), R2
@@ -50842,7 +51102,7 @@ tile:
 	MOVD 40(R0), R1
 	MOVD 0(R0), R2
 	MOVD 8(R0), R3
-	MOVD 80(R0), R4
+	MOVD 120(R0), R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -50996,7 +51256,7 @@ unrolled:
 	ADD $0x10, R12, R12
 	ADD $0x00000100, R1, R1
 	WORD $0xf9800082 // prfm pldl2keep, [x4]
-	MOVD 88(R0), R13
+	MOVD 128(R0), R13
 	ADD R13, R4, R4
 	SUB $0x04, R11, R11
 	CMP $0x04, R11
@@ -51051,7 +51311,7 @@ singleEnd:
 	ADD R5, R2, R2
 	SUBS $0x01, R3, R3
 	BNE run
-	MOVD R4, 80(R0)
+	MOVD R4, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -51104,6 +51364,180 @@ singleEnd:
 	WORD $0x4e39d6f7 // fadd v23.4s, v23.4s, v25.4s
 
 store:
+	MOVBU 73(R0), R1
+	CMP $0x00, R1
+	BEQ finished
+	WORD $0xbd406818 // ldr s24, [x0, #104]
+	WORD $0x4f989000 // fmul v0.4s, v0.4s, v24.s[0]
+	WORD $0x4f989021 // fmul v1.4s, v1.4s, v24.s[0]
+	WORD $0x4f989042 // fmul v2.4s, v2.4s, v24.s[0]
+	WORD $0x4f989063 // fmul v3.4s, v3.4s, v24.s[0]
+	WORD $0x4f989084 // fmul v4.4s, v4.4s, v24.s[0]
+	WORD $0x4f9890a5 // fmul v5.4s, v5.4s, v24.s[0]
+	WORD $0x4f9890c6 // fmul v6.4s, v6.4s, v24.s[0]
+	WORD $0x4f9890e7 // fmul v7.4s, v7.4s, v24.s[0]
+	WORD $0x4f989108 // fmul v8.4s, v8.4s, v24.s[0]
+	WORD $0x4f989129 // fmul v9.4s, v9.4s, v24.s[0]
+	WORD $0x4f98914a // fmul v10.4s, v10.4s, v24.s[0]
+	WORD $0x4f98916b // fmul v11.4s, v11.4s, v24.s[0]
+	WORD $0x4f98918c // fmul v12.4s, v12.4s, v24.s[0]
+	WORD $0x4f9891ad // fmul v13.4s, v13.4s, v24.s[0]
+	WORD $0x4f9891ce // fmul v14.4s, v14.4s, v24.s[0]
+	WORD $0x4f9891ef // fmul v15.4s, v15.4s, v24.s[0]
+	WORD $0x4f989210 // fmul v16.4s, v16.4s, v24.s[0]
+	WORD $0x4f989231 // fmul v17.4s, v17.4s, v24.s[0]
+	WORD $0x4f989252 // fmul v18.4s, v18.4s, v24.s[0]
+	WORD $0x4f989273 // fmul v19.4s, v19.4s, v24.s[0]
+	WORD $0x4f989294 // fmul v20.4s, v20.4s, v24.s[0]
+	WORD $0x4f9892b5 // fmul v21.4s, v21.4s, v24.s[0]
+	WORD $0x4f9892d6 // fmul v22.4s, v22.4s, v24.s[0]
+	WORD $0x4f9892f7 // fmul v23.4s, v23.4s, v24.s[0]
+	MOVD 80(R0), R1
+	WORD $0xad406438 // ldp q24, q25, [x1]
+	WORD $0x4eb8d400 // fsub v0.4s, v0.4s, v24.4s
+	WORD $0x4eb9d421 // fsub v1.4s, v1.4s, v25.4s
+	WORD $0x4eb8d484 // fsub v4.4s, v4.4s, v24.4s
+	WORD $0x4eb9d4a5 // fsub v5.4s, v5.4s, v25.4s
+	WORD $0x4eb8d508 // fsub v8.4s, v8.4s, v24.4s
+	WORD $0x4eb9d529 // fsub v9.4s, v9.4s, v25.4s
+	WORD $0x4eb8d58c // fsub v12.4s, v12.4s, v24.4s
+	WORD $0x4eb9d5ad // fsub v13.4s, v13.4s, v25.4s
+	WORD $0x4eb8d610 // fsub v16.4s, v16.4s, v24.4s
+	WORD $0x4eb9d631 // fsub v17.4s, v17.4s, v25.4s
+	WORD $0x4eb8d694 // fsub v20.4s, v20.4s, v24.4s
+	WORD $0x4eb9d6b5 // fsub v21.4s, v21.4s, v25.4s
+	MOVD 88(R0), R1
+	WORD $0xad406438 // ldp q24, q25, [x1]
+	WORD $0x6e38dc00 // fmul v0.4s, v0.4s, v24.4s
+	WORD $0x6e39dc21 // fmul v1.4s, v1.4s, v25.4s
+	WORD $0x6e38dc84 // fmul v4.4s, v4.4s, v24.4s
+	WORD $0x6e39dca5 // fmul v5.4s, v5.4s, v25.4s
+	WORD $0x6e38dd08 // fmul v8.4s, v8.4s, v24.4s
+	WORD $0x6e39dd29 // fmul v9.4s, v9.4s, v25.4s
+	WORD $0x6e38dd8c // fmul v12.4s, v12.4s, v24.4s
+	WORD $0x6e39ddad // fmul v13.4s, v13.4s, v25.4s
+	WORD $0x6e38de10 // fmul v16.4s, v16.4s, v24.4s
+	WORD $0x6e39de31 // fmul v17.4s, v17.4s, v25.4s
+	WORD $0x6e38de94 // fmul v20.4s, v20.4s, v24.4s
+	WORD $0x6e39deb5 // fmul v21.4s, v21.4s, v25.4s
+	MOVD 96(R0), R1
+	WORD $0xad406438 // ldp q24, q25, [x1]
+	WORD $0xbd40741a // ldr s26, [x0, #116]
+	WORD $0x4e04075a // dup v26.4s, v26.s[0]
+	WORD $0x4e3ad718 // fadd v24.4s, v24.4s, v26.4s
+	WORD $0x4e3ad739 // fadd v25.4s, v25.4s, v26.4s
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
+	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
+	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
+	WORD $0x4e39d6b5 // fadd v21.4s, v21.4s, v25.4s
+	MOVD 80(R0), R1
+	WORD $0xad416438 // ldp q24, q25, [x1, #32]
+	WORD $0x4eb8d442 // fsub v2.4s, v2.4s, v24.4s
+	WORD $0x4eb9d463 // fsub v3.4s, v3.4s, v25.4s
+	WORD $0x4eb8d4c6 // fsub v6.4s, v6.4s, v24.4s
+	WORD $0x4eb9d4e7 // fsub v7.4s, v7.4s, v25.4s
+	WORD $0x4eb8d54a // fsub v10.4s, v10.4s, v24.4s
+	WORD $0x4eb9d56b // fsub v11.4s, v11.4s, v25.4s
+	WORD $0x4eb8d5ce // fsub v14.4s, v14.4s, v24.4s
+	WORD $0x4eb9d5ef // fsub v15.4s, v15.4s, v25.4s
+	WORD $0x4eb8d652 // fsub v18.4s, v18.4s, v24.4s
+	WORD $0x4eb9d673 // fsub v19.4s, v19.4s, v25.4s
+	WORD $0x4eb8d6d6 // fsub v22.4s, v22.4s, v24.4s
+	WORD $0x4eb9d6f7 // fsub v23.4s, v23.4s, v25.4s
+	MOVD 88(R0), R1
+	WORD $0xad416438 // ldp q24, q25, [x1, #32]
+	WORD $0x6e38dc42 // fmul v2.4s, v2.4s, v24.4s
+	WORD $0x6e39dc63 // fmul v3.4s, v3.4s, v25.4s
+	WORD $0x6e38dcc6 // fmul v6.4s, v6.4s, v24.4s
+	WORD $0x6e39dce7 // fmul v7.4s, v7.4s, v25.4s
+	WORD $0x6e38dd4a // fmul v10.4s, v10.4s, v24.4s
+	WORD $0x6e39dd6b // fmul v11.4s, v11.4s, v25.4s
+	WORD $0x6e38ddce // fmul v14.4s, v14.4s, v24.4s
+	WORD $0x6e39ddef // fmul v15.4s, v15.4s, v25.4s
+	WORD $0x6e38de52 // fmul v18.4s, v18.4s, v24.4s
+	WORD $0x6e39de73 // fmul v19.4s, v19.4s, v25.4s
+	WORD $0x6e38ded6 // fmul v22.4s, v22.4s, v24.4s
+	WORD $0x6e39def7 // fmul v23.4s, v23.4s, v25.4s
+	MOVD 96(R0), R1
+	WORD $0xad416438 // ldp q24, q25, [x1, #32]
+	WORD $0xbd40741a // ldr s26, [x0, #116]
+	WORD $0x4e04075a // dup v26.4s, v26.s[0]
+	WORD $0x4e3ad718 // fadd v24.4s, v24.4s, v26.4s
+	WORD $0x4e3ad739 // fadd v25.4s, v25.4s, v26.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
+	WORD $0x4e39d56b // fadd v11.4s, v11.4s, v25.4s
+	WORD $0x4e38d5ce // fadd v14.4s, v14.4s, v24.4s
+	WORD $0x4e39d5ef // fadd v15.4s, v15.4s, v25.4s
+	WORD $0x4e38d652 // fadd v18.4s, v18.4s, v24.4s
+	WORD $0x4e39d673 // fadd v19.4s, v19.4s, v25.4s
+	WORD $0x4e38d6d6 // fadd v22.4s, v22.4s, v24.4s
+	WORD $0x4e39d6f7 // fadd v23.4s, v23.4s, v25.4s
+	WORD $0xbd406c18 // ldr s24, [x0, #108]
+	WORD $0x4e040718 // dup v24.4s, v24.s[0]
+	WORD $0x4e20f700 // fmax v0.4s, v24.4s, v0.4s
+	WORD $0x4e21f701 // fmax v1.4s, v24.4s, v1.4s
+	WORD $0x4e22f702 // fmax v2.4s, v24.4s, v2.4s
+	WORD $0x4e23f703 // fmax v3.4s, v24.4s, v3.4s
+	WORD $0x4e24f704 // fmax v4.4s, v24.4s, v4.4s
+	WORD $0x4e25f705 // fmax v5.4s, v24.4s, v5.4s
+	WORD $0x4e26f706 // fmax v6.4s, v24.4s, v6.4s
+	WORD $0x4e27f707 // fmax v7.4s, v24.4s, v7.4s
+	WORD $0x4e28f708 // fmax v8.4s, v24.4s, v8.4s
+	WORD $0x4e29f709 // fmax v9.4s, v24.4s, v9.4s
+	WORD $0x4e2af70a // fmax v10.4s, v24.4s, v10.4s
+	WORD $0x4e2bf70b // fmax v11.4s, v24.4s, v11.4s
+	WORD $0x4e2cf70c // fmax v12.4s, v24.4s, v12.4s
+	WORD $0x4e2df70d // fmax v13.4s, v24.4s, v13.4s
+	WORD $0x4e2ef70e // fmax v14.4s, v24.4s, v14.4s
+	WORD $0x4e2ff70f // fmax v15.4s, v24.4s, v15.4s
+	WORD $0x4e30f710 // fmax v16.4s, v24.4s, v16.4s
+	WORD $0x4e31f711 // fmax v17.4s, v24.4s, v17.4s
+	WORD $0x4e32f712 // fmax v18.4s, v24.4s, v18.4s
+	WORD $0x4e33f713 // fmax v19.4s, v24.4s, v19.4s
+	WORD $0x4e34f714 // fmax v20.4s, v24.4s, v20.4s
+	WORD $0x4e35f715 // fmax v21.4s, v24.4s, v21.4s
+	WORD $0x4e36f716 // fmax v22.4s, v24.4s, v22.4s
+	WORD $0x4e37f717 // fmax v23.4s, v24.4s, v23.4s
+	WORD $0xbd407018 // ldr s24, [x0, #112]
+	WORD $0x4e040718 // dup v24.4s, v24.s[0]
+	WORD $0x4ea0f700 // fmin v0.4s, v24.4s, v0.4s
+	WORD $0x4ea1f701 // fmin v1.4s, v24.4s, v1.4s
+	WORD $0x4ea2f702 // fmin v2.4s, v24.4s, v2.4s
+	WORD $0x4ea3f703 // fmin v3.4s, v24.4s, v3.4s
+	WORD $0x4ea4f704 // fmin v4.4s, v24.4s, v4.4s
+	WORD $0x4ea5f705 // fmin v5.4s, v24.4s, v5.4s
+	WORD $0x4ea6f706 // fmin v6.4s, v24.4s, v6.4s
+	WORD $0x4ea7f707 // fmin v7.4s, v24.4s, v7.4s
+	WORD $0x4ea8f708 // fmin v8.4s, v24.4s, v8.4s
+	WORD $0x4ea9f709 // fmin v9.4s, v24.4s, v9.4s
+	WORD $0x4eaaf70a // fmin v10.4s, v24.4s, v10.4s
+	WORD $0x4eabf70b // fmin v11.4s, v24.4s, v11.4s
+	WORD $0x4eacf70c // fmin v12.4s, v24.4s, v12.4s
+	WORD $0x4eadf70d // fmin v13.4s, v24.4s, v13.4s
+	WORD $0x4eaef70e // fmin v14.4s, v24.4s, v14.4s
+	WORD $0x4eaff70f // fmin v15.4s, v24.4s, v15.4s
+	WORD $0x4eb0f710 // fmin v16.4s, v24.4s, v16.4s
+	WORD $0x4eb1f711 // fmin v17.4s, v24.4s, v17.4s
+	WORD $0x4eb2f712 // fmin v18.4s, v24.4s, v18.4s
+	WORD $0x4eb3f713 // fmin v19.4s, v24.4s, v19.4s
+	WORD $0x4eb4f714 // fmin v20.4s, v24.4s, v20.4s
+	WORD $0x4eb5f715 // fmin v21.4s, v24.4s, v21.4s
+	WORD $0x4eb6f716 // fmin v22.4s, v24.4s, v22.4s
+	WORD $0x4eb7f717 // fmin v23.4s, v24.4s, v23.4s
+
+finished:
 	MOVD 48(R0), R1
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
@@ -51161,7 +51595,7 @@ tile:
 	MOVD 40(R0), R1
 	MOVD 0(R0), R2
 	MOVD 8(R0), R3
-	MOVD 80(R0), R4
+	MOVD 120(R0), R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -51293,7 +51727,7 @@ unrolled:
 	ADD $0x10, R11, R11
 	ADD $0x00000100, R1, R1
 	WORD $0xf9800082 // prfm pldl2keep, [x4]
-	MOVD 88(R0), R12
+	MOVD 128(R0), R12
 	ADD R12, R4, R4
 	SUB $0x04, R10, R10
 	CMP $0x04, R10
@@ -51343,7 +51777,7 @@ singleEnd:
 	ADD R5, R2, R2
 	SUBS $0x01, R3, R3
 	BNE run
-	MOVD R4, 80(R0)
+	MOVD R4, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -51388,6 +51822,156 @@ singleEnd:
 	WORD $0x4e35d673 // fadd v19.4s, v19.4s, v21.4s
 
 store:
+	MOVBU 73(R0), R1
+	CMP $0x00, R1
+	BEQ finished
+	WORD $0xbd406814 // ldr s20, [x0, #104]
+	WORD $0x4f949000 // fmul v0.4s, v0.4s, v20.s[0]
+	WORD $0x4f949021 // fmul v1.4s, v1.4s, v20.s[0]
+	WORD $0x4f949042 // fmul v2.4s, v2.4s, v20.s[0]
+	WORD $0x4f949063 // fmul v3.4s, v3.4s, v20.s[0]
+	WORD $0x4f949084 // fmul v4.4s, v4.4s, v20.s[0]
+	WORD $0x4f9490a5 // fmul v5.4s, v5.4s, v20.s[0]
+	WORD $0x4f9490c6 // fmul v6.4s, v6.4s, v20.s[0]
+	WORD $0x4f9490e7 // fmul v7.4s, v7.4s, v20.s[0]
+	WORD $0x4f949108 // fmul v8.4s, v8.4s, v20.s[0]
+	WORD $0x4f949129 // fmul v9.4s, v9.4s, v20.s[0]
+	WORD $0x4f94914a // fmul v10.4s, v10.4s, v20.s[0]
+	WORD $0x4f94916b // fmul v11.4s, v11.4s, v20.s[0]
+	WORD $0x4f94918c // fmul v12.4s, v12.4s, v20.s[0]
+	WORD $0x4f9491ad // fmul v13.4s, v13.4s, v20.s[0]
+	WORD $0x4f9491ce // fmul v14.4s, v14.4s, v20.s[0]
+	WORD $0x4f9491ef // fmul v15.4s, v15.4s, v20.s[0]
+	WORD $0x4f949210 // fmul v16.4s, v16.4s, v20.s[0]
+	WORD $0x4f949231 // fmul v17.4s, v17.4s, v20.s[0]
+	WORD $0x4f949252 // fmul v18.4s, v18.4s, v20.s[0]
+	WORD $0x4f949273 // fmul v19.4s, v19.4s, v20.s[0]
+	MOVD 80(R0), R1
+	WORD $0xad405434 // ldp q20, q21, [x1]
+	WORD $0x4eb4d400 // fsub v0.4s, v0.4s, v20.4s
+	WORD $0x4eb5d421 // fsub v1.4s, v1.4s, v21.4s
+	WORD $0x4eb4d484 // fsub v4.4s, v4.4s, v20.4s
+	WORD $0x4eb5d4a5 // fsub v5.4s, v5.4s, v21.4s
+	WORD $0x4eb4d508 // fsub v8.4s, v8.4s, v20.4s
+	WORD $0x4eb5d529 // fsub v9.4s, v9.4s, v21.4s
+	WORD $0x4eb4d58c // fsub v12.4s, v12.4s, v20.4s
+	WORD $0x4eb5d5ad // fsub v13.4s, v13.4s, v21.4s
+	WORD $0x4eb4d610 // fsub v16.4s, v16.4s, v20.4s
+	WORD $0x4eb5d631 // fsub v17.4s, v17.4s, v21.4s
+	MOVD 88(R0), R1
+	WORD $0xad405434 // ldp q20, q21, [x1]
+	WORD $0x6e34dc00 // fmul v0.4s, v0.4s, v20.4s
+	WORD $0x6e35dc21 // fmul v1.4s, v1.4s, v21.4s
+	WORD $0x6e34dc84 // fmul v4.4s, v4.4s, v20.4s
+	WORD $0x6e35dca5 // fmul v5.4s, v5.4s, v21.4s
+	WORD $0x6e34dd08 // fmul v8.4s, v8.4s, v20.4s
+	WORD $0x6e35dd29 // fmul v9.4s, v9.4s, v21.4s
+	WORD $0x6e34dd8c // fmul v12.4s, v12.4s, v20.4s
+	WORD $0x6e35ddad // fmul v13.4s, v13.4s, v21.4s
+	WORD $0x6e34de10 // fmul v16.4s, v16.4s, v20.4s
+	WORD $0x6e35de31 // fmul v17.4s, v17.4s, v21.4s
+	MOVD 96(R0), R1
+	WORD $0xad405434 // ldp q20, q21, [x1]
+	WORD $0xbd407416 // ldr s22, [x0, #116]
+	WORD $0x4e0406d6 // dup v22.4s, v22.s[0]
+	WORD $0x4e36d694 // fadd v20.4s, v20.4s, v22.4s
+	WORD $0x4e36d6b5 // fadd v21.4s, v21.4s, v22.4s
+	WORD $0x4e34d400 // fadd v0.4s, v0.4s, v20.4s
+	WORD $0x4e35d421 // fadd v1.4s, v1.4s, v21.4s
+	WORD $0x4e34d484 // fadd v4.4s, v4.4s, v20.4s
+	WORD $0x4e35d4a5 // fadd v5.4s, v5.4s, v21.4s
+	WORD $0x4e34d508 // fadd v8.4s, v8.4s, v20.4s
+	WORD $0x4e35d529 // fadd v9.4s, v9.4s, v21.4s
+	WORD $0x4e34d58c // fadd v12.4s, v12.4s, v20.4s
+	WORD $0x4e35d5ad // fadd v13.4s, v13.4s, v21.4s
+	WORD $0x4e34d610 // fadd v16.4s, v16.4s, v20.4s
+	WORD $0x4e35d631 // fadd v17.4s, v17.4s, v21.4s
+	MOVD 80(R0), R1
+	WORD $0xad415434 // ldp q20, q21, [x1, #32]
+	WORD $0x4eb4d442 // fsub v2.4s, v2.4s, v20.4s
+	WORD $0x4eb5d463 // fsub v3.4s, v3.4s, v21.4s
+	WORD $0x4eb4d4c6 // fsub v6.4s, v6.4s, v20.4s
+	WORD $0x4eb5d4e7 // fsub v7.4s, v7.4s, v21.4s
+	WORD $0x4eb4d54a // fsub v10.4s, v10.4s, v20.4s
+	WORD $0x4eb5d56b // fsub v11.4s, v11.4s, v21.4s
+	WORD $0x4eb4d5ce // fsub v14.4s, v14.4s, v20.4s
+	WORD $0x4eb5d5ef // fsub v15.4s, v15.4s, v21.4s
+	WORD $0x4eb4d652 // fsub v18.4s, v18.4s, v20.4s
+	WORD $0x4eb5d673 // fsub v19.4s, v19.4s, v21.4s
+	MOVD 88(R0), R1
+	WORD $0xad415434 // ldp q20, q21, [x1, #32]
+	WORD $0x6e34dc42 // fmul v2.4s, v2.4s, v20.4s
+	WORD $0x6e35dc63 // fmul v3.4s, v3.4s, v21.4s
+	WORD $0x6e34dcc6 // fmul v6.4s, v6.4s, v20.4s
+	WORD $0x6e35dce7 // fmul v7.4s, v7.4s, v21.4s
+	WORD $0x6e34dd4a // fmul v10.4s, v10.4s, v20.4s
+	WORD $0x6e35dd6b // fmul v11.4s, v11.4s, v21.4s
+	WORD $0x6e34ddce // fmul v14.4s, v14.4s, v20.4s
+	WORD $0x6e35ddef // fmul v15.4s, v15.4s, v21.4s
+	WORD $0x6e34de52 // fmul v18.4s, v18.4s, v20.4s
+	WORD $0x6e35de73 // fmul v19.4s, v19.4s, v21.4s
+	MOVD 96(R0), R1
+	WORD $0xad415434 // ldp q20, q21, [x1, #32]
+	WORD $0xbd407416 // ldr s22, [x0, #116]
+	WORD $0x4e0406d6 // dup v22.4s, v22.s[0]
+	WORD $0x4e36d694 // fadd v20.4s, v20.4s, v22.4s
+	WORD $0x4e36d6b5 // fadd v21.4s, v21.4s, v22.4s
+	WORD $0x4e34d442 // fadd v2.4s, v2.4s, v20.4s
+	WORD $0x4e35d463 // fadd v3.4s, v3.4s, v21.4s
+	WORD $0x4e34d4c6 // fadd v6.4s, v6.4s, v20.4s
+	WORD $0x4e35d4e7 // fadd v7.4s, v7.4s, v21.4s
+	WORD $0x4e34d54a // fadd v10.4s, v10.4s, v20.4s
+	WORD $0x4e35d56b // fadd v11.4s, v11.4s, v21.4s
+	WORD $0x4e34d5ce // fadd v14.4s, v14.4s, v20.4s
+	WORD $0x4e35d5ef // fadd v15.4s, v15.4s, v21.4s
+	WORD $0x4e34d652 // fadd v18.4s, v18.4s, v20.4s
+	WORD $0x4e35d673 // fadd v19.4s, v19.4s, v21.4s
+	WORD $0xbd406c14 // ldr s20, [x0, #108]
+	WORD $0x4e040694 // dup v20.4s, v20.s[0]
+	WORD $0x4e20f680 // fmax v0.4s, v20.4s, v0.4s
+	WORD $0x4e21f681 // fmax v1.4s, v20.4s, v1.4s
+	WORD $0x4e22f682 // fmax v2.4s, v20.4s, v2.4s
+	WORD $0x4e23f683 // fmax v3.4s, v20.4s, v3.4s
+	WORD $0x4e24f684 // fmax v4.4s, v20.4s, v4.4s
+	WORD $0x4e25f685 // fmax v5.4s, v20.4s, v5.4s
+	WORD $0x4e26f686 // fmax v6.4s, v20.4s, v6.4s
+	WORD $0x4e27f687 // fmax v7.4s, v20.4s, v7.4s
+	WORD $0x4e28f688 // fmax v8.4s, v20.4s, v8.4s
+	WORD $0x4e29f689 // fmax v9.4s, v20.4s, v9.4s
+	WORD $0x4e2af68a // fmax v10.4s, v20.4s, v10.4s
+	WORD $0x4e2bf68b // fmax v11.4s, v20.4s, v11.4s
+	WORD $0x4e2cf68c // fmax v12.4s, v20.4s, v12.4s
+	WORD $0x4e2df68d // fmax v13.4s, v20.4s, v13.4s
+	WORD $0x4e2ef68e // fmax v14.4s, v20.4s, v14.4s
+	WORD $0x4e2ff68f // fmax v15.4s, v20.4s, v15.4s
+	WORD $0x4e30f690 // fmax v16.4s, v20.4s, v16.4s
+	WORD $0x4e31f691 // fmax v17.4s, v20.4s, v17.4s
+	WORD $0x4e32f692 // fmax v18.4s, v20.4s, v18.4s
+	WORD $0x4e33f693 // fmax v19.4s, v20.4s, v19.4s
+	WORD $0xbd407014 // ldr s20, [x0, #112]
+	WORD $0x4e040694 // dup v20.4s, v20.s[0]
+	WORD $0x4ea0f680 // fmin v0.4s, v20.4s, v0.4s
+	WORD $0x4ea1f681 // fmin v1.4s, v20.4s, v1.4s
+	WORD $0x4ea2f682 // fmin v2.4s, v20.4s, v2.4s
+	WORD $0x4ea3f683 // fmin v3.4s, v20.4s, v3.4s
+	WORD $0x4ea4f684 // fmin v4.4s, v20.4s, v4.4s
+	WORD $0x4ea5f685 // fmin v5.4s, v20.4s, v5.4s
+	WORD $0x4ea6f686 // fmin v6.4s, v20.4s, v6.4s
+	WORD $0x4ea7f687 // fmin v7.4s, v20.4s, v7.4s
+	WORD $0x4ea8f688 // fmin v8.4s, v20.4s, v8.4s
+	WORD $0x4ea9f689 // fmin v9.4s, v20.4s, v9.4s
+	WORD $0x4eaaf68a // fmin v10.4s, v20.4s, v10.4s
+	WORD $0x4eabf68b // fmin v11.4s, v20.4s, v11.4s
+	WORD $0x4eacf68c // fmin v12.4s, v20.4s, v12.4s
+	WORD $0x4eadf68d // fmin v13.4s, v20.4s, v13.4s
+	WORD $0x4eaef68e // fmin v14.4s, v20.4s, v14.4s
+	WORD $0x4eaff68f // fmin v15.4s, v20.4s, v15.4s
+	WORD $0x4eb0f690 // fmin v16.4s, v20.4s, v16.4s
+	WORD $0x4eb1f691 // fmin v17.4s, v20.4s, v17.4s
+	WORD $0x4eb2f692 // fmin v18.4s, v20.4s, v18.4s
+	WORD $0x4eb3f693 // fmin v19.4s, v20.4s, v19.4s
+
+finished:
 	MOVD 48(R0), R1
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
@@ -51435,7 +52019,7 @@ tile:
 	MOVD 40(R0), R1
 	MOVD 0(R0), R2
 	MOVD 8(R0), R3
-	MOVD 80(R0), R4
+	MOVD 120(R0), R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -51489,7 +52073,7 @@ singleEnd:
 	ADD R5, R2, R2
 	SUBS $0x01, R3, R3
 	BNE run
-	MOVD R4, 80(R0)
+	MOVD R4, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -51518,6 +52102,108 @@ singleEnd:
 	WORD $0x4e2dd56b // fadd v11.4s, v11.4s, v13.4s
 
 store:
+	MOVBU 73(R0), R1
+	CMP $0x00, R1
+	BEQ finished
+	WORD $0xbd40680c // ldr s12, [x0, #104]
+	WORD $0x4f8c9000 // fmul v0.4s, v0.4s, v12.s[0]
+	WORD $0x4f8c9021 // fmul v1.4s, v1.4s, v12.s[0]
+	WORD $0x4f8c9042 // fmul v2.4s, v2.4s, v12.s[0]
+	WORD $0x4f8c9063 // fmul v3.4s, v3.4s, v12.s[0]
+	WORD $0x4f8c9084 // fmul v4.4s, v4.4s, v12.s[0]
+	WORD $0x4f8c90a5 // fmul v5.4s, v5.4s, v12.s[0]
+	WORD $0x4f8c90c6 // fmul v6.4s, v6.4s, v12.s[0]
+	WORD $0x4f8c90e7 // fmul v7.4s, v7.4s, v12.s[0]
+	WORD $0x4f8c9108 // fmul v8.4s, v8.4s, v12.s[0]
+	WORD $0x4f8c9129 // fmul v9.4s, v9.4s, v12.s[0]
+	WORD $0x4f8c914a // fmul v10.4s, v10.4s, v12.s[0]
+	WORD $0x4f8c916b // fmul v11.4s, v11.4s, v12.s[0]
+	MOVD 80(R0), R1
+	WORD $0xad40342c // ldp q12, q13, [x1]
+	WORD $0x4eacd400 // fsub v0.4s, v0.4s, v12.4s
+	WORD $0x4eadd421 // fsub v1.4s, v1.4s, v13.4s
+	WORD $0x4eacd484 // fsub v4.4s, v4.4s, v12.4s
+	WORD $0x4eadd4a5 // fsub v5.4s, v5.4s, v13.4s
+	WORD $0x4eacd508 // fsub v8.4s, v8.4s, v12.4s
+	WORD $0x4eadd529 // fsub v9.4s, v9.4s, v13.4s
+	MOVD 88(R0), R1
+	WORD $0xad40342c // ldp q12, q13, [x1]
+	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
+	WORD $0x6e2ddc21 // fmul v1.4s, v1.4s, v13.4s
+	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
+	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
+	WORD $0x6e2cdd08 // fmul v8.4s, v8.4s, v12.4s
+	WORD $0x6e2ddd29 // fmul v9.4s, v9.4s, v13.4s
+	MOVD 96(R0), R1
+	WORD $0xad40342c // ldp q12, q13, [x1]
+	WORD $0xbd40740e // ldr s14, [x0, #116]
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4e2ed58c // fadd v12.4s, v12.4s, v14.4s
+	WORD $0x4e2ed5ad // fadd v13.4s, v13.4s, v14.4s
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
+	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
+	WORD $0x4e2dd529 // fadd v9.4s, v9.4s, v13.4s
+	MOVD 80(R0), R1
+	WORD $0xad41342c // ldp q12, q13, [x1, #32]
+	WORD $0x4eacd442 // fsub v2.4s, v2.4s, v12.4s
+	WORD $0x4eadd463 // fsub v3.4s, v3.4s, v13.4s
+	WORD $0x4eacd4c6 // fsub v6.4s, v6.4s, v12.4s
+	WORD $0x4eadd4e7 // fsub v7.4s, v7.4s, v13.4s
+	WORD $0x4eacd54a // fsub v10.4s, v10.4s, v12.4s
+	WORD $0x4eadd56b // fsub v11.4s, v11.4s, v13.4s
+	MOVD 88(R0), R1
+	WORD $0xad41342c // ldp q12, q13, [x1, #32]
+	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
+	WORD $0x6e2ddc63 // fmul v3.4s, v3.4s, v13.4s
+	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
+	WORD $0x6e2ddce7 // fmul v7.4s, v7.4s, v13.4s
+	WORD $0x6e2cdd4a // fmul v10.4s, v10.4s, v12.4s
+	WORD $0x6e2ddd6b // fmul v11.4s, v11.4s, v13.4s
+	MOVD 96(R0), R1
+	WORD $0xad41342c // ldp q12, q13, [x1, #32]
+	WORD $0xbd40740e // ldr s14, [x0, #116]
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4e2ed58c // fadd v12.4s, v12.4s, v14.4s
+	WORD $0x4e2ed5ad // fadd v13.4s, v13.4s, v14.4s
+	WORD $0x4e2cd442 // fadd v2.4s, v2.4s, v12.4s
+	WORD $0x4e2dd463 // fadd v3.4s, v3.4s, v13.4s
+	WORD $0x4e2cd4c6 // fadd v6.4s, v6.4s, v12.4s
+	WORD $0x4e2dd4e7 // fadd v7.4s, v7.4s, v13.4s
+	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
+	WORD $0x4e2dd56b // fadd v11.4s, v11.4s, v13.4s
+	WORD $0xbd406c0c // ldr s12, [x0, #108]
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4e20f580 // fmax v0.4s, v12.4s, v0.4s
+	WORD $0x4e21f581 // fmax v1.4s, v12.4s, v1.4s
+	WORD $0x4e22f582 // fmax v2.4s, v12.4s, v2.4s
+	WORD $0x4e23f583 // fmax v3.4s, v12.4s, v3.4s
+	WORD $0x4e24f584 // fmax v4.4s, v12.4s, v4.4s
+	WORD $0x4e25f585 // fmax v5.4s, v12.4s, v5.4s
+	WORD $0x4e26f586 // fmax v6.4s, v12.4s, v6.4s
+	WORD $0x4e27f587 // fmax v7.4s, v12.4s, v7.4s
+	WORD $0x4e28f588 // fmax v8.4s, v12.4s, v8.4s
+	WORD $0x4e29f589 // fmax v9.4s, v12.4s, v9.4s
+	WORD $0x4e2af58a // fmax v10.4s, v12.4s, v10.4s
+	WORD $0x4e2bf58b // fmax v11.4s, v12.4s, v11.4s
+	WORD $0xbd40700c // ldr s12, [x0, #112]
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4ea0f580 // fmin v0.4s, v12.4s, v0.4s
+	WORD $0x4ea1f581 // fmin v1.4s, v12.4s, v1.4s
+	WORD $0x4ea2f582 // fmin v2.4s, v12.4s, v2.4s
+	WORD $0x4ea3f583 // fmin v3.4s, v12.4s, v3.4s
+	WORD $0x4ea4f584 // fmin v4.4s, v12.4s, v4.4s
+	WORD $0x4ea5f585 // fmin v5.4s, v12.4s, v5.4s
+	WORD $0x4ea6f586 // fmin v6.4s, v12.4s, v6.4s
+	WORD $0x4ea7f587 // fmin v7.4s, v12.4s, v7.4s
+	WORD $0x4ea8f588 // fmin v8.4s, v12.4s, v8.4s
+	WORD $0x4ea9f589 // fmin v9.4s, v12.4s, v9.4s
+	WORD $0x4eaaf58a // fmin v10.4s, v12.4s, v10.4s
+	WORD $0x4eabf58b // fmin v11.4s, v12.4s, v11.4s
+
+finished:
 	MOVD 48(R0), R1
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
@@ -51551,7 +52237,7 @@ tile:
 	MOVD 40(R0), R1
 	MOVD 0(R0), R2
 	MOVD 8(R0), R3
-	MOVD 80(R0), R4
+	MOVD 120(R0), R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -51585,7 +52271,7 @@ singleEnd:
 	ADD R5, R2, R2
 	SUBS $0x01, R3, R3
 	BNE run
-	MOVD R4, 80(R0)
+	MOVD R4, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -51598,6 +52284,60 @@ singleEnd:
 	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
 
 store:
+	MOVBU 73(R0), R1
+	CMP $0x00, R1
+	BEQ finished
+	WORD $0xbd406804 // ldr s4, [x0, #104]
+	WORD $0x4f849000 // fmul v0.4s, v0.4s, v4.s[0]
+	WORD $0x4f849021 // fmul v1.4s, v1.4s, v4.s[0]
+	WORD $0x4f849042 // fmul v2.4s, v2.4s, v4.s[0]
+	WORD $0x4f849063 // fmul v3.4s, v3.4s, v4.s[0]
+	MOVD 80(R0), R1
+	WORD $0xad401424 // ldp q4, q5, [x1]
+	WORD $0x4ea4d400 // fsub v0.4s, v0.4s, v4.4s
+	WORD $0x4ea5d421 // fsub v1.4s, v1.4s, v5.4s
+	MOVD 88(R0), R1
+	WORD $0xad401424 // ldp q4, q5, [x1]
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	MOVD 96(R0), R1
+	WORD $0xad401424 // ldp q4, q5, [x1]
+	WORD $0xbd407406 // ldr s6, [x0, #116]
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
+	WORD $0x4e26d4a5 // fadd v5.4s, v5.4s, v6.4s
+	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
+	WORD $0x4e25d421 // fadd v1.4s, v1.4s, v5.4s
+	MOVD 80(R0), R1
+	WORD $0xad411424 // ldp q4, q5, [x1, #32]
+	WORD $0x4ea4d442 // fsub v2.4s, v2.4s, v4.4s
+	WORD $0x4ea5d463 // fsub v3.4s, v3.4s, v5.4s
+	MOVD 88(R0), R1
+	WORD $0xad411424 // ldp q4, q5, [x1, #32]
+	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
+	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
+	MOVD 96(R0), R1
+	WORD $0xad411424 // ldp q4, q5, [x1, #32]
+	WORD $0xbd407406 // ldr s6, [x0, #116]
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
+	WORD $0x4e26d4a5 // fadd v5.4s, v5.4s, v6.4s
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
+	WORD $0xbd406c04 // ldr s4, [x0, #108]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4e20f480 // fmax v0.4s, v4.4s, v0.4s
+	WORD $0x4e21f481 // fmax v1.4s, v4.4s, v1.4s
+	WORD $0x4e22f482 // fmax v2.4s, v4.4s, v2.4s
+	WORD $0x4e23f483 // fmax v3.4s, v4.4s, v3.4s
+	WORD $0xbd407004 // ldr s4, [x0, #112]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4ea0f480 // fmin v0.4s, v4.4s, v0.4s
+	WORD $0x4ea1f481 // fmin v1.4s, v4.4s, v1.4s
+	WORD $0x4ea2f482 // fmin v2.4s, v4.4s, v2.4s
+	WORD $0x4ea3f483 // fmin v3.4s, v4.4s, v3.4s
+
+finished:
 	MOVD 48(R0), R1
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
@@ -51639,7 +52379,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -51678,13 +52418,13 @@ run:
 	WORD $0x4f8e11ab // fmla v11.4s, v13.4s, v14.s[0]
 	ADD $0x00000020, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -51771,7 +52511,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -51805,13 +52545,13 @@ run:
 	WORD $0x4f8c1169 // fmla v9.4s, v11.4s, v12.s[0]
 	ADD $0x00000020, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -51884,7 +52624,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -51908,13 +52648,13 @@ run:
 	WORD $0x4f8810e5 // fmla v5.4s, v7.4s, v8.s[0]
 	ADD $0x00000020, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -51965,7 +52705,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	PCALIGN $16
@@ -51978,13 +52718,13 @@ run:
 	WORD $0x4f841061 // fmla v1.4s, v3.4s, v4.s[0]
 	ADD $0x00000020, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -52034,7 +52774,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -52098,13 +52838,13 @@ run:
 	WORD $0x4f9c1377 // fmla v23.4s, v27.4s, v28.s[0]
 	ADD $0x00000040, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -52215,7 +52955,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -52270,13 +53010,13 @@ run:
 	WORD $0x4f9812f3 // fmla v19.4s, v23.4s, v24.s[0]
 	ADD $0x00000040, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -52369,7 +53109,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -52406,13 +53146,13 @@ run:
 	WORD $0x4f9011eb // fmla v11.4s, v15.4s, v16.s[0]
 	ADD $0x00000040, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -52475,7 +53215,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -52493,13 +53233,13 @@ run:
 	WORD $0x4f8810e3 // fmla v3.4s, v7.4s, v8.s[0]
 	ADD $0x00000040, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -52553,7 +53293,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -52602,13 +53342,13 @@ run:
 	WORD $0x4e2fcdab // fmla v11.4s, v13.4s, v15.4s
 	ADD $0x00000020, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -52643,6 +53383,98 @@ run:
 	WORD $0x4e2dd56b // fadd v11.4s, v11.4s, v13.4s
 
 store:
+	MOVBU 73(R0), R1
+	CMP $0x00, R1
+	BEQ finished
+	WORD $0xbd40680c // ldr s12, [x0, #104]
+	WORD $0x4f8c9000 // fmul v0.4s, v0.4s, v12.s[0]
+	WORD $0x4f8c9021 // fmul v1.4s, v1.4s, v12.s[0]
+	WORD $0x4f8c9042 // fmul v2.4s, v2.4s, v12.s[0]
+	WORD $0x4f8c9063 // fmul v3.4s, v3.4s, v12.s[0]
+	WORD $0x4f8c9084 // fmul v4.4s, v4.4s, v12.s[0]
+	WORD $0x4f8c90a5 // fmul v5.4s, v5.4s, v12.s[0]
+	WORD $0x4f8c90c6 // fmul v6.4s, v6.4s, v12.s[0]
+	WORD $0x4f8c90e7 // fmul v7.4s, v7.4s, v12.s[0]
+	WORD $0x4f8c9108 // fmul v8.4s, v8.4s, v12.s[0]
+	WORD $0x4f8c9129 // fmul v9.4s, v9.4s, v12.s[0]
+	WORD $0x4f8c914a // fmul v10.4s, v10.4s, v12.s[0]
+	WORD $0x4f8c916b // fmul v11.4s, v11.4s, v12.s[0]
+	MOVD 80(R0), R1
+	WORD $0xad40342c // ldp q12, q13, [x1]
+	WORD $0x4eacd400 // fsub v0.4s, v0.4s, v12.4s
+	WORD $0x4eadd421 // fsub v1.4s, v1.4s, v13.4s
+	WORD $0x4eacd442 // fsub v2.4s, v2.4s, v12.4s
+	WORD $0x4eadd463 // fsub v3.4s, v3.4s, v13.4s
+	WORD $0x4eacd484 // fsub v4.4s, v4.4s, v12.4s
+	WORD $0x4eadd4a5 // fsub v5.4s, v5.4s, v13.4s
+	WORD $0x4eacd4c6 // fsub v6.4s, v6.4s, v12.4s
+	WORD $0x4eadd4e7 // fsub v7.4s, v7.4s, v13.4s
+	WORD $0x4eacd508 // fsub v8.4s, v8.4s, v12.4s
+	WORD $0x4eadd529 // fsub v9.4s, v9.4s, v13.4s
+	WORD $0x4eacd54a // fsub v10.4s, v10.4s, v12.4s
+	WORD $0x4eadd56b // fsub v11.4s, v11.4s, v13.4s
+	MOVD 88(R0), R1
+	WORD $0xad40342c // ldp q12, q13, [x1]
+	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
+	WORD $0x6e2ddc21 // fmul v1.4s, v1.4s, v13.4s
+	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
+	WORD $0x6e2ddc63 // fmul v3.4s, v3.4s, v13.4s
+	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
+	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
+	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
+	WORD $0x6e2ddce7 // fmul v7.4s, v7.4s, v13.4s
+	WORD $0x6e2cdd08 // fmul v8.4s, v8.4s, v12.4s
+	WORD $0x6e2ddd29 // fmul v9.4s, v9.4s, v13.4s
+	WORD $0x6e2cdd4a // fmul v10.4s, v10.4s, v12.4s
+	WORD $0x6e2ddd6b // fmul v11.4s, v11.4s, v13.4s
+	MOVD 96(R0), R1
+	WORD $0xad40342c // ldp q12, q13, [x1]
+	WORD $0xbd40740e // ldr s14, [x0, #116]
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4e2ed58c // fadd v12.4s, v12.4s, v14.4s
+	WORD $0x4e2ed5ad // fadd v13.4s, v13.4s, v14.4s
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2cd442 // fadd v2.4s, v2.4s, v12.4s
+	WORD $0x4e2dd463 // fadd v3.4s, v3.4s, v13.4s
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
+	WORD $0x4e2cd4c6 // fadd v6.4s, v6.4s, v12.4s
+	WORD $0x4e2dd4e7 // fadd v7.4s, v7.4s, v13.4s
+	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
+	WORD $0x4e2dd529 // fadd v9.4s, v9.4s, v13.4s
+	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
+	WORD $0x4e2dd56b // fadd v11.4s, v11.4s, v13.4s
+	WORD $0xbd406c0c // ldr s12, [x0, #108]
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4e20f580 // fmax v0.4s, v12.4s, v0.4s
+	WORD $0x4e21f581 // fmax v1.4s, v12.4s, v1.4s
+	WORD $0x4e22f582 // fmax v2.4s, v12.4s, v2.4s
+	WORD $0x4e23f583 // fmax v3.4s, v12.4s, v3.4s
+	WORD $0x4e24f584 // fmax v4.4s, v12.4s, v4.4s
+	WORD $0x4e25f585 // fmax v5.4s, v12.4s, v5.4s
+	WORD $0x4e26f586 // fmax v6.4s, v12.4s, v6.4s
+	WORD $0x4e27f587 // fmax v7.4s, v12.4s, v7.4s
+	WORD $0x4e28f588 // fmax v8.4s, v12.4s, v8.4s
+	WORD $0x4e29f589 // fmax v9.4s, v12.4s, v9.4s
+	WORD $0x4e2af58a // fmax v10.4s, v12.4s, v10.4s
+	WORD $0x4e2bf58b // fmax v11.4s, v12.4s, v11.4s
+	WORD $0xbd40700c // ldr s12, [x0, #112]
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4ea0f580 // fmin v0.4s, v12.4s, v0.4s
+	WORD $0x4ea1f581 // fmin v1.4s, v12.4s, v1.4s
+	WORD $0x4ea2f582 // fmin v2.4s, v12.4s, v2.4s
+	WORD $0x4ea3f583 // fmin v3.4s, v12.4s, v3.4s
+	WORD $0x4ea4f584 // fmin v4.4s, v12.4s, v4.4s
+	WORD $0x4ea5f585 // fmin v5.4s, v12.4s, v5.4s
+	WORD $0x4ea6f586 // fmin v6.4s, v12.4s, v6.4s
+	WORD $0x4ea7f587 // fmin v7.4s, v12.4s, v7.4s
+	WORD $0x4ea8f588 // fmin v8.4s, v12.4s, v8.4s
+	WORD $0x4ea9f589 // fmin v9.4s, v12.4s, v9.4s
+	WORD $0x4eaaf58a // fmin v10.4s, v12.4s, v10.4s
+	WORD $0x4eabf58b // fmin v11.4s, v12.4s, v11.4s
+
+finished:
 	MOVD 48(R0), R1
 	WORD $0xad000420 // stp q0, q1, [x1]
 	MOVD 56(R0), R2
@@ -52695,7 +53527,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -52737,13 +53569,13 @@ run:
 	WORD $0x4e2dcd69 // fmla v9.4s, v11.4s, v13.4s
 	ADD $0x00000020, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -52773,6 +53605,86 @@ run:
 	WORD $0x4e2bd529 // fadd v9.4s, v9.4s, v11.4s
 
 store:
+	MOVBU 73(R0), R1
+	CMP $0x00, R1
+	BEQ finished
+	WORD $0xbd40680a // ldr s10, [x0, #104]
+	WORD $0x4f8a9000 // fmul v0.4s, v0.4s, v10.s[0]
+	WORD $0x4f8a9021 // fmul v1.4s, v1.4s, v10.s[0]
+	WORD $0x4f8a9042 // fmul v2.4s, v2.4s, v10.s[0]
+	WORD $0x4f8a9063 // fmul v3.4s, v3.4s, v10.s[0]
+	WORD $0x4f8a9084 // fmul v4.4s, v4.4s, v10.s[0]
+	WORD $0x4f8a90a5 // fmul v5.4s, v5.4s, v10.s[0]
+	WORD $0x4f8a90c6 // fmul v6.4s, v6.4s, v10.s[0]
+	WORD $0x4f8a90e7 // fmul v7.4s, v7.4s, v10.s[0]
+	WORD $0x4f8a9108 // fmul v8.4s, v8.4s, v10.s[0]
+	WORD $0x4f8a9129 // fmul v9.4s, v9.4s, v10.s[0]
+	MOVD 80(R0), R1
+	WORD $0xad402c2a // ldp q10, q11, [x1]
+	WORD $0x4eaad400 // fsub v0.4s, v0.4s, v10.4s
+	WORD $0x4eabd421 // fsub v1.4s, v1.4s, v11.4s
+	WORD $0x4eaad442 // fsub v2.4s, v2.4s, v10.4s
+	WORD $0x4eabd463 // fsub v3.4s, v3.4s, v11.4s
+	WORD $0x4eaad484 // fsub v4.4s, v4.4s, v10.4s
+	WORD $0x4eabd4a5 // fsub v5.4s, v5.4s, v11.4s
+	WORD $0x4eaad4c6 // fsub v6.4s, v6.4s, v10.4s
+	WORD $0x4eabd4e7 // fsub v7.4s, v7.4s, v11.4s
+	WORD $0x4eaad508 // fsub v8.4s, v8.4s, v10.4s
+	WORD $0x4eabd529 // fsub v9.4s, v9.4s, v11.4s
+	MOVD 88(R0), R1
+	WORD $0xad402c2a // ldp q10, q11, [x1]
+	WORD $0x6e2adc00 // fmul v0.4s, v0.4s, v10.4s
+	WORD $0x6e2bdc21 // fmul v1.4s, v1.4s, v11.4s
+	WORD $0x6e2adc42 // fmul v2.4s, v2.4s, v10.4s
+	WORD $0x6e2bdc63 // fmul v3.4s, v3.4s, v11.4s
+	WORD $0x6e2adc84 // fmul v4.4s, v4.4s, v10.4s
+	WORD $0x6e2bdca5 // fmul v5.4s, v5.4s, v11.4s
+	WORD $0x6e2adcc6 // fmul v6.4s, v6.4s, v10.4s
+	WORD $0x6e2bdce7 // fmul v7.4s, v7.4s, v11.4s
+	WORD $0x6e2add08 // fmul v8.4s, v8.4s, v10.4s
+	WORD $0x6e2bdd29 // fmul v9.4s, v9.4s, v11.4s
+	MOVD 96(R0), R1
+	WORD $0xad402c2a // ldp q10, q11, [x1]
+	WORD $0xbd40740c // ldr s12, [x0, #116]
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
+	WORD $0x4e2cd56b // fadd v11.4s, v11.4s, v12.4s
+	WORD $0x4e2ad400 // fadd v0.4s, v0.4s, v10.4s
+	WORD $0x4e2bd421 // fadd v1.4s, v1.4s, v11.4s
+	WORD $0x4e2ad442 // fadd v2.4s, v2.4s, v10.4s
+	WORD $0x4e2bd463 // fadd v3.4s, v3.4s, v11.4s
+	WORD $0x4e2ad484 // fadd v4.4s, v4.4s, v10.4s
+	WORD $0x4e2bd4a5 // fadd v5.4s, v5.4s, v11.4s
+	WORD $0x4e2ad4c6 // fadd v6.4s, v6.4s, v10.4s
+	WORD $0x4e2bd4e7 // fadd v7.4s, v7.4s, v11.4s
+	WORD $0x4e2ad508 // fadd v8.4s, v8.4s, v10.4s
+	WORD $0x4e2bd529 // fadd v9.4s, v9.4s, v11.4s
+	WORD $0xbd406c0a // ldr s10, [x0, #108]
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4e20f540 // fmax v0.4s, v10.4s, v0.4s
+	WORD $0x4e21f541 // fmax v1.4s, v10.4s, v1.4s
+	WORD $0x4e22f542 // fmax v2.4s, v10.4s, v2.4s
+	WORD $0x4e23f543 // fmax v3.4s, v10.4s, v3.4s
+	WORD $0x4e24f544 // fmax v4.4s, v10.4s, v4.4s
+	WORD $0x4e25f545 // fmax v5.4s, v10.4s, v5.4s
+	WORD $0x4e26f546 // fmax v6.4s, v10.4s, v6.4s
+	WORD $0x4e27f547 // fmax v7.4s, v10.4s, v7.4s
+	WORD $0x4e28f548 // fmax v8.4s, v10.4s, v8.4s
+	WORD $0x4e29f549 // fmax v9.4s, v10.4s, v9.4s
+	WORD $0xbd40700a // ldr s10, [x0, #112]
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4ea0f540 // fmin v0.4s, v10.4s, v0.4s
+	WORD $0x4ea1f541 // fmin v1.4s, v10.4s, v1.4s
+	WORD $0x4ea2f542 // fmin v2.4s, v10.4s, v2.4s
+	WORD $0x4ea3f543 // fmin v3.4s, v10.4s, v3.4s
+	WORD $0x4ea4f544 // fmin v4.4s, v10.4s, v4.4s
+	WORD $0x4ea5f545 // fmin v5.4s, v10.4s, v5.4s
+	WORD $0x4ea6f546 // fmin v6.4s, v10.4s, v6.4s
+	WORD $0x4ea7f547 // fmin v7.4s, v10.4s, v7.4s
+	WORD $0x4ea8f548 // fmin v8.4s, v10.4s, v8.4s
+	WORD $0x4ea9f549 // fmin v9.4s, v10.4s, v9.4s
+
+finished:
 	MOVD 48(R0), R1
 	WORD $0xad000420 // stp q0, q1, [x1]
 	MOVD 56(R0), R2
@@ -52816,7 +53728,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -52844,13 +53756,13 @@ run:
 	WORD $0x4e29cce5 // fmla v5.4s, v7.4s, v9.4s
 	ADD $0x00000020, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -52870,6 +53782,62 @@ run:
 	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
 
 store:
+	MOVBU 73(R0), R1
+	CMP $0x00, R1
+	BEQ finished
+	WORD $0xbd406806 // ldr s6, [x0, #104]
+	WORD $0x4f869000 // fmul v0.4s, v0.4s, v6.s[0]
+	WORD $0x4f869021 // fmul v1.4s, v1.4s, v6.s[0]
+	WORD $0x4f869042 // fmul v2.4s, v2.4s, v6.s[0]
+	WORD $0x4f869063 // fmul v3.4s, v3.4s, v6.s[0]
+	WORD $0x4f869084 // fmul v4.4s, v4.4s, v6.s[0]
+	WORD $0x4f8690a5 // fmul v5.4s, v5.4s, v6.s[0]
+	MOVD 80(R0), R1
+	WORD $0xad401c26 // ldp q6, q7, [x1]
+	WORD $0x4ea6d400 // fsub v0.4s, v0.4s, v6.4s
+	WORD $0x4ea7d421 // fsub v1.4s, v1.4s, v7.4s
+	WORD $0x4ea6d442 // fsub v2.4s, v2.4s, v6.4s
+	WORD $0x4ea7d463 // fsub v3.4s, v3.4s, v7.4s
+	WORD $0x4ea6d484 // fsub v4.4s, v4.4s, v6.4s
+	WORD $0x4ea7d4a5 // fsub v5.4s, v5.4s, v7.4s
+	MOVD 88(R0), R1
+	WORD $0xad401c26 // ldp q6, q7, [x1]
+	WORD $0x6e26dc00 // fmul v0.4s, v0.4s, v6.4s
+	WORD $0x6e27dc21 // fmul v1.4s, v1.4s, v7.4s
+	WORD $0x6e26dc42 // fmul v2.4s, v2.4s, v6.4s
+	WORD $0x6e27dc63 // fmul v3.4s, v3.4s, v7.4s
+	WORD $0x6e26dc84 // fmul v4.4s, v4.4s, v6.4s
+	WORD $0x6e27dca5 // fmul v5.4s, v5.4s, v7.4s
+	MOVD 96(R0), R1
+	WORD $0xad401c26 // ldp q6, q7, [x1]
+	WORD $0xbd407408 // ldr s8, [x0, #116]
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+	WORD $0x4e26d400 // fadd v0.4s, v0.4s, v6.4s
+	WORD $0x4e27d421 // fadd v1.4s, v1.4s, v7.4s
+	WORD $0x4e26d442 // fadd v2.4s, v2.4s, v6.4s
+	WORD $0x4e27d463 // fadd v3.4s, v3.4s, v7.4s
+	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
+	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
+	WORD $0xbd406c06 // ldr s6, [x0, #108]
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4e20f4c0 // fmax v0.4s, v6.4s, v0.4s
+	WORD $0x4e21f4c1 // fmax v1.4s, v6.4s, v1.4s
+	WORD $0x4e22f4c2 // fmax v2.4s, v6.4s, v2.4s
+	WORD $0x4e23f4c3 // fmax v3.4s, v6.4s, v3.4s
+	WORD $0x4e24f4c4 // fmax v4.4s, v6.4s, v4.4s
+	WORD $0x4e25f4c5 // fmax v5.4s, v6.4s, v5.4s
+	WORD $0xbd407006 // ldr s6, [x0, #112]
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4ea0f4c0 // fmin v0.4s, v6.4s, v0.4s
+	WORD $0x4ea1f4c1 // fmin v1.4s, v6.4s, v1.4s
+	WORD $0x4ea2f4c2 // fmin v2.4s, v6.4s, v2.4s
+	WORD $0x4ea3f4c3 // fmin v3.4s, v6.4s, v3.4s
+	WORD $0x4ea4f4c4 // fmin v4.4s, v6.4s, v4.4s
+	WORD $0x4ea5f4c5 // fmin v5.4s, v6.4s, v5.4s
+
+finished:
 	MOVD 48(R0), R1
 	WORD $0xad000420 // stp q0, q1, [x1]
 	MOVD 56(R0), R2
@@ -52901,7 +53869,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	PCALIGN $16
@@ -52915,13 +53883,13 @@ run:
 	WORD $0x4e25cc61 // fmla v1.4s, v3.4s, v5.4s
 	ADD $0x00000020, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -52931,6 +53899,38 @@ run:
 	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
 
 store:
+	MOVBU 73(R0), R1
+	CMP $0x00, R1
+	BEQ finished
+	WORD $0xbd406802 // ldr s2, [x0, #104]
+	WORD $0x4f829000 // fmul v0.4s, v0.4s, v2.s[0]
+	WORD $0x4f829021 // fmul v1.4s, v1.4s, v2.s[0]
+	MOVD 80(R0), R1
+	WORD $0xad400c22 // ldp q2, q3, [x1]
+	WORD $0x4ea2d400 // fsub v0.4s, v0.4s, v2.4s
+	WORD $0x4ea3d421 // fsub v1.4s, v1.4s, v3.4s
+	MOVD 88(R0), R1
+	WORD $0xad400c22 // ldp q2, q3, [x1]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	MOVD 96(R0), R1
+	WORD $0xad400c22 // ldp q2, q3, [x1]
+	WORD $0xbd407404 // ldr s4, [x0, #116]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
+	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
+	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
+	WORD $0xbd406c02 // ldr s2, [x0, #108]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4e20f440 // fmax v0.4s, v2.4s, v0.4s
+	WORD $0x4e21f441 // fmax v1.4s, v2.4s, v1.4s
+	WORD $0xbd407002 // ldr s2, [x0, #112]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4ea0f440 // fmin v0.4s, v2.4s, v0.4s
+	WORD $0x4ea1f441 // fmin v1.4s, v2.4s, v1.4s
+
+finished:
 	MOVD 48(R0), R1
 	WORD $0xad000420 // stp q0, q1, [x1]
 	MOVD 56(R0), R2
@@ -52971,7 +53971,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -53051,13 +54051,13 @@ run:
 	WORD $0x4e39cf77 // fmla v23.4s, v27.4s, v25.4s
 	ADD $0x00000040, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -53110,6 +54110,180 @@ run:
 	WORD $0x4e39d6f7 // fadd v23.4s, v23.4s, v25.4s
 
 store:
+	MOVBU 73(R0), R1
+	CMP $0x00, R1
+	BEQ finished
+	WORD $0xbd406818 // ldr s24, [x0, #104]
+	WORD $0x4f989000 // fmul v0.4s, v0.4s, v24.s[0]
+	WORD $0x4f989021 // fmul v1.4s, v1.4s, v24.s[0]
+	WORD $0x4f989042 // fmul v2.4s, v2.4s, v24.s[0]
+	WORD $0x4f989063 // fmul v3.4s, v3.4s, v24.s[0]
+	WORD $0x4f989084 // fmul v4.4s, v4.4s, v24.s[0]
+	WORD $0x4f9890a5 // fmul v5.4s, v5.4s, v24.s[0]
+	WORD $0x4f9890c6 // fmul v6.4s, v6.4s, v24.s[0]
+	WORD $0x4f9890e7 // fmul v7.4s, v7.4s, v24.s[0]
+	WORD $0x4f989108 // fmul v8.4s, v8.4s, v24.s[0]
+	WORD $0x4f989129 // fmul v9.4s, v9.4s, v24.s[0]
+	WORD $0x4f98914a // fmul v10.4s, v10.4s, v24.s[0]
+	WORD $0x4f98916b // fmul v11.4s, v11.4s, v24.s[0]
+	WORD $0x4f98918c // fmul v12.4s, v12.4s, v24.s[0]
+	WORD $0x4f9891ad // fmul v13.4s, v13.4s, v24.s[0]
+	WORD $0x4f9891ce // fmul v14.4s, v14.4s, v24.s[0]
+	WORD $0x4f9891ef // fmul v15.4s, v15.4s, v24.s[0]
+	WORD $0x4f989210 // fmul v16.4s, v16.4s, v24.s[0]
+	WORD $0x4f989231 // fmul v17.4s, v17.4s, v24.s[0]
+	WORD $0x4f989252 // fmul v18.4s, v18.4s, v24.s[0]
+	WORD $0x4f989273 // fmul v19.4s, v19.4s, v24.s[0]
+	WORD $0x4f989294 // fmul v20.4s, v20.4s, v24.s[0]
+	WORD $0x4f9892b5 // fmul v21.4s, v21.4s, v24.s[0]
+	WORD $0x4f9892d6 // fmul v22.4s, v22.4s, v24.s[0]
+	WORD $0x4f9892f7 // fmul v23.4s, v23.4s, v24.s[0]
+	MOVD 80(R0), R1
+	WORD $0xad406438 // ldp q24, q25, [x1]
+	WORD $0x4eb8d400 // fsub v0.4s, v0.4s, v24.4s
+	WORD $0x4eb9d421 // fsub v1.4s, v1.4s, v25.4s
+	WORD $0x4eb8d484 // fsub v4.4s, v4.4s, v24.4s
+	WORD $0x4eb9d4a5 // fsub v5.4s, v5.4s, v25.4s
+	WORD $0x4eb8d508 // fsub v8.4s, v8.4s, v24.4s
+	WORD $0x4eb9d529 // fsub v9.4s, v9.4s, v25.4s
+	WORD $0x4eb8d58c // fsub v12.4s, v12.4s, v24.4s
+	WORD $0x4eb9d5ad // fsub v13.4s, v13.4s, v25.4s
+	WORD $0x4eb8d610 // fsub v16.4s, v16.4s, v24.4s
+	WORD $0x4eb9d631 // fsub v17.4s, v17.4s, v25.4s
+	WORD $0x4eb8d694 // fsub v20.4s, v20.4s, v24.4s
+	WORD $0x4eb9d6b5 // fsub v21.4s, v21.4s, v25.4s
+	MOVD 88(R0), R1
+	WORD $0xad406438 // ldp q24, q25, [x1]
+	WORD $0x6e38dc00 // fmul v0.4s, v0.4s, v24.4s
+	WORD $0x6e39dc21 // fmul v1.4s, v1.4s, v25.4s
+	WORD $0x6e38dc84 // fmul v4.4s, v4.4s, v24.4s
+	WORD $0x6e39dca5 // fmul v5.4s, v5.4s, v25.4s
+	WORD $0x6e38dd08 // fmul v8.4s, v8.4s, v24.4s
+	WORD $0x6e39dd29 // fmul v9.4s, v9.4s, v25.4s
+	WORD $0x6e38dd8c // fmul v12.4s, v12.4s, v24.4s
+	WORD $0x6e39ddad // fmul v13.4s, v13.4s, v25.4s
+	WORD $0x6e38de10 // fmul v16.4s, v16.4s, v24.4s
+	WORD $0x6e39de31 // fmul v17.4s, v17.4s, v25.4s
+	WORD $0x6e38de94 // fmul v20.4s, v20.4s, v24.4s
+	WORD $0x6e39deb5 // fmul v21.4s, v21.4s, v25.4s
+	MOVD 96(R0), R1
+	WORD $0xad406438 // ldp q24, q25, [x1]
+	WORD $0xbd40741a // ldr s26, [x0, #116]
+	WORD $0x4e04075a // dup v26.4s, v26.s[0]
+	WORD $0x4e3ad718 // fadd v24.4s, v24.4s, v26.4s
+	WORD $0x4e3ad739 // fadd v25.4s, v25.4s, v26.4s
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
+	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
+	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
+	WORD $0x4e39d6b5 // fadd v21.4s, v21.4s, v25.4s
+	MOVD 80(R0), R1
+	WORD $0xad416438 // ldp q24, q25, [x1, #32]
+	WORD $0x4eb8d442 // fsub v2.4s, v2.4s, v24.4s
+	WORD $0x4eb9d463 // fsub v3.4s, v3.4s, v25.4s
+	WORD $0x4eb8d4c6 // fsub v6.4s, v6.4s, v24.4s
+	WORD $0x4eb9d4e7 // fsub v7.4s, v7.4s, v25.4s
+	WORD $0x4eb8d54a // fsub v10.4s, v10.4s, v24.4s
+	WORD $0x4eb9d56b // fsub v11.4s, v11.4s, v25.4s
+	WORD $0x4eb8d5ce // fsub v14.4s, v14.4s, v24.4s
+	WORD $0x4eb9d5ef // fsub v15.4s, v15.4s, v25.4s
+	WORD $0x4eb8d652 // fsub v18.4s, v18.4s, v24.4s
+	WORD $0x4eb9d673 // fsub v19.4s, v19.4s, v25.4s
+	WORD $0x4eb8d6d6 // fsub v22.4s, v22.4s, v24.4s
+	WORD $0x4eb9d6f7 // fsub v23.4s, v23.4s, v25.4s
+	MOVD 88(R0), R1
+	WORD $0xad416438 // ldp q24, q25, [x1, #32]
+	WORD $0x6e38dc42 // fmul v2.4s, v2.4s, v24.4s
+	WORD $0x6e39dc63 // fmul v3.4s, v3.4s, v25.4s
+	WORD $0x6e38dcc6 // fmul v6.4s, v6.4s, v24.4s
+	WORD $0x6e39dce7 // fmul v7.4s, v7.4s, v25.4s
+	WORD $0x6e38dd4a // fmul v10.4s, v10.4s, v24.4s
+	WORD $0x6e39dd6b // fmul v11.4s, v11.4s, v25.4s
+	WORD $0x6e38ddce // fmul v14.4s, v14.4s, v24.4s
+	WORD $0x6e39ddef // fmul v15.4s, v15.4s, v25.4s
+	WORD $0x6e38de52 // fmul v18.4s, v18.4s, v24.4s
+	WORD $0x6e39de73 // fmul v19.4s, v19.4s, v25.4s
+	WORD $0x6e38ded6 // fmul v22.4s, v22.4s, v24.4s
+	WORD $0x6e39def7 // fmul v23.4s, v23.4s, v25.4s
+	MOVD 96(R0), R1
+	WORD $0xad416438 // ldp q24, q25, [x1, #32]
+	WORD $0xbd40741a // ldr s26, [x0, #116]
+	WORD $0x4e04075a // dup v26.4s, v26.s[0]
+	WORD $0x4e3ad718 // fadd v24.4s, v24.4s, v26.4s
+	WORD $0x4e3ad739 // fadd v25.4s, v25.4s, v26.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
+	WORD $0x4e39d56b // fadd v11.4s, v11.4s, v25.4s
+	WORD $0x4e38d5ce // fadd v14.4s, v14.4s, v24.4s
+	WORD $0x4e39d5ef // fadd v15.4s, v15.4s, v25.4s
+	WORD $0x4e38d652 // fadd v18.4s, v18.4s, v24.4s
+	WORD $0x4e39d673 // fadd v19.4s, v19.4s, v25.4s
+	WORD $0x4e38d6d6 // fadd v22.4s, v22.4s, v24.4s
+	WORD $0x4e39d6f7 // fadd v23.4s, v23.4s, v25.4s
+	WORD $0xbd406c18 // ldr s24, [x0, #108]
+	WORD $0x4e040718 // dup v24.4s, v24.s[0]
+	WORD $0x4e20f700 // fmax v0.4s, v24.4s, v0.4s
+	WORD $0x4e21f701 // fmax v1.4s, v24.4s, v1.4s
+	WORD $0x4e22f702 // fmax v2.4s, v24.4s, v2.4s
+	WORD $0x4e23f703 // fmax v3.4s, v24.4s, v3.4s
+	WORD $0x4e24f704 // fmax v4.4s, v24.4s, v4.4s
+	WORD $0x4e25f705 // fmax v5.4s, v24.4s, v5.4s
+	WORD $0x4e26f706 // fmax v6.4s, v24.4s, v6.4s
+	WORD $0x4e27f707 // fmax v7.4s, v24.4s, v7.4s
+	WORD $0x4e28f708 // fmax v8.4s, v24.4s, v8.4s
+	WORD $0x4e29f709 // fmax v9.4s, v24.4s, v9.4s
+	WORD $0x4e2af70a // fmax v10.4s, v24.4s, v10.4s
+	WORD $0x4e2bf70b // fmax v11.4s, v24.4s, v11.4s
+	WORD $0x4e2cf70c // fmax v12.4s, v24.4s, v12.4s
+	WORD $0x4e2df70d // fmax v13.4s, v24.4s, v13.4s
+	WORD $0x4e2ef70e // fmax v14.4s, v24.4s, v14.4s
+	WORD $0x4e2ff70f // fmax v15.4s, v24.4s, v15.4s
+	WORD $0x4e30f710 // fmax v16.4s, v24.4s, v16.4s
+	WORD $0x4e31f711 // fmax v17.4s, v24.4s, v17.4s
+	WORD $0x4e32f712 // fmax v18.4s, v24.4s, v18.4s
+	WORD $0x4e33f713 // fmax v19.4s, v24.4s, v19.4s
+	WORD $0x4e34f714 // fmax v20.4s, v24.4s, v20.4s
+	WORD $0x4e35f715 // fmax v21.4s, v24.4s, v21.4s
+	WORD $0x4e36f716 // fmax v22.4s, v24.4s, v22.4s
+	WORD $0x4e37f717 // fmax v23.4s, v24.4s, v23.4s
+	WORD $0xbd407018 // ldr s24, [x0, #112]
+	WORD $0x4e040718 // dup v24.4s, v24.s[0]
+	WORD $0x4ea0f700 // fmin v0.4s, v24.4s, v0.4s
+	WORD $0x4ea1f701 // fmin v1.4s, v24.4s, v1.4s
+	WORD $0x4ea2f702 // fmin v2.4s, v24.4s, v2.4s
+	WORD $0x4ea3f703 // fmin v3.4s, v24.4s, v3.4s
+	WORD $0x4ea4f704 // fmin v4.4s, v24.4s, v4.4s
+	WORD $0x4ea5f705 // fmin v5.4s, v24.4s, v5.4s
+	WORD $0x4ea6f706 // fmin v6.4s, v24.4s, v6.4s
+	WORD $0x4ea7f707 // fmin v7.4s, v24.4s, v7.4s
+	WORD $0x4ea8f708 // fmin v8.4s, v24.4s, v8.4s
+	WORD $0x4ea9f709 // fmin v9.4s, v24.4s, v9.4s
+	WORD $0x4eaaf70a // fmin v10.4s, v24.4s, v10.4s
+	WORD $0x4eabf70b // fmin v11.4s, v24.4s, v11.4s
+	WORD $0x4eacf70c // fmin v12.4s, v24.4s, v12.4s
+	WORD $0x4eadf70d // fmin v13.4s, v24.4s, v13.4s
+	WORD $0x4eaef70e // fmin v14.4s, v24.4s, v14.4s
+	WORD $0x4eaff70f // fmin v15.4s, v24.4s, v15.4s
+	WORD $0x4eb0f710 // fmin v16.4s, v24.4s, v16.4s
+	WORD $0x4eb1f711 // fmin v17.4s, v24.4s, v17.4s
+	WORD $0x4eb2f712 // fmin v18.4s, v24.4s, v18.4s
+	WORD $0x4eb3f713 // fmin v19.4s, v24.4s, v19.4s
+	WORD $0x4eb4f714 // fmin v20.4s, v24.4s, v20.4s
+	WORD $0x4eb5f715 // fmin v21.4s, v24.4s, v21.4s
+	WORD $0x4eb6f716 // fmin v22.4s, v24.4s, v22.4s
+	WORD $0x4eb7f717 // fmin v23.4s, v24.4s, v23.4s
+
+finished:
 	MOVD 48(R0), R1
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
@@ -53168,7 +54342,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -53236,13 +54410,13 @@ run:
 	WORD $0x4e35cef3 // fmla v19.4s, v23.4s, v21.4s
 	ADD $0x00000040, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -53287,6 +54461,156 @@ run:
 	WORD $0x4e35d673 // fadd v19.4s, v19.4s, v21.4s
 
 store:
+	MOVBU 73(R0), R1
+	CMP $0x00, R1
+	BEQ finished
+	WORD $0xbd406814 // ldr s20, [x0, #104]
+	WORD $0x4f949000 // fmul v0.4s, v0.4s, v20.s[0]
+	WORD $0x4f949021 // fmul v1.4s, v1.4s, v20.s[0]
+	WORD $0x4f949042 // fmul v2.4s, v2.4s, v20.s[0]
+	WORD $0x4f949063 // fmul v3.4s, v3.4s, v20.s[0]
+	WORD $0x4f949084 // fmul v4.4s, v4.4s, v20.s[0]
+	WORD $0x4f9490a5 // fmul v5.4s, v5.4s, v20.s[0]
+	WORD $0x4f9490c6 // fmul v6.4s, v6.4s, v20.s[0]
+	WORD $0x4f9490e7 // fmul v7.4s, v7.4s, v20.s[0]
+	WORD $0x4f949108 // fmul v8.4s, v8.4s, v20.s[0]
+	WORD $0x4f949129 // fmul v9.4s, v9.4s, v20.s[0]
+	WORD $0x4f94914a // fmul v10.4s, v10.4s, v20.s[0]
+	WORD $0x4f94916b // fmul v11.4s, v11.4s, v20.s[0]
+	WORD $0x4f94918c // fmul v12.4s, v12.4s, v20.s[0]
+	WORD $0x4f9491ad // fmul v13.4s, v13.4s, v20.s[0]
+	WORD $0x4f9491ce // fmul v14.4s, v14.4s, v20.s[0]
+	WORD $0x4f9491ef // fmul v15.4s, v15.4s, v20.s[0]
+	WORD $0x4f949210 // fmul v16.4s, v16.4s, v20.s[0]
+	WORD $0x4f949231 // fmul v17.4s, v17.4s, v20.s[0]
+	WORD $0x4f949252 // fmul v18.4s, v18.4s, v20.s[0]
+	WORD $0x4f949273 // fmul v19.4s, v19.4s, v20.s[0]
+	MOVD 80(R0), R1
+	WORD $0xad405434 // ldp q20, q21, [x1]
+	WORD $0x4eb4d400 // fsub v0.4s, v0.4s, v20.4s
+	WORD $0x4eb5d421 // fsub v1.4s, v1.4s, v21.4s
+	WORD $0x4eb4d484 // fsub v4.4s, v4.4s, v20.4s
+	WORD $0x4eb5d4a5 // fsub v5.4s, v5.4s, v21.4s
+	WORD $0x4eb4d508 // fsub v8.4s, v8.4s, v20.4s
+	WORD $0x4eb5d529 // fsub v9.4s, v9.4s, v21.4s
+	WORD $0x4eb4d58c // fsub v12.4s, v12.4s, v20.4s
+	WORD $0x4eb5d5ad // fsub v13.4s, v13.4s, v21.4s
+	WORD $0x4eb4d610 // fsub v16.4s, v16.4s, v20.4s
+	WORD $0x4eb5d631 // fsub v17.4s, v17.4s, v21.4s
+	MOVD 88(R0), R1
+	WORD $0xad405434 // ldp q20, q21, [x1]
+	WORD $0x6e34dc00 // fmul v0.4s, v0.4s, v20.4s
+	WORD $0x6e35dc21 // fmul v1.4s, v1.4s, v21.4s
+	WORD $0x6e34dc84 // fmul v4.4s, v4.4s, v20.4s
+	WORD $0x6e35dca5 // fmul v5.4s, v5.4s, v21.4s
+	WORD $0x6e34dd08 // fmul v8.4s, v8.4s, v20.4s
+	WORD $0x6e35dd29 // fmul v9.4s, v9.4s, v21.4s
+	WORD $0x6e34dd8c // fmul v12.4s, v12.4s, v20.4s
+	WORD $0x6e35ddad // fmul v13.4s, v13.4s, v21.4s
+	WORD $0x6e34de10 // fmul v16.4s, v16.4s, v20.4s
+	WORD $0x6e35de31 // fmul v17.4s, v17.4s, v21.4s
+	MOVD 96(R0), R1
+	WORD $0xad405434 // ldp q20, q21, [x1]
+	WORD $0xbd407416 // ldr s22, [x0, #116]
+	WORD $0x4e0406d6 // dup v22.4s, v22.s[0]
+	WORD $0x4e36d694 // fadd v20.4s, v20.4s, v22.4s
+	WORD $0x4e36d6b5 // fadd v21.4s, v21.4s, v22.4s
+	WORD $0x4e34d400 // fadd v0.4s, v0.4s, v20.4s
+	WORD $0x4e35d421 // fadd v1.4s, v1.4s, v21.4s
+	WORD $0x4e34d484 // fadd v4.4s, v4.4s, v20.4s
+	WORD $0x4e35d4a5 // fadd v5.4s, v5.4s, v21.4s
+	WORD $0x4e34d508 // fadd v8.4s, v8.4s, v20.4s
+	WORD $0x4e35d529 // fadd v9.4s, v9.4s, v21.4s
+	WORD $0x4e34d58c // fadd v12.4s, v12.4s, v20.4s
+	WORD $0x4e35d5ad // fadd v13.4s, v13.4s, v21.4s
+	WORD $0x4e34d610 // fadd v16.4s, v16.4s, v20.4s
+	WORD $0x4e35d631 // fadd v17.4s, v17.4s, v21.4s
+	MOVD 80(R0), R1
+	WORD $0xad415434 // ldp q20, q21, [x1, #32]
+	WORD $0x4eb4d442 // fsub v2.4s, v2.4s, v20.4s
+	WORD $0x4eb5d463 // fsub v3.4s, v3.4s, v21.4s
+	WORD $0x4eb4d4c6 // fsub v6.4s, v6.4s, v20.4s
+	WORD $0x4eb5d4e7 // fsub v7.4s, v7.4s, v21.4s
+	WORD $0x4eb4d54a // fsub v10.4s, v10.4s, v20.4s
+	WORD $0x4eb5d56b // fsub v11.4s, v11.4s, v21.4s
+	WORD $0x4eb4d5ce // fsub v14.4s, v14.4s, v20.4s
+	WORD $0x4eb5d5ef // fsub v15.4s, v15.4s, v21.4s
+	WORD $0x4eb4d652 // fsub v18.4s, v18.4s, v20.4s
+	WORD $0x4eb5d673 // fsub v19.4s, v19.4s, v21.4s
+	MOVD 88(R0), R1
+	WORD $0xad415434 // ldp q20, q21, [x1, #32]
+	WORD $0x6e34dc42 // fmul v2.4s, v2.4s, v20.4s
+	WORD $0x6e35dc63 // fmul v3.4s, v3.4s, v21.4s
+	WORD $0x6e34dcc6 // fmul v6.4s, v6.4s, v20.4s
+	WORD $0x6e35dce7 // fmul v7.4s, v7.4s, v21.4s
+	WORD $0x6e34dd4a // fmul v10.4s, v10.4s, v20.4s
+	WORD $0x6e35dd6b // fmul v11.4s, v11.4s, v21.4s
+	WORD $0x6e34ddce // fmul v14.4s, v14.4s, v20.4s
+	WORD $0x6e35ddef // fmul v15.4s, v15.4s, v21.4s
+	WORD $0x6e34de52 // fmul v18.4s, v18.4s, v20.4s
+	WORD $0x6e35de73 // fmul v19.4s, v19.4s, v21.4s
+	MOVD 96(R0), R1
+	WORD $0xad415434 // ldp q20, q21, [x1, #32]
+	WORD $0xbd407416 // ldr s22, [x0, #116]
+	WORD $0x4e0406d6 // dup v22.4s, v22.s[0]
+	WORD $0x4e36d694 // fadd v20.4s, v20.4s, v22.4s
+	WORD $0x4e36d6b5 // fadd v21.4s, v21.4s, v22.4s
+	WORD $0x4e34d442 // fadd v2.4s, v2.4s, v20.4s
+	WORD $0x4e35d463 // fadd v3.4s, v3.4s, v21.4s
+	WORD $0x4e34d4c6 // fadd v6.4s, v6.4s, v20.4s
+	WORD $0x4e35d4e7 // fadd v7.4s, v7.4s, v21.4s
+	WORD $0x4e34d54a // fadd v10.4s, v10.4s, v20.4s
+	WORD $0x4e35d56b // fadd v11.4s, v11.4s, v21.4s
+	WORD $0x4e34d5ce // fadd v14.4s, v14.4s, v20.4s
+	WORD $0x4e35d5ef // fadd v15.4s, v15.4s, v21.4s
+	WORD $0x4e34d652 // fadd v18.4s, v18.4s, v20.4s
+	WORD $0x4e35d673 // fadd v19.4s, v19.4s, v21.4s
+	WORD $0xbd406c14 // ldr s20, [x0, #108]
+	WORD $0x4e040694 // dup v20.4s, v20.s[0]
+	WORD $0x4e20f680 // fmax v0.4s, v20.4s, v0.4s
+	WORD $0x4e21f681 // fmax v1.4s, v20.4s, v1.4s
+	WORD $0x4e22f682 // fmax v2.4s, v20.4s, v2.4s
+	WORD $0x4e23f683 // fmax v3.4s, v20.4s, v3.4s
+	WORD $0x4e24f684 // fmax v4.4s, v20.4s, v4.4s
+	WORD $0x4e25f685 // fmax v5.4s, v20.4s, v5.4s
+	WORD $0x4e26f686 // fmax v6.4s, v20.4s, v6.4s
+	WORD $0x4e27f687 // fmax v7.4s, v20.4s, v7.4s
+	WORD $0x4e28f688 // fmax v8.4s, v20.4s, v8.4s
+	WORD $0x4e29f689 // fmax v9.4s, v20.4s, v9.4s
+	WORD $0x4e2af68a // fmax v10.4s, v20.4s, v10.4s
+	WORD $0x4e2bf68b // fmax v11.4s, v20.4s, v11.4s
+	WORD $0x4e2cf68c // fmax v12.4s, v20.4s, v12.4s
+	WORD $0x4e2df68d // fmax v13.4s, v20.4s, v13.4s
+	WORD $0x4e2ef68e // fmax v14.4s, v20.4s, v14.4s
+	WORD $0x4e2ff68f // fmax v15.4s, v20.4s, v15.4s
+	WORD $0x4e30f690 // fmax v16.4s, v20.4s, v16.4s
+	WORD $0x4e31f691 // fmax v17.4s, v20.4s, v17.4s
+	WORD $0x4e32f692 // fmax v18.4s, v20.4s, v18.4s
+	WORD $0x4e33f693 // fmax v19.4s, v20.4s, v19.4s
+	WORD $0xbd407014 // ldr s20, [x0, #112]
+	WORD $0x4e040694 // dup v20.4s, v20.s[0]
+	WORD $0x4ea0f680 // fmin v0.4s, v20.4s, v0.4s
+	WORD $0x4ea1f681 // fmin v1.4s, v20.4s, v1.4s
+	WORD $0x4ea2f682 // fmin v2.4s, v20.4s, v2.4s
+	WORD $0x4ea3f683 // fmin v3.4s, v20.4s, v3.4s
+	WORD $0x4ea4f684 // fmin v4.4s, v20.4s, v4.4s
+	WORD $0x4ea5f685 // fmin v5.4s, v20.4s, v5.4s
+	WORD $0x4ea6f686 // fmin v6.4s, v20.4s, v6.4s
+	WORD $0x4ea7f687 // fmin v7.4s, v20.4s, v7.4s
+	WORD $0x4ea8f688 // fmin v8.4s, v20.4s, v8.4s
+	WORD $0x4ea9f689 // fmin v9.4s, v20.4s, v9.4s
+	WORD $0x4eaaf68a // fmin v10.4s, v20.4s, v10.4s
+	WORD $0x4eabf68b // fmin v11.4s, v20.4s, v11.4s
+	WORD $0x4eacf68c // fmin v12.4s, v20.4s, v12.4s
+	WORD $0x4eadf68d // fmin v13.4s, v20.4s, v13.4s
+	WORD $0x4eaef68e // fmin v14.4s, v20.4s, v14.4s
+	WORD $0x4eaff68f // fmin v15.4s, v20.4s, v15.4s
+	WORD $0x4eb0f690 // fmin v16.4s, v20.4s, v16.4s
+	WORD $0x4eb1f691 // fmin v17.4s, v20.4s, v17.4s
+	WORD $0x4eb2f692 // fmin v18.4s, v20.4s, v18.4s
+	WORD $0x4eb3f693 // fmin v19.4s, v20.4s, v19.4s
+
+finished:
 	MOVD 48(R0), R1
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
@@ -53335,7 +54659,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -53379,13 +54703,13 @@ run:
 	WORD $0x4e2dcdeb // fmla v11.4s, v15.4s, v13.4s
 	ADD $0x00000040, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -53414,6 +54738,108 @@ run:
 	WORD $0x4e2dd56b // fadd v11.4s, v11.4s, v13.4s
 
 store:
+	MOVBU 73(R0), R1
+	CMP $0x00, R1
+	BEQ finished
+	WORD $0xbd40680c // ldr s12, [x0, #104]
+	WORD $0x4f8c9000 // fmul v0.4s, v0.4s, v12.s[0]
+	WORD $0x4f8c9021 // fmul v1.4s, v1.4s, v12.s[0]
+	WORD $0x4f8c9042 // fmul v2.4s, v2.4s, v12.s[0]
+	WORD $0x4f8c9063 // fmul v3.4s, v3.4s, v12.s[0]
+	WORD $0x4f8c9084 // fmul v4.4s, v4.4s, v12.s[0]
+	WORD $0x4f8c90a5 // fmul v5.4s, v5.4s, v12.s[0]
+	WORD $0x4f8c90c6 // fmul v6.4s, v6.4s, v12.s[0]
+	WORD $0x4f8c90e7 // fmul v7.4s, v7.4s, v12.s[0]
+	WORD $0x4f8c9108 // fmul v8.4s, v8.4s, v12.s[0]
+	WORD $0x4f8c9129 // fmul v9.4s, v9.4s, v12.s[0]
+	WORD $0x4f8c914a // fmul v10.4s, v10.4s, v12.s[0]
+	WORD $0x4f8c916b // fmul v11.4s, v11.4s, v12.s[0]
+	MOVD 80(R0), R1
+	WORD $0xad40342c // ldp q12, q13, [x1]
+	WORD $0x4eacd400 // fsub v0.4s, v0.4s, v12.4s
+	WORD $0x4eadd421 // fsub v1.4s, v1.4s, v13.4s
+	WORD $0x4eacd484 // fsub v4.4s, v4.4s, v12.4s
+	WORD $0x4eadd4a5 // fsub v5.4s, v5.4s, v13.4s
+	WORD $0x4eacd508 // fsub v8.4s, v8.4s, v12.4s
+	WORD $0x4eadd529 // fsub v9.4s, v9.4s, v13.4s
+	MOVD 88(R0), R1
+	WORD $0xad40342c // ldp q12, q13, [x1]
+	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
+	WORD $0x6e2ddc21 // fmul v1.4s, v1.4s, v13.4s
+	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
+	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
+	WORD $0x6e2cdd08 // fmul v8.4s, v8.4s, v12.4s
+	WORD $0x6e2ddd29 // fmul v9.4s, v9.4s, v13.4s
+	MOVD 96(R0), R1
+	WORD $0xad40342c // ldp q12, q13, [x1]
+	WORD $0xbd40740e // ldr s14, [x0, #116]
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4e2ed58c // fadd v12.4s, v12.4s, v14.4s
+	WORD $0x4e2ed5ad // fadd v13.4s, v13.4s, v14.4s
+	WORD $0x4e2cd400 // fadd v0.4s, v0.4s, v12.4s
+	WORD $0x4e2dd421 // fadd v1.4s, v1.4s, v13.4s
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
+	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
+	WORD $0x4e2dd529 // fadd v9.4s, v9.4s, v13.4s
+	MOVD 80(R0), R1
+	WORD $0xad41342c // ldp q12, q13, [x1, #32]
+	WORD $0x4eacd442 // fsub v2.4s, v2.4s, v12.4s
+	WORD $0x4eadd463 // fsub v3.4s, v3.4s, v13.4s
+	WORD $0x4eacd4c6 // fsub v6.4s, v6.4s, v12.4s
+	WORD $0x4eadd4e7 // fsub v7.4s, v7.4s, v13.4s
+	WORD $0x4eacd54a // fsub v10.4s, v10.4s, v12.4s
+	WORD $0x4eadd56b // fsub v11.4s, v11.4s, v13.4s
+	MOVD 88(R0), R1
+	WORD $0xad41342c // ldp q12, q13, [x1, #32]
+	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
+	WORD $0x6e2ddc63 // fmul v3.4s, v3.4s, v13.4s
+	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
+	WORD $0x6e2ddce7 // fmul v7.4s, v7.4s, v13.4s
+	WORD $0x6e2cdd4a // fmul v10.4s, v10.4s, v12.4s
+	WORD $0x6e2ddd6b // fmul v11.4s, v11.4s, v13.4s
+	MOVD 96(R0), R1
+	WORD $0xad41342c // ldp q12, q13, [x1, #32]
+	WORD $0xbd40740e // ldr s14, [x0, #116]
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4e2ed58c // fadd v12.4s, v12.4s, v14.4s
+	WORD $0x4e2ed5ad // fadd v13.4s, v13.4s, v14.4s
+	WORD $0x4e2cd442 // fadd v2.4s, v2.4s, v12.4s
+	WORD $0x4e2dd463 // fadd v3.4s, v3.4s, v13.4s
+	WORD $0x4e2cd4c6 // fadd v6.4s, v6.4s, v12.4s
+	WORD $0x4e2dd4e7 // fadd v7.4s, v7.4s, v13.4s
+	WORD $0x4e2cd54a // fadd v10.4s, v10.4s, v12.4s
+	WORD $0x4e2dd56b // fadd v11.4s, v11.4s, v13.4s
+	WORD $0xbd406c0c // ldr s12, [x0, #108]
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4e20f580 // fmax v0.4s, v12.4s, v0.4s
+	WORD $0x4e21f581 // fmax v1.4s, v12.4s, v1.4s
+	WORD $0x4e22f582 // fmax v2.4s, v12.4s, v2.4s
+	WORD $0x4e23f583 // fmax v3.4s, v12.4s, v3.4s
+	WORD $0x4e24f584 // fmax v4.4s, v12.4s, v4.4s
+	WORD $0x4e25f585 // fmax v5.4s, v12.4s, v5.4s
+	WORD $0x4e26f586 // fmax v6.4s, v12.4s, v6.4s
+	WORD $0x4e27f587 // fmax v7.4s, v12.4s, v7.4s
+	WORD $0x4e28f588 // fmax v8.4s, v12.4s, v8.4s
+	WORD $0x4e29f589 // fmax v9.4s, v12.4s, v9.4s
+	WORD $0x4e2af58a // fmax v10.4s, v12.4s, v10.4s
+	WORD $0x4e2bf58b // fmax v11.4s, v12.4s, v11.4s
+	WORD $0xbd40700c // ldr s12, [x0, #112]
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0x4ea0f580 // fmin v0.4s, v12.4s, v0.4s
+	WORD $0x4ea1f581 // fmin v1.4s, v12.4s, v1.4s
+	WORD $0x4ea2f582 // fmin v2.4s, v12.4s, v2.4s
+	WORD $0x4ea3f583 // fmin v3.4s, v12.4s, v3.4s
+	WORD $0x4ea4f584 // fmin v4.4s, v12.4s, v4.4s
+	WORD $0x4ea5f585 // fmin v5.4s, v12.4s, v5.4s
+	WORD $0x4ea6f586 // fmin v6.4s, v12.4s, v6.4s
+	WORD $0x4ea7f587 // fmin v7.4s, v12.4s, v7.4s
+	WORD $0x4ea8f588 // fmin v8.4s, v12.4s, v8.4s
+	WORD $0x4ea9f589 // fmin v9.4s, v12.4s, v9.4s
+	WORD $0x4eaaf58a // fmin v10.4s, v12.4s, v10.4s
+	WORD $0x4eabf58b // fmin v11.4s, v12.4s, v11.4s
+
+finished:
 	MOVD 48(R0), R1
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
@@ -53448,7 +54874,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -53468,13 +54894,13 @@ run:
 	WORD $0x4e25cce3 // fmla v3.4s, v7.4s, v5.4s
 	ADD $0x00000040, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -53487,6 +54913,60 @@ run:
 	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
 
 store:
+	MOVBU 73(R0), R1
+	CMP $0x00, R1
+	BEQ finished
+	WORD $0xbd406804 // ldr s4, [x0, #104]
+	WORD $0x4f849000 // fmul v0.4s, v0.4s, v4.s[0]
+	WORD $0x4f849021 // fmul v1.4s, v1.4s, v4.s[0]
+	WORD $0x4f849042 // fmul v2.4s, v2.4s, v4.s[0]
+	WORD $0x4f849063 // fmul v3.4s, v3.4s, v4.s[0]
+	MOVD 80(R0), R1
+	WORD $0xad401424 // ldp q4, q5, [x1]
+	WORD $0x4ea4d400 // fsub v0.4s, v0.4s, v4.4s
+	WORD $0x4ea5d421 // fsub v1.4s, v1.4s, v5.4s
+	MOVD 88(R0), R1
+	WORD $0xad401424 // ldp q4, q5, [x1]
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	MOVD 96(R0), R1
+	WORD $0xad401424 // ldp q4, q5, [x1]
+	WORD $0xbd407406 // ldr s6, [x0, #116]
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
+	WORD $0x4e26d4a5 // fadd v5.4s, v5.4s, v6.4s
+	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
+	WORD $0x4e25d421 // fadd v1.4s, v1.4s, v5.4s
+	MOVD 80(R0), R1
+	WORD $0xad411424 // ldp q4, q5, [x1, #32]
+	WORD $0x4ea4d442 // fsub v2.4s, v2.4s, v4.4s
+	WORD $0x4ea5d463 // fsub v3.4s, v3.4s, v5.4s
+	MOVD 88(R0), R1
+	WORD $0xad411424 // ldp q4, q5, [x1, #32]
+	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
+	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
+	MOVD 96(R0), R1
+	WORD $0xad411424 // ldp q4, q5, [x1, #32]
+	WORD $0xbd407406 // ldr s6, [x0, #116]
+	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
+	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
+	WORD $0x4e26d4a5 // fadd v5.4s, v5.4s, v6.4s
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
+	WORD $0xbd406c04 // ldr s4, [x0, #108]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4e20f480 // fmax v0.4s, v4.4s, v0.4s
+	WORD $0x4e21f481 // fmax v1.4s, v4.4s, v1.4s
+	WORD $0x4e22f482 // fmax v2.4s, v4.4s, v2.4s
+	WORD $0x4e23f483 // fmax v3.4s, v4.4s, v3.4s
+	WORD $0xbd407004 // ldr s4, [x0, #112]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4ea0f480 // fmin v0.4s, v4.4s, v0.4s
+	WORD $0x4ea1f481 // fmin v1.4s, v4.4s, v1.4s
+	WORD $0x4ea2f482 // fmin v2.4s, v4.4s, v2.4s
+	WORD $0x4ea3f483 // fmin v3.4s, v4.4s, v3.4s
+
+finished:
 	MOVD 48(R0), R1
 	WORD $0xad000420 // stp q0, q1, [x1]
 	WORD $0xad010c22 // stp q2, q3, [x1, #32]
@@ -53709,6 +55189,1885 @@ vector:
 	BNE square
 	RET
 
+// func slide3By1x7F32(a *convArgs)
+TEXT ·slide3By1x7F32(SB), NOSPLIT, $0-8
+	MOVD a+0(FP), R0
+	MOVD 16(R0), R1
+	MOVD 120(R0), R2
+
+tile:
+	MOVD 40(R0), R3
+	MOVD 24(R0), R4
+	MOVD $0x00, R5
+	PCALIGN $16
+
+channels:
+	MOVD 0(R0), R6
+	ADD R1<<1, R1, R7
+	MOVD 8(R0), R8
+	WORD $0x6f00e400 // movi v0.2d, #0
+	WORD $0x6f00e401 // movi v1.2d, #0
+	WORD $0x6f00e402 // movi v2.2d, #0
+	WORD $0x6f00e403 // movi v3.2d, #0
+	WORD $0x6f00e404 // movi v4.2d, #0
+	WORD $0x6f00e405 // movi v5.2d, #0
+	WORD $0x6f00e406 // movi v6.2d, #0
+	WORD $0x6f00e407 // movi v7.2d, #0
+	WORD $0x6f00e408 // movi v8.2d, #0
+	WORD $0x6f00e409 // movi v9.2d, #0
+	WORD $0x6f00e40a // movi v10.2d, #0
+	WORD $0x6f00e40b // movi v11.2d, #0
+	WORD $0x6f00e40c // movi v12.2d, #0
+	WORD $0x6f00e40d // movi v13.2d, #0
+
+run:
+	WORD $0xad403c6e // ldp q14, q15, [x3]
+	WORD $0xad414470 // ldp q16, q17, [x3, #32]
+	WORD $0xad424c72 // ldp q18, q19, [x3, #64]
+	MOVD 0(R6), R9
+	ADD R4, R9, R9
+	WORD $0xad405534 // ldp q20, q21, [x9]
+	WORD $0x4e34cdc0 // fmla v0.4s, v14.4s, v20.4s
+	WORD $0x4e35cde1 // fmla v1.4s, v15.4s, v21.4s
+	MOVD 8(R6), R9
+	ADD R4, R9, R9
+	WORD $0xad405534 // ldp q20, q21, [x9]
+	WORD $0x4e34cdc2 // fmla v2.4s, v14.4s, v20.4s
+	WORD $0x4e35cde3 // fmla v3.4s, v15.4s, v21.4s
+	WORD $0x4e34ce00 // fmla v0.4s, v16.4s, v20.4s
+	WORD $0x4e35ce21 // fmla v1.4s, v17.4s, v21.4s
+	MOVD 16(R6), R9
+	ADD R4, R9, R9
+	WORD $0xad405534 // ldp q20, q21, [x9]
+	WORD $0x4e34cdc4 // fmla v4.4s, v14.4s, v20.4s
+	WORD $0x4e35cde5 // fmla v5.4s, v15.4s, v21.4s
+	WORD $0x4e34ce02 // fmla v2.4s, v16.4s, v20.4s
+	WORD $0x4e35ce23 // fmla v3.4s, v17.4s, v21.4s
+	WORD $0x4e34ce40 // fmla v0.4s, v18.4s, v20.4s
+	WORD $0x4e35ce61 // fmla v1.4s, v19.4s, v21.4s
+	MOVD 24(R6), R9
+	ADD R4, R9, R9
+	WORD $0xad405534 // ldp q20, q21, [x9]
+	WORD $0x4e34cdc6 // fmla v6.4s, v14.4s, v20.4s
+	WORD $0x4e35cde7 // fmla v7.4s, v15.4s, v21.4s
+	WORD $0x4e34ce04 // fmla v4.4s, v16.4s, v20.4s
+	WORD $0x4e35ce25 // fmla v5.4s, v17.4s, v21.4s
+	WORD $0x4e34ce42 // fmla v2.4s, v18.4s, v20.4s
+	WORD $0x4e35ce63 // fmla v3.4s, v19.4s, v21.4s
+	MOVD 32(R6), R9
+	ADD R4, R9, R9
+	WORD $0xad405534 // ldp q20, q21, [x9]
+	WORD $0x4e34cdc8 // fmla v8.4s, v14.4s, v20.4s
+	WORD $0x4e35cde9 // fmla v9.4s, v15.4s, v21.4s
+	WORD $0x4e34ce06 // fmla v6.4s, v16.4s, v20.4s
+	WORD $0x4e35ce27 // fmla v7.4s, v17.4s, v21.4s
+	WORD $0x4e34ce44 // fmla v4.4s, v18.4s, v20.4s
+	WORD $0x4e35ce65 // fmla v5.4s, v19.4s, v21.4s
+	MOVD 40(R6), R9
+	ADD R4, R9, R9
+	WORD $0xad405534 // ldp q20, q21, [x9]
+	WORD $0x4e34cdca // fmla v10.4s, v14.4s, v20.4s
+	WORD $0x4e35cdeb // fmla v11.4s, v15.4s, v21.4s
+	WORD $0x4e34ce08 // fmla v8.4s, v16.4s, v20.4s
+	WORD $0x4e35ce29 // fmla v9.4s, v17.4s, v21.4s
+	WORD $0x4e34ce46 // fmla v6.4s, v18.4s, v20.4s
+	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
+	MOVD 48(R6), R9
+	ADD R4, R9, R9
+	WORD $0xad405534 // ldp q20, q21, [x9]
+	WORD $0x4e34cdcc // fmla v12.4s, v14.4s, v20.4s
+	WORD $0x4e35cded // fmla v13.4s, v15.4s, v21.4s
+	WORD $0x4e34ce0a // fmla v10.4s, v16.4s, v20.4s
+	WORD $0x4e35ce2b // fmla v11.4s, v17.4s, v21.4s
+	WORD $0x4e34ce48 // fmla v8.4s, v18.4s, v20.4s
+	WORD $0x4e35ce69 // fmla v9.4s, v19.4s, v21.4s
+	ADD R1, R6, R9
+	MOVD 48(R9), R9
+	ADD R4, R9, R9
+	WORD $0xad403d2e // ldp q14, q15, [x9]
+	WORD $0x4e2ece0c // fmla v12.4s, v16.4s, v14.4s
+	WORD $0x4e2fce2d // fmla v13.4s, v17.4s, v15.4s
+	WORD $0x4e2ece4a // fmla v10.4s, v18.4s, v14.4s
+	WORD $0x4e2fce6b // fmla v11.4s, v19.4s, v15.4s
+	ADD R1<<1, R6, R9
+	MOVD 48(R9), R9
+	ADD R4, R9, R9
+	WORD $0xad403d2e // ldp q14, q15, [x9]
+	WORD $0x4e2ece4c // fmla v12.4s, v18.4s, v14.4s
+	WORD $0x4e2fce6d // fmla v13.4s, v19.4s, v15.4s
+	ADD $0x00000060, R3, R3
+	WORD $0xf9800042 // prfm pldl2keep, [x2]
+	MOVD 128(R0), R9
+	ADD R9, R2, R2
+	ADD R7, R6, R6
+	SUBS $0x01, R8, R8
+	BNE run
+	MOVBU 73(R0), R6
+	CMP $0x00, R6
+	BEQ finished
+	WORD $0xbd40680e // ldr s14, [x0, #104]
+	WORD $0x4f8e9000 // fmul v0.4s, v0.4s, v14.s[0]
+	WORD $0x4f8e9021 // fmul v1.4s, v1.4s, v14.s[0]
+	WORD $0x4f8e9042 // fmul v2.4s, v2.4s, v14.s[0]
+	WORD $0x4f8e9063 // fmul v3.4s, v3.4s, v14.s[0]
+	WORD $0x4f8e9084 // fmul v4.4s, v4.4s, v14.s[0]
+	WORD $0x4f8e90a5 // fmul v5.4s, v5.4s, v14.s[0]
+	WORD $0x4f8e90c6 // fmul v6.4s, v6.4s, v14.s[0]
+	WORD $0x4f8e90e7 // fmul v7.4s, v7.4s, v14.s[0]
+	WORD $0x4f8e9108 // fmul v8.4s, v8.4s, v14.s[0]
+	WORD $0x4f8e9129 // fmul v9.4s, v9.4s, v14.s[0]
+	WORD $0x4f8e914a // fmul v10.4s, v10.4s, v14.s[0]
+	WORD $0x4f8e916b // fmul v11.4s, v11.4s, v14.s[0]
+	WORD $0x4f8e918c // fmul v12.4s, v12.4s, v14.s[0]
+	WORD $0x4f8e91ad // fmul v13.4s, v13.4s, v14.s[0]
+	MOVD 80(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad403cce // ldp q14, q15, [x6]
+	WORD $0x4eaed400 // fsub v0.4s, v0.4s, v14.4s
+	WORD $0x4eafd421 // fsub v1.4s, v1.4s, v15.4s
+	WORD $0x4eaed442 // fsub v2.4s, v2.4s, v14.4s
+	WORD $0x4eafd463 // fsub v3.4s, v3.4s, v15.4s
+	WORD $0x4eaed484 // fsub v4.4s, v4.4s, v14.4s
+	WORD $0x4eafd4a5 // fsub v5.4s, v5.4s, v15.4s
+	WORD $0x4eaed4c6 // fsub v6.4s, v6.4s, v14.4s
+	WORD $0x4eafd4e7 // fsub v7.4s, v7.4s, v15.4s
+	WORD $0x4eaed508 // fsub v8.4s, v8.4s, v14.4s
+	WORD $0x4eafd529 // fsub v9.4s, v9.4s, v15.4s
+	WORD $0x4eaed54a // fsub v10.4s, v10.4s, v14.4s
+	WORD $0x4eafd56b // fsub v11.4s, v11.4s, v15.4s
+	WORD $0x4eaed58c // fsub v12.4s, v12.4s, v14.4s
+	WORD $0x4eafd5ad // fsub v13.4s, v13.4s, v15.4s
+	MOVD 88(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad403cce // ldp q14, q15, [x6]
+	WORD $0x6e2edc00 // fmul v0.4s, v0.4s, v14.4s
+	WORD $0x6e2fdc21 // fmul v1.4s, v1.4s, v15.4s
+	WORD $0x6e2edc42 // fmul v2.4s, v2.4s, v14.4s
+	WORD $0x6e2fdc63 // fmul v3.4s, v3.4s, v15.4s
+	WORD $0x6e2edc84 // fmul v4.4s, v4.4s, v14.4s
+	WORD $0x6e2fdca5 // fmul v5.4s, v5.4s, v15.4s
+	WORD $0x6e2edcc6 // fmul v6.4s, v6.4s, v14.4s
+	WORD $0x6e2fdce7 // fmul v7.4s, v7.4s, v15.4s
+	WORD $0x6e2edd08 // fmul v8.4s, v8.4s, v14.4s
+	WORD $0x6e2fdd29 // fmul v9.4s, v9.4s, v15.4s
+	WORD $0x6e2edd4a // fmul v10.4s, v10.4s, v14.4s
+	WORD $0x6e2fdd6b // fmul v11.4s, v11.4s, v15.4s
+	WORD $0x6e2edd8c // fmul v12.4s, v12.4s, v14.4s
+	WORD $0x6e2fddad // fmul v13.4s, v13.4s, v15.4s
+	MOVD 96(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad403cce // ldp q14, q15, [x6]
+	WORD $0xbd407410 // ldr s16, [x0, #116]
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
+	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
+	WORD $0x4e2ed400 // fadd v0.4s, v0.4s, v14.4s
+	WORD $0x4e2fd421 // fadd v1.4s, v1.4s, v15.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
+	WORD $0x4e2ed484 // fadd v4.4s, v4.4s, v14.4s
+	WORD $0x4e2fd4a5 // fadd v5.4s, v5.4s, v15.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
+	WORD $0x4e2ed508 // fadd v8.4s, v8.4s, v14.4s
+	WORD $0x4e2fd529 // fadd v9.4s, v9.4s, v15.4s
+	WORD $0x4e2ed54a // fadd v10.4s, v10.4s, v14.4s
+	WORD $0x4e2fd56b // fadd v11.4s, v11.4s, v15.4s
+	WORD $0x4e2ed58c // fadd v12.4s, v12.4s, v14.4s
+	WORD $0x4e2fd5ad // fadd v13.4s, v13.4s, v15.4s
+	WORD $0xbd406c0e // ldr s14, [x0, #108]
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4e20f5c0 // fmax v0.4s, v14.4s, v0.4s
+	WORD $0x4e21f5c1 // fmax v1.4s, v14.4s, v1.4s
+	WORD $0x4e22f5c2 // fmax v2.4s, v14.4s, v2.4s
+	WORD $0x4e23f5c3 // fmax v3.4s, v14.4s, v3.4s
+	WORD $0x4e24f5c4 // fmax v4.4s, v14.4s, v4.4s
+	WORD $0x4e25f5c5 // fmax v5.4s, v14.4s, v5.4s
+	WORD $0x4e26f5c6 // fmax v6.4s, v14.4s, v6.4s
+	WORD $0x4e27f5c7 // fmax v7.4s, v14.4s, v7.4s
+	WORD $0x4e28f5c8 // fmax v8.4s, v14.4s, v8.4s
+	WORD $0x4e29f5c9 // fmax v9.4s, v14.4s, v9.4s
+	WORD $0x4e2af5ca // fmax v10.4s, v14.4s, v10.4s
+	WORD $0x4e2bf5cb // fmax v11.4s, v14.4s, v11.4s
+	WORD $0x4e2cf5cc // fmax v12.4s, v14.4s, v12.4s
+	WORD $0x4e2df5cd // fmax v13.4s, v14.4s, v13.4s
+	WORD $0xbd40700e // ldr s14, [x0, #112]
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4ea0f5c0 // fmin v0.4s, v14.4s, v0.4s
+	WORD $0x4ea1f5c1 // fmin v1.4s, v14.4s, v1.4s
+	WORD $0x4ea2f5c2 // fmin v2.4s, v14.4s, v2.4s
+	WORD $0x4ea3f5c3 // fmin v3.4s, v14.4s, v3.4s
+	WORD $0x4ea4f5c4 // fmin v4.4s, v14.4s, v4.4s
+	WORD $0x4ea5f5c5 // fmin v5.4s, v14.4s, v5.4s
+	WORD $0x4ea6f5c6 // fmin v6.4s, v14.4s, v6.4s
+	WORD $0x4ea7f5c7 // fmin v7.4s, v14.4s, v7.4s
+	WORD $0x4ea8f5c8 // fmin v8.4s, v14.4s, v8.4s
+	WORD $0x4ea9f5c9 // fmin v9.4s, v14.4s, v9.4s
+	WORD $0x4eaaf5ca // fmin v10.4s, v14.4s, v10.4s
+	WORD $0x4eabf5cb // fmin v11.4s, v14.4s, v11.4s
+	WORD $0x4eacf5cc // fmin v12.4s, v14.4s, v12.4s
+	WORD $0x4eadf5cd // fmin v13.4s, v14.4s, v13.4s
+
+finished:
+	MOVD 48(R0), R6
+	ADD R5, R6, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad0014e4 // stp q4, q5, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad001ce6 // stp q6, q7, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad002cea // stp q10, q11, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad0034ec // stp q12, q13, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD $0x20, R4, R4
+	ADD $0x20, R5, R5
+	MOVD 32(R0), R7
+	CMP R7, R5
+	BLT channels
+	MOVD R6, 48(R0)
+	MOVD 0(R0), R3
+	ADD $0x38, R3, R3
+	MOVD R3, 0(R0)
+	MOVD 64(R0), R3
+	SUBS $0x01, R3, R3
+	MOVD R3, 64(R0)
+	BNE tile
+	MOVD R2, 120(R0)
+	RET
+
+// func slide3By1x1F32(a *convArgs)
+TEXT ·slide3By1x1F32(SB), NOSPLIT, $0-8
+	MOVD a+0(FP), R0
+	MOVD 16(R0), R1
+	MOVD 120(R0), R2
+
+tile:
+	MOVD 40(R0), R3
+	MOVD 24(R0), R4
+	MOVD $0x00, R5
+	PCALIGN $16
+
+channels:
+	MOVD 0(R0), R6
+	ADD R1<<1, R1, R7
+	MOVD 8(R0), R8
+	WORD $0x6f00e400 // movi v0.2d, #0
+	WORD $0x6f00e401 // movi v1.2d, #0
+
+run:
+	WORD $0xad400c62 // ldp q2, q3, [x3]
+	WORD $0xad411464 // ldp q4, q5, [x3, #32]
+	WORD $0xad421c66 // ldp q6, q7, [x3, #64]
+	MOVD 0(R6), R9
+	ADD R4, R9, R9
+	WORD $0xad402528 // ldp q8, q9, [x9]
+	WORD $0x4e28cc40 // fmla v0.4s, v2.4s, v8.4s
+	WORD $0x4e29cc61 // fmla v1.4s, v3.4s, v9.4s
+	ADD R1, R6, R9
+	MOVD 0(R9), R9
+	ADD R4, R9, R9
+	WORD $0xad400d22 // ldp q2, q3, [x9]
+	WORD $0x4e22cc80 // fmla v0.4s, v4.4s, v2.4s
+	WORD $0x4e23cca1 // fmla v1.4s, v5.4s, v3.4s
+	ADD R1<<1, R6, R9
+	MOVD 0(R9), R9
+	ADD R4, R9, R9
+	WORD $0xad400d22 // ldp q2, q3, [x9]
+	WORD $0x4e22ccc0 // fmla v0.4s, v6.4s, v2.4s
+	WORD $0x4e23cce1 // fmla v1.4s, v7.4s, v3.4s
+	ADD $0x00000060, R3, R3
+	WORD $0xf9800042 // prfm pldl2keep, [x2]
+	MOVD 128(R0), R9
+	ADD R9, R2, R2
+	ADD R7, R6, R6
+	SUBS $0x01, R8, R8
+	BNE run
+	MOVBU 73(R0), R6
+	CMP $0x00, R6
+	BEQ finished
+	WORD $0xbd406802 // ldr s2, [x0, #104]
+	WORD $0x4f829000 // fmul v0.4s, v0.4s, v2.s[0]
+	WORD $0x4f829021 // fmul v1.4s, v1.4s, v2.s[0]
+	MOVD 80(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad400cc2 // ldp q2, q3, [x6]
+	WORD $0x4ea2d400 // fsub v0.4s, v0.4s, v2.4s
+	WORD $0x4ea3d421 // fsub v1.4s, v1.4s, v3.4s
+	MOVD 88(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad400cc2 // ldp q2, q3, [x6]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	MOVD 96(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad400cc2 // ldp q2, q3, [x6]
+	WORD $0xbd407404 // ldr s4, [x0, #116]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
+	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
+	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
+	WORD $0xbd406c02 // ldr s2, [x0, #108]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4e20f440 // fmax v0.4s, v2.4s, v0.4s
+	WORD $0x4e21f441 // fmax v1.4s, v2.4s, v1.4s
+	WORD $0xbd407002 // ldr s2, [x0, #112]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4ea0f440 // fmin v0.4s, v2.4s, v0.4s
+	WORD $0x4ea1f441 // fmin v1.4s, v2.4s, v1.4s
+
+finished:
+	MOVD 48(R0), R6
+	ADD R5, R6, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD $0x20, R4, R4
+	ADD $0x20, R5, R5
+	MOVD 32(R0), R7
+	CMP R7, R5
+	BLT channels
+	MOVD R6, 48(R0)
+	MOVD 0(R0), R3
+	ADD $0x08, R3, R3
+	MOVD R3, 0(R0)
+	MOVD 64(R0), R3
+	SUBS $0x01, R3, R3
+	MOVD R3, 64(R0)
+	BNE tile
+	MOVD R2, 120(R0)
+	RET
+
+// func slide3By2x7F32(a *convArgs)
+TEXT ·slide3By2x7F32(SB), NOSPLIT, $0-8
+	MOVD a+0(FP), R0
+	MOVD 16(R0), R1
+	MOVD 120(R0), R2
+
+tile:
+	MOVD 40(R0), R3
+	MOVD 24(R0), R4
+	MOVD $0x00, R5
+	PCALIGN $16
+
+channels:
+	MOVD 0(R0), R6
+	ADD R1<<1, R1, R7
+	MOVD 8(R0), R8
+	WORD $0x6f00e400 // movi v0.2d, #0
+	WORD $0x6f00e401 // movi v1.2d, #0
+	WORD $0x6f00e402 // movi v2.2d, #0
+	WORD $0x6f00e403 // movi v3.2d, #0
+	WORD $0x6f00e404 // movi v4.2d, #0
+	WORD $0x6f00e405 // movi v5.2d, #0
+	WORD $0x6f00e406 // movi v6.2d, #0
+	WORD $0x6f00e407 // movi v7.2d, #0
+	WORD $0x6f00e408 // movi v8.2d, #0
+	WORD $0x6f00e409 // movi v9.2d, #0
+	WORD $0x6f00e40a // movi v10.2d, #0
+	WORD $0x6f00e40b // movi v11.2d, #0
+	WORD $0x6f00e40c // movi v12.2d, #0
+	WORD $0x6f00e40d // movi v13.2d, #0
+
+run:
+	WORD $0xad403c6e // ldp q14, q15, [x3]
+	WORD $0xad414470 // ldp q16, q17, [x3, #32]
+	WORD $0xad424c72 // ldp q18, q19, [x3, #64]
+	MOVD 0(R6), R9
+	ADD R4, R9, R9
+	WORD $0xad405534 // ldp q20, q21, [x9]
+	WORD $0x4e34cdc0 // fmla v0.4s, v14.4s, v20.4s
+	WORD $0x4e35cde1 // fmla v1.4s, v15.4s, v21.4s
+	ADD R1, R6, R9
+	MOVD 0(R9), R10
+	ADD R4, R10, R10
+	WORD $0xad405554 // ldp q20, q21, [x10]
+	WORD $0x4e34ce00 // fmla v0.4s, v16.4s, v20.4s
+	WORD $0x4e35ce21 // fmla v1.4s, v17.4s, v21.4s
+	MOVD 8(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad405554 // ldp q20, q21, [x10]
+	WORD $0x4e34cdc2 // fmla v2.4s, v14.4s, v20.4s
+	WORD $0x4e35cde3 // fmla v3.4s, v15.4s, v21.4s
+	WORD $0x4e34ce40 // fmla v0.4s, v18.4s, v20.4s
+	WORD $0x4e35ce61 // fmla v1.4s, v19.4s, v21.4s
+	MOVD 8(R9), R10
+	ADD R4, R10, R10
+	WORD $0xad405554 // ldp q20, q21, [x10]
+	WORD $0x4e34ce02 // fmla v2.4s, v16.4s, v20.4s
+	WORD $0x4e35ce23 // fmla v3.4s, v17.4s, v21.4s
+	MOVD 16(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad405554 // ldp q20, q21, [x10]
+	WORD $0x4e34cdc4 // fmla v4.4s, v14.4s, v20.4s
+	WORD $0x4e35cde5 // fmla v5.4s, v15.4s, v21.4s
+	WORD $0x4e34ce42 // fmla v2.4s, v18.4s, v20.4s
+	WORD $0x4e35ce63 // fmla v3.4s, v19.4s, v21.4s
+	MOVD 16(R9), R10
+	ADD R4, R10, R10
+	WORD $0xad405554 // ldp q20, q21, [x10]
+	WORD $0x4e34ce04 // fmla v4.4s, v16.4s, v20.4s
+	WORD $0x4e35ce25 // fmla v5.4s, v17.4s, v21.4s
+	MOVD 24(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad405554 // ldp q20, q21, [x10]
+	WORD $0x4e34cdc6 // fmla v6.4s, v14.4s, v20.4s
+	WORD $0x4e35cde7 // fmla v7.4s, v15.4s, v21.4s
+	WORD $0x4e34ce44 // fmla v4.4s, v18.4s, v20.4s
+	WORD $0x4e35ce65 // fmla v5.4s, v19.4s, v21.4s
+	MOVD 24(R9), R10
+	ADD R4, R10, R10
+	WORD $0xad405554 // ldp q20, q21, [x10]
+	WORD $0x4e34ce06 // fmla v6.4s, v16.4s, v20.4s
+	WORD $0x4e35ce27 // fmla v7.4s, v17.4s, v21.4s
+	MOVD 32(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad405554 // ldp q20, q21, [x10]
+	WORD $0x4e34cdc8 // fmla v8.4s, v14.4s, v20.4s
+	WORD $0x4e35cde9 // fmla v9.4s, v15.4s, v21.4s
+	WORD $0x4e34ce46 // fmla v6.4s, v18.4s, v20.4s
+	WORD $0x4e35ce67 // fmla v7.4s, v19.4s, v21.4s
+	MOVD 32(R9), R10
+	ADD R4, R10, R10
+	WORD $0xad405554 // ldp q20, q21, [x10]
+	WORD $0x4e34ce08 // fmla v8.4s, v16.4s, v20.4s
+	WORD $0x4e35ce29 // fmla v9.4s, v17.4s, v21.4s
+	MOVD 40(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad405554 // ldp q20, q21, [x10]
+	WORD $0x4e34cdca // fmla v10.4s, v14.4s, v20.4s
+	WORD $0x4e35cdeb // fmla v11.4s, v15.4s, v21.4s
+	WORD $0x4e34ce48 // fmla v8.4s, v18.4s, v20.4s
+	WORD $0x4e35ce69 // fmla v9.4s, v19.4s, v21.4s
+	MOVD 40(R9), R10
+	ADD R4, R10, R10
+	WORD $0xad405554 // ldp q20, q21, [x10]
+	WORD $0x4e34ce0a // fmla v10.4s, v16.4s, v20.4s
+	WORD $0x4e35ce2b // fmla v11.4s, v17.4s, v21.4s
+	MOVD 48(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad405554 // ldp q20, q21, [x10]
+	WORD $0x4e34cdcc // fmla v12.4s, v14.4s, v20.4s
+	WORD $0x4e35cded // fmla v13.4s, v15.4s, v21.4s
+	WORD $0x4e34ce4a // fmla v10.4s, v18.4s, v20.4s
+	WORD $0x4e35ce6b // fmla v11.4s, v19.4s, v21.4s
+	MOVD 48(R9), R9
+	ADD R4, R9, R9
+	WORD $0xad403d2e // ldp q14, q15, [x9]
+	WORD $0x4e2ece0c // fmla v12.4s, v16.4s, v14.4s
+	WORD $0x4e2fce2d // fmla v13.4s, v17.4s, v15.4s
+	ADD R1<<1, R6, R9
+	MOVD 48(R9), R9
+	ADD R4, R9, R9
+	WORD $0xad403d2e // ldp q14, q15, [x9]
+	WORD $0x4e2ece4c // fmla v12.4s, v18.4s, v14.4s
+	WORD $0x4e2fce6d // fmla v13.4s, v19.4s, v15.4s
+	ADD $0x00000060, R3, R3
+	WORD $0xf9800042 // prfm pldl2keep, [x2]
+	MOVD 128(R0), R9
+	ADD R9, R2, R2
+	ADD R7, R6, R6
+	SUBS $0x01, R8, R8
+	BNE run
+	MOVBU 73(R0), R6
+	CMP $0x00, R6
+	BEQ finished
+	WORD $0xbd40680e // ldr s14, [x0, #104]
+	WORD $0x4f8e9000 // fmul v0.4s, v0.4s, v14.s[0]
+	WORD $0x4f8e9021 // fmul v1.4s, v1.4s, v14.s[0]
+	WORD $0x4f8e9042 // fmul v2.4s, v2.4s, v14.s[0]
+	WORD $0x4f8e9063 // fmul v3.4s, v3.4s, v14.s[0]
+	WORD $0x4f8e9084 // fmul v4.4s, v4.4s, v14.s[0]
+	WORD $0x4f8e90a5 // fmul v5.4s, v5.4s, v14.s[0]
+	WORD $0x4f8e90c6 // fmul v6.4s, v6.4s, v14.s[0]
+	WORD $0x4f8e90e7 // fmul v7.4s, v7.4s, v14.s[0]
+	WORD $0x4f8e9108 // fmul v8.4s, v8.4s, v14.s[0]
+	WORD $0x4f8e9129 // fmul v9.4s, v9.4s, v14.s[0]
+	WORD $0x4f8e914a // fmul v10.4s, v10.4s, v14.s[0]
+	WORD $0x4f8e916b // fmul v11.4s, v11.4s, v14.s[0]
+	WORD $0x4f8e918c // fmul v12.4s, v12.4s, v14.s[0]
+	WORD $0x4f8e91ad // fmul v13.4s, v13.4s, v14.s[0]
+	MOVD 80(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad403cce // ldp q14, q15, [x6]
+	WORD $0x4eaed400 // fsub v0.4s, v0.4s, v14.4s
+	WORD $0x4eafd421 // fsub v1.4s, v1.4s, v15.4s
+	WORD $0x4eaed442 // fsub v2.4s, v2.4s, v14.4s
+	WORD $0x4eafd463 // fsub v3.4s, v3.4s, v15.4s
+	WORD $0x4eaed484 // fsub v4.4s, v4.4s, v14.4s
+	WORD $0x4eafd4a5 // fsub v5.4s, v5.4s, v15.4s
+	WORD $0x4eaed4c6 // fsub v6.4s, v6.4s, v14.4s
+	WORD $0x4eafd4e7 // fsub v7.4s, v7.4s, v15.4s
+	WORD $0x4eaed508 // fsub v8.4s, v8.4s, v14.4s
+	WORD $0x4eafd529 // fsub v9.4s, v9.4s, v15.4s
+	WORD $0x4eaed54a // fsub v10.4s, v10.4s, v14.4s
+	WORD $0x4eafd56b // fsub v11.4s, v11.4s, v15.4s
+	WORD $0x4eaed58c // fsub v12.4s, v12.4s, v14.4s
+	WORD $0x4eafd5ad // fsub v13.4s, v13.4s, v15.4s
+	MOVD 88(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad403cce // ldp q14, q15, [x6]
+	WORD $0x6e2edc00 // fmul v0.4s, v0.4s, v14.4s
+	WORD $0x6e2fdc21 // fmul v1.4s, v1.4s, v15.4s
+	WORD $0x6e2edc42 // fmul v2.4s, v2.4s, v14.4s
+	WORD $0x6e2fdc63 // fmul v3.4s, v3.4s, v15.4s
+	WORD $0x6e2edc84 // fmul v4.4s, v4.4s, v14.4s
+	WORD $0x6e2fdca5 // fmul v5.4s, v5.4s, v15.4s
+	WORD $0x6e2edcc6 // fmul v6.4s, v6.4s, v14.4s
+	WORD $0x6e2fdce7 // fmul v7.4s, v7.4s, v15.4s
+	WORD $0x6e2edd08 // fmul v8.4s, v8.4s, v14.4s
+	WORD $0x6e2fdd29 // fmul v9.4s, v9.4s, v15.4s
+	WORD $0x6e2edd4a // fmul v10.4s, v10.4s, v14.4s
+	WORD $0x6e2fdd6b // fmul v11.4s, v11.4s, v15.4s
+	WORD $0x6e2edd8c // fmul v12.4s, v12.4s, v14.4s
+	WORD $0x6e2fddad // fmul v13.4s, v13.4s, v15.4s
+	MOVD 96(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad403cce // ldp q14, q15, [x6]
+	WORD $0xbd407410 // ldr s16, [x0, #116]
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
+	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
+	WORD $0x4e2ed400 // fadd v0.4s, v0.4s, v14.4s
+	WORD $0x4e2fd421 // fadd v1.4s, v1.4s, v15.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
+	WORD $0x4e2ed484 // fadd v4.4s, v4.4s, v14.4s
+	WORD $0x4e2fd4a5 // fadd v5.4s, v5.4s, v15.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
+	WORD $0x4e2ed508 // fadd v8.4s, v8.4s, v14.4s
+	WORD $0x4e2fd529 // fadd v9.4s, v9.4s, v15.4s
+	WORD $0x4e2ed54a // fadd v10.4s, v10.4s, v14.4s
+	WORD $0x4e2fd56b // fadd v11.4s, v11.4s, v15.4s
+	WORD $0x4e2ed58c // fadd v12.4s, v12.4s, v14.4s
+	WORD $0x4e2fd5ad // fadd v13.4s, v13.4s, v15.4s
+	WORD $0xbd406c0e // ldr s14, [x0, #108]
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4e20f5c0 // fmax v0.4s, v14.4s, v0.4s
+	WORD $0x4e21f5c1 // fmax v1.4s, v14.4s, v1.4s
+	WORD $0x4e22f5c2 // fmax v2.4s, v14.4s, v2.4s
+	WORD $0x4e23f5c3 // fmax v3.4s, v14.4s, v3.4s
+	WORD $0x4e24f5c4 // fmax v4.4s, v14.4s, v4.4s
+	WORD $0x4e25f5c5 // fmax v5.4s, v14.4s, v5.4s
+	WORD $0x4e26f5c6 // fmax v6.4s, v14.4s, v6.4s
+	WORD $0x4e27f5c7 // fmax v7.4s, v14.4s, v7.4s
+	WORD $0x4e28f5c8 // fmax v8.4s, v14.4s, v8.4s
+	WORD $0x4e29f5c9 // fmax v9.4s, v14.4s, v9.4s
+	WORD $0x4e2af5ca // fmax v10.4s, v14.4s, v10.4s
+	WORD $0x4e2bf5cb // fmax v11.4s, v14.4s, v11.4s
+	WORD $0x4e2cf5cc // fmax v12.4s, v14.4s, v12.4s
+	WORD $0x4e2df5cd // fmax v13.4s, v14.4s, v13.4s
+	WORD $0xbd40700e // ldr s14, [x0, #112]
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4ea0f5c0 // fmin v0.4s, v14.4s, v0.4s
+	WORD $0x4ea1f5c1 // fmin v1.4s, v14.4s, v1.4s
+	WORD $0x4ea2f5c2 // fmin v2.4s, v14.4s, v2.4s
+	WORD $0x4ea3f5c3 // fmin v3.4s, v14.4s, v3.4s
+	WORD $0x4ea4f5c4 // fmin v4.4s, v14.4s, v4.4s
+	WORD $0x4ea5f5c5 // fmin v5.4s, v14.4s, v5.4s
+	WORD $0x4ea6f5c6 // fmin v6.4s, v14.4s, v6.4s
+	WORD $0x4ea7f5c7 // fmin v7.4s, v14.4s, v7.4s
+	WORD $0x4ea8f5c8 // fmin v8.4s, v14.4s, v8.4s
+	WORD $0x4ea9f5c9 // fmin v9.4s, v14.4s, v9.4s
+	WORD $0x4eaaf5ca // fmin v10.4s, v14.4s, v10.4s
+	WORD $0x4eabf5cb // fmin v11.4s, v14.4s, v11.4s
+	WORD $0x4eacf5cc // fmin v12.4s, v14.4s, v12.4s
+	WORD $0x4eadf5cd // fmin v13.4s, v14.4s, v13.4s
+
+finished:
+	MOVD 48(R0), R6
+	ADD R5, R6, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad0014e4 // stp q4, q5, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad001ce6 // stp q6, q7, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad002cea // stp q10, q11, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad0034ec // stp q12, q13, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD $0x20, R4, R4
+	ADD $0x20, R5, R5
+	MOVD 32(R0), R7
+	CMP R7, R5
+	BLT channels
+	MOVD R6, 48(R0)
+	MOVD 0(R0), R3
+	ADD $0x38, R3, R3
+	MOVD R3, 0(R0)
+	MOVD 64(R0), R3
+	SUBS $0x01, R3, R3
+	MOVD R3, 64(R0)
+	BNE tile
+	MOVD R2, 120(R0)
+	RET
+
+// func slide5By1x7F32(a *convArgs)
+TEXT ·slide5By1x7F32(SB), NOSPLIT, $0-8
+	MOVD a+0(FP), R0
+	MOVD 16(R0), R1
+	MOVD 120(R0), R2
+
+tile:
+	MOVD 40(R0), R3
+	MOVD 24(R0), R4
+	MOVD $0x00, R5
+	PCALIGN $16
+
+channels:
+	MOVD 0(R0), R6
+	ADD R1<<1, R1, R7
+	ADD R1<<2, R6, R8
+	MOVD 8(R0), R9
+	WORD $0x6f00e400 // movi v0.2d, #0
+	WORD $0x6f00e401 // movi v1.2d, #0
+	WORD $0x6f00e402 // movi v2.2d, #0
+	WORD $0x6f00e403 // movi v3.2d, #0
+	WORD $0x6f00e404 // movi v4.2d, #0
+	WORD $0x6f00e405 // movi v5.2d, #0
+	WORD $0x6f00e406 // movi v6.2d, #0
+	WORD $0x6f00e407 // movi v7.2d, #0
+	WORD $0x6f00e408 // movi v8.2d, #0
+	WORD $0x6f00e409 // movi v9.2d, #0
+	WORD $0x6f00e40a // movi v10.2d, #0
+	WORD $0x6f00e40b // movi v11.2d, #0
+	WORD $0x6f00e40c // movi v12.2d, #0
+	WORD $0x6f00e40d // movi v13.2d, #0
+
+run:
+	WORD $0xad403c6e // ldp q14, q15, [x3]
+	WORD $0xad414470 // ldp q16, q17, [x3, #32]
+	WORD $0xad424c72 // ldp q18, q19, [x3, #64]
+	WORD $0xad435474 // ldp q20, q21, [x3, #96]
+	WORD $0xad445c76 // ldp q22, q23, [x3, #128]
+	MOVD 0(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad406558 // ldp q24, q25, [x10]
+	WORD $0x4e38cdc0 // fmla v0.4s, v14.4s, v24.4s
+	WORD $0x4e39cde1 // fmla v1.4s, v15.4s, v25.4s
+	MOVD 8(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad406558 // ldp q24, q25, [x10]
+	WORD $0x4e38cdc2 // fmla v2.4s, v14.4s, v24.4s
+	WORD $0x4e39cde3 // fmla v3.4s, v15.4s, v25.4s
+	WORD $0x4e38ce00 // fmla v0.4s, v16.4s, v24.4s
+	WORD $0x4e39ce21 // fmla v1.4s, v17.4s, v25.4s
+	MOVD 16(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad406558 // ldp q24, q25, [x10]
+	WORD $0x4e38cdc4 // fmla v4.4s, v14.4s, v24.4s
+	WORD $0x4e39cde5 // fmla v5.4s, v15.4s, v25.4s
+	WORD $0x4e38ce02 // fmla v2.4s, v16.4s, v24.4s
+	WORD $0x4e39ce23 // fmla v3.4s, v17.4s, v25.4s
+	WORD $0x4e38ce40 // fmla v0.4s, v18.4s, v24.4s
+	WORD $0x4e39ce61 // fmla v1.4s, v19.4s, v25.4s
+	MOVD 24(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad406558 // ldp q24, q25, [x10]
+	WORD $0x4e38cdc6 // fmla v6.4s, v14.4s, v24.4s
+	WORD $0x4e39cde7 // fmla v7.4s, v15.4s, v25.4s
+	WORD $0x4e38ce04 // fmla v4.4s, v16.4s, v24.4s
+	WORD $0x4e39ce25 // fmla v5.4s, v17.4s, v25.4s
+	WORD $0x4e38ce42 // fmla v2.4s, v18.4s, v24.4s
+	WORD $0x4e39ce63 // fmla v3.4s, v19.4s, v25.4s
+	WORD $0x4e38ce80 // fmla v0.4s, v20.4s, v24.4s
+	WORD $0x4e39cea1 // fmla v1.4s, v21.4s, v25.4s
+	MOVD 32(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad406558 // ldp q24, q25, [x10]
+	WORD $0x4e38cdc8 // fmla v8.4s, v14.4s, v24.4s
+	WORD $0x4e39cde9 // fmla v9.4s, v15.4s, v25.4s
+	WORD $0x4e38ce06 // fmla v6.4s, v16.4s, v24.4s
+	WORD $0x4e39ce27 // fmla v7.4s, v17.4s, v25.4s
+	WORD $0x4e38ce44 // fmla v4.4s, v18.4s, v24.4s
+	WORD $0x4e39ce65 // fmla v5.4s, v19.4s, v25.4s
+	WORD $0x4e38ce82 // fmla v2.4s, v20.4s, v24.4s
+	WORD $0x4e39cea3 // fmla v3.4s, v21.4s, v25.4s
+	WORD $0x4e38cec0 // fmla v0.4s, v22.4s, v24.4s
+	WORD $0x4e39cee1 // fmla v1.4s, v23.4s, v25.4s
+	MOVD 40(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad406558 // ldp q24, q25, [x10]
+	WORD $0x4e38cdca // fmla v10.4s, v14.4s, v24.4s
+	WORD $0x4e39cdeb // fmla v11.4s, v15.4s, v25.4s
+	WORD $0x4e38ce08 // fmla v8.4s, v16.4s, v24.4s
+	WORD $0x4e39ce29 // fmla v9.4s, v17.4s, v25.4s
+	WORD $0x4e38ce46 // fmla v6.4s, v18.4s, v24.4s
+	WORD $0x4e39ce67 // fmla v7.4s, v19.4s, v25.4s
+	WORD $0x4e38ce84 // fmla v4.4s, v20.4s, v24.4s
+	WORD $0x4e39cea5 // fmla v5.4s, v21.4s, v25.4s
+	WORD $0x4e38cec2 // fmla v2.4s, v22.4s, v24.4s
+	WORD $0x4e39cee3 // fmla v3.4s, v23.4s, v25.4s
+	MOVD 48(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad406558 // ldp q24, q25, [x10]
+	WORD $0x4e38cdcc // fmla v12.4s, v14.4s, v24.4s
+	WORD $0x4e39cded // fmla v13.4s, v15.4s, v25.4s
+	WORD $0x4e38ce0a // fmla v10.4s, v16.4s, v24.4s
+	WORD $0x4e39ce2b // fmla v11.4s, v17.4s, v25.4s
+	WORD $0x4e38ce48 // fmla v8.4s, v18.4s, v24.4s
+	WORD $0x4e39ce69 // fmla v9.4s, v19.4s, v25.4s
+	WORD $0x4e38ce86 // fmla v6.4s, v20.4s, v24.4s
+	WORD $0x4e39cea7 // fmla v7.4s, v21.4s, v25.4s
+	WORD $0x4e38cec4 // fmla v4.4s, v22.4s, v24.4s
+	WORD $0x4e39cee5 // fmla v5.4s, v23.4s, v25.4s
+	ADD R1, R6, R10
+	MOVD 48(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad403d4e // ldp q14, q15, [x10]
+	WORD $0x4e2ece0c // fmla v12.4s, v16.4s, v14.4s
+	WORD $0x4e2fce2d // fmla v13.4s, v17.4s, v15.4s
+	WORD $0x4e2ece4a // fmla v10.4s, v18.4s, v14.4s
+	WORD $0x4e2fce6b // fmla v11.4s, v19.4s, v15.4s
+	WORD $0x4e2ece88 // fmla v8.4s, v20.4s, v14.4s
+	WORD $0x4e2fcea9 // fmla v9.4s, v21.4s, v15.4s
+	WORD $0x4e2ecec6 // fmla v6.4s, v22.4s, v14.4s
+	WORD $0x4e2fcee7 // fmla v7.4s, v23.4s, v15.4s
+	ADD R1<<1, R6, R10
+	MOVD 48(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad403d4e // ldp q14, q15, [x10]
+	WORD $0x4e2ece4c // fmla v12.4s, v18.4s, v14.4s
+	WORD $0x4e2fce6d // fmla v13.4s, v19.4s, v15.4s
+	WORD $0x4e2ece8a // fmla v10.4s, v20.4s, v14.4s
+	WORD $0x4e2fceab // fmla v11.4s, v21.4s, v15.4s
+	WORD $0x4e2ecec8 // fmla v8.4s, v22.4s, v14.4s
+	WORD $0x4e2fcee9 // fmla v9.4s, v23.4s, v15.4s
+	ADD R7, R6, R10
+	MOVD 48(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad403d4e // ldp q14, q15, [x10]
+	WORD $0x4e2ece8c // fmla v12.4s, v20.4s, v14.4s
+	WORD $0x4e2fcead // fmla v13.4s, v21.4s, v15.4s
+	WORD $0x4e2ececa // fmla v10.4s, v22.4s, v14.4s
+	WORD $0x4e2fceeb // fmla v11.4s, v23.4s, v15.4s
+	MOVD 48(R8), R8
+	ADD R4, R8, R8
+	WORD $0xad403d0e // ldp q14, q15, [x8]
+	WORD $0x4e2ececc // fmla v12.4s, v22.4s, v14.4s
+	WORD $0x4e2fceed // fmla v13.4s, v23.4s, v15.4s
+	ADD $0x000000a0, R3, R3
+	WORD $0xf9800042 // prfm pldl2keep, [x2]
+	MOVD 128(R0), R8
+	ADD R8, R2, R2
+	ADD R7, R6, R6
+	ADD R1<<1, R6, R6
+	ADD R1<<2, R6, R8
+	SUBS $0x01, R9, R9
+	BNE run
+	MOVBU 73(R0), R6
+	CMP $0x00, R6
+	BEQ finished
+	WORD $0xbd40680e // ldr s14, [x0, #104]
+	WORD $0x4f8e9000 // fmul v0.4s, v0.4s, v14.s[0]
+	WORD $0x4f8e9021 // fmul v1.4s, v1.4s, v14.s[0]
+	WORD $0x4f8e9042 // fmul v2.4s, v2.4s, v14.s[0]
+	WORD $0x4f8e9063 // fmul v3.4s, v3.4s, v14.s[0]
+	WORD $0x4f8e9084 // fmul v4.4s, v4.4s, v14.s[0]
+	WORD $0x4f8e90a5 // fmul v5.4s, v5.4s, v14.s[0]
+	WORD $0x4f8e90c6 // fmul v6.4s, v6.4s, v14.s[0]
+	WORD $0x4f8e90e7 // fmul v7.4s, v7.4s, v14.s[0]
+	WORD $0x4f8e9108 // fmul v8.4s, v8.4s, v14.s[0]
+	WORD $0x4f8e9129 // fmul v9.4s, v9.4s, v14.s[0]
+	WORD $0x4f8e914a // fmul v10.4s, v10.4s, v14.s[0]
+	WORD $0x4f8e916b // fmul v11.4s, v11.4s, v14.s[0]
+	WORD $0x4f8e918c // fmul v12.4s, v12.4s, v14.s[0]
+	WORD $0x4f8e91ad // fmul v13.4s, v13.4s, v14.s[0]
+	MOVD 80(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad403cce // ldp q14, q15, [x6]
+	WORD $0x4eaed400 // fsub v0.4s, v0.4s, v14.4s
+	WORD $0x4eafd421 // fsub v1.4s, v1.4s, v15.4s
+	WORD $0x4eaed442 // fsub v2.4s, v2.4s, v14.4s
+	WORD $0x4eafd463 // fsub v3.4s, v3.4s, v15.4s
+	WORD $0x4eaed484 // fsub v4.4s, v4.4s, v14.4s
+	WORD $0x4eafd4a5 // fsub v5.4s, v5.4s, v15.4s
+	WORD $0x4eaed4c6 // fsub v6.4s, v6.4s, v14.4s
+	WORD $0x4eafd4e7 // fsub v7.4s, v7.4s, v15.4s
+	WORD $0x4eaed508 // fsub v8.4s, v8.4s, v14.4s
+	WORD $0x4eafd529 // fsub v9.4s, v9.4s, v15.4s
+	WORD $0x4eaed54a // fsub v10.4s, v10.4s, v14.4s
+	WORD $0x4eafd56b // fsub v11.4s, v11.4s, v15.4s
+	WORD $0x4eaed58c // fsub v12.4s, v12.4s, v14.4s
+	WORD $0x4eafd5ad // fsub v13.4s, v13.4s, v15.4s
+	MOVD 88(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad403cce // ldp q14, q15, [x6]
+	WORD $0x6e2edc00 // fmul v0.4s, v0.4s, v14.4s
+	WORD $0x6e2fdc21 // fmul v1.4s, v1.4s, v15.4s
+	WORD $0x6e2edc42 // fmul v2.4s, v2.4s, v14.4s
+	WORD $0x6e2fdc63 // fmul v3.4s, v3.4s, v15.4s
+	WORD $0x6e2edc84 // fmul v4.4s, v4.4s, v14.4s
+	WORD $0x6e2fdca5 // fmul v5.4s, v5.4s, v15.4s
+	WORD $0x6e2edcc6 // fmul v6.4s, v6.4s, v14.4s
+	WORD $0x6e2fdce7 // fmul v7.4s, v7.4s, v15.4s
+	WORD $0x6e2edd08 // fmul v8.4s, v8.4s, v14.4s
+	WORD $0x6e2fdd29 // fmul v9.4s, v9.4s, v15.4s
+	WORD $0x6e2edd4a // fmul v10.4s, v10.4s, v14.4s
+	WORD $0x6e2fdd6b // fmul v11.4s, v11.4s, v15.4s
+	WORD $0x6e2edd8c // fmul v12.4s, v12.4s, v14.4s
+	WORD $0x6e2fddad // fmul v13.4s, v13.4s, v15.4s
+	MOVD 96(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad403cce // ldp q14, q15, [x6]
+	WORD $0xbd407410 // ldr s16, [x0, #116]
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
+	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
+	WORD $0x4e2ed400 // fadd v0.4s, v0.4s, v14.4s
+	WORD $0x4e2fd421 // fadd v1.4s, v1.4s, v15.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
+	WORD $0x4e2ed484 // fadd v4.4s, v4.4s, v14.4s
+	WORD $0x4e2fd4a5 // fadd v5.4s, v5.4s, v15.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
+	WORD $0x4e2ed508 // fadd v8.4s, v8.4s, v14.4s
+	WORD $0x4e2fd529 // fadd v9.4s, v9.4s, v15.4s
+	WORD $0x4e2ed54a // fadd v10.4s, v10.4s, v14.4s
+	WORD $0x4e2fd56b // fadd v11.4s, v11.4s, v15.4s
+	WORD $0x4e2ed58c // fadd v12.4s, v12.4s, v14.4s
+	WORD $0x4e2fd5ad // fadd v13.4s, v13.4s, v15.4s
+	WORD $0xbd406c0e // ldr s14, [x0, #108]
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4e20f5c0 // fmax v0.4s, v14.4s, v0.4s
+	WORD $0x4e21f5c1 // fmax v1.4s, v14.4s, v1.4s
+	WORD $0x4e22f5c2 // fmax v2.4s, v14.4s, v2.4s
+	WORD $0x4e23f5c3 // fmax v3.4s, v14.4s, v3.4s
+	WORD $0x4e24f5c4 // fmax v4.4s, v14.4s, v4.4s
+	WORD $0x4e25f5c5 // fmax v5.4s, v14.4s, v5.4s
+	WORD $0x4e26f5c6 // fmax v6.4s, v14.4s, v6.4s
+	WORD $0x4e27f5c7 // fmax v7.4s, v14.4s, v7.4s
+	WORD $0x4e28f5c8 // fmax v8.4s, v14.4s, v8.4s
+	WORD $0x4e29f5c9 // fmax v9.4s, v14.4s, v9.4s
+	WORD $0x4e2af5ca // fmax v10.4s, v14.4s, v10.4s
+	WORD $0x4e2bf5cb // fmax v11.4s, v14.4s, v11.4s
+	WORD $0x4e2cf5cc // fmax v12.4s, v14.4s, v12.4s
+	WORD $0x4e2df5cd // fmax v13.4s, v14.4s, v13.4s
+	WORD $0xbd40700e // ldr s14, [x0, #112]
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4ea0f5c0 // fmin v0.4s, v14.4s, v0.4s
+	WORD $0x4ea1f5c1 // fmin v1.4s, v14.4s, v1.4s
+	WORD $0x4ea2f5c2 // fmin v2.4s, v14.4s, v2.4s
+	WORD $0x4ea3f5c3 // fmin v3.4s, v14.4s, v3.4s
+	WORD $0x4ea4f5c4 // fmin v4.4s, v14.4s, v4.4s
+	WORD $0x4ea5f5c5 // fmin v5.4s, v14.4s, v5.4s
+	WORD $0x4ea6f5c6 // fmin v6.4s, v14.4s, v6.4s
+	WORD $0x4ea7f5c7 // fmin v7.4s, v14.4s, v7.4s
+	WORD $0x4ea8f5c8 // fmin v8.4s, v14.4s, v8.4s
+	WORD $0x4ea9f5c9 // fmin v9.4s, v14.4s, v9.4s
+	WORD $0x4eaaf5ca // fmin v10.4s, v14.4s, v10.4s
+	WORD $0x4eabf5cb // fmin v11.4s, v14.4s, v11.4s
+	WORD $0x4eacf5cc // fmin v12.4s, v14.4s, v12.4s
+	WORD $0x4eadf5cd // fmin v13.4s, v14.4s, v13.4s
+
+finished:
+	MOVD 48(R0), R6
+	ADD R5, R6, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad0014e4 // stp q4, q5, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad001ce6 // stp q6, q7, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad002cea // stp q10, q11, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad0034ec // stp q12, q13, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD $0x20, R4, R4
+	ADD $0x20, R5, R5
+	MOVD 32(R0), R7
+	CMP R7, R5
+	BLT channels
+	MOVD R6, 48(R0)
+	MOVD 0(R0), R3
+	ADD $0x38, R3, R3
+	MOVD R3, 0(R0)
+	MOVD 64(R0), R3
+	SUBS $0x01, R3, R3
+	MOVD R3, 64(R0)
+	BNE tile
+	MOVD R2, 120(R0)
+	RET
+
+// func slide5By1x1F32(a *convArgs)
+TEXT ·slide5By1x1F32(SB), NOSPLIT, $0-8
+	MOVD a+0(FP), R0
+	MOVD 16(R0), R1
+	MOVD 120(R0), R2
+
+tile:
+	MOVD 40(R0), R3
+	MOVD 24(R0), R4
+	MOVD $0x00, R5
+	PCALIGN $16
+
+channels:
+	MOVD 0(R0), R6
+	ADD R1<<1, R1, R7
+	ADD R1<<2, R6, R8
+	MOVD 8(R0), R9
+	WORD $0x6f00e400 // movi v0.2d, #0
+	WORD $0x6f00e401 // movi v1.2d, #0
+
+run:
+	WORD $0xad400c62 // ldp q2, q3, [x3]
+	WORD $0xad411464 // ldp q4, q5, [x3, #32]
+	WORD $0xad421c66 // ldp q6, q7, [x3, #64]
+	WORD $0xad432468 // ldp q8, q9, [x3, #96]
+	WORD $0xad442c6a // ldp q10, q11, [x3, #128]
+	MOVD 0(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad40354c // ldp q12, q13, [x10]
+	WORD $0x4e2ccc40 // fmla v0.4s, v2.4s, v12.4s
+	WORD $0x4e2dcc61 // fmla v1.4s, v3.4s, v13.4s
+	ADD R1, R6, R10
+	MOVD 0(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad400d42 // ldp q2, q3, [x10]
+	WORD $0x4e22cc80 // fmla v0.4s, v4.4s, v2.4s
+	WORD $0x4e23cca1 // fmla v1.4s, v5.4s, v3.4s
+	ADD R1<<1, R6, R10
+	MOVD 0(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad400d42 // ldp q2, q3, [x10]
+	WORD $0x4e22ccc0 // fmla v0.4s, v6.4s, v2.4s
+	WORD $0x4e23cce1 // fmla v1.4s, v7.4s, v3.4s
+	ADD R7, R6, R10
+	MOVD 0(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad400d42 // ldp q2, q3, [x10]
+	WORD $0x4e22cd00 // fmla v0.4s, v8.4s, v2.4s
+	WORD $0x4e23cd21 // fmla v1.4s, v9.4s, v3.4s
+	MOVD 0(R8), R8
+	ADD R4, R8, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8]
+	WORD $0x4e22cd40 // fmla v0.4s, v10.4s, v2.4s
+	WORD $0x4e23cd61 // fmla v1.4s, v11.4s, v3.4s
+	ADD $0x000000a0, R3, R3
+	WORD $0xf9800042 // prfm pldl2keep, [x2]
+	MOVD 128(R0), R8
+	ADD R8, R2, R2
+	ADD R7, R6, R6
+	ADD R1<<1, R6, R6
+	ADD R1<<2, R6, R8
+	SUBS $0x01, R9, R9
+	BNE run
+	MOVBU 73(R0), R6
+	CMP $0x00, R6
+	BEQ finished
+	WORD $0xbd406802 // ldr s2, [x0, #104]
+	WORD $0x4f829000 // fmul v0.4s, v0.4s, v2.s[0]
+	WORD $0x4f829021 // fmul v1.4s, v1.4s, v2.s[0]
+	MOVD 80(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad400cc2 // ldp q2, q3, [x6]
+	WORD $0x4ea2d400 // fsub v0.4s, v0.4s, v2.4s
+	WORD $0x4ea3d421 // fsub v1.4s, v1.4s, v3.4s
+	MOVD 88(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad400cc2 // ldp q2, q3, [x6]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	MOVD 96(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad400cc2 // ldp q2, q3, [x6]
+	WORD $0xbd407404 // ldr s4, [x0, #116]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
+	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
+	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
+	WORD $0xbd406c02 // ldr s2, [x0, #108]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4e20f440 // fmax v0.4s, v2.4s, v0.4s
+	WORD $0x4e21f441 // fmax v1.4s, v2.4s, v1.4s
+	WORD $0xbd407002 // ldr s2, [x0, #112]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4ea0f440 // fmin v0.4s, v2.4s, v0.4s
+	WORD $0x4ea1f441 // fmin v1.4s, v2.4s, v1.4s
+
+finished:
+	MOVD 48(R0), R6
+	ADD R5, R6, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD $0x20, R4, R4
+	ADD $0x20, R5, R5
+	MOVD 32(R0), R7
+	CMP R7, R5
+	BLT channels
+	MOVD R6, 48(R0)
+	MOVD 0(R0), R3
+	ADD $0x08, R3, R3
+	MOVD R3, 0(R0)
+	MOVD 64(R0), R3
+	SUBS $0x01, R3, R3
+	MOVD R3, 64(R0)
+	BNE tile
+	MOVD R2, 120(R0)
+	RET
+
+// func slide5By2x7F32(a *convArgs)
+TEXT ·slide5By2x7F32(SB), NOSPLIT, $0-8
+	MOVD a+0(FP), R0
+	MOVD 16(R0), R1
+	MOVD 120(R0), R2
+
+tile:
+	MOVD 40(R0), R3
+	MOVD 24(R0), R4
+	MOVD $0x00, R5
+	PCALIGN $16
+
+channels:
+	MOVD 0(R0), R6
+	ADD R1<<1, R1, R7
+	ADD R1<<2, R6, R8
+	MOVD 8(R0), R9
+	WORD $0x6f00e400 // movi v0.2d, #0
+	WORD $0x6f00e401 // movi v1.2d, #0
+	WORD $0x6f00e402 // movi v2.2d, #0
+	WORD $0x6f00e403 // movi v3.2d, #0
+	WORD $0x6f00e404 // movi v4.2d, #0
+	WORD $0x6f00e405 // movi v5.2d, #0
+	WORD $0x6f00e406 // movi v6.2d, #0
+	WORD $0x6f00e407 // movi v7.2d, #0
+	WORD $0x6f00e408 // movi v8.2d, #0
+	WORD $0x6f00e409 // movi v9.2d, #0
+	WORD $0x6f00e40a // movi v10.2d, #0
+	WORD $0x6f00e40b // movi v11.2d, #0
+	WORD $0x6f00e40c // movi v12.2d, #0
+	WORD $0x6f00e40d // movi v13.2d, #0
+
+run:
+	WORD $0xad403c6e // ldp q14, q15, [x3]
+	WORD $0xad414470 // ldp q16, q17, [x3, #32]
+	WORD $0xad424c72 // ldp q18, q19, [x3, #64]
+	WORD $0xad435474 // ldp q20, q21, [x3, #96]
+	WORD $0xad445c76 // ldp q22, q23, [x3, #128]
+	MOVD 0(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad406558 // ldp q24, q25, [x10]
+	WORD $0x4e38cdc0 // fmla v0.4s, v14.4s, v24.4s
+	WORD $0x4e39cde1 // fmla v1.4s, v15.4s, v25.4s
+	ADD R1, R6, R10
+	MOVD 0(R10), R11
+	ADD R4, R11, R11
+	WORD $0xad406578 // ldp q24, q25, [x11]
+	WORD $0x4e38ce00 // fmla v0.4s, v16.4s, v24.4s
+	WORD $0x4e39ce21 // fmla v1.4s, v17.4s, v25.4s
+	MOVD 8(R6), R11
+	ADD R4, R11, R11
+	WORD $0xad406578 // ldp q24, q25, [x11]
+	WORD $0x4e38cdc2 // fmla v2.4s, v14.4s, v24.4s
+	WORD $0x4e39cde3 // fmla v3.4s, v15.4s, v25.4s
+	WORD $0x4e38ce40 // fmla v0.4s, v18.4s, v24.4s
+	WORD $0x4e39ce61 // fmla v1.4s, v19.4s, v25.4s
+	MOVD 8(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad406558 // ldp q24, q25, [x10]
+	WORD $0x4e38ce02 // fmla v2.4s, v16.4s, v24.4s
+	WORD $0x4e39ce23 // fmla v3.4s, v17.4s, v25.4s
+	WORD $0x4e38ce80 // fmla v0.4s, v20.4s, v24.4s
+	WORD $0x4e39cea1 // fmla v1.4s, v21.4s, v25.4s
+	MOVD 16(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad406558 // ldp q24, q25, [x10]
+	WORD $0x4e38cdc4 // fmla v4.4s, v14.4s, v24.4s
+	WORD $0x4e39cde5 // fmla v5.4s, v15.4s, v25.4s
+	WORD $0x4e38ce42 // fmla v2.4s, v18.4s, v24.4s
+	WORD $0x4e39ce63 // fmla v3.4s, v19.4s, v25.4s
+	WORD $0x4e38cec0 // fmla v0.4s, v22.4s, v24.4s
+	WORD $0x4e39cee1 // fmla v1.4s, v23.4s, v25.4s
+	ADD R1, R6, R10
+	MOVD 16(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad406558 // ldp q24, q25, [x10]
+	WORD $0x4e38ce04 // fmla v4.4s, v16.4s, v24.4s
+	WORD $0x4e39ce25 // fmla v5.4s, v17.4s, v25.4s
+	WORD $0x4e38ce82 // fmla v2.4s, v20.4s, v24.4s
+	WORD $0x4e39cea3 // fmla v3.4s, v21.4s, v25.4s
+	MOVD 24(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad406558 // ldp q24, q25, [x10]
+	WORD $0x4e38cdc6 // fmla v6.4s, v14.4s, v24.4s
+	WORD $0x4e39cde7 // fmla v7.4s, v15.4s, v25.4s
+	WORD $0x4e38ce44 // fmla v4.4s, v18.4s, v24.4s
+	WORD $0x4e39ce65 // fmla v5.4s, v19.4s, v25.4s
+	WORD $0x4e38cec2 // fmla v2.4s, v22.4s, v24.4s
+	WORD $0x4e39cee3 // fmla v3.4s, v23.4s, v25.4s
+	ADD R1, R6, R10
+	MOVD 24(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad406558 // ldp q24, q25, [x10]
+	WORD $0x4e38ce06 // fmla v6.4s, v16.4s, v24.4s
+	WORD $0x4e39ce27 // fmla v7.4s, v17.4s, v25.4s
+	WORD $0x4e38ce84 // fmla v4.4s, v20.4s, v24.4s
+	WORD $0x4e39cea5 // fmla v5.4s, v21.4s, v25.4s
+	MOVD 32(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad406558 // ldp q24, q25, [x10]
+	WORD $0x4e38cdc8 // fmla v8.4s, v14.4s, v24.4s
+	WORD $0x4e39cde9 // fmla v9.4s, v15.4s, v25.4s
+	WORD $0x4e38ce46 // fmla v6.4s, v18.4s, v24.4s
+	WORD $0x4e39ce67 // fmla v7.4s, v19.4s, v25.4s
+	WORD $0x4e38cec4 // fmla v4.4s, v22.4s, v24.4s
+	WORD $0x4e39cee5 // fmla v5.4s, v23.4s, v25.4s
+	ADD R1, R6, R10
+	MOVD 32(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad406558 // ldp q24, q25, [x10]
+	WORD $0x4e38ce08 // fmla v8.4s, v16.4s, v24.4s
+	WORD $0x4e39ce29 // fmla v9.4s, v17.4s, v25.4s
+	WORD $0x4e38ce86 // fmla v6.4s, v20.4s, v24.4s
+	WORD $0x4e39cea7 // fmla v7.4s, v21.4s, v25.4s
+	MOVD 40(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad406558 // ldp q24, q25, [x10]
+	WORD $0x4e38cdca // fmla v10.4s, v14.4s, v24.4s
+	WORD $0x4e39cdeb // fmla v11.4s, v15.4s, v25.4s
+	WORD $0x4e38ce48 // fmla v8.4s, v18.4s, v24.4s
+	WORD $0x4e39ce69 // fmla v9.4s, v19.4s, v25.4s
+	WORD $0x4e38cec6 // fmla v6.4s, v22.4s, v24.4s
+	WORD $0x4e39cee7 // fmla v7.4s, v23.4s, v25.4s
+	ADD R1, R6, R10
+	MOVD 40(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad406558 // ldp q24, q25, [x10]
+	WORD $0x4e38ce0a // fmla v10.4s, v16.4s, v24.4s
+	WORD $0x4e39ce2b // fmla v11.4s, v17.4s, v25.4s
+	WORD $0x4e38ce88 // fmla v8.4s, v20.4s, v24.4s
+	WORD $0x4e39cea9 // fmla v9.4s, v21.4s, v25.4s
+	MOVD 48(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad406558 // ldp q24, q25, [x10]
+	WORD $0x4e38cdcc // fmla v12.4s, v14.4s, v24.4s
+	WORD $0x4e39cded // fmla v13.4s, v15.4s, v25.4s
+	WORD $0x4e38ce4a // fmla v10.4s, v18.4s, v24.4s
+	WORD $0x4e39ce6b // fmla v11.4s, v19.4s, v25.4s
+	WORD $0x4e38cec8 // fmla v8.4s, v22.4s, v24.4s
+	WORD $0x4e39cee9 // fmla v9.4s, v23.4s, v25.4s
+	ADD R1, R6, R10
+	MOVD 48(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad403d4e // ldp q14, q15, [x10]
+	WORD $0x4e2ece0c // fmla v12.4s, v16.4s, v14.4s
+	WORD $0x4e2fce2d // fmla v13.4s, v17.4s, v15.4s
+	WORD $0x4e2ece8a // fmla v10.4s, v20.4s, v14.4s
+	WORD $0x4e2fceab // fmla v11.4s, v21.4s, v15.4s
+	ADD R1<<1, R6, R10
+	MOVD 48(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad403d4e // ldp q14, q15, [x10]
+	WORD $0x4e2ece4c // fmla v12.4s, v18.4s, v14.4s
+	WORD $0x4e2fce6d // fmla v13.4s, v19.4s, v15.4s
+	WORD $0x4e2ececa // fmla v10.4s, v22.4s, v14.4s
+	WORD $0x4e2fceeb // fmla v11.4s, v23.4s, v15.4s
+	ADD R7, R6, R10
+	MOVD 48(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad403d4e // ldp q14, q15, [x10]
+	WORD $0x4e2ece8c // fmla v12.4s, v20.4s, v14.4s
+	WORD $0x4e2fcead // fmla v13.4s, v21.4s, v15.4s
+	MOVD 48(R8), R8
+	ADD R4, R8, R8
+	WORD $0xad403d0e // ldp q14, q15, [x8]
+	WORD $0x4e2ececc // fmla v12.4s, v22.4s, v14.4s
+	WORD $0x4e2fceed // fmla v13.4s, v23.4s, v15.4s
+	ADD $0x000000a0, R3, R3
+	WORD $0xf9800042 // prfm pldl2keep, [x2]
+	MOVD 128(R0), R8
+	ADD R8, R2, R2
+	ADD R7, R6, R6
+	ADD R1<<1, R6, R6
+	ADD R1<<2, R6, R8
+	SUBS $0x01, R9, R9
+	BNE run
+	MOVBU 73(R0), R6
+	CMP $0x00, R6
+	BEQ finished
+	WORD $0xbd40680e // ldr s14, [x0, #104]
+	WORD $0x4f8e9000 // fmul v0.4s, v0.4s, v14.s[0]
+	WORD $0x4f8e9021 // fmul v1.4s, v1.4s, v14.s[0]
+	WORD $0x4f8e9042 // fmul v2.4s, v2.4s, v14.s[0]
+	WORD $0x4f8e9063 // fmul v3.4s, v3.4s, v14.s[0]
+	WORD $0x4f8e9084 // fmul v4.4s, v4.4s, v14.s[0]
+	WORD $0x4f8e90a5 // fmul v5.4s, v5.4s, v14.s[0]
+	WORD $0x4f8e90c6 // fmul v6.4s, v6.4s, v14.s[0]
+	WORD $0x4f8e90e7 // fmul v7.4s, v7.4s, v14.s[0]
+	WORD $0x4f8e9108 // fmul v8.4s, v8.4s, v14.s[0]
+	WORD $0x4f8e9129 // fmul v9.4s, v9.4s, v14.s[0]
+	WORD $0x4f8e914a // fmul v10.4s, v10.4s, v14.s[0]
+	WORD $0x4f8e916b // fmul v11.4s, v11.4s, v14.s[0]
+	WORD $0x4f8e918c // fmul v12.4s, v12.4s, v14.s[0]
+	WORD $0x4f8e91ad // fmul v13.4s, v13.4s, v14.s[0]
+	MOVD 80(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad403cce // ldp q14, q15, [x6]
+	WORD $0x4eaed400 // fsub v0.4s, v0.4s, v14.4s
+	WORD $0x4eafd421 // fsub v1.4s, v1.4s, v15.4s
+	WORD $0x4eaed442 // fsub v2.4s, v2.4s, v14.4s
+	WORD $0x4eafd463 // fsub v3.4s, v3.4s, v15.4s
+	WORD $0x4eaed484 // fsub v4.4s, v4.4s, v14.4s
+	WORD $0x4eafd4a5 // fsub v5.4s, v5.4s, v15.4s
+	WORD $0x4eaed4c6 // fsub v6.4s, v6.4s, v14.4s
+	WORD $0x4eafd4e7 // fsub v7.4s, v7.4s, v15.4s
+	WORD $0x4eaed508 // fsub v8.4s, v8.4s, v14.4s
+	WORD $0x4eafd529 // fsub v9.4s, v9.4s, v15.4s
+	WORD $0x4eaed54a // fsub v10.4s, v10.4s, v14.4s
+	WORD $0x4eafd56b // fsub v11.4s, v11.4s, v15.4s
+	WORD $0x4eaed58c // fsub v12.4s, v12.4s, v14.4s
+	WORD $0x4eafd5ad // fsub v13.4s, v13.4s, v15.4s
+	MOVD 88(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad403cce // ldp q14, q15, [x6]
+	WORD $0x6e2edc00 // fmul v0.4s, v0.4s, v14.4s
+	WORD $0x6e2fdc21 // fmul v1.4s, v1.4s, v15.4s
+	WORD $0x6e2edc42 // fmul v2.4s, v2.4s, v14.4s
+	WORD $0x6e2fdc63 // fmul v3.4s, v3.4s, v15.4s
+	WORD $0x6e2edc84 // fmul v4.4s, v4.4s, v14.4s
+	WORD $0x6e2fdca5 // fmul v5.4s, v5.4s, v15.4s
+	WORD $0x6e2edcc6 // fmul v6.4s, v6.4s, v14.4s
+	WORD $0x6e2fdce7 // fmul v7.4s, v7.4s, v15.4s
+	WORD $0x6e2edd08 // fmul v8.4s, v8.4s, v14.4s
+	WORD $0x6e2fdd29 // fmul v9.4s, v9.4s, v15.4s
+	WORD $0x6e2edd4a // fmul v10.4s, v10.4s, v14.4s
+	WORD $0x6e2fdd6b // fmul v11.4s, v11.4s, v15.4s
+	WORD $0x6e2edd8c // fmul v12.4s, v12.4s, v14.4s
+	WORD $0x6e2fddad // fmul v13.4s, v13.4s, v15.4s
+	MOVD 96(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad403cce // ldp q14, q15, [x6]
+	WORD $0xbd407410 // ldr s16, [x0, #116]
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
+	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
+	WORD $0x4e2ed400 // fadd v0.4s, v0.4s, v14.4s
+	WORD $0x4e2fd421 // fadd v1.4s, v1.4s, v15.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
+	WORD $0x4e2ed484 // fadd v4.4s, v4.4s, v14.4s
+	WORD $0x4e2fd4a5 // fadd v5.4s, v5.4s, v15.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
+	WORD $0x4e2ed508 // fadd v8.4s, v8.4s, v14.4s
+	WORD $0x4e2fd529 // fadd v9.4s, v9.4s, v15.4s
+	WORD $0x4e2ed54a // fadd v10.4s, v10.4s, v14.4s
+	WORD $0x4e2fd56b // fadd v11.4s, v11.4s, v15.4s
+	WORD $0x4e2ed58c // fadd v12.4s, v12.4s, v14.4s
+	WORD $0x4e2fd5ad // fadd v13.4s, v13.4s, v15.4s
+	WORD $0xbd406c0e // ldr s14, [x0, #108]
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4e20f5c0 // fmax v0.4s, v14.4s, v0.4s
+	WORD $0x4e21f5c1 // fmax v1.4s, v14.4s, v1.4s
+	WORD $0x4e22f5c2 // fmax v2.4s, v14.4s, v2.4s
+	WORD $0x4e23f5c3 // fmax v3.4s, v14.4s, v3.4s
+	WORD $0x4e24f5c4 // fmax v4.4s, v14.4s, v4.4s
+	WORD $0x4e25f5c5 // fmax v5.4s, v14.4s, v5.4s
+	WORD $0x4e26f5c6 // fmax v6.4s, v14.4s, v6.4s
+	WORD $0x4e27f5c7 // fmax v7.4s, v14.4s, v7.4s
+	WORD $0x4e28f5c8 // fmax v8.4s, v14.4s, v8.4s
+	WORD $0x4e29f5c9 // fmax v9.4s, v14.4s, v9.4s
+	WORD $0x4e2af5ca // fmax v10.4s, v14.4s, v10.4s
+	WORD $0x4e2bf5cb // fmax v11.4s, v14.4s, v11.4s
+	WORD $0x4e2cf5cc // fmax v12.4s, v14.4s, v12.4s
+	WORD $0x4e2df5cd // fmax v13.4s, v14.4s, v13.4s
+	WORD $0xbd40700e // ldr s14, [x0, #112]
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4ea0f5c0 // fmin v0.4s, v14.4s, v0.4s
+	WORD $0x4ea1f5c1 // fmin v1.4s, v14.4s, v1.4s
+	WORD $0x4ea2f5c2 // fmin v2.4s, v14.4s, v2.4s
+	WORD $0x4ea3f5c3 // fmin v3.4s, v14.4s, v3.4s
+	WORD $0x4ea4f5c4 // fmin v4.4s, v14.4s, v4.4s
+	WORD $0x4ea5f5c5 // fmin v5.4s, v14.4s, v5.4s
+	WORD $0x4ea6f5c6 // fmin v6.4s, v14.4s, v6.4s
+	WORD $0x4ea7f5c7 // fmin v7.4s, v14.4s, v7.4s
+	WORD $0x4ea8f5c8 // fmin v8.4s, v14.4s, v8.4s
+	WORD $0x4ea9f5c9 // fmin v9.4s, v14.4s, v9.4s
+	WORD $0x4eaaf5ca // fmin v10.4s, v14.4s, v10.4s
+	WORD $0x4eabf5cb // fmin v11.4s, v14.4s, v11.4s
+	WORD $0x4eacf5cc // fmin v12.4s, v14.4s, v12.4s
+	WORD $0x4eadf5cd // fmin v13.4s, v14.4s, v13.4s
+
+finished:
+	MOVD 48(R0), R6
+	ADD R5, R6, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad0014e4 // stp q4, q5, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad001ce6 // stp q6, q7, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad002cea // stp q10, q11, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad0034ec // stp q12, q13, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD $0x20, R4, R4
+	ADD $0x20, R5, R5
+	MOVD 32(R0), R7
+	CMP R7, R5
+	BLT channels
+	MOVD R6, 48(R0)
+	MOVD 0(R0), R3
+	ADD $0x38, R3, R3
+	MOVD R3, 0(R0)
+	MOVD 64(R0), R3
+	SUBS $0x01, R3, R3
+	MOVD R3, 64(R0)
+	BNE tile
+	MOVD R2, 120(R0)
+	RET
+
+// func slide7By1x7F32(a *convArgs)
+TEXT ·slide7By1x7F32(SB), NOSPLIT, $0-8
+	MOVD a+0(FP), R0
+	MOVD 16(R0), R1
+	MOVD 120(R0), R2
+
+tile:
+	MOVD 40(R0), R3
+	MOVD 24(R0), R4
+	MOVD $0x00, R5
+	PCALIGN $16
+
+channels:
+	MOVD 0(R0), R6
+	ADD R1<<1, R1, R7
+	ADD R1<<2, R6, R8
+	MOVD 8(R0), R9
+	WORD $0x6f00e400 // movi v0.2d, #0
+	WORD $0x6f00e401 // movi v1.2d, #0
+	WORD $0x6f00e402 // movi v2.2d, #0
+	WORD $0x6f00e403 // movi v3.2d, #0
+	WORD $0x6f00e404 // movi v4.2d, #0
+	WORD $0x6f00e405 // movi v5.2d, #0
+	WORD $0x6f00e406 // movi v6.2d, #0
+	WORD $0x6f00e407 // movi v7.2d, #0
+	WORD $0x6f00e408 // movi v8.2d, #0
+	WORD $0x6f00e409 // movi v9.2d, #0
+	WORD $0x6f00e40a // movi v10.2d, #0
+	WORD $0x6f00e40b // movi v11.2d, #0
+	WORD $0x6f00e40c // movi v12.2d, #0
+	WORD $0x6f00e40d // movi v13.2d, #0
+
+run:
+	WORD $0xad403c6e // ldp q14, q15, [x3]
+	WORD $0xad414470 // ldp q16, q17, [x3, #32]
+	WORD $0xad424c72 // ldp q18, q19, [x3, #64]
+	WORD $0xad435474 // ldp q20, q21, [x3, #96]
+	WORD $0xad445c76 // ldp q22, q23, [x3, #128]
+	WORD $0xad456478 // ldp q24, q25, [x3, #160]
+	WORD $0xad466c7a // ldp q26, q27, [x3, #192]
+	MOVD 0(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad40755c // ldp q28, q29, [x10]
+	WORD $0x4e3ccdc0 // fmla v0.4s, v14.4s, v28.4s
+	WORD $0x4e3dcde1 // fmla v1.4s, v15.4s, v29.4s
+	MOVD 8(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad40755c // ldp q28, q29, [x10]
+	WORD $0x4e3ccdc2 // fmla v2.4s, v14.4s, v28.4s
+	WORD $0x4e3dcde3 // fmla v3.4s, v15.4s, v29.4s
+	WORD $0x4e3cce00 // fmla v0.4s, v16.4s, v28.4s
+	WORD $0x4e3dce21 // fmla v1.4s, v17.4s, v29.4s
+	MOVD 16(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad40755c // ldp q28, q29, [x10]
+	WORD $0x4e3ccdc4 // fmla v4.4s, v14.4s, v28.4s
+	WORD $0x4e3dcde5 // fmla v5.4s, v15.4s, v29.4s
+	WORD $0x4e3cce02 // fmla v2.4s, v16.4s, v28.4s
+	WORD $0x4e3dce23 // fmla v3.4s, v17.4s, v29.4s
+	WORD $0x4e3cce40 // fmla v0.4s, v18.4s, v28.4s
+	WORD $0x4e3dce61 // fmla v1.4s, v19.4s, v29.4s
+	MOVD 24(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad40755c // ldp q28, q29, [x10]
+	WORD $0x4e3ccdc6 // fmla v6.4s, v14.4s, v28.4s
+	WORD $0x4e3dcde7 // fmla v7.4s, v15.4s, v29.4s
+	WORD $0x4e3cce04 // fmla v4.4s, v16.4s, v28.4s
+	WORD $0x4e3dce25 // fmla v5.4s, v17.4s, v29.4s
+	WORD $0x4e3cce42 // fmla v2.4s, v18.4s, v28.4s
+	WORD $0x4e3dce63 // fmla v3.4s, v19.4s, v29.4s
+	WORD $0x4e3cce80 // fmla v0.4s, v20.4s, v28.4s
+	WORD $0x4e3dcea1 // fmla v1.4s, v21.4s, v29.4s
+	MOVD 32(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad40755c // ldp q28, q29, [x10]
+	WORD $0x4e3ccdc8 // fmla v8.4s, v14.4s, v28.4s
+	WORD $0x4e3dcde9 // fmla v9.4s, v15.4s, v29.4s
+	WORD $0x4e3cce06 // fmla v6.4s, v16.4s, v28.4s
+	WORD $0x4e3dce27 // fmla v7.4s, v17.4s, v29.4s
+	WORD $0x4e3cce44 // fmla v4.4s, v18.4s, v28.4s
+	WORD $0x4e3dce65 // fmla v5.4s, v19.4s, v29.4s
+	WORD $0x4e3cce82 // fmla v2.4s, v20.4s, v28.4s
+	WORD $0x4e3dcea3 // fmla v3.4s, v21.4s, v29.4s
+	WORD $0x4e3ccec0 // fmla v0.4s, v22.4s, v28.4s
+	WORD $0x4e3dcee1 // fmla v1.4s, v23.4s, v29.4s
+	MOVD 40(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad40755c // ldp q28, q29, [x10]
+	WORD $0x4e3ccdca // fmla v10.4s, v14.4s, v28.4s
+	WORD $0x4e3dcdeb // fmla v11.4s, v15.4s, v29.4s
+	WORD $0x4e3cce08 // fmla v8.4s, v16.4s, v28.4s
+	WORD $0x4e3dce29 // fmla v9.4s, v17.4s, v29.4s
+	WORD $0x4e3cce46 // fmla v6.4s, v18.4s, v28.4s
+	WORD $0x4e3dce67 // fmla v7.4s, v19.4s, v29.4s
+	WORD $0x4e3cce84 // fmla v4.4s, v20.4s, v28.4s
+	WORD $0x4e3dcea5 // fmla v5.4s, v21.4s, v29.4s
+	WORD $0x4e3ccec2 // fmla v2.4s, v22.4s, v28.4s
+	WORD $0x4e3dcee3 // fmla v3.4s, v23.4s, v29.4s
+	WORD $0x4e3ccf00 // fmla v0.4s, v24.4s, v28.4s
+	WORD $0x4e3dcf21 // fmla v1.4s, v25.4s, v29.4s
+	MOVD 48(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad40755c // ldp q28, q29, [x10]
+	WORD $0x4e3ccdcc // fmla v12.4s, v14.4s, v28.4s
+	WORD $0x4e3dcded // fmla v13.4s, v15.4s, v29.4s
+	WORD $0x4e3cce0a // fmla v10.4s, v16.4s, v28.4s
+	WORD $0x4e3dce2b // fmla v11.4s, v17.4s, v29.4s
+	WORD $0x4e3cce48 // fmla v8.4s, v18.4s, v28.4s
+	WORD $0x4e3dce69 // fmla v9.4s, v19.4s, v29.4s
+	WORD $0x4e3cce86 // fmla v6.4s, v20.4s, v28.4s
+	WORD $0x4e3dcea7 // fmla v7.4s, v21.4s, v29.4s
+	WORD $0x4e3ccec4 // fmla v4.4s, v22.4s, v28.4s
+	WORD $0x4e3dcee5 // fmla v5.4s, v23.4s, v29.4s
+	WORD $0x4e3ccf02 // fmla v2.4s, v24.4s, v28.4s
+	WORD $0x4e3dcf23 // fmla v3.4s, v25.4s, v29.4s
+	WORD $0x4e3ccf40 // fmla v0.4s, v26.4s, v28.4s
+	WORD $0x4e3dcf61 // fmla v1.4s, v27.4s, v29.4s
+	ADD R1, R6, R10
+	MOVD 48(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad403d4e // ldp q14, q15, [x10]
+	WORD $0x4e2ece0c // fmla v12.4s, v16.4s, v14.4s
+	WORD $0x4e2fce2d // fmla v13.4s, v17.4s, v15.4s
+	WORD $0x4e2ece4a // fmla v10.4s, v18.4s, v14.4s
+	WORD $0x4e2fce6b // fmla v11.4s, v19.4s, v15.4s
+	WORD $0x4e2ece88 // fmla v8.4s, v20.4s, v14.4s
+	WORD $0x4e2fcea9 // fmla v9.4s, v21.4s, v15.4s
+	WORD $0x4e2ecec6 // fmla v6.4s, v22.4s, v14.4s
+	WORD $0x4e2fcee7 // fmla v7.4s, v23.4s, v15.4s
+	WORD $0x4e2ecf04 // fmla v4.4s, v24.4s, v14.4s
+	WORD $0x4e2fcf25 // fmla v5.4s, v25.4s, v15.4s
+	WORD $0x4e2ecf42 // fmla v2.4s, v26.4s, v14.4s
+	WORD $0x4e2fcf63 // fmla v3.4s, v27.4s, v15.4s
+	ADD R1<<1, R6, R10
+	MOVD 48(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad403d4e // ldp q14, q15, [x10]
+	WORD $0x4e2ece4c // fmla v12.4s, v18.4s, v14.4s
+	WORD $0x4e2fce6d // fmla v13.4s, v19.4s, v15.4s
+	WORD $0x4e2ece8a // fmla v10.4s, v20.4s, v14.4s
+	WORD $0x4e2fceab // fmla v11.4s, v21.4s, v15.4s
+	WORD $0x4e2ecec8 // fmla v8.4s, v22.4s, v14.4s
+	WORD $0x4e2fcee9 // fmla v9.4s, v23.4s, v15.4s
+	WORD $0x4e2ecf06 // fmla v6.4s, v24.4s, v14.4s
+	WORD $0x4e2fcf27 // fmla v7.4s, v25.4s, v15.4s
+	WORD $0x4e2ecf44 // fmla v4.4s, v26.4s, v14.4s
+	WORD $0x4e2fcf65 // fmla v5.4s, v27.4s, v15.4s
+	ADD R7, R6, R10
+	MOVD 48(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad403d4e // ldp q14, q15, [x10]
+	WORD $0x4e2ece8c // fmla v12.4s, v20.4s, v14.4s
+	WORD $0x4e2fcead // fmla v13.4s, v21.4s, v15.4s
+	WORD $0x4e2ececa // fmla v10.4s, v22.4s, v14.4s
+	WORD $0x4e2fceeb // fmla v11.4s, v23.4s, v15.4s
+	WORD $0x4e2ecf08 // fmla v8.4s, v24.4s, v14.4s
+	WORD $0x4e2fcf29 // fmla v9.4s, v25.4s, v15.4s
+	WORD $0x4e2ecf46 // fmla v6.4s, v26.4s, v14.4s
+	WORD $0x4e2fcf67 // fmla v7.4s, v27.4s, v15.4s
+	MOVD 48(R8), R10
+	ADD R4, R10, R10
+	WORD $0xad403d4e // ldp q14, q15, [x10]
+	WORD $0x4e2ececc // fmla v12.4s, v22.4s, v14.4s
+	WORD $0x4e2fceed // fmla v13.4s, v23.4s, v15.4s
+	WORD $0x4e2ecf0a // fmla v10.4s, v24.4s, v14.4s
+	WORD $0x4e2fcf2b // fmla v11.4s, v25.4s, v15.4s
+	WORD $0x4e2ecf48 // fmla v8.4s, v26.4s, v14.4s
+	WORD $0x4e2fcf69 // fmla v9.4s, v27.4s, v15.4s
+	ADD R1, R8, R10
+	MOVD 48(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad403d4e // ldp q14, q15, [x10]
+	WORD $0x4e2ecf0c // fmla v12.4s, v24.4s, v14.4s
+	WORD $0x4e2fcf2d // fmla v13.4s, v25.4s, v15.4s
+	WORD $0x4e2ecf4a // fmla v10.4s, v26.4s, v14.4s
+	WORD $0x4e2fcf6b // fmla v11.4s, v27.4s, v15.4s
+	ADD R1<<1, R8, R8
+	MOVD 48(R8), R8
+	ADD R4, R8, R8
+	WORD $0xad403d0e // ldp q14, q15, [x8]
+	WORD $0x4e2ecf4c // fmla v12.4s, v26.4s, v14.4s
+	WORD $0x4e2fcf6d // fmla v13.4s, v27.4s, v15.4s
+	ADD $0x000000e0, R3, R3
+	WORD $0xf9800042 // prfm pldl2keep, [x2]
+	MOVD 128(R0), R8
+	ADD R8, R2, R2
+	ADD R7, R6, R6
+	ADD R1<<2, R6, R6
+	ADD R1<<2, R6, R8
+	SUBS $0x01, R9, R9
+	BNE run
+	MOVBU 73(R0), R6
+	CMP $0x00, R6
+	BEQ finished
+	WORD $0xbd40680e // ldr s14, [x0, #104]
+	WORD $0x4f8e9000 // fmul v0.4s, v0.4s, v14.s[0]
+	WORD $0x4f8e9021 // fmul v1.4s, v1.4s, v14.s[0]
+	WORD $0x4f8e9042 // fmul v2.4s, v2.4s, v14.s[0]
+	WORD $0x4f8e9063 // fmul v3.4s, v3.4s, v14.s[0]
+	WORD $0x4f8e9084 // fmul v4.4s, v4.4s, v14.s[0]
+	WORD $0x4f8e90a5 // fmul v5.4s, v5.4s, v14.s[0]
+	WORD $0x4f8e90c6 // fmul v6.4s, v6.4s, v14.s[0]
+	WORD $0x4f8e90e7 // fmul v7.4s, v7.4s, v14.s[0]
+	WORD $0x4f8e9108 // fmul v8.4s, v8.4s, v14.s[0]
+	WORD $0x4f8e9129 // fmul v9.4s, v9.4s, v14.s[0]
+	WORD $0x4f8e914a // fmul v10.4s, v10.4s, v14.s[0]
+	WORD $0x4f8e916b // fmul v11.4s, v11.4s, v14.s[0]
+	WORD $0x4f8e918c // fmul v12.4s, v12.4s, v14.s[0]
+	WORD $0x4f8e91ad // fmul v13.4s, v13.4s, v14.s[0]
+	MOVD 80(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad403cce // ldp q14, q15, [x6]
+	WORD $0x4eaed400 // fsub v0.4s, v0.4s, v14.4s
+	WORD $0x4eafd421 // fsub v1.4s, v1.4s, v15.4s
+	WORD $0x4eaed442 // fsub v2.4s, v2.4s, v14.4s
+	WORD $0x4eafd463 // fsub v3.4s, v3.4s, v15.4s
+	WORD $0x4eaed484 // fsub v4.4s, v4.4s, v14.4s
+	WORD $0x4eafd4a5 // fsub v5.4s, v5.4s, v15.4s
+	WORD $0x4eaed4c6 // fsub v6.4s, v6.4s, v14.4s
+	WORD $0x4eafd4e7 // fsub v7.4s, v7.4s, v15.4s
+	WORD $0x4eaed508 // fsub v8.4s, v8.4s, v14.4s
+	WORD $0x4eafd529 // fsub v9.4s, v9.4s, v15.4s
+	WORD $0x4eaed54a // fsub v10.4s, v10.4s, v14.4s
+	WORD $0x4eafd56b // fsub v11.4s, v11.4s, v15.4s
+	WORD $0x4eaed58c // fsub v12.4s, v12.4s, v14.4s
+	WORD $0x4eafd5ad // fsub v13.4s, v13.4s, v15.4s
+	MOVD 88(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad403cce // ldp q14, q15, [x6]
+	WORD $0x6e2edc00 // fmul v0.4s, v0.4s, v14.4s
+	WORD $0x6e2fdc21 // fmul v1.4s, v1.4s, v15.4s
+	WORD $0x6e2edc42 // fmul v2.4s, v2.4s, v14.4s
+	WORD $0x6e2fdc63 // fmul v3.4s, v3.4s, v15.4s
+	WORD $0x6e2edc84 // fmul v4.4s, v4.4s, v14.4s
+	WORD $0x6e2fdca5 // fmul v5.4s, v5.4s, v15.4s
+	WORD $0x6e2edcc6 // fmul v6.4s, v6.4s, v14.4s
+	WORD $0x6e2fdce7 // fmul v7.4s, v7.4s, v15.4s
+	WORD $0x6e2edd08 // fmul v8.4s, v8.4s, v14.4s
+	WORD $0x6e2fdd29 // fmul v9.4s, v9.4s, v15.4s
+	WORD $0x6e2edd4a // fmul v10.4s, v10.4s, v14.4s
+	WORD $0x6e2fdd6b // fmul v11.4s, v11.4s, v15.4s
+	WORD $0x6e2edd8c // fmul v12.4s, v12.4s, v14.4s
+	WORD $0x6e2fddad // fmul v13.4s, v13.4s, v15.4s
+	MOVD 96(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad403cce // ldp q14, q15, [x6]
+	WORD $0xbd407410 // ldr s16, [x0, #116]
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x4e30d5ce // fadd v14.4s, v14.4s, v16.4s
+	WORD $0x4e30d5ef // fadd v15.4s, v15.4s, v16.4s
+	WORD $0x4e2ed400 // fadd v0.4s, v0.4s, v14.4s
+	WORD $0x4e2fd421 // fadd v1.4s, v1.4s, v15.4s
+	WORD $0x4e2ed442 // fadd v2.4s, v2.4s, v14.4s
+	WORD $0x4e2fd463 // fadd v3.4s, v3.4s, v15.4s
+	WORD $0x4e2ed484 // fadd v4.4s, v4.4s, v14.4s
+	WORD $0x4e2fd4a5 // fadd v5.4s, v5.4s, v15.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
+	WORD $0x4e2ed508 // fadd v8.4s, v8.4s, v14.4s
+	WORD $0x4e2fd529 // fadd v9.4s, v9.4s, v15.4s
+	WORD $0x4e2ed54a // fadd v10.4s, v10.4s, v14.4s
+	WORD $0x4e2fd56b // fadd v11.4s, v11.4s, v15.4s
+	WORD $0x4e2ed58c // fadd v12.4s, v12.4s, v14.4s
+	WORD $0x4e2fd5ad // fadd v13.4s, v13.4s, v15.4s
+	WORD $0xbd406c0e // ldr s14, [x0, #108]
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4e20f5c0 // fmax v0.4s, v14.4s, v0.4s
+	WORD $0x4e21f5c1 // fmax v1.4s, v14.4s, v1.4s
+	WORD $0x4e22f5c2 // fmax v2.4s, v14.4s, v2.4s
+	WORD $0x4e23f5c3 // fmax v3.4s, v14.4s, v3.4s
+	WORD $0x4e24f5c4 // fmax v4.4s, v14.4s, v4.4s
+	WORD $0x4e25f5c5 // fmax v5.4s, v14.4s, v5.4s
+	WORD $0x4e26f5c6 // fmax v6.4s, v14.4s, v6.4s
+	WORD $0x4e27f5c7 // fmax v7.4s, v14.4s, v7.4s
+	WORD $0x4e28f5c8 // fmax v8.4s, v14.4s, v8.4s
+	WORD $0x4e29f5c9 // fmax v9.4s, v14.4s, v9.4s
+	WORD $0x4e2af5ca // fmax v10.4s, v14.4s, v10.4s
+	WORD $0x4e2bf5cb // fmax v11.4s, v14.4s, v11.4s
+	WORD $0x4e2cf5cc // fmax v12.4s, v14.4s, v12.4s
+	WORD $0x4e2df5cd // fmax v13.4s, v14.4s, v13.4s
+	WORD $0xbd40700e // ldr s14, [x0, #112]
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4ea0f5c0 // fmin v0.4s, v14.4s, v0.4s
+	WORD $0x4ea1f5c1 // fmin v1.4s, v14.4s, v1.4s
+	WORD $0x4ea2f5c2 // fmin v2.4s, v14.4s, v2.4s
+	WORD $0x4ea3f5c3 // fmin v3.4s, v14.4s, v3.4s
+	WORD $0x4ea4f5c4 // fmin v4.4s, v14.4s, v4.4s
+	WORD $0x4ea5f5c5 // fmin v5.4s, v14.4s, v5.4s
+	WORD $0x4ea6f5c6 // fmin v6.4s, v14.4s, v6.4s
+	WORD $0x4ea7f5c7 // fmin v7.4s, v14.4s, v7.4s
+	WORD $0x4ea8f5c8 // fmin v8.4s, v14.4s, v8.4s
+	WORD $0x4ea9f5c9 // fmin v9.4s, v14.4s, v9.4s
+	WORD $0x4eaaf5ca // fmin v10.4s, v14.4s, v10.4s
+	WORD $0x4eabf5cb // fmin v11.4s, v14.4s, v11.4s
+	WORD $0x4eacf5cc // fmin v12.4s, v14.4s, v12.4s
+	WORD $0x4eadf5cd // fmin v13.4s, v14.4s, v13.4s
+
+finished:
+	MOVD 48(R0), R6
+	ADD R5, R6, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad000ce2 // stp q2, q3, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad0014e4 // stp q4, q5, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad001ce6 // stp q6, q7, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad0024e8 // stp q8, q9, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad002cea // stp q10, q11, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD R5, R6, R7
+	WORD $0xad0034ec // stp q12, q13, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD $0x20, R4, R4
+	ADD $0x20, R5, R5
+	MOVD 32(R0), R7
+	CMP R7, R5
+	BLT channels
+	MOVD R6, 48(R0)
+	MOVD 0(R0), R3
+	ADD $0x38, R3, R3
+	MOVD R3, 0(R0)
+	MOVD 64(R0), R3
+	SUBS $0x01, R3, R3
+	MOVD R3, 64(R0)
+	BNE tile
+	MOVD R2, 120(R0)
+	RET
+
+// func slide7By1x1F32(a *convArgs)
+TEXT ·slide7By1x1F32(SB), NOSPLIT, $0-8
+	MOVD a+0(FP), R0
+	MOVD 16(R0), R1
+	MOVD 120(R0), R2
+
+tile:
+	MOVD 40(R0), R3
+	MOVD 24(R0), R4
+	MOVD $0x00, R5
+	PCALIGN $16
+
+channels:
+	MOVD 0(R0), R6
+	ADD R1<<1, R1, R7
+	ADD R1<<2, R6, R8
+	MOVD 8(R0), R9
+	WORD $0x6f00e400 // movi v0.2d, #0
+	WORD $0x6f00e401 // movi v1.2d, #0
+
+run:
+	WORD $0xad400c62 // ldp q2, q3, [x3]
+	WORD $0xad411464 // ldp q4, q5, [x3, #32]
+	WORD $0xad421c66 // ldp q6, q7, [x3, #64]
+	WORD $0xad432468 // ldp q8, q9, [x3, #96]
+	WORD $0xad442c6a // ldp q10, q11, [x3, #128]
+	WORD $0xad45346c // ldp q12, q13, [x3, #160]
+	WORD $0xad463c6e // ldp q14, q15, [x3, #192]
+	MOVD 0(R6), R10
+	ADD R4, R10, R10
+	WORD $0xad404550 // ldp q16, q17, [x10]
+	WORD $0x4e30cc40 // fmla v0.4s, v2.4s, v16.4s
+	WORD $0x4e31cc61 // fmla v1.4s, v3.4s, v17.4s
+	ADD R1, R6, R10
+	MOVD 0(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad400d42 // ldp q2, q3, [x10]
+	WORD $0x4e22cc80 // fmla v0.4s, v4.4s, v2.4s
+	WORD $0x4e23cca1 // fmla v1.4s, v5.4s, v3.4s
+	ADD R1<<1, R6, R10
+	MOVD 0(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad400d42 // ldp q2, q3, [x10]
+	WORD $0x4e22ccc0 // fmla v0.4s, v6.4s, v2.4s
+	WORD $0x4e23cce1 // fmla v1.4s, v7.4s, v3.4s
+	ADD R7, R6, R10
+	MOVD 0(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad400d42 // ldp q2, q3, [x10]
+	WORD $0x4e22cd00 // fmla v0.4s, v8.4s, v2.4s
+	WORD $0x4e23cd21 // fmla v1.4s, v9.4s, v3.4s
+	MOVD 0(R8), R10
+	ADD R4, R10, R10
+	WORD $0xad400d42 // ldp q2, q3, [x10]
+	WORD $0x4e22cd40 // fmla v0.4s, v10.4s, v2.4s
+	WORD $0x4e23cd61 // fmla v1.4s, v11.4s, v3.4s
+	ADD R1, R8, R10
+	MOVD 0(R10), R10
+	ADD R4, R10, R10
+	WORD $0xad400d42 // ldp q2, q3, [x10]
+	WORD $0x4e22cd80 // fmla v0.4s, v12.4s, v2.4s
+	WORD $0x4e23cda1 // fmla v1.4s, v13.4s, v3.4s
+	ADD R1<<1, R8, R8
+	MOVD 0(R8), R8
+	ADD R4, R8, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8]
+	WORD $0x4e22cdc0 // fmla v0.4s, v14.4s, v2.4s
+	WORD $0x4e23cde1 // fmla v1.4s, v15.4s, v3.4s
+	ADD $0x000000e0, R3, R3
+	WORD $0xf9800042 // prfm pldl2keep, [x2]
+	MOVD 128(R0), R8
+	ADD R8, R2, R2
+	ADD R7, R6, R6
+	ADD R1<<2, R6, R6
+	ADD R1<<2, R6, R8
+	SUBS $0x01, R9, R9
+	BNE run
+	MOVBU 73(R0), R6
+	CMP $0x00, R6
+	BEQ finished
+	WORD $0xbd406802 // ldr s2, [x0, #104]
+	WORD $0x4f829000 // fmul v0.4s, v0.4s, v2.s[0]
+	WORD $0x4f829021 // fmul v1.4s, v1.4s, v2.s[0]
+	MOVD 80(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad400cc2 // ldp q2, q3, [x6]
+	WORD $0x4ea2d400 // fsub v0.4s, v0.4s, v2.4s
+	WORD $0x4ea3d421 // fsub v1.4s, v1.4s, v3.4s
+	MOVD 88(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad400cc2 // ldp q2, q3, [x6]
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	MOVD 96(R0), R6
+	ADD R5, R6, R6
+	WORD $0xad400cc2 // ldp q2, q3, [x6]
+	WORD $0xbd407404 // ldr s4, [x0, #116]
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
+	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
+	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
+	WORD $0xbd406c02 // ldr s2, [x0, #108]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4e20f440 // fmax v0.4s, v2.4s, v0.4s
+	WORD $0x4e21f441 // fmax v1.4s, v2.4s, v1.4s
+	WORD $0xbd407002 // ldr s2, [x0, #112]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4ea0f440 // fmin v0.4s, v2.4s, v0.4s
+	WORD $0x4ea1f441 // fmin v1.4s, v2.4s, v1.4s
+
+finished:
+	MOVD 48(R0), R6
+	ADD R5, R6, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7]
+	MOVD 56(R0), R7
+	ADD R7, R6, R6
+	ADD $0x20, R4, R4
+	ADD $0x20, R5, R5
+	MOVD 32(R0), R7
+	CMP R7, R5
+	BLT channels
+	MOVD R6, 48(R0)
+	MOVD 0(R0), R3
+	ADD $0x08, R3, R3
+	MOVD R3, 0(R0)
+	MOVD 64(R0), R3
+	SUBS $0x01, R3, R3
+	MOVD R3, 64(R0)
+	BNE tile
+	MOVD R2, 120(R0)
+	RET
+
 // func along6x1F64(a *convArgs)
 TEXT ·along6x1F64(SB), NOSPLIT, $0-8
 	MOVD a+0(FP), R0
@@ -53734,7 +57093,7 @@ tile:
 	MOVD 40(R0), R1
 	MOVD 0(R0), R2
 	MOVD 8(R0), R3
-	MOVD 80(R0), R4
+	MOVD 120(R0), R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -53836,7 +57195,7 @@ unrolled:
 	ADD $0x20, R12, R12
 	ADD $0x00000080, R1, R1
 	WORD $0xf9800082 // prfm pldl2keep, [x4]
-	MOVD 88(R0), R13
+	MOVD 128(R0), R13
 	ADD R13, R4, R4
 	SUB $0x04, R11, R11
 	CMP $0x04, R11
@@ -53878,7 +57237,7 @@ singleEnd:
 	ADD R5, R2, R2
 	SUBS $0x01, R3, R3
 	BNE run
-	MOVD R4, 80(R0)
+	MOVD R4, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -53964,7 +57323,7 @@ tile:
 	MOVD 40(R0), R1
 	MOVD 0(R0), R2
 	MOVD 8(R0), R3
-	MOVD 80(R0), R4
+	MOVD 120(R0), R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -54052,7 +57411,7 @@ unrolled:
 	ADD $0x20, R11, R11
 	ADD $0x00000080, R1, R1
 	WORD $0xf9800082 // prfm pldl2keep, [x4]
-	MOVD 88(R0), R12
+	MOVD 128(R0), R12
 	ADD R12, R4, R4
 	SUB $0x04, R10, R10
 	CMP $0x04, R10
@@ -54091,7 +57450,7 @@ singleEnd:
 	ADD R5, R2, R2
 	SUBS $0x01, R3, R3
 	BNE run
-	MOVD R4, 80(R0)
+	MOVD R4, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -54163,7 +57522,7 @@ tile:
 	MOVD 40(R0), R1
 	MOVD 0(R0), R2
 	MOVD 8(R0), R3
-	MOVD 80(R0), R4
+	MOVD 120(R0), R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -54204,7 +57563,7 @@ singleEnd:
 	ADD R5, R2, R2
 	SUBS $0x01, R3, R3
 	BNE run
-	MOVD R4, 80(R0)
+	MOVD R4, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -54254,7 +57613,7 @@ tile:
 	MOVD 40(R0), R1
 	MOVD 0(R0), R2
 	MOVD 8(R0), R3
-	MOVD 80(R0), R4
+	MOVD 120(R0), R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	PCALIGN $16
@@ -54283,7 +57642,7 @@ singleEnd:
 	ADD R5, R2, R2
 	SUBS $0x01, R3, R3
 	BNE run
-	MOVD R4, 80(R0)
+	MOVD R4, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -54332,7 +57691,7 @@ tile:
 	MOVD 40(R0), R1
 	MOVD 0(R0), R2
 	MOVD 8(R0), R3
-	MOVD 80(R0), R4
+	MOVD 120(R0), R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -54498,7 +57857,7 @@ unrolled:
 	ADD $0x20, R12, R12
 	ADD $0x00000100, R1, R1
 	WORD $0xf9800082 // prfm pldl2keep, [x4]
-	MOVD 88(R0), R13
+	MOVD 128(R0), R13
 	ADD R13, R4, R4
 	SUB $0x04, R11, R11
 	CMP $0x04, R11
@@ -54553,7 +57912,7 @@ singleEnd:
 	ADD R5, R2, R2
 	SUBS $0x01, R3, R3
 	BNE run
-	MOVD R4, 80(R0)
+	MOVD R4, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -54663,7 +58022,7 @@ tile:
 	MOVD 40(R0), R1
 	MOVD 0(R0), R2
 	MOVD 8(R0), R3
-	MOVD 80(R0), R4
+	MOVD 120(R0), R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -54805,7 +58164,7 @@ unrolled:
 	ADD $0x20, R11, R11
 	ADD $0x00000100, R1, R1
 	WORD $0xf9800082 // prfm pldl2keep, [x4]
-	MOVD 88(R0), R12
+	MOVD 128(R0), R12
 	ADD R12, R4, R4
 	SUB $0x04, R10, R10
 	CMP $0x04, R10
@@ -54855,7 +58214,7 @@ singleEnd:
 	ADD R5, R2, R2
 	SUBS $0x01, R3, R3
 	BNE run
-	MOVD R4, 80(R0)
+	MOVD R4, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -54947,7 +58306,7 @@ tile:
 	MOVD 40(R0), R1
 	MOVD 0(R0), R2
 	MOVD 8(R0), R3
-	MOVD 80(R0), R4
+	MOVD 120(R0), R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -55001,7 +58360,7 @@ singleEnd:
 	ADD R5, R2, R2
 	SUBS $0x01, R3, R3
 	BNE run
-	MOVD R4, 80(R0)
+	MOVD R4, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -55063,7 +58422,7 @@ tile:
 	MOVD 40(R0), R1
 	MOVD 0(R0), R2
 	MOVD 8(R0), R3
-	MOVD 80(R0), R4
+	MOVD 120(R0), R4
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -55097,7 +58456,7 @@ singleEnd:
 	ADD R5, R2, R2
 	SUBS $0x01, R3, R3
 	BNE run
-	MOVD R4, 80(R0)
+	MOVD R4, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -55151,7 +58510,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -55190,13 +58549,13 @@ run:
 	WORD $0x4fce11ab // fmla v11.2d, v13.2d, v14.d[0]
 	ADD $0x00000020, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -55283,7 +58642,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -55317,13 +58676,13 @@ run:
 	WORD $0x4fcc1169 // fmla v9.2d, v11.2d, v12.d[0]
 	ADD $0x00000020, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -55396,7 +58755,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -55420,13 +58779,13 @@ run:
 	WORD $0x4fc810e5 // fmla v5.2d, v7.2d, v8.d[0]
 	ADD $0x00000020, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -55477,7 +58836,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	PCALIGN $16
@@ -55490,13 +58849,13 @@ run:
 	WORD $0x4fc41061 // fmla v1.2d, v3.2d, v4.d[0]
 	ADD $0x00000020, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -55546,7 +58905,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -55610,13 +58969,13 @@ run:
 	WORD $0x4fdc1377 // fmla v23.2d, v27.2d, v28.d[0]
 	ADD $0x00000040, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -55727,7 +59086,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -55782,13 +59141,13 @@ run:
 	WORD $0x4fd812f3 // fmla v19.2d, v23.2d, v24.d[0]
 	ADD $0x00000040, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -55881,7 +59240,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -55918,13 +59277,13 @@ run:
 	WORD $0x4fd011eb // fmla v11.2d, v15.2d, v16.d[0]
 	ADD $0x00000040, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -55987,7 +59346,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -56005,13 +59364,13 @@ run:
 	WORD $0x4fc810e3 // fmla v3.2d, v7.2d, v8.d[0]
 	ADD $0x00000040, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -56065,7 +59424,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -56114,13 +59473,13 @@ run:
 	WORD $0x4e6fcdab // fmla v11.2d, v13.2d, v15.2d
 	ADD $0x00000020, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -56207,7 +59566,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -56249,13 +59608,13 @@ run:
 	WORD $0x4e6dcd69 // fmla v9.2d, v11.2d, v13.2d
 	ADD $0x00000020, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -56328,7 +59687,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -56356,13 +59715,13 @@ run:
 	WORD $0x4e69cce5 // fmla v5.2d, v7.2d, v9.2d
 	ADD $0x00000020, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -56413,7 +59772,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	PCALIGN $16
@@ -56427,13 +59786,13 @@ run:
 	WORD $0x4e65cc61 // fmla v1.2d, v3.2d, v5.2d
 	ADD $0x00000020, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -56483,7 +59842,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -56563,13 +59922,13 @@ run:
 	WORD $0x4e79cf77 // fmla v23.2d, v27.2d, v25.2d
 	ADD $0x00000040, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -56680,7 +60039,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -56748,13 +60107,13 @@ run:
 	WORD $0x4e75cef3 // fmla v19.2d, v23.2d, v21.2d
 	ADD $0x00000040, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -56847,7 +60206,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -56891,13 +60250,13 @@ run:
 	WORD $0x4e6dcdeb // fmla v11.2d, v15.2d, v13.2d
 	ADD $0x00000040, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store
@@ -56960,7 +60319,7 @@ tile:
 	MOVD 0(R0), R2
 	MOVD 24(R0), R3
 	MOVD 8(R0), R4
-	MOVD 80(R0), R5
+	MOVD 120(R0), R5
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -56980,13 +60339,13 @@ run:
 	WORD $0x4e65cce3 // fmla v3.2d, v7.2d, v5.2d
 	ADD $0x00000040, R1, R1
 	WORD $0xf98000a2 // prfm pldl2keep, [x5]
-	MOVD 88(R0), R6
+	MOVD 128(R0), R6
 	ADD R6, R5, R5
 	MOVD 16(R0), R6
 	ADD R6, R2, R2
 	SUBS $0x01, R4, R4
 	BNE run
-	MOVD R5, 80(R0)
+	MOVD R5, 120(R0)
 	MOVBU 72(R0), R1
 	CMP $0x00, R1
 	BEQ store

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
@@ -26,6 +27,14 @@ func convolutions() {
 		}
 		if set.p.size == 4 {
 			winograd(set.name, set.vectors*set.bytes)
+			for _, w := range [][2]int{{3, 1}, {3, 2}, {5, 1}, {5, 2}, {7, 1}} {
+				for _, pixels := range []int{7, 1} {
+					if pixels > 1 || w[1] == 1 {
+						function(fmt.Sprintf("slide%dBy%dx%d%s", w[0], w[1], pixels, set.name), "func(a *convArgs)")
+						newConvTile(set.p, pixels, 1).slide(w[0], w[1])
+					}
+				}
+			}
 		}
 	}
 	vectorBytes = 32
@@ -169,7 +178,9 @@ func (t *convTile) emit(kind string) {
 	build.CMPB(t.field("accumulate"), operand.U8(0))
 	build.JE(operand.LabelRef("store"))
 	t.eachOfC(func(sum *op, place operand.Mem) { t.vadd(place, *sum, *sum) })
-	build.Label("store")
+	if build.Label("store"); t.size == 4 && kind != "across" {
+		t.affine(func(row string, v int) op { return operand.Mem{Base: t.word(row), Disp: v * vectorBytes} })
+	}
 	build.MOVQ(t.eachOfC(func(sum *op, place operand.Mem) { build.VMOVUPS(*sum, place) }), t.field("c"))
 	if kind == "across" {
 		build.ADDQ(operand.U8(len(t.sums)*t.size), t.field("shift"))
@@ -178,6 +189,81 @@ func (t *convTile) emit(kind string) {
 	}
 	build.DECQ(t.field("tiles"))
 	build.JNZ(operand.LabelRef("tile"))
+	finish()
+}
+
+// affine applies a kernel.TileAffine, if there is one. The maximum and the minimum return their second operand if that is a NaN.
+func (t *convTile) affine(parameter func(row string, v int) op) {
+	build.CMPB(t.field("finishes"), operand.U8(0))
+	build.JE(operand.LabelRef("finished"))
+	number := func(name string) op { return one(t.vbroadcast, t.field(name)) }
+	withAll := func(inst instruction, name string) {
+		by := number(name)
+		for _, sum := range slices.Concat(t.sums...) {
+			inst(sum, by, sum)
+		}
+	}
+	withAll(t.vmul, "factor")
+	for v := range t.sums[0] {
+		for i, inst := range []instruction{t.vsub, t.vmul, t.vadd} {
+			by := inRegister(parameter([]string{"mean", "scale", "bias"}[i], v))
+			if i == 2 {
+				t.vadd(number("zero"), by, by)
+			}
+			for _, sums := range t.sums {
+				inst(by, sums[v], sums[v])
+			}
+		}
+	}
+	withAll(t.vmax, "low")
+	withAll(t.vmin, "high")
+	build.Label("finished")
+}
+
+// slide emits one of kernel.slides. It loads each pixel of a row of the windows once, for all taps that take it.
+func (t *convTile) slide(size, stride int) {
+	last, runStep := len(t.sums)-1, t.word("runStep")
+	t.ahead = t.word("ahead")
+	build.Label("tile")
+	t.b, t.at = t.word("b"), t.word("shift")
+	channel := build.GP64() // in bytes
+	build.XORQ(channel, channel)
+	loopHead("channels")
+	t.sums = zeros(len(t.sums), 1)
+	entries, runs := newStrided(t.word("table"), runStep), t.word("runs")
+	build.Label("run")
+	var weights []op
+	for tap := range size {
+		weights = append(weights, t.rowOfB(tap)[0])
+	}
+	for column := range last*stride + size {
+		p, first := build.GP64(), min(column/stride, last)
+		build.MOVQ(entries.row(column-first*stride).Offset(8*first), p)
+		x := inRegister(operand.Mem{Base: p, Index: t.at, Scale: 1})
+		for r := first; r >= 0 && column-r*stride < size; r-- {
+			t.vfma(x, weights[column-r*stride], t.sums[r][0])
+		}
+	}
+	build.ADDQ(operand.U32(size*vectorBytes), t.b)
+	t.prefetch(vectorBytes / 32)
+	build.ADDQ(entries.triple, entries.top)
+	if size > 3 {
+		build.LEAQ(operand.Mem{Base: entries.top, Index: runStep, Scale: uint8(size - 3)}, entries.top)
+		build.LEAQ(operand.Mem{Base: entries.top, Index: runStep, Scale: 4}, entries.bottom)
+	}
+	build.DECQ(runs)
+	build.JNZ(operand.LabelRef("run"))
+	t.affine(func(row string, _ int) op { return operand.Mem{Base: t.word(row), Index: channel, Scale: 1} })
+	next := t.eachOfC(func(sum *op, place operand.Mem) { build.VMOVUPS(*sum, place.Idx(channel, 1)) })
+	build.ADDQ(operand.U8(vectorBytes), t.at)
+	build.ADDQ(operand.U8(vectorBytes), channel)
+	build.CMPQ(channel, t.field("length"))
+	build.JL(operand.LabelRef("channels"))
+	build.MOVQ(next, t.field("c"))
+	build.ADDQ(operand.U8(len(t.sums)*8), t.field("table"))
+	build.DECQ(t.field("tiles"))
+	build.JNZ(operand.LabelRef("tile"))
+	build.MOVQ(t.ahead, t.field("ahead"))
 	finish()
 }
 
