@@ -12,7 +12,7 @@ import (
 
 // Solve returns the x for which MatMul(a, x) is b. The last two axes of a are square matrices.
 // b is one vector, or matrices whose leading axes broadcast with those of a. A matrix
-// that is singular, to the last bit of a pivot, fails the call.
+// that is singular, to the last bit of a pivot or by a row or column that is a multiple of another, fails the call.
 //
 // Like all factorisations, it computes in Float64 whatever the type, and on the host whatever the device.
 func Solve(a, b *graph.Node) *graph.Node {

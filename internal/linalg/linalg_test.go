@@ -238,6 +238,41 @@ func TestAPivotOfNoiseIsSingular(t *testing.T) {
 	}
 }
 
+func TestTwinRowsOrColumnsAreSingular(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 1))
+	for _, n := range []int{3, 20, 33, 70, 130} {
+		for _, factor := range []float64{1, -2, 3} {
+			for round := range 12 {
+				a, f, twins := mat.NewDense(n, n, nil), LU{n}, rng.Perm(n)
+				a.Apply(func(_, _ int, _ float64) float64 { return float64(float32(rng.NormFloat64())) }, a)
+				floats.ScaleTo(a.RawRowView(twins[0]), factor, a.RawRowView(twins[1]))
+				if round%2 == 1 {
+					a = mat.DenseCopyOf(a.T())
+				}
+				if got := compute(t, f, f.Size(), a.RawMatrix().Data)[:luHeader]; !slices.Equal(got, []float64{math.Inf(-1), 0, 1}) {
+					t.Errorf("side %d, round %d, with the factor %v: got %v", n, round, factor, got)
+				}
+			}
+		}
+	}
+}
+
+func TestSmallPivotsAloneAreNotSingular(t *testing.T) {
+	const n = 40
+	f, rng := LU{n}, rand.New(rand.NewPCG(1, 1))
+	nearTwins, scaled := normal(rng, n*n), normal(rng, n*n)
+	copy(nearTwins, nearTwins[n:2*n])
+	nearTwins[n-1] += 1e-10
+	for i := range scaled {
+		scaled[i] *= []float64{1e200, 1e-200}[min(i%n, 1)]
+	}
+	for i, a := range [][]float64{nearTwins, scaled} {
+		if compute(t, f, f.Size(), a)[isSingular] != 0 {
+			t.Errorf("matrix %d is singular", i)
+		}
+	}
+}
+
 // Each value of these is determined to nearly all its digits, however small it is.
 func TestSmallValuesKeepTheirDigits(t *testing.T) {
 	const n = 30

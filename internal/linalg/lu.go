@@ -1,6 +1,7 @@
 package linalg
 
 import (
+	"cmp"
 	"errors"
 	"math"
 
@@ -37,13 +38,18 @@ func (f LU) Compute(out []float64, in [][]float64, s *kernel.Scratch) error {
 	n := f.N
 	return each(len(out)/f.Size(), volume(n, n, n), s, func(i int, s *kernel.Scratch) error {
 		header, swaps, a := f.unpack(out, i)
-		if copy(a.data, item(in[0], i, n*n)); n <= panelCols {
+		given := item(in[0], i, n*n)
+		if copy(a.data, given); n <= panelCols {
 			eliminateSmall(a.data, swaps)
 		} else {
 			eliminate(a, 0, n, swaps, s)
 		}
 		header[LogAbsDet], header[SignOfDet] = determinant(a, swaps)
-		if header[isSingular] = 0; hasNoise(a) {
+		switch header[isSingular] = 0; {
+		case !hasSmallPivot(a):
+		case isFinite(given) && (hasTwins(matrixAt(given, 0, n, n)) || hasTwins(matrixAt(given, 0, n, n).transposed())):
+			header[LogAbsDet], header[SignOfDet], header[isSingular] = math.Inf(-1), 0, 1
+		case hasNoise(a):
 			header[isSingular] = 1
 		}
 		return nil
@@ -68,15 +74,44 @@ func determinant(factors matrix, swaps []float64) (logAbs, sign float64) {
 	return logAbs, math.Copysign(1, product) * float64(1-2*swapped)
 }
 
+// hasSmallPivot spares most matrices the other tests, as no element of L passes 1. Beside a NaN, any pivot counts.
+func hasSmallPivot(factors matrix) bool {
+	safe := 0x1p-30 * float64(factors.rows) * largest(factors.data)
+	for k := range factors.rows {
+		if !(math.Abs(factors.at(k, k)) > safe) {
+			return true
+		}
+	}
+	return false
+}
+
+// hasTwins reports whether a row is a multiple of another. Their pivot need not show that: what
+// rounding leaves of the second is magnified by all later steps. Ratios that leave the range match nothing.
+func hasTwins(a matrix) bool {
+	seen, ratios := map[string]bool{}, make([]float64, a.cols)
+	for i := range a.rows {
+		first, inRange := 0.0, true
+		for j := range ratios {
+			v := a.at(i, j)
+			if ratios[j], first = 0, cmp.Or(first, v); v != 0 {
+				ratios[j] = v / first
+				inRange = inRange && math.Abs(ratios[j]) >= 0x1p-1022 && !math.IsInf(ratios[j], 0)
+			}
+		}
+		key := string(kernel.Slice[byte](kernel.Pointer(ratios), 8*len(ratios)))
+		if seen[key] {
+			return true
+		}
+		seen[key] = inRange
+	}
+	return false
+}
+
 // hasNoise reports whether a pivot is zero, or less than one rounding of the terms that were taken from it.
 // Unlike a condition number, that does not depend on how rows and columns are scaled.
 func hasNoise(factors matrix) bool {
-	safe := 0x1p-51 * float64(factors.rows) * largest(factors.data) // since no element of L passes 1
 	for k := range factors.rows {
 		pivot, terms := math.Abs(factors.at(k, k)), 0.0
-		if pivot > safe {
-			continue
-		}
 		for j, l := range factors.row(k)[:k] {
 			terms += math.Abs(l * factors.at(j, k))
 		}
