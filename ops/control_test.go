@@ -158,6 +158,22 @@ func TestAWarmLoopAllocatesNothing(t *testing.T) {
 	}
 }
 
+func TestBranchesWriteTheirResultInPlace(t *testing.T) {
+	f := graph.NewFunc(graph.CPU(), func(_ *graph.Graph, in nodes) nodes {
+		x := in[0]
+		return ops.Cond(ops.Less(ops.Sum(x), 0), func() nodes { return nodes{ops.Neg(x)} }, func() nodes { return nodes{ops.Mul(x, 2)} })
+	})
+	for sign, want := range map[float64]string{-1: "[1 3]", 1: "[2 6]"} {
+		x := tensortest.Of(storage.Float32, []int{2}, sign, 3*sign)
+		if got := fmt.Sprint(tensortest.Must(storage.ToSlice[float32](tensortest.Must(f.Call(x))[0]))); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+		if plan := fmt.Sprint(tensortest.Must(f.Plan(x))); strings.Contains(plan, "where") || !strings.Contains(plan, "branch") {
+			t.Errorf("the plan chooses between the results:\n%s", plan)
+		}
+	}
+}
+
 func TestAStepCostsTheRowsThatItTouches(t *testing.T) {
 	const rows, width = 1000, 8
 	row := func(x, i *graph.Node) *graph.Node { return ops.SliceAt(x, 0, i, 1) }

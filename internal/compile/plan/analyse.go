@@ -34,6 +34,7 @@ type planner struct {
 type node struct {
 	*ir.Value
 	args []*node
+	uses int // as an argument, an output or an assignment
 
 	position int // in the order of the kernels
 	deadline int // the position of an update that overwrites what it reads, if any
@@ -120,8 +121,12 @@ func (p *planner) collect(bindings []Binding) {
 		n.args, n.demands = p.memory.args.Make(len(v.Args)), p.memory.demands.Make(2)[:0]
 		for i, a := range v.Args {
 			n.args[i] = p.nodes[a.ID]
+			n.args[i].uses++
 		}
 		p.nodes[v.ID], p.order = n, append(p.order, n)
+	}
+	for _, root := range roots {
+		p.nodes[root.ID].uses++
 	}
 }
 
@@ -133,6 +138,8 @@ func (p *planner) requireBuffers(n *node) {
 		n.stored, n.buffer = true, p.slotBuffer(n.Slot, n.Value)
 	case ir.Require, ir.Assemble, ir.Reduce:
 		n.stored = true
+	case ir.Map:
+		n.stored = n.stored || n.joinsBranches()
 	case ir.Update:
 		if n.stored = true; len(n.args) > 2 && n.args[2].Op != ir.Const {
 			use(n.args[2].unshaped())

@@ -99,6 +99,10 @@ func (p *planner) fuse() {
 			p.draftLoop(n, loop)
 			continue
 		}
+		if n.joinsBranches() {
+			n.args[1].unshaped().buffer, n.args[2].unshaped().buffer = p.bufferOf(n), p.bufferOf(n)
+			continue
+		}
 		switch out := p.bufferOf(n); n.Op {
 		case ir.Param:
 		case ir.Reduce:
