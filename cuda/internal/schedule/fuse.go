@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/reef-ml/reef/internal/compile/ir"
@@ -99,6 +100,10 @@ func (f *fuser) add(tasks []*Task, t *Task) []*Task {
 			}
 			return append(append(tasks[:host], fused), staying...)
 		}
+	}
+	// The plan stores whatever it checks. Alone, a kernel still loses the stores that no other reads.
+	if slices.ContainsFunc(t.Kernel.Stores, func(s plan.Store) bool { return !f.isReadOutside(s.Buffer, t.Origins) }) {
+		t = cmp.Or(f.fuse(t.Origins), t)
 	}
 	return append(tasks, t)
 }
