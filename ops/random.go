@@ -26,7 +26,8 @@ func Uniform(g *graph.Graph, rng *graph.RNG, dt storage.DataType, shape ...int) 
 func Normal(g *graph.Graph, rng *graph.RNG, dt storage.DataType, shape ...int) *graph.Node {
 	return call{name: "Normal"}.drawFloats(g, rng, dt, shape, func(s stream, t dtype.Type) *ir.Value {
 		if t != float64Type {
-			return s.split().quantile()
+			u := s.split()
+			return ir.NormalQuantile(u.high, u.low)
 		}
 		u := s.open(52)
 		return u.Map(ir.Add, u).Map(ir.Sub, u.Like(1)).Map(ir.Erfinv).Map(ir.Mul, u.Like(math.Sqrt2))
@@ -129,22 +130,4 @@ func (u parts) minus(c float64) *ir.Value {
 
 func (u parts) log() *ir.Value {
 	return u.high.Map(ir.Less, u.high.Like(0.5)).Map(ir.Where, u.minus(0).Map(ir.Log), u.minus(1).Map(ir.Log1p))
-}
-
-// quantile returns that of the normal distribution, within 4 ulp. Divided by 2u-1 it is smooth
-// in w = -ln(4u(1-u)), and from w = 4 on in √w. The polynomials are least-squares fits.
-func (u parts) quantile() *ir.Value {
-	polynomial := func(x *ir.Value, centre float64, factors ...float64) *ir.Value {
-		sum := x.Like(factors[0])
-		for _, factor := range factors[1:] {
-			sum = sum.Map(ir.Mul, x.Map(ir.Sub, x.Like(centre))).Map(ir.Add, x.Like(factor))
-		}
-		return sum
-	}
-	half := u.minus(0.5)
-	w := u.minus(0).Map(ir.Mul, u.minus(1)).Map(ir.Mul, half.Like(-4)).Map(ir.Log).Map(ir.Neg)
-	middle := polynomial(w, 1, 9.7583204e-08, -4.7497727e-07, -6.3222233e-06, 5.3570624e-05, 0.00014222911, -0.0033605145, 0.006011096, 0.35048857, 1.5943482)
-	tail := polynomial(w.Map(ir.Sqrt), 3, -2.9441147e-05, 0.00018525154, -0.00037510906, -0.0001076797, 0.0020398598, -0.0050753853,
-		0.0080693895, -0.01080269, 0.013353355, 1.4165823, 4.0064344)
-	return w.Map(ir.Less, w.Like(4)).Map(ir.Where, middle, tail).Map(ir.Mul, half.Map(ir.Add, half))
 }

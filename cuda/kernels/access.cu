@@ -40,6 +40,8 @@ template <i64 Offset, i64 Size, i64 Stride, i64... Outer> struct Layout {
 
   // The position of element j of the pack at i.
   template <int V = 1, class Index> static INLINE auto at(Index i, int j = 0) {
+    // A compiler that knows of the alignment shares work within a pack, such as a block of random words.
+    if constexpr (sizeof...(Outer) == 0 && (Stride == 1 || Stride == 2) && Offset < Stride) return i * Index(Stride) | Index(j * Stride + Offset);
     const Index total = keeps<V> ? sum(i) + Index(j * Stride) : sum(Index(i + j));
     if constexpr (Stride < 0 || ((Outer < 0) || ...)) return position(total);
     else return total;

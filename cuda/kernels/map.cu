@@ -9,6 +9,7 @@
 #include "access.cu"
 #include "activations.cu"
 #include "fault.cu"
+#include "quantiles.cu"
 
 // An order deals out packs: place sets the one in a slot of a block, if there is one.
 struct InOrder {

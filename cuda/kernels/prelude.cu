@@ -105,6 +105,7 @@ template <class To, class From> INLINE To convert(From x) {
   else if constexpr (is_half<To> && (is_same<From, float> || sizeof(From) <= 2)) return narrow<To>(float(x));
   else if constexpr (is_half<To>) return narrow<To>(sticky_float(x));
   else if constexpr (is_real<From> && !is_real<To>) return saturate<To>(x);
+  else if constexpr (is_same<From, i64> && is_same<To, float>) return x == i32(x) ? float(i32(x)) : float(x);  // 64 bits convert at the rate of float64
   else return To(x);
 }
 
@@ -155,13 +156,20 @@ INLINE i64 power(i64 a, i64 b) {
   return result;
 }
 
+// The low and the high half of a product. Written in C++, each takes one more addition.
+INLINE uint2 halves(u32 a, u32 b) {
+  uint2 product;
+  asm("{ .reg .b64 p; mul.wide.u32 p, %2, %3; mov.b64 {%0, %1}, p; }" : "=r"(product.x), "=r"(product.y) : "r"(a), "r"(b));
+  return product;
+}
+
 // A block of Philox4x32-10.
 INLINE uint4 random_block(u64 seed, u64 stream, u64 block) {
   u32 k0 = seed, k1 = seed >> 32;
   uint4 c = {u32(block), u32(block >> 32), u32(stream), u32(stream >> 32)};
   UNROLL for (int round = 0; round < 10; round++, k0 += 0x9e3779b9, k1 += 0xbb67ae85) {
-    const u64 p = 0xd2511f53ull * c.x, q = 0xcd9e8d57ull * c.z;
-    c = {u32(q >> 32) ^ c.y ^ k0, u32(q), u32(p >> 32) ^ c.w ^ k1, u32(p)};
+    const uint2 p = halves(c.x, 0xd2511f53), q = halves(c.z, 0xcd9e8d57);
+    c = {q.y ^ c.y ^ k0, q.x, p.y ^ c.w ^ k1, p.x};
   }
   return c;
 }

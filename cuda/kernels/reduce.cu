@@ -17,6 +17,7 @@
 #pragma once
 #include "activations.cu"
 #include "fault.cu"
+#include "quantiles.cu"
 #include "reducers.cu"
 
 // One thread's batch of a line of `count` groups, which starts at the index `start`

@@ -14,7 +14,7 @@ type Fn struct {
 	// Kernels are the CPU's loops, keyed on the type of the last operand.
 	Kernels *kernel.Family
 	// CUDA is the expression for a GPU, over the operands a, b and c. Functions
-	// that CUDA lacks are in prelude.cu and activations.cu of cuda/kernels.
+	// that CUDA lacks are in prelude.cu, activations.cu and quantiles.cu of cuda/kernels.
 	CUDA string
 }
 
