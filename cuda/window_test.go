@@ -98,6 +98,28 @@ func TestEachWayOfConvolvingMatchesTheCPU(t *testing.T) {
 	}
 }
 
+// Channels in fours are loaded as packs, and the larger images take the larger tiles.
+func TestOwnConvolutionsOfPacksMatchTheCPU(t *testing.T) {
+	dev := openWith(t, false)
+	for _, c := range []struct {
+		dt                            storage.DataType
+		groups, in, out, side, stride int
+	}{
+		{storage.Float32, 1, 36, 44, 80, 1}, {storage.Float32, 1, 20, 12, 160, 2}, {storage.Float32, 2, 4, 72, 9, 2},
+		{storage.Float16, 2, 8, 12, 11, 1}, {storage.Float64, 1, 12, 20, 13, 2},
+	} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			t.Parallel()
+			expectFuncAsOnTheCPU(t, "the results", dev, func(dev graph.Device) *graph.Func {
+				return graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+					y := ops.Conv2D(in[0], in[1], ops.Groups(c.groups), ops.Stride(c.stride), ops.Padding(1))
+					return append(graph.VJP(y, ops.Sign(y), in...), y)
+				})
+			}, 0, wholeNumbers(c.dt, 3, c.groups*c.in, c.side-1, c.side), wholeNumbers(c.dt, c.groups*c.out, c.in, 3, 3))
+		})
+	}
+}
+
 func TestConvolutionsTakeBoundedScratch(t *testing.T) {
 	axis := layout.Window{In: 56, Out: 56, Size: 3, Stride: 1, Padding: 1, Dilation: 1}
 	for _, batch := range []int{1, 32, 4096} {

@@ -8,12 +8,13 @@
 //
 // P is Forward, InputGrad or WeightGrad. It is made from G and the number of a product, and has
 //
-//   a(p, m, k), b(p, k, n)   an element of an operand, from its tensor p
+//   a(p, m, k), b(p, k, n)   a pack of an operand, from its tensor p, which begins at that element
 //   place(m, n)              where a result goes, or Len if nowhere
 //   a_along_k, b_along_k     whether an operand's neighbours in memory lie along K
 //   out_along_m              whether a result's lie along M
 //   has_gaps, exists(k, n)   whether some zeros of b stand for terms that do not exist, and which do
 #pragma once
+#include "access.cu"
 #include "window.cu"
 
 template <class G> struct Convolution {
@@ -22,14 +23,19 @@ template <class G> struct Convolution {
   using W = typename G::W;
   static constexpr Index taps = H::size * W::size;
   static constexpr bool has_gaps = false;
+  static constexpr int widest = G::in % 4 == 0 && G::out % 4 == 0 ? 4 : 1;  // of the packs, which lie along the channels
 
   const G& g;
   Index group;
 
-  template <class T> INLINE Computed<T> patch(const T* x, Index row, Index column) const {
+  template <int V, class T> static INLINE Pack<Computed<T>, V> take(const T* p, Index at, bool inside = true) {
+    return inside ? convert_all<Computed<T>>(load<V>(Contiguous{}, p + position(at), 0)) : Pack<Computed<T>, V>{};
+  }
+
+  template <int V, class T> INLINE auto patch(const T* x, Index row, Index column) const {
     const Index pixel = column % g.Pixels, tap = row / G::in;
     const Index i = H::at(pixel / g.OutW, tap / W::size), j = W::at(pixel % g.OutW, tap % W::size);
-    return i < g.InH && j < g.InW ? convert<Computed<T>>(x[position(in_x(column / g.Pixels, row % G::in, i * g.InW + j))]) : 0;
+    return take<V>(x, in_x(column / g.Pixels, row % G::in, i * g.InW + j), i < g.InH && j < g.InW);
   }
 
   INLINE Index in_x(Index image, Index channel, Index pixel) const { return ((image * g.Plane + pixel) * G::groups + group) * G::in + channel; }
@@ -44,8 +50,8 @@ template <class G> struct Forward : Convolution<G> {
   static constexpr bool a_along_k = true, b_along_k = true, out_along_m = true;
 
   INLINE Forward(const G& g, Index number) : C{g, number} {}
-  template <class T> INLINE auto a(const T* w, Index m, Index k) const { return convert<Computed<T>>(w[C::in_w(m, k)]); }
-  template <class T> INLINE auto b(const T* x, Index k, Index n) const { return C::patch(x, k, n); }
+  template <int V, class T> INLINE auto a(const T* w, Index m, Index k) const { return C::template take<V>(w, C::in_w(m, k)); }
+  template <int V, class T> INLINE auto b(const T* x, Index k, Index n) const { return C::template patch<V>(x, k, n); }
   INLINE Index place(Index m, Index n) const { return C::in_y(n / C::g.Pixels, m, n % C::g.Pixels); }
 };
 
@@ -56,8 +62,8 @@ template <class G> struct WeightGrad : Convolution<G> {
   static constexpr bool a_along_k = false, b_along_k = false, out_along_m = false;
 
   INLINE WeightGrad(const G& g, Index number) : C{g, number} {}
-  template <class T> INLINE auto a(const T* y, Index m, Index k) const { return convert<Computed<T>>(y[C::in_y(k / C::g.Pixels, m, k % C::g.Pixels)]); }
-  template <class T> INLINE auto b(const T* x, Index k, Index n) const { return C::patch(x, n, k); }
+  template <int V, class T> INLINE auto a(const T* y, Index m, Index k) const { return C::template take<V>(y, C::in_y(k / C::g.Pixels, m, k % C::g.Pixels)); }
+  template <int V, class T> INLINE auto b(const T* x, Index k, Index n) const { return C::template patch<V>(x, n, k); }
   INLINE Index place(Index m, Index n) const { return C::in_w(m, n); }
 };
 
@@ -99,17 +105,17 @@ template <class G> struct InputGrad : Convolution<G> {
 
   INLINE InputGrad(const G& g, Index number) : C{g, number % G::groups}, rows(number / G::groups / g.PhasesW), cols(number / G::groups % g.PhasesW) {}
 
-  template <class T> INLINE Computed<T> a(const T* w, Index m, Index k) const {
+  template <int V, class T> INLINE auto a(const T* w, Index m, Index k) const {
     const Index i = rows.tap(k / G::out / Cols::taps), j = cols.tap(k / G::out % Cols::taps);
-    return i < G::H::size && j < G::W::size ? convert<Computed<T>>(w[C::in_w(k % G::out, (i * G::W::size + j) * G::in + m)]) : 0;
+    return C::template take<V>(w, C::in_w(k % G::out, (i * G::W::size + j) * G::in + m), i < G::H::size && j < G::W::size);
   }
 
   INLINE Index row(Index k, Index n) const { return rows.output(n / g.LengthW % g.LengthH, k / G::out / Cols::taps); }
   INLINE Index col(Index k, Index n) const { return cols.output(n % g.LengthW, k / G::out % Cols::taps); }
   INLINE bool exists(Index k, Index n) const { return row(k, n) < g.OutH && col(k, n) < g.OutW; }
 
-  template <class T> INLINE Computed<T> b(const T* y, Index k, Index n) const {
-    return exists(k, n) ? convert<Computed<T>>(y[position(C::in_y(n / g.LengthW / g.LengthH, k % G::out, row(k, n) * g.OutW + col(k, n)))]) : 0;
+  template <int V, class T> INLINE auto b(const T* y, Index k, Index n) const {
+    return C::template take<V>(y, C::in_y(n / g.LengthW / g.LengthH, k % G::out, row(k, n) * g.OutW + col(k, n)), exists(k, n));
   }
 
   INLINE Index place(Index m, Index n) const {
@@ -122,39 +128,49 @@ template <class G> struct InputGrad : Convolution<G> {
 template <class G, class P, class T, class Index> INLINE Computed<T> without_gaps(const G& g, const P& p, const T* a, const T* b, Index slab, Index m, Index n) {
   Computed<T> sum = 0;
   _Pragma("unroll 1") for (Index k = slab * g.Depth; k < min(Index((slab + 1) * g.Depth), Index(g.K)) && sum == sum; k++) {
-    if (p.exists(k, n)) sum = fma(p.a(a, m, k), p.b(b, k, n), sum);
+    if (p.exists(k, n)) sum = fma(p.template a<1>(a, m, k)[0], p.template b<1>(b, k, n)[0], sum);
   }
   return sum;
 }
 
-template <class G, class P, class Out, class Sum, class Index> INLINE void put(const G& g, const P& p, Out* out, Index slab, Index m, Index n, Sum sum) {
+template <int V, class G, class P, class Out, class Sum, class Index> INLINE void put(const G& g, const P& p, Out* out, Index slab, Index m, Index n, Pack<Sum, V> sums) {
   const Index at = p.place(m, n);
-  if (at < g.Len) out[slab * g.Len + at] = convert<Out>(sum);
+  if (at < g.Len) store(Contiguous{}, out, slab * g.Len + at, convert_all<Out>(sums));
 }
 
 // A block of side×side threads takes `side` steps along K at a time.
 constexpr int side = 16;
 
-// The share of one operand that a block multiplies at a time: side×Width elements,
-// which pass through registers so that loading the next overlaps multiplying the last.
-template <class T, int Width, bool AlongK> struct Panel {
-  static constexpr int each = Width / side, run = each < 4 ? each : 4;
-  struct alignas(16) Shared { T rows[side][Width + 4]; };
+// The share of one operand that a block multiplies at a time: side×Width elements, which pass through
+// registers so that loading the next overlaps multiplying the last. Lanes threads share out the width of the results.
+template <class T, int Width, int Lanes, bool AlongK, int Widest> struct Panel {
+  static constexpr int each = Width / Lanes, run = each < 4 ? each : 4;
+  static constexpr int V = Width / side < Widest ? Width / side : Widest, packs = Width / side / V, line = (AlongK ? side : Width) / V;
 
-  T staged[each];
+  // The gaps spread the depths of a warp's packs over the banks.
+  struct alignas(16) Shared {
+    T elements[side * (Width + 4) + 8];
+    INLINE T* row(int depth) { return elements + depth * (Width + 4) + depth / 8 * 8; }
+  };
 
-  static INLINE int depth(int i) { return AlongK ? threadIdx.x % side : threadIdx.x / Width + i * (side * side / Width); }
-  static INLINE int across(int i) { return AlongK ? threadIdx.x / side + i * side : threadIdx.x % Width; }
+  Pack<T, V> staged[packs];
+
+  static INLINE int along() { return threadIdx.x % line * V; }
+  static INLINE int between(int i) { return threadIdx.x / line + i * (side * side / line); }
+  static INLINE int depth(int i) { return AlongK ? along() : between(i); }
+  static INLINE int across(int i) { return AlongK ? between(i) : along(); }
 
   // The places that a thread multiplies come in runs, which it reads with one instruction.
-  static INLINE int owned(int lane, int i) { return (i / run * side + lane) * run + i % run; }
+  static INLINE int owned(int lane, int i) { return (i / run * Lanes + lane) * run + i % run; }
 
-  template <class F> INLINE void fetch(F element) {
-    UNROLL for (int i = 0; i < each; i++) staged[i] = element(depth(i), across(i));
+  template <class F> INLINE void fetch(F pack) {
+    UNROLL for (int i = 0; i < packs; i++) staged[i] = pack(depth(i), across(i));
   }
 
   INLINE void publish(Shared& shared) const {
-    UNROLL for (int i = 0; i < each; i++) shared.rows[depth(i)][across(i)] = staged[i];
+    UNROLL for (int i = 0; i < packs; i++) {
+      UNROLL for (int j = 0; j < V; j++) (shared.row(depth(i)) + across(i))[AlongK ? j * (Width + 4) : j] = staged[i][j];
+    }
   }
 };
 
@@ -162,53 +178,59 @@ template <class T, int Width, bool AlongK> struct Panel {
 template <class P, int Rows, int Cols, class G, class Out, class T> INLINE void tiled(const G& g, Out* out, const T* a, const T* b) {
   using Index = typename G::Index;
   using Sum = Computed<T>;
-  using A = Panel<Sum, Rows, P::a_along_k>;
-  using B = Panel<Sum, Cols, P::b_along_k>;
+  constexpr int row_lanes = Cols >= 4 * Rows ? side / 2 : side;  // so that a thread's results are nearer to a square
+  using A = Panel<Sum, Rows, row_lanes, P::a_along_k, P::widest>;
+  using B = Panel<Sum, Cols, side * side / row_lanes, P::b_along_k, P::widest>;
   constexpr Index down = (G::M - 1) / Rows + 1;
   __shared__ typename A::Shared shared_a;
   __shared__ typename B::Shared shared_b;
 
+  __builtin_assume(threadIdx.x < side * side);
   const Index block = blockIdx.x, top = block % down * Rows, left = block / down % g.Across * Cols;
   const Index slab = block / down / g.Across % g.Slabs, first = slab * g.Depth, end = first + g.Depth < g.K ? first + g.Depth : g.K;
   const P p(g, block / down / g.Across / g.Slabs);
-  const int row = P::out_along_m ? threadIdx.x % side : threadIdx.x / side, col = P::out_along_m ? threadIdx.x / side : threadIdx.x % side;
+  // A warp has 8×4 of the threads' places. It reads a run in half the time if each lane shares that with one of its four neighbours.
+  const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const int row = warp % (row_lanes / 8) * 8 + lane / 2 % 8, col = warp / (row_lanes / 8) * 4 + lane / 16 * 2 + lane % 2;
 
   A next_a;
   B next_b;
   const auto fetch = [&](Index k) {
-    next_a.fetch([&](int d, int i) { return k + d < end && top + i < G::M ? p.a(a, top + i, k + d) : Sum(0); });
-    next_b.fetch([&](int d, int j) { return k + d < end && left + j < g.N ? p.b(b, k + d, left + j) : Sum(0); });
+    next_a.fetch([&](int d, int i) { return k + d < end && top + i < G::M ? p.template a<A::V>(a, top + i, k + d) : Pack<Sum, A::V>{}; });
+    next_b.fetch([&](int d, int j) { return k + d < end && left + j < g.N ? p.template b<B::V>(b, k + d, left + j) : Pack<Sum, B::V>{}; });
   };
   Sum sums[A::each][B::each] = {};
   fetch(first);
   for (Index k = first; k < end; k += side) {
     next_a.publish(shared_a);
     next_b.publish(shared_b);
+    fetch(k + side);  // before the barrier, or the compiler would multiply first
     __syncthreads();
-    if (k + side < end) fetch(k + side);
     UNROLL for (int d = 0; d < side; d++) {
       UNROLL for (int i = 0; i < A::each; i++) {
         UNROLL for (int j = 0; j < B::each; j++) {
-          sums[i][j] = fma(shared_a.rows[d][A::owned(row, i)], shared_b.rows[d][B::owned(col, j)], sums[i][j]);
+          sums[i][j] = fma(shared_a.row(d)[A::owned(row, i)], shared_b.row(d)[B::owned(col, j)], sums[i][j]);
         }
       }
     }
     __syncthreads();
   }
+  constexpr int V = P::out_along_m && P::widest > 1 ? A::run : 1;
   u64 spoilt = 0;
   UNROLL for (int j = 0; j < B::each; j++) {
-    UNROLL for (int i = 0; i < A::each; i++) {
+    UNROLL for (int i = 0; i < A::each; i += V) {
       const Index m = top + A::owned(row, i), n = left + B::owned(col, j);
       if (m >= G::M || n >= g.N) continue;
-      put(g, p, out, slab, m, n, sums[i][j]);
-      spoilt |= u64(sums[i][j] != sums[i][j]) << (j * A::each + i);
+      Pack<Sum, V> pack;
+      UNROLL for (int v = 0; v < V; v++) pack[v] = sums[i + v][j], spoilt |= u64(pack[v] != pack[v]) << (j * A::each + i + v);
+      put(g, p, out, slab, m, n, pack);
     }
   }
   if constexpr (P::has_gaps) {
     for (; spoilt != 0; spoilt &= spoilt - 1) {
       const int e = __ffsll(spoilt) - 1;
       const Index m = top + A::owned(row, e % A::each), n = left + B::owned(col, e / A::each);
-      put(g, p, out, slab, m, n, without_gaps(g, p, a, b, slab, m, n));
+      put(g, p, out, slab, m, n, Pack<Sum, 1>{without_gaps(g, p, a, b, slab, m, n)});
     }
   }
 }
@@ -223,10 +245,10 @@ template <class P, int Unroll, class G, class Out, class T> INLINE void direct(c
 #pragma unroll Unroll
   for (Index step = 0; step < g.Depth; step++) {
     const Index k = slab * g.Depth + step;
-    if (k < g.K) sum = fma(p.a(a, m, k), p.b(b, k, n), sum);
+    if (k < g.K) sum = fma(p.template a<1>(a, m, k)[0], p.template b<1>(b, k, n)[0], sum);
   }
   if constexpr (P::has_gaps) {
     if (sum != sum) sum = without_gaps(g, p, a, b, slab, m, n);
   }
-  put(g, p, out, slab, m, n, sum);
+  put(g, p, out, slab, m, n, Pack<Computed<T>, 1>{sum});
 }
