@@ -38,6 +38,11 @@ func Custom(y *graph.Node, in []*graph.Node, grad func(out, outGrad *graph.Node)
 	}), 0)
 }
 
+// computedAs returns y for gradients, but takes its value from an equal node that is quicker to compute.
+func computedAs(y, equal node) node {
+	return Custom(equal, []node{y}, func(_, grad node) []node { return []node{grad} })
+}
+
 // Tap is for debugging. It returns x unchanged, and has each call hand the value of x to show, even
 // if no result depends on it. So does a call that fails, unless the fault lies on the way to x.
 // A call with a tap waits for its GPU.

@@ -56,8 +56,10 @@ func GridSample(x, grid *graph.Node, mode Interpolation, opts ...SampleOption) *
 			taps = product
 		}
 		sum := Zeros(x.Graph(), grid.DataType())
-		for _, t := range taps {
-			sum = Add(sum, Where(t.inside, Mul(indexSelect(planes, 1, t.index), t.weight), 0))
+		for group := range slices.Chunk(taps, jointTaps) {
+			for i, values := range readTaps(planes, group) {
+				sum = Add(sum, Where(group[i].inside, Mul(values, group[i].weight), 0))
+			}
 		}
 		y := Reshape(SwapAxes(sum, 0, 1), append([]int{batch, channels}, shapeOf(c.in[1])[1:axes+1]...)...)
 		if axes != 2 { // few runtimes have these, so an export has their parts
@@ -69,6 +71,25 @@ func GridSample(x, grid *graph.Node, mode Interpolation, opts ...SampleOption) *
 
 // gridTap is one of the elements that each point reads. Its index is in range even where it is not inside.
 type gridTap struct{ index, weight, inside node }
+
+// jointTaps is how many taps share a scatter in the gradient, which holds the terms of all at once.
+const jointTaps = 4
+
+// readTaps returns the columns of planes at the indices of each tap.
+func readTaps(planes node, taps []gridTap) (values []node) {
+	var indices []node
+	for _, t := range taps {
+		indices, values = append(indices, t.index), append(values, indexSelect(planes, 1, t.index))
+	}
+	if len(taps) == 1 || needsPlainOps(planes) {
+		return values
+	}
+	rows := indexSelect(Transpose(planes), 0, Stack(0, indices...))
+	for i := range values {
+		values[i] = computedAs(Transpose(Squeeze(Slice(rows, 0, i, i+1), 0), 2, 0, 1), values[i])
+	}
+	return values
+}
 
 // gridTaps returns the taps of coordinates along an axis of the given size.
 func gridTaps(at node, size int, mode Interpolation, s resample.Settings) (taps []gridTap) {

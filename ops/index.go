@@ -134,10 +134,12 @@ func indexSelect(x node, axis int, indices node) node {
 }
 
 func gather(x node, axis int, index node) node {
+	return gatherWith(x, axis, index, func(at backward, _ int) node { return scatterAdd(zerosLike(at.In[0]), axis, at.In[1], at.Grad) })
+}
+
+func gatherWith(x node, axis int, index node, grad func(at backward, i int) node) node {
 	c := call{"Gather", []node{x, index}}
-	return c.is(c.apply(
-		func(in []*ir.Value) *ir.Value { return in[0].Take(elementsAt(in[0], axis, in[1])) },
-		func(at backward, _ int) node { return scatterAdd(zerosLike(at.In[0]), axis, at.In[1], at.Grad) }), axis)
+	return c.is(c.apply(func(in []*ir.Value) *ir.Value { return in[0].Take(elementsAt(in[0], axis, in[1])) }, grad), axis)
 }
 
 // If the terms are few, indexAdd and scatterAdd take the elements that these go to,

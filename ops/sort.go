@@ -45,8 +45,18 @@ func (c call) sorted(axis, k int, descending bool) (values, indices node) {
 		order := rows.Builder().Call(ir.ArgSort{Descending: descending}, int64Type, []int{rows.Shape[0], k}, rows)
 		return fromLines(order, shape, axis)
 	}, nil)
-	out := c.note(note{Name: "TopK", Out: []node{gather(c.in[0], axis, indices), indices}, Ints: []int{axis, bit(descending)}})
+	out := c.note(note{Name: "TopK", Out: []node{gatherDistinct(c.in[0], axis, indices), indices}, Ints: []int{axis, bit(descending)}})
 	return out[0], out[1]
+}
+
+// gatherDistinct is gather for an index that names no element twice, so that its gradient has nothing to add up.
+func gatherDistinct(x node, axis int, index node) node {
+	return gatherWith(x, axis, index, func(at backward, _ int) node {
+		return call{"ScatterAdd", []node{zerosLike(at.In[0]), at.In[1], at.Grad}}.apply(func(in []*ir.Value) *ir.Value {
+			place, shift := elementsAt(in[0], axis, in[1])
+			return in[0].Update(place, shift, in[2])
+		}, addedGrad(axis, gatherDistinct))
+	})
 }
 
 // computable returns floats as Float32 or Float64, and all else as Int64.
