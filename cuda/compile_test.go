@@ -36,8 +36,8 @@ func kernelsOf(p *plan.Plan, general bool) (launched, siblings []codegen.Source)
 		if s.Library == nil {
 			launched = append(launched, s.Source)
 		}
-		if s.Sibling != nil {
-			siblings = append(siblings, s.Sibling())
+		if s.Siblings != nil {
+			siblings = append(siblings, s.Siblings()...)
 		}
 	}
 	return launched, siblings

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"testing"
 
@@ -26,8 +27,8 @@ func everyIndexRoutine(in []*ir.Value) (out []*ir.Value) {
 		}
 		out = append(out,
 			b.Call(ir.CumSum{}, t, []int{1, n, 1}, x), b.Call(ir.CumSum{}, t, []int{1, n / 4, 4}, x),
-			sort(false, n/4, 4), sort(true, 2, 9), sort(true, 1, 100),
-			b.Call(ir.ScatterAdd{}, t, []int{1, 7, 1}, keys, x),
+			sort(false, n/4, 4), sort(true, 2, 9), sort(true, 1, 100), sort(false, 1, n), sort(true, 2, 2000),
+			b.Call(ir.ScatterAdd{}, t, []int{1, 7, 1}, keys, x), b.Call(ir.ScatterAdd{}, t, []int{4, 7, 1}, keys.Reshape(4, n/4), x),
 			b.Call(ir.ScatterAdd{}, t, []int{1, 7, 4}, slice(keys, 1, 0, n/4, 1), x))
 	}
 	return out
@@ -36,6 +37,47 @@ func everyIndexRoutine(in []*ir.Value) (out []*ir.Value) {
 func TestIndexRoutinesMatchTheCPU(t *testing.T) {
 	expectAsOnTheCPU(t, openTwice(t), 0, everyIndexRoutine,
 		filled(storage.Int64, func(i int) float64 { return float64(i * i % 7) }, indexTerms), filled(storage.Int64, normal(1, 100), indexTerms))
+}
+
+func TestSortsAndRunningSumsMatchTheCPU(t *testing.T) {
+	dev := openTwice(t)
+	for _, dt := range []storage.DataType{storage.Float32, storage.Float64, storage.Int64} {
+		for _, size := range [][3]int{{300, 1, 1}, {70, 13, 13}, {5, 768, 768}, {3, 2048, 33}, {3, 2049, 2049}, {2, 70_001, 32}, {2, 70_000, 512}, {2, 70_001, 513}, {1, 300_000, 300_000}} {
+			t.Run(fmt.Sprint(dt, size), func(t *testing.T) {
+				t.Parallel()
+				rows, n, k := size[0], size[1], size[2]
+				rng, special := rand.New(rand.NewPCG(1, 2)), []float64{math.NaN(), math.Inf(1), math.Inf(-1), 0, math.Copysign(0, -1), 7}
+				keys := filled(dt, func(int) float64 {
+					if rng.IntN(4) == 0 {
+						return special[rng.IntN(len(special))]
+					}
+					return 1e12 * rng.NormFloat64()
+				}, rows, n)
+				expectAsOnTheCPU(t, dev, 0, func(in []*ir.Value) []*ir.Value {
+					b := in[0].Builder()
+					return []*ir.Value{
+						b.Call(ir.ArgSort{Descending: k%2 == 0}, dtype.Int64, []int{rows, k}, in[0]), b.Call(ir.CumSum{}, in[1].Type, in[1].Shape, in[1]),
+					}
+				}, keys, filled(dt, func(int) float64 { return float64(rng.IntN(99) - 49) }, rows, n, 1))
+			})
+		}
+	}
+}
+
+// With many lines, a GPU pads by gathering.
+func TestPadsOfManyLinesMatchTheCPU(t *testing.T) {
+	build := func(_ *graph.Graph, in []*graph.Node) (out []*graph.Node) {
+		for i, pad := range []func(*graph.Node, int, int, int) *graph.Node{ops.ReflectPad, ops.ReplicatePad, ops.CircularPad} {
+			y := pad(pad(in[0], -1, 2, 8*i), 1, i, 1)
+			out = append(out, y, graph.VJP(y, y, in[0])[0])
+		}
+		return out
+	}
+	x := filled(storage.Float32, func(i int) float64 { return float64(i % 101) }, 20, 5, 7)
+	got := must(graph.NewFunc(openTwice(t), build).Call(x))
+	for i, want := range must(graph.NewFunc(graph.CPU(), build).Call(x)) {
+		expectEqual(t, fmt.Sprint("result ", i), values(got[i]), values(want))
+	}
 }
 
 func TestIndexKernelsCompile(t *testing.T) {

@@ -69,7 +69,7 @@ func scatterAdd(in []*ir.Value) []*ir.Value {
 func TestScatterAddMatchesTheCPU(t *testing.T) {
 	dev := openTwice(t)
 	for dt, relative := range map[storage.DataType]float64{storage.Int64: 0, storage.Float32: 1e-6, storage.Float64: 1e-14} {
-		for _, size := range [][4]int{{1, 1, 1, 1}, {1, 5000, 300, 70}, {33, 70, 1000, 1}, {2, 100_001, 3, 1}} {
+		for _, size := range [][4]int{{1, 1, 1, 1}, {1, 5000, 300, 70}, {33, 70, 1000, 1}, {2, 100_001, 3, 1}, {3, 2000, 2, 1}, {64, 3001, 2500, 1}, {2, 9000, 70_000, 1}} {
 			t.Run(fmt.Sprint(dt, size), func(t *testing.T) {
 				t.Parallel()
 				batches, terms, rows, width := size[0], size[1], size[2], size[3]

@@ -14,7 +14,7 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-// updateRows is enough for an update to take packs, and for a sort to merge.
+// updateRows is enough for an update to take packs, and for a sort to go by digits.
 const updateRows = 3001
 
 // everyUpdate takes updateRows Int64 keys below 50,000, and a matrix of 50,000 by 16.

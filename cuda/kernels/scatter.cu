@@ -1,5 +1,5 @@
-// Scatter-add without atomics. The keys of [Batch, M] are sorted first, so the
-// terms of each sum are a range of the sorted order, and one thread adds them.
+// Scatter-add without atomics, for what bins.cu does not take. The keys of [Batch, M] are
+// sorted first, so the terms of each sum are a range of the sorted order, and one thread adds them.
 //
 // So that a frequent key does not leave one thread with most of the work, level 1
 // has the sum of each Fan terms of that order, level 2 of each Fan of those, and so

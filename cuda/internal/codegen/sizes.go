@@ -40,6 +40,15 @@ func (s *Sizes) Size(typ, name string, n int) {
 	}
 }
 
+// Flag is Size for a bool.
+func (s *Sizes) Flag(name string, set bool) {
+	n := 0
+	if set {
+		n = 1
+	}
+	s.Size("bool", name, n)
+}
+
 // Divisor is Size for an Index that is divided by.
 func (s *Sizes) Divisor(name string, n int) {
 	if s.general {

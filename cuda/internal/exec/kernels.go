@@ -19,7 +19,7 @@ type entry struct {
 
 	function driver.Function
 	module   *module
-	sibling  *entry // which it keeps loaded for a later shape
+	siblings []*entry // which it keeps loaded for a later shape
 	err      error
 }
 
@@ -40,7 +40,7 @@ func (g *GPU) claim(s codegen.Source) (*entry, bool) {
 
 // link returns the kernel of each step that has one. If the context ends first, the compiling goes on for other callers.
 func (g *GPU) link(ctx context.Context, steps []*lower.Step) ([]*entry, error) {
-	entries, siblings := make([]*entry, len(steps)), map[*entry]func() codegen.Source{}
+	entries, siblings := make([]*entry, len(steps)), map[*entry]func() []codegen.Source{}
 	var claimed []*entry
 	for i, s := range steps {
 		if s.Library != nil {
@@ -48,7 +48,7 @@ func (g *GPU) link(ctx context.Context, steps []*lower.Step) ([]*entry, error) {
 		}
 		var isNew bool
 		if entries[i], isNew = g.claim(s.Source); isNew {
-			claimed, siblings[entries[i]] = append(claimed, entries[i]), s.Sibling
+			claimed, siblings[entries[i]] = append(claimed, entries[i]), s.Siblings
 		}
 	}
 	if len(claimed) > 0 {
@@ -71,7 +71,7 @@ func (g *GPU) link(ctx context.Context, steps []*lower.Step) ([]*entry, error) {
 }
 
 // provide fills entries from the disk, and compiles the rest. Their siblings follow, while the program already runs.
-func (g *GPU) provide(claimed []*entry, siblings map[*entry]func() codegen.Source) {
+func (g *GPU) provide(claimed []*entry, siblings map[*entry]func() []codegen.Source) {
 	var missing, later []*entry
 	for _, e := range claimed {
 		if key, ok := g.compiler.cachedImage(e.source); ok && g.load(e, key, nil) == nil {
@@ -79,9 +79,11 @@ func (g *GPU) provide(claimed []*entry, siblings map[*entry]func() codegen.Sourc
 			continue
 		}
 		if missing = append(missing, e); siblings[e] != nil {
-			var isNew bool
-			if e.sibling, isNew = g.claim(siblings[e]()); isNew {
-				later = append(later, e.sibling)
+			for _, source := range siblings[e]() {
+				sibling, isNew := g.claim(source)
+				if e.siblings = append(e.siblings, sibling); isNew {
+					later = append(later, sibling)
+				}
 			}
 		}
 	}

@@ -4,6 +4,7 @@ package lower
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/cuda/internal/driver"
@@ -60,8 +61,8 @@ type Step struct {
 	Shares   []Share
 
 	Source codegen.Source
-	// Sibling, unless nil, returns a source that is worth compiling if this one has to be.
-	Sibling func() codegen.Source
+	// Siblings, unless nil, returns sources that are worth compiling if this one has to be.
+	Siblings func() []codegen.Source
 	// These are as in a codegen.Kernel.
 	Numbers         []uint64
 	Blocks, Threads int
@@ -186,9 +187,25 @@ func (b *builder) launch(k codegen.Kernel) {
 		s.Operands[i] = Operand{p.Buffer, p.Offset}
 	}
 	if sibling, label := k.Sibling, b.label; sibling != nil && b.General {
-		s.Sibling = func() codegen.Source { return sibling().Source(label) }
+		s.Siblings = func() []codegen.Source { return []codegen.Source{sibling().Source(label)} }
 	}
 	b.steps = append(b.steps, s)
+}
+
+// addSiblings makes all that build would launch the siblings of a step.
+func (b *builder) addSiblings(step *Step, build func(b *builder)) {
+	if !b.General {
+		return
+	}
+	generator, label := codegen.Generator{Buffers: slices.Clip(b.Buffers), General: true}, b.label
+	step.Siblings = func() (sources []codegen.Source) {
+		spare := &builder{Generator: generator, label: label}
+		build(spare)
+		for _, s := range spare.steps {
+			sources = append(sources, s.Source)
+		}
+		return sources
+	}
 }
 
 // call adds a step that runs a library's operation.

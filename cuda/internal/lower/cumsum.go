@@ -26,9 +26,13 @@ const (
 )
 
 func (b *builder) cumSum(out, x int, t dtype.Type, element string, outer, n, inner int) {
+	pack := 4
+	if t == dtype.Float64 { // a sum of doubles is a lot of code
+		pack = 2
+	}
 	lanes := 1 // with wide lines, neighbouring threads take neighbouring columns
 	if inner < 8 {
-		lanes = min(ceilPow2(n), 32)
+		lanes = min(ceilPow2(divideUp(n, pack)), warp)
 	}
 	segment := min(n, scanSteps*lanes)
 	if outer*inner*lanes >= enoughThreads {
@@ -36,12 +40,10 @@ func (b *builder) cumSum(out, x int, t dtype.Type, element string, outer, n, inn
 	}
 	segments := (n + segment - 1) / segment
 	threads := (outer*segments*inner*lanes + 31) &^ 31 // shuffles need whole warps
-	g, inFlight := b.Sizes("u64"), 4
-	if t == dtype.Float64 || !b.General && segment/lanes < inFlight { // a sum of doubles is a lot of code
-		inFlight = 1
-	}
+	g := b.Sizes("u64")
 	g.Printf("  using T = %s;\n  using Element = %s;\n", codegen.TypeName(t), element)
-	g.Fixed("int", "InFlight", inFlight)
+	g.Fixed("int", "V", pack)
+	g.Flag("Packed", inner == 1 && n%pack == 0)
 	g.Size("u64", "Outer", outer)
 	g.Size("u64", "N", n)
 	g.Size("u64", "Segment", segment)

@@ -1,6 +1,8 @@
 package lower
 
 import (
+	"math/bits"
+
 	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
@@ -12,17 +14,47 @@ func init() { routines[ir.ScatterAdd{}.Name()] = buildScatterAdd }
 // scatterFan is how many entries of one level of scatter.cu make one of the next.
 const scatterFanBits, scatterFan = 5, 1 << 5
 
+// maxBins is the most sums that a warp of bins.cu keeps.
+const maxBins = 1024
+
+// suitsBins reports whether a row has enough work for a warp, and not too much. One takes long over
+// many keys, which only a large batch makes up for, and each window reads all of them.
+func suitsBins(batch, m, rows int) bool {
+	return max(m, rows) >= warp && (m <= 2*maxBins || batch >= 64 && rows <= 8*maxBins)
+}
+
+func (b *builder) scatterToBins(k *plan.Kernel, batch, m, rows int) {
+	window, buffers := maxBins, []int{k.Out.Buffer}
+	if !b.General {
+		window = min(window, rows)
+	}
+	for _, in := range k.In {
+		buffers = append(buffers, in.Buffer)
+	}
+	g, windows := b.Sizes("u64"), divideUp(rows, window)
+	g.Fixed("int", "Window", window)
+	g.Fixed("int", "Bits", bits.Len(uint(window-1)))
+	g.Size("u64", "M", m)
+	g.Size("u64", "Rows", rows)
+	g.Divisor("Windows", windows)
+	b.launch(g.Call("bins.cu", "scatter_to_bins", batch*windows, warp, b.pointers(buffers...)...))
+}
+
 func buildScatterAdd(b *builder, k *plan.Kernel) error {
 	t, shape, terms := k.Value.Type, k.Value.Shape, k.In[1].Buffer
 	batch, m, rows, width := shape[0], k.Value.Args[0].Shape[1], shape[1], shape[2]
-	narrow := isNarrow(max(m, rows))
-	sorted := b.sort(sorting{order: "AsIndices", narrow: narrow, rows: batch, n: m, k: m}, k.In[0].Buffer)
+	if width == 1 && suitsBins(batch, m, rows) {
+		b.scatterToBins(k, batch, m, rows)
+		return nil
+	}
+	order := sorting{order: "AsIndices", keyBits: bits.Len(uint(rows - 1)), rows: batch, n: m, k: m}
+	sorted := b.sort(order, k.In[0].Buffer)
 
 	pack := min(width&-width, 16/t.Size())
 	levels := b.runningSums(t, 1+batch*(m/(scatterFan-1))*width)
 	kernel := func(function string, level, rows, threads int, buffers ...int) codegen.Kernel {
 		g := b.Sizes("u64")
-		g.Printf("  using T = %s;\n  static constexpr bool Narrow = %t, Bounded = %t;\n", codegen.TypeName(t), narrow, width > 1)
+		g.Printf("  using T = %s;\n  static constexpr bool Narrow = %t, Bounded = %t;\n", codegen.TypeName(t), order.isNarrow(), width > 1)
 		g.Fixed("int", "V", pack)
 		g.Fixed("int", "FanBits", scatterFanBits)
 		g.Size("int", "Level", level)
