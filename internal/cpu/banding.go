@@ -225,6 +225,7 @@ func (s span) bandPlan(p *plan.Plan, n int, isPrivate func(buffer int) bool) (bo
 		}
 		body.Kernels = append(body.Kernels, &k)
 	}
+	joinSoftmaxes(body)
 	body.Arena = plan.Place(body.Buffers, body.Kernels)
 	return body, windows
 }

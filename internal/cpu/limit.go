@@ -60,6 +60,9 @@ func touch(touched map[int]int, p *plan.Plan, k *plan.Kernel) {
 			touch(touched, p, link.whole)
 		}
 		maps.DeleteFunc(touched, func(b, _ int) bool { return g.isInner(b) })
+	case *softmax:
+		note(g.src.Buffer, g.rows*g.cols)
+		note(g.dst.Buffer, g.rows*g.cols)
 	case *bands:
 		for _, w := range g.Windows {
 			note(w.Buffer, g.Count*w.Step)

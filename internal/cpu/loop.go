@@ -29,6 +29,7 @@ func (e *executor) newLoop(ctx context.Context, p *plan.Plan, l *plan.Loop) (_ s
 // one arena from start on. Those of a loop follow those of the plan around it.
 func place(p *plan.Plan, start int) {
 	formBands(p)
+	joinSoftmaxes(p)
 	joinMaps(p)
 	joinConvs(p)
 	own := plan.Place(p.Buffers, p.Kernels)

@@ -64,6 +64,8 @@ func (e *executor) newStep(ctx context.Context, p *plan.Plan, k *plan.Kernel) (s
 		return e.newBands(ctx, p, g)
 	case *convChain:
 		return e.newConvChain(p, g), nil
+	case *softmax:
+		return g, nil
 	case *finished:
 		main, err := e.newStep(ctx, p, g.Main)
 		return newFinished(p, g, main), err

@@ -249,6 +249,30 @@ func TestGuardedProducts(t *testing.T) {
 	}
 }
 
+// Scores of -Inf and the largest of a row give terms that are exact. The others may differ from the twin's, as those of Exp do.
+func TestGuardedSoftmax(t *testing.T) {
+	needVectors(t)
+	r, rng, s := newRooms(t), rand.New(rand.NewPCG(4, 4)), new(Scratch)
+	for i := range 150 {
+		rows, cols := 1+i%11, Lanes+i/3
+		x := make([]float32, rows*cols)
+		for j := range x {
+			if x[j] = float32(j / cols); j%cols != i%cols && rng.IntN(2) == 0 {
+				x[j] = float32(math.Inf(-1))
+			}
+		}
+		run := func(r *rooms) []byte {
+			src, dst := placed(r, x), placed(r, make([]float32, len(x)))
+			if i%2 == 0 {
+				dst = src
+			}
+			Softmax(Pointer(dst), Pointer(src), rows, cols, 0.3, s)
+			return asBytes(dst)
+		}
+		r.check(t, fmt.Sprint(rows, " by ", cols), everySkew[:3], with(&rowKernels, portableRows, run), run)
+	}
+}
+
 func TestGuardedConvolutions(t *testing.T) {
 	needVectors(t)
 	guardConvolutions[float32](t, dtype.Float32)

@@ -34,6 +34,7 @@ func installOwn() {
 		sums:        summers{dtype.Float32: sumsF32x64, dtype.Float64: sumsF64x64, dtype.BFloat16: sumsBF16x64, dtype.Float16: sumsF16x64},
 	})
 	affine, rescale, distantBytes = affineAVX512, rescaleAVX512, 1<<20
+	rowKernels = rowKernelSet{shiftedExpx64, scaledx64}
 	wideConvTiles = &tileSet{4, 16, winogradInWide, winogradOutWide, [...]tileWidths{
 		along: {
 			{along6x1Wide, along5x1Wide, along3x1Wide, along1x1Wide},

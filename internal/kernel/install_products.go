@@ -12,6 +12,7 @@ type (
 )
 
 func installProducts() {
+	rowKernels = rowKernelSet{shiftedExpx32, scaledx32}
 	bandPackers[3], bandPackers[4], bandPackers[6], bandPackers[8] = packBand24, packBand32, packBand48, packBand64
 	tilings = append(tilings, &tiling{
 		rows: 6, bytes: 64, vector: 32, shift: 5, dotRows: 3,

@@ -19,6 +19,7 @@ type Scratch struct {
 	gemm     gemmState
 	affine   Affine
 	rescale  Rescale
+	rows     rowArgs
 	conv     convArgs
 	winograd winogradArgs
 	pool     poolArgs

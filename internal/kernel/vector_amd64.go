@@ -761,6 +761,18 @@ func packBand24(dst pointer, src pointer, rowBytes int, depth int, panels int)
 func packBand48(dst pointer, src pointer, rowBytes int, depth int, panels int)
 
 //go:noescape
+func shiftedExpx64(a *rowArgs)
+
+//go:noescape
+func scaledx64(a *rowArgs)
+
+//go:noescape
+func shiftedExpx32(a *rowArgs)
+
+//go:noescape
+func scaledx32(a *rowArgs)
+
+//go:noescape
 func copyRowsAVX2(dst pointer, dstRow int, src pointer, srcRow int, rows int, bytes int)
 
 //go:noescape

@@ -683,6 +683,12 @@ func packBand24(dst pointer, src pointer, rowBytes int, depth int, panels int)
 func packBand48(dst pointer, src pointer, rowBytes int, depth int, panels int)
 
 //go:noescape
+func shiftedExpx32(a *rowArgs)
+
+//go:noescape
+func scaledx32(a *rowArgs)
+
+//go:noescape
 func copyRowsNEON(dst pointer, dstRow int, src pointer, srcRow int, rows int, bytes int)
 
 //go:noescape

@@ -49287,6 +49287,369 @@ panel:
 	BNE row
 	RET
 
+// func shiftedExpx32(a *rowArgs)
+TEXT ·shiftedExpx32(SB), NOSPLIT, $0-8
+	MOVD $constants<>(SB), R0
+	MOVD a+0(FP), R1
+	MOVD 8(R1), R2
+	MOVD 32(R1), R3
+	ADD R3<<1, R3, R4
+	MOVD 0(R1), R5
+	MOVD 16(R1), R6
+	MOVD 40(R1), R7
+	ADD R7<<1, R7, R8
+	MOVD 48(R1), R9
+	MOVD 24(R1), R10
+	SUB $0x20, R10, R10
+
+row:
+	MOVD $0x00, R11
+	PCALIGN $16
+
+vector:
+	ADD R11, R2, R12
+	ADD R11, R5, R13
+	WORD $0xbd403820 // ldr s0, [x1, #56]
+	WORD $0xbd403821 // ldr s1, [x1, #56]
+	WORD $0xbd4000c2 // ldr s2, [x6]
+	WORD $0xbc6768c3 // ldr s3, [x6, x7]
+	WORD $0xad401584 // ldp q4, q5, [x12]
+	WORD $0x4f809084 // fmul v4.4s, v4.4s, v0.s[0]
+	WORD $0x4f8090a0 // fmul v0.4s, v5.4s, v0.s[0]
+	ADD R3, R12, R14
+	WORD $0xad4019c5 // ldp q5, q6, [x14]
+	WORD $0x4f8190a5 // fmul v5.4s, v5.4s, v1.s[0]
+	WORD $0x4f8190c1 // fmul v1.4s, v6.4s, v1.s[0]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4ea2d484 // fsub v4.4s, v4.4s, v2.4s
+	WORD $0x4ea2d400 // fsub v0.4s, v0.4s, v2.4s
+	WORD $0x4e040462 // dup v2.4s, v3.s[0]
+	WORD $0x4ea2d4a3 // fsub v3.4s, v5.4s, v2.4s
+	WORD $0x4ea2d421 // fsub v1.4s, v1.4s, v2.4s
+	WORD $0x3dc03c02 // ldr q2, [x0, #240]
+	WORD $0x4e24f444 // fmax v4.4s, v2.4s, v4.4s
+	WORD $0x4e20f440 // fmax v0.4s, v2.4s, v0.4s
+	WORD $0x4e23f443 // fmax v3.4s, v2.4s, v3.4s
+	WORD $0x4e21f441 // fmax v1.4s, v2.4s, v1.4s
+	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x6e22dc85 // fmul v5.4s, v4.4s, v2.4s
+	WORD $0x6e22dc06 // fmul v6.4s, v0.4s, v2.4s
+	WORD $0x6e22dc67 // fmul v7.4s, v3.4s, v2.4s
+	WORD $0x6e22dc22 // fmul v2.4s, v1.4s, v2.4s
+	WORD $0x4e2188a5 // frintn v5.4s, v5.4s
+	WORD $0x4e2188c6 // frintn v6.4s, v6.4s
+	WORD $0x4e2188e7 // frintn v7.4s, v7.4s
+	WORD $0x4e218842 // frintn v2.4s, v2.4s
+	WORD $0x3dc04408 // ldr q8, [x0, #272]
+	WORD $0x4e28cca4 // fmla v4.4s, v5.4s, v8.4s
+	WORD $0x4e28ccc0 // fmla v0.4s, v6.4s, v8.4s
+	WORD $0x4e28cce3 // fmla v3.4s, v7.4s, v8.4s
+	WORD $0x4e28cc41 // fmla v1.4s, v2.4s, v8.4s
+	WORD $0x3dc04808 // ldr q8, [x0, #288]
+	WORD $0x4e28cca4 // fmla v4.4s, v5.4s, v8.4s
+	WORD $0x4e28ccc0 // fmla v0.4s, v6.4s, v8.4s
+	WORD $0x4e28cce3 // fmla v3.4s, v7.4s, v8.4s
+	WORD $0x4e28cc41 // fmla v1.4s, v2.4s, v8.4s
+	WORD $0x6e24dc88 // fmul v8.4s, v4.4s, v4.4s
+	WORD $0x6e20dc09 // fmul v9.4s, v0.4s, v0.4s
+	WORD $0x6e23dc6a // fmul v10.4s, v3.4s, v3.4s
+	WORD $0x6e21dc2b // fmul v11.4s, v1.4s, v1.4s
+	WORD $0x3dc04c0c // ldr q12, [x0, #304]
+	WORD $0x3dc0500d // ldr q13, [x0, #320]
+	WORD $0x4e2ccc8d // fmla v13.4s, v4.4s, v12.4s
+	WORD $0x3dc0500e // ldr q14, [x0, #320]
+	WORD $0x4e2ccc0e // fmla v14.4s, v0.4s, v12.4s
+	WORD $0x3dc0500f // ldr q15, [x0, #320]
+	WORD $0x4e2ccc6f // fmla v15.4s, v3.4s, v12.4s
+	WORD $0x3dc05010 // ldr q16, [x0, #320]
+	WORD $0x4e2ccc30 // fmla v16.4s, v1.4s, v12.4s
+	WORD $0x3dc0540c // ldr q12, [x0, #336]
+	WORD $0x4e2dcc8c // fmla v12.4s, v4.4s, v13.4s
+	WORD $0x3dc0540d // ldr q13, [x0, #336]
+	WORD $0x4e2ecc0d // fmla v13.4s, v0.4s, v14.4s
+	WORD $0x3dc0540e // ldr q14, [x0, #336]
+	WORD $0x4e2fcc6e // fmla v14.4s, v3.4s, v15.4s
+	WORD $0x3dc0540f // ldr q15, [x0, #336]
+	WORD $0x4e30cc2f // fmla v15.4s, v1.4s, v16.4s
+	WORD $0x3dc05810 // ldr q16, [x0, #352]
+	WORD $0x4e2ccc90 // fmla v16.4s, v4.4s, v12.4s
+	WORD $0x3dc0580c // ldr q12, [x0, #352]
+	WORD $0x4e2dcc0c // fmla v12.4s, v0.4s, v13.4s
+	WORD $0x3dc0580d // ldr q13, [x0, #352]
+	WORD $0x4e2ecc6d // fmla v13.4s, v3.4s, v14.4s
+	WORD $0x3dc0580e // ldr q14, [x0, #352]
+	WORD $0x4e2fcc2e // fmla v14.4s, v1.4s, v15.4s
+	WORD $0x3dc05c0f // ldr q15, [x0, #368]
+	WORD $0x4e30cc8f // fmla v15.4s, v4.4s, v16.4s
+	WORD $0x3dc05c10 // ldr q16, [x0, #368]
+	WORD $0x4e2ccc10 // fmla v16.4s, v0.4s, v12.4s
+	WORD $0x3dc05c0c // ldr q12, [x0, #368]
+	WORD $0x4e2dcc6c // fmla v12.4s, v3.4s, v13.4s
+	WORD $0x3dc05c0d // ldr q13, [x0, #368]
+	WORD $0x4e2ecc2d // fmla v13.4s, v1.4s, v14.4s
+	WORD $0x3dc0600e // ldr q14, [x0, #384]
+	WORD $0x4e2fcc8e // fmla v14.4s, v4.4s, v15.4s
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
+	WORD $0x4e30cc0f // fmla v15.4s, v0.4s, v16.4s
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
+	WORD $0x4e2ccc70 // fmla v16.4s, v3.4s, v12.4s
+	WORD $0x3dc0600c // ldr q12, [x0, #384]
+	WORD $0x4e2dcc2c // fmla v12.4s, v1.4s, v13.4s
+	WORD $0x4e2ecd04 // fmla v4.4s, v8.4s, v14.4s
+	WORD $0x4e2fcd20 // fmla v0.4s, v9.4s, v15.4s
+	WORD $0x4e30cd43 // fmla v3.4s, v10.4s, v16.4s
+	WORD $0x4e2ccd61 // fmla v1.4s, v11.4s, v12.4s
+	WORD $0x3dc00808 // ldr q8, [x0, #32]
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
+	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
+	WORD $0x3dc06408 // ldr q8, [x0, #400]
+	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
+	WORD $0x6f3f04a8 // ushr v8.4s, v5.4s, #1
+	WORD $0x6f3f04c9 // ushr v9.4s, v6.4s, #1
+	WORD $0x6f3f04ea // ushr v10.4s, v7.4s, #1
+	WORD $0x6f3f044b // ushr v11.4s, v2.4s, #1
+	WORD $0x6ea884a5 // sub v5.4s, v5.4s, v8.4s
+	WORD $0x6ea984c6 // sub v6.4s, v6.4s, v9.4s
+	WORD $0x6eaa84e7 // sub v7.4s, v7.4s, v10.4s
+	WORD $0x6eab8442 // sub v2.4s, v2.4s, v11.4s
+	WORD $0x4f375508 // shl v8.4s, v8.4s, #23
+	WORD $0x4f375529 // shl v9.4s, v9.4s, #23
+	WORD $0x4f37554a // shl v10.4s, v10.4s, #23
+	WORD $0x4f37556b // shl v11.4s, v11.4s, #23
+	WORD $0x6e28dc84 // fmul v4.4s, v4.4s, v8.4s
+	WORD $0x6e29dc00 // fmul v0.4s, v0.4s, v9.4s
+	WORD $0x6e2adc63 // fmul v3.4s, v3.4s, v10.4s
+	WORD $0x6e2bdc21 // fmul v1.4s, v1.4s, v11.4s
+	WORD $0x4f3754a5 // shl v5.4s, v5.4s, #23
+	WORD $0x4f3754c6 // shl v6.4s, v6.4s, #23
+	WORD $0x4f3754e7 // shl v7.4s, v7.4s, #23
+	WORD $0x4f375442 // shl v2.4s, v2.4s, #23
+	WORD $0x6e25dc84 // fmul v4.4s, v4.4s, v5.4s
+	WORD $0x6e26dc00 // fmul v0.4s, v0.4s, v6.4s
+	WORD $0x6e27dc63 // fmul v3.4s, v3.4s, v7.4s
+	WORD $0x6e22dc21 // fmul v1.4s, v1.4s, v2.4s
+	WORD $0xad0001a4 // stp q4, q0, [x13]
+	ADD R3, R13, R14
+	WORD $0xad0005c3 // stp q3, q1, [x14]
+	WORD $0xbd403820 // ldr s0, [x1, #56]
+	WORD $0xbd403821 // ldr s1, [x1, #56]
+	ADD R7<<1, R6, R14
+	WORD $0xbd4001c2 // ldr s2, [x14]
+	WORD $0xbc6868c3 // ldr s3, [x6, x8]
+	ADD R3<<1, R12, R14
+	WORD $0xad4015c4 // ldp q4, q5, [x14]
+	WORD $0x4f809084 // fmul v4.4s, v4.4s, v0.s[0]
+	WORD $0x4f8090a0 // fmul v0.4s, v5.4s, v0.s[0]
+	ADD R4, R12, R12
+	WORD $0xad401985 // ldp q5, q6, [x12]
+	WORD $0x4f8190a5 // fmul v5.4s, v5.4s, v1.s[0]
+	WORD $0x4f8190c1 // fmul v1.4s, v6.4s, v1.s[0]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4ea2d484 // fsub v4.4s, v4.4s, v2.4s
+	WORD $0x4ea2d400 // fsub v0.4s, v0.4s, v2.4s
+	WORD $0x4e040462 // dup v2.4s, v3.s[0]
+	WORD $0x4ea2d4a3 // fsub v3.4s, v5.4s, v2.4s
+	WORD $0x4ea2d421 // fsub v1.4s, v1.4s, v2.4s
+	WORD $0x3dc03c02 // ldr q2, [x0, #240]
+	WORD $0x4e24f444 // fmax v4.4s, v2.4s, v4.4s
+	WORD $0x4e20f440 // fmax v0.4s, v2.4s, v0.4s
+	WORD $0x4e23f443 // fmax v3.4s, v2.4s, v3.4s
+	WORD $0x4e21f441 // fmax v1.4s, v2.4s, v1.4s
+	WORD $0x3dc04002 // ldr q2, [x0, #256]
+	WORD $0x6e22dc85 // fmul v5.4s, v4.4s, v2.4s
+	WORD $0x6e22dc06 // fmul v6.4s, v0.4s, v2.4s
+	WORD $0x6e22dc67 // fmul v7.4s, v3.4s, v2.4s
+	WORD $0x6e22dc22 // fmul v2.4s, v1.4s, v2.4s
+	WORD $0x4e2188a5 // frintn v5.4s, v5.4s
+	WORD $0x4e2188c6 // frintn v6.4s, v6.4s
+	WORD $0x4e2188e7 // frintn v7.4s, v7.4s
+	WORD $0x4e218842 // frintn v2.4s, v2.4s
+	WORD $0x3dc04408 // ldr q8, [x0, #272]
+	WORD $0x4e28cca4 // fmla v4.4s, v5.4s, v8.4s
+	WORD $0x4e28ccc0 // fmla v0.4s, v6.4s, v8.4s
+	WORD $0x4e28cce3 // fmla v3.4s, v7.4s, v8.4s
+	WORD $0x4e28cc41 // fmla v1.4s, v2.4s, v8.4s
+	WORD $0x3dc04808 // ldr q8, [x0, #288]
+	WORD $0x4e28cca4 // fmla v4.4s, v5.4s, v8.4s
+	WORD $0x4e28ccc0 // fmla v0.4s, v6.4s, v8.4s
+	WORD $0x4e28cce3 // fmla v3.4s, v7.4s, v8.4s
+	WORD $0x4e28cc41 // fmla v1.4s, v2.4s, v8.4s
+	WORD $0x6e24dc88 // fmul v8.4s, v4.4s, v4.4s
+	WORD $0x6e20dc09 // fmul v9.4s, v0.4s, v0.4s
+	WORD $0x6e23dc6a // fmul v10.4s, v3.4s, v3.4s
+	WORD $0x6e21dc2b // fmul v11.4s, v1.4s, v1.4s
+	WORD $0x3dc04c0c // ldr q12, [x0, #304]
+	WORD $0x3dc0500d // ldr q13, [x0, #320]
+	WORD $0x4e2ccc8d // fmla v13.4s, v4.4s, v12.4s
+	WORD $0x3dc0500e // ldr q14, [x0, #320]
+	WORD $0x4e2ccc0e // fmla v14.4s, v0.4s, v12.4s
+	WORD $0x3dc0500f // ldr q15, [x0, #320]
+	WORD $0x4e2ccc6f // fmla v15.4s, v3.4s, v12.4s
+	WORD $0x3dc05010 // ldr q16, [x0, #320]
+	WORD $0x4e2ccc30 // fmla v16.4s, v1.4s, v12.4s
+	WORD $0x3dc0540c // ldr q12, [x0, #336]
+	WORD $0x4e2dcc8c // fmla v12.4s, v4.4s, v13.4s
+	WORD $0x3dc0540d // ldr q13, [x0, #336]
+	WORD $0x4e2ecc0d // fmla v13.4s, v0.4s, v14.4s
+	WORD $0x3dc0540e // ldr q14, [x0, #336]
+	WORD $0x4e2fcc6e // fmla v14.4s, v3.4s, v15.4s
+	WORD $0x3dc0540f // ldr q15, [x0, #336]
+	WORD $0x4e30cc2f // fmla v15.4s, v1.4s, v16.4s
+	WORD $0x3dc05810 // ldr q16, [x0, #352]
+	WORD $0x4e2ccc90 // fmla v16.4s, v4.4s, v12.4s
+	WORD $0x3dc0580c // ldr q12, [x0, #352]
+	WORD $0x4e2dcc0c // fmla v12.4s, v0.4s, v13.4s
+	WORD $0x3dc0580d // ldr q13, [x0, #352]
+	WORD $0x4e2ecc6d // fmla v13.4s, v3.4s, v14.4s
+	WORD $0x3dc0580e // ldr q14, [x0, #352]
+	WORD $0x4e2fcc2e // fmla v14.4s, v1.4s, v15.4s
+	WORD $0x3dc05c0f // ldr q15, [x0, #368]
+	WORD $0x4e30cc8f // fmla v15.4s, v4.4s, v16.4s
+	WORD $0x3dc05c10 // ldr q16, [x0, #368]
+	WORD $0x4e2ccc10 // fmla v16.4s, v0.4s, v12.4s
+	WORD $0x3dc05c0c // ldr q12, [x0, #368]
+	WORD $0x4e2dcc6c // fmla v12.4s, v3.4s, v13.4s
+	WORD $0x3dc05c0d // ldr q13, [x0, #368]
+	WORD $0x4e2ecc2d // fmla v13.4s, v1.4s, v14.4s
+	WORD $0x3dc0600e // ldr q14, [x0, #384]
+	WORD $0x4e2fcc8e // fmla v14.4s, v4.4s, v15.4s
+	WORD $0x3dc0600f // ldr q15, [x0, #384]
+	WORD $0x4e30cc0f // fmla v15.4s, v0.4s, v16.4s
+	WORD $0x3dc06010 // ldr q16, [x0, #384]
+	WORD $0x4e2ccc70 // fmla v16.4s, v3.4s, v12.4s
+	WORD $0x3dc0600c // ldr q12, [x0, #384]
+	WORD $0x4e2dcc2c // fmla v12.4s, v1.4s, v13.4s
+	WORD $0x4e2ecd04 // fmla v4.4s, v8.4s, v14.4s
+	WORD $0x4e2fcd20 // fmla v0.4s, v9.4s, v15.4s
+	WORD $0x4e30cd43 // fmla v3.4s, v10.4s, v16.4s
+	WORD $0x4e2ccd61 // fmla v1.4s, v11.4s, v12.4s
+	WORD $0x3dc00808 // ldr q8, [x0, #32]
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+	WORD $0x4e28d463 // fadd v3.4s, v3.4s, v8.4s
+	WORD $0x4e28d421 // fadd v1.4s, v1.4s, v8.4s
+	WORD $0x3dc06408 // ldr q8, [x0, #400]
+	WORD $0x4e28d4a5 // fadd v5.4s, v5.4s, v8.4s
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
+	WORD $0x6f3f04a8 // ushr v8.4s, v5.4s, #1
+	WORD $0x6f3f04c9 // ushr v9.4s, v6.4s, #1
+	WORD $0x6f3f04ea // ushr v10.4s, v7.4s, #1
+	WORD $0x6f3f044b // ushr v11.4s, v2.4s, #1
+	WORD $0x6ea884a5 // sub v5.4s, v5.4s, v8.4s
+	WORD $0x6ea984c6 // sub v6.4s, v6.4s, v9.4s
+	WORD $0x6eaa84e7 // sub v7.4s, v7.4s, v10.4s
+	WORD $0x6eab8442 // sub v2.4s, v2.4s, v11.4s
+	WORD $0x4f375508 // shl v8.4s, v8.4s, #23
+	WORD $0x4f375529 // shl v9.4s, v9.4s, #23
+	WORD $0x4f37554a // shl v10.4s, v10.4s, #23
+	WORD $0x4f37556b // shl v11.4s, v11.4s, #23
+	WORD $0x6e28dc84 // fmul v4.4s, v4.4s, v8.4s
+	WORD $0x6e29dc00 // fmul v0.4s, v0.4s, v9.4s
+	WORD $0x6e2adc63 // fmul v3.4s, v3.4s, v10.4s
+	WORD $0x6e2bdc21 // fmul v1.4s, v1.4s, v11.4s
+	WORD $0x4f3754a5 // shl v5.4s, v5.4s, #23
+	WORD $0x4f3754c6 // shl v6.4s, v6.4s, #23
+	WORD $0x4f3754e7 // shl v7.4s, v7.4s, #23
+	WORD $0x4f375442 // shl v2.4s, v2.4s, #23
+	WORD $0x6e25dc84 // fmul v4.4s, v4.4s, v5.4s
+	WORD $0x6e26dc00 // fmul v0.4s, v0.4s, v6.4s
+	WORD $0x6e27dc63 // fmul v3.4s, v3.4s, v7.4s
+	WORD $0x6e22dc21 // fmul v1.4s, v1.4s, v2.4s
+	ADD R3<<1, R13, R12
+	WORD $0xad000184 // stp q4, q0, [x12]
+	ADD R4, R13, R12
+	WORD $0xad000583 // stp q3, q1, [x12]
+	CMP R10, R11
+	BEQ next
+	ADD $0x20, R11, R11
+	CMP R10, R11
+	BLE vector
+	MOVD R10, R11
+	B vector
+
+next:
+	MOVD 24(R1), R11
+	ADD R11, R2, R2
+	MOVD 24(R1), R11
+	ADD R11, R5, R5
+	ADD $0x04, R6, R6
+	SUBS $0x01, R9, R9
+	BGT row
+	RET
+
+// func scaledx32(a *rowArgs)
+TEXT ·scaledx32(SB), NOSPLIT, $0-8
+	MOVD a+0(FP), R0
+	MOVD 8(R0), R1
+	MOVD 32(R0), R2
+	ADD R2<<1, R2, R3
+	MOVD 0(R0), R4
+	MOVD 16(R0), R5
+	MOVD 40(R0), R6
+	ADD R6<<1, R6, R7
+	MOVD 48(R0), R8
+	MOVD 24(R0), R9
+	SUB $0x20, R9, R9
+
+row:
+	MOVD $0x00, R10
+	PCALIGN $16
+
+vector:
+	ADD R10, R1, R11
+	ADD R10, R4, R12
+	WORD $0xbd4000a0 // ldr s0, [x5]
+	WORD $0xbc6668a1 // ldr s1, [x5, x6]
+	WORD $0xad400d62 // ldp q2, q3, [x11]
+	WORD $0x4f809042 // fmul v2.4s, v2.4s, v0.s[0]
+	WORD $0x4f809060 // fmul v0.4s, v3.4s, v0.s[0]
+	ADD R2, R11, R13
+	WORD $0xad4011a3 // ldp q3, q4, [x13]
+	WORD $0x4f819063 // fmul v3.4s, v3.4s, v1.s[0]
+	WORD $0x4f819081 // fmul v1.4s, v4.4s, v1.s[0]
+	WORD $0xad000182 // stp q2, q0, [x12]
+	ADD R2, R12, R13
+	WORD $0xad0005a3 // stp q3, q1, [x13]
+	ADD R6<<1, R5, R13
+	WORD $0xbd4001a0 // ldr s0, [x13]
+	WORD $0xbc6768a1 // ldr s1, [x5, x7]
+	ADD R2<<1, R11, R13
+	WORD $0xad400da2 // ldp q2, q3, [x13]
+	WORD $0x4f809042 // fmul v2.4s, v2.4s, v0.s[0]
+	WORD $0x4f809060 // fmul v0.4s, v3.4s, v0.s[0]
+	ADD R3, R11, R11
+	WORD $0xad401163 // ldp q3, q4, [x11]
+	WORD $0x4f819063 // fmul v3.4s, v3.4s, v1.s[0]
+	WORD $0x4f819081 // fmul v1.4s, v4.4s, v1.s[0]
+	ADD R2<<1, R12, R11
+	WORD $0xad000162 // stp q2, q0, [x11]
+	ADD R3, R12, R11
+	WORD $0xad000563 // stp q3, q1, [x11]
+	CMP R9, R10
+	BEQ next
+	ADD $0x20, R10, R10
+	CMP R9, R10
+	BLE vector
+	MOVD R9, R10
+	B vector
+
+next:
+	MOVD 24(R0), R10
+	ADD R10, R1, R1
+	MOVD 24(R0), R10
+	ADD R10, R4, R4
+	ADD $0x04, R5, R5
+	SUBS $0x01, R8, R8
+	BGT row
+	RET
+
 // func copyRowsNEON(dst pointer, dstRow int, src pointer, srcRow int, rows int, bytes int)
 TEXT ·copyRowsNEON(SB), NOSPLIT, $0-48
 	MOVD dst+0(FP), R0

@@ -53,6 +53,7 @@ func main() {
 	philox()
 	reducers()
 	products()
+	softmax()
 	moves()
 	rescale("rescale"+isa, 32)
 	rescale("rescaleAVX512", 64)
