@@ -78,9 +78,18 @@ func Uncleared(n int) []byte {
 	return alignedPart(unsafe.Slice(unsafe.StringData(b.String()), n+cacheLine), n)
 }
 
+// Lasting is Aligned with arbitrary contents, for memory that many calls will read. Pieces that are taken one after another share huge pages.
+func Lasting(n int) []byte {
+	memory := Uncleared(n)
+	if n >= 256<<10 {
+		preferHugePages(memory)
+	}
+	return memory
+}
+
 func alignedPart(raw []byte, n int) []byte {
 	if n >= 4<<20 {
-		PreferHugePages(raw)
+		preferHugePages(raw)
 	}
 	skip := int(-uintptr(Pointer(raw)) % cacheLine)
 	return raw[skip : skip+n : skip+n]

@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// PreferHugePages spares large tensors most TLB misses and page faults. It is only advice.
-func PreferHugePages(memory []byte) {
+// preferHugePages spares large tensors most TLB misses and page faults. It is only advice.
+func preferHugePages(memory []byte) {
 	const hugePage = 2 << 20
 	// It covers the rest of the last huge page too, which could not become one once part of it is in use.
 	first := uintptr(Pointer(memory))

@@ -2,8 +2,7 @@
 
 package kernel
 
-// PreferHugePages does nothing here.
-func PreferHugePages([]byte) {}
+func preferHugePages([]byte) {}
 
 // Discard leaves memory to the garbage collector.
 func Discard([]byte) {}

@@ -54,12 +54,8 @@ func (f *Forms) Get(source unsafe.Pointer, key any, size int, fill func(dst unsa
 }
 
 // filled returns nil if it fails.
-func filled(size int, fill func(dst unsafe.Pointer) (done bool)) []byte {
-	bytes, err := fromHeap(size)
-	if len(bytes) >= 256<<10 { // a model's forms are made one after another, and so share the pages
-		kernel.PreferHugePages(bytes)
-	}
-	if err != nil || !fill(kernel.Pointer(bytes)) {
+func filled(size int, fill func(dst unsafe.Pointer) (done bool)) (bytes []byte) {
+	if kernel.Afford(size, func() { bytes = kernel.Lasting(size) }) != nil || !fill(kernel.Pointer(bytes)) {
 		return nil
 	}
 	return bytes
