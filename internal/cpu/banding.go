@@ -19,6 +19,8 @@ type bands struct {
 	Body    *plan.Plan // of one band
 	Last    *plan.Plan // of a shorter band that follows the others, or nil
 	Windows []plan.Window
+
+	programs *bandPrograms // which all with this Body share
 }
 
 const (
@@ -45,6 +47,7 @@ type span struct {
 func formBands(p *plan.Plan) {
 	members, uses := membersOf(p)
 	p.Kernels = p.Kernels[:0]
+	var models bandModels
 	for len(members) > 0 {
 		s, least := longestSpan(p, members), minBands*bandBytes
 		if s.largest < least && members[0].Op == ir.Reduce {
@@ -58,7 +61,7 @@ func formBands(p *plan.Plan) {
 			p.Kernels, members = append(p.Kernels, members[0].Kernel), members[1:]
 			continue
 		}
-		p.Kernels, members = append(p.Kernels, s.band(p, uses)), members[len(s.members):]
+		p.Kernels, members = append(p.Kernels, models.band(p, s, uses)), members[len(s.members):]
 	}
 	p.Kernels = slices.Clone(p.Kernels) // lets go of those that bands have copied
 }
@@ -172,20 +175,24 @@ func firstRows(l layout.Layout, n, rows int) (first layout.Layout, step int) {
 	return l.Slice(0, 0, n*each, 1), each * l.Strides[0]
 }
 
-// band makes the kernel for a span. The cuts depend on shapes alone.
-func (s span) band(p *plan.Plan, uses []int) *plan.Kernel {
+// privateBuffers returns a test for those that only the span uses.
+func (s span) privateBuffers(p *plan.Plan, uses []int) func(buffer int) bool {
 	inside := map[int]int{}
 	for _, m := range s.members {
 		for _, a := range m.accesses {
 			inside[a.Buffer]++
 		}
 	}
-	isPrivate := func(b int) bool { return p.Buffers[b].Slot == plan.Arena && inside[b] == uses[b] }
+	return func(b int) bool { return p.Buffers[b].Slot == plan.Arena && inside[b] == uses[b] }
+}
+
+// band cuts a span. The cuts depend on shapes alone.
+func (s span) band(p *plan.Plan, isPrivate func(buffer int) bool) *bands {
 	height := 1 << (bits.Len(uint(max(s.rows/max(s.largest/bandBytes, 2), 1))) - 1)
 	if s.rows/height >= 8*minBands { // the threads have enough to share, and each band has a fixed cost
 		height *= 2
 	}
-	group := &bands{Count: s.rows / height}
+	group := &bands{Count: s.rows / height, programs: new(bandPrograms)}
 	group.Body, group.Windows = s.bandPlan(p, height, isPrivate)
 	if s.rows%height > 0 {
 		group.Last, _ = s.bandPlan(p, s.rows%height, isPrivate)
@@ -193,7 +200,7 @@ func (s span) band(p *plan.Plan, uses []int) *plan.Kernel {
 	for i := range group.Windows {
 		group.Windows[i].Step *= height
 	}
-	return &plan.Kernel{Op: plan.Grouped, Group: group}
+	return group
 }
 
 // bandPlan returns the plan for the first n rows of a span, and its windows with the step of one row.

@@ -10,29 +10,34 @@ import (
 )
 
 // newBands runs each band as a small program, on a frame that its thread keeps for a run of them.
-func (e *executor) newBands(ctx context.Context, p *plan.Plan, b *bands) (step, error) {
-	body, err := e.compile(ctx, b.Body, &e.bandFrames)
-	if err != nil {
-		return nil, err
+func (e *executor) newBands(ctx context.Context, p *plan.Plan, b *bands) (_ step, err error) {
+	s := &bandStep{bands: b, bandPrograms: b.programs, outer: p, total: b.Count, isFirst: b.programs.body == nil}
+	if s.isFirst {
+		if s.body, err = e.compile(ctx, b.Body, &e.bandFrames); err == nil && b.Last != nil {
+			s.last, err = e.compile(ctx, b.Last, &e.bandFrames)
+		}
 	}
-	s := &bandStep{bands: b, outer: p, body: body, total: b.Count}
 	if b.Last != nil {
 		s.total++
-		s.last, err = e.compile(ctx, b.Last, &e.bandFrames)
 	}
 	s.chunk = ceilDiv(s.total, 8*kernel.Threads())
 	return s, err
 }
 
+type bandPrograms struct{ body, last *program }
+
 type bandStep struct {
 	*bands
+	*bandPrograms
 	outer        *plan.Plan
-	body, last   *program
 	total, chunk int
+	isFirst      bool // of those that share the programs
 }
 
-func (b *bandStep) tableBytes() int {
-	bytes := b.body.Bytes() + b.Body.Bytes()
+func (b *bandStep) tableBytes() (bytes int) {
+	if b.isFirst {
+		bytes = b.body.Bytes() + b.Body.Bytes()
+	}
 	if b.last != nil {
 		bytes *= 2
 	}

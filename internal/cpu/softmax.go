@@ -142,9 +142,7 @@ func loads(fits func(layout.Layout) bool) func(buffer int) pattern {
 }
 
 func isSameInstr(a, b plan.Instr) bool {
-	x, y := a.Access.Layout, b.Access.Layout
-	return a.Op == b.Op && a.Op != ir.Require && a.Type == b.Type && a.Fn == b.Fn && a.Bits == b.Bits && slices.Equal(a.Args, b.Args) &&
-		a.Access.Buffer == b.Access.Buffer && x.Offset == y.Offset && slices.Equal(x.Shape, y.Shape) && slices.Equal(x.Strides, y.Strides)
+	return isSameStep(a, b) && a.Access.Buffer == b.Access.Buffer && isSameView(&a.Access, &b.Access)
 }
 
 // isOnlyUser reports whether nothing else in a Map takes the arguments of an instruction.
