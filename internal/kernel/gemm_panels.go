@@ -6,10 +6,9 @@ import "unsafe"
 // packed copy of B, in which each has the whole depth. Without one, each is packed just before its use.
 
 const (
-	panelRows, packingRows = 96, 224  // the most of Float32 that a part has, with a packed B and without
-	leastPanelRows         = 24       // that take as long to multiply with a panel as that takes to come from memory
-	leastPartWork          = 2 << 20  // in multiplications, for a part that only evens out the threads' times
-	mostPacked             = 16 << 20 // bytes of a copy that serves one product
+	packingRows   = 224      // the most that a part has if it packs B
+	leastPartWork = 2 << 20  // in multiplications, for a part that only evens out the threads' times
+	mostPacked    = 16 << 20 // bytes of a copy that serves one product
 )
 
 // suitsPanels reports whether the product can go this way, and has too many rows to be bound by memory.
@@ -67,16 +66,22 @@ func (g *Gemm) Pack(dst unsafe.Pointer, part int, s *Scratch) {
 func (g *Gemm) splitPanels(threads int) int {
 	g.splitTiles(1) // whose depth decides the bits
 	g.way = byPanels
-	panel, down := tiles.bytes/g.Type.Size(), ceilDiv(g.M*g.Type.Size()/4, panelRows)
-	if g.Packed == nil {
-		down = ceilDiv(g.M, packingRows)
-	} else if g.M/roundUp(down, threads) >= leastPanelRows {
-		down = roundUp(down, threads)
-	}
-	rows := ceilDiv(g.M, down)
-	across, wanted := ceilDiv(g.K*g.N, partWork/rows), threads
+	panel, down, wanted := tiles.bytes/g.Type.Size(), ceilDiv(g.M, packingRows), threads
 	if threads > 1 {
 		wanted *= min(max(g.K*g.N/(threads*leastPartWork/g.M+1), 1), 3)
+	}
+	if g.Packed != nil {
+		// So many rows take as long to multiply with a panel as that takes to come from memory.
+		least := 3 * tiles.vector / 4
+		down = ceilDiv(g.M, 2*least)
+		if even := roundUp(down, threads); g.M/even >= least {
+			down = even
+		}
+	}
+	rows := ceilDiv(g.M, down)
+	across := ceilDiv(g.K*g.N, partWork/rows)
+	if down >= 2*threads { // whole rows are cheaper to finish
+		wanted = 0
 	}
 	for (across*down < wanted || across*down%threads != 0 && across*down < 8*threads) && g.N/(across+1) >= panel {
 		across++
