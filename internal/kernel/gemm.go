@@ -93,7 +93,7 @@ func (g *Gemm) splitTiles(threads int) int {
 	case g.B.Col == 1 && g.M <= tiles.rows: // memory is fastest along its rows
 		depth, bytes = 16, 4*blockBytes
 	case g.B.Col == 1 && g.M <= bandRows/2:
-		depth /= 4
+		depth /= 2
 	case !g.readsA(): // A is packed again for each block of columns
 		depth, bytes = depth/2, 2*bytes
 	case g.B.Col != 1 && g.K*g.N*size >= farBytes && min(g.M, partRows)*g.K*size <= cachedBytes:
