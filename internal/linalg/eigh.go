@@ -2,6 +2,9 @@ package linalg
 
 import (
 	"math"
+	"slices"
+
+	"gonum.org/v1/gonum/blas"
 
 	"github.com/reef-ml/reef/internal/kernel"
 )
@@ -22,8 +25,8 @@ func eigh(given matrix, values, vectors []float64, s *kernel.Scratch) error {
 	switch {
 	case s.Stopped():
 	case len(vectors) == 0:
-		if !lapack.Dsterf(n, t.d, t.e) {
-			return errNoConvergence
+		if err := t.eigenvalues(s); err != nil {
+			return err
 		}
 	default:
 		q := matrixAt(vectors, 0, n, n)
@@ -36,6 +39,32 @@ func eigh(given matrix, values, vectors []float64, s *kernel.Scratch) error {
 		b.write(q, t.columns, s)
 	}
 	kernel.Divide(values, factor)
+	return nil
+}
+
+// smallEigenvalues is eigh without vectors, for a side below spectralSide.
+func smallEigenvalues(given matrix, values []float64, s *kernel.Scratch) error {
+	n := given.rows
+	a, t := newMatrix(n+1, n), newTwoDiagonals(values)
+	for i := range n {
+		copy(a.row(i), given.row(i)[:i+1])
+	}
+	defer kernel.Divide(values, normalise(a))
+	lapack.Dsytd2(blas.Lower, n, a.data, a.down, t.d, t.e, a.row(n))
+	return t.eigenvalues(s)
+}
+
+// eigenvalues leaves those of a normalised symmetric matrix in d. Dsterf works with the squares of e, and
+// loses even the largest values if those underflow, so a matrix that may come near that is rotated instead.
+func (t twoDiagonals) eigenvalues(s *kernel.Scratch) error {
+	if slices.ContainsFunc(t.e, func(v float64) bool { return v != 0 && math.Abs(v) < 0x1p-100 }) {
+		unused := newBasis(newMatrix(1, len(t.d)))
+		defer t.sort(1)
+		return t.converge(s, func(block twoDiagonals) { block.eigenStep(unused) }, unused)
+	}
+	if !lapack.Dsterf(len(t.d), t.d, t.e) {
+		return errNoConvergence
+	}
 	return nil
 }
 

@@ -153,6 +153,20 @@ func TestEigh(t *testing.T) {
 	})
 }
 
+func TestEigenvaluesSurviveElementsWhoseSquaresUnderflow(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 1))
+	for _, n := range []int{5, 12, 30} {
+		for range 9000 / n {
+			a := make([]float64, n*n)
+			for i := 1; i < n; i++ {
+				a[i*n+i-1] = math.Ldexp(rng.NormFloat64(), -rng.IntN(600))
+			}
+			want := compute(t, Eigh{n, true}, n+n*n, a)[:n]
+			near(t, fmt.Sprint("side ", n), mat.NewVecDense(n, compute(t, Eigh{n, false}, n, a)), mat.NewVecDense(n, want))
+		}
+	}
+}
+
 func TestSVD(t *testing.T) {
 	forAwkward(t, rectangles, func(t *testing.T, m, n int, a *mat.Dense) {
 		out := compute(t, SVD{m, n, true}, n+(m+n)*n, a.RawMatrix().Data)

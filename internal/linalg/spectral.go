@@ -73,13 +73,13 @@ func (f Eigh) Compute(out []float64, in [][]float64, s *kernel.Scratch) error {
 		if n >= spectralSide {
 			return eigh(given, result[:n], result[n:], s)
 		}
-		job, a := lapackapi.EVCompute, result[n:]
 		if !f.Vectors {
-			job, a = lapackapi.EVNone, kernel.Make[float64](n*n)
+			return smallEigenvalues(given, result, s)
 		}
+		a := result[n:]
 		copy(a, given.data)
 		return withWork(func(work []float64, size int) bool {
-			return lapack.Dsyev(job, blas.Lower, n, a, n, result[:n], work, size)
+			return lapack.Dsyev(lapackapi.EVCompute, blas.Lower, n, a, n, result[:n], work, size)
 		})
 	})
 }
