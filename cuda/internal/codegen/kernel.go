@@ -27,6 +27,8 @@ type Kernel struct {
 	SharedBytes int
 	// Follows says that the Body calls prelude.cu's follow itself, which otherwise comes first.
 	Follows bool
+	// Cooperates says that its blocks wait for each other, so the driver must run them all at once.
+	Cooperates bool
 	// Sibling, unless nil, returns a kernel that other shapes are likely to need beside this one, or in its place.
 	Sibling func() Kernel
 }

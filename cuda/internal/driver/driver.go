@@ -35,6 +35,8 @@ type Properties struct {
 	Multiprocessors int
 	Memory          int // bytes
 	DriverVersion   int // the newest CUDA that the driver supports, such as 13000 for 13.0
+	// CooperativeBytes is the most shared memory of a block whose Launch Cooperates, or zero if none can.
+	CooperativeBytes int
 }
 
 // Launch is a kernel with its arguments, which are read when it is passed to the driver.
@@ -46,6 +48,8 @@ type Launch struct {
 	TakesStructs    bool // whether any argument has other than eight bytes
 	// Follows says that the kernel waits by itself for the one before, so it may start early.
 	Follows bool
+	// Cooperates says that its blocks wait for each other. They then all run at once, and never early, or the launch fails.
+	Cooperates bool
 }
 
 // Context is all that Reef needs of the driver for one device. Any goroutine may

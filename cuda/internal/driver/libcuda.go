@@ -78,6 +78,8 @@ const (
 	attributeMultiprocessors = 16
 	attributeMajor           = 75
 	attributeMinor           = 76
+	attributeCooperative     = 95
+	attributeSharedBytes     = 97
 
 	hostAllocPortable   = 1
 	hostAllocDeviceMap  = 2
@@ -86,6 +88,7 @@ const (
 	eventRecordExternal = 1
 	captureModeRelaxed  = 2
 
+	launchCooperative               = 2
 	launchProgrammaticSerialization = 6
 	functionMaxDynamicShared        = 8
 )
@@ -114,7 +117,10 @@ type launchAttribute struct {
 	value [8]uint64
 }
 
-var startsEarly = launchAttribute{launchProgrammaticSerialization, [8]uint64{1}}
+var (
+	startsEarly = launchAttribute{launchProgrammaticSerialization, [8]uint64{1}}
+	cooperates  = launchAttribute{launchCooperative, [8]uint64{1}}
+)
 
 // callError is a CUresult other than success.
 type callError struct {
@@ -189,7 +195,7 @@ func Open(ordinal int) (Context, error) {
 	case ordinal < 0 || ordinal >= count:
 		return nil, fmt.Errorf("there is no GPU %d: the driver finds %d, numbered from 0", ordinal, count)
 	}
-	var device, version, major, minor, multiprocessors int32
+	var device, version, major, minor, multiprocessors, cooperative, shared int32
 	if err := callDriver(&cu.device, uintptr(unsafe.Pointer(&device)), uintptr(ordinal)); err != nil {
 		return nil, err
 	}
@@ -201,11 +207,13 @@ func Open(ordinal int) (Context, error) {
 		callDriver(&cu.attribute, uintptr(unsafe.Pointer(&major)), attributeMajor, uintptr(device)),
 		callDriver(&cu.attribute, uintptr(unsafe.Pointer(&minor)), attributeMinor, uintptr(device)),
 		callDriver(&cu.attribute, uintptr(unsafe.Pointer(&multiprocessors)), attributeMultiprocessors, uintptr(device)),
+		callDriver(&cu.attribute, uintptr(unsafe.Pointer(&cooperative)), attributeCooperative, uintptr(device)),
+		callDriver(&cu.attribute, uintptr(unsafe.Pointer(&shared)), attributeSharedBytes, uintptr(device)),
 		callDriver(&cu.totalMemory, uintptr(unsafe.Pointer(&memory)), uintptr(device)),
 		callDriver(&cu.retain, uintptr(unsafe.Pointer(&c.handle)), uintptr(device)),
 	); err != nil {
 		return nil, err
 	}
-	c.properties = Properties{trimNul(name), int(10*major + minor), int(multiprocessors), int(memory), int(version)}
+	c.properties = Properties{trimNul(name), int(10*major + minor), int(multiprocessors), int(memory), int(version), int(cooperative * shared)}
 	return bind(c, ordinal)
 }

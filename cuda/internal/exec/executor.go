@@ -82,14 +82,19 @@ type draft struct {
 	libraries *libraries
 }
 
-func (g *GPU) lower(p *plan.Plan, general bool) (d draft, err error) {
+func (g *GPU) lower(p *plan.Plan, general bool) (draft, error) {
+	return g.lowerWith(p, lower.Options{General: general})
+}
+
+// lowerWith fills in what the options say about the device.
+func (g *GPU) lowerWith(p *plan.Plan, o lower.Options) (d draft, err error) {
 	d.libraries = &libraries{gpu: g}
 	if d.libraries.joint, err = jointOf(p); err != nil {
 		return d, err
 	}
-	d.Program, err = lower.Build(p, lower.Options{
-		Arch: g.Properties().Arch, Multiprocessors: g.Properties().Multiprocessors, Libraries: d.libraries, General: general, Has: g.has,
-	})
+	device := g.Properties()
+	o.Arch, o.Multiprocessors, o.CooperativeBytes, o.Libraries, o.Has = device.Arch, device.Multiprocessors, device.CooperativeBytes, d.libraries, g.has
+	d.Program, err = lower.Build(p, o)
 	return d, err
 }
 

@@ -59,6 +59,7 @@ func newStep(from *lower.Step, kernel *entry) *step {
 	}
 	copy(s.arguments[len(s.operands):], from.Numbers)
 	s.launch = driver.Launch{Function: kernel.function, Blocks: from.Blocks, Threads: from.Threads, SharedBytes: from.Source.SharedBytes(), TakesStructs: from.TakesTable, Follows: true}
+	s.launch.Cooperates = from.Cooperates
 	count := len(s.arguments)
 	if from.TakesTable {
 		count = 1

@@ -67,6 +67,7 @@ type Step struct {
 	Numbers         []uint64
 	Blocks, Threads int
 	TakesTable      bool
+	Cooperates      bool
 
 	// Library queues the step instead, if it is not one of Reef's kernels.
 	Library driver.Operation
@@ -101,6 +102,8 @@ type builder struct {
 type Options struct {
 	Arch, Multiprocessors int
 	Libraries             Libraries
+	// CooperativeBytes is as in driver.Properties.
+	CooperativeBytes int
 	// General asks for kernels that serve other shapes too.
 	General bool
 	// Has, unless nil, reports whether a source needs no compiling. Bundles have only the exact form, so a general
@@ -181,7 +184,7 @@ func (b *builder) scratch(t dtype.Type, n int) int {
 func (b *builder) launch(k codegen.Kernel) {
 	s := &Step{
 		Operands: make([]Operand, len(k.Params)), Source: k.Source(b.label),
-		Numbers: k.Numbers, Blocks: k.Blocks, Threads: k.Threads, TakesTable: k.TakesTable(),
+		Numbers: k.Numbers, Blocks: k.Blocks, Threads: k.Threads, TakesTable: k.TakesTable(), Cooperates: k.Cooperates,
 	}
 	for i, p := range k.Params {
 		s.Operands[i] = Operand{p.Buffer, p.Offset}

@@ -43,6 +43,18 @@ func (s *Sequence) All() (all []*Step) {
 
 func (b *builder) addLoop(l *plan.Loop) (err error) {
 	out := &Loop{Loop: l}
+	if !schedule.IsBrief(l) {
+		b.Faults = append(b.Faults, func(late int64) error {
+			if late != 0 {
+				return context.DeadlineExceeded
+			}
+			return context.Canceled
+		})
+		out.Cancelled = len(b.Faults)
+	}
+	if b.addCells(l) {
+		return nil
+	}
 	step := &Step{Loop: out}
 	for _, w := range l.Windows {
 		buffer, stride := Unused, 0
@@ -56,15 +68,6 @@ func (b *builder) addLoop(l *plan.Loop) (err error) {
 	}
 	step.Operands = append(step.Operands, Operand{Buffer: b.scratch(dtype.Uint8, 1)})
 	start := b.scratchEnd
-	if !schedule.IsBrief(l) {
-		b.Faults = append(b.Faults, func(late int64) error {
-			if late != 0 {
-				return context.DeadlineExceeded
-			}
-			return context.Canceled
-		})
-		out.Cancelled = len(b.Faults)
-	}
 	if l.Test != nil {
 		if out.Test, err = b.inner(l.Test, out, start); err != nil {
 			return err
