@@ -82,6 +82,11 @@ func (o *fileOptions) rename(file *statefile.File, all []placed) (names []string
 		expected[p.slot.Name], tops[top(p.slot.Name)] = true, true
 		modelHasBase = modelHasBase || covers(base, p.slot.Name)
 	}
+	isScales := func(name string) bool { // of a weight that the model needs, which sorts before them
+		weight := quant.WeightName(name)
+		dt, _, err := file.Describe(weight)
+		return expected[weight] && err == nil && !dt.IsFloat()
+	}
 	inFile := file.Names()
 	fileHasBase := slices.ContainsFunc(inFile, func(name string) bool { return covers(base, name) })
 	for _, name := range inFile {
@@ -105,7 +110,7 @@ func (o *fileOptions) rename(file *statefile.File, all []placed) (names []string
 				to = (stem + "." + modern)[1:]
 			}
 		}
-		if to = file.Rename(name, to); expected[to] || !o.ignores(to) {
+		if to = file.Rename(name, to); expected[to] || !o.ignores(to) || isScales(to) {
 			names = append(names, to)
 		}
 	}

@@ -166,6 +166,7 @@ func TestQuantizedModelsSaveAndLoad(t *testing.T) {
 		mustWork(t, checkpoint.Save(state, m))
 		for name, load := range map[string]func() (*tiedModel, error){
 			"into floats":  func() (*tiedModel, error) { m := newTied(source(2)); return m, nn.Load(narrow, m) },
+			"with Ignore":  func() (*tiedModel, error) { m := newTied(source(2)); return m, nn.Load(narrow, m, nn.Ignore("up")) },
 			"into its own": func() (*tiedModel, error) { m := quantized(source(2)); return m, nn.Load(narrow, m) },
 			"from floats":  func() (*tiedModel, error) { m := quantized(nn.Lazy(source(2))); return m, nn.Load(floats, m) },
 			"a checkpoint": func() (*tiedModel, error) { m := quantized(source(2)); return m, checkpoint.Load(state, m) },

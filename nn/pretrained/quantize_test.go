@@ -33,3 +33,19 @@ func TestQuantizedModelsLoadAndSave(t *testing.T) {
 		}
 	}
 }
+
+// A checkpoint may have a spare pooler, or another head, but the scales of one that is needed are not spare.
+func TestQuantizedPoolersAndHeadsLoad(t *testing.T) {
+	for name, head := range map[string]models.Head{
+		"bert": models.Bare, "bert-sequence": models.SequenceClassification, "roberta-sequence": models.SequenceClassification,
+	} {
+		m, saved := tensortest.Must(pretrained.Load(t.Context(), encoderFolder(t, name), head)), t.TempDir()
+		succeeds(t, nn.Quantize(m, nn.Int8))
+		succeeds(t, m.Save(t.Context(), saved))
+		if again := tensortest.Must(pretrained.Load(t.Context(), saved, head)); !slices.Equal(outputOf(t, m, "the reef"), outputOf(t, again, "the reef")) {
+			t.Errorf("%s loads as another", name)
+		}
+		_, err := pretrained.Load(t.Context(), saved, models.SequenceClassification, pretrained.NewHead("ham", "spam"))
+		succeeds(t, err)
+	}
+}
