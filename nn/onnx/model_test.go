@@ -75,6 +75,13 @@ func TestOneModelServesEveryLength(t *testing.T) {
 	}
 }
 
+func TestFuncOptionsReachRun(t *testing.T) {
+	product := model(17, graphOf("x", "y", initializer("w", as(f32(1, 1, 0, 1), 2, 2)), op("MatMul", "x w", "y")))
+	x := as(f32(1+0x1p-12, 2), 1, 2)
+	expectRun(t, load(t, product), as(f32(1+0x1p-12, 3+0x1p-12), 1, 2), x)
+	expectRun(t, load(t, product, FuncOptions(graph.MixedPrecision())), as(f32(1, 3), 1, 2), x)
+}
+
 func TestWeightsTrain(t *testing.T) {
 	m := load(t, halving())
 	params := nn.Params(m)
