@@ -28,6 +28,7 @@ const (
 	Int8Activations
 )
 
+// String returns the name of the format, such as "int4".
 func (q Quantization) String() string {
 	if q < Int8 || q > Int8Activations {
 		return fmt.Sprintf("Quantization(%d)", int(q))

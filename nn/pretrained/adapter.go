@@ -30,7 +30,7 @@ var adapterFiles = []string{adapterConfig, adapterWeights, "adapter_model.bin", 
 
 // Adapter applies a LoRA adapter in PEFT's format, which is a name on the hub or a folder. An adapter that names its
 // base model can instead be given as the model. [Load] leaves it attached, as lora.Load does. A task merges it, unless
-// half precision would round it away.
+// the weights are quantised or of a half type, which would round it away.
 func Adapter(name string) Option {
 	return Option{"Adapter", func(s *settings) error {
 		if s.adapterName = name; name == "" {
