@@ -3,12 +3,14 @@ package cuda
 import (
 	"fmt"
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/cuda/internal/schedule"
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -126,6 +128,51 @@ func TestEpiloguesMatchTheCPU(t *testing.T) {
 					expectEqual(t, name, values(got[0]), values(want[0]))
 				}
 			})
+		}
+	}
+}
+
+// fiveProducts are of one input, and then of their sum.
+func fiveProducts(dev graph.Device) *graph.Func {
+	return graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) (out []*graph.Node) {
+		for i := range 5 {
+			y := ops.MatMul(in[0], ops.Slice(in[1], 1, 40*i, 40*i+40))
+			if i%2 == 1 {
+				y = ops.Add(y, in[2])
+			}
+			out = append(out, y)
+		}
+		return append(out, ops.MatMul(ops.Add(ops.Add(out[0], out[2]), ops.Mul(out[3], out[4])), ops.Transpose(out[1])))
+	})
+}
+
+// The depth is such that cuBLAS splits it, in its workspace.
+func fiveProductsInputs(seed uint64) []*storage.Tensor {
+	return []*storage.Tensor{filled(storage.Float32, normal(seed, 1), 48, 9000), filled(storage.Float32, normal(2, 0.01), 9000, 200), filled(storage.Float32, normal(3, 1), 40)}
+}
+
+func TestIndependentProductsShareALaunch(t *testing.T) {
+	var products []int
+	for _, l := range schedule.New(planOf(fiveProducts, fiveProductsInputs(1)...), everyEpilogue).Launches {
+		if k := l.Tasks[0].Kernel; k.Op == ir.MatMul {
+			products = append(products, len(l.Tasks))
+		}
+	}
+	if want := []int{4, 1, 1}; !slices.Equal(products, want) {
+		t.Errorf("the launches have %v products, want %v", products, want)
+	}
+}
+
+// A first call runs them in turn, and later ones in branches of a graph.
+func TestProductsSideBySideKeepTheirBits(t *testing.T) {
+	dev := open(t)
+	expectFuncAsOnTheCPU(t, "five products", dev, fiveProducts, 1e-5, fiveProductsInputs(1)...)
+	f := fiveProducts(dev)
+	for call := range 6 {
+		in := fiveProductsInputs(uint64(call + 3))
+		want := must(fiveProducts(dev).Call(in...))
+		for i, y := range must(f.Call(in...)) {
+			expectEqual(t, fmt.Sprint("call ", call, ", result ", i), values(y), values(want[i]))
 		}
 	}
 }

@@ -52,7 +52,7 @@ const (
 // ltChoice is cublasLtMatmulHeuristicResult_t.
 type ltChoice struct {
 	algorithm [8]uint64
-	_         uint64 // workspaceSize
+	workspace uint64
 	status    uint32
 	_         [5]uint32 // wavesCount, reserved
 }
@@ -148,16 +148,29 @@ func (p *ltProduct) choose() error {
 	return declined(err)
 }
 
+// Detachable is an Operation that may run beside others, if it gets one more address: that of a workspace of its own.
+type Detachable interface {
+	Operation
+	WorkspaceBytes() int
+}
+
+func (p *ltProduct) WorkspaceBytes() int { return int(p.choice.workspace) }
+
 func (p *ltProduct) Queue(s Stream, at []uint64) error {
+	workspace, bytes, operands := p.workspace, p.workspaceBytes, 3
 	if p.gemm.Epilogue != 0 {
+		operands++
 		if err := p.doHeap(&p.lt.descSet, p.desc, ltBiasPointer, uintptr(unsafe.Pointer(&at[3])), 8); err != nil {
 			return err
 		}
 	}
+	if len(at) > operands {
+		workspace, bytes = at[operands], p.WorkspaceBytes()
+	}
 	_, _, alpha := p.gemm.arithmetic()
 	return p.doHeap(&p.lt.matmul, p.ltHandle, p.desc, alpha, uintptr(at[0]), p.layouts[0], uintptr(at[1]), p.layouts[1],
 		uintptr(unsafe.Pointer(&zero)), uintptr(at[2]), p.layouts[2], uintptr(at[2]), p.layouts[2],
-		uintptr(unsafe.Pointer(&p.choice.algorithm)), uintptr(p.workspace), uintptr(p.workspaceBytes), uintptr(s))
+		uintptr(unsafe.Pointer(&p.choice.algorithm)), uintptr(workspace), uintptr(bytes), uintptr(s))
 }
 
 func (p *ltProduct) Release() {

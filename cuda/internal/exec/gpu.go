@@ -47,9 +47,10 @@ type GPU struct {
 	// It guards the fields below and those of all programs. Driver calls that may wait
 	// for the whole device hold it too, as they would break a capture. The pool's
 	// lock comes before it.
-	queue   turn
-	capture driver.Stream // records graphs and never runs anything
-	blas    *driver.BLAS
+	queue    turn
+	capture  driver.Stream // records graphs and never runs anything
+	branches []branch
+	blas     *driver.BLAS
 
 	calling   context.Context // of the call that is being queued
 	cancelled bool            // whether its end has ended a loop

@@ -45,6 +45,7 @@ type step struct {
 	node   driver.Node // in the program's graph
 
 	library      driver.Operation
+	branch       int
 	communicates bool
 	loop         *loop
 }
@@ -52,7 +53,7 @@ type step struct {
 func newStep(from *lower.Step, kernel *entry) *step {
 	s := &step{
 		operands: from.Operands, arguments: make([]uint64, len(from.Operands)+len(from.Numbers)),
-		shares: from.Shares, library: from.Library, communicates: from.Communicates,
+		shares: from.Shares, library: from.Library, branch: from.Branch, communicates: from.Communicates,
 	}
 	if kernel == nil {
 		return s

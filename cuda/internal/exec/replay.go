@@ -102,8 +102,8 @@ func (p *program) updateGraph() error {
 func (p *program) capture(noteNodes bool) (driver.Graph, error) {
 	g := p.gpu
 	return g.captured(func() (err error) {
-		for _, s := range p.steps {
-			if err = s.run(g, g.capture); err == nil && noteNodes && s.library == nil && s.loop == nil {
+		for i, s := range p.steps {
+			if err = g.captureStep(p.steps[i:]); err == nil && noteNodes && s.library == nil && s.loop == nil {
 				s.node, err = g.LastNode(g.capture)
 			}
 			if err != nil {

@@ -71,6 +71,8 @@ type Step struct {
 
 	// Library queues the step instead, if it is not one of Reef's kernels.
 	Library driver.Operation
+	// Branch, unless zero, says that the Library may run beside the so many steps before it.
+	Branch int
 	// Communicates marks a call of NCCL, or the wait for those.
 	Communicates bool
 	// Loop, unless nil, is what the step does instead of either.
@@ -157,9 +159,6 @@ func (b *builder) lower(p *plan.Plan, start int) (*Sequence, error) {
 
 func (b *builder) addWhole(t *schedule.Task) error {
 	k := t.Kernel
-	if k.Op == ir.MatMul {
-		return b.multiply(b.productOf(t))
-	}
 	if l, ok := k.Group.(*plan.Loop); ok {
 		return b.addLoop(l)
 	}

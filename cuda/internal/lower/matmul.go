@@ -6,6 +6,7 @@ import (
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/cuda/internal/schedule"
 	"github.com/reef-ml/reef/internal/compile/plan"
+	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/mem"
 )
 
@@ -29,6 +30,24 @@ func (b *builder) multiply(p product) error {
 	}
 	b.call(op, operands...)
 	return err
+}
+
+// addProducts adds products that have nothing to do with each other. All but the first get a workspace of their own.
+func (b *builder) addProducts(tasks []*schedule.Task) error {
+	branch := 0
+	for i, t := range tasks {
+		if err := b.multiply(b.productOf(t)); err != nil {
+			return err
+		}
+		s := b.steps[len(b.steps)-1]
+		op, ok := s.Library.(driver.Detachable)
+		if branch++; !ok || i == 0 {
+			branch = 0
+			continue
+		}
+		s.Branch, s.Operands = branch, append(s.Operands, Operand{Buffer: b.scratch(dtype.Uint8, max(op.WorkspaceBytes(), 1))})
+	}
+	return nil
 }
 
 // hasEpilogue accepts a task that fails for another reason than its epilogue, so that multiply reports that.

@@ -12,7 +12,10 @@ import (
 
 // add adds the steps of a launch.
 func (b *builder) add(tasks []*schedule.Task) error {
-	if k := tasks[0].Kernel; k != nil && k.Op != ir.Map && k.Op != ir.Reduce {
+	switch k := tasks[0].Kernel; {
+	case k != nil && k.Op == ir.MatMul:
+		return b.addProducts(tasks)
+	case k != nil && k.Op != ir.Map && k.Op != ir.Reduce:
 		return b.addWhole(tasks[0]) // which is alone in its launch
 	}
 	if b.group != nil && slices.ContainsFunc(tasks, (*schedule.Task).Publishes) {

@@ -22,7 +22,7 @@ type Schedule struct {
 	isBody, isJoint bool
 }
 
-// Launch is tasks that may run side by side. If there are several, all are small.
+// Launch is tasks that may run side by side. If there are several, all are small or all are narrow products.
 type Launch struct {
 	Tasks []*Task
 	// Awaits says that the totals before it must have ended.
@@ -119,6 +119,8 @@ const (
 	maxPointers = 448
 	// Reductions take up to 6 KiB of shared memory each, of the 48 that a block has.
 	maxReductions = 6
+	// So many products may run side by side, if each has at most so many results.
+	maxBeside, narrowProduct = 4, 1 << 20
 	// launchWindow bounds the search, and how long before its use a value is made.
 	launchWindow = 256
 )
@@ -126,6 +128,9 @@ const (
 // launchFor returns the latest launch that can take a task, or a new one. A tiny Map
 // holds no memory to speak of, so it takes the earliest, which lets its readers move up too. It could await a total there, though.
 func (s *Schedule) launchFor(t *Task) (found *Launch) {
+	if t.isNarrowProduct() {
+		found = s.productsFor(t)
+	}
 	for i := len(s.Launches) - 1; i >= max(len(s.Launches)-launchWindow, 0) && t.isSmall(); i-- {
 		l := s.Launches[i]
 		// Assignments stay last, so that a call that cannot be queued makes none but its updates in place.
@@ -143,6 +148,24 @@ func (s *Schedule) launchFor(t *Task) (found *Launch) {
 	}
 	s.Launches = append(s.Launches, new(Launch))
 	return s.Launches[len(s.Launches)-1]
+}
+
+// productsFor returns a recent launch of products that can take another, or nil.
+func (s *Schedule) productsFor(t *Task) *Launch {
+	for _, l := range slices.Backward(s.Launches[max(len(s.Launches)-fusionWindow, 0):]) {
+		if l.conflicts(t.footprint) {
+			break
+		}
+		if l.Tasks[0].isNarrowProduct() && len(l.Tasks) < maxBeside {
+			return l
+		}
+	}
+	return nil
+}
+
+// isNarrowProduct reports whether a task is a product with too few results to keep a large GPU busy.
+func (t *Task) isNarrowProduct() bool {
+	return t.Kernel != nil && t.Kernel.Op == ir.MatMul && t.Kernel.Out.Layout.Len() <= narrowProduct
 }
 
 func (l *Launch) hasRoom(t *Task) bool {
