@@ -32,13 +32,19 @@ func lowered(p *plan.Plan, l *offline) *lower.Program {
 
 // kernelsOf returns the kernels of one form of a plan, and their siblings.
 func kernelsOf(p *plan.Plan, general bool) (launched, siblings []codegen.Source) {
-	for _, s := range must(lower.Build(p, lower.Options{Multiprocessors: 132, Libraries: new(offline), General: general})).All() {
-		if s.Library == nil {
-			launched = append(launched, s.Source)
+	add := func(to *[]codegen.Source, o lower.Options) {
+		o.Multiprocessors, o.Libraries = 132, new(offline)
+		for _, s := range must(lower.Build(p, o)).All() {
+			if s.Library == nil {
+				*to = append(*to, s.Source)
+			}
+			if s.Siblings != nil {
+				siblings = append(siblings, s.Siblings()...)
+			}
 		}
-		if s.Siblings != nil {
-			siblings = append(siblings, s.Siblings()...)
-		}
+	}
+	if add(&launched, lower.Options{General: general}); general {
+		add(&siblings, lower.Options{General: true, Sibling: true})
 	}
 	return launched, siblings
 }

@@ -3,12 +3,15 @@ package cuda
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/cuda/internal/schedule"
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -107,5 +110,55 @@ func TestProductsOfFewRowsMatchTheCPU(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+// codeProduct takes rows, and the codes and scales of a matrix.
+func codeProduct(in []*ir.Value) []*ir.Value {
+	w := ir.Quantized{Codes: in[1], Scales: in[2]}.Restored(in[0].Type)
+	return []*ir.Value{in[0].Reshape(1, in[0].Shape[0], in[0].Shape[1]).MatMul(w.Reshape(1, w.Shape[0], w.Shape[1]).Permute(0, 2, 1))}
+}
+
+// Small integers and scales that are powers of two leave only the last rounding.
+func TestProductsByCodesAreExact(t *testing.T) {
+	dev := openTwice(t)
+	for _, size := range [][3]int{{1, 32, 5}, {2, 1568, 52}, {3, 96, 1001}, {7, 4096, 40}, {1, 2112, 20000}} {
+		for _, codes := range []storage.DataType{storage.Int8, storage.Uint8} {
+			t.Run(fmt.Sprint(codes, size), func(t *testing.T) {
+				t.Parallel()
+				rng := rand.New(rand.NewPCG(1, 2))
+				from := func(least, count int) func(int) float64 {
+					return func(int) float64 { return float64(least + rng.IntN(count)) }
+				}
+				bytes, groups, least := size[1], 1, -128
+				if codes == storage.Uint8 {
+					bytes, groups, least = size[1]/2, size[1]/32, 0
+				}
+				x, w := filled(storage.BFloat16, from(-8, 17), size[0], size[1]), filled(codes, from(least, 256), size[2], bytes)
+				scales := filled(storage.BFloat16, func(int) float64 { return math.Ldexp(1, -rng.IntN(4)) }, size[2], groups)
+				on := func(dev graph.Device) []float64 {
+					run := primitives(codeProduct).compile(dev, like(storage.BFloat16, x.Shape()...), like(codes, w.Shape()...), like(storage.BFloat16, scales.Shape()...))
+					return values(run(x, w, scales)[0])
+				}
+				expectEqual(t, "the product", on(dev), on(graph.CPU()))
+			})
+		}
+	}
+}
+
+func TestAShortTextTakesProductsOfFewRows(t *testing.T) {
+	for length, isShort := range map[int]bool{2: true, 32: true, 33: false} {
+		l := new(offline)
+		lowered(planOf(encoder(1, 64, false), sentences(1, length)...), l)
+		if callsBLAS := slices.ContainsFunc(l.products, func(g driver.Gemm) bool { return g.Batch == 1 && g.N == length }); callsBLAS == isShort {
+			t.Errorf("%d tokens have cuBLAS compute %v", length, l.products)
+		}
+	}
+}
+
+func TestShortTextsMatchTheCPU(t *testing.T) {
+	dev, newFunc := openTwice(t), encoder(1, 96, false)
+	for _, length := range []int{2, 31} {
+		expectFuncAsOnTheCPU(t, fmt.Sprint(length, " tokens"), dev, newFunc, 1e-5, sentences(1, length)...)
 	}
 }

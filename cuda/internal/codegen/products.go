@@ -24,7 +24,7 @@ func (g *Generator) tileProduct(p *schedule.Products, one schedule.Product, colu
 	if !one.AlongDepth {
 		mostLanes /= 4 // so that a block reads whole sectors
 	}
-	if p.Chunk() == schedule.MaxChunk {
+	if p.Chunk == schedule.MaxChunk {
 		busy /= 4
 	}
 	t := productTiling{width: 4, lanes: min(max(ceilPow2(patches), warp/2), warp), ahead: 1}
@@ -34,21 +34,25 @@ func (g *Generator) tileProduct(p *schedule.Products, one schedule.Product, colu
 	for t.tiles(columns) < busy && t.width > 1 && one.AlongDepth {
 		t.width /= 2
 	}
-	if one.AlongDepth && p.Chunk() < schedule.MaxChunk {
+	if one.AlongDepth && p.Chunk < schedule.MaxChunk {
 		t.ahead = min(8/t.width, ceilDiv(patches, t.lanes))
+	}
+	// Codes take much arithmetic, so a last wave of long blocks would leave much of the device idle.
+	if lanes := 4 * warp; weights.Size() == 1 && p.Chunk < schedule.MaxChunk && patches >= lanes && t.tiles(columns) < 8*busy {
+		t.lanes, t.ahead = max(t.lanes, lanes), 1
 	}
 	return t
 }
 
 // Products returns the kernel of products.cu. Its blocks take each chunk of rows in turn, for each tile of each product.
 func (g *Generator) Products(p *schedule.Products) Kernel {
-	columns, chunks, element := 0, ceilDiv(p.Count, p.Chunk()), g.Buffers[p.Input.Buffer].Type
+	columns, chunks, element := 0, ceilDiv(p.Count, p.Chunk), g.Buffers[p.Input.Buffer].Type
 	for _, one := range p.Each {
 		columns += one.Columns
 	}
 	grid, parts, tiles := g.Sizes("u32"), make([]Kernel, len(p.Each)), 0
 	grid.Divisor("Chunks", chunks)
-	grid.Size("u64", "ChunkLen", p.Chunk()*p.Depth)
+	grid.Size("u64", "ChunkLen", p.Chunk*p.Depth)
 	for i, one := range p.Each {
 		grid.Size("u32", "First"+strconv.Itoa(i), tiles)
 		parts[i] = g.writeProduct(p, one, g.tileProduct(p, one, columns))
@@ -64,7 +68,7 @@ func (g *Generator) Products(p *schedule.Products) Kernel {
 		out.Params = []Param{{Type: TypeName(element), Buffer: p.Input.Buffer, Offset: p.Input.Layout.Offset * element.Size()}}
 	} else {
 		args := out.include("before", "INLINE void run(u32 block, bool writes, T* kept", g.keptRows(p))
-		input = "__shared__ __align__(16) T x[" + strconv.Itoa(p.Chunk()*p.Depth) + "];\n  before::run(chunk, tile == 0, x" + args + ");\n  __syncthreads();"
+		input = "__shared__ __align__(16) T x[" + strconv.Itoa(p.Chunk*p.Depth) + "];\n  before::run(chunk, tile == 0, x" + args + ");\n  __syncthreads();"
 	}
 	var early, late strings.Builder
 	for i := len(parts) - 1; i >= 0; i-- {
@@ -88,7 +92,7 @@ func (g *Generator) writeProduct(p *schedule.Products, one schedule.Product, t p
 	f.Size("u32", "Depth", p.Depth)
 	f.Size("u32", "Lead", one.Lead)
 	f.write("  static constexpr bool AlongDepth = ", strconv.FormatBool(one.AlongDepth), ";\n")
-	f.Fixed("int", "Height", p.Chunk())
+	f.Fixed("int", "Height", p.Chunk)
 	f.Fixed("int", "Width", t.width)
 	f.Fixed("int", "Lanes", t.lanes)
 	f.Fixed("int", "Ahead", t.ahead)

@@ -60,7 +60,7 @@ func (g *Generator) Rows(r *schedule.Rows) Kernel {
 // keptRows returns the code by which a block of products puts its chunk of the input at kept. Only if writes is set does it store anything else.
 func (g *Generator) keptRows(p *schedule.Products) Kernel {
 	accesses, ofElements := accessesOfRows(p.Before)
-	t := tiling{vector: dividing(p.Depth, g.widestVector(ofElements)), lanes: blockThreads / p.Chunk(), threads: blockThreads}
+	t := tiling{vector: dividing(p.Depth, g.widestVector(ofElements)), lanes: blockThreads / p.Chunk, threads: blockThreads}
 	for t.vector > 1 && (p.Depth/t.vector <= t.lanes/2 || !takesPacks(ofElements, t.vector)) {
 		t.vector /= 2
 	}

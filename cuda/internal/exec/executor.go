@@ -27,6 +27,7 @@ const (
 // executor makes and runs the programs of one Func. They share one arena however
 // many goroutines call them, because the stream runs one call after another.
 type executor struct {
+	sibling atomic.Pointer[[]*entry] // nil until a shape has got general kernels
 	gpu     *GPU
 	form    Form
 	hasPlan atomic.Bool
@@ -72,8 +73,19 @@ func (e *executor) Compile(ctx context.Context, p *plan.Plan) (_ backend.Program
 	out := &shaped{executor: e}
 	if out.current.Store(linked); isGeneral && e.form == Fitting {
 		out.plan, linked.directRuns = p, generalDirectRuns
+		if e.sibling.CompareAndSwap(nil, new([]*entry)) {
+			go e.provideSibling(p)
+		}
 	}
 	return out, nil
+}
+
+// provideSibling compiles and keeps the kernels that a much shorter or longer text needs. If that fails, the text finds out itself.
+func (e *executor) provideSibling(p *plan.Plan) {
+	if d, err := e.gpu.lowerWith(p, lower.Options{General: true, Sibling: true}); err == nil {
+		kernels, _ := e.gpu.link(context.Background(), d.All())
+		e.sibling.Store(&kernels)
+	}
 }
 
 // draft is a lowered plan, whose kernels may not be there yet.

@@ -108,6 +108,8 @@ type Options struct {
 	CooperativeBytes int
 	// General asks for kernels that serve other shapes too.
 	General bool
+	// Sibling asks for the steps of schedule.Sibling, if there are any.
+	Sibling bool
 	// Has, unless nil, reports whether a source needs no compiling. Bundles have only the exact form, so a general
 	// program launches their tasks one by one. It keeps those of assignments that it has, since variables keep their shapes.
 	Has func(codegen.Source) bool
@@ -120,7 +122,15 @@ func Build(p *plan.Plan, o Options) (*Program, error) {
 		return nil, err
 	}
 	b := newBuilder(o, p, group)
-	sequence, err := b.lower(p, 0)
+	arrange := schedule.New
+	if o.Sibling {
+		arrange = schedule.Sibling
+	}
+	s := arrange(p, b.hasEpilogue)
+	if s == nil {
+		return &Program{Sequence: new(Sequence)}, nil
+	}
+	sequence, err := b.lower(p, s, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -134,8 +144,7 @@ func newBuilder(o Options, p *plan.Plan, group *collective.Group) *builder {
 }
 
 // lower uses the arena from start on.
-func (b *builder) lower(p *plan.Plan, start int) (*Sequence, error) {
-	s := schedule.New(p, b.hasEpilogue)
+func (b *builder) lower(p *plan.Plan, s *schedule.Schedule, start int) (*Sequence, error) {
 	for i := range s.Buffers {
 		s.Buffers[i].Offset += start
 	}

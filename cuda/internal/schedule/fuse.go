@@ -28,7 +28,10 @@ type fuser struct {
 	readers [][]int // the kernels that read each buffer
 	facts   []facts // by kernel
 	steps   bool    // as isStep
-	spare   Rows    // memory for the merger at work, since most attempts fail
+	commits bool    // whether any kernel does
+	// shortText is the most rows of Products outside a step.
+	shortText int
+	spare     Rows // memory for the merger at work, since most attempts fail
 }
 
 // facts is what the search asks about a kernel again and again.
@@ -39,7 +42,7 @@ type facts struct {
 }
 
 func newFuser(p *plan.Plan) *fuser {
-	f := &fuser{Plan: p, steps: isStep(p), readers: make([][]int, len(p.Buffers)), facts: make([]facts, len(p.Kernels))}
+	f := &fuser{Plan: p, steps: isStep(p), shortText: fewRows, readers: make([][]int, len(p.Buffers)), facts: make([]facts, len(p.Kernels))}
 	for i, k := range p.Kernels {
 		own := facts{footprint: footprintOf(k)}
 		for _, b := range own.reads {
@@ -54,7 +57,7 @@ func newFuser(p *plan.Plan) *fuser {
 		}
 		// Maps that transpose need an order of their own.
 		own.fuses = k.Op == ir.Reduce || k.Op == ir.Map && (!k.Commit || p.IsBody) && !k.Updates && (k.N <= smallReduction || !slices.ContainsFunc(own.streams, transposes))
-		f.facts[i] = own
+		f.facts[i], f.commits = own, f.commits || k.Commit
 	}
 	return f
 }

@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"math"
 	"slices"
 
 	"github.com/reef-ml/reef/internal/compile/ir"
@@ -17,6 +18,7 @@ type Products struct {
 	Before *Rows
 	Kept   int
 	Each   []Product
+	Chunk  int // the rows that a block takes
 }
 
 // Product is one of Products.
@@ -43,12 +45,11 @@ const (
 	maxProducts                  = 4
 )
 
-// Chunk returns the rows that a block takes.
-func (p *Products) Chunk() int {
-	if p.Count > 2 {
+func chunkOf(rows int) int {
+	if rows > 2 {
 		return MaxChunk
 	}
-	return p.Count
+	return rows
 }
 
 // productOf returns nil unless a task is a product that suits Products.
@@ -60,7 +61,7 @@ func (f *fuser) productOf(t *Task) *Products {
 	shape := k.Out.Layout.Shape
 	if _, ok := k.Value.Routine.(ir.QuantizedProduct); ok {
 		one := Product{Columns: shape[1], Weights: k.In[1], AlongDepth: true, Lead: k.In[1].Layout.Shape[1], Scales: k.In[2].Buffer, Result: k.Out.Buffer}
-		return &Products{Count: shape[0], Depth: k.In[0].Layout.Shape[1], Input: k.In[0], Each: []Product{one}}
+		return &Products{Count: shape[0], Depth: k.In[0].Layout.Shape[1], Input: k.In[0], Each: []Product{one}, Chunk: chunkOf(shape[0])}
 	}
 	if k.Op != ir.MatMul || shape[0] != 1 || k.Value.Type == dtype.Float64 {
 		return nil
@@ -68,18 +69,38 @@ func (f *fuser) productOf(t *Task) *Products {
 	x, w, size := k.In[0], k.In[1], k.Value.Type.Size()
 	rows, columns, depth, alongDepth := shape[1], shape[2], x.Layout.Shape[2], w.Layout.Strides[2] != 1
 	lead := max(w.Layout.Strides[1], w.Layout.Strides[2])
-	isFew := rows <= MaxChunk && depth <= maxDepth || rows <= fewRows && depth*columns <= fewWeights && depth <= maxDepth
-	isFew = isFew && (rows == 1 || f.steps)
+	chunk, isFew := chunkOf(rows), rows == 1 || f.steps && (rows <= MaxChunk || rows <= fewRows && depth*columns <= fewWeights)
+	if f.dependsOnLength(k) {
+		chunk, isFew = MaxChunk, rows <= f.shortText
+	}
 	isAligned := ((x.Layout.Offset|w.Layout.Offset|lead|depth)*size|f.Buffers[x.Buffer].Stride|f.Buffers[w.Buffer].Stride)%16 == 0
-	if !isFew || !isAligned || x.Layout.Strides[2] != 1 || rows > 1 && x.Layout.Strides[1] != depth || !alongDepth && columns%4 != 0 || max(columns, lead) >= 1<<30 {
+	if !isFew || depth > maxDepth || !isAligned || x.Layout.Strides[2] != 1 || rows > 1 && x.Layout.Strides[1] != depth || !alongDepth && columns%4 != 0 || max(columns, lead) >= 1<<30 {
 		return nil
 	}
 	one := Product{Columns: columns, Weights: w, AlongDepth: alongDepth, Lead: lead, Scales: w.Buffer, Result: k.Out.Buffer}
-	return &Products{Count: rows, Depth: depth, Input: x, Each: []Product{one}}
+	return &Products{Count: rows, Depth: depth, Input: x, Each: []Product{one}, Chunk: chunk}
 }
 
-// isStep reports whether a plan is one step of a loop or of decoding. In any other the rows may count
-// tokens, and a short text must not need kernels of its own.
+// dependsOnLength reports whether a kernel is a product outside a step that suits Products if its text is short. Those are
+// the ones for which cuBLAS has no tensor cores. Training is left out, since its many kernels would be compiled twice.
+func (f *fuser) dependsOnLength(k *plan.Kernel) bool {
+	return !f.steps && !f.commits && k.Op == ir.MatMul && k.Value.Type == dtype.Float32 && !f.TF32.Products &&
+		k.Out.Layout.Shape[0] == 1 && k.Out.Layout.Shape[1] > 1 && k.In[1].Layout.Len() <= fewWeights
+}
+
+// otherLength returns the shortText that gives a plan the products that it would have if its rows were few and not many, or the reverse.
+func (f *fuser) otherLength() (shortText int, differs bool) {
+	for _, k := range f.Kernels {
+		if f.dependsOnLength(k) {
+			if differs = true; k.Out.Layout.Shape[1] > fewRows {
+				return math.MaxInt, true
+			}
+		}
+	}
+	return 0, differs
+}
+
+// isStep reports whether a plan is one step of a loop or of decoding. In any other the rows may count tokens.
 func isStep(p *plan.Plan) bool {
 	return p.IsBody || slices.ContainsFunc(p.Kernels, func(k *plan.Kernel) bool {
 		if k.Op != ir.Call {
@@ -183,7 +204,7 @@ func (j joiner) addBefore(t *Task) bool {
 	for _, one := range p.Each {
 		weights += one.Columns * p.Depth
 	}
-	if p.Chunk()*p.Depth > maxKept || weights > maxWeightsAfterKept || p.Input.Layout.Offset != 0 || t.conflicts(j.footprint) || slices.Contains(t.writes, verdict) ||
+	if p.Chunk*p.Depth > maxKept || weights > maxWeightsAfterKept || p.Input.Layout.Offset != 0 || t.conflicts(j.footprint) || slices.Contains(t.writes, verdict) ||
 		slices.ContainsFunc(t.Origins, func(i int) bool { return !j.facts[i].fuses || j.Kernels[i].Commit }) {
 		return false
 	}

@@ -89,7 +89,22 @@ func New(p *plan.Plan, hasEpilogue func(*Task) bool) *Schedule {
 	if p.IsBody {
 		p = withoutCopies(p)
 	}
+	return newFuser(p).schedule(hasEpilogue)
+}
+
+// Sibling returns nil unless the number of rows decides the way of a plan's products. It then schedules them the other
+// way, which is right but slow, and has the kernels that a text of another length will need.
+func Sibling(p *plan.Plan, hasEpilogue func(*Task) bool) *Schedule {
 	f := newFuser(p)
+	var differs bool
+	if f.shortText, differs = f.otherLength(); !differs {
+		return nil
+	}
+	return f.schedule(hasEpilogue)
+}
+
+func (f *fuser) schedule(hasEpilogue func(*Task) bool) *Schedule {
+	p := f.Plan
 	tasks := f.fuseEpilogues(f.fuseProducts(f.tasks()), hasEpilogue)
 	hoistTotals(tasks)
 	for i, t := range slices.Backward(tasks) {
