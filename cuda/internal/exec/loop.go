@@ -20,10 +20,17 @@ type loop struct {
 	test, body *program
 	slots      []mem.Ref
 	read       []byte // what the host last took from the device
+	count      int    // of the steps in the present call
+	decider    *loop  // an earlier branch on the same Bool, which spares this one a wait for the device
 }
 
 func (p *program) newLoop(from *lower.Loop, kernels map[*lower.Step]*entry) *loop {
 	l := &loop{Loop: from, slots: make([]mem.Ref, len(from.Windows)), read: make([]byte, unsafe.Sizeof(deviceFaults{}))}
+	for _, s := range p.steps {
+		if from.Condition != nil && s.loop != nil && s.loop.Condition != nil && s.loop.Condition.ID == from.Condition.ID {
+			l.decider = s.loop
+		}
+	}
 	if from.Test != nil {
 		l.test = p.newInner(from.Test, kernels)
 	}
@@ -39,14 +46,28 @@ func (p *program) newInner(s *lower.Sequence, kernels map[*lower.Step]*entry) *p
 	return inner
 }
 
-// queue takes the addresses of the operands. The caller holds gpu.queue.
-func (l *loop) queue(g *GPU, stream driver.Stream, at []uint64) error {
-	count := l.Steps
-	if l.Count != plan.None {
+// setCount takes the addresses of the operands, as queue does.
+func (l *loop) setCount(g *GPU, stream driver.Stream, at []uint64) error {
+	switch {
+	case l.Count == plan.None:
+		l.count = l.Steps
+	case l.decider == nil:
 		if err := g.Download(stream, l.read[:8], at[len(l.Windows)]); err != nil {
 			return err
 		}
-		count = int(binary.LittleEndian.Uint64(l.read))
+		l.count = int(binary.LittleEndian.Uint64(l.read))
+	case l.decider.Condition.Negated == l.Condition.Negated:
+		l.count = l.decider.count
+	default:
+		l.count = 1 - l.decider.count
+	}
+	return nil
+}
+
+// queue takes the addresses of the operands. The caller holds gpu.queue.
+func (l *loop) queue(g *GPU, stream driver.Stream, at []uint64) error {
+	if err := l.setCount(g, stream, at); err != nil {
+		return err
 	}
 	// The body of a loop that the host follows may have graphs of its own, if its buffers stay where they are.
 	replays := l.Cancelled != 0 && !slices.ContainsFunc(l.Strides, func(stride int) bool { return stride != 0 && l.Steps > 1 })
@@ -56,9 +77,9 @@ func (l *loop) queue(g *GPU, stream driver.Stream, at []uint64) error {
 		}
 		return p.queueSteps(stream)
 	}
-	for step := range count {
+	for step := range l.count {
 		for slot := range l.slots {
-			l.slots[slot].Device = at[slot] + uint64(l.Row(step, count)*l.Strides[slot])
+			l.slots[slot].Device = at[slot] + uint64(l.Row(step, l.count)*l.Strides[slot])
 		}
 		if l.Cancelled != 0 && g.calling.Err() != nil {
 			return l.cancel(g, at)

@@ -13,6 +13,8 @@ type Loop struct {
 	Reverse bool
 	// Count, unless None, is the buffer with the Int64 number of steps.
 	Count int
+	// Condition, unless nil, is what the Count of a branch is made from.
+	Condition *Condition
 	// Test, unless nil, runs before each step. The loop ends if it writes false to the last window.
 	Test *Plan
 	// Body runs for each step. Its commits assign the carries, whether or not there has been a fault.
@@ -115,7 +117,7 @@ func (p *planner) wholeArguments(n *node) (args []*node) {
 
 // draftLoop plans a loop for its live results, which have their buffers by now.
 func (p *planner) draftLoop(n *node, loop *ir.Loop) {
-	l := &Loop{Steps: loop.Steps, Reverse: loop.Reverse, Count: None, Windows: slices.Repeat([]Window{{Buffer: None}}, len(loop.Inputs))}
+	l := &Loop{Steps: loop.Steps, Reverse: loop.Reverse, Count: None, Condition: n.condition(), Windows: slices.Repeat([]Window{{Buffer: None}}, len(loop.Inputs))}
 	var results []ir.Result
 	var outputs, carries []Binding
 	for _, node := range p.results[n] {
