@@ -82,7 +82,7 @@ func TestACachedStepCopiesNoCache(t *testing.T) {
 // openForAttention returns a device that fuses attention of any size.
 func openForAttention(t testing.TB) *Device {
 	dev := inBothForms(t, openOwn(t))
-	dev.gpu.Attention.MinBytes, dev.gpu.Attention.RecomputedBytes = 0, 0
+	dev.gpu.Attention.MinBytes, dev.gpu.Attention.MinRatio, dev.gpu.Attention.RecomputedBytes = 0, 0, 0
 	return dev
 }
 
@@ -190,6 +190,33 @@ func TestFusedAttention(t *testing.T) {
 	})
 }
 
+// There are more blocks of queries and of keys than a card has multiprocessors. The second sequence ends in padding.
+func TestHalfAttentionOfManyBlocks(t *testing.T) {
+	const batch, heads, length = 2, 48, 140
+	dev, p := openForAttention(t), precisions["mixed"]
+	isToken := filled(p.dt, func(i int) float64 { return float64(1 - i/(length+70)) }, batch, 1, 1, length)
+	for _, width := range []int{64, 128, 176, 256} {
+		t.Run(fmt.Sprint(width), func(t *testing.T) {
+			if t.Parallel(); width > dev.gpu.Attention.MaxHalfWidth {
+				t.Skip("the card has no kernel for it")
+			}
+			p.expectFused(t, dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+				y := ops.Attention(in[0], in[1], in[2], ops.Causal(), ops.Mask(ops.Greater(in[4], 0)))
+				return append(graph.VJP(y, in[3], in[:3]...), y)
+			}, p.rounded(1, batch, heads, length, width), p.rounded(2, batch, heads, length, width),
+				p.rounded(3, batch, heads, length, width), p.rounded(4, batch, heads, length, width), isToken)
+		})
+	}
+}
+
+func TestFusedAttentionOfHugeScores(t *testing.T) {
+	inEachPrecision(t, func(t *testing.T, dev *Device, p precision) {
+		p.expectFused(t, dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+			return []*graph.Node{ops.Attention(in[0], in[0], in[1], ops.Scale(1e12))}
+		}, p.rounded(1, 200, 64), p.rounded(2, 200, 64))
+	})
+}
+
 func TestFusedAttentionDropsWhatTheCPUDoes(t *testing.T) {
 	inEachPrecision(t, func(t *testing.T, dev *Device, p precision) {
 		for _, c := range [][3]int{{128, 192, 64}, {131, 67, 32}, {70, 102, 128}} {
@@ -280,7 +307,7 @@ func TestLongAttentionStoresNoWeights(t *testing.T) {
 // BenchmarkAttention times the gradients each way, which is what AttentionTarget rests on.
 func BenchmarkAttention(b *testing.B) {
 	devices := map[string]*Device{"fused": openForAttention(b), "composed": openForAttention(b), "chosen": inBothForms(b, openOwn(b))}
-	devices["composed"].gpu.Attention.MaxWidth = 0
+	devices["composed"].gpu.Attention = ir.AttentionTarget{}
 	for _, length := range []int{512, 4096} {
 		for _, name := range []string{"float32", "mixed"} {
 			for _, kind := range []string{"plain", "causal", "dropout", "bias"} {
@@ -325,8 +352,21 @@ func TestLargeFloat32AttentionKeepsTheWeightsOfNoLayer(t *testing.T) {
 	}
 }
 
+func TestFloat32WeightsThatAreSmallerThanTheirOperandsAreStored(t *testing.T) {
+	for length, routine := range map[int]bool{256: false, 1024: true} {
+		p := withAttention{new(planner), lower.AttentionTarget(driver.Properties{Arch: 90})}
+		listing := must(graph.NewFunc(&Device{handle: backend.NewHandle(p, nil)}, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+			x := ops.Broadcast(in[0], 1024, length, 128)
+			return []*graph.Node{ops.Attention(x, x, x, ops.Causal())}
+		}).Plan(must(storage.New(storage.Float32, length, 128))))
+		if strings.Contains(listing, "attention") != routine {
+			t.Errorf("a length of %d has the plan\n%s", length, listing)
+		}
+	}
+}
+
 func TestAttentionCompilesForWarpgroups(t *testing.T) {
-	for _, width := range []int{64, 128} {
+	for _, width := range []int{80, 256} {
 		p, _ := primitives(func(in []*ir.Value) []*ir.Value {
 			r := ir.Attention{Group: 1, Scale: 0.25, Causal: true}
 			return []*ir.Value{r.Gradient([]*ir.Value{in[0], in[0], in[0]}, in[0], 1)}
@@ -336,7 +376,7 @@ func TestAttentionCompilesForWarpgroups(t *testing.T) {
 			kernels = append(kernels, s.Source)
 		}
 		module := codegen.Module(kernels...)
-		if strings.Count(module, "GroupTile") != 3 {
+		if strings.Count(module, "GroupAttention") != 3 {
 			t.Errorf("a width of %d does not reach warpgroups.cu", width)
 		}
 		source{module, module}.expectCompiles(t, fmt.Sprint(width), 90)

@@ -146,7 +146,7 @@ func TestKernelsCompile(t *testing.T) {
 	}
 	for name, source := range sources {
 		source.expectCompiles(t, name, slices.DeleteFunc(slices.Clone(architectures), func(arch int) bool {
-			return name == "half attention" && !lower.AttentionTarget(driver.Properties{Arch: arch}).Half
+			return name == "half attention" && lower.AttentionTarget(driver.Properties{Arch: arch}).MaxHalfWidth == 0
 		})...)
 	}
 }

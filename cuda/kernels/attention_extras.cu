@@ -5,6 +5,19 @@
 // As ir.Repetition. A query or a key past the end counts as the last.
 enum class Repetition { None, AllQueries, EachQuery };
 
+// Which block of queries or keys a task has. There are g.Tasks, and g.Blocks to a matrix. Those of g.Together matrices are
+// neighbours, so that what they read stays in the cache. Among them the first blocks come first, or the last, whichever have most work.
+struct Task {
+  u32 matrix, block;
+
+  template <class G> INLINE Task(const G& g, u32 number, bool backwards) {
+    const u32 first = number / g.Blocks / g.Together * g.Together, count = min(u32(g.Together), g.Tasks / g.Blocks - first);
+    const u32 rank = number - first * g.Blocks;
+    matrix = first + rank % count;
+    block = backwards ? g.Blocks - 1 - rank / count : rank / count;
+  }
+};
+
 // The arguments for one matrix of the batch.
 template <class G> struct Extras {
   using T = Computed<typename G::Element>;
@@ -36,6 +49,11 @@ template <class G> struct Extras {
   }
 
   INLINE bool sees(i64 query, i64 key) const { return query < g.Queries && (!G::Windowed || key >= first_key(query)) && key < key_end(query) && allows(query, key); }
+
+  // Whether each of so many queries from one on surely sees each of as many keys.
+  INLINE bool sees_all(i64 query, i64 key, int count) const {
+    return !has_mask && !has_bias && query + count <= g.Queries && key >= first_key(query + count - 1) && key + count <= key_end(query);
+  }
 
   INLINE bool allows(i64 query, i64 key) const {
     bool allowed = true;

@@ -39,22 +39,20 @@ template <int Columns> struct Strip {
     return s;
   }
 
+  // The four lanes of a row trade pairs, so that each writes 16 bytes.
   INLINE void store(bf16* matrix, i64 first, i64 rows, i64 stride) const {
-    UNROLL for (int h = 0; h < 2; h++) {
-      if (first + lane_row(h) >= rows) continue;
-      bf16* row = matrix + (first + lane_row(h)) * stride + lane_column();
-      UNROLL for (int c = 0; c < Columns / 8; c++) *reinterpret_cast<u32*>(row + 8 * c) = pairs[c][h];
+    const i64 row = first + lane_row(threadIdx.x / 2 % 2);
+    UNROLL for (int c = 0; c < Columns / 8; c += 2) {
+      u32 x[4] = {pairs[c][0], pairs[c + 1][0], pairs[c][1], pairs[c + 1][1]};
+      const auto trade = [&](int low, int bit) {
+        const bool is_high = threadIdx.x & bit;
+        const u32 got = __shfl_xor_sync(~0u, is_high ? x[low] : x[low + bit], bit);
+        x[low] = is_high ? got : x[low];
+        x[low + bit] = is_high ? x[low + bit] : got;
+      };
+      trade(0, 1), trade(2, 1), trade(0, 2), trade(1, 2);
+      if (row < rows) reinterpret_cast<uint4*>(matrix + row * stride)[c + threadIdx.x % 2] = uint4{x[0], x[1], x[2], x[3]};
     }
-  }
-
-  // The dot product of this lane's row in one half with the same row of another strip.
-  INLINE float dot(const Strip& other, int half) const {
-    float sum = 0;
-    UNROLL for (int c = 0; c < Columns / 8; c++) {
-      const u32 a = pairs[c][half], b = other.pairs[c][half];
-      sum = fmaf(widen(bf16{u16(a)}), widen(bf16{u16(b)}), fmaf(widen(bf16{u16(a >> 16)}), widen(bf16{u16(b >> 16)}), sum));
-    }
-    return row_total(sum);
   }
 };
 
@@ -83,7 +81,6 @@ template <int Columns> struct Sums {
 // Rows of a matrix in shared memory. The padding spreads a column over the banks.
 template <int Rows, int Columns> struct alignas(16) Tile {
   static constexpr int rows = Rows, columns = Columns;
-  static constexpr bool takes_tiles = false;  // as the left operand of dots
 
   bf16 at[Rows][Columns + 8];
 
@@ -118,10 +115,6 @@ template <int Rows, int Columns> struct alignas(16) Tile {
     }
   }
 
-  // Only the tiles of warpgroups.cu need these.
-  template <class... Used> static INLINE void finish(Used&...) {}
-  static INLINE void publish() {}
-
  private:
   INLINE u32 address(int row, int column) const { return u32(__cvta_generic_to_shared(&at[row][column])); }
 
@@ -144,8 +137,21 @@ template <int Bytes> INLINE void request_bytes(void* to, const void* from, bool 
   else asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(place), "l"(from), "n"(Bytes), "r"(exists ? Bytes : 0) : "memory");
 }
 
+// Likewise for eight elements. Those of another type are rounded, which is done when it returns.
+template <class E> INLINE void request_piece(bf16* to, const E* from, bool exists) {
+  if constexpr (is_same<E, bf16>) {
+    request_bytes<16>(to, from, exists);
+  } else {
+    Pack<uint4, sizeof(E) / 2> words;
+    UNROLL for (int w = 0; w < sizeof(E) / 2; w++) words[w] = exists ? __ldg(reinterpret_cast<const uint4*>(from) + w) : uint4{};
+    const auto x = bit_cast<Pack<E, 8>>(words);
+    const auto pair = [&](int i) { return narrow_pair(convert<float>(x[2 * i]), convert<float>(x[2 * i + 1])); };
+    *reinterpret_cast<uint4*>(to) = uint4{pair(0), pair(1), pair(2), pair(3)};
+  }
+}
+
 // Starts to copy the rows from `first` on of a matrix that has `rows`. Those past its end, and the first
-// `skipped` of the tile, become zeros. Elements of another type are rounded, which is done when it returns.
+// `skipped` of the tile, become zeros.
 template <int Threads, i64 Stride, class T, class E> INLINE void request(T& tile, const E* matrix, i64 first, i64 rows, int skipped = 0) {
   constexpr u32 per_row = T::columns / 8, pieces = T::rows * per_row;
   constexpr bool keeps_column = Threads % per_row == 0;
@@ -156,22 +162,12 @@ template <int Threads, i64 Stride, class T, class E> INLINE void request(T& tile
     const int row = keeps_column ? threadIdx.x / per_row + round * (Threads / per_row) : piece / per_row;
     if (pieces % Threads != 0 && piece >= pieces) break;
     const bool exists = row >= skipped && row < count;
-    const E* from = exists ? corner + (row * Stride + column) : matrix;
-    if constexpr (is_same<E, bf16>) {
-      request_bytes<16>(tile.piece(row, column), from, exists);
-    } else {
-      Pack<uint4, sizeof(E) / 2> words;
-      UNROLL for (int w = 0; w < sizeof(E) / 2; w++) words[w] = reinterpret_cast<const uint4*>(from)[w];
-      const auto x = bit_cast<Pack<E, 8>>(words);
-      const auto pair = [&](int i) { return exists ? narrow_pair(convert<float>(x[2 * i]), convert<float>(x[2 * i + 1])) : 0u; };
-      *reinterpret_cast<uint4*>(tile.piece(row, column)) = uint4{pair(0), pair(1), pair(2), pair(3)};
-    }
+    request_piece(tile.piece(row, column), exists ? corner + (row * Stride + column) : matrix, exists);
   }
 }
 
 // Waits for the tiles that the block has requested, and for all of its threads.
-template <class T> INLINE void await_tiles() {
+INLINE void await_tiles() {
   asm volatile("cp.async.wait_all;" ::: "memory");
-  T::publish();
   __syncthreads();
 }

@@ -15,12 +15,18 @@ func init() { routines[ir.Attention{}.Name()] = (*builder).attend }
 // halfAttentionArch is the first with the bfloat16 tensor cores that attention_half.cu needs.
 const halfAttentionArch = 80
 
-// warpgroupArch is the only one that has the instructions of warpgroups.cu.
-const warpgroupArch = 90
+// attentionThreads is the Threads of attention.cu and attention_half.cu.
+const attentionThreads = 128
 
 // AttentionTarget says where a GPU has the routine: up to the width for which the kernels have the registers.
 func AttentionTarget(gpu driver.Properties) ir.AttentionTarget {
-	return ir.AttentionTarget{MaxWidth: 128, Half: gpu.Arch >= halfAttentionArch, MinBytes: 256 << 20, RecomputedBytes: gpu.Memory / 32, FewQueries: 16}
+	t := ir.AttentionTarget{MaxWidth: 128, MinBytes: 256 << 20, MinRatio: 1, RecomputedBytes: gpu.Memory / 32, FewQueries: 16}
+	if gpu.Arch == warpgroupArch {
+		t.MaxHalfWidth = 256
+	} else if gpu.Arch >= halfAttentionArch {
+		t.MaxHalfWidth = 128
+	}
+	return t
 }
 
 func (b *builder) attend(k *plan.Kernel) error {
@@ -34,45 +40,59 @@ func (b *builder) attend(k *plan.Kernel) error {
 		return nil
 	}
 	element, stored := params[0].Type, params[2].Type
-	launch := func(function string, matrices, rows int) {
-		g := b.attentionSizes(r, element, stored)
-		file, class, block := "attention.cu", "Attention<G>::", attentionBlock{threads: 256, owned: 256 / t.Size()}
-		if t == dtype.BFloat16 {
-			file, class, block = "attention_half.cu", "HalfAttention<G>::", b.halfAttentionBlock(g, function, r.Width)
+	launch := func(pass attentionPass) {
+		switch g := b.attentionSizes(r, element, stored); {
+		case t != dtype.BFloat16:
+			k := g.Call("attention.cu", "Attention<G>::"+string(pass), b.attentionTasks(g, r, pass, 256/t.Size()), attentionThreads, params...)
+			k.Resident = 2
+			b.launch(k)
+		case b.options.Arch == warpgroupArch && r.Width >= leastGroupWidth && r.Sequences == 0:
+			b.launch(b.attendInGroups(g, r, pass, params))
+		default:
+			const owned = 64
+			step := 64
+			if r.Width > 64 {
+				step = 32
+			}
+			g.Fixed("int", "Owned", owned)
+			g.Fixed("int", "Step", step)
+			b.launch(g.Call("attention_half.cu", "HalfAttention<G>::"+string(pass), b.attentionTasks(g, r, pass, owned), attentionThreads, params...))
 		}
-		g.Divisor("Blocks", divideUp(rows, block.owned))
-		k := g.Call(file, class+function, matrices*divideUp(rows, block.owned), block.threads, params...)
-		k.SharedBytes = block.sharedBytes
-		b.launch(k)
 	}
 	if !r.Backward {
-		launch("forward", r.Batch, r.Queries)
+		launch(forwardPass)
 		return nil
 	}
 	params = slices.Insert(params, 1, b.Pointer(b.scratch(dtype.Compute(t), r.Batch*r.Queries)))
-	launch("query_gradient", r.Batch, r.Queries)
-	launch("key_gradients", r.Batch/r.Group, r.Keys)
+	launch(queryPass)
+	launch(keyPass)
 	return nil
 }
 
-// attentionBlock is a block that owns some queries or keys.
-type attentionBlock struct{ threads, owned, sharedBytes int }
+// attentionPass is the name of one of the three kernels of a file.
+type attentionPass string
 
-// halfAttentionBlock adds the members of G that only attention_half.cu has.
-func (b *builder) halfAttentionBlock(g *codegen.Sizes, function string, width int) attentionBlock {
-	tile, step, pitch, tiles := "Tile", 64, width+8, 4
-	if b.options.Arch == warpgroupArch && width%64 == 0 {
-		if tile, pitch, tiles = "GroupTile", width, 6; function == "forward" {
-			tiles = 5
-		}
-	} else if width > 64 {
-		step = 32
+const (
+	forwardPass attentionPass = "forward"
+	queryPass   attentionPass = "query_gradient"
+	keyPass     attentionPass = "key_gradients"
+)
+
+// attentionTasks adds what a Task of attention_extras.cu needs, for blocks of so many rows, and returns how many there are.
+func (b *builder) attentionTasks(g *codegen.Sizes, r ir.Attention, pass attentionPass, owned int) int {
+	const (
+		cached     = 4 << 20 // elements of keys or queries that tasks pass over together, beside as many of values or gradients
+		leastWaves = 2       // so that the short tasks fill the gaps between the long ones
+	)
+	matrices, blocks, together := r.Batch, divideUp(r.Queries, owned), cached/(r.Keys*r.Width)*r.Group
+	if pass == keyPass {
+		matrices, blocks, together = r.Batch/r.Group, divideUp(r.Keys, owned), cached/(r.Queries*r.Width*r.Group)
 	}
-	const rest = 3 << 10 // for alignment, and the numbers of each query
-	block := attentionBlock{threads: 128, owned: 64, sharedBytes: tiles*step*pitch*2 + rest}
-	g.Printf("  using Passing = %s<%d, %d>;\n", tile, step, width)
-	g.Fixed("int", "SharedBytes", block.sharedBytes)
-	return block
+	together = max(together, divideUp(leastWaves*b.Multiprocessors, blocks), 1)
+	g.Divisor("Blocks", blocks)
+	g.Divisor("Together", divideUp(matrices, max(matrices/together, 1)))
+	g.Size("u32", "Tasks", matrices*blocks)
+	return matrices * blocks
 }
 
 // decode launches the kernels of attention_decode.cu. params are the result and the arguments.

@@ -49,12 +49,14 @@ func (Attention) Name() string { return "attention" }
 
 // AttentionTarget says where a device has the routine Attention. The zero value means nowhere.
 type AttentionTarget struct {
-	// MaxWidth bounds Width and ValueWidth.
+	// MaxWidth bounds Width and ValueWidth, unless the type is BFloat16 and there are no spans.
 	MaxWidth int
-	// Half says that it takes BFloat16, if the two widths are one multiple of 16.
-	Half bool
+	// MaxHalfWidth bounds them for BFloat16 without spans, which needs them to be one multiple of 16.
+	MaxHalfWidth int
 	// MinBytes is the size of the weights from which the other types should use it. With spans, all do.
 	MinBytes int
+	// MinRatio is how many times the elements of its q, k, v and output a matrix of those weights must have too.
+	MinRatio int
 	// RecomputedBytes is the size up to which they should rather make the weights twice, unless the routine can skip some.
 	RecomputedBytes int
 	// FewQueries is the most queries for which the routine Decodes.
@@ -70,14 +72,21 @@ type AttentionTarget struct {
 func (r Attention) Suits(q, k, v *Value, scores []int) bool {
 	t, bytes := q.builder.Target.Attention, layout.Count(scores)*q.Type.Size()
 	r.Queries, r.Keys, r.Width, r.ValueWidth = scores[len(scores)-2], scores[len(scores)-1], width(q), width(v)
-	return q.Len() > 0 && k.Len() > 0 && v.Len() > 0 && max(width(q), width(v)) <= t.MaxWidth &&
-		(r.Sequences > 0 || attentionType(q, v) == dtype.BFloat16 || bytes >= t.MinBytes) && (t.Suits == nil || t.Suits(r, bytes))
+	isHalf := attentionType(q, v) == dtype.BFloat16 && r.Sequences == 0
+	isLarge := bytes >= t.MinBytes && r.Queries*r.Keys > t.MinRatio*(r.Queries+r.Keys)*(r.Width+r.ValueWidth)
+	return q.Len() > 0 && k.Len() > 0 && v.Len() > 0 && (t.Suits == nil || t.Suits(r, bytes)) &&
+		(isHalf || max(width(q), width(v)) <= t.MaxWidth && (r.Sequences > 0 || isLarge))
+}
+
+// decodes reports whether there are spans and few queries.
+func (r Attention) decodes(q *Value) bool {
+	return r.Sequences > 0 && q.Shape[len(q.Shape)-2] <= q.builder.Target.Attention.FewQueries
 }
 
 func width(v *Value) int { return v.Shape[len(v.Shape)-1] }
 
 func attentionType(q, v *Value) dtype.Type {
-	if b := q.builder; b.Mixed && b.Target.Attention.Half && q.Type == dtype.Float32 && width(q) == width(v) && width(q)%16 == 0 {
+	if b := q.builder; b.Mixed && q.Type == dtype.Float32 && width(q) == width(v) && width(q)%16 == 0 && width(q) <= b.Target.Attention.MaxHalfWidth {
 		return dtype.BFloat16
 	}
 	return q.Type
@@ -89,7 +98,7 @@ func attentionType(q, v *Value) dtype.Type {
 // Of the settings it needs only Scale, Causal, Window, Dropout, Group and Sequences.
 func (r Attention) Output(in []*Value) *Value {
 	q := in[0]
-	r.Decodes = r.Sequences > 0 && r.Dropout == 0 && q.Shape[len(q.Shape)-2] <= q.builder.Target.Attention.FewQueries
+	r.Decodes = r.decodes(q) && r.Dropout == 0
 	r, args := r.forward(in)
 	return r.part(args[3], 0, append(slices.Clone(q.Shape[:len(q.Shape)-1]), width(in[2]))).Cast(q.Type)
 }

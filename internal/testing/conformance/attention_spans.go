@@ -46,6 +46,7 @@ var spanCases = []spanCase{
 	// The widths that have tiles of their own on a GPU.
 	{4, 2, 200, 330, 64, 64, true, 150, nil, []float64{120, 3}, []float64{320, 140}, false},
 	{4, 2, 270, 270, 128, 128, true, 0, nil, nil, nil, false},
+	{2, 1, 70, 150, 256, 256, true, 0, nil, []float64{60, 3}, []float64{130, 73}, false},
 	// Decoding.
 	{9, 3, 1, 2600, 64, 64, true, 0, []float64{1, 2}, []float64{2599, 0}, []float64{2600, 1}, false},
 	{2, 2, 1, 700, 80, 48, true, 0, nil, []float64{258, 0}, []float64{259, 0}, false},
