@@ -89,6 +89,9 @@ func machineCode(t *testing.T) map[string][]string {
 func TestNoKernelTouchesAReservedRegister(t *testing.T) {
 	reserved := regexp.MustCompile(`\b[wx](18|28)\b`) // the platform's, and the goroutine's
 	for name, code := range machineCode(t) {
+		if code[0] == "\tldr\tx16, [x28, #16]" { // Go's assembler checks the stack's bound for a large frame
+			code = code[1:]
+		}
 		if i := slices.IndexFunc(code, reserved.MatchString); i >= 0 {
 			t.Errorf("%s has%s", name, code[i])
 		}
