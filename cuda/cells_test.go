@@ -127,6 +127,42 @@ func TestCellsThatTheDeviceCannotHoldAreQueuedByStep(t *testing.T) {
 	}
 }
 
+// sumsPlan is a Scan that adds a row of its own to each carry, and stacks the sums.
+func sumsPlan(dt storage.DataType, carries, steps, units int) *plan.Plan {
+	var inputs []*storage.Tensor
+	for range carries {
+		inputs = append(inputs, must(storage.New(dt, steps, 1)))
+	}
+	return planOf(func(dev graph.Device) *graph.Func {
+		return graph.NewFunc(dev, func(g *graph.Graph, rows []*graph.Node) []*graph.Node {
+			first := slices.Repeat([]*graph.Node{ops.Zeros(g, dt, units)}, carries)
+			final, all := ops.Scan(steps, first, rows, func(h, x []*graph.Node) (next, _ []*graph.Node) {
+				for i := range h {
+					next = append(next, ops.Add(h[i], x[i]))
+				}
+				return next, next
+			})
+			return append(final, all...)
+		})
+	}, inputs...)
+}
+
+func TestLoopsThatAreTooMuchForOneKernelAreQueuedByStep(t *testing.T) {
+	for _, c := range []struct {
+		dt                             storage.DataType
+		carries, steps, units, kernels int
+	}{
+		{storage.Float32, 100, 3, 5, 1},
+		{storage.Float32, 200, 3, 5, 0}, // for its parameters
+		{storage.Float32, 1, 1 << 12, 1 << 20, 1},
+		{storage.Float64, 1, 1 << 12, 1 << 20, 0}, // for its time
+	} {
+		if kernels, others := cellsOf(sumsPlan(c.dt, c.carries, c.steps, c.units), false); len(kernels) != c.kernels || others != 1-c.kernels {
+			t.Errorf("%+v has %d loops in one kernel, and %d others", c, len(kernels), others)
+		}
+	}
+}
+
 func TestGeneralCellsServeOtherLengthsAndBatches(t *testing.T) {
 	a, _ := cellsOf(recurrentPlan("padded gru", storage.Float32, 9, 5, 40), true)
 	if b, _ := cellsOf(recurrentPlan("padded gru", storage.Float32, 70, 33, 40), true); len(a) == 0 || !slices.Equal(a, b) {

@@ -27,6 +27,9 @@ func (b *builder) addCells(l *plan.Loop) bool {
 		g.General = false
 		k = g.Cells(l, cells, tiling)
 	}
+	if !k.Fits() {
+		return false
+	}
 	for i, p := range k.Params {
 		if k.Cooperates && i == len(k.Params)-1 {
 			k.Params[i].Buffer = b.zeros(dtype.Int64, tiling.Exchange())

@@ -30,6 +30,8 @@ const (
 	maxParts, maxCellInstrs = 8, 1024
 	// maxCellWork bounds the instructions of all cells and steps, since nothing can end a kernel, and a display's driver allows it only seconds.
 	maxCellWork = 1 << 38
+	// float64Work is what an instruction of that type counts for, as it does on the cards that drive displays.
+	float64Work = 64
 )
 
 // cutter cuts a body into Cells.
@@ -98,7 +100,13 @@ func (c *cutter) addBody() bool {
 			c.Stores = append(c.Stores, s)
 		}
 	}
-	return float64(len(c.Code)*c.Steps)*float64(c.Rows*c.Units) <= maxCellWork
+	work := len(c.Code)
+	for _, in := range c.Code {
+		if in.Type == dtype.Float64 {
+			work += float64Work - 1
+		}
+	}
+	return float64(work*c.Steps)*float64(c.Rows*c.Units) <= maxCellWork
 }
 
 func gcd(a, b int) int {
