@@ -75,8 +75,8 @@ func OnWeights(f func(weights *graph.Node) *graph.Node) AttentionOption {
 // Large weights are not stored, so memory grows linearly with the length, and what [Causal], [SlidingWindow]
 // and [KeyLengths] hide is skipped. They are stored if there is OnWeights, more than one float Mask, a
 // gradient of one or through KeyRows, or a second derivative, and on a GPU if D or E is above 128 (256 under mixed
-// precision on compute capability 9.0, without lengths or a cache). Where that is faster, a GPU makes them whole for a
-// moment, which takes up to an eighth of its memory.
+// precision on compute capability 9.0). Where that is faster, a GPU makes them whole for a moment, which takes up to
+// an eighth of its memory.
 //
 // Its other options are [Mask], [GroupedHeads], [QueryStarts], [KeyRows], [Scale], [DropWeights] and [OnWeights].
 func Attention(q, k, v *graph.Node, opts ...AttentionOption) *graph.Node {

@@ -46,7 +46,7 @@ func (b *builder) attend(k *plan.Kernel) error {
 			k := g.Call("attention.cu", "Attention<G>::"+string(pass), b.attentionTasks(g, r, pass, 256/t.Size()), attentionThreads, params...)
 			k.Resident = 2
 			b.launch(k)
-		case b.options.Arch == warpgroupArch && r.Width >= leastGroupWidth && r.Sequences == 0:
+		case b.options.Arch == warpgroupArch && r.Width >= leastGroupWidth:
 			b.launch(b.attendInGroups(g, r, pass, params))
 		default:
 			const owned = 64

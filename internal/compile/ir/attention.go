@@ -49,9 +49,9 @@ func (Attention) Name() string { return "attention" }
 
 // AttentionTarget says where a device has the routine Attention. The zero value means nowhere.
 type AttentionTarget struct {
-	// MaxWidth bounds Width and ValueWidth, unless the type is BFloat16 and there are no spans.
+	// MaxWidth bounds Width and ValueWidth, unless the type is BFloat16.
 	MaxWidth int
-	// MaxHalfWidth bounds them for BFloat16 without spans, which needs them to be one multiple of 16.
+	// MaxHalfWidth bounds them for BFloat16, which needs them to be one multiple of 16.
 	MaxHalfWidth int
 	// MinBytes is the size of the weights from which the other types should use it. With spans, all do.
 	MinBytes int
@@ -72,7 +72,7 @@ type AttentionTarget struct {
 func (r Attention) Suits(q, k, v *Value, scores []int) bool {
 	t, bytes := q.builder.Target.Attention, layout.Count(scores)*q.Type.Size()
 	r.Queries, r.Keys, r.Width, r.ValueWidth = scores[len(scores)-2], scores[len(scores)-1], width(q), width(v)
-	isHalf := attentionType(q, v) == dtype.BFloat16 && r.Sequences == 0
+	isHalf := attentionType(q, v) == dtype.BFloat16 && !r.decodes(q)
 	isLarge := bytes >= t.MinBytes && r.Queries*r.Keys > t.MinRatio*(r.Queries+r.Keys)*(r.Width+r.ValueWidth)
 	return q.Len() > 0 && k.Len() > 0 && v.Len() > 0 && (t.Suits == nil || t.Suits(r, bytes)) &&
 		(isHalf || max(width(q), width(v)) <= t.MaxWidth && (r.Sequences > 0 || isLarge))
