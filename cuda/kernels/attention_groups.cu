@@ -80,7 +80,8 @@ template <class G> struct GroupAttention {
       asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
       if (w.group == Groups - 1) w.end_turn();
       _Pragma("unroll 1") for (;;) {
-        const u32 own = w.held.take(), task = __shfl_sync(~0u, w.shared.tasks[own], 0);
+        // Only the lane that will free the slot reads it, so that racecheck sees the order too.
+        const u32 own = w.held.take(), task = __shfl_sync(~0u, threadIdx.x % 32 == 0 ? w.shared.tasks[own] : 0, 0);
         if (task >= g.Tasks) break;
         compute(w, place(g, task, backwards), own);
       }
