@@ -97,7 +97,7 @@ func membersOf(p *plan.Plan) (members []member, uses []int) {
 				m.rows = 1
 				continue
 			}
-			if m.rows = gcd(m.rows, a.Layout.Shape[0]); a.Layout.Strides[0] > 0 {
+			if m.rows = layout.GCD(m.rows, a.Layout.Shape[0]); a.Layout.Strides[0] > 0 {
 				m.largest = max(m.largest, min(a.Layout.Len(), p.Buffers[a.Buffer].Len)*p.Buffers[a.Buffer].Type.Size())
 			}
 		}
@@ -127,19 +127,12 @@ func appendAccesses(all []*plan.Access, k *plan.Kernel) []*plan.Access {
 
 func (m *member) written() []*plan.Access { return m.accesses[len(m.accesses)-max(len(m.Stores), 1):] }
 
-func gcd(a, b int) int {
-	for b != 0 {
-		a, b = b, a%b
-	}
-	return a
-}
-
 // longestSpan returns the span of as many of the first members as can form one.
 func longestSpan(p *plan.Plan, members []member) (s span) {
 	written := make([]int, 0, maxWindows)
 	for i := range members {
 		m := &members[i]
-		next := span{members[:i+1], gcd(s.rows, m.rows), max(s.largest, m.largest), s.accesses + len(m.accesses)}
+		next := span{members[:i+1], layout.GCD(s.rows, m.rows), max(s.largest, m.largest), s.accesses + len(m.accesses)}
 		if next.rows < minBands || next.accesses > maxWindows {
 			break
 		}
@@ -148,7 +141,7 @@ func longestSpan(p *plan.Plan, members []member) (s span) {
 		}
 		for _, a := range m.accesses {
 			if slices.Contains(written, a.Buffer) {
-				next.rows = gcd(next.rows, p.Buffers[a.Buffer].Len)
+				next.rows = layout.GCD(next.rows, p.Buffers[a.Buffer].Len)
 			}
 		}
 		// Each row of a buffer that is written here must belong to the same row of every kernel.

@@ -49,7 +49,7 @@ func (m *mapStep) lineOf() (line int) {
 	calls, fits := 0, true
 	follow := func(l *layout.Layout, leastStride int) {
 		size, stride := l.Shape[len(l.Shape)-1], l.Strides[len(l.Shape)-1]
-		line, fits = gcd(line, size), fits && stride >= leastStride && stride <= 1
+		line, fits = layout.GCD(line, size), fits && stride >= leastStride && stride <= 1
 	}
 	for _, i := range m.perTile {
 		switch o := &m.ops[i]; o.Op {

@@ -6,6 +6,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // rescale is code that kernel.Rescale can run, with no tiles and no copies of what is equal along a row.
@@ -57,7 +58,7 @@ func (c *code) rescaleOf(result int) *rescale {
 	for _, o := range r.operands {
 		if o != nil && o.Op == ir.Param {
 			size, stride := lastAxis(o)
-			r.width, hasRows = gcd(r.width, size), hasRows || stride == 0 && !o.uniform
+			r.width, hasRows = layout.GCD(r.width, size), hasRows || stride == 0 && !o.uniform
 		}
 	}
 	if !hasRows {

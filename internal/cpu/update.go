@@ -45,7 +45,7 @@ func runOf(shift *plan.Instr, places *layout.Layout) int {
 	if shift.Op != ir.Param || by.Strides[len(by.Shape)-1] != 0 || places.Strides[len(places.Shape)-1] != 1 {
 		return 1
 	}
-	return gcd(by.Shape[len(by.Shape)-1], places.Shape[len(places.Shape)-1])
+	return layout.GCD(by.Shape[len(by.Shape)-1], places.Shape[len(places.Shape)-1])
 }
 
 // isOneLoad reports whether an instruction loads the same element everywhere.

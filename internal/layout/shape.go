@@ -23,6 +23,14 @@ func Count(shape []int) int {
 	return n
 }
 
+// GCD returns the greatest common divisor of two sizes. That of zero and a size is the size.
+func GCD(a, b int) int {
+	for b != 0 {
+		a, b = b, a%b
+	}
+	return a
+}
+
 // Check reports why no tensor can have this shape with elements of elemSize bytes.
 func Check(shape []int, elemSize int) error {
 	if len(shape) > MaxRank {

@@ -36,13 +36,7 @@ func newImplicitProduct(r ir.Conv, first, second int) implicitProduct {
 }
 
 // tapPeriod returns how far apart the taps are that can read the same input.
-func tapPeriod(w layout.Window) int {
-	common := w.Stride
-	for rest := w.Dilation; rest != 0; {
-		common, rest = rest, common%rest
-	}
-	return w.Stride / common
-}
+func tapPeriod(w layout.Window) int { return w.Stride / layout.GCD(w.Stride, w.Dilation) }
 
 const (
 	tileSide         = 16 // `side` of conv.cu: the least rows, columns and depth of a tile

@@ -51,9 +51,9 @@ func CellsOf(l *plan.Loop) *Cells {
 	for _, k := range l.Body.Kernels {
 		switch written = append(written, k.Writes()...); {
 		case k.Op == ir.Map && k.N > 0 && !k.Updates && !slices.ContainsFunc(k.Code, func(in plan.Instr) bool { return in.Op == ir.Gather || in.Op == ir.Require }):
-			cells = gcd(cells, k.N)
+			cells = layout.GCD(cells, k.N)
 		case k.Op == ir.MatMul && k.Out.Layout.Shape[0] == 1 && k.Value.Type != dtype.Float64:
-			cells = gcd(gcd(cells, k.In[0].Layout.Len()), k.Out.Layout.Len())
+			cells = layout.GCD(layout.GCD(cells, k.In[0].Layout.Len()), k.Out.Layout.Len())
 		default:
 			return nil
 		}
@@ -107,13 +107,6 @@ func (c *cutter) addBody() bool {
 		}
 	}
 	return float64(work*c.Steps)*float64(c.Rows*c.Units) <= maxCellWork
-}
-
-func gcd(a, b int) int {
-	for b != 0 {
-		a, b = b, a%b
-	}
-	return a
 }
 
 // cut returns the parts of an access, or nil.
