@@ -145,8 +145,6 @@ func (p problem) tolerance(other peer) float64 {
 	switch _, isStock := other.(*stock); {
 	case p.mixed || p.inputs[0].DataType() == storage.BFloat16:
 		return 0x1p-7
-	case p.tf32:
-		return 0x1p-7 // as for the real models: one ReLU that TF32 puts across zero moves the cnn's next loss by 1.3e-3
 	case isStock || p.net != nil:
 		return 1e-3 // sums in float32 that drift, or steps that magnify rounding
 	case p.flops > 0:

@@ -23,7 +23,6 @@ type workload struct {
 	bytes, flops float64
 	writes       bool // whether half of the bytes are written
 	mixed        bool // whether products are in bfloat16
-	tf32         bool // whether it has convolutions on a GPU, which both sides round to TF32
 	compiled     bool // whether PyTorch always uses torch.compile
 	fromHost     bool // whether each step takes its batch from pageable host memory
 	onMachine    bool // whether Reef runs the stock program, on a graph.Machine
