@@ -124,6 +124,9 @@ func realWorkloads(s realShapes, gpu bool) (all []realWorkload) {
 	}
 	add(gpt2.on(tokens(s.gpt2.Vocabulary, 1, promptLength)), "gpt2/prefill")
 	add(llama(s.llama, storage.Float32, 0).on(tokens(s.llama.Vocabulary, 1, promptLength)), "llama/prefill")
+	narrow := llama(s.llama, storage.BFloat16, 0).on(tokens(s.llama.Vocabulary, 1, promptLength))
+	narrow.bfloat16 = true
+	add(narrow, "llama/prefill/bfloat16")
 	for _, dt := range []storage.DataType{storage.Float32, storage.BFloat16} {
 		add(decode(s.llama, dt, promptLength), "llama/decode/%v", dt)
 		add(decode(s.llama, dt, longContext), "llama/decode%d/%v", longContext, dt)

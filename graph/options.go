@@ -34,8 +34,8 @@ func (o *options) set(opts []Option) error {
 func Training() Option { return func(o *options) { o.training = true } }
 
 // MixedPrecision makes Float32 matrix products, convolutions and attention round
-// their operands and results to BFloat16, which a GPU from Ampere on multiplies much faster.
-// So do max pools that follow them. Nodes and variables stay Float32.
+// their operands and results to BFloat16, and so do max pools that follow them. A GPU from Ampere on
+// multiplies those much faster, and AMD's Zen 4 and 5 do so in matrix products. Nodes and variables stay Float32.
 func MixedPrecision() Option { return func(o *options) { o.mixed = true } }
 
 // TF32Products lets a GPU of compute capability 8.0 or later round the Float32 operands

@@ -20,7 +20,7 @@ type Backend struct{}
 func (Backend) Target() ir.Target {
 	return ir.Target{
 		RecomputeCost: 8, TakesRows: true, CacheBytes: 4 << 20, Interprets: true, ChannelsLast: true, WidensOperands: true,
-		Attention: attentionTarget, Quantized: quantizedTarget,
+		PairsHalves: kernel.RepaysPairing, Attention: attentionTarget, Quantized: quantizedTarget,
 	}
 }
 
@@ -71,6 +71,7 @@ type frame struct {
 	form     unsafe.Pointer
 	filters  [maxLinks]unsafe.Pointer // the forms of a convChain
 	gemm     kernel.Gemm
+	pairing  kernel.Pairing
 	copier   kernel.Copier
 }
 

@@ -45,7 +45,7 @@ func least(p *plan.Plan, k *plan.Kernel, tensors int) (seconds float64) {
 			seconds += float64(n) / readRate(tensors)
 		}
 	}
-	return max(seconds+float64(near)/readRate(near), 2*products(k)/peakRate())
+	return max(seconds+float64(near)/readRate(near), 2*products(p, k)/peakRate())
 }
 
 // touch notes how many elements of each buffer a kernel is sure to read or write.
@@ -85,23 +85,26 @@ func readsSome(r ir.Routine) bool {
 }
 
 // products returns the multiplications that a kernel is sure to do as matrix products.
-func products(k *plan.Kernel) (count float64) {
+func products(p *plan.Plan, k *plan.Kernel) (count float64) {
 	switch g := k.Group.(type) {
 	case *finished:
-		return products(g.Main)
+		return products(p, g.Main)
 	case *convChain:
 		for _, link := range g.links {
-			count += products(link.whole)
+			count += products(p, link.whole)
 		}
 		return count
 	case *bands:
 		for _, inner := range g.Body.Kernels {
-			count += float64(g.Count) * products(inner)
+			count += float64(g.Count) * products(g.Body, inner)
 		}
 		return count
 	}
 	if k.Op == ir.MatMul {
-		return float64(k.Out.Layout.Len()) * float64(k.In[0].Layout.Shape[2])
+		if count = float64(k.Out.Layout.Len()) * float64(k.In[0].Layout.Shape[2]); newMatMul(p, k).paired != nil {
+			count /= 2 // a lane has two halves
+		}
+		return count
 	} else if k.Op != ir.Call {
 		return 0
 	}

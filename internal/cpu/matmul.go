@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/compile/plan"
@@ -12,6 +13,7 @@ type matMulStep struct {
 	*plan.Kernel
 	typeA, typeB dtype.Type
 	packed       any // the key of the weights' packed copy, if that is worth keeping
+	paired       any // the key of their memo, if the product suits pairs
 }
 
 type packedKey struct {
@@ -19,12 +21,25 @@ type packedKey struct {
 	offset, depth, cols, row, col int
 }
 
+// pairMemo makes the memo of kernel.Pairing, and is its key.
+type pairMemo struct {
+	packedKey
+	batches, batch int
+}
+
+func (pairMemo) fill(_ *frame, dst unsafe.Pointer) { *(*uint32)(dst) = 0 }
+
 // maxKept is the most bytes that a program may take in, for its weights to be kept twice.
 const maxKept = 256 << 20
 
-func newMatMul(p *plan.Plan, k *plan.Kernel) step {
+func newMatMul(p *plan.Plan, k *plan.Kernel) *matMulStep {
 	m := &matMulStep{Kernel: k, typeA: p.Buffers[k.In[0].Buffer].Type, typeB: p.Buffers[k.In[1].Buffer].Type}
-	if g := m.gemm(); g.WantsPacked() && !p.IsBody && p.Buffers[k.In[1].Buffer].Slot != plan.Arena && !p.Kernels[len(p.Kernels)-1].Commit {
+	g := m.gemm()
+	key := packedKey{g.Type, k.In[1].Layout.Offset, g.K, g.N, g.B.Row, g.B.Col}
+	if g.SuitsPairs() {
+		m.paired = pairMemo{key, g.Batch, g.B.Batch}
+	}
+	if g.WantsPacked() && !p.IsBody && p.Buffers[k.In[1].Buffer].Slot != plan.Arena && !p.Kernels[len(p.Kernels)-1].Commit {
 		bytes := 0
 		for _, b := range p.Buffers {
 			if b.Slot != plan.Arena {
@@ -32,7 +47,7 @@ func newMatMul(p *plan.Plan, k *plan.Kernel) step {
 			}
 		}
 		if bytes <= maxKept && g.K <= p.Buffers[k.In[1].Buffer].Len/g.N { // and it is no broadcast
-			m.packed = packedKey{g.Type, k.In[1].Layout.Offset, g.K, g.N, g.B.Row, g.B.Col}
+			m.packed = key
 		}
 	}
 	return m
@@ -64,6 +79,9 @@ func (m *matMulStep) run(f *frame) {
 	g := &f.gemm
 	*g = m.gemm()
 	g.A.Ptr, g.B.Ptr, g.C.Ptr = address(&m.In[0], m.typeA), address(&m.In[1], m.typeB), address(&m.Out, g.Type)
+	if m.paired != nil {
+		f.pairing.Pair(g, (*atomic.Uint32)(f.kept(m.In[1].Buffer, m.paired, 4, m.paired.(filler))), &f.scratch)
+	}
 	if m.packed != nil {
 		g.Packed = f.kept(m.In[1].Buffer, m.packed, g.PackedBytes(), m)
 	}

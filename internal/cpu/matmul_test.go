@@ -82,3 +82,28 @@ func TestViewsOfOneWeightKeepTheirOwnPackedCopies(t *testing.T) {
 		}
 	}
 }
+
+// What a processor that multiplies pairs remembers of the first weights must not hide that the second are subnormal.
+func TestBFloat16ProductsKeepSubnormalWeights(t *testing.T) {
+	const rows, side = 40, 128
+	filled := func(v float32, shape ...int) *storage.Tensor {
+		narrow := must(storage.New(storage.BFloat16, shape...))
+		must(0, storage.Copy(narrow, must(storage.FromSlice(slices.Repeat([]float32{v}, narrow.Len()), shape...))))
+		return narrow
+	}
+	x, weights := filled(-0x1p30, rows, side), graph.NewVariable(filled(1, side, side))
+	f := graph.NewFunc(graph.CPU(), func(g *graph.Graph, in []node) []node {
+		x, w := ops.Abs(in[0]), g.Read(weights)
+		return []node{ops.Cast(ops.MatMul(x, w), storage.Float32), ops.Cast(ops.MatMul(x, ops.Transpose(w)), storage.Float32)}
+	})
+	for _, w := range []float32{3, 0x1p-131, 5} {
+		must(0, weights.Set(filled(w, side, side)))
+		for call := range 3 {
+			for _, y := range must(f.Call(x)) {
+				if got := must(storage.ToSlice[float32](y)); slices.Min(got) != w*0x1p37 || slices.Max(got) != w*0x1p37 {
+					t.Errorf("call %d with weights of %v gives %v", call, w, got[0])
+				}
+			}
+		}
+	}
+}

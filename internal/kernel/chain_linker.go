@@ -22,6 +22,7 @@ type linker struct {
 type holding struct {
 	operand  int
 	isStored bool
+	isHalf   bool // a BFloat16, which the registers hold widened
 }
 
 func (l *linker) add(name string, slots ...uint32) {
@@ -42,6 +43,15 @@ func (l *linker) translate() {
 		l.release()
 		l.links, l.value.operand = append(l.links, l.call(linkCodes[names[0]])), -1
 		return
+	case l.Family == nil && l.From == dtype.BFloat16:
+		if l.release(); l.value.operand != l.Args[0] {
+			l.add(names[1], 0, slot(l.Args[0]))
+		}
+	case l.Family == nil && l.To == dtype.BFloat16:
+		if l.release(); l.value.operand != l.Args[0] {
+			l.add("load", 0, slot(l.Args[0]))
+		}
+		l.add(names[1])
 	case l.Family == nil:
 		l.release()
 		l.add(names[1], 0, 0, l.mask(l.Args[0]))
@@ -49,7 +59,7 @@ func (l *linker) translate() {
 		l.compute(names[1])
 	}
 	if l.To != dtype.Bool {
-		l.value = holding{operand: l.Result}
+		l.value = holding{operand: l.Result, isHalf: l.To == dtype.BFloat16}
 	}
 	if l.Streamed {
 		l.add("stream", slot(l.Result))
@@ -69,7 +79,7 @@ func (l *linker) compute(name string) {
 		}
 		l.release()
 		l.add("load", 0, slot(l.Args[own]))
-		l.value = holding{l.Args[own], true}
+		l.value = holding{operand: l.Args[own], isStored: true}
 	}
 	other, number := l.Args[first+last-own], l.Numbers[first+last-own]
 	switch isLimit := number != nil && *number == *number && *number != 0; {
@@ -112,8 +122,12 @@ func (l *linker) store(operand int) {
 	if i := l.find(operand); i >= 0 && !l.masks[i].isStored {
 		l.add("storeMask", slot(operand), 0, uint32(i*maskBytes))
 		l.masks[i].isStored = true
-	} else if l.value == (holding{operand, false}) {
-		l.add("store", slot(operand))
+	} else if l.value.operand == operand && !l.value.isStored {
+		name := "store"
+		if l.value.isHalf {
+			name = "storeBF16"
+		}
+		l.add(name, slot(operand))
 		l.value.isStored = true
 	}
 }

@@ -70,8 +70,7 @@ func halfDots(value func(uint16) float64) func(x, y unsafe.Pointer, stride, byte
 func (g *Gemm) splitDots(threads int) int {
 	g.way, g.TypeA, g.TypeB = byDots, cmp.Or(g.TypeA, g.Type), cmp.Or(g.TypeB, g.Type)
 	if g.M > g.N {
-		turn := func(m Matrix) Matrix { return Matrix{m.Ptr, m.Batch, m.Col, m.Row} }
-		g.M, g.N, g.A, g.B, g.C, g.TypeA, g.TypeB = g.N, g.M, turn(g.B), turn(g.A), turn(g.C), g.TypeB, g.TypeA
+		g.M, g.N, g.A, g.B, g.C, g.TypeA, g.TypeB = g.N, g.M, g.B.turned(), g.A.turned(), g.C.turned(), g.TypeB, g.TypeA
 	}
 	const partElements = 1 << 19
 	across := ceilDiv(threads, g.Batch)

@@ -13,6 +13,8 @@ type Matrix struct {
 	Batch, Row, Col int
 }
 
+func (m Matrix) turned() Matrix { return Matrix{m.Ptr, m.Batch, m.Col, m.Row} }
+
 // Gemm is a Job that sets C = A·B for each matrix of a batch, in Float32 or
 // Float64. A is M×K, B is K×N, and the rows of C are contiguous. No size is zero.
 // Each element sums over K in one fixed order, however the work is split.
@@ -28,6 +30,7 @@ type Gemm struct {
 	Accumulate   bool           // add to C instead
 	Finisher     Finisher       // or nil; it gets indices of C
 
+	isPaired     bool // see Pairing
 	way          way
 	rows, cols   int // of C, per part
 	depth, width int // of a block of B
@@ -80,6 +83,14 @@ func (g *Gemm) Split(threads int) int {
 }
 
 func (g *Gemm) setTypes() { g.TypeA, g.TypeB = cmp.Or(g.TypeA, g.Type), cmp.Or(g.TypeB, g.Type) }
+
+// kernels returns the tiles for a B that is stored as t.
+func (g *Gemm) kernels(t dtype.Type) []func(*tileArgs) {
+	if g.isPaired {
+		return pairKernels.tiles
+	}
+	return tiles.kernels[t]
+}
 
 func (g *Gemm) suitsDots() bool { return suitsDots(min(g.M, g.N), g.K) && g.A.Col == 1 && g.B.Row == 1 }
 
@@ -279,9 +290,9 @@ func (p *gemmPart) multiply(a, b, c operand, following unsafe.Pointer, depth, co
 			col := panel * width
 			n := min(width, cols-col)
 			vectors := (n*size + tiles.vector - 1) >> tiles.shift
-			kernels, end := tiles.kernels[b.t], direct
+			kernels, end := p.kernels(b.t), direct
 			if t.b, t.bRow, t.bStep = unsafe.Add(b.ptr, col*b.size), b.row*b.size, width*b.size; col >= direct {
-				kernels, end = tiles.kernels[p.Type], cols
+				kernels, end = p.kernels(p.Type), cols
 				t.b, t.bRow, t.bStep = unsafe.Add(p.packedB, (col-direct)*depth*size), vectors*tiles.vector, width*depth*size
 			}
 			count := max(int(uint32(end-col)/uint32(width)), 1)

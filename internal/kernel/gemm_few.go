@@ -30,7 +30,7 @@ func (g *Gemm) turned(a, b, c operand, cols int, s *Scratch) {
 		p.packedB = unsafe.Add(packed, k*pitch*size)
 		p.pack(operand{a.at(0, k), 1, a.row, size, a.t}, min(g.depth, g.K-k), g.M)
 	}
-	kernels, calls := tiles.kernels[g.Type], ceilDiv(g.K, g.depth)*ceilDiv(g.M, p.panel)
+	kernels, calls := g.kernels(g.Type), ceilDiv(g.K, g.depth)*ceilDiv(g.M, p.panel)
 	t.aRow, t.aCol, t.cRow, t.ahead = b.col*size, size, pitch*size, &next.ahead
 	for first := 0; first < cols && !s.Stopped(); first += band {
 		end := min(first+band, cols)

@@ -156,7 +156,7 @@ func (p *gemmPart) fetchPanel(b *operand, k, col int) {
 // multiplyPanel takes all the part's rows through the tile's panel, which has n columns.
 func (p *gemmPart) multiplyPanel(a, c unsafe.Pointer, n int) {
 	t, left := &p.s.gemm.tile, ceilDiv(p.height, tiles.rows)
-	kernel, cRow := tiles.kernels[p.Type][t.bRow>>tiles.shift-1], p.C.Row*p.size
+	kernel, cRow := p.kernels(p.Type)[t.bRow>>tiles.shift-1], p.C.Row*p.size
 	p.s.gemm.next.spread(max(left-1, 1), t.depth/tileUnroll) // which leaves the last tile's time for it to arrive
 	// The last tiles lack a row each, since one of few rows would leave the multipliers idle.
 	for r := 0; left > 0; {

@@ -249,6 +249,23 @@ func TestGuardedProducts(t *testing.T) {
 	}
 }
 
+func TestGuardedPairing(t *testing.T) {
+	needPairs(t)
+	r, rng := newRooms(t), rand.New(rand.NewPCG(12, 12))
+	for n := leastPaired; n < 100; n++ {
+		x, zipped, least := make([]uint16, 2*n), make([]uint16, 2*n), uint16(1<<16-1)
+		for i := range x {
+			x[i] = uint16(rng.Uint32()) &^ uint16(rng.IntN(5)/4*0x7fff)
+			zipped[i%n*2+i/n], least = x[i], min(least, x[i]&0x7fff-1)
+		}
+		r.check(t, fmt.Sprint("rows of ", n), everySkew, asBytes(append(zipped, least)), func(r *rooms) []byte {
+			from, to := placed(r, x), placed(r, make([]uint16, 2*n))
+			pairKernels.zip(Pointer(to), Pointer(from), Pointer(from[n:]), n)
+			return asBytes(append(slices.Clone(to), pairKernels.least(Pointer(from), 2*n, 2, n)))
+		})
+	}
+}
+
 // Scores of -Inf and the largest of a row give terms that are exact. The others may differ from the twin's, as those of Exp do.
 func TestGuardedSoftmax(t *testing.T) {
 	needVectors(t)

@@ -152,6 +152,8 @@ func init() {
 		}
 	}
 	chained[mapKey{to: dtype.Float32, from: dtype.Bool}] = [2]string{"u8ToF32", "toFloat"}
+	chained[mapKey{to: dtype.Float32, from: dtype.BFloat16}] = [2]string{"bf16ToF32", "loadBF16"}
+	chained[mapKey{to: dtype.BFloat16, from: dtype.Float32}] = [2]string{"f32ToBF16", "toBF16"}
 	installWide()
 	for _, v := range vectorIntReducers {
 		v.install()

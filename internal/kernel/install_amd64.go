@@ -33,6 +33,10 @@ func installOwn() {
 		dots:        dotters{dtype.Float32: dotsF32x64, dtype.Float64: dotsF64x64, dtype.BFloat16: dotsBF16x64, dtype.Float16: dotsF16x64},
 		sums:        summers{dtype.Float32: sumsF32x64, dtype.Float64: sumsF64x64, dtype.BFloat16: sumsBF16x64, dtype.Float16: sumsF16x64},
 	})
+	// Intel's processors with AMX are no faster by pairs.
+	if cpu.X86.HasAVX512BF16 && cpu.X86.HasAVX512BW && !cpu.X86.HasAMXBF16 {
+		pairKernels = pairKernelSet{[]func(*tileArgs){tile1Pairsx64, tile2Pairsx64, tile3Pairsx64}, leastHalfAVX512, zipHalvesAVX512}
+	}
 	affine, rescale, distantBytes = affineAVX512, rescaleAVX512, 1<<20
 	rowKernels = rowKernelSet{shiftedExpx64, scaledx64}
 	wideConvTiles = &tileSet{4, 16, winogradInWide, winogradOutWide, [...]tileWidths{

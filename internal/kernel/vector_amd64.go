@@ -761,6 +761,21 @@ func packBand24(dst pointer, src pointer, rowBytes int, depth int, panels int)
 func packBand48(dst pointer, src pointer, rowBytes int, depth int, panels int)
 
 //go:noescape
+func tile1Pairsx64(a *tileArgs)
+
+//go:noescape
+func tile2Pairsx64(a *tileArgs)
+
+//go:noescape
+func tile3Pairsx64(a *tileArgs)
+
+//go:noescape
+func leastHalfAVX512(x pointer, rowBytes int, rows int, n int) uint16
+
+//go:noescape
+func zipHalvesAVX512(dst pointer, x pointer, y pointer, n int)
+
+//go:noescape
 func shiftedExpx64(a *rowArgs)
 
 //go:noescape

@@ -5619,12 +5619,12 @@ loop:
 	VPADDD    k00007fff00007fff<>+0(SB), Y1, Y5
 	VPADDD    Y2, Y4, Y2
 	VPADDD    Y3, Y5, Y3
-	VPSRLD    $0x10, Y2, Y2
-	VPSRLD    $0x10, Y3, Y3
 	VCMPPS    $0x03, Y0, Y0, Y0
 	VCMPPS    $0x03, Y1, Y1, Y1
-	VBLENDVPS Y0, k00007fff00007fff<>+0(SB), Y2, Y0
-	VBLENDVPS Y1, k00007fff00007fff<>+0(SB), Y3, Y1
+	VBLENDVPS Y0, k7fff00007fff0000<>+0(SB), Y2, Y0
+	VBLENDVPS Y1, k7fff00007fff0000<>+0(SB), Y3, Y1
+	VPSRLD    $0x10, Y0, Y0
+	VPSRLD    $0x10, Y1, Y1
 	VPACKUSDW Y1, Y0, Y0
 	VPERMQ    $0xd8, Y0, Y0
 	VMOVDQU   Y0, (CX)
@@ -5644,6 +5644,16 @@ DATA k0000000100000001<>+40(SB)/8, $0x0000000100000001
 DATA k0000000100000001<>+48(SB)/8, $0x0000000100000001
 DATA k0000000100000001<>+56(SB)/8, $0x0000000100000001
 GLOBL k0000000100000001<>(SB), RODATA|NOPTR, $64
+
+DATA k7fff00007fff0000<>+0(SB)/8, $0x7fff00007fff0000
+DATA k7fff00007fff0000<>+8(SB)/8, $0x7fff00007fff0000
+DATA k7fff00007fff0000<>+16(SB)/8, $0x7fff00007fff0000
+DATA k7fff00007fff0000<>+24(SB)/8, $0x7fff00007fff0000
+DATA k7fff00007fff0000<>+32(SB)/8, $0x7fff00007fff0000
+DATA k7fff00007fff0000<>+40(SB)/8, $0x7fff00007fff0000
+DATA k7fff00007fff0000<>+48(SB)/8, $0x7fff00007fff0000
+DATA k7fff00007fff0000<>+56(SB)/8, $0x7fff00007fff0000
+GLOBL k7fff00007fff0000<>(SB), RODATA|NOPTR, $64
 
 DATA k00007fff00007fff<>+0(SB)/8, $0x00007fff00007fff
 DATA k00007fff00007fff<>+8(SB)/8, $0x00007fff00007fff
@@ -71660,6 +71670,5124 @@ panel:
 	VZEROUPPER
 	RET
 
+// func tile1Pairsx64(a *tileArgs)
+// Requires: AVX, AVX512F, AVX512_BF16, MMX+
+TEXT ·tile1Pairsx64(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x07
+	JE   rows7
+	CMPQ CX, $0x06
+	JE   rows6
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows8Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 (CX)(DX*2)
+	PREFETCHT1 (CX)(SI*1)
+	PREFETCHT1 (BX)
+	PREFETCHT1 (BX)(DX*1)
+	PREFETCHT1 (BX)(DX*2)
+	PREFETCHT1 (BX)(SI*1)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), DI
+	MOVQ       40(AX), R8
+	MOVQ       64(AX), R9
+	MOVQ       32(AX), R10
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	VMOVUPS    k0000000000000000<>+0(SB), Z4
+	VMOVUPS    k0000000000000000<>+0(SB), Z5
+	VMOVUPS    k0000000000000000<>+0(SB), Z6
+	VMOVUPS    k0000000000000000<>+0(SB), Z7
+	MOVQ       80(AX), R11
+	MOVQ       (R11), R12
+	MOVQ       8(R11), R13
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows8Allowed
+	MOVQ       40(R11), R14
+
+rows8Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows8UnrolledEnd
+	PCALIGN $0x20
+
+rows8Unrolled:
+	CMPQ R13, 16(R11)
+	JAE  rows8Fetched
+	MOVQ 24(R11), R14
+
+rows8Fetch:
+	MOVLQSX    (R13), R15
+	PREFETCHT1 (R12)(R15*1)
+	ADDQ       $0x04, R13
+	DECQ       R14
+	JG         rows8Fetch
+
+rows8Fetched:
+	VMOVUPS                                     (DI), Z8
+	VBROADCASTSS                                (CX), Z9
+	LONG $0x4836d262; WORD $0xc052 // VDPBF16PS Z8, Z9, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z9
+	LONG $0x4836d262; WORD $0xc852 // VDPBF16PS Z8, Z9, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z9
+	LONG $0x4836d262; WORD $0xd052 // VDPBF16PS Z8, Z9, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z9
+	LONG $0x4836d262; WORD $0xd852 // VDPBF16PS Z8, Z9, Z3
+	VBROADCASTSS                                (BX), Z9
+	LONG $0x4836d262; WORD $0xe052 // VDPBF16PS Z8, Z9, Z4
+	VBROADCASTSS                                (BX)(DX*1), Z9
+	LONG $0x4836d262; WORD $0xe852 // VDPBF16PS Z8, Z9, Z5
+	VBROADCASTSS                                (BX)(DX*2), Z9
+	LONG $0x4836d262; WORD $0xf052 // VDPBF16PS Z8, Z9, Z6
+	VBROADCASTSS                                (BX)(SI*1), Z9
+	LONG $0x4836d262; WORD $0xf852 // VDPBF16PS Z8, Z9, Z7
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z8
+	VBROADCASTSS                                (CX), Z9
+	LONG $0x4836d262; WORD $0xc052 // VDPBF16PS Z8, Z9, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z9
+	LONG $0x4836d262; WORD $0xc852 // VDPBF16PS Z8, Z9, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z9
+	LONG $0x4836d262; WORD $0xd052 // VDPBF16PS Z8, Z9, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z9
+	LONG $0x4836d262; WORD $0xd852 // VDPBF16PS Z8, Z9, Z3
+	VBROADCASTSS                                (BX), Z9
+	LONG $0x4836d262; WORD $0xe052 // VDPBF16PS Z8, Z9, Z4
+	VBROADCASTSS                                (BX)(DX*1), Z9
+	LONG $0x4836d262; WORD $0xe852 // VDPBF16PS Z8, Z9, Z5
+	VBROADCASTSS                                (BX)(DX*2), Z9
+	LONG $0x4836d262; WORD $0xf052 // VDPBF16PS Z8, Z9, Z6
+	VBROADCASTSS                                (BX)(SI*1), Z9
+	LONG $0x4836d262; WORD $0xf852 // VDPBF16PS Z8, Z9, Z7
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z8
+	VBROADCASTSS                                (CX), Z9
+	LONG $0x4836d262; WORD $0xc052 // VDPBF16PS Z8, Z9, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z9
+	LONG $0x4836d262; WORD $0xc852 // VDPBF16PS Z8, Z9, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z9
+	LONG $0x4836d262; WORD $0xd052 // VDPBF16PS Z8, Z9, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z9
+	LONG $0x4836d262; WORD $0xd852 // VDPBF16PS Z8, Z9, Z3
+	VBROADCASTSS                                (BX), Z9
+	LONG $0x4836d262; WORD $0xe052 // VDPBF16PS Z8, Z9, Z4
+	VBROADCASTSS                                (BX)(DX*1), Z9
+	LONG $0x4836d262; WORD $0xe852 // VDPBF16PS Z8, Z9, Z5
+	VBROADCASTSS                                (BX)(DX*2), Z9
+	LONG $0x4836d262; WORD $0xf052 // VDPBF16PS Z8, Z9, Z6
+	VBROADCASTSS                                (BX)(SI*1), Z9
+	LONG $0x4836d262; WORD $0xf852 // VDPBF16PS Z8, Z9, Z7
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z8
+	VBROADCASTSS                                (CX), Z9
+	LONG $0x4836d262; WORD $0xc052 // VDPBF16PS Z8, Z9, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z9
+	LONG $0x4836d262; WORD $0xc852 // VDPBF16PS Z8, Z9, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z9
+	LONG $0x4836d262; WORD $0xd052 // VDPBF16PS Z8, Z9, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z9
+	LONG $0x4836d262; WORD $0xd852 // VDPBF16PS Z8, Z9, Z3
+	VBROADCASTSS                                (BX), Z9
+	LONG $0x4836d262; WORD $0xe052 // VDPBF16PS Z8, Z9, Z4
+	VBROADCASTSS                                (BX)(DX*1), Z9
+	LONG $0x4836d262; WORD $0xe852 // VDPBF16PS Z8, Z9, Z5
+	VBROADCASTSS                                (BX)(DX*2), Z9
+	LONG $0x4836d262; WORD $0xf052 // VDPBF16PS Z8, Z9, Z6
+	VBROADCASTSS                                (BX)(SI*1), Z9
+	LONG $0x4836d262; WORD $0xf852 // VDPBF16PS Z8, Z9, Z7
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x04, R9
+	CMPQ                                        R9, $0x04
+	JGE                                         rows8Unrolled
+
+rows8UnrolledEnd:
+	CMPQ    R9, $0x01
+	JL      rows8SingleEnd
+	PCALIGN $0x20
+
+rows8Single:
+	VMOVUPS                                     (DI), Z8
+	VBROADCASTSS                                (CX), Z9
+	LONG $0x4836d262; WORD $0xc052 // VDPBF16PS Z8, Z9, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z9
+	LONG $0x4836d262; WORD $0xc852 // VDPBF16PS Z8, Z9, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z9
+	LONG $0x4836d262; WORD $0xd052 // VDPBF16PS Z8, Z9, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z9
+	LONG $0x4836d262; WORD $0xd852 // VDPBF16PS Z8, Z9, Z3
+	VBROADCASTSS                                (BX), Z9
+	LONG $0x4836d262; WORD $0xe052 // VDPBF16PS Z8, Z9, Z4
+	VBROADCASTSS                                (BX)(DX*1), Z9
+	LONG $0x4836d262; WORD $0xe852 // VDPBF16PS Z8, Z9, Z5
+	VBROADCASTSS                                (BX)(DX*2), Z9
+	LONG $0x4836d262; WORD $0xf052 // VDPBF16PS Z8, Z9, Z6
+	VBROADCASTSS                                (BX)(SI*1), Z9
+	LONG $0x4836d262; WORD $0xf852 // VDPBF16PS Z8, Z9, Z7
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x01, R9
+	CMPQ                                        R9, $0x01
+	JGE                                         rows8Single
+
+rows8SingleEnd:
+	MOVQ   R13, 8(R11)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), SI
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows8Store
+	VADDPS (CX), Z0, Z0
+	VADDPS (CX)(DX*1), Z1, Z1
+	VADDPS (CX)(DX*2), Z2, Z2
+	VADDPS (CX)(SI*1), Z3, Z3
+	VADDPS (BX), Z4, Z4
+	VADDPS (BX)(DX*1), Z5, Z5
+	VADDPS (BX)(DX*2), Z6, Z6
+	VADDPS (BX)(SI*1), Z7, Z7
+
+rows8Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, (CX)(DX*1)
+	VMOVUPS Z2, (CX)(DX*2)
+	VMOVUPS Z3, (CX)(SI*1)
+	VMOVUPS Z4, (BX)
+	VMOVUPS Z5, (BX)(DX*1)
+	VMOVUPS Z6, (BX)(DX*2)
+	VMOVUPS Z7, (BX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows8Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows8Tile
+
+rows8Done:
+	VZEROUPPER
+	RET
+
+rows7:
+rows7Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 (CX)(DX*2)
+	PREFETCHT1 (CX)(SI*1)
+	PREFETCHT1 (BX)
+	PREFETCHT1 (BX)(DX*1)
+	PREFETCHT1 (BX)(DX*2)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), DI
+	MOVQ       40(AX), R8
+	MOVQ       64(AX), R9
+	MOVQ       32(AX), R10
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	VMOVUPS    k0000000000000000<>+0(SB), Z4
+	VMOVUPS    k0000000000000000<>+0(SB), Z5
+	VMOVUPS    k0000000000000000<>+0(SB), Z6
+	MOVQ       80(AX), R11
+	MOVQ       (R11), R12
+	MOVQ       8(R11), R13
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows7Allowed
+	MOVQ       40(R11), R14
+
+rows7Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows7UnrolledEnd
+	PCALIGN $0x20
+
+rows7Unrolled:
+	CMPQ R13, 16(R11)
+	JAE  rows7Fetched
+	MOVQ 24(R11), R14
+
+rows7Fetch:
+	MOVLQSX    (R13), R15
+	PREFETCHT1 (R12)(R15*1)
+	ADDQ       $0x04, R13
+	DECQ       R14
+	JG         rows7Fetch
+
+rows7Fetched:
+	VMOVUPS                                     (DI), Z7
+	VBROADCASTSS                                (CX), Z8
+	LONG $0x483ef262; WORD $0xc752 // VDPBF16PS Z7, Z8, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z8
+	LONG $0x483ef262; WORD $0xcf52 // VDPBF16PS Z7, Z8, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z8
+	LONG $0x483ef262; WORD $0xd752 // VDPBF16PS Z7, Z8, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z8
+	LONG $0x483ef262; WORD $0xdf52 // VDPBF16PS Z7, Z8, Z3
+	VBROADCASTSS                                (BX), Z8
+	LONG $0x483ef262; WORD $0xe752 // VDPBF16PS Z7, Z8, Z4
+	VBROADCASTSS                                (BX)(DX*1), Z8
+	LONG $0x483ef262; WORD $0xef52 // VDPBF16PS Z7, Z8, Z5
+	VBROADCASTSS                                (BX)(DX*2), Z8
+	LONG $0x483ef262; WORD $0xf752 // VDPBF16PS Z7, Z8, Z6
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z7
+	VBROADCASTSS                                (CX), Z8
+	LONG $0x483ef262; WORD $0xc752 // VDPBF16PS Z7, Z8, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z8
+	LONG $0x483ef262; WORD $0xcf52 // VDPBF16PS Z7, Z8, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z8
+	LONG $0x483ef262; WORD $0xd752 // VDPBF16PS Z7, Z8, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z8
+	LONG $0x483ef262; WORD $0xdf52 // VDPBF16PS Z7, Z8, Z3
+	VBROADCASTSS                                (BX), Z8
+	LONG $0x483ef262; WORD $0xe752 // VDPBF16PS Z7, Z8, Z4
+	VBROADCASTSS                                (BX)(DX*1), Z8
+	LONG $0x483ef262; WORD $0xef52 // VDPBF16PS Z7, Z8, Z5
+	VBROADCASTSS                                (BX)(DX*2), Z8
+	LONG $0x483ef262; WORD $0xf752 // VDPBF16PS Z7, Z8, Z6
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z7
+	VBROADCASTSS                                (CX), Z8
+	LONG $0x483ef262; WORD $0xc752 // VDPBF16PS Z7, Z8, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z8
+	LONG $0x483ef262; WORD $0xcf52 // VDPBF16PS Z7, Z8, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z8
+	LONG $0x483ef262; WORD $0xd752 // VDPBF16PS Z7, Z8, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z8
+	LONG $0x483ef262; WORD $0xdf52 // VDPBF16PS Z7, Z8, Z3
+	VBROADCASTSS                                (BX), Z8
+	LONG $0x483ef262; WORD $0xe752 // VDPBF16PS Z7, Z8, Z4
+	VBROADCASTSS                                (BX)(DX*1), Z8
+	LONG $0x483ef262; WORD $0xef52 // VDPBF16PS Z7, Z8, Z5
+	VBROADCASTSS                                (BX)(DX*2), Z8
+	LONG $0x483ef262; WORD $0xf752 // VDPBF16PS Z7, Z8, Z6
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z7
+	VBROADCASTSS                                (CX), Z8
+	LONG $0x483ef262; WORD $0xc752 // VDPBF16PS Z7, Z8, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z8
+	LONG $0x483ef262; WORD $0xcf52 // VDPBF16PS Z7, Z8, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z8
+	LONG $0x483ef262; WORD $0xd752 // VDPBF16PS Z7, Z8, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z8
+	LONG $0x483ef262; WORD $0xdf52 // VDPBF16PS Z7, Z8, Z3
+	VBROADCASTSS                                (BX), Z8
+	LONG $0x483ef262; WORD $0xe752 // VDPBF16PS Z7, Z8, Z4
+	VBROADCASTSS                                (BX)(DX*1), Z8
+	LONG $0x483ef262; WORD $0xef52 // VDPBF16PS Z7, Z8, Z5
+	VBROADCASTSS                                (BX)(DX*2), Z8
+	LONG $0x483ef262; WORD $0xf752 // VDPBF16PS Z7, Z8, Z6
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x04, R9
+	CMPQ                                        R9, $0x04
+	JGE                                         rows7Unrolled
+
+rows7UnrolledEnd:
+	CMPQ    R9, $0x01
+	JL      rows7SingleEnd
+	PCALIGN $0x20
+
+rows7Single:
+	VMOVUPS                                     (DI), Z7
+	VBROADCASTSS                                (CX), Z8
+	LONG $0x483ef262; WORD $0xc752 // VDPBF16PS Z7, Z8, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z8
+	LONG $0x483ef262; WORD $0xcf52 // VDPBF16PS Z7, Z8, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z8
+	LONG $0x483ef262; WORD $0xd752 // VDPBF16PS Z7, Z8, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z8
+	LONG $0x483ef262; WORD $0xdf52 // VDPBF16PS Z7, Z8, Z3
+	VBROADCASTSS                                (BX), Z8
+	LONG $0x483ef262; WORD $0xe752 // VDPBF16PS Z7, Z8, Z4
+	VBROADCASTSS                                (BX)(DX*1), Z8
+	LONG $0x483ef262; WORD $0xef52 // VDPBF16PS Z7, Z8, Z5
+	VBROADCASTSS                                (BX)(DX*2), Z8
+	LONG $0x483ef262; WORD $0xf752 // VDPBF16PS Z7, Z8, Z6
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x01, R9
+	CMPQ                                        R9, $0x01
+	JGE                                         rows7Single
+
+rows7SingleEnd:
+	MOVQ   R13, 8(R11)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), SI
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows7Store
+	VADDPS (CX), Z0, Z0
+	VADDPS (CX)(DX*1), Z1, Z1
+	VADDPS (CX)(DX*2), Z2, Z2
+	VADDPS (CX)(SI*1), Z3, Z3
+	VADDPS (BX), Z4, Z4
+	VADDPS (BX)(DX*1), Z5, Z5
+	VADDPS (BX)(DX*2), Z6, Z6
+
+rows7Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, (CX)(DX*1)
+	VMOVUPS Z2, (CX)(DX*2)
+	VMOVUPS Z3, (CX)(SI*1)
+	VMOVUPS Z4, (BX)
+	VMOVUPS Z5, (BX)(DX*1)
+	VMOVUPS Z6, (BX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows7Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows7Tile
+
+rows7Done:
+	VZEROUPPER
+	RET
+
+rows6:
+rows6Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 (CX)(DX*2)
+	PREFETCHT1 (CX)(SI*1)
+	PREFETCHT1 (BX)
+	PREFETCHT1 (BX)(DX*1)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), DI
+	MOVQ       40(AX), R8
+	MOVQ       64(AX), R9
+	MOVQ       32(AX), R10
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	VMOVUPS    k0000000000000000<>+0(SB), Z4
+	VMOVUPS    k0000000000000000<>+0(SB), Z5
+	MOVQ       80(AX), R11
+	MOVQ       (R11), R12
+	MOVQ       8(R11), R13
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
+
+rows6Unrolled:
+	CMPQ R13, 16(R11)
+	JAE  rows6Fetched
+	MOVQ 24(R11), R14
+
+rows6Fetch:
+	MOVLQSX    (R13), R15
+	PREFETCHT1 (R12)(R15*1)
+	ADDQ       $0x04, R13
+	DECQ       R14
+	JG         rows6Fetch
+
+rows6Fetched:
+	VMOVUPS                                     (DI), Z6
+	VBROADCASTSS                                (CX), Z7
+	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS Z6, Z7, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z7
+	LONG $0x4846f262; WORD $0xce52 // VDPBF16PS Z6, Z7, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z7
+	LONG $0x4846f262; WORD $0xd652 // VDPBF16PS Z6, Z7, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z7
+	LONG $0x4846f262; WORD $0xde52 // VDPBF16PS Z6, Z7, Z3
+	VBROADCASTSS                                (BX), Z7
+	LONG $0x4846f262; WORD $0xe652 // VDPBF16PS Z6, Z7, Z4
+	VBROADCASTSS                                (BX)(DX*1), Z7
+	LONG $0x4846f262; WORD $0xee52 // VDPBF16PS Z6, Z7, Z5
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z6
+	VBROADCASTSS                                (CX), Z7
+	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS Z6, Z7, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z7
+	LONG $0x4846f262; WORD $0xce52 // VDPBF16PS Z6, Z7, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z7
+	LONG $0x4846f262; WORD $0xd652 // VDPBF16PS Z6, Z7, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z7
+	LONG $0x4846f262; WORD $0xde52 // VDPBF16PS Z6, Z7, Z3
+	VBROADCASTSS                                (BX), Z7
+	LONG $0x4846f262; WORD $0xe652 // VDPBF16PS Z6, Z7, Z4
+	VBROADCASTSS                                (BX)(DX*1), Z7
+	LONG $0x4846f262; WORD $0xee52 // VDPBF16PS Z6, Z7, Z5
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z6
+	VBROADCASTSS                                (CX), Z7
+	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS Z6, Z7, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z7
+	LONG $0x4846f262; WORD $0xce52 // VDPBF16PS Z6, Z7, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z7
+	LONG $0x4846f262; WORD $0xd652 // VDPBF16PS Z6, Z7, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z7
+	LONG $0x4846f262; WORD $0xde52 // VDPBF16PS Z6, Z7, Z3
+	VBROADCASTSS                                (BX), Z7
+	LONG $0x4846f262; WORD $0xe652 // VDPBF16PS Z6, Z7, Z4
+	VBROADCASTSS                                (BX)(DX*1), Z7
+	LONG $0x4846f262; WORD $0xee52 // VDPBF16PS Z6, Z7, Z5
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z6
+	VBROADCASTSS                                (CX), Z7
+	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS Z6, Z7, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z7
+	LONG $0x4846f262; WORD $0xce52 // VDPBF16PS Z6, Z7, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z7
+	LONG $0x4846f262; WORD $0xd652 // VDPBF16PS Z6, Z7, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z7
+	LONG $0x4846f262; WORD $0xde52 // VDPBF16PS Z6, Z7, Z3
+	VBROADCASTSS                                (BX), Z7
+	LONG $0x4846f262; WORD $0xe652 // VDPBF16PS Z6, Z7, Z4
+	VBROADCASTSS                                (BX)(DX*1), Z7
+	LONG $0x4846f262; WORD $0xee52 // VDPBF16PS Z6, Z7, Z5
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x04, R9
+	CMPQ                                        R9, $0x04
+	JGE                                         rows6Unrolled
+
+rows6UnrolledEnd:
+	CMPQ    R9, $0x01
+	JL      rows6SingleEnd
+	PCALIGN $0x20
+
+rows6Single:
+	VMOVUPS                                     (DI), Z6
+	VBROADCASTSS                                (CX), Z7
+	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS Z6, Z7, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z7
+	LONG $0x4846f262; WORD $0xce52 // VDPBF16PS Z6, Z7, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z7
+	LONG $0x4846f262; WORD $0xd652 // VDPBF16PS Z6, Z7, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z7
+	LONG $0x4846f262; WORD $0xde52 // VDPBF16PS Z6, Z7, Z3
+	VBROADCASTSS                                (BX), Z7
+	LONG $0x4846f262; WORD $0xe652 // VDPBF16PS Z6, Z7, Z4
+	VBROADCASTSS                                (BX)(DX*1), Z7
+	LONG $0x4846f262; WORD $0xee52 // VDPBF16PS Z6, Z7, Z5
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x01, R9
+	CMPQ                                        R9, $0x01
+	JGE                                         rows6Single
+
+rows6SingleEnd:
+	MOVQ   R13, 8(R11)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), SI
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows6Store
+	VADDPS (CX), Z0, Z0
+	VADDPS (CX)(DX*1), Z1, Z1
+	VADDPS (CX)(DX*2), Z2, Z2
+	VADDPS (CX)(SI*1), Z3, Z3
+	VADDPS (BX), Z4, Z4
+	VADDPS (BX)(DX*1), Z5, Z5
+
+rows6Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, (CX)(DX*1)
+	VMOVUPS Z2, (CX)(DX*2)
+	VMOVUPS Z3, (CX)(SI*1)
+	VMOVUPS Z4, (BX)
+	VMOVUPS Z5, (BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
+	VZEROUPPER
+	RET
+
+rows5:
+rows5Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 (CX)(DX*2)
+	PREFETCHT1 (CX)(SI*1)
+	PREFETCHT1 (BX)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), DI
+	MOVQ       40(AX), R8
+	MOVQ       64(AX), R9
+	MOVQ       32(AX), R10
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	VMOVUPS    k0000000000000000<>+0(SB), Z4
+	MOVQ       80(AX), R11
+	MOVQ       (R11), R12
+	MOVQ       8(R11), R13
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
+
+rows5Unrolled:
+	CMPQ R13, 16(R11)
+	JAE  rows5Fetched
+	MOVQ 24(R11), R14
+
+rows5Fetch:
+	MOVLQSX    (R13), R15
+	PREFETCHT1 (R12)(R15*1)
+	ADDQ       $0x04, R13
+	DECQ       R14
+	JG         rows5Fetch
+
+rows5Fetched:
+	VMOVUPS                                     (DI), Z5
+	VBROADCASTSS                                (CX), Z6
+	LONG $0x484ef262; WORD $0xc552 // VDPBF16PS Z5, Z6, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z6
+	LONG $0x484ef262; WORD $0xcd52 // VDPBF16PS Z5, Z6, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z6
+	LONG $0x484ef262; WORD $0xd552 // VDPBF16PS Z5, Z6, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z6
+	LONG $0x484ef262; WORD $0xdd52 // VDPBF16PS Z5, Z6, Z3
+	VBROADCASTSS                                (BX), Z6
+	LONG $0x484ef262; WORD $0xe552 // VDPBF16PS Z5, Z6, Z4
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z5
+	VBROADCASTSS                                (CX), Z6
+	LONG $0x484ef262; WORD $0xc552 // VDPBF16PS Z5, Z6, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z6
+	LONG $0x484ef262; WORD $0xcd52 // VDPBF16PS Z5, Z6, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z6
+	LONG $0x484ef262; WORD $0xd552 // VDPBF16PS Z5, Z6, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z6
+	LONG $0x484ef262; WORD $0xdd52 // VDPBF16PS Z5, Z6, Z3
+	VBROADCASTSS                                (BX), Z6
+	LONG $0x484ef262; WORD $0xe552 // VDPBF16PS Z5, Z6, Z4
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z5
+	VBROADCASTSS                                (CX), Z6
+	LONG $0x484ef262; WORD $0xc552 // VDPBF16PS Z5, Z6, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z6
+	LONG $0x484ef262; WORD $0xcd52 // VDPBF16PS Z5, Z6, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z6
+	LONG $0x484ef262; WORD $0xd552 // VDPBF16PS Z5, Z6, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z6
+	LONG $0x484ef262; WORD $0xdd52 // VDPBF16PS Z5, Z6, Z3
+	VBROADCASTSS                                (BX), Z6
+	LONG $0x484ef262; WORD $0xe552 // VDPBF16PS Z5, Z6, Z4
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z5
+	VBROADCASTSS                                (CX), Z6
+	LONG $0x484ef262; WORD $0xc552 // VDPBF16PS Z5, Z6, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z6
+	LONG $0x484ef262; WORD $0xcd52 // VDPBF16PS Z5, Z6, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z6
+	LONG $0x484ef262; WORD $0xd552 // VDPBF16PS Z5, Z6, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z6
+	LONG $0x484ef262; WORD $0xdd52 // VDPBF16PS Z5, Z6, Z3
+	VBROADCASTSS                                (BX), Z6
+	LONG $0x484ef262; WORD $0xe552 // VDPBF16PS Z5, Z6, Z4
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x04, R9
+	CMPQ                                        R9, $0x04
+	JGE                                         rows5Unrolled
+
+rows5UnrolledEnd:
+	CMPQ    R9, $0x01
+	JL      rows5SingleEnd
+	PCALIGN $0x20
+
+rows5Single:
+	VMOVUPS                                     (DI), Z5
+	VBROADCASTSS                                (CX), Z6
+	LONG $0x484ef262; WORD $0xc552 // VDPBF16PS Z5, Z6, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z6
+	LONG $0x484ef262; WORD $0xcd52 // VDPBF16PS Z5, Z6, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z6
+	LONG $0x484ef262; WORD $0xd552 // VDPBF16PS Z5, Z6, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z6
+	LONG $0x484ef262; WORD $0xdd52 // VDPBF16PS Z5, Z6, Z3
+	VBROADCASTSS                                (BX), Z6
+	LONG $0x484ef262; WORD $0xe552 // VDPBF16PS Z5, Z6, Z4
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x01, R9
+	CMPQ                                        R9, $0x01
+	JGE                                         rows5Single
+
+rows5SingleEnd:
+	MOVQ   R13, 8(R11)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), SI
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows5Store
+	VADDPS (CX), Z0, Z0
+	VADDPS (CX)(DX*1), Z1, Z1
+	VADDPS (CX)(DX*2), Z2, Z2
+	VADDPS (CX)(SI*1), Z3, Z3
+	VADDPS (BX), Z4, Z4
+
+rows5Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, (CX)(DX*1)
+	VMOVUPS Z2, (CX)(DX*2)
+	VMOVUPS Z3, (CX)(SI*1)
+	VMOVUPS Z4, (BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
+	VZEROUPPER
+	RET
+
+rows4:
+rows4Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 (CX)(DX*2)
+	PREFETCHT1 (CX)(SI*1)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), BX
+	MOVQ       40(AX), DI
+	MOVQ       64(AX), R8
+	MOVQ       32(AX), R9
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	MOVQ       80(AX), R10
+	MOVQ       (R10), R11
+	MOVQ       8(R10), R12
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
+
+rows4Unrolled:
+	CMPQ R12, 16(R10)
+	JAE  rows4Fetched
+	MOVQ 24(R10), R13
+
+rows4Fetch:
+	MOVLQSX    (R12), R14
+	PREFETCHT1 (R11)(R14*1)
+	ADDQ       $0x04, R12
+	DECQ       R13
+	JG         rows4Fetch
+
+rows4Fetched:
+	VMOVUPS                                     (BX), Z4
+	VBROADCASTSS                                (CX), Z5
+	LONG $0x4856f262; WORD $0xc452 // VDPBF16PS Z4, Z5, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z5
+	LONG $0x4856f262; WORD $0xcc52 // VDPBF16PS Z4, Z5, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z5
+	LONG $0x4856f262; WORD $0xd452 // VDPBF16PS Z4, Z5, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z5
+	LONG $0x4856f262; WORD $0xdc52 // VDPBF16PS Z4, Z5, Z3
+	ADDQ                                        R9, CX
+	ADDQ                                        DI, BX
+	VMOVUPS                                     (BX), Z4
+	VBROADCASTSS                                (CX), Z5
+	LONG $0x4856f262; WORD $0xc452 // VDPBF16PS Z4, Z5, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z5
+	LONG $0x4856f262; WORD $0xcc52 // VDPBF16PS Z4, Z5, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z5
+	LONG $0x4856f262; WORD $0xd452 // VDPBF16PS Z4, Z5, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z5
+	LONG $0x4856f262; WORD $0xdc52 // VDPBF16PS Z4, Z5, Z3
+	ADDQ                                        R9, CX
+	ADDQ                                        DI, BX
+	VMOVUPS                                     (BX), Z4
+	VBROADCASTSS                                (CX), Z5
+	LONG $0x4856f262; WORD $0xc452 // VDPBF16PS Z4, Z5, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z5
+	LONG $0x4856f262; WORD $0xcc52 // VDPBF16PS Z4, Z5, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z5
+	LONG $0x4856f262; WORD $0xd452 // VDPBF16PS Z4, Z5, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z5
+	LONG $0x4856f262; WORD $0xdc52 // VDPBF16PS Z4, Z5, Z3
+	ADDQ                                        R9, CX
+	ADDQ                                        DI, BX
+	VMOVUPS                                     (BX), Z4
+	VBROADCASTSS                                (CX), Z5
+	LONG $0x4856f262; WORD $0xc452 // VDPBF16PS Z4, Z5, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z5
+	LONG $0x4856f262; WORD $0xcc52 // VDPBF16PS Z4, Z5, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z5
+	LONG $0x4856f262; WORD $0xd452 // VDPBF16PS Z4, Z5, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z5
+	LONG $0x4856f262; WORD $0xdc52 // VDPBF16PS Z4, Z5, Z3
+	ADDQ                                        R9, CX
+	ADDQ                                        DI, BX
+	SUBQ                                        $0x04, R8
+	CMPQ                                        R8, $0x04
+	JGE                                         rows4Unrolled
+
+rows4UnrolledEnd:
+	CMPQ    R8, $0x01
+	JL      rows4SingleEnd
+	PCALIGN $0x20
+
+rows4Single:
+	VMOVUPS                                     (BX), Z4
+	VBROADCASTSS                                (CX), Z5
+	LONG $0x4856f262; WORD $0xc452 // VDPBF16PS Z4, Z5, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z5
+	LONG $0x4856f262; WORD $0xcc52 // VDPBF16PS Z4, Z5, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z5
+	LONG $0x4856f262; WORD $0xd452 // VDPBF16PS Z4, Z5, Z2
+	VBROADCASTSS                                (CX)(SI*1), Z5
+	LONG $0x4856f262; WORD $0xdc52 // VDPBF16PS Z4, Z5, Z3
+	ADDQ                                        R9, CX
+	ADDQ                                        DI, BX
+	SUBQ                                        $0x01, R8
+	CMPQ                                        R8, $0x01
+	JGE                                         rows4Single
+
+rows4SingleEnd:
+	MOVQ   R12, 8(R10)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), SI
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows4Store
+	VADDPS (CX), Z0, Z0
+	VADDPS (CX)(DX*1), Z1, Z1
+	VADDPS (CX)(DX*2), Z2, Z2
+	VADDPS (CX)(SI*1), Z3, Z3
+
+rows4Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, (CX)(DX*1)
+	VMOVUPS Z2, (CX)(DX*2)
+	VMOVUPS Z3, (CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
+	VZEROUPPER
+	RET
+
+rows3:
+rows3Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 (CX)(DX*2)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), BX
+	MOVQ       40(AX), SI
+	MOVQ       64(AX), DI
+	MOVQ       32(AX), R8
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	MOVQ       80(AX), R9
+	MOVQ       (R9), R10
+	MOVQ       8(R9), R11
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
+
+rows3Unrolled:
+	CMPQ R11, 16(R9)
+	JAE  rows3Fetched
+	MOVQ 24(R9), R12
+
+rows3Fetch:
+	MOVLQSX    (R11), R13
+	PREFETCHT1 (R10)(R13*1)
+	ADDQ       $0x04, R11
+	DECQ       R12
+	JG         rows3Fetch
+
+rows3Fetched:
+	VMOVUPS                                     (BX), Z3
+	VBROADCASTSS                                (CX), Z4
+	LONG $0x485ef262; WORD $0xc352 // VDPBF16PS Z3, Z4, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z4
+	LONG $0x485ef262; WORD $0xcb52 // VDPBF16PS Z3, Z4, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z4
+	LONG $0x485ef262; WORD $0xd352 // VDPBF16PS Z3, Z4, Z2
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	VMOVUPS                                     (BX), Z3
+	VBROADCASTSS                                (CX), Z4
+	LONG $0x485ef262; WORD $0xc352 // VDPBF16PS Z3, Z4, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z4
+	LONG $0x485ef262; WORD $0xcb52 // VDPBF16PS Z3, Z4, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z4
+	LONG $0x485ef262; WORD $0xd352 // VDPBF16PS Z3, Z4, Z2
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	VMOVUPS                                     (BX), Z3
+	VBROADCASTSS                                (CX), Z4
+	LONG $0x485ef262; WORD $0xc352 // VDPBF16PS Z3, Z4, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z4
+	LONG $0x485ef262; WORD $0xcb52 // VDPBF16PS Z3, Z4, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z4
+	LONG $0x485ef262; WORD $0xd352 // VDPBF16PS Z3, Z4, Z2
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	VMOVUPS                                     (BX), Z3
+	VBROADCASTSS                                (CX), Z4
+	LONG $0x485ef262; WORD $0xc352 // VDPBF16PS Z3, Z4, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z4
+	LONG $0x485ef262; WORD $0xcb52 // VDPBF16PS Z3, Z4, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z4
+	LONG $0x485ef262; WORD $0xd352 // VDPBF16PS Z3, Z4, Z2
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	SUBQ                                        $0x04, DI
+	CMPQ                                        DI, $0x04
+	JGE                                         rows3Unrolled
+
+rows3UnrolledEnd:
+	CMPQ    DI, $0x01
+	JL      rows3SingleEnd
+	PCALIGN $0x20
+
+rows3Single:
+	VMOVUPS                                     (BX), Z3
+	VBROADCASTSS                                (CX), Z4
+	LONG $0x485ef262; WORD $0xc352 // VDPBF16PS Z3, Z4, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z4
+	LONG $0x485ef262; WORD $0xcb52 // VDPBF16PS Z3, Z4, Z1
+	VBROADCASTSS                                (CX)(DX*2), Z4
+	LONG $0x485ef262; WORD $0xd352 // VDPBF16PS Z3, Z4, Z2
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	SUBQ                                        $0x01, DI
+	CMPQ                                        DI, $0x01
+	JGE                                         rows3Single
+
+rows3SingleEnd:
+	MOVQ   R11, 8(R9)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), BX
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows3Store
+	VADDPS (CX), Z0, Z0
+	VADDPS (CX)(DX*1), Z1, Z1
+	VADDPS (CX)(DX*2), Z2, Z2
+
+rows3Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, (CX)(DX*1)
+	VMOVUPS Z2, (CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
+	VZEROUPPER
+	RET
+
+rows2:
+rows2Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 (CX)(DX*1)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), BX
+	MOVQ       40(AX), SI
+	MOVQ       64(AX), DI
+	MOVQ       32(AX), R8
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	MOVQ       80(AX), R9
+	MOVQ       (R9), R10
+	MOVQ       8(R9), R11
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
+
+rows2Unrolled:
+	CMPQ R11, 16(R9)
+	JAE  rows2Fetched
+	MOVQ 24(R9), R12
+
+rows2Fetch:
+	MOVLQSX    (R11), R13
+	PREFETCHT1 (R10)(R13*1)
+	ADDQ       $0x04, R11
+	DECQ       R12
+	JG         rows2Fetch
+
+rows2Fetched:
+	VMOVUPS                                     (BX), Z2
+	VBROADCASTSS                                (CX), Z3
+	LONG $0x4866f262; WORD $0xc252 // VDPBF16PS Z2, Z3, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z3
+	LONG $0x4866f262; WORD $0xca52 // VDPBF16PS Z2, Z3, Z1
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	VMOVUPS                                     (BX), Z2
+	VBROADCASTSS                                (CX), Z3
+	LONG $0x4866f262; WORD $0xc252 // VDPBF16PS Z2, Z3, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z3
+	LONG $0x4866f262; WORD $0xca52 // VDPBF16PS Z2, Z3, Z1
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	VMOVUPS                                     (BX), Z2
+	VBROADCASTSS                                (CX), Z3
+	LONG $0x4866f262; WORD $0xc252 // VDPBF16PS Z2, Z3, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z3
+	LONG $0x4866f262; WORD $0xca52 // VDPBF16PS Z2, Z3, Z1
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	VMOVUPS                                     (BX), Z2
+	VBROADCASTSS                                (CX), Z3
+	LONG $0x4866f262; WORD $0xc252 // VDPBF16PS Z2, Z3, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z3
+	LONG $0x4866f262; WORD $0xca52 // VDPBF16PS Z2, Z3, Z1
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	SUBQ                                        $0x04, DI
+	CMPQ                                        DI, $0x04
+	JGE                                         rows2Unrolled
+
+rows2UnrolledEnd:
+	CMPQ    DI, $0x01
+	JL      rows2SingleEnd
+	PCALIGN $0x20
+
+rows2Single:
+	VMOVUPS                                     (BX), Z2
+	VBROADCASTSS                                (CX), Z3
+	LONG $0x4866f262; WORD $0xc252 // VDPBF16PS Z2, Z3, Z0
+	VBROADCASTSS                                (CX)(DX*1), Z3
+	LONG $0x4866f262; WORD $0xca52 // VDPBF16PS Z2, Z3, Z1
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	SUBQ                                        $0x01, DI
+	CMPQ                                        DI, $0x01
+	JGE                                         rows2Single
+
+rows2SingleEnd:
+	MOVQ   R11, 8(R9)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), BX
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows2Store
+	VADDPS (CX), Z0, Z0
+	VADDPS (CX)(DX*1), Z1, Z1
+
+rows2Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, (CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
+	VZEROUPPER
+	RET
+
+rows1:
+rows1Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), DX
+	PREFETCHT1 (CX)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), DX
+	MOVQ       8(AX), DX
+	MOVQ       40(AX), BX
+	MOVQ       64(AX), SI
+	MOVQ       32(AX), DI
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	MOVQ       80(AX), R8
+	MOVQ       (R8), R9
+	MOVQ       8(R8), R10
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
+
+rows1Unrolled:
+	CMPQ R10, 16(R8)
+	JAE  rows1Fetched
+	MOVQ 24(R8), R11
+
+rows1Fetch:
+	MOVLQSX    (R10), R12
+	PREFETCHT1 (R9)(R12*1)
+	ADDQ       $0x04, R10
+	DECQ       R11
+	JG         rows1Fetch
+
+rows1Fetched:
+	VMOVUPS                                     (DX), Z1
+	VBROADCASTSS                                (CX), Z2
+	LONG $0x486ef262; WORD $0xc152 // VDPBF16PS Z1, Z2, Z0
+	ADDQ                                        DI, CX
+	ADDQ                                        BX, DX
+	VMOVUPS                                     (DX), Z1
+	VBROADCASTSS                                (CX), Z2
+	LONG $0x486ef262; WORD $0xc152 // VDPBF16PS Z1, Z2, Z0
+	ADDQ                                        DI, CX
+	ADDQ                                        BX, DX
+	VMOVUPS                                     (DX), Z1
+	VBROADCASTSS                                (CX), Z2
+	LONG $0x486ef262; WORD $0xc152 // VDPBF16PS Z1, Z2, Z0
+	ADDQ                                        DI, CX
+	ADDQ                                        BX, DX
+	VMOVUPS                                     (DX), Z1
+	VBROADCASTSS                                (CX), Z2
+	LONG $0x486ef262; WORD $0xc152 // VDPBF16PS Z1, Z2, Z0
+	ADDQ                                        DI, CX
+	ADDQ                                        BX, DX
+	SUBQ                                        $0x04, SI
+	CMPQ                                        SI, $0x04
+	JGE                                         rows1Unrolled
+
+rows1UnrolledEnd:
+	CMPQ    SI, $0x01
+	JL      rows1SingleEnd
+	PCALIGN $0x20
+
+rows1Single:
+	VMOVUPS                                     (DX), Z1
+	VBROADCASTSS                                (CX), Z2
+	LONG $0x486ef262; WORD $0xc152 // VDPBF16PS Z1, Z2, Z0
+	ADDQ                                        DI, CX
+	ADDQ                                        BX, DX
+	SUBQ                                        $0x01, SI
+	CMPQ                                        SI, $0x01
+	JGE                                         rows1Single
+
+rows1SingleEnd:
+	MOVQ   R10, 8(R8)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), BX
+	LEAQ   (CX)(DX*4), DX
+	CMPQ   72(AX), $0x00
+	JE     rows1Store
+	VADDPS (CX), Z0, Z0
+
+rows1Store:
+	VMOVUPS Z0, (CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
+	VZEROUPPER
+	RET
+
+// func tile2Pairsx64(a *tileArgs)
+// Requires: AVX, AVX512F, AVX512_BF16, MMX+
+TEXT ·tile2Pairsx64(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x07
+	JE   rows7
+	CMPQ CX, $0x06
+	JE   rows6
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows8Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 64(CX)(DX*1)
+	PREFETCHT1 (CX)(DX*2)
+	PREFETCHT1 64(CX)(DX*2)
+	PREFETCHT1 (CX)(SI*1)
+	PREFETCHT1 64(CX)(SI*1)
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	PREFETCHT1 (BX)(DX*1)
+	PREFETCHT1 64(BX)(DX*1)
+	PREFETCHT1 (BX)(DX*2)
+	PREFETCHT1 64(BX)(DX*2)
+	PREFETCHT1 (BX)(SI*1)
+	PREFETCHT1 64(BX)(SI*1)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), DI
+	MOVQ       40(AX), R8
+	MOVQ       64(AX), R9
+	MOVQ       32(AX), R10
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	VMOVUPS    k0000000000000000<>+0(SB), Z4
+	VMOVUPS    k0000000000000000<>+0(SB), Z5
+	VMOVUPS    k0000000000000000<>+0(SB), Z6
+	VMOVUPS    k0000000000000000<>+0(SB), Z7
+	VMOVUPS    k0000000000000000<>+0(SB), Z8
+	VMOVUPS    k0000000000000000<>+0(SB), Z9
+	VMOVUPS    k0000000000000000<>+0(SB), Z10
+	VMOVUPS    k0000000000000000<>+0(SB), Z11
+	VMOVUPS    k0000000000000000<>+0(SB), Z12
+	VMOVUPS    k0000000000000000<>+0(SB), Z13
+	VMOVUPS    k0000000000000000<>+0(SB), Z14
+	VMOVUPS    k0000000000000000<>+0(SB), Z15
+	MOVQ       80(AX), R11
+	MOVQ       (R11), R12
+	MOVQ       8(R11), R13
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows8Allowed
+	MOVQ       40(R11), R14
+
+rows8Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows8UnrolledEnd
+	PCALIGN $0x20
+
+rows8Unrolled:
+	CMPQ R13, 16(R11)
+	JAE  rows8Fetched
+	MOVQ 24(R11), R14
+
+rows8Fetch:
+	MOVLQSX    (R13), R15
+	PREFETCHT1 (R12)(R15*1)
+	ADDQ       $0x04, R13
+	DECQ       R14
+	JG         rows8Fetch
+
+rows8Fetched:
+	VMOVUPS                                     (DI), Z16
+	VMOVUPS                                     64(DI), Z17
+	VBROADCASTSS                                (CX), Z18
+	LONG $0x406eb262; WORD $0xc052 // VDPBF16PS Z16, Z18, Z0
+	LONG $0x406eb262; WORD $0xc952 // VDPBF16PS Z17, Z18, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z18
+	LONG $0x406eb262; WORD $0xd052 // VDPBF16PS Z16, Z18, Z2
+	LONG $0x406eb262; WORD $0xd952 // VDPBF16PS Z17, Z18, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z18
+	LONG $0x406eb262; WORD $0xe052 // VDPBF16PS Z16, Z18, Z4
+	LONG $0x406eb262; WORD $0xe952 // VDPBF16PS Z17, Z18, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z18
+	LONG $0x406eb262; WORD $0xf052 // VDPBF16PS Z16, Z18, Z6
+	LONG $0x406eb262; WORD $0xf952 // VDPBF16PS Z17, Z18, Z7
+	VBROADCASTSS                                (BX), Z18
+	LONG $0x406e3262; WORD $0xc052 // VDPBF16PS Z16, Z18, Z8
+	LONG $0x406e3262; WORD $0xc952 // VDPBF16PS Z17, Z18, Z9
+	VBROADCASTSS                                (BX)(DX*1), Z18
+	LONG $0x406e3262; WORD $0xd052 // VDPBF16PS Z16, Z18, Z10
+	LONG $0x406e3262; WORD $0xd952 // VDPBF16PS Z17, Z18, Z11
+	VBROADCASTSS                                (BX)(DX*2), Z18
+	LONG $0x406e3262; WORD $0xe052 // VDPBF16PS Z16, Z18, Z12
+	LONG $0x406e3262; WORD $0xe952 // VDPBF16PS Z17, Z18, Z13
+	VBROADCASTSS                                (BX)(SI*1), Z18
+	LONG $0x406e3262; WORD $0xf052 // VDPBF16PS Z16, Z18, Z14
+	LONG $0x406e3262; WORD $0xf952 // VDPBF16PS Z17, Z18, Z15
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z16
+	VMOVUPS                                     64(DI), Z17
+	VBROADCASTSS                                (CX), Z18
+	LONG $0x406eb262; WORD $0xc052 // VDPBF16PS Z16, Z18, Z0
+	LONG $0x406eb262; WORD $0xc952 // VDPBF16PS Z17, Z18, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z18
+	LONG $0x406eb262; WORD $0xd052 // VDPBF16PS Z16, Z18, Z2
+	LONG $0x406eb262; WORD $0xd952 // VDPBF16PS Z17, Z18, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z18
+	LONG $0x406eb262; WORD $0xe052 // VDPBF16PS Z16, Z18, Z4
+	LONG $0x406eb262; WORD $0xe952 // VDPBF16PS Z17, Z18, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z18
+	LONG $0x406eb262; WORD $0xf052 // VDPBF16PS Z16, Z18, Z6
+	LONG $0x406eb262; WORD $0xf952 // VDPBF16PS Z17, Z18, Z7
+	VBROADCASTSS                                (BX), Z18
+	LONG $0x406e3262; WORD $0xc052 // VDPBF16PS Z16, Z18, Z8
+	LONG $0x406e3262; WORD $0xc952 // VDPBF16PS Z17, Z18, Z9
+	VBROADCASTSS                                (BX)(DX*1), Z18
+	LONG $0x406e3262; WORD $0xd052 // VDPBF16PS Z16, Z18, Z10
+	LONG $0x406e3262; WORD $0xd952 // VDPBF16PS Z17, Z18, Z11
+	VBROADCASTSS                                (BX)(DX*2), Z18
+	LONG $0x406e3262; WORD $0xe052 // VDPBF16PS Z16, Z18, Z12
+	LONG $0x406e3262; WORD $0xe952 // VDPBF16PS Z17, Z18, Z13
+	VBROADCASTSS                                (BX)(SI*1), Z18
+	LONG $0x406e3262; WORD $0xf052 // VDPBF16PS Z16, Z18, Z14
+	LONG $0x406e3262; WORD $0xf952 // VDPBF16PS Z17, Z18, Z15
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z16
+	VMOVUPS                                     64(DI), Z17
+	VBROADCASTSS                                (CX), Z18
+	LONG $0x406eb262; WORD $0xc052 // VDPBF16PS Z16, Z18, Z0
+	LONG $0x406eb262; WORD $0xc952 // VDPBF16PS Z17, Z18, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z18
+	LONG $0x406eb262; WORD $0xd052 // VDPBF16PS Z16, Z18, Z2
+	LONG $0x406eb262; WORD $0xd952 // VDPBF16PS Z17, Z18, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z18
+	LONG $0x406eb262; WORD $0xe052 // VDPBF16PS Z16, Z18, Z4
+	LONG $0x406eb262; WORD $0xe952 // VDPBF16PS Z17, Z18, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z18
+	LONG $0x406eb262; WORD $0xf052 // VDPBF16PS Z16, Z18, Z6
+	LONG $0x406eb262; WORD $0xf952 // VDPBF16PS Z17, Z18, Z7
+	VBROADCASTSS                                (BX), Z18
+	LONG $0x406e3262; WORD $0xc052 // VDPBF16PS Z16, Z18, Z8
+	LONG $0x406e3262; WORD $0xc952 // VDPBF16PS Z17, Z18, Z9
+	VBROADCASTSS                                (BX)(DX*1), Z18
+	LONG $0x406e3262; WORD $0xd052 // VDPBF16PS Z16, Z18, Z10
+	LONG $0x406e3262; WORD $0xd952 // VDPBF16PS Z17, Z18, Z11
+	VBROADCASTSS                                (BX)(DX*2), Z18
+	LONG $0x406e3262; WORD $0xe052 // VDPBF16PS Z16, Z18, Z12
+	LONG $0x406e3262; WORD $0xe952 // VDPBF16PS Z17, Z18, Z13
+	VBROADCASTSS                                (BX)(SI*1), Z18
+	LONG $0x406e3262; WORD $0xf052 // VDPBF16PS Z16, Z18, Z14
+	LONG $0x406e3262; WORD $0xf952 // VDPBF16PS Z17, Z18, Z15
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z16
+	VMOVUPS                                     64(DI), Z17
+	VBROADCASTSS                                (CX), Z18
+	LONG $0x406eb262; WORD $0xc052 // VDPBF16PS Z16, Z18, Z0
+	LONG $0x406eb262; WORD $0xc952 // VDPBF16PS Z17, Z18, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z18
+	LONG $0x406eb262; WORD $0xd052 // VDPBF16PS Z16, Z18, Z2
+	LONG $0x406eb262; WORD $0xd952 // VDPBF16PS Z17, Z18, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z18
+	LONG $0x406eb262; WORD $0xe052 // VDPBF16PS Z16, Z18, Z4
+	LONG $0x406eb262; WORD $0xe952 // VDPBF16PS Z17, Z18, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z18
+	LONG $0x406eb262; WORD $0xf052 // VDPBF16PS Z16, Z18, Z6
+	LONG $0x406eb262; WORD $0xf952 // VDPBF16PS Z17, Z18, Z7
+	VBROADCASTSS                                (BX), Z18
+	LONG $0x406e3262; WORD $0xc052 // VDPBF16PS Z16, Z18, Z8
+	LONG $0x406e3262; WORD $0xc952 // VDPBF16PS Z17, Z18, Z9
+	VBROADCASTSS                                (BX)(DX*1), Z18
+	LONG $0x406e3262; WORD $0xd052 // VDPBF16PS Z16, Z18, Z10
+	LONG $0x406e3262; WORD $0xd952 // VDPBF16PS Z17, Z18, Z11
+	VBROADCASTSS                                (BX)(DX*2), Z18
+	LONG $0x406e3262; WORD $0xe052 // VDPBF16PS Z16, Z18, Z12
+	LONG $0x406e3262; WORD $0xe952 // VDPBF16PS Z17, Z18, Z13
+	VBROADCASTSS                                (BX)(SI*1), Z18
+	LONG $0x406e3262; WORD $0xf052 // VDPBF16PS Z16, Z18, Z14
+	LONG $0x406e3262; WORD $0xf952 // VDPBF16PS Z17, Z18, Z15
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x04, R9
+	CMPQ                                        R9, $0x04
+	JGE                                         rows8Unrolled
+
+rows8UnrolledEnd:
+	CMPQ    R9, $0x01
+	JL      rows8SingleEnd
+	PCALIGN $0x20
+
+rows8Single:
+	VMOVUPS                                     (DI), Z16
+	VMOVUPS                                     64(DI), Z17
+	VBROADCASTSS                                (CX), Z18
+	LONG $0x406eb262; WORD $0xc052 // VDPBF16PS Z16, Z18, Z0
+	LONG $0x406eb262; WORD $0xc952 // VDPBF16PS Z17, Z18, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z18
+	LONG $0x406eb262; WORD $0xd052 // VDPBF16PS Z16, Z18, Z2
+	LONG $0x406eb262; WORD $0xd952 // VDPBF16PS Z17, Z18, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z18
+	LONG $0x406eb262; WORD $0xe052 // VDPBF16PS Z16, Z18, Z4
+	LONG $0x406eb262; WORD $0xe952 // VDPBF16PS Z17, Z18, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z18
+	LONG $0x406eb262; WORD $0xf052 // VDPBF16PS Z16, Z18, Z6
+	LONG $0x406eb262; WORD $0xf952 // VDPBF16PS Z17, Z18, Z7
+	VBROADCASTSS                                (BX), Z18
+	LONG $0x406e3262; WORD $0xc052 // VDPBF16PS Z16, Z18, Z8
+	LONG $0x406e3262; WORD $0xc952 // VDPBF16PS Z17, Z18, Z9
+	VBROADCASTSS                                (BX)(DX*1), Z18
+	LONG $0x406e3262; WORD $0xd052 // VDPBF16PS Z16, Z18, Z10
+	LONG $0x406e3262; WORD $0xd952 // VDPBF16PS Z17, Z18, Z11
+	VBROADCASTSS                                (BX)(DX*2), Z18
+	LONG $0x406e3262; WORD $0xe052 // VDPBF16PS Z16, Z18, Z12
+	LONG $0x406e3262; WORD $0xe952 // VDPBF16PS Z17, Z18, Z13
+	VBROADCASTSS                                (BX)(SI*1), Z18
+	LONG $0x406e3262; WORD $0xf052 // VDPBF16PS Z16, Z18, Z14
+	LONG $0x406e3262; WORD $0xf952 // VDPBF16PS Z17, Z18, Z15
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x01, R9
+	CMPQ                                        R9, $0x01
+	JGE                                         rows8Single
+
+rows8SingleEnd:
+	MOVQ   R13, 8(R11)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), SI
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows8Store
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
+	VADDPS (CX)(DX*1), Z2, Z2
+	VADDPS 64(CX)(DX*1), Z3, Z3
+	VADDPS (CX)(DX*2), Z4, Z4
+	VADDPS 64(CX)(DX*2), Z5, Z5
+	VADDPS (CX)(SI*1), Z6, Z6
+	VADDPS 64(CX)(SI*1), Z7, Z7
+	VADDPS (BX), Z8, Z8
+	VADDPS 64(BX), Z9, Z9
+	VADDPS (BX)(DX*1), Z10, Z10
+	VADDPS 64(BX)(DX*1), Z11, Z11
+	VADDPS (BX)(DX*2), Z12, Z12
+	VADDPS 64(BX)(DX*2), Z13, Z13
+	VADDPS (BX)(SI*1), Z14, Z14
+	VADDPS 64(BX)(SI*1), Z15, Z15
+
+rows8Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, (CX)(DX*1)
+	VMOVUPS Z3, 64(CX)(DX*1)
+	VMOVUPS Z4, (CX)(DX*2)
+	VMOVUPS Z5, 64(CX)(DX*2)
+	VMOVUPS Z6, (CX)(SI*1)
+	VMOVUPS Z7, 64(CX)(SI*1)
+	VMOVUPS Z8, (BX)
+	VMOVUPS Z9, 64(BX)
+	VMOVUPS Z10, (BX)(DX*1)
+	VMOVUPS Z11, 64(BX)(DX*1)
+	VMOVUPS Z12, (BX)(DX*2)
+	VMOVUPS Z13, 64(BX)(DX*2)
+	VMOVUPS Z14, (BX)(SI*1)
+	VMOVUPS Z15, 64(BX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows8Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows8Tile
+
+rows8Done:
+	VZEROUPPER
+	RET
+
+rows7:
+rows7Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 64(CX)(DX*1)
+	PREFETCHT1 (CX)(DX*2)
+	PREFETCHT1 64(CX)(DX*2)
+	PREFETCHT1 (CX)(SI*1)
+	PREFETCHT1 64(CX)(SI*1)
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	PREFETCHT1 (BX)(DX*1)
+	PREFETCHT1 64(BX)(DX*1)
+	PREFETCHT1 (BX)(DX*2)
+	PREFETCHT1 64(BX)(DX*2)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), DI
+	MOVQ       40(AX), R8
+	MOVQ       64(AX), R9
+	MOVQ       32(AX), R10
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	VMOVUPS    k0000000000000000<>+0(SB), Z4
+	VMOVUPS    k0000000000000000<>+0(SB), Z5
+	VMOVUPS    k0000000000000000<>+0(SB), Z6
+	VMOVUPS    k0000000000000000<>+0(SB), Z7
+	VMOVUPS    k0000000000000000<>+0(SB), Z8
+	VMOVUPS    k0000000000000000<>+0(SB), Z9
+	VMOVUPS    k0000000000000000<>+0(SB), Z10
+	VMOVUPS    k0000000000000000<>+0(SB), Z11
+	VMOVUPS    k0000000000000000<>+0(SB), Z12
+	VMOVUPS    k0000000000000000<>+0(SB), Z13
+	MOVQ       80(AX), R11
+	MOVQ       (R11), R12
+	MOVQ       8(R11), R13
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows7Allowed
+	MOVQ       40(R11), R14
+
+rows7Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows7UnrolledEnd
+	PCALIGN $0x20
+
+rows7Unrolled:
+	CMPQ R13, 16(R11)
+	JAE  rows7Fetched
+	MOVQ 24(R11), R14
+
+rows7Fetch:
+	MOVLQSX    (R13), R15
+	PREFETCHT1 (R12)(R15*1)
+	ADDQ       $0x04, R13
+	DECQ       R14
+	JG         rows7Fetch
+
+rows7Fetched:
+	VMOVUPS                                     (DI), Z14
+	VMOVUPS                                     64(DI), Z15
+	VBROADCASTSS                                (CX), Z16
+	LONG $0x407ed262; WORD $0xc652 // VDPBF16PS Z14, Z16, Z0
+	LONG $0x407ed262; WORD $0xcf52 // VDPBF16PS Z15, Z16, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z16
+	LONG $0x407ed262; WORD $0xd652 // VDPBF16PS Z14, Z16, Z2
+	LONG $0x407ed262; WORD $0xdf52 // VDPBF16PS Z15, Z16, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z16
+	LONG $0x407ed262; WORD $0xe652 // VDPBF16PS Z14, Z16, Z4
+	LONG $0x407ed262; WORD $0xef52 // VDPBF16PS Z15, Z16, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z16
+	LONG $0x407ed262; WORD $0xf652 // VDPBF16PS Z14, Z16, Z6
+	LONG $0x407ed262; WORD $0xff52 // VDPBF16PS Z15, Z16, Z7
+	VBROADCASTSS                                (BX), Z16
+	LONG $0x407e5262; WORD $0xc652 // VDPBF16PS Z14, Z16, Z8
+	LONG $0x407e5262; WORD $0xcf52 // VDPBF16PS Z15, Z16, Z9
+	VBROADCASTSS                                (BX)(DX*1), Z16
+	LONG $0x407e5262; WORD $0xd652 // VDPBF16PS Z14, Z16, Z10
+	LONG $0x407e5262; WORD $0xdf52 // VDPBF16PS Z15, Z16, Z11
+	VBROADCASTSS                                (BX)(DX*2), Z16
+	LONG $0x407e5262; WORD $0xe652 // VDPBF16PS Z14, Z16, Z12
+	LONG $0x407e5262; WORD $0xef52 // VDPBF16PS Z15, Z16, Z13
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z14
+	VMOVUPS                                     64(DI), Z15
+	VBROADCASTSS                                (CX), Z16
+	LONG $0x407ed262; WORD $0xc652 // VDPBF16PS Z14, Z16, Z0
+	LONG $0x407ed262; WORD $0xcf52 // VDPBF16PS Z15, Z16, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z16
+	LONG $0x407ed262; WORD $0xd652 // VDPBF16PS Z14, Z16, Z2
+	LONG $0x407ed262; WORD $0xdf52 // VDPBF16PS Z15, Z16, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z16
+	LONG $0x407ed262; WORD $0xe652 // VDPBF16PS Z14, Z16, Z4
+	LONG $0x407ed262; WORD $0xef52 // VDPBF16PS Z15, Z16, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z16
+	LONG $0x407ed262; WORD $0xf652 // VDPBF16PS Z14, Z16, Z6
+	LONG $0x407ed262; WORD $0xff52 // VDPBF16PS Z15, Z16, Z7
+	VBROADCASTSS                                (BX), Z16
+	LONG $0x407e5262; WORD $0xc652 // VDPBF16PS Z14, Z16, Z8
+	LONG $0x407e5262; WORD $0xcf52 // VDPBF16PS Z15, Z16, Z9
+	VBROADCASTSS                                (BX)(DX*1), Z16
+	LONG $0x407e5262; WORD $0xd652 // VDPBF16PS Z14, Z16, Z10
+	LONG $0x407e5262; WORD $0xdf52 // VDPBF16PS Z15, Z16, Z11
+	VBROADCASTSS                                (BX)(DX*2), Z16
+	LONG $0x407e5262; WORD $0xe652 // VDPBF16PS Z14, Z16, Z12
+	LONG $0x407e5262; WORD $0xef52 // VDPBF16PS Z15, Z16, Z13
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z14
+	VMOVUPS                                     64(DI), Z15
+	VBROADCASTSS                                (CX), Z16
+	LONG $0x407ed262; WORD $0xc652 // VDPBF16PS Z14, Z16, Z0
+	LONG $0x407ed262; WORD $0xcf52 // VDPBF16PS Z15, Z16, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z16
+	LONG $0x407ed262; WORD $0xd652 // VDPBF16PS Z14, Z16, Z2
+	LONG $0x407ed262; WORD $0xdf52 // VDPBF16PS Z15, Z16, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z16
+	LONG $0x407ed262; WORD $0xe652 // VDPBF16PS Z14, Z16, Z4
+	LONG $0x407ed262; WORD $0xef52 // VDPBF16PS Z15, Z16, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z16
+	LONG $0x407ed262; WORD $0xf652 // VDPBF16PS Z14, Z16, Z6
+	LONG $0x407ed262; WORD $0xff52 // VDPBF16PS Z15, Z16, Z7
+	VBROADCASTSS                                (BX), Z16
+	LONG $0x407e5262; WORD $0xc652 // VDPBF16PS Z14, Z16, Z8
+	LONG $0x407e5262; WORD $0xcf52 // VDPBF16PS Z15, Z16, Z9
+	VBROADCASTSS                                (BX)(DX*1), Z16
+	LONG $0x407e5262; WORD $0xd652 // VDPBF16PS Z14, Z16, Z10
+	LONG $0x407e5262; WORD $0xdf52 // VDPBF16PS Z15, Z16, Z11
+	VBROADCASTSS                                (BX)(DX*2), Z16
+	LONG $0x407e5262; WORD $0xe652 // VDPBF16PS Z14, Z16, Z12
+	LONG $0x407e5262; WORD $0xef52 // VDPBF16PS Z15, Z16, Z13
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z14
+	VMOVUPS                                     64(DI), Z15
+	VBROADCASTSS                                (CX), Z16
+	LONG $0x407ed262; WORD $0xc652 // VDPBF16PS Z14, Z16, Z0
+	LONG $0x407ed262; WORD $0xcf52 // VDPBF16PS Z15, Z16, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z16
+	LONG $0x407ed262; WORD $0xd652 // VDPBF16PS Z14, Z16, Z2
+	LONG $0x407ed262; WORD $0xdf52 // VDPBF16PS Z15, Z16, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z16
+	LONG $0x407ed262; WORD $0xe652 // VDPBF16PS Z14, Z16, Z4
+	LONG $0x407ed262; WORD $0xef52 // VDPBF16PS Z15, Z16, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z16
+	LONG $0x407ed262; WORD $0xf652 // VDPBF16PS Z14, Z16, Z6
+	LONG $0x407ed262; WORD $0xff52 // VDPBF16PS Z15, Z16, Z7
+	VBROADCASTSS                                (BX), Z16
+	LONG $0x407e5262; WORD $0xc652 // VDPBF16PS Z14, Z16, Z8
+	LONG $0x407e5262; WORD $0xcf52 // VDPBF16PS Z15, Z16, Z9
+	VBROADCASTSS                                (BX)(DX*1), Z16
+	LONG $0x407e5262; WORD $0xd652 // VDPBF16PS Z14, Z16, Z10
+	LONG $0x407e5262; WORD $0xdf52 // VDPBF16PS Z15, Z16, Z11
+	VBROADCASTSS                                (BX)(DX*2), Z16
+	LONG $0x407e5262; WORD $0xe652 // VDPBF16PS Z14, Z16, Z12
+	LONG $0x407e5262; WORD $0xef52 // VDPBF16PS Z15, Z16, Z13
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x04, R9
+	CMPQ                                        R9, $0x04
+	JGE                                         rows7Unrolled
+
+rows7UnrolledEnd:
+	CMPQ    R9, $0x01
+	JL      rows7SingleEnd
+	PCALIGN $0x20
+
+rows7Single:
+	VMOVUPS                                     (DI), Z14
+	VMOVUPS                                     64(DI), Z15
+	VBROADCASTSS                                (CX), Z16
+	LONG $0x407ed262; WORD $0xc652 // VDPBF16PS Z14, Z16, Z0
+	LONG $0x407ed262; WORD $0xcf52 // VDPBF16PS Z15, Z16, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z16
+	LONG $0x407ed262; WORD $0xd652 // VDPBF16PS Z14, Z16, Z2
+	LONG $0x407ed262; WORD $0xdf52 // VDPBF16PS Z15, Z16, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z16
+	LONG $0x407ed262; WORD $0xe652 // VDPBF16PS Z14, Z16, Z4
+	LONG $0x407ed262; WORD $0xef52 // VDPBF16PS Z15, Z16, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z16
+	LONG $0x407ed262; WORD $0xf652 // VDPBF16PS Z14, Z16, Z6
+	LONG $0x407ed262; WORD $0xff52 // VDPBF16PS Z15, Z16, Z7
+	VBROADCASTSS                                (BX), Z16
+	LONG $0x407e5262; WORD $0xc652 // VDPBF16PS Z14, Z16, Z8
+	LONG $0x407e5262; WORD $0xcf52 // VDPBF16PS Z15, Z16, Z9
+	VBROADCASTSS                                (BX)(DX*1), Z16
+	LONG $0x407e5262; WORD $0xd652 // VDPBF16PS Z14, Z16, Z10
+	LONG $0x407e5262; WORD $0xdf52 // VDPBF16PS Z15, Z16, Z11
+	VBROADCASTSS                                (BX)(DX*2), Z16
+	LONG $0x407e5262; WORD $0xe652 // VDPBF16PS Z14, Z16, Z12
+	LONG $0x407e5262; WORD $0xef52 // VDPBF16PS Z15, Z16, Z13
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x01, R9
+	CMPQ                                        R9, $0x01
+	JGE                                         rows7Single
+
+rows7SingleEnd:
+	MOVQ   R13, 8(R11)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), SI
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows7Store
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
+	VADDPS (CX)(DX*1), Z2, Z2
+	VADDPS 64(CX)(DX*1), Z3, Z3
+	VADDPS (CX)(DX*2), Z4, Z4
+	VADDPS 64(CX)(DX*2), Z5, Z5
+	VADDPS (CX)(SI*1), Z6, Z6
+	VADDPS 64(CX)(SI*1), Z7, Z7
+	VADDPS (BX), Z8, Z8
+	VADDPS 64(BX), Z9, Z9
+	VADDPS (BX)(DX*1), Z10, Z10
+	VADDPS 64(BX)(DX*1), Z11, Z11
+	VADDPS (BX)(DX*2), Z12, Z12
+	VADDPS 64(BX)(DX*2), Z13, Z13
+
+rows7Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, (CX)(DX*1)
+	VMOVUPS Z3, 64(CX)(DX*1)
+	VMOVUPS Z4, (CX)(DX*2)
+	VMOVUPS Z5, 64(CX)(DX*2)
+	VMOVUPS Z6, (CX)(SI*1)
+	VMOVUPS Z7, 64(CX)(SI*1)
+	VMOVUPS Z8, (BX)
+	VMOVUPS Z9, 64(BX)
+	VMOVUPS Z10, (BX)(DX*1)
+	VMOVUPS Z11, 64(BX)(DX*1)
+	VMOVUPS Z12, (BX)(DX*2)
+	VMOVUPS Z13, 64(BX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows7Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows7Tile
+
+rows7Done:
+	VZEROUPPER
+	RET
+
+rows6:
+rows6Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 64(CX)(DX*1)
+	PREFETCHT1 (CX)(DX*2)
+	PREFETCHT1 64(CX)(DX*2)
+	PREFETCHT1 (CX)(SI*1)
+	PREFETCHT1 64(CX)(SI*1)
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	PREFETCHT1 (BX)(DX*1)
+	PREFETCHT1 64(BX)(DX*1)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), DI
+	MOVQ       40(AX), R8
+	MOVQ       64(AX), R9
+	MOVQ       32(AX), R10
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	VMOVUPS    k0000000000000000<>+0(SB), Z4
+	VMOVUPS    k0000000000000000<>+0(SB), Z5
+	VMOVUPS    k0000000000000000<>+0(SB), Z6
+	VMOVUPS    k0000000000000000<>+0(SB), Z7
+	VMOVUPS    k0000000000000000<>+0(SB), Z8
+	VMOVUPS    k0000000000000000<>+0(SB), Z9
+	VMOVUPS    k0000000000000000<>+0(SB), Z10
+	VMOVUPS    k0000000000000000<>+0(SB), Z11
+	MOVQ       80(AX), R11
+	MOVQ       (R11), R12
+	MOVQ       8(R11), R13
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
+
+rows6Unrolled:
+	CMPQ R13, 16(R11)
+	JAE  rows6Fetched
+	MOVQ 24(R11), R14
+
+rows6Fetch:
+	MOVLQSX    (R13), R15
+	PREFETCHT1 (R12)(R15*1)
+	ADDQ       $0x04, R13
+	DECQ       R14
+	JG         rows6Fetch
+
+rows6Fetched:
+	VMOVUPS                                     (DI), Z12
+	VMOVUPS                                     64(DI), Z13
+	VBROADCASTSS                                (CX), Z14
+	LONG $0x480ed262; WORD $0xc452 // VDPBF16PS Z12, Z14, Z0
+	LONG $0x480ed262; WORD $0xcd52 // VDPBF16PS Z13, Z14, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z14
+	LONG $0x480ed262; WORD $0xd452 // VDPBF16PS Z12, Z14, Z2
+	LONG $0x480ed262; WORD $0xdd52 // VDPBF16PS Z13, Z14, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z14
+	LONG $0x480ed262; WORD $0xe452 // VDPBF16PS Z12, Z14, Z4
+	LONG $0x480ed262; WORD $0xed52 // VDPBF16PS Z13, Z14, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z14
+	LONG $0x480ed262; WORD $0xf452 // VDPBF16PS Z12, Z14, Z6
+	LONG $0x480ed262; WORD $0xfd52 // VDPBF16PS Z13, Z14, Z7
+	VBROADCASTSS                                (BX), Z14
+	LONG $0x480e5262; WORD $0xc452 // VDPBF16PS Z12, Z14, Z8
+	LONG $0x480e5262; WORD $0xcd52 // VDPBF16PS Z13, Z14, Z9
+	VBROADCASTSS                                (BX)(DX*1), Z14
+	LONG $0x480e5262; WORD $0xd452 // VDPBF16PS Z12, Z14, Z10
+	LONG $0x480e5262; WORD $0xdd52 // VDPBF16PS Z13, Z14, Z11
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z12
+	VMOVUPS                                     64(DI), Z13
+	VBROADCASTSS                                (CX), Z14
+	LONG $0x480ed262; WORD $0xc452 // VDPBF16PS Z12, Z14, Z0
+	LONG $0x480ed262; WORD $0xcd52 // VDPBF16PS Z13, Z14, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z14
+	LONG $0x480ed262; WORD $0xd452 // VDPBF16PS Z12, Z14, Z2
+	LONG $0x480ed262; WORD $0xdd52 // VDPBF16PS Z13, Z14, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z14
+	LONG $0x480ed262; WORD $0xe452 // VDPBF16PS Z12, Z14, Z4
+	LONG $0x480ed262; WORD $0xed52 // VDPBF16PS Z13, Z14, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z14
+	LONG $0x480ed262; WORD $0xf452 // VDPBF16PS Z12, Z14, Z6
+	LONG $0x480ed262; WORD $0xfd52 // VDPBF16PS Z13, Z14, Z7
+	VBROADCASTSS                                (BX), Z14
+	LONG $0x480e5262; WORD $0xc452 // VDPBF16PS Z12, Z14, Z8
+	LONG $0x480e5262; WORD $0xcd52 // VDPBF16PS Z13, Z14, Z9
+	VBROADCASTSS                                (BX)(DX*1), Z14
+	LONG $0x480e5262; WORD $0xd452 // VDPBF16PS Z12, Z14, Z10
+	LONG $0x480e5262; WORD $0xdd52 // VDPBF16PS Z13, Z14, Z11
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z12
+	VMOVUPS                                     64(DI), Z13
+	VBROADCASTSS                                (CX), Z14
+	LONG $0x480ed262; WORD $0xc452 // VDPBF16PS Z12, Z14, Z0
+	LONG $0x480ed262; WORD $0xcd52 // VDPBF16PS Z13, Z14, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z14
+	LONG $0x480ed262; WORD $0xd452 // VDPBF16PS Z12, Z14, Z2
+	LONG $0x480ed262; WORD $0xdd52 // VDPBF16PS Z13, Z14, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z14
+	LONG $0x480ed262; WORD $0xe452 // VDPBF16PS Z12, Z14, Z4
+	LONG $0x480ed262; WORD $0xed52 // VDPBF16PS Z13, Z14, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z14
+	LONG $0x480ed262; WORD $0xf452 // VDPBF16PS Z12, Z14, Z6
+	LONG $0x480ed262; WORD $0xfd52 // VDPBF16PS Z13, Z14, Z7
+	VBROADCASTSS                                (BX), Z14
+	LONG $0x480e5262; WORD $0xc452 // VDPBF16PS Z12, Z14, Z8
+	LONG $0x480e5262; WORD $0xcd52 // VDPBF16PS Z13, Z14, Z9
+	VBROADCASTSS                                (BX)(DX*1), Z14
+	LONG $0x480e5262; WORD $0xd452 // VDPBF16PS Z12, Z14, Z10
+	LONG $0x480e5262; WORD $0xdd52 // VDPBF16PS Z13, Z14, Z11
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z12
+	VMOVUPS                                     64(DI), Z13
+	VBROADCASTSS                                (CX), Z14
+	LONG $0x480ed262; WORD $0xc452 // VDPBF16PS Z12, Z14, Z0
+	LONG $0x480ed262; WORD $0xcd52 // VDPBF16PS Z13, Z14, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z14
+	LONG $0x480ed262; WORD $0xd452 // VDPBF16PS Z12, Z14, Z2
+	LONG $0x480ed262; WORD $0xdd52 // VDPBF16PS Z13, Z14, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z14
+	LONG $0x480ed262; WORD $0xe452 // VDPBF16PS Z12, Z14, Z4
+	LONG $0x480ed262; WORD $0xed52 // VDPBF16PS Z13, Z14, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z14
+	LONG $0x480ed262; WORD $0xf452 // VDPBF16PS Z12, Z14, Z6
+	LONG $0x480ed262; WORD $0xfd52 // VDPBF16PS Z13, Z14, Z7
+	VBROADCASTSS                                (BX), Z14
+	LONG $0x480e5262; WORD $0xc452 // VDPBF16PS Z12, Z14, Z8
+	LONG $0x480e5262; WORD $0xcd52 // VDPBF16PS Z13, Z14, Z9
+	VBROADCASTSS                                (BX)(DX*1), Z14
+	LONG $0x480e5262; WORD $0xd452 // VDPBF16PS Z12, Z14, Z10
+	LONG $0x480e5262; WORD $0xdd52 // VDPBF16PS Z13, Z14, Z11
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x04, R9
+	CMPQ                                        R9, $0x04
+	JGE                                         rows6Unrolled
+
+rows6UnrolledEnd:
+	CMPQ    R9, $0x01
+	JL      rows6SingleEnd
+	PCALIGN $0x20
+
+rows6Single:
+	VMOVUPS                                     (DI), Z12
+	VMOVUPS                                     64(DI), Z13
+	VBROADCASTSS                                (CX), Z14
+	LONG $0x480ed262; WORD $0xc452 // VDPBF16PS Z12, Z14, Z0
+	LONG $0x480ed262; WORD $0xcd52 // VDPBF16PS Z13, Z14, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z14
+	LONG $0x480ed262; WORD $0xd452 // VDPBF16PS Z12, Z14, Z2
+	LONG $0x480ed262; WORD $0xdd52 // VDPBF16PS Z13, Z14, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z14
+	LONG $0x480ed262; WORD $0xe452 // VDPBF16PS Z12, Z14, Z4
+	LONG $0x480ed262; WORD $0xed52 // VDPBF16PS Z13, Z14, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z14
+	LONG $0x480ed262; WORD $0xf452 // VDPBF16PS Z12, Z14, Z6
+	LONG $0x480ed262; WORD $0xfd52 // VDPBF16PS Z13, Z14, Z7
+	VBROADCASTSS                                (BX), Z14
+	LONG $0x480e5262; WORD $0xc452 // VDPBF16PS Z12, Z14, Z8
+	LONG $0x480e5262; WORD $0xcd52 // VDPBF16PS Z13, Z14, Z9
+	VBROADCASTSS                                (BX)(DX*1), Z14
+	LONG $0x480e5262; WORD $0xd452 // VDPBF16PS Z12, Z14, Z10
+	LONG $0x480e5262; WORD $0xdd52 // VDPBF16PS Z13, Z14, Z11
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x01, R9
+	CMPQ                                        R9, $0x01
+	JGE                                         rows6Single
+
+rows6SingleEnd:
+	MOVQ   R13, 8(R11)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), SI
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows6Store
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
+	VADDPS (CX)(DX*1), Z2, Z2
+	VADDPS 64(CX)(DX*1), Z3, Z3
+	VADDPS (CX)(DX*2), Z4, Z4
+	VADDPS 64(CX)(DX*2), Z5, Z5
+	VADDPS (CX)(SI*1), Z6, Z6
+	VADDPS 64(CX)(SI*1), Z7, Z7
+	VADDPS (BX), Z8, Z8
+	VADDPS 64(BX), Z9, Z9
+	VADDPS (BX)(DX*1), Z10, Z10
+	VADDPS 64(BX)(DX*1), Z11, Z11
+
+rows6Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, (CX)(DX*1)
+	VMOVUPS Z3, 64(CX)(DX*1)
+	VMOVUPS Z4, (CX)(DX*2)
+	VMOVUPS Z5, 64(CX)(DX*2)
+	VMOVUPS Z6, (CX)(SI*1)
+	VMOVUPS Z7, 64(CX)(SI*1)
+	VMOVUPS Z8, (BX)
+	VMOVUPS Z9, 64(BX)
+	VMOVUPS Z10, (BX)(DX*1)
+	VMOVUPS Z11, 64(BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
+	VZEROUPPER
+	RET
+
+rows5:
+rows5Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 64(CX)(DX*1)
+	PREFETCHT1 (CX)(DX*2)
+	PREFETCHT1 64(CX)(DX*2)
+	PREFETCHT1 (CX)(SI*1)
+	PREFETCHT1 64(CX)(SI*1)
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), DI
+	MOVQ       40(AX), R8
+	MOVQ       64(AX), R9
+	MOVQ       32(AX), R10
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	VMOVUPS    k0000000000000000<>+0(SB), Z4
+	VMOVUPS    k0000000000000000<>+0(SB), Z5
+	VMOVUPS    k0000000000000000<>+0(SB), Z6
+	VMOVUPS    k0000000000000000<>+0(SB), Z7
+	VMOVUPS    k0000000000000000<>+0(SB), Z8
+	VMOVUPS    k0000000000000000<>+0(SB), Z9
+	MOVQ       80(AX), R11
+	MOVQ       (R11), R12
+	MOVQ       8(R11), R13
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
+
+rows5Unrolled:
+	CMPQ R13, 16(R11)
+	JAE  rows5Fetched
+	MOVQ 24(R11), R14
+
+rows5Fetch:
+	MOVLQSX    (R13), R15
+	PREFETCHT1 (R12)(R15*1)
+	ADDQ       $0x04, R13
+	DECQ       R14
+	JG         rows5Fetch
+
+rows5Fetched:
+	VMOVUPS                                     (DI), Z10
+	VMOVUPS                                     64(DI), Z11
+	VBROADCASTSS                                (CX), Z12
+	LONG $0x481ed262; WORD $0xc252 // VDPBF16PS Z10, Z12, Z0
+	LONG $0x481ed262; WORD $0xcb52 // VDPBF16PS Z11, Z12, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z12
+	LONG $0x481ed262; WORD $0xd252 // VDPBF16PS Z10, Z12, Z2
+	LONG $0x481ed262; WORD $0xdb52 // VDPBF16PS Z11, Z12, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z12
+	LONG $0x481ed262; WORD $0xe252 // VDPBF16PS Z10, Z12, Z4
+	LONG $0x481ed262; WORD $0xeb52 // VDPBF16PS Z11, Z12, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z12
+	LONG $0x481ed262; WORD $0xf252 // VDPBF16PS Z10, Z12, Z6
+	LONG $0x481ed262; WORD $0xfb52 // VDPBF16PS Z11, Z12, Z7
+	VBROADCASTSS                                (BX), Z12
+	LONG $0x481e5262; WORD $0xc252 // VDPBF16PS Z10, Z12, Z8
+	LONG $0x481e5262; WORD $0xcb52 // VDPBF16PS Z11, Z12, Z9
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z10
+	VMOVUPS                                     64(DI), Z11
+	VBROADCASTSS                                (CX), Z12
+	LONG $0x481ed262; WORD $0xc252 // VDPBF16PS Z10, Z12, Z0
+	LONG $0x481ed262; WORD $0xcb52 // VDPBF16PS Z11, Z12, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z12
+	LONG $0x481ed262; WORD $0xd252 // VDPBF16PS Z10, Z12, Z2
+	LONG $0x481ed262; WORD $0xdb52 // VDPBF16PS Z11, Z12, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z12
+	LONG $0x481ed262; WORD $0xe252 // VDPBF16PS Z10, Z12, Z4
+	LONG $0x481ed262; WORD $0xeb52 // VDPBF16PS Z11, Z12, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z12
+	LONG $0x481ed262; WORD $0xf252 // VDPBF16PS Z10, Z12, Z6
+	LONG $0x481ed262; WORD $0xfb52 // VDPBF16PS Z11, Z12, Z7
+	VBROADCASTSS                                (BX), Z12
+	LONG $0x481e5262; WORD $0xc252 // VDPBF16PS Z10, Z12, Z8
+	LONG $0x481e5262; WORD $0xcb52 // VDPBF16PS Z11, Z12, Z9
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z10
+	VMOVUPS                                     64(DI), Z11
+	VBROADCASTSS                                (CX), Z12
+	LONG $0x481ed262; WORD $0xc252 // VDPBF16PS Z10, Z12, Z0
+	LONG $0x481ed262; WORD $0xcb52 // VDPBF16PS Z11, Z12, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z12
+	LONG $0x481ed262; WORD $0xd252 // VDPBF16PS Z10, Z12, Z2
+	LONG $0x481ed262; WORD $0xdb52 // VDPBF16PS Z11, Z12, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z12
+	LONG $0x481ed262; WORD $0xe252 // VDPBF16PS Z10, Z12, Z4
+	LONG $0x481ed262; WORD $0xeb52 // VDPBF16PS Z11, Z12, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z12
+	LONG $0x481ed262; WORD $0xf252 // VDPBF16PS Z10, Z12, Z6
+	LONG $0x481ed262; WORD $0xfb52 // VDPBF16PS Z11, Z12, Z7
+	VBROADCASTSS                                (BX), Z12
+	LONG $0x481e5262; WORD $0xc252 // VDPBF16PS Z10, Z12, Z8
+	LONG $0x481e5262; WORD $0xcb52 // VDPBF16PS Z11, Z12, Z9
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z10
+	VMOVUPS                                     64(DI), Z11
+	VBROADCASTSS                                (CX), Z12
+	LONG $0x481ed262; WORD $0xc252 // VDPBF16PS Z10, Z12, Z0
+	LONG $0x481ed262; WORD $0xcb52 // VDPBF16PS Z11, Z12, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z12
+	LONG $0x481ed262; WORD $0xd252 // VDPBF16PS Z10, Z12, Z2
+	LONG $0x481ed262; WORD $0xdb52 // VDPBF16PS Z11, Z12, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z12
+	LONG $0x481ed262; WORD $0xe252 // VDPBF16PS Z10, Z12, Z4
+	LONG $0x481ed262; WORD $0xeb52 // VDPBF16PS Z11, Z12, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z12
+	LONG $0x481ed262; WORD $0xf252 // VDPBF16PS Z10, Z12, Z6
+	LONG $0x481ed262; WORD $0xfb52 // VDPBF16PS Z11, Z12, Z7
+	VBROADCASTSS                                (BX), Z12
+	LONG $0x481e5262; WORD $0xc252 // VDPBF16PS Z10, Z12, Z8
+	LONG $0x481e5262; WORD $0xcb52 // VDPBF16PS Z11, Z12, Z9
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x04, R9
+	CMPQ                                        R9, $0x04
+	JGE                                         rows5Unrolled
+
+rows5UnrolledEnd:
+	CMPQ    R9, $0x01
+	JL      rows5SingleEnd
+	PCALIGN $0x20
+
+rows5Single:
+	VMOVUPS                                     (DI), Z10
+	VMOVUPS                                     64(DI), Z11
+	VBROADCASTSS                                (CX), Z12
+	LONG $0x481ed262; WORD $0xc252 // VDPBF16PS Z10, Z12, Z0
+	LONG $0x481ed262; WORD $0xcb52 // VDPBF16PS Z11, Z12, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z12
+	LONG $0x481ed262; WORD $0xd252 // VDPBF16PS Z10, Z12, Z2
+	LONG $0x481ed262; WORD $0xdb52 // VDPBF16PS Z11, Z12, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z12
+	LONG $0x481ed262; WORD $0xe252 // VDPBF16PS Z10, Z12, Z4
+	LONG $0x481ed262; WORD $0xeb52 // VDPBF16PS Z11, Z12, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z12
+	LONG $0x481ed262; WORD $0xf252 // VDPBF16PS Z10, Z12, Z6
+	LONG $0x481ed262; WORD $0xfb52 // VDPBF16PS Z11, Z12, Z7
+	VBROADCASTSS                                (BX), Z12
+	LONG $0x481e5262; WORD $0xc252 // VDPBF16PS Z10, Z12, Z8
+	LONG $0x481e5262; WORD $0xcb52 // VDPBF16PS Z11, Z12, Z9
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x01, R9
+	CMPQ                                        R9, $0x01
+	JGE                                         rows5Single
+
+rows5SingleEnd:
+	MOVQ   R13, 8(R11)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), SI
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows5Store
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
+	VADDPS (CX)(DX*1), Z2, Z2
+	VADDPS 64(CX)(DX*1), Z3, Z3
+	VADDPS (CX)(DX*2), Z4, Z4
+	VADDPS 64(CX)(DX*2), Z5, Z5
+	VADDPS (CX)(SI*1), Z6, Z6
+	VADDPS 64(CX)(SI*1), Z7, Z7
+	VADDPS (BX), Z8, Z8
+	VADDPS 64(BX), Z9, Z9
+
+rows5Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, (CX)(DX*1)
+	VMOVUPS Z3, 64(CX)(DX*1)
+	VMOVUPS Z4, (CX)(DX*2)
+	VMOVUPS Z5, 64(CX)(DX*2)
+	VMOVUPS Z6, (CX)(SI*1)
+	VMOVUPS Z7, 64(CX)(SI*1)
+	VMOVUPS Z8, (BX)
+	VMOVUPS Z9, 64(BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
+	VZEROUPPER
+	RET
+
+rows4:
+rows4Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 64(CX)(DX*1)
+	PREFETCHT1 (CX)(DX*2)
+	PREFETCHT1 64(CX)(DX*2)
+	PREFETCHT1 (CX)(SI*1)
+	PREFETCHT1 64(CX)(SI*1)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), BX
+	MOVQ       40(AX), DI
+	MOVQ       64(AX), R8
+	MOVQ       32(AX), R9
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	VMOVUPS    k0000000000000000<>+0(SB), Z4
+	VMOVUPS    k0000000000000000<>+0(SB), Z5
+	VMOVUPS    k0000000000000000<>+0(SB), Z6
+	VMOVUPS    k0000000000000000<>+0(SB), Z7
+	MOVQ       80(AX), R10
+	MOVQ       (R10), R11
+	MOVQ       8(R10), R12
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
+
+rows4Unrolled:
+	CMPQ R12, 16(R10)
+	JAE  rows4Fetched
+	MOVQ 24(R10), R13
+
+rows4Fetch:
+	MOVLQSX    (R12), R14
+	PREFETCHT1 (R11)(R14*1)
+	ADDQ       $0x04, R12
+	DECQ       R13
+	JG         rows4Fetch
+
+rows4Fetched:
+	VMOVUPS                                     (BX), Z8
+	VMOVUPS                                     64(BX), Z9
+	VBROADCASTSS                                (CX), Z10
+	LONG $0x482ed262; WORD $0xc052 // VDPBF16PS Z8, Z10, Z0
+	LONG $0x482ed262; WORD $0xc952 // VDPBF16PS Z9, Z10, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z10
+	LONG $0x482ed262; WORD $0xd052 // VDPBF16PS Z8, Z10, Z2
+	LONG $0x482ed262; WORD $0xd952 // VDPBF16PS Z9, Z10, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z10
+	LONG $0x482ed262; WORD $0xe052 // VDPBF16PS Z8, Z10, Z4
+	LONG $0x482ed262; WORD $0xe952 // VDPBF16PS Z9, Z10, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z10
+	LONG $0x482ed262; WORD $0xf052 // VDPBF16PS Z8, Z10, Z6
+	LONG $0x482ed262; WORD $0xf952 // VDPBF16PS Z9, Z10, Z7
+	ADDQ                                        R9, CX
+	ADDQ                                        DI, BX
+	VMOVUPS                                     (BX), Z8
+	VMOVUPS                                     64(BX), Z9
+	VBROADCASTSS                                (CX), Z10
+	LONG $0x482ed262; WORD $0xc052 // VDPBF16PS Z8, Z10, Z0
+	LONG $0x482ed262; WORD $0xc952 // VDPBF16PS Z9, Z10, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z10
+	LONG $0x482ed262; WORD $0xd052 // VDPBF16PS Z8, Z10, Z2
+	LONG $0x482ed262; WORD $0xd952 // VDPBF16PS Z9, Z10, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z10
+	LONG $0x482ed262; WORD $0xe052 // VDPBF16PS Z8, Z10, Z4
+	LONG $0x482ed262; WORD $0xe952 // VDPBF16PS Z9, Z10, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z10
+	LONG $0x482ed262; WORD $0xf052 // VDPBF16PS Z8, Z10, Z6
+	LONG $0x482ed262; WORD $0xf952 // VDPBF16PS Z9, Z10, Z7
+	ADDQ                                        R9, CX
+	ADDQ                                        DI, BX
+	VMOVUPS                                     (BX), Z8
+	VMOVUPS                                     64(BX), Z9
+	VBROADCASTSS                                (CX), Z10
+	LONG $0x482ed262; WORD $0xc052 // VDPBF16PS Z8, Z10, Z0
+	LONG $0x482ed262; WORD $0xc952 // VDPBF16PS Z9, Z10, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z10
+	LONG $0x482ed262; WORD $0xd052 // VDPBF16PS Z8, Z10, Z2
+	LONG $0x482ed262; WORD $0xd952 // VDPBF16PS Z9, Z10, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z10
+	LONG $0x482ed262; WORD $0xe052 // VDPBF16PS Z8, Z10, Z4
+	LONG $0x482ed262; WORD $0xe952 // VDPBF16PS Z9, Z10, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z10
+	LONG $0x482ed262; WORD $0xf052 // VDPBF16PS Z8, Z10, Z6
+	LONG $0x482ed262; WORD $0xf952 // VDPBF16PS Z9, Z10, Z7
+	ADDQ                                        R9, CX
+	ADDQ                                        DI, BX
+	VMOVUPS                                     (BX), Z8
+	VMOVUPS                                     64(BX), Z9
+	VBROADCASTSS                                (CX), Z10
+	LONG $0x482ed262; WORD $0xc052 // VDPBF16PS Z8, Z10, Z0
+	LONG $0x482ed262; WORD $0xc952 // VDPBF16PS Z9, Z10, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z10
+	LONG $0x482ed262; WORD $0xd052 // VDPBF16PS Z8, Z10, Z2
+	LONG $0x482ed262; WORD $0xd952 // VDPBF16PS Z9, Z10, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z10
+	LONG $0x482ed262; WORD $0xe052 // VDPBF16PS Z8, Z10, Z4
+	LONG $0x482ed262; WORD $0xe952 // VDPBF16PS Z9, Z10, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z10
+	LONG $0x482ed262; WORD $0xf052 // VDPBF16PS Z8, Z10, Z6
+	LONG $0x482ed262; WORD $0xf952 // VDPBF16PS Z9, Z10, Z7
+	ADDQ                                        R9, CX
+	ADDQ                                        DI, BX
+	SUBQ                                        $0x04, R8
+	CMPQ                                        R8, $0x04
+	JGE                                         rows4Unrolled
+
+rows4UnrolledEnd:
+	CMPQ    R8, $0x01
+	JL      rows4SingleEnd
+	PCALIGN $0x20
+
+rows4Single:
+	VMOVUPS                                     (BX), Z8
+	VMOVUPS                                     64(BX), Z9
+	VBROADCASTSS                                (CX), Z10
+	LONG $0x482ed262; WORD $0xc052 // VDPBF16PS Z8, Z10, Z0
+	LONG $0x482ed262; WORD $0xc952 // VDPBF16PS Z9, Z10, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z10
+	LONG $0x482ed262; WORD $0xd052 // VDPBF16PS Z8, Z10, Z2
+	LONG $0x482ed262; WORD $0xd952 // VDPBF16PS Z9, Z10, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z10
+	LONG $0x482ed262; WORD $0xe052 // VDPBF16PS Z8, Z10, Z4
+	LONG $0x482ed262; WORD $0xe952 // VDPBF16PS Z9, Z10, Z5
+	VBROADCASTSS                                (CX)(SI*1), Z10
+	LONG $0x482ed262; WORD $0xf052 // VDPBF16PS Z8, Z10, Z6
+	LONG $0x482ed262; WORD $0xf952 // VDPBF16PS Z9, Z10, Z7
+	ADDQ                                        R9, CX
+	ADDQ                                        DI, BX
+	SUBQ                                        $0x01, R8
+	CMPQ                                        R8, $0x01
+	JGE                                         rows4Single
+
+rows4SingleEnd:
+	MOVQ   R12, 8(R10)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), SI
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows4Store
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
+	VADDPS (CX)(DX*1), Z2, Z2
+	VADDPS 64(CX)(DX*1), Z3, Z3
+	VADDPS (CX)(DX*2), Z4, Z4
+	VADDPS 64(CX)(DX*2), Z5, Z5
+	VADDPS (CX)(SI*1), Z6, Z6
+	VADDPS 64(CX)(SI*1), Z7, Z7
+
+rows4Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, (CX)(DX*1)
+	VMOVUPS Z3, 64(CX)(DX*1)
+	VMOVUPS Z4, (CX)(DX*2)
+	VMOVUPS Z5, 64(CX)(DX*2)
+	VMOVUPS Z6, (CX)(SI*1)
+	VMOVUPS Z7, 64(CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
+	VZEROUPPER
+	RET
+
+rows3:
+rows3Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 64(CX)(DX*1)
+	PREFETCHT1 (CX)(DX*2)
+	PREFETCHT1 64(CX)(DX*2)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), BX
+	MOVQ       40(AX), SI
+	MOVQ       64(AX), DI
+	MOVQ       32(AX), R8
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	VMOVUPS    k0000000000000000<>+0(SB), Z4
+	VMOVUPS    k0000000000000000<>+0(SB), Z5
+	MOVQ       80(AX), R9
+	MOVQ       (R9), R10
+	MOVQ       8(R9), R11
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
+
+rows3Unrolled:
+	CMPQ R11, 16(R9)
+	JAE  rows3Fetched
+	MOVQ 24(R9), R12
+
+rows3Fetch:
+	MOVLQSX    (R11), R13
+	PREFETCHT1 (R10)(R13*1)
+	ADDQ       $0x04, R11
+	DECQ       R12
+	JG         rows3Fetch
+
+rows3Fetched:
+	VMOVUPS                                     (BX), Z6
+	VMOVUPS                                     64(BX), Z7
+	VBROADCASTSS                                (CX), Z8
+	LONG $0x483ef262; WORD $0xc652 // VDPBF16PS Z6, Z8, Z0
+	LONG $0x483ef262; WORD $0xcf52 // VDPBF16PS Z7, Z8, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z8
+	LONG $0x483ef262; WORD $0xd652 // VDPBF16PS Z6, Z8, Z2
+	LONG $0x483ef262; WORD $0xdf52 // VDPBF16PS Z7, Z8, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z8
+	LONG $0x483ef262; WORD $0xe652 // VDPBF16PS Z6, Z8, Z4
+	LONG $0x483ef262; WORD $0xef52 // VDPBF16PS Z7, Z8, Z5
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	VMOVUPS                                     (BX), Z6
+	VMOVUPS                                     64(BX), Z7
+	VBROADCASTSS                                (CX), Z8
+	LONG $0x483ef262; WORD $0xc652 // VDPBF16PS Z6, Z8, Z0
+	LONG $0x483ef262; WORD $0xcf52 // VDPBF16PS Z7, Z8, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z8
+	LONG $0x483ef262; WORD $0xd652 // VDPBF16PS Z6, Z8, Z2
+	LONG $0x483ef262; WORD $0xdf52 // VDPBF16PS Z7, Z8, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z8
+	LONG $0x483ef262; WORD $0xe652 // VDPBF16PS Z6, Z8, Z4
+	LONG $0x483ef262; WORD $0xef52 // VDPBF16PS Z7, Z8, Z5
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	VMOVUPS                                     (BX), Z6
+	VMOVUPS                                     64(BX), Z7
+	VBROADCASTSS                                (CX), Z8
+	LONG $0x483ef262; WORD $0xc652 // VDPBF16PS Z6, Z8, Z0
+	LONG $0x483ef262; WORD $0xcf52 // VDPBF16PS Z7, Z8, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z8
+	LONG $0x483ef262; WORD $0xd652 // VDPBF16PS Z6, Z8, Z2
+	LONG $0x483ef262; WORD $0xdf52 // VDPBF16PS Z7, Z8, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z8
+	LONG $0x483ef262; WORD $0xe652 // VDPBF16PS Z6, Z8, Z4
+	LONG $0x483ef262; WORD $0xef52 // VDPBF16PS Z7, Z8, Z5
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	VMOVUPS                                     (BX), Z6
+	VMOVUPS                                     64(BX), Z7
+	VBROADCASTSS                                (CX), Z8
+	LONG $0x483ef262; WORD $0xc652 // VDPBF16PS Z6, Z8, Z0
+	LONG $0x483ef262; WORD $0xcf52 // VDPBF16PS Z7, Z8, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z8
+	LONG $0x483ef262; WORD $0xd652 // VDPBF16PS Z6, Z8, Z2
+	LONG $0x483ef262; WORD $0xdf52 // VDPBF16PS Z7, Z8, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z8
+	LONG $0x483ef262; WORD $0xe652 // VDPBF16PS Z6, Z8, Z4
+	LONG $0x483ef262; WORD $0xef52 // VDPBF16PS Z7, Z8, Z5
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	SUBQ                                        $0x04, DI
+	CMPQ                                        DI, $0x04
+	JGE                                         rows3Unrolled
+
+rows3UnrolledEnd:
+	CMPQ    DI, $0x01
+	JL      rows3SingleEnd
+	PCALIGN $0x20
+
+rows3Single:
+	VMOVUPS                                     (BX), Z6
+	VMOVUPS                                     64(BX), Z7
+	VBROADCASTSS                                (CX), Z8
+	LONG $0x483ef262; WORD $0xc652 // VDPBF16PS Z6, Z8, Z0
+	LONG $0x483ef262; WORD $0xcf52 // VDPBF16PS Z7, Z8, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z8
+	LONG $0x483ef262; WORD $0xd652 // VDPBF16PS Z6, Z8, Z2
+	LONG $0x483ef262; WORD $0xdf52 // VDPBF16PS Z7, Z8, Z3
+	VBROADCASTSS                                (CX)(DX*2), Z8
+	LONG $0x483ef262; WORD $0xe652 // VDPBF16PS Z6, Z8, Z4
+	LONG $0x483ef262; WORD $0xef52 // VDPBF16PS Z7, Z8, Z5
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	SUBQ                                        $0x01, DI
+	CMPQ                                        DI, $0x01
+	JGE                                         rows3Single
+
+rows3SingleEnd:
+	MOVQ   R11, 8(R9)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), BX
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows3Store
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
+	VADDPS (CX)(DX*1), Z2, Z2
+	VADDPS 64(CX)(DX*1), Z3, Z3
+	VADDPS (CX)(DX*2), Z4, Z4
+	VADDPS 64(CX)(DX*2), Z5, Z5
+
+rows3Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, (CX)(DX*1)
+	VMOVUPS Z3, 64(CX)(DX*1)
+	VMOVUPS Z4, (CX)(DX*2)
+	VMOVUPS Z5, 64(CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
+	VZEROUPPER
+	RET
+
+rows2:
+rows2Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 64(CX)(DX*1)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), BX
+	MOVQ       40(AX), SI
+	MOVQ       64(AX), DI
+	MOVQ       32(AX), R8
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	MOVQ       80(AX), R9
+	MOVQ       (R9), R10
+	MOVQ       8(R9), R11
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
+
+rows2Unrolled:
+	CMPQ R11, 16(R9)
+	JAE  rows2Fetched
+	MOVQ 24(R9), R12
+
+rows2Fetch:
+	MOVLQSX    (R11), R13
+	PREFETCHT1 (R10)(R13*1)
+	ADDQ       $0x04, R11
+	DECQ       R12
+	JG         rows2Fetch
+
+rows2Fetched:
+	VMOVUPS                                     (BX), Z4
+	VMOVUPS                                     64(BX), Z5
+	VBROADCASTSS                                (CX), Z6
+	LONG $0x484ef262; WORD $0xc452 // VDPBF16PS Z4, Z6, Z0
+	LONG $0x484ef262; WORD $0xcd52 // VDPBF16PS Z5, Z6, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z6
+	LONG $0x484ef262; WORD $0xd452 // VDPBF16PS Z4, Z6, Z2
+	LONG $0x484ef262; WORD $0xdd52 // VDPBF16PS Z5, Z6, Z3
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	VMOVUPS                                     (BX), Z4
+	VMOVUPS                                     64(BX), Z5
+	VBROADCASTSS                                (CX), Z6
+	LONG $0x484ef262; WORD $0xc452 // VDPBF16PS Z4, Z6, Z0
+	LONG $0x484ef262; WORD $0xcd52 // VDPBF16PS Z5, Z6, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z6
+	LONG $0x484ef262; WORD $0xd452 // VDPBF16PS Z4, Z6, Z2
+	LONG $0x484ef262; WORD $0xdd52 // VDPBF16PS Z5, Z6, Z3
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	VMOVUPS                                     (BX), Z4
+	VMOVUPS                                     64(BX), Z5
+	VBROADCASTSS                                (CX), Z6
+	LONG $0x484ef262; WORD $0xc452 // VDPBF16PS Z4, Z6, Z0
+	LONG $0x484ef262; WORD $0xcd52 // VDPBF16PS Z5, Z6, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z6
+	LONG $0x484ef262; WORD $0xd452 // VDPBF16PS Z4, Z6, Z2
+	LONG $0x484ef262; WORD $0xdd52 // VDPBF16PS Z5, Z6, Z3
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	VMOVUPS                                     (BX), Z4
+	VMOVUPS                                     64(BX), Z5
+	VBROADCASTSS                                (CX), Z6
+	LONG $0x484ef262; WORD $0xc452 // VDPBF16PS Z4, Z6, Z0
+	LONG $0x484ef262; WORD $0xcd52 // VDPBF16PS Z5, Z6, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z6
+	LONG $0x484ef262; WORD $0xd452 // VDPBF16PS Z4, Z6, Z2
+	LONG $0x484ef262; WORD $0xdd52 // VDPBF16PS Z5, Z6, Z3
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	SUBQ                                        $0x04, DI
+	CMPQ                                        DI, $0x04
+	JGE                                         rows2Unrolled
+
+rows2UnrolledEnd:
+	CMPQ    DI, $0x01
+	JL      rows2SingleEnd
+	PCALIGN $0x20
+
+rows2Single:
+	VMOVUPS                                     (BX), Z4
+	VMOVUPS                                     64(BX), Z5
+	VBROADCASTSS                                (CX), Z6
+	LONG $0x484ef262; WORD $0xc452 // VDPBF16PS Z4, Z6, Z0
+	LONG $0x484ef262; WORD $0xcd52 // VDPBF16PS Z5, Z6, Z1
+	VBROADCASTSS                                (CX)(DX*1), Z6
+	LONG $0x484ef262; WORD $0xd452 // VDPBF16PS Z4, Z6, Z2
+	LONG $0x484ef262; WORD $0xdd52 // VDPBF16PS Z5, Z6, Z3
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	SUBQ                                        $0x01, DI
+	CMPQ                                        DI, $0x01
+	JGE                                         rows2Single
+
+rows2SingleEnd:
+	MOVQ   R11, 8(R9)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), BX
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows2Store
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
+	VADDPS (CX)(DX*1), Z2, Z2
+	VADDPS 64(CX)(DX*1), Z3, Z3
+
+rows2Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, (CX)(DX*1)
+	VMOVUPS Z3, 64(CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
+	VZEROUPPER
+	RET
+
+rows1:
+rows1Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), DX
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), DX
+	MOVQ       8(AX), DX
+	MOVQ       40(AX), BX
+	MOVQ       64(AX), SI
+	MOVQ       32(AX), DI
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	MOVQ       80(AX), R8
+	MOVQ       (R8), R9
+	MOVQ       8(R8), R10
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
+
+rows1Unrolled:
+	CMPQ R10, 16(R8)
+	JAE  rows1Fetched
+	MOVQ 24(R8), R11
+
+rows1Fetch:
+	MOVLQSX    (R10), R12
+	PREFETCHT1 (R9)(R12*1)
+	ADDQ       $0x04, R10
+	DECQ       R11
+	JG         rows1Fetch
+
+rows1Fetched:
+	VMOVUPS                                     (DX), Z2
+	VMOVUPS                                     64(DX), Z3
+	VBROADCASTSS                                (CX), Z4
+	LONG $0x485ef262; WORD $0xc252 // VDPBF16PS Z2, Z4, Z0
+	LONG $0x485ef262; WORD $0xcb52 // VDPBF16PS Z3, Z4, Z1
+	ADDQ                                        DI, CX
+	ADDQ                                        BX, DX
+	VMOVUPS                                     (DX), Z2
+	VMOVUPS                                     64(DX), Z3
+	VBROADCASTSS                                (CX), Z4
+	LONG $0x485ef262; WORD $0xc252 // VDPBF16PS Z2, Z4, Z0
+	LONG $0x485ef262; WORD $0xcb52 // VDPBF16PS Z3, Z4, Z1
+	ADDQ                                        DI, CX
+	ADDQ                                        BX, DX
+	VMOVUPS                                     (DX), Z2
+	VMOVUPS                                     64(DX), Z3
+	VBROADCASTSS                                (CX), Z4
+	LONG $0x485ef262; WORD $0xc252 // VDPBF16PS Z2, Z4, Z0
+	LONG $0x485ef262; WORD $0xcb52 // VDPBF16PS Z3, Z4, Z1
+	ADDQ                                        DI, CX
+	ADDQ                                        BX, DX
+	VMOVUPS                                     (DX), Z2
+	VMOVUPS                                     64(DX), Z3
+	VBROADCASTSS                                (CX), Z4
+	LONG $0x485ef262; WORD $0xc252 // VDPBF16PS Z2, Z4, Z0
+	LONG $0x485ef262; WORD $0xcb52 // VDPBF16PS Z3, Z4, Z1
+	ADDQ                                        DI, CX
+	ADDQ                                        BX, DX
+	SUBQ                                        $0x04, SI
+	CMPQ                                        SI, $0x04
+	JGE                                         rows1Unrolled
+
+rows1UnrolledEnd:
+	CMPQ    SI, $0x01
+	JL      rows1SingleEnd
+	PCALIGN $0x20
+
+rows1Single:
+	VMOVUPS                                     (DX), Z2
+	VMOVUPS                                     64(DX), Z3
+	VBROADCASTSS                                (CX), Z4
+	LONG $0x485ef262; WORD $0xc252 // VDPBF16PS Z2, Z4, Z0
+	LONG $0x485ef262; WORD $0xcb52 // VDPBF16PS Z3, Z4, Z1
+	ADDQ                                        DI, CX
+	ADDQ                                        BX, DX
+	SUBQ                                        $0x01, SI
+	CMPQ                                        SI, $0x01
+	JGE                                         rows1Single
+
+rows1SingleEnd:
+	MOVQ   R10, 8(R8)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), BX
+	LEAQ   (CX)(DX*4), DX
+	CMPQ   72(AX), $0x00
+	JE     rows1Store
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
+
+rows1Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
+	VZEROUPPER
+	RET
+
+// func tile3Pairsx64(a *tileArgs)
+// Requires: AVX, AVX512F, AVX512_BF16, MMX+
+TEXT ·tile3Pairsx64(SB), NOSPLIT, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ 56(AX), CX
+	CMPQ CX, $0x07
+	JE   rows7
+	CMPQ CX, $0x06
+	JE   rows6
+	CMPQ CX, $0x05
+	JE   rows5
+	CMPQ CX, $0x04
+	JE   rows4
+	CMPQ CX, $0x03
+	JE   rows3
+	CMPQ CX, $0x02
+	JE   rows2
+	CMPQ CX, $0x01
+	JE   rows1
+
+rows8Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 128(CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 64(CX)(DX*1)
+	PREFETCHT1 128(CX)(DX*1)
+	PREFETCHT1 (CX)(DX*2)
+	PREFETCHT1 64(CX)(DX*2)
+	PREFETCHT1 128(CX)(DX*2)
+	PREFETCHT1 (CX)(SI*1)
+	PREFETCHT1 64(CX)(SI*1)
+	PREFETCHT1 128(CX)(SI*1)
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	PREFETCHT1 128(BX)
+	PREFETCHT1 (BX)(DX*1)
+	PREFETCHT1 64(BX)(DX*1)
+	PREFETCHT1 128(BX)(DX*1)
+	PREFETCHT1 (BX)(DX*2)
+	PREFETCHT1 64(BX)(DX*2)
+	PREFETCHT1 128(BX)(DX*2)
+	PREFETCHT1 (BX)(SI*1)
+	PREFETCHT1 64(BX)(SI*1)
+	PREFETCHT1 128(BX)(SI*1)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), DI
+	MOVQ       40(AX), R8
+	MOVQ       64(AX), R9
+	MOVQ       32(AX), R10
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	VMOVUPS    k0000000000000000<>+0(SB), Z4
+	VMOVUPS    k0000000000000000<>+0(SB), Z5
+	VMOVUPS    k0000000000000000<>+0(SB), Z6
+	VMOVUPS    k0000000000000000<>+0(SB), Z7
+	VMOVUPS    k0000000000000000<>+0(SB), Z8
+	VMOVUPS    k0000000000000000<>+0(SB), Z9
+	VMOVUPS    k0000000000000000<>+0(SB), Z10
+	VMOVUPS    k0000000000000000<>+0(SB), Z11
+	VMOVUPS    k0000000000000000<>+0(SB), Z12
+	VMOVUPS    k0000000000000000<>+0(SB), Z13
+	VMOVUPS    k0000000000000000<>+0(SB), Z14
+	VMOVUPS    k0000000000000000<>+0(SB), Z15
+	VMOVUPS    k0000000000000000<>+0(SB), Z16
+	VMOVUPS    k0000000000000000<>+0(SB), Z17
+	VMOVUPS    k0000000000000000<>+0(SB), Z18
+	VMOVUPS    k0000000000000000<>+0(SB), Z19
+	VMOVUPS    k0000000000000000<>+0(SB), Z20
+	VMOVUPS    k0000000000000000<>+0(SB), Z21
+	VMOVUPS    k0000000000000000<>+0(SB), Z22
+	VMOVUPS    k0000000000000000<>+0(SB), Z23
+	MOVQ       80(AX), R11
+	MOVQ       (R11), R12
+	MOVQ       8(R11), R13
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows8Allowed
+	MOVQ       40(R11), R14
+
+rows8Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows8UnrolledEnd
+	PCALIGN $0x20
+
+rows8Unrolled:
+	CMPQ R13, 16(R11)
+	JAE  rows8Fetched
+	MOVQ 24(R11), R14
+
+rows8Fetch:
+	MOVLQSX    (R13), R15
+	PREFETCHT1 (R12)(R15*1)
+	ADDQ       $0x04, R13
+	DECQ       R14
+	JG         rows8Fetch
+
+rows8Fetched:
+	VMOVUPS                                     (DI), Z24
+	VMOVUPS                                     64(DI), Z25
+	VMOVUPS                                     128(DI), Z26
+	VBROADCASTSS                                (CX), Z27
+	LONG $0x40269262; WORD $0xc052 // VDPBF16PS Z24, Z27, Z0
+	LONG $0x40269262; WORD $0xc952 // VDPBF16PS Z25, Z27, Z1
+	LONG $0x40269262; WORD $0xd252 // VDPBF16PS Z26, Z27, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z27
+	LONG $0x40269262; WORD $0xd852 // VDPBF16PS Z24, Z27, Z3
+	LONG $0x40269262; WORD $0xe152 // VDPBF16PS Z25, Z27, Z4
+	LONG $0x40269262; WORD $0xea52 // VDPBF16PS Z26, Z27, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z27
+	LONG $0x40269262; WORD $0xf052 // VDPBF16PS Z24, Z27, Z6
+	LONG $0x40269262; WORD $0xf952 // VDPBF16PS Z25, Z27, Z7
+	LONG $0x40261262; WORD $0xc252 // VDPBF16PS Z26, Z27, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z27
+	LONG $0x40261262; WORD $0xc852 // VDPBF16PS Z24, Z27, Z9
+	LONG $0x40261262; WORD $0xd152 // VDPBF16PS Z25, Z27, Z10
+	LONG $0x40261262; WORD $0xda52 // VDPBF16PS Z26, Z27, Z11
+	VBROADCASTSS                                (BX), Z27
+	LONG $0x40261262; WORD $0xe052 // VDPBF16PS Z24, Z27, Z12
+	LONG $0x40261262; WORD $0xe952 // VDPBF16PS Z25, Z27, Z13
+	LONG $0x40261262; WORD $0xf252 // VDPBF16PS Z26, Z27, Z14
+	VBROADCASTSS                                (BX)(DX*1), Z27
+	LONG $0x40261262; WORD $0xf852 // VDPBF16PS Z24, Z27, Z15
+	LONG $0x40268262; WORD $0xc152 // VDPBF16PS Z25, Z27, Z16
+	LONG $0x40268262; WORD $0xca52 // VDPBF16PS Z26, Z27, Z17
+	VBROADCASTSS                                (BX)(DX*2), Z27
+	LONG $0x40268262; WORD $0xd052 // VDPBF16PS Z24, Z27, Z18
+	LONG $0x40268262; WORD $0xd952 // VDPBF16PS Z25, Z27, Z19
+	LONG $0x40268262; WORD $0xe252 // VDPBF16PS Z26, Z27, Z20
+	VBROADCASTSS                                (BX)(SI*1), Z27
+	LONG $0x40268262; WORD $0xe852 // VDPBF16PS Z24, Z27, Z21
+	LONG $0x40268262; WORD $0xf152 // VDPBF16PS Z25, Z27, Z22
+	LONG $0x40268262; WORD $0xfa52 // VDPBF16PS Z26, Z27, Z23
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z24
+	VMOVUPS                                     64(DI), Z25
+	VMOVUPS                                     128(DI), Z26
+	VBROADCASTSS                                (CX), Z27
+	LONG $0x40269262; WORD $0xc052 // VDPBF16PS Z24, Z27, Z0
+	LONG $0x40269262; WORD $0xc952 // VDPBF16PS Z25, Z27, Z1
+	LONG $0x40269262; WORD $0xd252 // VDPBF16PS Z26, Z27, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z27
+	LONG $0x40269262; WORD $0xd852 // VDPBF16PS Z24, Z27, Z3
+	LONG $0x40269262; WORD $0xe152 // VDPBF16PS Z25, Z27, Z4
+	LONG $0x40269262; WORD $0xea52 // VDPBF16PS Z26, Z27, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z27
+	LONG $0x40269262; WORD $0xf052 // VDPBF16PS Z24, Z27, Z6
+	LONG $0x40269262; WORD $0xf952 // VDPBF16PS Z25, Z27, Z7
+	LONG $0x40261262; WORD $0xc252 // VDPBF16PS Z26, Z27, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z27
+	LONG $0x40261262; WORD $0xc852 // VDPBF16PS Z24, Z27, Z9
+	LONG $0x40261262; WORD $0xd152 // VDPBF16PS Z25, Z27, Z10
+	LONG $0x40261262; WORD $0xda52 // VDPBF16PS Z26, Z27, Z11
+	VBROADCASTSS                                (BX), Z27
+	LONG $0x40261262; WORD $0xe052 // VDPBF16PS Z24, Z27, Z12
+	LONG $0x40261262; WORD $0xe952 // VDPBF16PS Z25, Z27, Z13
+	LONG $0x40261262; WORD $0xf252 // VDPBF16PS Z26, Z27, Z14
+	VBROADCASTSS                                (BX)(DX*1), Z27
+	LONG $0x40261262; WORD $0xf852 // VDPBF16PS Z24, Z27, Z15
+	LONG $0x40268262; WORD $0xc152 // VDPBF16PS Z25, Z27, Z16
+	LONG $0x40268262; WORD $0xca52 // VDPBF16PS Z26, Z27, Z17
+	VBROADCASTSS                                (BX)(DX*2), Z27
+	LONG $0x40268262; WORD $0xd052 // VDPBF16PS Z24, Z27, Z18
+	LONG $0x40268262; WORD $0xd952 // VDPBF16PS Z25, Z27, Z19
+	LONG $0x40268262; WORD $0xe252 // VDPBF16PS Z26, Z27, Z20
+	VBROADCASTSS                                (BX)(SI*1), Z27
+	LONG $0x40268262; WORD $0xe852 // VDPBF16PS Z24, Z27, Z21
+	LONG $0x40268262; WORD $0xf152 // VDPBF16PS Z25, Z27, Z22
+	LONG $0x40268262; WORD $0xfa52 // VDPBF16PS Z26, Z27, Z23
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z24
+	VMOVUPS                                     64(DI), Z25
+	VMOVUPS                                     128(DI), Z26
+	VBROADCASTSS                                (CX), Z27
+	LONG $0x40269262; WORD $0xc052 // VDPBF16PS Z24, Z27, Z0
+	LONG $0x40269262; WORD $0xc952 // VDPBF16PS Z25, Z27, Z1
+	LONG $0x40269262; WORD $0xd252 // VDPBF16PS Z26, Z27, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z27
+	LONG $0x40269262; WORD $0xd852 // VDPBF16PS Z24, Z27, Z3
+	LONG $0x40269262; WORD $0xe152 // VDPBF16PS Z25, Z27, Z4
+	LONG $0x40269262; WORD $0xea52 // VDPBF16PS Z26, Z27, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z27
+	LONG $0x40269262; WORD $0xf052 // VDPBF16PS Z24, Z27, Z6
+	LONG $0x40269262; WORD $0xf952 // VDPBF16PS Z25, Z27, Z7
+	LONG $0x40261262; WORD $0xc252 // VDPBF16PS Z26, Z27, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z27
+	LONG $0x40261262; WORD $0xc852 // VDPBF16PS Z24, Z27, Z9
+	LONG $0x40261262; WORD $0xd152 // VDPBF16PS Z25, Z27, Z10
+	LONG $0x40261262; WORD $0xda52 // VDPBF16PS Z26, Z27, Z11
+	VBROADCASTSS                                (BX), Z27
+	LONG $0x40261262; WORD $0xe052 // VDPBF16PS Z24, Z27, Z12
+	LONG $0x40261262; WORD $0xe952 // VDPBF16PS Z25, Z27, Z13
+	LONG $0x40261262; WORD $0xf252 // VDPBF16PS Z26, Z27, Z14
+	VBROADCASTSS                                (BX)(DX*1), Z27
+	LONG $0x40261262; WORD $0xf852 // VDPBF16PS Z24, Z27, Z15
+	LONG $0x40268262; WORD $0xc152 // VDPBF16PS Z25, Z27, Z16
+	LONG $0x40268262; WORD $0xca52 // VDPBF16PS Z26, Z27, Z17
+	VBROADCASTSS                                (BX)(DX*2), Z27
+	LONG $0x40268262; WORD $0xd052 // VDPBF16PS Z24, Z27, Z18
+	LONG $0x40268262; WORD $0xd952 // VDPBF16PS Z25, Z27, Z19
+	LONG $0x40268262; WORD $0xe252 // VDPBF16PS Z26, Z27, Z20
+	VBROADCASTSS                                (BX)(SI*1), Z27
+	LONG $0x40268262; WORD $0xe852 // VDPBF16PS Z24, Z27, Z21
+	LONG $0x40268262; WORD $0xf152 // VDPBF16PS Z25, Z27, Z22
+	LONG $0x40268262; WORD $0xfa52 // VDPBF16PS Z26, Z27, Z23
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z24
+	VMOVUPS                                     64(DI), Z25
+	VMOVUPS                                     128(DI), Z26
+	VBROADCASTSS                                (CX), Z27
+	LONG $0x40269262; WORD $0xc052 // VDPBF16PS Z24, Z27, Z0
+	LONG $0x40269262; WORD $0xc952 // VDPBF16PS Z25, Z27, Z1
+	LONG $0x40269262; WORD $0xd252 // VDPBF16PS Z26, Z27, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z27
+	LONG $0x40269262; WORD $0xd852 // VDPBF16PS Z24, Z27, Z3
+	LONG $0x40269262; WORD $0xe152 // VDPBF16PS Z25, Z27, Z4
+	LONG $0x40269262; WORD $0xea52 // VDPBF16PS Z26, Z27, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z27
+	LONG $0x40269262; WORD $0xf052 // VDPBF16PS Z24, Z27, Z6
+	LONG $0x40269262; WORD $0xf952 // VDPBF16PS Z25, Z27, Z7
+	LONG $0x40261262; WORD $0xc252 // VDPBF16PS Z26, Z27, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z27
+	LONG $0x40261262; WORD $0xc852 // VDPBF16PS Z24, Z27, Z9
+	LONG $0x40261262; WORD $0xd152 // VDPBF16PS Z25, Z27, Z10
+	LONG $0x40261262; WORD $0xda52 // VDPBF16PS Z26, Z27, Z11
+	VBROADCASTSS                                (BX), Z27
+	LONG $0x40261262; WORD $0xe052 // VDPBF16PS Z24, Z27, Z12
+	LONG $0x40261262; WORD $0xe952 // VDPBF16PS Z25, Z27, Z13
+	LONG $0x40261262; WORD $0xf252 // VDPBF16PS Z26, Z27, Z14
+	VBROADCASTSS                                (BX)(DX*1), Z27
+	LONG $0x40261262; WORD $0xf852 // VDPBF16PS Z24, Z27, Z15
+	LONG $0x40268262; WORD $0xc152 // VDPBF16PS Z25, Z27, Z16
+	LONG $0x40268262; WORD $0xca52 // VDPBF16PS Z26, Z27, Z17
+	VBROADCASTSS                                (BX)(DX*2), Z27
+	LONG $0x40268262; WORD $0xd052 // VDPBF16PS Z24, Z27, Z18
+	LONG $0x40268262; WORD $0xd952 // VDPBF16PS Z25, Z27, Z19
+	LONG $0x40268262; WORD $0xe252 // VDPBF16PS Z26, Z27, Z20
+	VBROADCASTSS                                (BX)(SI*1), Z27
+	LONG $0x40268262; WORD $0xe852 // VDPBF16PS Z24, Z27, Z21
+	LONG $0x40268262; WORD $0xf152 // VDPBF16PS Z25, Z27, Z22
+	LONG $0x40268262; WORD $0xfa52 // VDPBF16PS Z26, Z27, Z23
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x04, R9
+	CMPQ                                        R9, $0x04
+	JGE                                         rows8Unrolled
+
+rows8UnrolledEnd:
+	CMPQ    R9, $0x01
+	JL      rows8SingleEnd
+	PCALIGN $0x20
+
+rows8Single:
+	VMOVUPS                                     (DI), Z24
+	VMOVUPS                                     64(DI), Z25
+	VMOVUPS                                     128(DI), Z26
+	VBROADCASTSS                                (CX), Z27
+	LONG $0x40269262; WORD $0xc052 // VDPBF16PS Z24, Z27, Z0
+	LONG $0x40269262; WORD $0xc952 // VDPBF16PS Z25, Z27, Z1
+	LONG $0x40269262; WORD $0xd252 // VDPBF16PS Z26, Z27, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z27
+	LONG $0x40269262; WORD $0xd852 // VDPBF16PS Z24, Z27, Z3
+	LONG $0x40269262; WORD $0xe152 // VDPBF16PS Z25, Z27, Z4
+	LONG $0x40269262; WORD $0xea52 // VDPBF16PS Z26, Z27, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z27
+	LONG $0x40269262; WORD $0xf052 // VDPBF16PS Z24, Z27, Z6
+	LONG $0x40269262; WORD $0xf952 // VDPBF16PS Z25, Z27, Z7
+	LONG $0x40261262; WORD $0xc252 // VDPBF16PS Z26, Z27, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z27
+	LONG $0x40261262; WORD $0xc852 // VDPBF16PS Z24, Z27, Z9
+	LONG $0x40261262; WORD $0xd152 // VDPBF16PS Z25, Z27, Z10
+	LONG $0x40261262; WORD $0xda52 // VDPBF16PS Z26, Z27, Z11
+	VBROADCASTSS                                (BX), Z27
+	LONG $0x40261262; WORD $0xe052 // VDPBF16PS Z24, Z27, Z12
+	LONG $0x40261262; WORD $0xe952 // VDPBF16PS Z25, Z27, Z13
+	LONG $0x40261262; WORD $0xf252 // VDPBF16PS Z26, Z27, Z14
+	VBROADCASTSS                                (BX)(DX*1), Z27
+	LONG $0x40261262; WORD $0xf852 // VDPBF16PS Z24, Z27, Z15
+	LONG $0x40268262; WORD $0xc152 // VDPBF16PS Z25, Z27, Z16
+	LONG $0x40268262; WORD $0xca52 // VDPBF16PS Z26, Z27, Z17
+	VBROADCASTSS                                (BX)(DX*2), Z27
+	LONG $0x40268262; WORD $0xd052 // VDPBF16PS Z24, Z27, Z18
+	LONG $0x40268262; WORD $0xd952 // VDPBF16PS Z25, Z27, Z19
+	LONG $0x40268262; WORD $0xe252 // VDPBF16PS Z26, Z27, Z20
+	VBROADCASTSS                                (BX)(SI*1), Z27
+	LONG $0x40268262; WORD $0xe852 // VDPBF16PS Z24, Z27, Z21
+	LONG $0x40268262; WORD $0xf152 // VDPBF16PS Z25, Z27, Z22
+	LONG $0x40268262; WORD $0xfa52 // VDPBF16PS Z26, Z27, Z23
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x01, R9
+	CMPQ                                        R9, $0x01
+	JGE                                         rows8Single
+
+rows8SingleEnd:
+	MOVQ   R13, 8(R11)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), SI
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows8Store
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
+	VADDPS 128(CX), Z2, Z2
+	VADDPS (CX)(DX*1), Z3, Z3
+	VADDPS 64(CX)(DX*1), Z4, Z4
+	VADDPS 128(CX)(DX*1), Z5, Z5
+	VADDPS (CX)(DX*2), Z6, Z6
+	VADDPS 64(CX)(DX*2), Z7, Z7
+	VADDPS 128(CX)(DX*2), Z8, Z8
+	VADDPS (CX)(SI*1), Z9, Z9
+	VADDPS 64(CX)(SI*1), Z10, Z10
+	VADDPS 128(CX)(SI*1), Z11, Z11
+	VADDPS (BX), Z12, Z12
+	VADDPS 64(BX), Z13, Z13
+	VADDPS 128(BX), Z14, Z14
+	VADDPS (BX)(DX*1), Z15, Z15
+	VADDPS 64(BX)(DX*1), Z16, Z16
+	VADDPS 128(BX)(DX*1), Z17, Z17
+	VADDPS (BX)(DX*2), Z18, Z18
+	VADDPS 64(BX)(DX*2), Z19, Z19
+	VADDPS 128(BX)(DX*2), Z20, Z20
+	VADDPS (BX)(SI*1), Z21, Z21
+	VADDPS 64(BX)(SI*1), Z22, Z22
+	VADDPS 128(BX)(SI*1), Z23, Z23
+
+rows8Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, (CX)(DX*1)
+	VMOVUPS Z4, 64(CX)(DX*1)
+	VMOVUPS Z5, 128(CX)(DX*1)
+	VMOVUPS Z6, (CX)(DX*2)
+	VMOVUPS Z7, 64(CX)(DX*2)
+	VMOVUPS Z8, 128(CX)(DX*2)
+	VMOVUPS Z9, (CX)(SI*1)
+	VMOVUPS Z10, 64(CX)(SI*1)
+	VMOVUPS Z11, 128(CX)(SI*1)
+	VMOVUPS Z12, (BX)
+	VMOVUPS Z13, 64(BX)
+	VMOVUPS Z14, 128(BX)
+	VMOVUPS Z15, (BX)(DX*1)
+	VMOVUPS Z16, 64(BX)(DX*1)
+	VMOVUPS Z17, 128(BX)(DX*1)
+	VMOVUPS Z18, (BX)(DX*2)
+	VMOVUPS Z19, 64(BX)(DX*2)
+	VMOVUPS Z20, 128(BX)(DX*2)
+	VMOVUPS Z21, (BX)(SI*1)
+	VMOVUPS Z22, 64(BX)(SI*1)
+	VMOVUPS Z23, 128(BX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows8Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows8Tile
+
+rows8Done:
+	VZEROUPPER
+	RET
+
+rows7:
+rows7Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 128(CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 64(CX)(DX*1)
+	PREFETCHT1 128(CX)(DX*1)
+	PREFETCHT1 (CX)(DX*2)
+	PREFETCHT1 64(CX)(DX*2)
+	PREFETCHT1 128(CX)(DX*2)
+	PREFETCHT1 (CX)(SI*1)
+	PREFETCHT1 64(CX)(SI*1)
+	PREFETCHT1 128(CX)(SI*1)
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	PREFETCHT1 128(BX)
+	PREFETCHT1 (BX)(DX*1)
+	PREFETCHT1 64(BX)(DX*1)
+	PREFETCHT1 128(BX)(DX*1)
+	PREFETCHT1 (BX)(DX*2)
+	PREFETCHT1 64(BX)(DX*2)
+	PREFETCHT1 128(BX)(DX*2)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), DI
+	MOVQ       40(AX), R8
+	MOVQ       64(AX), R9
+	MOVQ       32(AX), R10
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	VMOVUPS    k0000000000000000<>+0(SB), Z4
+	VMOVUPS    k0000000000000000<>+0(SB), Z5
+	VMOVUPS    k0000000000000000<>+0(SB), Z6
+	VMOVUPS    k0000000000000000<>+0(SB), Z7
+	VMOVUPS    k0000000000000000<>+0(SB), Z8
+	VMOVUPS    k0000000000000000<>+0(SB), Z9
+	VMOVUPS    k0000000000000000<>+0(SB), Z10
+	VMOVUPS    k0000000000000000<>+0(SB), Z11
+	VMOVUPS    k0000000000000000<>+0(SB), Z12
+	VMOVUPS    k0000000000000000<>+0(SB), Z13
+	VMOVUPS    k0000000000000000<>+0(SB), Z14
+	VMOVUPS    k0000000000000000<>+0(SB), Z15
+	VMOVUPS    k0000000000000000<>+0(SB), Z16
+	VMOVUPS    k0000000000000000<>+0(SB), Z17
+	VMOVUPS    k0000000000000000<>+0(SB), Z18
+	VMOVUPS    k0000000000000000<>+0(SB), Z19
+	VMOVUPS    k0000000000000000<>+0(SB), Z20
+	MOVQ       80(AX), R11
+	MOVQ       (R11), R12
+	MOVQ       8(R11), R13
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows7Allowed
+	MOVQ       40(R11), R14
+
+rows7Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows7UnrolledEnd
+	PCALIGN $0x20
+
+rows7Unrolled:
+	CMPQ R13, 16(R11)
+	JAE  rows7Fetched
+	MOVQ 24(R11), R14
+
+rows7Fetch:
+	MOVLQSX    (R13), R15
+	PREFETCHT1 (R12)(R15*1)
+	ADDQ       $0x04, R13
+	DECQ       R14
+	JG         rows7Fetch
+
+rows7Fetched:
+	VMOVUPS                                     (DI), Z21
+	VMOVUPS                                     64(DI), Z22
+	VMOVUPS                                     128(DI), Z23
+	VBROADCASTSS                                (CX), Z24
+	LONG $0x403eb262; WORD $0xc552 // VDPBF16PS Z21, Z24, Z0
+	LONG $0x403eb262; WORD $0xce52 // VDPBF16PS Z22, Z24, Z1
+	LONG $0x403eb262; WORD $0xd752 // VDPBF16PS Z23, Z24, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z24
+	LONG $0x403eb262; WORD $0xdd52 // VDPBF16PS Z21, Z24, Z3
+	LONG $0x403eb262; WORD $0xe652 // VDPBF16PS Z22, Z24, Z4
+	LONG $0x403eb262; WORD $0xef52 // VDPBF16PS Z23, Z24, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z24
+	LONG $0x403eb262; WORD $0xf552 // VDPBF16PS Z21, Z24, Z6
+	LONG $0x403eb262; WORD $0xfe52 // VDPBF16PS Z22, Z24, Z7
+	LONG $0x403e3262; WORD $0xc752 // VDPBF16PS Z23, Z24, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z24
+	LONG $0x403e3262; WORD $0xcd52 // VDPBF16PS Z21, Z24, Z9
+	LONG $0x403e3262; WORD $0xd652 // VDPBF16PS Z22, Z24, Z10
+	LONG $0x403e3262; WORD $0xdf52 // VDPBF16PS Z23, Z24, Z11
+	VBROADCASTSS                                (BX), Z24
+	LONG $0x403e3262; WORD $0xe552 // VDPBF16PS Z21, Z24, Z12
+	LONG $0x403e3262; WORD $0xee52 // VDPBF16PS Z22, Z24, Z13
+	LONG $0x403e3262; WORD $0xf752 // VDPBF16PS Z23, Z24, Z14
+	VBROADCASTSS                                (BX)(DX*1), Z24
+	LONG $0x403e3262; WORD $0xfd52 // VDPBF16PS Z21, Z24, Z15
+	LONG $0x403ea262; WORD $0xc652 // VDPBF16PS Z22, Z24, Z16
+	LONG $0x403ea262; WORD $0xcf52 // VDPBF16PS Z23, Z24, Z17
+	VBROADCASTSS                                (BX)(DX*2), Z24
+	LONG $0x403ea262; WORD $0xd552 // VDPBF16PS Z21, Z24, Z18
+	LONG $0x403ea262; WORD $0xde52 // VDPBF16PS Z22, Z24, Z19
+	LONG $0x403ea262; WORD $0xe752 // VDPBF16PS Z23, Z24, Z20
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z21
+	VMOVUPS                                     64(DI), Z22
+	VMOVUPS                                     128(DI), Z23
+	VBROADCASTSS                                (CX), Z24
+	LONG $0x403eb262; WORD $0xc552 // VDPBF16PS Z21, Z24, Z0
+	LONG $0x403eb262; WORD $0xce52 // VDPBF16PS Z22, Z24, Z1
+	LONG $0x403eb262; WORD $0xd752 // VDPBF16PS Z23, Z24, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z24
+	LONG $0x403eb262; WORD $0xdd52 // VDPBF16PS Z21, Z24, Z3
+	LONG $0x403eb262; WORD $0xe652 // VDPBF16PS Z22, Z24, Z4
+	LONG $0x403eb262; WORD $0xef52 // VDPBF16PS Z23, Z24, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z24
+	LONG $0x403eb262; WORD $0xf552 // VDPBF16PS Z21, Z24, Z6
+	LONG $0x403eb262; WORD $0xfe52 // VDPBF16PS Z22, Z24, Z7
+	LONG $0x403e3262; WORD $0xc752 // VDPBF16PS Z23, Z24, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z24
+	LONG $0x403e3262; WORD $0xcd52 // VDPBF16PS Z21, Z24, Z9
+	LONG $0x403e3262; WORD $0xd652 // VDPBF16PS Z22, Z24, Z10
+	LONG $0x403e3262; WORD $0xdf52 // VDPBF16PS Z23, Z24, Z11
+	VBROADCASTSS                                (BX), Z24
+	LONG $0x403e3262; WORD $0xe552 // VDPBF16PS Z21, Z24, Z12
+	LONG $0x403e3262; WORD $0xee52 // VDPBF16PS Z22, Z24, Z13
+	LONG $0x403e3262; WORD $0xf752 // VDPBF16PS Z23, Z24, Z14
+	VBROADCASTSS                                (BX)(DX*1), Z24
+	LONG $0x403e3262; WORD $0xfd52 // VDPBF16PS Z21, Z24, Z15
+	LONG $0x403ea262; WORD $0xc652 // VDPBF16PS Z22, Z24, Z16
+	LONG $0x403ea262; WORD $0xcf52 // VDPBF16PS Z23, Z24, Z17
+	VBROADCASTSS                                (BX)(DX*2), Z24
+	LONG $0x403ea262; WORD $0xd552 // VDPBF16PS Z21, Z24, Z18
+	LONG $0x403ea262; WORD $0xde52 // VDPBF16PS Z22, Z24, Z19
+	LONG $0x403ea262; WORD $0xe752 // VDPBF16PS Z23, Z24, Z20
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z21
+	VMOVUPS                                     64(DI), Z22
+	VMOVUPS                                     128(DI), Z23
+	VBROADCASTSS                                (CX), Z24
+	LONG $0x403eb262; WORD $0xc552 // VDPBF16PS Z21, Z24, Z0
+	LONG $0x403eb262; WORD $0xce52 // VDPBF16PS Z22, Z24, Z1
+	LONG $0x403eb262; WORD $0xd752 // VDPBF16PS Z23, Z24, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z24
+	LONG $0x403eb262; WORD $0xdd52 // VDPBF16PS Z21, Z24, Z3
+	LONG $0x403eb262; WORD $0xe652 // VDPBF16PS Z22, Z24, Z4
+	LONG $0x403eb262; WORD $0xef52 // VDPBF16PS Z23, Z24, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z24
+	LONG $0x403eb262; WORD $0xf552 // VDPBF16PS Z21, Z24, Z6
+	LONG $0x403eb262; WORD $0xfe52 // VDPBF16PS Z22, Z24, Z7
+	LONG $0x403e3262; WORD $0xc752 // VDPBF16PS Z23, Z24, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z24
+	LONG $0x403e3262; WORD $0xcd52 // VDPBF16PS Z21, Z24, Z9
+	LONG $0x403e3262; WORD $0xd652 // VDPBF16PS Z22, Z24, Z10
+	LONG $0x403e3262; WORD $0xdf52 // VDPBF16PS Z23, Z24, Z11
+	VBROADCASTSS                                (BX), Z24
+	LONG $0x403e3262; WORD $0xe552 // VDPBF16PS Z21, Z24, Z12
+	LONG $0x403e3262; WORD $0xee52 // VDPBF16PS Z22, Z24, Z13
+	LONG $0x403e3262; WORD $0xf752 // VDPBF16PS Z23, Z24, Z14
+	VBROADCASTSS                                (BX)(DX*1), Z24
+	LONG $0x403e3262; WORD $0xfd52 // VDPBF16PS Z21, Z24, Z15
+	LONG $0x403ea262; WORD $0xc652 // VDPBF16PS Z22, Z24, Z16
+	LONG $0x403ea262; WORD $0xcf52 // VDPBF16PS Z23, Z24, Z17
+	VBROADCASTSS                                (BX)(DX*2), Z24
+	LONG $0x403ea262; WORD $0xd552 // VDPBF16PS Z21, Z24, Z18
+	LONG $0x403ea262; WORD $0xde52 // VDPBF16PS Z22, Z24, Z19
+	LONG $0x403ea262; WORD $0xe752 // VDPBF16PS Z23, Z24, Z20
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z21
+	VMOVUPS                                     64(DI), Z22
+	VMOVUPS                                     128(DI), Z23
+	VBROADCASTSS                                (CX), Z24
+	LONG $0x403eb262; WORD $0xc552 // VDPBF16PS Z21, Z24, Z0
+	LONG $0x403eb262; WORD $0xce52 // VDPBF16PS Z22, Z24, Z1
+	LONG $0x403eb262; WORD $0xd752 // VDPBF16PS Z23, Z24, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z24
+	LONG $0x403eb262; WORD $0xdd52 // VDPBF16PS Z21, Z24, Z3
+	LONG $0x403eb262; WORD $0xe652 // VDPBF16PS Z22, Z24, Z4
+	LONG $0x403eb262; WORD $0xef52 // VDPBF16PS Z23, Z24, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z24
+	LONG $0x403eb262; WORD $0xf552 // VDPBF16PS Z21, Z24, Z6
+	LONG $0x403eb262; WORD $0xfe52 // VDPBF16PS Z22, Z24, Z7
+	LONG $0x403e3262; WORD $0xc752 // VDPBF16PS Z23, Z24, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z24
+	LONG $0x403e3262; WORD $0xcd52 // VDPBF16PS Z21, Z24, Z9
+	LONG $0x403e3262; WORD $0xd652 // VDPBF16PS Z22, Z24, Z10
+	LONG $0x403e3262; WORD $0xdf52 // VDPBF16PS Z23, Z24, Z11
+	VBROADCASTSS                                (BX), Z24
+	LONG $0x403e3262; WORD $0xe552 // VDPBF16PS Z21, Z24, Z12
+	LONG $0x403e3262; WORD $0xee52 // VDPBF16PS Z22, Z24, Z13
+	LONG $0x403e3262; WORD $0xf752 // VDPBF16PS Z23, Z24, Z14
+	VBROADCASTSS                                (BX)(DX*1), Z24
+	LONG $0x403e3262; WORD $0xfd52 // VDPBF16PS Z21, Z24, Z15
+	LONG $0x403ea262; WORD $0xc652 // VDPBF16PS Z22, Z24, Z16
+	LONG $0x403ea262; WORD $0xcf52 // VDPBF16PS Z23, Z24, Z17
+	VBROADCASTSS                                (BX)(DX*2), Z24
+	LONG $0x403ea262; WORD $0xd552 // VDPBF16PS Z21, Z24, Z18
+	LONG $0x403ea262; WORD $0xde52 // VDPBF16PS Z22, Z24, Z19
+	LONG $0x403ea262; WORD $0xe752 // VDPBF16PS Z23, Z24, Z20
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x04, R9
+	CMPQ                                        R9, $0x04
+	JGE                                         rows7Unrolled
+
+rows7UnrolledEnd:
+	CMPQ    R9, $0x01
+	JL      rows7SingleEnd
+	PCALIGN $0x20
+
+rows7Single:
+	VMOVUPS                                     (DI), Z21
+	VMOVUPS                                     64(DI), Z22
+	VMOVUPS                                     128(DI), Z23
+	VBROADCASTSS                                (CX), Z24
+	LONG $0x403eb262; WORD $0xc552 // VDPBF16PS Z21, Z24, Z0
+	LONG $0x403eb262; WORD $0xce52 // VDPBF16PS Z22, Z24, Z1
+	LONG $0x403eb262; WORD $0xd752 // VDPBF16PS Z23, Z24, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z24
+	LONG $0x403eb262; WORD $0xdd52 // VDPBF16PS Z21, Z24, Z3
+	LONG $0x403eb262; WORD $0xe652 // VDPBF16PS Z22, Z24, Z4
+	LONG $0x403eb262; WORD $0xef52 // VDPBF16PS Z23, Z24, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z24
+	LONG $0x403eb262; WORD $0xf552 // VDPBF16PS Z21, Z24, Z6
+	LONG $0x403eb262; WORD $0xfe52 // VDPBF16PS Z22, Z24, Z7
+	LONG $0x403e3262; WORD $0xc752 // VDPBF16PS Z23, Z24, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z24
+	LONG $0x403e3262; WORD $0xcd52 // VDPBF16PS Z21, Z24, Z9
+	LONG $0x403e3262; WORD $0xd652 // VDPBF16PS Z22, Z24, Z10
+	LONG $0x403e3262; WORD $0xdf52 // VDPBF16PS Z23, Z24, Z11
+	VBROADCASTSS                                (BX), Z24
+	LONG $0x403e3262; WORD $0xe552 // VDPBF16PS Z21, Z24, Z12
+	LONG $0x403e3262; WORD $0xee52 // VDPBF16PS Z22, Z24, Z13
+	LONG $0x403e3262; WORD $0xf752 // VDPBF16PS Z23, Z24, Z14
+	VBROADCASTSS                                (BX)(DX*1), Z24
+	LONG $0x403e3262; WORD $0xfd52 // VDPBF16PS Z21, Z24, Z15
+	LONG $0x403ea262; WORD $0xc652 // VDPBF16PS Z22, Z24, Z16
+	LONG $0x403ea262; WORD $0xcf52 // VDPBF16PS Z23, Z24, Z17
+	VBROADCASTSS                                (BX)(DX*2), Z24
+	LONG $0x403ea262; WORD $0xd552 // VDPBF16PS Z21, Z24, Z18
+	LONG $0x403ea262; WORD $0xde52 // VDPBF16PS Z22, Z24, Z19
+	LONG $0x403ea262; WORD $0xe752 // VDPBF16PS Z23, Z24, Z20
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x01, R9
+	CMPQ                                        R9, $0x01
+	JGE                                         rows7Single
+
+rows7SingleEnd:
+	MOVQ   R13, 8(R11)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), SI
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows7Store
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
+	VADDPS 128(CX), Z2, Z2
+	VADDPS (CX)(DX*1), Z3, Z3
+	VADDPS 64(CX)(DX*1), Z4, Z4
+	VADDPS 128(CX)(DX*1), Z5, Z5
+	VADDPS (CX)(DX*2), Z6, Z6
+	VADDPS 64(CX)(DX*2), Z7, Z7
+	VADDPS 128(CX)(DX*2), Z8, Z8
+	VADDPS (CX)(SI*1), Z9, Z9
+	VADDPS 64(CX)(SI*1), Z10, Z10
+	VADDPS 128(CX)(SI*1), Z11, Z11
+	VADDPS (BX), Z12, Z12
+	VADDPS 64(BX), Z13, Z13
+	VADDPS 128(BX), Z14, Z14
+	VADDPS (BX)(DX*1), Z15, Z15
+	VADDPS 64(BX)(DX*1), Z16, Z16
+	VADDPS 128(BX)(DX*1), Z17, Z17
+	VADDPS (BX)(DX*2), Z18, Z18
+	VADDPS 64(BX)(DX*2), Z19, Z19
+	VADDPS 128(BX)(DX*2), Z20, Z20
+
+rows7Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, (CX)(DX*1)
+	VMOVUPS Z4, 64(CX)(DX*1)
+	VMOVUPS Z5, 128(CX)(DX*1)
+	VMOVUPS Z6, (CX)(DX*2)
+	VMOVUPS Z7, 64(CX)(DX*2)
+	VMOVUPS Z8, 128(CX)(DX*2)
+	VMOVUPS Z9, (CX)(SI*1)
+	VMOVUPS Z10, 64(CX)(SI*1)
+	VMOVUPS Z11, 128(CX)(SI*1)
+	VMOVUPS Z12, (BX)
+	VMOVUPS Z13, 64(BX)
+	VMOVUPS Z14, 128(BX)
+	VMOVUPS Z15, (BX)(DX*1)
+	VMOVUPS Z16, 64(BX)(DX*1)
+	VMOVUPS Z17, 128(BX)(DX*1)
+	VMOVUPS Z18, (BX)(DX*2)
+	VMOVUPS Z19, 64(BX)(DX*2)
+	VMOVUPS Z20, 128(BX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows7Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows7Tile
+
+rows7Done:
+	VZEROUPPER
+	RET
+
+rows6:
+rows6Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 128(CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 64(CX)(DX*1)
+	PREFETCHT1 128(CX)(DX*1)
+	PREFETCHT1 (CX)(DX*2)
+	PREFETCHT1 64(CX)(DX*2)
+	PREFETCHT1 128(CX)(DX*2)
+	PREFETCHT1 (CX)(SI*1)
+	PREFETCHT1 64(CX)(SI*1)
+	PREFETCHT1 128(CX)(SI*1)
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	PREFETCHT1 128(BX)
+	PREFETCHT1 (BX)(DX*1)
+	PREFETCHT1 64(BX)(DX*1)
+	PREFETCHT1 128(BX)(DX*1)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), DI
+	MOVQ       40(AX), R8
+	MOVQ       64(AX), R9
+	MOVQ       32(AX), R10
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	VMOVUPS    k0000000000000000<>+0(SB), Z4
+	VMOVUPS    k0000000000000000<>+0(SB), Z5
+	VMOVUPS    k0000000000000000<>+0(SB), Z6
+	VMOVUPS    k0000000000000000<>+0(SB), Z7
+	VMOVUPS    k0000000000000000<>+0(SB), Z8
+	VMOVUPS    k0000000000000000<>+0(SB), Z9
+	VMOVUPS    k0000000000000000<>+0(SB), Z10
+	VMOVUPS    k0000000000000000<>+0(SB), Z11
+	VMOVUPS    k0000000000000000<>+0(SB), Z12
+	VMOVUPS    k0000000000000000<>+0(SB), Z13
+	VMOVUPS    k0000000000000000<>+0(SB), Z14
+	VMOVUPS    k0000000000000000<>+0(SB), Z15
+	VMOVUPS    k0000000000000000<>+0(SB), Z16
+	VMOVUPS    k0000000000000000<>+0(SB), Z17
+	MOVQ       80(AX), R11
+	MOVQ       (R11), R12
+	MOVQ       8(R11), R13
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows6Allowed
+	MOVQ       40(R11), R14
+
+rows6Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows6UnrolledEnd
+	PCALIGN $0x20
+
+rows6Unrolled:
+	CMPQ R13, 16(R11)
+	JAE  rows6Fetched
+	MOVQ 24(R11), R14
+
+rows6Fetch:
+	MOVLQSX    (R13), R15
+	PREFETCHT1 (R12)(R15*1)
+	ADDQ       $0x04, R13
+	DECQ       R14
+	JG         rows6Fetch
+
+rows6Fetched:
+	VMOVUPS                                     (DI), Z18
+	VMOVUPS                                     64(DI), Z19
+	VMOVUPS                                     128(DI), Z20
+	VBROADCASTSS                                (CX), Z21
+	LONG $0x4056b262; WORD $0xc252 // VDPBF16PS Z18, Z21, Z0
+	LONG $0x4056b262; WORD $0xcb52 // VDPBF16PS Z19, Z21, Z1
+	LONG $0x4056b262; WORD $0xd452 // VDPBF16PS Z20, Z21, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z21
+	LONG $0x4056b262; WORD $0xda52 // VDPBF16PS Z18, Z21, Z3
+	LONG $0x4056b262; WORD $0xe352 // VDPBF16PS Z19, Z21, Z4
+	LONG $0x4056b262; WORD $0xec52 // VDPBF16PS Z20, Z21, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z21
+	LONG $0x4056b262; WORD $0xf252 // VDPBF16PS Z18, Z21, Z6
+	LONG $0x4056b262; WORD $0xfb52 // VDPBF16PS Z19, Z21, Z7
+	LONG $0x40563262; WORD $0xc452 // VDPBF16PS Z20, Z21, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z21
+	LONG $0x40563262; WORD $0xca52 // VDPBF16PS Z18, Z21, Z9
+	LONG $0x40563262; WORD $0xd352 // VDPBF16PS Z19, Z21, Z10
+	LONG $0x40563262; WORD $0xdc52 // VDPBF16PS Z20, Z21, Z11
+	VBROADCASTSS                                (BX), Z21
+	LONG $0x40563262; WORD $0xe252 // VDPBF16PS Z18, Z21, Z12
+	LONG $0x40563262; WORD $0xeb52 // VDPBF16PS Z19, Z21, Z13
+	LONG $0x40563262; WORD $0xf452 // VDPBF16PS Z20, Z21, Z14
+	VBROADCASTSS                                (BX)(DX*1), Z21
+	LONG $0x40563262; WORD $0xfa52 // VDPBF16PS Z18, Z21, Z15
+	LONG $0x4056a262; WORD $0xc352 // VDPBF16PS Z19, Z21, Z16
+	LONG $0x4056a262; WORD $0xcc52 // VDPBF16PS Z20, Z21, Z17
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z18
+	VMOVUPS                                     64(DI), Z19
+	VMOVUPS                                     128(DI), Z20
+	VBROADCASTSS                                (CX), Z21
+	LONG $0x4056b262; WORD $0xc252 // VDPBF16PS Z18, Z21, Z0
+	LONG $0x4056b262; WORD $0xcb52 // VDPBF16PS Z19, Z21, Z1
+	LONG $0x4056b262; WORD $0xd452 // VDPBF16PS Z20, Z21, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z21
+	LONG $0x4056b262; WORD $0xda52 // VDPBF16PS Z18, Z21, Z3
+	LONG $0x4056b262; WORD $0xe352 // VDPBF16PS Z19, Z21, Z4
+	LONG $0x4056b262; WORD $0xec52 // VDPBF16PS Z20, Z21, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z21
+	LONG $0x4056b262; WORD $0xf252 // VDPBF16PS Z18, Z21, Z6
+	LONG $0x4056b262; WORD $0xfb52 // VDPBF16PS Z19, Z21, Z7
+	LONG $0x40563262; WORD $0xc452 // VDPBF16PS Z20, Z21, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z21
+	LONG $0x40563262; WORD $0xca52 // VDPBF16PS Z18, Z21, Z9
+	LONG $0x40563262; WORD $0xd352 // VDPBF16PS Z19, Z21, Z10
+	LONG $0x40563262; WORD $0xdc52 // VDPBF16PS Z20, Z21, Z11
+	VBROADCASTSS                                (BX), Z21
+	LONG $0x40563262; WORD $0xe252 // VDPBF16PS Z18, Z21, Z12
+	LONG $0x40563262; WORD $0xeb52 // VDPBF16PS Z19, Z21, Z13
+	LONG $0x40563262; WORD $0xf452 // VDPBF16PS Z20, Z21, Z14
+	VBROADCASTSS                                (BX)(DX*1), Z21
+	LONG $0x40563262; WORD $0xfa52 // VDPBF16PS Z18, Z21, Z15
+	LONG $0x4056a262; WORD $0xc352 // VDPBF16PS Z19, Z21, Z16
+	LONG $0x4056a262; WORD $0xcc52 // VDPBF16PS Z20, Z21, Z17
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z18
+	VMOVUPS                                     64(DI), Z19
+	VMOVUPS                                     128(DI), Z20
+	VBROADCASTSS                                (CX), Z21
+	LONG $0x4056b262; WORD $0xc252 // VDPBF16PS Z18, Z21, Z0
+	LONG $0x4056b262; WORD $0xcb52 // VDPBF16PS Z19, Z21, Z1
+	LONG $0x4056b262; WORD $0xd452 // VDPBF16PS Z20, Z21, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z21
+	LONG $0x4056b262; WORD $0xda52 // VDPBF16PS Z18, Z21, Z3
+	LONG $0x4056b262; WORD $0xe352 // VDPBF16PS Z19, Z21, Z4
+	LONG $0x4056b262; WORD $0xec52 // VDPBF16PS Z20, Z21, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z21
+	LONG $0x4056b262; WORD $0xf252 // VDPBF16PS Z18, Z21, Z6
+	LONG $0x4056b262; WORD $0xfb52 // VDPBF16PS Z19, Z21, Z7
+	LONG $0x40563262; WORD $0xc452 // VDPBF16PS Z20, Z21, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z21
+	LONG $0x40563262; WORD $0xca52 // VDPBF16PS Z18, Z21, Z9
+	LONG $0x40563262; WORD $0xd352 // VDPBF16PS Z19, Z21, Z10
+	LONG $0x40563262; WORD $0xdc52 // VDPBF16PS Z20, Z21, Z11
+	VBROADCASTSS                                (BX), Z21
+	LONG $0x40563262; WORD $0xe252 // VDPBF16PS Z18, Z21, Z12
+	LONG $0x40563262; WORD $0xeb52 // VDPBF16PS Z19, Z21, Z13
+	LONG $0x40563262; WORD $0xf452 // VDPBF16PS Z20, Z21, Z14
+	VBROADCASTSS                                (BX)(DX*1), Z21
+	LONG $0x40563262; WORD $0xfa52 // VDPBF16PS Z18, Z21, Z15
+	LONG $0x4056a262; WORD $0xc352 // VDPBF16PS Z19, Z21, Z16
+	LONG $0x4056a262; WORD $0xcc52 // VDPBF16PS Z20, Z21, Z17
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z18
+	VMOVUPS                                     64(DI), Z19
+	VMOVUPS                                     128(DI), Z20
+	VBROADCASTSS                                (CX), Z21
+	LONG $0x4056b262; WORD $0xc252 // VDPBF16PS Z18, Z21, Z0
+	LONG $0x4056b262; WORD $0xcb52 // VDPBF16PS Z19, Z21, Z1
+	LONG $0x4056b262; WORD $0xd452 // VDPBF16PS Z20, Z21, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z21
+	LONG $0x4056b262; WORD $0xda52 // VDPBF16PS Z18, Z21, Z3
+	LONG $0x4056b262; WORD $0xe352 // VDPBF16PS Z19, Z21, Z4
+	LONG $0x4056b262; WORD $0xec52 // VDPBF16PS Z20, Z21, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z21
+	LONG $0x4056b262; WORD $0xf252 // VDPBF16PS Z18, Z21, Z6
+	LONG $0x4056b262; WORD $0xfb52 // VDPBF16PS Z19, Z21, Z7
+	LONG $0x40563262; WORD $0xc452 // VDPBF16PS Z20, Z21, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z21
+	LONG $0x40563262; WORD $0xca52 // VDPBF16PS Z18, Z21, Z9
+	LONG $0x40563262; WORD $0xd352 // VDPBF16PS Z19, Z21, Z10
+	LONG $0x40563262; WORD $0xdc52 // VDPBF16PS Z20, Z21, Z11
+	VBROADCASTSS                                (BX), Z21
+	LONG $0x40563262; WORD $0xe252 // VDPBF16PS Z18, Z21, Z12
+	LONG $0x40563262; WORD $0xeb52 // VDPBF16PS Z19, Z21, Z13
+	LONG $0x40563262; WORD $0xf452 // VDPBF16PS Z20, Z21, Z14
+	VBROADCASTSS                                (BX)(DX*1), Z21
+	LONG $0x40563262; WORD $0xfa52 // VDPBF16PS Z18, Z21, Z15
+	LONG $0x4056a262; WORD $0xc352 // VDPBF16PS Z19, Z21, Z16
+	LONG $0x4056a262; WORD $0xcc52 // VDPBF16PS Z20, Z21, Z17
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x04, R9
+	CMPQ                                        R9, $0x04
+	JGE                                         rows6Unrolled
+
+rows6UnrolledEnd:
+	CMPQ    R9, $0x01
+	JL      rows6SingleEnd
+	PCALIGN $0x20
+
+rows6Single:
+	VMOVUPS                                     (DI), Z18
+	VMOVUPS                                     64(DI), Z19
+	VMOVUPS                                     128(DI), Z20
+	VBROADCASTSS                                (CX), Z21
+	LONG $0x4056b262; WORD $0xc252 // VDPBF16PS Z18, Z21, Z0
+	LONG $0x4056b262; WORD $0xcb52 // VDPBF16PS Z19, Z21, Z1
+	LONG $0x4056b262; WORD $0xd452 // VDPBF16PS Z20, Z21, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z21
+	LONG $0x4056b262; WORD $0xda52 // VDPBF16PS Z18, Z21, Z3
+	LONG $0x4056b262; WORD $0xe352 // VDPBF16PS Z19, Z21, Z4
+	LONG $0x4056b262; WORD $0xec52 // VDPBF16PS Z20, Z21, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z21
+	LONG $0x4056b262; WORD $0xf252 // VDPBF16PS Z18, Z21, Z6
+	LONG $0x4056b262; WORD $0xfb52 // VDPBF16PS Z19, Z21, Z7
+	LONG $0x40563262; WORD $0xc452 // VDPBF16PS Z20, Z21, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z21
+	LONG $0x40563262; WORD $0xca52 // VDPBF16PS Z18, Z21, Z9
+	LONG $0x40563262; WORD $0xd352 // VDPBF16PS Z19, Z21, Z10
+	LONG $0x40563262; WORD $0xdc52 // VDPBF16PS Z20, Z21, Z11
+	VBROADCASTSS                                (BX), Z21
+	LONG $0x40563262; WORD $0xe252 // VDPBF16PS Z18, Z21, Z12
+	LONG $0x40563262; WORD $0xeb52 // VDPBF16PS Z19, Z21, Z13
+	LONG $0x40563262; WORD $0xf452 // VDPBF16PS Z20, Z21, Z14
+	VBROADCASTSS                                (BX)(DX*1), Z21
+	LONG $0x40563262; WORD $0xfa52 // VDPBF16PS Z18, Z21, Z15
+	LONG $0x4056a262; WORD $0xc352 // VDPBF16PS Z19, Z21, Z16
+	LONG $0x4056a262; WORD $0xcc52 // VDPBF16PS Z20, Z21, Z17
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x01, R9
+	CMPQ                                        R9, $0x01
+	JGE                                         rows6Single
+
+rows6SingleEnd:
+	MOVQ   R13, 8(R11)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), SI
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows6Store
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
+	VADDPS 128(CX), Z2, Z2
+	VADDPS (CX)(DX*1), Z3, Z3
+	VADDPS 64(CX)(DX*1), Z4, Z4
+	VADDPS 128(CX)(DX*1), Z5, Z5
+	VADDPS (CX)(DX*2), Z6, Z6
+	VADDPS 64(CX)(DX*2), Z7, Z7
+	VADDPS 128(CX)(DX*2), Z8, Z8
+	VADDPS (CX)(SI*1), Z9, Z9
+	VADDPS 64(CX)(SI*1), Z10, Z10
+	VADDPS 128(CX)(SI*1), Z11, Z11
+	VADDPS (BX), Z12, Z12
+	VADDPS 64(BX), Z13, Z13
+	VADDPS 128(BX), Z14, Z14
+	VADDPS (BX)(DX*1), Z15, Z15
+	VADDPS 64(BX)(DX*1), Z16, Z16
+	VADDPS 128(BX)(DX*1), Z17, Z17
+
+rows6Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, (CX)(DX*1)
+	VMOVUPS Z4, 64(CX)(DX*1)
+	VMOVUPS Z5, 128(CX)(DX*1)
+	VMOVUPS Z6, (CX)(DX*2)
+	VMOVUPS Z7, 64(CX)(DX*2)
+	VMOVUPS Z8, 128(CX)(DX*2)
+	VMOVUPS Z9, (CX)(SI*1)
+	VMOVUPS Z10, 64(CX)(SI*1)
+	VMOVUPS Z11, 128(CX)(SI*1)
+	VMOVUPS Z12, (BX)
+	VMOVUPS Z13, 64(BX)
+	VMOVUPS Z14, 128(BX)
+	VMOVUPS Z15, (BX)(DX*1)
+	VMOVUPS Z16, 64(BX)(DX*1)
+	VMOVUPS Z17, 128(BX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows6Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows6Tile
+
+rows6Done:
+	VZEROUPPER
+	RET
+
+rows5:
+rows5Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 128(CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 64(CX)(DX*1)
+	PREFETCHT1 128(CX)(DX*1)
+	PREFETCHT1 (CX)(DX*2)
+	PREFETCHT1 64(CX)(DX*2)
+	PREFETCHT1 128(CX)(DX*2)
+	PREFETCHT1 (CX)(SI*1)
+	PREFETCHT1 64(CX)(SI*1)
+	PREFETCHT1 128(CX)(SI*1)
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	PREFETCHT1 128(BX)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), DI
+	MOVQ       40(AX), R8
+	MOVQ       64(AX), R9
+	MOVQ       32(AX), R10
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	VMOVUPS    k0000000000000000<>+0(SB), Z4
+	VMOVUPS    k0000000000000000<>+0(SB), Z5
+	VMOVUPS    k0000000000000000<>+0(SB), Z6
+	VMOVUPS    k0000000000000000<>+0(SB), Z7
+	VMOVUPS    k0000000000000000<>+0(SB), Z8
+	VMOVUPS    k0000000000000000<>+0(SB), Z9
+	VMOVUPS    k0000000000000000<>+0(SB), Z10
+	VMOVUPS    k0000000000000000<>+0(SB), Z11
+	VMOVUPS    k0000000000000000<>+0(SB), Z12
+	VMOVUPS    k0000000000000000<>+0(SB), Z13
+	VMOVUPS    k0000000000000000<>+0(SB), Z14
+	MOVQ       80(AX), R11
+	MOVQ       (R11), R12
+	MOVQ       8(R11), R13
+	MOVQ       R13, R14
+	ADDQ       32(R11), R14
+	CMPQ       R14, 40(R11)
+	JL         rows5Allowed
+	MOVQ       40(R11), R14
+
+rows5Allowed:
+	MOVQ    R14, 16(R11)
+	CMPQ    R9, $0x04
+	JL      rows5UnrolledEnd
+	PCALIGN $0x20
+
+rows5Unrolled:
+	CMPQ R13, 16(R11)
+	JAE  rows5Fetched
+	MOVQ 24(R11), R14
+
+rows5Fetch:
+	MOVLQSX    (R13), R15
+	PREFETCHT1 (R12)(R15*1)
+	ADDQ       $0x04, R13
+	DECQ       R14
+	JG         rows5Fetch
+
+rows5Fetched:
+	VMOVUPS                                     (DI), Z15
+	VMOVUPS                                     64(DI), Z16
+	VMOVUPS                                     128(DI), Z17
+	VBROADCASTSS                                (CX), Z18
+	LONG $0x406ed262; WORD $0xc752 // VDPBF16PS Z15, Z18, Z0
+	LONG $0x406eb262; WORD $0xc852 // VDPBF16PS Z16, Z18, Z1
+	LONG $0x406eb262; WORD $0xd152 // VDPBF16PS Z17, Z18, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z18
+	LONG $0x406ed262; WORD $0xdf52 // VDPBF16PS Z15, Z18, Z3
+	LONG $0x406eb262; WORD $0xe052 // VDPBF16PS Z16, Z18, Z4
+	LONG $0x406eb262; WORD $0xe952 // VDPBF16PS Z17, Z18, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z18
+	LONG $0x406ed262; WORD $0xf752 // VDPBF16PS Z15, Z18, Z6
+	LONG $0x406eb262; WORD $0xf852 // VDPBF16PS Z16, Z18, Z7
+	LONG $0x406e3262; WORD $0xc152 // VDPBF16PS Z17, Z18, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z18
+	LONG $0x406e5262; WORD $0xcf52 // VDPBF16PS Z15, Z18, Z9
+	LONG $0x406e3262; WORD $0xd052 // VDPBF16PS Z16, Z18, Z10
+	LONG $0x406e3262; WORD $0xd952 // VDPBF16PS Z17, Z18, Z11
+	VBROADCASTSS                                (BX), Z18
+	LONG $0x406e5262; WORD $0xe752 // VDPBF16PS Z15, Z18, Z12
+	LONG $0x406e3262; WORD $0xe852 // VDPBF16PS Z16, Z18, Z13
+	LONG $0x406e3262; WORD $0xf152 // VDPBF16PS Z17, Z18, Z14
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z15
+	VMOVUPS                                     64(DI), Z16
+	VMOVUPS                                     128(DI), Z17
+	VBROADCASTSS                                (CX), Z18
+	LONG $0x406ed262; WORD $0xc752 // VDPBF16PS Z15, Z18, Z0
+	LONG $0x406eb262; WORD $0xc852 // VDPBF16PS Z16, Z18, Z1
+	LONG $0x406eb262; WORD $0xd152 // VDPBF16PS Z17, Z18, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z18
+	LONG $0x406ed262; WORD $0xdf52 // VDPBF16PS Z15, Z18, Z3
+	LONG $0x406eb262; WORD $0xe052 // VDPBF16PS Z16, Z18, Z4
+	LONG $0x406eb262; WORD $0xe952 // VDPBF16PS Z17, Z18, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z18
+	LONG $0x406ed262; WORD $0xf752 // VDPBF16PS Z15, Z18, Z6
+	LONG $0x406eb262; WORD $0xf852 // VDPBF16PS Z16, Z18, Z7
+	LONG $0x406e3262; WORD $0xc152 // VDPBF16PS Z17, Z18, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z18
+	LONG $0x406e5262; WORD $0xcf52 // VDPBF16PS Z15, Z18, Z9
+	LONG $0x406e3262; WORD $0xd052 // VDPBF16PS Z16, Z18, Z10
+	LONG $0x406e3262; WORD $0xd952 // VDPBF16PS Z17, Z18, Z11
+	VBROADCASTSS                                (BX), Z18
+	LONG $0x406e5262; WORD $0xe752 // VDPBF16PS Z15, Z18, Z12
+	LONG $0x406e3262; WORD $0xe852 // VDPBF16PS Z16, Z18, Z13
+	LONG $0x406e3262; WORD $0xf152 // VDPBF16PS Z17, Z18, Z14
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z15
+	VMOVUPS                                     64(DI), Z16
+	VMOVUPS                                     128(DI), Z17
+	VBROADCASTSS                                (CX), Z18
+	LONG $0x406ed262; WORD $0xc752 // VDPBF16PS Z15, Z18, Z0
+	LONG $0x406eb262; WORD $0xc852 // VDPBF16PS Z16, Z18, Z1
+	LONG $0x406eb262; WORD $0xd152 // VDPBF16PS Z17, Z18, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z18
+	LONG $0x406ed262; WORD $0xdf52 // VDPBF16PS Z15, Z18, Z3
+	LONG $0x406eb262; WORD $0xe052 // VDPBF16PS Z16, Z18, Z4
+	LONG $0x406eb262; WORD $0xe952 // VDPBF16PS Z17, Z18, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z18
+	LONG $0x406ed262; WORD $0xf752 // VDPBF16PS Z15, Z18, Z6
+	LONG $0x406eb262; WORD $0xf852 // VDPBF16PS Z16, Z18, Z7
+	LONG $0x406e3262; WORD $0xc152 // VDPBF16PS Z17, Z18, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z18
+	LONG $0x406e5262; WORD $0xcf52 // VDPBF16PS Z15, Z18, Z9
+	LONG $0x406e3262; WORD $0xd052 // VDPBF16PS Z16, Z18, Z10
+	LONG $0x406e3262; WORD $0xd952 // VDPBF16PS Z17, Z18, Z11
+	VBROADCASTSS                                (BX), Z18
+	LONG $0x406e5262; WORD $0xe752 // VDPBF16PS Z15, Z18, Z12
+	LONG $0x406e3262; WORD $0xe852 // VDPBF16PS Z16, Z18, Z13
+	LONG $0x406e3262; WORD $0xf152 // VDPBF16PS Z17, Z18, Z14
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	VMOVUPS                                     (DI), Z15
+	VMOVUPS                                     64(DI), Z16
+	VMOVUPS                                     128(DI), Z17
+	VBROADCASTSS                                (CX), Z18
+	LONG $0x406ed262; WORD $0xc752 // VDPBF16PS Z15, Z18, Z0
+	LONG $0x406eb262; WORD $0xc852 // VDPBF16PS Z16, Z18, Z1
+	LONG $0x406eb262; WORD $0xd152 // VDPBF16PS Z17, Z18, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z18
+	LONG $0x406ed262; WORD $0xdf52 // VDPBF16PS Z15, Z18, Z3
+	LONG $0x406eb262; WORD $0xe052 // VDPBF16PS Z16, Z18, Z4
+	LONG $0x406eb262; WORD $0xe952 // VDPBF16PS Z17, Z18, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z18
+	LONG $0x406ed262; WORD $0xf752 // VDPBF16PS Z15, Z18, Z6
+	LONG $0x406eb262; WORD $0xf852 // VDPBF16PS Z16, Z18, Z7
+	LONG $0x406e3262; WORD $0xc152 // VDPBF16PS Z17, Z18, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z18
+	LONG $0x406e5262; WORD $0xcf52 // VDPBF16PS Z15, Z18, Z9
+	LONG $0x406e3262; WORD $0xd052 // VDPBF16PS Z16, Z18, Z10
+	LONG $0x406e3262; WORD $0xd952 // VDPBF16PS Z17, Z18, Z11
+	VBROADCASTSS                                (BX), Z18
+	LONG $0x406e5262; WORD $0xe752 // VDPBF16PS Z15, Z18, Z12
+	LONG $0x406e3262; WORD $0xe852 // VDPBF16PS Z16, Z18, Z13
+	LONG $0x406e3262; WORD $0xf152 // VDPBF16PS Z17, Z18, Z14
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x04, R9
+	CMPQ                                        R9, $0x04
+	JGE                                         rows5Unrolled
+
+rows5UnrolledEnd:
+	CMPQ    R9, $0x01
+	JL      rows5SingleEnd
+	PCALIGN $0x20
+
+rows5Single:
+	VMOVUPS                                     (DI), Z15
+	VMOVUPS                                     64(DI), Z16
+	VMOVUPS                                     128(DI), Z17
+	VBROADCASTSS                                (CX), Z18
+	LONG $0x406ed262; WORD $0xc752 // VDPBF16PS Z15, Z18, Z0
+	LONG $0x406eb262; WORD $0xc852 // VDPBF16PS Z16, Z18, Z1
+	LONG $0x406eb262; WORD $0xd152 // VDPBF16PS Z17, Z18, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z18
+	LONG $0x406ed262; WORD $0xdf52 // VDPBF16PS Z15, Z18, Z3
+	LONG $0x406eb262; WORD $0xe052 // VDPBF16PS Z16, Z18, Z4
+	LONG $0x406eb262; WORD $0xe952 // VDPBF16PS Z17, Z18, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z18
+	LONG $0x406ed262; WORD $0xf752 // VDPBF16PS Z15, Z18, Z6
+	LONG $0x406eb262; WORD $0xf852 // VDPBF16PS Z16, Z18, Z7
+	LONG $0x406e3262; WORD $0xc152 // VDPBF16PS Z17, Z18, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z18
+	LONG $0x406e5262; WORD $0xcf52 // VDPBF16PS Z15, Z18, Z9
+	LONG $0x406e3262; WORD $0xd052 // VDPBF16PS Z16, Z18, Z10
+	LONG $0x406e3262; WORD $0xd952 // VDPBF16PS Z17, Z18, Z11
+	VBROADCASTSS                                (BX), Z18
+	LONG $0x406e5262; WORD $0xe752 // VDPBF16PS Z15, Z18, Z12
+	LONG $0x406e3262; WORD $0xe852 // VDPBF16PS Z16, Z18, Z13
+	LONG $0x406e3262; WORD $0xf152 // VDPBF16PS Z17, Z18, Z14
+	ADDQ                                        R10, CX
+	ADDQ                                        R10, BX
+	ADDQ                                        R8, DI
+	SUBQ                                        $0x01, R9
+	CMPQ                                        R9, $0x01
+	JGE                                         rows5Single
+
+rows5SingleEnd:
+	MOVQ   R13, 8(R11)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), SI
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows5Store
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
+	VADDPS 128(CX), Z2, Z2
+	VADDPS (CX)(DX*1), Z3, Z3
+	VADDPS 64(CX)(DX*1), Z4, Z4
+	VADDPS 128(CX)(DX*1), Z5, Z5
+	VADDPS (CX)(DX*2), Z6, Z6
+	VADDPS 64(CX)(DX*2), Z7, Z7
+	VADDPS 128(CX)(DX*2), Z8, Z8
+	VADDPS (CX)(SI*1), Z9, Z9
+	VADDPS 64(CX)(SI*1), Z10, Z10
+	VADDPS 128(CX)(SI*1), Z11, Z11
+	VADDPS (BX), Z12, Z12
+	VADDPS 64(BX), Z13, Z13
+	VADDPS 128(BX), Z14, Z14
+
+rows5Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, (CX)(DX*1)
+	VMOVUPS Z4, 64(CX)(DX*1)
+	VMOVUPS Z5, 128(CX)(DX*1)
+	VMOVUPS Z6, (CX)(DX*2)
+	VMOVUPS Z7, 64(CX)(DX*2)
+	VMOVUPS Z8, 128(CX)(DX*2)
+	VMOVUPS Z9, (CX)(SI*1)
+	VMOVUPS Z10, 64(CX)(SI*1)
+	VMOVUPS Z11, 128(CX)(SI*1)
+	VMOVUPS Z12, (BX)
+	VMOVUPS Z13, 64(BX)
+	VMOVUPS Z14, 128(BX)
+	CMPQ    88(AX), $0x00
+	JE      rows5Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows5Tile
+
+rows5Done:
+	VZEROUPPER
+	RET
+
+rows4:
+rows4Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 128(CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 64(CX)(DX*1)
+	PREFETCHT1 128(CX)(DX*1)
+	PREFETCHT1 (CX)(DX*2)
+	PREFETCHT1 64(CX)(DX*2)
+	PREFETCHT1 128(CX)(DX*2)
+	PREFETCHT1 (CX)(SI*1)
+	PREFETCHT1 64(CX)(SI*1)
+	PREFETCHT1 128(CX)(SI*1)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), SI
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), BX
+	MOVQ       40(AX), DI
+	MOVQ       64(AX), R8
+	MOVQ       32(AX), R9
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	VMOVUPS    k0000000000000000<>+0(SB), Z4
+	VMOVUPS    k0000000000000000<>+0(SB), Z5
+	VMOVUPS    k0000000000000000<>+0(SB), Z6
+	VMOVUPS    k0000000000000000<>+0(SB), Z7
+	VMOVUPS    k0000000000000000<>+0(SB), Z8
+	VMOVUPS    k0000000000000000<>+0(SB), Z9
+	VMOVUPS    k0000000000000000<>+0(SB), Z10
+	VMOVUPS    k0000000000000000<>+0(SB), Z11
+	MOVQ       80(AX), R10
+	MOVQ       (R10), R11
+	MOVQ       8(R10), R12
+	MOVQ       R12, R13
+	ADDQ       32(R10), R13
+	CMPQ       R13, 40(R10)
+	JL         rows4Allowed
+	MOVQ       40(R10), R13
+
+rows4Allowed:
+	MOVQ    R13, 16(R10)
+	CMPQ    R8, $0x04
+	JL      rows4UnrolledEnd
+	PCALIGN $0x20
+
+rows4Unrolled:
+	CMPQ R12, 16(R10)
+	JAE  rows4Fetched
+	MOVQ 24(R10), R13
+
+rows4Fetch:
+	MOVLQSX    (R12), R14
+	PREFETCHT1 (R11)(R14*1)
+	ADDQ       $0x04, R12
+	DECQ       R13
+	JG         rows4Fetch
+
+rows4Fetched:
+	VMOVUPS                                     (BX), Z12
+	VMOVUPS                                     64(BX), Z13
+	VMOVUPS                                     128(BX), Z14
+	VBROADCASTSS                                (CX), Z15
+	LONG $0x4806d262; WORD $0xc452 // VDPBF16PS Z12, Z15, Z0
+	LONG $0x4806d262; WORD $0xcd52 // VDPBF16PS Z13, Z15, Z1
+	LONG $0x4806d262; WORD $0xd652 // VDPBF16PS Z14, Z15, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z15
+	LONG $0x4806d262; WORD $0xdc52 // VDPBF16PS Z12, Z15, Z3
+	LONG $0x4806d262; WORD $0xe552 // VDPBF16PS Z13, Z15, Z4
+	LONG $0x4806d262; WORD $0xee52 // VDPBF16PS Z14, Z15, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z15
+	LONG $0x4806d262; WORD $0xf452 // VDPBF16PS Z12, Z15, Z6
+	LONG $0x4806d262; WORD $0xfd52 // VDPBF16PS Z13, Z15, Z7
+	LONG $0x48065262; WORD $0xc652 // VDPBF16PS Z14, Z15, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z15
+	LONG $0x48065262; WORD $0xcc52 // VDPBF16PS Z12, Z15, Z9
+	LONG $0x48065262; WORD $0xd552 // VDPBF16PS Z13, Z15, Z10
+	LONG $0x48065262; WORD $0xde52 // VDPBF16PS Z14, Z15, Z11
+	ADDQ                                        R9, CX
+	ADDQ                                        DI, BX
+	VMOVUPS                                     (BX), Z12
+	VMOVUPS                                     64(BX), Z13
+	VMOVUPS                                     128(BX), Z14
+	VBROADCASTSS                                (CX), Z15
+	LONG $0x4806d262; WORD $0xc452 // VDPBF16PS Z12, Z15, Z0
+	LONG $0x4806d262; WORD $0xcd52 // VDPBF16PS Z13, Z15, Z1
+	LONG $0x4806d262; WORD $0xd652 // VDPBF16PS Z14, Z15, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z15
+	LONG $0x4806d262; WORD $0xdc52 // VDPBF16PS Z12, Z15, Z3
+	LONG $0x4806d262; WORD $0xe552 // VDPBF16PS Z13, Z15, Z4
+	LONG $0x4806d262; WORD $0xee52 // VDPBF16PS Z14, Z15, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z15
+	LONG $0x4806d262; WORD $0xf452 // VDPBF16PS Z12, Z15, Z6
+	LONG $0x4806d262; WORD $0xfd52 // VDPBF16PS Z13, Z15, Z7
+	LONG $0x48065262; WORD $0xc652 // VDPBF16PS Z14, Z15, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z15
+	LONG $0x48065262; WORD $0xcc52 // VDPBF16PS Z12, Z15, Z9
+	LONG $0x48065262; WORD $0xd552 // VDPBF16PS Z13, Z15, Z10
+	LONG $0x48065262; WORD $0xde52 // VDPBF16PS Z14, Z15, Z11
+	ADDQ                                        R9, CX
+	ADDQ                                        DI, BX
+	VMOVUPS                                     (BX), Z12
+	VMOVUPS                                     64(BX), Z13
+	VMOVUPS                                     128(BX), Z14
+	VBROADCASTSS                                (CX), Z15
+	LONG $0x4806d262; WORD $0xc452 // VDPBF16PS Z12, Z15, Z0
+	LONG $0x4806d262; WORD $0xcd52 // VDPBF16PS Z13, Z15, Z1
+	LONG $0x4806d262; WORD $0xd652 // VDPBF16PS Z14, Z15, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z15
+	LONG $0x4806d262; WORD $0xdc52 // VDPBF16PS Z12, Z15, Z3
+	LONG $0x4806d262; WORD $0xe552 // VDPBF16PS Z13, Z15, Z4
+	LONG $0x4806d262; WORD $0xee52 // VDPBF16PS Z14, Z15, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z15
+	LONG $0x4806d262; WORD $0xf452 // VDPBF16PS Z12, Z15, Z6
+	LONG $0x4806d262; WORD $0xfd52 // VDPBF16PS Z13, Z15, Z7
+	LONG $0x48065262; WORD $0xc652 // VDPBF16PS Z14, Z15, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z15
+	LONG $0x48065262; WORD $0xcc52 // VDPBF16PS Z12, Z15, Z9
+	LONG $0x48065262; WORD $0xd552 // VDPBF16PS Z13, Z15, Z10
+	LONG $0x48065262; WORD $0xde52 // VDPBF16PS Z14, Z15, Z11
+	ADDQ                                        R9, CX
+	ADDQ                                        DI, BX
+	VMOVUPS                                     (BX), Z12
+	VMOVUPS                                     64(BX), Z13
+	VMOVUPS                                     128(BX), Z14
+	VBROADCASTSS                                (CX), Z15
+	LONG $0x4806d262; WORD $0xc452 // VDPBF16PS Z12, Z15, Z0
+	LONG $0x4806d262; WORD $0xcd52 // VDPBF16PS Z13, Z15, Z1
+	LONG $0x4806d262; WORD $0xd652 // VDPBF16PS Z14, Z15, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z15
+	LONG $0x4806d262; WORD $0xdc52 // VDPBF16PS Z12, Z15, Z3
+	LONG $0x4806d262; WORD $0xe552 // VDPBF16PS Z13, Z15, Z4
+	LONG $0x4806d262; WORD $0xee52 // VDPBF16PS Z14, Z15, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z15
+	LONG $0x4806d262; WORD $0xf452 // VDPBF16PS Z12, Z15, Z6
+	LONG $0x4806d262; WORD $0xfd52 // VDPBF16PS Z13, Z15, Z7
+	LONG $0x48065262; WORD $0xc652 // VDPBF16PS Z14, Z15, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z15
+	LONG $0x48065262; WORD $0xcc52 // VDPBF16PS Z12, Z15, Z9
+	LONG $0x48065262; WORD $0xd552 // VDPBF16PS Z13, Z15, Z10
+	LONG $0x48065262; WORD $0xde52 // VDPBF16PS Z14, Z15, Z11
+	ADDQ                                        R9, CX
+	ADDQ                                        DI, BX
+	SUBQ                                        $0x04, R8
+	CMPQ                                        R8, $0x04
+	JGE                                         rows4Unrolled
+
+rows4UnrolledEnd:
+	CMPQ    R8, $0x01
+	JL      rows4SingleEnd
+	PCALIGN $0x20
+
+rows4Single:
+	VMOVUPS                                     (BX), Z12
+	VMOVUPS                                     64(BX), Z13
+	VMOVUPS                                     128(BX), Z14
+	VBROADCASTSS                                (CX), Z15
+	LONG $0x4806d262; WORD $0xc452 // VDPBF16PS Z12, Z15, Z0
+	LONG $0x4806d262; WORD $0xcd52 // VDPBF16PS Z13, Z15, Z1
+	LONG $0x4806d262; WORD $0xd652 // VDPBF16PS Z14, Z15, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z15
+	LONG $0x4806d262; WORD $0xdc52 // VDPBF16PS Z12, Z15, Z3
+	LONG $0x4806d262; WORD $0xe552 // VDPBF16PS Z13, Z15, Z4
+	LONG $0x4806d262; WORD $0xee52 // VDPBF16PS Z14, Z15, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z15
+	LONG $0x4806d262; WORD $0xf452 // VDPBF16PS Z12, Z15, Z6
+	LONG $0x4806d262; WORD $0xfd52 // VDPBF16PS Z13, Z15, Z7
+	LONG $0x48065262; WORD $0xc652 // VDPBF16PS Z14, Z15, Z8
+	VBROADCASTSS                                (CX)(SI*1), Z15
+	LONG $0x48065262; WORD $0xcc52 // VDPBF16PS Z12, Z15, Z9
+	LONG $0x48065262; WORD $0xd552 // VDPBF16PS Z13, Z15, Z10
+	LONG $0x48065262; WORD $0xde52 // VDPBF16PS Z14, Z15, Z11
+	ADDQ                                        R9, CX
+	ADDQ                                        DI, BX
+	SUBQ                                        $0x01, R8
+	CMPQ                                        R8, $0x01
+	JGE                                         rows4Single
+
+rows4SingleEnd:
+	MOVQ   R12, 8(R10)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), SI
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows4Store
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
+	VADDPS 128(CX), Z2, Z2
+	VADDPS (CX)(DX*1), Z3, Z3
+	VADDPS 64(CX)(DX*1), Z4, Z4
+	VADDPS 128(CX)(DX*1), Z5, Z5
+	VADDPS (CX)(DX*2), Z6, Z6
+	VADDPS 64(CX)(DX*2), Z7, Z7
+	VADDPS 128(CX)(DX*2), Z8, Z8
+	VADDPS (CX)(SI*1), Z9, Z9
+	VADDPS 64(CX)(SI*1), Z10, Z10
+	VADDPS 128(CX)(SI*1), Z11, Z11
+
+rows4Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, (CX)(DX*1)
+	VMOVUPS Z4, 64(CX)(DX*1)
+	VMOVUPS Z5, 128(CX)(DX*1)
+	VMOVUPS Z6, (CX)(DX*2)
+	VMOVUPS Z7, 64(CX)(DX*2)
+	VMOVUPS Z8, 128(CX)(DX*2)
+	VMOVUPS Z9, (CX)(SI*1)
+	VMOVUPS Z10, 64(CX)(SI*1)
+	VMOVUPS Z11, 128(CX)(SI*1)
+	CMPQ    88(AX), $0x00
+	JE      rows4Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows4Tile
+
+rows4Done:
+	VZEROUPPER
+	RET
+
+rows3:
+rows3Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 128(CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 64(CX)(DX*1)
+	PREFETCHT1 128(CX)(DX*1)
+	PREFETCHT1 (CX)(DX*2)
+	PREFETCHT1 64(CX)(DX*2)
+	PREFETCHT1 128(CX)(DX*2)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), BX
+	MOVQ       40(AX), SI
+	MOVQ       64(AX), DI
+	MOVQ       32(AX), R8
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	VMOVUPS    k0000000000000000<>+0(SB), Z4
+	VMOVUPS    k0000000000000000<>+0(SB), Z5
+	VMOVUPS    k0000000000000000<>+0(SB), Z6
+	VMOVUPS    k0000000000000000<>+0(SB), Z7
+	VMOVUPS    k0000000000000000<>+0(SB), Z8
+	MOVQ       80(AX), R9
+	MOVQ       (R9), R10
+	MOVQ       8(R9), R11
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows3Allowed
+	MOVQ       40(R9), R12
+
+rows3Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows3UnrolledEnd
+	PCALIGN $0x20
+
+rows3Unrolled:
+	CMPQ R11, 16(R9)
+	JAE  rows3Fetched
+	MOVQ 24(R9), R12
+
+rows3Fetch:
+	MOVLQSX    (R11), R13
+	PREFETCHT1 (R10)(R13*1)
+	ADDQ       $0x04, R11
+	DECQ       R12
+	JG         rows3Fetch
+
+rows3Fetched:
+	VMOVUPS                                     (BX), Z9
+	VMOVUPS                                     64(BX), Z10
+	VMOVUPS                                     128(BX), Z11
+	VBROADCASTSS                                (CX), Z12
+	LONG $0x481ed262; WORD $0xc152 // VDPBF16PS Z9, Z12, Z0
+	LONG $0x481ed262; WORD $0xca52 // VDPBF16PS Z10, Z12, Z1
+	LONG $0x481ed262; WORD $0xd352 // VDPBF16PS Z11, Z12, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z12
+	LONG $0x481ed262; WORD $0xd952 // VDPBF16PS Z9, Z12, Z3
+	LONG $0x481ed262; WORD $0xe252 // VDPBF16PS Z10, Z12, Z4
+	LONG $0x481ed262; WORD $0xeb52 // VDPBF16PS Z11, Z12, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z12
+	LONG $0x481ed262; WORD $0xf152 // VDPBF16PS Z9, Z12, Z6
+	LONG $0x481ed262; WORD $0xfa52 // VDPBF16PS Z10, Z12, Z7
+	LONG $0x481e5262; WORD $0xc352 // VDPBF16PS Z11, Z12, Z8
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	VMOVUPS                                     (BX), Z9
+	VMOVUPS                                     64(BX), Z10
+	VMOVUPS                                     128(BX), Z11
+	VBROADCASTSS                                (CX), Z12
+	LONG $0x481ed262; WORD $0xc152 // VDPBF16PS Z9, Z12, Z0
+	LONG $0x481ed262; WORD $0xca52 // VDPBF16PS Z10, Z12, Z1
+	LONG $0x481ed262; WORD $0xd352 // VDPBF16PS Z11, Z12, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z12
+	LONG $0x481ed262; WORD $0xd952 // VDPBF16PS Z9, Z12, Z3
+	LONG $0x481ed262; WORD $0xe252 // VDPBF16PS Z10, Z12, Z4
+	LONG $0x481ed262; WORD $0xeb52 // VDPBF16PS Z11, Z12, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z12
+	LONG $0x481ed262; WORD $0xf152 // VDPBF16PS Z9, Z12, Z6
+	LONG $0x481ed262; WORD $0xfa52 // VDPBF16PS Z10, Z12, Z7
+	LONG $0x481e5262; WORD $0xc352 // VDPBF16PS Z11, Z12, Z8
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	VMOVUPS                                     (BX), Z9
+	VMOVUPS                                     64(BX), Z10
+	VMOVUPS                                     128(BX), Z11
+	VBROADCASTSS                                (CX), Z12
+	LONG $0x481ed262; WORD $0xc152 // VDPBF16PS Z9, Z12, Z0
+	LONG $0x481ed262; WORD $0xca52 // VDPBF16PS Z10, Z12, Z1
+	LONG $0x481ed262; WORD $0xd352 // VDPBF16PS Z11, Z12, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z12
+	LONG $0x481ed262; WORD $0xd952 // VDPBF16PS Z9, Z12, Z3
+	LONG $0x481ed262; WORD $0xe252 // VDPBF16PS Z10, Z12, Z4
+	LONG $0x481ed262; WORD $0xeb52 // VDPBF16PS Z11, Z12, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z12
+	LONG $0x481ed262; WORD $0xf152 // VDPBF16PS Z9, Z12, Z6
+	LONG $0x481ed262; WORD $0xfa52 // VDPBF16PS Z10, Z12, Z7
+	LONG $0x481e5262; WORD $0xc352 // VDPBF16PS Z11, Z12, Z8
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	VMOVUPS                                     (BX), Z9
+	VMOVUPS                                     64(BX), Z10
+	VMOVUPS                                     128(BX), Z11
+	VBROADCASTSS                                (CX), Z12
+	LONG $0x481ed262; WORD $0xc152 // VDPBF16PS Z9, Z12, Z0
+	LONG $0x481ed262; WORD $0xca52 // VDPBF16PS Z10, Z12, Z1
+	LONG $0x481ed262; WORD $0xd352 // VDPBF16PS Z11, Z12, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z12
+	LONG $0x481ed262; WORD $0xd952 // VDPBF16PS Z9, Z12, Z3
+	LONG $0x481ed262; WORD $0xe252 // VDPBF16PS Z10, Z12, Z4
+	LONG $0x481ed262; WORD $0xeb52 // VDPBF16PS Z11, Z12, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z12
+	LONG $0x481ed262; WORD $0xf152 // VDPBF16PS Z9, Z12, Z6
+	LONG $0x481ed262; WORD $0xfa52 // VDPBF16PS Z10, Z12, Z7
+	LONG $0x481e5262; WORD $0xc352 // VDPBF16PS Z11, Z12, Z8
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	SUBQ                                        $0x04, DI
+	CMPQ                                        DI, $0x04
+	JGE                                         rows3Unrolled
+
+rows3UnrolledEnd:
+	CMPQ    DI, $0x01
+	JL      rows3SingleEnd
+	PCALIGN $0x20
+
+rows3Single:
+	VMOVUPS                                     (BX), Z9
+	VMOVUPS                                     64(BX), Z10
+	VMOVUPS                                     128(BX), Z11
+	VBROADCASTSS                                (CX), Z12
+	LONG $0x481ed262; WORD $0xc152 // VDPBF16PS Z9, Z12, Z0
+	LONG $0x481ed262; WORD $0xca52 // VDPBF16PS Z10, Z12, Z1
+	LONG $0x481ed262; WORD $0xd352 // VDPBF16PS Z11, Z12, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z12
+	LONG $0x481ed262; WORD $0xd952 // VDPBF16PS Z9, Z12, Z3
+	LONG $0x481ed262; WORD $0xe252 // VDPBF16PS Z10, Z12, Z4
+	LONG $0x481ed262; WORD $0xeb52 // VDPBF16PS Z11, Z12, Z5
+	VBROADCASTSS                                (CX)(DX*2), Z12
+	LONG $0x481ed262; WORD $0xf152 // VDPBF16PS Z9, Z12, Z6
+	LONG $0x481ed262; WORD $0xfa52 // VDPBF16PS Z10, Z12, Z7
+	LONG $0x481e5262; WORD $0xc352 // VDPBF16PS Z11, Z12, Z8
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	SUBQ                                        $0x01, DI
+	CMPQ                                        DI, $0x01
+	JGE                                         rows3Single
+
+rows3SingleEnd:
+	MOVQ   R11, 8(R9)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), BX
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows3Store
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
+	VADDPS 128(CX), Z2, Z2
+	VADDPS (CX)(DX*1), Z3, Z3
+	VADDPS 64(CX)(DX*1), Z4, Z4
+	VADDPS 128(CX)(DX*1), Z5, Z5
+	VADDPS (CX)(DX*2), Z6, Z6
+	VADDPS 64(CX)(DX*2), Z7, Z7
+	VADDPS 128(CX)(DX*2), Z8, Z8
+
+rows3Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, (CX)(DX*1)
+	VMOVUPS Z4, 64(CX)(DX*1)
+	VMOVUPS Z5, 128(CX)(DX*1)
+	VMOVUPS Z6, (CX)(DX*2)
+	VMOVUPS Z7, 64(CX)(DX*2)
+	VMOVUPS Z8, 128(CX)(DX*2)
+	CMPQ    88(AX), $0x00
+	JE      rows3Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows3Tile
+
+rows3Done:
+	VZEROUPPER
+	RET
+
+rows2:
+rows2Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), BX
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 128(CX)
+	PREFETCHT1 (CX)(DX*1)
+	PREFETCHT1 64(CX)(DX*1)
+	PREFETCHT1 128(CX)(DX*1)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), BX
+	MOVQ       8(AX), BX
+	MOVQ       40(AX), SI
+	MOVQ       64(AX), DI
+	MOVQ       32(AX), R8
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	VMOVUPS    k0000000000000000<>+0(SB), Z3
+	VMOVUPS    k0000000000000000<>+0(SB), Z4
+	VMOVUPS    k0000000000000000<>+0(SB), Z5
+	MOVQ       80(AX), R9
+	MOVQ       (R9), R10
+	MOVQ       8(R9), R11
+	MOVQ       R11, R12
+	ADDQ       32(R9), R12
+	CMPQ       R12, 40(R9)
+	JL         rows2Allowed
+	MOVQ       40(R9), R12
+
+rows2Allowed:
+	MOVQ    R12, 16(R9)
+	CMPQ    DI, $0x04
+	JL      rows2UnrolledEnd
+	PCALIGN $0x20
+
+rows2Unrolled:
+	CMPQ R11, 16(R9)
+	JAE  rows2Fetched
+	MOVQ 24(R9), R12
+
+rows2Fetch:
+	MOVLQSX    (R11), R13
+	PREFETCHT1 (R10)(R13*1)
+	ADDQ       $0x04, R11
+	DECQ       R12
+	JG         rows2Fetch
+
+rows2Fetched:
+	VMOVUPS                                     (BX), Z6
+	VMOVUPS                                     64(BX), Z7
+	VMOVUPS                                     128(BX), Z8
+	VBROADCASTSS                                (CX), Z9
+	LONG $0x4836f262; WORD $0xc652 // VDPBF16PS Z6, Z9, Z0
+	LONG $0x4836f262; WORD $0xcf52 // VDPBF16PS Z7, Z9, Z1
+	LONG $0x4836d262; WORD $0xd052 // VDPBF16PS Z8, Z9, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z9
+	LONG $0x4836f262; WORD $0xde52 // VDPBF16PS Z6, Z9, Z3
+	LONG $0x4836f262; WORD $0xe752 // VDPBF16PS Z7, Z9, Z4
+	LONG $0x4836d262; WORD $0xe852 // VDPBF16PS Z8, Z9, Z5
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	VMOVUPS                                     (BX), Z6
+	VMOVUPS                                     64(BX), Z7
+	VMOVUPS                                     128(BX), Z8
+	VBROADCASTSS                                (CX), Z9
+	LONG $0x4836f262; WORD $0xc652 // VDPBF16PS Z6, Z9, Z0
+	LONG $0x4836f262; WORD $0xcf52 // VDPBF16PS Z7, Z9, Z1
+	LONG $0x4836d262; WORD $0xd052 // VDPBF16PS Z8, Z9, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z9
+	LONG $0x4836f262; WORD $0xde52 // VDPBF16PS Z6, Z9, Z3
+	LONG $0x4836f262; WORD $0xe752 // VDPBF16PS Z7, Z9, Z4
+	LONG $0x4836d262; WORD $0xe852 // VDPBF16PS Z8, Z9, Z5
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	VMOVUPS                                     (BX), Z6
+	VMOVUPS                                     64(BX), Z7
+	VMOVUPS                                     128(BX), Z8
+	VBROADCASTSS                                (CX), Z9
+	LONG $0x4836f262; WORD $0xc652 // VDPBF16PS Z6, Z9, Z0
+	LONG $0x4836f262; WORD $0xcf52 // VDPBF16PS Z7, Z9, Z1
+	LONG $0x4836d262; WORD $0xd052 // VDPBF16PS Z8, Z9, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z9
+	LONG $0x4836f262; WORD $0xde52 // VDPBF16PS Z6, Z9, Z3
+	LONG $0x4836f262; WORD $0xe752 // VDPBF16PS Z7, Z9, Z4
+	LONG $0x4836d262; WORD $0xe852 // VDPBF16PS Z8, Z9, Z5
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	VMOVUPS                                     (BX), Z6
+	VMOVUPS                                     64(BX), Z7
+	VMOVUPS                                     128(BX), Z8
+	VBROADCASTSS                                (CX), Z9
+	LONG $0x4836f262; WORD $0xc652 // VDPBF16PS Z6, Z9, Z0
+	LONG $0x4836f262; WORD $0xcf52 // VDPBF16PS Z7, Z9, Z1
+	LONG $0x4836d262; WORD $0xd052 // VDPBF16PS Z8, Z9, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z9
+	LONG $0x4836f262; WORD $0xde52 // VDPBF16PS Z6, Z9, Z3
+	LONG $0x4836f262; WORD $0xe752 // VDPBF16PS Z7, Z9, Z4
+	LONG $0x4836d262; WORD $0xe852 // VDPBF16PS Z8, Z9, Z5
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	SUBQ                                        $0x04, DI
+	CMPQ                                        DI, $0x04
+	JGE                                         rows2Unrolled
+
+rows2UnrolledEnd:
+	CMPQ    DI, $0x01
+	JL      rows2SingleEnd
+	PCALIGN $0x20
+
+rows2Single:
+	VMOVUPS                                     (BX), Z6
+	VMOVUPS                                     64(BX), Z7
+	VMOVUPS                                     128(BX), Z8
+	VBROADCASTSS                                (CX), Z9
+	LONG $0x4836f262; WORD $0xc652 // VDPBF16PS Z6, Z9, Z0
+	LONG $0x4836f262; WORD $0xcf52 // VDPBF16PS Z7, Z9, Z1
+	LONG $0x4836d262; WORD $0xd052 // VDPBF16PS Z8, Z9, Z2
+	VBROADCASTSS                                (CX)(DX*1), Z9
+	LONG $0x4836f262; WORD $0xde52 // VDPBF16PS Z6, Z9, Z3
+	LONG $0x4836f262; WORD $0xe752 // VDPBF16PS Z7, Z9, Z4
+	LONG $0x4836d262; WORD $0xe852 // VDPBF16PS Z8, Z9, Z5
+	ADDQ                                        R8, CX
+	ADDQ                                        SI, BX
+	SUBQ                                        $0x01, DI
+	CMPQ                                        DI, $0x01
+	JGE                                         rows2Single
+
+rows2SingleEnd:
+	MOVQ   R11, 8(R9)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), BX
+	LEAQ   (CX)(DX*4), BX
+	CMPQ   72(AX), $0x00
+	JE     rows2Store
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
+	VADDPS 128(CX), Z2, Z2
+	VADDPS (CX)(DX*1), Z3, Z3
+	VADDPS 64(CX)(DX*1), Z4, Z4
+	VADDPS 128(CX)(DX*1), Z5, Z5
+
+rows2Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, (CX)(DX*1)
+	VMOVUPS Z4, 64(CX)(DX*1)
+	VMOVUPS Z5, 128(CX)(DX*1)
+	CMPQ    88(AX), $0x00
+	JE      rows2Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows2Tile
+
+rows2Done:
+	VZEROUPPER
+	RET
+
+rows1:
+rows1Tile:
+	MOVQ       16(AX), CX
+	MOVQ       48(AX), DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), DX
+	PREFETCHT1 (CX)
+	PREFETCHT1 64(CX)
+	PREFETCHT1 128(CX)
+	MOVQ       (AX), CX
+	MOVQ       24(AX), DX
+	LEAQ       (DX)(DX*2), BX
+	LEAQ       (CX)(DX*4), DX
+	MOVQ       8(AX), DX
+	MOVQ       40(AX), BX
+	MOVQ       64(AX), SI
+	MOVQ       32(AX), DI
+	VMOVUPS    k0000000000000000<>+0(SB), Z0
+	VMOVUPS    k0000000000000000<>+0(SB), Z1
+	VMOVUPS    k0000000000000000<>+0(SB), Z2
+	MOVQ       80(AX), R8
+	MOVQ       (R8), R9
+	MOVQ       8(R8), R10
+	MOVQ       R10, R11
+	ADDQ       32(R8), R11
+	CMPQ       R11, 40(R8)
+	JL         rows1Allowed
+	MOVQ       40(R8), R11
+
+rows1Allowed:
+	MOVQ    R11, 16(R8)
+	CMPQ    SI, $0x04
+	JL      rows1UnrolledEnd
+	PCALIGN $0x20
+
+rows1Unrolled:
+	CMPQ R10, 16(R8)
+	JAE  rows1Fetched
+	MOVQ 24(R8), R11
+
+rows1Fetch:
+	MOVLQSX    (R10), R12
+	PREFETCHT1 (R9)(R12*1)
+	ADDQ       $0x04, R10
+	DECQ       R11
+	JG         rows1Fetch
+
+rows1Fetched:
+	VMOVUPS                                     (DX), Z3
+	VMOVUPS                                     64(DX), Z4
+	VMOVUPS                                     128(DX), Z5
+	VBROADCASTSS                                (CX), Z6
+	LONG $0x484ef262; WORD $0xc352 // VDPBF16PS Z3, Z6, Z0
+	LONG $0x484ef262; WORD $0xcc52 // VDPBF16PS Z4, Z6, Z1
+	LONG $0x484ef262; WORD $0xd552 // VDPBF16PS Z5, Z6, Z2
+	ADDQ                                        DI, CX
+	ADDQ                                        BX, DX
+	VMOVUPS                                     (DX), Z3
+	VMOVUPS                                     64(DX), Z4
+	VMOVUPS                                     128(DX), Z5
+	VBROADCASTSS                                (CX), Z6
+	LONG $0x484ef262; WORD $0xc352 // VDPBF16PS Z3, Z6, Z0
+	LONG $0x484ef262; WORD $0xcc52 // VDPBF16PS Z4, Z6, Z1
+	LONG $0x484ef262; WORD $0xd552 // VDPBF16PS Z5, Z6, Z2
+	ADDQ                                        DI, CX
+	ADDQ                                        BX, DX
+	VMOVUPS                                     (DX), Z3
+	VMOVUPS                                     64(DX), Z4
+	VMOVUPS                                     128(DX), Z5
+	VBROADCASTSS                                (CX), Z6
+	LONG $0x484ef262; WORD $0xc352 // VDPBF16PS Z3, Z6, Z0
+	LONG $0x484ef262; WORD $0xcc52 // VDPBF16PS Z4, Z6, Z1
+	LONG $0x484ef262; WORD $0xd552 // VDPBF16PS Z5, Z6, Z2
+	ADDQ                                        DI, CX
+	ADDQ                                        BX, DX
+	VMOVUPS                                     (DX), Z3
+	VMOVUPS                                     64(DX), Z4
+	VMOVUPS                                     128(DX), Z5
+	VBROADCASTSS                                (CX), Z6
+	LONG $0x484ef262; WORD $0xc352 // VDPBF16PS Z3, Z6, Z0
+	LONG $0x484ef262; WORD $0xcc52 // VDPBF16PS Z4, Z6, Z1
+	LONG $0x484ef262; WORD $0xd552 // VDPBF16PS Z5, Z6, Z2
+	ADDQ                                        DI, CX
+	ADDQ                                        BX, DX
+	SUBQ                                        $0x04, SI
+	CMPQ                                        SI, $0x04
+	JGE                                         rows1Unrolled
+
+rows1UnrolledEnd:
+	CMPQ    SI, $0x01
+	JL      rows1SingleEnd
+	PCALIGN $0x20
+
+rows1Single:
+	VMOVUPS                                     (DX), Z3
+	VMOVUPS                                     64(DX), Z4
+	VMOVUPS                                     128(DX), Z5
+	VBROADCASTSS                                (CX), Z6
+	LONG $0x484ef262; WORD $0xc352 // VDPBF16PS Z3, Z6, Z0
+	LONG $0x484ef262; WORD $0xcc52 // VDPBF16PS Z4, Z6, Z1
+	LONG $0x484ef262; WORD $0xd552 // VDPBF16PS Z5, Z6, Z2
+	ADDQ                                        DI, CX
+	ADDQ                                        BX, DX
+	SUBQ                                        $0x01, SI
+	CMPQ                                        SI, $0x01
+	JGE                                         rows1Single
+
+rows1SingleEnd:
+	MOVQ   R10, 8(R8)
+	MOVQ   16(AX), CX
+	MOVQ   48(AX), DX
+	LEAQ   (DX)(DX*2), BX
+	LEAQ   (CX)(DX*4), DX
+	CMPQ   72(AX), $0x00
+	JE     rows1Store
+	VADDPS (CX), Z0, Z0
+	VADDPS 64(CX), Z1, Z1
+	VADDPS 128(CX), Z2, Z2
+
+rows1Store:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	CMPQ    88(AX), $0x00
+	JE      rows1Done
+	DECQ    88(AX)
+	MOVQ    96(AX), CX
+	ADDQ    CX, (AX)
+	MOVQ    104(AX), CX
+	ADDQ    CX, 8(AX)
+	MOVQ    112(AX), CX
+	ADDQ    CX, 16(AX)
+	JMP     rows1Tile
+
+rows1Done:
+	VZEROUPPER
+	RET
+
+// func leastHalfAVX512(x pointer, rowBytes int, rows int, n int) uint16
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL, CMOV
+TEXT ·leastHalfAVX512(SB), NOSPLIT, $0-34
+	MOVQ    x+0(FP), AX
+	MOVQ    n+24(FP), CX
+	VMOVUPS kffffffffffffffff<>+0(SB), Z0
+	VMOVUPS k7fff7fff7fff7fff<>+0(SB), Z1
+	VMOVUPS k0001000100010001<>+0(SB), Z2
+	MOVQ    rows+16(FP), DX
+	CMPQ    DX, $0x01
+	JL      rowsEnd
+	PCALIGN $0x20
+
+rows:
+	XORQ    BX, BX
+	LEAQ    -32(CX), SI
+	PCALIGN $0x20
+
+halves:
+	CMPQ    BX, SI
+	CMOVQGT SI, BX
+	VPANDD  (AX)(BX*2), Z1, Z3
+	VPSUBW  Z2, Z3, Z3
+	VPMINUW Z3, Z0, Z0
+	ADDQ    $0x20, BX
+	CMPQ    BX, CX
+	JL      halves
+	ADDQ    rowBytes+8(FP), AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     rows
+
+rowsEnd:
+	VEXTRACTF32X8 $0x01, Z0, Y1
+	VPMINUW       Y0, Y1, Y1
+	VEXTRACTI32X4 $0x01, Y1, X0
+	VPMINUW       X1, X0, X0
+	VPHMINPOSUW   X0, X0
+	VMOVD         X0, AX
+	MOVW          AX, ret+32(FP)
+	VZEROUPPER
+	RET
+
+DATA k7fff7fff7fff7fff<>+0(SB)/8, $0x7fff7fff7fff7fff
+DATA k7fff7fff7fff7fff<>+8(SB)/8, $0x7fff7fff7fff7fff
+DATA k7fff7fff7fff7fff<>+16(SB)/8, $0x7fff7fff7fff7fff
+DATA k7fff7fff7fff7fff<>+24(SB)/8, $0x7fff7fff7fff7fff
+DATA k7fff7fff7fff7fff<>+32(SB)/8, $0x7fff7fff7fff7fff
+DATA k7fff7fff7fff7fff<>+40(SB)/8, $0x7fff7fff7fff7fff
+DATA k7fff7fff7fff7fff<>+48(SB)/8, $0x7fff7fff7fff7fff
+DATA k7fff7fff7fff7fff<>+56(SB)/8, $0x7fff7fff7fff7fff
+GLOBL k7fff7fff7fff7fff<>(SB), RODATA|NOPTR, $64
+
+DATA k0001000100010001<>+0(SB)/8, $0x0001000100010001
+DATA k0001000100010001<>+8(SB)/8, $0x0001000100010001
+DATA k0001000100010001<>+16(SB)/8, $0x0001000100010001
+DATA k0001000100010001<>+24(SB)/8, $0x0001000100010001
+DATA k0001000100010001<>+32(SB)/8, $0x0001000100010001
+DATA k0001000100010001<>+40(SB)/8, $0x0001000100010001
+DATA k0001000100010001<>+48(SB)/8, $0x0001000100010001
+DATA k0001000100010001<>+56(SB)/8, $0x0001000100010001
+GLOBL k0001000100010001<>(SB), RODATA|NOPTR, $64
+
+// func zipHalvesAVX512(dst pointer, x pointer, y pointer, n int)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV
+TEXT ·zipHalvesAVX512(SB), NOSPLIT, $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    x+8(FP), CX
+	MOVQ    y+16(FP), DX
+	MOVQ    n+24(FP), BX
+	XORQ    SI, SI
+	LEAQ    -32(BX), DI
+	PCALIGN $0x20
+
+halves:
+	CMPQ      SI, DI
+	CMOVQGT   DI, SI
+	VPMOVZXWD (CX)(SI*2), Z0
+	VPMOVZXWD 32(CX)(SI*2), Z1
+	VPMOVZXWD (DX)(SI*2), Z2
+	VPMOVZXWD 32(DX)(SI*2), Z3
+	VPSLLD    $0x10, Z2, Z2
+	VPSLLD    $0x10, Z3, Z3
+	VORPS     Z2, Z0, Z0
+	VORPS     Z3, Z1, Z1
+	VMOVUPS   Z0, (AX)(SI*4)
+	VMOVUPS   Z1, 64(AX)(SI*4)
+	ADDQ      $0x20, SI
+	CMPQ      SI, BX
+	JL        halves
+	VZEROUPPER
+	RET
+
 // func shiftedExpx64(a *rowArgs)
 // Requires: AVX, AVX512F
 TEXT ·shiftedExpx64(SB), NOSPLIT, $0-8
@@ -89971,16 +95099,6 @@ DATA k0f0f0f0f0f0f0f0f<>+48(SB)/8, $0x0f0f0f0f0f0f0f0f
 DATA k0f0f0f0f0f0f0f0f<>+56(SB)/8, $0x0f0f0f0f0f0f0f0f
 GLOBL k0f0f0f0f0f0f0f0f<>(SB), RODATA|NOPTR, $64
 
-DATA k0001000100010001<>+0(SB)/8, $0x0001000100010001
-DATA k0001000100010001<>+8(SB)/8, $0x0001000100010001
-DATA k0001000100010001<>+16(SB)/8, $0x0001000100010001
-DATA k0001000100010001<>+24(SB)/8, $0x0001000100010001
-DATA k0001000100010001<>+32(SB)/8, $0x0001000100010001
-DATA k0001000100010001<>+40(SB)/8, $0x0001000100010001
-DATA k0001000100010001<>+48(SB)/8, $0x0001000100010001
-DATA k0001000100010001<>+56(SB)/8, $0x0001000100010001
-GLOBL k0001000100010001<>(SB), RODATA|NOPTR, $64
-
 DATA k0100010001000100<>+0(SB)/8, $0x0100010001000100
 DATA k0100010001000100<>+8(SB)/8, $0x0100010001000100
 DATA k0100010001000100<>+16(SB)/8, $0x0100010001000100
@@ -101890,108 +107008,114 @@ TEXT ·runChain(SB), $2176-32
 	PCALIGN $0x20
 
 at2:
-	CMPQ BX, $0x25
-	JGE  at40
-	CMPQ BX, $0x12
-	JGE  at41
-	CMPQ BX, $0x09
-	JGE  at42
-	CMPQ BX, $0x04
+	CMPQ BX, $0x28
 	JGE  at43
+	CMPQ BX, $0x14
+	JGE  at44
+	CMPQ BX, $0x0a
+	JGE  at45
+	CMPQ BX, $0x05
+	JGE  at46
 	CMPQ BX, $0x01
 	JE   at4
 	CMPQ BX, $0x02
 	JE   at5
 	CMPQ BX, $0x03
 	JE   at6
+	CMPQ BX, $0x04
+	JE   at7
 	JMP  at3
 
-at43:
-	CMPQ BX, $0x05
-	JE   at8
+at46:
 	CMPQ BX, $0x06
 	JE   at9
 	CMPQ BX, $0x07
 	JE   at10
 	CMPQ BX, $0x08
 	JE   at11
-	JMP  at7
+	CMPQ BX, $0x09
+	JE   at12
+	JMP  at8
 
-at42:
-	CMPQ BX, $0x0d
-	JGE  at44
-	CMPQ BX, $0x0a
-	JE   at13
+at45:
+	CMPQ BX, $0x0f
+	JGE  at47
 	CMPQ BX, $0x0b
 	JE   at14
 	CMPQ BX, $0x0c
 	JE   at15
-	JMP  at12
-
-at44:
+	CMPQ BX, $0x0d
+	JE   at16
 	CMPQ BX, $0x0e
 	JE   at17
-	CMPQ BX, $0x0f
-	JE   at18
+	JMP  at13
+
+at47:
 	CMPQ BX, $0x10
 	JE   at19
 	CMPQ BX, $0x11
 	JE   at20
-	JMP  at16
-
-at41:
-	CMPQ BX, $0x1b
-	JGE  at45
-	CMPQ BX, $0x16
-	JGE  at46
+	CMPQ BX, $0x12
+	JE   at21
 	CMPQ BX, $0x13
 	JE   at22
-	CMPQ BX, $0x14
-	JE   at23
+	JMP  at18
+
+at44:
+	CMPQ BX, $0x1e
+	JGE  at48
+	CMPQ BX, $0x19
+	JGE  at49
 	CMPQ BX, $0x15
 	JE   at24
-	JMP  at21
-
-at46:
+	CMPQ BX, $0x16
+	JE   at25
 	CMPQ BX, $0x17
 	JE   at26
 	CMPQ BX, $0x18
 	JE   at27
-	CMPQ BX, $0x19
-	JE   at28
+	JMP  at23
+
+at49:
 	CMPQ BX, $0x1a
 	JE   at29
-	JMP  at25
-
-at45:
-	CMPQ BX, $0x20
-	JGE  at47
+	CMPQ BX, $0x1b
+	JE   at30
 	CMPQ BX, $0x1c
 	JE   at31
 	CMPQ BX, $0x1d
 	JE   at32
-	CMPQ BX, $0x1e
-	JE   at33
+	JMP  at28
+
+at48:
+	CMPQ BX, $0x23
+	JGE  at50
 	CMPQ BX, $0x1f
 	JE   at34
-	JMP  at30
-
-at47:
+	CMPQ BX, $0x20
+	JE   at35
 	CMPQ BX, $0x21
 	JE   at36
 	CMPQ BX, $0x22
 	JE   at37
-	CMPQ BX, $0x23
-	JE   at38
+	JMP  at33
+
+at50:
 	CMPQ BX, $0x24
 	JE   at39
-	JMP  at35
+	CMPQ BX, $0x25
+	JE   at40
+	CMPQ BX, $0x26
+	JE   at41
+	CMPQ BX, $0x27
+	JE   at42
+	JMP  at38
 	PCALIGN $0x20
 
 at3:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at48
+	JE      at51
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -102020,7 +107144,7 @@ at3:
 	JE      at7
 	JMP     at2
 
-at48:
+at51:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z7
 	VMOVUPS      Z7, Z0
@@ -102104,7 +107228,7 @@ at5:
 at6:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at49
+	JE      at52
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -102135,7 +107259,7 @@ at6:
 	JE      at10
 	JMP     at2
 
-at49:
+at52:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VMULPS       Z8, Z0, Z0
@@ -102168,7 +107292,7 @@ at49:
 at7:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at50
+	JE      at53
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -102199,7 +107323,7 @@ at7:
 	JE      at10
 	JMP     at2
 
-at50:
+at53:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VADDPS       Z8, Z0, Z0
@@ -102232,7 +107356,7 @@ at50:
 at8:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at51
+	JE      at54
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -102263,7 +107387,7 @@ at8:
 	JE      at10
 	JMP     at2
 
-at51:
+at54:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VSUBPS       Z8, Z0, Z0
@@ -102320,7 +107444,7 @@ at9:
 at10:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at52
+	JE      at55
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -102351,7 +107475,7 @@ at10:
 	JE      at10
 	JMP     at2
 
-at52:
+at55:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VDIVPS       Z8, Z0, Z0
@@ -102495,7 +107619,7 @@ at14:
 at15:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at53
+	JE      at56
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -102542,7 +107666,7 @@ at15:
 	JE      at10
 	JMP     at2
 
-at53:
+at56:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VSUBPS       Z0, Z8, Z0
@@ -102583,7 +107707,7 @@ at53:
 at16:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at54
+	JE      at57
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -102630,7 +107754,7 @@ at16:
 	JE      at10
 	JMP     at2
 
-at54:
+at57:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VDIVPS       Z0, Z8, Z0
@@ -102671,7 +107795,7 @@ at54:
 at17:
 	MOVLQZX  8(AX), BX
 	CMPQ     8(CX)(BX*1), $0x00
-	JE       at55
+	JE       at58
 	MOVQ     (CX)(BX*1), SI
 	MOVQ     8(CX)(BX*1), BX
 	ANDQ     DX, BX
@@ -102734,7 +107858,7 @@ at17:
 	JE       at10
 	JMP      at2
 
-at55:
+at58:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VMAXPS       Z8, Z0, Z9
@@ -102799,7 +107923,7 @@ at55:
 at18:
 	MOVLQZX  8(AX), BX
 	CMPQ     8(CX)(BX*1), $0x00
-	JE       at56
+	JE       at59
 	MOVQ     (CX)(BX*1), SI
 	MOVQ     8(CX)(BX*1), BX
 	ANDQ     DX, BX
@@ -102870,7 +107994,7 @@ at18:
 	JE       at10
 	JMP      at2
 
-at56:
+at59:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VMAXPS       Z0, Z8, Z0
@@ -102935,7 +108059,7 @@ at56:
 at19:
 	MOVLQZX  8(AX), BX
 	CMPQ     8(CX)(BX*1), $0x00
-	JE       at57
+	JE       at60
 	MOVQ     (CX)(BX*1), SI
 	MOVQ     8(CX)(BX*1), BX
 	ANDQ     DX, BX
@@ -102998,7 +108122,7 @@ at19:
 	JE       at10
 	JMP      at2
 
-at57:
+at60:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VMINPS       Z8, Z0, Z9
@@ -103063,7 +108187,7 @@ at57:
 at20:
 	MOVLQZX  8(AX), BX
 	CMPQ     8(CX)(BX*1), $0x00
-	JE       at58
+	JE       at61
 	MOVQ     (CX)(BX*1), SI
 	MOVQ     8(CX)(BX*1), BX
 	ANDQ     DX, BX
@@ -103134,7 +108258,7 @@ at20:
 	JE       at10
 	JMP      at2
 
-at58:
+at61:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	VMINPS       Z0, Z8, Z0
@@ -103199,7 +108323,7 @@ at58:
 at21:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at59
+	JE      at62
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -103238,7 +108362,7 @@ at21:
 	JE      at24
 	JMP     at2
 
-at59:
+at62:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	LEAQ         127(SP), BX
@@ -103279,7 +108403,7 @@ at59:
 at22:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at60
+	JE      at63
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -103318,7 +108442,7 @@ at22:
 	JE      at24
 	JMP     at2
 
-at60:
+at63:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	LEAQ         127(SP), BX
@@ -103359,7 +108483,7 @@ at60:
 at23:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at61
+	JE      at64
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -103398,7 +108522,7 @@ at23:
 	JE      at24
 	JMP     at2
 
-at61:
+at64:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	LEAQ         127(SP), BX
@@ -103439,7 +108563,7 @@ at61:
 at24:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at62
+	JE      at65
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -103478,7 +108602,7 @@ at24:
 	JE      at24
 	JMP     at2
 
-at62:
+at65:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	LEAQ         127(SP), BX
@@ -103519,7 +108643,7 @@ at62:
 at25:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at63
+	JE      at66
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -103558,7 +108682,7 @@ at25:
 	JE      at24
 	JMP     at2
 
-at63:
+at66:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	LEAQ         127(SP), BX
@@ -103599,7 +108723,7 @@ at63:
 at26:
 	MOVLQZX   8(AX), BX
 	CMPQ      8(CX)(BX*1), $0x00
-	JE        at64
+	JE        at67
 	MOVQ      (CX)(BX*1), SI
 	MOVQ      8(CX)(BX*1), BX
 	ANDQ      DX, BX
@@ -103650,7 +108774,7 @@ at26:
 	JE        at10
 	JMP       at2
 
-at64:
+at67:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	LEAQ         127(SP), BX
@@ -103695,7 +108819,7 @@ at64:
 at27:
 	MOVLQZX   8(AX), BX
 	CMPQ      8(CX)(BX*1), $0x00
-	JE        at65
+	JE        at68
 	MOVQ      (CX)(BX*1), SI
 	MOVQ      8(CX)(BX*1), BX
 	ANDQ      DX, BX
@@ -103738,7 +108862,7 @@ at27:
 	JE        at10
 	JMP       at2
 
-at65:
+at68:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Z8
 	LEAQ         127(SP), BX
@@ -103783,7 +108907,7 @@ at65:
 at28:
 	MOVLQZX  8(AX), BX
 	CMPQ     8(CX)(BX*1), $0x00
-	JE       at66
+	JE       at69
 	MOVQ     (CX)(BX*1), SI
 	MOVQ     8(CX)(BX*1), BX
 	ANDQ     DX, BX
@@ -103824,7 +108948,7 @@ at28:
 	JE       at27
 	JMP      at2
 
-at66:
+at69:
 	MOVQ     (CX)(BX*1), BX
 	LEAQ     127(SP), SI
 	ANDQ     $-32, SI
@@ -103899,8 +109023,8 @@ at29:
 	VMOVDQU    X8, 112(SI)
 	ADDQ       $0x18, AX
 	MOVWQZX    (AX), BX
-	CMPQ       BX, $0x24
-	JE         at39
+	CMPQ       BX, $0x27
+	JE         at42
 	JMP        at2
 	PCALIGN $0x20
 
@@ -104406,8 +109530,200 @@ at37:
 	PCALIGN $0x20
 
 at38:
+	VPSRLD    $0x10, Z0, Z8
+	VPSRLD    $0x10, Z1, Z9
+	VPSRLD    $0x10, Z2, Z10
+	VPSRLD    $0x10, Z3, Z11
+	VANDPS    k0000000100000001<>+0(SB), Z8, Z8
+	VANDPS    k0000000100000001<>+0(SB), Z9, Z9
+	VANDPS    k0000000100000001<>+0(SB), Z10, Z10
+	VANDPS    k0000000100000001<>+0(SB), Z11, Z11
+	VPADDD    k00007fff00007fff<>+0(SB), Z0, Z12
+	VPADDD    k00007fff00007fff<>+0(SB), Z1, Z13
+	VPADDD    k00007fff00007fff<>+0(SB), Z2, Z14
+	VPADDD    k00007fff00007fff<>+0(SB), Z3, Z15
+	VPADDD    Z8, Z12, Z8
+	VPADDD    Z9, Z13, Z9
+	VPADDD    Z10, Z14, Z10
+	VPADDD    Z11, Z15, Z11
+	VCMPPS    $0x03, Z0, Z0, K1
+	VBLENDMPS k7fff00007fff0000<>+0(SB), Z8, K1, Z0
+	VCMPPS    $0x03, Z1, Z1, K1
+	VBLENDMPS k7fff00007fff0000<>+0(SB), Z9, K1, Z1
+	VCMPPS    $0x03, Z2, Z2, K1
+	VBLENDMPS k7fff00007fff0000<>+0(SB), Z10, K1, Z2
+	VCMPPS    $0x03, Z3, Z3, K1
+	VBLENDMPS k7fff00007fff0000<>+0(SB), Z11, K1, Z3
+	VANDPS    kffff0000ffff0000<>+0(SB), Z0, Z0
+	VANDPS    kffff0000ffff0000<>+0(SB), Z1, Z1
+	VANDPS    kffff0000ffff0000<>+0(SB), Z2, Z2
+	VANDPS    kffff0000ffff0000<>+0(SB), Z3, Z3
+	VMOVUPS   Z0, Z0
+	VMOVUPS   Z1, Z1
+	VMOVUPS   Z2, Z2
+	VMOVUPS   Z3, Z3
+	VPSRLD    $0x10, Z4, Z8
+	VPSRLD    $0x10, Z5, Z9
+	VPSRLD    $0x10, Z6, Z10
+	VPSRLD    $0x10, Z7, Z11
+	VANDPS    k0000000100000001<>+0(SB), Z8, Z8
+	VANDPS    k0000000100000001<>+0(SB), Z9, Z9
+	VANDPS    k0000000100000001<>+0(SB), Z10, Z10
+	VANDPS    k0000000100000001<>+0(SB), Z11, Z11
+	VPADDD    k00007fff00007fff<>+0(SB), Z4, Z12
+	VPADDD    k00007fff00007fff<>+0(SB), Z5, Z13
+	VPADDD    k00007fff00007fff<>+0(SB), Z6, Z14
+	VPADDD    k00007fff00007fff<>+0(SB), Z7, Z15
+	VPADDD    Z8, Z12, Z8
+	VPADDD    Z9, Z13, Z9
+	VPADDD    Z10, Z14, Z10
+	VPADDD    Z11, Z15, Z11
+	VCMPPS    $0x03, Z4, Z4, K1
+	VBLENDMPS k7fff00007fff0000<>+0(SB), Z8, K1, Z4
+	VCMPPS    $0x03, Z5, Z5, K1
+	VBLENDMPS k7fff00007fff0000<>+0(SB), Z9, K1, Z5
+	VCMPPS    $0x03, Z6, Z6, K1
+	VBLENDMPS k7fff00007fff0000<>+0(SB), Z10, K1, Z6
+	VCMPPS    $0x03, Z7, Z7, K1
+	VBLENDMPS k7fff00007fff0000<>+0(SB), Z11, K1, Z7
+	VANDPS    kffff0000ffff0000<>+0(SB), Z4, Z4
+	VANDPS    kffff0000ffff0000<>+0(SB), Z5, Z5
+	VANDPS    kffff0000ffff0000<>+0(SB), Z6, Z6
+	VANDPS    kffff0000ffff0000<>+0(SB), Z7, Z7
+	VMOVUPS   Z4, Z4
+	VMOVUPS   Z5, Z5
+	VMOVUPS   Z6, Z6
+	VMOVUPS   Z7, Z7
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x25
+	JE        at40
+	CMPQ      BX, $0x03
+	JE        at6
+	CMPQ      BX, $0x04
+	JE        at7
+	CMPQ      BX, $0x01
+	JE        at4
+	JMP       at2
+	PCALIGN $0x20
+
+at39:
+	MOVLQZX   8(AX), BX
+	CMPQ      8(CX)(BX*1), $0x00
+	JE        at70
+	MOVQ      (CX)(BX*1), SI
+	MOVQ      8(CX)(BX*1), BX
+	ANDQ      DX, BX
+	LEAQ      (SI)(BX*2), SI
+	VPMOVZXWD (SI), Z0
+	VPSLLD    $0x10, Z0, Z0
+	VMOVUPS   Z0, Z0
+	VPMOVZXWD 32(SI), Z1
+	VPSLLD    $0x10, Z1, Z1
+	VMOVUPS   Z1, Z1
+	VPMOVZXWD 64(SI), Z2
+	VPSLLD    $0x10, Z2, Z2
+	VMOVUPS   Z2, Z2
+	VPMOVZXWD 96(SI), Z3
+	VPSLLD    $0x10, Z3, Z3
+	VMOVUPS   Z3, Z3
+	VPMOVZXWD 128(SI), Z4
+	VPSLLD    $0x10, Z4, Z4
+	VMOVUPS   Z4, Z4
+	VPMOVZXWD 160(SI), Z5
+	VPSLLD    $0x10, Z5, Z5
+	VMOVUPS   Z5, Z5
+	VPMOVZXWD 192(SI), Z6
+	VPSLLD    $0x10, Z6, Z6
+	VMOVUPS   Z6, Z6
+	VPMOVZXWD 224(SI), Z7
+	VPSLLD    $0x10, Z7, Z7
+	VMOVUPS   Z7, Z7
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x01
+	JE        at4
+	CMPQ      BX, $0x03
+	JE        at6
+	CMPQ      BX, $0x04
+	JE        at7
+	CMPQ      BX, $0x02
+	JE        at5
+	JMP       at2
+
+at70:
+	MOVQ      (CX)(BX*1), BX
+	VPMOVZXWD (BX), Z0
+	VPSLLD    $0x10, Z0, Z0
+	VMOVUPS   Z0, Z0
+	VPMOVZXWD (BX), Z1
+	VPSLLD    $0x10, Z1, Z1
+	VMOVUPS   Z1, Z1
+	VPMOVZXWD (BX), Z2
+	VPSLLD    $0x10, Z2, Z2
+	VMOVUPS   Z2, Z2
+	VPMOVZXWD (BX), Z3
+	VPSLLD    $0x10, Z3, Z3
+	VMOVUPS   Z3, Z3
+	VPMOVZXWD (BX), Z4
+	VPSLLD    $0x10, Z4, Z4
+	VMOVUPS   Z4, Z4
+	VPMOVZXWD (BX), Z5
+	VPSLLD    $0x10, Z5, Z5
+	VMOVUPS   Z5, Z5
+	VPMOVZXWD (BX), Z6
+	VPSLLD    $0x10, Z6, Z6
+	VMOVUPS   Z6, Z6
+	VPMOVZXWD (BX), Z7
+	VPSLLD    $0x10, Z7, Z7
+	VMOVUPS   Z7, Z7
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x01
+	JE        at4
+	CMPQ      BX, $0x03
+	JE        at6
+	CMPQ      BX, $0x04
+	JE        at7
+	CMPQ      BX, $0x02
+	JE        at5
+	JMP       at2
+	PCALIGN $0x20
+
+at40:
+	MOVLQZX 4(AX), BX
+	MOVQ    (CX)(BX*1), SI
+	MOVQ    8(CX)(BX*1), BX
+	ANDQ    DX, BX
+	LEAQ    (SI)(BX*2), SI
+	VPSRLD  $0x10, Z0, Z8
+	VPSRLD  $0x10, Z1, Z9
+	VPMOVDW Z8, (SI)
+	VPMOVDW Z9, 32(SI)
+	VPSRLD  $0x10, Z2, Z8
+	VPSRLD  $0x10, Z3, Z9
+	VPMOVDW Z8, 64(SI)
+	VPMOVDW Z9, 96(SI)
+	VPSRLD  $0x10, Z4, Z8
+	VPSRLD  $0x10, Z5, Z9
+	VPMOVDW Z8, 128(SI)
+	VPMOVDW Z9, 160(SI)
+	VPSRLD  $0x10, Z6, Z8
+	VPSRLD  $0x10, Z7, Z9
+	VPMOVDW Z8, 192(SI)
+	VPMOVDW Z9, 224(SI)
+	ADDQ    $0x18, AX
+	MOVWQZX (AX), BX
+	CMPQ    BX, $0x27
+	JE      at42
+	CMPQ    BX, $0x00
+	JE      at3
+	JMP     at2
+	PCALIGN $0x20
+
+at41:
 	CMPQ     stream+24(FP), $0x00
-	JE       at67
+	JE       at71
 	MOVLQZX  4(AX), BX
 	MOVQ     (CX)(BX*1), SI
 	MOVQ     8(CX)(BX*1), BX
@@ -104421,9 +109737,9 @@ at38:
 	VMOVNTPS Z5, 320(SI)
 	VMOVNTPS Z6, 384(SI)
 	VMOVNTPS Z7, 448(SI)
-	JMP      at68
+	JMP      at72
 
-at67:
+at71:
 	MOVLQZX 4(AX), BX
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
@@ -104438,15 +109754,15 @@ at67:
 	VMOVUPS Z6, 384(SI)
 	VMOVUPS Z7, 448(SI)
 
-at68:
+at72:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x24
-	JE      at39
+	CMPQ    BX, $0x27
+	JE      at42
 	JMP     at2
 	PCALIGN $0x20
 
-at39:
+at42:
 	ADDQ    $0x00000080, DX
 	MOVQ    n+16(FP), AX
 	SUBQ    DX, AX
@@ -104460,7 +109776,7 @@ at39:
 	JE      at9
 	JMP     at2
 
-at40:
+at43:
 	MOVBQZX 20(AX), SI
 	MOVLQZX 4(AX), DI
 	MOVQ    8(CX)(DI*1), R8
@@ -104479,7 +109795,7 @@ at40:
 	MOVQ    SI, 24(SP)
 	MOVBQZX 22(AX), SI
 	TESTQ   SI, SI
-	JZ      at69
+	JZ      at73
 	MOVLQZX 12(AX), R8
 	MOVQ    8(CX)(R8*1), DI
 	ANDQ    DX, DI
@@ -104490,7 +109806,7 @@ at40:
 	MOVQ    SI, 40(SP)
 	MOVBQZX 23(AX), SI
 	TESTQ   SI, SI
-	JZ      at69
+	JZ      at73
 	MOVLQZX 16(AX), R8
 	MOVQ    8(CX)(R8*1), DI
 	ANDQ    DX, DI
@@ -104500,7 +109816,7 @@ at40:
 	ADDQ    (CX)(R8*1), SI
 	MOVQ    SI, 56(SP)
 
-at69:
+at73:
 	MOVQ    $0x00000080, 16(SP)
 	MOVBQZX 2(AX), CX
 	ANDQ    stream+24(FP), CX
@@ -104510,7 +109826,7 @@ at69:
 	MOVQ    AX, 80(SP)
 	MOVQ    DX, 88(SP)
 	LEAQ    chainedMaps<>+0(SB), CX
-	MOVQ    -296(CX)(BX*8), CX
+	MOVQ    -320(CX)(BX*8), CX
 	CALL    CX
 	MOVQ    80(SP), AX
 	MOVQ    88(SP), DX
@@ -104519,8 +109835,8 @@ at69:
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
 	JE      at3
-	CMPQ    BX, $0x24
-	JE      at39
+	CMPQ    BX, $0x27
+	JE      at42
 	JMP     at2
 
 at1:
@@ -104536,119 +109852,125 @@ narrow:
 	MOVQ    n+16(FP), AX
 	SUBQ    DX, AX
 	CMPQ    AX, $0x00000040
-	JL      at70
+	JL      at74
 	MOVQ    links+0(FP), AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at72
+	JE      at76
 	CMPQ    BX, $0x06
-	JE      at78
-	JMP     at71
+	JE      at82
+	JMP     at75
 	PCALIGN $0x20
 
-at71:
-	CMPQ BX, $0x25
-	JGE  at109
-	CMPQ BX, $0x12
-	JGE  at110
-	CMPQ BX, $0x09
-	JGE  at111
-	CMPQ BX, $0x04
-	JGE  at112
-	CMPQ BX, $0x01
-	JE   at73
-	CMPQ BX, $0x02
-	JE   at74
-	CMPQ BX, $0x03
-	JE   at75
-	JMP  at72
-
-at112:
+at75:
+	CMPQ BX, $0x28
+	JGE  at116
+	CMPQ BX, $0x14
+	JGE  at117
+	CMPQ BX, $0x0a
+	JGE  at118
 	CMPQ BX, $0x05
+	JGE  at119
+	CMPQ BX, $0x01
 	JE   at77
-	CMPQ BX, $0x06
+	CMPQ BX, $0x02
 	JE   at78
-	CMPQ BX, $0x07
+	CMPQ BX, $0x03
 	JE   at79
-	CMPQ BX, $0x08
+	CMPQ BX, $0x04
 	JE   at80
 	JMP  at76
 
-at111:
-	CMPQ BX, $0x0d
-	JGE  at113
-	CMPQ BX, $0x0a
+at119:
+	CMPQ BX, $0x06
 	JE   at82
-	CMPQ BX, $0x0b
+	CMPQ BX, $0x07
 	JE   at83
-	CMPQ BX, $0x0c
+	CMPQ BX, $0x08
 	JE   at84
+	CMPQ BX, $0x09
+	JE   at85
 	JMP  at81
 
-at113:
-	CMPQ BX, $0x0e
-	JE   at86
+at118:
 	CMPQ BX, $0x0f
+	JGE  at120
+	CMPQ BX, $0x0b
 	JE   at87
-	CMPQ BX, $0x10
+	CMPQ BX, $0x0c
 	JE   at88
-	CMPQ BX, $0x11
+	CMPQ BX, $0x0d
 	JE   at89
-	JMP  at85
+	CMPQ BX, $0x0e
+	JE   at90
+	JMP  at86
 
-at110:
-	CMPQ BX, $0x1b
-	JGE  at114
-	CMPQ BX, $0x16
-	JGE  at115
-	CMPQ BX, $0x13
-	JE   at91
-	CMPQ BX, $0x14
+at120:
+	CMPQ BX, $0x10
 	JE   at92
-	CMPQ BX, $0x15
+	CMPQ BX, $0x11
 	JE   at93
-	JMP  at90
-
-at115:
-	CMPQ BX, $0x17
+	CMPQ BX, $0x12
+	JE   at94
+	CMPQ BX, $0x13
 	JE   at95
-	CMPQ BX, $0x18
-	JE   at96
-	CMPQ BX, $0x19
-	JE   at97
-	CMPQ BX, $0x1a
-	JE   at98
-	JMP  at94
+	JMP  at91
 
-at114:
-	CMPQ BX, $0x20
-	JGE  at116
-	CMPQ BX, $0x1c
-	JE   at100
-	CMPQ BX, $0x1d
-	JE   at101
+at117:
 	CMPQ BX, $0x1e
-	JE   at102
-	CMPQ BX, $0x1f
-	JE   at103
-	JMP  at99
+	JGE  at121
+	CMPQ BX, $0x19
+	JGE  at122
+	CMPQ BX, $0x15
+	JE   at97
+	CMPQ BX, $0x16
+	JE   at98
+	CMPQ BX, $0x17
+	JE   at99
+	CMPQ BX, $0x18
+	JE   at100
+	JMP  at96
 
-at116:
-	CMPQ BX, $0x21
+at122:
+	CMPQ BX, $0x1a
+	JE   at102
+	CMPQ BX, $0x1b
+	JE   at103
+	CMPQ BX, $0x1c
+	JE   at104
+	CMPQ BX, $0x1d
 	JE   at105
-	CMPQ BX, $0x22
-	JE   at106
+	JMP  at101
+
+at121:
 	CMPQ BX, $0x23
+	JGE  at123
+	CMPQ BX, $0x1f
 	JE   at107
-	CMPQ BX, $0x24
+	CMPQ BX, $0x20
 	JE   at108
-	JMP  at104
+	CMPQ BX, $0x21
+	JE   at109
+	CMPQ BX, $0x22
+	JE   at110
+	JMP  at106
+
+at123:
+	CMPQ BX, $0x24
+	JE   at112
+	CMPQ BX, $0x25
+	JE   at113
+	CMPQ BX, $0x26
+	JE   at114
+	CMPQ BX, $0x27
+	JE   at115
+	JMP  at111
 	PCALIGN $0x20
 
-at72:
+at76:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at117
+	JE      at124
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -104664,20 +109986,20 @@ at72:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at75
+	JE      at79
 	CMPQ    BX, $0x05
-	JE      at77
+	JE      at81
 	CMPQ    BX, $0x08
-	JE      at80
+	JE      at84
 	CMPQ    BX, $0x13
-	JE      at91
+	JE      at95
 	CMPQ    BX, $0x14
-	JE      at92
+	JE      at96
 	CMPQ    BX, $0x04
-	JE      at76
-	JMP     at71
+	JE      at80
+	JMP     at75
 
-at117:
+at124:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y7
 	VMOVUPS      Y7, Y0
@@ -104691,21 +110013,21 @@ at117:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at75
+	JE           at79
 	CMPQ         BX, $0x05
-	JE           at77
+	JE           at81
 	CMPQ         BX, $0x08
-	JE           at80
+	JE           at84
 	CMPQ         BX, $0x13
-	JE           at91
+	JE           at95
 	CMPQ         BX, $0x14
-	JE           at92
+	JE           at96
 	CMPQ         BX, $0x04
-	JE           at76
-	JMP          at71
+	JE           at80
+	JMP          at75
 	PCALIGN $0x20
 
-at73:
+at77:
 	MOVLQZX 4(AX), BX
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
@@ -104722,15 +110044,15 @@ at73:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at72
+	JE      at76
 	CMPQ    BX, $0x03
-	JE      at75
+	JE      at79
 	CMPQ    BX, $0x05
-	JE      at77
-	JMP     at71
+	JE      at81
+	JMP     at75
 	PCALIGN $0x20
 
-at74:
+at78:
 	MOVLQZX 4(AX), AX
 	MOVQ    (CX)(AX*1), BX
 	MOVQ    8(CX)(AX*1), AX
@@ -104748,20 +110070,20 @@ at74:
 	MOVQ    n+16(FP), AX
 	SUBQ    DX, AX
 	CMPQ    AX, $0x00000040
-	JL      at70
+	JL      at74
 	MOVQ    links+0(FP), AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at72
+	JE      at76
 	CMPQ    BX, $0x06
-	JE      at78
-	JMP     at71
+	JE      at82
+	JMP     at75
 	PCALIGN $0x20
 
-at75:
+at79:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at118
+	JE      at125
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -104777,22 +110099,22 @@ at75:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at75
-	CMPQ    BX, $0x02
-	JE      at74
-	CMPQ    BX, $0x04
-	JE      at76
-	CMPQ    BX, $0x05
-	JE      at77
-	CMPQ    BX, $0x01
-	JE      at73
-	CMPQ    BX, $0x18
-	JE      at96
-	CMPQ    BX, $0x07
 	JE      at79
-	JMP     at71
+	CMPQ    BX, $0x02
+	JE      at78
+	CMPQ    BX, $0x04
+	JE      at80
+	CMPQ    BX, $0x05
+	JE      at81
+	CMPQ    BX, $0x01
+	JE      at77
+	CMPQ    BX, $0x18
+	JE      at100
+	CMPQ    BX, $0x07
+	JE      at83
+	JMP     at75
 
-at118:
+at125:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VMULPS       Y8, Y0, Y0
@@ -104806,26 +110128,26 @@ at118:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at75
-	CMPQ         BX, $0x02
-	JE           at74
-	CMPQ         BX, $0x04
-	JE           at76
-	CMPQ         BX, $0x05
-	JE           at77
-	CMPQ         BX, $0x01
-	JE           at73
-	CMPQ         BX, $0x18
-	JE           at96
-	CMPQ         BX, $0x07
 	JE           at79
-	JMP          at71
+	CMPQ         BX, $0x02
+	JE           at78
+	CMPQ         BX, $0x04
+	JE           at80
+	CMPQ         BX, $0x05
+	JE           at81
+	CMPQ         BX, $0x01
+	JE           at77
+	CMPQ         BX, $0x18
+	JE           at100
+	CMPQ         BX, $0x07
+	JE           at83
+	JMP          at75
 	PCALIGN $0x20
 
-at76:
+at80:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at119
+	JE      at126
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -104841,22 +110163,22 @@ at76:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at75
-	CMPQ    BX, $0x02
-	JE      at74
-	CMPQ    BX, $0x04
-	JE      at76
-	CMPQ    BX, $0x05
-	JE      at77
-	CMPQ    BX, $0x01
-	JE      at73
-	CMPQ    BX, $0x18
-	JE      at96
-	CMPQ    BX, $0x07
 	JE      at79
-	JMP     at71
+	CMPQ    BX, $0x02
+	JE      at78
+	CMPQ    BX, $0x04
+	JE      at80
+	CMPQ    BX, $0x05
+	JE      at81
+	CMPQ    BX, $0x01
+	JE      at77
+	CMPQ    BX, $0x18
+	JE      at100
+	CMPQ    BX, $0x07
+	JE      at83
+	JMP     at75
 
-at119:
+at126:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VADDPS       Y8, Y0, Y0
@@ -104870,26 +110192,26 @@ at119:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at75
-	CMPQ         BX, $0x02
-	JE           at74
-	CMPQ         BX, $0x04
-	JE           at76
-	CMPQ         BX, $0x05
-	JE           at77
-	CMPQ         BX, $0x01
-	JE           at73
-	CMPQ         BX, $0x18
-	JE           at96
-	CMPQ         BX, $0x07
 	JE           at79
-	JMP          at71
+	CMPQ         BX, $0x02
+	JE           at78
+	CMPQ         BX, $0x04
+	JE           at80
+	CMPQ         BX, $0x05
+	JE           at81
+	CMPQ         BX, $0x01
+	JE           at77
+	CMPQ         BX, $0x18
+	JE           at100
+	CMPQ         BX, $0x07
+	JE           at83
+	JMP          at75
 	PCALIGN $0x20
 
-at77:
+at81:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at120
+	JE      at127
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -104905,22 +110227,22 @@ at77:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at75
-	CMPQ    BX, $0x02
-	JE      at74
-	CMPQ    BX, $0x04
-	JE      at76
-	CMPQ    BX, $0x05
-	JE      at77
-	CMPQ    BX, $0x01
-	JE      at73
-	CMPQ    BX, $0x18
-	JE      at96
-	CMPQ    BX, $0x07
 	JE      at79
-	JMP     at71
+	CMPQ    BX, $0x02
+	JE      at78
+	CMPQ    BX, $0x04
+	JE      at80
+	CMPQ    BX, $0x05
+	JE      at81
+	CMPQ    BX, $0x01
+	JE      at77
+	CMPQ    BX, $0x18
+	JE      at100
+	CMPQ    BX, $0x07
+	JE      at83
+	JMP     at75
 
-at120:
+at127:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VSUBPS       Y8, Y0, Y0
@@ -104934,23 +110256,23 @@ at120:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at75
-	CMPQ         BX, $0x02
-	JE           at74
-	CMPQ         BX, $0x04
-	JE           at76
-	CMPQ         BX, $0x05
-	JE           at77
-	CMPQ         BX, $0x01
-	JE           at73
-	CMPQ         BX, $0x18
-	JE           at96
-	CMPQ         BX, $0x07
 	JE           at79
-	JMP          at71
+	CMPQ         BX, $0x02
+	JE           at78
+	CMPQ         BX, $0x04
+	JE           at80
+	CMPQ         BX, $0x05
+	JE           at81
+	CMPQ         BX, $0x01
+	JE           at77
+	CMPQ         BX, $0x18
+	JE           at100
+	CMPQ         BX, $0x07
+	JE           at83
+	JMP          at75
 	PCALIGN $0x20
 
-at78:
+at82:
 	MOVLQZX    4(AX), BX
 	MOVQ       (CX)(BX*1), BX
 	MOVLQZX    8(AX), SI
@@ -104964,16 +110286,16 @@ at78:
 	ADDQ       $0x18, AX
 	MOVWQZX    (AX), BX
 	CMPQ       BX, $0x00
-	JE         at72
+	JE         at76
 	CMPQ       BX, $0x06
-	JE         at78
-	JMP        at71
+	JE         at82
+	JMP        at75
 	PCALIGN $0x20
 
-at79:
+at83:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at121
+	JE      at128
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -104989,22 +110311,22 @@ at79:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at75
-	CMPQ    BX, $0x02
-	JE      at74
-	CMPQ    BX, $0x04
-	JE      at76
-	CMPQ    BX, $0x05
-	JE      at77
-	CMPQ    BX, $0x01
-	JE      at73
-	CMPQ    BX, $0x18
-	JE      at96
-	CMPQ    BX, $0x07
 	JE      at79
-	JMP     at71
+	CMPQ    BX, $0x02
+	JE      at78
+	CMPQ    BX, $0x04
+	JE      at80
+	CMPQ    BX, $0x05
+	JE      at81
+	CMPQ    BX, $0x01
+	JE      at77
+	CMPQ    BX, $0x18
+	JE      at100
+	CMPQ    BX, $0x07
+	JE      at83
+	JMP     at75
 
-at121:
+at128:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VDIVPS       Y8, Y0, Y0
@@ -105018,23 +110340,23 @@ at121:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at75
-	CMPQ         BX, $0x02
-	JE           at74
-	CMPQ         BX, $0x04
-	JE           at76
-	CMPQ         BX, $0x05
-	JE           at77
-	CMPQ         BX, $0x01
-	JE           at73
-	CMPQ         BX, $0x18
-	JE           at96
-	CMPQ         BX, $0x07
 	JE           at79
-	JMP          at71
+	CMPQ         BX, $0x02
+	JE           at78
+	CMPQ         BX, $0x04
+	JE           at80
+	CMPQ         BX, $0x05
+	JE           at81
+	CMPQ         BX, $0x01
+	JE           at77
+	CMPQ         BX, $0x18
+	JE           at100
+	CMPQ         BX, $0x07
+	JE           at83
+	JMP          at75
 	PCALIGN $0x20
 
-at80:
+at84:
 	MOVLQZX      8(AX), BX
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
@@ -105049,15 +110371,15 @@ at80:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x09
-	JE           at81
+	JE           at85
 	CMPQ         BX, $0x02
-	JE           at74
+	JE           at78
 	CMPQ         BX, $0x01
-	JE           at73
-	JMP          at71
+	JE           at77
+	JMP          at75
 	PCALIGN $0x20
 
-at81:
+at85:
 	MOVLQZX      8(AX), BX
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
@@ -105072,23 +110394,23 @@ at81:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at75
-	CMPQ         BX, $0x02
-	JE           at74
-	CMPQ         BX, $0x04
-	JE           at76
-	CMPQ         BX, $0x05
-	JE           at77
-	CMPQ         BX, $0x01
-	JE           at73
-	CMPQ         BX, $0x18
-	JE           at96
-	CMPQ         BX, $0x07
 	JE           at79
-	JMP          at71
+	CMPQ         BX, $0x02
+	JE           at78
+	CMPQ         BX, $0x04
+	JE           at80
+	CMPQ         BX, $0x05
+	JE           at81
+	CMPQ         BX, $0x01
+	JE           at77
+	CMPQ         BX, $0x18
+	JE           at100
+	CMPQ         BX, $0x07
+	JE           at83
+	JMP          at75
 	PCALIGN $0x20
 
-at82:
+at86:
 	VMOVUPS k0000000000000000<>+0(SB), Y8
 	VMAXPS  Y0, Y8, Y0
 	VADDPS  Y8, Y0, Y0
@@ -105109,15 +110431,15 @@ at82:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x02
-	JE      at74
+	JE      at78
 	CMPQ    BX, $0x09
-	JE      at81
+	JE      at85
 	CMPQ    BX, $0x01
-	JE      at73
-	JMP     at71
+	JE      at77
+	JMP     at75
 	PCALIGN $0x20
 
-at83:
+at87:
 	VMULPS  Y0, Y0, Y0
 	VMULPS  Y1, Y1, Y1
 	VMULPS  Y2, Y2, Y2
@@ -105129,26 +110451,26 @@ at83:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at75
-	CMPQ    BX, $0x02
-	JE      at74
-	CMPQ    BX, $0x04
-	JE      at76
-	CMPQ    BX, $0x05
-	JE      at77
-	CMPQ    BX, $0x01
-	JE      at73
-	CMPQ    BX, $0x18
-	JE      at96
-	CMPQ    BX, $0x07
 	JE      at79
-	JMP     at71
+	CMPQ    BX, $0x02
+	JE      at78
+	CMPQ    BX, $0x04
+	JE      at80
+	CMPQ    BX, $0x05
+	JE      at81
+	CMPQ    BX, $0x01
+	JE      at77
+	CMPQ    BX, $0x18
+	JE      at100
+	CMPQ    BX, $0x07
+	JE      at83
+	JMP     at75
 	PCALIGN $0x20
 
-at84:
+at88:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at122
+	JE      at129
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -105180,22 +110502,22 @@ at84:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at75
-	CMPQ    BX, $0x02
-	JE      at74
-	CMPQ    BX, $0x04
-	JE      at76
-	CMPQ    BX, $0x05
-	JE      at77
-	CMPQ    BX, $0x01
-	JE      at73
-	CMPQ    BX, $0x18
-	JE      at96
-	CMPQ    BX, $0x07
 	JE      at79
-	JMP     at71
+	CMPQ    BX, $0x02
+	JE      at78
+	CMPQ    BX, $0x04
+	JE      at80
+	CMPQ    BX, $0x05
+	JE      at81
+	CMPQ    BX, $0x01
+	JE      at77
+	CMPQ    BX, $0x18
+	JE      at100
+	CMPQ    BX, $0x07
+	JE      at83
+	JMP     at75
 
-at122:
+at129:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VSUBPS       Y0, Y8, Y0
@@ -105217,26 +110539,26 @@ at122:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at75
-	CMPQ         BX, $0x02
-	JE           at74
-	CMPQ         BX, $0x04
-	JE           at76
-	CMPQ         BX, $0x05
-	JE           at77
-	CMPQ         BX, $0x01
-	JE           at73
-	CMPQ         BX, $0x18
-	JE           at96
-	CMPQ         BX, $0x07
 	JE           at79
-	JMP          at71
+	CMPQ         BX, $0x02
+	JE           at78
+	CMPQ         BX, $0x04
+	JE           at80
+	CMPQ         BX, $0x05
+	JE           at81
+	CMPQ         BX, $0x01
+	JE           at77
+	CMPQ         BX, $0x18
+	JE           at100
+	CMPQ         BX, $0x07
+	JE           at83
+	JMP          at75
 	PCALIGN $0x20
 
-at85:
+at89:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at123
+	JE      at130
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -105268,22 +110590,22 @@ at85:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at75
-	CMPQ    BX, $0x02
-	JE      at74
-	CMPQ    BX, $0x04
-	JE      at76
-	CMPQ    BX, $0x05
-	JE      at77
-	CMPQ    BX, $0x01
-	JE      at73
-	CMPQ    BX, $0x18
-	JE      at96
-	CMPQ    BX, $0x07
 	JE      at79
-	JMP     at71
+	CMPQ    BX, $0x02
+	JE      at78
+	CMPQ    BX, $0x04
+	JE      at80
+	CMPQ    BX, $0x05
+	JE      at81
+	CMPQ    BX, $0x01
+	JE      at77
+	CMPQ    BX, $0x18
+	JE      at100
+	CMPQ    BX, $0x07
+	JE      at83
+	JMP     at75
 
-at123:
+at130:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VDIVPS       Y0, Y8, Y0
@@ -105305,26 +110627,26 @@ at123:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at75
-	CMPQ         BX, $0x02
-	JE           at74
-	CMPQ         BX, $0x04
-	JE           at76
-	CMPQ         BX, $0x05
-	JE           at77
-	CMPQ         BX, $0x01
-	JE           at73
-	CMPQ         BX, $0x18
-	JE           at96
-	CMPQ         BX, $0x07
 	JE           at79
-	JMP          at71
+	CMPQ         BX, $0x02
+	JE           at78
+	CMPQ         BX, $0x04
+	JE           at80
+	CMPQ         BX, $0x05
+	JE           at81
+	CMPQ         BX, $0x01
+	JE           at77
+	CMPQ         BX, $0x18
+	JE           at100
+	CMPQ         BX, $0x07
+	JE           at83
+	JMP          at75
 	PCALIGN $0x20
 
-at86:
+at90:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at124
+	JE      at131
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -105364,22 +110686,22 @@ at86:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at75
-	CMPQ    BX, $0x02
-	JE      at74
-	CMPQ    BX, $0x04
-	JE      at76
-	CMPQ    BX, $0x05
-	JE      at77
-	CMPQ    BX, $0x01
-	JE      at73
-	CMPQ    BX, $0x18
-	JE      at96
-	CMPQ    BX, $0x07
 	JE      at79
-	JMP     at71
+	CMPQ    BX, $0x02
+	JE      at78
+	CMPQ    BX, $0x04
+	JE      at80
+	CMPQ    BX, $0x05
+	JE      at81
+	CMPQ    BX, $0x01
+	JE      at77
+	CMPQ    BX, $0x18
+	JE      at100
+	CMPQ    BX, $0x07
+	JE      at83
+	JMP     at75
 
-at124:
+at131:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VMAXPS       Y8, Y0, Y9
@@ -105417,26 +110739,26 @@ at124:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at75
-	CMPQ         BX, $0x02
-	JE           at74
-	CMPQ         BX, $0x04
-	JE           at76
-	CMPQ         BX, $0x05
-	JE           at77
-	CMPQ         BX, $0x01
-	JE           at73
-	CMPQ         BX, $0x18
-	JE           at96
-	CMPQ         BX, $0x07
 	JE           at79
-	JMP          at71
+	CMPQ         BX, $0x02
+	JE           at78
+	CMPQ         BX, $0x04
+	JE           at80
+	CMPQ         BX, $0x05
+	JE           at81
+	CMPQ         BX, $0x01
+	JE           at77
+	CMPQ         BX, $0x18
+	JE           at100
+	CMPQ         BX, $0x07
+	JE           at83
+	JMP          at75
 	PCALIGN $0x20
 
-at87:
+at91:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at125
+	JE      at132
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -105484,22 +110806,22 @@ at87:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at75
-	CMPQ    BX, $0x02
-	JE      at74
-	CMPQ    BX, $0x04
-	JE      at76
-	CMPQ    BX, $0x05
-	JE      at77
-	CMPQ    BX, $0x01
-	JE      at73
-	CMPQ    BX, $0x18
-	JE      at96
-	CMPQ    BX, $0x07
 	JE      at79
-	JMP     at71
+	CMPQ    BX, $0x02
+	JE      at78
+	CMPQ    BX, $0x04
+	JE      at80
+	CMPQ    BX, $0x05
+	JE      at81
+	CMPQ    BX, $0x01
+	JE      at77
+	CMPQ    BX, $0x18
+	JE      at100
+	CMPQ    BX, $0x07
+	JE      at83
+	JMP     at75
 
-at125:
+at132:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VMAXPS       Y0, Y8, Y0
@@ -105537,26 +110859,26 @@ at125:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at75
-	CMPQ         BX, $0x02
-	JE           at74
-	CMPQ         BX, $0x04
-	JE           at76
-	CMPQ         BX, $0x05
-	JE           at77
-	CMPQ         BX, $0x01
-	JE           at73
-	CMPQ         BX, $0x18
-	JE           at96
-	CMPQ         BX, $0x07
 	JE           at79
-	JMP          at71
+	CMPQ         BX, $0x02
+	JE           at78
+	CMPQ         BX, $0x04
+	JE           at80
+	CMPQ         BX, $0x05
+	JE           at81
+	CMPQ         BX, $0x01
+	JE           at77
+	CMPQ         BX, $0x18
+	JE           at100
+	CMPQ         BX, $0x07
+	JE           at83
+	JMP          at75
 	PCALIGN $0x20
 
-at88:
+at92:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at126
+	JE      at133
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -105596,22 +110918,22 @@ at88:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at75
-	CMPQ    BX, $0x02
-	JE      at74
-	CMPQ    BX, $0x04
-	JE      at76
-	CMPQ    BX, $0x05
-	JE      at77
-	CMPQ    BX, $0x01
-	JE      at73
-	CMPQ    BX, $0x18
-	JE      at96
-	CMPQ    BX, $0x07
 	JE      at79
-	JMP     at71
+	CMPQ    BX, $0x02
+	JE      at78
+	CMPQ    BX, $0x04
+	JE      at80
+	CMPQ    BX, $0x05
+	JE      at81
+	CMPQ    BX, $0x01
+	JE      at77
+	CMPQ    BX, $0x18
+	JE      at100
+	CMPQ    BX, $0x07
+	JE      at83
+	JMP     at75
 
-at126:
+at133:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VMINPS       Y8, Y0, Y9
@@ -105649,26 +110971,26 @@ at126:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at75
-	CMPQ         BX, $0x02
-	JE           at74
-	CMPQ         BX, $0x04
-	JE           at76
-	CMPQ         BX, $0x05
-	JE           at77
-	CMPQ         BX, $0x01
-	JE           at73
-	CMPQ         BX, $0x18
-	JE           at96
-	CMPQ         BX, $0x07
 	JE           at79
-	JMP          at71
+	CMPQ         BX, $0x02
+	JE           at78
+	CMPQ         BX, $0x04
+	JE           at80
+	CMPQ         BX, $0x05
+	JE           at81
+	CMPQ         BX, $0x01
+	JE           at77
+	CMPQ         BX, $0x18
+	JE           at100
+	CMPQ         BX, $0x07
+	JE           at83
+	JMP          at75
 	PCALIGN $0x20
 
-at89:
+at93:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at127
+	JE      at134
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -105716,22 +111038,22 @@ at89:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at75
-	CMPQ    BX, $0x02
-	JE      at74
-	CMPQ    BX, $0x04
-	JE      at76
-	CMPQ    BX, $0x05
-	JE      at77
-	CMPQ    BX, $0x01
-	JE      at73
-	CMPQ    BX, $0x18
-	JE      at96
-	CMPQ    BX, $0x07
 	JE      at79
-	JMP     at71
+	CMPQ    BX, $0x02
+	JE      at78
+	CMPQ    BX, $0x04
+	JE      at80
+	CMPQ    BX, $0x05
+	JE      at81
+	CMPQ    BX, $0x01
+	JE      at77
+	CMPQ    BX, $0x18
+	JE      at100
+	CMPQ    BX, $0x07
+	JE      at83
+	JMP     at75
 
-at127:
+at134:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	VMINPS       Y0, Y8, Y0
@@ -105769,26 +111091,26 @@ at127:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at75
-	CMPQ         BX, $0x02
-	JE           at74
-	CMPQ         BX, $0x04
-	JE           at76
-	CMPQ         BX, $0x05
-	JE           at77
-	CMPQ         BX, $0x01
-	JE           at73
-	CMPQ         BX, $0x18
-	JE           at96
-	CMPQ         BX, $0x07
 	JE           at79
-	JMP          at71
+	CMPQ         BX, $0x02
+	JE           at78
+	CMPQ         BX, $0x04
+	JE           at80
+	CMPQ         BX, $0x05
+	JE           at81
+	CMPQ         BX, $0x01
+	JE           at77
+	CMPQ         BX, $0x18
+	JE           at100
+	CMPQ         BX, $0x07
+	JE           at83
+	JMP          at75
 	PCALIGN $0x20
 
-at90:
+at94:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at128
+	JE      at135
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -105816,18 +111138,18 @@ at90:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at72
+	JE      at76
 	CMPQ    BX, $0x03
-	JE      at75
+	JE      at79
 	CMPQ    BX, $0x18
-	JE      at96
+	JE      at100
 	CMPQ    BX, $0x1d
-	JE      at101
+	JE      at105
 	CMPQ    BX, $0x15
-	JE      at93
-	JMP     at71
+	JE      at97
+	JMP     at75
 
-at128:
+at135:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	LEAQ         127(SP), BX
@@ -105853,22 +111175,22 @@ at128:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x00
-	JE           at72
+	JE           at76
 	CMPQ         BX, $0x03
-	JE           at75
+	JE           at79
 	CMPQ         BX, $0x18
-	JE           at96
+	JE           at100
 	CMPQ         BX, $0x1d
-	JE           at101
+	JE           at105
 	CMPQ         BX, $0x15
-	JE           at93
-	JMP          at71
+	JE           at97
+	JMP          at75
 	PCALIGN $0x20
 
-at91:
+at95:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at129
+	JE      at136
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -105896,18 +111218,18 @@ at91:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at72
+	JE      at76
 	CMPQ    BX, $0x03
-	JE      at75
+	JE      at79
 	CMPQ    BX, $0x18
-	JE      at96
+	JE      at100
 	CMPQ    BX, $0x1d
-	JE      at101
+	JE      at105
 	CMPQ    BX, $0x15
-	JE      at93
-	JMP     at71
+	JE      at97
+	JMP     at75
 
-at129:
+at136:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	LEAQ         127(SP), BX
@@ -105933,22 +111255,22 @@ at129:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x00
-	JE           at72
+	JE           at76
 	CMPQ         BX, $0x03
-	JE           at75
+	JE           at79
 	CMPQ         BX, $0x18
-	JE           at96
+	JE           at100
 	CMPQ         BX, $0x1d
-	JE           at101
+	JE           at105
 	CMPQ         BX, $0x15
-	JE           at93
-	JMP          at71
+	JE           at97
+	JMP          at75
 	PCALIGN $0x20
 
-at92:
+at96:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at130
+	JE      at137
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -105976,18 +111298,18 @@ at92:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at72
+	JE      at76
 	CMPQ    BX, $0x03
-	JE      at75
+	JE      at79
 	CMPQ    BX, $0x18
-	JE      at96
+	JE      at100
 	CMPQ    BX, $0x1d
-	JE      at101
+	JE      at105
 	CMPQ    BX, $0x15
-	JE      at93
-	JMP     at71
+	JE      at97
+	JMP     at75
 
-at130:
+at137:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	LEAQ         127(SP), BX
@@ -106013,22 +111335,22 @@ at130:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x00
-	JE           at72
+	JE           at76
 	CMPQ         BX, $0x03
-	JE           at75
+	JE           at79
 	CMPQ         BX, $0x18
-	JE           at96
+	JE           at100
 	CMPQ         BX, $0x1d
-	JE           at101
+	JE           at105
 	CMPQ         BX, $0x15
-	JE           at93
-	JMP          at71
+	JE           at97
+	JMP          at75
 	PCALIGN $0x20
 
-at93:
+at97:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at131
+	JE      at138
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -106056,18 +111378,18 @@ at93:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at72
+	JE      at76
 	CMPQ    BX, $0x03
-	JE      at75
+	JE      at79
 	CMPQ    BX, $0x18
-	JE      at96
+	JE      at100
 	CMPQ    BX, $0x1d
-	JE      at101
+	JE      at105
 	CMPQ    BX, $0x15
-	JE      at93
-	JMP     at71
+	JE      at97
+	JMP     at75
 
-at131:
+at138:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	LEAQ         127(SP), BX
@@ -106093,22 +111415,22 @@ at131:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x00
-	JE           at72
+	JE           at76
 	CMPQ         BX, $0x03
-	JE           at75
+	JE           at79
 	CMPQ         BX, $0x18
-	JE           at96
+	JE           at100
 	CMPQ         BX, $0x1d
-	JE           at101
+	JE           at105
 	CMPQ         BX, $0x15
-	JE           at93
-	JMP          at71
+	JE           at97
+	JMP          at75
 	PCALIGN $0x20
 
-at94:
+at98:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at132
+	JE      at139
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -106136,18 +111458,18 @@ at94:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at72
+	JE      at76
 	CMPQ    BX, $0x03
-	JE      at75
+	JE      at79
 	CMPQ    BX, $0x18
-	JE      at96
+	JE      at100
 	CMPQ    BX, $0x1d
-	JE      at101
+	JE      at105
 	CMPQ    BX, $0x15
-	JE      at93
-	JMP     at71
+	JE      at97
+	JMP     at75
 
-at132:
+at139:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	LEAQ         127(SP), BX
@@ -106173,22 +111495,22 @@ at132:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x00
-	JE           at72
+	JE           at76
 	CMPQ         BX, $0x03
-	JE           at75
+	JE           at79
 	CMPQ         BX, $0x18
-	JE           at96
+	JE           at100
 	CMPQ         BX, $0x1d
-	JE           at101
+	JE           at105
 	CMPQ         BX, $0x15
-	JE           at93
-	JMP          at71
+	JE           at97
+	JMP          at75
 	PCALIGN $0x20
 
-at95:
+at99:
 	MOVLQZX   8(AX), BX
 	CMPQ      8(CX)(BX*1), $0x00
-	JE        at133
+	JE        at140
 	MOVQ      (CX)(BX*1), SI
 	MOVQ      8(CX)(BX*1), BX
 	ANDQ      DX, BX
@@ -106224,22 +111546,22 @@ at95:
 	ADDQ      $0x18, AX
 	MOVWQZX   (AX), BX
 	CMPQ      BX, $0x03
-	JE        at75
-	CMPQ      BX, $0x02
-	JE        at74
-	CMPQ      BX, $0x04
-	JE        at76
-	CMPQ      BX, $0x05
-	JE        at77
-	CMPQ      BX, $0x01
-	JE        at73
-	CMPQ      BX, $0x18
-	JE        at96
-	CMPQ      BX, $0x07
 	JE        at79
-	JMP       at71
+	CMPQ      BX, $0x02
+	JE        at78
+	CMPQ      BX, $0x04
+	JE        at80
+	CMPQ      BX, $0x05
+	JE        at81
+	CMPQ      BX, $0x01
+	JE        at77
+	CMPQ      BX, $0x18
+	JE        at100
+	CMPQ      BX, $0x07
+	JE        at83
+	JMP       at75
 
-at133:
+at140:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	LEAQ         127(SP), BX
@@ -106265,26 +111587,26 @@ at133:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at75
-	CMPQ         BX, $0x02
-	JE           at74
-	CMPQ         BX, $0x04
-	JE           at76
-	CMPQ         BX, $0x05
-	JE           at77
-	CMPQ         BX, $0x01
-	JE           at73
-	CMPQ         BX, $0x18
-	JE           at96
-	CMPQ         BX, $0x07
 	JE           at79
-	JMP          at71
+	CMPQ         BX, $0x02
+	JE           at78
+	CMPQ         BX, $0x04
+	JE           at80
+	CMPQ         BX, $0x05
+	JE           at81
+	CMPQ         BX, $0x01
+	JE           at77
+	CMPQ         BX, $0x18
+	JE           at100
+	CMPQ         BX, $0x07
+	JE           at83
+	JMP          at75
 	PCALIGN $0x20
 
-at96:
+at100:
 	MOVLQZX   8(AX), BX
 	CMPQ      8(CX)(BX*1), $0x00
-	JE        at134
+	JE        at141
 	MOVQ      (CX)(BX*1), SI
 	MOVQ      8(CX)(BX*1), BX
 	ANDQ      DX, BX
@@ -106312,22 +111634,22 @@ at96:
 	ADDQ      $0x18, AX
 	MOVWQZX   (AX), BX
 	CMPQ      BX, $0x03
-	JE        at75
-	CMPQ      BX, $0x02
-	JE        at74
-	CMPQ      BX, $0x04
-	JE        at76
-	CMPQ      BX, $0x05
-	JE        at77
-	CMPQ      BX, $0x01
-	JE        at73
-	CMPQ      BX, $0x18
-	JE        at96
-	CMPQ      BX, $0x07
 	JE        at79
-	JMP       at71
+	CMPQ      BX, $0x02
+	JE        at78
+	CMPQ      BX, $0x04
+	JE        at80
+	CMPQ      BX, $0x05
+	JE        at81
+	CMPQ      BX, $0x01
+	JE        at77
+	CMPQ      BX, $0x18
+	JE        at100
+	CMPQ      BX, $0x07
+	JE        at83
+	JMP       at75
 
-at134:
+at141:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y8
 	LEAQ         127(SP), BX
@@ -106353,26 +111675,26 @@ at134:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at75
-	CMPQ         BX, $0x02
-	JE           at74
-	CMPQ         BX, $0x04
-	JE           at76
-	CMPQ         BX, $0x05
-	JE           at77
-	CMPQ         BX, $0x01
-	JE           at73
-	CMPQ         BX, $0x18
-	JE           at96
-	CMPQ         BX, $0x07
 	JE           at79
-	JMP          at71
+	CMPQ         BX, $0x02
+	JE           at78
+	CMPQ         BX, $0x04
+	JE           at80
+	CMPQ         BX, $0x05
+	JE           at81
+	CMPQ         BX, $0x01
+	JE           at77
+	CMPQ         BX, $0x18
+	JE           at100
+	CMPQ         BX, $0x07
+	JE           at83
+	JMP          at75
 	PCALIGN $0x20
 
-at97:
+at101:
 	MOVLQZX   8(AX), BX
 	CMPQ      8(CX)(BX*1), $0x00
-	JE        at135
+	JE        at142
 	MOVQ      (CX)(BX*1), SI
 	MOVQ      8(CX)(BX*1), BX
 	ANDQ      DX, BX
@@ -106416,12 +111738,12 @@ at97:
 	ADDQ      $0x18, AX
 	MOVWQZX   (AX), BX
 	CMPQ      BX, $0x17
-	JE        at95
+	JE        at99
 	CMPQ      BX, $0x18
-	JE        at96
-	JMP       at71
+	JE        at100
+	JMP       at75
 
-at135:
+at142:
 	MOVQ      (CX)(BX*1), BX
 	LEAQ      127(SP), SI
 	ANDQ      $-32, SI
@@ -106441,13 +111763,13 @@ at135:
 	ADDQ      $0x18, AX
 	MOVWQZX   (AX), BX
 	CMPQ      BX, $0x17
-	JE        at95
+	JE        at99
 	CMPQ      BX, $0x18
-	JE        at96
-	JMP       at71
+	JE        at100
+	JMP       at75
 	PCALIGN $0x20
 
-at98:
+at102:
 	MOVLQZX      4(AX), BX
 	MOVQ         (CX)(BX*1), SI
 	MOVQ         8(CX)(BX*1), BX
@@ -106487,12 +111809,12 @@ at98:
 	VMOVDQU      X9, 48(SI)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x24
-	JE           at108
-	JMP          at71
+	CMPQ         BX, $0x27
+	JE           at115
+	JMP          at75
 	PCALIGN $0x20
 
-at99:
+at103:
 	VMOVUPS k3f8000003f800000<>+0(SB), Y7
 	LEAQ    127(SP), BX
 	ANDQ    $-32, BX
@@ -106509,23 +111831,23 @@ at99:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at75
-	CMPQ    BX, $0x02
-	JE      at74
-	CMPQ    BX, $0x04
-	JE      at76
-	CMPQ    BX, $0x05
-	JE      at77
-	CMPQ    BX, $0x01
-	JE      at73
-	CMPQ    BX, $0x18
-	JE      at96
-	CMPQ    BX, $0x07
 	JE      at79
-	JMP     at71
+	CMPQ    BX, $0x02
+	JE      at78
+	CMPQ    BX, $0x04
+	JE      at80
+	CMPQ    BX, $0x05
+	JE      at81
+	CMPQ    BX, $0x01
+	JE      at77
+	CMPQ    BX, $0x18
+	JE      at100
+	CMPQ    BX, $0x07
+	JE      at83
+	JMP     at75
 	PCALIGN $0x20
 
-at100:
+at104:
 	LEAQ    127(SP), BX
 	ANDQ    $-32, BX
 	MOVLQZX 8(AX), SI
@@ -106565,11 +111887,11 @@ at100:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at72
-	JMP     at71
+	JE      at76
+	JMP     at75
 	PCALIGN $0x20
 
-at101:
+at105:
 	LEAQ    127(SP), BX
 	ANDQ    $-32, BX
 	MOVLQZX 8(AX), SI
@@ -106609,11 +111931,11 @@ at101:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at72
-	JMP     at71
+	JE      at76
+	JMP     at75
 	PCALIGN $0x20
 
-at102:
+at106:
 	LEAQ    127(SP), BX
 	ANDQ    $-32, BX
 	MOVLQZX 8(AX), SI
@@ -106653,11 +111975,11 @@ at102:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at72
-	JMP     at71
+	JE      at76
+	JMP     at75
 	PCALIGN $0x20
 
-at103:
+at107:
 	VXORPS  k8000000080000000<>+0(SB), Y0, Y0
 	VXORPS  k8000000080000000<>+0(SB), Y1, Y1
 	VMOVUPS Y0, Y0
@@ -106677,23 +111999,23 @@ at103:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at75
-	CMPQ    BX, $0x02
-	JE      at74
-	CMPQ    BX, $0x04
-	JE      at76
-	CMPQ    BX, $0x05
-	JE      at77
-	CMPQ    BX, $0x01
-	JE      at73
-	CMPQ    BX, $0x18
-	JE      at96
-	CMPQ    BX, $0x07
 	JE      at79
-	JMP     at71
+	CMPQ    BX, $0x02
+	JE      at78
+	CMPQ    BX, $0x04
+	JE      at80
+	CMPQ    BX, $0x05
+	JE      at81
+	CMPQ    BX, $0x01
+	JE      at77
+	CMPQ    BX, $0x18
+	JE      at100
+	CMPQ    BX, $0x07
+	JE      at83
+	JMP     at75
 	PCALIGN $0x20
 
-at104:
+at108:
 	VANDPS  k7fffffff7fffffff<>+0(SB), Y0, Y0
 	VANDPS  k7fffffff7fffffff<>+0(SB), Y1, Y1
 	VMOVUPS Y0, Y0
@@ -106713,23 +112035,23 @@ at104:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at75
-	CMPQ    BX, $0x02
-	JE      at74
-	CMPQ    BX, $0x04
-	JE      at76
-	CMPQ    BX, $0x05
-	JE      at77
-	CMPQ    BX, $0x01
-	JE      at73
-	CMPQ    BX, $0x18
-	JE      at96
-	CMPQ    BX, $0x07
 	JE      at79
-	JMP     at71
+	CMPQ    BX, $0x02
+	JE      at78
+	CMPQ    BX, $0x04
+	JE      at80
+	CMPQ    BX, $0x05
+	JE      at81
+	CMPQ    BX, $0x01
+	JE      at77
+	CMPQ    BX, $0x18
+	JE      at100
+	CMPQ    BX, $0x07
+	JE      at83
+	JMP     at75
 	PCALIGN $0x20
 
-at105:
+at109:
 	VSQRTPS Y0, Y0
 	VSQRTPS Y1, Y1
 	VMOVUPS Y0, Y0
@@ -106749,23 +112071,23 @@ at105:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at75
-	CMPQ    BX, $0x02
-	JE      at74
-	CMPQ    BX, $0x04
-	JE      at76
-	CMPQ    BX, $0x05
-	JE      at77
-	CMPQ    BX, $0x01
-	JE      at73
-	CMPQ    BX, $0x18
-	JE      at96
-	CMPQ    BX, $0x07
 	JE      at79
-	JMP     at71
+	CMPQ    BX, $0x02
+	JE      at78
+	CMPQ    BX, $0x04
+	JE      at80
+	CMPQ    BX, $0x05
+	JE      at81
+	CMPQ    BX, $0x01
+	JE      at77
+	CMPQ    BX, $0x18
+	JE      at100
+	CMPQ    BX, $0x07
+	JE      at83
+	JMP     at75
 	PCALIGN $0x20
 
-at106:
+at110:
 	VMOVUPS     k42b2000042b20000<>+0(SB), Y8
 	VMINPS      Y0, Y8, Y0
 	VMOVUPS     k42b2000042b20000<>+0(SB), Y8
@@ -106993,25 +112315,221 @@ at106:
 	ADDQ        $0x18, AX
 	MOVWQZX     (AX), BX
 	CMPQ        BX, $0x03
-	JE          at75
-	CMPQ        BX, $0x02
-	JE          at74
-	CMPQ        BX, $0x04
-	JE          at76
-	CMPQ        BX, $0x05
-	JE          at77
-	CMPQ        BX, $0x01
-	JE          at73
-	CMPQ        BX, $0x18
-	JE          at96
-	CMPQ        BX, $0x07
 	JE          at79
-	JMP         at71
+	CMPQ        BX, $0x02
+	JE          at78
+	CMPQ        BX, $0x04
+	JE          at80
+	CMPQ        BX, $0x05
+	JE          at81
+	CMPQ        BX, $0x01
+	JE          at77
+	CMPQ        BX, $0x18
+	JE          at100
+	CMPQ        BX, $0x07
+	JE          at83
+	JMP         at75
 	PCALIGN $0x20
 
-at107:
+at111:
+	VPSRLD    $0x10, Y0, Y8
+	VPSRLD    $0x10, Y1, Y9
+	VANDPS    k0000000100000001<>+0(SB), Y8, Y8
+	VANDPS    k0000000100000001<>+0(SB), Y9, Y9
+	VPADDD    k00007fff00007fff<>+0(SB), Y0, Y10
+	VPADDD    k00007fff00007fff<>+0(SB), Y1, Y11
+	VPADDD    Y8, Y10, Y8
+	VPADDD    Y9, Y11, Y9
+	VCMPPS    $0x03, Y0, Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y1
+	VBLENDVPS Y0, k7fff00007fff0000<>+0(SB), Y8, Y0
+	VBLENDVPS Y1, k7fff00007fff0000<>+0(SB), Y9, Y1
+	VANDPS    kffff0000ffff0000<>+0(SB), Y0, Y0
+	VANDPS    kffff0000ffff0000<>+0(SB), Y1, Y1
+	VMOVUPS   Y0, Y0
+	VMOVUPS   Y1, Y1
+	VPSRLD    $0x10, Y2, Y8
+	VPSRLD    $0x10, Y3, Y9
+	VANDPS    k0000000100000001<>+0(SB), Y8, Y8
+	VANDPS    k0000000100000001<>+0(SB), Y9, Y9
+	VPADDD    k00007fff00007fff<>+0(SB), Y2, Y10
+	VPADDD    k00007fff00007fff<>+0(SB), Y3, Y11
+	VPADDD    Y8, Y10, Y8
+	VPADDD    Y9, Y11, Y9
+	VCMPPS    $0x03, Y2, Y2, Y2
+	VCMPPS    $0x03, Y3, Y3, Y3
+	VBLENDVPS Y2, k7fff00007fff0000<>+0(SB), Y8, Y2
+	VBLENDVPS Y3, k7fff00007fff0000<>+0(SB), Y9, Y3
+	VANDPS    kffff0000ffff0000<>+0(SB), Y2, Y2
+	VANDPS    kffff0000ffff0000<>+0(SB), Y3, Y3
+	VMOVUPS   Y2, Y2
+	VMOVUPS   Y3, Y3
+	VPSRLD    $0x10, Y4, Y8
+	VPSRLD    $0x10, Y5, Y9
+	VANDPS    k0000000100000001<>+0(SB), Y8, Y8
+	VANDPS    k0000000100000001<>+0(SB), Y9, Y9
+	VPADDD    k00007fff00007fff<>+0(SB), Y4, Y10
+	VPADDD    k00007fff00007fff<>+0(SB), Y5, Y11
+	VPADDD    Y8, Y10, Y8
+	VPADDD    Y9, Y11, Y9
+	VCMPPS    $0x03, Y4, Y4, Y4
+	VCMPPS    $0x03, Y5, Y5, Y5
+	VBLENDVPS Y4, k7fff00007fff0000<>+0(SB), Y8, Y4
+	VBLENDVPS Y5, k7fff00007fff0000<>+0(SB), Y9, Y5
+	VANDPS    kffff0000ffff0000<>+0(SB), Y4, Y4
+	VANDPS    kffff0000ffff0000<>+0(SB), Y5, Y5
+	VMOVUPS   Y4, Y4
+	VMOVUPS   Y5, Y5
+	VPSRLD    $0x10, Y6, Y8
+	VPSRLD    $0x10, Y7, Y9
+	VANDPS    k0000000100000001<>+0(SB), Y8, Y8
+	VANDPS    k0000000100000001<>+0(SB), Y9, Y9
+	VPADDD    k00007fff00007fff<>+0(SB), Y6, Y10
+	VPADDD    k00007fff00007fff<>+0(SB), Y7, Y11
+	VPADDD    Y8, Y10, Y8
+	VPADDD    Y9, Y11, Y9
+	VCMPPS    $0x03, Y6, Y6, Y6
+	VCMPPS    $0x03, Y7, Y7, Y7
+	VBLENDVPS Y6, k7fff00007fff0000<>+0(SB), Y8, Y6
+	VBLENDVPS Y7, k7fff00007fff0000<>+0(SB), Y9, Y7
+	VANDPS    kffff0000ffff0000<>+0(SB), Y6, Y6
+	VANDPS    kffff0000ffff0000<>+0(SB), Y7, Y7
+	VMOVUPS   Y6, Y6
+	VMOVUPS   Y7, Y7
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x25
+	JE        at113
+	CMPQ      BX, $0x03
+	JE        at79
+	CMPQ      BX, $0x04
+	JE        at80
+	CMPQ      BX, $0x01
+	JE        at77
+	JMP       at75
+	PCALIGN $0x20
+
+at112:
+	MOVLQZX   8(AX), BX
+	CMPQ      8(CX)(BX*1), $0x00
+	JE        at143
+	MOVQ      (CX)(BX*1), SI
+	MOVQ      8(CX)(BX*1), BX
+	ANDQ      DX, BX
+	LEAQ      (SI)(BX*2), SI
+	VPMOVZXWD (SI), Y0
+	VPSLLD    $0x10, Y0, Y0
+	VMOVUPS   Y0, Y0
+	VPMOVZXWD 16(SI), Y1
+	VPSLLD    $0x10, Y1, Y1
+	VMOVUPS   Y1, Y1
+	VPMOVZXWD 32(SI), Y2
+	VPSLLD    $0x10, Y2, Y2
+	VMOVUPS   Y2, Y2
+	VPMOVZXWD 48(SI), Y3
+	VPSLLD    $0x10, Y3, Y3
+	VMOVUPS   Y3, Y3
+	VPMOVZXWD 64(SI), Y4
+	VPSLLD    $0x10, Y4, Y4
+	VMOVUPS   Y4, Y4
+	VPMOVZXWD 80(SI), Y5
+	VPSLLD    $0x10, Y5, Y5
+	VMOVUPS   Y5, Y5
+	VPMOVZXWD 96(SI), Y6
+	VPSLLD    $0x10, Y6, Y6
+	VMOVUPS   Y6, Y6
+	VPMOVZXWD 112(SI), Y7
+	VPSLLD    $0x10, Y7, Y7
+	VMOVUPS   Y7, Y7
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x01
+	JE        at77
+	CMPQ      BX, $0x03
+	JE        at79
+	CMPQ      BX, $0x04
+	JE        at80
+	CMPQ      BX, $0x02
+	JE        at78
+	JMP       at75
+
+at143:
+	MOVQ      (CX)(BX*1), BX
+	VPMOVZXWD (BX), Y0
+	VPSLLD    $0x10, Y0, Y0
+	VMOVUPS   Y0, Y0
+	VPMOVZXWD (BX), Y1
+	VPSLLD    $0x10, Y1, Y1
+	VMOVUPS   Y1, Y1
+	VPMOVZXWD (BX), Y2
+	VPSLLD    $0x10, Y2, Y2
+	VMOVUPS   Y2, Y2
+	VPMOVZXWD (BX), Y3
+	VPSLLD    $0x10, Y3, Y3
+	VMOVUPS   Y3, Y3
+	VPMOVZXWD (BX), Y4
+	VPSLLD    $0x10, Y4, Y4
+	VMOVUPS   Y4, Y4
+	VPMOVZXWD (BX), Y5
+	VPSLLD    $0x10, Y5, Y5
+	VMOVUPS   Y5, Y5
+	VPMOVZXWD (BX), Y6
+	VPSLLD    $0x10, Y6, Y6
+	VMOVUPS   Y6, Y6
+	VPMOVZXWD (BX), Y7
+	VPSLLD    $0x10, Y7, Y7
+	VMOVUPS   Y7, Y7
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x01
+	JE        at77
+	CMPQ      BX, $0x03
+	JE        at79
+	CMPQ      BX, $0x04
+	JE        at80
+	CMPQ      BX, $0x02
+	JE        at78
+	JMP       at75
+	PCALIGN $0x20
+
+at113:
+	MOVLQZX   4(AX), BX
+	MOVQ      (CX)(BX*1), SI
+	MOVQ      8(CX)(BX*1), BX
+	ANDQ      DX, BX
+	LEAQ      (SI)(BX*2), SI
+	VPSRLD    $0x10, Y0, Y8
+	VPSRLD    $0x10, Y1, Y9
+	VPACKUSDW Y9, Y8, Y8
+	VPERMQ    $0xd8, Y8, Y8
+	VMOVDQU   Y8, (SI)
+	VPSRLD    $0x10, Y2, Y8
+	VPSRLD    $0x10, Y3, Y9
+	VPACKUSDW Y9, Y8, Y8
+	VPERMQ    $0xd8, Y8, Y8
+	VMOVDQU   Y8, 32(SI)
+	VPSRLD    $0x10, Y4, Y8
+	VPSRLD    $0x10, Y5, Y9
+	VPACKUSDW Y9, Y8, Y8
+	VPERMQ    $0xd8, Y8, Y8
+	VMOVDQU   Y8, 64(SI)
+	VPSRLD    $0x10, Y6, Y8
+	VPSRLD    $0x10, Y7, Y9
+	VPACKUSDW Y9, Y8, Y8
+	VPERMQ    $0xd8, Y8, Y8
+	VMOVDQU   Y8, 96(SI)
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x27
+	JE        at115
+	CMPQ      BX, $0x00
+	JE        at76
+	JMP       at75
+	PCALIGN $0x20
+
+at114:
 	CMPQ     stream+24(FP), $0x00
-	JE       at136
+	JE       at144
 	MOVLQZX  4(AX), BX
 	MOVQ     (CX)(BX*1), SI
 	MOVQ     8(CX)(BX*1), BX
@@ -107025,9 +112543,9 @@ at107:
 	VMOVNTPS Y5, 160(SI)
 	VMOVNTPS Y6, 192(SI)
 	VMOVNTPS Y7, 224(SI)
-	JMP      at137
+	JMP      at145
 
-at136:
+at144:
 	MOVLQZX 4(AX), BX
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
@@ -107042,29 +112560,29 @@ at136:
 	VMOVUPS Y6, 192(SI)
 	VMOVUPS Y7, 224(SI)
 
-at137:
+at145:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x24
-	JE      at108
-	JMP     at71
+	CMPQ    BX, $0x27
+	JE      at115
+	JMP     at75
 	PCALIGN $0x20
 
-at108:
+at115:
 	ADDQ    $0x00000040, DX
 	MOVQ    n+16(FP), AX
 	SUBQ    DX, AX
 	CMPQ    AX, $0x00000040
-	JL      at70
+	JL      at74
 	MOVQ    links+0(FP), AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at72
+	JE      at76
 	CMPQ    BX, $0x06
-	JE      at78
-	JMP     at71
+	JE      at82
+	JMP     at75
 
-at109:
+at116:
 	MOVBQZX 20(AX), SI
 	MOVLQZX 4(AX), DI
 	MOVQ    8(CX)(DI*1), R8
@@ -107083,7 +112601,7 @@ at109:
 	MOVQ    SI, 24(SP)
 	MOVBQZX 22(AX), SI
 	TESTQ   SI, SI
-	JZ      at138
+	JZ      at146
 	MOVLQZX 12(AX), R8
 	MOVQ    8(CX)(R8*1), DI
 	ANDQ    DX, DI
@@ -107094,7 +112612,7 @@ at109:
 	MOVQ    SI, 40(SP)
 	MOVBQZX 23(AX), SI
 	TESTQ   SI, SI
-	JZ      at138
+	JZ      at146
 	MOVLQZX 16(AX), R8
 	MOVQ    8(CX)(R8*1), DI
 	ANDQ    DX, DI
@@ -107104,7 +112622,7 @@ at109:
 	ADDQ    (CX)(R8*1), SI
 	MOVQ    SI, 56(SP)
 
-at138:
+at146:
 	MOVQ    $0x00000040, 16(SP)
 	MOVBQZX 2(AX), CX
 	ANDQ    stream+24(FP), CX
@@ -107114,7 +112632,7 @@ at138:
 	MOVQ    AX, 80(SP)
 	MOVQ    DX, 88(SP)
 	LEAQ    chainedMaps<>+0(SB), CX
-	MOVQ    -296(CX)(BX*8), CX
+	MOVQ    -320(CX)(BX*8), CX
 	CALL    CX
 	MOVQ    80(SP), AX
 	MOVQ    88(SP), DX
@@ -107122,131 +112640,137 @@ at138:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at72
-	CMPQ    BX, $0x24
-	JE      at108
-	JMP     at71
+	JE      at76
+	CMPQ    BX, $0x27
+	JE      at115
+	JMP     at75
 
-at70:
+at74:
 	VMOVUPS k0000000000000000<>+0(SB), Y0
 	VMOVUPS k0000000000000000<>+0(SB), Y1
 	MOVQ    n+16(FP), AX
 	SUBQ    DX, AX
 	ADDQ    $0x0f, AX
 	CMPQ    AX, $0x00000010
-	JL      at139
+	JL      at147
 	MOVQ    links+0(FP), AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at141
+	JE      at149
 	CMPQ    BX, $0x06
-	JE      at147
-	JMP     at140
+	JE      at155
+	JMP     at148
 	PCALIGN $0x20
 
-at140:
-	CMPQ BX, $0x25
-	JGE  at178
-	CMPQ BX, $0x12
-	JGE  at179
-	CMPQ BX, $0x09
-	JGE  at180
-	CMPQ BX, $0x04
-	JGE  at181
-	CMPQ BX, $0x01
-	JE   at142
-	CMPQ BX, $0x02
-	JE   at143
-	CMPQ BX, $0x03
-	JE   at144
-	JMP  at141
-
-at181:
-	CMPQ BX, $0x05
-	JE   at146
-	CMPQ BX, $0x06
-	JE   at147
-	CMPQ BX, $0x07
-	JE   at148
-	CMPQ BX, $0x08
-	JE   at149
-	JMP  at145
-
-at180:
-	CMPQ BX, $0x0d
-	JGE  at182
+at148:
+	CMPQ BX, $0x28
+	JGE  at189
+	CMPQ BX, $0x14
+	JGE  at190
 	CMPQ BX, $0x0a
+	JGE  at191
+	CMPQ BX, $0x05
+	JGE  at192
+	CMPQ BX, $0x01
+	JE   at150
+	CMPQ BX, $0x02
 	JE   at151
-	CMPQ BX, $0x0b
+	CMPQ BX, $0x03
 	JE   at152
-	CMPQ BX, $0x0c
+	CMPQ BX, $0x04
 	JE   at153
-	JMP  at150
+	JMP  at149
 
-at182:
-	CMPQ BX, $0x0e
+at192:
+	CMPQ BX, $0x06
 	JE   at155
-	CMPQ BX, $0x0f
+	CMPQ BX, $0x07
 	JE   at156
-	CMPQ BX, $0x10
+	CMPQ BX, $0x08
 	JE   at157
-	CMPQ BX, $0x11
+	CMPQ BX, $0x09
 	JE   at158
 	JMP  at154
 
-at179:
-	CMPQ BX, $0x1b
-	JGE  at183
-	CMPQ BX, $0x16
-	JGE  at184
-	CMPQ BX, $0x13
+at191:
+	CMPQ BX, $0x0f
+	JGE  at193
+	CMPQ BX, $0x0b
 	JE   at160
-	CMPQ BX, $0x14
+	CMPQ BX, $0x0c
 	JE   at161
-	CMPQ BX, $0x15
+	CMPQ BX, $0x0d
 	JE   at162
+	CMPQ BX, $0x0e
+	JE   at163
 	JMP  at159
 
-at184:
-	CMPQ BX, $0x17
-	JE   at164
-	CMPQ BX, $0x18
+at193:
+	CMPQ BX, $0x10
 	JE   at165
-	CMPQ BX, $0x19
+	CMPQ BX, $0x11
 	JE   at166
-	CMPQ BX, $0x1a
+	CMPQ BX, $0x12
 	JE   at167
-	JMP  at163
+	CMPQ BX, $0x13
+	JE   at168
+	JMP  at164
 
-at183:
-	CMPQ BX, $0x20
-	JGE  at185
-	CMPQ BX, $0x1c
-	JE   at169
-	CMPQ BX, $0x1d
-	JE   at170
+at190:
 	CMPQ BX, $0x1e
+	JGE  at194
+	CMPQ BX, $0x19
+	JGE  at195
+	CMPQ BX, $0x15
+	JE   at170
+	CMPQ BX, $0x16
 	JE   at171
-	CMPQ BX, $0x1f
+	CMPQ BX, $0x17
 	JE   at172
-	JMP  at168
+	CMPQ BX, $0x18
+	JE   at173
+	JMP  at169
 
-at185:
-	CMPQ BX, $0x21
-	JE   at174
-	CMPQ BX, $0x22
+at195:
+	CMPQ BX, $0x1a
 	JE   at175
-	CMPQ BX, $0x23
+	CMPQ BX, $0x1b
 	JE   at176
-	CMPQ BX, $0x24
+	CMPQ BX, $0x1c
 	JE   at177
-	JMP  at173
+	CMPQ BX, $0x1d
+	JE   at178
+	JMP  at174
+
+at194:
+	CMPQ BX, $0x23
+	JGE  at196
+	CMPQ BX, $0x1f
+	JE   at180
+	CMPQ BX, $0x20
+	JE   at181
+	CMPQ BX, $0x21
+	JE   at182
+	CMPQ BX, $0x22
+	JE   at183
+	JMP  at179
+
+at196:
+	CMPQ BX, $0x24
+	JE   at185
+	CMPQ BX, $0x25
+	JE   at186
+	CMPQ BX, $0x26
+	JE   at187
+	CMPQ BX, $0x27
+	JE   at188
+	JMP  at184
 	PCALIGN $0x20
 
-at141:
+at149:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at186
+	JE      at197
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -107256,20 +112780,20 @@ at141:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x05
-	JE      at146
+	JE      at154
 	CMPQ    BX, $0x08
-	JE      at149
+	JE      at157
 	CMPQ    BX, $0x13
-	JE      at160
+	JE      at168
 	CMPQ    BX, $0x14
-	JE      at161
+	JE      at169
 	CMPQ    BX, $0x04
-	JE      at145
-	JMP     at140
+	JE      at153
+	JMP     at148
 
-at186:
+at197:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y1
 	VMOVUPS      Y1, Y0
@@ -107277,21 +112801,21 @@ at186:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x05
-	JE           at146
+	JE           at154
 	CMPQ         BX, $0x08
-	JE           at149
+	JE           at157
 	CMPQ         BX, $0x13
-	JE           at160
+	JE           at168
 	CMPQ         BX, $0x14
-	JE           at161
+	JE           at169
 	CMPQ         BX, $0x04
-	JE           at145
-	JMP          at140
+	JE           at153
+	JMP          at148
 	PCALIGN $0x20
 
-at142:
+at150:
 	MOVLQZX 4(AX), BX
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
@@ -107302,15 +112826,15 @@ at142:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at141
+	JE      at149
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x05
-	JE      at146
-	JMP     at140
+	JE      at154
+	JMP     at148
 	PCALIGN $0x20
 
-at143:
+at151:
 	MOVLQZX 4(AX), AX
 	MOVQ    (CX)(AX*1), BX
 	MOVQ    8(CX)(AX*1), AX
@@ -107323,20 +112847,20 @@ at143:
 	SUBQ    DX, AX
 	ADDQ    $0x0f, AX
 	CMPQ    AX, $0x00000010
-	JL      at139
+	JL      at147
 	MOVQ    links+0(FP), AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at141
+	JE      at149
 	CMPQ    BX, $0x06
-	JE      at147
-	JMP     at140
+	JE      at155
+	JMP     at148
 	PCALIGN $0x20
 
-at144:
+at152:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at187
+	JE      at198
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -107346,22 +112870,22 @@ at144:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x02
-	JE      at143
+	JE      at151
 	CMPQ    BX, $0x04
-	JE      at145
+	JE      at153
 	CMPQ    BX, $0x05
-	JE      at146
+	JE      at154
 	CMPQ    BX, $0x01
-	JE      at142
+	JE      at150
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x07
-	JE      at148
-	JMP     at140
+	JE      at156
+	JMP     at148
 
-at187:
+at198:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VMULPS       Y2, Y0, Y0
@@ -107369,26 +112893,26 @@ at187:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x02
-	JE           at143
+	JE           at151
 	CMPQ         BX, $0x04
-	JE           at145
+	JE           at153
 	CMPQ         BX, $0x05
-	JE           at146
+	JE           at154
 	CMPQ         BX, $0x01
-	JE           at142
+	JE           at150
 	CMPQ         BX, $0x18
-	JE           at165
+	JE           at173
 	CMPQ         BX, $0x07
-	JE           at148
-	JMP          at140
+	JE           at156
+	JMP          at148
 	PCALIGN $0x20
 
-at145:
+at153:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at188
+	JE      at199
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -107398,22 +112922,22 @@ at145:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x02
-	JE      at143
+	JE      at151
 	CMPQ    BX, $0x04
-	JE      at145
+	JE      at153
 	CMPQ    BX, $0x05
-	JE      at146
+	JE      at154
 	CMPQ    BX, $0x01
-	JE      at142
+	JE      at150
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x07
-	JE      at148
-	JMP     at140
+	JE      at156
+	JMP     at148
 
-at188:
+at199:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VADDPS       Y2, Y0, Y0
@@ -107421,26 +112945,26 @@ at188:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x02
-	JE           at143
+	JE           at151
 	CMPQ         BX, $0x04
-	JE           at145
+	JE           at153
 	CMPQ         BX, $0x05
-	JE           at146
+	JE           at154
 	CMPQ         BX, $0x01
-	JE           at142
+	JE           at150
 	CMPQ         BX, $0x18
-	JE           at165
+	JE           at173
 	CMPQ         BX, $0x07
-	JE           at148
-	JMP          at140
+	JE           at156
+	JMP          at148
 	PCALIGN $0x20
 
-at146:
+at154:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at189
+	JE      at200
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -107450,22 +112974,22 @@ at146:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x02
-	JE      at143
+	JE      at151
 	CMPQ    BX, $0x04
-	JE      at145
+	JE      at153
 	CMPQ    BX, $0x05
-	JE      at146
+	JE      at154
 	CMPQ    BX, $0x01
-	JE      at142
+	JE      at150
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x07
-	JE      at148
-	JMP     at140
+	JE      at156
+	JMP     at148
 
-at189:
+at200:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VSUBPS       Y2, Y0, Y0
@@ -107473,23 +112997,23 @@ at189:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x02
-	JE           at143
+	JE           at151
 	CMPQ         BX, $0x04
-	JE           at145
+	JE           at153
 	CMPQ         BX, $0x05
-	JE           at146
+	JE           at154
 	CMPQ         BX, $0x01
-	JE           at142
+	JE           at150
 	CMPQ         BX, $0x18
-	JE           at165
+	JE           at173
 	CMPQ         BX, $0x07
-	JE           at148
-	JMP          at140
+	JE           at156
+	JMP          at148
 	PCALIGN $0x20
 
-at147:
+at155:
 	MOVLQZX    4(AX), BX
 	MOVQ       (CX)(BX*1), BX
 	MOVLQZX    8(AX), SI
@@ -107500,16 +113024,16 @@ at147:
 	ADDQ       $0x18, AX
 	MOVWQZX    (AX), BX
 	CMPQ       BX, $0x00
-	JE         at141
+	JE         at149
 	CMPQ       BX, $0x06
-	JE         at147
-	JMP        at140
+	JE         at155
+	JMP        at148
 	PCALIGN $0x20
 
-at148:
+at156:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at190
+	JE      at201
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -107519,22 +113043,22 @@ at148:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x02
-	JE      at143
+	JE      at151
 	CMPQ    BX, $0x04
-	JE      at145
+	JE      at153
 	CMPQ    BX, $0x05
-	JE      at146
+	JE      at154
 	CMPQ    BX, $0x01
-	JE      at142
+	JE      at150
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x07
-	JE      at148
-	JMP     at140
+	JE      at156
+	JMP     at148
 
-at190:
+at201:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VDIVPS       Y2, Y0, Y0
@@ -107542,23 +113066,23 @@ at190:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x02
-	JE           at143
+	JE           at151
 	CMPQ         BX, $0x04
-	JE           at145
+	JE           at153
 	CMPQ         BX, $0x05
-	JE           at146
+	JE           at154
 	CMPQ         BX, $0x01
-	JE           at142
+	JE           at150
 	CMPQ         BX, $0x18
-	JE           at165
+	JE           at173
 	CMPQ         BX, $0x07
-	JE           at148
-	JMP          at140
+	JE           at156
+	JMP          at148
 	PCALIGN $0x20
 
-at149:
+at157:
 	MOVLQZX      8(AX), BX
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
@@ -107567,15 +113091,15 @@ at149:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x09
-	JE           at150
+	JE           at158
 	CMPQ         BX, $0x02
-	JE           at143
+	JE           at151
 	CMPQ         BX, $0x01
-	JE           at142
-	JMP          at140
+	JE           at150
+	JMP          at148
 	PCALIGN $0x20
 
-at150:
+at158:
 	MOVLQZX      8(AX), BX
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
@@ -107584,23 +113108,23 @@ at150:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x02
-	JE           at143
+	JE           at151
 	CMPQ         BX, $0x04
-	JE           at145
+	JE           at153
 	CMPQ         BX, $0x05
-	JE           at146
+	JE           at154
 	CMPQ         BX, $0x01
-	JE           at142
+	JE           at150
 	CMPQ         BX, $0x18
-	JE           at165
+	JE           at173
 	CMPQ         BX, $0x07
-	JE           at148
-	JMP          at140
+	JE           at156
+	JMP          at148
 	PCALIGN $0x20
 
-at151:
+at159:
 	VMOVUPS k0000000000000000<>+0(SB), Y2
 	VMAXPS  Y0, Y2, Y0
 	VADDPS  Y2, Y0, Y0
@@ -107609,40 +113133,40 @@ at151:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x02
-	JE      at143
+	JE      at151
 	CMPQ    BX, $0x09
-	JE      at150
+	JE      at158
 	CMPQ    BX, $0x01
-	JE      at142
-	JMP     at140
+	JE      at150
+	JMP     at148
 	PCALIGN $0x20
 
-at152:
+at160:
 	VMULPS  Y0, Y0, Y0
 	VMULPS  Y1, Y1, Y1
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x02
-	JE      at143
+	JE      at151
 	CMPQ    BX, $0x04
-	JE      at145
+	JE      at153
 	CMPQ    BX, $0x05
-	JE      at146
+	JE      at154
 	CMPQ    BX, $0x01
-	JE      at142
+	JE      at150
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x07
-	JE      at148
-	JMP     at140
+	JE      at156
+	JMP     at148
 	PCALIGN $0x20
 
-at153:
+at161:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at191
+	JE      at202
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -107656,22 +113180,22 @@ at153:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x02
-	JE      at143
+	JE      at151
 	CMPQ    BX, $0x04
-	JE      at145
+	JE      at153
 	CMPQ    BX, $0x05
-	JE      at146
+	JE      at154
 	CMPQ    BX, $0x01
-	JE      at142
+	JE      at150
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x07
-	JE      at148
-	JMP     at140
+	JE      at156
+	JMP     at148
 
-at191:
+at202:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VSUBPS       Y0, Y2, Y0
@@ -107681,26 +113205,26 @@ at191:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x02
-	JE           at143
+	JE           at151
 	CMPQ         BX, $0x04
-	JE           at145
+	JE           at153
 	CMPQ         BX, $0x05
-	JE           at146
+	JE           at154
 	CMPQ         BX, $0x01
-	JE           at142
+	JE           at150
 	CMPQ         BX, $0x18
-	JE           at165
+	JE           at173
 	CMPQ         BX, $0x07
-	JE           at148
-	JMP          at140
+	JE           at156
+	JMP          at148
 	PCALIGN $0x20
 
-at154:
+at162:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at192
+	JE      at203
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -107714,22 +113238,22 @@ at154:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x02
-	JE      at143
+	JE      at151
 	CMPQ    BX, $0x04
-	JE      at145
+	JE      at153
 	CMPQ    BX, $0x05
-	JE      at146
+	JE      at154
 	CMPQ    BX, $0x01
-	JE      at142
+	JE      at150
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x07
-	JE      at148
-	JMP     at140
+	JE      at156
+	JMP     at148
 
-at192:
+at203:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VDIVPS       Y0, Y2, Y0
@@ -107739,26 +113263,26 @@ at192:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x02
-	JE           at143
+	JE           at151
 	CMPQ         BX, $0x04
-	JE           at145
+	JE           at153
 	CMPQ         BX, $0x05
-	JE           at146
+	JE           at154
 	CMPQ         BX, $0x01
-	JE           at142
+	JE           at150
 	CMPQ         BX, $0x18
-	JE           at165
+	JE           at173
 	CMPQ         BX, $0x07
-	JE           at148
-	JMP          at140
+	JE           at156
+	JMP          at148
 	PCALIGN $0x20
 
-at155:
+at163:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at193
+	JE      at204
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -107774,22 +113298,22 @@ at155:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x02
-	JE      at143
+	JE      at151
 	CMPQ    BX, $0x04
-	JE      at145
+	JE      at153
 	CMPQ    BX, $0x05
-	JE      at146
+	JE      at154
 	CMPQ    BX, $0x01
-	JE      at142
+	JE      at150
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x07
-	JE      at148
-	JMP     at140
+	JE      at156
+	JMP     at148
 
-at193:
+at204:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VMAXPS       Y2, Y0, Y3
@@ -107803,26 +113327,26 @@ at193:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x02
-	JE           at143
+	JE           at151
 	CMPQ         BX, $0x04
-	JE           at145
+	JE           at153
 	CMPQ         BX, $0x05
-	JE           at146
+	JE           at154
 	CMPQ         BX, $0x01
-	JE           at142
+	JE           at150
 	CMPQ         BX, $0x18
-	JE           at165
+	JE           at173
 	CMPQ         BX, $0x07
-	JE           at148
-	JMP          at140
+	JE           at156
+	JMP          at148
 	PCALIGN $0x20
 
-at156:
+at164:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at194
+	JE      at205
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -107840,22 +113364,22 @@ at156:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x02
-	JE      at143
+	JE      at151
 	CMPQ    BX, $0x04
-	JE      at145
+	JE      at153
 	CMPQ    BX, $0x05
-	JE      at146
+	JE      at154
 	CMPQ    BX, $0x01
-	JE      at142
+	JE      at150
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x07
-	JE      at148
-	JMP     at140
+	JE      at156
+	JMP     at148
 
-at194:
+at205:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VMAXPS       Y0, Y2, Y0
@@ -107869,26 +113393,26 @@ at194:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x02
-	JE           at143
+	JE           at151
 	CMPQ         BX, $0x04
-	JE           at145
+	JE           at153
 	CMPQ         BX, $0x05
-	JE           at146
+	JE           at154
 	CMPQ         BX, $0x01
-	JE           at142
+	JE           at150
 	CMPQ         BX, $0x18
-	JE           at165
+	JE           at173
 	CMPQ         BX, $0x07
-	JE           at148
-	JMP          at140
+	JE           at156
+	JMP          at148
 	PCALIGN $0x20
 
-at157:
+at165:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at195
+	JE      at206
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -107904,22 +113428,22 @@ at157:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x02
-	JE      at143
+	JE      at151
 	CMPQ    BX, $0x04
-	JE      at145
+	JE      at153
 	CMPQ    BX, $0x05
-	JE      at146
+	JE      at154
 	CMPQ    BX, $0x01
-	JE      at142
+	JE      at150
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x07
-	JE      at148
-	JMP     at140
+	JE      at156
+	JMP     at148
 
-at195:
+at206:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VMINPS       Y2, Y0, Y3
@@ -107933,26 +113457,26 @@ at195:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x02
-	JE           at143
+	JE           at151
 	CMPQ         BX, $0x04
-	JE           at145
+	JE           at153
 	CMPQ         BX, $0x05
-	JE           at146
+	JE           at154
 	CMPQ         BX, $0x01
-	JE           at142
+	JE           at150
 	CMPQ         BX, $0x18
-	JE           at165
+	JE           at173
 	CMPQ         BX, $0x07
-	JE           at148
-	JMP          at140
+	JE           at156
+	JMP          at148
 	PCALIGN $0x20
 
-at158:
+at166:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at196
+	JE      at207
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -107970,22 +113494,22 @@ at158:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x02
-	JE      at143
+	JE      at151
 	CMPQ    BX, $0x04
-	JE      at145
+	JE      at153
 	CMPQ    BX, $0x05
-	JE      at146
+	JE      at154
 	CMPQ    BX, $0x01
-	JE      at142
+	JE      at150
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x07
-	JE      at148
-	JMP     at140
+	JE      at156
+	JMP     at148
 
-at196:
+at207:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	VMINPS       Y0, Y2, Y0
@@ -107999,26 +113523,26 @@ at196:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x02
-	JE           at143
+	JE           at151
 	CMPQ         BX, $0x04
-	JE           at145
+	JE           at153
 	CMPQ         BX, $0x05
-	JE           at146
+	JE           at154
 	CMPQ         BX, $0x01
-	JE           at142
+	JE           at150
 	CMPQ         BX, $0x18
-	JE           at165
+	JE           at173
 	CMPQ         BX, $0x07
-	JE           at148
-	JMP          at140
+	JE           at156
+	JMP          at148
 	PCALIGN $0x20
 
-at159:
+at167:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at197
+	JE      at208
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -108034,18 +113558,18 @@ at159:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at141
+	JE      at149
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x1d
-	JE      at170
+	JE      at178
 	CMPQ    BX, $0x15
-	JE      at162
-	JMP     at140
+	JE      at170
+	JMP     at148
 
-at197:
+at208:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	LEAQ         127(SP), BX
@@ -108059,22 +113583,22 @@ at197:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x00
-	JE           at141
+	JE           at149
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x18
-	JE           at165
+	JE           at173
 	CMPQ         BX, $0x1d
-	JE           at170
+	JE           at178
 	CMPQ         BX, $0x15
-	JE           at162
-	JMP          at140
+	JE           at170
+	JMP          at148
 	PCALIGN $0x20
 
-at160:
+at168:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at198
+	JE      at209
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -108090,18 +113614,18 @@ at160:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at141
+	JE      at149
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x1d
-	JE      at170
+	JE      at178
 	CMPQ    BX, $0x15
-	JE      at162
-	JMP     at140
+	JE      at170
+	JMP     at148
 
-at198:
+at209:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	LEAQ         127(SP), BX
@@ -108115,22 +113639,22 @@ at198:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x00
-	JE           at141
+	JE           at149
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x18
-	JE           at165
+	JE           at173
 	CMPQ         BX, $0x1d
-	JE           at170
+	JE           at178
 	CMPQ         BX, $0x15
-	JE           at162
-	JMP          at140
+	JE           at170
+	JMP          at148
 	PCALIGN $0x20
 
-at161:
+at169:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at199
+	JE      at210
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -108146,18 +113670,18 @@ at161:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at141
+	JE      at149
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x1d
-	JE      at170
+	JE      at178
 	CMPQ    BX, $0x15
-	JE      at162
-	JMP     at140
+	JE      at170
+	JMP     at148
 
-at199:
+at210:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	LEAQ         127(SP), BX
@@ -108171,22 +113695,22 @@ at199:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x00
-	JE           at141
+	JE           at149
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x18
-	JE           at165
+	JE           at173
 	CMPQ         BX, $0x1d
-	JE           at170
+	JE           at178
 	CMPQ         BX, $0x15
-	JE           at162
-	JMP          at140
+	JE           at170
+	JMP          at148
 	PCALIGN $0x20
 
-at162:
+at170:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at200
+	JE      at211
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -108202,18 +113726,18 @@ at162:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at141
+	JE      at149
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x1d
-	JE      at170
+	JE      at178
 	CMPQ    BX, $0x15
-	JE      at162
-	JMP     at140
+	JE      at170
+	JMP     at148
 
-at200:
+at211:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	LEAQ         127(SP), BX
@@ -108227,22 +113751,22 @@ at200:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x00
-	JE           at141
+	JE           at149
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x18
-	JE           at165
+	JE           at173
 	CMPQ         BX, $0x1d
-	JE           at170
+	JE           at178
 	CMPQ         BX, $0x15
-	JE           at162
-	JMP          at140
+	JE           at170
+	JMP          at148
 	PCALIGN $0x20
 
-at163:
+at171:
 	MOVLQZX 8(AX), BX
 	CMPQ    8(CX)(BX*1), $0x00
-	JE      at201
+	JE      at212
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
 	ANDQ    DX, BX
@@ -108258,18 +113782,18 @@ at163:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at141
+	JE      at149
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x1d
-	JE      at170
+	JE      at178
 	CMPQ    BX, $0x15
-	JE      at162
-	JMP     at140
+	JE      at170
+	JMP     at148
 
-at201:
+at212:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	LEAQ         127(SP), BX
@@ -108283,22 +113807,22 @@ at201:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x00
-	JE           at141
+	JE           at149
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x18
-	JE           at165
+	JE           at173
 	CMPQ         BX, $0x1d
-	JE           at170
+	JE           at178
 	CMPQ         BX, $0x15
-	JE           at162
-	JMP          at140
+	JE           at170
+	JMP          at148
 	PCALIGN $0x20
 
-at164:
+at172:
 	MOVLQZX   8(AX), BX
 	CMPQ      8(CX)(BX*1), $0x00
-	JE        at202
+	JE        at213
 	MOVQ      (CX)(BX*1), SI
 	MOVQ      8(CX)(BX*1), BX
 	ANDQ      DX, BX
@@ -108316,22 +113840,22 @@ at164:
 	ADDQ      $0x18, AX
 	MOVWQZX   (AX), BX
 	CMPQ      BX, $0x03
-	JE        at144
+	JE        at152
 	CMPQ      BX, $0x02
-	JE        at143
+	JE        at151
 	CMPQ      BX, $0x04
-	JE        at145
+	JE        at153
 	CMPQ      BX, $0x05
-	JE        at146
+	JE        at154
 	CMPQ      BX, $0x01
-	JE        at142
+	JE        at150
 	CMPQ      BX, $0x18
-	JE        at165
+	JE        at173
 	CMPQ      BX, $0x07
-	JE        at148
-	JMP       at140
+	JE        at156
+	JMP       at148
 
-at202:
+at213:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	LEAQ         127(SP), BX
@@ -108345,26 +113869,26 @@ at202:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x02
-	JE           at143
+	JE           at151
 	CMPQ         BX, $0x04
-	JE           at145
+	JE           at153
 	CMPQ         BX, $0x05
-	JE           at146
+	JE           at154
 	CMPQ         BX, $0x01
-	JE           at142
+	JE           at150
 	CMPQ         BX, $0x18
-	JE           at165
+	JE           at173
 	CMPQ         BX, $0x07
-	JE           at148
-	JMP          at140
+	JE           at156
+	JMP          at148
 	PCALIGN $0x20
 
-at165:
+at173:
 	MOVLQZX   8(AX), BX
 	CMPQ      8(CX)(BX*1), $0x00
-	JE        at203
+	JE        at214
 	MOVQ      (CX)(BX*1), SI
 	MOVQ      8(CX)(BX*1), BX
 	ANDQ      DX, BX
@@ -108380,22 +113904,22 @@ at165:
 	ADDQ      $0x18, AX
 	MOVWQZX   (AX), BX
 	CMPQ      BX, $0x03
-	JE        at144
+	JE        at152
 	CMPQ      BX, $0x02
-	JE        at143
+	JE        at151
 	CMPQ      BX, $0x04
-	JE        at145
+	JE        at153
 	CMPQ      BX, $0x05
-	JE        at146
+	JE        at154
 	CMPQ      BX, $0x01
-	JE        at142
+	JE        at150
 	CMPQ      BX, $0x18
-	JE        at165
+	JE        at173
 	CMPQ      BX, $0x07
-	JE        at148
-	JMP       at140
+	JE        at156
+	JMP       at148
 
-at203:
+at214:
 	MOVQ         (CX)(BX*1), BX
 	VBROADCASTSS (BX), Y2
 	LEAQ         127(SP), BX
@@ -108409,26 +113933,26 @@ at203:
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
 	CMPQ         BX, $0x03
-	JE           at144
+	JE           at152
 	CMPQ         BX, $0x02
-	JE           at143
+	JE           at151
 	CMPQ         BX, $0x04
-	JE           at145
+	JE           at153
 	CMPQ         BX, $0x05
-	JE           at146
+	JE           at154
 	CMPQ         BX, $0x01
-	JE           at142
+	JE           at150
 	CMPQ         BX, $0x18
-	JE           at165
+	JE           at173
 	CMPQ         BX, $0x07
-	JE           at148
-	JMP          at140
+	JE           at156
+	JMP          at148
 	PCALIGN $0x20
 
-at166:
+at174:
 	MOVLQZX   8(AX), BX
 	CMPQ      8(CX)(BX*1), $0x00
-	JE        at204
+	JE        at215
 	MOVQ      (CX)(BX*1), SI
 	MOVQ      8(CX)(BX*1), BX
 	ANDQ      DX, BX
@@ -108448,12 +113972,12 @@ at166:
 	ADDQ      $0x18, AX
 	MOVWQZX   (AX), BX
 	CMPQ      BX, $0x17
-	JE        at164
+	JE        at172
 	CMPQ      BX, $0x18
-	JE        at165
-	JMP       at140
+	JE        at173
+	JMP       at148
 
-at204:
+at215:
 	MOVQ      (CX)(BX*1), BX
 	LEAQ      127(SP), SI
 	ANDQ      $-32, SI
@@ -108467,13 +113991,13 @@ at204:
 	ADDQ      $0x18, AX
 	MOVWQZX   (AX), BX
 	CMPQ      BX, $0x17
-	JE        at164
+	JE        at172
 	CMPQ      BX, $0x18
-	JE        at165
-	JMP       at140
+	JE        at173
+	JMP       at148
 	PCALIGN $0x20
 
-at167:
+at175:
 	MOVLQZX      4(AX), BX
 	MOVQ         (CX)(BX*1), SI
 	MOVQ         8(CX)(BX*1), BX
@@ -108492,12 +114016,12 @@ at167:
 	VMOVDQU      X3, (SI)
 	ADDQ         $0x18, AX
 	MOVWQZX      (AX), BX
-	CMPQ         BX, $0x24
-	JE           at177
-	JMP          at140
+	CMPQ         BX, $0x27
+	JE           at188
+	JMP          at148
 	PCALIGN $0x20
 
-at168:
+at176:
 	VMOVUPS k3f8000003f800000<>+0(SB), Y1
 	LEAQ    127(SP), BX
 	ANDQ    $-32, BX
@@ -108508,23 +114032,23 @@ at168:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x02
-	JE      at143
+	JE      at151
 	CMPQ    BX, $0x04
-	JE      at145
+	JE      at153
 	CMPQ    BX, $0x05
-	JE      at146
+	JE      at154
 	CMPQ    BX, $0x01
-	JE      at142
+	JE      at150
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x07
-	JE      at148
-	JMP     at140
+	JE      at156
+	JMP     at148
 	PCALIGN $0x20
 
-at169:
+at177:
 	LEAQ    127(SP), BX
 	ANDQ    $-32, BX
 	MOVLQZX 8(AX), SI
@@ -108546,11 +114070,11 @@ at169:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at141
-	JMP     at140
+	JE      at149
+	JMP     at148
 	PCALIGN $0x20
 
-at170:
+at178:
 	LEAQ    127(SP), BX
 	ANDQ    $-32, BX
 	MOVLQZX 8(AX), SI
@@ -108572,11 +114096,11 @@ at170:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at141
-	JMP     at140
+	JE      at149
+	JMP     at148
 	PCALIGN $0x20
 
-at171:
+at179:
 	LEAQ    127(SP), BX
 	ANDQ    $-32, BX
 	MOVLQZX 8(AX), SI
@@ -108598,11 +114122,11 @@ at171:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at141
-	JMP     at140
+	JE      at149
+	JMP     at148
 	PCALIGN $0x20
 
-at172:
+at180:
 	VXORPS  k8000000080000000<>+0(SB), Y0, Y0
 	VXORPS  k8000000080000000<>+0(SB), Y1, Y1
 	VMOVUPS Y0, Y0
@@ -108610,23 +114134,23 @@ at172:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x02
-	JE      at143
+	JE      at151
 	CMPQ    BX, $0x04
-	JE      at145
+	JE      at153
 	CMPQ    BX, $0x05
-	JE      at146
+	JE      at154
 	CMPQ    BX, $0x01
-	JE      at142
+	JE      at150
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x07
-	JE      at148
-	JMP     at140
+	JE      at156
+	JMP     at148
 	PCALIGN $0x20
 
-at173:
+at181:
 	VANDPS  k7fffffff7fffffff<>+0(SB), Y0, Y0
 	VANDPS  k7fffffff7fffffff<>+0(SB), Y1, Y1
 	VMOVUPS Y0, Y0
@@ -108634,23 +114158,23 @@ at173:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x02
-	JE      at143
+	JE      at151
 	CMPQ    BX, $0x04
-	JE      at145
+	JE      at153
 	CMPQ    BX, $0x05
-	JE      at146
+	JE      at154
 	CMPQ    BX, $0x01
-	JE      at142
+	JE      at150
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x07
-	JE      at148
-	JMP     at140
+	JE      at156
+	JMP     at148
 	PCALIGN $0x20
 
-at174:
+at182:
 	VSQRTPS Y0, Y0
 	VSQRTPS Y1, Y1
 	VMOVUPS Y0, Y0
@@ -108658,23 +114182,23 @@ at174:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x03
-	JE      at144
+	JE      at152
 	CMPQ    BX, $0x02
-	JE      at143
+	JE      at151
 	CMPQ    BX, $0x04
-	JE      at145
+	JE      at153
 	CMPQ    BX, $0x05
-	JE      at146
+	JE      at154
 	CMPQ    BX, $0x01
-	JE      at142
+	JE      at150
 	CMPQ    BX, $0x18
-	JE      at165
+	JE      at173
 	CMPQ    BX, $0x07
-	JE      at148
-	JMP     at140
+	JE      at156
+	JMP     at148
 	PCALIGN $0x20
 
-at175:
+at183:
 	VMOVUPS     k42b2000042b20000<>+0(SB), Y2
 	VMINPS      Y0, Y2, Y0
 	VMOVUPS     k42b2000042b20000<>+0(SB), Y2
@@ -108734,25 +114258,122 @@ at175:
 	ADDQ        $0x18, AX
 	MOVWQZX     (AX), BX
 	CMPQ        BX, $0x03
-	JE          at144
+	JE          at152
 	CMPQ        BX, $0x02
-	JE          at143
+	JE          at151
 	CMPQ        BX, $0x04
-	JE          at145
+	JE          at153
 	CMPQ        BX, $0x05
-	JE          at146
+	JE          at154
 	CMPQ        BX, $0x01
-	JE          at142
+	JE          at150
 	CMPQ        BX, $0x18
-	JE          at165
+	JE          at173
 	CMPQ        BX, $0x07
-	JE          at148
-	JMP         at140
+	JE          at156
+	JMP         at148
 	PCALIGN $0x20
 
-at176:
+at184:
+	VPSRLD    $0x10, Y0, Y2
+	VPSRLD    $0x10, Y1, Y3
+	VANDPS    k0000000100000001<>+0(SB), Y2, Y2
+	VANDPS    k0000000100000001<>+0(SB), Y3, Y3
+	VPADDD    k00007fff00007fff<>+0(SB), Y0, Y4
+	VPADDD    k00007fff00007fff<>+0(SB), Y1, Y5
+	VPADDD    Y2, Y4, Y2
+	VPADDD    Y3, Y5, Y3
+	VCMPPS    $0x03, Y0, Y0, Y0
+	VCMPPS    $0x03, Y1, Y1, Y1
+	VBLENDVPS Y0, k7fff00007fff0000<>+0(SB), Y2, Y0
+	VBLENDVPS Y1, k7fff00007fff0000<>+0(SB), Y3, Y1
+	VANDPS    kffff0000ffff0000<>+0(SB), Y0, Y0
+	VANDPS    kffff0000ffff0000<>+0(SB), Y1, Y1
+	VMOVUPS   Y0, Y0
+	VMOVUPS   Y1, Y1
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x25
+	JE        at186
+	CMPQ      BX, $0x03
+	JE        at152
+	CMPQ      BX, $0x04
+	JE        at153
+	CMPQ      BX, $0x01
+	JE        at150
+	JMP       at148
+	PCALIGN $0x20
+
+at185:
+	MOVLQZX   8(AX), BX
+	CMPQ      8(CX)(BX*1), $0x00
+	JE        at216
+	MOVQ      (CX)(BX*1), SI
+	MOVQ      8(CX)(BX*1), BX
+	ANDQ      DX, BX
+	LEAQ      (SI)(BX*2), SI
+	VPMOVZXWD (SI), Y0
+	VPSLLD    $0x10, Y0, Y0
+	VMOVUPS   Y0, Y0
+	VPMOVZXWD 16(SI), Y1
+	VPSLLD    $0x10, Y1, Y1
+	VMOVUPS   Y1, Y1
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x01
+	JE        at150
+	CMPQ      BX, $0x03
+	JE        at152
+	CMPQ      BX, $0x04
+	JE        at153
+	CMPQ      BX, $0x02
+	JE        at151
+	JMP       at148
+
+at216:
+	MOVQ      (CX)(BX*1), BX
+	VPMOVZXWD (BX), Y0
+	VPSLLD    $0x10, Y0, Y0
+	VMOVUPS   Y0, Y0
+	VPMOVZXWD (BX), Y1
+	VPSLLD    $0x10, Y1, Y1
+	VMOVUPS   Y1, Y1
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x01
+	JE        at150
+	CMPQ      BX, $0x03
+	JE        at152
+	CMPQ      BX, $0x04
+	JE        at153
+	CMPQ      BX, $0x02
+	JE        at151
+	JMP       at148
+	PCALIGN $0x20
+
+at186:
+	MOVLQZX   4(AX), BX
+	MOVQ      (CX)(BX*1), SI
+	MOVQ      8(CX)(BX*1), BX
+	ANDQ      DX, BX
+	LEAQ      (SI)(BX*2), SI
+	VPSRLD    $0x10, Y0, Y2
+	VPSRLD    $0x10, Y1, Y3
+	VPACKUSDW Y3, Y2, Y2
+	VPERMQ    $0xd8, Y2, Y2
+	VMOVDQU   Y2, (SI)
+	ADDQ      $0x18, AX
+	MOVWQZX   (AX), BX
+	CMPQ      BX, $0x27
+	JE        at188
+	CMPQ      BX, $0x00
+	JE        at149
+	JMP       at148
+	PCALIGN $0x20
+
+at187:
 	CMPQ     stream+24(FP), $0x00
-	JE       at205
+	JE       at217
 	MOVLQZX  4(AX), BX
 	MOVQ     (CX)(BX*1), SI
 	MOVQ     8(CX)(BX*1), BX
@@ -108760,9 +114381,9 @@ at176:
 	LEAQ     (SI)(BX*4), SI
 	VMOVNTPS Y0, (SI)
 	VMOVNTPS Y1, 32(SI)
-	JMP      at206
+	JMP      at218
 
-at205:
+at217:
 	MOVLQZX 4(AX), BX
 	MOVQ    (CX)(BX*1), SI
 	MOVQ    8(CX)(BX*1), BX
@@ -108771,30 +114392,30 @@ at205:
 	VMOVUPS Y0, (SI)
 	VMOVUPS Y1, 32(SI)
 
-at206:
+at218:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
-	CMPQ    BX, $0x24
-	JE      at177
-	JMP     at140
+	CMPQ    BX, $0x27
+	JE      at188
+	JMP     at148
 	PCALIGN $0x20
 
-at177:
+at188:
 	ADDQ    $0x00000010, DX
 	MOVQ    n+16(FP), AX
 	SUBQ    DX, AX
 	ADDQ    $0x0f, AX
 	CMPQ    AX, $0x00000010
-	JL      at139
+	JL      at147
 	MOVQ    links+0(FP), AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at141
+	JE      at149
 	CMPQ    BX, $0x06
-	JE      at147
-	JMP     at140
+	JE      at155
+	JMP     at148
 
-at178:
+at189:
 	MOVBQZX 20(AX), SI
 	MOVLQZX 4(AX), DI
 	MOVQ    8(CX)(DI*1), R8
@@ -108813,7 +114434,7 @@ at178:
 	MOVQ    SI, 24(SP)
 	MOVBQZX 22(AX), SI
 	TESTQ   SI, SI
-	JZ      at207
+	JZ      at219
 	MOVLQZX 12(AX), R8
 	MOVQ    8(CX)(R8*1), DI
 	ANDQ    DX, DI
@@ -108824,7 +114445,7 @@ at178:
 	MOVQ    SI, 40(SP)
 	MOVBQZX 23(AX), SI
 	TESTQ   SI, SI
-	JZ      at207
+	JZ      at219
 	MOVLQZX 16(AX), R8
 	MOVQ    8(CX)(R8*1), DI
 	ANDQ    DX, DI
@@ -108834,7 +114455,7 @@ at178:
 	ADDQ    (CX)(R8*1), SI
 	MOVQ    SI, 56(SP)
 
-at207:
+at219:
 	MOVQ    $0x00000010, 16(SP)
 	MOVBQZX 2(AX), CX
 	ANDQ    stream+24(FP), CX
@@ -108844,7 +114465,7 @@ at207:
 	MOVQ    AX, 80(SP)
 	MOVQ    DX, 88(SP)
 	LEAQ    chainedMaps<>+0(SB), CX
-	MOVQ    -296(CX)(BX*8), CX
+	MOVQ    -320(CX)(BX*8), CX
 	CALL    CX
 	MOVQ    80(SP), AX
 	MOVQ    88(SP), DX
@@ -108852,12 +114473,12 @@ at207:
 	ADDQ    $0x18, AX
 	MOVWQZX (AX), BX
 	CMPQ    BX, $0x00
-	JE      at141
-	CMPQ    BX, $0x24
-	JE      at177
-	JMP     at140
+	JE      at149
+	CMPQ    BX, $0x27
+	JE      at188
+	JMP     at148
 
-at139:
+at147:
 	VZEROUPPER
 	RET
 

@@ -87,6 +87,8 @@ type Target struct {
 	HalfProducts bool
 	// WidensOperands says that a Float32 MatMul can read an operand from a tensor of halves.
 	WidensOperands bool
+	// PairsHalves, if set, says which Float32 products of M×K by K×N are so much faster on two BFloat16 operands that those are worth storing.
+	PairsHalves func(m, k, n int) bool
 	// RecomputeCost is the largest sum of Fn.Cost that is cheaper to compute again than to store.
 	RecomputeCost int
 	// Attention says where the device has that routine.

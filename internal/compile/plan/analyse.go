@@ -46,7 +46,7 @@ type node struct {
 	firstUse int // the position of the first kernel that needs its whole buffer
 
 	from, to *layout.Layout // the latest question to through, and the answer
-	matrix   *matrix        // once it is known
+	matrices *[2]matrix     // where a MatMul reads its operands
 	emitted  int            // its latest entry in emitter.done, if that is its own
 
 	// Estimates for computing it again from stored values.
@@ -148,9 +148,9 @@ func (p *planner) requireBuffers(n *node) {
 		use(n.args[0].unshaped())
 	case ir.MatMul:
 		n.stored = true
-		for _, arg := range n.args {
-			use(p.matrices(arg).base)
-		}
+		n.matrices = p.matrices(n)
+		use(n.matrices[0].base)
+		use(n.matrices[1].base)
 	case ir.Call:
 		n.stored = true
 		for _, arg := range p.wholeArguments(n) {
@@ -175,19 +175,25 @@ type matrix struct {
 	layout layout.Layout
 }
 
-// matrices returns where a MatMul reads its operand n. If the device can, it reads a tensor of halves as it is stored.
-func (p *planner) matrices(n *node) *matrix {
-	if n.matrix != nil {
-		return n.matrix
+// matrices returns where a MatMul reads its operands. If the device can, it reads a tensor of halves
+// as it is stored. Halves that are computed are stored wide, unless the device multiplies them in pairs.
+func (p *planner) matrices(n *node) *[2]matrix {
+	var read, halves [2]matrix
+	pairs := p.target.PairsHalves != nil && p.target.PairsHalves(n.Shape[1], n.args[0].Shape[2], n.Shape[2])
+	for i, arg := range n.args {
+		read[i] = throughViews(matrix{arg, layout.Contiguous(arg.Shape)})
+		halves[i] = read[i]
+		if cast := read[i].base; p.target.WidensOperands && cast.Op == ir.Cast && cast.Type == dtype.Float32 && cast.deadline == noDeadline {
+			halves[i] = throughViews(matrix{cast.args[0], read[i].layout})
+		}
+		pairs = pairs && halves[i].base.Type == dtype.BFloat16
 	}
-	m := throughViews(matrix{n, layout.Contiguous(n.Shape)})
-	if cast := m.base; p.target.WidensOperands && cast.Op == ir.Cast && cast.Type == dtype.Float32 && cast.deadline == noDeadline {
-		if half := throughViews(matrix{cast.args[0], m.layout}); half.base.Op == ir.Param && dtype.IsFloat(half.base.Type) && half.base.Type.Size() == 2 {
-			m = half
+	for i, half := range halves {
+		if pairs || half.base.Op == ir.Param && dtype.IsFloat(half.base.Type) && half.base.Type.Size() == 2 {
+			read[i] = half
 		}
 	}
-	n.matrix = &m
-	return n.matrix
+	return &read
 }
 
 // throughViews looks through views as far as BLAS can follow.

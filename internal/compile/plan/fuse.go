@@ -237,7 +237,7 @@ func (p *planner) draftWhole(n *node, out Access) {
 	in := make([]Access, len(n.args))
 	for i, arg := range n.args {
 		if n.Op == ir.MatMul {
-			in[i] = Access{p.bufferOf(p.matrices(arg).base), p.matrices(arg).layout}
+			in[i] = Access{p.bufferOf(n.matrices[i].base), n.matrices[i].layout}
 		} else {
 			in[i] = Access{p.bufferOf(arg.unshaped()), layout.Contiguous(arg.Shape)}
 		}

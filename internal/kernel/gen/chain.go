@@ -321,6 +321,26 @@ func (c chainCode) handlers(end func()) (all []handler) {
 	for _, name := range []string{"neg", "abs", "sqrt", "exp"} {
 		add(name, func() { c.update(c.value, func(x, _ vec) vec { return mapBodies[name+"F32"](x) }); c.proceed() })
 	}
+	// The registers hold a BFloat16 value as the Float32 that equals it.
+	add("toBF16", func() {
+		c.update(c.value, func(x, _ vec) vec { return and(roundToBF16(x), bits32(0xffff0000)) })
+		c.next("storeBF16", "mul", "add", "store")
+	})
+	add("loadBF16", func() {
+		c.read(2, func(x []op) {
+			for i, v := range c.value {
+				build.VMOVUPS(bfloats.fetch(x[i].(operand.Mem)), v)
+			}
+			c.next("store", "mul", "add", "storeAndEnd")
+		})
+	})
+	add("storeBF16", func() {
+		to := c.here(c.slot(0), 2)
+		for i := 0; i < len(to); i += 2 {
+			storeBF16(vec(c.value[i:]), to[i].(operand.Mem))
+		}
+		c.next("end", "load")
+	})
 	add("stream", func() {
 		cached, done := c.label(), c.label()
 		build.CMPQ(operand.NewParamAddr("stream", 24), operand.U8(0))

@@ -35,6 +35,8 @@ func main() {
 	if flag.Parse(); isNEON {
 		isa, pass.Compile = "NEON", pass.Func(neon.Compile)
 		f32.vmax, f32.vmin, f64.vmax, f64.vmin = neon.Op("fmax.4s"), neon.Op("fmin.4s"), neon.Op("fmax.2d"), neon.Op("fmin.2d")
+	} else {
+		pass.Compile = pass.Concat(pass.Compile, pass.FunctionPass(encodeDotPairs))
 	}
 	build.ConstraintExpr("!noasm")
 	arithmetic(f32)
@@ -53,6 +55,9 @@ func main() {
 	philox()
 	reducers()
 	products()
+	if !isNEON {
+		pairProducts()
+	}
 	softmax()
 	moves()
 	rescale("rescale"+isa, 32)

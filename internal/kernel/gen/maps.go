@@ -211,10 +211,22 @@ func casts() {
 		finish()
 	}
 	m.loop(func() {
-		x := load(pair(m.src[0], 0, 32))
-		odd := and(shift(build.VPSRLD, x, 16), bits32(1))
-		rounded := shift(build.VPSRLD, binary(build.VPADDD, binary(build.VPADDD, x, bits32(0x7fff)), odd), 16)
-		both := choose(f32.compare(cmpNaN, x, x), bits32(0x7fff), rounded)
-		build.VMOVDQU(packed(build.VPACKUSDW, both), operand.Mem{Base: m.dst})
+		storeBF16(roundToBF16(load(pair(m.src[0], 0, 32))), operand.Mem{Base: m.dst})
 	})
+}
+
+// roundToBF16 leaves the result in the upper half of each lane, and anything in the lower.
+func roundToBF16(x vec) vec {
+	odd := and(shift(build.VPSRLD, x, 16), bits32(1))
+	return f32.when(cmpNaN, x, x, bits32(0x7fff0000), binary(build.VPADDD, binary(build.VPADDD, x, bits32(0x7fff)), odd))
+}
+
+// storeBF16 writes the upper half of each lane.
+func storeBF16(x vec, to operand.Mem) {
+	if x = shift(build.VPSRLD, x, 16); vectorBytes == 32 {
+		build.VMOVDQU(packed(build.VPACKUSDW, x), to)
+		return
+	}
+	build.VPMOVDW(x[0], to)
+	build.VPMOVDW(x[1], to.Offset(32))
 }
