@@ -71,6 +71,4 @@ func isSameStep(a, b plan.Instr) bool {
 }
 
 // isSameView compares two accesses but for their buffers.
-func isSameView(a, b *plan.Access) bool {
-	return a.Layout.Offset == b.Layout.Offset && slices.Equal(a.Layout.Shape, b.Layout.Shape) && slices.Equal(a.Layout.Strides, b.Layout.Strides)
-}
+func isSameView(a, b *plan.Access) bool { return a.Layout.Equal(b.Layout) }
