@@ -204,8 +204,9 @@ func (d codeDots) each(body func(left reg.Register) []op) {
 
 // advance goes on by some bytes of the codes and of x.
 func (d codeDots) advance(codes, x int) {
+	ahead := map[int]int{32: 256, 64: 1536}[vectorBytes] // the best on Zen 3 and on Zen 5
 	for i := range 4 {
-		build.PREFETCHT0(d.codes.row(i).Offset(256))
+		build.PREFETCHT0(d.codes.row(i).Offset(ahead))
 	}
 	build.ADDQ(operand.U32(x), d.x.base)
 	if build.ADDQ(operand.U8(codes), d.codes.base); d.isNibbles {
