@@ -69,7 +69,7 @@ const (
 
 func realWorkloads(s realShapes, gpu bool) (all []realWorkload) {
 	add := func(w realWorkload, name string, args ...any) {
-		w.name, w.Mixed, w.Samples = "real/"+fmt.Sprintf(name, args...), gpu && w.Optimizer != "", sampleSize
+		w.name, w.Mixed, w.Samples = "real/"+fmt.Sprintf(name, args...), w.Mixed || gpu && w.Optimizer != "", sampleSize
 		if !w.Stream {
 			w.Calls = checkedCalls
 		}
@@ -145,7 +145,11 @@ func realWorkloads(s realShapes, gpu bool) (all []realWorkload) {
 	// At these rates the losses fall smoothly, and so can be compared. The lstm's falls since most classes never occur.
 	const fineTuning = 2e-6
 	lstm, predictor := family("lstm.tagger", s.lstm, s.lstm.Tagger), family("llama.predictor", s.llama, s.llama.Predictor)
-	add(classifier.on(tokens(s.bert.Vocabulary, 16, 64)).trained("adamw", fineTuning, 2, 1), "minilm/train")
+	tuned := classifier.on(tokens(s.bert.Vocabulary, 16, 64)).trained("adamw", fineTuning, 2, 1)
+	add(tuned, "minilm/train")
+	if tuned.Mixed = true; !gpu {
+		add(tuned, "minilm/train/mixed")
+	}
 	add(onImages(resnet18, pictures).trained("sgd", 0.01, models.ImageClasses, 1), "resnet18/train")
 	if gpu {
 		fed := onImages(resnet18, pictures).trained("sgd", 0.01, models.ImageClasses, 1)
