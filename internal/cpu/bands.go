@@ -6,6 +6,7 @@ import (
 
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/mem"
 )
 
@@ -20,7 +21,7 @@ func (e *executor) newBands(ctx context.Context, p *plan.Plan, b *bands) (_ step
 	if b.Last != nil {
 		s.total++
 	}
-	s.chunk = ceilDiv(s.total, 8*kernel.Threads())
+	s.chunk = layout.CeilDiv(s.total, 8*kernel.Threads())
 	return s, err
 }
 
@@ -44,7 +45,7 @@ func (b *bandStep) tableBytes() (bytes int) {
 	return bytes + cap(b.Windows)*int(unsafe.Sizeof(plan.Window{}))
 }
 
-func (b *bandStep) run(f *frame) { f.parallel(b, ceilDiv(b.total, b.chunk)) }
+func (b *bandStep) run(f *frame) { f.parallel(b, layout.CeilDiv(b.total, b.chunk)) }
 
 func (b *bandStep) do(f *frame, part int, scratch *kernel.Scratch) {
 	own := b.body.takeFrame(scratch.Stop)

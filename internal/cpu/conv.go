@@ -9,6 +9,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 func init() {
@@ -39,10 +40,10 @@ type pass struct {
 
 // newPass takes the cost of all parts together, in additions.
 func newPass(parts, cost int, work func(f *frame, part int, s *kernel.Scratch)) *pass {
-	return &pass{parts, max(ceilDiv(minWork, max(cost/parts, 1)), parts/(16*kernel.Threads())), work}
+	return &pass{parts, max(layout.CeilDiv(minWork, max(cost/parts, 1)), parts/(16*kernel.Threads())), work}
 }
 
-func (p *pass) run(f *frame) { f.parallel(p, ceilDiv(p.parts, p.chunk)) }
+func (p *pass) run(f *frame) { f.parallel(p, layout.CeilDiv(p.parts, p.chunk)) }
 
 func (p *pass) do(f *frame, chunk int, s *kernel.Scratch) {
 	for part := chunk * p.chunk; part < min((chunk+1)*p.chunk, p.parts) && !s.Stopped(); part++ {
@@ -71,7 +72,7 @@ func newConvStep(k *plan.Kernel, conv *kernel.Conv, cost int) *convStep {
 	c.packing = newPass(c.PackParts(), c.PackedBytes(), func(f *frame, part int, s *kernel.Scratch) {
 		c.Pack(part, f.form, f.buffers[c.weight], s)
 		if t, own := k.Value.Type, largest(f)[part:part+1]; r.Result == ir.ConvInput {
-			n, each := k.In[0].Layout.Len(), ceilDiv(k.In[0].Layout.Len(), c.PackParts())
+			n, each := k.In[0].Layout.Len(), layout.CeilDiv(k.In[0].Layout.Len(), c.PackParts())
 			own[0] = 0
 			for first := part * each; first < min((part+1)*each, n); first += kernel.MaxRow {
 				kernel.MaxAbs[t].Rows(own, unsafe.Add(f.buffers[c.weight], first*t.Size()), min(min((part+1)*each, n)-first, kernel.MaxRow))

@@ -5,6 +5,7 @@ import (
 
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/mem"
 )
 
@@ -29,7 +30,7 @@ func (e *executor) newConvChain(p *plan.Plan, c *convChain) step {
 			s.epilogues[i], s.tables = &finished.epilogue, s.tables+finished.bytes
 		}
 	}
-	height := ceilDiv(bandPixels, c.last().W.Out)
+	height := layout.CeilDiv(bandPixels, c.last().W.Out)
 	for height < c.last().H.Out && s.layOut(height+1) <= ringBytes {
 		height++
 	}
@@ -54,7 +55,7 @@ func (s *rowsStep) run(f *frame) {
 	var offsets [maxLinks + 1]int
 	for i, c := range s.convs {
 		if f.filters[i], offsets[i+1] = f.kept(c.weight, c.key, c.bytes, c), offsets[i]; f.filters[i] == nil {
-			offsets[i+1] += ceilDiv(c.bytes, 64) * 64
+			offsets[i+1] += layout.CeilDiv(c.bytes, 64) * 64
 		}
 	}
 	for i, c := range s.convs {
@@ -86,7 +87,7 @@ func (s *rowsStep) do(f *frame, part int, scratch *kernel.Scratch) {
 			first, _ = s.links[i].reach(first, bottom)
 			rings[i] = kernel.Ring{First: image*s.links[i].H.In + first, Rows: s.rows[i-1]}
 		}
-		for height := ceilDiv(bottom-top, ceilDiv(bottom-top, s.height)); top < bottom; top += height {
+		for height := layout.CeilDiv(bottom-top, layout.CeilDiv(bottom-top, s.height)); top < bottom; top += height {
 			var rows [maxLinks][2]int
 			rows[last] = [2]int{top, min(top+height, bottom)}
 			for i := last; i > 0 && rows[i][0] < rows[i][1]; i-- {

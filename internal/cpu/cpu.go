@@ -10,6 +10,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/backend"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/mem"
 )
 
@@ -99,7 +100,5 @@ const minWork = 1 << 15
 // split returns how many of the items, each of the given cost, to put in one part.
 // It depends on the number of threads, so it must not affect any result.
 func split(items, cost int) int {
-	return max(ceilDiv(minWork, cost), ceilDiv(items, 4*kernel.Threads()))
+	return max(layout.CeilDiv(minWork, cost), layout.CeilDiv(items, 4*kernel.Threads()))
 }
-
-func ceilDiv(a, b int) int { return (a + b - 1) / b }

@@ -5,6 +5,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 func init() {
@@ -35,7 +36,7 @@ type cumSum[A, T any] struct {
 func newCumSum[A, T any](k *plan.Kernel, adder *kernel.Adder[A, T]) step {
 	shape := k.Out.Layout.Shape
 	c := &cumSum[A, T]{Kernel: k, adder: adder, outer: shape[0], n: shape[1], inner: shape[2]}
-	c.segments, c.strips = ceilDiv(c.n, scanSegment), ceilDiv(c.inner, tile)
+	c.segments, c.strips = layout.CeilDiv(c.n, scanSegment), layout.CeilDiv(c.inner, tile)
 	parts := c.outer * c.segments * c.strips
 	c.totals, c.scans = newPass(parts, k.Value.Len(), c.total), newPass(parts, 4*k.Value.Len(), c.scan)
 	return c

@@ -33,7 +33,7 @@ func newMap(p *plan.Plan, k *plan.Kernel) step {
 	if s := &k.Stores[0]; len(k.Stores) == 1 && s.Shift == 0 && s.Layout.IsContiguous() && !m.streams[0] {
 		m.rescale = m.rescaleOf(s.Instr)
 	}
-	m.chunk = tile * split(ceilDiv(k.N, tile), tile*m.cost)
+	m.chunk = tile * split(layout.CeilDiv(k.N, tile), tile*m.cost)
 	if shift := k.Stores[0].Shift; shift > 0 && !m.ops[shift-1].uniform {
 		m.chunk = k.N // two threads could meet in one element
 	}
@@ -73,7 +73,7 @@ func (m *mapStep) lineOf() (line int) {
 	return line
 }
 
-func (m *mapStep) run(f *frame) { f.parallel(m, ceilDiv(m.n, m.chunk)) }
+func (m *mapStep) run(f *frame) { f.parallel(m, layout.CeilDiv(m.n, m.chunk)) }
 
 func (m *mapStep) do(f *frame, part int, s *kernel.Scratch) {
 	m.over(f, part*m.chunk, min((part+1)*m.chunk, m.n), s)

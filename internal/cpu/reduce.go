@@ -7,6 +7,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // A long reduction is cut into segments of about this many elements, which are
@@ -50,10 +51,10 @@ func newReduceStep[A any](p *plan.Plan, k *plan.Kernel, instrs []plan.Instr, r *
 	if s.inner == 1 {
 		// A block has enough rows to share the cost of writing its results.
 		s.block = min(max(segmentElements/s.length/s.cost*2, 1), tile, s.outer)
-		s.blocks, s.segment = ceilDiv(s.outer, s.block), segmentElements
+		s.blocks, s.segment = layout.CeilDiv(s.outer, s.block), segmentElements
 	} else {
-		s.block = min(s.inner, ceilDiv(s.inner, kernel.Lanes*ceilDiv(s.inner, tile))*kernel.Lanes)
-		s.blocks, s.segment = ceilDiv(s.inner, s.block), max(segmentElements/s.block, 256)
+		s.block = min(s.inner, layout.CeilDiv(s.inner, kernel.Lanes*layout.CeilDiv(s.inner, tile))*kernel.Lanes)
+		s.blocks, s.segment = layout.CeilDiv(s.inner, s.block), max(segmentElements/s.block, 256)
 		switch {
 		case s.inner <= tile/2 && s.length*s.inner >= 64*segmentElements:
 			// Groups of a page stream best, and longer segments repay merging them.
@@ -61,11 +62,11 @@ func newReduceStep[A any](p *plan.Plan, k *plan.Kernel, instrs []plan.Instr, r *
 				s.group &^= kernel.Lanes - 1
 			}
 		case s.inner < 64 && s.length >= 128:
-			s.group = kernel.Lanes * ceilDiv(4, s.inner)
+			s.group = kernel.Lanes * layout.CeilDiv(4, s.inner)
 		}
 	}
 	s.segment = min(s.segment, s.length)
-	s.segments = ceilDiv(s.length, s.segment)
+	s.segments = layout.CeilDiv(s.length, s.segment)
 	s.unitsPerPart = split(s.units(), s.block*s.segment*s.cost)
 	return s
 }
@@ -98,11 +99,11 @@ func (r *reduceStep[A]) workspace(f *frame, s *kernel.Scratch) workspace[A] {
 
 func (r *reduceStep[A]) run(f *frame) {
 	if r.segments == 1 {
-		f.parallel(r, ceilDiv(r.units(), r.unitsPerPart))
+		f.parallel(r, layout.CeilDiv(r.units(), r.unitsPerPart))
 		return
 	}
 	partials, results := r.partials(f), r.outer*r.inner
-	f.parallel(r, ceilDiv(r.units(), r.unitsPerPart))
+	f.parallel(r, layout.CeilDiv(r.units(), r.unitsPerPart))
 	r.mergeRows(partials, results)
 	w := r.workspace(f, &f.scratch)
 	for first := 0; first < results; first += tile {

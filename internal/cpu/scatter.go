@@ -7,6 +7,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 func init() {
@@ -75,7 +76,7 @@ func (s *scatter[A, T]) addTwo(out, a, b []T, scratch *kernel.Scratch) {
 // elementScatter keeps all the sums of one batch entry.
 type elementScatter[A, T any] struct{ scatter[A, T] }
 
-func (s *elementScatter[A, T]) run(f *frame) { f.parallel(s, ceilDiv(s.batch, s.perPart)) }
+func (s *elementScatter[A, T]) run(f *frame) { f.parallel(s, layout.CeilDiv(s.batch, s.perPart)) }
 
 func (s *elementScatter[A, T]) do(f *frame, part int, scratch *kernel.Scratch) {
 	keys, x, out := elements[int64](f, &s.In[0]), elements[T](f, &s.In[1]), elements[T](f, &s.Out)
@@ -104,7 +105,7 @@ func (s *rowScatter[A, T]) run(f *frame) {
 	for keys, i := elements[int64](f, &s.In[0]), s.terms-1; i >= 0; i-- {
 		next[i], first[keys[i]] = first[keys[i]], i+1
 	}
-	f.parallel(s, ceilDiv(s.rows, s.perPart))
+	f.parallel(s, layout.CeilDiv(s.rows, s.perPart))
 }
 
 func (s *rowScatter[A, T]) do(f *frame, part int, scratch *kernel.Scratch) {

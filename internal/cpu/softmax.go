@@ -168,10 +168,10 @@ func (s *softmax) Listing(outer *plan.Plan) string {
 func (s *softmax) partRows() int {
 	const cost = 8 // of an element, in additions
 	rows := kernel.SoftmaxRows(s.cols)
-	return rows * ceilDiv(minWork, cost*rows*s.cols)
+	return rows * layout.CeilDiv(minWork, cost*rows*s.cols)
 }
 
-func (s *softmax) run(f *frame) { f.parallel(s, ceilDiv(s.rows, s.partRows())) }
+func (s *softmax) run(f *frame) { f.parallel(s, layout.CeilDiv(s.rows, s.partRows())) }
 
 func (s *softmax) do(f *frame, part int, scratch *kernel.Scratch) {
 	rows, end := kernel.SoftmaxRows(s.cols), min((part+1)*s.partRows(), s.rows)

@@ -6,6 +6,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 func init() { routines[ir.ArgSort{}.Name()] = newArgSort }
@@ -36,7 +37,7 @@ func newArgSort(k *plan.Kernel) step {
 	for a.rows*a.runs < kernel.Threads() && a.n/a.runs >= 2*minRun {
 		a.runs *= 2
 	}
-	a.runSize = ceilDiv(a.n, a.runs)
+	a.runSize = layout.CeilDiv(a.n, a.runs)
 	parts := a.rows * a.runs
 	a.passes = []*pass{newPass(parts, a.rows*a.n*sortCost, a.sort)}
 	for level := 1; 1<<level <= a.runs; level++ {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 const (
@@ -31,7 +32,7 @@ type dealing struct {
 }
 
 func newLongSort(k *plan.Kernel, sorter kernel.Sorter) step {
-	l := &longSort{Kernel: k, Sorter: sorter, rows: k.Out.Layout.Shape[0], n: sorter.K, chunk: ceilDiv(sorter.K, sortChunks)}
+	l := &longSort{Kernel: k, Sorter: sorter, rows: k.Out.Layout.Shape[0], n: sorter.K, chunk: layout.CeilDiv(sorter.K, sortChunks)}
 	l.count = newPass(sortChunks, l.n*sortCost, func(f *frame, chunk int, s *kernel.Scratch) {
 		d, buckets, x, _ := l.state(f)
 		clear(d.next[chunk][:])

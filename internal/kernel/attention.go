@@ -1,6 +1,9 @@
 package kernel
 
-import "github.com/reef-ml/reef/internal/dtype"
+import (
+	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
+)
 
 // AttentionShape has the sizes and settings of Softmax(q·kᵀ·Scale)·v. No size is zero.
 type AttentionShape struct {
@@ -99,10 +102,10 @@ func NewAttention[T float](t dtype.Type, shape AttentionShape) *Attention[T] {
 	if a.length <= most {
 		a.rows = a.length * min(most/a.length, a.Group)
 	} else {
-		a.rows = min(ceilDiv(ceilDiv(a.length, ceilDiv(a.length, most)), unit)*unit, a.length)
+		a.rows = min(layout.CeilDiv(layout.CeilDiv(a.length, layout.CeilDiv(a.length, most)), unit)*unit, a.length)
 	}
 	a.period = max(a.rows, a.length)
-	a.queryBlocks, a.keyBlocks = ceilDiv(a.Queries, a.period)*ceilDiv(a.period, a.rows), ceilDiv(a.Keys, attentionKeys)
+	a.queryBlocks, a.keyBlocks = layout.CeilDiv(a.Queries, a.period)*layout.CeilDiv(a.period, a.rows), layout.CeilDiv(a.Keys, attentionKeys)
 	if a.splits = max(attentionParts/(a.Batch*a.queryBlocks), 1); a.Sequences > 0 {
 		a.splits = min(a.splits, spanSplits, a.keyBlocks) // the blocks go to the same shares whatever the count of keys
 	} else {
@@ -149,14 +152,14 @@ func (a *Attention[T]) visible(s span, queries interval) interval {
 }
 
 func (a *Attention[T]) queryBlock(i int) interval {
-	blocks := ceilDiv(a.period, a.rows)
+	blocks := layout.CeilDiv(a.period, a.rows)
 	first := i/blocks*a.period + i%blocks*a.rows
 	return interval{first, min(first+a.rows, (i/blocks+1)*a.period, a.Queries)}
 }
 
 // blocksOf returns the blocks that have some of the keys.
 func blocksOf(keys interval) interval {
-	return interval{keys.first / attentionKeys, ceilDiv(keys.end, attentionKeys)}
+	return interval{keys.first / attentionKeys, layout.CeilDiv(keys.end, attentionKeys)}
 }
 
 func (a *Attention[T]) keyBlock(i int) interval {

@@ -1,5 +1,7 @@
 package kernel
 
+import "github.com/reef-ml/reef/internal/layout"
+
 // gradLanes says how the backward pass shares out the tiles of one matrix. A tile adds to the gradients
 // of its queries and of its keys, so no two lanes may be at the same block of either at once.
 //
@@ -12,7 +14,7 @@ type gradLanes struct {
 }
 
 func newGradLanes(batch, queryBlocks, keyBlocks int) gradLanes {
-	wanted, short, long := ceilDiv(attentionParts, batch), min(queryBlocks, keyBlocks), max(queryBlocks, keyBlocks)
+	wanted, short, long := layout.CeilDiv(attentionParts, batch), min(queryBlocks, keyBlocks), max(queryBlocks, keyBlocks)
 	if batch*short >= attentionParts/4 || long < 2*short {
 		return gradLanes{lanes: min(wanted, short)}
 	}
@@ -66,7 +68,7 @@ func (a *Attention[T]) PrepareParts() int { return a.Batch * max(a.queryBlocks, 
 // Prepare clears a share of the gradients, and finds the mean slopes for a block of queries.
 func (a *Attention[T]) Prepare(part int, x AttentionArgs[T], s *Scratch) {
 	for _, sums := range [2][]T{x.Grads, x.Shared[a.Batch*a.Queries:]} {
-		n := ceilDiv(len(sums), a.PrepareParts())
+		n := layout.CeilDiv(len(sums), a.PrepareParts())
 		clear(sums[min(part*n, len(sums)):min((part+1)*n, len(sums))])
 	}
 	if part >= a.Batch*a.queryBlocks {
@@ -151,7 +153,7 @@ func (t *weightTile[T]) differentiate(rows interval) {
 const gatherLength = 4096
 
 // GatherParts returns the number of parts of Gather, which may be zero.
-func (a *Attention[T]) GatherParts() int { return ceilDiv(a.copied().len(), gatherLength) }
+func (a *Attention[T]) GatherParts() int { return layout.CeilDiv(a.copied().len(), gatherLength) }
 
 // Gather adds a stretch of the lanes' copies to Grads.
 func (a *Attention[T]) Gather(part int, x AttentionArgs[T], s *Scratch) {

@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // A few queries, as in decoding, would not repay packing the keys and values, and their time is that of the
@@ -24,10 +25,10 @@ func floatRows[T float](rows []T, t dtype.Type, width int) keyMatrix {
 // compareFew is compare for few queries.
 func (a *Attention[T]) compareFew(c []T, pitch int, x []T, y keyMatrix, next []byte, s *Scratch) {
 	size, stride, queries := a.t.Size(), y.width*y.t.Size(), len(x)/y.width
-	keys, passes := len(y.bytes)/stride, ceilDiv(queries, tiles.dotRows)
-	quarter, height := keys/4, ceilDiv(queries, passes)
+	keys, passes := len(y.bytes)/stride, layout.CeilDiv(queries, tiles.dotRows)
+	quarter, height := keys/4, layout.CeilDiv(queries, passes)
 	args := &s.gemm.dots
-	*args = dotArgs{xRow: y.width * size, cRow: pitch * size, bytes: stride, ahead: uintptr(Pointer(y.bytes)), step: ceilDiv(cacheLine, passes)}
+	*args = dotArgs{xRow: y.width * size, cRow: pitch * size, bytes: stride, ahead: uintptr(Pointer(y.bytes)), step: layout.CeilDiv(cacheLine, passes)}
 	if len(next) > 0 {
 		args.ahead = uintptr(Pointer(next))
 	}
@@ -52,7 +53,7 @@ func (a *Attention[T]) mixFew(c, weights []T, pitch int, y keyMatrix, next []byt
 	*t = tileArgs{aRow: pitch * size, aCol: size, bRow: y.width * stored, cRow: y.width * size, accumulate: 1, ahead: &ahead.ahead}
 	t.depth = len(y.bytes) / t.bRow
 	ahead.aimAtRun(next)
-	ahead.spread(ceilDiv(y.width, width)*ceilDiv(queries, height), t.depth/tileUnroll)
+	ahead.spread(layout.CeilDiv(y.width, width)*layout.CeilDiv(queries, height), t.depth/tileUnroll)
 	for col := 0; col < y.width; col += width {
 		for r := 0; r < queries; r += height {
 			t.a, t.b, t.c = Pointer(weights[r*pitch:]), unsafe.Add(Pointer(y.bytes), col*stored), Pointer(c[r*y.width+col:])

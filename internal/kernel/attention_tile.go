@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // weightTile is one thread's state for the weights of some queries and keys in one matrix of the batch.
@@ -46,7 +47,7 @@ func carve[E any](c *carver, n int) (piece []E) {
 	return piece
 }
 
-func wholeLanes(n int) int { return ceilDiv(n, Lanes) * Lanes }
+func wholeLanes(n int) int { return layout.CeilDiv(n, Lanes) * Lanes }
 
 // newTile takes its memory from s.
 func (a *Attention[T]) newTile(x AttentionArgs[T], batch int, s *Scratch) weightTile[T] {

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // ByteWeights is the right-hand operand of a ByteProduct: a matrix [K,N] of bytes, where 4 divides K.
@@ -48,7 +49,7 @@ func (w *ByteWeights) extraBytes() int {
 }
 
 // Panels returns how many there are to Pack.
-func (w *ByteWeights) Panels() int { return ceilDiv(w.N, byteTiles.cols) }
+func (w *ByteWeights) Panels() int { return layout.CeilDiv(w.N, byteTiles.cols) }
 
 // PackedBytes returns the size of the packed form, of which only what is needed is touched.
 func (w *ByteWeights) PackedBytes() int {
@@ -118,16 +119,16 @@ const byteRows, byteCols = 64, 192
 func (p *ByteProduct) blocks(threads int) (rows, cols int) {
 	rows = pieceOf(p.M, byteRows, 8)
 	across := threads // so that each reads its own weights
-	if down := ceilDiv(p.M, rows); down >= 4 {
-		across = ceilDiv(4*threads, down)
+	if down := layout.CeilDiv(p.M, rows); down >= 4 {
+		across = layout.CeilDiv(4*threads, down)
 	}
-	return rows, roundUp(ceilDiv(p.N, across), 32)
+	return rows, roundUp(layout.CeilDiv(p.N, across), 32)
 }
 
 // Parts returns how many there are for some threads.
 func (p *ByteProduct) Parts(threads int) int {
 	rows, cols := p.blocks(threads)
-	return ceilDiv(p.M, rows) * ceilDiv(p.N, cols)
+	return layout.CeilDiv(p.M, rows) * layout.CeilDiv(p.N, cols)
 }
 
 // byteBand is some rows of the left operand, with a Float32 zero each, and a scale if they were rounded.
@@ -139,7 +140,7 @@ type byteBand struct {
 // Do computes one of the Parts.
 func (p *ByteProduct) Do(o *ByteOperands, part, threads int, s *Scratch) {
 	rows, cols := p.blocks(threads)
-	down := ceilDiv(p.M, rows)
+	down := layout.CeilDiv(p.M, rows)
 	top, left := part%down*rows, part/down*cols
 	rows, cols = min(rows, p.M-top), min(cols, p.N-left)
 	a := byteBand{top: top, count: rows}
@@ -214,7 +215,7 @@ func (p *ByteProduct) multiply(o *ByteOperands, a *byteBand, left, cols int, s *
 	} else if p.Float && !shifted {
 		result = floatSums
 	}
-	pace := min(ceilDiv(4*width, ceilDiv(a.count, 1<<(len(byteTiles.kernels)-1))), cacheLine) // the tiles of one panel fetch the next
+	pace := min(layout.CeilDiv(4*width, layout.CeilDiv(a.count, 1<<(len(byteTiles.kernels)-1))), cacheLine) // the tiles of one panel fetch the next
 	for col := left; col < left+cols && !s.Stopped(); col += width {
 		panel, extra, extras := p.panel(o.Packed, col/width)
 		ahead := p.panelBytes()

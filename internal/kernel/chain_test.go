@@ -13,6 +13,7 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 const guard = 0x3c
@@ -146,7 +147,7 @@ func TestChainsGiveTheBitsOfTheirMaps(t *testing.T) {
 			if s.Kept && !slices.Equal(c.values(0, s.Result), c.values(1, s.Result)) {
 				t.Fatalf("trial %d: step %d, %s, differs from its map", trial, i, s.names()[0])
 			}
-			if past := c.memory[0][s.Result][ceilDiv(c.n, Lanes)*Lanes*s.To.Size():]; bytes.Count(past, []byte{guard}) != len(past) {
+			if past := c.memory[0][s.Result][layout.CeilDiv(c.n, Lanes)*Lanes*s.To.Size():]; bytes.Count(past, []byte{guard}) != len(past) {
 				t.Fatalf("trial %d: step %d, %s, writes past its end", trial, i, s.names()[0])
 			}
 		}

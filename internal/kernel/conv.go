@@ -79,7 +79,7 @@ func newConv(t dtype.Type, g layout.Conv, inputGradient bool, threads int) *Conv
 func ConvProducts(t dtype.Type, g layout.Conv) float64 {
 	each := float64(g.H.Out*g.W.Out) * float64(g.Taps())
 	if suitsWinograd(t, g) {
-		each = 16 * float64(ceilDiv(g.H.Out, 2)*ceilDiv(g.W.Out, 2))
+		each = 16 * float64(layout.CeilDiv(g.H.Out, 2)*layout.CeilDiv(g.W.Out, 2))
 	}
 	return each * float64(g.Batch) * float64(g.Groups*g.In*g.Out)
 }
@@ -95,16 +95,16 @@ func flattened(g layout.Conv) layout.Conv {
 
 func (c *Conv) split(threads int) {
 	count, phases := c.groups*c.each, len(c.rows)*len(c.cols)
-	c.sets = ceilDiv(count*c.widest(), mostColumns)
-	columns := ceilDiv(count, c.sets) * c.widest()
+	c.sets = layout.CeilDiv(count*c.widest(), mostColumns)
+	columns := layout.CeilDiv(count, c.sets) * c.widest()
 	c.block = min(max(min(sourceBytes/c.bytes, resultBytes/(columns*c.size)), leastPixels), mostPixels, c.pixelLimit())
 	if c.pairs != nil {
-		c.sets, c.block = ceilDiv(c.columns, squareColumns), squaresAtOnce
+		c.sets, c.block = layout.CeilDiv(c.columns, squareColumns), squaresAtOnce
 	}
 	if c.unit = 1; c.slides.many != nil && c.width <= c.block {
 		c.unit = c.width
 	}
-	c.blocks = ceilDiv(c.pixels, c.block/c.unit*c.unit)
+	c.blocks = layout.CeilDiv(c.pixels, c.block/c.unit*c.unit)
 	c.setsFirst = c.kind == along && c.columns*c.taps() > c.pixels*phases
 	for threads > 1 && c.Parts() < 8*threads && (c.Parts() < 4*threads || c.Parts()%threads != 0) {
 		if next := c.sets + 1; next <= count && (c.setsFirst || c.pixels/(c.blocks+1) < 24) {
@@ -117,13 +117,13 @@ func (c *Conv) split(threads int) {
 			break
 		}
 	}
-	c.block = ceilDiv(c.pixels/c.unit, c.blocks) * c.unit
+	c.block = layout.CeilDiv(c.pixels/c.unit, c.blocks) * c.unit
 }
 
 // Parts returns the number of parts of Do.
 func (c *Conv) Parts() int { return c.blocks * c.sets * len(c.rows) * len(c.cols) }
 
-func (c *Conv) stagedPitch() int { return ceilDiv(c.groups*c.each, c.sets) * c.widest() }
+func (c *Conv) stagedPitch() int { return layout.CeilDiv(c.groups*c.each, c.sets) * c.widest() }
 
 func (c *Conv) layOut(m *carver) (a addresses, staged []byte) {
 	if a = c.source.layOut(m, c.block, c.h, c.w); c.staged {
@@ -156,7 +156,7 @@ func (c *Conv) doBlock(h, w *phase, first, end, set int, t *ConvOperands, source
 	if c.isLight {
 		requests := c.requests(c.kind, end-first, h.Size*w.Size*c.depth, (to-from)*c.widest())
 		if c.slides.many != nil {
-			requests = ceilDiv(end-first, slidePixels) * h.Size * (to - from) * c.lanes / 8
+			requests = layout.CeilDiv(end-first, slidePixels) * h.Size * (to - from) * c.lanes / 8
 		}
 		s.conv.ahead, s.conv.aheadStep = c.next(t.Source, h, w, end, end-first, requests)
 	}
@@ -238,5 +238,5 @@ func evenly(n, limit int) int {
 	if n <= limit {
 		return n
 	}
-	return ceilDiv(n, ceilDiv(n, limit))
+	return layout.CeilDiv(n, layout.CeilDiv(n, limit))
 }

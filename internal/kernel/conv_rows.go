@@ -33,7 +33,7 @@ func (c *Conv) DoRows(top, bottom int, t *ConvOperands, source, result Ring, s *
 		if result.Rows > 0 {
 			rows = min(rows, result.Rows-place)
 		}
-		blocks := ceilDiv(rows*c.width, c.block)
+		blocks := layout.CeilDiv(rows*c.width, c.block)
 		for part := 0; part < blocks*c.sets && !s.Stopped(); part++ {
 			first, end := share(part/c.sets, blocks, rows*c.width/c.unit)
 			c.doBlock(&c.rows[0], &c.cols[0], top*c.width+first*c.unit, top*c.width+end*c.unit, part%c.sets, t, source, (top-place)*c.width, s)

@@ -30,7 +30,7 @@ func backwardPhases(w layout.Window) []phase {
 		period++
 	}
 	phases := tabulate(min(w.Stride, w.In), func(i int) phase {
-		window := layout.Window{In: w.Out, Out: ceilDiv(w.In-i, w.Stride), Stride: 1, Dilation: period * w.Dilation / w.Stride}
+		window := layout.Window{In: w.Out, Out: layout.CeilDiv(w.In-i, w.Stride), Stride: 1, Dilation: period * w.Dilation / w.Stride}
 		return phase{Window: window, first: i, pitch: w.Stride, tapPitch: -period}
 	})
 	for t := w.Size - 1; t >= max(w.Size-period, 0); t-- {

@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // convArgs describe a column of tiles of C, each of which sums in registers over some runs. A table
@@ -92,8 +93,8 @@ type panels struct {
 }
 
 func (t *tileSet) panels(columns int) panels {
-	vectors := ceilDiv(columns, t.lanes)
-	each := ceilDiv(vectors, len(t.kernels[along]))
+	vectors := layout.CeilDiv(columns, t.lanes)
+	each := layout.CeilDiv(vectors, len(t.kernels[along]))
 	return panels{t, columns, vectors, each, vectors / each, vectors % each}
 }
 

@@ -36,10 +36,10 @@ func NewWeightGrad(t dtype.Type, g layout.Conv) *WeightGrad {
 	c.source, c.block = c.filters.source(g.Batch), min(gradBlock, c.pixelLimit(), c.pixels)
 	column := c.taps() * c.depth * c.size
 	if !c.joinsTaps {
-		c.pieces = ceilDiv(c.depth, max(sumsBytes/(64*c.taps()*c.size)/Lanes, 1)*Lanes)
+		c.pieces = layout.CeilDiv(c.depth, max(sumsBytes/(64*c.taps()*c.size)/Lanes, 1)*Lanes)
 	}
-	c.sets = min(ceilDiv(c.groups*c.columns*column/c.pieces, sumsBytes), c.groups*c.each)
-	c.slabs = min(ceilDiv(wantedParts, ceilDiv(c.groups*c.columns*column, sumsBytes)), ceilDiv(c.pixels, 4*gradBlock))
+	c.sets = min(layout.CeilDiv(c.groups*c.columns*column/c.pieces, sumsBytes), c.groups*c.each)
+	c.slabs = min(layout.CeilDiv(wantedParts, layout.CeilDiv(c.groups*c.columns*column, sumsBytes)), layout.CeilDiv(c.pixels, 4*gradBlock))
 	for c.Parts() < 4*Threads() && c.sets < c.groups*c.each {
 		c.sets++
 	}
@@ -57,7 +57,7 @@ func NewWeightGrad(t dtype.Type, g layout.Conv) *WeightGrad {
 func (c *WeightGrad) Parts() int { return c.slabs * c.sets * c.pieces }
 
 // piece returns the depth of a part, at most.
-func (c *WeightGrad) piece() int { return min(ceilDiv(c.depth, Lanes*c.pieces)*Lanes, c.depth) }
+func (c *WeightGrad) piece() int { return min(layout.CeilDiv(c.depth, Lanes*c.pieces)*Lanes, c.depth) }
 
 // PartialBytes returns the size of what Do hands to Sum.
 func (c *WeightGrad) PartialBytes() int { return (c.slabs - 1) * c.weights * c.size }
@@ -68,7 +68,7 @@ func (c *WeightGrad) layOut(m *carver) (a addresses, packed, sums, temp []byte) 
 	if a = c.source.layOut(m, c.block, c.h, c.w); c.kind == lanewise {
 		a.runStep, a.pixelStep = 1, c.taps()
 	}
-	return a, carve[byte](m, c.block*row), carve[byte](m, ceilDiv(c.groups*c.each, c.sets)*c.taps()*c.piece()*row),
+	return a, carve[byte](m, c.block*row), carve[byte](m, layout.CeilDiv(c.groups*c.each, c.sets)*c.taps()*c.piece()*row),
 		carve[byte](m, c.slice()*c.taps()*row)
 }
 
@@ -77,7 +77,7 @@ func (c *WeightGrad) Do(part int, dw, partials, x, y unsafe.Pointer, s *Scratch)
 	slab := part / c.pieces / c.sets
 	first, end := share(slab, c.slabs, c.pixels)
 	from, to := share(part/c.pieces%c.sets, c.sets, c.groups*c.each)
-	top, bottom := share(part%c.pieces, c.pieces, ceilDiv(c.depth, Lanes))
+	top, bottom := share(part%c.pieces, c.pieces, layout.CeilDiv(c.depth, Lanes))
 	if top, bottom = top*Lanes, min(bottom*Lanes, c.depth); slab > 0 {
 		dw = unsafe.Add(partials, (slab-1)*c.weights*c.size)
 	}
@@ -171,7 +171,9 @@ func (c *WeightGrad) write(dw, temp unsafe.Pointer, p panel, k, n, taps int) {
 const sumElements = 1 << 12
 
 // SumParts returns the number of parts of Sum.
-func (c *WeightGrad) SumParts() int { return ceilDiv(c.weights, sumElements) * min(c.slabs-1, 1) }
+func (c *WeightGrad) SumParts() int {
+	return layout.CeilDiv(c.weights, sumElements) * min(c.slabs-1, 1)
+}
 
 // Sum adds the slabs in partials to a part of dw, in order.
 func (c *WeightGrad) Sum(part int, dw, partials unsafe.Pointer, s *Scratch) {

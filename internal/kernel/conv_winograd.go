@@ -19,12 +19,12 @@ func suitsWinograd(t dtype.Type, g layout.Conv) bool {
 		return w.Size == 3 && w.Stride == 1 && w.Dilation == 1 && min(w.In, w.Out) >= 4
 	}
 	return t == dtype.Float32 && suits(g.H) && suits(g.W) && g.Groups == 1 && (g.In|g.Out)%Lanes == 0 && g.In*g.Out > Lanes*Lanes &&
-		g.Batch*ceilDiv(g.H.Out, 2)*ceilDiv(g.W.Out, 2) >= leastSquares
+		g.Batch*layout.CeilDiv(g.H.Out, 2)*layout.CeilDiv(g.W.Out, 2) >= leastSquares
 }
 
 // inPairs returns the windows of p for two results at a time, and where those lie.
 func (p phase) inPairs() (windows, results phase) {
-	pairs := ceilDiv(p.Out, 2)
+	pairs := layout.CeilDiv(p.Out, 2)
 	return forwardPhase(layout.Window{In: p.In, Out: pairs, Size: 4, Stride: 2, Padding: p.Padding, Dilation: 1}),
 		forwardPhase(layout.Window{In: p.Out, Out: pairs, Size: 2, Stride: 2, Dilation: 1})
 }
@@ -145,7 +145,7 @@ func (f *filters) sumsStep() int { return 16*f.tileBytes() + cacheLine }
 
 func (c *Conv) layOutTransformed(m *carver) squares {
 	q := c.layOutSquares(m, &c.source, c.block, c.depth)
-	q.sums = carve[byte](m, ceilDiv(c.each, c.sets)*c.block*c.sumsStep())
+	q.sums = carve[byte](m, layout.CeilDiv(c.each, c.sets)*c.block*c.sumsStep())
 	return q
 }
 
@@ -200,7 +200,7 @@ func (c *Conv) finishSquares(first, end, left, right int, t *ConvOperands, s *Sc
 func (c *WeightGrad) layOutTransformed(m *carver) (q squares, packed, temp []byte) {
 	channels := c.piece()
 	q = c.layOutSquares(m, &c.source, c.block, channels)
-	q.sums = carve[byte](m, ceilDiv(c.each, c.sets)*channels*c.sumsStep())
+	q.sums = carve[byte](m, layout.CeilDiv(c.each, c.sets)*channels*c.sumsStep())
 	return q, carve[byte](m, 4*c.block*c.tileBytes()), carve[byte](m, Lanes*9*c.tileBytes())
 }
 

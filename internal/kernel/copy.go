@@ -45,9 +45,9 @@ func (c *Copier) Reset(to layout.Layout, toType dtype.Type, from layout.Layout, 
 // Parts returns the number of parts to pass to Run.
 func (c *Copier) Parts() int {
 	if c.rows > 0 {
-		return c.n / (c.rows * c.cols) * ceilDiv(c.rows, squareSide) * ceilDiv(c.cols, squareSide)
+		return c.n / (c.rows * c.cols) * layout.CeilDiv(c.rows, squareSide) * layout.CeilDiv(c.cols, squareSide)
 	}
-	return ceilDiv(c.n, copyChunk)
+	return layout.CeilDiv(c.n, copyChunk)
 }
 
 // Do copies one part.
@@ -109,7 +109,7 @@ func copyDirectly(dst, src View, start, end int) bool {
 }
 
 func (c *Copier) transposeSquare(part int, s *Scratch) {
-	across, down := ceilDiv(c.cols, squareSide), ceilDiv(c.rows, squareSide)
+	across, down := layout.CeilDiv(c.cols, squareSide), layout.CeilDiv(c.rows, squareSide)
 	matrix, left, top := part/(across*down), part/down%across*squareSide, part%down*squareSide
 	rows, cols := min(squareSide, c.rows-top), min(squareSide, c.cols-left)
 	first, size := (matrix*c.rows+top)*c.cols+left, c.toType.Size()

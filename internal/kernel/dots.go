@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // suitsDots reports whether a product would spend its time packing one operand, to use it for just a few
@@ -73,13 +74,13 @@ func (g *Gemm) splitDots(threads int) int {
 		g.M, g.N, g.A, g.B, g.C, g.TypeA, g.TypeB = g.N, g.M, g.B.turned(), g.A.turned(), g.C.turned(), g.TypeB, g.TypeA
 	}
 	const partElements = 1 << 19
-	across := ceilDiv(threads, g.Batch)
-	g.cols = roundUp(ceilDiv(g.N, across*ceilDiv(g.N*g.K, across*partElements)), Lanes)
-	return g.Batch * ceilDiv(g.N, g.cols)
+	across := layout.CeilDiv(threads, g.Batch)
+	g.cols = roundUp(layout.CeilDiv(g.N, across*layout.CeilDiv(g.N*g.K, across*partElements)), Lanes)
+	return g.Batch * layout.CeilDiv(g.N, g.cols)
 }
 
 func (g *Gemm) dots(part int, s *Scratch) {
-	across := ceilDiv(g.N, g.cols)
+	across := layout.CeilDiv(g.N, g.cols)
 	batch, left := part/across, part%across*g.cols
 	a, b, c := g.A.operand(g.TypeA, batch), g.B.operand(g.TypeB, batch).from(0, left), g.C.operand(g.Type, batch).from(0, left)
 	const sumBytes = 4 * 8 * 8
@@ -89,9 +90,9 @@ func (g *Gemm) dots(part int, s *Scratch) {
 		widenRows(unsafe.Add(sums, sumBytes), g.K, a.ptr, a.row, a.t, g.M, g.K, s)
 		a = operand{unsafe.Add(sums, sumBytes), g.K, 1, 4, g.Type}
 	}
-	args, multiply, passes := &s.gemm.dots, tiles.dots[b.t], ceilDiv(g.M, tiles.dotRows)
-	height, quarter := ceilDiv(g.M, passes), cols/4
-	args.count, args.xRow, args.bytes, args.step = 1, a.row*a.size, g.K*b.size&^(cacheLine-1), ceilDiv(cacheLine, passes)
+	args, multiply, passes := &s.gemm.dots, tiles.dots[b.t], layout.CeilDiv(g.M, tiles.dotRows)
+	height, quarter := layout.CeilDiv(g.M, passes), cols/4
+	args.count, args.xRow, args.bytes, args.step = 1, a.row*a.size, g.K*b.size&^(cacheLine-1), layout.CeilDiv(cacheLine, passes)
 	body, distance := args.bytes/b.size, dotAhead
 	if passes > 1 {
 		distance += min(args.bytes, 16<<10)

@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // Matrix is a stack of strided matrices. Strides are in elements.
@@ -56,12 +57,10 @@ const (
 	farBytes               = 64 << 10      // from which on B is likely not to be in the cache
 )
 
-func ceilDiv(a, b int) int { return (a + b - 1) / b }
-
-func roundUp(n, unit int) int { return ceilDiv(n, unit) * unit }
+func roundUp(n, unit int) int { return layout.CeilDiv(n, unit) * unit }
 
 // pieceOf returns the size of the fewest equal pieces of n that have at most about the given size, in whole units.
-func pieceOf(n, most, unit int) int { return roundUp(ceilDiv(n, ceilDiv(n, most)), unit) }
+func pieceOf(n, most, unit int) int { return roundUp(layout.CeilDiv(n, layout.CeilDiv(n, most)), unit) }
 
 // Split shares the product among up to the given number of threads and returns
 // the number of parts to pass to Run.
@@ -114,8 +113,8 @@ func (g *Gemm) splitTiles(threads int) int {
 	if g.rows, g.cols = g.M, g.N; threads == 1 && g.M <= partRows {
 		return g.Batch
 	}
-	down := ceilDiv(g.M, partRows)
-	across := ceilDiv(g.N, max(partWork/g.K/max(g.M/down, bandRows), g.width))
+	down := layout.CeilDiv(g.M, partRows)
+	across := layout.CeilDiv(g.N, max(partWork/g.K/max(g.M/down, bandRows), g.width))
 	// Parts side by side each pack their own B, so they are preferred until they get narrow, unless they pack A too.
 	for parts := g.Batch * across * down; parts < 8*threads && parts%threads != 0; parts = g.Batch * across * down {
 		if g.N/(across+1)*size >= 256 && (g.readsA() || g.N/(across+1) > g.M/(down+1)) {
@@ -126,8 +125,8 @@ func (g *Gemm) splitTiles(threads int) int {
 			break
 		}
 	}
-	g.rows, g.cols = ceilDiv(g.M, down), roundUp(ceilDiv(g.N, across), tiles.vector/size)
-	return g.Batch * ceilDiv(g.M, g.rows) * ceilDiv(g.N, g.cols)
+	g.rows, g.cols = layout.CeilDiv(g.M, down), roundUp(layout.CeilDiv(g.N, across), tiles.vector/size)
+	return g.Batch * layout.CeilDiv(g.M, g.rows) * layout.CeilDiv(g.N, g.cols)
 }
 
 // readsA reports whether the tiles read A where it lies.
@@ -182,7 +181,7 @@ func (g *Gemm) Do(part int, s *Scratch) {
 func (g *Gemm) blocks(part int, s *Scratch) {
 	batch, top, left := part, 0, 0
 	if g.rows < g.M || g.cols < g.N {
-		across, down := ceilDiv(g.N, g.cols), ceilDiv(g.M, g.rows)
+		across, down := layout.CeilDiv(g.N, g.cols), layout.CeilDiv(g.M, g.rows)
 		batch, top, left = part/(across*down), part/across%down*g.rows, part%across*g.cols
 	}
 	a, b, c := g.A.operand(g.TypeA, batch).from(top, 0), g.B.operand(g.TypeB, batch), g.C.operand(g.Type, batch).from(top, 0)
@@ -259,13 +258,13 @@ func (p *gemmPart) multiply(a, b, c operand, following unsafe.Pointer, depth, co
 		p.pack(b.from(0, direct), depth, cols-direct)
 	}
 	// If A is packed too, half of the panels fetch its next band.
-	panels, nextA := ceilDiv(cols, width), &p.s.gemm.nextA
+	panels, nextA := layout.CeilDiv(cols, width), &p.s.gemm.nextA
 	fetchesA := nextA.runs > 0 && panels > 1
 	if forB := panels; next.runs > 0 {
 		if fetchesA {
 			forB /= 2
 		}
-		next.spread(ceilDiv(p.height, tiles.rows)*forB, depth/tileUnroll)
+		next.spread(layout.CeilDiv(p.height, tiles.rows)*forB, depth/tileUnroll)
 	}
 	if t.depth, t.accumulate = depth, 0; adds {
 		t.accumulate = 1
@@ -283,7 +282,7 @@ func (p *gemmPart) multiply(a, b, c operand, following unsafe.Pointer, depth, co
 				} else {
 					nextA.aim(following, bandRows, depth)
 				}
-				nextA.spread(ceilDiv(min(bandRows, p.height-r), tiles.rows)*(panels-panels/2), depth/tileUnroll)
+				nextA.spread(layout.CeilDiv(min(bandRows, p.height-r), tiles.rows)*(panels-panels/2), depth/tileUnroll)
 			}
 		}
 		for panel := 0; panel < panels; {

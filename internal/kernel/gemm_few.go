@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // With too many rows for dot products, but too few to repay packing B, these two ways read it where it lies.
@@ -30,7 +31,7 @@ func (g *Gemm) turned(a, b, c operand, cols int, s *Scratch) {
 		p.packedB = unsafe.Add(packed, k*pitch*size)
 		p.pack(operand{a.at(0, k), 1, a.row, size, a.t}, min(g.depth, g.K-k), g.M)
 	}
-	kernels, calls := g.kernels(g.Type), ceilDiv(g.K, g.depth)*ceilDiv(g.M, p.panel)
+	kernels, calls := g.kernels(g.Type), layout.CeilDiv(g.K, g.depth)*layout.CeilDiv(g.M, p.panel)
 	t.aRow, t.aCol, t.cRow, t.ahead = b.col*size, size, pitch*size, &next.ahead
 	for first := 0; first < cols && !s.Stopped(); first += band {
 		end := min(first+band, cols)
@@ -75,7 +76,7 @@ func (g *Gemm) sums(a, b, c operand, cols int, s *Scratch) {
 		for r := 0; r < g.M && !g.Accumulate; r++ {
 			clear(Slice[byte](c.at(r, left), t.depth/b.size*c.size))
 		}
-		ahead := ceilDiv(dotAhead, t.depth) * b.row * b.size
+		ahead := layout.CeilDiv(dotAhead, t.depth) * b.row * b.size
 		if t.depth == b.row*b.size {
 			ahead = dotAhead
 		}
@@ -107,15 +108,15 @@ func (g *Gemm) byTiles(a, b, c operand, depth, cols int, adds bool, s *Scratch) 
 // splitColumns is Split for these ways.
 func (g *Gemm) splitColumns(w way, threads int) int {
 	g.way = w
-	across := ceilDiv(threads, g.Batch)
-	across *= ceilDiv(g.N*g.K/across*max(g.M, 8), partWork)
-	g.cols = roundUp(ceilDiv(g.N, across), summedCols)
-	return g.Batch * ceilDiv(g.N, g.cols)
+	across := layout.CeilDiv(threads, g.Batch)
+	across *= layout.CeilDiv(g.N*g.K/across*max(g.M, 8), partWork)
+	g.cols = roundUp(layout.CeilDiv(g.N, across), summedCols)
+	return g.Batch * layout.CeilDiv(g.N, g.cols)
 }
 
 // columns computes a part that has all rows of C.
 func (g *Gemm) columns(part int, s *Scratch) {
-	across := ceilDiv(g.N, g.cols)
+	across := layout.CeilDiv(g.N, g.cols)
 	batch, left := part/across, part%across*g.cols
 	a, b, c := g.A.operand(g.TypeA, batch), g.B.operand(g.TypeB, batch).from(0, left), g.C.operand(g.Type, batch).from(0, left)
 	cols := min(g.cols, g.N-left)

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // Pairing speeds up a product of two BFloat16 operands, on processors that multiply a pair of them in the time of one Float32.
@@ -49,7 +50,7 @@ func (o *pairedOperand) describe(m Matrix, batches, lines, line, depth, step int
 	if o.isZipped {
 		o.rows, o.n, o.row = depth, lines, step
 	}
-	o.height = roundUp(ceilDiv(pairedPart, o.n), 2)
+	o.height = roundUp(layout.CeilDiv(pairedPart, o.n), 2)
 	o.least.Store(1<<16 - 1)
 	if o.isZipped {
 		return line == 1 && lines >= leastPaired && o.rows <= mostZipped/2/o.n/o.batches
@@ -62,11 +63,11 @@ func (o *pairedOperand) zippedBytes() int {
 }
 
 func (o *pairedOperand) parts() int {
-	return flag(o.isZipped || o.exponent == 0) * o.batches * ceilDiv(o.rows, o.height)
+	return flag(o.isZipped || o.exponent == 0) * o.batches * layout.CeilDiv(o.rows, o.height)
 }
 
 func (o *pairedOperand) do(part int, s *Scratch) {
-	down := ceilDiv(o.rows, o.height)
+	down := layout.CeilDiv(o.rows, o.height)
 	batch, top := part/down, part%down*o.height
 	from, rows := unsafe.Add(o.from, 2*(batch*o.batch+top*o.row)), min(o.height, o.rows-top)
 	for r := 0; r < rows && o.isZipped; r += 2 {
@@ -97,7 +98,7 @@ func (o *pairedOperand) settle() uint32 {
 // matrix has a row for each line, and a column for each pair.
 func (o *pairedOperand) matrix() Matrix {
 	if o.isZipped {
-		return Matrix{o.to, min(o.batches-1, 1) * ceilDiv(o.rows, 2) * o.n, 1, o.n}
+		return Matrix{o.to, min(o.batches-1, 1) * layout.CeilDiv(o.rows, 2) * o.n, 1, o.n}
 	}
 	return Matrix{o.from, o.batch / 2, o.row / 2, 1}
 }
@@ -148,5 +149,5 @@ func (p *Pairing) Pair(g *Gemm, memo *atomic.Uint32, s *Scratch) {
 		return
 	}
 	g.A, g.B = p.a.matrix(), p.b.matrix().turned()
-	g.TypeA, g.TypeB, g.K, g.isPaired = g.Type, g.Type, ceilDiv(g.K, 2), true
+	g.TypeA, g.TypeB, g.K, g.isPaired = g.Type, g.Type, layout.CeilDiv(g.K, 2), true
 }

@@ -1,6 +1,10 @@
 package kernel
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/reef-ml/reef/internal/layout"
+)
 
 // In this way a block of A stays in the L2 cache, and the panels of B pass it one by one. They come from a
 // packed copy of B, in which each has the whole depth. Without one, each is packed just before its use.
@@ -48,7 +52,7 @@ func (g *Gemm) packedShape() (depth, cols int) {
 // PackParts returns how many parts Pack has.
 func (g *Gemm) PackParts() int {
 	depth, cols := g.packedShape()
-	return ceilDiv(g.K, depth) * ceilDiv(g.N, cols)
+	return layout.CeilDiv(g.K, depth) * layout.CeilDiv(g.N, cols)
 }
 
 // Pack writes a part of the copy.
@@ -56,7 +60,7 @@ func (g *Gemm) Pack(dst unsafe.Pointer, part int, s *Scratch) {
 	p := gemmPart{Gemm: *g, s: s, size: g.Type.Size(), panel: tiles.bytes / g.Type.Size()}
 	p.setTypes()
 	depth, cols := g.packedShape()
-	k, left := part/ceilDiv(g.N, cols)*depth, part%ceilDiv(g.N, cols)*cols
+	k, left := part/layout.CeilDiv(g.N, cols)*depth, part%layout.CeilDiv(g.N, cols)*cols
 	p.packedA, p.packedB, s.gemm.next = s.Memory(depth*bandRows*p.size), unsafe.Add(dst, left*g.K*p.size), fetcher{}
 	p.packWithin(g.B.operand(p.TypeB, 0).from(k, left), min(depth, g.K-k), min(cols, g.N-left), k, g.K)
 }
@@ -66,37 +70,37 @@ func (g *Gemm) Pack(dst unsafe.Pointer, part int, s *Scratch) {
 func (g *Gemm) splitPanels(threads int) int {
 	g.splitTiles(1) // whose depth decides the bits
 	g.way = byPanels
-	panel, down, wanted := tiles.bytes/g.Type.Size(), ceilDiv(g.M, packingRows), threads
+	panel, down, wanted := tiles.bytes/g.Type.Size(), layout.CeilDiv(g.M, packingRows), threads
 	if threads > 1 {
 		wanted *= min(max(g.K*g.N/(threads*leastPartWork/g.M+1), 1), 3)
 	}
 	if g.Packed != nil {
 		// So many rows take as long to multiply with a panel as that takes to come from memory.
 		least := 3 * tiles.vector / 4
-		down = ceilDiv(g.M, 2*least)
+		down = layout.CeilDiv(g.M, 2*least)
 		if even := roundUp(down, threads); g.M/even >= least {
 			down = even
 		}
 	}
-	rows := ceilDiv(g.M, down)
-	across := ceilDiv(g.K*g.N, partWork/rows)
+	rows := layout.CeilDiv(g.M, down)
+	across := layout.CeilDiv(g.K*g.N, partWork/rows)
 	if down >= 2*threads { // whole rows are cheaper to finish
 		wanted = 0
 	}
 	for (across*down < wanted || across*down%threads != 0 && across*down < 8*threads) && g.N/(across+1) >= panel {
 		across++
 	}
-	g.rows, g.cols = rows, roundUp(ceilDiv(g.N, across), panel)
-	return ceilDiv(g.M, g.rows) * ceilDiv(g.N, g.cols)
+	g.rows, g.cols = rows, roundUp(layout.CeilDiv(g.N, across), panel)
+	return layout.CeilDiv(g.M, g.rows) * layout.CeilDiv(g.N, g.cols)
 }
 
 // panels computes a part in this way.
 func (g *Gemm) panels(part int, s *Scratch) {
-	across := ceilDiv(g.N, g.cols)
+	across := layout.CeilDiv(g.N, g.cols)
 	top, left := part/across*g.rows, part%across*g.cols
 	// The threads work from both ends towards the middle, which tells where this one is likely to go on.
 	following := part + 1
-	if 2*part >= across*ceilDiv(g.M, g.rows) {
+	if 2*part >= across*layout.CeilDiv(g.M, g.rows) {
 		following = part - 1
 	}
 	a, b, c := g.A.operand(g.TypeA, 0).from(top, 0), g.B.operand(g.TypeB, 0), g.C.operand(g.Type, 0).from(top, 0)
@@ -155,12 +159,12 @@ func (p *gemmPart) fetchPanel(b *operand, k, col int) {
 
 // multiplyPanel takes all the part's rows through the tile's panel, which has n columns.
 func (p *gemmPart) multiplyPanel(a, c unsafe.Pointer, n int) {
-	t, left := &p.s.gemm.tile, ceilDiv(p.height, tiles.rows)
+	t, left := &p.s.gemm.tile, layout.CeilDiv(p.height, tiles.rows)
 	kernel, cRow := p.kernels(p.Type)[t.bRow>>tiles.shift-1], p.C.Row*p.size
 	p.s.gemm.next.spread(max(left-1, 1), t.depth/tileUnroll) // which leaves the last tile's time for it to arrive
 	// The last tiles lack a row each, since one of few rows would leave the multipliers idle.
 	for r := 0; left > 0; {
-		t.rows = ceilDiv(p.height-r, left)
+		t.rows = layout.CeilDiv(p.height-r, left)
 		count := p.height - r - left*(t.rows-1)
 		if t.a, t.c, t.cRow = unsafe.Add(a, r*t.aRow), unsafe.Add(c, r*cRow), cRow; n*p.size == t.bRow {
 			t.more, t.aStep, t.cStep = count-1, t.rows*t.aRow, t.rows*cRow

@@ -1,6 +1,9 @@
 package kernel
 
-import "github.com/reef-ml/reef/internal/dtype"
+import (
+	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
+)
 
 // RandomWord takes a seed, a stream and an index, and returns word index%4 of
 // the Philox block whose key is the seed and whose counter is stream<<64 | index/4.
@@ -45,7 +48,7 @@ func (r *philoxRun) pick(dst []uint64, indices Operand, from int, first, known u
 
 // fill computes blocks from low on, for about the wanted number of words, and returns the number of words.
 func (r *philoxRun) fill(key, high, low uint64, wanted int) uint64 {
-	blocks := min(ceilDiv(wanted, 32)*8, len(r)/4)
+	blocks := min(layout.CeilDiv(wanted, 32)*8, len(r)/4)
 	if !vectorPhilox(r, key, high, low, blocks) {
 		for b := range blocks {
 			r[4*b], r[4*b+1], r[4*b+2], r[4*b+3] = philox(key, high, low+uint64(b))

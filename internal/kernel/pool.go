@@ -58,12 +58,12 @@ func NewPool[T float](kind Pooling, g layout.Pool, channels int) *Pool[T] {
 	if p.rows, p.cols = reads(g.H), reads(g.W); kind == PoolSpread {
 		p.readerRows, p.readerCols = readers(g.H), readers(g.W)
 	}
-	switch wanted := ceilDiv(4*Threads(), g.Planes/channels); {
+	switch wanted := layout.CeilDiv(4*Threads(), g.Planes/channels); {
 	case channels == 1 && g.Planes >= interleaved && p.inVectors():
-		p.group, p.groups = interleaved, ceilDiv(g.Planes, interleaved)
+		p.group, p.groups = interleaved, layout.CeilDiv(g.Planes, interleaved)
 	case kind == PoolScatter || kind == PoolSpread:
-		p.group = min(ceilDiv(channels, Lanes*wanted)*Lanes, channels)
-		p.groups = ceilDiv(channels, p.group)
+		p.group = min(layout.CeilDiv(channels, Lanes*wanted)*Lanes, channels)
+		p.groups = layout.CeilDiv(channels, p.group)
 	default:
 		p.bands = min(wanted, g.H.Out)
 	}

@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // Group is how many four-bit weights share a scale.
@@ -65,24 +66,24 @@ func (q *Quantized) format() (kernels *codeKernels, rowBytes, groups int) {
 func (q *Quantized) blocks(threads int) (rows, cols, width int) {
 	switch {
 	case q.widens():
-		parts := threads * min(ceilDiv(q.N*q.K, threads<<19), 16)
-		return q.M, ceilDiv(ceilDiv(q.N, parts), Lanes) * Lanes, q.N
+		parts := threads * min(layout.CeilDiv(q.N*q.K, threads<<19), 16)
+		return q.M, layout.CeilDiv(layout.CeilDiv(q.N, parts), Lanes) * Lanes, q.N
 	case q.Transposed:
-		return pieceOf(q.M, unpackedRows, 1), pieceOf(ceilDiv(q.K, 2), unpackedCols, Group), q.K
+		return pieceOf(q.M, unpackedRows, 1), pieceOf(layout.CeilDiv(q.K, 2), unpackedCols, Group), q.K
 	}
-	return pieceOf(q.M, unpackedRows, 1), pieceOf(ceilDiv(q.N, 2), unpackedCols, Lanes), q.N
+	return pieceOf(q.M, unpackedRows, 1), pieceOf(layout.CeilDiv(q.N, 2), unpackedCols, Lanes), q.N
 }
 
 // Parts returns how many parts there are for some threads.
 func (q *Quantized) Parts(threads int) int {
 	rows, cols, width := q.blocks(threads)
-	return ceilDiv(q.M, rows) * ceilDiv(width, cols)
+	return layout.CeilDiv(q.M, rows) * layout.CeilDiv(width, cols)
 }
 
 // Do computes one of the Parts.
 func (q *Quantized) Do(o *QuantizedOperands, part, threads int, s *Scratch) {
 	rows, cols, width := q.blocks(threads)
-	across := ceilDiv(width, cols)
+	across := layout.CeilDiv(width, cols)
 	top, left := part/across*rows, part%across*cols
 	rows, cols = min(rows, q.M-top), min(cols, width-left)
 	if q.widens() {

@@ -1,6 +1,10 @@
 package kernel
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/reef-ml/reef/internal/layout"
+)
 
 const cacheLine = 64
 
@@ -38,6 +42,6 @@ func OnLine(p unsafe.Pointer) bool { return uintptr(p)%cacheLine == 0 }
 // Prefetch asks for some bytes at an offset to be brought near the core. They need not exist.
 func Prefetch(src unsafe.Pointer, offset, bytes int) {
 	if prefetchLines != nil {
-		prefetchLines(src, offset, ceilDiv(bytes, cacheLine))
+		prefetchLines(src, offset, layout.CeilDiv(bytes, cacheLine))
 	}
 }

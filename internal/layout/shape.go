@@ -23,6 +23,9 @@ func Count(shape []int) int {
 	return n
 }
 
+// CeilDiv returns how many pieces of a size it takes to cover n.
+func CeilDiv(n, size int) int { return (n + size - 1) / size }
+
 // GCD returns the greatest common divisor of two sizes. That of zero and a size is the size.
 func GCD(a, b int) int {
 	for b != 0 {

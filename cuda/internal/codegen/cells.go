@@ -9,6 +9,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // The numbers of cells.cu.
@@ -28,17 +29,17 @@ type CellTiling struct {
 
 // TileCells reports false if the device cannot hold all cells and their weights at once.
 func (g *Generator) TileCells(c *schedule.Cells, sharedBytes int) (CellTiling, bool) {
-	t := CellTiling{tiles: ceilDiv(c.Units, teamUnits), held: []int{0}, words: []int{0}}
+	t := CellTiling{tiles: layout.CeilDiv(c.Units, teamUnits), held: []int{0}, words: []int{0}}
 	if len(c.Weights) == 0 {
-		t.teams, t.blocks = 1, ceilDiv(c.Rows*c.Units, teamRows*teamUnits)
+		t.teams, t.blocks = 1, layout.CeilDiv(c.Rows*c.Units, teamRows*teamUnits)
 		return t, true
 	}
 	if t.tiles > g.Multiprocessors {
 		return t, false
 	}
-	groups := ceilDiv(c.Rows, teamRows)
-	t.teams = ceilDiv(groups, g.Multiprocessors/t.tiles)
-	t.blocks = t.tiles * ceilDiv(groups, t.teams)
+	groups := layout.CeilDiv(c.Rows, teamRows)
+	t.teams = layout.CeilDiv(groups, g.Multiprocessors/t.tiles)
+	t.blocks = t.tiles * layout.CeilDiv(groups, t.teams)
 	depthBytes := func(w plan.Access) int {
 		return w.Layout.Shape[0] / c.Units * t.tiles * teamUnits * g.Buffers[w.Buffer].Type.Size()
 	}

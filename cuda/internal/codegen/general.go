@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/internal/compile/plan"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // The tilings of the general form. What they leave in the source depends on a kernel's code and not
@@ -32,7 +33,7 @@ func (g *Generator) tileAnyMap(k *plan.Kernel, vector int) tiling {
 	if vector == 1 || len(loads) > 0 {
 		t.unroll = unrolling(k, 4)
 	}
-	t.tiles = ceilDiv(k.N, vector*t.threads*t.unroll)
+	t.tiles = layout.CeilDiv(k.N, vector*t.threads*t.unroll)
 	if len(loads) > 0 {
 		if m := matrixOf(loads[0]); m.isLarge(k, vector) {
 			t.setMatrix(k, m)
@@ -68,9 +69,9 @@ func (g *Generator) tileAnyReduce(k *plan.Kernel, t tiling, widest int, packs bo
 		t.regroup(1, max(widest*unrolling(k, 4), unrolling(k, 16)))
 	}
 	if teams := t.threads / t.lanes; t.template == columns {
-		t.tiles = ceilDiv(k.Outer*k.Inner/t.vector, teams)
+		t.tiles = layout.CeilDiv(k.Outer*k.Inner/t.vector, teams)
 	} else {
-		t.template, t.tiles = longRows, ceilDiv(k.Outer, teams)
+		t.template, t.tiles = longRows, layout.CeilDiv(k.Outer, teams)
 	}
 	return t
 }

@@ -6,12 +6,15 @@ import (
 
 	"github.com/reef-ml/reef/cuda/internal/schedule"
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // productTiling has the numbers of products.cu.
 type productTiling struct{ width, lanes, ahead int }
 
-func (t productTiling) tiles(columns int) int { return ceilDiv(columns, t.width*blockThreads/t.lanes) }
+func (t productTiling) tiles(columns int) int {
+	return layout.CeilDiv(columns, t.width*blockThreads/t.lanes)
+}
 
 // tileProduct shares out the sums until the device is busy with so many columns. It looks at the
 // chunk and not at the count of rows, so that a few kernels serve all counts.
@@ -35,7 +38,7 @@ func (g *Generator) tileProduct(p *schedule.Products, one schedule.Product, colu
 		t.width /= 2
 	}
 	if one.AlongDepth && p.Chunk < schedule.MaxChunk {
-		t.ahead = min(8/t.width, ceilDiv(patches, t.lanes))
+		t.ahead = min(8/t.width, layout.CeilDiv(patches, t.lanes))
 	}
 	// Codes take much arithmetic, so a last wave of long blocks would leave much of the device idle.
 	if lanes := 4 * warp; weights.Size() == 1 && p.Chunk < schedule.MaxChunk && patches >= lanes && t.tiles(columns) < 8*busy {
@@ -46,7 +49,7 @@ func (g *Generator) tileProduct(p *schedule.Products, one schedule.Product, colu
 
 // Products returns the kernel of products.cu. Its blocks take each chunk of rows in turn, for each tile of each product.
 func (g *Generator) Products(p *schedule.Products) Kernel {
-	columns, chunks, element := 0, ceilDiv(p.Count, p.Chunk), g.Buffers[p.Input.Buffer].Type
+	columns, chunks, element := 0, layout.CeilDiv(p.Count, p.Chunk), g.Buffers[p.Input.Buffer].Type
 	for _, one := range p.Each {
 		columns += one.Columns
 	}

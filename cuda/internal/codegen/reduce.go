@@ -82,7 +82,7 @@ func (g *Generator) writeReduce(k, second *plan.Kernel, accesses []plan.Access, 
 	case shortRows:
 		f.Fixed("int", "Rows", t.rows)
 	case columns:
-		f.Divisor("Strips", ceilDiv(k.Inner, t.vector))
+		f.Divisor("Strips", layout.CeilDiv(k.Inner, t.vector))
 		f.Divisor("Tiles", t.tiles)
 	}
 	f.writeFetch(k)

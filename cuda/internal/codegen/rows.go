@@ -8,6 +8,7 @@ import (
 	"github.com/reef-ml/reef/cuda/internal/schedule"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // rowWriter writes the method run for rows.cu. A value is a scalar if it is PerRow,
@@ -64,7 +65,7 @@ func (g *Generator) keptRows(p *schedule.Products) Kernel {
 	for t.vector > 1 && (p.Depth/t.vector <= t.lanes/2 || !takesPacks(ofElements, t.vector)) {
 		t.vector /= 2
 	}
-	t.unroll = ceilDiv(p.Depth/t.vector, t.lanes)
+	t.unroll = layout.CeilDiv(p.Depth/t.vector, t.lanes)
 	t.loads = t.unroll
 	return g.writeRows(p.Before, accesses, t, p.Kept)
 }

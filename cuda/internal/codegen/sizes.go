@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // Sizes is the struct that a template takes, while it is being written. In the exact
@@ -111,6 +113,6 @@ func (s *Sizes) Each(header, function string, n int, params ...Param) Kernel {
 		blockThreads, own.number(uint64(n)), function, g, arguments(len(params), 0))
 	return Kernel{
 		Header: header, Declarations: declaration, Body: body,
-		Params: params, Numbers: own.numbers, Blocks: ceilDiv(n, blockThreads), Threads: blockThreads,
+		Params: params, Numbers: own.numbers, Blocks: layout.CeilDiv(n, blockThreads), Threads: blockThreads,
 	}
 }

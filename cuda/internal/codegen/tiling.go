@@ -49,8 +49,6 @@ const (
 	tileWidth = 16
 )
 
-func ceilDiv(a, b int) int { return (a + b - 1) / b }
-
 func ceilPow2(n int) int { return 1 << bits.Len(uint(n-1)) }
 
 // dividing returns the largest power of two up to limit that divides n.
@@ -125,8 +123,8 @@ func (g *Generator) tileMap(k *plan.Kernel, accesses []plan.Access) tiling {
 	if packs >= 8*g.busyThreads() {
 		t.unroll = unrolling(k, 2)
 	}
-	t.threads = min(ceilDiv(packs, warp)*warp, blockThreads)
-	t.tiles = ceilDiv(packs, t.threads*t.unroll)
+	t.threads = min(layout.CeilDiv(packs, warp)*warp, blockThreads)
+	t.tiles = layout.CeilDiv(packs, t.threads*t.unroll)
 	return t
 }
 
@@ -154,7 +152,7 @@ func (m matrix) isLarge(k *plan.Kernel, vector int) bool {
 
 func (t *tiling) setMatrix(k *plan.Kernel, m matrix) {
 	m.packs = m.cols / t.vector
-	m.across, m.down = ceilDiv(m.packs, tileWidth), ceilDiv(m.rows, t.threads*t.unroll/tileWidth)
+	m.across, m.down = layout.CeilDiv(m.packs, tileWidth), layout.CeilDiv(m.rows, t.threads*t.unroll/tileWidth)
 	t.matrix, t.tiles = m, k.N/(m.rows*m.cols)*m.across*m.down
 }
 
@@ -181,18 +179,18 @@ func (g *Generator) tileRows(k *plan.Kernel, vector int) tiling {
 	}
 
 	// A warp merges cheaply. More lanes must each have several batches, unless the device would idle.
-	batches := ceilDiv(packs, inFlight)
-	t.lanes = min(ceilPow2(batches), max(warp, ceilPow2(ceilDiv(batches, 4))), blockThreads)
+	batches := layout.CeilDiv(packs, inFlight)
+	t.lanes = min(ceilPow2(batches), max(warp, ceilPow2(layout.CeilDiv(batches, 4))), blockThreads)
 	for t.lanes < min(packs, blockThreads) && k.Outer*t.lanes < g.busyThreads() {
 		t.lanes *= 2
 	}
-	t.unroll = min(inFlight, ceilDiv(packs, t.lanes))
+	t.unroll = min(inFlight, layout.CeilDiv(packs, t.lanes))
 	if k.Len%t.vector == 0 && t.lanes <= warp && packs <= t.lanes*t.unroll {
 		t.template = shortRows
 		t.rows = max(min(inFlight/t.unroll, k.Outer*t.lanes/(4*g.busyThreads())), 1)
 	}
-	t.threads = min(ceilDiv(k.Outer*t.lanes, warp)*warp, blockThreads)
-	t.tiles = ceilDiv(k.Outer, t.threads/t.lanes*t.rows)
+	t.threads = min(layout.CeilDiv(k.Outer*t.lanes, warp)*warp, blockThreads)
+	t.tiles = layout.CeilDiv(k.Outer, t.threads/t.lanes*t.rows)
 	if t.lanes == t.threads {
 		t.splits = g.splits(t, packs, rowBlocks)
 	}
@@ -211,14 +209,14 @@ func (g *Generator) tileHeldRows(r *schedule.Rows, accesses []plan.Access) tilin
 	const minLanes, maxLanes = 4, 512
 	t := tiling{vector: dividing(r.Len, g.vectorFor(r.Count*r.Len, accesses))}
 	packs, held := r.Len/t.vector, heldElements(r)
-	t.lanes = min(ceilPow2(ceilDiv(r.Len, held)), maxLanes)
+	t.lanes = min(ceilPow2(layout.CeilDiv(r.Len, held)), maxLanes)
 	for t.lanes < min(packs, blockThreads) && (t.lanes < minLanes || r.Count*t.lanes < g.busyThreads()) {
 		t.lanes *= 2
 	}
-	t.unroll = ceilDiv(packs, t.lanes)
+	t.unroll = layout.CeilDiv(packs, t.lanes)
 	t.loads = t.unroll
-	t.threads = max(min(ceilDiv(r.Count*t.lanes, warp)*warp, blockThreads/2), t.lanes)
-	t.tiles = ceilDiv(r.Count, t.threads/t.lanes)
+	t.threads = max(min(layout.CeilDiv(r.Count*t.lanes, warp)*warp, blockThreads/2), t.lanes)
+	t.tiles = layout.CeilDiv(r.Count, t.threads/t.lanes)
 	return t
 }
 
@@ -234,13 +232,13 @@ func (g *Generator) tileColumns(k *plan.Kernel, vector int) tiling {
 	if strips < 16*warp && t.vector > 1 || strips < g.Multiprocessors*warp && k.N <= 64*fewElements {
 		width = min(perRow, 8) // more tiles, and so fewer splits to merge
 	}
-	t.lanes = min(blockThreads/width, ceilDiv(k.Len, inFlight))
+	t.lanes = min(blockThreads/width, layout.CeilDiv(k.Len, inFlight))
 	if width == warp && strips >= 4*g.busyThreads() {
 		t.lanes = 1
 	}
 	width = min(blockThreads/t.lanes/width*width, strips)
-	t.unroll = min(inFlight, ceilDiv(k.Len, t.lanes))
-	t.threads, t.tiles = width*t.lanes, ceilDiv(strips, width)
+	t.unroll = min(inFlight, layout.CeilDiv(k.Len, t.lanes))
+	t.threads, t.tiles = width*t.lanes, layout.CeilDiv(strips, width)
 	// One block merges all of a tile's partial states, so each of its lanes should get few.
 	t.splits = min(g.splits(t, k.Len, columnBlocks), 32*t.lanes)
 	if t.splits > 1 {
@@ -259,6 +257,6 @@ func residentColumns(k *plan.Kernel, unroll int) int {
 
 // splits returns over how many blocks to spread a line of packs.
 func (g *Generator) splits(t tiling, packs, perMultiprocessor int) int {
-	batches := ceilDiv(packs, t.lanes*t.unroll)
+	batches := layout.CeilDiv(packs, t.lanes*t.unroll)
 	return max(min(g.Multiprocessors*perMultiprocessor/t.tiles, batches/minSplitBatches), 1)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 func init() { routines[ir.Attention{}.Name()] = (*builder).attend }
@@ -84,13 +85,13 @@ func (b *builder) attentionTasks(g *codegen.Sizes, r ir.Attention, pass attentio
 		cached     = 4 << 20 // elements of keys or queries that tasks pass over together, beside as many of values or gradients
 		leastWaves = 2       // so that the short tasks fill the gaps between the long ones
 	)
-	matrices, blocks, together := r.Batch, divideUp(r.Queries, owned), cached/(r.Keys*r.Width)*r.Group
+	matrices, blocks, together := r.Batch, layout.CeilDiv(r.Queries, owned), cached/(r.Keys*r.Width)*r.Group
 	if pass == keyPass {
-		matrices, blocks, together = r.Batch/r.Group, divideUp(r.Keys, owned), cached/(r.Queries*r.Width*r.Group)
+		matrices, blocks, together = r.Batch/r.Group, layout.CeilDiv(r.Keys, owned), cached/(r.Queries*r.Width*r.Group)
 	}
-	together = max(together, divideUp(leastWaves*b.Multiprocessors, blocks), 1)
+	together = max(together, layout.CeilDiv(leastWaves*b.Multiprocessors, blocks), 1)
 	g.Divisor("Blocks", blocks)
-	g.Divisor("Together", divideUp(matrices, max(matrices/together, 1)))
+	g.Divisor("Together", layout.CeilDiv(matrices, max(matrices/together, 1)))
 	g.Size("u32", "Tasks", matrices*blocks)
 	return matrices * blocks
 }
@@ -101,13 +102,13 @@ func (b *builder) decode(r ir.Attention, t dtype.Type, params []codegen.Param) {
 		threads, mostRows, leastChunk = 128, 8, 16
 		wantedBlocks, mostSplits      = 512, 64
 	)
-	blocks := divideUp(r.Group*r.Queries, mostRows)
+	blocks := layout.CeilDiv(r.Group*r.Queries, mostRows)
 	groups := r.Batch / r.Group * blocks
 	// The last bound leaves out only splits that could get no key, so it does not show in the result.
-	splits := min(divideUp(wantedBlocks, groups), mostSplits, divideUp(r.Keys, leastChunk))
+	splits := min(layout.CeilDiv(wantedBlocks, groups), mostSplits, layout.CeilDiv(r.Keys, leastChunk))
 	launch := func(function string, grid int, own ...codegen.Param) {
 		g := b.attentionSizes(r, params[0].Type, params[2].Type)
-		g.Fixed("int", "Rows", divideUp(r.Group*r.Queries, blocks))
+		g.Fixed("int", "Rows", layout.CeilDiv(r.Group*r.Queries, blocks))
 		g.Divisor("Blocks", blocks)
 		g.Divisor("Splits", splits)
 		b.launch(g.Call("attention_decode.cu", "Decode<G>::"+function, grid, threads, own...))

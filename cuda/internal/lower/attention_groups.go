@@ -3,6 +3,7 @@ package lower
 import (
 	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // warpgroupArch is the only one that has the instructions of warpgroups.cu.
@@ -32,7 +33,7 @@ func (b *builder) attendInGroups(g *codegen.Sizes, r ir.Attention, pass attentio
 	if heldTiles*r.Width <= 128 {
 		heldSlots = 2
 	}
-	rowBytes := divideUp(r.Width, leastGroupWidth) * leastGroupWidth * 2
+	rowBytes := layout.CeilDiv(r.Width, leastGroupWidth) * leastGroupWidth * 2
 	free := sharedBytes - rest - heldSlots*heldTiles*owned*rowBytes
 	slots, numberSlots := min(free/(step*rowBytes), mostSlots), 1
 	if pass == keyPass {

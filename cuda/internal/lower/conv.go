@@ -30,7 +30,7 @@ func newImplicitProduct(r ir.Conv, first, second int) implicitProduct {
 	}
 	p := implicitProduct{"InputGrad", r.Groups, r.In, r.Batch, r.Out, first, second}
 	for _, w := range []layout.Window{r.H, r.W} {
-		p.count, p.n, p.k = p.count*min(w.Stride, w.In), p.n*divideUp(w.In, w.Stride), p.k*divideUp(w.Size, tapPeriod(w))
+		p.count, p.n, p.k = p.count*min(w.Stride, w.In), p.n*layout.CeilDiv(w.In, w.Stride), p.k*layout.CeilDiv(w.Size, tapPeriod(w))
 	}
 	return p
 }
@@ -69,7 +69,7 @@ func (p implicitProduct) threads(t convTiling) int {
 	if t.rows == 0 {
 		return p.count * p.m * p.n
 	}
-	return p.count * divideUp(p.m, t.rows) * divideUp(p.n, t.cols) * windowThreads
+	return p.count * layout.CeilDiv(p.m, t.rows) * layout.CeilDiv(p.n, t.cols) * windowThreads
 }
 
 func (b *builder) convolve(k *plan.Kernel) error {
@@ -92,8 +92,8 @@ func (b *builder) convolve(k *plan.Kernel) error {
 	// The slabs take scratch memory only while there are few threads, which bounds it.
 	step := max(min(t.rows, tileSide), 1)
 	slabs := max(min(b.Multiprocessors*busyThreads/p.threads(t), p.k/(minSlabSteps*step)), 1)
-	depth := divideUp(divideUp(p.k, slabs), step) * step
-	slabs = divideUp(p.k, depth)
+	depth := layout.CeilDiv(layout.CeilDiv(p.k, slabs), step) * step
+	slabs = layout.CeilDiv(p.k, depth)
 	if b.General && t.rows > 0 { // the slabs decide the bits, and the tiles do not
 		t.rows, t.cols = fitTile(p.m, 64), 64
 	}
@@ -110,7 +110,7 @@ func (b *builder) convolve(k *plan.Kernel) error {
 	g.Divisor("Slabs", slabs)
 	for i, w := range []layout.Window{r.H, r.W} {
 		g.Divisor("Phases"+"HW"[i:i+1], min(w.Stride, w.In))
-		g.Divisor("Length"+"HW"[i:i+1], divideUp(w.In, w.Stride))
+		g.Divisor("Length"+"HW"[i:i+1], layout.CeilDiv(w.In, w.Stride))
 	}
 	function := fmt.Sprintf("tiled<%s<G>, %d, %d>", p.name, t.rows, t.cols)
 	if t.rows == 0 {
@@ -120,7 +120,7 @@ func (b *builder) convolve(k *plan.Kernel) error {
 		}
 		function = fmt.Sprintf("direct<%s<G>, %d>", p.name, unroll)
 	} else {
-		g.Divisor("Across", divideUp(p.n, t.cols))
+		g.Divisor("Across", layout.CeilDiv(p.n, t.cols))
 	}
 	if slabs == 1 {
 		b.slide(g, "conv.cu", function, threads, k.Out.Buffer, p.a, p.b)

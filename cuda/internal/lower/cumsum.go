@@ -8,6 +8,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 func init() {
@@ -32,7 +33,7 @@ func (b *builder) cumSum(out, x int, t dtype.Type, element string, outer, n, inn
 	}
 	lanes := 1 // with wide lines, neighbouring threads take neighbouring columns
 	if inner < 8 {
-		lanes = min(ceilPow2(divideUp(n, pack)), warp)
+		lanes = min(ceilPow2(layout.CeilDiv(n, pack)), warp)
 	}
 	segment := min(n, scanSteps*lanes)
 	if outer*inner*lanes >= enoughThreads {

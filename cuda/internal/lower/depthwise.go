@@ -30,7 +30,7 @@ func (b *builder) convolveDepthwise(r ir.Conv, k *plan.Kernel) {
 	if r.Result == ir.ConvInput {
 		rows, width = r.Batch*r.H.In, r.W.In
 	}
-	packs, strips := r.Groups/vector, divideUp(width, strip)
+	packs, strips := r.Groups/vector, layout.CeilDiv(width, strip)
 	slabs := max(min(b.Multiprocessors*busyThreads/2/(packs*r.H.Size), rows*strips/minSlabStrips), 1)
 	g := b.newGeometry(r.H, r.W, k.In[0].Layout.Len(), k.In[1].Layout.Len(), k.Value.Len(), slabs*weights)
 	g.Printf("  static constexpr int V = %d, Strip = %d;\n  static constexpr Index Channels = %d;\n", vector, strip, r.Groups)

@@ -7,6 +7,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 func init() { routines[ir.ScatterAdd{}.Name()] = buildScatterAdd }
@@ -31,7 +32,7 @@ func (b *builder) scatterToBins(k *plan.Kernel, batch, m, rows int) {
 	for _, in := range k.In {
 		buffers = append(buffers, in.Buffer)
 	}
-	g, windows := b.Sizes("u64"), divideUp(rows, window)
+	g, windows := b.Sizes("u64"), layout.CeilDiv(rows, window)
 	g.Fixed("int", "Window", window)
 	g.Fixed("int", "Bits", bits.Len(uint(window-1)))
 	g.Size("u64", "M", m)

@@ -7,6 +7,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 func init() {
@@ -90,7 +91,7 @@ func (b *builder) sortRuns(s sorting, x int) int {
 		if n > maxSortTile && !selects { // short runs take fewer stages
 			span = min(max(8*ceilPow2(s.k), minSortTile), maxSortTile)
 		}
-		count := divideUp(n, span)
+		count := layout.CeilDiv(n, span)
 		kept := (count-1)*s.k + min(n-(count-1)*span, s.k)
 		g, out := b.Sizes("u64"), 0
 		if count == 1 && s.indices != nil {
@@ -123,15 +124,15 @@ func (b *builder) sortTiles(g *codegen.Sizes, runs, span int, params []codegen.P
 	}
 	g.Size("u32", "Tile", tile)
 	g.Fixed("int", "MaxTile", maxTile)
-	k := g.Call("sort.cu", "Runs<G>::sort", divideUp(runs*span, tile), tile/each, params...)
+	k := g.Call("sort.cu", "Runs<G>::sort", layout.CeilDiv(runs*span, tile), tile/each, params...)
 	k.MaxThreads = maxTile / each
 	return k
 }
 
 // sortDigits is the radix sort. Its kernels have only the general form, so that all passes share them.
 func (b *builder) sortDigits(s sorting, x int) int {
-	tile, passes := radixTileWords/s.words(), max(divideUp(s.keyBits, digitBits), 1)
-	tiles := divideUp(s.n, tile)
+	tile, passes := radixTileWords/s.words(), max(layout.CeilDiv(s.keyBits, digitBits), 1)
+	tiles := layout.CeilDiv(s.n, tile)
 	counts := b.scratch(dtype.Int64, s.rows*digits*tiles)
 	out, in := b.scratch(dtype.Int64, s.words()*s.rows*s.n), b.scratch(dtype.Int64, s.words()*s.rows*s.n)
 	for pass := range passes {

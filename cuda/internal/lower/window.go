@@ -12,8 +12,6 @@ const (
 	warp          = 32
 )
 
-func divideUp(a, b int) int { return (a + b - 1) / b }
-
 // geometry is the struct G that conv.cu, unfold.cu and pool.cu take.
 type geometry struct {
 	*codegen.Sizes
@@ -43,5 +41,5 @@ func (b *builder) newGeometry(h, w layout.Window, counts ...int) geometry {
 
 // slide adds a step that calls a function of the header, on at least the given number of threads.
 func (b *builder) slide(g geometry, header, function string, threads int, buffers ...int) {
-	b.launch(g.Call(header, function, divideUp(threads, windowThreads), windowThreads, b.pointers(buffers...)...))
+	b.launch(g.Call(header, function, layout.CeilDiv(threads, windowThreads), windowThreads, b.pointers(buffers...)...))
 }
