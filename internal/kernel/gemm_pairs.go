@@ -41,8 +41,8 @@ type pairedOperand struct {
 	exponent           uint32 // the biased one of the least magnitude but zero, plus one; zero until it is known
 }
 
-// describe takes a matrix of so many lines along K, and reports whether it can be paired.
-func (o *pairedOperand) describe(m Matrix, batches, lines, line, depth, step int) bool {
+// describe takes a matrix of so many lines along K, which each meet the others, and reports whether to pair it.
+func (o *pairedOperand) describe(m Matrix, batches, lines, line, depth, step, others int) bool {
 	*o = pairedOperand{from: m.Ptr, batches: batches, batch: m.Batch, rows: lines, n: depth, row: line, isZipped: step != 1}
 	if m.Batch == 0 {
 		o.batches = 1
@@ -53,32 +53,29 @@ func (o *pairedOperand) describe(m Matrix, batches, lines, line, depth, step int
 	o.height = roundUp(layout.CeilDiv(pairedPart, o.n), 2)
 	o.least.Store(1<<16 - 1)
 	if o.isZipped {
-		return line == 1 && lines >= leastPaired && o.rows <= mostZipped/2/o.n/o.batches
+		most := mostZipped
+		if others < 64 { // too few to repay a copy that leaves the cache
+			most = cachedBytes
+		}
+		return line == 1 && lines >= leastPaired && o.rows <= most/2/o.n/o.batches
 	}
-	return (depth|line)&1 == 0 && (o.batches == 1 || o.batch&1 == 0)
+	return line&1 == 0 && (o.batches == 1 || o.batch&1 == 0)
 }
 
 func (o *pairedOperand) zippedBytes() int {
-	return flag(o.isZipped) * o.batches * roundUp(o.rows, 2) * o.n * 2
+	return flag(o.isZipped) * o.batches * o.rows * o.n * 2
 }
 
 func (o *pairedOperand) parts() int {
 	return flag(o.isZipped || o.exponent == 0) * o.batches * layout.CeilDiv(o.rows, o.height)
 }
 
-func (o *pairedOperand) do(part int, s *Scratch) {
+func (o *pairedOperand) do(part int) {
 	down := layout.CeilDiv(o.rows, o.height)
 	batch, top := part/down, part%down*o.height
 	from, rows := unsafe.Add(o.from, 2*(batch*o.batch+top*o.row)), min(o.height, o.rows-top)
 	for r := 0; r < rows && o.isZipped; r += 2 {
-		var next unsafe.Pointer
-		if r+1 < rows {
-			next = unsafe.Add(from, 2*(r+1)*o.row)
-		} else {
-			next = s.Memory(2 * o.n)
-			clear(Slice[uint16](next, o.n))
-		}
-		pairKernels.zip(unsafe.Add(o.to, 2*(batch*roundUp(o.rows, 2)+top+r)*o.n), unsafe.Add(from, 2*r*o.row), next, o.n)
+		pairKernels.zip(unsafe.Add(o.to, 2*(batch*o.rows+top+r)*o.n), unsafe.Add(from, 2*r*o.row), unsafe.Add(from, 2*(r+1)*o.row), o.n)
 	}
 	if o.exponent != 0 {
 		return
@@ -98,22 +95,24 @@ func (o *pairedOperand) settle() uint32 {
 // matrix has a row for each line, and a column for each pair.
 func (o *pairedOperand) matrix() Matrix {
 	if o.isZipped {
-		return Matrix{o.to, min(o.batches-1, 1) * layout.CeilDiv(o.rows, 2) * o.n, 1, o.n}
+		return Matrix{o.to, min(o.batches-1, 1) * o.rows / 2 * o.n, 1, o.n}
 	}
 	return Matrix{o.from, o.batch / 2, o.row / 2, 1}
 }
 
 // Do is for Run.
-func (p *Pairing) Do(part int, s *Scratch) {
+func (p *Pairing) Do(part int, _ *Scratch) {
 	if first := p.a.parts(); part < first {
-		p.a.do(part, s)
+		p.a.do(part)
 	} else {
-		p.b.do(part-first, s)
+		p.b.do(part - first)
 	}
 }
 
 // RepaysPairing reports whether a product of M×K by K×N would gain by Pair. It never suits dots or sums.
-func RepaysPairing(m, k, n int) bool { return pairKernels.tiles != nil && min(m, n) > 12 && k >= 96 }
+func RepaysPairing(m, k, n int) bool {
+	return pairKernels.tiles != nil && min(m, n) > 12 && k >= 96 && k%2 == 0
+}
 
 // SuitsPairs reports whether the product has the types and sizes for Pair.
 func (g *Gemm) SuitsPairs() bool {
@@ -124,11 +123,13 @@ func (g *Gemm) SuitsPairs() bool {
 // It needs SuitsPairs. A memo, if any, starts at zero and spares later calls a pass over the same B.
 func (p *Pairing) Pair(g *Gemm, memo *atomic.Uint32, s *Scratch) {
 	defer func() { *p = Pairing{} }()
-	if !p.a.describe(g.A, g.Batch, g.M, g.A.Row, g.K, g.A.Col) || !p.b.describe(g.B, g.Batch, g.N, g.B.Col, g.K, g.B.Row) {
+	if !p.a.describe(g.A, g.Batch, g.M, g.A.Row, g.K, g.A.Col, g.N) || !p.b.describe(g.B, g.Batch, g.N, g.B.Col, g.K, g.B.Row, g.M) {
 		return
 	}
 	if memo != nil {
-		p.b.exponent = memo.Load()
+		if p.b.exponent = memo.Load(); p.b.exponent == 1 { // a subnormal
+			return
+		}
 	}
 	room := roundUp(p.a.zippedBytes(), cacheLine)
 	p.a.to = s.Panels(room + p.b.zippedBytes() + cacheLine)
@@ -149,5 +150,5 @@ func (p *Pairing) Pair(g *Gemm, memo *atomic.Uint32, s *Scratch) {
 		return
 	}
 	g.A, g.B = p.a.matrix(), p.b.matrix().turned()
-	g.TypeA, g.TypeB, g.K, g.isPaired = g.Type, g.Type, layout.CeilDiv(g.K, 2), true
+	g.TypeA, g.TypeB, g.K, g.isPaired = g.Type, g.Type, g.K/2, true
 }

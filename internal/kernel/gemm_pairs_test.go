@@ -1,25 +1,85 @@
 package kernel
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"testing"
+	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
 )
 
+// needPairs lets the twins stand in where the processor has no such kernels.
 func needPairs(t *testing.T) {
-	if pairKernels.tiles == nil {
-		t.Skip("the processor does not multiply pairs of BFloat16")
+	if pairKernels.tiles != nil {
+		return
+	} else if testing.Short() {
+		t.Skip("the processor does not multiply pairs of BFloat16, and the twins are slow")
+	}
+	t.Cleanup(func() { pairKernels = pairKernelSet{} })
+	pairKernels = pairKernelSet{least: leastHalfGo, zip: zipHalvesGo}
+	for bytes := tiles.vector; bytes <= tiles.bytes; bytes += tiles.vector {
+		pairKernels.tiles = append(pairKernels.tiles, pairTileGo(bytes/4))
+	}
+}
+
+// flushed takes a subnormal as zero.
+func flushed(bits uint32) float32 {
+	if bits&0x7f800000 == 0 {
+		return 0
+	}
+	return math.Float32frombits(bits)
+}
+
+func pairTileGo(width int) func(*tileArgs) {
+	tile := func(t *tileArgs) {
+		for i := range t.rows * width {
+			row, col, sum := i/width, i%width, float32(0)
+			for k := range t.depth {
+				a, b := *(*uint32)(unsafe.Add(t.a, row*t.aRow+k*t.aCol)), *(*uint32)(unsafe.Add(t.b, k*t.bRow+4*col))
+				sum = flushed(math.Float32bits(sum + flushed(a>>16<<16)*flushed(b>>16<<16)))
+				sum = flushed(math.Float32bits(sum + flushed(a<<16)*flushed(b<<16)))
+			}
+			c := at[float32](unsafe.Add(t.c, row*t.cRow), col)
+			if t.accumulate != 0 {
+				sum += *c
+			}
+			*c = sum
+		}
+	}
+	return func(t *tileArgs) {
+		for tile(t); t.more > 0; tile(t) {
+			t.more, t.a, t.b, t.c = t.more-1, unsafe.Add(t.a, t.aStep), unsafe.Add(t.b, t.bStep), unsafe.Add(t.c, t.cStep)
+		}
+	}
+}
+
+func leastHalfGo(x unsafe.Pointer, rowBytes, rows, n int) uint16 {
+	least := uint16(math.MaxUint16)
+	for r := range rows {
+		for _, bits := range Slice[uint16](unsafe.Add(x, r*rowBytes), n) {
+			least = min(least, bits&0x7fff-1)
+		}
+	}
+	return least
+}
+
+func zipHalvesGo(dst, x, y unsafe.Pointer, n int) {
+	for i := range n {
+		*at[uint16](dst, 2*i), *at[uint16](dst, 2*i+1) = *at[uint16](x, i), *at[uint16](y, i)
 	}
 }
 
 func multiplyByPairs(g Gemm, memo *atomic.Uint32, threads int) (c []float32, isPaired bool) {
 	c, s := make([]float32, g.Batch*g.M*g.N), new(Scratch)
 	g.Type, g.TypeA, g.TypeB, g.C = dtype.Float32, dtype.BFloat16, dtype.BFloat16, Matrix{Pointer(c), g.M * g.N, g.N, 1}
-	if new(Pairing).Pair(&g, memo, s); threads == 3 && g.isPaired && g.suitsPanels() {
+	if g.SuitsPairs() {
+		new(Pairing).Pair(&g, memo, s)
+	}
+	if threads == 3 && g.isPaired && g.suitsPanels() {
 		g.Packed = packed(g)
 	}
 	Run(&g, g.Split(threads), s)
@@ -123,6 +183,29 @@ func TestPairsLoseNothingTiny(t *testing.T) {
 					}
 				}
 			}
+		}
+	}
+}
+
+func TestPairsKeepInfinitiesAndNaN(t *testing.T) {
+	needPairs(t)
+	const side, depth = 40, 128
+	a, b := slices.Repeat([]uint16{BF16Bits(1)}, side*depth), slices.Repeat([]uint16{BF16Bits(2)}, side*depth)
+	a[0], a[depth+1], b[0] = BF16Bits(math.Inf(-1)), BF16Bits(math.NaN()), 0
+	c, isPaired := multiplyByPairs(Gemm{Batch: 1, M: side, N: side, K: depth, A: Matrix{Pointer(a), 0, depth, 1}, B: Matrix{Pointer(b), 0, side, 1}}, nil, 2)
+	if got := fmt.Sprint(c[0], c[1], c[side+1], c[2*side], c[2*side+1]); !isPaired || got != "NaN -Inf NaN 254 256" {
+		t.Errorf("paired %t: got %s", isPaired, got)
+	}
+}
+
+func TestFewRowsZipNoLargeWeights(t *testing.T) {
+	needPairs(t)
+	const side = 1024
+	x := make([]uint16, side*side)
+	for rows, want := range map[int]bool{16: false, 64: true} {
+		g := Gemm{Type: dtype.Float32, Batch: 1, M: rows, N: side, K: side, A: Matrix{Pointer(x), 0, side, 1}, B: Matrix{Pointer(x), 0, side, 1}}
+		if new(Pairing).Pair(&g, nil, new(Scratch)); g.isPaired != want {
+			t.Errorf("%d rows: paired %t", rows, g.isPaired)
 		}
 	}
 }
