@@ -158,7 +158,7 @@ const copiedPiece, mappedPiece = 1 << 15, 1 << 12
 // copying is a kernel.Job.
 type copying struct{ dst, src []float64 }
 
-func (c copying) run(s *kernel.Scratch) { kernel.Run(c, (len(c.src)+copiedPiece-1)/copiedPiece, s) }
+func (c copying) run(s *kernel.Scratch) { kernel.Run(c, layout.CeilDiv(len(c.src), copiedPiece), s) }
 
 func (c copying) Do(part int, _ *kernel.Scratch) {
 	first := copiedPiece * part

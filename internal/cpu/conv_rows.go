@@ -55,7 +55,7 @@ func (s *rowsStep) run(f *frame) {
 	var offsets [maxLinks + 1]int
 	for i, c := range s.convs {
 		if f.filters[i], offsets[i+1] = f.kept(c.weight, c.key, c.bytes, c), offsets[i]; f.filters[i] == nil {
-			offsets[i+1] += layout.CeilDiv(c.bytes, 64) * 64
+			offsets[i+1] += layout.RoundUp(c.bytes, 64)
 		}
 	}
 	for i, c := range s.convs {

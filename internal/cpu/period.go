@@ -27,9 +27,7 @@ func periodOf(l layout.Layout) (p period) {
 }
 
 // elements is the room that a period needs.
-func (p period) elements() int {
-	return layout.CeilDiv(tile+int(p.length), kernel.Lanes) * kernel.Lanes
-}
+func (p period) elements() int { return layout.RoundUp(tile+int(p.length), kernel.Lanes) }
 
 // laidOut says what the room of a period holds. It lies in the instruction's room for a uniform result.
 type laidOut struct{ first, filled int }

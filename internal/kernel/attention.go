@@ -102,7 +102,7 @@ func NewAttention[T float](t dtype.Type, shape AttentionShape) *Attention[T] {
 	if a.length <= most {
 		a.rows = a.length * min(most/a.length, a.Group)
 	} else {
-		a.rows = min(layout.CeilDiv(layout.CeilDiv(a.length, layout.CeilDiv(a.length, most)), unit)*unit, a.length)
+		a.rows = min(pieceOf(a.length, most, unit), a.length)
 	}
 	a.period = max(a.rows, a.length)
 	a.queryBlocks, a.keyBlocks = layout.CeilDiv(a.Queries, a.period)*layout.CeilDiv(a.period, a.rows), layout.CeilDiv(a.Keys, attentionKeys)

@@ -47,7 +47,7 @@ func carve[E any](c *carver, n int) (piece []E) {
 	return piece
 }
 
-func wholeLanes(n int) int { return layout.CeilDiv(n, Lanes) * Lanes }
+func wholeLanes(n int) int { return layout.RoundUp(n, Lanes) }
 
 // newTile takes its memory from s.
 func (a *Attention[T]) newTile(x AttentionArgs[T], batch int, s *Scratch) weightTile[T] {

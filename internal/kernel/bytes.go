@@ -56,7 +56,7 @@ func (w *ByteWeights) PackedBytes() int {
 	return w.countBytes() + w.Panels()*(w.panelBytes()+w.extraBytes()) + cacheLine
 }
 
-func (w *ByteWeights) countBytes() int { return roundUp(4*w.Panels(), cacheLine) }
+func (w *ByteWeights) countBytes() int { return layout.RoundUp(4*w.Panels(), cacheLine) }
 
 func (w *ByteWeights) panel(packed unsafe.Pointer, i int) (steps, extra unsafe.Pointer, extras *int32) {
 	first := unsafe.Add(packed, w.countBytes())
@@ -122,7 +122,7 @@ func (p *ByteProduct) blocks(threads int) (rows, cols int) {
 	if down := layout.CeilDiv(p.M, rows); down >= 4 {
 		across = layout.CeilDiv(4*threads, down)
 	}
-	return rows, roundUp(layout.CeilDiv(p.N, across), 32)
+	return rows, layout.RoundUp(layout.CeilDiv(p.N, across), 32)
 }
 
 // Parts returns how many there are for some threads.

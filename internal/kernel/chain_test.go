@@ -147,7 +147,7 @@ func TestChainsGiveTheBitsOfTheirMaps(t *testing.T) {
 			if s.Kept && !slices.Equal(c.values(0, s.Result), c.values(1, s.Result)) {
 				t.Fatalf("trial %d: step %d, %s, differs from its map", trial, i, s.names()[0])
 			}
-			if past := c.memory[0][s.Result][layout.CeilDiv(c.n, Lanes)*Lanes*s.To.Size():]; bytes.Count(past, []byte{guard}) != len(past) {
+			if past := c.memory[0][s.Result][layout.RoundUp(c.n, Lanes)*s.To.Size():]; bytes.Count(past, []byte{guard}) != len(past) {
 				t.Fatalf("trial %d: step %d, %s, writes past its end", trial, i, s.names()[0])
 			}
 		}

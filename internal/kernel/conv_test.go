@@ -178,8 +178,8 @@ func TestATileAffineHasTheBitsOfAnAffine(t *testing.T) {
 		convTiles[dtype.Float32], wideConvTiles = sets[0], sets[1]
 		g := []func(*rand.Rand) layout.Conv{randomConv, randomDepthwise}[i%2](rng)
 		if g.In*g.Out == 1 {
-			g.Groups = roundUp(g.Groups, 16)
-		} else if g.Out = roundUp(g.Out, 16); i%10 == 0 {
+			g.Groups = layout.RoundUp(g.Groups, 16)
+		} else if g.Out = layout.RoundUp(g.Out, 16); i%10 == 0 {
 			g.Batch, g.Groups, g.In, g.Out = 1, 1, 601, 32 // whose sums come in pieces
 		}
 		c, channels := NewConv(dtype.Float32, g, false), g.Groups*g.Out

@@ -75,7 +75,7 @@ func (g *Gemm) splitDots(threads int) int {
 	}
 	const partElements = 1 << 19
 	across := layout.CeilDiv(threads, g.Batch)
-	g.cols = roundUp(layout.CeilDiv(g.N, across*layout.CeilDiv(g.N*g.K, across*partElements)), Lanes)
+	g.cols = layout.RoundUp(layout.CeilDiv(g.N, across*layout.CeilDiv(g.N*g.K, across*partElements)), Lanes)
 	return g.Batch * layout.CeilDiv(g.N, g.cols)
 }
 

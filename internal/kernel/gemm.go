@@ -57,10 +57,10 @@ const (
 	farBytes               = 64 << 10      // from which on B is likely not to be in the cache
 )
 
-func roundUp(n, unit int) int { return layout.CeilDiv(n, unit) * unit }
-
 // pieceOf returns the size of the fewest equal pieces of n that have at most about the given size, in whole units.
-func pieceOf(n, most, unit int) int { return roundUp(layout.CeilDiv(n, layout.CeilDiv(n, most)), unit) }
+func pieceOf(n, most, unit int) int {
+	return layout.RoundUp(layout.CeilDiv(n, layout.CeilDiv(n, most)), unit)
+}
 
 // Split shares the product among up to the given number of threads and returns
 // the number of parts to pass to Run.
@@ -125,7 +125,7 @@ func (g *Gemm) splitTiles(threads int) int {
 			break
 		}
 	}
-	g.rows, g.cols = layout.CeilDiv(g.M, down), roundUp(layout.CeilDiv(g.N, across), tiles.vector/size)
+	g.rows, g.cols = layout.CeilDiv(g.M, down), layout.RoundUp(layout.CeilDiv(g.N, across), tiles.vector/size)
 	return g.Batch * layout.CeilDiv(g.M, g.rows) * layout.CeilDiv(g.N, g.cols)
 }
 
@@ -232,7 +232,7 @@ func (p *gemmPart) layOut(a, b operand, width int) {
 	if p.K*p.N*b.size >= farBytes {
 		next = linesOf(b, width, p.depth)
 	}
-	p.place(roundUp(p.depth*bandRows*p.size, cacheLine), roundUp(p.depth*(width*p.size+2*tiles.vector), cacheLine), next, nextA)
+	p.place(layout.RoundUp(p.depth*bandRows*p.size, cacheLine), layout.RoundUp(p.depth*(width*p.size+2*tiles.vector), cacheLine), next, nextA)
 }
 
 // place takes the memory for packed operands and for the lists.

@@ -12,7 +12,7 @@ import (
 // suitsTurned reports whether it is cheaper to pack A and transpose C, and so compute Cᵀ = Bᵀ·Aᵀ. That gives the same bits.
 func (g *Gemm) suitsTurned() bool {
 	size := g.Type.Size()
-	rows := roundUp(g.M, tiles.vector/size)
+	rows := layout.RoundUp(g.M, tiles.vector/size)
 	return g.Type == dtype.Float32 && g.M <= 64 && g.readsA() && g.TypeB == g.Type && !g.Accumulate && g.K*g.N*size >= farBytes &&
 		rows*g.K*size <= cachedBytes*3/4 && rows-g.M+2*packCost*g.M/g.N+2*packCost*g.M/g.K < packCost*2/3
 }
@@ -22,7 +22,7 @@ func (g *Gemm) turned(a, b, c operand, cols int, s *Scratch) {
 	const band = 48 // columns that are transposed together; a multiple of every tile's rows
 	p := gemmPart{Gemm: *g, s: s, size: c.size, panel: tiles.bytes / c.size}
 	t, next, size := &s.gemm.tile, &s.gemm.next, c.size
-	pitch, shape := roundUp(g.M, tiles.vector/size), linesOf(b, tiles.rows, g.K)
+	pitch, shape := layout.RoundUp(g.M, tiles.vector/size), linesOf(b, tiles.rows, g.K)
 	packed := s.Memory((g.K+band)*pitch*size + shape.listBytes())
 	sums := unsafe.Add(packed, g.K*pitch*size)
 	next.list(shape, unsafe.Add(sums, band*pitch*size))
@@ -110,7 +110,7 @@ func (g *Gemm) splitColumns(w way, threads int) int {
 	g.way = w
 	across := layout.CeilDiv(threads, g.Batch)
 	across *= layout.CeilDiv(g.N*g.K/across*max(g.M, 8), partWork)
-	g.cols = roundUp(layout.CeilDiv(g.N, across), summedCols)
+	g.cols = layout.RoundUp(layout.CeilDiv(g.N, across), summedCols)
 	return g.Batch * layout.CeilDiv(g.N, g.cols)
 }
 

@@ -50,7 +50,7 @@ func (o *pairedOperand) describe(m Matrix, batches, lines, line, depth, step, ot
 	if o.isZipped {
 		o.rows, o.n, o.row = depth, lines, step
 	}
-	o.height = roundUp(layout.CeilDiv(pairedPart, o.n), 2)
+	o.height = layout.RoundUp(layout.CeilDiv(pairedPart, o.n), 2)
 	o.least.Store(1<<16 - 1)
 	if o.isZipped {
 		most := mostZipped
@@ -131,7 +131,7 @@ func (p *Pairing) Pair(g *Gemm, memo *atomic.Uint32, s *Scratch) {
 			return
 		}
 	}
-	room := roundUp(p.a.zippedBytes(), cacheLine)
+	room := layout.RoundUp(p.a.zippedBytes(), cacheLine)
 	p.a.to = s.Panels(room + p.b.zippedBytes() + cacheLine)
 	p.b.to = unsafe.Add(p.a.to, room)
 	if parts := p.a.parts() + p.b.parts(); g.Batch*(g.M+g.N)*g.K >= 2*pairedPart {

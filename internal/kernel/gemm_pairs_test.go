@@ -50,11 +50,7 @@ func pairTileGo(width int) func(*tileArgs) {
 			*c = sum
 		}
 	}
-	return func(t *tileArgs) {
-		for tile(t); t.more > 0; tile(t) {
-			t.more, t.a, t.b, t.c = t.more-1, unsafe.Add(t.a, t.aStep), unsafe.Add(t.b, t.bStep), unsafe.Add(t.c, t.cStep)
-		}
-	}
+	return inStrips(tile)
 }
 
 func leastHalfGo(x unsafe.Pointer, rowBytes, rows, n int) uint16 {

@@ -38,7 +38,7 @@ func (g *Gemm) RepaysPacking() bool {
 }
 
 // PackedBytes returns the size of the copy. Its layout depends only on Type, K and N.
-func (g *Gemm) PackedBytes() int { return g.K * roundUp(g.N*g.Type.Size(), tiles.vector) }
+func (g *Gemm) PackedBytes() int { return g.K * layout.RoundUp(g.N*g.Type.Size(), tiles.vector) }
 
 // packedShape returns how much of B one part of Pack takes, so that it reads long runs.
 func (g *Gemm) packedShape() (depth, cols int) {
@@ -78,7 +78,7 @@ func (g *Gemm) splitPanels(threads int) int {
 		// So many rows take as long to multiply with a panel as that takes to come from memory.
 		least := 3 * tiles.vector / 4
 		down = layout.CeilDiv(g.M, 2*least)
-		if even := roundUp(down, threads); g.M/even >= least {
+		if even := layout.RoundUp(down, threads); g.M/even >= least {
 			down = even
 		}
 	}
@@ -90,7 +90,7 @@ func (g *Gemm) splitPanels(threads int) int {
 	for (across*down < wanted || across*down%threads != 0 && across*down < 8*threads) && g.N/(across+1) >= panel {
 		across++
 	}
-	g.rows, g.cols = rows, roundUp(layout.CeilDiv(g.N, across), panel)
+	g.rows, g.cols = rows, layout.RoundUp(layout.CeilDiv(g.N, across), panel)
 	return layout.CeilDiv(g.M, g.rows) * layout.CeilDiv(g.N, g.cols)
 }
 
@@ -106,7 +106,7 @@ func (g *Gemm) panels(part int, s *Scratch) {
 	a, b, c := g.A.operand(g.TypeA, 0).from(top, 0), g.B.operand(g.TypeB, 0), g.C.operand(g.Type, 0).from(top, 0)
 	p := gemmPart{Gemm: *g, s: s, size: c.size, panel: tiles.bytes / c.size, height: min(g.rows, g.M-top)}
 	if g.Packed == nil {
-		p.place(roundUp(g.depth*bandRows*p.size, cacheLine), g.depth*tiles.bytes, linesOf(b, p.panel, g.depth), lines{})
+		p.place(layout.RoundUp(g.depth*bandRows*p.size, cacheLine), g.depth*tiles.bytes, linesOf(b, p.panel, g.depth), lines{})
 	} else {
 		p.place(0, 0, lines{}, lines{})
 	}
@@ -121,7 +121,7 @@ func (g *Gemm) panels(part int, s *Scratch) {
 				return
 			}
 			n := min(p.panel, right-col)
-			if t.b, t.bRow = p.packedB, roundUp(n*p.size, tiles.vector); g.Packed != nil {
+			if t.b, t.bRow = p.packedB, layout.RoundUp(n*p.size, tiles.vector); g.Packed != nil {
 				t.b = Pointer(p.packedPanel(k, col))
 			} else {
 				p.pack(b.from(k, col), t.depth, n)

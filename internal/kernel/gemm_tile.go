@@ -81,6 +81,11 @@ func portableTile[T float](width int) func(*tileArgs) {
 			}
 		}
 	}
+	return inStrips(tile)
+}
+
+// inStrips makes a micro-kernel of the code for one tile.
+func inStrips(tile func(*tileArgs)) func(*tileArgs) {
 	return func(t *tileArgs) {
 		for tile(t); t.more > 0; tile(t) {
 			t.more, t.a, t.b, t.c = t.more-1, unsafe.Add(t.a, t.aStep), unsafe.Add(t.b, t.bStep), unsafe.Add(t.c, t.cStep)

@@ -135,7 +135,7 @@ func TestGuardedMaps(t *testing.T) {
 			}
 			x := [3][]byte{small(rng, from[0], longest), small(rng, from[1], longest), small(rng, from[2], longest)}
 			run := func(r *rooms, n int) []byte {
-				whole := roundUp(n, Lanes)
+				whole := layout.RoundUp(n, Lanes)
 				a := Args{N: n}
 				for i := range x {
 					a.Src[i] = Operand{Pointer(r.place(x[i][:whole*from[i].Size()], from[i].Size())), Varying}
@@ -451,7 +451,7 @@ func TestGuardedChains(t *testing.T) {
 	chain.Prefetch(0, 4, 1024)
 	chain.Append(steps)
 	for n := 1; n <= 300; n++ {
-		whole := roundUp(n, Lanes)
+		whole := layout.RoundUp(n, Lanes)
 		x, y := small(rng, f32, whole), small(rng, f32, whole)
 		operands := func(r *rooms) (all []Operand) {
 			for _, data := range [][]byte{x, y, x, x, x[:whole]} {

@@ -67,7 +67,7 @@ func (q *Quantized) blocks(threads int) (rows, cols, width int) {
 	switch {
 	case q.widens():
 		parts := threads * min(layout.CeilDiv(q.N*q.K, threads<<19), 16)
-		return q.M, layout.CeilDiv(layout.CeilDiv(q.N, parts), Lanes) * Lanes, q.N
+		return q.M, layout.RoundUp(layout.CeilDiv(q.N, parts), Lanes), q.N
 	case q.Transposed:
 		return pieceOf(q.M, unpackedRows, 1), pieceOf(layout.CeilDiv(q.K, 2), unpackedCols, Group), q.K
 	}
@@ -114,7 +114,7 @@ func (q *Quantized) widened(o *QuantizedOperands, first, end int, s *Scratch) {
 		Prefetch(o.Scales, (first+i*quarter)*groups*q.ScaleType.Size(), 2*cacheLine)
 	}
 	if kernels.toDigits != nil {
-		xRow = roundUp(groups, kernels.run) * digitBytes
+		xRow = layout.RoundUp(groups, kernels.run) * digitBytes
 		x = s.Memory(q.M * xRow)
 		for r := range q.M {
 			if groups%kernels.run != 0 {

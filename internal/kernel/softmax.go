@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/reef-ml/reef/internal/dtype"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // SoftmaxRows returns how many rows of a length one call of Softmax should take, so that they stay in the L1 cache.
@@ -13,7 +14,7 @@ func SoftmaxRows(cols int) int { return max(2048/cols&^3, 4) }
 // Softmax sets contiguous Float32 rows of at least Lanes elements to the softmax of those of src times a positive factor.
 // It rounds each step as its Map or Reducer does: the terms are multiplied by the reciprocal of their sum. dst may be src.
 func Softmax(dst, src unsafe.Pointer, rows, cols int, factor float32, s *Scratch) {
-	termBytes := roundUp(4*rows*cols, cacheLine)
+	termBytes := layout.RoundUp(4*rows*cols, cacheLine)
 	terms := s.Memory(termBytes + 12*rows)
 	wide, numbers := Slice[float64](unsafe.Add(terms, termBytes), rows), Slice[float32](unsafe.Add(terms, termBytes+8*rows), rows)
 	Fill(wide, math.Inf(-1))

@@ -26,6 +26,9 @@ func Count(shape []int) int {
 // CeilDiv returns how many pieces of a size it takes to cover n.
 func CeilDiv(n, size int) int { return (n + size - 1) / size }
 
+// RoundUp returns the least multiple of unit that is at least n.
+func RoundUp(n, unit int) int { return CeilDiv(n, unit) * unit }
+
 // GCD returns the greatest common divisor of two sizes. That of zero and a size is the size.
 func GCD(a, b int) int {
 	for b != 0 {

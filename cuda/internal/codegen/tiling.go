@@ -123,7 +123,7 @@ func (g *Generator) tileMap(k *plan.Kernel, accesses []plan.Access) tiling {
 	if packs >= 8*g.busyThreads() {
 		t.unroll = unrolling(k, 2)
 	}
-	t.threads = min(layout.CeilDiv(packs, warp)*warp, blockThreads)
+	t.threads = min(layout.RoundUp(packs, warp), blockThreads)
 	t.tiles = layout.CeilDiv(packs, t.threads*t.unroll)
 	return t
 }
@@ -189,7 +189,7 @@ func (g *Generator) tileRows(k *plan.Kernel, vector int) tiling {
 		t.template = shortRows
 		t.rows = max(min(inFlight/t.unroll, k.Outer*t.lanes/(4*g.busyThreads())), 1)
 	}
-	t.threads = min(layout.CeilDiv(k.Outer*t.lanes, warp)*warp, blockThreads)
+	t.threads = min(layout.RoundUp(k.Outer*t.lanes, warp), blockThreads)
 	t.tiles = layout.CeilDiv(k.Outer, t.threads/t.lanes*t.rows)
 	if t.lanes == t.threads {
 		t.splits = g.splits(t, packs, rowBlocks)
@@ -215,7 +215,7 @@ func (g *Generator) tileHeldRows(r *schedule.Rows, accesses []plan.Access) tilin
 	}
 	t.unroll = layout.CeilDiv(packs, t.lanes)
 	t.loads = t.unroll
-	t.threads = max(min(layout.CeilDiv(r.Count*t.lanes, warp)*warp, blockThreads/2), t.lanes)
+	t.threads = max(min(layout.RoundUp(r.Count*t.lanes, warp), blockThreads/2), t.lanes)
 	t.tiles = layout.CeilDiv(r.Count, t.threads/t.lanes)
 	return t
 }

@@ -33,7 +33,7 @@ func (b *builder) attendInGroups(g *codegen.Sizes, r ir.Attention, pass attentio
 	if heldTiles*r.Width <= 128 {
 		heldSlots = 2
 	}
-	rowBytes := layout.CeilDiv(r.Width, leastGroupWidth) * leastGroupWidth * 2
+	rowBytes := layout.RoundUp(r.Width, leastGroupWidth) * 2
 	free := sharedBytes - rest - heldSlots*heldTiles*owned*rowBytes
 	slots, numberSlots := min(free/(step*rowBytes), mostSlots), 1
 	if pass == keyPass {

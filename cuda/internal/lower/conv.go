@@ -92,7 +92,7 @@ func (b *builder) convolve(k *plan.Kernel) error {
 	// The slabs take scratch memory only while there are few threads, which bounds it.
 	step := max(min(t.rows, tileSide), 1)
 	slabs := max(min(b.Multiprocessors*busyThreads/p.threads(t), p.k/(minSlabSteps*step)), 1)
-	depth := layout.CeilDiv(layout.CeilDiv(p.k, slabs), step) * step
+	depth := layout.RoundUp(layout.CeilDiv(p.k, slabs), step)
 	slabs = layout.CeilDiv(p.k, depth)
 	if b.General && t.rows > 0 { // the slabs decide the bits, and the tiles do not
 		t.rows, t.cols = fitTile(p.m, 64), 64

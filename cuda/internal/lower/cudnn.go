@@ -52,7 +52,7 @@ func shouldJoin(r ir.Conv, t dtype.Type) bool {
 
 // joined returns the convolution whose channels are the taps of a row of c's window.
 func joined(c layout.Conv) layout.Conv {
-	c.In = layout.CeilDiv(c.In*c.W.Size, channelStep) * channelStep
+	c.In = layout.RoundUp(c.In*c.W.Size, channelStep)
 	c.W = layout.Window{In: c.W.Out, Out: c.W.Out, Size: 1, Stride: 1, Dilation: 1}
 	return c
 }

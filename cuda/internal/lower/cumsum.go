@@ -39,7 +39,7 @@ func (b *builder) cumSum(out, x int, t dtype.Type, element string, outer, n, inn
 	if outer*inner*lanes >= enoughThreads {
 		segment = n
 	}
-	segments := (n + segment - 1) / segment
+	segments := layout.CeilDiv(n, segment)
 	threads := (outer*segments*inner*lanes + 31) &^ 31 // shuffles need whole warps
 	g := b.Sizes("u64")
 	g.Printf("  using T = %s;\n  using Element = %s;\n", codegen.TypeName(t), element)
