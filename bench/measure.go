@@ -63,9 +63,50 @@ func takeTurnsOf(turn float64, leastRepeats int, peers []peer, rounds int) ([]ti
 	return times, nil
 }
 
+// turn is a peer with the place for its times.
+type turn struct {
+	name string
+	peer
+	*timing
+}
+
+// agreeing sets up the peers, and checks that up to so many of their results agree with Reef's.
+func (s session) agreeing(p problem, out *row, checked int) (own *reef, turns []turn, err error) {
+	if s.python != nil {
+		turns = append(turns, turn{"PyTorch", s.python, &out.torch})
+		if err := s.python.setUp(p, s.compiled); err != nil {
+			return nil, nil, err
+		}
+	}
+	if s.stock && p.stock != nil {
+		old, err := newStock(p, nil)
+		if err != nil {
+			return nil, nil, err
+		}
+		turns = append(turns, turn{"Gorgonia", old, &out.stock})
+	}
+	if own, err = newReef(s.dev, p); err != nil {
+		return nil, nil, err
+	}
+	got, err := own.results()
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, t := range turns {
+		want, err := t.results()
+		if err != nil {
+			return nil, nil, err
+		}
+		if i := disagreement(got, want[:min(checked, len(want))], p.tolerance(t.peer)); i >= 0 {
+			return nil, nil, fmt.Errorf("checked value %d is %v in Reef, but %v in %s", i, got[i], want[i], t.name)
+		}
+	}
+	return own, append(turns, turn{"Reef", own, &out.reef}), nil
+}
+
 // measure checks that the peers agree, and then times them.
 func (s session) measure(w workload) (row, error) {
-	out := row{workload: w}
+	out, checked := row{workload: w}, math.MaxInt
 	p, err := newProblem(w)
 	if err != nil {
 		return out, err
@@ -73,44 +114,22 @@ func (s session) measure(w workload) (row, error) {
 	if w.onMachine {
 		return s.measureMachine(p)
 	}
-	type turn struct {
-		name string
-		peer
-		*timing
-	}
-	var turns []turn
-	if s.python != nil {
-		turns = append(turns, turn{"PyTorch", s.python, &out.torch})
-		if err := s.python.setUp(p, s.compiled); err != nil {
+	// Each side rounds to TF32 in its own way, and a step magnifies that if it takes the input of a ReLU across zero.
+	// So the steps are checked without TF32, and with it only the loss before them.
+	if w.convolves && s.dev != graph.CPU() {
+		p.strict = true
+		if _, _, err := s.agreeing(p, &out, checked); err != nil {
+			return out, fmt.Errorf("without TF32: %w", err)
+		}
+		if p, err = newProblem(w); err != nil {
 			return out, err
 		}
+		checked = 1
 	}
-	if s.stock && w.stock != nil {
-		old, err := newStock(p, nil)
-		if err != nil {
-			return out, err
-		}
-		turns = append(turns, turn{"Gorgonia", old, &out.stock})
-	}
-	own, err := newReef(s.dev, p)
+	own, turns, err := s.agreeing(p, &out, checked)
 	if err != nil {
 		return out, err
 	}
-	got, err := own.results()
-	if err != nil {
-		return out, err
-	}
-	for _, t := range turns {
-		want, err := t.results()
-		if err != nil {
-			return out, err
-		}
-		if i := disagreement(got, want, p.tolerance(t.peer)); i >= 0 {
-			return out, fmt.Errorf("checked value %d is %v in Reef, but %v in %s", i, got[i], want[i], t.name)
-		}
-	}
-
-	turns = append(turns, turn{"Reef", own, &out.reef})
 	peers := make([]peer, len(turns))
 	for i, t := range turns {
 		peers[i] = t.peer

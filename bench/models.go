@@ -42,7 +42,7 @@ func trainingSteps(s sizes) []workload {
 			return nn.Sequential{nn.NewLinear(rng, 784, s.wide), relu, nn.NewLinear(rng, s.wide, s.narrow), relu, nn.NewLinear(rng, s.narrow, 10)}
 		},
 	}, {
-		name: "train/cnn", torch: "cnn()", data: batchOf(s.batch, 1, 28, 28), stock: stockCNN,
+		name: "train/cnn", torch: "cnn()", data: batchOf(s.batch, 1, 28, 28), stock: stockCNN, convolves: true,
 		flops: flops(s.batch, 28*28*9*32, 14*14*9*32*64+3136*128+128*10),
 		model: func(rng *rand.Rand) model {
 			return nn.Sequential{

@@ -102,7 +102,9 @@ class Peer:
         mixed: bool,
         compiled: bool,
         from_host: bool,
+        strict: bool,
     ) -> None:
+        torch.backends.cudnn.allow_tf32 = not strict
         tensors = {name: torch.from_numpy(numpy.load(path)).to(DEVICE) for name, path in files.items()}
         if "numbers" in tensors:
             self.numbers = tensors.pop("numbers").to(getattr(torch, dtype))

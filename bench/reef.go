@@ -30,6 +30,7 @@ type problem struct {
 	workload
 	inputs []*storage.Tensor
 	net    model
+	strict bool              // whether a GPU must not use TF32
 	comm   dist.Communicator // if ranks train it together
 }
 
@@ -54,7 +55,10 @@ type reef struct {
 func newReef(dev graph.Device, p problem) (*reef, error) {
 	r := &reef{dev: dev, trains: p.net != nil}
 	build := func(_ *graph.Graph, in []node) []node { return []node{p.op(in[0])} }
-	opts := []graph.Option{graph.Training(), graph.TF32Convolutions()} // as PyTorch does
+	opts := []graph.Option{graph.Training()}
+	if !p.strict {
+		opts = append(opts, graph.TF32Convolutions()) // as PyTorch does
+	}
 	if r.trains {
 		var opt optim.Optimizer = optim.NewAdamW(nn.Params(p.net), learningRate)
 		if p.comm != nil {

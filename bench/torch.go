@@ -85,7 +85,7 @@ func (p *python) setUp(problem problem, compiled bool) error {
 			return err
 		}
 	}
-	return p.ask(new(any), "set_up", problem.torch, files, x.DataType().String(), x.Shape(), problem.mixed, compiled || problem.compiled, problem.fromHost)
+	return p.ask(new(any), "set_up", problem.torch, files, x.DataType().String(), x.Shape(), problem.mixed, compiled || problem.compiled, problem.fromHost, problem.strict)
 }
 
 func (p *python) results() (values []float64, err error) {

@@ -23,6 +23,7 @@ type workload struct {
 	bytes, flops float64
 	writes       bool // whether half of the bytes are written
 	mixed        bool // whether products are in bfloat16
+	convolves    bool // whether it has convolutions, for which a GPU may use TF32
 	compiled     bool // whether PyTorch always uses torch.compile
 	fromHost     bool // whether each step takes its batch from pageable host memory
 	onMachine    bool // whether Reef runs the stock program, on a graph.Machine
