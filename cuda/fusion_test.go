@@ -105,6 +105,17 @@ func TestRowProgramsMatchTheCPU(t *testing.T) {
 	}
 }
 
+func TestMixedLogitsAreNotStoredInFloat32(t *testing.T) {
+	p := planOf(func(dev graph.Device) *graph.Func {
+		return graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+			return graph.Grad(nn.CrossEntropy(ops.MatMul(in[0], in[1]), in[2]), in[1])
+		}, graph.MixedPrecision())
+	}, must(storage.New(storage.Float32, 64, 8)), must(storage.New(storage.Float32, 8, 30_000)), must(storage.New(storage.Int64, 64)))
+	if slices.ContainsFunc(p.Buffers, func(b plan.Buffer) bool { return b.Bytes() > 2*64*30_000 }) {
+		t.Errorf("they are, in\n%v", p)
+	}
+}
+
 // trainingPlan is that of a perceptron with many equal layers.
 func trainingPlan(layers int) *plan.Plan {
 	sizes := slices.Repeat([]int{16}, layers+1)

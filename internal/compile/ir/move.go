@@ -65,6 +65,14 @@ func (v *Value) Gather(indices *Value) *Value {
 	if v.Op == Const {
 		return v.builder.constant(v.Type, indices.Shape, v.Bits)
 	}
+	// What is gathered from has to be stored, and a model's logits would be so a second time.
+	whole := v
+	if v.Op == View && v.Layout.Covers(v.Args[0].Len()) {
+		whole = v.Args[0]
+	}
+	if narrow := whole.unwidened(); narrow != whole {
+		return narrow.Gather(indices).Widen()
+	}
 	return v.builder.add(Value{Op: Gather, Type: v.Type, Shape: indices.Shape}, nil, v, indices)
 }
 
