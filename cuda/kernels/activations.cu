@@ -33,18 +33,29 @@ constexpr double log2_of_e = 1.4426950408889634, gelu_linear = 1.595769121605730
 
 INLINE double gelu(double a) { return a < -1000 ? -0.0 : a * normcdf(a); }
 
-// max(a, 0) - t·Φ(-t) for t = |a|. That term is e^(-t²/2)·s·Q(s - 1/2) for s = t / (t + 2),
-// where Q is a minimax fit with a relative error of 3e-8.
+// The parts of t·Φ(-t), which is e^(-t²/2)·s·Q(s - 1/2) for s = t / (t + 2). Q is a minimax fit with a relative error of 3e-8.
+struct NormalTail {
+  static constexpr float lead = 0.672407985f;
+  float r, s;   // 1 / (t + 2), and t times that
+  float rest;   // Q(x) is lead + x·rest
+  float power;  // 2^48·e^(-t²/2)
+
+  INLINE explicit NormalTail(float t) : r(rough_reciprocal(t + 2)) {
+    constexpr float half_log = -log2_of_e / 2, half_log_lo = -log2_of_e / 2 - half_log;
+    constexpr float Q[] = {-0.662808836f, 0.115193136f, 0.29375875f, -0.00771201821f, -0.215822786f,
+                           -0.12115439f, 0.111608677f, 0.1853064f, 0.0197211597f, -0.0754557103f};
+    const float rough = t * r, p = t * half_log;
+    s = fmaf(fmaf(-rough, t, fmaf(-rough, 2, t)), r, rough);
+    rest = Q[9];
+    UNROLL for (int i = 8; i >= 0; i--) rest = fmaf(rest, s - 0.5f, Q[i]);
+    power = exp2_of_product<48>(t, p, fmaf(t, half_log_lo, fmaf(t, half_log, -p)));
+  }
+};
+
+// max(a, 0) - t·Φ(-t) for t = |a|.
 INLINE float gelu(float a) {
-  constexpr float half_log = -log2_of_e / 2, half_log_lo = -log2_of_e / 2 - half_log;
-  constexpr float Q[] = {0.672407985f, -0.662808836f, 0.115193136f, 0.29375875f, -0.00771201821f, -0.215822786f,
-                         -0.12115439f, 0.111608677f, 0.1853064f, 0.0197211597f, -0.0754557103f};
-  const float t = fminf(fabsf(a), 14.5f), r = rough_reciprocal(t + 2), rough = t * r;  // beyond, the term rounds to 0
-  const float s = fmaf(fmaf(-rough, t, fmaf(-rough, 2, t)), r, rough);
-  float rest = Q[10];
-  UNROLL for (int i = 9; i > 0; i--) rest = fmaf(rest, s - 0.5f, Q[i]);
-  const float p = t * half_log, power = exp2_of_product<48>(t, p, fmaf(t, half_log_lo, fmaf(t, half_log, -p)));
-  return fmaf(fmaf(s, Q[0], rest * fmaf(s, s, -0.5f * s)) * power, -0x1p-48f, larger(a, -0.0f));
+  const NormalTail n(fminf(fabsf(a), 14.5f));  // beyond, the term rounds to 0
+  return fmaf(fmaf(n.s, n.lead, n.rest * fmaf(n.s, n.s, -0.5f * n.s)) * n.power, -0x1p-48f, larger(a, -0.0f));
 }
 
 // x / (1 + 2^u) for u = -x·(hi + lo) between -75 and 175. The scale keeps the divisor finite.
@@ -84,7 +95,17 @@ template <class T> INLINE T silu_slope(T a) {
   return fma(x, small * large, x < 0 ? small : large);
 }
 
-template <class T> INLINE T gelu_slope(T a) {
-  const T x = smaller(larger(a, T(-1000)), T(1000));
-  return fma(x * T(0.3989422804014327), exp(T(-0.5) * x * x), normcdf(x));
+constexpr double normal_peak = 0.3989422804014327;
+
+INLINE double gelu_slope(double a) {
+  const double x = smaller(larger(a, -1000.0), 1000.0);
+  return fma(x * normal_peak, exp(-0.5 * x * x), normcdf(x));
+}
+
+// That at -t is Φ(-t) - t·φ(t), and the two at ±t add up to 1.
+INLINE float gelu_slope(float a) {
+  const float t = fminf(fabsf(a), 15);  // beyond, it rounds to 0
+  const NormalTail n(t);
+  const float below = fmaf(fmaf(n.rest, n.s - 0.5f, n.lead), n.r, t * float(-normal_peak)) * n.power * 0x1p-48f;
+  return a < 0 ? below : a > 0 ? 1 - below : a + 0.5f;
 }
