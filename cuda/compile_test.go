@@ -32,8 +32,13 @@ func lowered(p *plan.Plan, l *offline) *lower.Program {
 
 // kernelsOf returns the kernels of one form of a plan, and their siblings.
 func kernelsOf(p *plan.Plan, general bool) (launched, siblings []codegen.Source) {
+	return kernelsFor(0, p, general)
+}
+
+// kernelsFor is kernelsOf with the kernels that only some architectures have.
+func kernelsFor(arch int, p *plan.Plan, general bool) (launched, siblings []codegen.Source) {
 	add := func(to *[]codegen.Source, o lower.Options) {
-		o.Multiprocessors, o.Libraries = 132, new(offline)
+		o.Arch, o.Multiprocessors, o.Libraries = arch, 132, new(offline)
 		for _, s := range must(lower.Build(p, o)).All() {
 			if s.Library == nil {
 				*to = append(*to, s.Source)
@@ -123,6 +128,7 @@ func TestKernelsCompile(t *testing.T) {
 		"faults":         sourceOfPlan(checkedAssignment()),
 		"windows":        sourceOf(everyWindowRoutine, like(storage.BFloat16, 3, 4, 17, 19)),
 		"scatter":        sourceOf(scatterAdd, like(storage.Int64, 1, 3000), like(storage.Float32, 1, 3000, 1), like(storage.Float32, 1, 5, 1)),
+		"by column":      sourceOf(byColumn, like(storage.BFloat16, 22_003, 96), like(storage.Float32, 4, 96)),
 		"access":         sourceOf(everyAccess, like(storage.Float16, 301, 336)),
 		"wide indices": sourceOf(func(in []*ir.Value) []*ir.Value {
 			x := slice(in[0], 1, 3, 4, -1).Map(ir.Abs)

@@ -17,7 +17,7 @@ import (
 
 // openWith returns a device that offers cuDNN every convolution, or none.
 func openWith(t testing.TB, cuDNN bool) *Device {
-	dev := inBothForms(t, openOwn(t))
+	dev := inBothForms(t, openWithoutTiles(t))
 	if dev.gpu.WantsDNN = func(driver.Conv) bool { return cuDNN }; cuDNN {
 		_, err := dev.gpu.DNN()
 		require(t, "REEF_REQUIRE_CUDNN", err)

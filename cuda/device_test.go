@@ -54,6 +54,13 @@ func openOwn(t testing.TB) *Device {
 	return deviceOf(must(exec.Open(open(t).gpu.Context, 0, kernelFiles)))
 }
 
+// openWithoutTiles returns a device that multiplies and convolves as those without tiles do.
+func openWithoutTiles(t testing.TB) *Device {
+	dev := openOwn(t)
+	dev.gpu.NoTiles = true
+	return dev
+}
+
 // require skips the test for a missing prerequisite, unless the variable is 1.
 func require(t testing.TB, variable string, err error) {
 	if t.Helper(); err != nil && os.Getenv(variable) == "1" {

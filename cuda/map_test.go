@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"strings"
 	"testing"
 
 	"github.com/reef-ml/reef/graph"
@@ -53,6 +54,33 @@ func TestMapsMatchTheCPU(t *testing.T) {
 	}
 }
 
+// byColumn has each element meet four values of its column, as a batch norm does.
+func byColumn(in []*ir.Value) []*ir.Value {
+	y := in[0].Widen()
+	for i, fn := range []*ir.Fn{ir.Sub, ir.Mul, ir.Max, ir.Add} {
+		y = y.Map(fn, slice(in[1], 0, i, 1, 1))
+	}
+	return []*ir.Value{y.Cast(in[0].Type)}
+}
+
+func TestLargeMapsLoadWhatGoesWithAColumnOnce(t *testing.T) {
+	for _, c := range []struct {
+		dt            storage.DataType
+		rows, columns int
+		inStep        bool
+	}{{storage.BFloat16, 1 << 15, 128, true}, {storage.Float16, 22_003, 96, true}, {storage.Float32, 9001, 1000, true}, {storage.Float32, 8300, 254, false}} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			shapes := []*ir.Value{like(c.dt, c.rows, c.columns), like(storage.Float32, 4, c.columns)}
+			if got := strings.Contains(sourceOf(byColumn, shapes...).exact, "map_in_step"); got != c.inStep {
+				t.Errorf("its threads are in step: %t", got)
+			}
+			got := primitives(byColumn).compile(openTwice(t), shapes...)
+			in := []*storage.Tensor{filled(c.dt, normal(1, 1), c.rows, c.columns), filled(storage.Float32, normal(2, 1), 4, c.columns)}
+			expectEqual(t, "the result", values(got(in...)[0]), values(primitives(byColumn).compile(graph.CPU(), shapes...)(in...)[0]))
+		})
+	}
+}
+
 var roundedFns = []*ir.Fn{ir.Exp, ir.Expm1, ir.Log, ir.Log1p, ir.Tanh, ir.Sigmoid, ir.Sqrt, ir.SiLU, ir.GELU, ir.GELUTanh, ir.Pow}
 
 func everyRoundedFn(in []*ir.Value) (out []*ir.Value) {
@@ -85,6 +113,20 @@ func TestFunctionsAreWithinFourUlp(t *testing.T) {
 			t.Fail()
 		}
 	}
+}
+
+// The slope passes through zero, so its error is measured against its two terms.
+func TestTheSlopeOfGELUIsWithinFourUlpOfItsTerms(t *testing.T) {
+	const n = 1 << 20
+	x := filled(storage.Float32, func(i int) float64 { return float64(i-n/2) * 40 / n }, n)
+	slope := primitives(func(in []*ir.Value) []*ir.Value { return []*ir.Value{in[0].Map(ir.GELUSlope)} })
+	at, want, terms := values(x), make([]float64, n), make([]float64, n)
+	for i, a := range at {
+		below, density := math.Erfc(-a/math.Sqrt2)/2, a*math.Exp(-a*a/2)/math.Sqrt(2*math.Pi)
+		want[i], terms[i] = below+density, below+math.Abs(density)
+	}
+	got := slope.compile(openTwice(t), like(storage.Float32, n))(x)[0]
+	expectNear(t, "the slope", values(got), want, func(i int) float64 { return 4*0x1p-23*terms[i] + 0x1p-149 })
 }
 
 func everyCast(in []*ir.Value) (out []*ir.Value) {

@@ -42,7 +42,7 @@ func (o *offline) Product(g driver.Gemm) (driver.Operation, error) {
 	return o, nil
 }
 
-func everyEpilogue(*schedule.Task) bool { return true }
+var everyEpilogue = schedule.Device{HasEpilogue: func(*schedule.Task) bool { return true }}
 
 // layerPrograms take a product and a bias for its rows.
 var layerPrograms = map[string]struct {
@@ -108,7 +108,7 @@ func TestWhichEpiloguesFuse(t *testing.T) {
 
 // The sums of small integers are exact in any order.
 func TestEpiloguesMatchTheCPU(t *testing.T) {
-	dev := open(t)
+	dev := openWithoutTiles(t)
 	for _, dt := range []storage.DataType{storage.Float32, storage.Float64} {
 		for _, size := range [][4]int{{32, 16, 32, 0}, {128, 784, 512, 0}, {5, 3001, 7, 1}, {129, 64, 1000, 3}, {1024, 1024, 1024, 0}} {
 			t.Run(fmt.Sprint(dt, size), func(t *testing.T) {

@@ -61,16 +61,17 @@ func sentences(batch, length int) []*storage.Tensor {
 
 func TestOneLengthCompilesForAll(t *testing.T) {
 	for name, c := range map[string]struct {
-		newFunc func(graph.Device) *graph.Func
-		batch   int
+		newFunc     func(graph.Device) *graph.Func
+		batch, arch int
 	}{
-		"inference":      {encoder(1, 384, false), 1},
-		"training":       {encoder(1, 384, true), 16},
-		"mixed training": {encoder(1, 384, true, graph.MixedPrecision()), 16},
+		"inference":          {encoder(1, 384, false), 1, 80},
+		"inference in tiles": {encoder(1, 384, false), 1, 90},
+		"training":           {encoder(1, 384, true), 16, 80},
+		"mixed training":     {encoder(1, 384, true, graph.MixedPrecision()), 16, 80},
 	} {
 		known, stalls := map[codegen.Source]bool{}, []int{}
 		for _, n := range rand.New(rand.NewPCG(3, 4)).Perm(510)[:100] {
-			launched, siblings := kernelsOf(planOf(c.newFunc, sentences(c.batch, n+2)...), true)
+			launched, siblings := kernelsFor(c.arch, planOf(c.newFunc, sentences(c.batch, n+2)...), true)
 			if slices.ContainsFunc(launched, func(s codegen.Source) bool { return !known[s] }) {
 				stalls = append(stalls, n+2)
 				for _, s := range slices.Concat(launched, siblings) {

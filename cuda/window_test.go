@@ -77,7 +77,7 @@ func TestTheFirstLayersOfAResNet(t *testing.T) {
 
 // Sums of small integers are exact in any order.
 func TestEachWayOfConvolvingMatchesTheCPU(t *testing.T) {
-	dev := openTwice(t)
+	dev := inBothForms(t, openWithoutTiles(t))
 	for i, c := range []struct{ groups, in, out, side, size, stride, padding, dilation int }{
 		{24, 1, 1, 14, 3, 1, 1, 1}, {16, 1, 1, 15, 3, 2, 1, 1}, {12, 1, 1, 9, 7, 1, 3, 1}, {5, 1, 1, 13, 5, 2, 0, 2}, {8, 1, 1, 6, 2, 2, 3, 1}, {8, 1, 1, 10, 3, 3, 1, 1},
 		{1, 24, 10, 7, 1, 1, 0, 1}, {1, 24, 10, 7, 1, 2, 0, 1}, {2, 8, 128, 7, 3, 2, 1, 1}, {1, 3, 16, 17, 7, 2, 3, 1}, {3, 2, 3, 11, 3, 1, 2, 2}, {2, 6, 7, 21, 3, 2, 1, 1},

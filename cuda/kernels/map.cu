@@ -57,3 +57,18 @@ template <class Order, class K> INLINE void map(const K& k, u32 block) {
     }
   }
 }
+
+// For whole packs of the exact form, where a block's threads span whole rows. All packs of a thread
+// then have the same columns, so fetch loads what goes with a column at the first of them, and thus only once.
+template <class K> INLINE void map_in_step(const K& k, u32 block) {
+  using Index = typename K::Index;
+  constexpr Index apart = K::Threads * K::V;
+  const Index top = Index(block) * (K::Unroll * apart) + threadIdx.x * K::V;
+  const auto inside = [&](int u) { return K::N % (K::Unroll * apart) == 0 || top + u * apart < K::N; };
+  if (!inside(0)) return;
+  typename K::template Inputs<K::V> inputs[K::Unroll];
+  UNROLL for (int u = 0; u < K::Unroll; u++) inputs[u] = k.template fetch<K::V>(inside(u) ? top + u * apart : top, top);
+  UNROLL for (int u = 0; u < K::Unroll; u++) {
+    if (inside(u)) k.apply(top + u * apart, inputs[u]);
+  }
+}

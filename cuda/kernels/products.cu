@@ -123,6 +123,6 @@ template <class K, class W> struct FewRows {
     if (!finishes) return;
     float total = 0;
     UNROLL for (int warp = 0; warp < Warps; warp++) total += totals[warp][row][threadIdx.x % Across];
-    k.apply(index, others, convert<T>(total));
+    k.apply(index, others, {convert<T>(total)});
   }
 };

@@ -6,12 +6,12 @@
 template <int Slots> struct RingBarriers {
   u64 filled[Slots], freed[Slots];
 
-  // One thread calls this, before a __syncthreads.
-  INLINE void set_up(int reading_warps) {
+  // One thread calls this, before a __syncthreads. The readers are the warps or threads that free a slot.
+  INLINE void set_up(int readers) {
     const auto expect = [](u64& barrier, int arrivals) {
       asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(u32(__cvta_generic_to_shared(&barrier))), "r"(arrivals) : "memory");
     };
-    UNROLL for (int i = 0; i < Slots; i++) expect(filled[i], group_threads), expect(freed[i], reading_warps);
+    UNROLL for (int i = 0; i < Slots; i++) expect(filled[i], group_threads), expect(freed[i], readers);
   }
 };
 
@@ -22,7 +22,7 @@ template <int Slots> class Ring {
 
   // Calls request(slot) once the next slot is free. Stores says that it writes there itself, and does not only start copies.
   template <bool Stores, class Request> INLINE void fill(Request request) {
-    await(freed, lap ^ 1);
+    await(freed, next, lap ^ 1);
     const u32 slot = advance(), barrier = filled + 8 * slot;
     request(slot);
     if constexpr (Stores) {
@@ -34,7 +34,7 @@ template <int Slots> class Ring {
   }
 
   // Waits until the next slot is filled. As in CUTLASS, the tensor cores then read what was copied there without a fence.
-  INLINE void await_next() const { await(filled, lap); }
+  INLINE void await_next() const { await(filled, next, lap); }
 
   // Returns the next slot, and passes it.
   INLINE u32 advance() {
@@ -45,11 +45,16 @@ template <int Slots> class Ring {
 
   INLINE u32 take() { return await_next(), advance(); }
 
-  // Each reading warp calls this once for each slot that it took.
+  // Each reader calls one of these once for each slot that it took. racecheck follows threads' own loads only with the first.
+  INLINE void free_as_thread(u32 slot) const { arrive(freed + 8 * slot); }
+
   INLINE void free(u32 slot) const {
     __syncwarp();
-    if (threadIdx.x % 32 == 0) arrive(freed + 8 * slot);
+    if (threadIdx.x % 32 == 0) free_as_thread(slot);
   }
+
+  // Waits until all readers have freed the slot that was taken last.
+  INLINE void await_readers() const { await(freed, next == 0 ? Slots - 1 : next - 1, lap ^ (next == 0)); }
 
  private:
   const u32 filled, freed;
@@ -57,7 +62,7 @@ template <int Slots> class Ring {
 
   static INLINE void arrive(u32 barrier) { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory"); }
 
-  INLINE void await(u32 barriers, u32 parity) const {
-    asm volatile("{\n.reg .pred done;\nagain: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n@!done bra again;\n}" ::"r"(barriers + 8 * next), "r"(parity) : "memory");
+  static INLINE void await(u32 barriers, u32 slot, u32 parity) {
+    asm volatile("{\n.reg .pred done;\nagain: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n@!done bra again;\n}" ::"r"(barriers + 8 * slot), "r"(parity) : "memory");
   }
 };

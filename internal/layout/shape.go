@@ -5,6 +5,7 @@ package layout
 import (
 	"fmt"
 	"math"
+	"math/bits"
 	"slices"
 )
 
@@ -28,6 +29,9 @@ func CeilDiv(n, size int) int { return (n + size - 1) / size }
 
 // RoundUp returns the least multiple of unit that is at least n.
 func RoundUp(n, unit int) int { return CeilDiv(n, unit) * unit }
+
+// CeilPow2 returns the least power of two that is at least n, which is positive.
+func CeilPow2(n int) int { return 1 << bits.Len(uint(n-1)) }
 
 // GCD returns the greatest common divisor of two sizes. That of zero and a size is the size.
 func GCD(a, b int) int {

@@ -68,6 +68,14 @@ type Conv struct {
 // Taps returns the number of weights per pair of channels.
 func (c *Conv) Taps() int { return c.H.Size * c.W.Size }
 
+// IsPointwise reports whether the input is its own patches.
+func (c *Conv) IsPointwise() bool {
+	return c.Groups == 1 && c.Taps() == 1 && c.H.Stride == 1 && c.W.Stride == 1 && c.H.Padding == 0 && c.W.Padding == 0 && c.H.In == c.H.Out && c.W.In == c.W.Out
+}
+
+// Extent bounds the positions that arise on the way to a window's taps.
+func (w Window) Extent() int { return w.In + 2*w.Padding + w.Stride + w.Size*w.Dilation }
+
 // Pool is the geometry of pooling x[Planes, H.In, W.In] to y[Planes, H.Out, W.Out].
 type Pool struct {
 	Planes int

@@ -36,6 +36,13 @@ func (g *Generator) Pointer(buffer int) Param {
 	return Param{Type: TypeName(g.Buffers[buffer].Type), Buffer: buffer}
 }
 
+// pointerTo returns the Param for the first element of an access.
+func (g *Generator) pointerTo(a plan.Access) Param {
+	p := g.Pointer(a.Buffer)
+	p.Offset = a.Layout.Offset * g.Buffers[a.Buffer].Type.Size()
+	return p
+}
+
 // either returns the general kernel that loads packs, or the one that loads single elements, with the
 // other as its sibling. Together they serve every shape, so a later one finds its kernel compiled.
 func (g *Generator) either(packs bool, write func(g *Generator, packs bool) Kernel) Kernel {
@@ -53,6 +60,7 @@ type functor struct {
 	params  []Param
 	layouts []layout.Layout // of the general form, each of which is a member
 	result  int             // the buffer for whose loads apply takes a value, or noBuffer
+	step    int             // how far apart the packs of a thread of a Map are, if it is in step
 	paired  bool            // whether it folds its last two instructions
 }
 
@@ -175,7 +183,7 @@ func (f *functor) writeFetch(k *plan.Kernel) {
 			p.Offset, l = lo*in.Type.Size(), layout.Layout{Shape: []int{l.Len()}, Strides: []int{0}}
 		}
 		index := "i"
-		if staysInColumn(k, l) {
+		if staysInColumn(k, l) || f.step > 0 && l.Strides[0] == 0 && f.step%layout.Count(l.Shape[1:]) == 0 {
 			index = "top"
 		}
 		f.write("      load<V>(", f.layout(l), ", ", f.member(p), ", ", index, "),\n")
@@ -199,7 +207,7 @@ func (f *functor) writeApply(k *plan.Kernel) {
 	}
 	result := ""
 	if f.result != noBuffer {
-		result = ", " + TypeName(f.g.Buffers[f.result].Type) + " result"
+		result = ", const Pack<" + TypeName(f.g.Buffers[f.result].Type) + ", V>& result"
 	}
 	f.write("  template <int V> INLINE ", returns, " apply(Index i, const Inputs<V>& in", result, ") const {\n")
 	for n, t := range types {
@@ -234,7 +242,7 @@ func (f *functor) statement(i int, in plan.Instr, variable func(instr int) strin
 	var value string
 	switch in.Op {
 	case ir.Param:
-		if value = "result"; in.Access.Buffer != f.result {
+		if value = "result[j]"; in.Access.Buffer != f.result {
 			value = "in.x" + strconv.Itoa(i) + "[j]"
 		}
 	case ir.Const:

@@ -79,6 +79,6 @@ func (g *Generator) tileAnyReduce(k *plan.Kernel, t tiling, widest int, packs bo
 // tileAnyHeldRows has further sources only for rows of thousands of elements, which take more registers or threads.
 func tileAnyHeldRows(t tiling, held, vector int) tiling {
 	t.maxThreads = max(t.threads, blockThreads)
-	t.regroup(vector, max(held, ceilPow2(t.vector*t.unroll))/vector)
+	t.regroup(vector, max(held, layout.CeilPow2(t.vector*t.unroll))/vector)
 	return t
 }

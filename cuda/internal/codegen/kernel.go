@@ -23,8 +23,12 @@ type Kernel struct {
 	MaxThreads int
 	// Resident, unless zero, is the blocks per multiprocessor among which the compiler divides the registers.
 	Resident int
+	// Cluster, if above one, is how many neighbouring blocks run at once, and can read each other's shared memory.
+	Cluster int
 	// SharedBytes is the dynamic shared memory of a block.
 	SharedBytes int
+	// MaxSharedBytes, unless zero, bounds that of other launches of the same source.
+	MaxSharedBytes int
 	// Follows says that the Body calls prelude.cu's follow itself, which otherwise comes first.
 	Follows bool
 	// Cooperates says that its blocks wait for each other, so the driver must run them all at once.

@@ -19,14 +19,17 @@ func (g *Generator) Map(k *plan.Kernel) Kernel {
 }
 
 func (g *Generator) writeMap(k *plan.Kernel, accesses []plan.Access, t tiling) Kernel {
-	f, order := g.newFunctor(k.N, accesses, t), "InOrder"
+	f, function := g.newFunctor(k.N, accesses, t), "map<InOrder>"
 	f.Size("Index", "N", k.N)
 	if m := t.matrix; m.warpRows > 0 {
-		order = "InTiles<" + strconv.Itoa(m.warpRows) + ">"
+		function = "map<InTiles<" + strconv.Itoa(m.warpRows) + ">>"
 		f.Size("Index", "Rows", m.rows)
 		f.Size("Index", "Packs", m.packs)
 		f.Divisor("Across", m.across)
 		f.Divisor("Down", m.down)
+	}
+	if t.inStep {
+		function, f.step = "map_in_step", t.threads*t.vector
 	}
 	f.writeFetch(k)
 	f.writeApply(k)
@@ -38,6 +41,6 @@ func (g *Generator) writeMap(k *plan.Kernel, accesses []plan.Access, t tiling) K
 		guard = "if (!" + f.pointer(Faults) + "->failed) "
 	}
 	out, value := f.finish("map.cu", t)
-	out.Body = guard + "map<" + order + ">(" + value + ", block);"
+	out.Body = guard + function + "(" + value + ", block);"
 	return out
 }

@@ -30,7 +30,7 @@ func (g *Generator) tileProduct(p *schedule.Products, one schedule.Product, colu
 	if p.Chunk == schedule.MaxChunk {
 		busy /= 4
 	}
-	t := productTiling{width: 4, lanes: min(max(ceilPow2(patches), warp/2), warp), ahead: 1}
+	t := productTiling{width: 4, lanes: min(max(layout.CeilPow2(patches), warp/2), warp), ahead: 1}
 	for t.tiles(columns) < 2*busy && t.lanes < min(patches, mostLanes) {
 		t.lanes *= 2
 	}
@@ -68,7 +68,7 @@ func (g *Generator) Products(p *schedule.Products) Kernel {
 	input := ""
 	if p.Before == nil {
 		input = "const T* x = p0 + chunk * g.ChunkLen;"
-		out.Params = []Param{{Type: TypeName(element), Buffer: p.Input.Buffer, Offset: p.Input.Layout.Offset * element.Size()}}
+		out.Params = []Param{g.pointerTo(p.Input)}
 	} else {
 		args := out.include("before", "INLINE void run(u32 block, bool writes, T* kept", g.keptRows(p))
 		input = "__shared__ __align__(16) T x[" + strconv.Itoa(p.Chunk*p.Depth) + "];\n  before::run(chunk, tile == 0, x" + args + ");\n  __syncthreads();"
@@ -101,8 +101,7 @@ func (g *Generator) writeProduct(p *schedule.Products, one schedule.Product, t p
 	f.Fixed("int", "Ahead", t.ahead)
 	f.writeFetch(one.After)
 	f.writeApply(one.After)
-	weights := g.Pointer(one.Weights.Buffer)
-	weights.Offset = one.Weights.Layout.Offset * g.Buffers[weights.Buffer].Type.Size()
+	weights := g.pointerTo(one.Weights)
 	w, scales := f.member(weights), f.pointer(one.Scales)
 	out, value := f.finish("", own)
 	out.Body = "using P = FewRows<K, " + weights.Type + ">;\n  if constexpr (Early) P::prefetch(" + value + ", tile, " + w + ");\n" +

@@ -19,7 +19,7 @@ func (k Kernel) Source(label string) Source {
 	if !k.Follows {
 		k.Body = "follow();\n  " + k.Body
 	}
-	return Source{label, k.Header, k.Declarations, k.signature(), k.Body, cmp.Or(k.MaxThreads, k.Threads), k.Resident, k.SharedBytes}
+	return Source{label, k.Header, k.Declarations, k.signature(), k.Body, cmp.Or(k.MaxThreads, k.Threads), k.Resident, cmp.Or(k.MaxSharedBytes, k.SharedBytes)}
 }
 
 // Entry returns the name of the entry point, which differs between sources that do.
@@ -28,7 +28,7 @@ func (s Source) Entry() string {
 	return fmt.Sprintf("%s_%x", s.label, sum[:16])
 }
 
-// SharedBytes is as in a Kernel.
+// SharedBytes is the most dynamic shared memory that a block of any launch takes.
 func (s Source) SharedBytes() int { return s.sharedBytes }
 
 // Len is a measure of the work of compiling it.

@@ -1,7 +1,6 @@
 package codegen
 
 import (
-	"math/bits"
 	"slices"
 
 	"github.com/reef-ml/reef/cuda/internal/schedule"
@@ -19,6 +18,7 @@ type tiling struct {
 	threads        int // per block
 	tiles, splits  int
 	matrix         matrix // of a Map that transposes
+	inStep         bool   // whether the packs of a thread of a Map have the same columns
 
 	maxThreads, maxTiles int
 	resident             int // as in Kernel
@@ -41,15 +41,13 @@ const (
 	// A split reduction aims at this many blocks per multiprocessor. Rows take a few waves, to even out
 	// their ends. Columns take one, since each of their blocks leaves many partial states.
 	rowBlocks, columnBlocks = 16, 4
-	// A split costs a round trip through memory, which about this many batches per thread repay.
+	// A split of rows costs a round trip through memory, which about this many batches per thread repay.
 	minSplitBatches = 4
 	// Each column of a strip has a state of its own. The registers for more cost more than wider loads gain.
 	maxStrip = 4
 	// tileWidth is the width of map.cu.
 	tileWidth = 16
 )
-
-func ceilPow2(n int) int { return 1 << bits.Len(uint(n-1)) }
 
 // dividing returns the largest power of two up to limit that divides n.
 func dividing(n, limit int) int { return min(n&-n, limit) }
@@ -124,8 +122,29 @@ func (g *Generator) tileMap(k *plan.Kernel, accesses []plan.Access) tiling {
 		t.unroll = unrolling(k, 2)
 	}
 	t.threads = min(layout.RoundUp(packs, warp), blockThreads)
+	// The loads by channel of a batch norm would take several times the bytes of its images from the L1 cache.
+	if threads := threadsInStep(k, vector); threads > 0 && k.N > schedule.SmallMap {
+		t.inStep, t.threads, t.unroll = true, threads, min(max(packs/(2*g.busyThreads()), 2), 4)
+	}
 	t.tiles = layout.CeilDiv(packs, t.threads*t.unroll)
 	return t
+}
+
+// threadsInStep returns a size of block in which a thread can keep what a Map loads by column. It returns zero if that would gain little.
+func threadsInStep(k *plan.Kernel, vector int) int {
+	var columns, byColumn, streamed int // the last two in bytes
+	for _, in := range k.Code {
+		if l := in.Access.Layout; in.Op == ir.Param && len(l.Shape) == 2 && l.Strides[0] == 0 && (columns == 0 || l.Shape[1] == columns) {
+			columns, byColumn = l.Shape[1], byColumn+in.Type.Size()
+		} else if in.Op == ir.Param {
+			streamed += in.Type.Size()
+		}
+	}
+	const mostBytes = 4 * 80 // in a thread's registers
+	if packs := columns / vector; byColumn >= 3*streamed && byColumn*vector <= mostBytes && packs > 0 && packs <= blockThreads && columns%vector == 0 {
+		return blockThreads / packs * packs
+	}
+	return 0
 }
 
 // transposingLoads returns those that are contiguous along an outer axis.
@@ -147,7 +166,7 @@ func matrixOf(load plan.Instr) matrix {
 
 // isLarge reports whether the matrix repays tiles.
 func (m matrix) isLarge(k *plan.Kernel, vector int) bool {
-	return k.N > fewElements && m.rows >= tileWidth && m.cols/vector >= tileWidth/2
+	return k.N > fewElements && min(m.rows, m.cols) >= tileWidth && m.cols/vector >= tileWidth/2
 }
 
 func (t *tiling) setMatrix(k *plan.Kernel, m matrix) {
@@ -180,7 +199,7 @@ func (g *Generator) tileRows(k *plan.Kernel, vector int) tiling {
 
 	// A warp merges cheaply. More lanes must each have several batches, unless the device would idle.
 	batches := layout.CeilDiv(packs, inFlight)
-	t.lanes = min(ceilPow2(batches), max(warp, ceilPow2(layout.CeilDiv(batches, 4))), blockThreads)
+	t.lanes = min(layout.CeilPow2(batches), max(warp, layout.CeilPow2(layout.CeilDiv(batches, 4))), blockThreads)
 	for t.lanes < min(packs, blockThreads) && k.Outer*t.lanes < g.busyThreads() {
 		t.lanes *= 2
 	}
@@ -192,7 +211,7 @@ func (g *Generator) tileRows(k *plan.Kernel, vector int) tiling {
 	t.threads = min(layout.RoundUp(k.Outer*t.lanes, warp), blockThreads)
 	t.tiles = layout.CeilDiv(k.Outer, t.threads/t.lanes*t.rows)
 	if t.lanes == t.threads {
-		t.splits = g.splits(t, packs, rowBlocks)
+		t.splits = g.splits(t, packs, rowBlocks, minSplitBatches)
 	}
 	return t
 }
@@ -209,7 +228,7 @@ func (g *Generator) tileHeldRows(r *schedule.Rows, accesses []plan.Access) tilin
 	const minLanes, maxLanes = 4, 512
 	t := tiling{vector: dividing(r.Len, g.vectorFor(r.Count*r.Len, accesses))}
 	packs, held := r.Len/t.vector, heldElements(r)
-	t.lanes = min(ceilPow2(layout.CeilDiv(r.Len, held)), maxLanes)
+	t.lanes = min(layout.CeilPow2(layout.CeilDiv(r.Len, held)), maxLanes)
 	for t.lanes < min(packs, blockThreads) && (t.lanes < minLanes || r.Count*t.lanes < g.busyThreads()) {
 		t.lanes *= 2
 	}
@@ -240,23 +259,37 @@ func (g *Generator) tileColumns(k *plan.Kernel, vector int) tiling {
 	t.unroll = min(inFlight, layout.CeilDiv(k.Len, t.lanes))
 	t.threads, t.tiles = width*t.lanes, layout.CeilDiv(strips, width)
 	// One block merges all of a tile's partial states, so each of its lanes should get few.
-	t.splits = min(g.splits(t, k.Len, columnBlocks), 32*t.lanes)
+	t.splits = min(g.splits(t, k.Len, blocksOfColumns(k), 1), 32*t.lanes)
 	if t.splits > 1 {
 		t.resident = residentColumns(k, t.unroll)
 	}
 	return t
 }
 
+// blocksOfColumns returns how many a multiprocessor holds. A thread keeps what it loads by column, and so may need more registers.
+func blocksOfColumns(k *plan.Kernel) int {
+	kept := 0
+	for _, in := range k.Code {
+		if in.Op == ir.Param && staysInColumn(k, in.Access.Layout) {
+			kept++
+		}
+	}
+	if kept > 3 {
+		return columnBlocks - 1
+	}
+	return columnBlocks
+}
+
 // residentColumns keeps light code from saving registers for blocks that never come, by having fewer loads in flight.
 func residentColumns(k *plan.Kernel, unroll int) int {
 	if unroll >= 8 && k.Code[len(k.Code)-1].Type.Size() == 4 {
-		return columnBlocks
+		return blocksOfColumns(k)
 	}
 	return 0
 }
 
 // splits returns over how many blocks to spread a line of packs.
-func (g *Generator) splits(t tiling, packs, perMultiprocessor int) int {
+func (g *Generator) splits(t tiling, packs, perMultiprocessor, leastBatches int) int {
 	batches := layout.CeilDiv(packs, t.lanes*t.unroll)
-	return max(min(g.Multiprocessors*perMultiprocessor/t.tiles, batches/minSplitBatches), 1)
+	return max(min(g.Multiprocessors*perMultiprocessor/t.tiles, batches/leastBatches), 1)
 }

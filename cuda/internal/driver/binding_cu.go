@@ -154,7 +154,7 @@ func (c *cuContext) Function(m Module, name string, sharedBytes int) (f Function
 }
 
 func (c *cuContext) Launch(s Stream, l *Launch) error {
-	if l.TakesStructs || l.Cooperates { // cu would pass only the first eight bytes of a struct, and no attribute
+	if l.TakesStructs || l.Cooperates || l.Cluster > 1 { // cu would pass only the first eight bytes of a struct, and no attribute
 		return c.context.Launch(s, l)
 	}
 	return c.bound("cu.Function.Launch", func() error {

@@ -163,11 +163,16 @@ func (c *context) Launch(s Stream, l *Launch) error {
 	f := frames.Get().(*frame)
 	defer frames.Put(f)
 	f.launch = launchConfig{grid: [3]uint32{uint32(l.Blocks), 1, 1}, block: [3]uint32{uint32(l.Threads), 1, 1}, sharedBytes: uint32(l.SharedBytes), stream: s}
-	if l.Cooperates {
-		f.launch.attributes, f.launch.count = &cooperates, 1
-	} else if l.Follows && c.properties.Arch >= 90 && c.properties.DriverVersion >= 12030 { // since when a graph keeps the overlap
-		f.launch.attributes, f.launch.count = &startsEarly, 1
+	attributes := f.attributes[:0]
+	if l.Cluster > 1 {
+		attributes = append(attributes, launchAttribute{launchClusterDimension, [8]uint64{1<<32 | uint64(l.Cluster), 1}}) // x, y and z
 	}
+	if l.Cooperates {
+		attributes = append(attributes, cooperates)
+	} else if l.Follows && c.properties.Arch >= 90 && c.properties.DriverVersion >= 12030 { // since when a graph keeps the overlap
+		attributes = append(attributes, startsEarly)
+	}
+	f.launch.attributes, f.launch.count = &f.attributes[0], uint32(len(attributes))
 	return c.doHeap(&cu.launch, uintptr(unsafe.Pointer(&f.launch)), uintptr(l.Function), uintptr(unsafe.Pointer(unsafe.SliceData(l.Args))), 0)
 }
 

@@ -43,6 +43,7 @@ type Properties struct {
 type Launch struct {
 	Function        Function
 	Blocks, Threads int
+	Cluster         int // blocks, if above one
 	SharedBytes     int
 	Args            []unsafe.Pointer
 	TakesStructs    bool // whether any argument has other than eight bytes

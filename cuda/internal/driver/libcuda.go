@@ -89,6 +89,7 @@ const (
 	captureModeRelaxed  = 2
 
 	launchCooperative               = 2
+	launchClusterDimension          = 4
 	launchProgrammaticSerialization = 6
 	functionMaxDynamicShared        = 8
 )

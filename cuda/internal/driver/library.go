@@ -151,9 +151,10 @@ func (l library) openHelpers(dir string) {
 
 // frame is heap memory for the arguments of one call, which would otherwise be allocated anew.
 type frame struct {
-	args   [24]uintptr
-	node   kernelNodeParams
-	launch launchConfig
+	args       [24]uintptr
+	node       kernelNodeParams
+	launch     launchConfig
+	attributes [2]launchAttribute
 }
 
 var frames = sync.Pool{New: func() any { return new(frame) }}

@@ -106,6 +106,7 @@ func (g *GPU) lowerWith(p *plan.Plan, o lower.Options) (d draft, err error) {
 	}
 	device := g.Properties()
 	o.Arch, o.Multiprocessors, o.CooperativeBytes, o.Libraries, o.Has = device.Arch, device.Multiprocessors, device.CooperativeBytes, d.libraries, g.has
+	o.NoTiles = g.NoTiles
 	d.Program, err = lower.Build(p, o)
 	return d, err
 }

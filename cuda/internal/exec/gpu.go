@@ -39,8 +39,10 @@ type GPU struct {
 	Compiled atomic.Int64
 
 	// Tests change these, to reach each way of computing.
-	DNN       func() (*driver.DNN, error) // loads it on first use; its result needs queue
-	WantsDNN  func(driver.Conv) bool
+	DNN      func() (*driver.DNN, error) // loads it on first use; its result needs queue
+	WantsDNN func(driver.Conv) bool
+	// NoTiles is for tests of the ways that tiles stand in for.
+	NoTiles   bool
 	Attention ir.AttentionTarget
 
 	// queue is held while a call's launches are queued, so that they stay together.

@@ -66,6 +66,8 @@ type Step struct {
 	// These are as in a codegen.Kernel.
 	Numbers         []uint64
 	Blocks, Threads int
+	Cluster         int
+	SharedBytes     int
 	TakesTable      bool
 	Cooperates      bool
 
@@ -106,6 +108,8 @@ type Options struct {
 	Libraries             Libraries
 	// CooperativeBytes is as in driver.Properties.
 	CooperativeBytes int
+	// NoTiles keeps out tiles.cu.
+	NoTiles bool
 	// General asks for kernels that serve other shapes too.
 	General bool
 	// Sibling asks for the steps of schedule.Sibling, if there are any.
@@ -126,7 +130,7 @@ func Build(p *plan.Plan, o Options) (*Program, error) {
 	if o.Sibling {
 		arrange = schedule.Sibling
 	}
-	s := arrange(p, b.hasEpilogue)
+	s := arrange(p, b.device())
 	if s == nil {
 		return &Program{Sequence: new(Sequence)}, nil
 	}
@@ -141,6 +145,11 @@ func newBuilder(o Options, p *plan.Plan, group *collective.Group) *builder {
 	b := &builder{options: o, libraries: o.Libraries, written: map[string]written{}, tf32: p.TF32, group: group}
 	b.Generator = codegen.Generator{Buffers: p.Buffers, Multiprocessors: o.Multiprocessors, General: o.General, InLoop: p.IsBody, Scratch: b.scratch}
 	return b
+}
+
+// device allows clusters on Hopper alone, for which the tiles are sized.
+func (b *builder) device() schedule.Device {
+	return schedule.Device{HasEpilogue: b.hasEpilogue, HasClusters: b.options.Arch == warpgroupArch && !b.options.NoTiles}
 }
 
 // lower uses the arena from start on.
@@ -192,7 +201,8 @@ func (b *builder) scratch(t dtype.Type, n int) int {
 func (b *builder) launch(k codegen.Kernel) {
 	s := &Step{
 		Operands: make([]Operand, len(k.Params)), Source: k.Source(b.label),
-		Numbers: k.Numbers, Blocks: k.Blocks, Threads: k.Threads, TakesTable: k.TakesTable(), Cooperates: k.Cooperates,
+		Numbers: k.Numbers, Blocks: k.Blocks, Threads: k.Threads, Cluster: k.Cluster, SharedBytes: k.SharedBytes,
+		TakesTable: k.TakesTable(), Cooperates: k.Cooperates,
 	}
 	for i, p := range k.Params {
 		s.Operands[i] = Operand{p.Buffer, p.Offset}

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/cuda/internal/driver"
+	"github.com/reef-ml/reef/cuda/internal/schedule"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/compile/plan"
 	"github.com/reef-ml/reef/internal/dtype"
@@ -51,7 +53,7 @@ const (
 type convTiling struct{ rows, cols int }
 
 // fitTile returns the least side of a tile that holds a size, up to a limit.
-func fitTile(size, limit int) int { return min(max(ceilPow2(size), tileSide), limit) }
+func fitTile(size, limit int) int { return min(max(layout.CeilPow2(size), tileSide), limit) }
 
 func (p implicitProduct) tile(t dtype.Type, multiprocessors int) convTiling {
 	if p.m < minTiledRows {
@@ -78,7 +80,7 @@ func (b *builder) convolve(k *plan.Kernel) error {
 		b.convolveDepthwise(r, k)
 		return nil
 	}
-	if isPointwise(r) {
+	if r.IsPointwise() {
 		return b.convolveUnfolded(r, k)
 	}
 	if err := b.convolveInDNN(r, k); !errors.Is(err, driver.ErrDeclined) {
@@ -130,6 +132,16 @@ func (b *builder) convolve(k *plan.Kernel) error {
 	b.slide(g, "conv.cu", function, threads, sums, p.a, p.b)
 	b.addSlabs(plan.Access{Buffer: k.Out.Buffer, Layout: k.Out.Layout.Coalesced()}, sums)
 	return nil
+}
+
+// tiles returns the kernel of Tiled products, which may be a convolution.
+func (b *builder) tiles(p *schedule.Products) codegen.Kernel {
+	if p.Conv == nil {
+		return b.Tiles(p, b.Sizes("u32"))
+	}
+	g := b.newGeometry(p.Conv.H, p.Conv.W)
+	g.Fixed("Index", "In", p.Conv.In)
+	return b.Tiles(p, g.Sizes)
 }
 
 // addSlabs sums a buffer that has several times the elements of out.

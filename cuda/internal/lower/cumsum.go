@@ -2,7 +2,6 @@ package lower
 
 import (
 	"fmt"
-	"math/bits"
 
 	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/internal/compile/ir"
@@ -33,7 +32,7 @@ func (b *builder) cumSum(out, x int, t dtype.Type, element string, outer, n, inn
 	}
 	lanes := 1 // with wide lines, neighbouring threads take neighbouring columns
 	if inner < 8 {
-		lanes = min(ceilPow2(layout.CeilDiv(n, pack)), warp)
+		lanes = min(layout.CeilPow2(layout.CeilDiv(n, pack)), warp)
 	}
 	segment := min(n, scanSteps*lanes)
 	if outer*inner*lanes >= enoughThreads {
@@ -71,5 +70,3 @@ func (b *builder) runningSums(t dtype.Type, n int) int {
 	}
 	return b.scratch(t, n)
 }
-
-func ceilPow2(n int) int { return 1 << bits.Len(uint(n-1)) }

@@ -92,7 +92,7 @@ func (b *builder) inner(p *plan.Plan, l *Loop, start int) (*Sequence, error) {
 	}
 	inner := newBuilder(b.options, &moved, nil)
 	inner.Faults = b.Faults
-	sequence, err := inner.lower(&moved, schedule.New(&moved, inner.hasEpilogue), start)
+	sequence, err := inner.lower(&moved, schedule.New(&moved, inner.device()), start)
 	b.Faults, b.arena = inner.Faults, max(b.arena, inner.arena)
 	return sequence, err
 }

@@ -19,6 +19,8 @@ func sharesOf(p *plan.Plan, tasks []*schedule.Task) (shares []Share) {
 			size := float64(max(p.Kernels[i].N, 1))
 			if k := p.Kernels[i]; k.Op == ir.MatMul {
 				size = float64(k.Value.Len()) * float64(k.In[0].Layout.Shape[2])
+			} else if t.Products != nil && k.Op == ir.Call {
+				size = float64(k.Value.Len()) * float64(t.Products.Depth)
 			}
 			shares, total = append(shares, Share{i, size}), total+size
 		}

@@ -87,9 +87,9 @@ func (b *builder) sort(s sorting, x int) int {
 // sortRuns keeps the first items of each run of a row, until there is only one.
 func (b *builder) sortRuns(s sorting, x int) int {
 	for n, in := s.n, x; ; {
-		selects, span := s.k <= warp && n > 2*warp, min(ceilPow2(n), maxSortTile)
+		selects, span := s.k <= warp && n > 2*warp, min(layout.CeilPow2(n), maxSortTile)
 		if n > maxSortTile && !selects { // short runs take fewer stages
-			span = min(max(8*ceilPow2(s.k), minSortTile), maxSortTile)
+			span = min(max(8*layout.CeilPow2(s.k), minSortTile), maxSortTile)
 		}
 		count := layout.CeilDiv(n, span)
 		kept := (count-1)*s.k + min(n-(count-1)*span, s.k)

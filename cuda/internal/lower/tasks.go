@@ -63,6 +63,9 @@ func (b *builder) generate(t *schedule.Task, alone bool) codegen.Kernel {
 	case t.Publishes():
 		b.label = "publish"
 		return codegen.Call("fault.cu", fmt.Sprintf("publish<%d>", VerdictRing), 1, 1, b.Pointer(codegen.Faults), b.Pointer(codegen.Verdicts))
+	case t.Products != nil && t.Products.Tiled:
+		b.label = "tiles"
+		return b.tiles(t.Products)
 	case t.Products != nil:
 		b.label = "products"
 		return b.Products(t.Products)

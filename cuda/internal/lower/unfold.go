@@ -31,18 +31,13 @@ func shouldUnfold(r ir.Conv, t dtype.Type) bool {
 	return r.Out >= minOut && depth >= 64 && r.Batch*r.H.Out*r.W.Out <= maxUnfoldedBytes/columnBytes
 }
 
-// isPointwise reports whether the input of a convolution is its own patches.
-func isPointwise(r ir.Conv) bool {
-	return r.Groups == 1 && r.Taps() == 1 && r.H.Stride == 1 && r.W.Stride == 1 && r.H.Padding == 0 && r.W.Padding == 0 && r.H.In == r.H.Out && r.W.In == r.W.Out
-}
-
 // convolveUnfolded makes each of the three results one product, batched over the groups: y = patches·wᵀ.
 func (b *builder) convolveUnfolded(r ir.Conv, k *plan.Kernel) error {
 	depth, pixels := r.In*r.Taps(), r.Batch*r.H.Out*r.W.Out
 	tensors := slices.Insert([]int{k.In[0].Buffer, k.In[1].Buffer}, int(r.Result), k.Out.Buffer)
 	x, patches := tensors[ir.ConvInput], tensors[ir.ConvInput]
 	move := func(function string, result, input int) {
-		if isPointwise(r) {
+		if r.IsPointwise() {
 			return
 		}
 		g := b.newGeometry(r.H, r.W, r.Batch*r.H.In*r.W.In*r.Groups*r.In) // the patches are bounded
@@ -50,7 +45,7 @@ func (b *builder) convolveUnfolded(r ir.Conv, k *plan.Kernel) error {
 		g.Size("Index", "Batch", r.Batch)
 		b.slide(g, "unfold.cu", "Unfolded<G>::"+function, b.Buffers[result].Len, result, input)
 	}
-	if !isPointwise(r) {
+	if !r.IsPointwise() {
 		patches = b.scratch(patchType(r, k.Value.Type), pixels*r.Groups*depth)
 	}
 	matrices := func(buffer int, shape []int, order ...int) plan.Access {

@@ -22,7 +22,7 @@ type geometry struct {
 func (b *builder) newGeometry(h, w layout.Window, counts ...int) geometry {
 	windows := []layout.Window{h, w}
 	for _, a := range windows {
-		counts = append(counts, a.In+2*a.Padding+a.Stride+a.Size*a.Dilation)
+		counts = append(counts, a.Extent())
 	}
 	g := geometry{Sizes: b.Sizes("u32")}
 	if slices.Max(counts) >= 1<<30 {

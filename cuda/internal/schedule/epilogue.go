@@ -16,7 +16,7 @@ type Epilogue struct {
 
 // fuseEpilogues merges a product into the task that alone reads it, if all that this does is an Epilogue.
 // A bias that has fused with later work stays there, as moving it would save no launch.
-func (f *fuser) fuseEpilogues(tasks []*Task, accepts func(*Task) bool) []*Task {
+func (f *fuser) fuseEpilogues(tasks []*Task) []*Task {
 	for i, t := range tasks {
 		if t.Kernel == nil || t.Kernel.Op != ir.MatMul || t.Epilogue != nil {
 			continue
@@ -25,7 +25,7 @@ func (f *fuser) fuseEpilogues(tasks []*Task, accepts func(*Task) bool) []*Task {
 		if next == i {
 			continue
 		}
-		if fused := f.withEpilogue(t, tasks[next]); fused != nil && accepts(fused) {
+		if fused := f.withEpilogue(t, tasks[next]); fused != nil && f.HasEpilogue(fused) {
 			tasks[i], tasks[next] = nil, fused
 		}
 	}

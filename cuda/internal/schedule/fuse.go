@@ -25,13 +25,16 @@ const (
 
 type fuser struct {
 	*plan.Plan
+	Device
 	readers [][]int // the kernels that read each buffer
 	facts   []facts // by kernel
 	steps   bool    // as isStep
 	commits bool    // whether any kernel does
+	trains  bool    // whether one of those assigns floats, such as weights or a loop's carries, and not only the length of a cache
 	// shortText is the most rows of Products outside a step.
 	shortText int
-	spare     Rows // memory for the merger at work, since most attempts fail
+	bypassed  []*Task // by takeFilters
+	spare     Rows    // memory for the merger at work, since most attempts fail
 }
 
 // facts is what the search asks about a kernel again and again.
@@ -41,8 +44,8 @@ type facts struct {
 	streams []plan.Access
 }
 
-func newFuser(p *plan.Plan) *fuser {
-	f := &fuser{Plan: p, steps: isStep(p), shortText: fewRows, readers: make([][]int, len(p.Buffers)), facts: make([]facts, len(p.Kernels))}
+func newFuser(p *plan.Plan, d Device) *fuser {
+	f := &fuser{Plan: p, Device: d, steps: isStep(p), shortText: fewRows, readers: make([][]int, len(p.Buffers)), facts: make([]facts, len(p.Kernels))}
 	for i, k := range p.Kernels {
 		own := facts{footprint: footprintOf(k)}
 		for _, b := range own.reads {
@@ -58,6 +61,7 @@ func newFuser(p *plan.Plan) *fuser {
 		// Maps that transpose need an order of their own.
 		own.fuses = k.Op == ir.Reduce || k.Op == ir.Map && (!k.Commit || p.IsBody) && !k.Updates && (k.N <= smallReduction || !slices.ContainsFunc(own.streams, transposes))
 		f.facts[i], f.commits = own, f.commits || k.Commit
+		f.trains = f.trains || k.Commit && k.Undoes == nil && !k.Updates && dtype.IsFloat(p.Buffers[k.Stores[0].Buffer].Type)
 	}
 	return f
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/reef-ml/reef/internal/layout"
 )
 
-// Products multiplies one matrix of a few rows by several others, in one launch with the work before and after.
+// Products multiplies one matrix by several others, in one launch with the work after. If it has few rows, the work before joins too.
 type Products struct {
 	Count, Depth int         // the rows of the input, and their length
 	Input        plan.Access // whose elements are contiguous from its offset
@@ -19,6 +19,11 @@ type Products struct {
 	Kept   int
 	Each   []Product
 	Chunk  int // the rows that a block takes
+
+	// Tiled says that there are many rows, of Float32, and no Before or Chunk. Only then may the rest be set.
+	Tiled, TF32 bool
+	// Conv, unless nil, says that the rows are the patches of Input, and a column's weights are [In, H.Size, W.Size].
+	Conv *layout.Conv
 }
 
 // Product is one of Products.
@@ -54,10 +59,16 @@ func chunkOf(rows int) int {
 
 // productOf returns nil unless a task is a product that suits Products.
 func (f *fuser) productOf(t *Task) *Products {
-	k := t.Kernel
-	if k == nil || k.Op != ir.MatMul && k.Op != ir.Call {
+	if t == nil || t.Kernel == nil || t.Kernel.Op != ir.MatMul && t.Kernel.Op != ir.Call {
 		return nil
 	}
+	if p := f.fewRowsOf(t.Kernel); p != nil {
+		return p
+	}
+	return f.tilesOf(t.Kernel)
+}
+
+func (f *fuser) fewRowsOf(k *plan.Kernel) *Products {
 	shape := k.Out.Layout.Shape
 	if _, ok := k.Value.Routine.(ir.QuantizedProduct); ok {
 		one := Product{Columns: shape[1], Weights: k.In[1], AlongDepth: true, Lead: k.In[1].Layout.Shape[1], Scales: k.In[2].Buffer, Result: k.Out.Buffer}
@@ -91,7 +102,7 @@ func (f *fuser) dependsOnLength(k *plan.Kernel) bool {
 // otherLength returns the shortText that gives a plan the products that it would have if its rows were few and not many, or the reverse.
 func (f *fuser) otherLength() (shortText int, differs bool) {
 	for _, k := range f.Kernels {
-		if f.dependsOnLength(k) {
+		if f.dependsOnLength(k) || k.Op == ir.MatMul && !f.steps && f.mayTile(k) && k.Out.Layout.Shape[1] > 1 {
 			if differs = true; k.Out.Layout.Shape[1] > fewRows {
 				return math.MaxInt, true
 			}
@@ -119,24 +130,27 @@ type joiner struct {
 
 // fuseProducts makes Products of all that suit them.
 func (f *fuser) fuseProducts(tasks []*Task) []*Task {
-	isFree := func(t *Task, between []*Task) bool {
-		return !slices.ContainsFunc(between, func(other *Task) bool { return other != nil && other.conflicts(t.footprint) })
-	}
-	for i, first := range tasks {
-		if first == nil || f.productOf(first) == nil {
+	for i := 0; i < len(tasks); i++ {
+		first := tasks[i]
+		p := f.productOf(first)
+		if p == nil || !f.takeFilters(p, tasks[:i]) {
 			continue
 		}
-		j := joiner{f, &Task{Products: f.productOf(first)}}
-		j.Products.Each = nil
-		for n := i; n < min(i+fusionWindow, len(tasks)); n++ {
-			if t := tasks[n]; t != nil && isFree(t, tasks[i:n]) && (j.addProduct(t) || j.addAfter(t)) {
+		if p.Tiled {
+			i += hoistTinyMaps(tasks[i:min(i+fusionWindow, len(tasks))])
+		}
+		j, one := joiner{f, &Task{Products: p}}, p.Each[0]
+		p.Each, tasks[i] = nil, nil
+		j.add(first, one)
+		for n := i + 1; n < min(i+fusionWindow, len(tasks)); n++ {
+			if t := tasks[n]; t != nil && isFree(t.footprint, tasks[i:n]) && (j.addProduct(t) || j.addAfter(t)) {
 				tasks[n] = nil
 			}
 		}
 		j.storeResults()
-		for n := i - 1; n >= max(i-fusionWindow, 0); n-- {
+		for n := i - 1; n >= max(i-fusionWindow, 0) && !p.Tiled; n-- {
 			if t := tasks[n]; t != nil && slices.Contains(t.writes, j.Products.Input.Buffer) {
-				if isFree(t, tasks[n+1:i]) && j.addBefore(t) {
+				if isFree(t.footprint, tasks[n+1:i]) && j.addBefore(t) {
 					tasks[n] = nil
 				}
 				break
@@ -146,7 +160,12 @@ func (f *fuser) fuseProducts(tasks []*Task) []*Task {
 			j.reads = append(j.reads, j.Products.Input.Buffer)
 		}
 	}
-	return slices.DeleteFunc(tasks, func(t *Task) bool { return t == nil })
+	return f.dropBypassed(slices.DeleteFunc(tasks, func(t *Task) bool { return t == nil }))
+}
+
+// isFree reports whether work may move past some tasks, of which any may be nil.
+func isFree(work footprint, between []*Task) bool {
+	return !slices.ContainsFunc(between, func(other *Task) bool { return other != nil && other.conflicts(work) })
 }
 
 func (j joiner) addProduct(t *Task) bool {
@@ -155,16 +174,24 @@ func (j joiner) addProduct(t *Task) bool {
 		own.Count != p.Count || own.Depth != p.Depth || t.conflicts(j.footprint) {
 		return false
 	}
-	p.Each, j.Origins = append(p.Each, own.Each...), append(j.Origins, t.Origins...)
-	j.include(footprint{[]int{own.Each[0].Weights.Buffer, own.Each[0].Scales}, t.writes})
+	if own.Tiled != p.Tiled || p.Tiled && (own.TF32 != p.TF32 || own.Conv != nil || p.Conv != nil || own.Each[0].AlongDepth != p.Each[0].AlongDepth) {
+		return false
+	}
+	j.add(t, own.Each[0])
 	return true
+}
+
+func (j joiner) add(t *Task, one Product) {
+	j.Products.Each, j.Origins = append(j.Products.Each, one), append(j.Origins, t.Origins...)
+	j.include(footprint{[]int{one.Weights.Buffer, one.Scales}, t.writes})
 }
 
 // addAfter takes a Map that needs of the products only the result at its own index.
 func (j joiner) addAfter(t *Task) bool {
 	k, p := t.Kernel, j.Products
 	i := slices.IndexFunc(p.Each, func(one Product) bool { return one.After == nil && slices.Contains(t.reads, one.Result) })
-	if i < 0 || k == nil || k.Op != ir.Map || k.Updates || k.Commit && !j.IsBody || canFail(k) || k.N != p.Count*p.Each[i].Columns {
+	if i < 0 || k == nil || k.Op != ir.Map || k.Updates || k.Commit && !j.IsBody || canFail(k) || k.N != p.Count*p.Each[i].Columns ||
+		len(j.reads)+len(j.writes)+len(t.reads)+len(t.writes) > maxPointers {
 		return false
 	}
 	result := p.Each[i].Result

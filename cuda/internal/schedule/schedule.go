@@ -84,28 +84,36 @@ func footprintOf(k *plan.Kernel) footprint {
 	return f
 }
 
-// New schedules a plan, which it leaves as it is. It asks before it gives a product an Epilogue.
-func New(p *plan.Plan, hasEpilogue func(*Task) bool) *Schedule {
+// Device is what a schedule needs to know of one.
+type Device struct {
+	// HasEpilogue is asked before a product gets an Epilogue.
+	HasEpilogue func(*Task) bool
+	// HasClusters allows Products that are Tiled.
+	HasClusters bool
+}
+
+// New schedules a plan, which it leaves as it is.
+func New(p *plan.Plan, d Device) *Schedule {
 	if p.IsBody {
 		p = withoutCopies(p)
 	}
-	return newFuser(p).schedule(hasEpilogue)
+	return newFuser(p, d).schedule()
 }
 
 // Sibling returns nil unless the number of rows decides the way of a plan's products. It then schedules them the other
 // way, which is right but slow, and has the kernels that a text of another length will need.
-func Sibling(p *plan.Plan, hasEpilogue func(*Task) bool) *Schedule {
-	f := newFuser(p)
+func Sibling(p *plan.Plan, d Device) *Schedule {
+	f := newFuser(p, d)
 	var differs bool
 	if f.shortText, differs = f.otherLength(); !differs {
 		return nil
 	}
-	return f.schedule(hasEpilogue)
+	return f.schedule()
 }
 
-func (f *fuser) schedule(hasEpilogue func(*Task) bool) *Schedule {
+func (f *fuser) schedule() *Schedule {
 	p := f.Plan
-	tasks := f.fuseEpilogues(f.fuseProducts(f.tasks()), hasEpilogue)
+	tasks := f.fuseEpilogues(f.fuseProducts(f.tasks()))
 	hoistTotals(tasks)
 	for i, t := range slices.Backward(tasks) {
 		if slices.Contains(t.writes, verdict) && !p.IsBody {
@@ -125,11 +133,14 @@ func (f *fuser) schedule(hasEpilogue func(*Task) bool) *Schedule {
 	return s
 }
 
+// Up to these sizes a task is small. Larger ones repay a launch, and registers, of their own.
 const (
-	// Up to these sizes a task is small. Larger ones repay a launch, and registers, of their own.
-	smallMap       = 1 << 21
+	SmallMap       = 1 << 21
 	smallReduction = 1 << 15
 	tinyMap        = 1 << 13
+)
+
+const (
 	// A kernel's parameters may take 4 KiB. A load of one element may have a pointer to itself.
 	maxPointers = 448
 	// Reductions take up to 6 KiB of shared memory each, of the 48 that a block has.
@@ -153,7 +164,7 @@ func (s *Schedule) launchFor(t *Task) (found *Launch) {
 			break
 		}
 		if l.Tasks[0].isSmall() && l.hasRoom(t) {
-			if found = l; t.Kernel == nil || t.Kernel.Op != ir.Map || t.Kernel.N > tinyMap || s.isJoint {
+			if found = l; !t.isTinyMap() || s.isJoint {
 				break
 			}
 		}
@@ -199,6 +210,10 @@ func (t *Task) Publishes() bool { return t.Kernel == nil && t.Rows == nil && t.P
 // Commits reports whether the task assigns variables.
 func (t *Task) Commits() bool { return t.Kernel != nil && t.Kernel.Commit }
 
+func (t *Task) isTinyMap() bool {
+	return t.Kernel != nil && t.Kernel.Op == ir.Map && t.Kernel.N <= tinyMap
+}
+
 func (t *Task) isSmall() bool {
 	switch k := t.Kernel; {
 	case t.Rows != nil:
@@ -206,6 +221,6 @@ func (t *Task) isSmall() bool {
 	case k == nil:
 		return t.Publishes()
 	default:
-		return k.Op == ir.Map && k.N <= smallMap || k.Op == ir.Reduce && k.N <= smallReduction
+		return k.Op == ir.Map && k.N <= SmallMap || k.Op == ir.Reduce && k.N <= smallReduction
 	}
 }
