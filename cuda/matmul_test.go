@@ -25,7 +25,7 @@ type offline struct {
 	convolutions []driver.Conv
 }
 
-func (o *offline) Convolution(c driver.Conv) (driver.Convolution, error) {
+func (o *offline) Convolution(c driver.Conv) (driver.WithWorkspace, error) {
 	if o.convolutions = append(o.convolutions, c); o.hasDNN {
 		return o, nil
 	}

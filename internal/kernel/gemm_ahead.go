@@ -1,6 +1,10 @@
 package kernel
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/reef-ml/reef/internal/layout"
+)
 
 // lookahead has a kernel fetch memory for later ones. In each round of its loop while next is below end, it
 // fetches a burst of lines, whose offsets from base are the int32 values at next. A twin fetches nothing.
@@ -24,7 +28,7 @@ type lines struct {
 
 // linesOf returns no runs if neither the rows nor the columns of a block are contiguous.
 func linesOf(o operand, cols, rows int) lines {
-	count := func(n, stride int) int { return (n*o.size+cacheLine-1)/cacheLine + min(stride*o.size%cacheLine, 1) }
+	count := func(n, stride int) int { return layout.CeilDiv(n*o.size, cacheLine) + min(stride*o.size%cacheLine, 1) }
 	switch {
 	case o.col == 1:
 		return lines{rows, count(cols, o.row), o.row * o.size, false}

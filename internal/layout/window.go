@@ -15,8 +15,8 @@ type Span struct{ First, Count int }
 
 // within returns the i in [0, n) for which start + i·step lies in [0, size).
 func within(start, step, n, size int) Span {
-	first := (max(-start, 0) + step - 1) / step
-	end := min((max(size-start, 0)+step-1)/step, n)
+	first := CeilDiv(max(-start, 0), step)
+	end := min(CeilDiv(max(size-start, 0), step), n)
 	if end <= first {
 		return Span{}
 	}
@@ -48,7 +48,7 @@ func (w Window) Readers(i int) Span {
 // scaled returns the indices out of to that overlap index i out of from.
 func scaled(i, to, from int) Span {
 	first := i * to / from
-	return Span{first, ((i+1)*to+from-1)/from - first}
+	return Span{first, CeilDiv((i+1)*to, from) - first}
 }
 
 // Tap returns the outputs for which tap t reads an input, and where it points for output 0.

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // RealFFT takes rows of N samples to rows of Bins coefficients: the real parts of all rows, and then the imaginary ones.
@@ -38,7 +39,7 @@ func (f *RealFFT) Compute(out []float64, in [][]float64, s *kernel.Scratch) erro
 	}
 	defer f.plans.Put(p)
 	rows := len(samples) / f.N
-	ranges((rows+p.signals-1)/p.signals, f.Work()*float64(f.N*p.signals), s, func(first, end int, s *kernel.Scratch) {
+	ranges(layout.CeilDiv(rows, p.signals), f.Work()*float64(f.N*p.signals), s, func(first, end int, s *kernel.Scratch) {
 		x := kernel.Points{Data: floatsOf(s, p.size), Lanes: p.signals}
 		for top := first * p.signals; top < end*p.signals; top += p.signals {
 			some := func(all []float64, cols int) matrix {

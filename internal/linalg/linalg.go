@@ -11,6 +11,7 @@ import (
 	"gonum.org/v1/gonum/lapack/gonum"
 
 	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // lapack is named directly, since a program may have given lapack64 another.
@@ -28,12 +29,12 @@ func ranges(count int, work float64, s *kernel.Scratch, do func(first, end int, 
 	size := int(partWork/(work+64)) + 1
 	kernel.Run(job(func(part int, s *kernel.Scratch) {
 		do(part*size, min((part+1)*size, count), s)
-	}), (count+size-1)/size, s)
+	}), layout.CeilDiv(count, size), s)
 }
 
 // inColumns shares columns among the threads, in groups that depend on their number alone.
 func inColumns(cols int, s *kernel.Scratch, do func(left, right int, s *kernel.Scratch)) {
-	parts := (cols + groupCols - 1) / groupCols
+	parts := layout.CeilDiv(cols, groupCols)
 	if parts > 1 {
 		parts += parts % 2
 	}

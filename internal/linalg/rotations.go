@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // givens returns the rotation that takes f and g to r and zero.
@@ -121,7 +122,7 @@ func newBasis(q matrix) *basis {
 	return b
 }
 
-func (b *basis) parts() int { return (b.rows + kernel.StripCols - 1) / kernel.StripCols }
+func (b *basis) parts() int { return layout.CeilDiv(b.rows, kernel.StripCols) }
 
 // strip returns the transpose of some rows, and the first of those.
 func (b *basis) strip(part int) (top int, strip matrix) {

@@ -5,6 +5,7 @@ import (
 	"math/cmplx"
 
 	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // transform is a complex Fourier transform of one length. Its caller puts each element where
@@ -23,7 +24,7 @@ func inPieces(n int, s *kernel.Scratch, do func(first, end int)) {
 		do(0, n)
 		return
 	}
-	kernel.Run(job(func(part int, _ *kernel.Scratch) { do(part*piece, min((part+1)*piece, n)) }), (n+piece-1)/piece, s)
+	kernel.Run(job(func(part int, _ *kernel.Scratch) { do(part*piece, min((part+1)*piece, n)) }), layout.CeilDiv(n, piece), s)
 }
 
 func newTransform(n int, s *kernel.Scratch) *transform {
@@ -85,7 +86,7 @@ func (d side) end() int { return d.lane((d.count + kernel.Signals - 1) &^ (kerne
 
 // runAll calls finish for each group of transforms, while that is in the cache.
 func (d side) runAll(x kernel.Points, s *kernel.Scratch, finish func(first, end int)) {
-	ranges((d.count+kernel.Signals-1)/kernel.Signals, float64(16*d.size), s, func(first, end int, s *kernel.Scratch) {
+	ranges(layout.CeilDiv(d.count, kernel.Signals), float64(16*d.size), s, func(first, end int, s *kernel.Scratch) {
 		for i := first * kernel.Signals; i < end*kernel.Signals; i += kernel.Signals {
 			d.run(kernel.Points{Data: x.Data[d.lane(i):], Lanes: kernel.Signals}, s)
 			finish(i, min(i+kernel.Signals, d.count))

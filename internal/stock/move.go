@@ -76,7 +76,7 @@ func (s site) place() (l layout.Layout, ok bool) {
 	if along >= len(l.Shape) || b.start < 0 || b.start >= l.Shape[along] {
 		return l, false
 	}
-	return l.Slice(along, b.start, (min(b.end, l.Shape[along])-b.start+b.step-1)/b.step, b.step), true
+	return l.Slice(along, b.start, layout.CeilDiv(min(b.end, l.Shape[along])-b.start, b.step), b.step), true
 }
 
 func slice(s site) *Rule {

@@ -1,10 +1,10 @@
 package data
 
 import (
-	"math/bits"
 	"math/rand/v2"
 	"slices"
 
+	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/storage"
 )
 
@@ -70,8 +70,7 @@ func (s *paddedSource) Batch(_ *rand.Rand, indices []int) ([]*storage.Tensor, er
 		lengths[i] = len(s.rows[index])
 		time = max(time, lengths[i])
 	}
-	step := max(8, 1<<bits.Len(uint(time-1))/8)
-	time = min((time+step-1)/step*step, s.longest)
+	time = min(layout.PaddedLength(time), s.longest)
 	values := slices.Repeat([]int{s.pad}, len(indices)*time)
 	for i, index := range indices {
 		copy(values[i*time:], s.rows[index])

@@ -9,6 +9,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/kernel"
+	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -182,7 +183,7 @@ func (c *call) unpacked(bytes node, bits int) node {
 func matMulNBitsOp(c *call) node {
 	k, n, bits, block := c.int("K", 0), c.int("N", 0), c.int("bits", 4), c.int("block_size", 0)
 	c.require((bits == 2 || bits == 4 || bits == 8) && block > 0 && !c.has(4), "it takes 2, 4 or 8 bits, in blocks, with no g_idx")
-	blocks := (k + block - 1) / block
+	blocks := layout.CeilDiv(k, block)
 	x, scales, zero := c.in(0), ops.Reshape(c.in(2), n, blocks, 1), ops.Full(c.g, storage.Float32, 1<<(bits-1))
 	if c.has(3) {
 		if zero = ops.Reshape(c.in(3), n, -1); zero.DataType() == storage.Uint8 {

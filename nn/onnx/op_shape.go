@@ -128,7 +128,7 @@ func splitOp(c *call) []node {
 	axis := c.axis(c.int("axis", 0), rank(x))
 	if sizes == nil {
 		n, parts := size(x, axis), len(c.outputs)
-		each := (n + parts - 1) / parts
+		each := layout.CeilDiv(n, parts)
 		for i := range parts {
 			sizes = append(sizes, min(each, max(n-i*each, 0)))
 		}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
+	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/nn/pretrained/models"
 	"github.com/reef-ml/reef/ops"
@@ -129,7 +130,7 @@ func (b *batcher) run(ctx context.Context, rows []row, extra ...*storage.Tensor)
 func (b *batcher) next(rows []row) (batch, time int) {
 	s, longest := b.model.Sizes(), max(len(rows[0].ids), 1)
 	step := max(4, 1<<max(0, bits.Len(uint(longest))-4))
-	time = min((longest+step-1)/step*step, s.Positions)
+	time = min(layout.RoundUp(longest, step), s.Positions)
 	// Attention stores its weights only for short texts.
 	perToken := max(4, b.model.source.dataType.Size()) * (6*s.Hidden + 2*s.FeedForward + 2*s.Heads*min(time, 1024))
 	most, padding := min(b.model.source.batchBytes/perToken/time, len(rows)), 0

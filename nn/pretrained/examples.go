@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"image"
-	"math/bits"
 	"math/rand/v2"
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/bridge"
+	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/data"
 	"github.com/reef-ml/reef/nn/pretrained/models"
@@ -178,9 +178,7 @@ func (s *exampleSource) Batch(_ *rand.Rand, indices []int) (batch []*storage.Ten
 		batch = make([]*storage.Tensor, 1)
 		batch[0], err = m.preprocess(context.Background(), images)
 	} else {
-		// Four lengths for each doubling waste at most a fifth, and keep the programs few.
-		step := max(8, 1<<bits.Len(uint(time-1))/8)
-		time, batch = min((time+step-1)/step*step, m.maxLength), make([]*storage.Tensor, 3)
+		time, batch = min(layout.PaddedLength(time), m.maxLength), make([]*storage.Tensor, 3)
 		batch[0], batch[1], batch[2], err = m.pad(rows, time)
 	}
 	if err != nil {

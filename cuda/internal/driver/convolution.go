@@ -30,12 +30,6 @@ const (
 	ConvOutput
 )
 
-// Convolution is the Operation that takes the input, weight and output, and then its workspace.
-type Convolution interface {
-	Operation
-	WorkspaceBytes() int
-}
-
 // Constants of cudnn_graph.h: kinds of descriptor, each with the attributes that it takes.
 const (
 	dnnConvolution                                         = 1
@@ -90,7 +84,7 @@ type convolution struct {
 
 // Prepare takes the first algorithm of the heuristic that repeats its bits and adds the
 // products as they are. Timing several would give other bits from run to run.
-func (d *DNN) Prepare(c Conv) (Convolution, error) {
+func (d *DNN) Prepare(c Conv) (WithWorkspace, error) {
 	if err := dnnTypes.check(c.Type); err != nil {
 		return nil, err
 	}

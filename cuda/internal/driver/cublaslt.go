@@ -148,12 +148,6 @@ func (p *ltProduct) choose() error {
 	return declined(err)
 }
 
-// Detachable is an Operation that may run beside others, if it gets one more address: that of a workspace of its own.
-type Detachable interface {
-	Operation
-	WorkspaceBytes() int
-}
-
 func (p *ltProduct) WorkspaceBytes() int { return int(p.choice.workspace) }
 
 func (p *ltProduct) Queue(s Stream, at []uint64) error {

@@ -18,6 +18,13 @@ type Operation interface {
 	Release()
 }
 
+// WithWorkspace is an Operation that takes one more address, that of a workspace. A convolution needs it, after its
+// input, weight and output. A product that gets it may run beside others.
+type WithWorkspace interface {
+	Operation
+	WorkspaceBytes() int
+}
+
 // ErrDeclined is matched by the error of a library that has no suitable algorithm.
 var ErrDeclined = errors.New("no suitable algorithm")
 

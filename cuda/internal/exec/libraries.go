@@ -96,7 +96,7 @@ func suitsDNN(c driver.Conv) bool {
 	return tensorCores && c.In >= 3 && c.Out >= 4
 }
 
-func (l *libraries) Convolution(c driver.Conv) (driver.Convolution, error) {
+func (l *libraries) Convolution(c driver.Conv) (driver.WithWorkspace, error) {
 	g := l.gpu
 	if !g.WantsDNN(c) {
 		return nil, driver.ErrDeclined
@@ -111,5 +111,5 @@ func (l *libraries) Convolution(c driver.Conv) (driver.Convolution, error) {
 	if err != nil {
 		return nil, err
 	}
-	return op.(driver.Convolution), nil
+	return op.(driver.WithWorkspace), nil
 }

@@ -35,7 +35,7 @@ type Libraries interface {
 	// Product returns driver.ErrDeclined only for an epilogue.
 	Product(g driver.Gemm) (driver.Operation, error)
 	// Convolution returns driver.ErrDeclined if cuDNN is missing, or is not the way to compute it.
-	Convolution(c driver.Conv) (driver.Convolution, error)
+	Convolution(c driver.Conv) (driver.WithWorkspace, error)
 	// Collective is for a plan with totals. It runs beside the steps after it, until the next Await.
 	Collective(r collective.Request) driver.Operation
 	Await() driver.Operation
@@ -195,6 +195,10 @@ func (b *builder) scratch(t dtype.Type, n int) int {
 	b.arena = max(b.arena, b.scratchEnd)
 	b.Buffers = append(b.Buffers, buffer)
 	return len(b.Buffers) - 1
+}
+
+func (b *builder) workspace(op driver.WithWorkspace) Operand {
+	return Operand{Buffer: b.scratch(dtype.Uint8, max(op.WorkspaceBytes(), 1))}
 }
 
 // launch adds a step that runs a kernel.

@@ -32,7 +32,7 @@ func (b *builder) convolveInDNN(r ir.Conv, k *plan.Kernel) error {
 			tensors[ir.ConvWeight].Buffer = b.join(tensors[ir.ConvWeight].Buffer, filterRows, whole, r.In, given.In)
 		}
 	}
-	b.call(op, append(tensors, Operand{Buffer: b.scratch(dtype.Uint8, max(op.WorkspaceBytes(), 1))})...)
+	b.call(op, append(tensors, b.workspace(op))...)
 	if joins && r.Result == ir.ConvWeight {
 		used := layout.Contiguous([]int{filterRows, given.In}).Slice(1, 0, r.W.Size*r.In, 1)
 		b.copy(k.Out.Buffer, plan.Access{Buffer: tensors[ir.ConvWeight].Buffer, Layout: used})

@@ -6,7 +6,6 @@ import (
 	"github.com/reef-ml/reef/cuda/internal/driver"
 	"github.com/reef-ml/reef/cuda/internal/schedule"
 	"github.com/reef-ml/reef/internal/compile/plan"
-	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/mem"
 )
 
@@ -40,12 +39,12 @@ func (b *builder) addProducts(tasks []*schedule.Task) error {
 			return err
 		}
 		s := b.steps[len(b.steps)-1]
-		op, ok := s.Library.(driver.Detachable)
+		op, ok := s.Library.(driver.WithWorkspace)
 		if branch++; !ok || i == 0 {
 			branch = 0
 			continue
 		}
-		s.Branch, s.Operands = branch, append(s.Operands, Operand{Buffer: b.scratch(dtype.Uint8, max(op.WorkspaceBytes(), 1))})
+		s.Branch, s.Operands = branch, append(s.Operands, b.workspace(op))
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"weak"
 
 	"github.com/reef-ml/reef/cuda/internal/driver"
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 // Source is where a Pool gets memory. Free must first wait for work that uses it.
@@ -64,7 +65,7 @@ func New(source Source) *Pool {
 // sizeClass rounds up by at most an eighth, and by less than 64 MiB.
 func sizeClass(bytes int) int {
 	step := min(max(1<<bits.Len(uint(bytes))/16, 512), 64<<20)
-	return max((bytes+step-1)/step, 1) * step
+	return layout.RoundUp(max(bytes, 1), step)
 }
 
 // Alloc returns at least that many bytes, with arbitrary contents.

@@ -3,6 +3,8 @@ package plan
 import (
 	"cmp"
 	"slices"
+
+	"github.com/reef-ml/reef/internal/layout"
 )
 
 const alignment = 256
@@ -26,7 +28,7 @@ func Place[S Step](buffers []Buffer, steps []S) (arena int) {
 		}
 	}
 	var free gaps
-	size := func(b int) int { return (buffers[b].Bytes() + alignment - 1) / alignment * alignment }
+	size := func(b int) int { return layout.RoundUp(buffers[b].Bytes(), alignment) }
 	// The buffers that die at each step are a list, whose links count from 1.
 	placed, dying, next := make([]bool, len(buffers)), make([]int, len(steps)), make([]int, len(buffers))
 	for i := range steps {

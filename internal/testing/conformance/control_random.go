@@ -60,7 +60,7 @@ func (s *script) shape(kind int) []int { return [][]int{{s.rows, s.width}, {s.fe
 // fit cuts or repeats the elements of x to a shape.
 func fit(x node, shape ...int) node {
 	has, needs := layout.Count(x.Shape()), layout.Count(shape)
-	repeated := ops.Broadcast(ops.Reshape(x, has), (needs+has-1)/has, has)
+	repeated := ops.Broadcast(ops.Reshape(x, has), layout.CeilDiv(needs, has), has)
 	return ops.Reshape(ops.Slice(ops.Reshape(repeated, -1), 0, 0, needs), shape...)
 }
 

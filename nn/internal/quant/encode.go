@@ -32,7 +32,7 @@ func Encode(w *Weight, read func(to *mem.View, first int) error) ([]*mem.View, e
 	}
 	codes, step := kernel.Slice[byte](host[0].Host, n*rowBytes), max(1<<17/k, 1)
 	var group errgroup.Group
-	for worker, workers := 0, min(kernel.Threads(), (n+step-1)/step); worker < workers; worker++ {
+	for worker, workers := 0, min(kernel.Threads(), layout.CeilDiv(n, step)); worker < workers; worker++ {
 		group.Go(func() error {
 			floats := make([]float32, min(step, n)*k)
 			for first := worker * step; first < n; first += workers * step {
