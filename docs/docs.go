@@ -1,9 +1,13 @@
 // Package docs holds Reef's manual, so that examples/search can read it wherever it runs.
 package docs
 
-import "embed"
+import (
+	"embed"
+	"io/fs"
+)
 
-// Pages has the Markdown files.
-//
 //go:embed *.md
-var Pages embed.FS
+var pages embed.FS
+
+// Pages returns the Markdown files. Their names and text change from release to release.
+func Pages() fs.FS { return pages }

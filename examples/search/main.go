@@ -8,7 +8,6 @@ import (
 	"context"
 	"flag"
 	"fmt"
-	"io/fs"
 	"log"
 	"math"
 	"os"
@@ -41,7 +40,7 @@ func main() {
 	if *question != "" {
 		questions = []string{*question}
 	}
-	var pages fs.FS = docs.Pages
+	pages := docs.Pages()
 	if *dir != "" {
 		pages = os.DirFS(*dir)
 	}

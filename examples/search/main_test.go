@@ -35,7 +35,7 @@ func searchSample(t *testing.T, embedder, reranker string) []hit {
 
 func TestSearchesWithTinyModels(t *testing.T) {
 	searchSample(t, families.Folder(t, "bert", "wordpiece"), families.Folder(t, "bert-sequence", "wordpiece"))
-	if _, err := readPassages(docs.Pages); err != nil {
+	if _, err := readPassages(docs.Pages()); err != nil {
 		t.Error(err)
 	}
 }

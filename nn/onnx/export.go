@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/nn/internal/quant"
@@ -11,18 +12,34 @@ import (
 	"github.com/reef-ml/reef/nn/onnx/internal/export"
 )
 
+// ExportOption is a setting of [Export].
+type ExportOption func(*exportOptions)
+
+type exportOptions struct{ outputs []string }
+
+// OutputNames names the results, which are otherwise "output", or "output_0" and so on.
+func OutputNames(names ...string) ExportOption {
+	names = slices.Clone(names)
+	return func(o *exportOptions) { o.outputs = names }
+}
+
 // Export writes what build computes outside training to an ONNX file, which it replaces atomically.
 // build is like that of a [graph.Func]. It may be nil if the model is an nn.Layer or a [Model].
 // The model gives the weights their names, as for nn.Save, and may be nil.
 //
 // Each input has a name, a type and the shape of an example. An axis with a name in Axes is dynamic, and axes
 // of one name are equal. To find how the graph depends on them, Export calls build with many other sizes.
-// outputs names the results, which are otherwise "output", or "output_0" and so on.
 //
 // An op that cannot be exported, or cannot follow a dynamic axis, gives a *graph.Error.
 // Above 2 GiB the weights go to a second file, whose name is the path with ".data" or ".N.data" added.
-func Export(path string, model any, build func(g *graph.Graph, in []*graph.Node) []*graph.Node, inputs []Info, outputs ...string) error {
-	m := export.Model{Build: build, Outputs: outputs, Weights: map[*graph.Variable]string{}}
+func Export(path string, model any, build func(g *graph.Graph, in []*graph.Node) []*graph.Node, inputs []Info, opts ...ExportOption) error {
+	var o exportOptions
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&o)
+		}
+	}
+	m := export.Model{Build: build, Outputs: o.outputs, Weights: map[*graph.Variable]string{}}
 	if build == nil {
 		if m.Build = forwardOf(model, len(inputs)); m.Build == nil {
 			return errors.New("onnx.Export: without a build function, the model must be a Model, or an nn.Layer with one input")

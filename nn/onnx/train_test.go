@@ -31,7 +31,7 @@ func exported(t *testing.T) (nn.Sequential, string) {
 	succeed(t, onnx.Export(path, net, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
 		features := net[:3].Forward(in[0])
 		return []*graph.Node{net[3].Forward(features), features}
-	}, pointInputs, "logits", "features"))
+	}, pointInputs, onnx.OutputNames("logits", "features")))
 	return net, path
 }
 

@@ -76,7 +76,7 @@ func (s *source) findAdapter(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("it is an adapter, whose base model cannot be had: %w", err)
 	}
-	s.adapter, s.repo, s.revision = &source{repo: s.repo}, base, c.Revision
+	s.adapter, s.repo = &source{repo: s.repo}, base
 	return nil
 }
 
@@ -141,28 +141,24 @@ func (m *Model) loadAdapter(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := lora.Load(filepath.Dir(path), m.adaptable()); err != nil || s.tunable || s.dataType.Size() < 4 || m.isQuantized() {
+	if err := lora.Load(filepath.Dir(path), m); err != nil || s.tunable || s.dataType.Size() < 4 || m.isQuantized() {
 		return err
 	}
 	return lora.Merge(m.Model)
 }
 
-// adaptable returns the model as package lora should see it.
-func (m *Model) adaptable() any {
-	if m.config.ModelType == "vit" {
-		return renamedViT{m.Model}
-	}
-	return m.Model
-}
-
-// renamedViT has the names that transformers 5 gives the modules of ViT, and so its adapters, but not its checkpoints.
-type renamedViT struct{ models.Model }
-
 var vitModules = strings.NewReplacer(
 	"encoder.layer.", "layers.", "attention.query", "q_proj", "attention.key", "k_proj", "attention.value", "v_proj",
 	"attention.output.dense", "attention.o_proj", "intermediate.dense", "mlp.fc1", "output.dense", "mlp.fc2")
 
-func (renamedViT) ModuleName(part string) string { return vitModules.Replace(part) }
+// ModuleName returns the name that a part of the model has in an adapter, for package lora. It differs from the
+// checkpoint's only for ViT, whose modules transformers 5 has renamed.
+func (m *Model) ModuleName(part string) string {
+	if m = orZero(m); m.config != nil && m.config.ModelType == "vit" {
+		return vitModules.Replace(part)
+	}
+	return part
+}
 
 var peftTasks = map[models.Head]string{models.SequenceClassification: "SEQ_CLS", models.TokenClassification: "TOKEN_CLS", models.CausalLM: "CAUSAL_LM"}
 
@@ -172,13 +168,16 @@ func (m *Model) saveAdapter(ctx context.Context, dir string) (err error) {
 			return err
 		}
 	}
-	base := lora.Base{Name: m.source.repo.String(), Revision: m.source.revision, Task: peftTasks[m.head], FanInFanOut: m.config.ModelType == "gpt2"}
+	base := lora.Base{Name: m.source.repo.String(), Task: peftTasks[m.head], FanInFanOut: m.config.ModelType == "gpt2"}
+	if revision := m.source.repo.Revision(); revision != "main" {
+		base.Revision = revision
+	}
 	if isFolder(base.Name) {
 		if base.Name, err = filepath.Abs(base.Name); err != nil {
 			return err
 		}
 	}
-	if err := lora.Save(dir, m.adaptable(), base); err != nil || m.Labels == nil {
+	if err := lora.Save(dir, m, base); err != nil || m.Labels == nil {
 		return err
 	}
 	return atomicfile.Write(filepath.Join(dir, adapterLabels), func(w io.Writer) error { return json.NewEncoder(w).Encode(m.Labels) })

@@ -24,7 +24,7 @@ const (
 
 // Message is one turn of a conversation.
 type Message struct {
-	Role    string // "system", "user" or "assistant"
+	Role    string // usually "system", "user" or "assistant"; the template decides what another means
 	Content string
 }
 

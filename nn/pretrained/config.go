@@ -59,16 +59,21 @@ func (c *config) model(head models.Head, dt storage.DataType) (models.Model, err
 
 // setLabels replaces all that the config says of its classifier.
 func (c *config) setLabels(labels []string) {
+	c.nameLabels(labels)
+	c.ProblemType = ""
+	for _, key := range []string{"num_labels", "_num_labels", "problem_type"} {
+		delete(c.all, key)
+	}
+}
+
+func (c *config) nameLabels(labels []string) {
 	ids := map[string]int{}
-	c.Labels, c.ProblemType = map[string]string{}, ""
+	c.Labels = map[string]string{}
 	for i, name := range labels {
 		c.Labels[strconv.Itoa(i)], ids[name] = name, i
 	}
 	c.set("id2label", c.Labels)
 	c.set("label2id", ids)
-	for _, key := range []string{"num_labels", "_num_labels", "problem_type"} {
-		delete(c.all, key)
-	}
 }
 
 // labels returns the names of a classifier's outputs.

@@ -45,7 +45,7 @@ func TestAWarmCacheFollowsTheHub(t *testing.T) {
 	for _, step := range []struct {
 		main, want string
 		isWarm     bool
-	}{{first, "*models.BERT", false}, {first, "*models.BERT", true}, {second, "*models.DistilBERT", false}, {second, "*models.DistilBERT", true}} {
+	}{{first, "*models.bert", false}, {first, "*models.bert", true}, {second, "*models.distilBERT", false}, {second, "*models.distilBERT", true}} {
 		main.Store(step.main)
 		requests.Store(0)
 		m := tensortest.Must(pretrained.Load(t.Context(), "tiny/model", models.Bare))

@@ -165,12 +165,20 @@ func (s *exampleSource) Len() int { return len(s.all) }
 
 var _ data.Ragged = (*exampleSource)(nil)
 
-func (s *exampleSource) Length(i int) int { return len(s.all[i].ids) }
+func (s *exampleSource) Length(i int) int {
+	if i < 0 || i >= len(s.all) {
+		return 0
+	}
+	return len(s.all[i].ids)
+}
 
 func (s *exampleSource) Batch(_ *rand.Rand, indices []int) (batch []*storage.Tensor, err error) {
 	m, n, time := s.model, len(indices), 1
 	rows, images, values := make([]row, n), make([]image.Image, n), make([]float32, n)
 	for i, index := range indices {
+		if index < 0 || index >= len(s.all) {
+			return nil, fmt.Errorf("index %d is out of range for %d examples", index, len(s.all))
+		}
 		e := s.all[index]
 		rows[i], images[i], values[i], time = e.row, e.image, e.value, max(time, len(e.ids))
 	}
@@ -201,8 +209,9 @@ func (s *exampleSource) Batch(_ *rand.Rand, indices []int) (batch []*storage.Ten
 }
 
 // Objective is the train.Objective for batches of [Model.Examples], with the losses of transformers. For a classifier
-// that is the cross-entropy, beside which it gives "accuracy"; with one output the squared error; and for several labels at
-// once the binary cross-entropy. For a language model it is the mean cross-entropy of the tokens to learn.
+// that is the cross-entropy, beside which it gives "accuracy"; with one output the squared error; and if its config says
+// "multi_label_classification" the binary cross-entropy, with each example's label as its only one.
+// For a language model it is the mean cross-entropy of the tokens to learn.
 func (m *Model) Objective(_ *graph.Graph, batch []*graph.Node) train.Metrics {
 	m = orZero(m)
 	var in models.Input

@@ -89,7 +89,7 @@ func newGenerator(ctx context.Context, dev graph.Device, model string, opts []Op
 	}
 
 	net, size, dt := m.Model, m.Sizes(), s.dataType
-	perToken := 2 * int64(size.Layers) * int64(size.KeyHeads*size.HeadSize) * int64(dt.Size())
+	perToken := 2 * int64(size.Layers) * int64(size.KeyValueHeads*size.HeadSize) * int64(dt.Size())
 	fit := min(cmp.Or(s.cacheBytes, 4<<30)/perToken, 1<<30)
 	if fit < 2 {
 		return nil, fmt.Errorf("CacheBytes is too small: each token takes %d bytes", perToken)
@@ -108,7 +108,7 @@ func newGenerator(ctx context.Context, dev graph.Device, model string, opts []Op
 	}
 	g.engine = batch.New(batch.Model{
 		Device: dev, Options: s.funcs, Rows: maxRequests, Chunk: min(chunk, size.Positions), Positions: positions, Greatest: greatest,
-		NewCache: func() *nn.Cache { return nn.NewCache(size.Layers, size.KeyHeads, size.HeadSize, nn.DataType(dt)) },
+		NewCache: func() *nn.Cache { return nn.NewCache(size.Layers, size.KeyValueHeads, size.HeadSize, nn.DataType(dt)) },
 		Logits: func(ids, counts *graph.Node, step *nn.CacheStep) *graph.Node {
 			return net.Forward(models.Input{IDs: ids, Lengths: counts, Cache: step, LastOnly: true})
 		},

@@ -93,7 +93,7 @@ func (c *ImageClassifier) Classify(ctx context.Context, images []image.Image) (_
 // there are few programs.
 func (c *ImageClassifier) batch(sizes []image.Point) int {
 	s, pixels := c.model.Sizes(), float64(sizes[0].X*sizes[0].Y)
-	tokens := pixels/float64(s.Patch) + 1
+	tokens := pixels/float64(s.PatchArea) + 1
 	perToken := 3*float64(s.FeedForward) + float64(s.Heads)*(4*float64(s.HeadSize)+tokens)
 	bytes := 4*pixels*float64(s.Channels) + tokens*perToken*float64(max(4, c.model.source.dataType.Size()))
 	n := 1

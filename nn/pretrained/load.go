@@ -19,10 +19,11 @@ import (
 )
 
 // Model is a network with what it takes to feed it and to save it. nn.Params gives its weights under transformers' names.
+// It must come from [Load].
 type Model struct {
 	models.Model
 	Tokenizer *tokenizer.Tokenizer `nn:"-"` // nil for a model of images
-	Labels    []string             `nn:"-"` // the names of a classifier's outputs
+	Labels    []string             `nn:"-"` // the names of a classifier's outputs, which may be changed before Save
 
 	source    *source
 	config    *config
@@ -138,7 +139,7 @@ func (m *Model) loadWeights(ctx context.Context) error {
 // headLayers names the layers that are not in the body. The last gives the logits.
 func (m *Model) headLayers() (layers []string) {
 	inBody := map[*graph.Variable]bool{}
-	for _, p := range nn.Params(models.Body(m.Model)) {
+	for _, p := range nn.Params(models.Body(m)) {
 		inBody[p.Variable] = true
 	}
 	for _, p := range nn.Params(m.Model) {

@@ -29,11 +29,11 @@ type settings struct {
 	aggregation string
 	newHead     []string
 
-	revision, adapterName string
+	adapterName string
 }
 
 // everywhere has the options that every constructor takes.
-var everywhere = []string{"Revision", "Hub", "DataType", "Quantize", "Adapter"}
+var everywhere = []string{"Hub", "DataType", "Quantize", "Adapter"}
 
 func newSettings(opts []Option, allowed []string) (settings, error) {
 	s := settings{dataType: storage.Float32, batchBytes: 256 << 20}
@@ -52,9 +52,7 @@ func newSettings(opts []Option, allowed []string) (settings, error) {
 }
 
 // Revision names a branch, a tag or a commit of a model on the hub. The default is "main".
-func Revision(name string) Option {
-	return Option{"Revision", func(s *settings) error { s.revision = name; return Hub(hub.Revision(name)).apply(s) }}
-}
+func Revision(name string) Option { return Hub(hub.Revision(name)) }
 
 // Hub passes options to package hub, such as the folder of the cache, a token, or where progress goes.
 func Hub(opts ...hub.Option) Option {

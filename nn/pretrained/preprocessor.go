@@ -92,7 +92,7 @@ func (m *Model) loadPreprocessor(ctx context.Context) (*preprocessor, error) {
 		return nil, fmt.Errorf("%s: the class %.60q is not supported; those of ViT, DeiT, ConvNext and Bit are", preprocessorFile, name)
 	}
 	if s := m.Sizes(); s.Heads > 0 {
-		p.patch = s.Patch
+		p.patch = s.PatchArea
 	}
 	err := json.Unmarshal(text, p)
 	if err == nil {

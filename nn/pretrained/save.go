@@ -40,6 +40,10 @@ func (m *Model) Save(ctx context.Context, dir string) (err error) {
 	if m.source == nil {
 		return errNotLoaded
 	}
+	loaded, _ := m.config.labels() // Load has seen its error
+	if classifies(m.head) && len(m.Labels) != len(loaded) {
+		return fmt.Errorf("it has %d outputs, but %d Labels; for another number, load it with NewHead", len(loaded), len(m.Labels))
+	}
 	if lora.Attached(m.Model) {
 		return atomicfile.Folder{Config: adapterConfig, Weights: adapterWeights, Stale: adapterFiles}.Write(dir, func(staged string) error { return m.saveAdapter(ctx, staged) })
 	}
@@ -49,6 +53,9 @@ func (m *Model) Save(ctx context.Context, dir string) (err error) {
 	c, opts, err := m.untied()
 	if err != nil {
 		return err
+	}
+	if classifies(m.head) && !slices.Equal(m.Labels, loaded) {
+		c.nameLabels(m.Labels)
 	}
 	folder := atomicfile.Folder{Config: "config.json", Weights: "model.safetensors", Stale: slices.Concat(adapterFiles, []string{"modules.json"}, companions)}
 	return folder.Write(dir, func(staged string) error {

@@ -28,6 +28,7 @@ import (
 	"github.com/reef-ml/reef/nn/lora"
 	"github.com/reef-ml/reef/nn/optim"
 	"github.com/reef-ml/reef/nn/pretrained"
+	"github.com/reef-ml/reef/nn/pretrained/hub"
 	"github.com/reef-ml/reef/nn/pretrained/models"
 	"github.com/reef-ml/reef/nn/train"
 	"github.com/reef-ml/reef/ops"
@@ -63,6 +64,11 @@ func TestAdaptersOfPEFT(t *testing.T) {
 		m := load("with the option", families.Folder(t, name, "wordpiece"), pretrained.Adapter(adapter))
 		succeeds(t, m.Save(t.Context(), saved))
 		load("as an adapter's folder", saved)
+		if name == "vit" { // whose modules have other names in an adapter
+			plain := tensortest.Must(pretrained.Load(t.Context(), families.Folder(t, name), head, pretrained.NewHead(m.Labels...)))
+			succeeds(t, lora.Load(saved, plain))
+			tensortest.Equal(t, "after lora.Load", logitsOf(plain, want), logitsOf(m, want))
+		}
 		succeeds(t, lora.Merge(m))
 		succeeds(t, m.Save(t.Context(), saved))
 		if lora.Attached(load("merged", saved)) {
@@ -78,6 +84,32 @@ func TestAdapterReplacesAHeadOfAnySize(t *testing.T) {
 	if len(m.Labels) != 3 {
 		t.Errorf("the labels are %q", m.Labels)
 	}
+}
+
+func TestBodyOfALoadedModel(t *testing.T) {
+	m := tensortest.Must(pretrained.Load(t.Context(), encoderFolder(t, "bert"), models.SequenceClassification, pretrained.NewHead("a", "b")))
+	nn.SetFrozen(models.Body(m), true)
+	if left := nn.Params(m); len(left) == 0 || left[len(left)-1].Name != "classifier.bias" || strings.Contains(fmt.Sprint(left), "encoder") {
+		t.Errorf("freezing the body leaves %v", left)
+	}
+}
+
+func TestSaveKeepsRenamedLabels(t *testing.T) {
+	m := tensortest.Must(pretrained.Load(t.Context(), encoderFolder(t, "bert"), models.SequenceClassification, pretrained.NewHead("a", "b")))
+	m.Labels[0] = "renamed"
+	dir := t.TempDir()
+	succeeds(t, m.Save(t.Context(), dir))
+	if got := tensortest.Must(pretrained.Load(t.Context(), dir, models.SequenceClassification)).Labels; !slices.Equal(got, m.Labels) {
+		t.Errorf("the saved labels are %q", got)
+	}
+	m.Labels = append(m.Labels, "c")
+	errorSays(dir, m.Save(t.Context(), dir))(t, "2 outputs, but 3 Labels")
+}
+
+func TestExamplesRefuseAnIndexOutOfRange(t *testing.T) {
+	m := tensortest.Must(pretrained.Load(t.Context(), encoderFolder(t, "bert"), models.SequenceClassification, pretrained.NewHead("a", "b")))
+	source := tensortest.Must(m.Examples(t.Context(), []pretrained.Example{{Text: "a reef", Label: "a"}}))
+	errorSays(source.Batch(nil, []int{1}))(t, "index 1 is out of range")
 }
 
 func TestAdapterOnTheHub(t *testing.T) {
@@ -115,6 +147,12 @@ func TestAdapterOnTheHub(t *testing.T) {
 		if len(got) != 3 || !slices.Equal(got, want) {
 			t.Errorf("got %v, want %v", got, want)
 		}
+	}
+	pinned := tensortest.Must(pretrained.Load(t.Context(), "tiny/bert", models.SequenceClassification, pretrained.Adapter("tiny/adapter"), pretrained.Hub(hub.Revision("v3"))))
+	saved := t.TempDir()
+	succeeds(t, pinned.Save(t.Context(), saved))
+	if config := tensortest.Must(os.ReadFile(filepath.Join(saved, "adapter_config.json"))); !bytes.Contains(config, []byte(`"v3"`)) {
+		t.Errorf("the adapter lacks its base's revision: %s", config)
 	}
 	errorSays(pretrained.NewTextClassifier(t.Context(), graph.CPU(), "tiny/local"))(t, "the local folder")
 	errorSays(pretrained.NewImageClassifier(t.Context(), graph.CPU(), "tiny/orphan"))(t, "whose base model cannot be had")

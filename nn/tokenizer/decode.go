@@ -7,14 +7,16 @@ import (
 )
 
 // DecodeOption changes how ids become text.
-type DecodeOption func(*Decoder)
+type DecodeOption func(*decodeOptions)
+
+type decodeOptions struct{ keepSpecial, continues bool }
 
 // KeepSpecialTokens decodes special tokens too, as skip_special_tokens=False does in Python.
-func KeepSpecialTokens() DecodeOption { return func(d *Decoder) { d.keepSpecial = true } }
+func KeepSpecialTokens() DecodeOption { return func(o *decodeOptions) { o.keepSpecial = true } }
 
 // Continuation decodes ids that follow a prompt. It keeps the space before their first word, which many models drop
 // at the start of a text.
-func Continuation() DecodeOption { return func(d *Decoder) { d.continues = true } }
+func Continuation() DecodeOption { return func(o *decodeOptions) { o.continues = true } }
 
 // Decode returns the text of ids, without special tokens. It is valid UTF-8: bytes that make no character become
 // U+FFFD. An id that has no token gives no text, since many models have more outputs than tokens.
@@ -32,9 +34,9 @@ func (t *Tokenizer) Decode(ids []int, opts ...DecodeOption) (string, error) {
 // Decoder decodes ids as they come. Its pieces hold whole characters, and join to the text that [Tokenizer.Decode]
 // gives for the same ids. It is for one goroutine.
 type Decoder struct {
-	t                      *Tokenizer
-	stream                 *decode.Stream
-	keepSpecial, continues bool
+	t      *Tokenizer
+	stream *decode.Stream
+	decodeOptions
 }
 
 // NewDecoder returns a decoder at the start of a text.
@@ -45,7 +47,7 @@ func (t *Tokenizer) NewDecoder(opts ...DecodeOption) *Decoder {
 	d := &Decoder{t: t}
 	for _, opt := range opts {
 		if opt != nil {
-			opt(d)
+			opt(&d.decodeOptions)
 		}
 	}
 	d.stream = t.decoder.Stream(d.continues)

@@ -25,6 +25,7 @@ type Metrics map[string]*graph.Node
 
 // Scores are the means of Metrics over many batches. Each batch counts by its
 // size, which is that of the first axis of its first tensor. A [Whole] metric is that of all batches together.
+// A [Confusion] also has the key name[label,prediction] for each count that is not 0.
 type Scores map[string]float64
 
 // Names returns the names in order: "loss", and then the others sorted. It leaves out the cells of a [Confusion].

@@ -58,7 +58,7 @@ func (f fixture) loadsAs(prefix string, spare ...string) {
 func (f fixture) decodes(dt storage.DataType, tolerance float64) {
 	m, want := f.load("model.safetensors", dt), f.output()
 	s := m.Sizes()
-	cache := nn.NewCache(s.Layers, s.KeyHeads, s.HeadSize, nn.DataType(dt))
+	cache := nn.NewCache(s.Layers, s.KeyValueHeads, s.HeadSize, nn.DataType(dt))
 	f.check(cache.Reserve(1, 16))
 	pass := graph.NewFunc(f.dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
 		logits := m.Forward(models.Input{IDs: in[0], Cache: cache.Extend(in[0], nil, nil, nil), LastOnly: true})

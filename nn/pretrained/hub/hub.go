@@ -82,6 +82,14 @@ func (r *Repo) String() string {
 	return r.model
 }
 
+// Revision returns the branch, tag or commit that it was opened at, or "" for a folder.
+func (r *Repo) Revision() string {
+	if r == nil || r.folder {
+		return ""
+	}
+	return r.revision
+}
+
 // File returns the path of a file, such as "1_Pooling/config.json", and downloads it if
 // the cache lacks it. With a warm cache a Repo makes one request in all, or none if its
 // revision is a commit. If the hub fails or stalls, the cache stands in.

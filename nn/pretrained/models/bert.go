@@ -8,7 +8,7 @@ import (
 	"github.com/reef-ml/reef/ops"
 )
 
-// bertConfig describes a [BERT], a [RoBERTa] or an [MPNet].
+// bertConfig describes a BERT, a RoBERTa or an MPNet.
 type bertConfig struct {
 	VocabSize                 int     `json:"vocab_size"`
 	HiddenSize                int     `json:"hidden_size"`
@@ -36,12 +36,13 @@ func (c bertConfig) check(m *maker) error {
 	return m.err
 }
 
-// BERT is the bidirectional encoder of the model_type "bert".
-type BERT struct {
+// bert is the bidirectional encoder of the model_type "bert", and of RoBERTa.
+type bert struct {
 	Embeddings *embeddings
 	Layers     []*bertLayer `nn:"encoder.layer"`
 	Pooler     *dense       // Forward does not use it, and a checkpoint may lack it
 
+	base  string // its name in a checkpoint with a head
 	sizes Sizes
 }
 
@@ -55,12 +56,12 @@ type bertLayer struct {
 	Output           addNorm
 }
 
-func newBERT(m *maker, c bertConfig, afterPadding bool) (*BERT, error) {
+func newBERT(m *maker, c bertConfig, base string) (*bert, error) {
 	if err := c.check(m); err != nil {
 		return nil, err
 	}
 	size := c.HiddenSize
-	b := &BERT{Embeddings: m.embeddings(c, afterPadding), Pooler: &dense{m.linear(size, size), ops.Tanh}}
+	b := &bert{Embeddings: m.embeddings(c, base == "roberta"), Pooler: &dense{m.linear(size, size), ops.Tanh}, base: base}
 	for range c.NumHiddenLayers {
 		b.Layers = append(b.Layers, &bertLayer{
 			m.linear(size, size), m.linear(size, size), m.linear(size, size),
@@ -75,7 +76,7 @@ func newBERT(m *maker, c bertConfig, afterPadding bool) (*BERT, error) {
 }
 
 // Forward returns the hidden states, [batch, time, hidden].
-func (b *BERT) Forward(in Input) *graph.Node {
+func (b *bert) Forward(in Input) *graph.Node {
 	x := b.Embeddings.forward("BERT", in, b.sizes)
 	for _, l := range b.Layers {
 		x = l.AttentionOutput.forward(selfAttend(x, l.Query, l.Key, l.Value, b.sizes.Heads, l.AttentionDropout.options(in.Lengths)), x)
@@ -84,11 +85,11 @@ func (b *BERT) Forward(in Input) *graph.Node {
 	return x
 }
 
-// Sizes implements [Model].
-func (b *BERT) Sizes() Sizes { return b.sizes }
+func (b *bert) body() Model { return b }
 
-// FileOptions implements [Model].
-func (b *BERT) FileOptions() []nn.FileOption { return encoderFiles("bert") }
+func (b *bert) Sizes() Sizes { return b.sizes }
+
+func (b *bert) FileOptions() []nn.FileOption { return encoderFiles(b.base) }
 
 func encoderFiles(base string) []nn.FileOption {
 	return []nn.FileOption{nn.Base(base), nn.Optional("pooler"), nn.Ignore("pooler", "embeddings.token_type_ids")}
@@ -148,7 +149,7 @@ func init() {
 
 func buildBERT(r request) (Model, error) {
 	s := r.bertSettings(30522, 0)
-	body, err := newBERT(r.maker, s.bertConfig, false)
+	body, err := newBERT(r.maker, s.bertConfig, "bert")
 	if err != nil || r.head == Bare {
 		return body, err
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-// dinoConfig is the config.json of a [DINOv2].
+// dinoConfig is the config.json of a DINOv2.
 type dinoConfig struct {
 	HiddenSize                int     `json:"hidden_size"`
 	NumHiddenLayers           int     `json:"num_hidden_layers"`
@@ -29,8 +29,8 @@ type dinoConfig struct {
 	UseMaskToken              bool    `json:"use_mask_token"`
 }
 
-// DINOv2 maps images to [batch, 1+patches, hidden]. The class token comes first, and is the usual embedding of an image.
-type DINOv2 struct {
+// dinov2 maps images to [batch, 1+patches, hidden]. The class token comes first, and is the usual embedding of an image.
+type dinov2 struct {
 	Embeddings *patchEmbeddings
 	Layers     []*dinoLayer  `nn:"encoder.layer"`
 	Norm       *nn.LayerNorm `nn:"layernorm"`
@@ -70,7 +70,7 @@ func buildDINOv2(r request) (Model, error) {
 	return withHead("dinov2", body, &dinoClassifier{r.linear(2*c.HiddenSize, r.labels)}), nil
 }
 
-func newDINOv2(m *maker, c dinoConfig) (*DINOv2, error) {
+func newDINOv2(m *maker, c dinoConfig) (*dinov2, error) {
 	hidden, inner := c.HiddenSize, int(float64(c.HiddenSize)*c.MLPRatio)
 	m.within("hidden_size", hidden, 1, 1<<14) // the layers' scales take memory at once
 	m.size("hidden_size times mlp_ratio", inner)
@@ -78,7 +78,7 @@ func newDINOv2(m *maker, c dinoConfig) (*DINOv2, error) {
 	m.divides("num_attention_heads", c.NumAttentionHeads, "hidden_size", hidden)
 	m.positive("layer_norm_eps", c.LayerNormEps)
 	act := m.activation("hidden_act", c.HiddenAct)
-	net := &DINOv2{Embeddings: m.patchEmbeddings(c.NumChannels, hidden, c.ImageSize, c.PatchSize, c.HiddenDropoutProb)}
+	net := &dinov2{Embeddings: m.patchEmbeddings(c.NumChannels, hidden, c.ImageSize, c.PatchSize, c.HiddenDropoutProb)}
 	if m.err != nil {
 		return nil, m.err
 	}
@@ -100,8 +100,8 @@ func newDINOv2(m *maker, c dinoConfig) (*DINOv2, error) {
 		net.Layers = append(net.Layers, l)
 	}
 	net.Norm, net.sizes = m.layerNorm(hidden, c.LayerNormEps), Sizes{
-		Hidden: hidden, FeedForward: inner, Layers: c.NumHiddenLayers, Heads: c.NumAttentionHeads, KeyHeads: c.NumAttentionHeads,
-		HeadSize: hidden / c.NumAttentionHeads, Channels: c.NumChannels, Patch: c.PatchSize[0] * c.PatchSize[1],
+		Hidden: hidden, FeedForward: inner, Layers: c.NumHiddenLayers, Heads: c.NumAttentionHeads, KeyValueHeads: c.NumAttentionHeads,
+		HeadSize: hidden / c.NumAttentionHeads, Channels: c.NumChannels, PatchArea: c.PatchSize[0] * c.PatchSize[1],
 	}
 	return net, m.err
 }
@@ -115,7 +115,7 @@ func (m *maker) full(value float64, size int) *graph.Variable {
 }
 
 // Forward takes Pixels of any size that holds a patch. For another than the config's, it interpolates the positions.
-func (m *DINOv2) Forward(in Input) *graph.Node {
+func (m *dinov2) Forward(in Input) *graph.Node {
 	x := m.Embeddings.forward("DINOv2", in)
 	for _, l := range m.Layers {
 		x = l.add(x, l.Attention.forward(l.Norm1.Forward(x)), l.Scale1)
@@ -139,11 +139,11 @@ func (l *dinoLayer) add(x, branch *graph.Node, scale *graph.Variable) *graph.Nod
 	return ops.Add(x, ops.Mul(branch, ops.Mul(kept, x.Graph().Read(scale))))
 }
 
-// Sizes describes the model.
-func (m *DINOv2) Sizes() Sizes { return m.sizes }
+func (m *dinov2) body() Model { return m }
 
-// FileOptions are those for transformers' checkpoints.
-func (*DINOv2) FileOptions() []nn.FileOption { return []nn.FileOption{nn.Base("dinov2")} }
+func (m *dinov2) Sizes() Sizes { return m.sizes }
+
+func (*dinov2) FileOptions() []nn.FileOption { return []nn.FileOption{nn.Base("dinov2")} }
 
 type dinoClassifier struct{ Classifier *nn.Linear }
 

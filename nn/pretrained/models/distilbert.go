@@ -6,7 +6,7 @@ import (
 	"github.com/reef-ml/reef/ops"
 )
 
-// distilConfig describes a [DistilBERT].
+// distilConfig describes a DistilBERT.
 type distilConfig struct {
 	VocabSize             int     `json:"vocab_size"`
 	MaxPositionEmbeddings int     `json:"max_position_embeddings"`
@@ -20,8 +20,8 @@ type distilConfig struct {
 	PadTokenID            *int    `json:"pad_token_id"` // its embedding gets no gradient
 }
 
-// DistilBERT is the encoder of the model_type "distilbert": a [BERT] without token types, under other names.
-type DistilBERT struct {
+// distilBERT is the encoder of the model_type "distilbert": a BERT without token types, under other names.
+type distilBERT struct {
 	Embeddings *embeddings
 	Layers     []*distilLayer `nn:"transformer.layer"`
 
@@ -44,7 +44,7 @@ type distilLayer struct {
 
 const distilEps = 1e-12
 
-func newDistilBERT(m *maker, c distilConfig) (*DistilBERT, error) {
+func newDistilBERT(m *maker, c distilConfig) (*distilBERT, error) {
 	size := c.Dim
 	m.size("vocab_size", c.VocabSize)
 	m.size("max_position_embeddings", c.MaxPositionEmbeddings)
@@ -54,7 +54,7 @@ func newDistilBERT(m *maker, c distilConfig) (*DistilBERT, error) {
 	if m.size("hidden_dim", c.HiddenDim); m.err != nil {
 		return nil, m.err
 	}
-	d := &DistilBERT{activation: m.activation("activation", c.Activation)}
+	d := &distilBERT{activation: m.activation("activation", c.Activation)}
 	for range c.NLayers {
 		d.Layers = append(d.Layers, &distilLayer{
 			m.linear(size, size), m.linear(size, size), m.linear(size, size), m.linear(size, size),
@@ -74,7 +74,7 @@ func newDistilBERT(m *maker, c distilConfig) (*DistilBERT, error) {
 }
 
 // Forward returns the hidden states, [batch, time, hidden].
-func (d *DistilBERT) Forward(in Input) *graph.Node {
+func (d *distilBERT) Forward(in Input) *graph.Node {
 	x := d.Embeddings.forward("DistilBERT", in, d.sizes)
 	for _, l := range d.Layers {
 		y := selfAttend(x, l.Q, l.K, l.V, d.sizes.Heads, l.AttentionDropout.options(in.Lengths))
@@ -85,11 +85,11 @@ func (d *DistilBERT) Forward(in Input) *graph.Node {
 	return x
 }
 
-// Sizes implements [Model].
-func (d *DistilBERT) Sizes() Sizes { return d.sizes }
+func (d *distilBERT) body() Model { return d }
 
-// FileOptions implements [Model].
-func (*DistilBERT) FileOptions() []nn.FileOption { return []nn.FileOption{nn.Base("distilbert")} }
+func (d *distilBERT) Sizes() Sizes { return d.sizes }
+
+func (*distilBERT) FileOptions() []nn.FileOption { return []nn.FileOption{nn.Base("distilbert")} }
 
 type distilClassifier struct {
 	PreClassifier *nn.Linear

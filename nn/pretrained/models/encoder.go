@@ -45,7 +45,7 @@ func (m *maker) embeddings(c bertConfig, afterPadding bool) *embeddings {
 func (e *embeddings) sizes(c bertConfig) Sizes {
 	return Sizes{
 		Hidden: c.HiddenSize, FeedForward: c.IntermediateSize, Layers: c.NumHiddenLayers,
-		Heads: c.NumAttentionHeads, KeyHeads: c.NumAttentionHeads, HeadSize: c.HiddenSize / c.NumAttentionHeads,
+		Heads: c.NumAttentionHeads, KeyValueHeads: c.NumAttentionHeads, HeadSize: c.HiddenSize / c.NumAttentionHeads,
 		Vocabulary: c.VocabSize, Positions: c.MaxPositionEmbeddings - e.padding - 1,
 	}
 }

@@ -17,7 +17,7 @@ func init() {
 	families["gpt2"] = family{names, buildGPT2}
 }
 
-// gpt2Config is the config.json of a [GPT2]. An Inner of 0 is four times Hidden.
+// gpt2Config is the config.json of a GPT2. An Inner of 0 is four times Hidden.
 type gpt2Config struct {
 	Vocabulary       int     `json:"vocab_size"`
 	Positions        int     `json:"n_positions"`
@@ -36,8 +36,8 @@ type gpt2Config struct {
 	Tied             bool    `json:"tie_word_embeddings"`
 }
 
-// GPT2 is a decoder with learned positions.
-type GPT2 struct {
+// gpt2 is a decoder with learned positions.
+type gpt2 struct {
 	Wte, Wpe *nn.Embedding
 	Drop     *nn.Dropout
 	H        []*gpt2Block
@@ -76,7 +76,7 @@ func buildGPT2(r request) (Model, error) {
 	return r.decoder("transformer", body, body.Wte, c.Tied), nil
 }
 
-func newGPT2(r *maker, c gpt2Config) (*GPT2, error) {
+func newGPT2(r *maker, c gpt2Config) (*gpt2, error) {
 	c.Inner = cmp.Or(c.Inner, 4*c.Hidden)
 	r.size("vocab_size", c.Vocabulary)
 	r.size("n_positions", c.Positions)
@@ -89,7 +89,7 @@ func newGPT2(r *maker, c gpt2Config) (*GPT2, error) {
 	if r.err != nil {
 		return nil, r.err
 	}
-	m := &GPT2{
+	m := &gpt2{
 		Wte: r.embedding(c.Vocabulary, c.Hidden), Wpe: r.embedding(c.Positions, c.Hidden),
 		Drop: r.dropout("embd_pdrop", c.EmbeddingDropout), LnF: r.layerNorm(c.Hidden, c.Eps),
 		config: c, activation: r.activation("activation_function", c.Activation),
@@ -106,7 +106,7 @@ func newGPT2(r *maker, c gpt2Config) (*GPT2, error) {
 }
 
 // Forward returns the last hidden states, [batch, time, hidden].
-func (m *GPT2) Forward(in Input) *graph.Node {
+func (m *gpt2) Forward(in Input) *graph.Node {
 	c := &m.config
 	in.tokens("GPT2", c.Positions)
 	x := m.Drop.Forward(ops.Add(m.Wte.Forward(in.IDs), m.Wpe.Forward(in.Cache.Positions(in.IDs))))
@@ -126,17 +126,18 @@ func (m *GPT2) Forward(in Input) *graph.Node {
 	return m.LnF.Forward(x)
 }
 
-// Sizes describes the model.
-func (m *GPT2) Sizes() Sizes {
+func (m *gpt2) body() Model { return m }
+
+func (m *gpt2) Sizes() Sizes {
 	c := &m.config
 	return Sizes{
-		Hidden: c.Hidden, FeedForward: c.Inner, Layers: c.Layers, Heads: c.Heads, KeyHeads: c.Heads, HeadSize: c.Hidden / c.Heads,
+		Hidden: c.Hidden, FeedForward: c.Inner, Layers: c.Layers, Heads: c.Heads, KeyValueHeads: c.Heads, HeadSize: c.Hidden / c.Heads,
 		Vocabulary: c.Vocabulary, Positions: c.Positions,
 	}
 }
 
 // FileOptions transposes the blocks' matrices, which the checkpoints hold as [in, out].
-func (m *GPT2) FileOptions() []nn.FileOption {
+func (m *gpt2) FileOptions() []nn.FileOption {
 	return []nn.FileOption{nn.Base("transformer"), nn.Ignore("attn.bias", "attn.masked_bias", "lm_head"), nn.Places(func(name string) nn.Place {
 		place := placeOfTied(name, m.config.Tied)
 		layer, isWeight := strings.CutSuffix(name, ".weight")

@@ -27,15 +27,16 @@ func withHead(name string, body Model, h head, files ...nn.FileOption) Model {
 
 // Body returns a model without its head, to freeze it or to take its hidden states. The two share their variables.
 func Body(m Model) Model {
-	if h, ok := m.(*headed); ok {
-		return h.Base[h.name]
+	if m == nil {
+		return nil
 	}
-	return m
+	return m.body()
 }
 
-func (m *headed) Forward(in Input) *graph.Node { return m.Head.forward(Body(m).Forward(in), in) }
-func (m *headed) Sizes() Sizes                 { return Body(m).Sizes() }
-func (m *headed) FileOptions() []nn.FileOption { return append(Body(m).FileOptions(), m.files...) }
+func (m *headed) body() Model                  { return m.Base[m.name] }
+func (m *headed) Forward(in Input) *graph.Node { return m.Head.forward(m.body().Forward(in), in) }
+func (m *headed) Sizes() Sizes                 { return m.body().Sizes() }
+func (m *headed) FileOptions() []nn.FileOption { return append(m.body().FileOptions(), m.files...) }
 
 // tokenClassifier is the TokenClassification head of every family.
 type tokenClassifier struct {

@@ -15,7 +15,7 @@ func init() {
 	}
 }
 
-// llamaConfig is the config.json of a [Llama]. As in transformers, each model type ignores the settings that it lacks.
+// llamaConfig is the config.json of a Llama. As in transformers, each model type ignores the settings that it lacks.
 type llamaConfig struct {
 	ModelType     string   `json:"model_type"` // "llama", "mistral", "qwen2" or "qwen3"
 	Vocabulary    int      `json:"vocab_size"`
@@ -24,7 +24,7 @@ type llamaConfig struct {
 	Inner         int      `json:"intermediate_size"`
 	Layers        int      `json:"num_hidden_layers"`
 	Heads         int      `json:"num_attention_heads"`
-	KeyHeads      *int     `json:"num_key_value_heads"` // nil is Heads
+	KeyValueHeads *int     `json:"num_key_value_heads"` // nil is Heads
 	HeadSize      int      `json:"head_dim"`            // 0 is Hidden/Heads
 	Activation    string   `json:"hidden_act"`
 	Eps           float64  `json:"rms_norm_eps"`
@@ -40,9 +40,9 @@ type llamaConfig struct {
 	Rope          rope     `json:"rope_parameters"`
 }
 
-// Llama is a decoder with rotary positions, RMS norms and gated feed-forward layers. Mistral adds a sliding window.
+// llama is a decoder with rotary positions, RMS norms and gated feed-forward layers. Mistral adds a sliding window.
 // Qwen2 has biases on q, k and v, Qwen3 has norms on q and k, and both may have a window in some layers.
-type Llama struct {
+type llama struct {
 	EmbedTokens *nn.Embedding
 	Layers      []*llamaLayer
 	Norm        *nn.RMSNorm
@@ -69,12 +69,12 @@ func buildLlama(r request) (Model, error) {
 	c := llamaConfig{Vocabulary: 32000, Positions: 2048, Hidden: 4096, Inner: 11008, Layers: 32, Heads: 32, Activation: "silu", Eps: 1e-6}
 	switch r.modelType {
 	case "mistral":
-		c.Positions, c.Inner, c.KeyHeads, c.Window = 131072, 14336, new(8), new(4096)
+		c.Positions, c.Inner, c.KeyValueHeads, c.Window = 131072, 14336, new(8), new(4096)
 	case "qwen3":
 		c.HeadSize = 128
 		fallthrough
 	case "qwen2":
-		c.Vocabulary, c.Positions, c.Inner, c.KeyHeads, c.Window, c.FullLayers = 151936, 32768, 22016, new(32), new(4096), 28
+		c.Vocabulary, c.Positions, c.Inner, c.KeyValueHeads, c.Window, c.FullLayers = 151936, 32768, 22016, new(32), new(4096), 28
 	}
 	if err := cmp.Or(r.decode(&c), r.decodeRope(&c.Rope)); err != nil {
 		return nil, err
@@ -100,14 +100,14 @@ func (c *llamaConfig) check(r *maker) {
 	if c.UseWindow = c.UseWindow && c.Window != nil; c.UseWindow {
 		r.within("sliding_window", *c.Window, 1, math.MaxInt32)
 	}
-	c.KeyHeads, c.HeadSize = cmp.Or(c.KeyHeads, new(c.Heads)), cmp.Or(c.HeadSize, c.Hidden/max(c.Heads, 1))
+	c.KeyValueHeads, c.HeadSize = cmp.Or(c.KeyValueHeads, new(c.Heads)), cmp.Or(c.HeadSize, c.Hidden/max(c.Heads, 1))
 	r.size("vocab_size", c.Vocabulary)
 	r.size("max_position_embeddings", c.Positions)
 	r.size("hidden_size", c.Hidden)
 	r.size("intermediate_size", c.Inner)
 	r.count("num_hidden_layers", c.Layers)
 	r.count("num_attention_heads", c.Heads)
-	r.divides("num_key_value_heads", *c.KeyHeads, "num_attention_heads", c.Heads)
+	r.divides("num_key_value_heads", *c.KeyValueHeads, "num_attention_heads", c.Heads)
 	r.within("head_dim", c.HeadSize, 2, maxSize/maxCount)
 	r.require(c.HeadSize%2 == 0, "head_dim is %d, but must be even", c.HeadSize)
 	r.positive("rms_norm_eps", c.Eps)
@@ -118,7 +118,7 @@ func (c *llamaConfig) check(r *maker) {
 	c.Rope.check(r, c.Positions)
 }
 
-func newLlama(r *maker, c llamaConfig) (*Llama, error) {
+func newLlama(r *maker, c llamaConfig) (*llama, error) {
 	if c.check(r); r.err != nil {
 		return nil, r.err
 	}
@@ -133,15 +133,15 @@ func newLlama(r *maker, c llamaConfig) (*Llama, error) {
 	if c.Padding != nil && -c.Vocabulary <= *c.Padding && *c.Padding < c.Vocabulary {
 		padding = append(padding, nn.PaddingIndex(*c.Padding))
 	}
-	m := &Llama{
+	m := &llama{
 		EmbedTokens: r.embedding(c.Vocabulary, c.Hidden, padding...), Norm: norm(c.Hidden),
 		rope: c.Rope, activation: r.activation("hidden_act", c.Activation), tied: c.Tied,
 		sizes: Sizes{
-			Hidden: c.Hidden, FeedForward: c.Inner, Layers: c.Layers, Heads: c.Heads, KeyHeads: *c.KeyHeads, HeadSize: c.HeadSize,
+			Hidden: c.Hidden, FeedForward: c.Inner, Layers: c.Layers, Heads: c.Heads, KeyValueHeads: *c.KeyValueHeads, HeadSize: c.HeadSize,
 			Vocabulary: c.Vocabulary, Positions: c.Rope.positions,
 		},
 	}
-	queries, keys, bias := c.Heads*c.HeadSize, *c.KeyHeads*c.HeadSize, c.AttentionBias || c.ModelType == "qwen2"
+	queries, keys, bias := c.Heads*c.HeadSize, *c.KeyValueHeads*c.HeadSize, c.AttentionBias || c.ModelType == "qwen2"
 	for i := range c.Layers {
 		l := &llamaLayer{InputLayernorm: norm(c.Hidden), PostAttentionLayernorm: norm(c.Hidden)}
 		a, f := &l.SelfAttn, &l.MLP
@@ -161,7 +161,7 @@ func newLlama(r *maker, c llamaConfig) (*Llama, error) {
 }
 
 // Forward returns the last hidden states, [batch, time, hidden].
-func (m *Llama) Forward(in Input) *graph.Node {
+func (m *llama) Forward(in Input) *graph.Node {
 	s := m.sizes
 	in.tokens("Llama", s.Positions)
 	x := m.EmbedTokens.Forward(in.IDs)
@@ -169,7 +169,7 @@ func (m *Llama) Forward(in Input) *graph.Node {
 	scale := ops.Scale(m.rope.magnitude * m.rope.magnitude / math.Sqrt(float64(s.HeadSize)))
 	for i, l := range m.Layers {
 		a, f, h := &l.SelfAttn, &l.MLP, l.InputLayernorm.Forward(x)
-		q, k, v := splitHeads(a.QProj.Forward(h), s.Heads), splitHeads(a.KProj.Forward(h), s.KeyHeads), splitHeads(a.VProj.Forward(h), s.KeyHeads)
+		q, k, v := splitHeads(a.QProj.Forward(h), s.Heads), splitHeads(a.KProj.Forward(h), s.KeyValueHeads), splitHeads(a.VProj.Forward(h), s.KeyValueHeads)
 		if a.QNorm != nil {
 			q, k = a.QNorm.Forward(q), a.KNorm.Forward(k)
 		}
@@ -185,10 +185,11 @@ func (m *Llama) Forward(in Input) *graph.Node {
 	return m.Norm.Forward(x)
 }
 
-// Sizes describes the model.
-func (m *Llama) Sizes() Sizes { return m.sizes }
+func (m *llama) body() Model { return m }
+
+func (m *llama) Sizes() Sizes { return m.sizes }
 
 // FileOptions fit the checkpoints of the body, and of the body with a head.
-func (m *Llama) FileOptions() []nn.FileOption {
+func (m *llama) FileOptions() []nn.FileOption {
 	return []nn.FileOption{nn.Base("model"), nn.Places(func(name string) nn.Place { return placeOfTied(name, m.tied) })}
 }

@@ -1,6 +1,6 @@
 // Package models has the families of pretrained models, each in one file of plain nn and ops. Their configs and the
 // names of their parameters are those of Python's transformers. [New] makes one from a config.json, and package
-// pretrained loads one by name. [Body] gives the family's own type, such as [*BERT], whose fields can be frozen apart.
+// pretrained loads one by name.
 package models
 
 import (
@@ -17,12 +17,15 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-// Model is the body of a family, or a body with a [Head].
+// Model is the body of a family, or a body with a [Head]. For [batch, time] tokens a body gives [batch, time, hidden].
+// For images ViT and DINOv2 give [batch, 1+patches, hidden], with the class token first, and ResNet [batch, hidden, height, width].
 type Model interface {
 	Forward(in Input) *graph.Node
 	Sizes() Sizes
 	// FileOptions make nn.Load and nn.Save read and write transformers' checkpoints.
 	FileOptions() []nn.FileOption
+
+	body() Model
 }
 
 // Input is a batch of texts or of images. Texts are padded on the right, with any token of the vocabulary. Padding
@@ -32,20 +35,22 @@ type Input struct {
 	Lengths *graph.Node // Int32 or Int64 [batch]: how many tokens of each text are real. Nil means all.
 	TypeIDs *graph.Node // like IDs: the text of a pair that a token is from. Nil means 0. Families without types ignore it.
 
-	Cache    *nn.CacheStep // what a decoder has seen before IDs, or nil
-	LastOnly bool          // makes CausalLM give [batch, vocabulary], for the last real token of each text
+	// Cache is what a decoder has seen before IDs, or nil. With padding, give Lengths as the counts of nn.Cache.Extend too.
+	Cache    *nn.CacheStep
+	LastOnly bool // makes CausalLM give [batch, vocabulary], for the last real token of each text
 
 	Pixels *graph.Node // [batch, channels, height, width], as the model's preprocessing leaves them
 }
 
 // Sizes describes a model. What does not apply to it is 0.
 type Sizes struct {
-	Hidden, FeedForward       int // the features of a token between the layers, and at their widest inside one
-	Layers                    int
-	Heads, KeyHeads, HeadSize int
-	Vocabulary                int
-	Positions                 int // the most tokens that a text may have
-	Channels, Patch           int // of an image, and how many of its pixels make a token
+	Hidden, FeedForward            int // the features of a token between the layers, and at their widest inside one
+	Layers                         int
+	Heads, KeyValueHeads, HeadSize int
+	Vocabulary                     int
+	Positions                      int // the most tokens that a text may have
+	Channels                       int // of an image
+	PatchArea                      int // the pixels that make a token, or in a ResNet one position of its first stage
 }
 
 // Head is what a model computes from the hidden states of its body.

@@ -9,9 +9,9 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-// MPNet is the encoder of the model_type "mpnet": a [RoBERTa] without token types, whose attention has a bias for the
+// mpnet is the encoder of the model_type "mpnet": a RoBERTa without token types, whose attention has a bias for the
 // distance between two tokens.
-type MPNet struct {
+type mpnet struct {
 	Embeddings   *embeddings
 	Layers       []*mpnetLayer `nn:"encoder.layer"`
 	DistanceBias *nn.Embedding `nn:"encoder.relative_attention_bias"`
@@ -33,13 +33,13 @@ type mpnetLayer struct {
 }
 
 // newMPNet, as in transformers, has no use for TypeVocabSize, and pads with the token 1.
-func newMPNet(m *maker, c bertConfig) (*MPNet, error) {
+func newMPNet(m *maker, c bertConfig) (*mpnet, error) {
 	size := c.HiddenSize
 	c.TypeVocabSize, c.PadTokenID = 0, new(1)
 	if err := c.check(m); err != nil {
 		return nil, err
 	}
-	n := &MPNet{
+	n := &mpnet{
 		Embeddings: m.embeddings(c, true), DistanceBias: m.embedding(mpnetBuckets, c.NumAttentionHeads),
 		Pooler: &dense{m.linear(size, size), ops.Tanh},
 	}
@@ -58,7 +58,7 @@ func newMPNet(m *maker, c bertConfig) (*MPNet, error) {
 }
 
 // Forward returns the hidden states, [batch, time, hidden].
-func (n *MPNet) Forward(in Input) *graph.Node {
+func (n *mpnet) Forward(in Input) *graph.Node {
 	x := n.Embeddings.forward("MPNet", in, n.sizes)
 	bias := ops.Mask(n.bias(x.Graph(), x.Shape()[1]))
 	for _, l := range n.Layers {
@@ -73,7 +73,7 @@ const mpnetBuckets = 32
 
 // bias returns [heads, queries, keys]. Half of the buckets are for keys after the query. Distances below 8 have one
 // each, and from there on a doubling has two.
-func (n *MPNet) bias(g *graph.Graph, time int) *graph.Node {
+func (n *mpnet) bias(g *graph.Graph, time int) *graph.Node {
 	const farthest = 128 // greater distances are in its bucket
 	buckets := make([]int32, 2*farthest+1)
 	for d := range farthest + 1 {
@@ -90,11 +90,11 @@ func (n *MPNet) bias(g *graph.Graph, time int) *graph.Node {
 	return ops.IndexSelect(ops.Transpose(n.DistanceBias.Forward(ops.Const(g, table))), 1, offsets)
 }
 
-// Sizes implements [Model].
-func (n *MPNet) Sizes() Sizes { return n.sizes }
+func (n *mpnet) body() Model { return n }
 
-// FileOptions implements [Model].
-func (*MPNet) FileOptions() []nn.FileOption { return encoderFiles("mpnet") }
+func (n *mpnet) Sizes() Sizes { return n.sizes }
+
+func (*mpnet) FileOptions() []nn.FileOption { return encoderFiles("mpnet") }
 
 func init() {
 	families["mpnet"] = family{classes("MPNet", SequenceClassification, TokenClassification, MaskedLM), buildMPNet}

@@ -6,7 +6,7 @@ import (
 	"github.com/reef-ml/reef/ops"
 )
 
-// resNetConfig is the config.json of a [ResNet].
+// resNetConfig is the config.json of a ResNet.
 type resNetConfig struct {
 	NumChannels            int    `json:"num_channels"`
 	EmbeddingSize          int    `json:"embedding_size"`
@@ -18,8 +18,8 @@ type resNetConfig struct {
 	DownsampleInBottleneck bool   `json:"downsample_in_bottleneck"`
 }
 
-// ResNet maps images to features of [batch, channels, height, width].
-type ResNet struct {
+// resNet maps images to features of [batch, channels, height, width].
+type resNet struct {
 	Stem   *convNorm     `nn:"embedder.embedder"`
 	Stages []resNetStage `nn:"encoder.stages"`
 
@@ -59,7 +59,7 @@ func buildResNet(r request) (Model, error) {
 	return withHead("resnet", body, &resNetClassifier{r.linear(body.sizes.Hidden, r.labels)}), nil
 }
 
-func newResNet(m *maker, c resNetConfig) (*ResNet, error) {
+func newResNet(m *maker, c resNetConfig) (*resNet, error) {
 	layers := 0
 	m.size("num_channels", c.NumChannels)
 	m.size("embedding_size", c.EmbeddingSize)
@@ -75,7 +75,7 @@ func newResNet(m *maker, c resNetConfig) (*ResNet, error) {
 	if m.err != nil {
 		return nil, m.err
 	}
-	net := &ResNet{Stem: m.convNorm(c.NumChannels, c.EmbeddingSize, 7, 2, act)}
+	net := &resNet{Stem: m.convNorm(c.NumChannels, c.EmbeddingSize, 7, 2, act)}
 	in := c.EmbeddingSize
 	for i, out := range c.HiddenSizes {
 		var stage resNetStage
@@ -88,7 +88,7 @@ func newResNet(m *maker, c resNetConfig) (*ResNet, error) {
 		}
 		net.Stages = append(net.Stages, stage)
 	}
-	net.sizes = Sizes{Hidden: in, FeedForward: max(4*c.EmbeddingSize, c.HiddenSizes[0]), Layers: layers, Channels: c.NumChannels, Patch: 4 * 4}
+	net.sizes = Sizes{Hidden: in, FeedForward: max(4*c.EmbeddingSize, c.HiddenSizes[0]), Layers: layers, Channels: c.NumChannels, PatchArea: 4 * 4}
 	return net, m.err
 }
 
@@ -116,7 +116,7 @@ func (m *maker) convNorm(in, out, kernel, stride int, act activation) *convNorm 
 }
 
 // Forward takes Pixels of any size.
-func (m *ResNet) Forward(in Input) *graph.Node {
+func (m *resNet) Forward(in Input) *graph.Node {
 	x := m.Stem.forward(in.pixels("ResNet", m.sizes.Channels, m.Stem.Convolution))
 	x = ops.MaxPool2D(x, 3, ops.Stride(2), ops.Padding(1))
 	for _, stage := range m.Stages {
@@ -141,11 +141,11 @@ func (l *convNorm) forward(x *graph.Node) *graph.Node {
 	return l.act(x)
 }
 
-// Sizes describes the model.
-func (m *ResNet) Sizes() Sizes { return m.sizes }
+func (m *resNet) body() Model { return m }
 
-// FileOptions are those for transformers' checkpoints.
-func (*ResNet) FileOptions() []nn.FileOption { return []nn.FileOption{nn.Base("resnet")} }
+func (m *resNet) Sizes() Sizes { return m.sizes }
+
+func (*resNet) FileOptions() []nn.FileOption { return []nn.FileOption{nn.Base("resnet")} }
 
 type resNetClassifier struct {
 	Classifier *nn.Linear `nn:"classifier.1"`

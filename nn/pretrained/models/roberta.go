@@ -6,13 +6,6 @@ import (
 	"github.com/reef-ml/reef/ops"
 )
 
-// RoBERTa is the encoder of the model_types "roberta", "xlm-roberta" and "camembert". It is a [BERT] whose positions
-// begin after the padding token's id, and skip that token.
-type RoBERTa struct{ BERT }
-
-// FileOptions implements [Model].
-func (*RoBERTa) FileOptions() []nn.FileOption { return encoderFiles("roberta") }
-
 type robertaClassifier struct {
 	Dropout *nn.Dropout
 	Dense   *nn.Linear `nn:"classifier.dense"`
@@ -52,17 +45,17 @@ func init() {
 	}
 }
 
+// buildRoBERTa makes a BERT whose positions begin after the padding token's id, and skip that token.
 func buildRoBERTa(r request) (Model, error) {
 	vocabulary := 30522
 	if r.modelType == "roberta" {
 		vocabulary = 50265
 	}
 	s := r.bertSettings(vocabulary, 1)
-	bert, err := newBERT(r.maker, s.bertConfig, true)
+	body, err := newBERT(r.maker, s.bertConfig, "roberta")
 	if err != nil {
 		return nil, err
 	}
-	body := &RoBERTa{*bert}
 	if r.head == Bare {
 		return body, nil
 	}

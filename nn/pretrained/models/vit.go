@@ -6,7 +6,7 @@ import (
 	"github.com/reef-ml/reef/ops"
 )
 
-// vitConfig is the config.json of a [ViT].
+// vitConfig is the config.json of a ViT.
 type vitConfig struct {
 	HiddenSize                int     `json:"hidden_size"`
 	NumHiddenLayers           int     `json:"num_hidden_layers"`
@@ -22,8 +22,8 @@ type vitConfig struct {
 	QKVBias                   bool    `json:"qkv_bias"`
 }
 
-// ViT maps images to [batch, 1+patches, hidden], with the class token first.
-type ViT struct {
+// vit maps images to [batch, 1+patches, hidden], with the class token first.
+type vit struct {
 	Embeddings *patchEmbeddings
 	Layers     []*vitLayer   `nn:"encoder.layer"`
 	Norm       *nn.LayerNorm `nn:"layernorm"`
@@ -63,7 +63,7 @@ func buildViT(r request) (Model, error) {
 	return withHead("vit", body, &vitClassifier{r.linear(c.HiddenSize, r.labels)}), nil
 }
 
-func newViT(m *maker, c vitConfig) (*ViT, error) {
+func newViT(m *maker, c vitConfig) (*vit, error) {
 	hidden := c.HiddenSize
 	m.size("hidden_size", hidden)
 	m.size("intermediate_size", c.IntermediateSize)
@@ -71,7 +71,7 @@ func newViT(m *maker, c vitConfig) (*ViT, error) {
 	m.divides("num_attention_heads", c.NumAttentionHeads, "hidden_size", hidden)
 	m.positive("layer_norm_eps", c.LayerNormEps)
 	act := m.activation("hidden_act", c.HiddenAct)
-	net := &ViT{Embeddings: m.patchEmbeddings(c.NumChannels, hidden, c.ImageSize, c.PatchSize, c.HiddenDropoutProb)}
+	net := &vit{Embeddings: m.patchEmbeddings(c.NumChannels, hidden, c.ImageSize, c.PatchSize, c.HiddenDropoutProb)}
 	if m.err != nil {
 		return nil, m.err
 	}
@@ -83,14 +83,14 @@ func newViT(m *maker, c vitConfig) (*ViT, error) {
 		})
 	}
 	net.Norm, net.sizes = m.layerNorm(hidden, c.LayerNormEps), Sizes{
-		Hidden: hidden, FeedForward: c.IntermediateSize, Layers: c.NumHiddenLayers, Heads: c.NumAttentionHeads, KeyHeads: c.NumAttentionHeads,
-		HeadSize: hidden / c.NumAttentionHeads, Channels: c.NumChannels, Patch: c.PatchSize[0] * c.PatchSize[1],
+		Hidden: hidden, FeedForward: c.IntermediateSize, Layers: c.NumHiddenLayers, Heads: c.NumAttentionHeads, KeyValueHeads: c.NumAttentionHeads,
+		HeadSize: hidden / c.NumAttentionHeads, Channels: c.NumChannels, PatchArea: c.PatchSize[0] * c.PatchSize[1],
 	}
 	return net, m.err
 }
 
 // Forward takes Pixels of any size that holds a patch. For another than the config's, it interpolates the positions.
-func (m *ViT) Forward(in Input) *graph.Node {
+func (m *vit) Forward(in Input) *graph.Node {
 	x := m.Embeddings.forward("ViT", in)
 	for _, l := range m.Layers {
 		x = ops.Add(x, l.Attention.forward(l.Before.Forward(x)))
@@ -99,11 +99,11 @@ func (m *ViT) Forward(in Input) *graph.Node {
 	return m.Norm.Forward(x)
 }
 
-// Sizes describes the model.
-func (m *ViT) Sizes() Sizes { return m.sizes }
+func (m *vit) body() Model { return m }
 
-// FileOptions are those for transformers' checkpoints.
-func (*ViT) FileOptions() []nn.FileOption {
+func (m *vit) Sizes() Sizes { return m.sizes }
+
+func (*vit) FileOptions() []nn.FileOption {
 	return []nn.FileOption{nn.Base("vit"), nn.Ignore("pooler", "mask_token")}
 }
 

@@ -22,7 +22,7 @@ func TestNames(t *testing.T) {
 	tensortest.Must(path, onnx.Export(path, nil, one(func(x node) nodes {
 		y := layer.Forward(x)
 		return nodes{y, y, x, ops.Flatten(y, 1), x.Graph().Read(layer.Bias)}
-	}), inputs, "y", "again", "same", "flat", "value_0"))
+	}), inputs, onnx.OutputNames("y", "again", "same", "flat", "value_0")))
 	m := tensortest.Must(onnx.Load(path))
 	const want = "[x float32[batch length 4]] [y float32[batch length 3] again float32[batch length 3] same float32[batch length 4] flat float32[batch ?] value_0 float32[3]]"
 	if got := fmt.Sprint(m.Inputs(), m.Outputs()); got != want || len(m.Weights) != 2 {
@@ -145,9 +145,9 @@ func TestBadArguments(t *testing.T) {
 	for words, err := range map[string]error{
 		"must be a Model, or an nn.Layer": onnx.Export(path, 3, nil, in),
 		"must have 4 features":            onnx.Export(path, layer, nil, infos("f b 5", example)),
-		"1 outputs, but there are 2":      onnx.Export(path, layer, nil, in, "a", "b"),
-		`which "in0" is not`:              onnx.Export(path, layer, nil, in, "in0"),
-		`which "bias" is not`:             onnx.Export(path, layer, nil, in, "bias"),
+		"1 outputs, but there are 2":      onnx.Export(path, layer, nil, in, onnx.OutputNames("a", "b")),
+		`which "in0" is not`:              onnx.Export(path, layer, nil, in, onnx.OutputNames("in0")),
+		`which "bias" is not`:             onnx.Export(path, layer, nil, in, onnx.OutputNames("bias")),
 		"the shape of an example":         onnx.Export(path, layer, nil, []onnx.Info{{Name: "x", DataType: storage.Float32, Shape: []int{-1, 4}}}),
 		`the axis "b" has the size 2`:     onnx.Export(path, nil, each(ops.Neg), append(in, infos("f b", unseen)...)),
 		"0 outputs":                       onnx.Export(path, nil, each(), in),
