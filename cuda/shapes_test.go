@@ -192,7 +192,7 @@ func BenchmarkLowering(b *testing.B) {
 		p := planOf(encoder(6, 384, trains), sentences(1, 57)...)
 		b.Run(fmt.Sprint("trains=", trains), func(b *testing.B) {
 			for b.Loop() {
-				must(lower.Build(p, lower.Options{Multiprocessors: 132, Libraries: new(offline), General: true, Has: func(codegen.Source) bool { return true }}))
+				must(lower.Build(p, lower.Options{Arch: 90, Multiprocessors: 132, Libraries: new(offline), General: true, Has: func(codegen.Source) bool { return true }}))
 			}
 		})
 	}

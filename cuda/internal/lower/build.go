@@ -110,6 +110,8 @@ type Options struct {
 	CooperativeBytes int
 	// NoTiles keeps out tiles.cu.
 	NoTiles bool
+	// Afresh writes each kernel, also one that repeats. Tests compare the steps.
+	Afresh bool
 	// General asks for kernels that serve other shapes too.
 	General bool
 	// Sibling asks for the steps of schedule.Sibling, if there are any.

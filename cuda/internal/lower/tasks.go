@@ -65,10 +65,10 @@ func (b *builder) generate(t *schedule.Task, alone bool) codegen.Kernel {
 		return codegen.Call("fault.cu", fmt.Sprintf("publish<%d>", VerdictRing), 1, 1, b.Pointer(codegen.Faults), b.Pointer(codegen.Verdicts))
 	case t.Products != nil && t.Products.Tiled:
 		b.label = "tiles"
-		return b.tiles(t.Products)
+		return b.once(t, alone, func() codegen.Kernel { return b.tiles(t.Products) })
 	case t.Products != nil:
 		b.label = "products"
-		return b.Products(t.Products)
+		return b.once(t, alone, func() codegen.Kernel { return b.Products(t.Products) })
 	case t.Rows != nil:
 		b.label = "rows"
 		return b.once(t, alone, func() codegen.Kernel { return b.Rows(t.Rows) })
@@ -95,7 +95,7 @@ func (b *builder) once(t *schedule.Task, alone bool, write func() codegen.Kernel
 		p.Key = strconv.AppendBool(p.Key, setting)
 	}
 	old, ok := b.written[string(p.Key)]
-	if !ok {
+	if !ok || b.options.Afresh {
 		buffers := len(b.Buffers)
 		k := write()
 		if !p.Checks && len(b.Buffers) == buffers {

@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"encoding/binary"
+	"fmt"
 	"math"
 	"slices"
 
@@ -9,7 +10,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/plan"
 )
 
-// Pattern is what a task of Maps or Reduces does, apart from which buffers it does it to.
+// Pattern is what a task of Maps, Reduces or Products does, apart from which buffers it does it to.
 // The layers of a model repeat a few of them.
 type Pattern struct {
 	Key     []byte // equal for tasks that differ only in their Buffers, and in the errors of their checks
@@ -22,23 +23,50 @@ type Pattern struct {
 // Set describes a task, in the memory that p has.
 func (p *Pattern) Set(t *Task, buffers []plan.Buffer) {
 	*p = Pattern{Key: p.Key[:0], Buffers: p.Buffers[:0], all: buffers}
-	if r := t.Rows; r != nil {
-		p.add(-1, r.Count, r.Len, len(r.Code))
-		for i := range r.Code {
-			in := &r.Code[i]
-			if p.instr(&in.Instr, in.PerRow); in.Op == ir.Reduce {
-				p.reduction(in.Reduction)
-			}
-		}
-		for _, s := range r.Stores {
-			p.store(s.Store, s.PerRow)
-		}
-		return
+	switch {
+	case t.Products != nil:
+		p.products(t.Products)
+	case t.Rows != nil:
+		p.rows(t.Rows)
+	default:
+		p.kernel(t.Kernel, t.Second)
 	}
-	k := t.Kernel
-	if p.add(int(k.Op), bit(k.Commit), bit(k.Undoes != nil), k.N, len(k.Code)); k.Op == ir.Reduce {
-		p.add(k.Outer, k.Len, k.Inner, bit(t.Second != nil))
-		for _, each := range [...]*plan.Kernel{k, t.Second} {
+}
+
+func (p *Pattern) products(all *Products) {
+	p.add(-2, all.Count, all.Depth, all.Kept, all.Chunk, bit(all.Tiled), bit(all.TF32), bit(all.Conv != nil), bit(all.Before != nil), len(all.Each))
+	if p.access(all.Input, true); all.Conv != nil {
+		p.Key = fmt.Append(p.Key, *all.Conv)
+	}
+	if all.Before != nil {
+		p.rows(all.Before)
+	}
+	for _, one := range all.Each {
+		p.add(one.Columns, bit(one.AlongDepth), one.Lead)
+		p.access(one.Weights, true)
+		p.buffer(one.Scales)
+		p.buffer(one.Result)
+		p.kernel(one.After, nil)
+	}
+}
+
+func (p *Pattern) rows(r *Rows) {
+	p.add(-1, r.Count, r.Len, len(r.Code), len(r.Stores))
+	for i := range r.Code {
+		in := &r.Code[i]
+		if p.instr(&in.Instr, in.PerRow); in.Op == ir.Reduce {
+			p.reduction(in.Reduction)
+		}
+	}
+	for _, s := range r.Stores {
+		p.store(s.Store, s.PerRow)
+	}
+}
+
+func (p *Pattern) kernel(k, second *plan.Kernel) {
+	if p.add(int(k.Op), bit(k.Commit), bit(k.Undoes != nil), k.N, len(k.Code), len(k.Stores)); k.Op == ir.Reduce {
+		p.add(k.Outer, k.Len, k.Inner, bit(second != nil))
+		for _, each := range [...]*plan.Kernel{k, second} {
 			if each != nil {
 				p.add(int(each.Value.Type))
 				p.reduction(each.Value.Reduction)
@@ -92,13 +120,17 @@ func (p *Pattern) store(s plan.Store, perRow bool) {
 	p.access(s.Access, true)
 }
 
+func (p *Pattern) buffer(b int) {
+	i := slices.Index(p.Buffers, b)
+	if i < 0 {
+		i, p.Buffers = len(p.Buffers), append(p.Buffers, b)
+	}
+	p.add(i, int(p.all[b].Type), p.all[b].Stride%16)
+}
+
 func (p *Pattern) access(a plan.Access, hasBuffer bool) {
 	if hasBuffer {
-		i := slices.Index(p.Buffers, a.Buffer)
-		if i < 0 {
-			i, p.Buffers = len(p.Buffers), append(p.Buffers, a.Buffer)
-		}
-		p.add(i, int(p.all[a.Buffer].Type), p.all[a.Buffer].Stride%16)
+		p.buffer(a.Buffer)
 	}
 	p.add(a.Layout.Offset, len(a.Layout.Shape))
 	p.add(a.Layout.Shape...)
