@@ -37,6 +37,12 @@ func planOf(newFunc func(graph.Device) *graph.Func, in ...*storage.Tensor) *plan
 	return p.plan
 }
 
+func planOfBuild(build func(in []*graph.Node) []*graph.Node, in ...*storage.Tensor) *plan.Plan {
+	return planOf(func(dev graph.Device) *graph.Func {
+		return graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node { return build(in) })
+	}, in...)
+}
+
 // rowPrograms take two matrices of one shape.
 var rowPrograms = map[string]struct {
 	launches int // for 4096 rows of 384

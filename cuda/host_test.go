@@ -70,10 +70,8 @@ func TestGoCodeRunsBetweenLaunches(t *testing.T) {
 }
 
 func TestTheKernelsAroundGoCodeCompile(t *testing.T) {
-	sourceOfPlan(planOf(func(dev graph.Device) *graph.Func {
-		return graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
-			logDet, _ := ops.LogDet(ops.Lgamma(in[0]))
-			return []*graph.Node{graph.Hessian(logDet, in[0]), ops.Lgamma(ops.Cast(in[0], storage.Float64))}
-		})
+	sourceOfPlan(planOfBuild(func(in []*graph.Node) []*graph.Node {
+		logDet, _ := ops.LogDet(ops.Lgamma(in[0]))
+		return []*graph.Node{graph.Hessian(logDet, in[0]), ops.Lgamma(ops.Cast(in[0], storage.Float64))}
 	}, must(storage.New(storage.Float32, 3, 3)))).expectCompiles(t, "science", 90)
 }

@@ -41,25 +41,21 @@ func TestTheLaunchesOfAnLSTMStep(t *testing.T) {
 // The rows of these loops are not aligned for vector loads.
 func TestTheKernelsOfLoopsCompile(t *testing.T) {
 	sourceOfPlan(planOf(lstmGradients(67), must(storage.New(storage.Float32, 1031, 3, 67)))).expectCompiles(t, "lstm", 90)
-	sourceOfPlan(planOf(func(dev graph.Device) *graph.Func {
-		return graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
-			root := ops.While(9, in, func(c []*graph.Node) *graph.Node { return ops.Less(ops.Sum(c[0]), 9) }, func(c []*graph.Node) []*graph.Node {
-				return []*graph.Node{ops.Softmax(ops.CumSum(c[0], 0), 1)}
-			})
-			return graph.Grad(ops.Norm(root[0], 2), in...)
+	sourceOfPlan(planOfBuild(func(in []*graph.Node) []*graph.Node {
+		root := ops.While(9, in, func(c []*graph.Node) *graph.Node { return ops.Less(ops.Sum(c[0]), 9) }, func(c []*graph.Node) []*graph.Node {
+			return []*graph.Node{ops.Softmax(ops.CumSum(c[0], 0), 1)}
 		})
+		return graph.Grad(ops.Norm(root[0], 2), in...)
 	}, must(storage.New(storage.Float32, 1031, 67)))).expectCompiles(t, "while", 90)
 }
 
 // Rows that are not aligned take single elements, of which a thread has more in flight than of packs.
 func TestSumsOfUnalignedRowsHaveRoomForTheirLoads(t *testing.T) {
-	sourceOfPlan(planOf(func(dev graph.Device) *graph.Func {
-		return graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
-			final, _ := ops.Scan(3, []*graph.Node{ops.Sum(in[0], 0, 1)}, in, func(c, x []*graph.Node) (_, _ []*graph.Node) {
-				return []*graph.Node{ops.Mul(ops.Add(c[0], ops.Sum(x[0], 0)), ops.Sum(x[0]))}, nil
-			})
-			return final
+	sourceOfPlan(planOfBuild(func(in []*graph.Node) []*graph.Node {
+		final, _ := ops.Scan(3, []*graph.Node{ops.Sum(in[0], 0, 1)}, in, func(c, x []*graph.Node) (_, _ []*graph.Node) {
+			return []*graph.Node{ops.Mul(ops.Add(c[0], ops.Sum(x[0], 0)), ops.Sum(x[0]))}, nil
 		})
+		return final
 	}, must(storage.New(storage.Float32, 3, 1031, 67)))).expectCompiles(t, "sums", 90)
 }
 

@@ -14,12 +14,6 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-func planOfBuild(build func(in []*graph.Node) []*graph.Node, in ...*storage.Tensor) *plan.Plan {
-	return planOf(func(dev graph.Device) *graph.Func {
-		return graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node { return build(in) })
-	}, in...)
-}
-
 // nearlyRepeating has plans whose kernels differ in one respect each.
 func nearlyRepeating() map[string]*plan.Plan {
 	products := func(in []*graph.Node) []*graph.Node {

@@ -82,10 +82,8 @@ func TestTilesTakeTheWorkAroundThem(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	net := nn.Sequential{nn.NewConv2D(rng, 16, 32, 3), nn.NewBatchNorm(32), nn.NewConv2D(rng, 32, 32, 3), nn.NewBatchNorm(32)}
 	// The first turns the input, and makes the scales of both norms.
-	expect("two convolutions with their norms", planOf(func(dev graph.Device) *graph.Func {
-		return graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
-			return []*graph.Node{ops.Sum(net.Forward(in[0]), 2, 3)}
-		})
+	expect("two convolutions with their norms", planOfBuild(func(in []*graph.Node) []*graph.Node {
+		return []*graph.Node{ops.Sum(net.Forward(in[0]), 2, 3)}
 	}, wholeNumbers(storage.Float32, 1, 16, 40, 40)), 4)
 }
 

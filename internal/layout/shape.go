@@ -33,10 +33,6 @@ func RoundUp(n, unit int) int { return CeilDiv(n, unit) * unit }
 // CeilPow2 returns the least power of two that is at least n, which is positive.
 func CeilPow2(n int) int { return 1 << bits.Len(uint(n-1)) }
 
-// PaddedLength returns the length to which a batch of sequences is padded, given its longest. Four lengths
-// for each doubling waste at most a fifth, and keep the compiled programs few.
-func PaddedLength(longest int) int { return RoundUp(longest, max(8, CeilPow2(longest)/8)) }
-
 // GCD returns the greatest common divisor of two sizes. That of zero and a size is the size.
 func GCD(a, b int) int {
 	for b != 0 {

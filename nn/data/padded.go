@@ -4,7 +4,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/nn/internal/batching"
 	"github.com/reef-ml/reef/storage"
 )
 
@@ -62,7 +62,7 @@ func (s *paddedSource) Length(i int) int {
 }
 
 func (s *paddedSource) Batch(_ *rand.Rand, indices []int) ([]*storage.Tensor, error) {
-	if err := checkIndices(indices, s.Len()); err != nil {
+	if err := batching.CheckIndices(indices, s.Len()); err != nil {
 		return nil, err
 	}
 	lengths, time := make([]int, len(indices)), 1
@@ -70,7 +70,7 @@ func (s *paddedSource) Batch(_ *rand.Rand, indices []int) ([]*storage.Tensor, er
 		lengths[i] = len(s.rows[index])
 		time = max(time, lengths[i])
 	}
-	time = min(layout.PaddedLength(time), s.longest)
+	time = min(batching.PaddedLength(time), s.longest)
 	values := slices.Repeat([]int{s.pad}, len(indices)*time)
 	for i, index := range indices {
 		copy(values[i*time:], s.rows[index])

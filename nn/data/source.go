@@ -12,6 +12,7 @@ import (
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/kernel"
 	"github.com/reef-ml/reef/internal/mem"
+	"github.com/reef-ml/reef/nn/internal/batching"
 	"github.com/reef-ml/reef/storage"
 )
 
@@ -59,7 +60,7 @@ type tensorSource []*storage.Tensor
 func (s tensorSource) Len() int { return s[0].Shape()[0] }
 
 func (s tensorSource) Batch(_ *rand.Rand, indices []int) ([]*storage.Tensor, error) {
-	if err := checkIndices(indices, s.Len()); err != nil {
+	if err := batching.CheckIndices(indices, s.Len()); err != nil {
 		return nil, err
 	}
 	batch := make([]*storage.Tensor, len(s))
@@ -70,13 +71,6 @@ func (s tensorSource) Batch(_ *rand.Rand, indices []int) ([]*storage.Tensor, err
 		}
 	}
 	return batch, nil
-}
-
-func checkIndices(indices []int, n int) error {
-	if i := slices.IndexFunc(indices, func(i int) bool { return i < 0 || i >= n }); i >= 0 {
-		return fmt.Errorf("index %d is out of range for %d examples", indices[i], n)
-	}
-	return nil
 }
 
 func takeRows(t *storage.Tensor, indices []int) (*storage.Tensor, error) {
@@ -144,7 +138,7 @@ type subset struct {
 func (s *subset) Len() int { return len(s.indices) }
 
 func (s *subset) Batch(rng *rand.Rand, indices []int) ([]*storage.Tensor, error) {
-	if err := checkIndices(indices, s.Len()); err != nil {
+	if err := batching.CheckIndices(indices, s.Len()); err != nil {
 		return nil, err
 	}
 	inWhole := make([]int, len(indices))

@@ -14,6 +14,7 @@ import (
 	"github.com/reef-ml/reef/internal/mem"
 	"github.com/reef-ml/reef/internal/npyheader"
 	"github.com/reef-ml/reef/internal/tensorio"
+	"github.com/reef-ml/reef/nn/internal/batching"
 	"github.com/reef-ml/reef/storage"
 )
 
@@ -138,7 +139,7 @@ func (f *tokenFile) read(file *os.File, run []int64, first int64) error {
 func (s *tokenSource) Len() int { return s.ends[len(s.ends)-1] }
 
 func (s *tokenSource) Batch(_ *rand.Rand, indices []int) ([]*storage.Tensor, error) {
-	if err := checkIndices(indices, s.Len()); err != nil {
+	if err := batching.CheckIndices(indices, s.Len()); err != nil {
 		return nil, err
 	}
 	if err := mem.Afford(8 * (2*len(indices) + 1) * s.length); err != nil {

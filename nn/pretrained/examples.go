@@ -11,9 +11,9 @@ import (
 
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/bridge"
-	"github.com/reef-ml/reef/internal/layout"
 	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/nn/data"
+	"github.com/reef-ml/reef/nn/internal/batching"
 	"github.com/reef-ml/reef/nn/pretrained/models"
 	"github.com/reef-ml/reef/nn/tokenizer"
 	"github.com/reef-ml/reef/nn/train"
@@ -173,12 +173,12 @@ func (s *exampleSource) Length(i int) int {
 }
 
 func (s *exampleSource) Batch(_ *rand.Rand, indices []int) (batch []*storage.Tensor, err error) {
+	if err := batching.CheckIndices(indices, s.Len()); err != nil {
+		return nil, err
+	}
 	m, n, time := s.model, len(indices), 1
 	rows, images, values := make([]row, n), make([]image.Image, n), make([]float32, n)
 	for i, index := range indices {
-		if index < 0 || index >= len(s.all) {
-			return nil, fmt.Errorf("index %d is out of range for %d examples", index, len(s.all))
-		}
 		e := s.all[index]
 		rows[i], images[i], values[i], time = e.row, e.image, e.value, max(time, len(e.ids))
 	}
@@ -186,7 +186,7 @@ func (s *exampleSource) Batch(_ *rand.Rand, indices []int) (batch []*storage.Ten
 		batch = make([]*storage.Tensor, 1)
 		batch[0], err = m.preprocess(context.Background(), images)
 	} else {
-		time, batch = min(layout.PaddedLength(time), m.maxLength), make([]*storage.Tensor, 3)
+		time, batch = min(batching.PaddedLength(time), m.maxLength), make([]*storage.Tensor, 3)
 		batch[0], batch[1], batch[2], err = m.pad(rows, time)
 	}
 	if err != nil {
