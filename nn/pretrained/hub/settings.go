@@ -20,7 +20,7 @@ type Option func(*settings)
 // Revision names a branch, a tag or a commit. The default is "main".
 func Revision(name string) Option { return func(s *settings) { s.revision = name } }
 
-// Token sets the access token for private and gated models, in place of HF_TOKEN. An empty one changes nothing.
+// Token sets the access token for private and gated models, in place of HF_TOKEN, unless it is empty.
 func Token(token string) Option { return func(s *settings) { s.token = token } }
 
 // CacheDir sets the folder of the cache, in place of HF_HUB_CACHE.
