@@ -19,7 +19,10 @@ func init() {
 		"QuantizeLinear": quantizeOp, "DequantizeLinear": dequantizeOp, "QLinearMatMul": qLinearMatMulOp, "com.microsoft.MatMulNBits": matMulNBitsOp,
 		"MatMulInteger": func(c *call) node { return c.integerProduct(c.in(0), c.optional(2), c.in(1), c.nonZero(3)) },
 	})
-	defineMany(map[string]func(*call) []node{"DynamicQuantizeLinear": dynamicQuantizeOp})
+	defineMany(map[string]func(*call) []node{"DynamicQuantizeLinear": func(c *call) []node {
+		bytes, scale, zero := dynamicallyQuantized(c.in(0))
+		return []node{bytes, scale, zero}
+	}})
 }
 
 func asFloat32(x node) node { return ops.Cast(x, storage.Float32) }
@@ -84,12 +87,11 @@ func dequantizeOp(c *call) node {
 	})
 }
 
-func dynamicQuantizeOp(c *call) []node {
-	x := c.in(0)
+func dynamicallyQuantized(x node) (bytes, scale, zero node) {
 	low, high := ops.Minimum(ops.Min(x), 0), ops.Maximum(ops.Max(x), 0)
-	scale := ops.Where(ops.Equal(low, high), 1, ops.Div(ops.Sub(high, low), 255))
-	zero := ops.Cast(ops.Round(ops.Div(ops.Neg(low), scale)), storage.Uint8)
-	return []node{quantized(ops.Div(x, scale), zero, storage.Uint8), scale, zero}
+	scale = ops.Where(ops.Equal(low, high), 1, ops.Div(ops.Sub(high, low), 255))
+	zero = ops.Cast(ops.Round(ops.Div(ops.Neg(low), scale)), storage.Uint8)
+	return quantized(ops.Div(x, scale), zero, storage.Uint8), scale, zero
 }
 
 // perRow makes a vector of parameters broadcast over the rows of a matrix.

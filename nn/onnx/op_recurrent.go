@@ -9,18 +9,39 @@ import (
 
 func init() {
 	defineMany(map[string]func(*call) []node{
-		"RNN":  func(c *call) []node { return c.recur(1, 1, cell.rnn, "Tanh") },
-		"GRU":  func(c *call) []node { return c.recur(3, 1, cell.gru, "Sigmoid", "Tanh") },
-		"LSTM": func(c *call) []node { return c.recur(4, 2, cell.lstm, "Sigmoid", "Tanh", "Tanh") },
+		"RNN":  func(c *call) []node { return c.recur(c.floatWeights, 1, 1, cell.rnn, "Tanh") },
+		"GRU":  func(c *call) []node { return c.recur(c.floatWeights, 3, 1, cell.gru, "Sigmoid", "Tanh") },
+		"LSTM": func(c *call) []node { return c.lstm(c.floatWeights) },
 	})
 }
+
+func (c *call) lstm(weights func(i int) gateWeights) []node {
+	return c.recur(weights, 4, 2, cell.lstm, "Sigmoid", "Tanh", "Tanh")
+}
+
+// gateWeights is an input of a recurrent op that multiplies its inputs or its state.
+type gateWeights struct {
+	shape []int // directions, units of all gates, depth
+	// times multiplies x by the weights of a direction, for the units from first up to end.
+	times func(x node, direction, first, end int) node
+}
+
+func (c *call) floatWeights(i int) gateWeights {
+	all := unhalved(c.in(i))
+	return gateWeights{all.Shape(), func(x node, direction, first, end int) node {
+		return ops.MatMul(x, ops.Transpose(ops.Slice(ofDirection(all, direction), 0, first, end)))
+	}}
+}
+
+func ofDirection(all node, d int) node { return ops.Squeeze(ops.Slice(all, 0, d, d+1), 0) }
 
 // cell is one direction of a recurrent op.
 type cell struct {
 	*call
-	hidden                  int
-	weight, bias, peepholes node // of the recurrence; peepholes may be nil
-	activations             []func(node) node
+	hidden, direction int
+	weights           gateWeights // of the recurrence
+	bias, peepholes   node        // the same; peepholes may be nil
+	activations       []func(node) node
 }
 
 // gates cuts the last axis into parts of the hidden size.
@@ -30,8 +51,8 @@ func (l cell) gates(x node) []node {
 
 // recurred applies the recurrent weights of the gates from first up to end.
 func (l cell) recurred(h node, first, end int) node {
-	part := func(x node) node { return ops.Slice(x, 0, first*l.hidden, end*l.hidden) }
-	return ops.Add(ops.MatMul(h, ops.Transpose(part(l.weight))), part(l.bias))
+	first, end = first*l.hidden, end*l.hidden
+	return ops.Add(l.weights.times(h, l.direction, first, end), ops.Slice(l.bias, 0, first, end))
 }
 
 // activate clips x and applies activation i.
@@ -98,9 +119,11 @@ func (c *call) cellActivations(defaults []string) (list []func(node) node) {
 }
 
 // recur returns the outputs of all steps, and then the last states.
-func (c *call) recur(gates, states int, step func(l cell, x node, state []node) []node, defaults ...string) []node {
+func (c *call) recur(weights func(i int) gateWeights, gates, states int, step func(l cell, x node, state []node) []node, defaults ...string) []node {
 	backwards := choice(c, "direction", "forward", map[string][]bool{"forward": {false}, "reverse": {true}, "bidirectional": {false, true}})
-	functions, batchFirst, hidden := c.cellActivations(slices.Repeat(defaults, len(backwards))), c.flag("layout"), size(c.in(2), -1)
+	functions, batchFirst := c.cellActivations(slices.Repeat(defaults, len(backwards))), c.flag("layout")
+	ofInputs, ofState := weights(1), weights(2)
+	hidden := at(ofState.shape, 2)
 	c.require(rank(c.in(0)) == 3 && hidden > 0 && c.int("hidden_size", hidden) == hidden, "it takes an input of three axes, and weights of its hidden_size")
 	laidOut := func(x node) node {
 		if batchFirst {
@@ -110,6 +133,8 @@ func (c *call) recur(gates, states int, step func(l cell, x node, state []node) 
 	}
 	x := laidOut(unhalved(c.in(0)))
 	time, batch, rows := size(x, 0), size(x, 1), gates*hidden
+	c.require(slices.Equal(ofInputs.shape, []int{len(backwards), rows, size(x, 2)}) && slices.Equal(ofState.shape, []int{len(backwards), rows, hidden}),
+		"its weights must take %d inputs and %d of state to %d units, in %d directions", size(x, 2), hidden, rows, len(backwards))
 	results := make([][]node, 1+states)
 	for d, isBackward := range backwards {
 		part := func(i int, shape ...int) node { // of an input, for this direction
@@ -121,7 +146,7 @@ func (c *call) recur(gates, states int, step func(l cell, x node, state []node) 
 				all = laidOut(all)
 			}
 			c.require(slices.Equal(all.Shape(), append([]int{len(backwards)}, shape...)), "its input %d must have a shape of %v for each direction", i, shape)
-			return ops.Reshape(ops.Slice(all, 0, d, d+1), shape...)
+			return ofDirection(all, d)
 		}
 		inOrder := func(steps node) node {
 			if isBackward {
@@ -130,11 +155,11 @@ func (c *call) recur(gates, states int, step func(l cell, x node, state []node) 
 			return steps
 		}
 		biases := ops.Split(part(3, 2*rows), 0, rows, rows)
-		l := cell{c, hidden, part(2, rows, hidden), biases[1], nil, functions[d*len(defaults):]}
+		l := cell{c, hidden, d, ofState, biases[1], nil, functions[d*len(defaults):]}
 		if c.has(7) {
 			l.peepholes = part(7, 3*hidden)
 		}
-		xs := []node{ops.Add(ops.MatMul(inOrder(x), ops.Transpose(part(1, rows, size(x, 2)))), biases[0])}
+		xs := []node{ops.Add(ofInputs.times(inOrder(x), d, 0, rows), biases[0])}
 		if c.has(4) {
 			xs = append(xs, inOrder(ops.Less(c.steps(time, 1, 0, 3), ops.Reshape(ops.Cast(c.in(4), storage.Int64), batch, 1))))
 		}

@@ -30,14 +30,40 @@ func init() {
 			return plus(inUnits(c.integerProduct(c.in(0), c.optional(4), c.in(1), c.nonZero(5)), c.in(2), c.in(3)), c.optional(6))
 		},
 		"com.microsoft.DynamicQuantizeMatMul": func(c *call) node {
-			x := dynamicQuantizeOp(c)
-			return plus(inUnits(c.integerProduct(x[0], x[2], c.in(1), c.nonZero(3)), x[1], c.in(2)), c.optional(4))
+			return plus(c.roundedProduct(c.in(0), c.in(1), c.in(2), c.nonZero(3)), c.optional(4))
 		},
 	})
-	defineMany(map[string]func(*call) []node{"com.microsoft.QAttention": func(c *call) []node {
-		sums := c.integerProduct(c.in(0), c.optional(6), c.in(1), c.nonZero(7))
-		return c.projectedAttention(ops.Add(inUnits(sums, c.in(3), c.in(4)), c.in(2)), c.optional(5), c.optional(8), nil)
-	}})
+	defineMany(map[string]func(*call) []node{
+		"com.microsoft.QAttention": func(c *call) []node {
+			sums := c.integerProduct(c.in(0), c.optional(6), c.in(1), c.nonZero(7))
+			return c.projectedAttention(ops.Add(inUnits(sums, c.in(3), c.in(4)), c.in(2)), c.optional(5), c.optional(8), nil)
+		},
+		"com.microsoft.DynamicQuantizeLSTM": func(c *call) []node { return c.lstm(c.codedWeights) },
+	})
+}
+
+// roundedProduct rounds x to bytes, and multiplies them by codes whose zero points may be nil.
+func (c *call) roundedProduct(x, codes, scales, zeros node) node {
+	bytes, scale, zero := dynamicallyQuantized(x)
+	return inUnits(c.integerProduct(bytes, zero, codes, zeros), scale, scales)
+}
+
+// codedWeights reads input 1 or 2 of a quantised LSTM. Its units come last, and its scales and zero points follow
+// the eight inputs of a plain LSTM, with one number for each direction or for each of its units.
+func (c *call) codedWeights(i int) gateWeights {
+	codes, scales, zeros := c.in(i), c.in(6+2*i), c.nonZero(7+2*i)
+	c.require(rank(codes) == 3, "its input %d must have three axes", i)
+	directions, units := size(codes, 0), size(codes, 2)
+	return gateWeights{[]int{directions, units, size(codes, 1)}, func(x node, direction, first, end int) node {
+		part := func(all node) node { return ops.Slice(ofDirection(all, direction), -1, first, end) }
+		perUnit := func(p node) node {
+			if p == nil {
+				return nil
+			}
+			return part(ops.Broadcast(ops.Reshape(p, directions, -1), directions, units))
+		}
+		return c.roundedProduct(x, part(codes), perUnit(scales), perUnit(zeros))
+	}}
 }
 
 // requantized computes an op of the standard in floats. Codes are followed by their scale, and a scale by its zero point.

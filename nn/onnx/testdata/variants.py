@@ -202,10 +202,19 @@ def quantized() -> Iterator[Case]:
     yield ms + "MatMulIntegerToFloat", 17, [x, w, unit, units, zero, zeros, bias], 1, {}
     yield ms + "DynamicQuantizeMatMul", 17, [floats(2, 3, 8) - 0.3, w, units, zeros, bias], 1, {}
     yield ms + "QAttention", 17, [x, w, bias, unit, units, np.array([3, 2], np.int32), zero, zeros], 1, {"num_heads": 2}
+    for kind, per_unit, direction in itertools.product([np.uint8, np.int8], [[], [20]], ["reverse", "bidirectional"]):
+        n, offset = 1 + (direction == "bidirectional"), 60 * (kind == np.uint8)
+        weights = [codes(kind, n, depth, 20)[0] for depth in (7, 5)]
+        state = [floats(n, 40), None, np.sqrt(floats(n, 3, 5)) - 0.3, floats(n, 3, 5) + 1, floats(n, 15)]
+        steps = [[floats(n, *per_unit, scale=0.01), np.full([n, *per_unit], offset, kind)] for _ in weights]
+        inputs = [np.sqrt(floats(4, 3, 7)) - 0.3, *weights, *state, *steps[0], *steps[1]]
+        yield ms + "DynamicQuantizeLSTM", 17, inputs, 3, {"direction": direction, "hidden_size": 5}
 
 
 def main() -> None:
     onnxruntime.set_default_logger_severity(3)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # each thread of a quantised LSTM rounds its own rows of the state
     with zipfile.ZipFile(Path(__file__).with_suffix(".zip"), "w") as archive:
         cases = itertools.chain(
             windows(), resizes(), recurrences(), others(), runtime(), fractions(), fused(), quantized()
@@ -226,7 +235,7 @@ def main() -> None:
             files = {"model.onnx": model}
             for kind, tensors in {
                 "input": given.values(),
-                "output": onnxruntime.InferenceSession(model).run(None, given),
+                "output": onnxruntime.InferenceSession(model, options).run(None, given),
             }.items():
                 for i, tensor in enumerate(tensors):
                     files[f"test_data_set_0/{kind}_{i}.pb"] = numpy_helper.from_array(tensor).SerializeToString()
