@@ -17,10 +17,11 @@ const (
 // masking is what a file does to the scores of attention.
 type masking struct {
 	*tracer
-	scores node
-	scale  float64
-	masks  []*value // Bool, or else added
-	pieces int
+	scores   node
+	scale    float64
+	masks    []*value // Bool, or else added
+	isFilled bool     // the last mask stands for a fill with a finite number
+	pieces   int
 }
 
 // wholeAttention recognises the product of values with the softmax of scaled and masked scores.
@@ -47,7 +48,18 @@ func (c *call) wholeAttention() node {
 	}
 	// A mask may have more leading axes than the product.
 	q, k = ops.Broadcast(q, append(m.scores.Shape()[:rank(m.scores)-1], size(q, -1))...), ops.SwapAxes(k, -1, -2)
-	opts := m.options()
+	opts, bias := m.options()
+	if m.isFilled && bias != nil && c.isForward {
+		// A query may attend to filled scores alone. They have no gradient, but scores with a bias do, unless the query is zero.
+		if len(m.masks) > 1 {
+			return nil
+		}
+		isOpen := ops.Equal(bias, 0)
+		if rank(isOpen) > 0 {
+			isOpen = ops.Unsqueeze(ops.Any(isOpen, -1), -1)
+		}
+		q = ops.Where(isOpen, q, 0)
+	}
 	if group := sharedHeads(k); group > 1 && group == sharedHeads(v) && size(q, -3) == size(k, -3) && size(k, -3) == size(v, -3) {
 		k, v = ops.SliceStep(k, -3, 0, math.MaxInt, group), ops.SliceStep(v, -3, 0, math.MaxInt, group)
 		opts = append(opts, ops.GroupedHeads())
@@ -134,7 +146,7 @@ func (m *masking) peel(v *value) *value {
 		args[3-fill] = constantOf(must(converted(storage.Int(0), v.node.DataType())))
 		m.add(v.origin.as("Where", nil, args...))
 		// Not so for a mask beneath it, which would still tell apart the keys of a query that has them all filled.
-		if v = v.origin.args[3-fill]; !math.IsInf(m.literal(args[fill]), -1) {
+		if v, m.isFilled = v.origin.args[3-fill], !math.IsInf(m.literal(args[fill]), -1); m.isFilled {
 			break
 		}
 	}
@@ -160,8 +172,8 @@ func (m *masking) add(mask *value) {
 	}
 }
 
-// options leaves out the static masks that hide nothing, and recognises causal ones.
-func (m *masking) options() (opts []ops.AttentionOption) {
+// options leaves out the static masks that hide nothing, and recognises causal ones. The bias is the sum of those that are still added, or nil.
+func (m *masking) options() (opts []ops.AttentionOption, bias node) {
 	queries, keys := size(m.scores, -2), size(m.scores, -1)
 	// A finite bias does not hide a key from a query whose other keys are hidden too.
 	classify := func(x node) node {
@@ -172,7 +184,6 @@ func (m *masking) options() (opts []ops.AttentionOption) {
 		earlier := ops.Tril(ops.Ones(x.Graph(), storage.Bool, queries, keys), keys-queries)
 		return ops.Stack(0, ops.All(open), ops.All(ops.Where(earlier, open, closed)), ops.All(ops.Where(earlier, open, nearly)))
 	}
-	var bias node
 	for _, mask := range m.masks {
 		is := make([]bool, 3)
 		if mask.static {
@@ -193,5 +204,5 @@ func (m *masking) options() (opts []ops.AttentionOption) {
 	if bias != nil {
 		opts = append(opts, ops.Mask(bias))
 	}
-	return append(opts, ops.Scale(m.scale))
+	return append(opts, ops.Scale(m.scale)), bias
 }

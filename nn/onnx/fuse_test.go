@@ -151,6 +151,41 @@ func TestFillHidesTheMaskBeneath(t *testing.T) {
 	expectRun(t, m, as(f32(2, 2), 2, 1), as(f32(1, 3), 2, 1), f32(0, -3e38), storage.Scalar(false))
 }
 
+// Filled scores pass no gradient, also where a query has no others to attend to.
+func TestFilledScoresHaveNoGradient(t *testing.T) {
+	const fill = "t=Transpose k perm:0,2,1,; p=MatMul q t; f=Where mask p -3e38;"
+	rng := rand.New(rand.NewPCG(1, 2))
+	for _, length := range []int{5, 256} { // either side of the routine for attention
+		for _, shape := range [][]int{{}, {length}, {length, 1}, {2, 1, length}, {2, length, length}} {
+			for _, steps := range []string{fill + "w=Softmax f;", fill + "s=Add f bias; w=Softmax s;"} {
+				open, bias := make([]bool, count(shape)), make([]float64, length)
+				for i := len(open) / 2; i < len(open)-1; i++ {
+					open[i] = true
+				}
+				for i := length / 2; i < length; i++ {
+					bias[i] = math.Inf(-1)
+				}
+				m := load(t, program(17, "q k v mask bias", steps+"y=MatMul w v"))
+				got := tensortest.Must(graph.Eval(graph.CPU(), func(_ *graph.Graph, in []node) (out []node) {
+					scores := ops.Where(in[3], ops.MatMul(in[0], ops.SwapAxes(in[1], 1, 2)), -3e38)
+					if strings.Contains(steps, "bias") {
+						scores = ops.Add(scores, in[4])
+					}
+					for _, y := range []node{m.Forward(in...)[0], ops.MatMul(ops.Softmax(scores, -1), in[2])} {
+						out = append(append(out, y), graph.Grad(ops.Sum(ops.Sin(y)), in[:3]...)...)
+					}
+					return out
+				}, normals(rng, 2, length, 4), normals(rng, 2, length, 4), normals(rng, 2, length, 4), as(must(storage.FromSlice(open)), shape...), f32(bias...)))
+				for i := range 4 {
+					if err := compareTensors(got[i], got[4+i], 1e-4, 1e-4); err != nil {
+						t.Errorf("%s with a mask of %v, result %d: %v", steps, shape, i, err)
+					}
+				}
+			}
+		}
+	}
+}
+
 func TestGuardedSoftmaxHasAFiniteGradient(t *testing.T) {
 	m := load(t, program(17, "x bias", "s=Add x bias; w=Softmax s; n=IsNaN w; y=Where n 0 w"))
 	got := tensortest.Must(graph.Eval(graph.CPU(), func(_ *graph.Graph, in []node) []node {
