@@ -35,7 +35,7 @@ type Model struct {
 	fixed           []id                   // the variables that are constants, in order
 	rng             *graph.RNG
 	runOptions      []graph.Option
-	turned          sync.Map // from a constant matrix to its transpose
+	permuted        sync.Map // from a constant to its copy with another order of axes
 	source          source
 
 	mu      sync.Mutex

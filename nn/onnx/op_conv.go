@@ -1,17 +1,10 @@
 package onnx
 
-import (
-	"math"
-
-	"github.com/reef-ml/reef/ops"
-	"github.com/reef-ml/reef/storage"
-)
+import "github.com/reef-ml/reef/ops"
 
 func init() {
 	define(map[string]func(*call) node{
 		"Conv":          func(c *call) node { return biased(c.convolve(c.in(0), c.in(1)), c.optional(2)) },
-		"ConvInteger":   func(c *call) node { return c.convolveIntegers(c.in(0), c.optional(2), c.in(1), c.optional(3)) },
-		"QLinearConv":   qLinearConvOp,
 		"ConvTranspose": convTransposeOp,
 		"DeformConv":    deformConvOp,
 		"Col2Im":        col2ImOp,
@@ -42,42 +35,6 @@ func (c *call) convolve(x, weight node) node {
 		x = padOrCrop(x, 2+i, w.before[i]-both[i], w.after[i]-both[i], 0)
 	}
 	return c.convolution(w, ops.Conv1D, ops.Conv2D, ops.Conv3D)(x, weight, ops.Padding(both...))
-}
-
-// convolveIntegers convolves bytes in the smallest float type in which every sum is exact.
-func (c *call) convolveIntegers(x, xZero, weight, weightZero node) node {
-	dt := storage.Float64
-	if count(weight.Shape()[1:])*255*255 <= 1<<24 {
-		dt = storage.Float32
-	}
-	centred := func(v, zero node) node {
-		if v = ops.Cast(v, dt); zero == nil {
-			return v
-		}
-		return ops.Sub(v, ops.Reshape(ops.Cast(zero, dt), onAxis(-1, 0, rank(v))...))
-	}
-	c.require(xZero == nil || count(xZero.Shape()) == 1, "its input must have one zero point")
-	return ops.Cast(c.convolve(centred(x, xZero), centred(weight, weightZero)), storage.Int32)
-}
-
-func qLinearConvOp(c *call) node {
-	sums, zero := biased(c.convolveIntegers(c.in(0), c.in(2), c.in(3), c.in(5)), c.optional(8)), c.in(7)
-	scale := perChannel(ops.Div(ops.Mul(c.in(1), c.in(4)), c.in(6)), sums)
-	y := ops.Add(ops.Round(ops.Mul(ops.Cast(sums, scale.DataType()), scale)), ops.Cast(zero, scale.DataType()))
-	return roundedTo(y, zero.DataType())
-}
-
-// roundedTo casts floats to a type. For one of integers it rounds them, and a byte saturates.
-func roundedTo(x node, dt storage.DataType) node {
-	switch {
-	case dt == storage.Uint8:
-		x = ops.Clamp(ops.Round(x), 0, math.MaxUint8)
-	case dt == storage.Int8:
-		x = ops.Clamp(ops.Round(x), math.MinInt8, math.MaxInt8)
-	case !dt.IsFloat():
-		x = ops.Round(x)
-	}
-	return ops.Cast(x, dt)
 }
 
 func convTransposeOp(c *call) node {

@@ -25,6 +25,8 @@ func init() {
 	}})
 }
 
+func isByte(x node) bool { return x.DataType() == storage.Int8 || x.DataType() == storage.Uint8 }
+
 func asFloat32(x node) node { return ops.Cast(x, storage.Float32) }
 
 // perElement returns an input of scales or zero points, for the tensor, for an axis or for blocks, so that it broadcasts to the first.
@@ -71,7 +73,7 @@ func dequantizeOp(c *call) node {
 		if count(scales.Shape()) == 1 || c.axis(c.int("axis", 1), 2) == 0 {
 			return c.restored(x, column(size(x, 0)), dt)
 		}
-		return ops.Transpose(c.restored(c.turned(v.variable), column(size(x, 1)), dt))
+		return ops.Transpose(c.restored(c.permuted(v, 1, 0), column(size(x, 1)), dt))
 	}
 	y := ops.Cast(ops.Mul(ops.Sub(asFloat32(x), asFloat32(c.perElement(2))), asFloat32(c.perElement(1))), dt)
 	floats := c.arg(0).of("QuantizeLinear")
@@ -117,9 +119,7 @@ func (c *call) lowered(lower func(in []*ir.Value) *ir.Value, in ...node) node {
 
 // integerProduct multiplies bytes less their zero points, which may be nil, in exact sums.
 func (c *call) integerProduct(a, aZero, b, bZero node) node {
-	for _, x := range []node{a, b} {
-		c.require(x.DataType() == storage.Int8 || x.DataType() == storage.Uint8, "it takes int8 or uint8")
-	}
+	c.require(isByte(a) && isByte(b), "it takes int8 or uint8")
 	c.require(aZero == nil || aZero.DataType() == a.DataType(), "a zero point must have the type of its operand")
 	c.require(bZero == nil || bZero.DataType() == b.DataType(), "a zero point must have the type of its operand")
 	if aZero = cmp.Or(aZero, ops.Zeros(c.g, a.DataType())); rank(a) > 1 {
@@ -156,13 +156,16 @@ func (c *call) restored(codes, scales node, dt storage.DataType) node {
 	}, codes, scales)
 }
 
-// turned returns the transpose of a constant matrix, which the model keeps.
-func (c *call) turned(v *graph.Variable) node {
-	kept, ok := c.model.turned.Load(v)
+// permuted transposes v. The model keeps that of a large constant, so all callers give one order for each rank.
+func (c *call) permuted(v *value, order ...int) node {
+	if v.variable == nil || !v.static {
+		return ops.Transpose(c.nodeOf(v), order...)
+	}
+	kept, ok := c.model.permuted.Load(v.variable)
 	if !ok {
-		out, err := graph.Eval(graph.CPU(), func(g *graph.Graph, _ []node) []node { return []node{ops.Transpose(g.Read(v))} })
+		out, err := graph.Eval(graph.CPU(), func(g *graph.Graph, _ []node) []node { return []node{ops.Transpose(g.Read(v.variable), order...)} })
 		raise(err)
-		kept, _ = c.model.turned.LoadOrStore(v, graph.NewVariable(out[0]))
+		kept, _ = c.model.permuted.LoadOrStore(v.variable, graph.NewVariable(out[0]))
 	}
 	return c.g.Read(kept.(*graph.Variable))
 }

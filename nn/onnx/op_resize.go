@@ -176,3 +176,16 @@ func (c *call) resizings(isOld, crops bool) (all []resizing) {
 	}
 	return all
 }
+
+// roundedTo casts floats to a type. For one of integers it rounds them, and a byte saturates.
+func roundedTo(x node, dt storage.DataType) node {
+	switch {
+	case dt == storage.Uint8:
+		x = ops.Clamp(ops.Round(x), 0, math.MaxUint8)
+	case dt == storage.Int8:
+		x = ops.Clamp(ops.Round(x), math.MinInt8, math.MaxInt8)
+	case !dt.IsFloat():
+		x = ops.Round(x)
+	}
+	return ops.Cast(x, dt)
+}

@@ -16,11 +16,8 @@ func TestQuantizedWeightsAreMultipliedAsTheyAre(t *testing.T) {
 	const m, n, k = 3, 70, 128
 	rng := rand.New(rand.NewPCG(1, 2))
 	draw := func(dt storage.DataType, least, most int, shape ...int) (*storage.Tensor, []float64) {
-		values := make([]float64, count(shape))
-		for i := range values {
-			values[i] = float64(least + rng.IntN(most-least+1))
-		}
-		return tensortest.Of(dt, shape, values...), values
+		drawn := wholes(rng, dt, least, most, shape...)
+		return drawn, tensortest.Values(drawn)
 	}
 	check := func(routine string, x *storage.Tensor, zero float64, weight func(col, i int) float64, parts ...message) {
 		t.Helper()

@@ -123,7 +123,7 @@ func (a arranger) arrange(v *Value) form {
 		return form{base: args[0].View(v.Layout)}
 	}
 	f := form{base: a.again(v, v.Shape, args)}
-	if fromConv && (v.Op == Map || v.Op == Cast) { // so that it is still followed once it is permuted back
+	if fromConv && (v.Op == Map || v.Op == Cast) || convolvesBytes(v.Routine) { // so that it is still followed once it is permuted back
 		f.lies = new(layout.Contiguous(v.Shape))
 	}
 	return f

@@ -70,7 +70,7 @@ func (b *Builder) add(v Value, s *settings, args ...*Value) *Value {
 	made.ID, made.Args, made.settings, made.builder = int32(len(b.values)), b.memory.args.Clone(args), &noSettings, b
 	if s != nil {
 		_, isConv := s.Routine.(Conv)
-		made.settings, b.convolves = b.memory.settings.New(*s), b.convolves || isConv
+		made.settings, b.convolves = b.memory.settings.New(*s), b.convolves || isConv || convolvesBytes(s.Routine)
 	}
 	if made.Shape == nil {
 		made.Shape = []int{}

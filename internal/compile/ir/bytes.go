@@ -10,10 +10,16 @@ import (
 // The zeros are values of their operand's type, and 4 divides K.
 //
 // One that Rounds is all of Quantized.RoundsInput. It takes Float32 x [M,K], the Float32 scales [N] and the codes.
-type ByteProduct struct{ Transposed, Rounds bool }
+// One that Convolves has the windows of images as its rows, so [Arrange] follows the order of its result.
+type ByteProduct struct{ Transposed, Rounds, Convolves bool }
 
 // Name implements Routine.
 func (ByteProduct) Name() string { return "byte_product" }
+
+func convolvesBytes(r Routine) bool {
+	product, _ := r.(ByteProduct)
+	return product.Convolves
+}
 
 // Of returns the Int32 product, for any K and on any device. a may be Int8 too, and aZero and wZero,
 // which may be nil, have any type and broadcast to [M,1] and [1,N].
