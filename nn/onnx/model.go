@@ -35,7 +35,7 @@ type Model struct {
 	fixed           []id                   // the variables that are constants, in order
 	rng             *graph.RNG
 	runOptions      []graph.Option
-	permuted        sync.Map // from a constant to its copy with another order of axes
+	rearranged      sync.Map // from a rearrangement to its variable
 	source          source
 
 	mu      sync.Mutex

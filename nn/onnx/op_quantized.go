@@ -2,6 +2,7 @@ package onnx
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/reef-ml/reef/graph"
@@ -156,18 +157,29 @@ func (c *call) restored(codes, scales node, dt storage.DataType) node {
 	}, codes, scales)
 }
 
-// permuted transposes v. The model keeps that of a large constant, so all callers give one order for each rank.
-func (c *call) permuted(v *value, order ...int) node {
+// rearrangement names a copy that the model keeps of a constant.
+type rearrangement struct {
+	of   *graph.Variable
+	name string
+}
+
+// rearranged returns f of v. The model keeps that of a large constant, so that calls neither copy nor pack it again.
+func (c *call) rearranged(v *value, name string, f func(node) node) node {
 	if v.variable == nil || !v.static {
-		return ops.Transpose(c.nodeOf(v), order...)
+		return f(c.nodeOf(v))
 	}
-	kept, ok := c.model.permuted.Load(v.variable)
+	key := rearrangement{v.variable, name}
+	kept, ok := c.model.rearranged.Load(key)
 	if !ok {
-		out, err := graph.Eval(graph.CPU(), func(g *graph.Graph, _ []node) []node { return []node{ops.Transpose(g.Read(v.variable), order...)} })
+		out, err := graph.Eval(graph.CPU(), func(g *graph.Graph, _ []node) []node { return []node{f(g.Read(v.variable))} })
 		raise(err)
-		kept, _ = c.model.permuted.LoadOrStore(v.variable, graph.NewVariable(out[0]))
+		kept, _ = c.model.rearranged.LoadOrStore(key, graph.NewVariable(out[0]))
 	}
 	return c.g.Read(kept.(*graph.Variable))
+}
+
+func (c *call) permuted(v *value, order ...int) node {
+	return c.rearranged(v, fmt.Sprint("order", order), func(x node) node { return ops.Transpose(x, order...) })
 }
 
 func qLinearMatMulOp(c *call) node {

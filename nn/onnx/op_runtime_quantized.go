@@ -2,6 +2,7 @@ package onnx
 
 import (
 	"cmp"
+	"fmt"
 
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
@@ -55,14 +56,14 @@ func (c *call) codedWeights(i int) gateWeights {
 	c.require(rank(codes) == 3, "its input %d must have three axes", i)
 	directions, units := size(codes, 0), size(codes, 2)
 	return gateWeights{[]int{directions, units, size(codes, 1)}, func(x node, direction, first, end int) node {
-		part := func(all node) node { return ops.Slice(ofDirection(all, direction), -1, first, end) }
+		own := c.rearranged(c.arg(i), fmt.Sprint("direction", direction), func(all node) node { return ofDirection(all, direction) })
 		perUnit := func(p node) node {
 			if p == nil {
 				return nil
 			}
-			return part(ops.Broadcast(ops.Reshape(p, directions, -1), directions, units))
+			return ops.Slice(ofDirection(ops.Broadcast(ops.Reshape(p, directions, -1), directions, units), direction), 0, first, end)
 		}
-		return c.roundedProduct(x, part(codes), perUnit(scales), perUnit(zeros))
+		return c.roundedProduct(x, ops.Slice(own, 1, first, end), perUnit(scales), perUnit(zeros))
 	}}
 }
 

@@ -1,6 +1,7 @@
 package onnx
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -62,6 +63,24 @@ func TestQuantizedWeightsAreMultipliedAsTheyAre(t *testing.T) {
 				initializer("w", codes), initializer("s", scales), initializer("z", zeros),
 				op("com.microsoft.MatMulNBits", inputs, "y", attr("K", k), attr("N", n), attr("block_size", block)))
 		}
+	}
+}
+
+// A copy of a direction's weights would be packed again in every step.
+func TestQuantizedLSTMReadsConstantWeightsInPlace(t *testing.T) {
+	const depth, units = 12, 48
+	rng := rand.New(rand.NewPCG(1, 2))
+	x, w, r := normals(rng, 5, 3, depth), wholes(rng, storage.Int8, -128, 127, 2, depth, units), wholes(rng, storage.Int8, -128, 127, 2, depth, units)
+	parts := []message{
+		initializer("s", f32(0.01, 0.02)), initializer("z", tensortest.Of(storage.Int8, []int{2}, 0, 3)),
+		op("com.microsoft.DynamicQuantizeLSTM", "x w r _ _ _ _ _ s z s z", "y", attr("direction", "bidirectional")),
+	}
+	want := tensortest.Must(load(t, model(21, graphOf("x w r", "y", parts...))).Run(graph.CPU(), x, w, r))[0]
+	fixed := load(t, model(21, graphOf("x", "y", append([]message{initializer("w", w), initializer("r", r)}, parts...)...)))
+	f := graph.NewFunc(graph.CPU(), func(_ *graph.Graph, in []node) []node { return fixed.Forward(in...) })
+	tensortest.Equal(t, "the outputs", tensortest.Must(f.Call(x))[0], want)
+	if plan := tensortest.Must(f.Plan(x)); strings.Count(plan, "byte_product") != 4 || strings.Contains(plan, fmt.Sprintf("map [%d]", depth*units)) {
+		t.Errorf("want four products of bytes and no copy of their weights in\n%s", plan)
 	}
 }
 

@@ -202,13 +202,13 @@ def quantized() -> Iterator[Case]:
     yield ms + "MatMulIntegerToFloat", 17, [x, w, unit, units, zero, zeros, bias], 1, {}
     yield ms + "DynamicQuantizeMatMul", 17, [floats(2, 3, 8) - 0.3, w, units, zeros, bias], 1, {}
     yield ms + "QAttention", 17, [x, w, bias, unit, units, np.array([3, 2], np.int32), zero, zeros], 1, {"num_heads": 2}
-    for kind, per_unit, direction in itertools.product([np.uint8, np.int8], [[], [20]], ["reverse", "bidirectional"]):
-        n, offset = 1 + (direction == "bidirectional"), 60 * (kind == np.uint8)
-        weights = [codes(kind, n, depth, 20)[0] for depth in (7, 5)]
-        state = [floats(n, 40), None, np.sqrt(floats(n, 3, 5)) - 0.3, floats(n, 3, 5) + 1, floats(n, 15)]
-        steps = [[floats(n, *per_unit, scale=0.01), np.full([n, *per_unit], offset, kind)] for _ in weights]
-        inputs = [np.sqrt(floats(4, 3, 7)) - 0.3, *weights, *state, *steps[0], *steps[1]]
-        yield ms + "DynamicQuantizeLSTM", 17, inputs, 3, {"direction": direction, "hidden_size": 5}
+    for (width, h), kind, axes, n in itertools.product([(7, 5), (8, 4)], [np.uint8, np.int8], [1, 2], [1, 2]):
+        weights, shape = [codes(kind, n, depth, 4 * h)[0] for depth in (width, h)], [n, 4 * h][:axes]
+        state = [floats(n, 8 * h), None, np.sqrt(floats(n, 3, h)) - 0.3, floats(n, 3, h) + 1, floats(n, 3 * h)]
+        steps = [[floats(*shape, scale=0.01), np.full(shape, 60 * (kind == np.uint8), kind)] for _ in weights]
+        inputs = [np.sqrt(floats(4, 3, width)) - 0.3, *weights, *state, *steps[0], *steps[1]]
+        direction = "reverse" if n == 1 else "bidirectional"
+        yield ms + "DynamicQuantizeLSTM", 17, inputs, 3, {"direction": direction, "hidden_size": h}
 
 
 def main() -> None:
