@@ -28,9 +28,9 @@ func qLinearConvOp(c *call) node {
 // convolveIntegers convolves bytes less their zero points, which may be nil, in exact sums.
 func (c *call) convolveIntegers(x, xZero node, weight *value, weightZero node) node {
 	filters := c.nodeOf(weight)
-	c.require(isByte(x) && isByte(filters), "it takes int8 or uint8")
-	c.require(xZero == nil || count(xZero.Shape()) == 1 && xZero.DataType() == x.DataType(), "its input must have one zero point, of its type")
-	c.require(weightZero == nil || weightZero.DataType() == filters.DataType(), "a zero point must have the type of its operand")
+	c.requireBytes(x, xZero)
+	c.requireBytes(filters, weightZero)
+	c.require(xZero == nil || count(xZero.Shape()) == 1, "its input must have one zero point")
 	if c.takesByteProduct(x, filters) {
 		return c.windowProduct(x, xZero, weight, weightZero)
 	}
@@ -63,22 +63,19 @@ func (c *call) windowProduct(x, xZero node, weight *value, weightZero node) node
 		filters = c.permuted(weight, channelsLast...)
 	}
 	xZero = ops.Reshape(cmp.Or(xZero, ops.Zeros(c.g, x.DataType())))
-	in := []node{w.rows(ops.Transpose(x, channelsLast...), xZero), xZero, ops.Reshape(filters, n, -1)}
 	if weightZero != nil {
-		in = append(in, ops.Broadcast(ops.Reshape(weightZero, -1), 1, n))
+		weightZero = ops.Reshape(weightZero, -1)
 	}
-	sums := c.lowered(func(in []*ir.Value) *ir.Value {
-		return ir.ByteProduct{Transposed: true, Convolves: true}.Of(in[0], in[1], in[2], at(in, 3))
-	}, in...)
+	rows := w.rows(ops.Transpose(x, channelsLast...), xZero)
+	sums := c.byteProduct(ir.ByteProduct{Transposed: true, Convolves: true}, n, rows, xZero, ops.Reshape(filters, n, -1), weightZero)
 	return ops.Transpose(ops.Reshape(sums, slices.Concat([]int{size(x, 0)}, w.out, []int{n})...), slices.Insert(span(0, last), 1, last)...)
 }
 
 // rows returns the matrix of the windows of images whose channels are last. The padding is the scalar fill.
 func (w windows) rows(x, fill node) node {
 	for i, before := range w.before {
-		border := func(width int) node { return ops.Broadcast(fill, slices.Replace(x.Shape(), 1+i, 2+i, width)...) }
 		if before+w.after[i] > 0 {
-			x = ops.Concat(1+i, border(before), x, border(w.after[i]))
+			x = padWith(x, 1+i, before, w.after[i], fill)
 		}
 	}
 	taps := []node{x}

@@ -77,7 +77,7 @@ func TestConvolutionsOfLargeBytesAreExact(t *testing.T) {
 	}
 }
 
-// Images keep their channels last from one product of bytes to the next, also through a pool and a residual sum.
+// The pool, the sum and the concatenation get images whose channels are last.
 func TestLayersOfBytesMatchThoseOfFloats(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	x, w := wholes(rng, storage.Uint8, 0, 3, 2, 8, 9, 7), wholes(rng, storage.Int8, -1, 1, 8, 8, 3, 3)

@@ -26,6 +26,12 @@ func padOrCrop(x node, axis, before, after int, fill float64) node {
 	return cropped(x, axis, before, after)
 }
 
+// padWith pads an axis with a scalar that need not be known while tracing.
+func padWith(x node, axis, before, after int, fill node) node {
+	border := func(width int) node { return ops.Broadcast(fill, slices.Replace(x.Shape(), axis, axis+1, width)...) }
+	return ops.Concat(axis, border(before), x, border(after))
+}
+
 // axesOr checks a list of axes. An empty one stands for all.
 func (c *call) axesOr(axes []int, rank int) []int {
 	if len(axes) == 0 {
@@ -47,10 +53,7 @@ func padOp(c *call) node {
 	}
 	pad := choice(c, "mode", "constant", map[string]func(x node, axis, before, after int) node{
 		"reflect": ops.ReflectPad, "edge": ops.ReplicatePad, "wrap": ops.CircularPad,
-		"constant": func(x node, axis, before, after int) node {
-			border := func(width int) node { return ops.Broadcast(fill, slices.Replace(x.Shape(), axis, axis+1, width)...) }
-			return ops.Concat(axis, border(before), x, border(after))
-		},
+		"constant": func(x node, axis, before, after int) node { return padWith(x, axis, before, after, fill) },
 	})
 	for i, axis := range axes {
 		before, after := pads[i], pads[len(axes)+i]

@@ -26,8 +26,6 @@ func init() {
 	}})
 }
 
-func isByte(x node) bool { return x.DataType() == storage.Int8 || x.DataType() == storage.Uint8 }
-
 func asFloat32(x node) node { return ops.Cast(x, storage.Float32) }
 
 // perElement returns an input of scales or zero points, for the tensor, for an axis or for blocks, so that it broadcasts to the first.
@@ -118,11 +116,25 @@ func (c *call) lowered(lower func(in []*ir.Value) *ir.Value, in ...node) node {
 	return graphs.Apply(c.g, bridge.Op[node]{Name: c.op, Lower: func(_ *ir.Builder, in []*ir.Value) *ir.Value { return lower(in) }}, in...)
 }
 
+// requireBytes checks an operand and its zero point, which may be nil.
+func (c *call) requireBytes(x, zero node) {
+	c.require(x.DataType() == storage.Int8 || x.DataType() == storage.Uint8, "it takes int8 or uint8")
+	c.require(zero == nil || zero.DataType() == x.DataType(), "a zero point must have the type of its operand")
+}
+
+// byteProduct applies that routine to matrices, for a result of n columns. wZero may be nil.
+func (c *call) byteProduct(r ir.ByteProduct, n int, a, aZero, w, wZero node) node {
+	in := []node{a, aZero, w}
+	if wZero != nil {
+		in = append(in, ops.Broadcast(wZero, 1, n))
+	}
+	return c.lowered(func(in []*ir.Value) *ir.Value { return r.Of(in[0], in[1], in[2], at(in, 3)) }, in...)
+}
+
 // integerProduct multiplies bytes less their zero points, which may be nil, in exact sums.
 func (c *call) integerProduct(a, aZero, b, bZero node) node {
-	c.require(isByte(a) && isByte(b), "it takes int8 or uint8")
-	c.require(aZero == nil || aZero.DataType() == a.DataType(), "a zero point must have the type of its operand")
-	c.require(bZero == nil || bZero.DataType() == b.DataType(), "a zero point must have the type of its operand")
+	c.requireBytes(a, aZero)
+	c.requireBytes(b, bZero)
 	if aZero = cmp.Or(aZero, ops.Zeros(c.g, a.DataType())); rank(a) > 1 {
 		aZero = perRow(aZero)
 	}
@@ -130,11 +142,8 @@ func (c *call) integerProduct(a, aZero, b, bZero node) node {
 	shape, k := ops.MatMul(left, right).Shape(), size(a, -1)
 	if rank(b) == 2 {
 		m := count(shape[:len(shape)-1])
-		in := []node{ops.Reshape(a, m, k), ops.Reshape(ops.Broadcast(aZero, append(a.Shape()[:rank(a)-1], 1)...), m, 1), b}
-		if bZero != nil {
-			in = append(in, ops.Broadcast(bZero, 1, size(b, 1)))
-		}
-		return ops.Reshape(c.lowered(func(in []*ir.Value) *ir.Value { return ir.ByteProduct{}.Of(in[0], in[1], in[2], at(in, 3)) }, in...), shape...)
+		zeros := ops.Reshape(ops.Broadcast(aZero, append(a.Shape()[:rank(a)-1], 1)...), m, 1)
+		return ops.Reshape(c.byteProduct(ir.ByteProduct{}, size(b, 1), ops.Reshape(a, m, k), zeros, b, bZero), shape...)
 	}
 	if rank(left) == 1 {
 		left = ops.Unsqueeze(left, 0)

@@ -113,10 +113,11 @@ func resizeOp(c *call) node {
 			y = ops.Where(ops.Const(c.g, must(storage.FromSlice(outside, onAxis(r.out, axis, rank(x))...))), c.float("extrapolation_value", 0), y)
 		}
 	}
-	if y.DataType() != c.in(0).DataType() {
-		return roundedTo(y, c.in(0).DataType())
+	dt := c.in(0).DataType()
+	if y.DataType() != dt && !dt.IsFloat() {
+		y = ops.Round(y)
 	}
-	return y
+	return ops.Cast(y, dt) // which saturates
 }
 
 // asInterpolate returns the options with which ops.Interpolate does the same, if there are any.
@@ -175,17 +176,4 @@ func (c *call) resizings(isOld, crops bool) (all []resizing) {
 		}
 	}
 	return all
-}
-
-// roundedTo casts floats to a type. For one of integers it rounds them, and a byte saturates.
-func roundedTo(x node, dt storage.DataType) node {
-	switch {
-	case dt == storage.Uint8:
-		x = ops.Clamp(ops.Round(x), 0, math.MaxUint8)
-	case dt == storage.Int8:
-		x = ops.Clamp(ops.Round(x), math.MinInt8, math.MaxInt8)
-	case !dt.IsFloat():
-		x = ops.Round(x)
-	}
-	return ops.Cast(x, dt)
 }
