@@ -16,6 +16,7 @@ func TestOnGPU(t *testing.T) {
 	}
 	t.Run("Standard", func(t *testing.T) { runStandard(t, gpu) })
 	t.Run("Variants", func(t *testing.T) { runVariants(t, gpu) })
+	t.Run("LargeBytes", func(t *testing.T) { runLargeBytes(t, gpu) })
 	t.Run("Zoo", func(t *testing.T) { runZoo(t, gpu) })
 	t.Run("RealModels", func(t *testing.T) { runRealModels(t, gpu) })
 }

@@ -35,7 +35,7 @@ func (c *call) convolveIntegers(x, xZero node, weight *value, weightZero node) n
 		return c.windowProduct(x, xZero, weight, weightZero)
 	}
 	dt := storage.Float64
-	if count(filters.Shape()[1:])*255*255 <= 1<<24 {
+	if count(filters.Shape()[1:])*255*255 <= 1<<24 && !graphs.Value(x).Builder().Mixed { // which would round the sums
 		dt = storage.Float32
 	}
 	centred := func(v, zero node) node {

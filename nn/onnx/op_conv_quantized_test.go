@@ -22,7 +22,7 @@ func wholes(rng *rand.Rand, dt storage.DataType, least, most int, shape ...int) 
 }
 
 // expectExactConv compares ConvInteger with Conv in Float64, in which these sums are exact. It returns the plan of the first.
-func expectExactConv(t *testing.T, x, w, xZero, wZero *storage.Tensor, settings ...message) string {
+func expectExactConv(t *testing.T, dev graph.Device, x, w, xZero, wZero *storage.Tensor, settings ...message) string {
 	t.Helper()
 	floats := load(t, model(21, graphOf("x w", "y", op("Conv", "x w", "y", settings...))))
 	want := tensortest.Must(graph.Eval(graph.CPU(), func(_ *graph.Graph, in []node) []node {
@@ -33,11 +33,14 @@ func expectExactConv(t *testing.T, x, w, xZero, wZero *storage.Tensor, settings 
 	}, x, w, xZero, wZero))[0]
 	step, what := op("ConvInteger", "x w xz wz", "y", settings...), fmt.Sprint(x.DataType(), x.Shape(), " by ", w.DataType(), w.Shape())
 	given := load(t, model(21, graphOf("x w xz wz", "y", step)))
-	tensortest.Equal(t, what+", given", tensortest.Must(given.Run(graph.CPU(), x, w, xZero, wZero))[0], want)
+	tensortest.Equal(t, what+", given", tensortest.Must(given.Run(dev, x, w, xZero, wZero))[0], want)
 	fixed := load(t, model(21, graphOf("x", "y", initializer("w", w), initializer("xz", xZero), initializer("wz", wZero), step)))
-	f := graph.NewFunc(graph.CPU(), func(_ *graph.Graph, in []node) []node { return fixed.Forward(in...) })
-	for range 3 { // the packed weights are kept from the second call on
-		tensortest.Equal(t, what, tensortest.Must(f.Call(x))[0], want)
+	var f *graph.Func
+	for _, option := range []graph.Option{graph.MixedPrecision(), graph.TF32Convolutions()} { // neither may round a sum
+		f = graph.NewFunc(dev, func(_ *graph.Graph, in []node) []node { return fixed.Forward(in...) }, option)
+		for range 3 { // the packed weights are kept from the second call on
+			tensortest.Equal(t, what, tensortest.Must(f.Call(x))[0], want)
+		}
 	}
 	return tensortest.Must(f.Plan(x))
 }
@@ -62,18 +65,20 @@ func TestConvolutionsOfBytesAreExactProducts(t *testing.T) {
 		w := draw(wSigned, slices.Concat([]int{filters, channels}, sizes(axes, 1, 3))...)
 		wZero := []*storage.Tensor{draw(wSigned), draw(wSigned, filters), wholes(rng, w.DataType(), 0, 0)}[i/12%3]
 		padding := []message{attr("pads", sizes(2*axes, 0, 2)), attr("auto_pad", "SAME_LOWER")}[i/36]
-		plan := expectExactConv(t, x, w, draw(xSigned), wZero, padding, attr("strides", sizes(axes, 1, 3)), attr("dilations", sizes(axes, 1, 2)))
+		plan := expectExactConv(t, graph.CPU(), x, w, draw(xSigned), wZero, padding, attr("strides", sizes(axes, 1, 3)), attr("dilations", sizes(axes, 1, 2)))
 		if !strings.Contains(plan, "byte_product") {
 			t.Errorf("no byte_product in\n%s", plan)
 		}
 	}
 }
 
-func TestConvolutionsOfLargeBytesAreExact(t *testing.T) {
+func TestConvolutionsOfLargeBytesAreExact(t *testing.T) { runLargeBytes(t, graph.CPU()) }
+
+func runLargeBytes(t *testing.T, dev graph.Device) {
 	rng, zero := rand.New(rand.NewPCG(1, 2)), storage.Scalar[uint8](0)
 	for _, c := range []struct{ groups, channels, side int }{{1, 16, 3}, {2, 16, 3}, {16, 1, 3}, {1, 3, 7}, {1, 512, 3}, {1, 4, 9}} {
 		x, w := wholes(rng, storage.Uint8, 250, 255, 1, c.groups*c.channels, 18, 18), wholes(rng, storage.Uint8, 250, 255, 32, c.channels, c.side, c.side)
-		expectExactConv(t, x, w, zero, zero, attr("group", c.groups))
+		expectExactConv(t, dev, x, w, zero, zero, attr("group", c.groups))
 	}
 }
 
