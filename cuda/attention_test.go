@@ -164,6 +164,7 @@ func TestFusedAttention(t *testing.T) {
 			{3, 1, 64, 64, true, 0.125, nil}, {70, 70, 16, 16, true, 0, nil}, {90, 75, 70, 5, false, 0.125, nil},
 			{128, 128, 64, 64, false, 0.125, [][]int{{2, 1, 1, 128}}}, {70, 99, 32, 32, true, 0.25, [][]int{{3, 70, 99}}},
 			{99, 70, 16, 16, false, 0.25, [][]int{{99, 1}}}, {65, 66, 16, 16, false, 0.25, [][]int{{66}, {2, 3, 65, 1}}},
+			{1500, 150, 64, 64, true, 0.125, [][]int{{2, 1, 1, 150}}}, // enough queries for whole tiles
 		} {
 			t.Run(fmt.Sprint(c), func(t *testing.T) {
 				t.Parallel()

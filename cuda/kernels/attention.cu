@@ -3,14 +3,16 @@
 //
 // A block owns a tile's side of queries or keys, and sweeps over the other kind. So each
 // result has one writer and one order of summation, at the price of two backward kernels.
+// In the forward pass it may own fewer queries, G::Owned, which does not change that order.
 // G is generated, and has the fields of ir.Attention. attention_weights.cu is for bfloat16, and attention_decode.cu for few queries.
 #pragma once
 #include "attention_extras.cu"
 #include "lanes.cu"
 
 template <class G, class T = typename G::Element, class Stored = typename G::Stored> struct Attention {
-  // Each thread has M×N elements of a tile, and 16 share a row.
-  static constexpr int Threads = 128, N = 16 / sizeof(T), Side = 16 * N, M = 16 * Side / Threads, Width = G::Width, Values = G::ValueWidth;
+  // Each thread has M×N elements of a tile, and 16 share a row. It loads up to Loads lines of a panel.
+  static constexpr int Threads = 128, N = 16 / sizeof(T), Side = 16 * N, Owned = G::Owned, M = 16 * Owned / Threads, Loads = 16 * Side / Threads;
+  static constexpr int Width = G::Width, Values = G::ValueWidth;
   static constexpr T scale = G::Scale;
   template <int Count> struct alignas(Count * sizeof(T) < 16 ? Count * sizeof(T) : 16) Run : Pack<T, Count> {};
   using Line = Run<N>;
@@ -94,7 +96,7 @@ template <class G, class T = typename G::Element, class Stored = typename G::Sto
     _Pragma("unroll 1") for (int first = 0; first < A::columns; first += Side) {
       const int depth = min(A::columns - first, int(Side));
       const int r = threadIdx.x / 2 % Side;
-      constexpr int Lines = A::columns <= Side / 2 ? M / 2 : M;
+      constexpr int Lines = A::columns <= Side / 2 ? Loads / 2 : Loads;
       const auto from = [](int i) { return (i * Threads / Side + threadIdx.x / (2 * Side) * 2 + threadIdx.x % 2) * N; };
       Pack<Line, Lines> x, y;  // all loads start before any has to end
       UNROLL for (int i = 0; i < Lines; i++) x[i] = a.line(r, first + from(i)), y[i] = b.line(r, first + from(i));
@@ -114,10 +116,10 @@ template <class G, class T = typename G::Element, class Stored = typename G::Sto
       reinterpret_cast<Column&>(panel(0).at[column(j)][row(0)]) = across;
     }
     UNROLL for (int c = 0; c < B::columns; c += Side) {
-      const int r = threadIdx.x / 16 * M, from = threadIdx.x % 16 * N;
-      Tile x;
-      UNROLL for (int i = 0; i < M; i++) x[i] = b.line(r + i, c + from);
-      UNROLL for (int i = 0; i < M; i++) reinterpret_cast<Line&>(panel(1).at[r + i][from]) = x[i];
+      const int r = threadIdx.x / 16 * Loads, from = threadIdx.x % 16 * N;
+      Pack<Line, Loads> x;
+      UNROLL for (int i = 0; i < Loads; i++) x[i] = b.line(r + i, c + from);
+      UNROLL for (int i = 0; i < Loads; i++) reinterpret_cast<Line&>(panel(1).at[r + i][from]) = x[i];
       multiply(sums[c / Side], Side);
     }
   }
@@ -127,15 +129,15 @@ template <class G, class T = typename G::Element, class Stored = typename G::Sto
     const G& g;
     const i64 batch, first;
 
-    INLINE i64 last(i64 rows) const { return min(first + Side, rows) - 1; }
+    INLINE i64 last(i64 rows) const { return min(first + Owned, rows) - 1; }
     INLINE i64 query(i64 q) const { return batch * g.Queries + min(q, g.Queries - 1); }
-    template <int Columns, class E> INLINE auto queries(E* all, i64 from) const { return Band<E, Columns>(all, g.Queries, batch, from, 0, g.Queries); }
+    template <int Columns, class E> INLINE auto queries(E* all, i64 from) const { return Band<E, Columns>(all, g.Queries, batch, from, 0, min(from + Owned, i64(g.Queries))); }
     template <int Columns, class E> INLINE auto keys(E* all) const { return Band<E, Columns>(all, g.Keys, batch, first, 0, g.Keys); }
   };
 
   static INLINE Place place(const G& g, bool backwards) {
     const Task task(g, blockIdx.x, backwards);
-    return {g, task.matrix, i64(task.block) * Side};
+    return {g, task.matrix, i64(task.block) * Owned};
   }
 
   // The keys that a block's queries see, masks aside. No other is read.

@@ -44,7 +44,12 @@ func (b *builder) attend(k *plan.Kernel) error {
 	launch := func(pass attentionPass) {
 		switch g := b.attentionSizes(r, element, stored); {
 		case t != dtype.BFloat16:
-			k := g.Call("attention.cu", "Attention<G>::"+string(pass), b.attentionTasks(g, r, pass, 256/t.Size()), attentionThreads, params...)
+			owned := 256 / t.Size()
+			if pass == forwardPass && r.Batch*layout.CeilDiv(r.Queries, owned) < b.Multiprocessors {
+				owned /= 4 // a short prompt would leave most of the card idle
+			}
+			g.Fixed("int", "Owned", owned)
+			k := g.Call("attention.cu", "Attention<G>::"+string(pass), b.attentionTasks(g, r, pass, owned), attentionThreads, params...)
 			k.Resident = 2
 			b.launch(k)
 		case b.options.Arch == warpgroupArch && r.Width >= leastGroupWidth:
