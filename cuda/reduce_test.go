@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/dtype"
@@ -84,6 +85,20 @@ func TestReductionsMatchTheCPU(t *testing.T) {
 				t.Parallel()
 				testReductions(t, dev, dt, shape[:], everyReduction)
 			})
+		}
+	}
+}
+
+func TestOnlyALongWaveOfColumnsStartsLate(t *testing.T) {
+	for _, c := range []struct {
+		side, axis int
+		isLate     bool
+	}{{1 << 14, 0, true}, {1 << 14, 1, false}, {1 << 11, 0, false}} {
+		p, _ := primitives(func(in []*ir.Value) []*ir.Value {
+			return []*ir.Value{in[0].Reduce(ir.Reduction{Kind: ir.MaxAbs}, []int{c.axis}, in[0].Type)}
+		}).plan(lower.Target, like(storage.Float32, c.side, c.side))
+		if steps := lowered(p, new(offline)).All(); len(steps) != 1 || steps[0].StartsLate != c.isLate {
+			t.Errorf("%+v takes %d steps, and the first starts late: %t", c, len(steps), steps[0].StartsLate)
 		}
 	}
 }

@@ -31,6 +31,8 @@ type Kernel struct {
 	MaxSharedBytes int
 	// Follows says that the Body calls prelude.cu's follow itself, which otherwise comes first.
 	Follows bool
+	// StartsLate says that it is not launched before the kernel before it has ended.
+	StartsLate bool
 	// Cooperates says that its blocks wait for each other, so the driver must run them all at once.
 	Cooperates bool
 	// Sibling, unless nil, returns a kernel that other shapes are likely to need beside this one, or in its place.

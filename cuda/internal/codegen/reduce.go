@@ -20,6 +20,9 @@ var reducers = [...]string{
 // maxStateBytes is the size of the largest State of a reducer.
 const maxStateBytes = 24
 
+// longWave is the elements from which an even spread of blocks repays the time of a launch.
+const longWave = 1 << 26
+
 // reducerSettings returns the members that reducers.cu takes from its K.
 func reducerSettings(r ir.Reduction, result dtype.Type) string {
 	text := "  using Out = " + TypeName(result) + ";\n"
@@ -89,6 +92,8 @@ func (g *Generator) writeReduce(k, second *plan.Kernel, accesses []plan.Access, 
 	f.writeApply(k)
 
 	out, args := f.finish("reduce.cu", t)
+	// Blocks that start early crowd onto the multiprocessors that come free first, which slows a long single wave by up to a sixth.
+	out.StartsLate = t.template == columns && t.splits > 1 && k.N >= longWave
 	if args += ", block"; t.template != shortRows {
 		partials := Param{Type: "void", Buffer: k.Out.Buffer} // not used unless it splits
 		if t.splits > 1 {

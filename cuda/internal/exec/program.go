@@ -59,8 +59,8 @@ func newStep(from *lower.Step, kernel *entry) *step {
 		return s
 	}
 	copy(s.arguments[len(s.operands):], from.Numbers)
-	s.launch = driver.Launch{Function: kernel.function, Blocks: from.Blocks, Threads: from.Threads, SharedBytes: from.SharedBytes, TakesStructs: from.TakesTable, Follows: true}
-	s.launch.Cooperates, s.launch.Cluster = from.Cooperates, from.Cluster
+	s.launch = driver.Launch{Function: kernel.function, Blocks: from.Blocks, Threads: from.Threads, SharedBytes: from.SharedBytes, TakesStructs: from.TakesTable}
+	s.launch.Follows, s.launch.Cooperates, s.launch.Cluster = !from.StartsLate, from.Cooperates, from.Cluster
 	count := len(s.arguments)
 	if from.TakesTable {
 		count = 1

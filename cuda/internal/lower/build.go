@@ -69,6 +69,7 @@ type Step struct {
 	Cluster         int
 	SharedBytes     int
 	TakesTable      bool
+	StartsLate      bool
 	Cooperates      bool
 
 	// Library queues the step instead, if it is not one of Reef's kernels.
@@ -208,7 +209,7 @@ func (b *builder) launch(k codegen.Kernel) {
 	s := &Step{
 		Operands: make([]Operand, len(k.Params)), Source: k.Source(b.label),
 		Numbers: k.Numbers, Blocks: k.Blocks, Threads: k.Threads, Cluster: k.Cluster, SharedBytes: k.SharedBytes,
-		TakesTable: k.TakesTable(), Cooperates: k.Cooperates,
+		TakesTable: k.TakesTable(), StartsLate: k.StartsLate, Cooperates: k.Cooperates,
 	}
 	for i, p := range k.Params {
 		s.Operands[i] = Operand{p.Buffer, p.Offset}
