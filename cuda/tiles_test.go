@@ -87,6 +87,17 @@ func TestTilesTakeTheWorkAroundThem(t *testing.T) {
 	}, wholeNumbers(storage.Float32, 1, 16, 40, 40)), 4)
 }
 
+func TestAConvolutionOfFewFiltersLeavesTilesSooner(t *testing.T) {
+	for filters, isTiled := range map[int]bool{16: false, 32: true} {
+		p := planOfBuild(func(in []*graph.Node) []*graph.Node { return []*graph.Node{ops.Conv2D(in[0], in[1])} },
+			must(storage.New(storage.Float32, 128, 48, 16, 16)), must(storage.New(storage.Float32, filters, 48, 3, 3)))
+		l := new(offline)
+		if must(lower.Build(p, lower.Options{Arch: 90, Multiprocessors: 132, Libraries: l})); (len(l.convolutions) == 0) != isTiled {
+			t.Errorf("with %d filters, cuDNN is offered %v", filters, l.convolutions)
+		}
+	}
+}
+
 // sharedFilters has programs of x and w in which the copy of the filters has other readers, or their place another writer.
 var sharedFilters = map[string]struct {
 	steps int

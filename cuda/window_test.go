@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 
@@ -75,6 +76,15 @@ func TestTheFirstLayersOfAResNet(t *testing.T) {
 	source{module, module}.expectCompiles(t, "stem", 90)
 }
 
+func TestAGreyImageIsNotPaddedForCuDNN(t *testing.T) {
+	l := new(offline)
+	lowered(planOf(convolutionAndProduct(graph.TF32Convolutions()),
+		wholeNumbers(storage.Float32, 8, 1, 28, 28), wholeNumbers(storage.Float32, 32, 1, 3, 3), wholeNumbers(storage.Float32, 8, 32, 28, 28)), l)
+	if len(l.convolutions) != 3 || slices.ContainsFunc(l.convolutions, func(c driver.Conv) bool { return c.In != 1 }) {
+		t.Errorf("cuDNN is offered %+v", l.convolutions)
+	}
+}
+
 // Sums of small integers are exact in any order.
 func TestEachWayOfConvolvingMatchesTheCPU(t *testing.T) {
 	dev := inBothForms(t, openWithoutTiles(t))
@@ -82,6 +92,7 @@ func TestEachWayOfConvolvingMatchesTheCPU(t *testing.T) {
 		{24, 1, 1, 14, 3, 1, 1, 1}, {16, 1, 1, 15, 3, 2, 1, 1}, {12, 1, 1, 9, 7, 1, 3, 1}, {5, 1, 1, 13, 5, 2, 0, 2}, {8, 1, 1, 6, 2, 2, 3, 1}, {8, 1, 1, 10, 3, 3, 1, 1},
 		{1, 24, 10, 7, 1, 1, 0, 1}, {1, 24, 10, 7, 1, 2, 0, 1}, {2, 8, 128, 7, 3, 2, 1, 1}, {1, 3, 16, 17, 7, 2, 3, 1}, {3, 2, 3, 11, 3, 1, 2, 2}, {2, 6, 7, 21, 3, 2, 1, 1},
 		{1, 3, 32, 12, 3, 2, 1, 1}, {1, 3, 16, 17, 7, 2, 3, 1}, {1, 1, 16, 17, 5, 1, 2, 2}, {1, 4, 24, 9, 4, 4, 0, 1}, {1, 1, 16, 11, 2, 1, 3, 2},
+		{1, 5, 16, 13, 3, 1, 2, 2}, {1, 3, 16, 11, 2, 1, 3, 2},
 	} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			t.Parallel()

@@ -20,6 +20,9 @@ type Conv struct {
 	MaxWorkspace int // bytes
 }
 
+// MinDNNChannels is the fewest input channels for which cuDNN's tensor cores repay their padding.
+const MinDNNChannels = 3
+
 // ConvPart is one of the three tensors of a convolution, numbered as ir.ConvPart is.
 type ConvPart uint8
 

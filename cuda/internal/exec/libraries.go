@@ -93,7 +93,7 @@ func (g *GPU) checkNaN(op driver.Operation, gemm driver.Gemm) error {
 // deterministic algorithms are no faster than Reef's own, and some are twenty times slower.
 func suitsDNN(c driver.Conv) bool {
 	tensorCores := c.Type != dtype.Compute(c.Type) || c.Type == dtype.Float32 && c.TF32
-	return tensorCores && c.In >= 3 && c.Out >= 4
+	return tensorCores && c.In >= driver.MinDNNChannels && c.Out >= 4
 }
 
 func (l *libraries) Convolution(c driver.Conv) (driver.WithWorkspace, error) {

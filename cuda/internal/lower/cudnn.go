@@ -46,7 +46,7 @@ const channelStep = 8
 // shouldJoin reports whether a convolution has too few channels for tensor cores, as a network's first has.
 func shouldJoin(r ir.Conv, t dtype.Type) bool {
 	c := joined(r.Conv)
-	return r.Result != ir.ConvInput && r.Groups == 1 && r.In < channelStep && r.W.Size > 1 && r.Out >= 2*channelStep &&
+	return r.Result != ir.ConvInput && r.Groups == 1 && r.In >= driver.MinDNNChannels && r.In < channelStep && r.W.Size > 1 && r.Out >= 2*channelStep &&
 		c.Batch*c.H.In*c.W.In <= maxUnfoldedBytes/t.Size()/c.In
 }
 

@@ -48,6 +48,9 @@ func (f *fuser) tilesOf(k *plan.Kernel) *Products {
 	if p.TF32 {
 		work = maxTiledTF32Work
 	}
+	if p.Conv != nil && one.Columns < 2*minTiledColumns { // the narrower tiles of conv.cu waste less
+		work /= 8
+	}
 	// A sum that is long for its columns would want more blocks than a cluster has.
 	if one.Columns < minTiledColumns || p.Depth > max(2048, 16*one.Columns) || k.Value.Len() > work/p.Depth ||
 		max(f.Buffers[p.Input.Buffer].Len, f.Buffers[one.Weights.Buffer].Len) >= 1<<30 {
