@@ -79,6 +79,25 @@ func TestACachedStepCopiesNoCache(t *testing.T) {
 	}
 }
 
+func TestShortAndLongPromptsCompileEachOthersAttention(t *testing.T) {
+	l := nn.NewMultiheadAttention(rand.New(rand.NewPCG(1, 2)), 576, 9, nn.Causal())
+	cache := l.NewCache(1, 2048)
+	kernels := func(tokens int) (launched, siblings []codegen.Source) {
+		p := new(planner)
+		must(graph.NewFunc(&Device{handle: backend.NewHandle(attending{p}, nil)}, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+			return []*graph.Node{l.ForwardWith(in[0], in[0], in[0], nn.Cached(cache))}
+		}).Plan(must(storage.New(storage.Float32, 1, tokens, 576))))
+		launched, siblings = kernelsFor(80, p.plan, true)
+		isOther := func(s codegen.Source) bool { return !strings.HasPrefix(s.Entry(), "attention") }
+		return slices.DeleteFunc(launched, isOther), slices.DeleteFunc(siblings, isOther)
+	}
+	short, afterShort := kernels(100)
+	long, afterLong := kernels(2000)
+	if slices.Equal(short, long) || !slices.Equal(afterShort, long) || !slices.Equal(afterLong, short) {
+		t.Errorf("the short prompt has %d siblings and the long one %d, which are not the other's own kernel", len(afterShort), len(afterLong))
+	}
+}
+
 // openForAttention returns a device that fuses attention of any size.
 func openForAttention(t testing.TB) *Device {
 	dev := inBothForms(t, openOwn(t))
@@ -220,7 +239,7 @@ func TestFusedAttentionOfHugeScores(t *testing.T) {
 
 func TestFusedAttentionDropsWhatTheCPUDoes(t *testing.T) {
 	inEachPrecision(t, func(t *testing.T, dev *Device, p precision) {
-		for _, c := range [][3]int{{128, 192, 64}, {131, 67, 32}, {70, 102, 128}} {
+		for _, c := range [][3]int{{128, 192, 64}, {131, 67, 32}, {70, 102, 128}, {1500, 70, 32}} {
 			queries, keys, width := c[0], c[1], c[2]
 			p.expectFused(t, dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
 				y := ops.Attention(in[0], in[1], in[2], ops.DropWeights(0.4, graph.NewRNG(1)))
@@ -239,10 +258,12 @@ func TestFusedAttentionTakesAFloatMask(t *testing.T) {
 		bias := filled(p.dt, func(i int) float64 {
 			return []float64{noise(i), math.Inf(-1), -math.MaxFloat32, []float64{0, math.Inf(-1)}[i%2]}[i/keys%4]
 		}, 3, queries, keys)
-		p.expectFused(t, dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
-			y := ops.Attention(in[0], in[1], in[2], ops.Mask(in[3]), ops.Mask(ops.Less(in[4], 1)))
-			return append(graph.VJP(y, in[0], in[:4]...), y)
-		}, p.rounded(1, 2, 3, queries, 32), p.rounded(2, 2, 3, keys, 32), p.rounded(3, 2, 3, keys, 32), bias, p.rounded(4, 2, 1, 1, keys))
+		for _, batch := range []int{2, 24} { // the second has enough blocks for whole tiles
+			p.expectFused(t, dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+				y := ops.Attention(in[0], in[1], in[2], ops.Mask(in[3]), ops.Mask(ops.Less(in[4], 1)))
+				return append(graph.VJP(y, in[0], in[:4]...), y)
+			}, p.rounded(1, batch, 3, queries, 32), p.rounded(2, batch, 3, keys, 32), p.rounded(3, batch, 3, keys, 32), bias, p.rounded(4, batch, 1, 1, keys))
+		}
 	})
 }
 

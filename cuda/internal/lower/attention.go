@@ -42,21 +42,14 @@ func (b *builder) attend(k *plan.Kernel) error {
 	}
 	element, stored := params[0].Type, params[2].Type
 	launch := func(pass attentionPass) {
-		switch g := b.attentionSizes(r, element, stored); {
+		switch {
 		case t != dtype.BFloat16:
-			owned := 256 / t.Size()
-			if pass == forwardPass && r.Batch*layout.CeilDiv(r.Queries, owned) < b.Multiprocessors {
-				owned /= 4 // a short prompt would leave most of the card idle
-			}
-			g.Fixed("int", "Owned", owned)
-			k := g.Call("attention.cu", "Attention<G>::"+string(pass), b.attentionTasks(g, r, pass, owned), attentionThreads, params...)
-			k.Resident = 2
-			b.launch(k)
+			b.launch(b.attendInFloats(r, t, pass, params))
 		case b.options.Arch == warpgroupArch && r.Width >= leastGroupWidth:
-			b.launch(b.attendInGroups(g, r, pass, params))
+			b.launch(b.attendInGroups(b.attentionSizes(r, element, stored), r, pass, params))
 		default:
 			const owned = 64
-			step := 64
+			g, step := b.attentionSizes(r, element, stored), 64
 			if r.Width > 64 {
 				step = 32
 			}
@@ -73,6 +66,29 @@ func (b *builder) attend(k *plan.Kernel) error {
 	launch(queryPass)
 	launch(keyPass)
 	return nil
+}
+
+// attendInFloats returns a kernel of attention.cu. Where whole tiles would leave multiprocessors
+// idle, as for a short prompt, a block of the forward pass owns a quarter of one.
+func (b *builder) attendInFloats(r ir.Attention, t dtype.Type, pass attentionPass, params []codegen.Param) codegen.Kernel {
+	write := func(owned int) codegen.Kernel {
+		g := b.attentionSizes(r, params[0].Type, params[2].Type)
+		g.Fixed("int", "Owned", owned)
+		k := g.Call("attention.cu", "Attention<G>::"+string(pass), b.attentionTasks(g, r, pass, owned), attentionThreads, params...)
+		k.Resident = 2
+		return k
+	}
+	side := 256 / t.Size()
+	if pass != forwardPass {
+		return write(side)
+	}
+	owned, other := side, side/4
+	if r.Batch*layout.CeilDiv(r.Queries, side) < b.Multiprocessors {
+		owned, other = other, owned
+	}
+	k := write(owned)
+	k.Sibling = func() codegen.Kernel { return write(other) }
+	return k
 }
 
 // attentionPass is the name of one of the three kernels of a file.
