@@ -119,10 +119,10 @@ INLINE i64 plus(i64 a, i64 b) { return u64(a) + u64(b); }
 INLINE i64 minus(i64 a, i64 b) { return u64(a) - u64(b); }
 INLINE i64 times(i64 a, i64 b) { return u64(a) * u64(b); }
 
+// It has no branch. With branches on a divisor that is a parameter, NVRTC 13.0 can take more than minutes for one kernel.
 INLINE i64 divide(i64 a, i64 b) {
-  if (b == 0) return 0;
-  if (b == -1) return minus(0ll, a);
-  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+  const i64 safe = b == 0 || b == -1 ? 1 : b, floored = a / safe - ((a % safe != 0) & ((a < 0) != (safe < 0)));
+  return safe == b ? floored : times(a, b);
 }
 
 template <class T> INLINE T larger(T a, T b) { return a != a || b != b ? a + b : max(a, b); }
