@@ -41,15 +41,16 @@ func (b *builder) attend(k *plan.Kernel) error {
 		return nil
 	}
 	element, stored := params[0].Type, params[2].Type
+	sizes := func() *codegen.Sizes { return b.attentionSizes(r, element, stored) }
 	launch := func(pass attentionPass) {
 		switch {
 		case t != dtype.BFloat16:
-			b.launch(b.attendInFloats(r, t, pass, params))
+			b.launch(b.attendInFloats(sizes, r, t, pass, params))
 		case b.options.Arch == warpgroupArch && r.Width >= leastGroupWidth:
-			b.launch(b.attendInGroups(b.attentionSizes(r, element, stored), r, pass, params))
+			b.launch(b.attendInGroups(sizes(), r, pass, params))
 		default:
 			const owned = 64
-			g, step := b.attentionSizes(r, element, stored), 64
+			g, step := sizes(), 64
 			if r.Width > 64 {
 				step = 32
 			}
@@ -70,9 +71,9 @@ func (b *builder) attend(k *plan.Kernel) error {
 
 // attendInFloats returns a kernel of attention.cu. Where whole tiles would leave multiprocessors
 // idle, as for a short prompt, a block of the forward pass owns a quarter of one.
-func (b *builder) attendInFloats(r ir.Attention, t dtype.Type, pass attentionPass, params []codegen.Param) codegen.Kernel {
+func (b *builder) attendInFloats(sizes func() *codegen.Sizes, r ir.Attention, t dtype.Type, pass attentionPass, params []codegen.Param) codegen.Kernel {
 	write := func(owned int) codegen.Kernel {
-		g := b.attentionSizes(r, params[0].Type, params[2].Type)
+		g := sizes()
 		g.Fixed("int", "Owned", owned)
 		k := g.Call("attention.cu", "Attention<G>::"+string(pass), b.attentionTasks(g, r, pass, owned), attentionThreads, params...)
 		k.Resident = 2
