@@ -27,7 +27,11 @@ func Run(t *testing.T, dev graph.Device) { RunSome(t, dev, "") }
 // RunSome is Run for the suites whose names contain a word, in any case.
 func RunSome(t *testing.T, dev graph.Device, word string) {
 	for _, name := range slices.Sorted(maps.Keys(suites)) {
-		if strings.Contains(strings.ToLower(name), word) && (divided[name] || isMine(name)) {
+		switch {
+		case !strings.Contains(strings.ToLower(name), word) || !divided[name] && !isMine(name):
+		case alone[name]:
+			t.Run(name, func(t *testing.T) { suites[name](device{t, dev}) })
+		default:
 			device{t, dev}.run(name, suites[name])
 		}
 	}
@@ -35,6 +39,9 @@ func RunSome(t *testing.T, dev graph.Device, word string) {
 
 // divided has the suites that share out their own cases.
 var divided = map[string]bool{}
+
+// alone has the suites that call Synchronize. It takes the faults of every Func on the device, so nothing runs beside them.
+var alone = map[string]bool{}
 
 func isMine(name string) bool {
 	var shard, shards int

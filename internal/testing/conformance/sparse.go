@@ -22,7 +22,7 @@ func init() {
 	}
 	suites["sparse embeddings of every type and shape"] = sparseTypes
 	suites["sparse embeddings with a dense use"] = sparseTied
-	suites["sparse steps that change nothing"] = sparseIdle
+	suites["sparse steps that change nothing"], alone["sparse steps that change nothing"] = sparseIdle, true
 }
 
 // embedding returns a layer whose weight has been replaced, as by one that is pretrained.

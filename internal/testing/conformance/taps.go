@@ -11,7 +11,7 @@ import (
 func init() {
 	suites["taps"] = taps
 	suites["taps of a failure"] = tapsOfAFailure
-	suites["watches"] = watches
+	suites["watches"], alone["watches"] = watches, true
 	suites["CheckGrad"] = func(d device) {
 		d.check(graph.CheckGrad(d.dev, func(_ *graph.Graph, in []node) []node {
 			return []node{ops.CumSum(ops.Sin(in[0]), 0)}
