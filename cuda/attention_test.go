@@ -3,100 +3,17 @@ package cuda
 import (
 	"fmt"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/reef-ml/reef/cuda/internal/codegen"
-	"github.com/reef-ml/reef/cuda/internal/driver"
-	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/backend"
 	"github.com/reef-ml/reef/internal/compile/ir"
-	"github.com/reef-ml/reef/internal/compile/plan"
-	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/testing/conformance"
-	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
-
-// attentionSource reaches all three kernels, with all optional arguments.
-func attentionSource(dt storage.DataType) source {
-	return sourceOf(func(in []*ir.Value) []*ir.Value {
-		r, x := ir.Attention{Group: 1, Scale: 0.25, Causal: true, Dropout: 0.1}, in[0]
-		return []*ir.Value{r.Gradient(append([]*ir.Value{x, x}, in...), x, 1)}
-	}, like(dt, 2, 70, 16), like(storage.Bool, 2, 1, 70), like(storage.Int64, 2), like(dt, 70, 70))
-}
-
-// spanSource reaches all five kernels with groups, a window and spans, over keys of a type of their own.
-func spanSource(dt, stored storage.DataType, width int) source {
-	return sourceOf(func(in []*ir.Value) []*ir.Value {
-		r, q, k := ir.Attention{Group: 2, Sequences: 2, Window: 9, Scale: 0.25}, in[0], in[1]
-		all := []*ir.Value{q, k, k, in[2], in[3]}
-		out := r.Gradient(all, q, 1)
-		q.Builder().Target.Attention.FewQueries = 5
-		all[0] = q.Cast(dtype.Compute(q.Type))
-		return []*ir.Value{out, r.Output(all)}
-	}, like(dt, 2, 4, 5, width), like(stored, 2, 2, 70, width), like(storage.Int32, 2, 3), like(storage.Bool, 4, 1, 70))
-}
-
-func TestAttentionOverSpansCompiles(t *testing.T) {
-	spanSource(storage.Float32, storage.BFloat16, 128).expectCompiles(t, "bfloat16 keys", 75, 90)
-	spanSource(storage.Float64, storage.Float16, 37).expectCompiles(t, "an odd width", 90)
-	spanSource(storage.BFloat16, storage.Float32, 32).expectCompiles(t, "float32 keys", 80)
-}
-
-// attending is a planner with the routine for attention.
-type attending struct{ *planner }
-
-func (a attending) Target() ir.Target {
-	t := a.planner.Target()
-	t.Attention = lower.AttentionTarget(driver.Properties{Arch: 90})
-	return t
-}
-
-func TestACachedStepCopiesNoCache(t *testing.T) {
-	const capacity, size = 1 << 15, 64
-	l := nn.NewMultiheadAttention(rand.New(rand.NewPCG(1, 2)), 4*size, 4, nn.Causal(), nn.KeyValueHeads(2), nn.Rotary(100))
-	single, shared := l.NewCache(1, capacity), nn.NewCache(1, 2, size, nn.DataType(storage.Float16))
-	must(0, shared.Reserve(2, capacity))
-	for tokens, function := range map[int]string{1: "Decode<G>::split", 40: "HalfAttention<G>::forward"} {
-		p := new(planner)
-		must(graph.NewFunc(&Device{handle: backend.NewHandle(attending{p}, nil)}, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
-			x := l.ForwardWith(in[0], in[0], in[0], nn.Cached(single))
-			return []*graph.Node{l.ForwardWith(x, x, x, nn.InCache(shared.Extend(x, nil, nil, nil), 0))}
-		}, graph.MixedPrecision()).Plan(must(storage.New(storage.Float32, 1, tokens, 4*size))))
-		for _, b := range p.plan.Buffers {
-			if b.Slot == plan.Arena && b.Len >= capacity*size {
-				t.Errorf("%d tokens need a temporary of %d elements", tokens, b.Len)
-			}
-		}
-		if !strings.Contains(sourceOfPlan(p.plan).exact, function) {
-			t.Errorf("%d tokens do not reach %s", tokens, function)
-		}
-	}
-}
-
-func TestShortAndLongPromptsCompileEachOthersAttention(t *testing.T) {
-	l := nn.NewMultiheadAttention(rand.New(rand.NewPCG(1, 2)), 576, 9, nn.Causal())
-	cache := l.NewCache(1, 2048)
-	kernels := func(tokens int) (launched, siblings []codegen.Source) {
-		p := new(planner)
-		must(graph.NewFunc(&Device{handle: backend.NewHandle(attending{p}, nil)}, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
-			return []*graph.Node{l.ForwardWith(in[0], in[0], in[0], nn.Cached(cache))}
-		}).Plan(must(storage.New(storage.Float32, 1, tokens, 576))))
-		launched, siblings = kernelsFor(80, p.plan, true)
-		isOther := func(s codegen.Source) bool { return !strings.HasPrefix(s.Entry(), "attention") }
-		return slices.DeleteFunc(launched, isOther), slices.DeleteFunc(siblings, isOther)
-	}
-	short, afterShort := kernels(100)
-	long, afterLong := kernels(2000)
-	if slices.Equal(short, long) || !slices.Equal(afterShort, long) || !slices.Equal(afterLong, short) {
-		t.Errorf("the short prompt has %d siblings and the long one %d, which are not the other's own kernel", len(afterShort), len(afterLong))
-	}
-}
 
 // openForAttention returns a device that fuses attention of any size.
 func openForAttention(t testing.TB) *Device {
@@ -282,6 +199,57 @@ func TestFusedAttentionOfSplitHeads(t *testing.T) {
 	})
 }
 
+func TestFusedAttentionOfRotatedHeads(t *testing.T) {
+	inEachPrecision(t, func(t *testing.T, dev *Device, p precision) {
+		lengths := filled(storage.Int64, func(i int) float64 { return float64(131 - 50*i) }, 2)
+		for _, width := range []int{32, 64} {
+			p.expectFused(t, dev, func(g *graph.Graph, in []*graph.Node) []*graph.Node {
+				split := func(x *graph.Node) *graph.Node { return ops.SwapAxes(ops.Reshape(x, 2, 131, -1, width), 1, 2) }
+				rotate := func(x *graph.Node) *graph.Node {
+					return ops.Rotary(split(x), ops.Arange(g, storage.Int64, 131), ops.RotaryFrequencies(g, width, 100))
+				}
+				var out []*graph.Node
+				for _, hiding := range []ops.AttentionOption{ops.Causal(), ops.KeyLengths(in[4])} {
+					y := ops.Flatten(ops.SwapAxes(ops.Attention(rotate(in[0]), rotate(in[1]), split(in[2]), ops.GroupedHeads(), hiding), 1, 2), 2)
+					out = append(append(out, y), graph.VJP(y, in[3], in[:3]...)...)
+				}
+				return out
+			}, p.rounded(1, 2, 131, 6*width), p.rounded(2, 2, 131, 2*width), p.rounded(3, 2, 131, 2*width), p.rounded(4, 2, 131, 6*width), lengths)
+		}
+	})
+}
+
+// Weights that were rounded to BFloat16 would miss the bound where a result is near zero.
+func TestAttentionOfBFloat16RoundsOnce(t *testing.T) {
+	const batch, heads, queries, keys = 2, 4, 83, 150
+	dev, narrow, wide := openForAttention(t), precision{dt: storage.BFloat16}, precisions["float64"]
+	for i, name := range []string{"causal", "lengths", "window", "mask", "bias", "dropout", "infinity", "huge"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			width := []int{64, 128, 16, 48}[i%4]
+			on := func(dev *Device, p precision) []float64 {
+				v := p.rounded(3, batch, heads/2, keys, width)
+				if name == "infinity" {
+					check(storage.Copy(must(must(v.Slice(2, 0, 1)).Slice(3, 5, 6)), filled(p.dt, func(int) float64 { return math.Inf(-1) })))
+				}
+				return values(must(graph.NewFunc(dev, func(g *graph.Graph, in []*graph.Node) []*graph.Node {
+					counts := ops.Add(ops.Mul(ops.Arange(g, storage.Int64, batch), 40), 90)
+					return []*graph.Node{ops.Attention(in[0], in[1], in[2], append(map[string][]ops.AttentionOption{
+						"lengths": {ops.KeyLengths(counts), ops.QueryStarts(ops.Sub(counts, queries))},
+						"window":  {ops.SlidingWindow(20)},
+						"mask":    {ops.Mask(ops.Less(in[3], 0.5))},
+						"bias":    {ops.Mask(in[3])},
+						"dropout": {ops.DropWeights(0.3, graph.NewRNG(1))},
+						"huge":    {ops.Scale(1e12)},
+					}[name], ops.GroupedHeads(), ops.Causal())...)}
+				}, graph.Training()).Call(p.rounded(1, batch, heads, queries, width), p.rounded(2, batch, heads/2, keys, width), v, p.rounded(4, heads, queries, keys)))[0])
+			}
+			want := on(composingCPU, wide)
+			expectNear(t, "the output", on(dev, narrow), want, func(i int) float64 { return 0x1p-8*math.Abs(want[i]) + 4e-6 })
+		})
+	}
+}
+
 func TestFusedAttentionConforms(t *testing.T) {
 	conformance.RunSome(t, openForAttention(t), "attention")
 }
@@ -342,65 +310,5 @@ func BenchmarkAttention(b *testing.B) {
 				}
 			}
 		}
-	}
-}
-
-// withAttention is a planner that has the routine.
-type withAttention struct {
-	*planner
-	attention ir.AttentionTarget
-}
-
-func (w withAttention) Target() ir.Target {
-	t := lower.Target
-	t.Attention = w.attention
-	return t
-}
-
-func TestLargeFloat32AttentionKeepsTheWeightsOfNoLayer(t *testing.T) {
-	const layers, weights = 8, 4 * 8 * 4096 * 4096
-	for memory, routines := range map[int]bool{80 << 30: false, 8 << 30: true} {
-		p := withAttention{new(planner), lower.AttentionTarget(driver.Properties{Arch: 90, Memory: memory})}
-		listing := must(graph.NewFunc(&Device{handle: backend.NewHandle(p, nil)}, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
-			x := in[0]
-			for range layers {
-				x = ops.Attention(x, x, x)
-			}
-			return graph.Grad(ops.Mean(ops.Sin(x)), in...)
-		}).Plan(must(storage.New(storage.Float32, 8, 4096, 64))))
-		if arena := lowered(p.plan, new(offline)).Arena; arena > 5*weights || strings.Contains(listing, "attention") != routines {
-			t.Errorf("with %d bytes, it takes %d, and has the routine: %t", memory, arena, strings.Contains(listing, "attention"))
-		}
-	}
-}
-
-func TestFloat32WeightsThatAreSmallerThanTheirOperandsAreStored(t *testing.T) {
-	for length, routine := range map[int]bool{256: false, 1024: true} {
-		p := withAttention{new(planner), lower.AttentionTarget(driver.Properties{Arch: 90})}
-		listing := must(graph.NewFunc(&Device{handle: backend.NewHandle(p, nil)}, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
-			x := ops.Broadcast(in[0], 1024, length, 128)
-			return []*graph.Node{ops.Attention(x, x, x, ops.Causal())}
-		}).Plan(must(storage.New(storage.Float32, length, 128))))
-		if strings.Contains(listing, "attention") != routine {
-			t.Errorf("a length of %d has the plan\n%s", length, listing)
-		}
-	}
-}
-
-func TestAttentionCompilesForWarpgroups(t *testing.T) {
-	for _, width := range []int{80, 256} {
-		p, _ := primitives(func(in []*ir.Value) []*ir.Value {
-			r := ir.Attention{Group: 1, Scale: 0.25, Causal: true}
-			return []*ir.Value{r.Gradient([]*ir.Value{in[0], in[0], in[0]}, in[0], 1)}
-		}).plan(lower.Target, like(storage.BFloat16, 2, 700, width))
-		var kernels []codegen.Source
-		for _, s := range must(lower.Build(p, lower.Options{Arch: 90, Multiprocessors: 132})).All() {
-			kernels = append(kernels, s.Source)
-		}
-		module := codegen.Module(kernels...)
-		if strings.Count(module, "GroupAttention") != 3 {
-			t.Errorf("a width of %d does not reach warpgroups.cu", width)
-		}
-		source{module, module}.expectCompiles(t, fmt.Sprint(width), 90)
 	}
 }

@@ -52,7 +52,12 @@ template <class G> struct HalfAttention {
       sweep.read_mask(first);
       result.weigh(weights, sweep, first);
       result.rescale();
-      values.mix(result.mixed, weights.rounded());
+      if constexpr (G::Unrounded) {
+        const auto parts = weights.parts();
+        values.mix(result.mixed, parts[2], parts[1], parts[0]);
+      } else {
+        values.mix(result.mixed, weights.rounded());
+      }
     });
     result.store(out, at);
   }

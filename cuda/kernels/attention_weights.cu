@@ -11,7 +11,7 @@
 template <class G> struct Weights {
   static constexpr int Width = G::Width, Owned = G::Owned, Step = G::Step;
   static_assert(Step % 32 == 0 && (Step <= 64 || G::Threshold == 0));
-  static constexpr i64 KeyHeads = G::Heads > 1 ? G::Heads / G::Group : 1;
+  static constexpr i64 KeyHeads = G::Heads > 1 && !G::Spans ? G::Heads / G::Group : 1;
   static constexpr i64 Stride = G::Heads * Width, KeyStride = KeyHeads * Width;  // from row to row
   static constexpr bool has_bias = Extras<G>::has_bias;
   // A mask of padding is read once for each key, and all others for each element.

@@ -1,4 +1,4 @@
-// Products of bfloat16 matrices on the tensor cores of sm_80 and later, summed in float32.
+// Products of half matrices on the tensor cores of sm_80 and later, summed in float32.
 // A warp keeps a strip of 16 rows in registers and multiplies it by a tile in shared memory.
 // Which lane has which element is as the PTX manual gives it for mma.m16n8k16.
 #pragma once
@@ -20,6 +20,17 @@ INLINE u32 narrow_pair(float first, float second) {
   u32 pair;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
   return pair;
+}
+
+// Adds 16 × 16 halves times 16 × 8 to the sums.
+template <class Half> INLINE void multiply_halves(float (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#define MULTIPLY(type)                                                                                                        \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                                            \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (is_same<Half, bf16>) MULTIPLY("bf16");
+  else MULTIPLY("f16");
+#undef MULTIPLY
 }
 
 // 16 rows of bfloat16, as the left operand of a product.
@@ -76,6 +87,23 @@ template <int Columns> struct Sums {
     }
     return s;
   }
+
+  // Returns three strips whose sum is these elements, which must not be negative. No later part of a
+  // positive one is zero, but the least bfloat16 instead, since its product with an infinity would be NaN.
+  INLINE Pack<Strip<Columns>, 3> parts() const {
+    Pack<Strip<Columns>, 3> s;
+    UNROLL for (int e = 0; e < Columns / 4; e++) {
+      float first = at[e / 2][e % 2][0], second = at[e / 2][e % 2][1];
+      u32 least = 0;
+      UNROLL for (int part = 0; part < 3; part++) {
+        const u32 cut = __byte_perm(__float_as_uint(first), __float_as_uint(second), 0x7632);
+        s[part].pairs[e / 2][e % 2] = __vmaxu2(cut, least);
+        if (part == 0) least = __vminu2(cut, 0x00010001);
+        first -= __uint_as_float(cut << 16), second -= __uint_as_float(__float_as_uint(second) & 0xffff0000);
+      }
+    }
+    return s;
+  }
 };
 
 // Rows of a matrix in shared memory. The padding spreads a column over the banks.
@@ -101,8 +129,8 @@ template <int Rows, int Columns> struct alignas(16) Tile {
     }
   }
 
-  // Adds strip · tile to the sums.
-  INLINE void mix(Sums<Columns>& sums, const Strip<Rows>& strip) const {
+  // Adds strip · tile to the sums, for each of the strips.
+  template <class... Strips> INLINE void mix(Sums<Columns>& sums, const Strips&... strips) const {
     const int lane = threadIdx.x % 32;
     UNROLL for (int k = 0; k < Rows; k += 16) {
       UNROLL for (int n = 0; n < Columns; n += 16) {
@@ -110,7 +138,7 @@ template <int Rows, int Columns> struct alignas(16) Tile {
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                      : "=r"(b[0]), "=r"(b[1]), "=r"(b[2]), "=r"(b[3])
                      : "r"(address(k + lane % 16, n + lane / 16 * 8)) : "memory");
-        multiply(sums, n, strip, k, b);
+        (multiply(sums, n, strips, k, b), ...);
       }
     }
   }
@@ -120,13 +148,8 @@ template <int Rows, int Columns> struct alignas(16) Tile {
 
   // Adds the strip's 16 columns from k on, times the 16 × 16 block b, to the 16 columns from n on.
   template <int N, int K> static INLINE void multiply(Sums<N>& sums, int n, const Strip<K>& strip, int k, const u32 (&b)[4]) {
-    UNROLL for (int i = 0; i < 2; i++) {
-      auto& d = sums.at[n / 8 + i];
-      asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-          : "+f"(d[0][0]), "+f"(d[0][1]), "+f"(d[1][0]), "+f"(d[1][1])
-          : "r"(strip.pairs[k / 8][0]), "r"(strip.pairs[k / 8][1]), "r"(strip.pairs[k / 8 + 1][0]), "r"(strip.pairs[k / 8 + 1][1]),
-            "r"(b[2 * i]), "r"(b[2 * i + 1]));
-    }
+    const u32 a[4] = {strip.pairs[k / 8][0], strip.pairs[k / 8][1], strip.pairs[k / 8 + 1][0], strip.pairs[k / 8 + 1][1]};
+    UNROLL for (int i = 0; i < 2; i++) multiply_halves<bf16>(reinterpret_cast<float(&)[4]>(sums.at[n / 8 + i]), a, b[2 * i], b[2 * i + 1]);
   }
 };
 

@@ -13,8 +13,8 @@ import (
 
 func init() { routines[ir.Attention{}.Name()] = (*builder).attend }
 
-// halfAttentionArch is the first with the bfloat16 tensor cores that attention_half.cu needs.
-const halfAttentionArch = 80
+// tensorCoreArch is the first with the instructions of tensor_cores.cu.
+const tensorCoreArch = 80
 
 // attentionThreads is the Threads of attention.cu and attention_half.cu.
 const attentionThreads = 128
@@ -24,7 +24,7 @@ func AttentionTarget(gpu driver.Properties) ir.AttentionTarget {
 	t := ir.AttentionTarget{MaxWidth: 128, MinBytes: 256 << 20, MinRatio: 1, RecomputedBytes: gpu.Memory / 32, FewQueries: 16}
 	if gpu.Arch == warpgroupArch {
 		t.MaxHalfWidth = 256
-	} else if gpu.Arch >= halfAttentionArch {
+	} else if gpu.Arch >= tensorCoreArch {
 		t.MaxHalfWidth = 128
 	}
 	return t
@@ -46,7 +46,7 @@ func (b *builder) attend(k *plan.Kernel) error {
 		switch {
 		case t != dtype.BFloat16:
 			b.launch(b.attendInFloats(sizes, r, t, pass, params))
-		case b.options.Arch == warpgroupArch && r.Width >= leastGroupWidth:
+		case b.options.Arch == warpgroupArch && r.Width >= leastGroupWidth && !r.Unrounded:
 			b.launch(b.attendInGroups(sizes(), r, pass, params))
 		default:
 			const owned = 64
@@ -56,6 +56,7 @@ func (b *builder) attend(k *plan.Kernel) error {
 			}
 			g.Fixed("int", "Owned", owned)
 			g.Fixed("int", "Step", step)
+			g.Printf("  static constexpr bool Unrounded = %t;\n", r.Unrounded)
 			b.launch(g.Call("attention_half.cu", "HalfAttention<G>::"+string(pass), b.attentionTasks(g, r, pass, owned), attentionThreads, params...))
 		}
 	}

@@ -17,7 +17,7 @@ import (
 //
 // Group neighbouring matrices of queries share one of keys and one of values. Heads is 1 unless the
 // type is BFloat16. So many neighbouring matrices of the batch have their rows interleaved, as
-// in [Batch/Heads, Queries, Heads, Width], in all arguments and results, and Heads/Group of k and v.
+// in [Batch/Heads, Queries, Heads, Width], in all arguments and results, and Heads/Group of k and v, or none if there are spans.
 //
 // Causal hides the keys after a query's position, and a Window that is not 0 those that are so far from it or further.
 //
@@ -38,6 +38,9 @@ type Attention struct {
 	Causal, Backward                               bool
 	// Decodes says that there are spans, few queries, no Dropout and no BFloat16 q, and that only the output is needed.
 	Decodes bool
+	// Unrounded says that the type is BFloat16, but that the weights are not rounded to it, and that only the output is needed.
+	// As a setting of Output, it says that q, k and v are casts of BFloat16 values, and that the output will be cast back.
+	Unrounded bool
 }
 
 // Repetition says that an argument has the shape [Count, Rows, Keys], where Rows is 1 or Queries, and that
@@ -86,30 +89,36 @@ func (r Attention) decodes(q *Value) bool {
 func width(v *Value) int { return v.Shape[len(v.Shape)-1] }
 
 func attentionType(q, v *Value) dtype.Type {
-	if b := q.builder; b.Mixed && q.Type == dtype.Float32 && width(q) == width(v) && width(q)%16 == 0 && width(q) <= b.Target.Attention.MaxHalfWidth {
+	if q.builder.Mixed && q.Type == dtype.Float32 && hasHalfWidths(q, v) {
 		return dtype.BFloat16
 	}
 	return q.Type
 }
 
+func hasHalfWidths(q, v *Value) bool {
+	return width(q) == width(v) && width(q)%16 == 0 && width(q) <= q.builder.Target.Attention.MaxHalfWidth
+}
+
 // Output returns the attention of in, which is q, k and v, and any optional arguments. Their leading axes are equal,
 // but for Group and the spans. A mask or a bias need only broadcast to the weights. A Uint8 argument
 // that broadcasts to k is zero for the keys that no query may see, and serves a device that does not hide them.
-// Of the settings it needs only Scale, Causal, Window, Dropout, Group and Sequences.
+// Of the settings it needs only Scale, Causal, Window, Dropout, Group, Sequences and Unrounded.
 func (r Attention) Output(in []*Value) *Value {
 	q := in[0]
 	r.Decodes = r.decodes(q) && r.Dropout == 0
+	r.Unrounded = r.Unrounded && !r.Decodes && !q.builder.Mixed && hasHalfWidths(q, in[2])
 	r, args := r.forward(in)
 	return r.part(args[3], 0, append(slices.Clone(q.Shape[:len(q.Shape)-1]), width(in[2]))).Cast(q.Type)
 }
 
 // Gradient returns the gradient of in[i], given that of the Output.
 func (r Attention) Gradient(in []*Value, grad *Value, i int) *Value {
+	r.Unrounded = false
 	r, args := r.forward(in)
 	r.Backward = true
 	t, starts := args[0].Type, []int{0, in[0].Len(), in[0].Len() + in[1].Len()}
 	all := grad.builder.Call(r, t, []int{starts[2] + in[2].Len()}, slices.Insert(args, 4, r.interleave(grad.Cast(t)))...)
-	return r.part(all, starts[i], in[i].Shape).Cast(in[i].Type)
+	return r.of(i).part(all, starts[i], in[i].Shape).Cast(in[i].Type)
 }
 
 // forward returns the routine with its sizes, and its arguments with its result as the fourth.
@@ -117,21 +126,23 @@ func (r Attention) forward(in []*Value) (_ Attention, args []*Value) {
 	q, t := in[0], attentionType(in[0], in[2])
 	if r.Decodes {
 		t = q.Type
+	} else if r.Unrounded {
+		t = dtype.BFloat16
 	}
 	k, v := stored(in[1]), stored(in[2])
 	inPlace := r.Sequences > 0 && k != nil && v != nil && k.Type == v.Type
 	lead := q.Shape[:len(q.Shape)-2]
 	r.Batch, r.Queries, r.Keys, r.Width, r.ValueWidth = layout.Count(lead), q.Shape[len(lead)], in[1].Shape[len(lead)], width(q), width(in[2])
-	// Heads that were split off a wider row stay that way, so that joining them again moves nothing.
-	apart := func(x *Value) bool { return x.Op != View || x.Layout.Strides[len(lead)-1] != r.Width }
-	if r.Heads = 1; t == dtype.BFloat16 && len(lead) > 0 && r.Sequences == 0 && !slices.ContainsFunc(in[:3], apart) {
+	// Heads that were split off a wider row stay that way, so that joining them again moves nothing. The values tell, since
+	// queries and keys may have been rotated since. A cache does not, and is taken to serve such heads.
+	if r.Heads = 1; t == dtype.BFloat16 && len(lead) > 0 && (r.Sequences > 0 || in[2].Op == View && in[2].Layout.Strides[len(lead)-1] == r.Width) {
 		r.Heads = lead[len(lead)-1]
 	}
-	for _, x := range in[:3] {
+	for i, x := range in[:3] {
 		if x.builder.Mixed && t == dtype.Float32 {
 			x = x.Cast(dtype.BFloat16) // as the composed form's products do
 		}
-		args = append(args, r.interleave(x.Cast(t)))
+		args = append(args, r.of(i).interleave(x.Cast(t)))
 	}
 	if inPlace {
 		args[1], args[2] = k, v
@@ -140,7 +151,7 @@ func (r Attention) forward(in []*Value) (_ Attention, args []*Value) {
 		switch {
 		case x.Type == dtype.Uint8:
 			if !inPlace && !q.builder.Target.Attention.Hides {
-				seen := r.interleave(x.Cast(dtype.Bool).Broadcast(append(slices.Clone(in[1].Shape[:len(lead)+1]), 1)))
+				seen := r.of(1).interleave(x.Cast(dtype.Bool).Broadcast(append(slices.Clone(in[1].Shape[:len(lead)+1]), 1)))
 				args[1], args[2] = seen.Map(Where, args[1], args[1].Like(0)), seen.Map(Where, args[2], args[2].Like(0))
 			}
 			continue
@@ -184,6 +195,14 @@ func (r Attention) repeat(mask *Value, lead []int) (*Value, Repetition) {
 	copy(shape[first:end], lead[first:end])
 	shape[len(lead)+1] = r.Keys
 	return mask.Broadcast(shape), Repetition{layout.Count(lead[first:end]), layout.Count(lead[end:]), shape[len(lead)]}
+}
+
+// of returns r with the Heads that decide the order of q, k or v, which are 0, 1 and 2.
+func (r Attention) of(argument int) Attention {
+	if argument > 0 && r.Sequences > 0 {
+		r.Heads = 1
+	}
+	return r
 }
 
 // order returns the axes of an operand as they lie in memory. It is its own inverse.
