@@ -16,6 +16,8 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
+var tiledTypes = []storage.DataType{storage.Float32, storage.BFloat16, storage.Float16}
+
 // tiledProducts takes rows, two matrices and a bias. It skips some leading elements of each, which misaligns it.
 func tiledProducts(alongDepth bool, skip int, opts ...graph.Option) func(graph.Device) *graph.Func {
 	return func(dev graph.Device) *graph.Func {
@@ -32,14 +34,14 @@ func tiledProducts(alongDepth bool, skip int, opts ...graph.Option) func(graph.D
 	}
 }
 
-func tiledInputs(rows, depth, columns int, alongDepth bool, skip int) []*storage.Tensor {
+func tiledInputs(dt storage.DataType, rows, depth, columns int, alongDepth bool, skip int) []*storage.Tensor {
 	weights := func(columns int) *storage.Tensor {
 		if alongDepth {
-			return wholeNumbers(storage.Float32, columns, depth+skip)
+			return wholeNumbers(dt, columns, depth+skip)
 		}
-		return wholeNumbers(storage.Float32, depth, columns+skip)
+		return wholeNumbers(dt, depth, columns+skip)
 	}
-	return []*storage.Tensor{wholeNumbers(storage.Float32, rows, depth), weights(columns), weights(columns + 68), wholeNumbers(storage.Float32, columns+skip)}
+	return []*storage.Tensor{wholeNumbers(dt, rows, depth), weights(columns), weights(columns + 72), wholeNumbers(dt, columns+skip)}
 }
 
 type tiledConvolution struct{ batch, in, out, side, height, width, stride, padding, dilation int }
@@ -75,7 +77,9 @@ func TestTilesTakeTheWorkAroundThem(t *testing.T) {
 			t.Errorf("%s takes %d steps, want %d and no library, for\n%v", what, len(steps), launches, p)
 		}
 	}
-	expect("a pair of products", planOf(tiledProducts(true, 0), tiledInputs(100, 64, 32, true, 0)...), 1)
+	for _, dt := range tiledTypes {
+		expect(fmt.Sprint("a pair of products of ", dt), planOf(tiledProducts(true, 0), tiledInputs(dt, 100, 64, 32, true, 0)...), 1)
+	}
 	// One turns the input, one is the pool, and one turns the result back.
 	c := tiledConvolutions[0]
 	expect("a pair of convolutions", planOf(c.newFunc(), c.inputs()...), 5)
@@ -135,7 +139,8 @@ func TestTilesLeaveSharedFiltersWhole(t *testing.T) {
 func TestTileKernelsCompile(t *testing.T) {
 	stem, plain := tiledConvolutions[3], tiledConvolutions[1]
 	for name, p := range map[string]*plan.Plan{
-		"products":    planOf(tiledProducts(false, 0), tiledInputs(100, 64, 32, false, 0)...),
+		"products":    planOf(tiledProducts(false, 0), tiledInputs(storage.Float32, 100, 64, 32, false, 0)...),
+		"halves":      planOf(tiledProducts(false, 0), tiledInputs(storage.Float16, 100, 64, 32, false, 0)...),
 		"stem":        planOf(stem.newFunc(), stem.inputs()...),
 		"convolution": planOf(plain.newFunc(graph.TF32Convolutions()), plain.inputs()...),
 	} {
@@ -148,24 +153,26 @@ func TestTileKernelsCompile(t *testing.T) {
 // Sums of small integers are exact in any order, and in TF32.
 func TestTiledProductsMatchTheCPU(t *testing.T) {
 	dev := openTwice(t)
-	for i, size := range [][4]int{{33, 4, 16, 0}, {128, 576, 192, 0}, {197, 1540, 52, 4}, {65, 301, 67, 0}, {70, 96, 64, 1}, {3000, 200, 520, 0}, {40, 2048, 20, 0}} {
-		for j, alongDepth := range []bool{false, true} {
-			t.Run(fmt.Sprint(size, alongDepth), func(t *testing.T) {
-				t.Parallel()
-				var opts []graph.Option
-				if (i+j)%2 == 1 {
-					opts = append(opts, graph.TF32Products())
-				}
-				in := tiledInputs(size[0], size[1], size[2], alongDepth, size[3])
-				for row, special := range []float64{math.NaN(), math.Inf(1), math.Inf(-1)} {
-					check(storage.Copy(must(must(in[0].Slice(0, row+1, row+2)).Slice(1, 0, 1)), filled(storage.Float32, func(int) float64 { return special })))
-				}
-				want := must(tiledProducts(alongDepth, size[3])(graph.CPU()).Call(in...))
-				f := tiledProducts(alongDepth, size[3], opts...)(dev)
-				for n, y := range must(f.Call(in...)) {
-					expectEqual(t, fmt.Sprint("result ", n), values(y), values(want[n]))
-				}
-			})
+	test := func(dt storage.DataType, size [4]int, alongDepth bool, opts ...graph.Option) {
+		t.Run(fmt.Sprint(dt, size, alongDepth), func(t *testing.T) {
+			t.Parallel()
+			in := tiledInputs(dt, size[0], size[1], size[2], alongDepth, size[3])
+			for row, special := range []float64{math.NaN(), math.Inf(1), math.Inf(-1)} {
+				check(storage.Copy(must(must(in[0].Slice(0, row+1, row+2)).Slice(1, 0, 1)), filled(dt, func(int) float64 { return special })))
+			}
+			want := must(tiledProducts(alongDepth, size[3])(graph.CPU()).Call(in...))
+			for n, y := range must(tiledProducts(alongDepth, size[3], opts...)(dev).Call(in...)) {
+				expectEqual(t, fmt.Sprint("result ", n), values(y), values(want[n]))
+			}
+		})
+	}
+	for j, alongDepth := range []bool{false, true} {
+		for i, size := range [][4]int{{33, 4, 16, 0}, {128, 576, 192, 0}, {197, 1540, 52, 4}, {65, 301, 67, 0}, {70, 96, 64, 1}, {3000, 200, 520, 0}, {40, 2048, 20, 0}} {
+			test(storage.Float32, size, alongDepth, []graph.Option{graph.TF32Products()}[:(i+j)%2]...)
+		}
+		// Halves go to cuBLAS where their lines are not whole packs, as in some of the last two.
+		for i, size := range [][4]int{{33, 8, 16, 0}, {128, 576, 192, 0}, {197, 1544, 104, 8}, {2000, 200, 520, 0}, {40, 2048, 24, 0}, {128, 576, 1400, 0}, {65, 304, 67, 0}, {70, 96, 64, 2}} {
+			test(tiledTypes[1+(i+j)%2], size, alongDepth)
 		}
 	}
 }

@@ -16,12 +16,13 @@ template <u32 Lines, u32 Length, u32 Piece> struct Swizzled {
   }
 };
 
-// The operands of one step.
+// The operands of one step, as words. A word is a float, or two halves that are neighbours in a line.
 template <class G> struct Stage {
-  static constexpr u32 Deep = G::Run * G::Taps;
+  static constexpr u32 Deep = G::Run * G::Taps, PerWord = 4 / sizeof(typename G::Element);
+  static constexpr u32 Lines = G::AlongDepth ? G::Width : Deep * PerWord, Length = G::AlongDepth ? Deep : G::Width / PerWord;
 
   Swizzled<G::Height, Deep, 4> x;
-  Swizzled<G::AlongDepth ? G::Width : Deep, G::AlongDepth ? Deep : G::Width, G::AlongDepth ? 4 : G::TF32 ? 8 : 0> w;
+  Swizzled<Lines, Length, G::AlongDepth || PerWord == 2 ? 4 : G::TF32 ? 8 : 0> w;
 
   // The weight that goes with x.at(row, depth). The inputs have their channels last, and the weights their taps.
   INLINE const float& weight(u32 column, u32 depth) const {
@@ -78,8 +79,9 @@ template <class G> struct PlainSums {
   }
 };
 
-// A team is 2 × 2 warps, whose lanes have the elements that the PTX manual gives for mma.m16n8k8.
+// A team is 2 × 2 warps, whose lanes have the words that the PTX manual gives for mma.m16n8k8 in TF32, and for mma.m16n8k16 in halves.
 template <class G> struct TensorSums {
+  static constexpr bool Halves = is_half<typename G::Element>;
   static constexpr u32 Layers = 2, Down = G::Height / 32, Across = G::Width / 16, Deep = Stage<G>::Deep;
 
   float at[Down][Across][4] = {};
@@ -90,9 +92,32 @@ template <class G> struct TensorSums {
 
   // Tensor cores would cut the bits off, which shrinks the results of every layer of a network.
   static INLINE u32 rounded(float x) {
-    u32 y;
-    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(y) : "f"(x));
+    u32 y = __float_as_uint(x);
+    if constexpr (!Halves) asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(y) : "f"(x));
     return y;
+  }
+
+  // The right operand for 8 columns.
+  static INLINE uint2 weights(const Stage<G>& s, u32 column, u32 depth) {
+    const u32 lane = threadIdx.x % 32;
+    if constexpr (Halves && !G::AlongDepth) {
+      uint2 w;
+      const u32 from = __cvta_generic_to_shared(&s.w.at(2 * depth + lane % 16, column / 2));
+      asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];" : "=r"(w.x), "=r"(w.y) : "r"(from) : "memory");
+      return w;
+    } else {
+      return {rounded(s.weight(column + lane / 4, depth + lane % 4)), rounded(s.weight(column + lane / 4, depth + lane % 4 + 4))};
+    }
+  }
+
+  static INLINE void multiply(float (&d)[4], const u32 (&x)[4], uint2 w) {
+    if constexpr (Halves) {
+      multiply_halves<typename G::Element>(d, x, w.x, w.y);
+    } else {
+      asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+          : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+          : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(w.x), "r"(w.y));
+    }
   }
 
   INLINE void add(const Stage<G>& s) {
@@ -106,14 +131,8 @@ template <class G> struct TensorSums {
         UNROLL for (u32& element : x[i]) element = rounded(__uint_as_float(element));
       }
       UNROLL for (u32 j = 0; j < Across; j++) {
-        const u32 column = left() + 8 * j + lane / 4;
-        const u32 w[2] = {rounded(s.weight(column, depth + lane % 4)), rounded(s.weight(column, depth + lane % 4 + 4))};
-        UNROLL for (u32 i = 0; i < Down; i++) {
-          auto& d = at[i][j];
-          asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-              : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-              : "r"(x[i][0]), "r"(x[i][1]), "r"(x[i][2]), "r"(x[i][3]), "r"(w[0]), "r"(w[1]));
-        }
+        const uint2 w = weights(s, left() + 8 * j, depth);
+        UNROLL for (u32 i = 0; i < Down; i++) multiply(at[i][j], x[i], w);
       }
     }
   }

@@ -1,6 +1,7 @@
 package codegen
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -35,10 +36,10 @@ func (t tileShape) tiles(p *schedule.Products) (n int) {
 }
 
 // cycles estimates the time of a block, from measurements on an H100.
-func (t tileShape) cycles(tf32 bool) int {
+func (t tileShape) cycles(onTensorCores bool) int {
 	area, edge := t.height*t.width, t.height+t.width
 	perStep := t.run * t.taps * (area + 6*edge) / 100
-	if tf32 {
+	if onTensorCores {
 		perStep = t.run * t.taps * edge / 9
 	}
 	return layout.CeilDiv(t.steps, t.splits)*perStep + area/3 + min(t.splits-1, 1)*1500
@@ -48,23 +49,24 @@ func (t tileShape) cycles(tf32 bool) int {
 // The general form has that second shape with the splits of the first, since these decide the bits.
 func (g *Generator) shapeTiles(p *schedule.Products) tileShape {
 	waves := tileShape{vector: 1, run: 32, taps: 1, height: 64, width: 32, splits: 1}
-	heightStep, widthStep := 8, 8
-	if p.TF32 {
+	heightStep, widthStep, onTensorCores := 8, 8, g.takesTensorCores(p)
+	if onTensorCores {
 		waves.width, heightStep, widthStep = 64, 32, 16
 	}
-	if c := p.Conv; g.copiesPacks(p) && (c == nil || c.In%4 == 0 && c.Taps() <= schedule.MaxTaps) {
+	copiesPacks := !slices.ContainsFunc(p.Each, func(one schedule.Product) bool { return !p.HasWholePacks(one, g.Buffers) })
+	if c := p.Conv; copiesPacks && (c == nil || c.In%4 == 0 && c.Taps() <= schedule.MaxTaps) {
 		if waves.vector = 4; c != nil {
 			waves.run, waves.taps = 8*max(4/c.Taps(), 1), c.Taps()
 		}
 	}
-	waves.steps = layout.CeilDiv(p.Depth, waves.run*waves.taps)
+	waves.steps = layout.CeilDiv(p.Depth/g.perWord(p), waves.run*waves.taps)
 	best, t := waves, waves
 	t.lone = true
 	for t.height = 32; t.height <= 64; t.height += heightStep {
 		for t.width = 32; t.width <= 64; t.width += widthStep {
 			tiles := t.tiles(p)
 			for t.splits = 1; t.splits <= min(len(clusterRoom)-1, t.steps); t.splits++ {
-				if g.hasRoom(tiles, t.splits) && (!best.lone || t.cycles(p.TF32) < best.cycles(p.TF32)) {
+				if g.hasRoom(tiles, t.splits) && (!best.lone || t.cycles(onTensorCores) < best.cycles(onTensorCores)) {
 					best = t
 				}
 			}
@@ -83,21 +85,17 @@ func (g *Generator) hasRoom(clusters, splits int) bool {
 	return 100*clusters*splits <= clusterRoom[splits]*g.Multiprocessors
 }
 
-// copiesPacks reports whether all lines of the operands begin and end at multiples of 16 bytes.
-func (g *Generator) copiesPacks(p *schedule.Products) bool {
-	sizes, strides := p.Depth|p.Input.Layout.Offset, g.Buffers[p.Input.Buffer].Stride
-	for _, one := range p.Each {
-		if sizes, strides = sizes|one.Lead|one.Weights.Layout.Offset, strides|g.Buffers[one.Weights.Buffer].Stride; !one.AlongDepth {
-			sizes |= one.Columns
-		}
-	}
-	return (4*sizes|strides)%16 == 0
+// perWord returns the elements in one of the words that tiles.cu copies and counts.
+func (g *Generator) perWord(p *schedule.Products) int {
+	return 4 / g.Buffers[p.Input.Buffer].Type.Size()
 }
+
+func (g *Generator) takesTensorCores(p *schedule.Products) bool { return p.TF32 || g.perWord(p) > 1 }
 
 // Tiles returns the kernel of tiles.cu. It completes the struct G, which has a convolution's geometry, if any.
 func (g *Generator) Tiles(p *schedule.Products, sizes *Sizes) Kernel {
 	t, sums, layers := g.shapeTiles(p), "PlainSums", 4
-	if p.TF32 {
+	if g.takesTensorCores(p) {
 		sums, layers = "TensorSums", 2
 	}
 	down, stageBytes := layout.CeilDiv(p.Count, t.height), 4*t.run*t.taps*(t.height+t.width)
@@ -110,11 +108,12 @@ func (g *Generator) Tiles(p *schedule.Products, sizes *Sizes) Kernel {
 	if out.SharedBytes = needed; t.lone {
 		out.SharedBytes = loneBytes
 	}
+	sizes.Printf("  using Element = %s;\n", TypeName(g.Buffers[p.Input.Buffer].Type))
 	sizes.Printf("  static constexpr bool Slides = %t, AlongDepth = %t, TF32 = %t;\n", p.Conv != nil, p.Each[0].AlongDepth, p.TF32)
 	sizes.Printf("  static constexpr u32 V = %d, Run = %d, Taps = %d, Height = %d, Width = %d, Stages = %d, MaxSplits = %d, SharedBytes = %d;\n",
 		t.vector, t.run, t.taps, t.height, t.width, stages, len(clusterRoom)-1, needed)
 	sizes.Size("u32", "Count", p.Count)
-	sizes.Size("u32", "Depth", p.Depth)
+	sizes.Size("u32", "Depth", p.Depth/g.perWord(p))
 	sizes.Size("u32", "Steps", t.steps)
 	sizes.Divisor("Splits", t.splits)
 	sizes.Divisor("Down", down)
@@ -123,7 +122,7 @@ func (g *Generator) Tiles(p *schedule.Products, sizes *Sizes) Kernel {
 		n := strconv.Itoa(i)
 		sizes.Size("u32", "First"+n, across)
 		sizes.Size("u32", "Columns"+n, one.Columns)
-		sizes.Size("u32", "Lead"+n, one.Lead)
+		sizes.Size("u32", "Lead"+n, one.Lead/g.perWord(p))
 		across += layout.CeilDiv(one.Columns, t.width)
 		out.Params = append(out.Params, g.pointerTo(one.Weights))
 	}

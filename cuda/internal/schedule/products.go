@@ -20,7 +20,7 @@ type Products struct {
 	Each   []Product
 	Chunk  int // the rows that a block takes
 
-	// Tiled says that there are many rows, of Float32, and no Before or Chunk. Only then may the rest be set.
+	// Tiled says that there are many rows, and no Before or Chunk. Only then may the rest be set.
 	Tiled, TF32 bool
 	// Conv, unless nil, says that the rows are the patches of Input, and a column's weights are [In, H.Size, W.Size].
 	Conv *layout.Conv

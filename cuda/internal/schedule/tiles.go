@@ -18,7 +18,7 @@ const (
 	// Unless a step takes packs of channels, a warp copies single elements from many pixels. That repays only for few channels.
 	maxScatteredChannels = 7
 	// Past so many multiplications NVIDIA's larger tiles gain more than the map after them costs.
-	maxTiledWork, maxTiledTF32Work = 1 << 30, 1 << 29
+	maxTiledWork, maxTiledTF32Work, maxTiledHalfWork = 1 << 30, 1 << 29, 1 << 28
 )
 
 // tilesOf returns nil unless a kernel is a product or convolution that suits Products in tiles.
@@ -26,12 +26,13 @@ func (f *fuser) tilesOf(k *plan.Kernel) *Products {
 	if !f.mayTile(k) {
 		return nil
 	}
-	p := &Products{Input: k.In[0], Tiled: true, TF32: f.TF32.Products}
+	isHalf := k.Value.Type != dtype.Float32
+	p := &Products{Input: k.In[0], Tiled: true, TF32: f.TF32.Products && !isHalf}
 	one := Product{Weights: k.In[1], AlongDepth: true, Scales: k.In[1].Buffer, Result: k.Out.Buffer}
 	if x, w := k.In[0].Layout, k.In[1].Layout; k.Op == ir.MatMul {
 		p.Count, p.Depth, one.Columns = x.Shape[1], x.Shape[2], w.Shape[2]
 		one.AlongDepth, one.Lead = w.Strides[2] != 1, max(w.Strides[1], w.Strides[2])
-		if p.Count <= f.shortText || x.Strides[2] != 1 || x.Strides[1] != p.Depth {
+		if p.Count <= f.shortText || x.Strides[2] != 1 || x.Strides[1] != p.Depth || isHalf && !p.HasWholePacks(one, f.Buffers) {
 			return nil
 		}
 	} else {
@@ -47,6 +48,8 @@ func (f *fuser) tilesOf(k *plan.Kernel) *Products {
 	work := maxTiledWork
 	if p.TF32 {
 		work = maxTiledTF32Work
+	} else if isHalf {
+		work = maxTiledHalfWork
 	}
 	if p.Conv != nil && one.Columns < 2*minTiledColumns { // the narrower tiles of conv.cu waste less
 		work /= 8
@@ -62,14 +65,23 @@ func (f *fuser) tilesOf(k *plan.Kernel) *Products {
 
 // mayTile is the part of tilesOf that does not depend on sizes.
 func (f *fuser) mayTile(k *plan.Kernel) bool {
-	if !f.HasClusters || f.trains || k.Value.Type != dtype.Float32 {
+	if !f.HasClusters || f.trains || k.Value.Type == dtype.Float64 {
 		return false
 	}
 	if k.Op == ir.MatMul {
-		return k.Out.Layout.Shape[0] == 1 && f.Buffers[k.In[0].Buffer].Type == dtype.Float32
+		return k.Out.Layout.Shape[0] == 1 && f.Buffers[k.In[0].Buffer].Type == k.Value.Type
 	}
 	c, ok := k.Value.Routine.(ir.Conv)
-	return ok && c.Result == ir.ConvOutput && c.Groups == 1
+	return ok && k.Value.Type == dtype.Float32 && c.Result == ir.ConvOutput && c.Groups == 1
+}
+
+// HasWholePacks reports whether all lines of the input and of one product's weights begin and end at multiples of 16 bytes.
+func (p *Products) HasWholePacks(one Product, buffers []plan.Buffer) bool {
+	x, sizes := buffers[p.Input.Buffer], p.Depth|p.Input.Layout.Offset|one.Lead|one.Weights.Layout.Offset
+	if !one.AlongDepth {
+		sizes |= one.Columns
+	}
+	return (x.Type.Size()*sizes|x.Stride|buffers[one.Weights.Buffer].Stride)%16 == 0
 }
 
 // takeFilters has a convolution read its weights as models keep them, with the taps last. One of the tasks before copies
