@@ -8,7 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/reef-ml/reef/cuda/internal/codegen"
 	"github.com/reef-ml/reef/cuda/internal/driver"
+	"github.com/reef-ml/reef/cuda/internal/lower"
 	"github.com/reef-ml/reef/cuda/internal/schedule"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
@@ -119,14 +121,32 @@ func codeProduct(in []*ir.Value) []*ir.Value {
 	return []*ir.Value{in[0].Reshape(1, in[0].Shape[0], in[0].Shape[1]).MatMul(w.Reshape(1, w.Shape[0], w.Shape[1]).Permute(0, 2, 1))}
 }
 
-// Small integers and scales that are powers of two leave only the last rounding.
+func TestInt4CodesAndHalvesTakeTensorCores(t *testing.T) {
+	for dt, want := range map[storage.DataType]bool{storage.BFloat16: true, storage.Float16: true, storage.Float32: false} {
+		p, _ := primitives(codeProduct).plan(lower.Target, like(dt, 3, 576), like(storage.Uint8, 40, 288), like(storage.BFloat16, 40, 18))
+		for _, arch := range []int{75, 80, 90} {
+			exact, _ := kernelsFor(arch, p, false)
+			if got := strings.Contains(codegen.Module(exact...), "Int4Rows"); got != (want && arch >= 80) {
+				t.Errorf("%v on sm_%d takes them: %t", dt, arch, got)
+			}
+			general, _ := kernelsFor(arch, p, true)
+			t.Run(fmt.Sprint(dt, arch), func(t *testing.T) {
+				source{codegen.Module(exact...), codegen.Module(general...)}.expectCompiles(t, "the product", arch)
+			})
+		}
+	}
+}
+
+// Small integers and scales that are powers of two leave only the last rounding. The infinity must stay in its row.
 func TestProductsByCodesAreExact(t *testing.T) {
 	dev := openTwice(t)
-	for _, size := range [][3]int{{1, 32, 5}, {2, 1568, 52}, {3, 96, 1001}, {7, 4096, 40}, {1, 2112, 20000}} {
-		for _, codes := range []storage.DataType{storage.Int8, storage.Uint8} {
-			t.Run(fmt.Sprint(codes, size), func(t *testing.T) {
+	for _, size := range [][3]int{{1, 32, 5}, {2, 1568, 52}, {3, 96, 1001}, {7, 4096, 40}, {1, 2112, 20000}, {4, 9248, 33}} {
+		for _, types := range [][2]storage.DataType{
+			{storage.BFloat16, storage.Int8}, {storage.BFloat16, storage.Uint8}, {storage.Float16, storage.Uint8}, {storage.Float32, storage.Uint8},
+		} {
+			t.Run(fmt.Sprint(types, size), func(t *testing.T) {
 				t.Parallel()
-				rng := rand.New(rand.NewPCG(1, 2))
+				dt, codes, rng := types[0], types[1], rand.New(rand.NewPCG(1, 2))
 				from := func(least, count int) func(int) float64 {
 					return func(int) float64 { return float64(least + rng.IntN(count)) }
 				}
@@ -134,13 +154,19 @@ func TestProductsByCodesAreExact(t *testing.T) {
 				if codes == storage.Uint8 {
 					bytes, groups, least = size[1]/2, size[1]/32, 0
 				}
-				x, w := filled(storage.BFloat16, from(-8, 17), size[0], size[1]), filled(codes, from(least, 256), size[2], bytes)
+				x, w := filled(dt, from(-8, 17), size[0], size[1]), filled(codes, from(least, 256), size[2], bytes)
 				scales := filled(storage.BFloat16, func(int) float64 { return math.Ldexp(1, -rng.IntN(4)) }, size[2], groups)
-				on := func(dev graph.Device) []float64 {
-					run := primitives(codeProduct).compile(dev, like(storage.BFloat16, x.Shape()...), like(codes, w.Shape()...), like(storage.BFloat16, scales.Shape()...))
+				if size[0] > 2 {
+					check(storage.Copy(must(must(x.Slice(0, 1, 2)).Slice(1, size[1]-1, size[1])), filled(dt, func(int) float64 { return math.Inf(1) })))
+				}
+				wide := must(storage.New(storage.Float64, x.Shape()...))
+				check(storage.Copy(wide, x))
+				on := func(dev graph.Device, x *storage.Tensor) []float64 {
+					run := primitives(codeProduct).compile(dev, like(x.DataType(), x.Shape()...), like(codes, w.Shape()...), like(storage.BFloat16, scales.Shape()...))
 					return values(run(x, w, scales)[0])
 				}
-				expectEqual(t, "the product", on(dev), on(graph.CPU()))
+				exact := on(graph.CPU(), wide)
+				expectEqual(t, "the product", on(dev, x), values(filled(dt, func(i int) float64 { return exact[i] }, len(exact))))
 			})
 		}
 	}

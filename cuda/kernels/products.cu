@@ -46,6 +46,29 @@ template <class K, class W> struct Patch {
   }
 };
 
+// Each of a block's first threads finishes one result. What else the map needs is on its way while the block multiplies.
+template <class K, int Across> struct Finish {
+  const u32 rows, row = threadIdx.x / Across, column;
+  const bool finishes;
+  const typename K::Index index;
+  typename K::template Inputs<1> others;
+
+  INLINE Finish(const K& k, u32 tile, u32 chunk)
+      : rows(min(k.Count - chunk * K::Height, u32(K::Height))), column(tile * Across + threadIdx.x % Across), finishes(row < rows && column < k.Columns),
+        index(typename K::Index(chunk * K::Height + row) * k.Columns + column) {
+    if (finishes) others = k.template fetch<1>(index);
+  }
+
+  // totals is in shared memory, and has each warp's share of the sums.
+  template <class T, int Warps> INLINE void with(const K& k, const float (&totals)[Warps][K::Height][Across]) const {
+    __syncthreads();
+    if (!finishes) return;
+    float total = 0;
+    UNROLL for (int warp = 0; warp < Warps; warp++) total += totals[warp][row][threadIdx.x % Across];
+    k.apply(index, others, {convert<T>(total)});
+  }
+};
+
 // Neighbouring threads read neighbouring weights, whichever way those lie.
 template <class K, class W> struct FewRows {
   using P = Patch<K, W>;
@@ -100,29 +123,20 @@ template <class K, class W> struct FewRows {
     }
   }
 
-  // x has the rows of the chunk. Each of the first threads finishes one result.
+  // x has the rows of the chunk.
   template <class T, class Scale> static INLINE void run(const K& k, u32 tile, u32 chunk, const T* x, const W* w, const Scale* scales) {
-    const u32 rows = min(k.Count - chunk * Height, u32(Height)), row = threadIdx.x / Across, column = tile * Across + threadIdx.x % Across;
-    const bool finishes = row < rows && column < k.Columns;
-    const auto index = typename K::Index(chunk * Height + row) * k.Columns + column;
-    typename K::template Inputs<1> others;
-    if (finishes) others = k.template fetch<1>(index);
-
+    const Finish<K, Across> finish(k, tile, chunk);
     float sums[Height * Width] = {};
     _Pragma("unroll 1") for (u32 first = lane() * V; first < k.Depth; first += K::Ahead * K::Lanes * V) {
       P patches[K::Ahead];
       UNROLL for (int u = 0; u < K::Ahead; u++) patches[u].fetch(k, w, scales, tile * Across + team() * Width, min(first + u * K::Lanes * V, k.Depth - V));
       UNROLL for (int u = 0; u < K::Ahead; u++) {
-        if (const u32 depth = first + u * K::Lanes * V; depth < k.Depth) add(sums, patches[u], x + depth, rows, k.Depth);
+        if (const u32 depth = first + u * K::Lanes * V; depth < k.Depth) add(sums, patches[u], x + depth, finish.rows, k.Depth);
       }
     }
 
     __shared__ float totals[Warps][Height][Across];
     merge<Height * Width, Low>(sums, 0, true, totals[threadIdx.x / 32 % Warps]);
-    __syncthreads();
-    if (!finishes) return;
-    float total = 0;
-    UNROLL for (int warp = 0; warp < Warps; warp++) total += totals[warp][row][threadIdx.x % Across];
-    k.apply(index, others, {convert<T>(total)});
+    finish.template with<T>(k, totals);
   }
 };

@@ -15,6 +15,8 @@ import (
 type Generator struct {
 	Buffers         []plan.Buffer
 	Multiprocessors int
+	// HasTensorCores says that the device has the instructions of tensor_cores.cu.
+	HasTensorCores bool
 	// General asks for the form of kernels that takes its sizes as parameters.
 	General bool
 	// InLoop says that commits assign the carries of a loop, whatever has failed.

@@ -10,7 +10,10 @@ import (
 )
 
 // productTiling has the numbers of products.cu.
-type productTiling struct{ width, lanes, ahead int }
+type productTiling struct {
+	width, lanes, ahead int
+	isInt4              bool // whether it is for products_int4.cu
+}
 
 func (t productTiling) tiles(columns int) int {
 	return layout.CeilDiv(columns, t.width*blockThreads/t.lanes)
@@ -22,7 +25,10 @@ func (g *Generator) tileProduct(p *schedule.Products, one schedule.Product, colu
 	weights := g.Buffers[one.Weights.Buffer].Type
 	patches, mostLanes, busy := p.Depth*weights.Size()/16, blockThreads, g.Multiprocessors
 	if weights == dtype.Uint8 {
-		patches /= 2
+		if patches /= 2; g.HasTensorCores && g.Buffers[p.Input.Buffer].Type.Size() == 2 {
+			const columns, groups, mostAhead = 16, 32, 4 // of a block, at a time
+			return productTiling{width: columns, lanes: blockThreads, ahead: min(layout.CeilDiv(patches, groups), mostAhead), isInt4: true}
+		}
 	}
 	if !one.AlongDepth {
 		mostLanes /= 4 // so that a block reads whole sectors
@@ -54,14 +60,18 @@ func (g *Generator) Products(p *schedule.Products) Kernel {
 		columns += one.Columns
 	}
 	grid, parts, tiles := g.Sizes("u32"), make([]Kernel, len(p.Each)), 0
+	header := "products.cu"
 	grid.Divisor("Chunks", chunks)
 	grid.Size("u64", "ChunkLen", p.Chunk*p.Depth)
 	for i, one := range p.Each {
 		grid.Size("u32", "First"+strconv.Itoa(i), tiles)
-		parts[i] = g.writeProduct(p, one, g.tileProduct(p, one, columns))
+		t := g.tileProduct(p, one, columns)
+		if parts[i] = g.writeProduct(p, one, t); t.isInt4 {
+			header = "products_int4.cu"
+		}
 		tiles += parts[i].Blocks
 	}
-	out := Kernel{Header: "products.cu", Numbers: grid.numbers, Blocks: tiles * chunks, Threads: blockThreads, Follows: true}
+	out := Kernel{Header: header, Numbers: grid.numbers, Blocks: tiles * chunks, Threads: blockThreads, Follows: true}
 	declaration, value := grid.declaration("G", nil)
 	out.Declarations = declaration + "using T = " + TypeName(element) + ";\n"
 
@@ -104,7 +114,11 @@ func (g *Generator) writeProduct(p *schedule.Products, one schedule.Product, t p
 	weights := g.pointerTo(one.Weights)
 	w, scales := f.member(weights), f.pointer(one.Scales)
 	out, value := f.finish("", own)
-	out.Body = "using P = FewRows<K, " + weights.Type + ">;\n  if constexpr (Early) P::prefetch(" + value + ", tile, " + w + ");\n" +
+	kind := "FewRows<K, " + weights.Type + ">"
+	if t.isInt4 {
+		kind = "Int4Rows<K>"
+	}
+	out.Body = "using P = " + kind + ";\n  if constexpr (Early) P::prefetch(" + value + ", tile, " + w + ");\n" +
 		"  else P::run(" + value + ", tile, chunk, x, " + w + ", " + scales + ");"
 	return out
 }

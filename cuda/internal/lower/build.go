@@ -146,7 +146,9 @@ func Build(p *plan.Plan, o Options) (*Program, error) {
 
 func newBuilder(o Options, p *plan.Plan, group *collective.Group) *builder {
 	b := &builder{options: o, libraries: o.Libraries, written: map[string]written{}, tf32: p.TF32, group: group}
-	b.Generator = codegen.Generator{Buffers: p.Buffers, Multiprocessors: o.Multiprocessors, General: o.General, InLoop: p.IsBody, Scratch: b.scratch}
+	b.Generator = codegen.Generator{
+		Buffers: p.Buffers, Multiprocessors: o.Multiprocessors, HasTensorCores: o.Arch >= tensorCoreArch, General: o.General, InLoop: p.IsBody, Scratch: b.scratch,
+	}
 	return b
 }
 
