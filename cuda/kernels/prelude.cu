@@ -119,7 +119,7 @@ INLINE i64 plus(i64 a, i64 b) { return u64(a) + u64(b); }
 INLINE i64 minus(i64 a, i64 b) { return u64(a) - u64(b); }
 INLINE i64 times(i64 a, i64 b) { return u64(a) * u64(b); }
 
-// It has no branch. With branches on a divisor that is a parameter, NVRTC 13.0 can take more than minutes for one kernel.
+// It has no branch. With branches on a divisor that is a parameter, NVRTC 13.0 can take many minutes for one kernel.
 INLINE i64 divide(i64 a, i64 b) {
   const i64 safe = b == 0 || b == -1 ? 1 : b, floored = a / safe - ((a % safe != 0) & ((a < 0) != (safe < 0)));
   return safe == b ? floored : times(a, b);

@@ -24,6 +24,13 @@ template <class K> struct Int4Rows {
     }
   }
 
+  // It asks for the neighbours' codes too, and leaves the first cache to the input.
+  static INLINE uint4 streamed(const uint4* from) {
+    uint4 x;
+    asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w) : "l"(from) : "memory");
+    return x;
+  }
+
   // The codes in the lowest bits of both halves become the last bits of a power of two, which is taken off with the 8.
   template <class T> static INLINE u32 levels(u32 bits) {
     constexpr u32 power = is_same<T, bf16> ? 0x43004300 : 0x64006400, minus_zero = power | 0x80088008;
@@ -60,9 +67,10 @@ template <class K> struct Int4Rows {
       Scale factors[K::Ahead][2];
       UNROLL for (int e = 0; e < 2 * K::Ahead; e++) {
         const u32 group = min(first + e / 2 * Stride, groups - 1);
-        words[e / 2][e % 2] = *codes(k, w, column(k, tile, e % 2), group);
+        words[e / 2][e % 2] = streamed(codes(k, w, column(k, tile, e % 2), group));
         factors[e / 2][e % 2] = scales[column(k, tile, e % 2) * groups + group];
       }
+      __syncwarp();  // or the compiler would start each load just before its use
       UNROLL for (int u = 0; u < K::Ahead; u++) {
         const u32 group = first + u * Stride;
         UNROLL for (u32 p = 0; p < Pairs; p++) {

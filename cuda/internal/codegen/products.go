@@ -9,6 +9,9 @@ import (
 	"github.com/reef-ml/reef/internal/layout"
 )
 
+// maxPrefetched is the most weights of a launch that it asks for early. With many more, that costs more than it hides.
+const maxPrefetched = 1 << 23
+
 // productTiling has the numbers of products.cu.
 type productTiling struct {
 	width, lanes, ahead int
@@ -26,7 +29,7 @@ func (g *Generator) tileProduct(p *schedule.Products, one schedule.Product, colu
 	patches, mostLanes, busy := p.Depth*weights.Size()/16, blockThreads, g.Multiprocessors
 	if weights == dtype.Uint8 {
 		if patches /= 2; g.HasTensorCores && g.Buffers[p.Input.Buffer].Type.Size() == 2 {
-			const columns, groups, mostAhead = 16, 32, 4 // of a block, at a time
+			const columns, groups, mostAhead = 16, 32, 2 // of a block, at a time
 			return productTiling{width: columns, lanes: blockThreads, ahead: min(layout.CeilDiv(patches, groups), mostAhead), isInt4: true}
 		}
 	}
@@ -87,7 +90,9 @@ func (g *Generator) Products(p *schedule.Products) Kernel {
 	for i := len(parts) - 1; i >= 0; i-- {
 		name, first := "product"+strconv.Itoa(i), "g.First"+strconv.Itoa(i)
 		args := out.include(name, "template <bool Early> INLINE void run(u32 tile, u32 chunk, const T* x", parts[i])
-		write(&early, "if (tile >= ", first, ") ", name, "::run<true>(tile - ", first, ", chunk, nullptr", args, ");\n  else ")
+		if columns*p.Depth <= maxPrefetched {
+			write(&early, "if (tile >= ", first, ") ", name, "::run<true>(tile - ", first, ", chunk, nullptr", args, ");\n  else ")
+		}
 		write(&late, "if (tile >= ", first, ") ", name, "::run<false>(tile - ", first, ", chunk, x", args, ");\n  else ")
 	}
 	out.Body = "const auto g = " + value + ";\n  const u32 tile = block / g.Chunks, chunk = block % g.Chunks;\n  " +

@@ -46,7 +46,7 @@ const (
 	// A longer sum would want several blocks.
 	maxDepth = 1 << 15
 	// Blocks compute their own input if it fits their registers, and there are not too many of them.
-	maxKept, maxWeightsAfterKept = 1 << 12, 1 << 24
+	maxKept, maxWeightsAfterKept = 1 << 12, 1 << 25
 	maxProducts                  = 4
 )
 
