@@ -10,6 +10,7 @@ import (
 	"github.com/reef-ml/reef/internal/compile/ir"
 	"github.com/reef-ml/reef/internal/dtype"
 	"github.com/reef-ml/reef/internal/layout"
+	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
 
@@ -59,6 +60,19 @@ func windowsMatchTheCPU(t *testing.T, dev *Device) {
 		rng := rand.New(rand.NewPCG(1, 2))
 		expectAsOnTheCPU(t, dev, relative, everyWindowRoutine, filled(dt, func(int) float64 { return float64(rng.IntN(6)) }, 3, 4, 17, 19))
 	}
+}
+
+// Their windows are shared by a few threads, and end within a warp.
+func TestPoolsOfMiddlingWindowsMatchTheCPU(t *testing.T) {
+	expectFuncAsOnTheCPU(t, "the pools", openTwice(t), func(dev graph.Device) *graph.Func {
+		return graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) (out []*graph.Node) {
+			x, options := in[0], []ops.WindowOption{ops.Stride(5), ops.Padding(8)}
+			for _, y := range []*graph.Node{ops.AdaptiveAvgPool1D(x, 23), ops.AdaptiveMaxPool1D(x, 23), ops.AvgPool1D(x, 17, options...), ops.MaxPool1D(x, 17, options...)} {
+				out = append(out, y, graph.VJP(y, y, x)[0])
+			}
+			return out
+		})
+	}, 1e-6, wholeNumbers(storage.Float32, 3, 5, 607))
 }
 
 func scatterAdd(in []*ir.Value) []*ir.Value {

@@ -15,8 +15,11 @@ func (b *builder) pool(k *plan.Kernel) error {
 	r := k.Value.Routine.(ir.Pool)
 	inputs, outputs, lanes := r.Planes*r.H.In*r.W.In, r.Planes*r.H.Out*r.W.Out, 1
 	channels := max(r.Channels, 1)
-	if r.W.Reads(r.W.Out/2).Count >= warp && channels < warp {
+	// Threads share a wide window, or each of a warp would read from another line of the cache.
+	if wide := r.W.Reads(r.W.Out / 2).Count; wide >= warp && channels < warp {
 		lanes = warp
+	} else if wide >= warp/2 && channels == 1 {
+		lanes = warp / 8
 	}
 	vector := min(channels&-channels, 16/k.Value.Type.Size())
 	if r.Kind == ir.PoolAverage || r.Kind == ir.PoolSpread { // whose sums take more registers
