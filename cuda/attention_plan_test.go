@@ -166,6 +166,28 @@ func TestAPromptInBFloat16TakesTensorCoresAndMovesNoHeads(t *testing.T) {
 	sourceOfPlan(p).expectCompiles(t, "the layer", 80, 90)
 }
 
+func TestAttentionOfBFloat16InTrainingHasOneForwardPass(t *testing.T) {
+	p := planOfAttention(func(g *graph.Graph, in []*graph.Node) []*graph.Node {
+		y := ops.Attention(in[0], in[0], in[0], ops.KeyLengths(ops.Full(g, storage.Int64, 90)))
+		return append(graph.VJP(y, in[0], in[0]), y)
+	}, []graph.Option{graph.Training()}, must(storage.New(storage.BFloat16, 2, 4, 100, 64)))
+	if n := strings.Count(p.String(), "attention"); n != 2 {
+		t.Errorf("it has %d calls, in\n%v", n, p)
+	}
+}
+
+func TestAttentionWithoutHeadsSharesItsKernelsAmongBatches(t *testing.T) {
+	kernels := func(batch int) []codegen.Source {
+		launched, _ := kernelsFor(90, planOfAttention(func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+			return []*graph.Node{ops.Attention(in[0], in[0], in[0], ops.KeyLengths(in[1]))}
+		}, nil, must(storage.New(storage.BFloat16, batch, 100, 64)), must(storage.New(storage.Int64, batch))), true)
+		return slices.DeleteFunc(launched, func(s codegen.Source) bool { return !strings.HasPrefix(s.Entry(), "attention") })
+	}
+	if few := kernels(3); len(few) != 1 || !slices.Equal(few, kernels(7)) {
+		t.Errorf("a batch of 3 has %d kernels, and one of 7 others", len(few))
+	}
+}
+
 func TestRotatedHeadsStayJoined(t *testing.T) {
 	l := nn.NewMultiheadAttention(rand.New(rand.NewPCG(1, 2)), 256, 4, nn.Causal(), nn.KeyValueHeads(2), nn.Rotary(100))
 	expectProductReadsAttention(t, planOfAttention(func(_ *graph.Graph, in []*graph.Node) []*graph.Node {

@@ -219,37 +219,6 @@ func TestFusedAttentionOfRotatedHeads(t *testing.T) {
 	})
 }
 
-// Weights that were rounded to BFloat16 would miss the bound where a result is near zero.
-func TestAttentionOfBFloat16RoundsOnce(t *testing.T) {
-	const batch, heads, queries, keys = 2, 4, 83, 150
-	dev, narrow, wide := openForAttention(t), precision{dt: storage.BFloat16}, precisions["float64"]
-	for i, name := range []string{"causal", "lengths", "window", "mask", "bias", "dropout", "infinity", "huge"} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			width := []int{64, 128, 16, 48}[i%4]
-			on := func(dev *Device, p precision) []float64 {
-				v := p.rounded(3, batch, heads/2, keys, width)
-				if name == "infinity" {
-					check(storage.Copy(must(must(v.Slice(2, 0, 1)).Slice(3, 5, 6)), filled(p.dt, func(int) float64 { return math.Inf(-1) })))
-				}
-				return values(must(graph.NewFunc(dev, func(g *graph.Graph, in []*graph.Node) []*graph.Node {
-					counts := ops.Add(ops.Mul(ops.Arange(g, storage.Int64, batch), 40), 90)
-					return []*graph.Node{ops.Attention(in[0], in[1], in[2], append(map[string][]ops.AttentionOption{
-						"lengths": {ops.KeyLengths(counts), ops.QueryStarts(ops.Sub(counts, queries))},
-						"window":  {ops.SlidingWindow(20)},
-						"mask":    {ops.Mask(ops.Less(in[3], 0.5))},
-						"bias":    {ops.Mask(in[3])},
-						"dropout": {ops.DropWeights(0.3, graph.NewRNG(1))},
-						"huge":    {ops.Scale(1e12)},
-					}[name], ops.GroupedHeads(), ops.Causal())...)}
-				}, graph.Training()).Call(p.rounded(1, batch, heads, queries, width), p.rounded(2, batch, heads/2, keys, width), v, p.rounded(4, heads, queries, keys)))[0])
-			}
-			want := on(composingCPU, wide)
-			expectNear(t, "the output", on(dev, narrow), want, func(i int) float64 { return 0x1p-8*math.Abs(want[i]) + 4e-6 })
-		})
-	}
-}
-
 func TestFusedAttentionConforms(t *testing.T) {
 	conformance.RunSome(t, openForAttention(t), "attention")
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/reef-ml/reef/cuda/internal/schedule"
 	"github.com/reef-ml/reef/graph"
 	"github.com/reef-ml/reef/internal/compile/ir"
+	"github.com/reef-ml/reef/nn"
 	"github.com/reef-ml/reef/ops"
 	"github.com/reef-ml/reef/storage"
 )
@@ -134,6 +135,29 @@ func TestInt4CodesAndHalvesTakeTensorCores(t *testing.T) {
 				source{codegen.Module(exact...), codegen.Module(general...)}.expectCompiles(t, "the product", arch)
 			})
 		}
+	}
+}
+
+// The norm, products by three kinds of weights, and the maps after them share launches.
+func TestALayerOfInt4CodesMatchesTheCPU(t *testing.T) {
+	dev := openTwice(t)
+	for i, rows := range []int{1, 2, 3, 16} {
+		dt, tolerance := storage.BFloat16, 0x1p-6
+		if i%2 == 1 {
+			dt, tolerance = storage.Float16, 0x1p-9
+		}
+		rng, layers := rand.New(rand.NewPCG(1, 2)), make([]*nn.Linear, 4)
+		for n, columns := range []int{576, 200, 40, 72} {
+			layers[n] = nn.NewLinear(rng, 576, columns, nn.DataType(dt))
+		}
+		check(nn.Quantize(layers[:2], nn.Int4))
+		check(nn.Quantize(layers[2], nn.Int8))
+		expectFuncAsOnTheCPU(t, fmt.Sprint(rows, " rows"), dev, func(dev graph.Device) *graph.Func {
+			return graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+				h := ops.RMSNorm(in[0], 1e-5, 1)
+				return []*graph.Node{ops.Add(in[0], layers[0].Forward(h)), ops.SiLU(layers[1].Forward(h)), layers[2].Forward(h), layers[3].Forward(h)}
+			})
+		}, tolerance, filled(dt, normal(1, 1), rows, 576))
 	}
 }
 

@@ -177,6 +177,17 @@ func TestTiledProductsMatchTheCPU(t *testing.T) {
 	}
 }
 
+func TestTilesOfHalvesFollowTheRowsOfAScan(t *testing.T) {
+	expectFuncAsOnTheCPU(t, "the scan", openTwice(t), func(dev graph.Device) *graph.Func {
+		return graph.NewFunc(dev, func(_ *graph.Graph, in []*graph.Node) []*graph.Node {
+			_, out := ops.Scan(5, nil, in[:1], func(_, x []*graph.Node) (_, _ []*graph.Node) {
+				return nil, []*graph.Node{ops.ReLU(ops.MatMul(x[0], in[1]))}
+			})
+			return out
+		})
+	}, 0, wholeNumbers(storage.BFloat16, 5, 40, 72), wholeNumbers(storage.BFloat16, 72, 72))
+}
+
 func TestTiledConvolutionsMatchTheCPU(t *testing.T) {
 	dev := openTwice(t)
 	for _, c := range tiledConvolutions {

@@ -22,10 +22,11 @@ type attention struct {
 	rate                  float64
 	rng                   *graph.RNG
 
-	shape      []int // of the scores
-	group      int   // heads of queries for each head of keys
-	spans      node  // as for ir.Attention, or nil
-	isBFloat16 bool  // before q, k and v were widened
+	shape []int // of the scores
+	group int   // heads of queries for each head of keys
+	spans node  // as for ir.Attention, or nil
+	// unrounded is as for ir.Attention. Training leaves it out, since a gradient would need a forward pass of its own.
+	unrounded bool
 }
 
 // Causal hides the keys after each query's position. As in PyTorch, both count from their
@@ -85,7 +86,8 @@ func Attention(q, k, v *graph.Node, opts ...AttentionOption) *graph.Node {
 	if min(rank(q), rank(k), rank(v)) < 2 {
 		c.fail("queries, keys and values must have a rank of at least 2")
 	}
-	a := attention{scale: 1 / math.Sqrt(float64(max(shapeOf(q)[rank(q)-1], 1))), isBFloat16: q.DataType() == storage.BFloat16}
+	a := attention{scale: 1 / math.Sqrt(float64(max(shapeOf(q)[rank(q)-1], 1)))}
+	a.unrounded = q.DataType() == storage.BFloat16 && !q.Graph().Training()
 	for _, o := range opts {
 		if o.set != nil {
 			o.set(&a)

@@ -22,7 +22,7 @@ func (a attention) splitMasks() (biases, allowed []node) {
 }
 
 func (a attention) routine() ir.Attention {
-	r := ir.Attention{Scale: a.scale, Causal: a.causal, Group: a.group, Unrounded: a.isBFloat16}
+	r := ir.Attention{Scale: a.scale, Causal: a.causal, Group: a.group, Unrounded: a.unrounded}
 	if a.window != nil {
 		r.Window = min(*a.window, a.shape[len(a.shape)-2]+a.shape[len(a.shape)-1])
 	}

@@ -52,12 +52,8 @@ template <class G> struct HalfAttention {
       sweep.read_mask(first);
       result.weigh(weights, sweep, first);
       result.rescale();
-      if constexpr (G::Unrounded) {
-        const auto parts = weights.parts();
-        values.mix(result.mixed, parts[2], parts[1], parts[0]);
-      } else {
-        values.mix(result.mixed, weights.rounded());
-      }
+      if constexpr (G::Unrounded) values.mix(result.mixed, weights.parts());
+      else values.mix(result.mixed, weights.rounded());
     });
     result.store(out, at);
   }

@@ -10,6 +10,7 @@
 
 template <class K> struct Int4Rows {
   static constexpr u32 Height = K::Height, Pairs = (Height + 1) / 2, Across = 16, Warps = K::Threads / 32, Group = 32, Stride = 4 * Warps;
+  static_assert(K::Width == Across && K::Lanes == K::Threads);
 
   static INLINE u32 first_group() { return threadIdx.x / 32 * 4 + threadIdx.x % 4; }
 
@@ -33,11 +34,11 @@ template <class K> struct Int4Rows {
 
   // The codes in the lowest bits of both halves become the last bits of a power of two, which is taken off with the 8.
   template <class T> static INLINE u32 levels(u32 bits) {
-    constexpr u32 power = is_same<T, bf16> ? 0x43004300 : 0x64006400, minus_zero = power | 0x80088008;
+    constexpr u32 power = is_same<T, bf16> ? 0x43004300 : 0x64006400, offset = power | 0x80088008;  // -(power + 8)
     u32 pair;
-    asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;" : "=r"(pair) : "r"(bits), "n"(power));  // bits & mask | power, which C++ makes two
-    if constexpr (is_same<T, bf16>) asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(0x3f803f80), "r"(minus_zero));
-    else asm("add.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(minus_zero));
+    asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;" : "=r"(pair) : "r"(bits), "n"(power));  // bits & mask | power, which takes two instructions in C++
+    if constexpr (is_same<T, bf16>) asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(0x3f803f80), "r"(offset));
+    else asm("add.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(offset));
     return pair;
   }
 

@@ -129,21 +129,39 @@ template <int Rows, int Columns> struct alignas(16) Tile {
     }
   }
 
-  // Adds strip · tile to the sums, for each of the strips.
-  template <class... Strips> INLINE void mix(Sums<Columns>& sums, const Strips&... strips) const {
-    const int lane = threadIdx.x % 32;
+  // Adds strip · tile to the sums.
+  INLINE void mix(Sums<Columns>& sums, const Strip<Rows>& strip) const {
     UNROLL for (int k = 0; k < Rows; k += 16) {
       UNROLL for (int n = 0; n < Columns; n += 16) {
         u32 b[4];
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(b[0]), "=r"(b[1]), "=r"(b[2]), "=r"(b[3])
-                     : "r"(address(k + lane % 16, n + lane / 16 * 8)) : "memory");
-        (multiply(sums, n, strips, k, b), ...);
+        load_turned(b, k, n);
+        multiply(sums, n, strip, k, b);
       }
     }
   }
 
+  // Likewise for the parts of a strip. Tensor cores cut bits off as they add, which would shrink a long sum, so they add only one tile's terms.
+  INLINE void mix(Sums<Columns>& sums, const Pack<Strip<Rows>, 3>& parts) const {
+    UNROLL for (int n = 0; n < Columns; n += 16) {
+      Sums<16> own;
+      UNROLL for (int k = 0; k < Rows; k += 16) {
+        u32 b[4];
+        load_turned(b, k, n);
+        UNROLL for (int part = 2; part >= 0; part--) multiply(own, 0, parts[part], k, b);
+      }
+      own.each([&](float x, int half, int column) { sums.element(half, n + column) += x; });
+    }
+  }
+
  private:
+  // Loads the 16 × 16 block at a row and a column, as a right operand.
+  INLINE void load_turned(u32 (&b)[4], int row, int column) const {
+    const int lane = threadIdx.x % 32;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(b[0]), "=r"(b[1]), "=r"(b[2]), "=r"(b[3])
+                 : "r"(address(row + lane % 16, column + lane / 16 * 8)) : "memory");
+  }
+
   INLINE u32 address(int row, int column) const { return u32(__cvta_generic_to_shared(&at[row][column])); }
 
   // Adds the strip's 16 columns from k on, times the 16 × 16 block b, to the 16 columns from n on.

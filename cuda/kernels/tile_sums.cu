@@ -90,7 +90,7 @@ template <class G> struct TensorSums {
   static INLINE u32 top() { return threadIdx.x / 32 % 2 * (G::Height / 2); }
   static INLINE u32 left() { return threadIdx.x / 64 % 2 * (G::Width / 2); }
 
-  // Tensor cores would cut the bits off, which shrinks the results of every layer of a network.
+  // Tensor cores would cut the bits off, which shrinks the results of every layer of a network. A pair of halves stays as it is.
   static INLINE u32 rounded(float x) {
     u32 y = __float_as_uint(x);
     if constexpr (!Halves) asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(y) : "f"(x));

@@ -17,7 +17,8 @@ import (
 //
 // Group neighbouring matrices of queries share one of keys and one of values. Heads is 1 unless the
 // type is BFloat16. So many neighbouring matrices of the batch have their rows interleaved, as
-// in [Batch/Heads, Queries, Heads, Width], in all arguments and results, and Heads/Group of k and v, or none if there are spans.
+// in [Batch/Heads, Queries, Heads, Width], in all arguments and results, and Heads/Group of k and v.
+// With spans, k and v are not interleaved.
 //
 // Causal hides the keys after a query's position, and a Window that is not 0 those that are so far from it or further.
 //
@@ -38,7 +39,7 @@ type Attention struct {
 	Causal, Backward                               bool
 	// Decodes says that there are spans, few queries, no Dropout and no BFloat16 q, and that only the output is needed.
 	Decodes bool
-	// Unrounded says that the type is BFloat16, but that the weights are not rounded to it, and that only the output is needed.
+	// Unrounded says that the type is BFloat16, but that the weights are not rounded to it. No Backward takes its result.
 	// As a setting of Output, it says that q, k and v are casts of BFloat16 values, and that the output will be cast back.
 	Unrounded bool
 }
@@ -106,7 +107,7 @@ func hasHalfWidths(q, v *Value) bool {
 func (r Attention) Output(in []*Value) *Value {
 	q := in[0]
 	r.Decodes = r.decodes(q) && r.Dropout == 0
-	r.Unrounded = r.Unrounded && !r.Decodes && !q.builder.Mixed && hasHalfWidths(q, in[2])
+	r.Unrounded = r.Unrounded && !r.Decodes && !q.builder.Mixed && hasHalfWidths(q, in[2]) && width(q) <= q.builder.Target.Attention.MaxWidth
 	r, args := r.forward(in)
 	return r.part(args[3], 0, append(slices.Clone(q.Shape[:len(q.Shape)-1]), width(in[2]))).Cast(q.Type)
 }
@@ -133,9 +134,7 @@ func (r Attention) forward(in []*Value) (_ Attention, args []*Value) {
 	inPlace := r.Sequences > 0 && k != nil && v != nil && k.Type == v.Type
 	lead := q.Shape[:len(q.Shape)-2]
 	r.Batch, r.Queries, r.Keys, r.Width, r.ValueWidth = layout.Count(lead), q.Shape[len(lead)], in[1].Shape[len(lead)], width(q), width(in[2])
-	// Heads that were split off a wider row stay that way, so that joining them again moves nothing. The values tell, since
-	// queries and keys may have been rotated since. A cache does not, and is taken to serve such heads.
-	if r.Heads = 1; t == dtype.BFloat16 && len(lead) > 0 && (r.Sequences > 0 || in[2].Op == View && in[2].Layout.Strides[len(lead)-1] == r.Width) {
+	if r.Heads = 1; t == dtype.BFloat16 && r.hasSplitHeads(in[2]) {
 		r.Heads = lead[len(lead)-1]
 	}
 	for i, x := range in[:3] {
@@ -164,6 +163,19 @@ func (r Attention) forward(in []*Value) (_ Attention, args []*Value) {
 	}
 	result := q.builder.Call(r, t, []int{r.Batch * r.Queries * (r.ValueWidth + 2*dtype.Compute(t).Size()/t.Size())}, slices.Clone(args)...)
 	return r, slices.Insert(args, 3, result)
+}
+
+// hasSplitHeads reports whether the heads were split off a wider row. They then stay that way, so that joining them again
+// moves nothing. The values tell, since queries and keys may have been rotated since. Those of a cache do not, so spans count as a yes.
+func (r Attention) hasSplitHeads(v *Value) bool {
+	heads := len(v.Shape) - 3
+	if r.Sequences > 0 {
+		return heads > 0 // the first axis has the sequences
+	}
+	if v.Op == Cast {
+		v = v.Args[0]
+	}
+	return heads >= 0 && v.Op == View && v.Layout.Strides[heads] == r.Width
 }
 
 // stored returns what v is, or is an exact cast of, if that lies in memory already, as a cache does. Otherwise it returns nil.
