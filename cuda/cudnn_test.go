@@ -15,10 +15,13 @@ import (
 	"github.com/reef-ml/reef/storage"
 )
 
-// openWith returns a device that offers cuDNN every convolution, or none.
+// openWith returns a device that offers cuDNN no convolution, or all but those of which driver.MinDNNChannels warns.
 func openWith(t testing.TB, cuDNN bool) *Device {
 	dev := inBothForms(t, openWithoutTiles(t))
-	if dev.gpu.WantsDNN = func(driver.Conv) bool { return cuDNN }; cuDNN {
+	dev.gpu.WantsDNN = func(c driver.Conv) bool {
+		return cuDNN && (c.In > 1 || c.Result != driver.ConvWeight || c.Type == dtype.Compute(c.Type))
+	}
+	if cuDNN {
 		_, err := dev.gpu.DNN()
 		require(t, "REEF_REQUIRE_CUDNN", err)
 	}

@@ -97,6 +97,7 @@ func largeConvolutions(d device) {
 		"strided and dilated":  {2, 1, 6, 5, slide{23, 3, 4, 3, 2}, slide{40, 5, 6, 0, 4}},
 		"stride past the size": {4, 1, 5, 6, slide{2, 3, 5, 4, 1}, slide{50, 2, 7, 0, 1}},
 		"depthwise":            {11, 6, 1, 2, slide{33, 3, 1, 1, 1}, slide{35, 3, 1, 1, 1}},
+		"long sums":            {11, 2, 3, 4, slide{33, 3, 1, 1, 1}, slide{35, 3, 1, 1, 1}},
 		"strided depthwise":    {3, 5, 1, 1, slide{33, 5, 2, 2, 1}, slide{30, 3, 2, 1, 1}},
 		"few deep filters":     {1, 1, 90, 2, slide{6, 3, 1, 0, 1}, slide{7, 3, 1, 0, 1}},
 		"squares":              {3, 1, 48, 80, slide{13, 3, 1, 1, 1}, slide{18, 3, 1, 1, 1}},
