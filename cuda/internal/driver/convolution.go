@@ -21,7 +21,7 @@ type Conv struct {
 }
 
 // MinDNNChannels is the fewest input channels for which cuDNN's tensor cores repay their padding.
-// It must stay above one: there, cuDNN 9 rounds the partial sums of a weight gradient to a half type, and no note says so.
+// It must stay above one: there, cuDNN 9 gives weight gradients of halves that are off by a rounding, and no note says so.
 const MinDNNChannels = 3
 
 // ConvPart is one of the three tensors of a convolution, numbered as ir.ConvPart is.
